@@ -1,0 +1,42 @@
+//! Where files come from: local folders, the model hub, and the cache between them.
+
+mod download;
+mod hub;
+mod location;
+
+use std::{env, path::PathBuf};
+
+pub(crate) use location::{Folder, Location};
+
+use crate::error::{Error, Result};
+
+/// A set, non-empty environment variable.
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// `$XDG_CACHE_HOME/inferlab`, or the platform's equivalent.
+fn cache_root() -> Result<PathBuf> {
+    variable("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(dirs::cache_dir)
+        .map(|root| root.join("inferlab"))
+        .ok_or_else(|| Error::unavailable("there is no folder to cache downloads in").fix("set XDG_CACHE_HOME"))
+}
+
+/// Must precede the first HTTP client: reqwest is built without its default TLS provider, a large C build.
+#[allow(deprecated, reason = "ring lacks only post-quantum key exchange, which no server requires")]
+pub(crate) fn install_tls() {
+    // The only failure is that one is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// Whether a URL names this machine, and so must bypass any proxy.
+pub(crate) fn is_loopback(url: &url::Url) -> bool {
+    match url.host() {
+        Some(url::Host::Domain(name)) => name == "localhost",
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}

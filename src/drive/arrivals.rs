@@ -1,0 +1,45 @@
+//! When an open loop's requests are due, and the thread that keeps those times.
+
+use std::{thread, time::Duration};
+
+use rand_distr::{Distribution, Gamma};
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::{random::Stream, spec::Arrival};
+
+/// Offsets from the first request, without end.
+pub(super) fn offsets(rate: f64, arrival: Arrival, mut stream: Stream) -> impl Iterator<Item = Duration> + Send {
+    let shape = match arrival {
+        Arrival::Constant => None,
+        Arrival::Poisson => Some(1.0),
+        Arrival::Burstiness(shape) => Some(shape),
+    };
+    // Gaps have a mean of 1 and are scaled afterwards, so every rate sees the same pattern.
+    let gaps = shape.map(|shape| Gamma::new(shape, 1.0 / shape).expect("the schema keeps the shape positive"));
+    let mut elapsed = 0.0;
+    std::iter::repeat_with(move || {
+        let due = Duration::from_nanos((elapsed / rate * 1e9_f64).round() as u64);
+        elapsed += gaps.map_or(1.0, |gaps| gaps.sample(stream.rng()));
+        due
+    })
+}
+
+pub(super) type Schedule = Box<dyn Iterator<Item = Duration> + Send>;
+
+/// Gives out each due time of a schedule, which starts now, when it comes.
+pub(crate) type Pacer = fn(Schedule) -> mpsc::UnboundedReceiver<Instant>;
+
+/// tokio's timers tick at 1 ms, so a thread sleeps instead. Deadlines are absolute: a late wake-up moves no later one.
+pub(crate) fn pace_by_thread(schedule: Schedule) -> mpsc::UnboundedReceiver<Instant> {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    thread::spawn(move || {
+        let start = Instant::now();
+        for due in schedule.map(|offset| start + offset) {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            if sender.send(due).is_err() {
+                break;
+            }
+        }
+    });
+    receiver
+}

@@ -1,0 +1,48 @@
+//! A way to end a run early and keep what it measured.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use tokio::sync::watch;
+
+/// How long requests in flight may go on after an interrupt.
+const DRAIN: Duration = Duration::from_secs(2);
+
+/// A handle with which another thread ends a run. The run drains briefly and writes its results.
+#[derive(Clone, Debug, Default)]
+pub struct Interrupt {
+    requested: watch::Sender<bool>,
+    armed: Arc<AtomicBool>,
+}
+
+impl Interrupt {
+    /// Asks the run to end. True if it has results to write, and so should be waited for.
+    pub fn request(&self) -> bool {
+        self.requested.send_replace(true);
+        self.armed.load(SeqCst)
+    }
+
+    /// From now on the run has a results folder.
+    pub(crate) fn arm(&self) {
+        self.armed.store(true, SeqCst);
+    }
+
+    pub(crate) fn is_requested(&self) -> bool {
+        *self.requested.borrow()
+    }
+
+    pub(super) async fn requested(&self) {
+        // The sender is `self`, so the channel cannot close.
+        let _ = self.requested.subscribe().wait_for(|&requested| requested).await;
+    }
+
+    pub(super) async fn drained(&self) {
+        self.requested().await;
+        tokio::time::sleep(DRAIN).await;
+    }
+}

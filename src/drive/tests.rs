@@ -1,0 +1,198 @@
+//! A simulated target on tokio's paused clock, so that the arithmetic is exact.
+
+use std::time::Duration;
+
+use tokio::time::sleep_until;
+
+use super::*;
+use crate::{
+    analysis::{CaseLoad, CaseSummary, Tally},
+    record::{Outcome, Record},
+    request::{Event, FailureKind, Prompt, Usage},
+    spec::{Arrival, Span},
+    target::Reply,
+    text::Tokenizer,
+    workload::Entry,
+};
+
+/// Every request gets these events, at these milliseconds after it is started.
+struct Script(Vec<(u64, Event)>);
+
+struct Playing(Instant, std::vec::IntoIter<(u64, Event)>);
+
+impl Target for Script {
+    fn send(&self, _: usize) -> impl Reply {
+        Playing(Instant::now(), self.0.clone().into_iter())
+    }
+}
+
+impl Reply for Playing {
+    async fn next(&mut self) -> Option<(Instant, Event)> {
+        let (after, event) = self.1.next()?;
+        sleep_until(self.0 + Duration::from_millis(after)).await;
+        Some((Instant::now(), event))
+    }
+}
+
+fn pace_by_timer(schedule: arrivals::Schedule) -> tokio::sync::mpsc::UnboundedReceiver<Instant> {
+    let ((sender, receiver), start) = (tokio::sync::mpsc::unbounded_channel(), Instant::now());
+    tokio::spawn(async move {
+        for due in schedule.map(|offset| start + offset) {
+            sleep_until(due).await;
+            let _ = sender.send(due);
+        }
+    });
+    receiver
+}
+
+fn output(text: &str) -> Event {
+    Event::Output(text.into())
+}
+
+fn finished(reason: &str) -> Event {
+    Event::Finished(reason.into())
+}
+
+fn counted(tokens: u64) -> Event {
+    Event::Usage(Usage { output: Some(tokens), ..Usage::default() })
+}
+
+fn driver(events: Vec<(u64, Event)>) -> Driver<Script> {
+    Driver {
+        target: Script(events),
+        timeouts: Timeouts::default(),
+        seed: 0,
+        interrupt: Interrupt::default(),
+        pacer: pace_by_timer,
+    }
+}
+
+async fn play(driver: Driver<Script>, pace: Pace, requests: usize) -> (Vec<Record>, CaseSummary) {
+    let ((sender, traces), origin) = (mpsc::channel(), Instant::now());
+    Arc::new(driver).drive(pace, 0..requests, Label { case: 0, repeat: 0, phase: Phase::Measured }, sender).await;
+    let entry = Entry { session_id: "s".into(), output_length: 4, prompt: Prompt::Text("hi".into()), input_length: 2 };
+    let records: Vec<_> =
+        traces.iter().map(|trace| trace.into_record("case", &entry, origin, &Tokenizer::bytes()).unwrap()).collect();
+    let mut tally = Tally::default();
+    records.iter().for_each(|record| tally.add(record));
+    (records, tally.summarize("case", CaseLoad { pace, requests: requests as u64, warmup: 0, repeats: 1 }))
+}
+
+const ALONE: Pace = Pace::Closed { concurrency: 1 };
+
+#[tokio::test(start_paused = true)]
+async fn each_metric_is_its_definition() {
+    let events = vec![
+        (5, Event::Sent),
+        (20, Event::Alive),
+        (55, output("a")),
+        (65, output("bc")),
+        (85, output("d")),
+        (100, counted(4)),
+        (100, finished("length")),
+    ];
+    let (_, case) = play(driver(events), Pace::Closed { concurrency: 2 }, 6).await;
+    let metrics = case.metrics;
+    let means = [
+        metrics.send_delay_ms,
+        metrics.ttft_ms,
+        metrics.ttft_from_due_ms,
+        metrics.tpot_ms,
+        metrics.latency_ms,
+        metrics.latency_from_due_ms,
+    ];
+    assert_eq!(means.map(|one| one.unwrap().mean), [5.0, 50.0, 55.0, 10.0, 80.0, 85.0]);
+    let gaps = metrics.itl_ms.unwrap();
+    assert_eq!((gaps.count, gaps.min, gaps.max), (12, 10.0, 20.0));
+    assert_eq!(
+        [case.duration_s, metrics.requests_per_s, metrics.output_tokens_per_s, metrics.total_tokens_per_s],
+        [0.3, 20.0, 80.0, 120.0].map(Some)
+    );
+    assert_eq!((metrics.cached_tokens, metrics.cached_ratio, metrics.output_length_ratio), (None, None, Some(1.0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_a_turn_shows_in_the_latency_from_due() {
+    let events = vec![(0, Event::Sent), (500, output("a")), (500, finished("stop"))];
+    let (_, case) =
+        play(driver(events), Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: Some(1) }, 8).await;
+    let metrics = case.metrics;
+    assert_eq!(
+        [metrics.latency_ms, metrics.latency_from_due_ms, metrics.send_delay_ms].map(|one| one.unwrap().max),
+        [500.0, 3300.0, 2800.0]
+    );
+    assert_eq!((metrics.tpot_ms, metrics.itl_ms), (None, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_loop_does_not_wait_for_a_slow_target() {
+    let events = vec![(0, Event::Sent), (9000, output("a")), (9000, finished("stop"))];
+    let (_, case) =
+        play(driver(events), Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: None }, 11).await;
+    assert_eq!((case.metrics.send_delay_ms.unwrap().max, case.duration_s), (0.0, Some(10.0)));
+}
+
+#[test]
+fn arrivals_have_their_rate_and_their_spread() {
+    for (arrival, variation) in [(Arrival::Constant, 0.0), (Arrival::Poisson, 1.0), (Arrival::Burstiness(0.25), 2.0)] {
+        let times: Vec<f64> = arrivals::offsets(50.0, arrival, Stream::new(3, "test", &[]))
+            .take(50_001)
+            .map(|at| at.as_secs_f64())
+            .collect();
+        let mean = times[50_000] / 50_000.0;
+        let deviation =
+            (times.windows(2).map(|pair| (pair[1] - pair[0] - mean).powi(2)).sum::<f64>() / 50_000.0).sqrt();
+        assert!(
+            (mean * 50.0 - 1.0).abs() < 0.03 && (deviation / mean - variation).abs() < 0.05,
+            "{arrival:?}: {mean} {deviation}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_succeeds_only_on_evidence() {
+    for (events, expected) in [
+        (vec![output("a")], Some(FailureKind::Incomplete)),
+        (vec![finished("stop")], Some(FailureKind::Empty)),
+        (vec![counted(0), finished("stop")], Some(FailureKind::Empty)),
+        (vec![output("a"), finished("abort")], Some(FailureKind::Server)),
+        (vec![counted(3), finished("length")], None),
+    ] {
+        let (records, case) =
+            play(driver([Event::Sent].into_iter().chain(events).map(|event| (1, event)).collect()), ALONE, 1).await;
+        assert_eq!(records[0].error.as_ref().map(|error| error.kind), expected);
+        assert_eq!((case.metrics.latency_ms, case.metrics.error_rate), (None, Some(expected.map_or(0.0, |_| 1.0))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_timeout_fires_at_its_time() {
+    let [connect, first_token, stall, request] = [1, 4, 2, 9].map(Span::seconds);
+    let trickle = |event: Event| (1..20).map(move |second| (second * 1000, event.clone()));
+    for (events, name, at) in [
+        (vec![(99_000, Event::Sent)], "connect", 1000),
+        ([(500, Event::Sent)].into_iter().chain(trickle(Event::Alive)).collect(), "first_token", 4500),
+        (vec![(0, Event::Sent), (100, output("a")), (1900, output("b")), (99_000, output("c"))], "stall", 3900),
+        ([(0, Event::Sent)].into_iter().chain(trickle(output("a"))).collect(), "request", 9000),
+    ] {
+        let (records, _) =
+            play(Driver { timeouts: Timeouts { connect, first_token, stall, request }, ..driver(events) }, ALONE, 1)
+                .await;
+        assert!(records[0].error.as_ref().unwrap().message.contains(name));
+        assert_eq!(records[0].done_ns, at * 1_000_000, "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_interrupt_drains_briefly_and_counts_only_what_ended() {
+    for (service, outcome, attempted) in [(1500, Outcome::Ok, 1), (50_000, Outcome::Cancelled, 0)] {
+        let driver = driver(vec![(0, Event::Sent), (service, output("a")), (service, finished("stop"))]);
+        let interrupt = driver.interrupt.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            interrupt.request()
+        });
+        let (records, case) = play(driver, ALONE, 5).await;
+        assert_eq!((records.len(), records[0].outcome, case.requests.attempted), (1, outcome, attempted));
+    }
+}

@@ -1,0 +1,42 @@
+//! Plain arrays, for any CPU. The compiler vectorizes what it can.
+
+use std::array::from_fn;
+
+use super::{Simd, intrinsics};
+
+#[derive(Clone, Copy)]
+pub(super) struct Portable([f32; 4]);
+
+impl Portable {
+    #[inline(always)]
+    fn zip(self, other: Self, combine: impl Fn(f32, f32) -> f32) -> Self {
+        Self(from_fn(|lane| combine(self.0[lane], other.0[lane])))
+    }
+}
+
+// Only the methods that take a pointer are unsafe here.
+#[allow(unused_unsafe)]
+impl Simd for Portable {
+    const LANES: usize = 4;
+    const TILE: usize = 4;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self([value; 4]);
+        fn load(from: *const f32) -> Self = Self(from.cast::<[f32; 4]>().read_unaligned());
+        fn load_f16(from: *const u16) -> Self = Self(from.cast::<[half::f16; 4]>().read_unaligned().map(f32::from));
+        fn load_bf16_pairs(from: *const u32) -> [Self; 2] = {
+            let words = from.cast::<[u32; 4]>().read_unaligned();
+            [Self(words.map(|word| f32::from_bits(word << 16))), Self(words.map(|word| f32::from_bits(word & !0xffff)))]
+        };
+        fn store(self, to: *mut f32) = to.cast::<[f32; 4]>().write_unaligned(self.0);
+        fn add(self, other: Self) -> Self = self.zip(other, |a, b| a + b);
+        fn mul(self, other: Self) -> Self = self.zip(other, |a, b| a * b);
+        fn div(self, other: Self) -> Self = self.zip(other, |a, b| a / b);
+        fn max(self, other: Self) -> Self = self.zip(other, |a, b| if a > b { a } else { b });
+        fn min(self, other: Self) -> Self = self.zip(other, |a, b| if a < b { a } else { b });
+        fn mul_add(self, by: Self, plus: Self) -> Self = self.mul(by).add(plus);
+        fn shift_to_exponent(self) -> Self = Self(self.0.map(|lane| f32::from_bits(lane.to_bits() << 23)));
+        fn sum(self) -> f32 = self.0.iter().sum();
+        fn largest(self) -> f32 = self.0.into_iter().fold(f32::NEG_INFINITY, f32::max);
+    }
+}

@@ -1,0 +1,92 @@
+//! AVX2 with FMA and F16C, and AVX-512.
+
+use std::arch::x86_64::*;
+
+use super::{Kernel, Simd, intrinsics};
+
+pub(super) fn has_avx2() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
+}
+
+#[target_feature(enable = "avx2,fma,f16c")]
+pub(super) unsafe fn run_avx2(kernel: &impl Kernel, task: usize) {
+    // SAFETY: the caller's conditions are the same.
+    unsafe { kernel.run::<Avx2>(task) }
+}
+
+#[target_feature(enable = "avx512f,avx2,fma,f16c")]
+pub(super) unsafe fn run_avx512(kernel: &impl Kernel, task: usize) {
+    // SAFETY: the caller's conditions are the same.
+    unsafe { kernel.run::<Avx512>(task) }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Avx2(__m256);
+
+/// Combines the eight lanes with a four-lane operation.
+macro_rules! across {
+    ($combine:ident, $vector:expr) => {{
+        let four = $combine(_mm256_castps256_ps128($vector), _mm256_extractf128_ps::<1>($vector));
+        let two = $combine(four, _mm_movehl_ps(four, four));
+        _mm_cvtss_f32($combine(two, _mm_movehdup_ps(two)))
+    }};
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    const TILE: usize = 6;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
+        fn load(from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
+        fn load_f16(from: *const u16) -> Self = Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+        fn load_bf16_pairs(from: *const u32) -> [Self; 2] = {
+            let words = _mm256_loadu_si256(from.cast());
+            let high = _mm256_and_si256(words, _mm256_set1_epi32(!0xffff));
+            [Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(words))), Self(_mm256_castsi256_ps(high))]
+        };
+        fn store(self, to: *mut f32) = _mm256_storeu_ps(to, self.0);
+        fn add(self, other: Self) -> Self = Self(_mm256_add_ps(self.0, other.0));
+        fn mul(self, other: Self) -> Self = Self(_mm256_mul_ps(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(_mm256_div_ps(self.0, other.0));
+        fn max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
+        fn min(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
+        fn mul_add(self, by: Self, plus: Self) -> Self = Self(_mm256_fmadd_ps(self.0, by.0, plus.0));
+        fn shift_to_exponent(self) -> Self =
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
+        fn sum(self) -> f32 = across!(_mm_add_ps, self.0);
+        fn largest(self) -> f32 = across!(_mm_max_ps, self.0);
+        fn prefetch(at: *const u8) = _mm_prefetch::<_MM_HINT_T0>(at.cast());
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Avx512(__m512);
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+    const TILE: usize = 12;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
+        fn load(from: *const f32) -> Self = Self(_mm512_loadu_ps(from));
+        fn load_f16(from: *const u16) -> Self = Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+        fn load_bf16_pairs(from: *const u32) -> [Self; 2] = {
+            let words = _mm512_loadu_si512(from.cast());
+            let high = _mm512_and_si512(words, _mm512_set1_epi32(!0xffff));
+            [Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(words))), Self(_mm512_castsi512_ps(high))]
+        };
+        fn store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);
+        fn add(self, other: Self) -> Self = Self(_mm512_add_ps(self.0, other.0));
+        fn mul(self, other: Self) -> Self = Self(_mm512_mul_ps(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(_mm512_div_ps(self.0, other.0));
+        fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
+        fn min(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
+        fn mul_add(self, by: Self, plus: Self) -> Self = Self(_mm512_fmadd_ps(self.0, by.0, plus.0));
+        fn shift_to_exponent(self) -> Self =
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))));
+        fn sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
+        fn largest(self) -> f32 = _mm512_reduce_max_ps(self.0);
+        fn prefetch(at: *const u8) = _mm_prefetch::<_MM_HINT_T0>(at.cast());
+    }
+}

@@ -1,0 +1,36 @@
+//! Finds wgpu's adapters.
+
+use super::Tuning;
+use crate::engine::{DeviceInfo, DeviceKind};
+
+pub(crate) struct Adapter(pub(super) wgpu::Adapter);
+
+impl Adapter {
+    pub fn all() -> Vec<Self> {
+        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+        descriptor.flags = wgpu::InstanceFlags::empty();
+        // An allocation that would spill out of the card's memory should fail, not crawl.
+        descriptor.memory_budget_thresholds.for_resource_creation = Some(95);
+        let instance = wgpu::Instance::new(descriptor.with_env());
+        pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY)).into_iter().map(Self).collect()
+    }
+
+    pub fn info(&self) -> DeviceInfo {
+        let info = self.0.get_info();
+        DeviceInfo {
+            kind: match info.device_type {
+                wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
+                wgpu::DeviceType::IntegratedGpu => DeviceKind::Integrated,
+                wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => DeviceKind::Other,
+                wgpu::DeviceType::Cpu => DeviceKind::Software,
+            },
+            backend: info.backend.to_str().into(),
+            driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
+            name: info.name,
+        }
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        if self.info().kind == DeviceKind::Software { Tuning::SOFTWARE } else { Tuning::HARDWARE }
+    }
+}

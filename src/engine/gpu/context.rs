@@ -1,0 +1,114 @@
+//! A wgpu device, with its failures turned from panics into errors.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use wgpu::BufferUsages as Usage;
+
+use super::Adapter;
+use crate::error::{Error, Result, root_cause};
+
+pub(super) struct Context {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub name: String,
+    /// The largest buffer that a kernel can see, in bytes.
+    pub binding_limit: usize,
+    /// The first thing that went wrong. wgpu reports through callbacks.
+    fault: Arc<Mutex<Option<String>>>,
+}
+
+/// The device has no room for a buffer.
+pub(super) struct NoRoom(pub String);
+
+impl Context {
+    pub fn new(adapter: &Adapter) -> Result<Self> {
+        let (name, limits) = (adapter.info().name, adapter.0.limits());
+        // Kernels index with 32 bits.
+        let binding_limit = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
+        let descriptor = wgpu::DeviceDescriptor { required_limits: limits, ..Default::default() };
+        let (device, queue) =
+            pollster::block_on(adapter.0.request_device(&descriptor)).map_err(|error| failed(&name, error))?;
+        let fault = Arc::new(Mutex::new(None));
+        let note = |fault: &Arc<Mutex<Option<String>>>| {
+            let fault = fault.clone();
+            move |cause: String| _ = fault.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(cause)
+        };
+        let (on_error, on_loss) = (note(&fault), note(&fault));
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| on_error(error.to_string())));
+        device.set_device_lost_callback(move |_, cause| on_loss(format!("the device was lost: {cause}")));
+        Ok(Self { device, queue, name, binding_limit, fault })
+    }
+
+    /// A zeroed buffer that kernels can bind.
+    pub fn storage(&self, bytes: usize) -> Result<wgpu::Buffer, NoRoom> {
+        if bytes > self.binding_limit {
+            let size = |count: usize| crate::progress::bytes(count as u64);
+            return Err(NoRoom(format!(
+                "one buffer needs {}, and the limit is {}",
+                size(bytes),
+                size(self.binding_limit)
+            )));
+        }
+        self.buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)
+    }
+
+    pub fn readback(&self, bytes: usize) -> Result<wgpu::Buffer, NoRoom> {
+        self.buffer(bytes, Usage::MAP_READ | Usage::COPY_DST)
+    }
+
+    pub fn filled(&self, contents: &[u8]) -> Result<wgpu::Buffer, NoRoom> {
+        let buffer = self.storage(contents.len())?;
+        self.guarded(|| {
+            self.queue.write_buffer(&buffer, 0, contents);
+            self.queue.submit([]);
+        })?;
+        // Waiting frees the staging copy, so that loading never holds a model twice.
+        self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| NoRoom(error.to_string()))?;
+        Ok(buffer)
+    }
+
+    fn buffer(&self, bytes: usize, usage: Usage) -> Result<wgpu::Buffer, NoRoom> {
+        let descriptor = wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
+        self.guarded(|| self.device.create_buffer(&descriptor))
+    }
+
+    fn guarded<T>(&self, allocate: impl FnOnce() -> T) -> Result<T, NoRoom> {
+        let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        let made = allocate();
+        match pollster::block_on(scope.pop()) {
+            Some(_) => Err(NoRoom("it ran out of memory".into())),
+            None => Ok(made),
+        }
+    }
+
+    /// Waits for all submitted work.
+    pub fn wait(&self) -> Result<()> {
+        self.check()?;
+        self.device
+            .poll(wgpu::PollType::wait_indefinitely())
+            .map_err(|error| failed(&self.name, root_cause(&error)))?;
+        self.check()
+    }
+
+    /// Waits, and lends the first `bytes` bytes of a read-back buffer to `read`.
+    pub fn read(&self, buffer: &wgpu::Buffer, bytes: usize, read: impl FnOnce(&[u8])) -> Result<()> {
+        // If mapping fails, so does getting the range.
+        buffer.map_async(wgpu::MapMode::Read, ..bytes as u64, |_| {});
+        self.wait()?;
+        read(&buffer.get_mapped_range(..bytes as u64).map_err(|error| failed(&self.name, error))?);
+        buffer.unmap();
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match &*self.fault.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(cause) => Err(failed(&self.name, cause)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn failed(name: &str, cause: impl std::fmt::Display) -> Error {
+    Error::unavailable(format!("{name} failed: {cause}"))
+        .fix("update the driver, pick another row of `inferlab adapters`, or set `adapter: cpu`")
+}

@@ -1,0 +1,45 @@
+//! Benchmarks LLM inference, against a remote endpoint or an embedded wgpu and CPU engine.
+//!
+//! A [`Spec`] is [`run`] to give [`Results`]. The [`engine`] also works by itself. Every function
+//! here blocks, so call them outside an async runtime.
+//!
+//! ```no_run
+//! let spec = inferlab::Spec::load("spec.yaml".as_ref(), &[])?;
+//! let results = inferlab::run(&spec, &inferlab::RunOptions::default(), &())?;
+//! println!("{results}");
+//! # Ok::<(), inferlab::Error>(())
+//! ```
+#![warn(missing_docs)]
+
+mod analysis;
+mod assets;
+mod digest;
+mod drive;
+pub mod engine;
+mod error;
+mod machine;
+mod metric;
+mod progress;
+mod random;
+mod record;
+mod report;
+mod request;
+mod run;
+mod schema;
+mod spec;
+mod target;
+#[cfg(test)]
+mod testing;
+mod text;
+mod wire;
+mod workload;
+
+pub use crate::{
+    analysis::Verdict,
+    drive::Interrupt,
+    error::{Error, ErrorKind, Result},
+    progress::{Progress, Task, Unit},
+    run::{Plan, Results, RunOptions, plan, run},
+    schema::Schema,
+    spec::Spec,
+};

@@ -1,0 +1,137 @@
+//! The names of what is measured, as gates and summaries spell them.
+
+use std::fmt;
+
+use crate::text::closest;
+
+/// Defines an enum whose variants have public names.
+macro_rules! named {
+    ($(#[$doc:meta])* $type:ident { $($variant:ident = $name:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum $type { $($variant),* }
+
+        impl $type {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+        }
+    };
+}
+
+named! {
+    /// A quantity with a sample for each request, or for each gap between chunks.
+    Series {
+        Ttft = "ttft_ms",
+        Tpot = "tpot_ms",
+        Itl = "itl_ms",
+        Latency = "latency_ms",
+        SendDelay = "send_delay_ms",
+        TtftFromDue = "ttft_from_due_ms",
+        LatencyFromDue = "latency_from_due_ms",
+        InputTokens = "input_tokens",
+        OutputTokens = "output_tokens",
+        CachedTokens = "cached_tokens",
+    }
+}
+
+named! {
+    /// One number about a series.
+    Statistic {
+        Count = "count",
+        Mean = "mean",
+        Std = "std",
+        Min = "min",
+        P50 = "p50",
+        P90 = "p90",
+        P95 = "p95",
+        P99 = "p99",
+        P999 = "p999",
+        Max = "max",
+    }
+}
+
+named! {
+    /// One number about a case.
+    Plain {
+        Duration = "duration_s",
+        RequestsPerSecond = "requests_per_s",
+        OutputTokensPerSecond = "output_tokens_per_s",
+        TotalTokensPerSecond = "total_tokens_per_s",
+        ErrorRate = "error_rate",
+        CachedRatio = "cached_ratio",
+        OutputLengthRatio = "output_length_ratio",
+    }
+}
+
+impl Series {
+    /// Times are recorded in nanoseconds and reported in milliseconds.
+    pub fn is_time(self) -> bool {
+        self.name().ends_with("_ms")
+    }
+
+    pub fn needs_streaming(self) -> bool {
+        matches!(self, Self::Ttft | Self::Tpot | Self::Itl | Self::TtftFromDue)
+    }
+}
+
+impl Statistic {
+    /// The rank of a percentile, in thousandths.
+    pub fn per_mille(self) -> Option<u64> {
+        match self {
+            Self::P50 => Some(500),
+            Self::P90 => Some(900),
+            Self::P95 => Some(950),
+            Self::P99 => Some(990),
+            Self::P999 => Some(999),
+            Self::Count | Self::Mean | Self::Std | Self::Min | Self::Max => None,
+        }
+    }
+}
+
+/// What a gate can test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Metric {
+    Of(Series, Statistic),
+    Plain(Plain),
+}
+
+impl Metric {
+    fn all() -> impl Iterator<Item = Self> {
+        let statistics =
+            Series::ALL.iter().flat_map(|&series| Statistic::ALL.iter().map(move |&one| Self::Of(series, one)));
+        statistics.chain(Plain::ALL.iter().map(|&plain| Self::Plain(plain)))
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        Self::all().find(|metric| metric.to_string() == name)
+    }
+
+    /// What to write instead of a name that is no metric.
+    pub fn advice(name: &str) -> String {
+        let names: Vec<String> = Self::all().map(|metric| metric.to_string()).collect();
+        let list = |names: Vec<&str>| names.join(", ");
+        let statistics = list(Statistic::ALL.iter().map(|one| one.name()).collect());
+        let series = name.split('.').next().and_then(|start| Series::ALL.iter().find(|series| series.name() == start));
+        match (series, closest(name, names.iter().map(String::as_str))) {
+            (Some(series), _) => format!("name a statistic, as in `{}.p50`: one of {statistics}", series.name()),
+            (None, Some(close)) => format!("did you mean `{close}`?"),
+            (None, None) => format!(
+                "use one of {}; or a statistic, such as `.p50`, of one of {}",
+                list(Plain::ALL.iter().map(|plain| plain.name()).collect()),
+                list(Series::ALL.iter().map(|series| series.name()).collect()),
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Of(series, statistic) => write!(out, "{}.{}", series.name(), statistic.name()),
+            Self::Plain(plain) => out.write_str(plain.name()),
+        }
+    }
+}

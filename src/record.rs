@@ -1,0 +1,95 @@
+//! The record of one request. Every figure in a summary is a fold over these.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::request::Failure;
+
+/// One line of `records.jsonl`. Times are nanoseconds since the run started, on a monotonic clock.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "inferlab request record")]
+pub(crate) struct Record {
+    /// The case, such as `c16` or `r2.5`.
+    pub case: String,
+    /// The variant, or null in a run without variants.
+    pub variant: Option<String>,
+    /// The repeat, from 0.
+    pub repeat: u32,
+    /// The load machine, from 0.
+    pub shard: u32,
+    /// The entry's line in `population.jsonl`, from 0.
+    pub entry: u64,
+    /// Whether the request counts.
+    pub phase: Phase,
+    /// When the load model wanted the request sent.
+    pub due_ns: u64,
+    /// When it was written. Null if it never was.
+    pub sent_ns: Option<u64>,
+    /// When each output chunk arrived.
+    pub chunks_ns: Vec<u64>,
+    /// When the reply ended, or failed.
+    pub done_ns: u64,
+    /// False if the reply came whole, so that its one chunk is no first token.
+    pub streamed: bool,
+    /// The lengths that the entry asked for.
+    pub asked: Asked,
+    /// The prompt's tokens.
+    pub input_tokens: u64,
+    /// Who counted `input_tokens`.
+    pub input_counted_by: Counter,
+    /// The output's tokens, never the requested length. Null for a failed request that the target did not count.
+    pub output_tokens: Option<u64>,
+    /// Who counted `output_tokens`.
+    pub output_counted_by: Option<Counter>,
+    /// The prompt tokens that the target took from its cache. Null if it did not say.
+    pub cached_tokens: Option<u64>,
+    /// The SHA-256 of the output's text.
+    pub output_sha256: String,
+    /// The target's finish reason, in its own word.
+    pub finish_reason: Option<String>,
+    /// Whether the request succeeded.
+    pub outcome: Outcome,
+    /// Why it failed.
+    pub error: Option<Failure>,
+}
+
+/// The lengths that an entry asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Asked {
+    /// The prompt's tokens, without those that a server adds.
+    pub input_tokens: u64,
+    /// The limit on the output.
+    pub output_tokens: u64,
+}
+
+/// The part of a case that a request belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    /// Sent first, and never counted.
+    Warmup,
+    /// Counted.
+    Measured,
+}
+
+/// The source of a token count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Counter {
+    /// The server, or the embedded engine.
+    Server,
+    /// The spec's tokenizer, as the server gave no count.
+    Tokenizer,
+}
+
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    /// No error, a finish reason, and some output.
+    Ok,
+    /// Anything else.
+    Failed,
+    /// Still in flight when the run was interrupted. It is counted nowhere.
+    Cancelled,
+}

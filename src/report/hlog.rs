@@ -1,0 +1,37 @@
+//! `histograms.hlog`: HdrHistogram's interval log, with one histogram for each case and series.
+
+use std::{
+    io::{self, Write},
+    time::{Duration, SystemTime},
+};
+
+use hdrhistogram::serialization::{
+    V2DeflateSerializer,
+    interval_log::{IntervalLogWriterBuilder, Tag},
+};
+
+use crate::analysis::{CaseSummary, Tally};
+
+pub(crate) fn write(
+    mut out: &mut dyn Write,
+    started: SystemTime,
+    cases: &[CaseSummary],
+    tallies: &[Tally],
+) -> io::Result<()> {
+    let mut serializer = V2DeflateSerializer::new();
+    let mut log = IntervalLogWriterBuilder::new()
+        .add_comment("inferlab: tags are CASE/METRIC; times are in nanoseconds, whatever unit the metric's name has")
+        .with_start_time(started)
+        .with_base_time(started)
+        .begin_log_with(&mut out, &mut serializer)?;
+    for (case, tally) in cases.iter().zip(tallies) {
+        let start = tally.windows.values().map(|window| window.0).min().unwrap_or(0);
+        let length = Duration::from_secs_f64(case.duration_s.unwrap_or(0.0));
+        for (series, samples) in &tally.series {
+            let tag = format!("{}/{}", case.name, series.name());
+            log.write_histogram(&samples.histogram, Duration::from_nanos(start), length, Tag::new(&tag))
+                .map_err(io::Error::other)?;
+        }
+    }
+    Ok(())
+}

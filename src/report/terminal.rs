@@ -1,0 +1,141 @@
+//! The report that a run prints.
+
+use std::fmt::{Formatter, Result};
+
+use super::{Table, bars, number, optional};
+use crate::{
+    analysis::{CaseSummary, GateResult, Summary, Tally, TargetSummary, Verdict},
+    metric::{Series, Statistic},
+    spec::Pace,
+    text::printable,
+};
+
+const COLUMNS: [Statistic; 6] =
+    [Statistic::Mean, Statistic::Min, Statistic::P50, Statistic::P90, Statistic::P99, Statistic::Max];
+
+pub(crate) fn write(out: &mut Formatter, summary: &Summary, tallies: &[Tally]) -> Result {
+    writeln!(out, "{}", printable(&summary.name))?;
+    let mut facts = target(&summary.target);
+    facts.row(["population", &format!("{} entries, sha256 {}", summary.population.entries, summary.population.sha256)]);
+    write!(out, "{facts}")?;
+    for (case, tally) in summary.cases.iter().zip(tallies) {
+        write_case(out, case, tally)?;
+    }
+    writeln!(out, "\nthroughput, and median times in ms\n{}", overview(&summary.cases))?;
+    if !summary.gates.is_empty() {
+        writeln!(out, "gates\n{}", gates(&summary.gates))?;
+    }
+    writeln!(out, "verdict: {}", word(summary.verdict))
+}
+
+pub(crate) fn target(target: &TargetSummary) -> Table {
+    let mut table = Table::new("<<");
+    table.row(["target", &target.kind]);
+    for (label, value) in [("url", &target.url), ("model", &target.model), ("device", &target.device)] {
+        value.iter().for_each(|value| table.row([label, value]));
+    }
+    table
+}
+
+pub(crate) fn describe(pace: Pace) -> String {
+    match pace {
+        Pace::Closed { concurrency } => format!("concurrency {concurrency}"),
+        Pace::Open { rate, .. } => format!("{rate} requests a second"),
+    }
+}
+
+fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &Tally) -> Result {
+    let (requests, seconds) = (case.requests, optional(case.duration_s));
+    writeln!(
+        out,
+        "\n{}: {}, {} of {} requests succeeded in {seconds} s",
+        case.name,
+        describe(case.load.pace),
+        requests.ok,
+        requests.attempted
+    )?;
+    let mut rows = vec![
+        (Series::Ttft, "TTFT (ms)"),
+        (Series::Tpot, "TPOT (ms)"),
+        (Series::Itl, "ITL (ms)"),
+        (Series::Latency, "latency (ms)"),
+    ];
+    if !matches!(case.load.pace, Pace::Closed { .. }) {
+        rows.extend([
+            (Series::SendDelay, "send delay (ms)"),
+            (Series::TtftFromDue, "TTFT from due (ms)"),
+            (Series::LatencyFromDue, "latency from due (ms)"),
+        ]);
+    }
+    rows.extend([(Series::InputTokens, "input tokens"), (Series::OutputTokens, "output tokens")]);
+    rows.extend(case.metrics.cached_tokens.map(|_| (Series::CachedTokens, "cached tokens")));
+    let mut table = Table::new("<>>>>>>");
+    table.row([""].into_iter().chain(COLUMNS.map(Statistic::name)));
+    for (series, label) in rows {
+        let cell = |statistic| match case.metrics.series(series).map(|distribution| distribution.get(statistic)) {
+            Some(tokens) if !series.is_time() && tokens.fract() == 0.0 => tokens.to_string(),
+            value => optional(value),
+        };
+        table.row([label.into()].into_iter().chain(COLUMNS.map(cell)));
+    }
+    if requests.ok > 0 {
+        write!(out, "{table}")?;
+    }
+    let mut drawable = [(Series::Ttft, "TTFT"), (Series::Latency, "latency")].into_iter();
+    if let Some((samples, label)) = drawable.find_map(|(series, label)| Some((tally.series.get(&series)?, label))) {
+        write!(out, "\n  requests by {label} (ms)\n{}", bars::histogram(samples))?;
+    }
+    for group in &case.errors {
+        let kind = serde_json::json!(group.kind);
+        writeln!(
+            out,
+            "  {} failed ({}): {}",
+            group.count,
+            kind.as_str().unwrap_or_default(),
+            printable(&group.message)
+        )?;
+    }
+    Ok(())
+}
+
+fn overview(cases: &[CaseSummary]) -> Table {
+    let mut table = Table::new("<>>>>>>>>");
+    table.row(["case", "requests/s", "output tok/s", "total tok/s", "TTFT", "TPOT", "ITL", "latency", "failed"]);
+    for CaseSummary { name, metrics, requests, .. } in cases {
+        let rates = [metrics.requests_per_s, metrics.output_tokens_per_s, metrics.total_tokens_per_s];
+        let medians = [metrics.ttft_ms, metrics.tpot_ms, metrics.itl_ms, metrics.latency_ms].map(|one| Some(one?.p50));
+        table.row(
+            [name.clone()]
+                .into_iter()
+                .chain(rates.into_iter().chain(medians).map(optional))
+                .chain([requests.failed.to_string()]),
+        );
+    }
+    table
+}
+
+fn gates(results: &[GateResult]) -> Table {
+    let mut table = Table::new("<<<><<");
+    for gate in results {
+        let bounds = [
+            gate.at_least.map(|least| format!("at least {least}")),
+            gate.at_most.map(|most| format!("at most {most}")),
+        ];
+        let bounds = bounds.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        // Rounding must not make a value look like its own bound.
+        let hides = |value: f64| [gate.at_least, gate.at_most].contains(&number(value).parse().ok());
+        let value =
+            gate.value.filter(|&value| hides(value)).map_or_else(|| optional(gate.value), |value| value.to_string());
+        table.row([word(gate.verdict), &gate.case, &gate.metric, &value, &bounds, &gate.reason]);
+    }
+    table
+}
+
+fn word(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "pass",
+        Verdict::Inconclusive => "inconclusive",
+        Verdict::Fail => "fail",
+        Verdict::Interrupted => "interrupted",
+    }
+}

@@ -1,0 +1,196 @@
+//! A YAML file with its variables and overrides applied, which remembers where each value came from.
+
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{
+    conform::conform,
+    overrides::Override,
+    problem::{Keys, Problem, to_pointer},
+    snippet,
+    variables::References,
+    yaml::{self, Position},
+};
+use crate::{
+    error::{Error, Result},
+    text::{file, printable},
+};
+
+/// Its contents go to a server as they are.
+const VERBATIM: &str = "extra_body";
+
+pub(crate) struct Document {
+    path: PathBuf,
+    text: String,
+    /// The text as it was parsed: with placeholders for its variables.
+    parsed_text: String,
+    value: Value,
+    overridden: Vec<Keys>,
+    /// The text of values that were not typed as YAML: variables and overrides.
+    loose: Vec<(Keys, String)>,
+    problems: Vec<Problem>,
+}
+
+impl Document {
+    pub fn read(path: &Path, overrides: &[String]) -> Result<Self> {
+        Self::parse(path, file::read(path)?, overrides, &|name| std::env::var(name).ok())
+    }
+
+    pub fn parse(
+        path: &Path,
+        text: String,
+        overrides: &[String],
+        lookup: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let mut references = References::default();
+        let parsed_text = references.hide(&text);
+        let mut document = Self {
+            path: path.into(),
+            text,
+            parsed_text,
+            value: Value::Null,
+            overridden: Vec::new(),
+            loose: Vec::new(),
+            problems: Vec::new(),
+        };
+        document.value = yaml::parse(&document.parsed_text).map_err(|error| document.syntax_error(&error))?;
+        let filled = references.fill(&mut document.value, lookup);
+        (document.problems, document.loose) = (filled.problems, filled.loose);
+        for setting in overrides {
+            let setting = Override::parse(setting)?;
+            setting.apply(&mut document.value)?;
+            document.problems.retain(|problem| !problem.path.starts_with(&setting.path));
+            document.loose.retain(|(path, _)| !path.starts_with(&setting.path));
+            document.loose.push((setting.path.clone(), setting.text));
+            document.overridden.push(setting.path);
+        }
+        if document.value.is_null() {
+            document.value = Value::Object(Default::default());
+        }
+        tidy(&mut document.value);
+        Ok(document)
+    }
+
+    fn syntax_error(&self, error: &yaml::SyntaxError) -> Error {
+        let line = error.position.and_then(|(line, _)| self.text.lines().nth(line.checked_sub(1)?)).unwrap_or("");
+        let fix = match &error.message {
+            _ if line.trim_start_matches(' ').starts_with('\t') => "indent with spaces, not tabs",
+            message if message.contains("duplicate") => "write each key once",
+            message if message.contains("more than one document") => "remove the `---` and what follows it",
+            message if message.contains("escape") => "use single quotes around text with backslashes",
+            _ => "check the indentation, brackets and quotes here and just above; quote text that holds `: ` or ` #`",
+        };
+        finish(&[self.draw(error.position, &format!("this is not valid YAML: {}", error.message), fix)])
+    }
+
+    /// The folder that the document's paths are relative to.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    pub fn is_overridden(&self, key: &str) -> bool {
+        self.overridden.iter().any(|path| path[0] == key)
+    }
+
+    /// Holds the document to the schema of `T`, then to `meaning`, and reports all that fails at once.
+    pub fn check<T: DeserializeOwned + JsonSchema>(
+        &mut self,
+        meaning: impl FnOnce(&Self) -> Vec<Problem>,
+    ) -> Result<T> {
+        let as_typed = |path: &Keys, value: &Value| match self.loose.iter().find(|(loose, _)| loose == path) {
+            Some((_, text)) => Some(text.clone()),
+            // `1.10` would come back as 1.1, so a decimal has to be quoted.
+            None => (value.is_boolean() || value.is_u64() || value.is_i64()).then(|| value.to_string()),
+        };
+        let mut found = conform(&mut self.value, schemars::schema_for!(T).as_value(), &as_typed);
+        // A value whose variable is missing has nothing else worth saying about it.
+        found.retain(|new| !self.problems.iter().any(|old| old.path == new.path));
+        self.problems.extend(found);
+        let found = meaning(self);
+        self.problems.extend(found);
+        if self.problems.is_empty() {
+            match T::deserialize(&self.value) {
+                Ok(typed) => return Ok(typed),
+                Err(error) => self.problems.push(Problem::new("", error.to_string(), "use a smaller value")),
+            }
+        }
+        let mut placed: Vec<_> = self.problems.iter().map(|problem| (self.locate(problem), problem)).collect();
+        placed.sort_by_key(|(position, _)| *position);
+        Err(finish(
+            &placed
+                .iter()
+                .map(|(position, problem)| self.draw(*position, &problem.message, &problem.fix))
+                .collect::<Vec<_>>(),
+        ))
+    }
+
+    /// The part at a dotted path, if it is there and sound, so that its meaning can be checked
+    /// whatever is wrong elsewhere.
+    pub fn part<T: DeserializeOwned>(&self, dotted: &str) -> Option<T> {
+        let path = Problem::new(dotted, "", "").path;
+        let sound = !self.problems.iter().any(|problem| problem.path.starts_with(&path));
+        T::deserialize(self.value.pointer(&to_pointer(&path)).filter(|_| sound)?).ok()
+    }
+
+    /// Like `part`, where a missing part is its default.
+    pub fn part_or_default<T: DeserializeOwned + Default>(&self, key: &str) -> Option<T> {
+        if self.value.get(key).is_none() { Some(T::default()) } else { self.part(key) }
+    }
+
+    /// How many items the list at `key` has.
+    pub fn items(&self, key: &str) -> usize {
+        self.value.get(key).and_then(Value::as_array).map_or(0, Vec::len)
+    }
+
+    /// The place in the file, or of the nearest thing around it that is there. `None` for the command line.
+    fn locate(&self, problem: &Problem) -> Option<Position> {
+        let path = &problem.path;
+        let exact = yaml::locate(&self.parsed_text, path, problem.at_key);
+        if self.overridden.iter().any(|set| path.starts_with(set) || (exact.is_none() && set.starts_with(path))) {
+            return None;
+        }
+        exact
+            .or_else(|| (0..path.len()).rev().find_map(|depth| yaml::locate(&self.parsed_text, &path[..depth], true)))
+            .or(Some((1, 1)))
+    }
+
+    fn draw(&self, position: Option<Position>, message: &str, fix: &str) -> String {
+        let file = self.path.display().to_string();
+        match position.filter(|_| !file.is_empty()) {
+            Some(position) => {
+                snippet::draw(&file, &snippet::masked_line(&self.text, position.0), position, message, fix)
+            }
+            None => {
+                let place = if self.overridden.is_empty() && !file.is_empty() { &file } else { "the command line" };
+                format!("error: {}\n --> {place}\n  = fix: {}", printable(message), printable(fix))
+            }
+        }
+    }
+}
+
+/// The caller prints the first "error: " itself.
+fn finish(drawn: &[String]) -> Error {
+    let all = drawn.join("\n\n");
+    Error::input(all.strip_prefix("error: ").unwrap_or(&all))
+}
+
+/// An empty key is a key left out, and `8.0` is 8.
+fn tidy(value: &mut Value) {
+    match value {
+        Value::Object(entries) => {
+            entries.retain(|_, value| !value.is_null());
+            entries.iter_mut().filter(|(key, _)| *key != VERBATIM).for_each(|(_, value)| tidy(value));
+        }
+        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15) {
+                *value = (whole as i64).into();
+            }
+        }
+        _ => {}
+    }
+}

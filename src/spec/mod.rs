@@ -1,0 +1,78 @@
+//! The spec: its types, and the way from a YAML file to them.
+//!
+//! A file is parsed, its variables and overrides are applied, it is held to the generated schema,
+//! and then its meaning is checked. Nothing here touches the network or a model.
+
+mod conform;
+mod document;
+mod gate;
+mod load;
+mod overrides;
+mod problem;
+mod request;
+mod settings;
+mod snippet;
+mod source;
+mod target;
+#[cfg(test)]
+mod tests;
+mod values;
+mod variables;
+mod yaml;
+
+use std::path::Path;
+
+pub(crate) use self::{
+    document::Document,
+    gate::Gate,
+    load::{Arrival, Case, Load, Pace},
+    problem::Problem,
+    request::{RequestSettings, Timeouts},
+    settings::{PromptKind, Settings, TokenizerChoice},
+    source::{Length, Source},
+    target::{Endpoint, Target},
+    values::Span,
+};
+use crate::{
+    assets::Location,
+    engine::{self, EngineConfig},
+    error::Result,
+    text::Tokenizer,
+};
+
+/// A checked spec.
+#[derive(Clone)]
+pub struct Spec(pub(crate) Settings);
+
+impl Spec {
+    /// Reads a spec, applies `KEY=VALUE` overrides, and checks it. The error lists every problem found.
+    pub fn load(path: &Path, overrides: &[String]) -> Result<Self> {
+        Self::from_document(Document::read(path, overrides)?, &path.file_stem().unwrap_or_default().to_string_lossy())
+    }
+
+    pub(crate) fn from_document(mut document: Document, stem: &str) -> Result<Self> {
+        let mut settings: Settings = document.check(Settings::check)?;
+        settings.settle(stem, document.folder());
+        Ok(Self(settings))
+    }
+}
+
+impl EngineConfig {
+    /// Reads settings from a YAML or JSON file, from `KEY=VALUE` overrides, or both.
+    ///
+    /// A path in the file is relative to the file, and one in an override to the working folder.
+    pub fn load(path: Option<&Path>, overrides: &[String]) -> Result<Self> {
+        let mut document = match path {
+            Some(path) => Document::read(path, overrides)?,
+            None => Document::parse(Path::new(""), String::new(), overrides, &|_| None)?,
+        };
+        let meaning = |document: &Document| {
+            document.part("").map_or_else(Vec::new, |settings| target::check_engine(&settings, ""))
+        };
+        let mut settings: engine::Settings = document.check(meaning)?;
+        let base = |key| if document.is_overridden(key) { Path::new(".") } else { document.folder() };
+        settings.model_path = Location::anchor(&settings.model_path, base("model_path"));
+        settings.tokenizer_path = settings.tokenizer_path.map(|path| Tokenizer::anchor(&path, base("tokenizer_path")));
+        Ok(Self(settings))
+    }
+}

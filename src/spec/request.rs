@@ -1,0 +1,137 @@
+//! The spec's `request` and `timeouts`: what every request asks for, and how long it may take.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{
+    Problem, Target,
+    values::{Count, OneOrMany, Span},
+};
+
+/// What every request asks for.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct RequestSettings {
+    /// The sampling temperature. Zero is greedy.
+    #[schemars(range(min = 0, max = 100))]
+    pub temperature: f64,
+    /// Sample from the fewest likeliest tokens that hold this share of the probability.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
+    pub top_p: Option<f64>,
+    /// Sample from this many of the likeliest tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top_k: Option<Count<16_777_216>>,
+    /// Text that ends a request: one sequence or a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<OneOrMany<String>>,
+    /// Go on past the end token, so that every output has the length that was asked for.
+    pub ignore_eos: bool,
+    /// Ask for the reply as a stream. Without one there is no TTFT, TPOT or ITL.
+    pub stream: bool,
+    /// Merged into every request's JSON body. A null removes a field.
+    pub extra_body: Map<String, Value>,
+}
+
+impl Default for RequestSettings {
+    fn default() -> Self {
+        Self {
+            temperature: 0.0,
+            top_p: None,
+            top_k: None,
+            stop: None,
+            ignore_eos: true,
+            stream: true,
+            extra_body: Map::new(),
+        }
+    }
+}
+
+/// Body fields that would make the results describe other requests than were sent, and what sets them.
+const OWNED_FIELDS: &[(&str, &str)] = &[
+    ("prompt", "the `source` sets it"),
+    ("messages", "the `source` sets it"),
+    ("max_tokens", "use the source's `output_tokens`"),
+    ("max_completion_tokens", "use the source's `output_tokens`"),
+    ("model", "use `target.model`"),
+    ("stream", "use `request.stream`"),
+    ("n", "a request is timed as one output"),
+    ("echo", "the prompt would be timed as output"),
+];
+
+impl RequestSettings {
+    pub fn stop(&self) -> Option<&[String]> {
+        self.stop.as_ref().map(OneOrMany::as_slice)
+    }
+
+    pub(super) fn check(&self, target: Option<&Target>) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if self.stop().is_some_and(|stops| stops.iter().any(String::is_empty)) {
+            problems.push(Problem::new("request.stop", "a stop sequence is empty", "remove it"));
+        }
+        if let Some(Target::Embedded(_)) = target {
+            if !self.extra_body.is_empty() {
+                problems.push(
+                    Problem::new(
+                        "request.extra_body",
+                        "the embedded engine has no request body",
+                        "remove `extra_body`",
+                    )
+                    .at_key(),
+                );
+            }
+            if !self.stream {
+                problems.push(Problem::new(
+                    "request.stream",
+                    "the embedded engine always streams",
+                    "remove `stream: false`",
+                ));
+            }
+        }
+        for (field, instead) in OWNED_FIELDS.iter().filter(|(field, _)| self.extra_body.contains_key(*field)) {
+            let message = format!("`extra_body` cannot set `{field}`");
+            problems.push(
+                Problem::new("request.extra_body", message, format!("remove it: {instead}")).under(field).at_key(),
+            );
+        }
+        problems
+    }
+}
+
+/// How long a request may take before it fails.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Timeouts {
+    /// To get a connection and write the request.
+    pub connect: Span,
+    /// From then to the first output.
+    pub first_token: Span,
+    /// Between two events of a reply. Keep-alive comments are not events.
+    pub stall: Span,
+    /// For the whole request.
+    pub request: Span,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            connect: Span::seconds(10),
+            first_token: Span::seconds(300),
+            stall: Span::seconds(60),
+            request: Span::seconds(1800),
+        }
+    }
+}
+
+impl Timeouts {
+    pub(super) fn check(&self) -> Vec<Problem> {
+        let all = [
+            ("connect", self.connect),
+            ("first_token", self.first_token),
+            ("stall", self.stall),
+            ("request", self.request),
+        ];
+        all.into_iter().filter_map(|(key, span)| span.check(&format!("timeouts.{key}"))).collect()
+    }
+}

@@ -1,0 +1,171 @@
+//! The whole spec as a type, its checks of meaning, and the form in which it is saved.
+
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Document, Gate, Load, Problem, RequestSettings, Source, Target, Timeouts, variables, yaml};
+use crate::{digest::Pin, text::Tokenizer};
+
+const VERSION: u32 = 1;
+
+/// A benchmark: what to send, where, how fast, and what counts as passing.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "inferlab spec")]
+pub(crate) struct Settings {
+    /// The version of the spec format.
+    #[serde(default = "version")]
+    #[schemars(range(min = 1))]
+    pub version: u32,
+    /// The run's name. Default: the file's stem.
+    #[serde(default)]
+    #[schemars(length(min = 1))]
+    pub name: Option<String>,
+    /// Decides the population, the arrival times and the embedded engine's sampling.
+    #[serde(default)]
+    pub seed: u64,
+    /// The tokenizer that lengths are counted with. Default: the target's.
+    #[serde(default)]
+    pub tokenizer: Option<TokenizerChoice>,
+    /// How prompts are put, and on which route. Default: `flat`.
+    #[serde(default)]
+    pub prompt: Option<PromptKind>,
+    /// What is being measured: `kind: embedded` with a `model_path`, or `kind: openai` with a `url`.
+    pub target: Target,
+    /// Where the requests come from, such as `{kind: random, input_tokens: 128, output_tokens: 64}`.
+    pub source: Source,
+    /// How requests are paced.
+    #[serde(default)]
+    pub load: Load,
+    /// What every request asks for.
+    #[serde(default)]
+    pub request: RequestSettings,
+    /// How long a request may take before it fails.
+    #[serde(default)]
+    pub timeouts: Timeouts,
+    /// Bounds that decide the exit code. Unless one gates `error_rate`, one failed request fails the run.
+    #[serde(default)]
+    pub gates: Vec<Gate>,
+}
+
+fn version() -> u32 {
+    VERSION
+}
+
+/// A tokenizer, with or without a pin.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields)]
+pub(crate) enum TokenizerChoice {
+    /// A `tokenizer.json`, its folder, a hub id, or `bytes` (id = byte).
+    Named(#[schemars(length(min = 1))] String),
+    /// The same, pinned.
+    Pinned {
+        /// A `tokenizer.json`, its folder, or a hub id.
+        #[schemars(length(min = 1))]
+        path: String,
+        /// The digest of its `tokenizer.json`.
+        #[serde(default)]
+        expected_sha256: Option<Pin>,
+    },
+}
+
+impl TokenizerChoice {
+    pub fn of(tokenizer: &Tokenizer) -> Self {
+        match &tokenizer.sha256 {
+            Some(sha256) => Self::Pinned { path: tokenizer.name.clone(), expected_sha256: Some(Pin(sha256.clone())) },
+            None => Self::Named(tokenizer.name.clone()),
+        }
+    }
+
+    pub fn parts(&self) -> (&str, Option<&str>) {
+        match self {
+            Self::Named(path) => (path, None),
+            Self::Pinned { path, expected_sha256 } => (path, expected_sha256.as_ref().map(|pin| pin.0.as_str())),
+        }
+    }
+}
+
+/// How prompts are put.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PromptKind {
+    /// Text, on the completions route.
+    Flat,
+    /// The chat template is applied here and the text goes to the completions route. The length is the rendered prompt's.
+    RenderedChat,
+    /// Messages, on the chat route. The length is that of their contents.
+    ServerChat,
+}
+
+impl Settings {
+    /// Checks each part that the schema found sound, so that one pass reports everything.
+    pub(super) fn check(document: &Document) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if let Some(newer) = document.part::<u32>("version").filter(|&version| version > VERSION) {
+            problems.push(Problem::new(
+                "version",
+                format!("this spec is version {newer}, and this inferlab reads version {VERSION}"),
+                "upgrade inferlab",
+            ));
+        }
+        if let Some((Tokenizer::BYTES, Some(_))) =
+            document.part::<TokenizerChoice>("tokenizer").as_ref().map(TokenizerChoice::parts)
+        {
+            problems.push(Problem::new(
+                "tokenizer.expected_sha256",
+                "the `bytes` tokenizer has no file to pin",
+                "write `tokenizer: bytes`",
+            ));
+        }
+        let target = document.part::<Target>("target");
+        let load = document.part_or_default::<Load>("load");
+        let request = document.part_or_default::<RequestSettings>("request");
+        problems.extend(target.iter().flat_map(Target::check));
+        problems.extend(document.part::<Source>("source").iter().flat_map(Source::check));
+        problems.extend(load.iter().flat_map(Load::check));
+        problems.extend(request.iter().flat_map(|request| request.check(target.as_ref())));
+        problems.extend(document.part::<Timeouts>("timeouts").iter().flat_map(Timeouts::check));
+        for at in (0..document.items("gates")).map(|index| format!("gates.{index}")) {
+            problems.extend(
+                document.part::<Gate>(&at).iter().flat_map(|gate| gate.check(&at, load.as_ref(), request.as_ref())),
+            );
+        }
+        problems
+    }
+
+    /// Fills in what follows from the file alone, and frees its paths from its folder.
+    pub(super) fn settle(&mut self, stem: &str, folder: &Path) {
+        self.name.get_or_insert_with(|| stem.into());
+        self.prompt = Some(self.prompt());
+        self.load.fill_defaults();
+        if let Some(TokenizerChoice::Named(path) | TokenizerChoice::Pinned { path, .. }) = &mut self.tokenizer {
+            *path = Tokenizer::anchor(path, folder);
+        }
+        if let Target::Embedded(engine) = &mut self.target {
+            engine.anchor(folder);
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or("run")
+    }
+
+    pub fn prompt(&self) -> PromptKind {
+        self.prompt.unwrap_or(PromptKind::Flat)
+    }
+
+    /// The text of `spec.yaml`. Each header's value becomes a variable to be set again.
+    pub fn to_yaml(&self) -> String {
+        let mut value = serde_json::to_value(self).expect("a spec is plain data");
+        variables::escape(&mut value);
+        if let Some(headers) = value.pointer_mut("/target/headers").and_then(|headers| headers.as_object_mut()) {
+            for (name, secret) in headers {
+                let name = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                *secret = format!("${{INFERLAB_HEADER_{name}}}").into();
+            }
+        }
+        yaml::write(&value)
+    }
+}

@@ -1,0 +1,96 @@
+//! The spec's `source`: where the requests come from.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Problem, values::Count};
+
+/// A number of tokens.
+pub(crate) type Tokens = Count<16_777_216>;
+
+/// Where the requests come from.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum Source {
+    /// Made-up prompts of exact lengths.
+    Random(Random),
+}
+
+/// Made-up prompts of exact lengths.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Random {
+    /// The prompt's length, exact after re-encoding.
+    pub input_tokens: Length,
+    /// The output's length, drawn independently of the prompt's.
+    pub output_tokens: Length,
+}
+
+/// How the length of each request is chosen.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields)]
+pub(crate) enum Length {
+    /// Always this many tokens.
+    Fixed(Tokens),
+    /// Uniform, with both ends included.
+    Uniform {
+        /// The shortest.
+        min: Tokens,
+        /// The longest.
+        max: Tokens,
+    },
+    /// A normal distribution. A draw outside `min` and `max` is made again.
+    Normal {
+        /// The centre.
+        #[schemars(range(min = 1, max = 16_777_216))]
+        mean: f64,
+        /// The standard deviation.
+        #[schemars(range(min = 0))]
+        stddev: f64,
+        /// The shortest. Default: 1.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        min: Option<Tokens>,
+        /// The longest. Default: no limit.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        max: Option<Tokens>,
+    },
+}
+
+impl Length {
+    /// The shortest and the longest that can be drawn.
+    pub fn range(self) -> (u32, u32) {
+        match self {
+            Self::Fixed(tokens) => (tokens.0, tokens.0),
+            Self::Uniform { min, max } => (min.0, max.0),
+            Self::Normal { mean, stddev, min, max } => {
+                let reach = (mean + 8.0 * stddev).ceil().min(16_777_216.0) as u32;
+                (min.map_or(1, |min| min.0), max.map_or(reach, |max| max.0))
+            }
+        }
+    }
+
+    fn check(self, path: &str) -> Option<Problem> {
+        let (min, max) = self.range();
+        match self {
+            Self::Normal { mean, .. } if mean < min.into() || mean > max.into() => Some(Problem::new(
+                &format!("{path}.mean"),
+                format!("the mean of {mean} is outside min and max"),
+                "move it between them, or widen them",
+            )),
+            _ if min > max => {
+                Some(Problem::new(&format!("{path}.min"), format!("min is {min}, above max of {max}"), "swap them"))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Source {
+    pub(super) fn check(&self) -> Vec<Problem> {
+        let Self::Random(random) = self;
+        [random.input_tokens.check("source.input_tokens"), random.output_tokens.check("source.output_tokens")]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}

@@ -1,0 +1,104 @@
+//! The spec's `target`: what is being measured.
+
+use std::collections::BTreeMap;
+
+use reqwest::header::{HeaderName, HeaderValue};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{Problem, variables::is_name};
+use crate::engine;
+
+/// What is being measured.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum Target {
+    /// The engine inside inferlab.
+    Embedded(engine::Settings),
+    /// A server with OpenAI's completions and chat routes.
+    Openai(Endpoint),
+}
+
+/// A server reached over HTTP.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Endpoint {
+    /// The server's address, with or without `/v1`. A path prefix is kept.
+    pub url: String,
+    /// The model to ask for. Default: the first that `/v1/models` lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// The environment variable that holds the API key, which is sent as a bearer token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_key_env: Option<String>,
+    /// More HTTP headers. Their values never reach a result file or a log.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+}
+
+impl Target {
+    pub(super) fn check(&self) -> Vec<Problem> {
+        match self {
+            Self::Embedded(settings) => check_engine(settings, "target"),
+            Self::Openai(endpoint) => endpoint.check(),
+        }
+    }
+}
+
+pub(super) fn check_engine(settings: &engine::Settings, at: &str) -> Vec<Problem> {
+    match (settings.max_context, settings.cache_tokens) {
+        (Some(context), Some(cache)) if cache < context => vec![Problem::new(
+            &format!("{at}.cache_tokens"),
+            format!("a cache of {cache} tokens cannot hold one request of max_context {context}"),
+            format!("raise cache_tokens to {context} or more, or lower max_context"),
+        )],
+        _ => Vec::new(),
+    }
+}
+
+impl Endpoint {
+    fn check(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let mut url = |message: &str, fix: &str| problems.push(Problem::new("target.url", message, fix));
+        match Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {
+            None => url("`target.url` is not an HTTP address", "write one such as http://127.0.0.1:8000"),
+            Some(parsed) if !parsed.username().is_empty() || parsed.password().is_some() => {
+                url(
+                    "`target.url` holds credentials, which would end up in the results",
+                    "use `api_key_env` or `headers`",
+                );
+            }
+            Some(parsed) if parsed.query().is_some() || parsed.fragment().is_some() => {
+                url("`target.url` has a query or a fragment", "give only the address and its path prefix");
+            }
+            Some(_) => {}
+        }
+        if self.api_key_env.as_deref().is_some_and(|name| !is_name(name)) {
+            let fix = "put the key in an environment variable, and write that variable's name here";
+            problems.push(Problem::new(
+                "target.api_key_env",
+                "`target.api_key_env` is not the name of a variable",
+                fix,
+            ));
+        }
+        for (name, value) in &self.headers {
+            let header = |message: &str, fix: &str| {
+                Problem::new("target.headers", format!("header `{name}` {message}"), fix).under(name).at_key()
+            };
+            if HeaderName::try_from(name).is_err() {
+                problems.push(header("has a name that HTTP does not allow", "use letters, digits and `-`"));
+            } else if HeaderValue::try_from(value).is_err() {
+                problems.push(header(
+                    "has a value that HTTP does not allow",
+                    "remove its line breaks and control characters",
+                ));
+            } else if ["content-length", "transfer-encoding", "accept-encoding"].contains(&&*name.to_lowercase()) {
+                problems.push(header("would change how requests and replies are framed", "remove it"));
+            } else if name.eq_ignore_ascii_case("authorization") && self.api_key_env.is_some() {
+                problems.push(header("is also set by `api_key_env`", "keep one of the two"));
+            }
+        }
+        problems
+    }
+}

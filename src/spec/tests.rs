@@ -1,0 +1,178 @@
+use super::*;
+use crate::testing::spec;
+
+const BASE: &str =
+    "target: {kind: openai, url: 'http://localhost'}\nsource: {kind: random, input_tokens: 8, output_tokens: 4}\n";
+
+fn refusal(text: &str, overrides: &[&str]) -> String {
+    spec(text, overrides).err().unwrap_or_else(|| panic!("accepted: {text} {overrides:?}")).to_string()
+}
+
+fn json(text: &str, overrides: &[&str]) -> serde_json::Value {
+    serde_json::to_value(spec(text, overrides).unwrap_or_else(|error| panic!("{error}")).0).unwrap()
+}
+
+#[test]
+fn every_error_is_shown_at_once_with_its_line_and_fix() {
+    let text = "target:\n  kind: embedded\n  model_pth: m\nsource:\n  kind: random\n  input_tokens: {min: 9, max: 3}\n  output_tokens: 4\n\
+                gates:\n  - {metric: ttft.p99, at_most: 5}\n";
+    let expected = "\
+unknown key `model_pth` in `target`
+ --> spec.yaml:3:3
+  |
+3 |   model_pth: m
+  |   ^^^^^^^^^
+  |
+  = fix: did you mean `model_path`?
+
+error: min is 9, above max of 3
+ --> spec.yaml:6:23
+  |
+6 |   input_tokens: {min: 9, max: 3}
+  |                       ^
+  |
+  = fix: swap them
+
+error: `ttft.p99` is not a metric
+ --> spec.yaml:9:14
+  |
+9 |   - {metric: ttft.p99, at_most: 5}
+  |              ^^^^^^^^
+  |
+  = fix: did you mean `ttft_ms.p99`?";
+    assert_eq!(refusal(text, &[]), expected);
+}
+
+#[test]
+fn each_mistake_gets_one_message_at_its_place() {
+    for (line, place, words) in [
+        ("load: {concurrency: [1, 0]}", "3:25", "at least 1"),
+        ("load: {concurrency: many}", "3:21", "a whole number or a list"),
+        ("load: {concurrency: [2, 2]}", "3:25", "listed twice"),
+        ("load: {concurrency: []}", "3:21", "is empty"),
+        ("load: {concurrency: 2, rate: 1}", "3:24", "different load models"),
+        ("load: {rate: .inf}", "3:14", "a number"),
+        ("load: {rate: 1, arrival: poison}", "3:26", "did you mean `poisson`"),
+        ("load: {arrival: constant}", "3:8", "open loop"),
+        ("load: {requests: [1, 2]}", "3:18", "one for each case"),
+        ("prompt: chat", "3:9", "did you mean"),
+        ("seed: -1", "3:7", "at least 0"),
+        ("version: 2", "3:10", "upgrade"),
+        ("name: 1.10", "3:7", "in quotes"),
+        ("timeouts: {stall: 30}", "3:19", "such as `30s`"),
+        ("timeouts: {stall: 0s}", "3:19", "above zero"),
+        ("request: {top_p: 0}", "3:18", "above 0"),
+        ("request: {extra_body: {max_tokens: 3}}", "3:24", "output_tokens"),
+        ("gates: [{metric: ttft_ms, at_most: 1}]", "3:18", "name a statistic"),
+        ("gates: [{metric: error_rate}]", "3:9", "no bound"),
+        ("gates: [{metric: error_rate, at_most: 5}]", "3:39", "0.05 for 5%"),
+        ("gates: [{metric: error_rate, at_most: 0, case: c9}]", "3:48", "one of c1"),
+        ("name: é${MISSING}", "3:7", "MISSING is not set"),
+        ("load: {concurrency: ${N}, warmup: x}", "3:35", "a whole number"),
+        ("source: 1", "3:1", "each key once"),
+        ("load:\n\trate: 1", "4:1", "not tabs"),
+    ] {
+        let message = refusal(&format!("{BASE}{line}\n"), &[]);
+        assert!(message.contains(&format!("spec.yaml:{place}\n")) && message.contains(words), "{line}:\n{message}");
+        assert_eq!(message.matches("fix:").count(), 1, "{line}:\n{message}");
+    }
+}
+
+#[test]
+fn a_choice_of_forms_reports_the_one_that_was_meant() {
+    for (setting, words) in [
+        ("target.kind=opnai", "did you mean `openai`"),
+        ("target.kind=null", "one of embedded, openai"),
+        ("target.url=null", "needs `url`"),
+        ("target.url=localhost:8000", "not an HTTP address"),
+        ("target={kind: embedded, model_path: m, adapter: gpu}", "`wgpu`"),
+        ("target={kind: embedded, model_path: m, expected_sha256: abc}", "wrong form"),
+        ("target={kind: embedded, model_path: m, max_context: 64, cache_tokens: 32}", "cannot hold"),
+        ("source.input_tokens={min: 3}", "needs `max`"),
+        ("source.input_tokens={mean: 30, stdev: 2}", "did you mean `stddev`"),
+        ("source.input_tokens={mean: 30, stddev: 2, max: 9}", "outside min and max"),
+    ] {
+        let message = refusal(BASE, &[setting]);
+        assert!(message.contains(words) && message.matches("fix:").count() == 1, "{setting}:\n{message}");
+    }
+}
+
+#[test]
+fn variables_are_values_and_never_syntax() {
+    let text = "# ${UNSET}\nname: ${NAME}\ntarget: {kind: openai, url: http://h:${N}, model: ${HOST}}\n\
+                source: {kind: random, input_tokens: ${N}, output_tokens: ${UNSET:-7}}\nrequest: {stop: '$${N}'}";
+    let json = json(text, &[]);
+    assert_eq!(
+        [&json["name"], &json["target"]["url"], &json["target"]["model"], &json["request"]["stop"]],
+        ["007", "http://h:4", "a: #b", "${N}"]
+    );
+    assert_eq!([&json["source"]["input_tokens"], &json["source"]["output_tokens"]], [4, 7]);
+}
+
+#[test]
+fn overrides_set_add_and_remove() {
+    let text = format!("{BASE}name: ${{UNSET}}\nload: {{concurrency: 2}}");
+    let json = json(
+        &text,
+        &[
+            "load.concurrency=null",
+            "load.rate=[1, 2.5]",
+            "name=1.10",
+            "gates[0]={metric: error_rate, at_most: 0}",
+            "gates.0.case=r2.5",
+        ],
+    );
+    assert_eq!(json["load"]["rate"], serde_json::json!([1.0, 2.5]));
+    assert_eq!([&json["name"], &json["gates"][0]["case"]], ["1.10", "r2.5"]);
+    assert!(refusal(BASE, &["load.concurency=2"]).contains("the command line"));
+}
+
+#[test]
+fn ordinary_spellings_mean_the_same() {
+    let spelt = "---\r\ntarget: &t\r\n  <<: {kind: openai}\r\n  url: \"http://localhost\"\r\n\r\nload:\r\nsource: {kind: random, input_tokens: 8.0, output_tokens: 4}";
+    assert_eq!(json(spelt, &[]), json(BASE, &[]));
+    let engine = |rest: &str| json(BASE, &[&format!("target={{kind: embedded, model_path: org/name, {rest}}}")]);
+    assert_eq!(engine("precision: Fp32, adapter: {Manual: 1}"), engine("precision: fp32, adapter: {manual: 1}"));
+}
+
+#[test]
+fn a_saved_spec_reads_back_as_itself_with_its_defaults_filled_in() {
+    let first =
+        spec(BASE, &["load.concurrency=[1, 4]", "request.stop=['${x}', '1']", "timeouts.stall=1.5s"]).unwrap().0;
+    let saved = first.to_yaml();
+    assert!(saved.contains("requests:\n  - 20\n  - 40") && saved.contains("first_token: 5m"), "{saved}");
+    assert_eq!(json(&saved, &[]), serde_json::to_value(first).unwrap());
+}
+
+#[test]
+fn header_values_reach_no_message_and_no_saved_spec() {
+    for target in [
+        "target: {kind: openai, url: nope, headers: {X-Key: hunter2}}",
+        "target:\n  kind: openai\n  url: http://h\n  headers:\n    X Key: hunter2",
+        "target:\n  kind: openai\n  url: http://h\n  headers:\n    X-Key: hunter2: [",
+        "target:\n  kind: openai\n  url: http://h\n  api_key_env: sk-hunter2",
+        "target:\n  kind: openai\n  url: http://h\n  api_key: hunter2",
+        "target:\n  kind: openai\n  url: http://me:hunter2@h",
+    ] {
+        let message = refusal(&format!("{target}\nsource: {{kind: random, input_tokens: 8, output_tokens: 4}}"), &[]);
+        assert!(!message.contains("hunter2"), "{message}");
+    }
+    let saved = spec(BASE, &["target.headers.X-Key=hunter2"]).unwrap().0.to_yaml();
+    assert!(saved.contains("${INFERLAB_HEADER_X_KEY}") && !saved.contains("hunter2"), "{saved}");
+}
+
+#[test]
+fn defaults_follow_the_load() {
+    let cases = |setting| -> Vec<_> {
+        spec(BASE, &[setting])
+            .unwrap()
+            .0
+            .load
+            .cases()
+            .into_iter()
+            .map(|Case { name, requests, .. }| format!("{name} {requests}"))
+            .collect()
+    };
+    assert_eq!(cases("load.concurrency=[1, 16]"), ["c1 20", "c16 160"]);
+    assert_eq!(cases("load.rate=[2, 2.5]"), ["r2 100", "r2.5 100"]);
+}

@@ -1,0 +1,159 @@
+//! `${VAR}` and `${VAR:-default}`.
+//!
+//! A reference is swapped for a placeholder of the same length before the YAML is parsed, and filled
+//! in afterwards. So it may stand anywhere, positions stay true, comments ask for nothing, and a
+//! variable's text can never change the shape of the document.
+
+use serde_json::Value;
+
+use super::{
+    problem::{Keys, Problem},
+    yaml,
+};
+
+/// Placeholders are made of private-use characters: one that numbers the reference, then filler.
+const FIRST: u32 = 0x10_0000;
+const FILLER: char = '\u{10fffd}';
+
+#[derive(Default)]
+pub(super) struct References {
+    /// What stood between the braces.
+    bodies: Vec<String>,
+}
+
+/// The result of filling in a document.
+#[derive(Default)]
+pub(super) struct Filled {
+    pub problems: Vec<Problem>,
+    /// Values that were one reference and read as a number or a flag, with their text.
+    pub loose: Vec<(Keys, String)>,
+}
+
+impl References {
+    /// `text` with placeholders. `$${` stands for a literal `${`.
+    pub fn hide(&mut self, text: &str) -> String {
+        let (mut hidden, mut rest) = (String::with_capacity(text.len()), text);
+        while let Some(start) = rest.find("${") {
+            let after = &rest[start + 2..];
+            let end = after.find(['}', '\n']).filter(|&end| after[end..].starts_with('}'));
+            let number = char::from_u32(FIRST + self.bodies.len() as u32).filter(|&number| number < FILLER);
+            match (rest[..start].strip_suffix('$'), end.zip(number)) {
+                (Some(before), _) => {
+                    hidden.extend([before, "$", &FILLER.to_string(), "{"]);
+                    rest = after;
+                }
+                (None, Some((end, number))) => {
+                    hidden += &rest[..start];
+                    hidden.push(number);
+                    hidden.extend(std::iter::repeat_n(FILLER, after[..end].chars().count() + 2));
+                    self.bodies.push(after[..end].into());
+                    rest = &after[end + 1..];
+                }
+                (None, None) => {
+                    hidden += &rest[..start + 2];
+                    rest = after;
+                }
+            }
+        }
+        hidden + rest
+    }
+
+    pub fn fill(&self, value: &mut Value, lookup: &dyn Fn(&str) -> Option<String>) -> Filled {
+        let mut filled = Filled::default();
+        self.walk(value, &mut Vec::new(), lookup, &mut filled);
+        filled
+    }
+
+    fn walk(&self, value: &mut Value, path: &mut Keys, lookup: &dyn Fn(&str) -> Option<String>, filled: &mut Filled) {
+        let mut expand = |text: &str, path: &Keys| {
+            self.expand(text, lookup)
+                .map_err(|(message, fix)| filled.problems.push(Problem::at(path.clone(), message, fix)))
+                .ok()
+        };
+        let children: Vec<(String, &mut Value)> = match value {
+            Value::String(text) => {
+                let whole = text.chars().filter(|&c| c != FILLER).map(|c| self.body(c).is_some()).eq([true]);
+                let Some(expanded) = expand(text, path) else { return };
+                *value = match yaml::parse(&expanded) {
+                    Ok(typed @ (Value::Number(_) | Value::Bool(_))) if whole => {
+                        filled.loose.push((path.clone(), expanded));
+                        typed
+                    }
+                    Ok(Value::Array(items)) if whole && expanded.starts_with('[') => {
+                        filled.loose.push((path.clone(), expanded));
+                        items.into()
+                    }
+                    _ => expanded.into(),
+                };
+                return;
+            }
+            Value::Array(items) => {
+                items.iter_mut().enumerate().map(|(index, item)| (index.to_string(), item)).collect()
+            }
+            Value::Object(entries) => {
+                *entries = std::mem::take(entries)
+                    .into_iter()
+                    .map(|(key, value)| (expand(&key, path).unwrap_or(key), value))
+                    .collect();
+                entries.iter_mut().map(|(key, value)| (key.clone(), value)).collect()
+            }
+            _ => return,
+        };
+        for (key, child) in children {
+            path.push(key);
+            self.walk(child, path, lookup, filled);
+            path.pop();
+        }
+    }
+
+    fn body(&self, c: char) -> Option<&str> {
+        self.bodies.get(u32::from(c).checked_sub(FIRST)? as usize).map(String::as_str)
+    }
+
+    fn expand(&self, text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<String, (String, String)> {
+        let mut expanded = String::new();
+        for c in text.chars().filter(|&c| c != FILLER) {
+            let Some(body) = self.body(c) else {
+                expanded.push(c);
+                continue;
+            };
+            let (name, default) = body.split_once(":-").map_or((body, None), |(name, default)| (name, Some(default)));
+            if !is_name(name) {
+                return Err((
+                    "this is not a variable reference".into(),
+                    "write `${NAME}` or `${NAME:-default}`; `$${` is a literal `${`".into(),
+                ));
+            }
+            expanded += &match (lookup(name), default) {
+                (Some(set), None) => set,
+                (set, Some(default)) => set.filter(|set| !set.is_empty()).unwrap_or_else(|| default.into()),
+                (None, None) => {
+                    return Err((
+                        format!("the environment variable {name} is not set"),
+                        format!("set it, or give a default: `${{{name}:-default}}`"),
+                    ));
+                }
+            };
+        }
+        Ok(expanded)
+    }
+}
+
+pub(super) fn is_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Makes every text in `value` read back as itself.
+pub(super) fn escape(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = text.replace("${", "$${"),
+        Value::Array(items) => items.iter_mut().for_each(escape),
+        Value::Object(entries) => {
+            *entries =
+                std::mem::take(entries).into_iter().map(|(key, value)| (key.replace("${", "$${"), value)).collect();
+            entries.values_mut().for_each(escape);
+        }
+        _ => {}
+    }
+}

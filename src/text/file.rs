@@ -1,0 +1,51 @@
+//! Reads text files as people really save them: with a byte order mark, or as UTF-16.
+
+use std::{fs, path::Path};
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, Result};
+
+pub(crate) fn read(path: &Path) -> Result<String> {
+    decode(&fs::read(path).map_err(|error| Error::reading(path, &error))?, path)
+}
+
+pub(crate) fn decode(bytes: &[u8], path: &Path) -> Result<String> {
+    refuse_lfs_pointer(bytes, path)?;
+    let (encoding, mark) = sniff(bytes);
+    let body = &bytes[mark..];
+    match encoding.decode_without_bom_handling_and_without_replacement(body) {
+        Some(text) => Ok(text.into_owned()),
+        None => {
+            let (lossy, _) = encoding.decode_without_bom_handling(body);
+            let line = 1 + lossy.split('\u{fffd}').next().unwrap_or("").matches('\n').count();
+            Err(Error::input(format!("{}:{line}: this is not {} text", path.display(), encoding.name()))
+                .fix("save the file as UTF-8"))
+        }
+    }
+}
+
+/// The encoding of a file that starts with `bytes`, and the length of its byte order mark.
+fn sniff(bytes: &[u8]) -> (&'static Encoding, usize) {
+    Encoding::for_bom(bytes).unwrap_or(match bytes {
+        [1..=255, 0, 1..=255, 0, ..] => (UTF_16LE, 0),
+        [0, 1..=255, 0, 1..=255, ..] => (UTF_16BE, 0),
+        _ => (UTF_8, 0),
+    })
+}
+
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&read(path)?).map_err(|error| {
+        Error::input(format!("{}: {error}", path.display())).fix("correct the file, or download it again")
+    })
+}
+
+/// A clone made without Git LFS holds short notes in place of its large files.
+pub(crate) fn refuse_lfs_pointer(bytes: &[u8], path: &Path) -> Result<()> {
+    if bytes.starts_with(b"version https://git-lfs") {
+        return Err(Error::input(format!("{} is a Git LFS pointer, not the file itself", path.display()))
+            .fix("run `git lfs pull` in that folder, or name the model by its hub id"));
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! A tokenizer and the chat template that goes with it.
+
+use std::{fs, path::Path};
+
+use super::{
+    Date, file,
+    template::{self, Template},
+};
+use crate::{
+    assets::{Folder, Location},
+    digest,
+    error::{Error, Result},
+    progress::Progress,
+    request::Message,
+};
+
+pub(crate) struct Tokenizer {
+    model: Model,
+    template: Option<Template>,
+    /// A location that opens this tokenizer again.
+    pub name: String,
+    /// Of `tokenizer.json`. The `bytes` tokenizer has no file.
+    pub sha256: Option<String>,
+}
+
+enum Model {
+    /// id = byte.
+    Bytes,
+    File(Box<tokenizers::Tokenizer>),
+}
+
+impl Tokenizer {
+    pub const BYTES: &str = "bytes";
+
+    pub fn bytes() -> Self {
+        Self { model: Model::Bytes, template: None, name: Self::BYTES.into(), sha256: None }
+    }
+
+    /// A tokenizer's location in a form that means the same from any folder.
+    pub fn anchor(location: &str, base: &Path) -> String {
+        if location == Self::BYTES { location.into() } else { Location::anchor(location, base) }
+    }
+
+    /// Opens `bytes`, or an anchored file, folder or hub id.
+    pub fn open(location: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Self> {
+        if location == Self::BYTES {
+            return Ok(Self::bytes());
+        }
+        let (folder, file) = Location::open(location, progress)?;
+        let mut tokenizer = Self::in_folder(&folder, file.as_deref().unwrap_or("tokenizer.json"), pin, progress)?;
+        if file.is_some() {
+            tokenizer.name = location.into();
+        }
+        Ok(tokenizer)
+    }
+
+    pub fn in_folder(folder: &Folder, name: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Self> {
+        let path = folder.require(name, pin, progress)?;
+        let bytes = fs::read(&path).map_err(|error| Error::reading(&path, &error))?;
+        let mut tokenizer = Self::from_json(&file::decode(&bytes, &path)?).map_err(|error| error.at(path.display()))?;
+        tokenizer.name = folder.pinned();
+        tokenizer.sha256 = Some(digest::of_bytes(&bytes));
+        tokenizer.or_template_of(folder, progress)
+    }
+
+    pub fn from_json(json: &str) -> Result<Self> {
+        let unusable = |error| {
+            Error::input(format!("not a usable tokenizer.json: {error}"))
+                .fix("download it again, or name a Hugging Face tokenizer.json")
+        };
+        let mut model: tokenizers::Tokenizer = json.parse().map_err(unusable)?;
+        // Some files ask for these, and either would falsify every count.
+        model.with_truncation(None).map_err(unusable)?.with_padding(None);
+        Ok(Self { model: Model::File(Box::new(model)), template: None, name: String::new(), sha256: None })
+    }
+
+    /// Takes the chat template from `folder` unless there is one already.
+    pub fn or_template_of(mut self, folder: &Folder, progress: &dyn Progress) -> Result<Self> {
+        if self.template.is_none() {
+            self.template = template::find(folder, progress)?;
+        }
+        Ok(self)
+    }
+
+    /// With `framed`, the tokenizer adds its special tokens, as a server does on the completions route.
+    pub fn encode(&self, text: &str, framed: bool) -> Result<Vec<u32>> {
+        match &self.model {
+            Model::Bytes => Ok(text.bytes().map(u32::from).collect()),
+            Model::File(model) => match model.encode_fast(text, framed) {
+                Ok(encoding) => Ok(encoding.get_ids().to_vec()),
+                Err(error) => Err(Error::input(format!("tokenizer {} cannot encode the text: {error}", self.name))
+                    .fix("use the model's own tokenizer")),
+            },
+        }
+    }
+
+    /// The ids of a completions prompt: framed, unless it is a rendered chat that brings its own start token.
+    pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        match self.encode(text, true)? {
+            framed if framed.len() > 1 && framed[0] == framed[1] => {
+                let plain = self.encode(text, false)?;
+                Ok(if framed[1..].starts_with(&plain) { plain } else { framed })
+            }
+            framed => Ok(framed),
+        }
+    }
+
+    pub fn count(&self, text: &str) -> Result<usize> {
+        Ok(self.encode(text, false)?.len())
+    }
+
+    /// Special and unknown ids give no text. Broken characters become U+FFFD.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        match &self.model {
+            Model::Bytes => {
+                let bytes: Vec<u8> = ids.iter().filter_map(|&id| id.try_into().ok()).collect();
+                String::from_utf8_lossy(&bytes).into_owned()
+            }
+            // No decoder of the library fails on ids that it was able to look up.
+            Model::File(model) => model.decode(ids, true).unwrap_or_default(),
+        }
+    }
+
+    /// The ordinary tokens in the tokenizer's own spelling, in order of id. Empty for `bytes`.
+    pub fn spellings(&self) -> Vec<(u32, String)> {
+        let Model::File(model) = &self.model else { return Vec::new() };
+        let added = model.get_added_tokens_decoder();
+        let mut tokens: Vec<_> = model.get_vocab(false).into_iter().map(|(text, id)| (id, text)).collect();
+        tokens.retain(|(id, _)| !added.contains_key(id));
+        tokens.sort_unstable();
+        tokens
+    }
+
+    /// The conversation as the model expects it, ending where the assistant is to speak.
+    pub fn render(&self, messages: &[Message], date: Date) -> Result<String> {
+        let template = self.template.as_ref().ok_or_else(|| {
+            Error::input(format!("tokenizer {} has no chat template", self.name))
+                .fix("use a plain-text prompt, or an instruction-tuned model with its tokenizer_config.json")
+        })?;
+        template.render(messages, date)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing;
+
+    #[test]
+    fn a_prompt_gets_one_start_token_whether_or_not_it_brings_its_own() {
+        let tokenizer = testing::sentencepiece();
+        let starts = |text| tokenizer.encode_prompt(text).unwrap().iter().filter(|&&id| id == 0).count();
+        assert_eq!([starts("ab cd"), starts("<s>ab cd")], [1, 1]);
+        assert_eq!(tokenizer.count("ab cd").unwrap(), 2);
+    }
+}

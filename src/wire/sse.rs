@@ -1,0 +1,112 @@
+//! An incremental parser of server-sent events. It works on bytes, so a read may end anywhere.
+
+/// The largest event. A server that never ends one must not take all the memory.
+pub(crate) const MAX_EVENT_BYTES: usize = 16 << 20;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct TooLarge;
+
+#[derive(Default)]
+pub(crate) struct Parser {
+    /// The start of a line whose end has not arrived.
+    line: Vec<u8>,
+    data: Vec<u8>,
+    /// The event is `event: error`, or came in an `error:` field as older llama.cpp sends it.
+    is_error: bool,
+    /// The last byte was a CR, so an LF that follows ends nothing.
+    after_cr: bool,
+}
+
+impl Parser {
+    /// Calls `emit(data, is_error)` for each event that `bytes` completes.
+    pub fn push(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(&[u8], bool)) -> Result<(), TooLarge> {
+        while let Some(&first) = bytes.first() {
+            if std::mem::take(&mut self.after_cr) && first == b'\n' {
+                bytes = &bytes[1..];
+                continue;
+            }
+            let end = memchr::memchr2(b'\n', b'\r', bytes);
+            let part = &bytes[..end.unwrap_or(bytes.len())];
+            if self.line.len() + self.data.len() + part.len() > MAX_EVENT_BYTES {
+                return Err(TooLarge);
+            }
+            let Some(end) = end else {
+                self.line.extend(part);
+                break;
+            };
+            if self.line.is_empty() {
+                self.take_line(part, emit);
+            } else {
+                let mut line = std::mem::take(&mut self.line);
+                line.extend(part);
+                self.take_line(&line, emit);
+            }
+            self.after_cr = bytes[end] == b'\r';
+            bytes = &bytes[end + 1..];
+        }
+        Ok(())
+    }
+
+    /// The body has ended. Some servers leave out the last blank line, so what is pending is an event too.
+    pub fn finish(&mut self, emit: &mut impl FnMut(&[u8], bool)) {
+        let line = std::mem::take(&mut self.line);
+        self.take_line(&line, emit);
+        self.take_line(b"", emit);
+    }
+
+    fn take_line(&mut self, line: &[u8], emit: &mut impl FnMut(&[u8], bool)) {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        if line.is_empty() {
+            if self.is_error || !self.data.trim_ascii().is_empty() {
+                emit(self.data.trim_ascii(), self.is_error);
+            }
+            self.data.clear();
+            self.is_error = false;
+        } else if let Some(value) = line.strip_prefix(b"data:") {
+            self.add_data(value);
+        } else if let Some(value) = line.strip_prefix(b"error:") {
+            self.is_error = true;
+            self.add_data(value);
+        } else if let Some(name) = line.strip_prefix(b"event:") {
+            self.is_error |= name.trim_ascii() == b"error";
+        }
+    }
+
+    fn add_data(&mut self, value: &[u8]) {
+        self.data.extend(value.strip_prefix(b" ").unwrap_or(value));
+        self.data.push(b'\n');
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn events(pieces: &[&[u8]]) -> Vec<(String, bool)> {
+        let (mut parser, mut seen) = (Parser::default(), Vec::new());
+        let mut emit = |data: &[u8], is_error| seen.push((String::from_utf8(data.into()).unwrap(), is_error));
+        pieces.iter().for_each(|piece| parser.push(piece, &mut emit).unwrap());
+        parser.finish(&mut emit);
+        seen
+    }
+
+    #[test]
+    fn a_stream_gives_the_same_events_wherever_it_is_cut() {
+        let stream = "\u{feff}data: 東京\r\n\r\n: ping\n\nid: 4\ndata:a\ndata: b\r\rdata:\n\nevent: error\ndata: x\n\nerror: y\n\ndata: end".as_bytes();
+        let expected = [("東京", false), ("a\nb", false), ("x", true), ("y", true), ("end", false)]
+            .map(|(data, error)| (data.into(), error));
+        for first in 0..stream.len() {
+            for second in first..stream.len() {
+                assert_eq!(events(&[&stream[..first], &stream[first..second], &stream[second..]]), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn an_endless_event_is_refused() {
+        for piece in [&[b'x'; 1 << 20][..], &[b"data:", &[b'x'; 1 << 20][..], b"\n"].concat()] {
+            let mut parser = Parser::default();
+            assert_eq!((0..17).try_for_each(|_| parser.push(piece, &mut |_, _| {})), Err(TooLarge));
+        }
+    }
+}

@@ -1,0 +1,98 @@
+use std::{
+    fs,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+};
+
+use crate::{
+    server::{Response, Server},
+    support::{Ran, Sandbox, repository, sha256},
+};
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const SHARD: &str = "model-00001-of-00002.safetensors";
+
+fn contents(path: &str) -> Option<Vec<u8>> {
+    fs::read(repository("tests/fixtures/tiny/llama3").join(path.rsplit('/').next()?)).ok()
+}
+
+/// A hub with the tiny Llama, and the other host that it redirects weights to, which cuts its first reply.
+fn hub() -> (Sandbox, Server, Server) {
+    let cut = AtomicBool::new(true);
+    let store = Server::start(move |request| Response {
+        cut: request.method == "GET" && cut.swap(false, SeqCst),
+        ..Response::whole(200, "application/octet-stream", contents(&request.path).unwrap())
+    });
+    let elsewhere = store.url.clone();
+    let hub = Server::start(move |request| {
+        let mut response = match contents(&request.path).filter(|_| request.path.starts_with("/org/tiny/")) {
+            Some(bytes) if request.path.ends_with(".safetensors") => {
+                let headers = vec![
+                    ("location", format!("{elsewhere}{}", request.path)),
+                    ("x-linked-etag", format!("\"{}\"", sha256(bytes))),
+                ];
+                Response { status: 302, headers, ..Response::default() }
+            }
+            Some(bytes) => Response::whole(200, "text/plain", bytes),
+            None => return Response::whole(404, "text/plain", "no"),
+        };
+        response.headers.push(("x-repo-commit", COMMIT.into()));
+        response
+    });
+    let mut sandbox = Sandbox::new();
+    sandbox.variables =
+        vec![("HF_ENDPOINT", hub.url.clone()), ("HF_TOKEN", "hf_secret".into()), ("HF_HUB_OFFLINE", "0".into())];
+    sandbox.write("spec.yaml", "target: {kind: embedded, model_path: org/tiny, tokenizer_path: bytes, adapter: cpu}\nsource: {kind: random, input_tokens: 4, output_tokens: 2}\n");
+    (sandbox, hub, store)
+}
+
+fn pinned(sandbox: &Sandbox, out: &str, digest: &str) -> Ran {
+    sandbox.run_spec(
+        out,
+        &[&format!("target.model_path=org/tiny@{COMMIT}"), &format!("target.expected_sha256={{{SHARD}: '{digest}'}}")],
+    )
+}
+
+#[test]
+fn a_model_is_downloaded_once_and_the_token_stays_with_the_hub() {
+    let (mut sandbox, hub, store) = hub();
+    let plan = sandbox.run(&["run", "spec.yaml", "--dry-run"]).exits(0);
+    assert!(
+        plan.stdout.contains(SHARD) && store.requests().iter().all(|request| request.method == "HEAD"),
+        "{}",
+        plan.stdout
+    );
+
+    assert!(sandbox.run_spec("a", &[]).exits(0).stderr.contains("downloading model-0"));
+    assert!(sandbox.read("a/spec.yaml").contains(&format!("org/tiny@{COMMIT}")));
+    assert!(hub.requests().iter().all(|request| request.headers["authorization"] == "Bearer hf_secret"));
+    assert!(store.requests().iter().all(|request| !request.headers.contains_key("authorization")));
+
+    let asked = hub.requests().len();
+    pinned(&sandbox, "b", &sha256(contents(SHARD).unwrap())).exits(0);
+    sandbox.variables.push(("HF_HUB_OFFLINE", "1".into()));
+    sandbox.run_spec("c", &[]).exits(0);
+    sandbox.run_spec("d", &["target.model_path=org/other"]).refuses(3, &["HF_HUB_OFFLINE"]);
+    assert_eq!(hub.requests().len(), asked);
+}
+
+#[test]
+fn a_wrong_pin_names_both_digests_and_a_damaged_copy_is_fetched_again() {
+    let (sandbox, _hub, _store) = hub();
+    let (right, wrong) = (sha256(contents(SHARD).unwrap()), "a".repeat(64));
+    let cached = format!("cache/inferlab/hub/models--org--tiny/snapshots/{COMMIT}/{SHARD}");
+    pinned(&sandbox, "out", &wrong).refuses(2, &[SHARD, &right, &wrong]);
+    assert!(!sandbox.path(&cached).exists());
+    sandbox.write(&cached, "damaged");
+    pinned(&sandbox, "out", &right).exits(0);
+    sandbox.run_spec("typo", &["target.model_path=org/tinny"]).refuses(2, &["org/tinny", "no local path"]);
+}
+
+#[test]
+fn files_in_the_hugging_face_cache_are_used() {
+    let (sandbox, _hub, store) = hub();
+    for shard in [SHARD, "model-00002-of-00002.safetensors"] {
+        sandbox.write(&format!("hf/models--org--tiny/snapshots/{COMMIT}/{shard}"), contents(shard).unwrap());
+    }
+    sandbox.run_spec("out", &[]).exits(0);
+    assert!(store.requests().is_empty());
+}

@@ -1,0 +1,8 @@
+//! Black-box tests of the `inferlab` command. They are one binary, which links once.
+
+mod embedded;
+mod hub;
+mod remote;
+mod schemas;
+mod server;
+mod support;
