@@ -47,7 +47,7 @@ pub(crate) fn verify(name: impl std::fmt::Display, expected: Option<&str>, actua
         Some(expected) if !expected.eq_ignore_ascii_case(actual) => Err(Error::input(format!(
             "{name} does not match its pin\n  expected SHA-256 {expected}\n     found SHA-256 {actual}"
         ))
-        .fix("restore the pinned file, or if the change is meant, update `expected_sha256`")),
+        .fix("restore the pinned file, or if the change is meant, update the pin")),
         _ => Ok(()),
     }
 }

@@ -13,6 +13,7 @@
 
 mod analysis;
 mod assets;
+mod catalog;
 mod digest;
 mod drive;
 pub mod engine;
@@ -36,10 +37,11 @@ mod workload;
 
 pub use crate::{
     analysis::Verdict,
+    catalog::Catalog,
     drive::Interrupt,
     error::{Error, ErrorKind, Result},
     progress::{Progress, Task, Unit},
-    run::{Plan, Results, RunOptions, plan, run},
+    run::{Frozen, Plan, Results, RunOptions, freeze, plan, run},
     schema::Schema,
     spec::Spec,
 };

@@ -63,6 +63,9 @@ named! {
         ErrorRate = "error_rate",
         CachedRatio = "cached_ratio",
         OutputLengthRatio = "output_length_ratio",
+        OfferedRate = "offered_requests_per_s",
+        SentRate = "sent_requests_per_s",
+        PeakConcurrency = "peak_concurrency",
     }
 }
 

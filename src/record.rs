@@ -29,6 +29,10 @@ pub(crate) struct Record {
     pub chunks_ns: Vec<u64>,
     /// When the reply ended, or failed.
     pub done_ns: u64,
+    /// The requests in flight when this one started, itself included.
+    pub in_flight: u32,
+    /// The server closed an idle connection without reading this request, which then went out on a new one.
+    pub reconnected: bool,
     /// False if the reply came whole, so that its one chunk is no first token.
     pub streamed: bool,
     /// The lengths that the entry asked for.
@@ -41,6 +45,8 @@ pub(crate) struct Record {
     pub output_tokens: Option<u64>,
     /// Who counted `output_tokens`.
     pub output_counted_by: Option<Counter>,
+    /// The part of `output_tokens` that was reasoning which the server never sent. Null if it did not say.
+    pub hidden_tokens: Option<u64>,
     /// The prompt tokens that the target took from its cache. Null if it did not say.
     pub cached_tokens: Option<u64>,
     /// The SHA-256 of the output's text.
@@ -60,6 +66,12 @@ pub(crate) struct Asked {
     pub input_tokens: u64,
     /// The limit on the output.
     pub output_tokens: u64,
+    /// How much of the prompt was meant to be shared with other entries.
+    pub shared_tokens: u64,
+    /// The number of messages, around which a server puts its template. Zero for text.
+    pub messages: u32,
+    /// Whether images or other media went with them.
+    pub media: bool,
 }
 
 /// The part of a case that a request belongs to.
@@ -68,6 +80,8 @@ pub(crate) struct Asked {
 pub(crate) enum Phase {
     /// Sent first, and never counted.
     Warmup,
+    /// The shared prefix that `cache: primed` sends. It is never counted.
+    Primer,
     /// Counted.
     Measured,
 }

@@ -1,25 +1,45 @@
 //! The shared words: prompts, the events of a reply, and the ways in which one ends.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 /// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Message {
-    /// Who speaks: `system`, `user` or `assistant`.
+    /// Who speaks, such as `system`, `user` or `assistant`.
     pub role: String,
-    /// What is said.
-    pub content: String,
+    /// What is said: text, or a list of parts.
+    #[serde(default)]
+    pub content: Value,
+    /// Other fields, such as `name` or `tool_calls`, which are sent as they are.
+    #[serde(flatten)]
+    pub more: Map<String, Value>,
 }
 
 impl Message {
     pub fn new(role: &str, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
+        Self { role: role.into(), content: content.into().into(), more: Map::new() }
+    }
+
+    /// The text of the content, without its other parts.
+    pub fn text(&self) -> Cow<'_, str> {
+        match &self.content {
+            Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+            other => other.as_str().unwrap_or("").into(),
+        }
+    }
+
+    /// Whether it has parts, such as images, that are not text.
+    pub fn has_media(&self) -> bool {
+        self.content.as_array().is_some_and(|parts| parts.iter().any(|part| !part["text"].is_string()))
     }
 }
 
 /// What a request asks the model to continue.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum Prompt {
     /// Text, sent verbatim to the completions route.
     #[serde(rename = "text_input")]
@@ -27,6 +47,15 @@ pub(crate) enum Prompt {
     /// A conversation, sent to the chat route.
     #[serde(rename = "messages")]
     Chat(Vec<Message>),
+}
+
+impl Prompt {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Text(text) => text.is_empty(),
+            Self::Chat(messages) => messages.is_empty(),
+        }
+    }
 }
 
 /// Why the engine ended a request.
@@ -58,6 +87,8 @@ impl FinishReason {
 pub(crate) enum Event {
     /// The request was written to the connection, or handed to the engine.
     Sent,
+    /// The server had closed the idle connection without reading the request, which goes out on a new one.
+    Reconnected,
     /// A message without output arrived.
     Alive,
     /// An output chunk arrived.
@@ -76,6 +107,8 @@ pub(crate) struct Usage {
     pub input: Option<u64>,
     pub output: Option<u64>,
     pub cached: Option<u64>,
+    /// Output tokens that were counted but never sent: hidden reasoning.
+    pub hidden: Option<u64>,
 }
 
 /// Why a request failed.
@@ -115,4 +148,6 @@ pub(crate) enum FailureKind {
     Timeout,
     /// The embedded engine or its device failed.
     Engine,
+    /// The machine that sends the load ran out of descriptors or ports.
+    Client,
 }

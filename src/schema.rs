@@ -18,6 +18,7 @@ impl Schema {
     /// Every schema, the spec's first.
     pub const ALL: &[Self] = &[
         Self { name: "spec", generate: || schema_for!(spec::Settings) },
+        Self { name: "catalog", generate: || schema_for!(spec::CatalogFile) },
         Self { name: "population", generate: || schema_for!(Entry) },
         Self { name: "record", generate: || schema_for!(Record) },
         Self { name: "summary", generate: || schema_for!(Summary) },

@@ -2,7 +2,7 @@
 
 use super::{CaseSummary, GateResult, Verdict};
 use crate::{
-    metric::{Metric, Plain},
+    metric::{Metric, Plain, Series},
     spec::Gate,
 };
 
@@ -17,7 +17,7 @@ pub(crate) fn judge(cases: &[CaseSummary], gates: &[Gate]) -> (Vec<GateResult>, 
         if case.requests.failed > 0 && !allows_failures {
             let (failed, attempted) = (case.requests.failed, case.requests.attempted);
             let reason = format!("{failed} of {attempted} requests failed; a gate on `error_rate` would allow some");
-            results.push(GateResult { reason, ..test(&no_failures, case) });
+            results.push(GateResult { reason, verdict: Verdict::Fail, ..test(&no_failures, case) });
         }
     }
     let verdict = results.iter().map(|result| result.verdict).max().unwrap_or(Verdict::Pass);
@@ -27,17 +27,18 @@ pub(crate) fn judge(cases: &[CaseSummary], gates: &[Gate]) -> (Vec<GateResult>, 
 fn test(gate: &Gate, case: &CaseSummary) -> GateResult {
     let metric = Metric::parse(&gate.metric);
     let value = metric.and_then(|metric| case.value(metric));
-    let (verdict, reason) = match (value, metric.and_then(|metric| too_few_samples(metric, case))) {
-        (None, _) => (Verdict::Inconclusive, "it was not measured".into()),
-        (_, Some(reason)) => (Verdict::Inconclusive, reason),
-        (Some(value), _) if gate.at_most.is_some_and(|most| value > most) => {
-            (Verdict::Fail, "it is above its bound".into())
-        }
-        (Some(value), _) if gate.at_least.is_some_and(|least| value < least) => {
-            (Verdict::Fail, "it is below its bound".into())
-        }
-        _ => (Verdict::Pass, "it is within its bound".into()),
-    };
+    let (verdict, reason) =
+        match (value, metric.and_then(|metric| doubt(metric, case).or_else(|| too_few_samples(metric, case)))) {
+            (None, _) => (Verdict::Inconclusive, "it was not measured".into()),
+            (_, Some(reason)) => (Verdict::Inconclusive, reason),
+            (Some(value), _) if gate.at_most.is_some_and(|most| value > most) => {
+                (Verdict::Fail, "it is above its bound".into())
+            }
+            (Some(value), _) if gate.at_least.is_some_and(|least| value < least) => {
+                (Verdict::Fail, "it is below its bound".into())
+            }
+            _ => (Verdict::Pass, "it is within its bound".into()),
+        };
     GateResult {
         metric: gate.metric.clone(),
         case: case.name.clone(),
@@ -47,6 +48,12 @@ fn test(gate: &Gate, case: &CaseSummary) -> GateResult {
         verdict,
         reason,
     }
+}
+
+fn doubt(metric: Metric, case: &CaseSummary) -> Option<String> {
+    // The send delay is the client's own, so a lagging client is just what it measures.
+    let is_latency = matches!(metric, Metric::Of(series, _) if series.is_time() && series != Series::SendDelay);
+    case.doubts.iter().find(|doubt| is_latency || !doubt.latency_only).map(|doubt| doubt.reason.clone())
 }
 
 /// With fewer than 1 / (1 − p) samples, a percentile is only the maximum under another name.

@@ -1,5 +1,6 @@
 //! Summaries, gates and the verdict, as pure functions of records.
 
+mod figures;
 mod gates;
 mod samples;
 mod summary;
@@ -8,11 +9,12 @@ mod warnings;
 
 pub use self::summary::Verdict;
 pub(crate) use self::{
+    figures::Distribution,
     gates::judge,
     samples::Samples,
     summary::{
-        CaseLoad, CaseSummary, Distribution, Environment, GateResult, PopulationSummary, SliceSummary, Summary,
-        TargetSummary,
+        CacheSummary, CaseLoad, CaseSummary, ClientLoad, Doubt, Environment, GateResult, PopulationSummary,
+        SliceSummary, Summary, TargetSummary,
     },
     tally::Tally,
 };

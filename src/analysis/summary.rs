@@ -1,13 +1,16 @@
 //! The format of `summary.json`.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::figures::Metrics;
 use crate::{
     engine,
-    metric::{Metric, Plain, Series, Statistic},
+    metric::{Metric, Plain},
     request::FailureKind,
-    spec::Pace,
+    spec::{CachePolicy, Pace, Server},
 };
 
 /// The results of one run. What was not measured is null, never zero.
@@ -24,6 +27,8 @@ pub(crate) struct Summary {
     pub population: PopulationSummary,
     /// What it was sent to.
     pub target: TargetSummary,
+    /// What was done about its prefix cache.
+    pub cache: CacheSummary,
     /// Where it was sent from.
     pub environment: Environment,
     /// The figures of each case, pooled over its repeats.
@@ -57,6 +62,12 @@ pub(crate) struct PopulationSummary {
     pub tokenizer: String,
     /// The digest of its `tokenizer.json`. Null for `bytes`.
     pub tokenizer_sha256: Option<String>,
+    /// The digest of the dataset, the replayed file or the corpus.
+    pub source_sha256: Option<String>,
+    /// The digest of the images, which are not in the file.
+    pub images_sha256: Option<String>,
+    /// The rows that were passed over on the way, by reason.
+    pub dropped: BTreeMap<String, u64>,
     /// Its slices, in order.
     pub slices: Vec<SliceSummary>,
 }
@@ -64,14 +75,25 @@ pub(crate) struct PopulationSummary {
 /// The entries of one case of one repeat.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct SliceSummary {
-    /// The case.
-    pub case: String,
-    /// The repeat, from 0.
-    pub repeat: u32,
+    /// The case. Null if all cases send this slice.
+    pub case: Option<String>,
+    /// The repeat, from 0. Null if all repeats send this slice.
+    pub repeat: Option<u32>,
     /// The digest of its lines.
     pub sha256: String,
     /// Its number of lines, the warm-up included.
     pub entries: u64,
+}
+
+/// What was done about the target's prefix cache.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct CacheSummary {
+    /// The spec's `cache`, or the default that was chosen.
+    pub policy: CachePolicy,
+    /// Whether nothing of earlier requests could be reused, in every case and repeat.
+    pub cleared: bool,
+    /// How, or why not.
+    pub detail: String,
 }
 
 /// What was measured.
@@ -83,6 +105,8 @@ pub(crate) struct TargetSummary {
     pub model: Option<String>,
     /// A remote target's address.
     pub url: Option<String>,
+    /// An `openai` target's dialect.
+    pub server: Option<Server>,
     /// The embedded engine's device.
     pub device: Option<String>,
     /// The embedded engine's settings, with the values that the model and the device decided.
@@ -123,10 +147,38 @@ pub(crate) struct CaseSummary {
     pub duration_s: Option<f64>,
     /// The figures.
     pub metrics: Metrics,
+    /// Requests that went out on a new connection, as the server closed an idle one without reading them.
+    pub reconnects: u64,
     /// The failures, by kind.
     pub errors: Vec<ErrorGroup>,
+    /// How hard the client worked. Null for the embedded target.
+    pub client: Option<ClientLoad>,
+    /// Why some of its gates cannot be decided. The warnings say the same.
+    pub doubts: Vec<Doubt>,
     /// What a reader should know before trusting the figures.
     pub warnings: Vec<String>,
+}
+
+/// How hard the client worked during a case's measured requests.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ClientLoad {
+    /// How long it was watched.
+    pub seconds: f64,
+    /// The share of its cores that it used. Null where the platform does not say.
+    pub cpu_share: Option<f64>,
+    /// Its longest delay in getting to work that was due.
+    pub max_lag_ms: f64,
+    /// The sum of those delays that were over 25 ms.
+    pub stalled_ms: f64,
+}
+
+/// A reason why gates cannot be decided.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Doubt {
+    /// True if only the gates on latencies are concerned.
+    pub latency_only: bool,
+    /// The cause and its fix.
+    pub reason: String,
 }
 
 /// The load that a case asked for.
@@ -134,12 +186,16 @@ pub(crate) struct CaseSummary {
 pub(crate) struct CaseLoad {
     #[serde(flatten)]
     pub pace: Pace,
-    /// Measured requests a repeat.
-    pub requests: u64,
+    /// Measured requests a repeat. Null if a duration or a whole file decided.
+    pub requests: Option<u64>,
+    /// How long it was to send requests for.
+    pub duration_s: Option<f64>,
     /// Warm-up requests a repeat.
     pub warmup: u64,
     /// The number of repeats.
     pub repeats: u32,
+    /// Whether replies were asked for as streams.
+    pub stream: bool,
 }
 
 /// How the measured requests of a case ended.
@@ -164,68 +220,6 @@ pub(crate) struct ErrorGroup {
     pub message: String,
 }
 
-/// A case's figures. Distributions are over its successful measured requests.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Metrics {
-    /// First output chunk − sent.
-    pub ttft_ms: Option<Distribution>,
-    /// (Last − first output chunk) / (output tokens − 1). A request with one chunk has none.
-    pub tpot_ms: Option<Distribution>,
-    /// Every gap between output chunks, pooled.
-    pub itl_ms: Option<Distribution>,
-    /// Last output chunk − sent.
-    pub latency_ms: Option<Distribution>,
-    /// Sent − due, connecting included.
-    pub send_delay_ms: Option<Distribution>,
-    /// First output chunk − due.
-    pub ttft_from_due_ms: Option<Distribution>,
-    /// Last output chunk − due.
-    pub latency_from_due_ms: Option<Distribution>,
-    /// Prompt tokens a request.
-    pub input_tokens: Option<Distribution>,
-    /// Output tokens a request.
-    pub output_tokens: Option<Distribution>,
-    /// Prompt tokens a request that the target took from its cache.
-    pub cached_tokens: Option<Distribution>,
-    /// Successful requests over `duration_s`.
-    pub requests_per_s: Option<f64>,
-    /// Their output tokens over `duration_s`.
-    pub output_tokens_per_s: Option<f64>,
-    /// Their prompt and output tokens over `duration_s`.
-    pub total_tokens_per_s: Option<f64>,
-    /// Failed over attempted requests.
-    pub error_rate: Option<f64>,
-    /// Cached over prompt tokens, of the requests whose target said.
-    pub cached_ratio: Option<f64>,
-    /// Output tokens received over those asked for.
-    pub output_length_ratio: Option<f64>,
-}
-
-/// The samples of one quantity. Percentiles are nearest-rank, to three significant digits; the rest is exact.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Distribution {
-    /// The number of samples.
-    pub count: u64,
-    /// Their mean.
-    pub mean: f64,
-    /// Their standard deviation, with the count as divisor.
-    pub std: f64,
-    /// The smallest.
-    pub min: f64,
-    /// The median.
-    pub p50: f64,
-    /// The 90th percentile.
-    pub p90: f64,
-    /// The 95th percentile.
-    pub p95: f64,
-    /// The 99th percentile.
-    pub p99: f64,
-    /// The 99.9th percentile.
-    pub p999: f64,
-    /// The largest.
-    pub max: f64,
-}
-
 /// One gate on one case.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct GateResult {
@@ -245,40 +239,6 @@ pub(crate) struct GateResult {
     pub reason: String,
 }
 
-impl Metrics {
-    pub fn series(&self, series: Series) -> Option<Distribution> {
-        match series {
-            Series::Ttft => self.ttft_ms,
-            Series::Tpot => self.tpot_ms,
-            Series::Itl => self.itl_ms,
-            Series::Latency => self.latency_ms,
-            Series::SendDelay => self.send_delay_ms,
-            Series::TtftFromDue => self.ttft_from_due_ms,
-            Series::LatencyFromDue => self.latency_from_due_ms,
-            Series::InputTokens => self.input_tokens,
-            Series::OutputTokens => self.output_tokens,
-            Series::CachedTokens => self.cached_tokens,
-        }
-    }
-}
-
-impl Distribution {
-    pub fn get(&self, statistic: Statistic) -> f64 {
-        match statistic {
-            Statistic::Count => self.count as f64,
-            Statistic::Mean => self.mean,
-            Statistic::Std => self.std,
-            Statistic::Min => self.min,
-            Statistic::P50 => self.p50,
-            Statistic::P90 => self.p90,
-            Statistic::P95 => self.p95,
-            Statistic::P99 => self.p99,
-            Statistic::P999 => self.p999,
-            Statistic::Max => self.max,
-        }
-    }
-}
-
 impl CaseSummary {
     pub fn value(&self, metric: Metric) -> Option<f64> {
         let metrics = &self.metrics;
@@ -291,6 +251,9 @@ impl CaseSummary {
             Metric::Plain(Plain::ErrorRate) => metrics.error_rate,
             Metric::Plain(Plain::CachedRatio) => metrics.cached_ratio,
             Metric::Plain(Plain::OutputLengthRatio) => metrics.output_length_ratio,
+            Metric::Plain(Plain::OfferedRate) => metrics.offered_requests_per_s,
+            Metric::Plain(Plain::SentRate) => metrics.sent_requests_per_s,
+            Metric::Plain(Plain::PeakConcurrency) => metrics.peak_concurrency.map(f64::from),
         }
     }
 }

@@ -3,42 +3,77 @@
 use std::collections::BTreeMap;
 
 use super::{
-    CaseLoad, CaseSummary, Samples,
-    summary::{ErrorGroup, Metrics, RequestCounts},
-    warnings,
+    CaseLoad, CaseSummary, ClientLoad, Doubt, Samples,
+    figures::Metrics,
+    summary::{ErrorGroup, RequestCounts},
+    warnings::{self, Oddities},
 };
 use crate::{
     metric::Series,
-    record::{Counter, Outcome, Phase, Record},
+    record::{Outcome, Phase, Record},
+    spec::Pace,
 };
 
 #[derive(Default)]
 pub(crate) struct Tally {
     pub series: BTreeMap<Series, Samples>,
-    /// For each repeat, its first measured due time and its last measured completion.
-    pub windows: BTreeMap<u32, (u64, u64)>,
-    pub(super) requests: RequestCounts,
+    /// By repeat.
+    pub windows: BTreeMap<u32, Window>,
+    /// What the records cannot say: how hard the client worked, and what went wrong around the requests.
+    pub client: Option<ClientLoad>,
+    pub doubts: Vec<Doubt>,
+    requests: RequestCounts,
     errors: Vec<ErrorGroup>,
-    pub(super) failed_warmups: u64,
-    pub(super) counted_here: u64,
-    pub(super) untimed: u64,
+    oddities: Oddities,
+    reconnects: u64,
+    peak_concurrency: Option<u32>,
     asked_tokens: u64,
     /// The prompt tokens of the requests that reported cached tokens.
     cacheable_tokens: u64,
 }
 
+/// When the measured requests of one repeat happened.
+#[derive(Default)]
+pub(crate) struct Window {
+    pub due: Times,
+    sent: Times,
+    last_done: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Times {
+    pub first: u64,
+    last: u64,
+    count: u64,
+}
+
+impl Times {
+    fn add(&mut self, time: u64) {
+        *self = Self {
+            first: if self.count == 0 { time } else { self.first.min(time) },
+            last: self.last.max(time),
+            count: self.count + 1,
+        };
+    }
+}
+
+fn ratio(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| part / whole)
+}
+
 impl Tally {
     pub fn add(&mut self, record: &Record) {
-        if record.phase == Phase::Warmup {
-            self.failed_warmups += u64::from(record.outcome == Outcome::Failed);
+        self.oddities.note(record);
+        if record.phase != Phase::Measured || record.outcome == Outcome::Cancelled {
             return;
         }
-        if record.outcome == Outcome::Cancelled {
-            return;
-        }
-        let window = self.windows.entry(record.repeat).or_insert((u64::MAX, 0));
-        *window = (window.0.min(record.due_ns), window.1.max(record.done_ns));
+        let window = self.windows.entry(record.repeat).or_default();
+        window.due.add(record.due_ns);
+        record.sent_ns.into_iter().for_each(|time| window.sent.add(time));
+        window.last_done = window.last_done.max(record.done_ns);
         self.requests.attempted += 1;
+        self.reconnects += u64::from(record.reconnected);
+        self.peak_concurrency = self.peak_concurrency.max(Some(record.in_flight));
         match &record.error {
             None => self.add_success(record),
             Some(error) => {
@@ -53,16 +88,15 @@ impl Tally {
 
     fn add_success(&mut self, record: &Record) {
         self.requests.ok += 1;
-        self.counted_here += u64::from(record.output_counted_by == Some(Counter::Tokenizer));
-        self.untimed += u64::from(record.chunks_ns.is_empty());
         self.asked_tokens += record.asked.output_tokens;
-        self.cacheable_tokens =
-            self.cacheable_tokens.saturating_add(record.cached_tokens.map_or(0, |_| record.input_tokens));
+        self.cacheable_tokens += record.cached_tokens.map_or(0, |_| record.input_tokens);
 
         let (due, sent, chunks) = (Some(record.due_ns), record.sent_ns, &record.chunks_ns);
         let (first, last) = (chunks.first().copied().filter(|_| record.streamed), chunks.last().copied());
         let between = |from: Option<u64>, to: Option<u64>| Some(to?.saturating_sub(from?));
-        let steps = record.output_tokens.filter(|&tokens| tokens > 1 && chunks.len() > 1).map(|tokens| tokens - 1);
+        // Hidden reasoning was generated before the first chunk, not between the chunks.
+        let visible = record.output_tokens.map(|tokens| tokens.saturating_sub(record.hidden_tokens.unwrap_or(0)));
+        let steps = visible.filter(|&tokens| tokens > 1 && chunks.len() > 1).map(|tokens| tokens - 1);
         let samples = [
             (Series::Ttft, between(sent, first)),
             (Series::Tpot, between(first, last).zip(steps).map(|(span, steps)| (span + steps / 2) / steps)),
@@ -83,15 +117,25 @@ impl Tally {
         }
     }
 
+    /// The gaps between events, over the time that they span.
+    fn pace(&self, times: fn(&Window) -> Times) -> Option<f64> {
+        let all = || self.windows.values().map(times);
+        ratio(
+            all().map(|times| times.count.saturating_sub(1)).sum::<u64>() as f64 * 1e9,
+            all().map(|times| times.last - times.first).sum::<u64>() as f64,
+        )
+    }
+
     pub fn summarize(&self, name: &str, load: CaseLoad) -> CaseSummary {
-        let nanoseconds: u64 = self.windows.values().map(|(start, end)| end.saturating_sub(*start)).sum();
+        let nanoseconds: u64 =
+            self.windows.values().map(|window| window.last_done.saturating_sub(window.due.first)).sum();
         let duration_s = (!self.windows.is_empty()).then_some(nanoseconds as f64 / 1e9);
         let of = |series: Series| {
             self.series.get(&series).map(|samples| samples.distribution(if series.is_time() { 1e6 } else { 1.0 }))
         };
         let total = |series| self.series.get(&series).map_or(0.0, |samples| samples.sum as f64);
-        let ratio = |part: f64, whole: f64| (whole > 0.0).then(|| part / whole);
         let rate = |work: f64| ratio(work, duration_s?);
+        let is_open = !matches!(load.pace, Pace::Closed { .. });
         let metrics = Metrics {
             ttft_ms: of(Series::Ttft),
             tpot_ms: of(Series::Tpot),
@@ -109,17 +153,30 @@ impl Tally {
             error_rate: ratio(self.requests.failed as f64, self.requests.attempted as f64),
             cached_ratio: ratio(total(Series::CachedTokens), self.cacheable_tokens as f64),
             output_length_ratio: ratio(total(Series::OutputTokens), self.asked_tokens as f64),
+            offered_requests_per_s: self.pace(|window| window.due).filter(|_| is_open),
+            sent_requests_per_s: self.pace(|window| window.sent).filter(|_| is_open),
+            peak_concurrency: self.peak_concurrency,
         };
-        let warnings = warnings::about(self, &load, &metrics);
-        CaseSummary {
+        let mut case = CaseSummary {
             name: name.into(),
             variant: None,
             load,
             requests: self.requests,
             duration_s,
             metrics,
+            reconnects: self.reconnects,
             errors: self.errors.clone(),
-            warnings,
-        }
+            client: self.client,
+            doubts: self.doubts.clone(),
+            warnings: Vec::new(),
+        };
+        case.doubts.extend(warnings::doubts(&self.oddities, &case));
+        case.warnings = case
+            .doubts
+            .iter()
+            .map(|doubt| doubt.reason.clone())
+            .chain(warnings::about(&self.oddities, &case))
+            .collect();
+        case
     }
 }

@@ -18,6 +18,16 @@ use crate::{
     progress::Progress,
 };
 
+pub(super) const HUB: &str = "https://huggingface.co";
+
+pub(super) fn endpoint() -> String {
+    variable("HF_ENDPOINT").map_or(HUB.into(), |mirror| mirror.trim_end_matches('/').into())
+}
+
+pub(super) fn is_offline() -> bool {
+    variable("HF_HUB_OFFLINE").is_some_and(|on| matches!(&*on.to_lowercase(), "1" | "true" | "yes" | "on"))
+}
+
 pub(crate) struct Repo {
     id: String,
     /// The commit that the revision named, or the revision itself on a mirror that names none.
@@ -37,10 +47,9 @@ impl Repo {
         let mut repo = Self {
             id: id.into(),
             commit: revision.into(),
-            endpoint: variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
+            endpoint: endpoint(),
             token: variable("HF_TOKEN"),
-            offline: variable("HF_HUB_OFFLINE")
-                .is_some_and(|on| matches!(&*on.to_lowercase(), "1" | "true" | "yes" | "on")),
+            offline: is_offline(),
             caches: roots.into_iter().flatten().map(|root| root.join(&name)).collect(),
         };
         if !digest::is_hex(revision, 40) {
@@ -151,7 +160,7 @@ impl Repo {
     }
 
     fn remote(&self, file: &str) -> Result<Remote<'_>> {
-        let (endpoint, commit) = (self.endpoint.trim_end_matches('/'), self.commit.replace('/', "%2F"));
+        let (endpoint, commit) = (&self.endpoint, self.commit.replace('/', "%2F"));
         let url = Url::parse(&format!("{endpoint}/{}/resolve/{commit}/{file}", self.id)).map_err(|error| {
             Error::input(format!("HF_ENDPOINT is not a URL: {error}"))
                 .fix("set it to one such as https://huggingface.co")

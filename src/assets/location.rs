@@ -9,6 +9,15 @@ use crate::{
     progress::Progress,
 };
 
+/// A path that a user wrote, relative to `base` or to `~`, made absolute.
+pub(crate) fn local_path(path: &Path, base: &Path) -> PathBuf {
+    let path = match path.strip_prefix("~").ok().zip(dirs::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => base.join(path),
+    };
+    std::path::absolute(&path).unwrap_or(path)
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) enum Location {
     Local(PathBuf),
@@ -23,16 +32,12 @@ impl Location {
             part.starts_with(|first: char| first.is_ascii_alphanumeric())
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
-        let path = match text.strip_prefix("~/").zip(dirs::home_dir()) {
-            Some((rest, home)) => home.join(rest),
-            None => base.join(text),
-        };
         let is_id = id.split_once('/').is_some_and(|(org, name)| word(org) && word(name) && !base.join(org).is_dir());
         let is_file = [".json", ".safetensors", ".gguf"].iter().any(|ending| id.ends_with(ending));
         if is_id && !is_file && revision.split('/').all(word) {
             Self::Hub { id: id.into(), revision: revision.into() }
         } else {
-            Self::Local(std::path::absolute(&path).unwrap_or(path))
+            Self::Local(local_path(Path::new(text), base))
         }
     }
 

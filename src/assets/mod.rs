@@ -1,12 +1,14 @@
 //! Where files come from: local folders, the model hub, and the cache between them.
 
+mod data;
 mod download;
 mod hub;
 mod location;
 
 use std::{env, path::PathBuf};
 
-pub(crate) use location::{Folder, Location};
+pub(crate) use data::{DataFile, Origin, bundled};
+pub(crate) use location::{Folder, Location, local_path};
 
 use crate::error::{Error, Result};
 

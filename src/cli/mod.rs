@@ -1,8 +1,10 @@
 //! The command line: the only user of clap, indicatif and exit codes.
 
 mod adapters;
+mod datasets;
 mod engine_flags;
 mod exit;
+mod freeze;
 mod generate;
 mod output;
 mod progress;
@@ -28,6 +30,8 @@ enum Command {
     Run(run::Args),
     Validate(validate::Args),
     Schema(schema::Args),
+    Freeze(freeze::Args),
+    Datasets(datasets::Args),
     Generate(Box<generate::Args>),
     Adapters(adapters::Args),
 }
@@ -37,6 +41,8 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::execute(args),
         Command::Validate(args) => validate::execute(&args),
         Command::Schema(args) => schema::execute(&args),
+        Command::Freeze(args) => freeze::execute(&args),
+        Command::Datasets(args) => datasets::execute(args),
         Command::Generate(args) => generate::execute(*args),
         Command::Adapters(args) => adapters::execute(&args),
     };

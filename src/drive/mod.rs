@@ -5,14 +5,15 @@ mod interrupt;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod watch;
 
 use std::{
-    ops::Range,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed},
         mpsc,
     },
+    time::Duration,
 };
 
 use tokio::{task::JoinSet, time::Instant};
@@ -21,6 +22,7 @@ pub use self::interrupt::Interrupt;
 pub(crate) use self::{
     arrivals::{Pacer, pace_by_thread},
     trace::{Label, Trace},
+    watch::Watch,
 };
 use crate::{
     random::Stream,
@@ -37,88 +39,130 @@ pub(crate) struct Driver<T> {
     pub pacer: Pacer,
 }
 
-/// One phase of one case.
-struct Leg<T> {
-    driver: Arc<Driver<T>>,
-    label: Label,
-    traces: mpsc::Sender<Trace>,
+/// One phase of one case: what to send, and how.
+pub(crate) struct Leg<T: Target> {
+    pub label: Label,
+    pub pace: Pace,
+    /// No request falls due after this. Those in flight then are waited for.
+    pub duration: Option<Duration>,
+    pub requests: Vec<T::Request>,
+    /// Each request's time in a trace, in milliseconds.
+    pub timestamps: Vec<f64>,
+    pub traces: mpsc::Sender<Trace>,
 }
 
-impl<T: Target> Driver<T> {
-    /// Sends `entries` at `pace`, and returns when the last has ended.
-    pub async fn drive(self: &Arc<Self>, pace: Pace, entries: Range<usize>, label: Label, traces: mpsc::Sender<Trace>) {
-        let leg = Arc::new(Leg { driver: self.clone(), label, traces });
-        let mut tasks = JoinSet::new();
-        match pace {
-            Pace::Closed { concurrency } => leg.closed_loop(concurrency as usize, entries, &mut tasks),
-            Pace::Open { rate, arrival, max_concurrency } => {
-                let stream =
-                    Stream::new(self.seed, "arrivals", &[label.repeat.into(), (label.phase == Phase::Measured).into()]);
-                let schedule = Box::new(arrivals::offsets(rate, arrival, stream).take(entries.len()));
-                let most = max_concurrency.map_or(usize::MAX, |most| most as usize);
-                tokio::select! {
-                    biased;
-                    () = self.interrupt.requested() => {}
-                    () = leg.open_loop(schedule, most, entries, &mut tasks) => {}
-                }
-            }
-        }
-        tasks.join_all().await;
-    }
+struct Running<T: Target> {
+    driver: Arc<Driver<T>>,
+    leg: Leg<T>,
+    in_flight: AtomicU32,
+    ran_out: AtomicBool,
 }
 
 impl<T: Target> Leg<T> {
+    /// The connections worth opening first. An open loop gets those of its first 50 ms: an idle one may hold a server's thread.
+    pub fn streams(&self) -> usize {
+        let wanted = match self.pace {
+            Pace::Closed { concurrency } => concurrency as usize,
+            Pace::Open { rate, .. } => (rate / 20.0).ceil() as usize,
+            Pace::Trace { trace, .. } => arrivals::timestamps(self.timestamps.iter().copied(), trace.speed)
+                .take_while(|(at, _)| at.as_millis() < 50)
+                .count(),
+        };
+        wanted.min(self.requests.len()).min(self.pace.most_in_flight().map_or(usize::MAX, |most| most as usize))
+    }
+}
+
+impl<T: Target> Driver<T> {
+    /// Returns when the last request has ended. True if the requests ran out before the duration did.
+    pub async fn drive(self: &Arc<Self>, leg: Leg<T>) -> bool {
+        let running = Arc::new(Running {
+            driver: self.clone(),
+            leg,
+            in_flight: AtomicU32::new(0),
+            ran_out: AtomicBool::new(false),
+        });
+        let (leg, mut tasks) = (&running.leg, JoinSet::new());
+        let schedule: Option<arrivals::Schedule> = match leg.pace {
+            Pace::Closed { concurrency } => {
+                running.closed_loop(concurrency as usize, &mut tasks);
+                None
+            }
+            Pace::Open { rate, arrival, .. } => {
+                let stream = Stream::new(
+                    self.seed,
+                    "arrivals",
+                    &[leg.label.repeat.into(), (leg.label.phase == Phase::Measured).into()],
+                );
+                Some(Box::new(arrivals::offsets(rate, arrival, stream).zip(0..leg.requests.len())))
+            }
+            Pace::Trace { trace, .. } => Some(arrivals::timestamps(leg.timestamps.iter().copied(), trace.speed)),
+        };
+        if let Some(schedule) = schedule {
+            tokio::select! {
+                biased;
+                () = self.interrupt.requested() => {}
+                () = running.open_loop(schedule, &mut tasks) => {}
+            }
+        }
+        tasks.join_all().await;
+        leg.duration.is_some() && running.ran_out.load(Relaxed)
+    }
+}
+
+impl<T: Target> Running<T> {
     /// A request is due when its stream becomes free.
-    fn closed_loop(self: &Arc<Self>, streams: usize, entries: Range<usize>, tasks: &mut JoinSet<()>) {
-        let (next, start) = (Arc::new(AtomicUsize::new(entries.start)), Instant::now());
-        for _ in 0..streams.min(entries.len()) {
-            let (leg, next) = (self.clone(), next.clone());
+    fn closed_loop(self: &Arc<Self>, streams: usize, tasks: &mut JoinSet<()>) {
+        let (next, start, count) = (Arc::new(AtomicUsize::new(0)), Instant::now(), self.leg.requests.len());
+        for _ in 0..streams.min(count) {
+            let (running, next) = (self.clone(), next.clone());
             tasks.spawn(async move {
                 let mut due = start;
-                while !leg.driver.interrupt.is_requested() {
+                while !running.driver.interrupt.is_requested()
+                    && running.leg.duration.is_none_or(|duration| due - start < duration)
+                {
                     match next.fetch_add(1, Relaxed) {
-                        entry if entry < entries.end => leg.exchange(entry, due).await,
-                        _ => break,
+                        index if index < count => running.exchange(index, due).await,
+                        _ => return running.ran_out.store(true, Relaxed),
                     }
                     due = Instant::now();
+                    // A request that fails at once must not keep the other streams from their turn.
+                    tokio::task::consume_budget().await;
                 }
             });
         }
     }
 
-    /// A request is due when the schedule says. One that must wait for a turn keeps its due time.
-    async fn open_loop(
-        self: &Arc<Self>,
-        schedule: arrivals::Schedule,
-        most: usize,
-        entries: Range<usize>,
-        tasks: &mut JoinSet<()>,
-    ) {
-        let mut ticks = (self.driver.pacer)(schedule);
-        for entry in entries {
-            let Some(due) = ticks.recv().await else { break };
+    /// A request is due when the schedule says. One that must wait for a turn keeps its due time, and is still sent.
+    async fn open_loop(self: &Arc<Self>, schedule: arrivals::Schedule, tasks: &mut JoinSet<()>) {
+        let (duration, most) =
+            (self.leg.duration, self.leg.pace.most_in_flight().map_or(usize::MAX, |most| most as usize));
+        let mut ticks = (self.driver.pacer)(Box::new(
+            schedule.take_while(move |(at, _)| duration.is_none_or(|duration| *at < duration)),
+        ));
+        let mut sent = 0;
+        while let Some((due, index)) = ticks.recv().await {
             while let Some(ended) = if tasks.len() < most { tasks.try_join_next() } else { tasks.join_next().await } {
                 ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             }
-            let leg = self.clone();
-            tasks.spawn(async move { leg.exchange(entry, due).await });
+            let running = self.clone();
+            tasks.spawn(async move { running.exchange(index, due).await });
+            sent += 1;
         }
+        self.ran_out.store(sent == self.leg.requests.len(), Relaxed);
     }
 
-    async fn exchange(&self, entry: usize, due: Instant) {
+    async fn exchange(&self, index: usize, due: Instant) {
         let Driver { target, timeouts, interrupt, .. } = &*self.driver;
-        let mut trace = Trace::new(self.label, entry, due);
-        trace.cancelled = tokio::select! {
-            biased;
-            () = trace.follow(target.send(entry), timeouts) => false,
-            () = interrupt.drained() => true,
-        };
+        let mut trace = Trace::new(self.leg.label, index, due);
+        trace.in_flight = self.in_flight.fetch_add(1, Relaxed) + 1;
+        let mut trace = trace.follow(target, &self.leg.requests[index], timeouts, interrupt.drained()).await;
+        self.in_flight.fetch_sub(1, Relaxed);
         for said in
             [trace.failure.as_mut().map(|failure| &mut failure.message), trace.finish.as_mut()].into_iter().flatten()
         {
             *said = target.scrub(std::mem::take(said));
         }
         // Without a receiver the results can no longer be written, and the run is already ending.
-        let _ = self.traces.send(trace);
+        let _ = self.leg.traces.send(trace);
     }
 }

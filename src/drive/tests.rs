@@ -1,7 +1,5 @@
 //! A simulated target on tokio's paused clock, so that the arithmetic is exact.
 
-use std::time::Duration;
-
 use tokio::time::sleep_until;
 
 use super::*;
@@ -10,36 +8,44 @@ use crate::{
     record::{Outcome, Record},
     request::{Event, FailureKind, Prompt, Usage},
     spec::{Arrival, Span},
-    target::Reply,
+    target::{Clearing, Sink},
     text::Tokenizer,
-    workload::Entry,
+    workload::{Entry, Facts},
 };
 
 /// Every request gets these events, at these milliseconds after it is started.
 struct Script(Vec<(u64, Event)>);
 
-struct Playing(Instant, std::vec::IntoIter<(u64, Event)>);
-
 impl Target for Script {
-    fn send(&self, _: usize) -> impl Reply {
-        Playing(Instant::now(), self.0.clone().into_iter())
+    type Request = ();
+
+    const IS_REMOTE: bool = true;
+
+    fn prepare(&self, _: &Entry, _: usize, _: &Clearing) -> crate::Result<()> {
+        Ok(())
+    }
+
+    async fn clear_cache(&self, _: bool) -> Clearing {
+        Clearing::Absent
+    }
+
+    async fn send(&self, (): &(), sink: &impl Sink) {
+        let start = Instant::now();
+        for (after, event) in self.0.clone() {
+            sleep_until(start + Duration::from_millis(after)).await;
+            if sink(Instant::now(), event).is_break() {
+                break;
+            }
+        }
     }
 }
 
-impl Reply for Playing {
-    async fn next(&mut self) -> Option<(Instant, Event)> {
-        let (after, event) = self.1.next()?;
-        sleep_until(self.0 + Duration::from_millis(after)).await;
-        Some((Instant::now(), event))
-    }
-}
-
-fn pace_by_timer(schedule: arrivals::Schedule) -> tokio::sync::mpsc::UnboundedReceiver<Instant> {
+fn pace_by_timer(schedule: arrivals::Schedule) -> tokio::sync::mpsc::UnboundedReceiver<(Instant, usize)> {
     let ((sender, receiver), start) = (tokio::sync::mpsc::unbounded_channel(), Instant::now());
     tokio::spawn(async move {
-        for due in schedule.map(|offset| start + offset) {
-            sleep_until(due).await;
-            let _ = sender.send(due);
+        for (offset, index) in schedule {
+            sleep_until(start + offset).await;
+            let _ = sender.send((start + offset, index));
         }
     });
     receiver
@@ -68,14 +74,37 @@ fn driver(events: Vec<(u64, Event)>) -> Driver<Script> {
 }
 
 async fn play(driver: Driver<Script>, pace: Pace, requests: usize) -> (Vec<Record>, CaseSummary) {
-    let ((sender, traces), origin) = (mpsc::channel(), Instant::now());
-    Arc::new(driver).drive(pace, 0..requests, Label { case: 0, repeat: 0, phase: Phase::Measured }, sender).await;
-    let entry = Entry { session_id: "s".into(), output_length: 4, prompt: Prompt::Text("hi".into()), input_length: 2 };
-    let records: Vec<_> =
-        traces.iter().map(|trace| trace.into_record("case", &entry, origin, &Tokenizer::bytes()).unwrap()).collect();
+    let (records, case, _) = play_for(driver, pace, requests, None).await;
+    (records, case)
+}
+
+/// Also says whether the requests ran out.
+async fn play_for(
+    driver: Driver<Script>,
+    pace: Pace,
+    count: usize,
+    duration: Option<Duration>,
+) -> (Vec<Record>, CaseSummary, bool) {
+    let ((traces, received), origin, label) =
+        (mpsc::channel(), Instant::now(), Label { repeat: 0, phase: Phase::Measured });
+    let ran_out = Arc::new(driver)
+        .drive(Leg { label, pace, duration, requests: vec![(); count], timestamps: Vec::new(), traces })
+        .await;
+    let entry = Entry::new("s".into(), Prompt::Text("hi".into()), 4, Facts { input_length: 2, ..Facts::default() });
+    let records: Vec<_> = received
+        .iter()
+        .map(|trace| trace.into_record("case", &entry, false, origin, &Tokenizer::bytes()).unwrap())
+        .collect();
     let mut tally = Tally::default();
     records.iter().for_each(|record| tally.add(record));
-    (records, tally.summarize("case", CaseLoad { pace, requests: requests as u64, warmup: 0, repeats: 1 }))
+    (
+        records,
+        tally.summarize(
+            "case",
+            CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true },
+        ),
+        ran_out,
+    )
 }
 
 const ALONE: Pace = Pace::Closed { concurrency: 1 };
@@ -122,6 +151,10 @@ async fn waiting_for_a_turn_shows_in_the_latency_from_due() {
         [500.0, 3300.0, 2800.0]
     );
     assert_eq!((metrics.tpot_ms, metrics.itl_ms), (None, None));
+    assert_eq!(
+        (metrics.offered_requests_per_s, metrics.sent_requests_per_s, metrics.peak_concurrency),
+        (Some(10.0), Some(2.0), Some(1))
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -130,6 +163,54 @@ async fn an_open_loop_does_not_wait_for_a_slow_target() {
     let (_, case) =
         play(driver(events), Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: None }, 11).await;
     assert_eq!((case.metrics.send_delay_ms.unwrap().max, case.duration_s), (0.0, Some(10.0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_duration_ends_the_sending_and_what_is_in_flight_drains() {
+    let queued = Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: Some(1) };
+    for (pace, entries, expected) in [
+        (Pace::Closed { concurrency: 2 }, 99, (8, 1.2, false)),
+        (ALONE, 3, (3, 0.9, true)),
+        (queued, 99, (10, 3.0, false)),
+    ] {
+        let events = vec![(0, Event::Sent), (300, output("a")), (300, finished("stop"))];
+        let (_, case, ran_out) = play_for(driver(events), pace, entries, Some(Duration::from_secs(1))).await;
+        assert_eq!((case.requests.ok, case.duration_s.unwrap(), ran_out), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn hidden_reasoning_is_output_but_does_not_shorten_tpot() {
+    let usage = Event::Usage(Usage { output: Some(103), hidden: Some(100), ..Usage::default() });
+    let events = vec![
+        (0, Event::Sent),
+        (900, output("a")),
+        (910, output("b")),
+        (920, output("c")),
+        (920, usage),
+        (920, finished("stop")),
+    ];
+    let metrics = play(driver(events), ALONE, 1).await.1.metrics;
+    assert_eq!([metrics.tpot_ms, metrics.output_tokens].map(|one| one.unwrap().mean), [10.0, 103.0]);
+}
+
+#[test]
+fn a_client_is_doubted_for_stalls_or_a_full_core_and_not_for_a_hiccup() {
+    for (seconds, cpu, stalled_ms, words) in
+        [(60.0, 0.5, 300.0, None), (10.0, 0.5, 300.0, Some("lagged")), (10.0, 0.97, 0.0, Some("short of CPU"))]
+    {
+        let mut tally = Tally::default();
+        tally.client =
+            Some(crate::analysis::ClientLoad { seconds, cpu_share: Some(cpu), max_lag_ms: stalled_ms, stalled_ms });
+        let case = tally.summarize(
+            "case",
+            CaseLoad { pace: ALONE, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true },
+        );
+        assert_eq!(
+            case.doubts.iter().map(|doubt| doubt.reason.contains(words.unwrap_or("?"))).collect::<Vec<_>>(),
+            vec![true; words.iter().len()]
+        );
+    }
 }
 
 #[test]

@@ -1,21 +1,28 @@
 //! Follows one request to its end, under the timeouts, and concludes whether it succeeded.
 
+use std::{
+    ops::ControlFlow,
+    sync::{Mutex, PoisonError},
+};
+
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
     error::Result,
     record::{Asked, Counter, Outcome, Phase, Record},
-    request::{Event, Failure, FailureKind, Usage},
+    request::{Event, Failure, FailureKind, Message, Prompt, Usage},
     spec::{Span, Timeouts},
-    target::Reply,
+    target::Target,
     text::Tokenizer,
     workload::Entry,
 };
 
+/// The most output that one request keeps, with 8 bytes for each chunk. A server that never stops must not take all the memory.
+const MAX_OUTPUT_BYTES: usize = 64 << 20;
+
 /// Which part of a run a request belongs to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Label {
-    pub case: usize,
     pub repeat: u32,
     pub phase: Phase,
 }
@@ -23,7 +30,10 @@ pub(crate) struct Label {
 /// What was seen of one request.
 pub(crate) struct Trace {
     pub label: Label,
+    /// Its index among the requests of its phase.
     pub entry: usize,
+    pub(super) in_flight: u32,
+    reconnected: bool,
     due: Instant,
     started: Instant,
     sent: Option<Instant>,
@@ -43,6 +53,8 @@ impl Trace {
         Self {
             label,
             entry,
+            in_flight: 0,
+            reconnected: false,
             due,
             started,
             sent: None,
@@ -57,34 +69,48 @@ impl Trace {
         }
     }
 
-    pub(super) async fn follow(&mut self, mut reply: impl Reply, timeouts: &Timeouts) {
-        // One timer for the whole request. It moves only when it fires early or must fire sooner,
-        // so a token costs no timer work.
-        let mut timer = std::pin::pin!(sleep_until(self.deadline(timeouts).0));
-        while self.failure.is_none() {
-            let mut next = std::pin::pin!(reply.next());
-            let event = loop {
-                let (deadline, name, limit) = self.deadline(timeouts);
-                if deadline < timer.deadline() || timer.is_elapsed() {
-                    timer.as_mut().reset(deadline);
+    /// Sends the request, and follows it until it ends, a timeout passes, or `cancel` is ready.
+    pub(super) async fn follow<T: Target>(
+        self,
+        target: &T,
+        request: &T::Request,
+        timeouts: &Timeouts,
+        cancel: impl Future,
+    ) -> Self {
+        let shared = Mutex::new(self);
+        let trace = || shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let sink = |at, event| {
+            let mut trace = trace();
+            trace.note(at, event);
+            if trace.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        // No event can set a deadline nearer than the shortest timeout. So looking that often misses
+        // none, and a token costs no timer work.
+        let shortest = timeouts.connect.0.min(timeouts.first_token.0).min(timeouts.stall.0);
+        let watch = async {
+            loop {
+                let ((deadline, name, limit), now) = (trace().deadline(timeouts), Instant::now());
+                if now < deadline {
+                    sleep_until(deadline.min(now + shortest)).await;
+                    continue;
                 }
-                tokio::select! {
-                    biased;
-                    event = &mut next => break event,
-                    () = &mut timer => if Instant::now() >= deadline {
-                        break Some(timed_out(name, limit));
-                    },
+                // What arrived in time may not have been read yet, if this process was held up.
+                tokio::task::yield_now().await;
+                if trace().deadline(timeouts).0 == deadline {
+                    break Event::Failed(Failure::new(
+                        FailureKind::Timeout,
+                        format!("`timeouts.{name}` of {limit} passed"),
+                    ));
                 }
-            };
-            let Some((at, event)) = event else { return };
-            // A reply that never pauses would never let the timer fire.
-            let (at, event) = if at > self.started + timeouts.request.0 {
-                timed_out("request", timeouts.request)
-            } else {
-                (at, event)
-            };
-            self.note(at, event);
+            }
+        };
+        tokio::select! {
+            biased;
+            timeout = watch => trace().note(Instant::now(), timeout),
+            () = target.send(request, &sink) => {}
+            _ = cancel => trace().cancelled = true,
         }
+        shared.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The next moment at which the request fails, and the timeout that says so.
@@ -104,7 +130,14 @@ impl Trace {
         self.last_event = at;
         match event {
             Event::Sent => self.sent = Some(at),
+            Event::Reconnected => (self.reconnected, self.sent) = (true, None),
             Event::Alive => {}
+            Event::Output(_) if self.text.len() + 8 * self.chunks.len() > MAX_OUTPUT_BYTES => {
+                self.failure = Some(Failure::new(
+                    FailureKind::Protocol,
+                    format!("the output passed {} MiB without ending", MAX_OUTPUT_BYTES >> 20),
+                ));
+            }
             Event::Output(text) => {
                 self.chunks.push(at);
                 self.text += &text;
@@ -114,14 +147,15 @@ impl Trace {
                 (self.streamed, self.text) = (false, text);
             }
             // Some servers send zeros until the last chunk. No prompt or output is really empty.
-            Event::Usage(Usage { input, output, cached }) => {
+            Event::Usage(Usage { input, output, cached, hidden }) => {
                 self.usage = Usage {
                     input: input.filter(|&count| count > 0).or(self.usage.input),
                     output: output.filter(|&count| count > 0).or(self.usage.output),
                     cached: cached.or(self.usage.cached),
+                    hidden: hidden.or(self.usage.hidden),
                 };
             }
-            Event::Finished(reason) if matches!(&*reason.to_lowercase(), "abort" | "error") => {
+            Event::Finished(reason) if matches!(&*reason.to_lowercase(), "abort" | "aborted" | "error") => {
                 self.failure = Some(Failure::new(
                     FailureKind::Server,
                     format!("the server ended the request with finish reason `{reason}`"),
@@ -148,7 +182,14 @@ impl Trace {
     }
 
     /// Hashing and counting happen here, off the measuring path.
-    pub fn into_record(mut self, case: &str, entry: &Entry, origin: Instant, tokenizer: &Tokenizer) -> Result<Record> {
+    pub fn into_record(
+        mut self,
+        case: &str,
+        entry: &Entry,
+        images: bool,
+        origin: Instant,
+        tokenizer: &Tokenizer,
+    ) -> Result<Record> {
         let error = if self.cancelled { None } else { self.conclude() };
         let outcome = match error {
             Some(_) => Outcome::Failed,
@@ -159,6 +200,14 @@ impl Trace {
             Some(count) => Some((count, Counter::Server)),
             None if outcome == Outcome::Ok => Some((tokenizer.count(&self.text)? as u64, Counter::Tokenizer)),
             None => None,
+        };
+        let messages = if let Prompt::Chat(messages) = &entry.prompt { &messages[..] } else { &[] };
+        let asked = Asked {
+            input_tokens: entry.facts.input_length.into(),
+            output_tokens: entry.output_length.into(),
+            shared_tokens: entry.facts.shared_length.into(),
+            messages: messages.len() as u32,
+            media: images || messages.iter().any(Message::has_media),
         };
         let nanoseconds = |at: Instant| at.duration_since(origin).as_nanos() as u64;
         Ok(Record {
@@ -172,12 +221,15 @@ impl Trace {
             sent_ns: self.sent.map(nanoseconds),
             chunks_ns: self.chunks.into_iter().map(nanoseconds).collect(),
             done_ns: nanoseconds(self.last_event),
+            in_flight: self.in_flight,
+            reconnected: self.reconnected,
             streamed: self.streamed,
-            asked: Asked { input_tokens: entry.input_length.into(), output_tokens: entry.output_length.into() },
-            input_tokens: self.usage.input.unwrap_or(entry.input_length.into()),
+            asked,
+            input_tokens: self.usage.input.unwrap_or(asked.input_tokens),
             input_counted_by: if self.usage.input.is_some() { Counter::Server } else { Counter::Tokenizer },
             output_tokens: output.map(|(count, _)| count),
             output_counted_by: output.map(|(_, counter)| counter),
+            hidden_tokens: self.usage.hidden,
             cached_tokens: self.usage.cached,
             output_sha256: crate::digest::of_bytes(self.text.as_bytes()),
             finish_reason: self.finish,
@@ -185,8 +237,4 @@ impl Trace {
             error,
         })
     }
-}
-
-fn timed_out(name: &str, limit: Span) -> (Instant, Event) {
-    (Instant::now(), Event::Failed(Failure::new(FailureKind::Timeout, format!("`timeouts.{name}` of {limit} passed"))))
 }

@@ -25,7 +25,7 @@ pub(crate) fn write(
         .with_base_time(started)
         .begin_log_with(&mut out, &mut serializer)?;
     for (case, tally) in cases.iter().zip(tallies) {
-        let start = tally.windows.values().map(|window| window.0).min().unwrap_or(0);
+        let start = tally.windows.values().map(|window| window.due.first).min().unwrap_or(0);
         let length = Duration::from_secs_f64(case.duration_s.unwrap_or(0.0));
         for (series, samples) in &tally.series {
             let tag = format!("{}/{}", case.name, series.name());

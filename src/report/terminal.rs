@@ -4,10 +4,10 @@ use std::fmt::{Formatter, Result};
 
 use super::{Table, bars, number, optional};
 use crate::{
-    analysis::{CaseSummary, GateResult, Summary, Tally, TargetSummary, Verdict},
+    analysis::{CaseSummary, GateResult, Summary, Tally, TargetSummary},
     metric::{Series, Statistic},
     spec::Pace,
-    text::printable,
+    text::{name_of, printable},
 };
 
 const COLUMNS: [Statistic; 6] =
@@ -17,6 +17,7 @@ pub(crate) fn write(out: &mut Formatter, summary: &Summary, tallies: &[Tally]) -
     writeln!(out, "{}", printable(&summary.name))?;
     let mut facts = target(&summary.target);
     facts.row(["population", &format!("{} entries, sha256 {}", summary.population.entries, summary.population.sha256)]);
+    facts.row(["cache", &format!("{}: {}", name_of(summary.cache.policy), summary.cache.detail)]);
     write!(out, "{facts}")?;
     for (case, tally) in summary.cases.iter().zip(tallies) {
         write_case(out, case, tally)?;
@@ -25,13 +26,18 @@ pub(crate) fn write(out: &mut Formatter, summary: &Summary, tallies: &[Tally]) -
     if !summary.gates.is_empty() {
         writeln!(out, "gates\n{}", gates(&summary.gates))?;
     }
-    writeln!(out, "verdict: {}", word(summary.verdict))
+    writeln!(out, "verdict: {}", name_of(summary.verdict))
 }
 
 pub(crate) fn target(target: &TargetSummary) -> Table {
     let mut table = Table::new("<<");
     table.row(["target", &target.kind]);
-    for (label, value) in [("url", &target.url), ("model", &target.model), ("device", &target.device)] {
+    for (label, value) in [
+        ("url", &target.url),
+        ("dialect", &target.server.map(name_of)),
+        ("model", &target.model),
+        ("device", &target.device),
+    ] {
         value.iter().for_each(|value| table.row([label, value]));
     }
     table
@@ -41,6 +47,7 @@ pub(crate) fn describe(pace: Pace) -> String {
     match pace {
         Pace::Closed { concurrency } => format!("concurrency {concurrency}"),
         Pace::Open { rate, .. } => format!("{rate} requests a second"),
+        Pace::Trace { trace, .. } => format!("the entries' own times at speed {}", trace.speed),
     }
 }
 
@@ -81,19 +88,27 @@ fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &Tally) -> Result 
     if requests.ok > 0 {
         write!(out, "{table}")?;
     }
+    if let (offered @ Some(_), Some(peak)) = (case.metrics.offered_requests_per_s, case.metrics.peak_concurrency) {
+        let [offered, sent, done] =
+            [offered, case.metrics.sent_requests_per_s, case.metrics.requests_per_s].map(optional);
+        writeln!(
+            out,
+            "\n  requests a second: {offered} offered, {sent} sent, {done} completed; at most {peak} in flight"
+        )?;
+    }
     let mut drawable = [(Series::Ttft, "TTFT"), (Series::Latency, "latency")].into_iter();
     if let Some((samples, label)) = drawable.find_map(|(series, label)| Some((tally.series.get(&series)?, label))) {
         write!(out, "\n  requests by {label} (ms)\n{}", bars::histogram(samples))?;
     }
-    for group in &case.errors {
-        let kind = serde_json::json!(group.kind);
+    if case.reconnects > 0 {
         writeln!(
             out,
-            "  {} failed ({}): {}",
-            group.count,
-            kind.as_str().unwrap_or_default(),
-            printable(&group.message)
+            "  {} went out on a new connection, as the server closed an idle one without reading them",
+            case.reconnects
         )?;
+    }
+    for group in &case.errors {
+        writeln!(out, "  {} failed ({}): {}", group.count, name_of(group.kind), printable(&group.message))?;
     }
     Ok(())
 }
@@ -126,16 +141,7 @@ fn gates(results: &[GateResult]) -> Table {
         let hides = |value: f64| [gate.at_least, gate.at_most].contains(&number(value).parse().ok());
         let value =
             gate.value.filter(|&value| hides(value)).map_or_else(|| optional(gate.value), |value| value.to_string());
-        table.row([word(gate.verdict), &gate.case, &gate.metric, &value, &bounds, &gate.reason]);
+        table.row([&name_of(gate.verdict), &gate.case, &gate.metric, &value, &bounds, &gate.reason]);
     }
     table
-}
-
-fn word(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Pass => "pass",
-        Verdict::Inconclusive => "inconclusive",
-        Verdict::Fail => "fail",
-        Verdict::Interrupted => "interrupted",
-    }
 }

@@ -1,36 +1,49 @@
 //! Joins it all: spec → population → target → records → summary → verdict.
 
+mod cache;
 mod folder;
+mod freeze;
 mod measure;
 mod plan;
 mod prepare;
+mod recorder;
 
 use std::{
     fmt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
-pub use self::plan::{Plan, plan};
 use self::{
+    cache::Keeper,
     folder::Folder,
     measure::Measurement,
     prepare::{Workload, case_load, describe_target},
+    recorder::Recorder,
+};
+pub use self::{
+    freeze::{Frozen, freeze},
+    plan::{Plan, plan},
 };
 use crate::{
-    analysis::{self, Environment, Summary, Tally, TargetSummary, Verdict},
-    drive::Interrupt,
-    engine::{Device, Model},
+    analysis::{self, Environment, Summary, Tally, Verdict},
+    drive::{Driver, Interrupt, pace_by_thread},
     error::{Error, Result},
     machine,
     progress::Progress,
     report::{hlog, terminal},
     spec::{self, Settings, Spec, TokenizerChoice},
-    target::{Embedded, OpenAi, Target},
+    target::{Embedded, Remote, Target},
     text::printable,
 };
+
+/// More threads than this only pass work between themselves.
+const MOST_THREADS: usize = 8;
+/// The descriptors that a run needs beside its connections.
+const OTHER_FILES: u64 = 32;
 
 /// How to run a spec.
 #[derive(Clone, Debug, Default)]
@@ -52,56 +65,93 @@ pub struct Results {
 /// Runs a benchmark and writes its results folder. Failed requests and gates are results, not errors.
 pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     options.out.as_deref().map(Folder::check).transpose()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| Error::unavailable(format!("cannot start the async runtime: {error}")))?;
-    let mut run = Run { spec: spec.0.clone(), options, runtime, progress };
-    match &spec.0.target {
-        spec::Target::Embedded(settings) => {
-            let model = Model::open(settings, progress)?;
-            let workload = Workload::for_model(&run.spec, &model, progress)?;
-            let entries = &workload.population.entries;
-            let requests = Embedded::prepare(&model, &run.spec, entries)?;
-            let target = Embedded::start(&model, &Device::choose(settings, progress)?, requests, entries, progress)?;
-            run.spec.target = spec::Target::Embedded(target.engine.settings().clone());
-            let described = describe_target(&run.spec.target, Some(target.engine.device().into()));
-            run.measure(target, described, &workload)
-        }
-        spec::Target::Openai(endpoint) => {
-            // With a tokenizer in hand, the input is checked before the server hears anything.
-            let early =
-                spec.0.tokenizer.as_ref().map(|_| Workload::for_served(&run.spec, None, progress)).transpose()?;
-            let mut target = run.runtime.block_on(OpenAi::connect(endpoint, run.spec.timeouts.connect))?;
-            let workload = early.map_or_else(|| Workload::for_served(&run.spec, Some(&target.model), progress), Ok)?;
-            target.prepare(&run.spec.request, &workload.population.entries);
-            run.spec.target =
-                spec::Target::Openai(spec::Endpoint { model: Some(target.model.clone()), ..endpoint.clone() });
-            let described = describe_target(&run.spec.target, None);
-            run.measure(target, described, &workload)
-        }
+    let mut spec = spec.0.clone();
+    let (spec::Target::Openai(endpoint) | spec::Target::Tgi(endpoint)) = spec.target.clone() else {
+        let (workload, model) = Workload::offline(&spec, progress)?;
+        let target = Embedded::start(
+            &model.expect("an embedded target has a model"),
+            &spec,
+            &workload.population.entries,
+            progress,
+        )?;
+        spec.target = spec::Target::Embedded(target.engine.settings().clone());
+        // The engine needs the cores, and stamps its own tokens.
+        return Run { spec, options, runtime: runtime(1)?, device: Some(target.engine.device().into()), progress }
+            .measure(target, &workload);
+    };
+    check_file_limit(&spec)?;
+    let runtime = runtime(machine::cores().min(MOST_THREADS))?;
+    // With a tokenizer in hand, the input is checked before the server hears anything.
+    let early = spec.tokenizer.as_ref().map(|_| Workload::for_served(&spec, None, progress)).transpose()?;
+    let mut target = runtime.block_on(Remote::connect(&spec, &endpoint, progress))?;
+    let workload = early.map_or_else(|| Workload::for_served(&spec, target.model(), progress), Ok)?;
+    target.admit(&workload.population.entries, workload.gallery.clone())?;
+    if let spec::Target::Openai(saved) | spec::Target::Tgi(saved) = &mut spec.target {
+        *saved = target.settled(&endpoint);
+    }
+    Run { spec, options, runtime, device: None, progress }.measure(target, &workload)
+}
+
+fn runtime(threads: usize) -> Result<Runtime> {
+    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder
+        .worker_threads(threads)
+        .enable_all()
+        .build()
+        .map_err(|error| Error::unavailable(format!("cannot start the async runtime: {error}")))
+}
+
+/// Each stream is a connection, and running out of descriptors would look like a failing server.
+fn check_file_limit(spec: &Settings) -> Result<()> {
+    let streams = |case: spec::Case| {
+        Some(
+            (case.pace.most_in_flight()? as usize)
+                .min(case.requests.map_or(usize::MAX, |count| count.max(case.warmup))),
+        )
+    };
+    let needed = spec.load.cases().into_iter().filter_map(streams).max().unwrap_or(0) as u64 + OTHER_FILES;
+    match machine::raise_file_limit() {
+        Some(limit) if limit < needed => Err(Error::unavailable(format!(
+            "this load needs {needed} open files, and the descriptor limit cannot be raised above {limit}"
+        ))
+        .fix(format!(
+            "run `ulimit -Hn {needed}` as root or raise the container's nofile limit, or lower the concurrency"
+        ))),
+        _ => Ok(()),
     }
 }
 
 struct Run<'a> {
-    /// Gains the values that the target decided.
+    /// With the values that the target decided.
     spec: Settings,
     options: &'a RunOptions,
     runtime: Runtime,
+    device: Option<String>,
     progress: &'a dyn Progress,
 }
 
 impl Run<'_> {
-    fn measure(mut self, target: impl Target, described: TargetSummary, workload: &Workload) -> Result<Results> {
-        self.spec.tokenizer = Some(TokenizerChoice::of(&workload.tokenizer));
-        let Self { spec, options: RunOptions { out, interrupt }, runtime, progress } = &self;
+    fn measure(self, target: impl Target, workload: &Workload) -> Result<Results> {
+        let Self { mut spec, options: RunOptions { out, interrupt }, ref runtime, device, progress } = self;
+        let mut keeper = Keeper::new(&spec, &workload.population, &target, runtime, progress)?;
+        spec.tokenizer = Some(TokenizerChoice::of(&workload.tokenizer));
+        spec.cache = Some(keeper.policy);
+        workload.population.provenance.sha256.iter().for_each(|sha256| spec.source.pin(sha256));
+        let spec = &spec;
         interrupt.arm();
         let folder = Folder::create(out.as_deref(), spec.name())?;
         folder.write(folder::SPEC, |out| out.write_all(spec.to_yaml().as_bytes()))?;
         folder.write(folder::POPULATION, |out| workload.population.write(out))?;
 
-        let environment = environment();
-        let started = SystemTime::now();
-        let tallies =
-            Measurement { spec, workload, folder: &folder, runtime, interrupt, progress: *progress }.run(target)?;
+        let (environment, started, recorder) = (environment(), SystemTime::now(), Recorder::new(&folder, workload)?);
+        let driver = Arc::new(Driver {
+            target,
+            timeouts: spec.timeouts,
+            seed: spec.seed,
+            interrupt: interrupt.clone(),
+            pacer: pace_by_thread,
+        });
+        let tallies = Measurement { spec, workload, runtime, progress, driver, recorder, keeper: &mut keeper }.run()?;
 
         let cases: Vec<_> = spec
             .load
@@ -114,13 +164,13 @@ impl Run<'_> {
             case.warnings.iter().for_each(|warning| progress.warning(&format!("{}: {warning}", case.name)));
         }
         let (gates, verdict) = analysis::judge(&cases, &spec.gates);
-        let verdict = if interrupt.is_requested() { Verdict::Interrupted } else { verdict };
         let summary = Summary {
             format: 1,
             name: spec.name().into(),
-            verdict,
+            verdict: if interrupt.is_requested() { Verdict::Interrupted } else { verdict },
             population: workload.summary(spec),
-            target: described,
+            target: describe_target(&spec.target, device),
+            cache: keeper.summary(),
             environment,
             cases,
             gates,

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::prepare::{Workload, case_load, describe_target};
 use crate::{
     analysis::{CaseLoad, PopulationSummary, TargetSummary},
-    engine::{Device, Model},
+    engine::Device,
     error::Result,
     progress::{self, Progress},
     report::{Table, terminal},
@@ -30,6 +30,9 @@ pub struct Plan {
 struct PlannedCase {
     name: String,
     load: CaseLoad,
+    /// The measured entries of its first repeat, and the slice that they are in.
+    entries: usize,
+    slice: usize,
 }
 
 #[derive(Serialize)]
@@ -41,32 +44,24 @@ struct Download {
 /// Makes the population and checks it, without contacting the target or fetching any weights.
 pub fn plan(spec: &Spec, progress: &dyn Progress) -> Result<Plan> {
     let spec = &spec.0;
-    let (workload, target, downloads) = match &spec.target {
-        Target::Embedded(settings) => {
-            let model = Model::open(settings, progress)?;
-            let workload = Workload::for_model(spec, &model, progress)?;
-            Embedded::prepare(&model, spec, &workload.population.entries)?;
-            let device = Device::choose(settings, progress)?.describe();
-            (workload, describe_target(&Target::Embedded(model.settings.clone()), Some(device)), model.downloads())
+    let (workload, model) = Workload::offline(spec, progress)?;
+    let (target, downloads) = match model {
+        Some(model) => {
+            Embedded::check(&model, spec, &workload.population.entries)?;
+            let device = Device::choose(&model.settings, progress)?.describe();
+            (describe_target(&Target::Embedded(model.settings.clone()), Some(device)), model.downloads())
         }
-        Target::Openai(endpoint) => (
-            Workload::for_served(spec, endpoint.model.as_deref(), progress)?,
-            describe_target(&spec.target, None),
-            Vec::new(),
-        ),
+        None => (describe_target(&spec.target, None), Vec::new()),
     };
-    Ok(Plan {
-        name: spec.name().into(),
-        target,
-        population: workload.summary(spec),
-        cases: spec
-            .load
-            .cases()
-            .iter()
-            .map(|case| PlannedCase { name: case.name.clone(), load: case_load(spec, case) })
-            .collect(),
-        downloads: downloads.into_iter().map(|(file, bytes)| Download { file, bytes }).collect(),
-    })
+    let cases = spec.load.cases().into_iter().zip(&workload.population.rounds);
+    let cases = cases.map(|(case, round)| PlannedCase {
+        load: case_load(spec, &case),
+        name: case.name,
+        entries: round.measured.len(),
+        slice: round.slice,
+    });
+    let downloads = downloads.into_iter().map(|(file, bytes)| Download { file, bytes }).collect();
+    Ok(Plan { name: spec.name().into(), target, population: workload.summary(spec), cases: cases.collect(), downloads })
 }
 
 impl Plan {
@@ -78,27 +73,29 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let mut facts = terminal::target(&self.target);
-        facts.row(["tokenizer", &self.population.tokenizer]);
-        facts.row(["population", &format!("{} entries, sha256 {}", self.population.entries, self.population.sha256)]);
+        let (mut facts, population) = (terminal::target(&self.target), &self.population);
+        facts.row(["tokenizer", &population.tokenizer]);
+        facts.row(["population", &format!("{} entries, sha256 {}", population.entries, population.sha256)]);
+        for (label, digest) in [("source", &population.source_sha256), ("images", &population.images_sha256)] {
+            digest.iter().for_each(|digest| facts.row([label, &format!("sha256 {digest}")]));
+        }
         for Download { file, bytes } in &self.downloads {
             facts.row(["download", &format!("{file} ({})", bytes.map_or("size unknown".into(), progress::bytes))]);
         }
         if self.downloads.is_empty() {
             facts.row(["download", "nothing"]);
         }
-        let mut slices = Table::new("<<>>><");
-        slices.row(["case", "load", "repeat", "warm-up", "measured", "slice sha256"]);
-        for (slice, case) in self.population.slices.iter().zip(self.cases.iter().cycle()) {
-            let counts =
-                [slice.repeat.into(), case.load.warmup, case.load.requests].map(|count: u64| count.to_string());
-            slices.row(
-                [case.name.clone(), terminal::describe(case.load.pace)]
+        let mut cases = Table::new("<<>>><");
+        cases.row(["case", "load", "repeats", "warm-up", "entries", "first slice's sha256"]);
+        for PlannedCase { name, load, entries, slice } in &self.cases {
+            let counts = [load.repeats.into(), load.warmup, *entries as u64].map(|count: u64| count.to_string());
+            cases.row(
+                [name.clone(), terminal::describe(load.pace)]
                     .into_iter()
                     .chain(counts)
-                    .chain([slice.sha256.clone()]),
+                    .chain([population.slices[*slice].sha256.clone()]),
             );
         }
-        write!(out, "{}: a dry run, so nothing was sent\n{facts}\n{slices}", printable(&self.name))
+        write!(out, "{}: a dry run, so nothing was sent\n{facts}\n{cases}", printable(&self.name))
     }
 }

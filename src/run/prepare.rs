@@ -1,4 +1,4 @@
-//! Everything that happens before the clock starts, in the order that finds a mistake soonest.
+//! Everything that is made before the clock starts, and its description.
 
 use std::{path::Path, sync::Arc};
 
@@ -8,20 +8,21 @@ use crate::{
     engine::Model,
     error::{Error, Result},
     progress::Progress,
-    spec::{Case, Endpoint, Settings, Target},
+    spec::{CachePolicy, Case, Endpoint, Settings, Target},
     text::{Tokenizer, printable},
-    workload::{self, Population},
+    workload::{self, Gallery, Population},
 };
 
-/// A population, and the tokenizer that it was counted with.
+/// A population, its images, and the tokenizer that it was counted with.
 pub(super) struct Workload {
     pub tokenizer: Arc<Tokenizer>,
     pub population: Population,
+    pub gallery: Option<Arc<Gallery>>,
 }
 
 impl Workload {
     /// With the spec's own tokenizer, else with the one that `fallback` gives.
-    pub fn new(
+    fn new(
         spec: &Settings,
         fallback: impl FnOnce() -> Result<Arc<Tokenizer>>,
         progress: &dyn Progress,
@@ -30,11 +31,28 @@ impl Workload {
             Some((path, pin)) => Arc::new(Tokenizer::open(path, pin, progress).map_err(|error| error.at("tokenizer"))?),
             None => fallback()?,
         };
-        Ok(Self { population: workload::materialize(spec, &tokenizer, progress)?, tokenizer })
+        let population = workload::materialize(spec, &tokenizer, progress)?;
+        let at_once =
+            population.rounds.iter().map(|round| round.measured.len().max(round.warmup.len())).max().unwrap_or(0);
+        let gallery = spec
+            .source
+            .images()
+            .map(|images| Gallery::new(images, &population.entries, at_once).map(Arc::new))
+            .transpose()?;
+        Ok(Self { tokenizer, population, gallery })
     }
 
-    pub fn for_model(spec: &Settings, model: &Model, progress: &dyn Progress) -> Result<Self> {
-        Self::new(spec, || Ok(model.tokenizer.clone()), progress)
+    /// Without a word to the target. An embedded one's model is opened, but its weights are not fetched.
+    pub fn offline(spec: &Settings, progress: &dyn Progress) -> Result<(Self, Option<Model>)> {
+        match &spec.target {
+            Target::Embedded(settings) => {
+                let model = Model::open(settings, progress)?;
+                Ok((Self::new(spec, || Ok(model.tokenizer.clone()), progress)?, Some(model)))
+            }
+            Target::Openai(endpoint) | Target::Tgi(endpoint) => {
+                Ok((Self::for_served(spec, endpoint.model.as_deref(), progress)?, None))
+            }
+        }
     }
 
     /// A served model's name gives a tokenizer if it is a hub id, or a folder that is here too.
@@ -42,8 +60,7 @@ impl Workload {
         let fix = "set `tokenizer` to the model's hub id, folder or tokenizer.json";
         let fallback = || {
             let model = model.ok_or_else(|| {
-                Error::input("the spec names neither `tokenizer` nor `target.model`, and the server is not asked")
-                    .fix(fix)
+                Error::input("neither `tokenizer` nor `target.model` says how to count tokens").fix(fix)
             })?;
             let unknown = || format!("no tokenizer follows from the model's name, `{}`", printable(model));
             match Location::parse(model, Path::new("/nonexistent")) {
@@ -55,18 +72,24 @@ impl Workload {
     }
 
     pub fn summary(&self, spec: &Settings) -> PopulationSummary {
-        let cases = spec.load.cases();
-        let slices = self.population.slices.iter().enumerate().map(|(number, slice)| SliceSummary {
-            case: cases[number % cases.len()].name.clone(),
-            repeat: (number / cases.len()) as u32,
-            sha256: slice.sha256.clone(),
-            entries: (slice.warmup.len() + slice.measured.len()) as u64,
+        let (cases, Population { slices, rounds, provenance, .. }) = (spec.load.cases(), &self.population);
+        let slices = slices.iter().zip(rounds).map(|(slice, round)| {
+            let own = Some(round).filter(|_| spec.cache == Some(CachePolicy::Fresh));
+            SliceSummary {
+                case: own.map(|round| cases[round.case].name.clone()),
+                repeat: own.map(|round| round.repeat),
+                sha256: slice.sha256.clone(),
+                entries: slice.entries.len() as u64,
+            }
         });
         PopulationSummary {
             sha256: self.population.sha256.clone(),
             entries: self.population.entries.len() as u64,
             tokenizer: self.tokenizer.name.clone(),
             tokenizer_sha256: self.tokenizer.sha256.clone(),
+            source_sha256: provenance.sha256.clone(),
+            images_sha256: self.gallery.as_ref().map(|gallery| gallery.sha256.clone()),
+            dropped: provenance.dropped.clone(),
             slices: slices.collect(),
         }
     }
@@ -75,23 +98,33 @@ impl Workload {
 pub(super) fn case_load(spec: &Settings, case: &Case) -> CaseLoad {
     CaseLoad {
         pace: case.pace,
-        requests: case.requests as u64,
+        requests: case.requests.map(|count| count as u64),
+        duration_s: case.duration.map(|span| span.0.as_secs_f64()),
         warmup: case.warmup as u64,
         repeats: spec.load.repeats(),
+        stream: spec.request.stream,
     }
 }
 
 pub(super) fn describe_target(target: &Target, device: Option<String>) -> TargetSummary {
+    let remote = |kind: &str, Endpoint { url, model, server, .. }: &Endpoint| TargetSummary {
+        kind: kind.into(),
+        model: model.clone(),
+        url: Some(url.clone()),
+        server: *server,
+        device: None,
+        engine: None,
+    };
     match target {
         Target::Embedded(settings) => TargetSummary {
             kind: "embedded".into(),
             model: Some(settings.model_path.clone()),
             url: None,
+            server: None,
             device,
             engine: Some(settings.clone()),
         },
-        Target::Openai(Endpoint { url, model, .. }) => {
-            TargetSummary { kind: "openai".into(), model: model.clone(), url: Some(url.clone()), device, engine: None }
-        }
+        Target::Openai(endpoint) => remote("openai", endpoint),
+        Target::Tgi(endpoint) => remote("tgi", endpoint),
     }
 }

@@ -58,7 +58,7 @@ fn explain(error: &ValidationError, schema: &Value) -> Vec<Finding> {
     match error.kind() {
         Kind::AnyOf { context } | Kind::OneOfNotValid { context } => choose_branch(error, context, schema),
         Kind::AdditionalProperties { unexpected } => {
-            unexpected.iter().map(|key| unknown_key(&path, key, rules)).collect()
+            unexpected.iter().map(|key| unknown_key(&path, key, rules, error.instance())).collect()
         }
         Kind::Required { property } => {
             let key = property.as_str().unwrap_or_default();
@@ -204,9 +204,9 @@ fn not_one_of(error: &ValidationError, forms: &[Form]) -> Finding {
     Finding { problem: Problem::at(path, message, fix), wants_text }
 }
 
-fn unknown_key(path: &Keys, key: &str, rules: &Value) -> Finding {
+fn unknown_key(path: &Keys, key: &str, rules: &Value, mapping: &Value) -> Finding {
     let known = keys(rules);
-    let fix = match closest(key, known.clone()) {
+    let fix = match closest(key, known.iter().copied().filter(|other| mapping.get(other).is_none())) {
         Some(close) => format!("did you mean `{close}`?"),
         None => format!("remove it; the keys here are {}", known.join(", ")),
     };

@@ -120,12 +120,11 @@ impl Document {
         }
         let mut placed: Vec<_> = self.problems.iter().map(|problem| (self.locate(problem), problem)).collect();
         placed.sort_by_key(|(position, _)| *position);
-        Err(finish(
-            &placed
-                .iter()
-                .map(|(position, problem)| self.draw(*position, &problem.message, &problem.fix))
-                .collect::<Vec<_>>(),
-        ))
+        let draw = |(position, problem): (_, &Problem)| match &problem.nested {
+            Some(error) => format!("error: {error}"),
+            None => self.draw(position, &problem.message, &problem.fix),
+        };
+        Err(finish(&placed.into_iter().map(draw).collect::<Vec<_>>()))
     }
 
     /// The part at a dotted path, if it is there and sound, so that its meaning can be checked

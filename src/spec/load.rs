@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Problem,
+    Problem, Span,
     values::{Count, OneOrMany},
 };
 
@@ -21,15 +21,22 @@ pub(crate) struct Load {
     /// An open loop: requests a second, whatever the target does. A list makes one case each.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate: Option<OneOrMany<Rate>>,
-    /// The gaps between an open loop's requests. Default: `poisson`.
+    /// The gaps between the requests of a `rate`. Default: `poisson`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrival: Option<Arrival>,
+    /// An open loop on the entries' own timestamps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<TracePace>,
     /// Most requests in flight in an open loop. The wait for a turn shows in `send_delay_ms`. Default: no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_concurrency: Option<Streams>,
-    /// Measured requests a case, or a list with one number for each case. Default: ten a stream and at least 20; 100 in an open loop.
+    /// Measured requests a case, or a list with one number for each case. Default: ten a stream and
+    /// at least 20; 100 at a rate; the whole file of a replay or a trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requests: Option<OneOrMany<Requests>>,
+    /// How long each case sends requests for. With `requests`, whichever ends first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration: Option<Span>,
     /// Requests sent before each case, with entries of their own, and never counted.
     #[serde(default)]
     #[schemars(range(max = 100_000_000))]
@@ -44,6 +51,20 @@ pub(crate) struct Load {
 #[schemars(inline)]
 pub(crate) struct Rate(#[schemars(range(min = 0.0001, max = 10_000_000))] pub f64);
 
+/// How a trace's timestamps are followed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TracePace {
+    /// 2 plays the trace in half its time.
+    #[serde(default = "real_time")]
+    #[schemars(range(min = 0.0001, max = 1e9))]
+    pub speed: f64,
+}
+
+fn real_time() -> f64 {
+    1.0
+}
+
 /// The gaps between an open loop's requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -53,12 +74,19 @@ pub(crate) enum Arrival {
     Poisson,
     /// Equal gaps.
     Constant,
-    /// Gamma-distributed gaps.
-    Burstiness(
-        /// The gamma's shape: 1 is Poisson, less is burstier, more is more even.
-        #[schemars(range(min = 0.001, max = 1_000_000))]
-        f64,
-    ),
+    /// Gamma-distributed gaps of this shape: 1 is Poisson, less is burstier, more is more even.
+    Burstiness(#[schemars(range(min = 0.001, max = 1_000_000))] f64),
+}
+
+impl Arrival {
+    /// The gamma distribution's shape. Constant gaps have none.
+    pub fn shape(self) -> Option<f64> {
+        match self {
+            Self::Constant => None,
+            Self::Poisson => Some(1.0),
+            Self::Burstiness(shape) => Some(shape),
+        }
+    }
 }
 
 /// The load of one case.
@@ -70,12 +98,19 @@ pub(crate) enum Pace {
         /// The number of streams.
         concurrency: u32,
     },
-    /// An open loop.
+    /// An open loop at a rate.
     Open {
         /// Requests a second.
         rate: f64,
         /// The gaps between them.
         arrival: Arrival,
+        /// Most requests in flight, or null for no limit.
+        max_concurrency: Option<u32>,
+    },
+    /// An open loop on a trace.
+    Trace {
+        /// How its timestamps are followed.
+        trace: TracePace,
         /// Most requests in flight, or null for no limit.
         max_concurrency: Option<u32>,
     },
@@ -86,6 +121,15 @@ impl Pace {
         match self {
             Self::Closed { concurrency } => format!("c{concurrency}"),
             Self::Open { rate, .. } => format!("r{rate}"),
+            Self::Trace { .. } => "trace".into(),
+        }
+    }
+
+    /// Most requests in flight, if there is a limit.
+    pub fn most_in_flight(self) -> Option<u32> {
+        match self {
+            Self::Closed { concurrency } => Some(concurrency),
+            Self::Open { max_concurrency, .. } | Self::Trace { max_concurrency, .. } => max_concurrency,
         }
     }
 }
@@ -95,34 +139,31 @@ pub(crate) struct Case {
     pub name: String,
     pub pace: Pace,
     pub warmup: usize,
-    pub requests: usize,
+    /// With neither this nor a duration, the case sends a whole file.
+    pub requests: Option<usize>,
+    pub duration: Option<Span>,
 }
 
 impl Load {
     fn paces(&self) -> Vec<Pace> {
         let (arrival, max_concurrency) = (self.arrival.unwrap_or_default(), self.max_concurrency.map(|most| most.0));
-        match (&self.concurrency, &self.rate) {
-            (Some(streams), _) => {
+        match (&self.concurrency, &self.rate, self.trace) {
+            (Some(streams), ..) => {
                 streams.as_slice().iter().map(|count| Pace::Closed { concurrency: count.0 }).collect()
             }
-            (None, Some(rates)) => {
+            (_, Some(rates), _) => {
                 rates.as_slice().iter().map(|rate| Pace::Open { rate: rate.0, arrival, max_concurrency }).collect()
             }
-            (None, None) => vec![Pace::Closed { concurrency: 1 }],
+            (.., Some(trace)) => vec![Pace::Trace { trace, max_concurrency }],
+            (None, None, None) => vec![Pace::Closed { concurrency: 1 }],
         }
     }
 
     pub fn cases(&self) -> Vec<Case> {
+        let counts = self.requests.as_ref().map_or(&[][..], OneOrMany::as_slice);
         let case = |(index, pace): (usize, Pace)| {
-            let asked =
-                self.requests.as_ref().map(OneOrMany::as_slice).and_then(|counts| counts.get(index).or(counts.first()));
-            let default = if let Pace::Closed { concurrency } = pace { (10 * concurrency).max(20) } else { 100 };
-            Case {
-                name: pace.name(),
-                pace,
-                warmup: self.warmup as usize,
-                requests: asked.map_or(default, |count| count.0) as usize,
-            }
+            let requests = counts.get(index).or(counts.first()).map(|count| count.0 as usize);
+            Case { name: pace.name(), pace, warmup: self.warmup as usize, requests, duration: self.duration }
         };
         self.paces().into_iter().enumerate().map(case).collect()
     }
@@ -131,30 +172,56 @@ impl Load {
         self.repeats.map_or(1, |count| count.0)
     }
 
-    pub(super) fn fill_defaults(&mut self) {
-        let counts: Vec<Requests> = self.cases().iter().map(|case| Count(case.requests as u32)).collect();
-        self.requests = Some(if counts.iter().all(|count| *count == counts[0]) {
-            OneOrMany::One(counts[0])
-        } else {
-            OneOrMany::Many(counts)
-        });
+    /// Whether each case sends a whole file.
+    pub fn is_whole(&self, is_replay: bool) -> bool {
+        self.requests.is_none() && self.duration.is_none() && (is_replay || self.trace.is_some())
+    }
+
+    pub(super) fn fill_defaults(&mut self, is_replay: bool) {
+        if self.requests.is_none() && self.duration.is_none() && !self.is_whole(is_replay) {
+            let default =
+                |pace| Count(if let Pace::Closed { concurrency } = pace { (10 * concurrency).max(20) } else { 100 });
+            let counts: Vec<Requests> = self.paces().into_iter().map(default).collect();
+            self.requests = Some(if counts.iter().all(|count| *count == counts[0]) {
+                OneOrMany::One(counts[0])
+            } else {
+                OneOrMany::Many(counts)
+            });
+        }
         self.repeats = Some(Count(self.repeats()));
         if self.rate.is_some() {
             self.arrival.get_or_insert_default();
-        } else {
+        } else if self.trace.is_none() {
             self.concurrency.get_or_insert(OneOrMany::One(Count(1)));
         }
     }
 
     pub(super) fn check(&self) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        if self.concurrency.is_some() && self.rate.is_some() {
-            let fix = "keep one; to cap an open loop, use `max_concurrency`";
-            problems
-                .push(Problem::new("load.rate", "`concurrency` and `rate` are different load models", fix).at_key());
+        let mut problems: Vec<Problem> =
+            self.duration.and_then(|span| span.check("load.duration")).into_iter().collect();
+        let models = [
+            ("concurrency", self.concurrency.is_some()),
+            ("rate", self.rate.is_some()),
+            ("trace", self.trace.is_some()),
+        ];
+        let models: Vec<&str> = models.into_iter().filter_map(|(key, set)| set.then_some(key)).collect();
+        if let [first, second, ..] = models[..] {
+            let message = format!("`{first}` and `{second}` are different load models");
+            problems.push(
+                Problem::new(
+                    &format!("load.{second}"),
+                    message,
+                    "keep one; to cap an open loop, use `max_concurrency`",
+                )
+                .at_key(),
+            );
         }
-        for (key, set) in [("arrival", self.arrival.is_some()), ("max_concurrency", self.max_concurrency.is_some())] {
-            if set && self.rate.is_none() {
+        let is_open = self.rate.is_some() || self.trace.is_some();
+        for (key, stray) in [
+            ("arrival", self.arrival.is_some() && self.rate.is_none()),
+            ("max_concurrency", self.max_concurrency.is_some() && !is_open),
+        ] {
+            if stray {
                 problems.push(
                     Problem::new(
                         &format!("load.{key}"),
@@ -165,9 +232,9 @@ impl Load {
                 );
             }
         }
-        let (cases, list) = (self.cases(), if self.concurrency.is_some() { "load.concurrency" } else { "load.rate" });
+        let (cases, list) = (self.cases(), format!("load.{}", models.first().unwrap_or(&"concurrency")));
         if cases.is_empty() {
-            problems.push(Problem::new(list, format!("`{list}` is empty"), "list at least one value"));
+            problems.push(Problem::new(&list, format!("`{list}` is empty"), "list at least one value"));
         }
         for (index, case) in cases.iter().enumerate() {
             if cases[..index].iter().any(|earlier| earlier.name == case.name) {

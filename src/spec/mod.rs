@@ -3,13 +3,18 @@
 //! A file is parsed, its variables and overrides are applied, it is held to the generated schema,
 //! and then its meaning is checked. Nothing here touches the network or a model.
 
+mod cache;
+mod catalog;
 mod conform;
+mod dataset;
 mod document;
 mod gate;
+mod length;
 mod load;
 mod overrides;
 mod problem;
 mod request;
+mod server;
 mod settings;
 mod snippet;
 mod source;
@@ -23,13 +28,18 @@ mod yaml;
 use std::path::Path;
 
 pub(crate) use self::{
+    cache::CachePolicy,
+    catalog::{CatalogFile, Format, Selection},
+    dataset::Dataset,
     document::Document,
     gate::Gate,
+    length::{Length, Share},
     load::{Arrival, Case, Load, Pace},
     problem::Problem,
-    request::{RequestSettings, Timeouts},
+    request::{OWNED_FIELDS, RequestSettings, Timeouts},
+    server::Server,
     settings::{PromptKind, Settings, TokenizerChoice},
-    source::{Length, Source},
+    source::{Corpus, Images, Replay, Shape, Source},
     target::{Endpoint, Target},
     values::Span,
 };
@@ -39,6 +49,12 @@ use crate::{
     error::Result,
     text::Tokenizer,
 };
+
+/// YAML that reads back as `value`, even where its text looks like a variable.
+pub(crate) fn to_yaml(mut value: serde_json::Value) -> String {
+    variables::escape(&mut value);
+    yaml::write(&value)
+}
 
 /// A checked spec.
 #[derive(Clone)]

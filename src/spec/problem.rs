@@ -1,15 +1,19 @@
 //! One thing that is wrong with a document, and where.
 
+use crate::error::Error;
+
 /// Keys and list indices, from the top of a document.
 pub(super) type Keys = Vec<String>;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(crate) struct Problem {
     pub(super) path: Keys,
     /// Point at the key, not at its value.
     pub(super) at_key: bool,
     pub(super) message: String,
     pub(super) fix: String,
+    /// The message is another file's own, with its own places and fixes.
+    pub(super) nested: Option<Box<Error>>,
 }
 
 impl Problem {
@@ -19,7 +23,17 @@ impl Problem {
     }
 
     pub(super) fn at(path: Keys, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { path, at_key: false, message: message.into(), fix: fix.into() }
+        Self { path, at_key: false, message: message.into(), fix: fix.into(), nested: None }
+    }
+
+    /// The errors of a file that the value at `path` names.
+    pub(super) fn nested(path: &str, error: Error) -> Self {
+        Self { nested: Some(error.into()), ..Self::new(path, "", "") }
+    }
+
+    /// For a problem that arises with no document at hand.
+    pub fn into_error(self) -> Error {
+        self.nested.map_or_else(|| Error::input(self.message).fix(self.fix), |error| *error)
     }
 
     pub fn at_key(self) -> Self {

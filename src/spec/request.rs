@@ -49,11 +49,12 @@ impl Default for RequestSettings {
 }
 
 /// Body fields that would make the results describe other requests than were sent, and what sets them.
-const OWNED_FIELDS: &[(&str, &str)] = &[
+pub(crate) const OWNED_FIELDS: &[(&str, &str)] = &[
     ("prompt", "the `source` sets it"),
     ("messages", "the `source` sets it"),
     ("max_tokens", "use the source's `output_tokens`"),
     ("max_completion_tokens", "use the source's `output_tokens`"),
+    ("inputs", "the `source` sets it"),
     ("model", "use `target.model`"),
     ("stream", "use `request.stream`"),
     ("n", "a request is timed as one output"),

@@ -5,7 +5,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Document, Gate, Load, Problem, RequestSettings, Source, Target, Timeouts, variables, yaml};
+use super::{CachePolicy, Document, Gate, Load, Problem, RequestSettings, Source, Target, Timeouts, variables, yaml};
 use crate::{digest::Pin, text::Tokenizer};
 
 const VERSION: u32 = 1;
@@ -29,7 +29,7 @@ pub(crate) struct Settings {
     /// The tokenizer that lengths are counted with. Default: the target's.
     #[serde(default)]
     pub tokenizer: Option<TokenizerChoice>,
-    /// How prompts are put, and on which route. Default: `flat`.
+    /// How prompts are put, and on which route. Default: `flat`, or `server_chat` where the source has messages.
     #[serde(default)]
     pub prompt: Option<PromptKind>,
     /// What is being measured: `kind: embedded` with a `model_path`, or `kind: openai` with a `url`.
@@ -39,6 +39,10 @@ pub(crate) struct Settings {
     /// How requests are paced.
     #[serde(default)]
     pub load: Load,
+    /// What is done about the target's prefix cache. Default: `fresh`; for a whole file, `cold` where
+    /// the target can be reset, else `uncontrolled`.
+    #[serde(default)]
+    pub cache: Option<CachePolicy>,
     /// What every request asks for.
     #[serde(default)]
     pub request: RequestSettings,
@@ -50,8 +54,58 @@ pub(crate) struct Settings {
     pub gates: Vec<Gate>,
 }
 
-fn version() -> u32 {
+pub(super) fn version() -> u32 {
     VERSION
+}
+
+pub(super) fn check_version(document: &Document) -> Option<Problem> {
+    let newer = document.part::<u32>("version").filter(|&version| version > VERSION)?;
+    Some(Problem::new(
+        "version",
+        format!("this file is version {newer}, and this inferlab reads version {VERSION}"),
+        "upgrade inferlab",
+    ))
+}
+
+/// Where the source and the other parts do not go together.
+fn check_pairs(
+    source: &Source,
+    prompt: Option<PromptKind>,
+    target: Option<&Target>,
+    load: Option<&Load>,
+) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    match (target, source.needs_messages()) {
+        (Some(Target::Embedded(_)), _) if source.images().is_some() => {
+            problems.push(
+                Problem::new(
+                    "source.images",
+                    "the embedded engine takes no `images`",
+                    "remove them, or use `kind: openai`",
+                )
+                .at_key(),
+            );
+        }
+        (Some(Target::Tgi(_)), key) if key.is_some() || prompt == Some(PromptKind::ServerChat) => {
+            let at = key.map_or("prompt".into(), |key| format!("source.{key}"));
+            problems.push(
+                Problem::new(&at, "a `tgi` target has no chat route", "use `prompt: rendered_chat`, or `kind: openai`")
+                    .at_key(),
+            );
+        }
+        _ => {}
+    }
+    if source.is_generated() && load.is_some_and(|load| load.trace.is_some()) {
+        problems.push(
+            Problem::new(
+                "load.trace",
+                "a made-up source has no timestamps",
+                "use `rate`, or a `replay` or `dataset` with timestamps",
+            )
+            .at_key(),
+        );
+    }
+    problems
 }
 
 /// A tokenizer, with or without a pin.
@@ -102,14 +156,7 @@ pub(crate) enum PromptKind {
 impl Settings {
     /// Checks each part that the schema found sound, so that one pass reports everything.
     pub(super) fn check(document: &Document) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        if let Some(newer) = document.part::<u32>("version").filter(|&version| version > VERSION) {
-            problems.push(Problem::new(
-                "version",
-                format!("this spec is version {newer}, and this inferlab reads version {VERSION}"),
-                "upgrade inferlab",
-            ));
-        }
+        let mut problems: Vec<Problem> = check_version(document).into_iter().collect();
         if let Some((Tokenizer::BYTES, Some(_))) =
             document.part::<TokenizerChoice>("tokenizer").as_ref().map(TokenizerChoice::parts)
         {
@@ -123,7 +170,12 @@ impl Settings {
         let load = document.part_or_default::<Load>("load");
         let request = document.part_or_default::<RequestSettings>("request");
         problems.extend(target.iter().flat_map(Target::check));
-        problems.extend(document.part::<Source>("source").iter().flat_map(Source::check));
+        if let Some(source) = document.part::<Source>("source") {
+            let (prompt, cache) = (document.part("prompt"), document.part::<CachePolicy>("cache"));
+            problems.extend(source.check(prompt, document.folder()));
+            problems.extend(check_pairs(&source, prompt, target.as_ref(), load.as_ref()));
+            problems.extend(cache.zip(load.as_ref()).and_then(|(cache, load)| cache.check(&source, load)));
+        }
         problems.extend(load.iter().flat_map(Load::check));
         problems.extend(request.iter().flat_map(|request| request.check(target.as_ref())));
         problems.extend(document.part::<Timeouts>("timeouts").iter().flat_map(Timeouts::check));
@@ -138,8 +190,17 @@ impl Settings {
     /// Fills in what follows from the file alone, and frees its paths from its folder.
     pub(super) fn settle(&mut self, stem: &str, folder: &Path) {
         self.name.get_or_insert_with(|| stem.into());
-        self.prompt = Some(self.prompt());
-        self.load.fill_defaults();
+        if self.source.needs_messages().is_some() {
+            self.prompt = Some(PromptKind::ServerChat);
+        } else if self.source.is_generated() {
+            self.prompt.get_or_insert(PromptKind::Flat);
+        }
+        let is_replay = matches!(self.source, Source::Replay(_));
+        if !self.load.is_whole(is_replay) {
+            self.cache.get_or_insert(CachePolicy::Fresh);
+        }
+        self.load.fill_defaults(is_replay);
+        self.source.anchor(folder);
         if let Some(TokenizerChoice::Named(path) | TokenizerChoice::Pinned { path, .. }) = &mut self.tokenizer {
             *path = Tokenizer::anchor(path, folder);
         }
@@ -152,7 +213,17 @@ impl Settings {
         self.name.as_deref().unwrap_or("run")
     }
 
-    pub fn prompt(&self) -> PromptKind {
+    /// How a conversation is put.
+    pub fn chat_kind(&self) -> PromptKind {
+        self.prompt.unwrap_or(if let Target::Tgi(_) = self.target {
+            PromptKind::RenderedChat
+        } else {
+            PromptKind::ServerChat
+        })
+    }
+
+    /// How a lone text is put.
+    pub fn text_kind(&self) -> PromptKind {
         self.prompt.unwrap_or(PromptKind::Flat)
     }
 

@@ -1,12 +1,17 @@
 //! The spec's `source`: where the requests come from.
 
+use std::path::{Path, PathBuf};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, values::Count};
-
-/// A number of tokens.
-pub(crate) type Tokens = Count<16_777_216>;
+use super::{
+    Length, Problem, PromptKind, Share,
+    dataset::Dataset,
+    length::PrefixSharing,
+    values::{Count, anchor},
+};
+use crate::digest::Pin;
 
 /// Where the requests come from.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -14,6 +19,12 @@ pub(crate) type Tokens = Count<16_777_216>;
 pub(crate) enum Source {
     /// Made-up prompts of exact lengths.
     Random(Random),
+    /// Made-up prompts in several shapes, drawn by weight.
+    RandomMixture(Mixture),
+    /// Rows drawn from a catalog's dataset or from a local file.
+    Dataset(Dataset),
+    /// A frozen population or a trace, in its own order and unfiltered.
+    Replay(Replay),
 }
 
 /// Made-up prompts of exact lengths.
@@ -24,73 +35,230 @@ pub(crate) struct Random {
     pub input_tokens: Length,
     /// The output's length, drawn independently of the prompt's.
     pub output_tokens: Length,
+    /// A prefix that the prompts share. Not with `server_chat`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefix_sharing: Option<PrefixSharing>,
+    /// A common system message, with the rest of the length in the user's. `server_chat` only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_system_content: Option<Share>,
+    /// A text file that prompts are cut from, instead of being made up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub corpus: Option<Corpus>,
+    /// Images to attach to each request. `server_chat` only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<Images>,
 }
 
-/// How the length of each request is chosen.
+/// Made-up prompts in several shapes.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Mixture {
+    /// The shapes, drawn with replacement by weight.
+    #[schemars(length(min = 1))]
+    pub shapes: Vec<Shape>,
+    /// A check: it must equal the sum of the weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total_weight: Option<f64>,
+    /// A prefix that the prompts share. Not with `server_chat`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefix_sharing: Option<PrefixSharing>,
+}
+
+/// One shape of a mixture.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, deny_unknown_fields)]
-pub(crate) enum Length {
-    /// Always this many tokens.
-    Fixed(Tokens),
-    /// Uniform, with both ends included.
-    Uniform {
-        /// The shortest.
-        min: Tokens,
-        /// The longest.
-        max: Tokens,
-    },
-    /// A normal distribution. A draw outside `min` and `max` is made again.
-    Normal {
-        /// The centre.
-        #[schemars(range(min = 1, max = 16_777_216))]
-        mean: f64,
-        /// The standard deviation.
-        #[schemars(range(min = 0))]
-        stddev: f64,
-        /// The shortest. Default: 1.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        min: Option<Tokens>,
-        /// The longest. Default: no limit.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        max: Option<Tokens>,
-    },
+#[serde(deny_unknown_fields)]
+pub(crate) struct Shape {
+    /// The prompt's length.
+    pub input_tokens: Length,
+    /// The output's length.
+    pub output_tokens: Length,
+    /// How often it is drawn, relative to the others.
+    #[schemars(range(max = 1e15), extend("exclusiveMinimum" = 0))]
+    pub weight: f64,
 }
 
-impl Length {
-    /// The shortest and the longest that can be drawn.
-    pub fn range(self) -> (u32, u32) {
-        match self {
-            Self::Fixed(tokens) => (tokens.0, tokens.0),
-            Self::Uniform { min, max } => (min.0, max.0),
-            Self::Normal { mean, stddev, min, max } => {
-                let reach = (mean + 8.0 * stddev).ceil().min(16_777_216.0) as u32;
-                (min.map_or(1, |min| min.0), max.map_or(reach, |max| max.0))
-            }
-        }
-    }
+/// A file that is sent as it is.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Replay {
+    /// A frozen population, a trace, or another tool's prompt file. The format is found from the content.
+    pub path: PathBuf,
+    /// The digest that the file must have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_sha256: Option<Pin>,
+    /// The prefix that the file's prompts share. It is checked against them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefix_sharing: Option<PrefixSharing>,
+    /// Images to attach to each request. The entries must be messages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<Images>,
+}
 
-    fn check(self, path: &str) -> Option<Problem> {
-        let (min, max) = self.range();
-        match self {
-            Self::Normal { mean, .. } if mean < min.into() || mean > max.into() => Some(Problem::new(
-                &format!("{path}.mean"),
-                format!("the mean of {mean} is outside min and max"),
-                "move it between them, or widen them",
-            )),
-            _ if min > max => {
-                Some(Problem::new(&format!("{path}.min"), format!("min is {min}, above max of {max}"), "swap them"))
-            }
-            _ => None,
-        }
-    }
+/// A text file that prompts are cut from.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Corpus {
+    /// The file. It must be at least as long as the longest prompt.
+    pub path: PathBuf,
+    /// The digest that it must have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_sha256: Option<Pin>,
+}
+
+/// Images, attached at run time. They stay out of the frozen file, and have their own digest.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Images {
+    /// In pixels.
+    pub width: Count<8192>,
+    /// In pixels.
+    pub height: Count<8192>,
+    /// Images a request.
+    #[serde(default = "one")]
+    pub count: Count<1024>,
+    /// Pictures to resize and send. Default: seeded noise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Pictures>,
+}
+
+fn one() -> Count<1024> {
+    Count(1)
+}
+
+/// A folder of pictures.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Pictures {
+    /// The folder. Its PNG and JPEG files are used.
+    pub path: PathBuf,
 }
 
 impl Source {
-    pub(super) fn check(&self) -> Vec<Problem> {
-        let Self::Random(random) = self;
-        [random.input_tokens.check("source.input_tokens"), random.output_tokens.check("source.output_tokens")]
-            .into_iter()
-            .flatten()
-            .collect()
+    /// The shapes of a generated source.
+    pub fn shapes(&self) -> Vec<Shape> {
+        match self {
+            &Self::Random(Random { input_tokens, output_tokens, .. }) => {
+                vec![Shape { input_tokens, output_tokens, weight: 1.0 }]
+            }
+            Self::RandomMixture(mixture) => mixture.shapes.clone(),
+            Self::Dataset(_) | Self::Replay(_) => Vec::new(),
+        }
+    }
+
+    pub fn prefix_sharing(&self) -> Option<PrefixSharing> {
+        match self {
+            Self::Random(Random { prefix_sharing, .. })
+            | Self::RandomMixture(Mixture { prefix_sharing, .. })
+            | Self::Replay(Replay { prefix_sharing, .. }) => *prefix_sharing,
+            Self::Dataset(_) => None,
+        }
+    }
+
+    pub fn system_share(&self) -> Option<Share> {
+        if let Self::Random(random) = self { random.shared_system_content } else { None }
+    }
+
+    pub fn images(&self) -> Option<&Images> {
+        match self {
+            Self::Random(Random { images, .. }) | Self::Replay(Replay { images, .. }) => images.as_ref(),
+            Self::RandomMixture(_) | Self::Dataset(_) => None,
+        }
+    }
+
+    pub fn is_generated(&self) -> bool {
+        matches!(self, Self::Random(_) | Self::RandomMixture(_))
+    }
+
+    /// The key that puts this source on the chat route, if any does.
+    pub fn needs_messages(&self) -> Option<&'static str> {
+        self.system_share().map(|_| "shared_system_content").or(self.images().map(|_| "images"))
+    }
+
+    /// Holds the source's file to the digest that it had in this run.
+    pub fn pin(&mut self, sha256: &str) {
+        match self {
+            Self::Random(Random { corpus: Some(Corpus { expected_sha256, .. }), .. })
+            | Self::Dataset(Dataset { expected_sha256, .. })
+            | Self::Replay(Replay { expected_sha256, .. }) => *expected_sha256 = Some(Pin(sha256.into())),
+            Self::Random(_) | Self::RandomMixture(_) => {}
+        }
+    }
+
+    pub(super) fn anchor(&mut self, folder: &Path) {
+        let (file, images) = match self {
+            Self::Random(random) => (random.corpus.as_mut().map(|corpus| &mut corpus.path), &mut random.images),
+            Self::Replay(replay) => (Some(&mut replay.path), &mut replay.images),
+            Self::Dataset(dataset) => return dataset.anchor(folder),
+            Self::RandomMixture(_) => return,
+        };
+        let pictures = images.as_mut().and_then(|images| images.source.as_mut()).map(|source| &mut source.path);
+        file.into_iter().chain(pictures).for_each(|path| anchor(path, folder));
+    }
+
+    pub(super) fn check(&self, prompt: Option<PromptKind>, folder: &Path) -> Vec<Problem> {
+        let mut problems = self.check_sharing(prompt);
+        for (index, shape) in self.shapes().iter().enumerate() {
+            let at = if let Self::Random(_) = self { "source".into() } else { format!("source.shapes.{index}") };
+            problems.extend(shape.input_tokens.check(&format!("{at}.input_tokens")));
+            problems.extend(shape.output_tokens.check(&format!("{at}.output_tokens")));
+        }
+        match self {
+            Self::RandomMixture(Mixture { shapes, total_weight: Some(total), .. }) => {
+                let sum: f64 = shapes.iter().map(|shape| shape.weight).sum();
+                if (sum - total).abs() > 1e-12 * sum {
+                    let message = format!("`total_weight` is {total}, but the weights add up to {sum}");
+                    problems.push(Problem::new(
+                        "source.total_weight",
+                        message,
+                        "correct it or the weights, or leave it out",
+                    ));
+                }
+            }
+            Self::Dataset(dataset) => problems.extend(dataset.check(folder)),
+            _ => {}
+        }
+        problems
+    }
+
+    fn check_sharing(&self, prompt: Option<PromptKind>) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let mut add = |key: &str, message: String, fix: &str| {
+            problems.push(Problem::new(&format!("source.{key}"), message, fix).at_key())
+        };
+        let prefix = self.prefix_sharing().map(Share::from);
+        match (self.needs_messages(), prompt) {
+            (Some(key), _) if prefix.is_some() => add(
+                "prefix_sharing",
+                format!("`prefix_sharing` cannot go with `{key}`, which needs the chat route"),
+                "keep one of the two",
+            ),
+            (Some(key), Some(PromptKind::Flat | PromptKind::RenderedChat)) => {
+                add(key, format!("`{key}` needs messages"), "use `prompt: server_chat`")
+            }
+            (None, Some(PromptKind::ServerChat)) if prefix.is_some() => {
+                let message = "a shared prefix cannot be exact when the server applies the template".into();
+                add("prefix_sharing", message, "use `prompt: rendered_chat`, or `shared_system_content`");
+            }
+            _ => {}
+        }
+        let Some(shortest) = self.shapes().iter().map(|shape| shape.input_tokens.range().0).min() else {
+            return problems;
+        };
+        if let Some(shared) = prefix.map(|share| share.of(shortest)).filter(|&shared| shared > shortest) {
+            add(
+                "prefix_sharing",
+                format!("a prefix of {shared} tokens is longer than the shortest prompt, of {shortest}"),
+                "shorten it, or lengthen the prompts",
+            );
+        }
+        if let Some(shared) =
+            self.system_share().map(|share| share.of(shortest)).filter(|shared| !(1..shortest).contains(shared))
+        {
+            let message = format!(
+                "a system message of {shared} tokens in a prompt of {shortest} leaves one of the two messages empty"
+            );
+            add("shared_system_content", message, "leave each at least one token");
+        }
+        problems
     }
 }

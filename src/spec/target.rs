@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Problem, variables::is_name};
+use super::{Problem, Server, Span, variables::is_name};
 use crate::engine;
 
 /// What is being measured.
@@ -18,6 +18,8 @@ pub(crate) enum Target {
     Embedded(engine::Settings),
     /// A server with OpenAI's completions and chat routes.
     Openai(Endpoint),
+    /// Text Generation Inference, on its own `/generate_stream` route.
+    Tgi(Endpoint),
 }
 
 /// A server reached over HTTP.
@@ -29,6 +31,12 @@ pub(crate) struct Endpoint {
     /// The model to ask for. Default: the first that `/v1/models` lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// The request dialect of an `openai` target. Default: detected, else `generic`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<Server>,
+    /// How long to wait for the server to come up and load its model. Default: it must be ready now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_ready: Option<Span>,
     /// The environment variable that holds the API key, which is sent as a bearer token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_key_env: Option<String>,
@@ -41,7 +49,17 @@ impl Target {
     pub(super) fn check(&self) -> Vec<Problem> {
         match self {
             Self::Embedded(settings) => check_engine(settings, "target"),
-            Self::Openai(endpoint) => endpoint.check(),
+            Self::Tgi(Endpoint { server: Some(_), .. }) => {
+                vec![
+                    Problem::new(
+                        "target.server",
+                        "`server` is a dialect of `kind: openai`",
+                        "remove it, or use `kind: openai`",
+                    )
+                    .at_key(),
+                ]
+            }
+            Self::Openai(endpoint) | Self::Tgi(endpoint) => endpoint.check(),
         }
     }
 }
@@ -59,7 +77,8 @@ pub(super) fn check_engine(settings: &engine::Settings, at: &str) -> Vec<Problem
 
 impl Endpoint {
     fn check(&self) -> Vec<Problem> {
-        let mut problems = Vec::new();
+        let mut problems: Vec<Problem> =
+            self.wait_ready.and_then(|span| span.check("target.wait_ready")).into_iter().collect();
         let mut url = |message: &str, fix: &str| problems.push(Problem::new("target.url", message, fix));
         match Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {
             None => url("`target.url` is not an HTTP address", "write one such as http://127.0.0.1:8000"),

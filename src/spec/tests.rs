@@ -69,6 +69,8 @@ fn each_mistake_gets_one_message_at_its_place() {
         ("gates: [{metric: error_rate, at_most: 0, case: c9}]", "3:48", "one of c1"),
         ("name: é${MISSING}", "3:7", "MISSING is not set"),
         ("load: {concurrency: ${N}, warmup: x}", "3:35", "a whole number"),
+        ("load: {trace: {}}", "3:8", "no timestamps"),
+        ("cache: primed", "3:8", "no shared prefix"),
         ("source: 1", "3:1", "each key once"),
         ("load:\n\trate: 1", "4:1", "not tabs"),
     ] {
@@ -88,6 +90,13 @@ fn a_choice_of_forms_reports_the_one_that_was_meant() {
         ("target={kind: embedded, model_path: m, adapter: gpu}", "`wgpu`"),
         ("target={kind: embedded, model_path: m, expected_sha256: abc}", "wrong form"),
         ("target={kind: embedded, model_path: m, max_context: 64, cache_tokens: 32}", "cannot hold"),
+        ("source.prefix_sharing.shared_prefix_tokens=9", "longer than the shortest prompt"),
+        ("source.prefix_sharing={shared_prefix_tokens: 1, shared_prefix_ratio: 0.5}", "remove it"),
+        ("source.shared_system_content.ratio=1", "leaves one of the two messages empty"),
+        (
+            "source={kind: random_mixture, total_weight: 3, shapes: [{input_tokens: 1, output_tokens: 1, weight: 2}]}",
+            "add up to 2",
+        ),
         ("source.input_tokens={min: 3}", "needs `max`"),
         ("source.input_tokens={mean: 30, stdev: 2}", "did you mean `stddev`"),
         ("source.input_tokens={mean: 30, stddev: 2, max: 9}", "outside min and max"),
@@ -170,7 +179,7 @@ fn defaults_follow_the_load() {
             .load
             .cases()
             .into_iter()
-            .map(|Case { name, requests, .. }| format!("{name} {requests}"))
+            .map(|Case { name, requests, .. }| format!("{name} {}", requests.unwrap()))
             .collect()
     };
     assert_eq!(cases("load.concurrency=[1, 16]"), ["c1 20", "c16 160"]);

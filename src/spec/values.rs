@@ -1,11 +1,20 @@
 //! Small value types that several parts of a spec use.
 
-use std::{borrow::Cow, time::Duration};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Problem;
+
+/// Makes a path that is relative to `folder` absolute.
+pub(super) fn anchor(path: &mut PathBuf, folder: &Path) {
+    *path = crate::assets::local_path(path, folder);
+}
 
 /// A value, or a list of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

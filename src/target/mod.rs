@@ -1,17 +1,35 @@
 //! A target turns a prepared request into a stream of stamped events. Failures are events too.
 
 mod embedded;
-mod http;
-mod openai;
+mod remote;
+
+use std::ops::ControlFlow;
 
 use tokio::time::Instant;
 
-pub(crate) use self::{embedded::Embedded, openai::OpenAi};
-use crate::request::Event;
+pub(crate) use self::{embedded::Embedded, remote::Remote};
+use crate::{error::Result, request::Event, workload::Entry};
 
 pub(crate) trait Target: Send + Sync + 'static {
-    /// Sends an entry of the population. Its request was prepared before the clock started.
-    fn send(&self, entry: usize) -> impl Reply;
+    /// An entry, with nothing left to do but to send it.
+    type Request: Send + Sync + 'static;
+
+    /// Whether a late or busy client would distort the stamps. The embedded engine stamps its own tokens.
+    const IS_REMOTE: bool;
+
+    /// `number` is the entry's line in the population.
+    fn prepare(&self, entry: &Entry, number: usize, clearing: &Clearing) -> Result<Self::Request>;
+
+    /// Makes the prefix cache forget earlier requests. With `keep_sharing`, it must stay in use.
+    fn clear_cache(&self, keep_sharing: bool) -> impl Future<Output = Clearing>;
+
+    /// Gets ready for this many requests at once, before the clock starts.
+    fn open(&self, _streams: usize) -> impl Future<Output = ()> {
+        async {}
+    }
+
+    /// Reports each event to `sink`, until the reply ends or the sink has seen enough. Dropping the future cancels.
+    fn send(&self, request: &Self::Request, sink: &impl Sink) -> impl Future<Output = ()> + Send;
 
     /// Takes keys and header values out of text that the target sent back.
     fn scrub(&self, text: String) -> String {
@@ -19,8 +37,36 @@ pub(crate) trait Target: Send + Sync + 'static {
     }
 }
 
-/// Dropping a reply cancels its request.
-pub(crate) trait Reply: Send {
-    /// The next event and when it happened, or `None` at the end.
-    fn next(&mut self) -> impl Future<Output = Option<(Instant, Event)>> + Send;
+pub(crate) trait Sink: Fn(Instant, Event) -> ControlFlow<()> + Sync {}
+
+impl<F: Fn(Instant, Event) -> ControlFlow<()> + Sync> Sink for F {}
+
+/// What was done about a target's prefix cache.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Clearing {
+    /// The server confirmed a reset.
+    Reset,
+    /// Requests carry this salt, under which nothing is cached yet.
+    Salted(String),
+    /// Requests ask for the cache not to be used.
+    Disabled,
+    /// The target has no prefix cache.
+    Absent,
+    /// Nothing was done, for this reason.
+    Untouched(String),
+}
+
+/// Refuses a run whose entries do not all pass `check`, and names the first that does not.
+fn check_all(entries: &[Entry], check: impl Fn(usize, &Entry) -> Result<()> + Sync) -> Result<()> {
+    use rayon::prelude::*;
+
+    let refused =
+        || entries.par_iter().enumerate().filter_map(|(number, entry)| Some((check(number, entry).err()?, entry)));
+    match refused().find_first(|_| true) {
+        Some((error, entry)) => Err(match refused().count() - 1 {
+            0 => error.at(entry.label()),
+            more => error.at(format!("{} (and {more} more)", entry.label())),
+        }),
+        None => Ok(()),
+    }
 }

@@ -1,8 +1,13 @@
 //! Reads text files as people really save them: with a byte order mark, or as UTF-16.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    path::Path,
+};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
@@ -24,6 +29,16 @@ pub(crate) fn decode(bytes: &[u8], path: &Path) -> Result<String> {
                 .fix("save the file as UTF-8"))
         }
     }
+}
+
+/// `raw` as UTF-8 without a byte order mark, for files too large to hold. Bytes that are not UTF-8 pass through.
+pub(crate) fn decoding(mut raw: impl BufRead, path: &Path) -> Result<impl BufRead> {
+    let start = raw.fill_buf().map_err(|error| Error::reading(path, &error))?;
+    refuse_lfs_pointer(start, path)?;
+    let (encoding, mark) = sniff(start);
+    raw.consume(mark);
+    let wide = Some(encoding).filter(|&encoding| encoding != UTF_8);
+    Ok(BufReader::with_capacity(1 << 16, DecodeReaderBytesBuilder::new().encoding(wide).bom_sniffing(false).build(raw)))
 }
 
 /// The encoding of a file that starts with `bytes`, and the length of its byte order mark.

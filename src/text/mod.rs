@@ -25,6 +25,11 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
+/// The name that a unit variant has in JSON.
+pub(crate) fn name_of(variant: impl serde::Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().into()
+}
+
 /// The first `limit` characters, with an ellipsis if there were more.
 pub(crate) fn excerpt(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {

@@ -11,7 +11,7 @@ use crate::{
     digest,
     error::{Error, Result},
     progress::Progress,
-    request::Message,
+    request::{Message, Prompt},
 };
 
 pub(crate) struct Tokenizer {
@@ -88,8 +88,7 @@ impl Tokenizer {
             Model::Bytes => Ok(text.bytes().map(u32::from).collect()),
             Model::File(model) => match model.encode_fast(text, framed) {
                 Ok(encoding) => Ok(encoding.get_ids().to_vec()),
-                Err(error) => Err(Error::input(format!("tokenizer {} cannot encode the text: {error}", self.name))
-                    .fix("use the model's own tokenizer")),
+                Err(error) => Err(self.cannot_encode(&error)),
             },
         }
     }
@@ -107,6 +106,39 @@ impl Tokenizer {
 
     pub fn count(&self, text: &str) -> Result<usize> {
         Ok(self.encode(text, false)?.len())
+    }
+
+    /// Each token's id, and the byte at which it starts. The tokens of one character start together.
+    pub fn locate(&self, text: &str) -> Result<Vec<(u32, usize)>> {
+        match &self.model {
+            Model::Bytes => {
+                Ok(text.bytes().enumerate().map(|(at, byte)| (byte.into(), text.floor_char_boundary(at))).collect())
+            }
+            Model::File(model) => {
+                let encoding = model.encode(text, false).map_err(|error| self.cannot_encode(&error))?;
+                let starts = encoding.get_offsets().iter().map(|&(start, _)| text.floor_char_boundary(start));
+                Ok(encoding.get_ids().iter().copied().zip(starts).collect())
+            }
+        }
+    }
+
+    fn cannot_encode(&self, cause: &dyn std::fmt::Display) -> Error {
+        Error::input(format!("tokenizer {} cannot encode the text: {cause}", self.name))
+            .fix("use the model's own tokenizer")
+    }
+
+    /// The length of a prompt: that of its text, or of its messages' contents.
+    pub fn measure(&self, prompt: &Prompt) -> Result<usize> {
+        match prompt {
+            Prompt::Text(text) => self.count(text),
+            Prompt::Chat(messages) => messages.iter().map(|message| self.count(&message.text())).sum(),
+        }
+    }
+
+    /// The tokens that are matched in the text before the model sees it.
+    pub fn added_tokens(&self) -> Vec<String> {
+        let Model::File(model) = &self.model else { return Vec::new() };
+        model.get_added_tokens_decoder().into_values().map(|token| token.content).collect()
     }
 
     /// Special and unknown ids give no text. Broken characters become U+FFFD.

@@ -1,121 +1,146 @@
 //! Reads the replies of OpenAI's completions and chat routes, in all the ways that servers spell them.
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    request::{Event, Failure, FailureKind, Usage},
-    text::excerpt,
-};
+use super::count;
+use crate::request::{Event, Usage};
 
-/// The most of a server's words that a record keeps.
-const MESSAGE_CHARACTERS: usize = 500;
-
-#[derive(Deserialize)]
-struct Chunk<'a> {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Chunk {
     choices: Option<Vec<Choice>>,
     usage: Option<Counts>,
     timings: Option<Timings>,
-    error: Option<IgnoredAny>,
-    #[serde(borrow)]
-    object: Option<&'a str>,
+    error: Value,
+    object: Value,
+    #[serde(rename = "type")]
+    kind: Value,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Choice {
+    index: Option<u64>,
     text: Option<String>,
-    delta: Option<Delta>,
-    message: Option<Delta>,
+    delta: Option<Box<Delta>>,
+    message: Option<Box<Delta>>,
     finish_reason: Option<String>,
+    error: Value,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Delta {
-    content: Option<Value>,
+    content: Value,
     reasoning: Option<String>,
     reasoning_content: Option<String>,
     refusal: Option<String>,
-    tool_calls: Option<Vec<Value>>,
+    tool_calls: Value,
+    function_call: Value,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Counts {
+    #[serde(deserialize_with = "count")]
     prompt_tokens: Option<u64>,
+    #[serde(deserialize_with = "count")]
     completion_tokens: Option<u64>,
-    prompt_tokens_details: Option<PromptDetails>,
+    prompt_tokens_details: Option<Details>,
+    completion_tokens_details: Option<Details>,
 }
 
-#[derive(Deserialize)]
-struct PromptDetails {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    #[serde(deserialize_with = "count")]
     cached_tokens: Option<u64>,
+    #[serde(deserialize_with = "count")]
+    reasoning_tokens: Option<u64>,
 }
 
 /// llama.cpp's own block.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Timings {
+    #[serde(deserialize_with = "count")]
     cache_n: Option<u64>,
 }
 
-impl Delta {
-    fn write_to(self, output: &mut String) {
+#[derive(Default)]
+pub(crate) struct Decoder {
+    /// Without this, reasoning tokens in the count were never sent.
+    saw_reasoning: bool,
+}
+
+impl Decoder {
+    fn output(&mut self, delta: Delta) -> String {
         // A server in the middle of the renaming sends the same reasoning under both names.
-        let reasoning = [self.reasoning, self.reasoning_content].into_iter().flatten().find(|text| !text.is_empty());
-        output.extend(reasoning.into_iter().chain(self.refusal));
-        match self.content {
-            Some(Value::String(text)) if output.is_empty() => *output = text,
-            Some(Value::String(text)) => *output += &text,
-            Some(Value::Array(parts)) => output.extend(parts.iter().filter_map(|part| part["text"].as_str())),
+        let reasoning = [delta.reasoning, delta.reasoning_content].into_iter().flatten().find(|text| !text.is_empty());
+        self.saw_reasoning |= reasoning.is_some();
+        let mut output: String = reasoning.into_iter().chain(delta.refusal).collect();
+        match delta.content {
+            Value::String(text) if output.is_empty() => output = text,
+            Value::String(text) => output += &text,
+            Value::Array(parts) => output.extend(parts.iter().filter_map(|part| part["text"].as_str())),
             _ => {}
         }
-        for call in self.tool_calls.iter().flatten() {
-            output.extend(["name", "arguments"].iter().filter_map(|key| call["function"][key].as_str()));
-        }
+        // Where the thinking comes inside the content, it is not hidden either.
+        self.saw_reasoning |= output.starts_with("<think>");
+        let calls = delta.tool_calls.as_array().into_iter().flatten().map(|call| &call["function"]);
+        output.extend(
+            calls
+                .chain([&delta.function_call])
+                .flat_map(|call| [&call["name"], &call["arguments"]])
+                .filter_map(Value::as_str),
+        );
+        output
     }
 }
 
-/// Reports what one event of a stream, or with `whole` a whole reply, says.
-pub(crate) fn read(data: &[u8], whole: bool, emit: &mut impl FnMut(Event)) {
-    let chunk: Chunk = match serde_json::from_slice(data) {
-        Ok(chunk) => chunk,
-        Err(error) => {
-            let message = format!("the reply is not an OpenAI message ({error}): {}", error_message(data));
-            return emit(Event::Failed(Failure::new(FailureKind::Protocol, message)));
+impl super::Decoder for Decoder {
+    fn read(&mut self, data: &[u8], whole: bool, emit: &mut impl FnMut(Event)) {
+        let chunk: Chunk = match super::parse_leniently(data) {
+            Ok(chunk) => chunk,
+            Err(error) => return emit(super::malformed(&error, data)),
+        };
+        let choice = chunk.choices.into_iter().flatten().find(|choice| choice.index.unwrap_or(0) == 0);
+        let has_error =
+            super::is_error(&chunk.error) || choice.as_ref().is_some_and(|choice| super::is_error(&choice.error));
+        if has_error || chunk.object == "error" || chunk.kind == "error" {
+            return emit(super::server_error(data));
         }
-    };
-    if chunk.error.is_some() || chunk.object == Some("error") {
-        return emit(Event::Failed(Failure::new(FailureKind::Server, error_message(data))));
-    }
-    let (mut output, mut finish) = (String::new(), None);
-    if let Some(choice) = chunk.choices.into_iter().flatten().next() {
-        output = choice.text.unwrap_or_default();
-        if let Some(delta) = choice.delta.or(choice.message).filter(|_| output.is_empty()) {
-            delta.write_to(&mut output);
+        let mut finish = None;
+        // A message with no choice, such as a ping, is no sign of progress.
+        if let Some(choice) = choice {
+            let delta = choice.delta.or(choice.message.filter(|_| whole));
+            let output = choice.text.filter(|text| !text.is_empty()).or_else(|| Some(self.output(*delta?)));
+            finish = choice.finish_reason.filter(|reason| !matches!(&**reason, "" | "null"));
+            emit(match output.unwrap_or_default() {
+                output if whole => Event::Whole(output),
+                output if output.is_empty() => Event::Alive,
+                output => Event::Output(output),
+            });
         }
-        finish = choice.finish_reason.filter(|reason| !reason.is_empty());
+        let counts = chunk.usage.unwrap_or_default();
+        let usage = Usage {
+            input: counts.prompt_tokens,
+            output: counts.completion_tokens,
+            cached: counts
+                .prompt_tokens_details
+                .and_then(|details| details.cached_tokens)
+                .or(chunk.timings.and_then(|timings| timings.cache_n)),
+            hidden: counts
+                .completion_tokens_details
+                .and_then(|details| details.reasoning_tokens)
+                .filter(|_| !self.saw_reasoning),
+        };
+        if usage != Usage::default() {
+            emit(Event::Usage(usage));
+        }
+        if let Some(reason) = finish {
+            emit(Event::Finished(reason));
+        }
     }
-    emit(match output {
-        _ if whole => Event::Whole(output),
-        _ if output.is_empty() => Event::Alive,
-        _ => Event::Output(output),
-    });
-    let cached = chunk.timings.and_then(|timings| timings.cache_n);
-    let usage = chunk.usage.map_or(Usage { cached, ..Usage::default() }, |counts| Usage {
-        input: counts.prompt_tokens,
-        output: counts.completion_tokens,
-        cached: counts.prompt_tokens_details.and_then(|details| details.cached_tokens).or(cached),
-    });
-    if usage != Usage::default() {
-        emit(Event::Usage(usage));
-    }
-    if let Some(reason) = finish {
-        emit(Event::Finished(reason));
-    }
-}
-
-/// The message in an error body of any of the usual shapes, else the start of the body.
-pub(crate) fn error_message(body: &[u8]) -> String {
-    let json: Value = serde_json::from_slice(body).unwrap_or_default();
-    let named =
-        ["/error/message", "/error", "/message", "/detail"].iter().find_map(|place| json.pointer(place)?.as_str());
-    excerpt(named.unwrap_or(String::from_utf8_lossy(body).trim()), MESSAGE_CHARACTERS)
 }

@@ -13,6 +13,8 @@ pub(crate) struct Parser {
     data: Vec<u8>,
     /// The event is `event: error`, or came in an `error:` field as older llama.cpp sends it.
     is_error: bool,
+    /// The event is a keep-alive, whatever its data.
+    is_ping: bool,
     /// The last byte was a CR, so an LF that follows ends nothing.
     after_cr: bool,
 }
@@ -57,11 +59,11 @@ impl Parser {
     fn take_line(&mut self, line: &[u8], emit: &mut impl FnMut(&[u8], bool)) {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         if line.is_empty() {
-            if self.is_error || !self.data.trim_ascii().is_empty() {
+            if self.is_error || !(self.is_ping || self.data.trim_ascii().is_empty()) {
                 emit(self.data.trim_ascii(), self.is_error);
             }
             self.data.clear();
-            self.is_error = false;
+            (self.is_error, self.is_ping) = (false, false);
         } else if let Some(value) = line.strip_prefix(b"data:") {
             self.add_data(value);
         } else if let Some(value) = line.strip_prefix(b"error:") {
@@ -69,6 +71,7 @@ impl Parser {
             self.add_data(value);
         } else if let Some(name) = line.strip_prefix(b"event:") {
             self.is_error |= name.trim_ascii() == b"error";
+            self.is_ping = matches!(name.trim_ascii(), b"ping" | b"heartbeat" | b"keepalive" | b"keep-alive");
         }
     }
 
@@ -92,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_stream_gives_the_same_events_wherever_it_is_cut() {
-        let stream = "\u{feff}data: 東京\r\n\r\n: ping\n\nid: 4\ndata:a\ndata: b\r\rdata:\n\nevent: error\ndata: x\n\nerror: y\n\ndata: end".as_bytes();
+        let stream = "\u{feff}data: 東京\r\n\r\n: ping\n\nevent: ping\ndata: 1\n\nid: 4\ndata:a\ndata: b\r\rdata:\n\nevent: error\ndata: x\n\nerror: y\n\ndata: end".as_bytes();
         let expected = [("東京", false), ("a\nb", false), ("x", true), ("y", true), ("end", false)]
             .map(|(data, error)| (data.into(), error));
         for first in 0..stream.len() {

@@ -1,59 +1,85 @@
 //! Turns a source into a population: every request of a run, made before the clock starts.
 
+mod compose;
+mod dataset;
+mod images;
+mod layout;
 mod population;
 mod random;
+mod read;
+mod replay;
+mod rows;
 #[cfg(test)]
 mod tests;
-mod words;
 
 use rayon::prelude::*;
 
-pub(crate) use self::population::{Entry, Population};
-use self::random::Generator;
+use self::layout::Layout;
+pub(crate) use self::{
+    images::Gallery,
+    population::{Entry, Facts, Population, Round},
+};
 use crate::{
     error::{Error, Result},
     progress::{Progress, Unit},
-    record::Phase,
+    request::{Message, Prompt},
     spec::{Settings, Source},
     text::Tokenizer,
 };
 
-/// The most prompt tokens in a population, all of which is held in memory: about 7 GB of text.
-const MAX_TOKENS: u64 = 1 << 30;
-/// What an entry takes beside its prompt, counted as tokens.
-const ENTRY_TOKENS: u64 = 64;
-
-/// An entry's place in a population. A generated entry depends on this, and on no count.
+/// What every source works from.
 #[derive(Clone, Copy)]
-struct Place {
-    slice: usize,
-    phase: Phase,
-    index: usize,
+struct Context<'a> {
+    spec: &'a Settings,
+    layout: &'a Layout,
+    tokenizer: &'a Tokenizer,
+    progress: &'a dyn Progress,
 }
 
-/// One slice for each case of the first repeat, then of the second, and so on.
 pub(crate) fn materialize(spec: &Settings, tokenizer: &Tokenizer, progress: &dyn Progress) -> Result<Population> {
-    let cases = spec.load.cases();
-    let sizes: Vec<_> =
-        (0..spec.load.repeats()).flat_map(|_| &cases).map(|case| (case.warmup, case.requests)).collect();
-    let entries: u64 = sizes.iter().map(|(warmup, measured)| (warmup + measured) as u64).sum();
-    let Source::Random(source) = &spec.source;
-    let (shortest, longest) = source.input_tokens.range();
-    if entries.saturating_mul(u64::from(shortest.midpoint(longest)) + ENTRY_TOKENS) > MAX_TOKENS {
-        return Err(Error::input(format!(
-            "{entries} entries of up to {longest} tokens are more than the {MAX_TOKENS} tokens that a population holds"
-        ))
-        .fix("lower `load.requests`, `load.repeats` or `source.input_tokens`"));
-    }
-    let generator = Generator::new(source.input_tokens, source.output_tokens, spec.seed, spec.prompt(), tokenizer)?;
-    let task = progress.start("making prompts", Some(entries), Unit::Items);
-    let make = |slice, phase, count| -> Result<Vec<Entry>> {
-        let entries = (0..count).into_par_iter().map(|index| generator.entry(Place { slice, phase, index }));
-        // Collected first, so that the error is that of the first entry on any number of threads.
-        entries.inspect(|_| task.advance(1)).collect::<Vec<_>>().into_iter().collect()
+    let context = Context { spec, layout: &Layout::new(spec), tokenizer, progress };
+    let harvest = match &spec.source {
+        Source::Random(random) => random::harvest(context, random.corpus.as_ref())?,
+        Source::RandomMixture(_) => random::harvest(context, None)?,
+        Source::Dataset(dataset) => dataset::harvest(context, dataset)?,
+        Source::Replay(replay) => replay::harvest(context, replay)?,
     };
-    let slices = sizes.iter().enumerate().map(|(slice, &(warmup, measured))| {
-        Ok((make(slice, Phase::Warmup, warmup)?, make(slice, Phase::Measured, measured)?))
-    });
-    Ok(Population::new(slices.collect::<Result<_>>()?))
+    if let Some(entry) = harvest.entries.iter().find(|entry| spec.load.trace.is_some() && entry.timestamp.is_none()) {
+        return Err(Error::input(format!("{} has no timestamp, which `load.trace` needs", entry.label()))
+            .fix("use `concurrency` or `rate`, or a file with timestamps"));
+    }
+    let dropped = &harvest.provenance.dropped;
+    if !dropped.is_empty() {
+        progress.notice(&format!("rows passed over: {}", rows::describe(dropped)));
+    }
+    Ok(Population::new(harvest, context.layout))
+}
+
+impl Context<'_> {
+    /// Makes entries on all cores. The order, and the first error, are the same on any number of them.
+    fn make_all<T: Send>(
+        &self,
+        items: impl IndexedParallelIterator<Item = T>,
+        make: impl Fn(T) -> Result<Entry> + Sync,
+    ) -> Result<Vec<Entry>> {
+        let task = self.progress.start("making prompts", Some(items.len() as u64), Unit::Items);
+        items.map(&make).inspect(|_| task.advance(1)).collect::<Vec<_>>().into_iter().collect()
+    }
+}
+
+/// A request for the longest shared prefix among `entries`, and the index of the entry that has it.
+pub(crate) fn primer(entries: &[Entry], tokenizer: &Tokenizer) -> Result<Option<(usize, Entry)>> {
+    let longest = entries.iter().enumerate().rev().max_by_key(|(_, entry)| entry.facts.shared_length);
+    let Some((index, entry)) = longest.filter(|(_, entry)| entry.facts.shared_length > 0) else { return Ok(None) };
+    let prompt = match &entry.prompt {
+        Prompt::Text(text) => {
+            let end =
+                tokenizer.locate(text)?.get(entry.facts.shared_length as usize).map_or(text.len(), |&(_, start)| start);
+            Prompt::Text(text[..end].into())
+        }
+        // Most chat templates refuse a conversation without a user's turn.
+        Prompt::Chat(messages) => Prompt::Chat(vec![messages[0].clone(), Message::new("user", ".")]),
+    };
+    let facts = Facts { input_length: tokenizer.measure(&prompt)? as u32, ..Facts::default() };
+    Ok(Some((index, Entry::new("primer".into(), prompt, 1, facts))))
 }

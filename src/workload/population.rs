@@ -1,71 +1,126 @@
 //! A frozen population: its entries, its slices and its digests.
 
-use std::{io::Write, ops::Range};
+use std::{collections::BTreeMap, io::Write, ops::Range};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Number, Value};
 
-use crate::{digest::Hasher, record::Phase, request::Prompt};
+use super::layout::Layout;
+use crate::{digest::Hasher, request::Prompt};
 
 /// One line of a frozen population: one request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "inferlab population entry")]
 pub(crate) struct Entry {
-    /// A name that no other entry of the file has.
+    /// The entry's name.
     pub session_id: String,
     /// The most tokens to generate.
     #[schemars(range(min = 1))]
     pub output_length: u32,
     #[serde(flatten)]
     pub prompt: Prompt,
-    /// The prompt's length under the spec's tokenizer.
+    /// When `load.trace` sends it, in milliseconds. Only differences count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timestamp: Option<Number>,
+    /// Merged into the request's body.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extra: Option<Box<Map<String, Value>>>,
     #[serde(skip)]
+    pub facts: Facts,
+}
+
+/// What is known of an entry beside its frozen bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Facts {
+    /// The prompt's length under the spec's tokenizer.
     pub input_length: u32,
+    /// How much of that it is meant to share with other entries.
+    pub shared_length: u32,
+    /// Its line in the source's file, or 0.
+    pub line: u32,
 }
 
 impl Entry {
+    pub fn new(session_id: String, prompt: Prompt, output_length: u32, facts: Facts) -> Self {
+        Self { session_id, output_length, prompt, timestamp: None, extra: None, facts }
+    }
+
     /// The entry's bytes in the frozen file, which its digests are taken over.
-    fn line(&self) -> Vec<u8> {
+    pub(super) fn line(&self) -> Vec<u8> {
         let mut line = serde_json::to_vec(self).expect("an entry is plain data");
         line.push(b'\n');
         line
     }
+
+    /// How a message names it.
+    pub fn label(&self) -> String {
+        let name = crate::text::excerpt(&self.session_id, 60);
+        if self.facts.line == 0 {
+            format!("entry {name}")
+        } else {
+            format!("entry {name}, from line {} of the source", self.facts.line)
+        }
+    }
+
+    pub fn milliseconds(&self) -> Option<f64> {
+        self.timestamp.as_ref()?.as_f64()
+    }
+}
+
+/// What a source gives: its entries, how they are cut into slices, and where they came from.
+pub(super) struct Harvest {
+    pub entries: Vec<Entry>,
+    /// Each slice's warm-up and measured entries.
+    pub sizes: Vec<(usize, usize)>,
+    pub provenance: Provenance,
+}
+
+#[derive(Default)]
+pub(crate) struct Provenance {
+    /// The digest of the dataset, the replayed file or the corpus.
+    pub sha256: Option<String>,
+    /// Rows that were passed over, by reason.
+    pub dropped: BTreeMap<String, u64>,
 }
 
 pub(crate) struct Population {
     pub entries: Vec<Entry>,
     pub slices: Vec<Slice>,
+    /// Each case of the first repeat, then of the second, and so on.
+    pub rounds: Vec<Round>,
     /// `sha256sum` of the frozen file.
     pub sha256: String,
+    pub provenance: Provenance,
 }
 
-/// The entries of one case of one repeat.
 pub(crate) struct Slice {
-    pub warmup: Range<usize>,
-    pub measured: Range<usize>,
+    pub entries: Range<usize>,
     pub sha256: String,
 }
 
-impl Slice {
-    pub fn phase(&self, phase: Phase) -> Range<usize> {
-        if phase == Phase::Warmup { self.warmup.clone() } else { self.measured.clone() }
-    }
+/// One case of one repeat, and the entries that it sends.
+pub(crate) struct Round {
+    pub case: usize,
+    pub repeat: u32,
+    pub slice: usize,
+    pub warmup: Range<usize>,
+    pub measured: Range<usize>,
 }
 
 impl Population {
-    /// From each slice's warm-up and measured entries.
-    pub fn new(parts: Vec<(Vec<Entry>, Vec<Entry>)>) -> Self {
-        let (mut entries, mut slices, mut whole) = (Vec::new(), Vec::new(), Hasher::default());
-        for (warmup, measured) in parts {
-            let (start, middle, mut own) = (entries.len(), entries.len() + warmup.len(), Hasher::default());
-            entries.extend(warmup.into_iter().chain(measured));
-            for line in entries[start..].iter().map(Entry::line) {
+    pub(super) fn new(Harvest { entries, sizes, provenance }: Harvest, layout: &Layout) -> Self {
+        let (mut slices, mut whole, mut start) = (Vec::new(), Hasher::default(), 0);
+        for (warmup, measured) in sizes {
+            let (range, mut own) = (start..start + warmup + measured, Hasher::default());
+            for line in entries[range.clone()].iter().map(Entry::line) {
                 own.update(&line);
                 whole.update(&line);
             }
-            slices.push(Slice { warmup: start..middle, measured: middle..entries.len(), sha256: own.finish() });
+            start = range.end;
+            slices.push(Slice { entries: range, sha256: own.finish() });
         }
-        Self { entries, slices, sha256: whole.finish() }
+        Self { entries, rounds: layout.rounds(&slices), slices, sha256: whole.finish(), provenance }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> std::io::Result<()> {

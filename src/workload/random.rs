@@ -1,82 +1,189 @@
-//! The `random` source.
+//! The `random` and `random_mixture` sources. The first is a mixture of one shape.
 
-use super::{Entry, Place, words::Words};
+use std::collections::{BTreeSet, HashSet};
+
+use rayon::prelude::*;
+
+use super::{
+    Context, Entry, Facts,
+    compose::{Corpus, Frame, Parting, Trunk, Words},
+    population::{Harvest, Provenance},
+};
 use crate::{
     error::{Error, Result},
     random::Stream,
-    record::Phase,
     request::{Message, Prompt},
-    spec::{Length, PromptKind},
-    text::{Date, Tokenizer},
+    spec::{self, Length, Shape, Share},
 };
 
-pub(super) struct Generator<'a> {
-    input: Length,
-    output: Length,
+/// The most head lengths that a corpus's trunk is checked for. They are found from the spec, never from a count.
+const MOST_HEADS: usize = 512;
+
+/// An entry's place in a population. A generated entry depends on this, and on no count.
+#[derive(Clone, Copy)]
+struct Place {
+    slice: usize,
+    is_measured: bool,
+    index: usize,
+}
+
+/// Where text comes from, with the stream whose heads are shared.
+enum Material {
+    Words(Words, Vec<u32>),
+    Corpus(Corpus, Option<Trunk>),
+}
+
+struct Generator<'a> {
     seed: u64,
-    kind: PromptKind,
-    tokenizer: &'a Tokenizer,
-    words: Words,
-    /// The tokens of a prompt that are the chat template's.
-    overhead: usize,
+    shapes: Vec<Shape>,
+    prefix: Option<Share>,
+    system: Option<Share>,
+    frame: Frame<'a>,
+    material: Material,
+}
+
+pub(super) fn harvest(context: Context, corpus: Option<&spec::Corpus>) -> Result<Harvest> {
+    let generator = Generator::new(context, corpus)?;
+    let typical = |shape: &Shape| match shape.input_tokens {
+        Length::Normal { mean, .. } => mean,
+        other => f64::from(other.range().0.midpoint(other.range().1)),
+    };
+    let tokens =
+        generator.shapes.iter().map(|shape| typical(shape) * shape.weight).sum::<f64>() / generator.total_weight();
+    let sizes = context.layout.generate(tokens as u64)?;
+    let places = sizes.iter().enumerate().flat_map(|(slice, &(warmup, measured))| {
+        [(false, warmup), (true, measured)]
+            .into_iter()
+            .flat_map(move |(is_measured, count)| (0..count).map(move |index| Place { slice, is_measured, index }))
+    });
+    let entries = context.make_all(places.collect::<Vec<_>>().into_par_iter(), |place| generator.entry(place))?;
+    let repeated = entries.len() - entries.iter().map(|entry| &entry.prompt).collect::<HashSet<_>>().len();
+    if repeated > 0 {
+        context.progress.warning(&format!(
+            "{repeated} of {} prompts repeat an earlier one, and may be served from a cache; leave more unshared tokens, or use a longer corpus",
+            entries.len()
+        ));
+    }
+    let sha256 = if let Material::Corpus(corpus, _) = generator.material { Some(corpus.sha256) } else { None };
+    Ok(Harvest { entries, sizes, provenance: Provenance { sha256, ..Provenance::default() } })
 }
 
 impl<'a> Generator<'a> {
-    pub fn new(input: Length, output: Length, seed: u64, kind: PromptKind, tokenizer: &'a Tokenizer) -> Result<Self> {
-        let mut generator = Self { input, output, seed, kind, tokenizer, words: Words::new(tokenizer)?, overhead: 0 };
-        let sample = generator.words.sample();
-        generator.overhead = generator.measure(sample)?.saturating_sub(tokenizer.count(sample)?);
-        let (shortest, overhead) = (input.range().0, generator.overhead);
-        if shortest as usize <= overhead {
-            return Err(Error::input(format!(
-                "`source.input_tokens` can be {shortest}, but the chat template alone takes {overhead} tokens"
-            ))
-            .fix(format!(
-                "ask for at least {} tokens, or use `prompt: server_chat`, which counts only the contents",
-                overhead + 1
-            )));
-        }
-        Ok(generator)
-    }
+    fn new(Context { spec, tokenizer, .. }: Context<'a>, corpus: Option<&spec::Corpus>) -> Result<Self> {
+        let (shapes, frame) = (spec.source.shapes(), Frame::new(tokenizer, spec.text_kind())?);
+        let (prefix, system) = (spec.source.prefix_sharing().map(Share::from), spec.source.system_share());
+        let ranges = || shapes.iter().map(|shape| shape.input_tokens.range());
+        let longest = ranges().map(|range| range.1).max().unwrap_or(0);
+        check_frame(&frame, ranges().map(|range| range.0).min().unwrap_or(0), prefix)?;
 
-    pub fn entry(&self, place: Place) -> Result<Entry> {
-        let (phase, letter) = if place.phase == Phase::Warmup { (0, 'w') } else { (1, 'm') };
-        // Lengths leave out the slice, so that every case sees the same sequence of them.
-        let length = |length, purpose| draw(length, &mut Stream::new(self.seed, purpose, &[phase, place.index as u64]));
-        let input_length = length(self.input, "input_tokens");
-        let mut stream = Stream::new(self.seed, "text", &[place.slice as u64, phase, place.index as u64]);
-        let content =
-            self.words.text(&mut stream, input_length as usize, self.overhead, |content| self.measure(content))?;
-        Ok(Entry {
-            session_id: format!("s{}-{letter}{}", place.slice, place.index),
-            output_length: length(self.output, "output_tokens"),
-            prompt: self.prompt(&content)?,
-            input_length,
-        })
-    }
-
-    fn prompt(&self, content: &str) -> Result<Prompt> {
-        Ok(match self.kind {
-            PromptKind::Flat => Prompt::Text(content.into()),
-            PromptKind::RenderedChat => {
-                Prompt::Text(self.tokenizer.render(&[Message::new("user", content)], Date::Fixed)?)
+        let share = prefix.or(system);
+        let own = |length| share.map_or(0, |share| (share.of(length) as usize).saturating_sub(frame.head));
+        let mut stream = Stream::new(spec.seed, "prefix", &[]);
+        let material = match corpus {
+            Some(corpus) => {
+                let corpus = Corpus::read(corpus, tokenizer, longest as usize - frame.overhead)?;
+                let heads: BTreeSet<usize> = ranges().flat_map(|(min, max)| min..=max).map(own).collect();
+                let heads: Vec<usize> = heads.iter().rev().step_by(heads.len().div_ceil(MOST_HEADS)).copied().collect();
+                let trunk = share.map(|_| corpus.trunk(&heads, &mut stream, &frame)).transpose()?;
+                Material::Corpus(corpus, trunk)
             }
-            PromptKind::ServerChat => Prompt::Chat(vec![Message::new("user", content)]),
-        })
+            None => {
+                let words = Words::new(tokenizer)?;
+                share.map_or(Ok(()), |_| words.require_additive("a shared prefix"))?;
+                let trunk = words.block(stream, own(longest) + 1);
+                Material::Words(words, trunk)
+            }
+        };
+        Ok(Self { seed: spec.seed, shapes, prefix, system, frame, material })
     }
 
-    fn measure(&self, content: &str) -> Result<usize> {
-        match self.prompt(content)? {
-            Prompt::Text(text) => self.tokenizer.count(&text),
-            Prompt::Chat(_) => self.tokenizer.count(content),
+    fn total_weight(&self) -> f64 {
+        self.shapes.iter().map(|shape| shape.weight).sum()
+    }
+
+    /// Lengths leave out the slice, so that every case sees the same sequence of them.
+    fn lengths(&self, place: Place) -> (u32, u32) {
+        let stream = |purpose| Stream::new(self.seed, purpose, &[place.is_measured.into(), place.index as u64]);
+        let (last, others) = self.shapes.split_last().expect("the schema asks for a shape");
+        let mut left = if others.is_empty() { 0.0 } else { stream("shape").unit() * self.total_weight() };
+        let drawn = others.iter().find(|shape| {
+            left -= shape.weight;
+            left < 0.0
+        });
+        let shape = drawn.unwrap_or(last);
+        let draw = |length: Length, purpose| match (length, length.range()) {
+            (Length::Fixed(tokens), _) => tokens.0,
+            (Length::Uniform { .. }, (min, max)) => stream(purpose).between(min, max),
+            (Length::Normal { mean, stddev, .. }, (min, max)) => stream(purpose).normal(mean, stddev, min, max),
+        };
+        (draw(shape.input_tokens, "input_tokens"), draw(shape.output_tokens, "output_tokens"))
+    }
+
+    fn entry(&self, place: Place) -> Result<Entry> {
+        let (input_length, output_length) = self.lengths(place);
+        let shared_length = self.prefix.or(self.system).map_or(0, |share| share.of(input_length));
+        let (tokens, shared) = (input_length as usize, shared_length as usize);
+        let prompt = match (self.system, self.prefix) {
+            (Some(_), _) => Prompt::Chat(vec![
+                Message::new("system", self.head(shared)?),
+                Message::new("user", self.text(place, tokens - shared, None)?),
+            ]),
+            (None, prefix) => {
+                self.frame.prompt(self.text(place, tokens, prefix.map(|_| shared - self.frame.head))?)?
+            }
+        };
+        let name = format!("s{}-{}{}", place.slice, if place.is_measured { 'm' } else { 'w' }, place.index);
+        Ok(Entry::new(name, prompt, output_length, Facts { input_length, shared_length, line: 0 }))
+    }
+
+    /// The first `length` tokens of the shared stream.
+    fn head(&self, length: usize) -> Result<String> {
+        match &self.material {
+            Material::Words(words, trunk) => Ok(words.spell(&trunk[..length])),
+            Material::Corpus(corpus, trunk) => corpus
+                .head(trunk.as_ref().expect("a source that shares has a trunk"), length, &self.frame)
+                .map(String::from),
+        }
+    }
+
+    /// A user's text, of which the first `shared` tokens are the shared stream's.
+    fn text(&self, place: Place, tokens: usize, shared: Option<usize>) -> Result<String> {
+        let (frame, phase) = (&self.frame, u32::from(place.is_measured));
+        let stream = &mut Stream::new(self.seed, "text", &[place.slice as u64, phase.into(), place.index as u64]);
+        let parting = Parting { seed: self.seed, group: 2 * place.slice as u32 + phase, index: place.index as u64 };
+        match (&self.material, shared) {
+            (Material::Words(words, _), None) => words.text(Vec::new(), stream, tokens, frame),
+            (Material::Words(words, trunk), Some(shared)) => {
+                let mut pieces = trunk[..shared].to_vec();
+                words.part(&mut pieces, parting, trunk[shared], tokens - frame.overhead);
+                words.text(pieces, stream, tokens, frame)
+            }
+            (Material::Corpus(corpus, Some(trunk)), Some(shared)) => {
+                corpus.branch(trunk, shared, parting, stream, tokens, frame)
+            }
+            (Material::Corpus(corpus, _), _) => corpus.text(parting, stream, tokens, frame),
         }
     }
 }
 
-fn draw(length: Length, stream: &mut Stream) -> u32 {
-    let (min, max) = length.range();
-    match length {
-        Length::Fixed(_) | Length::Uniform { .. } => stream.between(min, max),
-        Length::Normal { mean, stddev, .. } => stream.normal(mean, stddev, min, max),
+/// A rendered prompt starts and ends with the template's tokens. What holds for the shortest holds for all.
+fn check_frame(frame: &Frame, shortest: u32, prefix: Option<Share>) -> Result<()> {
+    let Frame { overhead, head, .. } = *frame;
+    if shortest as usize <= overhead {
+        return Err(Error::input(format!(
+            "`input_tokens` can be {shortest}, but the chat template alone takes {overhead} tokens"
+        ))
+        .fix(format!(
+            "ask for at least {} tokens, or use `prompt: server_chat`, which counts only the contents",
+            overhead + 1
+        )));
+    }
+    let most = shortest as usize - (overhead - head);
+    match prefix.map(|share| share.of(shortest) as usize) {
+        Some(shared) if !(head..=most).contains(&shared) => Err(Error::input(format!(
+            "under this chat template, prompts of {shortest} tokens can share {head} to {most} of them, not {shared}"
+        ))
+        .fix("change `prefix_sharing` or the lengths, or use `prompt: flat`")),
+        _ => Ok(()),
     }
 }

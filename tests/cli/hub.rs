@@ -4,7 +4,7 @@ use std::{
 };
 
 use crate::{
-    server::{Response, Server},
+    server::{Ending, Response, Server},
     support::{Ran, Sandbox, repository, sha256},
 };
 
@@ -19,7 +19,7 @@ fn contents(path: &str) -> Option<Vec<u8>> {
 fn hub() -> (Sandbox, Server, Server) {
     let cut = AtomicBool::new(true);
     let store = Server::start(move |request| Response {
-        cut: request.method == "GET" && cut.swap(false, SeqCst),
+        ending: if request.method == "GET" && cut.swap(false, SeqCst) { Ending::Cut } else { Ending::KeepAlive },
         ..Response::whole(200, "application/octet-stream", contents(&request.path).unwrap())
     });
     let elsewhere = store.url.clone();

@@ -1,8 +1,11 @@
 //! Black-box tests of the `inferlab` command. They are one binary, which links once.
 
+mod dialects;
 mod embedded;
 mod hub;
 mod remote;
 mod schemas;
 mod server;
+mod streams;
 mod support;
+mod workloads;

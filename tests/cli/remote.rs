@@ -6,7 +6,7 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    server::{Response, Server, complete},
+    server::{Ending, Response, Server, complete},
     support::{Sandbox, assert_conforms, sha256},
 };
 
@@ -109,7 +109,7 @@ fn one_failed_request_fails_the_run_unless_a_gate_allows_it() {
         let mut response = complete(request);
         if count.fetch_add(1, SeqCst) % 4 == 1 {
             response.chunks.truncate(2);
-            response.cut = true;
+            response.ending = Ending::Cut;
         }
         response
     });

@@ -31,8 +31,19 @@ pub struct Response {
     pub headers: Vec<(&'static str, String)>,
     /// Each is written after its pause.
     pub chunks: Vec<(Duration, Vec<u8>)>,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Ending {
+    #[default]
+    KeepAlive,
     /// Close the connection without ending the body.
-    pub cut: bool,
+    Cut,
+    /// End the body, and close a moment later without having said so.
+    CloseAfter(Duration),
+    /// Close without a byte.
+    NoAnswer,
 }
 
 impl Response {
@@ -41,7 +52,7 @@ impl Response {
             status,
             headers: vec![("content-type", content_type.into())],
             chunks: vec![(Duration::ZERO, body.into())],
-            cut: false,
+            ending: Ending::KeepAlive,
         }
     }
 
@@ -86,6 +97,39 @@ impl Server {
         })
     }
 
+    /// The same server at an `https` address, and its certificate.
+    pub fn behind_tls(self) -> (Self, String) {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+        #[allow(deprecated, reason = "it is the provider that inferlab is built with")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![made.cert.der().clone()], key)
+            .unwrap();
+        let (listener, inner) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.url.replace("http://", ""));
+        let (url, acceptor) =
+            (format!("https://{}", listener.local_addr().unwrap()), tokio_rustls::TlsAcceptor::from(Arc::new(config)));
+        listener.set_nonblocking(true).unwrap();
+        let serve = async move {
+            let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+            while let Ok((outer, _)) = listener.accept().await {
+                let (accepting, inner) = (acceptor.accept(outer), inner.clone());
+                tokio::spawn(async move {
+                    tokio::io::copy_bidirectional(
+                        &mut accepting.await?,
+                        &mut tokio::net::TcpStream::connect(inner).await?,
+                    )
+                    .await
+                });
+            }
+        };
+        thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(serve));
+        (Self { url, ..self }, made.cert.pem())
+    }
+
     pub fn requests(&self) -> Vec<Request> {
         self.seen.lock().unwrap().clone()
     }
@@ -98,8 +142,8 @@ impl Server {
 /// A right answer: one chunk for each token asked for, on either route.
 pub fn complete(request: &Request) -> Response {
     let body = request.json();
-    let tokens = body["max_tokens"].as_u64().unwrap();
-    let prompt = body["prompt"].as_str().or(body["messages"][0]["content"].as_str()).unwrap();
+    let tokens = body["max_tokens"].as_u64().or(body["max_completion_tokens"].as_u64()).unwrap();
+    let prompt = body["prompt"].as_str().or(body["messages"][0]["content"].as_str()).unwrap_or("");
     let usage = json!({"prompt_tokens": prompt.len(), "completion_tokens": tokens});
     if body["stream"] == false {
         return Response::json(
@@ -133,6 +177,9 @@ fn converse(mut stream: &TcpStream, respond: &dyn Fn(&Request) -> Response, seen
         seen.lock().unwrap().push(request.clone());
 
         let response = respond(&request);
+        if response.ending == Ending::NoAnswer {
+            return None;
+        }
         let headers: String = response.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         stream
             .write_all(
@@ -148,9 +195,13 @@ fn converse(mut stream: &TcpStream, respond: &dyn Fn(&Request) -> Response, seen
                 stream.write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), &bytes, b"\r\n"].concat()).ok()?;
             }
         }
-        if response.cut {
+        if response.ending == Ending::Cut {
             return None;
         }
         stream.write_all(b"0\r\n\r\n").ok()?;
+        if let Ending::CloseAfter(pause) = response.ending {
+            thread::sleep(pause);
+            return None;
+        }
     }
 }

@@ -163,6 +163,7 @@ fn compare(
 ) {
     let most = |size: fn(&Step) -> usize| steps.iter().map(size).max().unwrap().max(1);
     let pages = most(|step| step.spans.iter().flat_map(|span| &span.pages).max().map_or(0, |&page| page as usize + 1));
+    let pages = pages.max(most(|step| step.spans.iter().map(|span| span.pages.len()).sum()));
     let capacity = Capacity {
         step_tokens: most(|step| step.tokens.len()),
         batch: most(|step| step.spans.len()),

@@ -116,7 +116,8 @@ fn smollm2(adapter: &str, precisions: &[(&str, f32)], wanted: impl Fn(&Case) -> 
             match &case.messages {
                 Some(messages) => {
                     assert_eq!(Some(engine.tokenizer.render(messages, Date::Today).unwrap()), case.rendered);
-                    let turns: Vec<_> = messages.iter().map(|message| (&*message.role, &*message.content)).collect();
+                    let turns: Vec<_> =
+                        messages.iter().map(|message| (&*message.role, message.content.as_str().unwrap())).collect();
                     assert_eq!(engine.encode_chat(&turns).unwrap(), case.prompt_ids);
                 }
                 None => assert_eq!(engine.encode(case.prompt.as_ref().unwrap()).unwrap(), case.prompt_ids),

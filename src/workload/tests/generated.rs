@@ -1,34 +1,18 @@
-use std::sync::LazyLock;
+//! Exact lengths, and what an entry depends on.
 
 use proptest::prelude::*;
 
 use super::*;
-use crate::{request::Prompt, testing};
 
 const KINDS: [&str; 3] = ["flat", "rendered_chat", "server_chat"];
-
-fn population(tokenizer: &Tokenizer, overrides: &[&str]) -> Result<Population> {
-    let base = "target: {kind: openai, url: 'http://localhost'}\nload: {concurrency: [1, 2], requests: 4, warmup: 1}\n\
-                source: {kind: random, input_tokens: {min: 40, max: 90}, output_tokens: {mean: 20, stddev: 5}}";
-    materialize(&testing::spec(base, overrides)?.0, tokenizer, &())
-}
-
-fn length(tokenizer: &Tokenizer, entry: &Entry) -> usize {
-    match &entry.prompt {
-        Prompt::Text(text) => tokenizer.count(text).unwrap(),
-        Prompt::Chat(messages) => messages.iter().map(|message| tokenizer.count(&message.content).unwrap()).sum(),
-    }
-}
 
 fn assert_exact(tokenizer: &Tokenizer, kind: &str, tokens: usize, seed: u64) {
     let settings = [format!("prompt={kind}"), format!("source.input_tokens={tokens}"), format!("seed={seed}")];
     for entry in population(tokenizer, &settings.each_ref().map(String::as_str)).unwrap().entries {
-        assert_eq!(length(tokenizer, &entry), tokens, "{entry:?}");
+        assert_eq!(tokenizer.measure(&entry.prompt).unwrap(), tokens, "{entry:?}");
         assert_eq!(matches!(entry.prompt, Prompt::Chat(_)), kind == "server_chat");
     }
 }
-
-static SMALL: LazyLock<[Tokenizer; 2]> = LazyLock::new(|| [testing::sentencepiece(), testing::merging_letters()]);
 
 proptest! {
     #![proptest_config(testing::seeded(24))]
@@ -43,14 +27,17 @@ proptest! {
 #[test]
 #[ignore = "downloads the SmolLM2 and T5 tokenizers"]
 fn lengths_are_exact_with_real_tokenizers() {
-    let [smollm2, t5] = [testing::SMOLLM2, "google-t5/t5-small"].map(|id| Tokenizer::open(id, None, &()).unwrap());
+    let [smollm2, t5] = real_tokenizers();
     for (seed, tokens) in [(0, 1), (1, 2), (2, 700)] {
         assert_exact(&t5, "flat", tokens, seed);
         assert_exact(&smollm2, "flat", tokens, seed);
         assert_exact(&smollm2, "server_chat", tokens, seed);
         assert_exact(&smollm2, "rendered_chat", tokens + 30, seed);
     }
-    assert_eq!(population(&smollm2, &[]).unwrap().sha256, "GOLD1");
+    assert_eq!(
+        population(&smollm2, &[]).unwrap().sha256,
+        "965de6122e9e579c8c7fb49480847e9c9730047b3c5965fcb09665f173bc96f0"
+    );
 }
 
 /// These digests are a promise to users. If this test fails, the code is wrong, not the digests.
@@ -77,10 +64,9 @@ fn an_entry_depends_on_its_place_and_on_no_count() {
     let short = population(&SMALL[0], &[]).unwrap();
     let long = population(&SMALL[0], &["load.requests=9", "load.warmup=3", "load.repeats=2"]).unwrap();
     assert_eq!((short.slices.len(), long.slices.len()), (2, 4));
-    for (few, many) in short.slices.iter().zip(&long.slices) {
-        for phase in [Phase::Warmup, Phase::Measured] {
-            assert!(long.entries[many.phase(phase)].starts_with(&short.entries[few.phase(phase)]));
-        }
+    for (few, many) in short.rounds.iter().zip(&long.rounds) {
+        assert!(long.entries[many.warmup.clone()].starts_with(&short.entries[few.warmup.clone()]));
+        assert!(long.entries[many.measured.clone()].starts_with(&short.entries[few.measured.clone()]));
     }
 }
 
@@ -89,7 +75,7 @@ fn slices_share_their_lengths_but_no_text() {
     let population = population(&SMALL[0], &[]).unwrap();
     let (first, second) = population.entries.split_at(5);
     for (a, b) in first.iter().zip(second) {
-        assert_eq!((a.input_length, a.output_length), (b.input_length, b.output_length));
+        assert_eq!((a.facts.input_length, a.output_length), (b.facts.input_length, b.output_length));
     }
     let prompts: std::collections::HashSet<_> =
         population.entries.iter().map(|entry| format!("{:?}", entry.prompt)).collect();
@@ -98,7 +84,6 @@ fn slices_share_their_lengths_but_no_text() {
 
 #[test]
 fn what_cannot_be_made_is_refused_with_its_fix() {
-    let refusal = |tokenizer, overrides: &[&str]| population(tokenizer, overrides).err().unwrap().to_string();
     assert!(refusal(&SMALL[0], &["prompt=rendered_chat", "source.input_tokens=3"]).contains("ask for at least"));
     assert!(refusal(&SMALL[0], &["load.requests=100000000"]).contains("lower `load.requests`"));
     assert!(refusal(&Tokenizer::bytes(), &["prompt=rendered_chat"]).contains("no chat template"));

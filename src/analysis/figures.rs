@@ -1,0 +1,108 @@
+//! The figures of one case, as `summary.json` holds them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::metric::{Series, Statistic};
+
+/// A case's figures. Distributions are over its successful measured requests.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Metrics {
+    /// First output chunk − sent.
+    pub ttft_ms: Option<Distribution>,
+    /// (Last − first output chunk) / (output tokens − 1). A request with one chunk has none.
+    pub tpot_ms: Option<Distribution>,
+    /// Every gap between output chunks, pooled.
+    pub itl_ms: Option<Distribution>,
+    /// Last output chunk − sent.
+    pub latency_ms: Option<Distribution>,
+    /// Sent − due, connecting included.
+    pub send_delay_ms: Option<Distribution>,
+    /// First output chunk − due.
+    pub ttft_from_due_ms: Option<Distribution>,
+    /// Last output chunk − due.
+    pub latency_from_due_ms: Option<Distribution>,
+    /// Prompt tokens a request.
+    pub input_tokens: Option<Distribution>,
+    /// Output tokens a request.
+    pub output_tokens: Option<Distribution>,
+    /// Prompt tokens a request that the target took from its cache.
+    pub cached_tokens: Option<Distribution>,
+    /// Successful requests over `duration_s`.
+    pub requests_per_s: Option<f64>,
+    /// Their output tokens over `duration_s`.
+    pub output_tokens_per_s: Option<f64>,
+    /// Their prompt and output tokens over `duration_s`.
+    pub total_tokens_per_s: Option<f64>,
+    /// Failed over attempted requests.
+    pub error_rate: Option<f64>,
+    /// Cached over prompt tokens, of the requests whose target said.
+    pub cached_ratio: Option<f64>,
+    /// Output tokens received over those asked for.
+    pub output_length_ratio: Option<f64>,
+    /// The rate at which the requests of an open loop fell due.
+    pub offered_requests_per_s: Option<f64>,
+    /// The rate at which they were written.
+    pub sent_requests_per_s: Option<f64>,
+    /// The most requests in flight at once.
+    pub peak_concurrency: Option<u32>,
+}
+
+/// The samples of one quantity. Percentiles are nearest-rank, to three significant digits; the rest is exact.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Distribution {
+    /// The number of samples.
+    pub count: u64,
+    /// Their mean.
+    pub mean: f64,
+    /// Their standard deviation, with the count as divisor.
+    pub std: f64,
+    /// The smallest.
+    pub min: f64,
+    /// The median.
+    pub p50: f64,
+    /// The 90th percentile.
+    pub p90: f64,
+    /// The 95th percentile.
+    pub p95: f64,
+    /// The 99th percentile.
+    pub p99: f64,
+    /// The 99.9th percentile.
+    pub p999: f64,
+    /// The largest.
+    pub max: f64,
+}
+
+impl Metrics {
+    pub fn series(&self, series: Series) -> Option<Distribution> {
+        match series {
+            Series::Ttft => self.ttft_ms,
+            Series::Tpot => self.tpot_ms,
+            Series::Itl => self.itl_ms,
+            Series::Latency => self.latency_ms,
+            Series::SendDelay => self.send_delay_ms,
+            Series::TtftFromDue => self.ttft_from_due_ms,
+            Series::LatencyFromDue => self.latency_from_due_ms,
+            Series::InputTokens => self.input_tokens,
+            Series::OutputTokens => self.output_tokens,
+            Series::CachedTokens => self.cached_tokens,
+        }
+    }
+}
+
+impl Distribution {
+    pub fn get(&self, statistic: Statistic) -> f64 {
+        match statistic {
+            Statistic::Count => self.count as f64,
+            Statistic::Mean => self.mean,
+            Statistic::Std => self.std,
+            Statistic::Min => self.min,
+            Statistic::P50 => self.p50,
+            Statistic::P90 => self.p90,
+            Statistic::P95 => self.p95,
+            Statistic::P99 => self.p99,
+            Statistic::P999 => self.p999,
+            Statistic::Max => self.max,
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The JSON of a request, in each server's dialect.
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    request::{Message, Prompt},
+    spec::{RequestSettings, Server},
+    target::Clearing,
+    workload::Entry,
+};
+
+type Object = Map<String, Value>;
+
+/// The fields that are not null.
+fn object<const N: usize>(fields: [(&str, Value); N]) -> Object {
+    fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value)).collect()
+}
+
+pub(super) fn openai(
+    server: Server,
+    model: &str,
+    settings: &RequestSettings,
+    entry: &Entry,
+    images: &[String],
+    clearing: &Clearing,
+) -> Object {
+    let (prompt, limit) = match &entry.prompt {
+        Prompt::Text(text) => (("prompt", json!(text)), "max_tokens"),
+        Prompt::Chat(messages) => (
+            ("messages", with_images(messages, images)),
+            if server.is_strict() { "max_completion_tokens" } else { "max_tokens" },
+        ),
+    };
+    let mut body = object([
+        ("model", json!(model)),
+        prompt,
+        (limit, json!(entry.output_length)),
+        ("temperature", json!(settings.temperature)),
+        ("top_p", json!(settings.top_p)),
+        ("top_k", json!(settings.top_k)),
+        // Left to itself, Ai00 stops at a blank line.
+        ("stop", json!(settings.stop().or((server == Server::Ai00).then_some(&[])))),
+        ("ignore_eos", json!((settings.ignore_eos && server.honours_ignore_eos()).then_some(true))),
+        ("stream", json!(settings.stream)),
+        ("stream_options", json!((settings.stream && server != Server::Ai00).then(|| json!({"include_usage": true})))),
+        ("cache_salt", if let Clearing::Salted(salt) = clearing { json!(salt) } else { Value::Null }),
+        ("cache_prompt", json!((*clearing == Clearing::Disabled).then_some(false))),
+    ]);
+    merge(&mut body, &settings.extra_body);
+    entry.extra.iter().for_each(|extra| merge(&mut body, extra));
+    body
+}
+
+/// The spec's `extra_body` is the whole body's. An entry's `extra` names parameters, as it does on OpenAI's routes.
+pub(super) fn tgi(settings: &RequestSettings, entry: &Entry, text: &str) -> Object {
+    // TGI rejects a temperature of 0 and a top_p of 1, and samples as soon as any of these is set.
+    let samples = settings.temperature > 0.0;
+    let mut parameters = object([
+        ("max_new_tokens", json!(entry.output_length)),
+        ("details", json!(true)),
+        ("do_sample", json!(samples)),
+        ("temperature", json!(samples.then_some(settings.temperature))),
+        ("top_p", json!(settings.top_p.filter(|&share| samples && share < 1.0))),
+        ("top_k", json!(settings.top_k.filter(|_| samples))),
+        ("stop", json!(settings.stop())),
+    ]);
+    entry.extra.iter().for_each(|extra| merge(&mut parameters, extra));
+    let mut body = object([("inputs", json!(text)), ("parameters", parameters.into())]);
+    merge(&mut body, &settings.extra_body);
+    body
+}
+
+/// The images follow the text of the last user's message.
+fn with_images(messages: &[Message], images: &[String]) -> Value {
+    let mut value = json!(messages);
+    if let Some(last) = messages.iter().rposition(|message| message.role == "user").filter(|_| !images.is_empty()) {
+        let mut parts = match value[last]["content"].take() {
+            Value::Array(parts) => parts,
+            text => vec![json!({"type": "text", "text": text})],
+        };
+        parts.extend(images.iter().map(|url| json!({"type": "image_url", "image_url": {"url": url}})));
+        value[last]["content"] = parts.into();
+    }
+    value
+}
+
+/// As in a JSON merge patch: objects merge, and a null removes a field.
+fn merge(body: &mut Object, extra: &Object) {
+    for (key, value) in extra {
+        match (body.get_mut(key), value) {
+            (Some(Value::Object(ours)), Value::Object(theirs)) => merge(ours, theirs),
+            (_, Value::Null) => _ = body.shift_remove(key),
+            _ => _ = body.insert(key.clone(), value.clone()),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! A server over HTTP, on OpenAI's routes or on TGI's own.
+//!
+//! reqwest makes the requests that are not measured. The measured ones go through hyper beneath it,
+//! as only there can a read be stamped by the kernel. They are never retried, redirected or compressed.
+
+mod body;
+mod control;
+mod exchange;
+mod pool;
+mod probe;
+mod reset;
+mod socket;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderValue, Method, Uri,
+    header::{ACCEPT, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION},
+};
+use url::Position;
+
+use self::{control::Control, exchange::exchange, pool::Pool, probe::Facts};
+use super::{Clearing, Sink, Target, check_all};
+use crate::{
+    error::{Error, Result},
+    progress::Progress,
+    request::Prompt,
+    spec::{self, Endpoint, PromptKind, RequestSettings, Server, Settings},
+    text::name_of,
+    wire,
+    workload::{Entry, Gallery},
+};
+
+pub(crate) struct Remote {
+    control: Control,
+    pool: Arc<Pool>,
+    facts: Facts,
+    settings: RequestSettings,
+    patience: Duration,
+    headers: HeaderMap,
+    /// For text, and for messages.
+    routes: [Uri; 2],
+    gallery: Option<Arc<Gallery>>,
+}
+
+pub(crate) struct Prepared {
+    body: Box<[u8]>,
+    is_chat: bool,
+}
+
+impl Remote {
+    /// Checks that the server answers, and learns what the spec does not say of it.
+    pub async fn connect(spec: &Settings, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Self> {
+        let (patience, settings) = (spec.timeouts.connect.0, spec.request.clone());
+        let control = Control::new(endpoint, patience)?;
+        let (facts, paths) = match (&spec.target, settings.stream) {
+            (spec::Target::Tgi(_), stream) => (
+                probe::tgi(&control, endpoint, progress).await?,
+                [if stream { "/generate_stream" } else { "/generate" }; 2],
+            ),
+            _ => (probe::openai(&control, endpoint, progress).await?, ["/v1/completions", "/v1/chat/completions"]),
+        };
+        check_dialect(facts.server, spec, progress)?;
+        let unusable = |cause: &dyn std::fmt::Display| {
+            Error::unavailable(format!("cannot connect to {}: {cause}", control.base))
+                .fix("check `target.url` and the proxy variables")
+        };
+        let pool = Pool::new(&control.url).map_err(|error| unusable(&error))?;
+
+        let host = HeaderValue::try_from(&control.url[Position::BeforeHost..Position::AfterPort])
+            .map_err(|error| unusable(&error))?;
+        let mut headers = HeaderMap::from_iter([
+            (HOST, host),
+            (CONTENT_TYPE, HeaderValue::from_static("application/json")),
+            (ACCEPT, HeaderValue::from_static("*/*")),
+        ]);
+        headers.extend(control.headers.clone());
+        // A proxy reads a plain request itself, and needs the whole address. It only tunnels TLS.
+        let reading_proxy = pool.proxy.as_ref().filter(|_| control.url.scheme() == "http");
+        headers.extend(
+            reading_proxy
+                .and_then(|proxy| proxy.basic_auth())
+                .map(|credentials| (PROXY_AUTHORIZATION, credentials.clone())),
+        );
+        let prefix = if reading_proxy.is_some() { &control.base } else { control.url.path().trim_end_matches('/') };
+        let [text, chat] = paths.map(|path| format!("{prefix}{path}").parse().map_err(|error| unusable(&error)));
+        Ok(Self {
+            routes: [text?, chat?],
+            control,
+            pool: Arc::new(pool),
+            facts,
+            settings,
+            patience,
+            headers,
+            gallery: None,
+        })
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.facts.model.as_deref()
+    }
+
+    /// The endpoint, with what the server has said of itself.
+    pub fn settled(&self, endpoint: &Endpoint) -> Endpoint {
+        Endpoint { model: self.facts.model.clone(), server: self.facts.server, ..endpoint.clone() }
+    }
+
+    /// Refuses the run if the server could never take one of its entries.
+    pub fn admit(&mut self, entries: &[Entry], gallery: Option<Arc<Gallery>>) -> Result<()> {
+        self.gallery = gallery;
+        check_all(entries, |_, entry| {
+            let (input, output) = (entry.facts.input_length, entry.output_length);
+            match (self.facts.context, &entry.prompt) {
+                (_, Prompt::Chat(_)) if self.facts.server.is_none() => Err(no_chat_route()),
+                (Some(context), _) if u64::from(input) + u64::from(output) > context => {
+                    Err(Error::input(format!("{input} prompt and {output} output tokens do not fit the server's context of {context}"))
+                        .fix("use shorter lengths, or a `dataset` source with `max_input_tokens`, or give the server a longer context"))
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+}
+
+fn no_chat_route() -> Error {
+    Error::input("a `tgi` target has no chat route for messages").fix("use `kind: openai`, which TGI serves too")
+}
+
+/// Refuses what the server would reject, and says what it would silently do otherwise.
+fn check_dialect(server: Option<Server>, spec: &Settings, progress: &dyn Progress) -> Result<()> {
+    let name = server.map_or("tgi".into(), name_of);
+    if server.is_some_and(Server::is_strict) && spec.request.top_k.is_some() {
+        return Err(Error::input(format!("a server of dialect `{name}` rejects `request.top_k`")).fix("remove it"));
+    }
+    if spec.request.ignore_eos && !server.is_some_and(Server::honours_ignore_eos) {
+        progress.warning(&format!(
+            "`{name}` has no `ignore_eos`, so outputs may end early; set `request.ignore_eos: false` to accept that"
+        ));
+    }
+    if server == Some(Server::Ollama) && spec.prompt.is_some_and(|kind| kind != PromptKind::ServerChat) {
+        progress.warning(
+            "Ollama applies its chat template on the completions route too, so prompts grow; use `prompt: server_chat`",
+        );
+    }
+    Ok(())
+}
+
+impl Target for Remote {
+    type Request = Prepared;
+
+    const IS_REMOTE: bool = true;
+
+    fn prepare(&self, entry: &Entry, _: usize, clearing: &Clearing) -> Result<Prepared> {
+        let body = match (self.facts.server, &entry.prompt) {
+            (Some(server), _) => {
+                let images = self.gallery.as_ref().map(|gallery| gallery.urls(entry)).unwrap_or_default();
+                body::openai(server, self.model().unwrap_or_default(), &self.settings, entry, &images, clearing)
+            }
+            (None, Prompt::Text(text)) => body::tgi(&self.settings, entry, text),
+            (None, Prompt::Chat(_)) => return Err(no_chat_route()),
+        };
+        let body = serde_json::to_vec(&body).expect("a body is plain data").into_boxed_slice();
+        Ok(Prepared { body, is_chat: matches!(entry.prompt, Prompt::Chat(_)) })
+    }
+
+    async fn clear_cache(&self, keep_sharing: bool) -> Clearing {
+        reset::clear(&self.control, self.facts.server, keep_sharing).await
+    }
+
+    async fn open(&self, streams: usize) {
+        self.pool.fill(streams, self.patience).await;
+    }
+
+    async fn send(&self, prepared: &Prepared, sink: &impl Sink) {
+        let request = || {
+            let mut request = http::Request::new(Bytes::copy_from_slice(&prepared.body).into());
+            *request.method_mut() = Method::POST;
+            *request.uri_mut() = self.routes[usize::from(prepared.is_chat)].clone();
+            *request.headers_mut() = self.headers.clone();
+            request
+        };
+        match self.facts.server {
+            Some(_) => exchange::<wire::openai::Decoder>(&self.pool, request, sink).await,
+            None => exchange::<wire::tgi::Decoder>(&self.pool, request, sink).await,
+        }
+    }
+
+    fn scrub(&self, text: String) -> String {
+        self.control.scrub(text)
+    }
+}

@@ -1,0 +1,66 @@
+//! Reads the replies of TGI's `/generate_stream` and `/generate`.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::count;
+use crate::request::{Event, Usage};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Message {
+    token: Option<Token>,
+    generated_text: Option<String>,
+    details: Option<Details>,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Token {
+    text: Option<String>,
+    special: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    finish_reason: Option<String>,
+    #[serde(deserialize_with = "count")]
+    generated_tokens: Option<u64>,
+    #[serde(deserialize_with = "count")]
+    input_length: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Decoder {
+    tokens: u64,
+}
+
+impl super::Decoder for Decoder {
+    fn read(&mut self, data: &[u8], whole: bool, emit: &mut impl FnMut(Event)) {
+        let message: Message = match super::parse_leniently(data) {
+            Ok(message) => message,
+            Err(error) => return emit(super::malformed(&error, data)),
+        };
+        if super::is_error(&message.error) {
+            return emit(super::server_error(data));
+        }
+        // Every token is an output chunk, with text or without.
+        if let Some(token) = message.token {
+            self.tokens += 1;
+            emit(Event::Output(token.text.filter(|_| !token.special).unwrap_or_default()));
+        }
+        let Some(text) = message.generated_text else { return };
+        if whole {
+            emit(Event::Whole(text));
+        }
+        let details = message.details.unwrap_or_default();
+        emit(Event::Usage(Usage {
+            input: details.input_length,
+            output: details.generated_tokens.or(Some(self.tokens)),
+            ..Usage::default()
+        }));
+        emit(Event::Finished(details.finish_reason.unwrap_or_else(|| "generated_text".into())));
+    }
+}

@@ -1,0 +1,146 @@
+//! Streams the objects of JSON Lines or of one JSON array, holding one at a time.
+
+use std::io::BufRead;
+
+use serde_json::{Map, Value};
+
+use super::{Fault, Filter, Visitor, fields};
+use crate::{
+    assets::DataFile,
+    error::{Error, Result},
+};
+
+const MAX_ROW_BYTES: usize = 256 << 20;
+const REPAIR: &str = "write one JSON object a line, or one JSON array of objects";
+
+pub(super) fn starts_here(start: &[u8]) -> bool {
+    let mut lines = start
+        .split(|byte| b"\r\n".contains(byte))
+        .map(<[u8]>::trim_ascii)
+        .filter(|line| !line.is_empty() && !is_comment(line[0]));
+    lines.next().is_none_or(|line| {
+        line[0] == b'{' || line[0] == b'[' && line[1..].trim_ascii().first().is_none_or(|next| b"{]".contains(next))
+    })
+}
+
+fn is_comment(first: u8) -> bool {
+    matches!(first, b'#' | b'/')
+}
+
+/// Finds where each top-level object starts and ends. serde does the parsing, but it cannot say on
+/// which line a value began, nor go on from the middle of an array.
+#[derive(Default)]
+struct Splitter {
+    /// Line breaks so far.
+    breaks: u32,
+    after_cr: bool,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+    in_comment: bool,
+    in_array: bool,
+    row: Vec<u8>,
+    row_line: u32,
+}
+
+impl Splitter {
+    /// Takes bytes up to the end of a row. Returns how many, and whether a row is complete.
+    fn feed(&mut self, bytes: &[u8]) -> Result<(usize, bool), (u32, Fault)> {
+        let (mut at, mut from) = (0, 0);
+        while at < bytes.len() {
+            if self.in_string && !self.escaped {
+                at += memchr::memchr3(b'"', b'\\', b'\n', &bytes[at..]).unwrap_or(bytes.len() - at);
+            }
+            let Some(&byte) = bytes.get(at) else { break };
+            at += 1;
+            let (line, is_break) = (self.breaks.saturating_add(1), matches!(byte, b'\n' | b'\r'));
+            self.breaks = self.breaks.saturating_add((is_break && !(self.after_cr && byte == b'\n')).into());
+            self.after_cr = byte == b'\r';
+            match byte {
+                _ if self.in_comment => self.in_comment = !is_break,
+                b'\n' if self.in_string => {
+                    return Err((
+                        line,
+                        Fault::new(
+                            "a text has no closing quote on its line",
+                            "close it, and write a line break inside a text as \\n",
+                        ),
+                    ));
+                }
+                _ if self.escaped => self.escaped = false,
+                b'\\' if self.in_string => self.escaped = true,
+                b'"' if self.depth > 0 => self.in_string = !self.in_string,
+                b'{' if self.depth == 0 => (self.depth, self.row_line, from) = (1, line, at - 1),
+                b'{' | b'[' if self.depth > 0 => self.depth += 1,
+                b'}' | b']' if self.depth > 0 => {
+                    self.depth -= 1;
+                    if self.depth == 0 {
+                        self.row.extend(&bytes[from..at]);
+                        return Ok((at, true));
+                    }
+                }
+                _ if self.depth > 0 || byte.is_ascii_whitespace() => {}
+                // Between rows: commas, a DOS end-of-file mark, or the byte order mark of an appended file.
+                b',' | 0x1a | 0xef | 0xbb | 0xbf => {}
+                b'[' | b']' if self.in_array == (byte == b']') => self.in_array = !self.in_array,
+                _ if is_comment(byte) => self.in_comment = true,
+                _ => return Err((line, Fault::new("this is not a JSON object", REPAIR))),
+            }
+        }
+        if self.depth > 0 {
+            self.row.extend(&bytes[from..]);
+        }
+        if self.row.len() > MAX_ROW_BYTES {
+            return Err((
+                self.row_line,
+                Fault::new(format!("the row that starts here does not end within {} MiB", MAX_ROW_BYTES >> 20), REPAIR),
+            ));
+        }
+        Ok((bytes.len(), false))
+    }
+}
+
+pub(super) fn read(text: &mut dyn BufRead, file: &DataFile, filter: &Filter, visit: &mut Visitor) -> Result<()> {
+    let (mut splitter, mut number) = (Splitter::default(), 0);
+    loop {
+        let bytes = text.fill_buf().map_err(|error| Error::reading(&file.path, &error))?;
+        if bytes.is_empty() {
+            let cut = |cause| Fault::new(cause, "close it; if the file was cut short, fetch it again");
+            return match splitter {
+                Splitter { depth: 1.., row_line, .. } => {
+                    Err(cut("the row that starts here never ends").at(file, row_line))
+                }
+                Splitter { in_array: true, breaks, .. } => {
+                    Err(cut("the array never ends").at(file, breaks.saturating_add(1)))
+                }
+                _ => Ok(()),
+            };
+        }
+        let (taken, is_complete) = splitter.feed(bytes).map_err(|(line, fault)| fault.at(file, line))?;
+        text.consume(taken);
+        if is_complete {
+            let line = splitter.row_line;
+            let object = parse(&splitter.row).map_err(|(within, fault)| fault.at(file, line.saturating_add(within)))?;
+            let row = fields::interpret(object, number, line, filter).map_err(|fault| fault.at(file, line))?;
+            row.map(&mut *visit).transpose()?;
+            splitter.row.clear();
+            number += 1;
+        }
+    }
+}
+
+/// The error has the number of lines from the row's start.
+fn parse(bytes: &[u8]) -> Result<Map<String, Value>, (u32, Fault)> {
+    let text = std::str::from_utf8(bytes).map_err(|error| {
+        let within = memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
+        (within as u32, Fault::new("this is not UTF-8 text", "save the file as UTF-8"))
+    })?;
+    crate::wire::parse_leniently(text.as_bytes()).map_err(|error| {
+        let cause = error.to_string();
+        let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+        (
+            error.line().saturating_sub(1) as u32,
+            Fault::new(format!("this is not valid JSON: {cause}, at column {}", error.column()), REPAIR),
+        )
+    })
+}

@@ -1,0 +1,123 @@
+//! Reads any supported file as rows. The container and each row's format are found from the content.
+
+mod csv;
+mod dates;
+mod fields;
+mod json;
+mod parquet;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeMap,
+    io::{BufRead, Read},
+};
+
+use serde_json::{Map, Value};
+
+use crate::{
+    assets::DataFile,
+    error::{Error, Result},
+    request::{Message, Prompt},
+    spec::Format,
+    text::{file, name_of},
+};
+
+/// The tokens that one of a trace's `hash_ids` names.
+pub(super) const BLOCK_TOKENS: u32 = 512;
+/// How much of a file decides whether it is JSON.
+const SNIFF_BYTES: u64 = 1 << 16;
+/// The most tokens that a row may ask for.
+const MAX_LENGTH: f64 = 16_777_216.0;
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Row {
+    /// From 0, among the file's rows. Unlike its line, it is the same however the file was saved.
+    pub number: u64,
+    pub line: u32,
+    pub format: Format,
+    pub body: Body,
+    pub name: Option<String>,
+    pub output_length: Option<u32>,
+    /// In milliseconds.
+    pub timestamp: Option<f64>,
+    pub extra: Option<Box<Map<String, Value>>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Body {
+    /// Turns, of which the last assistant's is an answer to hold out.
+    Conversation(Vec<Message>),
+    /// A request's own prompt.
+    Prompt(Prompt),
+    /// A trace gives only a length, and perhaps names for its blocks of tokens.
+    Length { tokens: u32, blocks: Vec<u64> },
+}
+
+/// Field names and the values that they must have.
+pub(super) type Filter = BTreeMap<String, String>;
+
+/// Gets each row in turn.
+pub(super) type Visitor<'a> = dyn FnMut(Row) -> Result<()> + 'a;
+
+/// Reads the rows that pass `filter`. If `format` is given, the file must have it.
+pub(super) fn rows(file: &DataFile, format: Option<Format>, filter: &Filter, visit: &mut Visitor) -> Result<()> {
+    let unreadable = |error| Error::reading(&file.path, &error);
+    let mut raw = file.open()?;
+    let start = raw.fill_buf().map_err(unreadable)?;
+    let is_parquet = start.starts_with(b"PAR1");
+    if [&b"\x1f\x8b"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd"].iter().any(|magic| start.starts_with(magic)) {
+        return Err(Error::input(format!("{} is compressed, or a spreadsheet", file.path.display()))
+            .fix("unpack it, or save it as CSV"));
+    }
+    let mut checked =
+        |row: Row| match format.filter(|&listed| listed != row.format && !(is_parquet && listed == Format::Parquet)) {
+            Some(listed) => Err(Fault::new(
+                format!("this row is `{}`, but the catalog says `{}`", name_of(row.format), name_of(listed)),
+                "correct the catalog's `format`",
+            )
+            .at(file, row.line)),
+            None => visit(row),
+        };
+    let filter = filter.iter().map(|(name, value)| (plain(name), value.clone())).collect();
+    if is_parquet {
+        return parquet::read(file, &filter, &mut checked);
+    }
+    let (mut text, mut start) = (file::decoding(raw, &file.path)?, Vec::new());
+    text.by_ref().take(SNIFF_BYTES).read_to_end(&mut start).map_err(unreadable)?;
+    let read = if json::starts_here(&start) { json::read } else { csv::read };
+    read(&mut start.chain(text), file, &filter, &mut checked)
+}
+
+/// What is wrong with a row, before it is known where the row is.
+#[derive(Debug)]
+pub(super) struct Fault {
+    cause: String,
+    fix: &'static str,
+}
+
+impl Fault {
+    pub fn new(cause: impl Into<String>, fix: &'static str) -> Self {
+        Self { cause: cause.into(), fix }
+    }
+
+    pub fn at(self, file: &DataFile, line: u32) -> Error {
+        Error::input(format!("{}:{line}: {}", file.path.display(), self.cause)).fix(self.fix)
+    }
+}
+
+/// A field's name without its case, spaces and punctuation.
+fn plain(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// A count of tokens, which may have been written as `8.0`.
+fn length(name: &str, written: &dyn std::fmt::Display, value: Option<f64>) -> Result<u32, Fault> {
+    match value {
+        Some(value) if value.fract() == 0.0 && (0.0..=MAX_LENGTH).contains(&value) => Ok(value as u32),
+        _ => Err(Fault::new(
+            format!("{name} is {}, which is not a count of tokens", crate::text::excerpt(&written.to_string(), 40)),
+            "write a whole number from 0 to 16777216",
+        )),
+    }
+}

@@ -1,0 +1,86 @@
+//! The `replay` source. The file is the only authority: its order, and nothing filtered.
+
+use rayon::prelude::*;
+
+use super::{
+    Context, Entry,
+    compose::common_prefix,
+    population::{Harvest, Provenance},
+    read::{self, Body, Fault, Row},
+    rows::{self, Chosen},
+};
+use crate::{
+    assets::DataFile,
+    error::{Error, Result},
+    request::Prompt,
+    spec::{Format, PromptKind, Replay, Share},
+};
+
+pub(super) fn harvest(context: Context, replay: &Replay) -> Result<Harvest> {
+    let file = DataFile::local(&replay.path, replay.expected_sha256.as_ref().map(|pin| &*pin.0))?;
+    let mut provenance = Provenance { sha256: Some(file.sha256.clone()), ..Provenance::default() };
+    let (mut chosen, wanted) = (Vec::new(), context.layout.wanted().unwrap_or(usize::MAX));
+    // Rows past those that are sent are still read, so that a broken file is never half accepted.
+    read::rows(&file, None, &Default::default(), &mut |row| {
+        if row.format == Format::Burstgpt && row.output_length == Some(0) {
+            *provenance.dropped.entry("failed_request".into()).or_default() += u64::from(chosen.len() < wanted);
+        } else {
+            let output_length = check(&row, context.spec.prompt).map_err(|fault| fault.at(&file, row.line))?;
+            chosen.extend((chosen.len() < wanted).then_some(Chosen { row, output_length, input_length: None }));
+        }
+        Ok(())
+    })?;
+    provenance.dropped.retain(|_, count| *count > 0);
+    let mut harvest = rows::harvest(context, &file.path.display().to_string(), chosen, provenance)?;
+    if let Some(sharing) = replay.prefix_sharing {
+        check_sharing(context, &mut harvest.entries, sharing.into())?;
+    }
+    Ok(harvest)
+}
+
+/// The output length of a row that can be sent as it is.
+fn check(row: &Row, kind: Option<PromptKind>) -> Result<u32, Fault> {
+    let as_dataset = "correct the row, or use `kind: dataset`, which takes `output_tokens` and passes over such rows";
+    let verbatim = "remove `prompt` from the spec: a replay sends its prompts as they are";
+    match (&row.body, row.output_length, kind) {
+        (Body::Conversation(_), ..) | (_, None, _) => Err(Fault::new("this row has no `output_length`", as_dataset)),
+        (_, Some(0), _) => Err(Fault::new("this row asks for no output tokens", as_dataset)),
+        (Body::Length { tokens: 0, .. }, ..) => Err(Fault::new("this row has no input tokens", as_dataset)),
+        (Body::Prompt(prompt), ..) if prompt.is_empty() => Err(Fault::new("this row's prompt is empty", as_dataset)),
+        (Body::Prompt(Prompt::Text(_)), _, Some(PromptKind::ServerChat)) => {
+            Err(Fault::new("this row is text, and the spec needs messages", verbatim))
+        }
+        (Body::Prompt(Prompt::Chat(_)), _, Some(PromptKind::Flat | PromptKind::RenderedChat)) => {
+            Err(Fault::new("this row is messages, and the spec needs text", verbatim))
+        }
+        (_, Some(length), _) => Ok(length),
+    }
+}
+
+/// Holds the prompts to what the spec declares: each starts with its share of one stream.
+fn check_sharing(context: Context, entries: &mut [Entry], share: Share) -> Result<()> {
+    let refuse = |entry: &Entry, cause: String| {
+        Error::input(format!("{}: {cause}", entry.label()))
+            .fix("correct `source.prefix_sharing` or the `tokenizer`, or remove the declaration")
+    };
+    entries.iter_mut().for_each(|entry| entry.facts.shared_length = share.of(entry.facts.input_length));
+    let encode = |entry: &Entry| match &entry.prompt {
+        Prompt::Text(text) => context.tokenizer.encode(text, false),
+        Prompt::Chat(_) => Err(refuse(entry, "`prefix_sharing` cannot be checked on messages".into())),
+    };
+    let Some(longest) = entries.iter().rev().max_by_key(|entry| entry.facts.shared_length) else { return Ok(()) };
+    let trunk = encode(longest)?;
+    let fault = entries.par_iter().find_map_first(|entry| match encode(entry).map(|ids| common_prefix(&ids, &trunk)) {
+        Ok(found) if found >= entry.facts.shared_length as usize => None,
+        Ok(found) => Some(refuse(
+            entry,
+            format!(
+                "it shares {found} tokens with {}, and `prefix_sharing` declares {}",
+                longest.label(),
+                entry.facts.shared_length
+            ),
+        )),
+        Err(error) => Some(error),
+    });
+    fault.map_or(Ok(()), Err)
+}
