@@ -36,7 +36,7 @@ pub(crate) struct Metrics {
     pub total_tokens_per_s: Option<f64>,
     /// Failed over attempted requests.
     pub error_rate: Option<f64>,
-    /// Cached over prompt tokens, of the requests whose target said.
+    /// Cached over prompt tokens.
     pub cached_ratio: Option<f64>,
     /// Output tokens received over those asked for.
     pub output_length_ratio: Option<f64>,

@@ -1,6 +1,6 @@
 //! Holds each case to the gates.
 
-use super::{CaseSummary, GateResult, Verdict};
+use super::{CaseSummary, GateResult, Scope, Verdict};
 use crate::{
     metric::{Metric, Plain, Series},
     spec::Gate,
@@ -51,9 +51,13 @@ fn test(gate: &Gate, case: &CaseSummary) -> GateResult {
 }
 
 fn doubt(metric: Metric, case: &CaseSummary) -> Option<String> {
-    // The send delay is the client's own, so a lagging client is just what it measures.
-    let is_latency = matches!(metric, Metric::Of(series, _) if series.is_time() && series != Series::SendDelay);
-    case.doubts.iter().find(|doubt| is_latency || !doubt.latency_only).map(|doubt| doubt.reason.clone())
+    let concerns = |scope| match (scope, metric) {
+        (Scope::All, _) => true,
+        (Scope::Latencies, Metric::Of(series, _)) => series.is_time() && series != Series::SendDelay,
+        (Scope::Gaps, Metric::Of(series, _)) => matches!(series, Series::Tpot | Series::Itl),
+        (_, Metric::Plain(_)) => false,
+    };
+    case.doubts.iter().find(|doubt| concerns(doubt.scope)).map(|doubt| doubt.reason.clone())
 }
 
 /// With fewer than 1 / (1 − p) samples, a percentile is only the maximum under another name.

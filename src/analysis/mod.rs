@@ -13,7 +13,7 @@ pub(crate) use self::{
     gates::judge,
     samples::Samples,
     summary::{
-        CacheSummary, CaseLoad, CaseSummary, ClientLoad, Doubt, Environment, GateResult, PopulationSummary,
+        CacheSummary, CaseLoad, CaseSummary, ClientLoad, Doubt, Environment, GateResult, PopulationSummary, Scope,
         SliceSummary, Summary, TargetSummary,
     },
     tally::Tally,

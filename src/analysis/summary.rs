@@ -175,10 +175,22 @@ pub(crate) struct ClientLoad {
 /// A reason why gates cannot be decided.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Doubt {
-    /// True if only the gates on latencies are concerned.
-    pub latency_only: bool,
+    /// The gates that it concerns.
+    pub scope: Scope,
     /// The cause and its fix.
     pub reason: String,
+}
+
+/// Which gates a doubt concerns.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scope {
+    /// Those on TPOT and ITL.
+    Gaps,
+    /// Those on any time but the send delay, which is the client's own.
+    Latencies,
+    /// All.
+    All,
 }
 
 /// The load that a case asked for.

@@ -28,8 +28,8 @@ pub(crate) struct Tally {
     reconnects: u64,
     peak_concurrency: Option<u32>,
     asked_tokens: u64,
-    /// The prompt tokens of the requests that reported cached tokens.
-    cacheable_tokens: u64,
+    /// Requests without a count of cached tokens, while none has had one.
+    silent_on_cache: u64,
 }
 
 /// When the measured requests of one repeat happened.
@@ -89,7 +89,6 @@ impl Tally {
     fn add_success(&mut self, record: &Record) {
         self.requests.ok += 1;
         self.asked_tokens += record.asked.output_tokens;
-        self.cacheable_tokens += record.cached_tokens.map_or(0, |_| record.input_tokens);
 
         let (due, sent, chunks) = (Some(record.due_ns), record.sent_ns, &record.chunks_ns);
         let (first, last) = (chunks.first().copied().filter(|_| record.streamed), chunks.last().copied());
@@ -110,6 +109,11 @@ impl Tally {
         ];
         for (series, value) in samples.into_iter().filter_map(|(series, value)| Some((series, value?))) {
             self.series.entry(series).or_default().add(value);
+        }
+        // Some servers leave the count out where it is zero. Once one request has it, silence is a miss.
+        self.silent_on_cache += u64::from(record.cached_tokens.is_none());
+        if let Some(cached) = self.series.get_mut(&Series::CachedTokens) {
+            (0..std::mem::take(&mut self.silent_on_cache)).for_each(|_| cached.add(0));
         }
         if chunks.len() > 1 {
             let gaps = self.series.entry(Series::Itl).or_default();
@@ -151,7 +155,8 @@ impl Tally {
             output_tokens_per_s: rate(total(Series::OutputTokens)),
             total_tokens_per_s: rate(total(Series::InputTokens) + total(Series::OutputTokens)),
             error_rate: ratio(self.requests.failed as f64, self.requests.attempted as f64),
-            cached_ratio: ratio(total(Series::CachedTokens), self.cacheable_tokens as f64),
+            cached_ratio: of(Series::CachedTokens)
+                .and_then(|_| ratio(total(Series::CachedTokens), total(Series::InputTokens))),
             output_length_ratio: ratio(total(Series::OutputTokens), self.asked_tokens as f64),
             offered_requests_per_s: self.pace(|window| window.due).filter(|_| is_open),
             sent_requests_per_s: self.pace(|window| window.sent).filter(|_| is_open),

@@ -1,6 +1,6 @@
 //! What a reader should know before trusting a case's figures. Each warning names its fix.
 
-use super::{CaseSummary, Doubt};
+use super::{CaseSummary, Doubt, Scope};
 use crate::{
     record::{Counter, Outcome, Phase, Record},
     request::FailureKind,
@@ -20,6 +20,7 @@ pub(super) struct Oddities {
     failed_primers: u64,
     counted_here: u64,
     untimed: u64,
+    bunched: u64,
     undercounted: u64,
     other_input: u64,
     /// The first such request's asked and counted prompt tokens.
@@ -43,6 +44,7 @@ impl Oddities {
         let (asked, counted) = (record.asked, record.input_tokens);
         self.counted_here += u64::from(record.output_counted_by == Some(Counter::Tokenizer));
         self.untimed += u64::from(record.chunks_ns.is_empty());
+        self.bunched += u64::from(matches!(record.chunks_ns[..], [first, _, .., last] if first == last));
         // A little slack, as a parser may cut one token into two chunks.
         self.undercounted += u64::from(
             record.output_tokens.is_some_and(|tokens| record.chunks_ns.len() as u64 > tokens + tokens / 10 + 1),
@@ -62,15 +64,15 @@ impl Oddities {
     }
 }
 
-/// The ways in which the client, and not the target, shaped the figures.
+/// The ways in which something other than the target shaped the figures.
 pub(super) fn doubts(odd: &Oddities, case: &CaseSummary) -> Vec<Doubt> {
     let mut doubts = Vec::new();
-    let mut add = |latency_only, reason| doubts.push(Doubt { latency_only, reason });
+    let mut add = |scope, reason| doubts.push(Doubt { scope, reason });
     if let Some(client) = case.client {
-        // One percent of the time is what it takes to move a p99.
-        if client.stalled_ms > (10.0 * client.seconds).max(100.0) {
+        // One percent of the time is what it takes to move a p99, and one long stall hits every stream in flight.
+        if client.stalled_ms > (10.0 * client.seconds).max(100.0) || client.max_lag_ms > 250.0 {
             add(
-                true,
+                Scope::Latencies,
                 format!(
                     "the client lagged for {:.0} ms in all, and up to {:.0} ms at a time; give it cores of its own, or lower the load",
                     client.stalled_ms, client.max_lag_ms
@@ -79,7 +81,7 @@ pub(super) fn doubts(odd: &Oddities, case: &CaseSummary) -> Vec<Doubt> {
         }
         if let Some(share) = client.cpu_share.filter(|&share| share > 0.9 && client.seconds >= 1.0) {
             add(
-                true,
+                Scope::Latencies,
                 format!(
                     "the client was short of CPU, using {:.0}% of its cores; give it more, or lower the load",
                     100.0 * share
@@ -88,10 +90,17 @@ pub(super) fn doubts(odd: &Oddities, case: &CaseSummary) -> Vec<Doubt> {
         }
     }
     if let Some(group) = case.errors.iter().find(|group| group.kind == FailureKind::Client) {
-        add(true, format!("the client could not open {} connections: {}", group.count, group.message));
+        add(Scope::Latencies, format!("the client could not open {} connections: {}", group.count, group.message));
+    }
+    if 2 * odd.bunched > case.requests.ok {
+        let reason = format!(
+            "{} of {} replies arrived all at once, so their TPOT and ITL are zero and their TTFT is their latency; turn off any proxy's buffering",
+            odd.bunched, case.requests.ok
+        );
+        add(Scope::Gaps, reason);
     }
     if odd.failed_primers > 0 {
-        add(false, "the request that was to prime the cache failed; records.jsonl has its error".into());
+        add(Scope::All, "the request that was to prime the cache failed; records.jsonl has its error".into());
     }
     doubts
 }

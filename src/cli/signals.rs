@@ -1,10 +1,15 @@
 //! Ctrl-C and SIGTERM. The first lets a run write its results; a second ends it at once.
 
-use std::{io, process, thread};
+use std::{
+    io, process, thread,
+    time::{Duration, Instant},
+};
 
 use inferlab::Interrupt;
 
 use super::{exit::Exit, output::note};
+
+const ECHO: Duration = Duration::from_millis(500);
 
 /// The handlers are in place when this returns.
 pub fn forward(interrupt: Interrupt) -> io::Result<()> {
@@ -14,7 +19,12 @@ pub fn forward(interrupt: Interrupt) -> io::Result<()> {
         runtime.block_on(next_signal());
         if interrupt.request() {
             note("interrupted: finishing the requests in flight and writing the results");
-            runtime.block_on(next_signal());
+            // `timeout` and some shells send one signal twice: to the process, and to its group.
+            let first = Instant::now();
+            while {
+                runtime.block_on(next_signal());
+                first.elapsed() < ECHO
+            } {}
         }
         process::exit(Exit::Interrupted as i32)
     })?;

@@ -36,7 +36,7 @@ impl Interrupt {
         *self.requested.borrow()
     }
 
-    pub(super) async fn requested(&self) {
+    pub(crate) async fn requested(&self) {
         // The sender is `self`, so the channel cannot close.
         let _ = self.requested.subscribe().wait_for(|&requested| requested).await;
     }

@@ -110,7 +110,7 @@ impl<T: Target> Driver<T> {
 }
 
 impl<T: Target> Running<T> {
-    /// A request is due when its stream becomes free.
+    /// A request is due when the last reply of its stream ended, however late the client gets to it.
     fn closed_loop(self: &Arc<Self>, streams: usize, tasks: &mut JoinSet<()>) {
         let (next, start, count) = (Arc::new(AtomicUsize::new(0)), Instant::now(), self.leg.requests.len());
         for _ in 0..streams.min(count) {
@@ -120,11 +120,10 @@ impl<T: Target> Running<T> {
                 while !running.driver.interrupt.is_requested()
                     && running.leg.duration.is_none_or(|duration| due - start < duration)
                 {
-                    match next.fetch_add(1, Relaxed) {
+                    due = match next.fetch_add(1, Relaxed) {
                         index if index < count => running.exchange(index, due).await,
                         _ => return running.ran_out.store(true, Relaxed),
-                    }
-                    due = Instant::now();
+                    };
                     // A request that fails at once must not keep the other streams from their turn.
                     tokio::task::consume_budget().await;
                 }
@@ -145,13 +144,14 @@ impl<T: Target> Running<T> {
                 ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             }
             let running = self.clone();
-            tasks.spawn(async move { running.exchange(index, due).await });
+            tasks.spawn(async move { _ = running.exchange(index, due).await });
             sent += 1;
         }
         self.ran_out.store(sent == self.leg.requests.len(), Relaxed);
     }
 
-    async fn exchange(&self, index: usize, due: Instant) {
+    /// Returns when the reply ended.
+    async fn exchange(&self, index: usize, due: Instant) -> Instant {
         let Driver { target, timeouts, interrupt, .. } = &*self.driver;
         let mut trace = Trace::new(self.leg.label, index, due);
         trace.in_flight = self.in_flight.fetch_add(1, Relaxed) + 1;
@@ -162,7 +162,9 @@ impl<T: Target> Running<T> {
         {
             *said = target.scrub(std::mem::take(said));
         }
+        let ended = trace.last_event;
         // Without a receiver the results can no longer be written, and the run is already ending.
         let _ = self.leg.traces.send(trace);
+        ended
     }
 }

@@ -197,7 +197,7 @@ async fn hidden_reasoning_is_output_but_does_not_shorten_tpot() {
 #[test]
 fn a_client_is_doubted_for_stalls_or_a_full_core_and_not_for_a_hiccup() {
     for (seconds, cpu, stalled_ms, words) in
-        [(60.0, 0.5, 300.0, None), (10.0, 0.5, 300.0, Some("lagged")), (10.0, 0.97, 0.0, Some("short of CPU"))]
+        [(60.0, 0.5, 200.0, None), (10.0, 0.5, 200.0, Some("lagged")), (10.0, 0.97, 0.0, Some("short of CPU"))]
     {
         let mut tally = Tally::default();
         tally.client =

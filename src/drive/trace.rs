@@ -38,7 +38,7 @@ pub(crate) struct Trace {
     started: Instant,
     sent: Option<Instant>,
     chunks: Vec<Instant>,
-    last_event: Instant,
+    pub(super) last_event: Instant,
     streamed: bool,
     text: String,
     usage: Usage,
@@ -209,6 +209,9 @@ impl Trace {
             messages: messages.len() as u32,
             media: images || messages.iter().any(Message::has_media),
         };
+        // Thinking that came inside the text was not hidden, and then there are too many chunks for the rest.
+        let visible = |hidden: u64| self.usage.output.unwrap_or(0).saturating_sub(hidden);
+        let hidden_tokens = self.usage.hidden.filter(|&hidden| self.chunks.len() as u64 <= visible(hidden) + 1);
         let nanoseconds = |at: Instant| at.duration_since(origin).as_nanos() as u64;
         Ok(Record {
             case: case.into(),
@@ -229,7 +232,7 @@ impl Trace {
             input_counted_by: if self.usage.input.is_some() { Counter::Server } else { Counter::Tokenizer },
             output_tokens: output.map(|(count, _)| count),
             output_counted_by: output.map(|(_, counter)| counter),
-            hidden_tokens: self.usage.hidden,
+            hidden_tokens,
             cached_tokens: self.usage.cached,
             output_sha256: crate::digest::of_bytes(self.text.as_bytes()),
             finish_reason: self.finish,

@@ -39,11 +39,18 @@ impl Watch {
         loop {
             let due = Instant::now() + TICK;
             sleep_until(due).await;
+            let own = due.elapsed();
+            self.note(own, Duration::ZERO);
             // A task of its own waits in the same queue as the requests do.
-            let lag = tokio::spawn(async move { due.elapsed() }).await.unwrap_or_default();
-            self.max_lag = self.max_lag.max(lag);
-            self.stalled += if lag > STALL { lag } else { Duration::ZERO };
+            self.note(tokio::spawn(async move { due.elapsed() }).await.unwrap_or_default(), own);
         }
+    }
+
+    /// A delay, of which `noted` has been seen already.
+    fn note(&mut self, lag: Duration, noted: Duration) {
+        let stall = |lag| if lag > STALL { lag } else { Duration::ZERO };
+        self.max_lag = self.max_lag.max(lag);
+        self.stalled += stall(lag).saturating_sub(stall(noted));
     }
 
     /// `threads` is how many may carry requests.

@@ -3,7 +3,7 @@
 use tokio::runtime::Runtime;
 
 use crate::{
-    analysis::{CacheSummary, Doubt},
+    analysis::{CacheSummary, Doubt, Scope},
     error::{Error, Result},
     progress::Progress,
     spec::{CachePolicy, Settings},
@@ -31,7 +31,7 @@ impl Keeper {
         runtime: &Runtime,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let shares = population.entries.iter().any(|entry| entry.facts.shared_length > 0);
+        let shares = population.shares_prefixes();
         let keep_sharing = shares && matches!(spec.cache, Some(CachePolicy::Fresh | CachePolicy::Primed));
         let clearing = match spec.cache {
             Some(CachePolicy::Uncontrolled) => Clearing::Untouched("nothing was done".into()),
@@ -82,7 +82,7 @@ impl Keeper {
         }
         let doubt = match &clearing {
             Clearing::Untouched(reason) if self.is_strict() => Some(Doubt {
-                latency_only: false,
+                scope: Scope::All,
                 reason: format!("the cache could not be reset ({reason}); run again, or use `cache: fresh`"),
             }),
             _ => None,

@@ -22,6 +22,8 @@ use crate::{
 pub struct Frozen {
     sha256: String,
     heading: String,
+    /// The `load` and `cache` that cut the file into the same slices.
+    pacing: Value,
     block: Value,
 }
 
@@ -54,7 +56,12 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         prefix_sharing: spec.source.prefix_sharing(),
         images: spec.source.images().cloned(),
     };
-    Ok(Frozen { sha256: population.sha256, heading, block: json!({"source": Source::Replay(replay)}) })
+    Ok(Frozen {
+        sha256: population.sha256,
+        heading,
+        pacing: json!({"load": spec.load, "cache": spec.cache}),
+        block: json!({"source": Source::Replay(replay)}),
+    })
 }
 
 impl Frozen {
@@ -67,6 +74,11 @@ impl Frozen {
 impl fmt::Display for Frozen {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "# {}\n# sha256 {}", printable(&self.heading), self.sha256)?;
-        out.write_str(&spec::to_yaml(self.block.clone()))
+        out.write_str(&spec::to_yaml(self.block.clone()))?;
+        writeln!(out, "# For each case to send the entries that it has now, keep these too:")?;
+        ["load", "cache"]
+            .iter()
+            .filter(|key| !self.pacing[key].is_null())
+            .try_for_each(|key| writeln!(out, "# {key}: {}", self.pacing[key]))
     }
 }

@@ -15,7 +15,7 @@ use super::{
     recorder::{Part, Recorder},
 };
 use crate::{
-    analysis::{Doubt, Tally},
+    analysis::{Doubt, Scope, Tally},
     drive::{Driver, Label, Leg, Watch},
     error::Result,
     progress::{Progress, Unit},
@@ -78,7 +78,7 @@ impl<T: Target> Measurement<'_, T> {
         let (mut clearing, mut doubt) = self.keeper.clear(&self.driver.target, self.runtime);
         if !round.warmup.is_empty() {
             self.leg(&part(&round.warmup), label(Phase::Warmup), &clearing, account)?;
-            if self.keeper.is_strict() {
+            if self.keeper.is_strict() && !self.driver.interrupt.is_requested() {
                 (clearing, doubt) = self.keeper.clear(&self.driver.target, self.runtime);
             }
         }
@@ -100,7 +100,7 @@ impl<T: Target> Measurement<'_, T> {
             "its {} entries ran out before `load.duration` had passed; set `load.requests` to the most that it may need",
             measured.entries.len()
         );
-        account.doubt(ran_out.then_some(Doubt { latency_only: false, reason }));
+        account.doubt(ran_out.then_some(Doubt { scope: Scope::All, reason }));
         Ok(())
     }
 
@@ -131,7 +131,12 @@ impl<T: Target> Measurement<'_, T> {
             timestamps: part.entries.iter().filter_map(workload::Entry::milliseconds).collect(),
             traces: sender,
         };
-        runtime.block_on(driver.target.open(leg.streams()));
+        runtime.block_on(async {
+            tokio::select! {
+                () = driver.target.open(leg.streams()) => {}
+                () = driver.interrupt.requested() => {}
+            }
+        });
 
         let phase = match label.phase {
             Phase::Warmup => " warm-up",

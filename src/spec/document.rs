@@ -22,6 +22,9 @@ use crate::{
 /// Its contents go to a server as they are.
 const VERBATIM: &str = "extra_body";
 
+/// The one key that means something with no value: all its settings have defaults.
+const BARE: &str = "/load/trace";
+
 pub(crate) struct Document {
     path: PathBuf,
     text: String,
@@ -58,6 +61,9 @@ impl Document {
             problems: Vec::new(),
         };
         document.value = yaml::parse(&document.parsed_text).map_err(|error| document.syntax_error(&error))?;
+        if let Some(bare @ Value::Null) = document.value.pointer_mut(BARE) {
+            *bare = Value::Object(Default::default());
+        }
         let filled = references.fill(&mut document.value, lookup);
         (document.problems, document.loose) = (filled.problems, filled.loose);
         for setting in overrides {
@@ -71,7 +77,7 @@ impl Document {
         if document.value.is_null() {
             document.value = Value::Object(Default::default());
         }
-        tidy(&mut document.value);
+        visit(&mut document.value, &drop_empty_keys);
         Ok(document)
     }
 
@@ -107,6 +113,7 @@ impl Document {
             None => (value.is_boolean() || value.is_u64() || value.is_i64()).then(|| value.to_string()),
         };
         let mut found = conform(&mut self.value, schemars::schema_for!(T).as_value(), &as_typed);
+        visit(&mut self.value, &make_whole);
         // A value whose variable is missing has nothing else worth saying about it.
         found.retain(|new| !self.problems.iter().any(|old| old.path == new.path));
         self.problems.extend(found);
@@ -177,19 +184,28 @@ fn finish(drawn: &[String]) -> Error {
     Error::input(all.strip_prefix("error: ").unwrap_or(&all))
 }
 
-/// An empty key is a key left out, and `8.0` is 8.
-fn tidy(value: &mut Value) {
+/// Applies `change` to every value that is ours to read.
+fn visit(value: &mut Value, change: &dyn Fn(&mut Value)) {
+    change(value);
     match value {
         Value::Object(entries) => {
-            entries.retain(|_, value| !value.is_null());
-            entries.iter_mut().filter(|(key, _)| *key != VERBATIM).for_each(|(_, value)| tidy(value));
+            entries.iter_mut().filter(|(key, _)| *key != VERBATIM).for_each(|(_, value)| visit(value, change))
         }
-        Value::Array(items) => items.iter_mut().for_each(tidy),
-        Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15) {
-                *value = (whole as i64).into();
-            }
-        }
+        Value::Array(items) => items.iter_mut().for_each(|item| visit(item, change)),
         _ => {}
+    }
+}
+
+/// An empty key is a key left out.
+fn drop_empty_keys(value: &mut Value) {
+    if let Value::Object(entries) = value {
+        entries.retain(|_, value| !value.is_null());
+    }
+}
+
+/// `8.0` is 8, to the schema and so to us.
+fn make_whole(value: &mut Value) {
+    if let Some(whole) = value.as_f64().filter(|float| value.is_f64() && float.fract() == 0.0 && float.abs() < 1e15) {
+        *value = (whole as i64).into();
     }
 }

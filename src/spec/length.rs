@@ -46,7 +46,7 @@ impl Length {
             Self::Uniform { min, max } => (min.0, max.0),
             Self::Normal { mean, stddev, min, max } => {
                 let reach = (mean + 8.0 * stddev).ceil().min(16_777_216.0) as u32;
-                (min.map_or(1, |min| min.0), max.map_or(reach, |max| max.0))
+                (min.map_or(((mean - 8.0 * stddev).floor() as u32).max(1), |min| min.0), max.map_or(reach, |max| max.0))
             }
         }
     }

@@ -54,6 +54,9 @@ pub(crate) const OWNED_FIELDS: &[(&str, &str)] = &[
     ("messages", "the `source` sets it"),
     ("max_tokens", "use the source's `output_tokens`"),
     ("max_completion_tokens", "use the source's `output_tokens`"),
+    ("max_new_tokens", "use the source's `output_tokens`"),
+    ("n_predict", "use the source's `output_tokens`"),
+    ("best_of", "a request is timed as one output"),
     ("inputs", "the `source` sets it"),
     ("model", "use `target.model`"),
     ("stream", "use `request.stream`"),
@@ -90,7 +93,10 @@ impl RequestSettings {
                 ));
             }
         }
-        for (field, instead) in OWNED_FIELDS.iter().filter(|(field, _)| self.extra_body.contains_key(*field)) {
+        // TGI has its fields under `parameters`.
+        let nested = self.extra_body.get("parameters").unwrap_or(&Value::Null);
+        let sets = |field: &str| self.extra_body.contains_key(field) || nested.get(field).is_some();
+        for (field, instead) in OWNED_FIELDS.iter().filter(|(field, _)| sets(field)) {
             let message = format!("`extra_body` cannot set `{field}`");
             problems.push(
                 Problem::new("request.extra_body", message, format!("remove it: {instead}")).under(field).at_key(),

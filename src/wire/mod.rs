@@ -1,5 +1,6 @@
-//! What travels over HTTP: server-sent events, and the messages of OpenAI and TGI.
+//! What travels over HTTP: its framing, server-sent events, and the messages of OpenAI and TGI.
 
+pub(crate) mod http;
 pub(crate) mod openai;
 pub(crate) mod sse;
 pub(crate) mod tgi;

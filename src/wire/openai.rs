@@ -86,8 +86,6 @@ impl Decoder {
             Value::Array(parts) => output.extend(parts.iter().filter_map(|part| part["text"].as_str())),
             _ => {}
         }
-        // Where the thinking comes inside the content, it is not hidden either.
-        self.saw_reasoning |= output.starts_with("<think>");
         let calls = delta.tool_calls.as_array().into_iter().flatten().map(|call| &call["function"]);
         output.extend(
             calls
@@ -114,7 +112,7 @@ impl super::Decoder for Decoder {
         let mut finish = None;
         // A message with no choice, such as a ping, is no sign of progress.
         if let Some(choice) = choice {
-            let delta = choice.delta.or(choice.message.filter(|_| whole));
+            let delta = choice.message.filter(|_| whole).or(choice.delta);
             let output = choice.text.filter(|text| !text.is_empty()).or_else(|| Some(self.output(*delta?)));
             finish = choice.finish_reason.filter(|reason| !matches!(&**reason, "" | "null"));
             emit(match output.unwrap_or_default() {

@@ -28,6 +28,16 @@ impl Parser {
                 continue;
             }
             let end = memchr::memchr2(b'\n', b'\r', bytes);
+            // The usual event is one line that has arrived whole, and is read where it lies.
+            if let Some(end) = end
+                .filter(|&end| self.is_between_events() && bytes[end..].starts_with(b"\n\n") && end <= MAX_EVENT_BYTES)
+                && let Some(data) =
+                    bytes[..end].strip_prefix(b"data:").map(<[u8]>::trim_ascii).filter(|data| !data.is_empty())
+            {
+                emit(data, false);
+                bytes = &bytes[end + 2..];
+                continue;
+            }
             let part = &bytes[..end.unwrap_or(bytes.len())];
             if self.line.len() + self.data.len() + part.len() > MAX_EVENT_BYTES {
                 return Err(TooLarge);
@@ -54,6 +64,10 @@ impl Parser {
         let line = std::mem::take(&mut self.line);
         self.take_line(&line, emit);
         self.take_line(b"", emit);
+    }
+
+    fn is_between_events(&self) -> bool {
+        self.line.is_empty() && self.data.is_empty() && !self.is_error && !self.is_ping
     }
 
     fn take_line(&mut self, line: &[u8], emit: &mut impl FnMut(&[u8], bool)) {

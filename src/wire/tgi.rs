@@ -51,7 +51,10 @@ impl super::Decoder for Decoder {
             self.tokens += 1;
             emit(Event::Output(token.text.filter(|_| !token.special).unwrap_or_default()));
         }
-        let Some(text) = message.generated_text else { return };
+        // An imitation may send an empty text where TGI sends null.
+        let Some(text) = message.generated_text.filter(|text| !text.is_empty() || message.details.is_some()) else {
+            return;
+        };
         if whole {
             emit(Event::Whole(text));
         }

@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     random::Stream,
     request::{Message, Prompt},
-    spec::{Dataset, Problem, PromptKind, Selection},
+    spec::{Dataset, Format, Problem, PromptKind, Selection},
     text::Date,
 };
 
@@ -84,7 +84,9 @@ impl Drawing<'_> {
     ) -> Result<BTreeMap<(u64, u64), Row>> {
         let mut kept = BTreeMap::new();
         read::rows(file, selection.format, &selection.filter, &mut |row| {
-            let is_trace = row.timestamp.is_some() || matches!(row.body, Body::Length { .. });
+            let is_timed =
+                row.timestamp.is_some() && (row.format == Format::Frozen || self.context.spec.load.trace.is_some());
+            let is_trace = is_timed || matches!(row.body, Body::Length { .. });
             let key = (
                 if is_trace { 0 } else { Stream::new(self.context.spec.seed, "draw", &[row.number]).next_u64() },
                 row.number,
@@ -110,6 +112,10 @@ impl Drawing<'_> {
         let prompt = match std::mem::replace(&mut row.body, Body::Conversation(Vec::new())) {
             _ if row.output_length == Some(0) => return Ok(Err("failed_request")),
             Body::Conversation(messages) => return self.judge_conversation(row, messages, asked),
+            // A log of whole exchanges has its answers, and their lengths too.
+            Body::Prompt(Prompt::Chat(messages)) if messages.last().is_some_and(|last| last.role == "assistant") => {
+                return self.judge_conversation(row, messages, asked);
+            }
             Body::Prompt(prompt) if prompt.is_empty() => return Ok(Err("empty")),
             Body::Prompt(Prompt::Text(text)) => Frame::new(tokenizer, spec.text_kind())?.prompt(text)?,
             Body::Prompt(Prompt::Chat(messages)) => self.put(&messages)?,

@@ -8,7 +8,7 @@ use crate::{
 
 /// The most prompt tokens in a population, all of which is held in memory: about 7 GB of text.
 const MAX_TOKENS: u64 = 1 << 30;
-/// The most that is made for closed loops with only a duration, whose need is a guess: about 450 MB.
+/// The most that is made for one repeat of closed loops with only a duration, whose need is a guess: about 450 MB.
 const GUESS_TOKENS: u64 = 1 << 26;
 /// What an entry takes beside its prompt, counted as tokens.
 const ENTRY_TOKENS: u64 = 64;
@@ -55,7 +55,9 @@ impl Layout {
         let is_guess = matches!(self.cases[0], Case { requests: None, pace: Pace::Closed { .. }, .. });
         let mut wishes: Vec<usize> = self.wishes().into_iter().flatten().collect();
         if is_guess {
-            wishes = shrink(&wishes, (GUESS_TOKENS / (tokens + ENTRY_TOKENS)) as usize);
+            // A budget for each repeat, so that more repeats only append.
+            let room = (GUESS_TOKENS / (tokens + ENTRY_TOKENS)) as usize;
+            wishes = wishes.chunks(self.cases.len()).flat_map(|repeat| shrink(repeat, room)).collect();
         }
         let entries =
             wishes.iter().fold(0u64, |sum, &wish| sum.saturating_add(self.warmup() as u64).saturating_add(wish as u64));
@@ -81,9 +83,11 @@ impl Layout {
             let mut first = 0;
             for size in &mut sizes {
                 first += warmup;
-                let end = timestamp(first).map(|start| start + duration.0.as_secs_f64() * 1e3 * trace.speed);
-                // One row past the end shows that the trace did not run out.
-                *size = (1..*size).find(|&row| timestamp(first + row - 1) >= end).unwrap_or(*size);
+                let times = || (first..first + *size).filter_map(&timestamp);
+                let end = times().fold(f64::INFINITY, f64::min) + duration.0.as_secs_f64() * 1e3 * trace.speed;
+                // The rows may be in any order. One past the last that is due shows that the trace did not run out.
+                let last_due = (0..).zip(times()).filter(|(_, time)| *time < end).last().map_or(0, |(row, _)| row);
+                *size = (*size).min(last_due + 2);
                 first += *size;
             }
         }
@@ -120,14 +124,15 @@ fn wish(case: &Case) -> Option<usize> {
     })
 }
 
-/// `wishes`, cut down in proportion to fit `room`. Each keeps at least one.
+/// `wishes`, cut down in proportion to fill `room`. Each keeps at least one.
 fn shrink(wishes: &[usize], room: usize) -> Vec<usize> {
     let total: u128 = wishes.iter().map(|&wish| wish as u128).sum();
+    if total <= room as u128 {
+        return wishes.into();
+    }
     let spare = room.saturating_sub(wishes.len()) as u128;
-    wishes
-        .iter()
-        .map(|&wish| if total <= room as u128 { wish } else { 1 + (wish as u128 * spare / total) as usize })
-        .collect()
+    let upto = |count: usize| (wishes[..count].iter().map(|&wish| wish as u128).sum::<u128>() * spare / total) as usize;
+    (0..wishes.len()).map(|index| 1 + upto(index + 1) - upto(index)).collect()
 }
 
 pub(super) fn check_size(entries: u64, tokens: u64) -> Result<()> {

@@ -12,6 +12,8 @@ mod rows;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 use rayon::prelude::*;
 
 use self::layout::Layout;
@@ -48,11 +50,25 @@ pub(crate) fn materialize(spec: &Settings, tokenizer: &Tokenizer, progress: &dyn
         return Err(Error::input(format!("{} has no timestamp, which `load.trace` needs", entry.label()))
             .fix("use `concurrency` or `rate`, or a file with timestamps"));
     }
+    // A replayed file is its own authority, repeats included.
+    if !matches!(spec.source, Source::Replay(_)) {
+        warn_of_repeats(&harvest.entries, progress);
+    }
     let dropped = &harvest.provenance.dropped;
     if !dropped.is_empty() {
         progress.notice(&format!("rows passed over: {}", rows::describe(dropped)));
     }
     Ok(Population::new(harvest, context.layout))
+}
+
+fn warn_of_repeats(entries: &[Entry], progress: &dyn Progress) {
+    let repeated = entries.len() - entries.iter().map(|entry| &entry.prompt).collect::<HashSet<_>>().len();
+    if repeated > 0 {
+        progress.warning(&format!(
+            "{repeated} of {} prompts repeat an earlier one, and may be served from a cache; use longer prompts, less sharing, or a larger source",
+            entries.len()
+        ));
+    }
 }
 
 impl Context<'_> {

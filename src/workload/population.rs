@@ -1,6 +1,10 @@
 //! A frozen population: its entries, its slices and its digests.
 
-use std::{collections::BTreeMap, io::Write, ops::Range};
+use std::{
+    collections::{BTreeMap, HashSet},
+    io::Write,
+    ops::Range,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -121,6 +125,29 @@ impl Population {
             slices.push(Slice { entries: range, sha256: own.finish() });
         }
         Self { entries, rounds: layout.rounds(&slices), slices, sha256: whole.finish(), provenance }
+    }
+
+    /// Whether the entries are meant to share prefixes. A frozen file does not say, but its contents
+    /// show it: a system message that all start with, or prompts with the same long opening.
+    pub fn shares_prefixes(&self) -> bool {
+        const OPENING_BYTES: usize = 512;
+        let system = |entry: &Entry| match &entry.prompt {
+            Prompt::Chat(messages) => {
+                messages.first().filter(|first| first.role == "system").map(|first| first.text().into_owned())
+            }
+            Prompt::Text(_) => None,
+        };
+        let first = self.entries.first().and_then(system);
+        let is_common = |entry| {
+            system(entry)
+                .zip(first.as_ref())
+                .is_some_and(|(own, first)| own.starts_with(first) || first.starts_with(&own))
+        };
+        let mut openings = HashSet::new();
+        let repeats_opening = |entry: &'_ Entry| matches!(&entry.prompt, Prompt::Text(text) if text.as_bytes().get(..OPENING_BYTES).is_some_and(|opening| !openings.insert(opening.to_vec())));
+        self.entries.iter().any(|entry| entry.facts.shared_length > 0)
+            || (self.entries.len() > 1 && self.entries.iter().all(is_common))
+            || self.entries.iter().any(repeats_opening)
     }
 
     pub fn write(&self, out: &mut dyn Write) -> std::io::Result<()> {

@@ -1,6 +1,6 @@
 //! The `random` and `random_mixture` sources. The first is a mixture of one shape.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 
@@ -57,13 +57,6 @@ pub(super) fn harvest(context: Context, corpus: Option<&spec::Corpus>) -> Result
             .flat_map(move |(is_measured, count)| (0..count).map(move |index| Place { slice, is_measured, index }))
     });
     let entries = context.make_all(places.collect::<Vec<_>>().into_par_iter(), |place| generator.entry(place))?;
-    let repeated = entries.len() - entries.iter().map(|entry| &entry.prompt).collect::<HashSet<_>>().len();
-    if repeated > 0 {
-        context.progress.warning(&format!(
-            "{repeated} of {} prompts repeat an earlier one, and may be served from a cache; leave more unshared tokens, or use a longer corpus",
-            entries.len()
-        ));
-    }
     let sha256 = if let Material::Corpus(corpus, _) = generator.material { Some(corpus.sha256) } else { None };
     Ok(Harvest { entries, sizes, provenance: Provenance { sha256, ..Provenance::default() } })
 }

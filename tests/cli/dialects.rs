@@ -222,7 +222,7 @@ fn a_run_can_wait_for_its_server_to_be_ready() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn tls_is_verified_against_the_roots_of_ssl_cert_file() {
+fn tls_is_verified_against_ssl_cert_file_directly_and_through_a_proxy() {
     let (server, certificate) = Server::openai(complete).behind_tls();
     let mut sandbox = against(&server.url);
     sandbox.write("ours.pem", certificate);
@@ -231,7 +231,9 @@ fn tls_is_verified_against_the_roots_of_ssl_cert_file() {
     sandbox.run_spec("out", &[]).refuses(3, &["SSL_CERT_FILE"]);
     sandbox.variables.push(("SSL_CERT_FILE", "ours.pem".into()));
     sandbox.run_spec("out", &["load={concurrency: 2, requests: 6}"]).exits(0);
-    assert_eq!(server.posts().len(), 6);
+    sandbox.variables.extend(["HTTPS_PROXY", "https_proxy"].map(|name| (name, server.tunnel())));
+    sandbox.run_spec("tunnelled", &["target.url=https://model.invalid", "source.input_tokens=3000000"]).exits(0);
+    assert_eq!(server.posts().len(), 10);
 }
 
 #[test]

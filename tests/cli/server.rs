@@ -99,7 +99,7 @@ impl Server {
 
     /// The same server at an `https` address, and its certificate.
     pub fn behind_tls(self) -> (Self, String) {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "model.invalid".into()]).unwrap();
         let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
         #[allow(deprecated, reason = "it is the provider that inferlab is built with")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -128,6 +128,23 @@ impl Server {
         };
         thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(serve));
         (Self { url, ..self }, made.cert.pem())
+    }
+
+    /// The address of a proxy that tunnels every CONNECT to this server.
+    pub fn tunnel(&self) -> String {
+        let (listener, inner) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.url.replace("https://", ""));
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            for mut outer in listener.incoming().flatten() {
+                BufReader::new(&outer).lines().map_while(Result::ok).find(String::is_empty);
+                outer.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+                let inner = TcpStream::connect(&inner).unwrap();
+                for (mut from, mut to) in [(outer.try_clone().unwrap(), inner.try_clone().unwrap()), (inner, outer)] {
+                    thread::spawn(move || std::io::copy(&mut from, &mut to));
+                }
+            }
+        });
+        url
     }
 
     pub fn requests(&self) -> Vec<Request> {

@@ -135,6 +135,33 @@ fn counts_that_do_not_add_up_are_warned_of() {
 }
 
 #[test]
+fn a_request_without_a_cached_count_among_others_with_one_is_a_miss() {
+    let count = AtomicUsize::new(0);
+    let server = Server::openai(move |_| {
+        let details = (count.fetch_add(1, SeqCst) == 2).then(|| json!({"cached_tokens": 12}));
+        Response::events([
+            json!({"choices": [{"text": "x", "finish_reason": "stop"}], "usage": {"prompt_tokens_details": details}}),
+        ])
+    });
+    let summary = against(&server.url).run(&["run", "spec.yaml", "--json"]).exits(0).json();
+    let metrics = &summary["cases"][0]["metrics"];
+    assert_eq!([&metrics["cached_ratio"], &metrics["cached_tokens"]["mean"]], [0.25, 3.0]);
+}
+
+#[test]
+fn a_buffered_stream_passes_no_gate_on_its_gaps() {
+    let server = Server::openai(|request| {
+        Response::whole(
+            200,
+            "text/event-stream",
+            complete(request).chunks.into_iter().flat_map(|(_, bytes)| bytes).collect::<Vec<_>>(),
+        )
+    });
+    let ran = against(&server.url).run_spec("out", &["gates=[{metric: tpot_ms.mean, at_most: 50}]"]).exits(4);
+    assert!(ran.stderr.contains("4 of 4 replies arrived all at once"), "{}", ran.stderr);
+}
+
+#[test]
 fn entries_that_run_out_before_the_duration_make_gates_inconclusive() {
     let server = Server::openai(complete);
     let sandbox = against(&server.url);

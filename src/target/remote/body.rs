@@ -43,11 +43,15 @@ pub(super) fn openai(
         ("ignore_eos", json!((settings.ignore_eos && server.honours_ignore_eos()).then_some(true))),
         ("stream", json!(settings.stream)),
         ("stream_options", json!((settings.stream && server != Server::Ai00).then(|| json!({"include_usage": true})))),
-        ("cache_salt", if let Clearing::Salted(salt) = clearing { json!(salt) } else { Value::Null }),
-        ("cache_prompt", json!((*clearing == Clearing::Disabled).then_some(false))),
     ]);
     merge(&mut body, &settings.extra_body);
     entry.extra.iter().for_each(|extra| merge(&mut body, extra));
+    // Last, so that an entry cannot undo it.
+    match clearing {
+        Clearing::Salted(salt) => _ = body.insert("cache_salt".into(), json!(salt)),
+        Clearing::Disabled => _ = body.insert("cache_prompt".into(), json!(false)),
+        Clearing::Reset | Clearing::Absent | Clearing::Untouched(_) => {}
+    }
     body
 }
 

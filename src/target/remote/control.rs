@@ -1,6 +1,6 @@
 //! The requests that are not measured, and the credentials that all requests carry.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -32,6 +32,7 @@ pub(super) struct Control {
 pub(super) struct Answer {
     pub status: StatusCode,
     pub body: Bytes,
+    pub from: Option<SocketAddr>,
 }
 
 impl Answer {
@@ -99,7 +100,7 @@ impl Control {
         while let Some(bytes) = response.chunk().await.map_err(failed)?.filter(|_| body.len() < MAX_ANSWER_BYTES) {
             body.extend(bytes);
         }
-        Ok(Answer { status: response.status(), body: body.into() })
+        Ok(Answer { status: response.status(), body: body.into(), from: response.remote_addr() })
     }
 
     pub fn scrub(&self, text: String) -> String {

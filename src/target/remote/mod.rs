@@ -1,13 +1,16 @@
 //! A server over HTTP, on OpenAI's routes or on TGI's own.
 //!
-//! reqwest makes the requests that are not measured. The measured ones go through hyper beneath it,
-//! as only there can a read be stamped by the kernel. They are never retried, redirected or compressed.
+//! reqwest makes the requests that are not measured. The measured ones are written whole to a socket
+//! whose reads the kernel stamps, and their replies are parsed where they land. They are never
+//! retried, redirected or compressed.
 
 mod body;
+mod connection;
 mod control;
 mod exchange;
 mod pool;
 mod probe;
+mod reader;
 mod reset;
 mod socket;
 #[cfg(test)]
@@ -15,9 +18,8 @@ mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, Uri,
+    HeaderMap, HeaderValue,
     header::{ACCEPT, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION},
 };
 use url::Position;
@@ -40,15 +42,9 @@ pub(crate) struct Remote {
     facts: Facts,
     settings: RequestSettings,
     patience: Duration,
-    headers: HeaderMap,
-    /// For text, and for messages.
-    routes: [Uri; 2],
+    /// The start of a request, up to its length: for text, and for messages.
+    heads: [Vec<u8>; 2],
     gallery: Option<Arc<Gallery>>,
-}
-
-pub(crate) struct Prepared {
-    body: Box<[u8]>,
-    is_chat: bool,
 }
 
 impl Remote {
@@ -68,7 +64,8 @@ impl Remote {
             Error::unavailable(format!("cannot connect to {}: {cause}", control.base))
                 .fix("check `target.url` and the proxy variables")
         };
-        let pool = Pool::new(&control.url).map_err(|error| unusable(&error))?;
+        let pool = Pool::new(&control.url, facts.address, facts.server != Some(Server::LlamaCpp))
+            .map_err(|error| unusable(&error))?;
 
         let host = HeaderValue::try_from(&control.url[Position::BeforeHost..Position::AfterPort])
             .map_err(|error| unusable(&error))?;
@@ -86,17 +83,12 @@ impl Remote {
                 .map(|credentials| (PROXY_AUTHORIZATION, credentials.clone())),
         );
         let prefix = if reading_proxy.is_some() { &control.base } else { control.url.path().trim_end_matches('/') };
-        let [text, chat] = paths.map(|path| format!("{prefix}{path}").parse().map_err(|error| unusable(&error)));
-        Ok(Self {
-            routes: [text?, chat?],
-            control,
-            pool: Arc::new(pool),
-            facts,
-            settings,
-            patience,
-            headers,
-            gallery: None,
-        })
+        let lines: Vec<u8> = headers
+            .iter()
+            .flat_map(|(name, value)| [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat())
+            .collect();
+        let heads = paths.map(|path| [format!("POST {prefix}{path} HTTP/1.1\r\n").as_bytes(), &lines].concat());
+        Ok(Self { heads, control, pool: Arc::new(pool), facts, settings, patience, gallery: None })
     }
 
     pub fn model(&self) -> Option<&str> {
@@ -149,11 +141,12 @@ fn check_dialect(server: Option<Server>, spec: &Settings, progress: &dyn Progres
 }
 
 impl Target for Remote {
-    type Request = Prepared;
+    /// The bytes to write.
+    type Request = Box<[u8]>;
 
     const IS_REMOTE: bool = true;
 
-    fn prepare(&self, entry: &Entry, _: usize, clearing: &Clearing) -> Result<Prepared> {
+    fn prepare(&self, entry: &Entry, _: usize, clearing: &Clearing) -> Result<Box<[u8]>> {
         let body = match (self.facts.server, &entry.prompt) {
             (Some(server), _) => {
                 let images = self.gallery.as_ref().map(|gallery| gallery.urls(entry)).unwrap_or_default();
@@ -162,11 +155,17 @@ impl Target for Remote {
             (None, Prompt::Text(text)) => body::tgi(&self.settings, entry, text),
             (None, Prompt::Chat(_)) => return Err(no_chat_route()),
         };
-        let body = serde_json::to_vec(&body).expect("a body is plain data").into_boxed_slice();
-        Ok(Prepared { body, is_chat: matches!(entry.prompt, Prompt::Chat(_)) })
+        let body = serde_json::to_vec(&body).expect("a body is plain data");
+        let head = &self.heads[usize::from(matches!(entry.prompt, Prompt::Chat(_)))];
+        Ok([head, format!("content-length: {}\r\n\r\n", body.len()).as_bytes(), &body].concat().into())
     }
 
     async fn clear_cache(&self, keep_sharing: bool) -> Clearing {
+        if let Some(field) =
+            ["cache_salt", "cache_prompt"].iter().find(|field| self.settings.extra_body.contains_key(**field))
+        {
+            return Clearing::Untouched(format!("`extra_body` sets `{field}` itself"));
+        }
         reset::clear(&self.control, self.facts.server, keep_sharing).await
     }
 
@@ -174,14 +173,7 @@ impl Target for Remote {
         self.pool.fill(streams, self.patience).await;
     }
 
-    async fn send(&self, prepared: &Prepared, sink: &impl Sink) {
-        let request = || {
-            let mut request = http::Request::new(Bytes::copy_from_slice(&prepared.body).into());
-            *request.method_mut() = Method::POST;
-            *request.uri_mut() = self.routes[usize::from(prepared.is_chat)].clone();
-            *request.headers_mut() = self.headers.clone();
-            request
-        };
+    async fn send(&self, request: &Self::Request, sink: &impl Sink) {
         match self.facts.server {
             Some(_) => exchange::<wire::openai::Decoder>(&self.pool, request, sink).await,
             None => exchange::<wire::tgi::Decoder>(&self.pool, request, sink).await,

@@ -1,100 +1,53 @@
-//! The HTTP/1.1 connections of the measuring path. There is no limit on their number.
+//! Opens and keeps the connections of the measuring path. There is no limit on their number.
 
 use std::{
     io,
     net::SocketAddr,
+    ops::ControlFlow,
     pin::Pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    task::{Context, Poll, Waker},
     time::Duration,
 };
 
-use bytes::Bytes;
-use http_body_util::{Empty, Full};
-use hyper::client::conn::http1;
-use hyper_util::{
-    client::proxy::matcher::{Intercept, Matcher},
-    rt::TokioIo,
-};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::{ClientConfig, pki_types::ServerName};
 use rustls_platform_verifier::ConfigVerifierExt;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     task::JoinSet,
     time::{Instant, timeout},
 };
 use url::Url;
 
-use super::socket::{Io, Socket};
-use crate::assets;
+use super::{
+    connection::{Connection, Stream},
+    socket::Socket,
+};
+use crate::{
+    assets,
+    wire::http::{Parser, Part},
+};
 
 /// Connections that are opened at a time before a case. More would overflow a server's accept queue.
 const OPENING: usize = 32;
-
-trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
-
-/// hyper's side of a connection, which reads and writes when it is polled.
-type Driver = http1::Connection<TokioIo<Box<dyn Stream>>, Full<Bytes>>;
-
-pub(super) struct Connection {
-    pub sender: http1::SendRequest<Full<Bytes>>,
-    /// `None` once it has closed.
-    driver: Option<Box<Driver>>,
-    pub socket: Arc<Socket>,
-    /// How long the TCP handshake took: about one round trip.
-    pub round_trip: Duration,
-    /// It has carried a whole reply.
-    pub is_reused: bool,
-}
-
-impl Connection {
-    fn pump(&mut self, context: &mut Context) {
-        // An error reaches the request or the body that it concerns.
-        if self.driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(context).is_ready()) {
-            self.driver = None;
-        }
-    }
-
-    /// Drives the connection until `poll` is ready. Doing so in the request's own task, and not in
-    /// a second one, keeps each read beside its stamp.
-    pub async fn until<T>(&mut self, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> T {
-        std::future::poll_fn(|context| {
-            // Only the connection can make `poll` ready, so only the connection needs to wake us.
-            let quiet = &mut Context::from_waker(Waker::noop());
-            if let Poll::Ready(value) = poll(quiet) {
-                return Poll::Ready(value);
-            }
-            self.pump(context);
-            poll(quiet)
-        })
-        .await
-    }
-
-    fn is_usable(&mut self) -> bool {
-        self.pump(&mut Context::from_waker(Waker::noop()));
-        self.driver.is_some() && self.sender.is_ready()
-    }
-}
+/// A longer handshake had a packet sent again, and says nothing of the distance.
+const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(300);
 
 pub(super) struct Pool {
     /// Of the server or its proxy. They are resolved once, and the one that answered comes first.
-    addresses: Mutex<Vec<SocketAddr>>,
+    addresses: Vec<SocketAddr>,
     tls: Option<(tokio_rustls::TlsConnector, ServerName<'static>)>,
     pub proxy: Option<Intercept>,
     /// `host:port` of the server.
     authority: String,
+    /// False for a server that closes each connection after its reply, without saying so.
+    reuses: bool,
     idle: Mutex<Vec<Connection>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Pool {
-    pub fn new(url: &Url) -> io::Result<Self> {
+    /// `answered` is the address at which the server, or its proxy, is known to be.
+    pub fn new(url: &Url, answered: Option<SocketAddr>, reuses: bool) -> io::Result<Self> {
         let host = url.host_str().unwrap_or_default();
         let uri = url.as_str().parse().map_err(io::Error::other)?;
         let proxy = Matcher::from_env().intercept(&uri).filter(|_| !assets::is_loopback(url));
@@ -111,24 +64,24 @@ impl Pool {
             let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
             Ok::<_, io::Error>((Arc::new(config).into(), name))
         });
+        let mut addresses = first_hop.socket_addrs(|| None)?;
+        addresses.sort_by_key(|address| Some(*address) != answered);
         let authority = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
-        Ok(Self {
-            addresses: Mutex::new(first_hop.socket_addrs(|| None)?),
-            tls: tls.transpose()?,
-            proxy,
-            authority,
-            idle: Mutex::default(),
-        })
+        Ok(Self { addresses, tls: tls.transpose()?, proxy, authority, reuses, idle: Mutex::default() })
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The most recently used connection that is still open.
     pub fn take(&self) -> Option<Connection> {
-        std::iter::from_fn(|| lock(&self.idle).pop())
-            .find_map(|mut connection| connection.is_usable().then_some(connection))
+        std::iter::from_fn(|| self.idle().pop())
+            .find_map(|mut connection| connection.stream.is_idle().then_some(connection))
     }
 
     pub fn give_back(&self, connection: Connection) {
-        lock(&self.idle).push(Connection { is_reused: true, ..connection });
+        self.idle().extend(self.reuses.then_some(Connection { is_reused: true, ..connection }));
     }
 
     /// Leaves exactly `count` idle connections, where the server allows. An idle one may hold one of its threads.
@@ -136,7 +89,7 @@ impl Pool {
         // Lets the runtime learn which of them the server has closed.
         tokio::task::yield_now().await;
         let mut open: Vec<Connection> = std::iter::from_fn(|| self.take()).take(count).collect();
-        lock(&self.idle).clear();
+        self.idle().clear();
         let mut opening = JoinSet::new();
         while open.len() < count {
             while opening.len() < OPENING.min(count - open.len()) {
@@ -148,59 +101,60 @@ impl Pool {
             open.push(connection);
         }
         // The oldest is taken first, as a server with few threads has accepted that one.
-        lock(&self.idle).extend(open.into_iter().rev());
+        self.idle().extend(open.into_iter().rev());
     }
 
     /// Boxed, as its state is large and every request in flight would otherwise carry it.
     pub fn connect(&self) -> Pin<Box<impl Future<Output = io::Result<Connection>>>> {
         Box::pin(async move {
             let started = Instant::now();
-            let socket = Socket::new(self.dial().await?)?;
-            let round_trip = started.elapsed();
-            let stream: Box<dyn Stream> = match &self.tls {
-                Some((connector, name)) => {
-                    if let Some(proxy) = &self.proxy {
-                        self.tunnel(proxy, Io(socket.clone())).await?;
-                    }
-                    Box::new(connector.connect(name.clone(), Io(socket.clone())).await?)
+            let mut stream = Stream::Plain(Socket::new(self.dial().await?)?);
+            let round_trip = started.elapsed().min(LONGEST_ROUND_TRIP);
+            if let Some(proxy) = self.proxy.as_ref().filter(|_| self.tls.is_some()) {
+                self.tunnel(proxy, &mut stream).await?;
+            }
+            let stream = match (&self.tls, stream) {
+                (Some((connector, name)), Stream::Plain(socket)) => {
+                    Stream::Tls(Box::new(connector.connect(name.clone(), socket).await?))
                 }
-                None => Box::new(Io(socket.clone())),
+                (_, plain) => plain,
             };
-            // Head and body in one write, so that the request arrives as it is stamped.
-            let (sender, driver) =
-                http1::Builder::new().writev(false).handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-            Ok(Connection { sender, driver: Some(Box::new(driver)), socket, round_trip, is_reused: false })
+            Ok(Connection { stream, round_trip, is_reused: false })
         })
     }
 
+    /// The error is the first address's, as the others may never have worked.
     async fn dial(&self) -> io::Result<TcpStream> {
-        let (addresses, mut failure) = (lock(&self.addresses).clone(), io::Error::other("the host has no address"));
-        for (tried, address) in addresses.iter().enumerate() {
+        let mut failure = None;
+        for address in &self.addresses {
             match TcpStream::connect(address).await {
-                Ok(stream) => {
-                    if tried > 0 {
-                        lock(&self.addresses).sort_by_key(|known| known != address);
-                    }
-                    return Ok(stream);
-                }
-                Err(error) => failure = error,
+                Ok(stream) => return Ok(stream),
+                Err(error) => failure = failure.or(Some(error)),
             }
         }
-        Err(failure)
+        Err(failure.unwrap_or_else(|| io::Error::other("the host has no address")))
     }
 
-    async fn tunnel(&self, proxy: &Intercept, io: Io) -> io::Result<()> {
-        let mut request = http::Request::connect(&self.authority).header(http::header::HOST, &self.authority);
-        if let Some(credentials) = proxy.basic_auth() {
-            request = request.header(http::header::PROXY_AUTHORIZATION, credentials);
-        }
-        let (mut sender, driver) = http1::handshake(TokioIo::new(io)).await.map_err(io::Error::other)?;
-        let answer = sender.send_request(request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?);
-        let (answer, _) =
-            tokio::join!(async move { (answer.await.map(|answer| answer.status()), drop(sender)).0 }, driver);
-        match answer.map_err(io::Error::other)? {
-            status if status.is_success() => Ok(()),
-            status => Err(io::Error::other(format!("the proxy answered HTTP {status}"))),
+    async fn tunnel(&self, proxy: &Intercept, stream: &mut Stream) -> io::Result<()> {
+        let credentials = proxy
+            .basic_auth()
+            .and_then(|value| value.to_str().ok())
+            .map_or(String::new(), |value| format!("proxy-authorization: {value}\r\n"));
+        stream
+            .write(format!("CONNECT {0} HTTP/1.1\r\nhost: {0}\r\n{credentials}\r\n", self.authority).as_bytes(), drop)
+            .await?;
+        let mut parser = Parser::default();
+        let head = stream.read(|bytes, _| {
+            let mut status = None;
+            let parsed =
+                parser.push(bytes, &mut |part| status = if let Part::Head(said) = part { Some(said) } else { status });
+            parsed.map(|()| status).transpose().map_or(ControlFlow::Continue(()), ControlFlow::Break)
+        });
+        match head.await? {
+            Some(Ok(status)) if status.is_success() => Ok(()),
+            Some(Ok(status)) => Err(io::Error::other(format!("the proxy answered HTTP {status}"))),
+            Some(Err(cause)) => Err(io::Error::other(format!("the proxy's answer is not HTTP: {cause}"))),
+            None => Err(io::Error::other("the proxy closed the connection")),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Learns with GETs whether a server is ready, and what it is. It never sends a completion.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use http::{Method, StatusCode};
 use serde_json::Value;
@@ -24,12 +24,14 @@ pub(super) struct Facts {
     pub context: Option<u64>,
     /// `None` for TGI's own protocol.
     pub server: Option<Server>,
+    pub address: Option<SocketAddr>,
 }
 
 pub(super) async fn tgi(control: &Control, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Facts> {
-    let info = ready(control, "/info", endpoint, progress).await?.json();
+    let answer = ready(control, "/info", endpoint, progress).await?;
+    let info = answer.json();
     let model = endpoint.model.clone().or_else(|| info["model_id"].as_str().map(String::from));
-    Ok(Facts { model, context: info["max_total_tokens"].as_u64(), server: None })
+    Ok(Facts { model, context: info["max_total_tokens"].as_u64(), server: None, address: answer.from })
 }
 
 pub(super) async fn openai(control: &Control, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Facts> {
@@ -47,7 +49,12 @@ pub(super) async fn openai(control: &Control, endpoint: &Endpoint, progress: &dy
         None => detect(control, first).await,
     };
     let context = own["max_model_len"].as_u64().or(own["meta"]["n_ctx"].as_u64());
-    Ok(Facts { model: Some(model.into()), context: context.filter(|&tokens| tokens > 0), server: Some(server) })
+    Ok(Facts {
+        model: Some(model.into()),
+        context: context.filter(|&tokens| tokens > 0),
+        server: Some(server),
+        address: answer.from,
+    })
 }
 
 async fn detect(control: &Control, model: &Value) -> Server {

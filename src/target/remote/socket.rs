@@ -6,7 +6,6 @@
 use std::{
     io,
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -19,80 +18,85 @@ use tokio::{
 
 pub(super) struct Socket {
     stream: TcpStream,
-    stamps: Mutex<Stamps>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Stamps {
     /// Just before the first write of the current request.
     pub written: Option<Instant>,
     /// When the bytes of the latest read arrived.
     pub read: Instant,
-    /// The peer answered with a reset.
+    /// Since that write, bytes came.
+    answered: bool,
+    /// The peer sent a reset without first ending its stream.
     reset: bool,
+    /// A write found that the peer had ended its stream and then sent a reset.
+    broken: bool,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> io::Result<Arc<Self>> {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         platform::ask_for_stamps(&stream);
-        Ok(Arc::new(Self { stream, stamps: Mutex::new(Stamps { written: None, read: Instant::now(), reset: false }) }))
+        Ok(Self { stream, written: None, read: Instant::now(), answered: false, reset: false, broken: false })
     }
 
-    pub fn stamps(&self) -> MutexGuard<'_, Stamps> {
-        self.stamps.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn begin_request(&mut self) {
+        (self.written, self.answered) = (None, false);
     }
 
-    /// Whether the peer, having closed, left our last bytes unread. TCP answers those with a reset,
-    /// whereas a peer that read the request and then closed sends only the end of the stream.
-    pub async fn was_refused(&self, patience: Duration) -> bool {
-        let seen = self.stamps().reset;
-        seen || {
-            let _ = timeout(patience, self.stream.ready(Interest::ERROR)).await;
-            matches!(self.stream.take_error(), Ok(Some(_)))
+    /// Whether the peer closed the connection without reading the current request.
+    ///
+    /// TCP answers unread bytes with a reset, whereas a peer that read them and then closed only ends
+    /// its stream. An end and then a reset is proof. A reset alone could also be an abort after the
+    /// read, so it counts only if it came at once, where a reply had just ended.
+    pub async fn was_refused(&self, patience: Duration, is_reused: bool) -> bool {
+        match self.written.map(|written| written.elapsed()) {
+            None => true,
+            Some(elapsed) if self.reset => is_reused && !self.answered && elapsed < patience,
+            Some(elapsed) if elapsed > 10 * patience => false,
+            Some(_) => {
+                self.broken
+                    || timeout(patience, self.stream.ready(Interest::ERROR)).await.is_ok()
+                        && matches!(self.stream.take_error(), Ok(Some(_)))
+            }
         }
     }
 
-    fn noting_reset<T>(&self, error: io::Error) -> Poll<io::Result<T>> {
-        use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
-        self.stamps().reset |= matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset);
+    fn failed<T>(&mut self, error: io::Error) -> Poll<io::Result<T>> {
+        self.reset |= matches!(error.kind(), io::ErrorKind::ConnectionAborted | io::ErrorKind::ConnectionReset);
+        self.broken |= error.kind() == io::ErrorKind::BrokenPipe;
         Poll::Ready(Err(error))
     }
 }
 
-/// The side of a [`Socket`] that the protocols read and write.
-pub(super) struct Io(pub Arc<Socket>);
-
-impl AsyncRead for Io {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let (socket, room) = (&*self.0, buffer.remaining().min(1 << 14));
+impl AsyncRead for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         loop {
-            ready!(socket.stream.poll_read_ready(context))?;
-            match platform::receive(&socket.stream, buffer.initialize_unfilled_to(room)) {
+            ready!(self.stream.poll_read_ready(context))?;
+            match platform::receive(&self.stream, buffer.initialize_unfilled()) {
                 Ok((count, at)) => {
                     buffer.advance(count);
                     // The kernel's clock can be stepped, and no reply precedes its request.
-                    let mut stamps = socket.stamps();
-                    stamps.read = at.max(stamps.read).max(stamps.written.unwrap_or(at));
+                    self.read = at.max(self.read).max(self.written.unwrap_or(at));
+                    self.answered |= count > 0;
                     return Poll::Ready(Ok(()));
                 }
                 Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
-                Err(error) => return socket.noting_reset(error),
+                Err(error) => return self.failed(error),
             }
         }
     }
 }
 
-impl AsyncWrite for Io {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let socket = &*self.0;
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         loop {
-            ready!(socket.stream.poll_write_ready(context))?;
-            socket.stamps().written.get_or_insert_with(Instant::now);
-            match socket.stream.try_write(bytes) {
-                Ok(count) => return Poll::Ready(Ok(count)),
+            ready!(self.stream.poll_write_ready(context))?;
+            let now = Instant::now();
+            match self.stream.try_write(bytes) {
+                Ok(count) => {
+                    self.written.get_or_insert(now);
+                    return Poll::Ready(Ok(count));
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(error) => return socket.noting_reset(error),
+                Err(error) => return self.failed(error),
             }
         }
     }

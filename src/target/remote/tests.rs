@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde_json::Value;
 
-use super::exchange::Reader;
+use super::reader::Reader;
 use crate::{
     request::{Event, Usage},
     testing,

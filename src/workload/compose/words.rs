@@ -4,6 +4,8 @@
 //! that are one token wherever they stand. What it draws is part of every population digest, so the
 //! choice and order of the pieces must never change.
 
+use std::collections::HashSet;
+
 use rayon::prelude::*;
 
 use super::{Frame, Parting};
@@ -43,10 +45,18 @@ impl Words {
         candidates.dedup();
         let (lead, has) =
             (tokenizer.count("a")?, |text: &str, tokens| tokenizer.count(text).is_ok_and(|count| count == tokens));
+        // Encoding is slow, so it is spared the words that the vocabulary rules out. Where "a a" is one
+        // token twice, a word is spelt the same at the start of a text as within one.
+        let known: HashSet<&str> = spellings.iter().map(String::as_str).collect();
+        let marks_spaces = known.contains("Ġa");
+        let opens_bare = marks_spaces && tokenizer.encode("a a", false)?.windows(2).all(|pair| pair[0] != pair[1]);
+        candidates
+            .retain(|word| !marks_spaces || ['Ġ', '▁'].iter().any(|space| known.contains(&*format!("{space}{word}"))));
         let pieces: Vec<String> =
             candidates.into_par_iter().filter(|word| has(&format!("a {word}"), lead + 1)).map(String::from).collect();
+        let opens = |word: &str| (!opens_bare || known.contains(word)) && has(word, 1);
         let openers =
-            (0..pieces.len() as Piece).into_par_iter().filter(|&piece| has(&pieces[piece as usize], 1)).collect();
+            (0..pieces.len() as Piece).into_par_iter().filter(|&piece| opens(&pieces[piece as usize])).collect();
         let mut words = Self { pieces, openers, separator: " ", is_additive: false };
         if words.openers.len() < FEWEST_WORDS {
             let letters: Vec<String> = ('a'..='z').chain('A'..='Z').chain('0'..='9').map(String::from).collect();

@@ -73,7 +73,13 @@ pub(super) fn read(raw: &mut dyn BufRead, file: &DataFile, filter: &Filter, visi
         let cells: Vec<&str> = record.iter().map(cell).collect();
         let at = |column: usize| cells.get(column).copied().unwrap_or("");
         let is_header = plain(at(header.columns[1])) == header.names[header.columns[1]];
-        if is_header || cells.iter().all(|cell| cell.is_empty()) || cells[0].starts_with('#') {
+        // A spreadsheet's `#N/A` starts a row too, but that row has counts.
+        let is_note =
+            cells[0].starts_with('#') && !at(header.columns[2]).starts_with(|first: char| first.is_ascii_digit());
+        if record.iter().any(|cell| cell.contains('\n')) {
+            return Err(Fault::new("a quote on this line is never closed", "close it, or remove it").at(file, line));
+        }
+        if is_header || cells.iter().all(|cell| cell.is_empty()) || is_note {
             continue;
         }
         number += 1;
@@ -142,7 +148,7 @@ impl Header {
 
     fn seconds(&self, text: &str) -> Result<f64, Fault> {
         let text = without_spacing(text);
-        if lone_separator(&text) == Some(',') {
+        if lone_separator(&text).is_some_and(|separator| separator == ',' || self.delimiter == b';') {
             return Err(ambiguous(&text));
         }
         let seconds = decimal(&text).filter(|seconds| seconds.abs() < 1e12);

@@ -86,13 +86,18 @@ pub(super) fn interpret(object: Object, number: u64, line: u32, filter: &Filter)
         _ => {
             let output_length = fields.length(&["output_length", "output_tokens", "max_tokens"])?;
             let (format, body) = body(&mut fields, output_length.is_some())?;
-            (format, body, output_length, extra(fields.take("extra"))?)
+            let mut extra = extra(fields.take("extra"))?;
+            if matches!(body, Body::Prompt(Prompt::Chat(_))) {
+                extra.extend(
+                    ["tools", "tool_choice"].iter().filter_map(|name| Some((name.to_string(), fields.take(name)?))),
+                );
+            }
+            (format, body, output_length, extra)
         }
     };
     let timestamp = match timestamp.map(|value| (self::number(&value).filter(|ms| ms.abs() < 1e15), value)) {
-        // In a dataset, it is only a note of when the words were said.
-        _ if matches!(body, Body::Conversation(_)) => None,
-        Some((None, value)) => {
+        // In other formats, it may be only a note of when the words were said.
+        Some((None, value)) if matches!(format, Format::Frozen | Format::Mooncake) => {
             return Err(Fault::new(
                 format!("`timestamp` is {}", excerpt(&value.to_string(), 40)),
                 "write a number of milliseconds",
@@ -112,6 +117,13 @@ fn body(fields: &mut Fields, has_length: bool) -> Result<(Format, Body), Fault> 
         return Err(Fault::new(
             "`delay` is a pause within a session, which inferlab does not play",
             "give the row a `timestamp` instead",
+        ));
+    }
+    if let Some(media) = ["image", "images", "audio", "audios", "video", "videos"].iter().find(|name| fields.has(name))
+    {
+        return Err(Fault::new(
+            format!("this row's `{media}` would not be sent"),
+            "put media in the parts of `messages`, or use `source.images`",
         ));
     }
     let text = |text| Body::Prompt(Prompt::Text(text));

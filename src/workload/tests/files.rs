@@ -126,6 +126,40 @@ fn a_trace_skips_failed_requests_and_ends_with_its_duration() {
 }
 
 #[test]
+fn a_duration_keeps_every_row_that_is_due_in_a_trace_out_of_order() {
+    let file = [0, 5000, 100, 200, 9000, 9500]
+        .map(|time| json!({"text": "a", "output_length": 1, "timestamp": time}).to_string())
+        .join("\n");
+    assert_eq!(with_file("replay", file, &["load={trace: {}, duration: 2s}"], population).unwrap().entries.len(), 5);
+}
+
+#[test]
+fn a_log_of_exchanges_holds_out_its_answers_and_keeps_its_tools() {
+    let row = json!({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "answer"}], "output_tokens": 2, "tools": [1]});
+    let entries = with_file("dataset", row.to_string(), &["load.requests=1"], population).unwrap().entries;
+    assert_eq!(
+        json!(entries),
+        json!([{"session_id": "row-1", "output_length": 2, "messages": [row["messages"][0]], "extra": {"tools": [1]}}])
+    );
+}
+
+#[test]
+fn a_frozen_file_still_shows_that_it_shares_prefixes() {
+    for (setting, shares) in [
+        ("source.shared_system_content.ratio=0.5", true),
+        ("source.prefix_sharing.shared_prefix_tokens=600", true),
+        ("seed=0", false),
+    ] {
+        let mut frozen = Vec::new();
+        population(&Tokenizer::bytes(), &["source.input_tokens={min: 700, max: 800}", setting])
+            .unwrap()
+            .write(&mut frozen)
+            .unwrap();
+        assert_eq!(with_file("replay", frozen, &[], population).unwrap().shares_prefixes(), shares);
+    }
+}
+
+#[test]
 fn a_profile_filters_the_rows_of_a_parquet_file() {
     let schema = "message row { required binary category (UTF8); required group turns (LIST) { repeated group list { required binary element (UTF8); } } }";
     let (file, schema) = (

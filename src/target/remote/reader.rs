@@ -1,0 +1,96 @@
+//! Turns the body of a reply into events.
+
+use http::StatusCode;
+
+use crate::{
+    request::{Event, Failure, FailureKind},
+    wire::{self, Decoder, sse},
+};
+
+/// The first byte decides how a body is read: servers mislabel streams, and answer errors whole.
+pub(super) struct Reader<D> {
+    status: StatusCode,
+    decoder: D,
+    form: Form,
+    /// `[DONE]` has arrived.
+    pub is_done: bool,
+}
+
+enum Form {
+    Unknown,
+    Stream(sse::Parser),
+    Whole(Vec<u8>),
+}
+
+impl<D: Decoder> Reader<D> {
+    pub fn new(status: StatusCode) -> Self {
+        Self {
+            status,
+            decoder: D::default(),
+            form: if status.is_success() { Form::Unknown } else { Form::Whole(Vec::new()) },
+            is_done: false,
+        }
+    }
+
+    pub fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(Event)) -> Result<(), Failure> {
+        if let Form::Unknown = self.form {
+            self.form = match bytes.trim_ascii_start().first() {
+                None => return Ok(()),
+                Some(b'{' | b'[' | b'<') => Form::Whole(Vec::new()),
+                Some(_) => Form::Stream(sse::Parser::default()),
+            };
+        }
+        let fits = match &mut self.form {
+            Form::Stream(parser) => parser
+                .push(bytes, &mut |data, is_error| event(&mut self.decoder, &mut self.is_done, data, is_error, emit))
+                .is_ok(),
+            Form::Whole(body) => {
+                body.extend(bytes);
+                body.len() <= sse::MAX_EVENT_BYTES
+            }
+            Form::Unknown => true,
+        };
+        fits.then_some(()).ok_or_else(|| {
+            Failure::new(
+                FailureKind::Protocol,
+                format!("one message is larger than {} MiB", sse::MAX_EVENT_BYTES >> 20),
+            )
+        })
+    }
+
+    pub fn finish(mut self, emit: &mut impl FnMut(Event)) {
+        match &mut self.form {
+            Form::Stream(parser) => {
+                parser.finish(&mut |data, is_error| event(&mut self.decoder, &mut self.is_done, data, is_error, emit))
+            }
+            Form::Whole(body) if self.status.is_success() => self.decoder.read(body, true, emit),
+            Form::Whole(body) => emit(Event::Failed(refusal(self.status, body))),
+            Form::Unknown => {}
+        }
+    }
+}
+
+fn event(decoder: &mut impl Decoder, is_done: &mut bool, data: &[u8], is_error: bool, emit: &mut impl FnMut(Event)) {
+    match data {
+        _ if *is_done => {}
+        _ if is_error => emit(wire::server_error(data)),
+        b"[DONE]" => *is_done = true,
+        _ => decoder.read(data, false, emit),
+    }
+}
+
+/// A server that rejects a field of ours gets the setting that leaves it out.
+fn refusal(status: StatusCode, body: &[u8]) -> Failure {
+    let fixes = [
+        ("ignore_eos", "set `request.ignore_eos: false`"),
+        ("stream_options", "set `request.extra_body: {stream_options: null}`"),
+        ("max_completion_tokens", "set `target.server` to this server's dialect"),
+    ];
+    let is_about_fields = matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY);
+    let message = wire::error_message(body);
+    let fix = fixes
+        .iter()
+        .find(|(field, _)| is_about_fields && message.contains(field))
+        .map_or(String::new(), |(_, fix)| format!(" (fix: {fix})"));
+    Failure::new(FailureKind::HttpStatus, format!("HTTP {status}: {message}{fix}"))
+}
