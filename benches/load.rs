@@ -8,32 +8,22 @@ use std::{
     fs,
     io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
-    path::{Path, PathBuf},
+    path::Path,
     process::{Child, Command},
     time::Duration,
 };
 
 use clap::Parser;
-use common::{Cost, Fallible, INFERLAB, cost, median, output};
+use common::{Beside, Cost, Fallible, INFERLAB, cost, median, output};
 use serde_json::{Value, json};
 
 #[derive(Parser)]
 struct Args {
-    /// The peer: the `vllm-rs` binary of vLLM's wheel.
-    #[arg(long, requires = "tokenizer")]
-    vllm_rs: Option<PathBuf>,
-    /// A tokenizer's folder, for both clients [default: SmolLM2's, from the hub].
-    #[arg(long)]
-    tokenizer: Option<String>,
-    /// Each round runs inferlab, then the peer.
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
+    #[command(flatten)]
+    beside: Beside,
     /// Run the tests of scale instead: 10,000 streams, and a million requests.
     #[arg(long)]
     scale: bool,
-    /// Passed by `cargo bench`.
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
 /// referee.c on core 0.
@@ -115,7 +105,7 @@ fn score(referee: &Referee, [mean, p99]: [&Value; 2], cost: &Cost) -> Fallible<[
     Ok([(number(mean)? - true_mean).abs(), (number(p99)? - true_p99).abs(), cost.cpu_s * 1e6 / tokens, cost.peak_mb])
 }
 
-fn exactness(args: &Args, program: &Path, tokenizer: &str) -> Fallible {
+fn exactness(args: &Beside, program: &Path, tokenizer: &str) -> Fallible {
     let referee = Referee::start(program, 50, 10)?;
     println!(
         "| Streams | Client | TTFT error, mean (ms) | p99 (ms) | CPU µs a token | Peak MB |\n|---|---|---|---|---|---|"
@@ -179,7 +169,7 @@ fn scale(program: &Path) -> Fallible {
     let referee = Referee::start(program, 1, 0)?;
     let (case, spent) = inferlab(&referee, "bytes", [16, 2], &json!({"concurrency": 64, "requests": 1_000_000}))?;
     // The measured requests are the end of the run.
-    let samples = (number(&case["duration_s"])? * 10.0 * spent.memory_mb.len() as f64 / (spent.wall_s * 10.0)) as usize;
+    let samples = (number(&case["duration_s"])? / spent.wall_s * spent.memory_mb.len() as f64) as usize;
     let during = &spent.memory_mb[spent.memory_mb.len().saturating_sub(samples)..];
     let [early, middle, late] = [1, 5, 9].map(|tenth| during[during.len() * tenth / 10]);
     println!(
@@ -199,10 +189,7 @@ fn main() -> Fallible {
     if args.scale {
         return scale(&program);
     }
-    let tokenizer = match &args.tokenizer {
-        Some(folder) => fs::canonicalize(folder)?.display().to_string(),
-        None => common::SMOLLM2.into(),
-    };
-    exactness(&args, &program, &tokenizer)?;
+    let tokenizer = args.beside.tokenizer()?;
+    exactness(&args.beside, &program, &tokenizer)?;
     pacing(&program, &tokenizer)
 }

@@ -5,32 +5,22 @@
 mod common;
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{BufWriter, Read, Write},
     net::TcpListener,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
 use clap::Parser;
-use common::{Cost, Fallible, INFERLAB, cost, median};
+use common::{Beside, Cost, Fallible, INFERLAB, cost, median};
 use serde_json::{Value, json};
 
 #[derive(Parser)]
 struct Args {
-    /// The peer: the `vllm-rs` binary of vLLM's wheel.
-    #[arg(long, requires = "tokenizer")]
-    vllm_rs: Option<PathBuf>,
-    /// A tokenizer's folder, for both tools [default: SmolLM2's, from the hub].
-    #[arg(long)]
-    tokenizer: Option<String>,
-    /// Each round runs inferlab, then the peer.
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
-    /// Passed by `cargo bench`.
-    #[arg(long, hide = true)]
-    bench: bool,
+    #[command(flatten)]
+    beside: Beside,
 }
 
 const PROMPTS: usize = 5000;
@@ -94,11 +84,8 @@ fn write_sharegpt(path: &Path) -> Fallible {
 }
 
 fn main() -> Fallible {
-    let args = Args::parse();
-    let tokenizer = &match &args.tokenizer {
-        Some(folder) => fs::canonicalize(folder)?.display().to_string(),
-        None => common::SMOLLM2.into(),
-    };
+    let args = Args::parse().beside;
+    let tokenizer = &args.tokenizer()?;
     let (mut ours, mut theirs, mut few, mut many) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for _ in 0..args.rounds {
         ours.push(until_first_request(|url, folder| {

@@ -13,6 +13,34 @@ pub type Fallible<T = ()> = Result<T, Box<dyn std::error::Error>>;
 pub const INFERLAB: &str = env!("CARGO_BIN_EXE_inferlab");
 pub const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac";
 
+/// The options of a benchmark beside `vllm-rs`.
+#[derive(clap::Args)]
+pub struct Beside {
+    /// The peer: the `vllm-rs` binary of vLLM's wheel.
+    #[arg(long, requires = "tokenizer")]
+    pub vllm_rs: Option<PathBuf>,
+    /// A tokenizer's folder, for both tools [default: SmolLM2's, from the hub].
+    #[arg(long)]
+    tokenizer: Option<PathBuf>,
+    /// Each round runs inferlab, then the peer.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    pub rounds: u32,
+    /// Passed by `cargo bench`.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Beside {
+    pub fn tokenizer(&self) -> Fallible<String> {
+        Ok(self
+            .tokenizer
+            .as_ref()
+            .map(fs::canonicalize)
+            .transpose()?
+            .map_or(SMOLLM2.into(), |folder| folder.display().to_string()))
+    }
+}
+
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);

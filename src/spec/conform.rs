@@ -12,7 +12,7 @@ use crate::text::{closest, excerpt};
 /// Every way in which `document` departs from `schema`.
 ///
 /// Where the schema wants text and YAML has made a number or a flag of it, the text is put back
-/// first: `as_typed` gives it, where it is known.
+/// first: `as_typed` gives it, where it is known. A number or a flag in quotes loses them.
 pub(super) fn conform(
     document: &mut Value,
     schema: &Value,
@@ -22,11 +22,18 @@ pub(super) fn conform(
     let findings = |document: &Value| -> Vec<Finding> {
         validator.iter_errors(document).flat_map(|error| explain(&error, schema)).collect()
     };
-    for Finding { problem, .. } in findings(document).into_iter().filter(|finding| finding.wants_text) {
-        if let Some(value) = document.pointer_mut(&to_pointer(&problem.path))
-            && let Some(text) = as_typed(&problem.path, value)
-        {
-            *value = text.into();
+    for Finding { problem, wanted } in findings(document) {
+        let Some(value) = document.pointer_mut(&to_pointer(&problem.path)) else { continue };
+        let meant = match wanted {
+            Some(Scalar::Text) => as_typed(&problem.path, value).map(Value::from),
+            Some(Scalar::NumberOrFlag) => value
+                .as_str()
+                .and_then(|text| text.parse().ok())
+                .filter(|typed: &Value| typed.is_number() || typed.is_boolean()),
+            None => None,
+        };
+        if let Some(meant) = meant {
+            *value = meant;
         }
     }
     let mut problems: Vec<Problem> = findings(document).into_iter().map(|finding| finding.problem).collect();
@@ -35,9 +42,16 @@ pub(super) fn conform(
     problems
 }
 
+#[derive(Clone, Copy)]
+enum Scalar {
+    Text,
+    NumberOrFlag,
+}
+
 struct Finding {
     problem: Problem,
-    wants_text: bool,
+    /// The kind of scalar that would have been right, if any.
+    wanted: Option<Scalar>,
 }
 
 fn explain(error: &ValidationError, schema: &Value) -> Vec<Finding> {
@@ -49,9 +63,8 @@ fn explain(error: &ValidationError, schema: &Value) -> Vec<Finding> {
         .and_then(|(parent, _)| schema.pointer(parent))
         .unwrap_or(&Value::Null);
     let (name, value) = (subject(&path), shown(error.instance(), &path));
-    let one = |message: String, fix: String| {
-        vec![Finding { problem: Problem::at(path.clone(), message, fix), wants_text: false }]
-    };
+    let one =
+        |message: String, fix: String| vec![Finding { problem: Problem::at(path.clone(), message, fix), wanted: None }];
     let bound = |relation: &str, limit: &Value| {
         one(format!("{name} is {value}, which is out of range"), format!("use a value {relation} {limit}"))
     };
@@ -74,7 +87,7 @@ fn explain(error: &ValidationError, schema: &Value) -> Vec<Finding> {
             let purpose = rules["properties"][key]["description"].as_str().unwrap_or("").replace('\n', " ");
             let problem =
                 Problem::at(path.clone(), format!("{name} needs `{key}`"), format!("add `{key}`. {purpose}")).at_key();
-            vec![Finding { problem, wants_text: false }]
+            vec![Finding { problem, wanted: None }]
         }
         Kind::Type { .. } | Kind::Enum { .. } | Kind::Constant { .. } => {
             vec![not_one_of(error, &accepted(error, schema))]
@@ -111,7 +124,7 @@ fn choose_branch(error: &ValidationError, branches: &[Vec<ValidationError<'stati
         let path = from_pointer(here);
         let (message, fix) =
             (format!("{} needs `kind`", subject(&path)), format!("add `kind`: one of {}", kinds.join(", ")));
-        return vec![Finding { problem: Problem::at(path, message, fix).at_key(), wants_text: false }];
+        return vec![Finding { problem: Problem::at(path, message, fix).at_key(), wanted: None }];
     }
     let meant = fitting.iter().filter(|branch| !branch.iter().any(|inner| is_tag(&inner)));
     let explained = meant.map(|branch| branch.iter().flat_map(|inner| explain(inner, schema)).collect::<Vec<_>>());
@@ -138,6 +151,7 @@ enum Form {
     Word(String),
     /// Any text, described.
     Text(String),
+    Scalar(&'static str),
     Other(&'static str),
 }
 
@@ -166,9 +180,9 @@ fn accepted(error: &ValidationError, schema: &Value) -> Vec<Form> {
             };
             let forms = types.into_iter().filter_map(|name| match &*name.to_string() {
                 "string" if rules.get("enum").or(rules.get("const")).is_none() => Some(Form::Text(form(rules))),
-                "integer" => Some(Form::Other("a whole number")),
-                "number" => Some(Form::Other("a number")),
-                "boolean" => Some(Form::Other("true or false")),
+                "integer" => Some(Form::Scalar("a whole number")),
+                "number" => Some(Form::Scalar("a number")),
+                "boolean" => Some(Form::Scalar("true or false")),
                 "array" => Some(Form::Other("a list")),
                 "object" => Some(Form::Other("a mapping")),
                 _ => None,
@@ -187,21 +201,25 @@ fn not_one_of(error: &ValidationError, forms: &[Form]) -> Finding {
         let choice = match form {
             Form::Word(word) => format!("`{word}`"),
             Form::Text(text) => text.clone(),
-            Form::Other(text) => (*text).into(),
+            Form::Scalar(text) | Form::Other(text) => (*text).into(),
         };
         // Ai00's spellings differ from ours only in case.
         if !choices.iter().any(|listed| listed.eq_ignore_ascii_case(&choice)) {
             choices.push(choice);
         }
     }
-    let wants_text = forms.iter().any(|form| matches!(form, Form::Text(_)));
+    let wanted = forms.iter().find_map(|form| match form {
+        Form::Text(_) => Some(Scalar::Text),
+        Form::Scalar(_) => Some(Scalar::NumberOrFlag),
+        Form::Word(_) | Form::Other(_) => None,
+    });
     let fix = match error.instance().as_str().and_then(|written| closest(written, words)) {
         Some(close) => format!("did you mean `{close}`?"),
         None if choices == ["text"] && error.instance().is_number() => "put it in quotes".into(),
         None => format!("write {}", choices.join(" or ")),
     };
     let message = format!("{} cannot be {}", subject(&path), shown(error.instance(), &path));
-    Finding { problem: Problem::at(path, message, fix), wants_text }
+    Finding { problem: Problem::at(path, message, fix), wanted }
 }
 
 fn unknown_key(path: &Keys, key: &str, rules: &Value, mapping: &Value) -> Finding {
@@ -211,7 +229,7 @@ fn unknown_key(path: &Keys, key: &str, rules: &Value, mapping: &Value) -> Findin
         None => format!("remove it; the keys here are {}", known.join(", ")),
     };
     let problem = Problem::at(path.clone(), format!("unknown key `{}` in {}", excerpt(key, 60), subject(path)), fix);
-    Finding { problem: problem.under(key).at_key(), wants_text: false }
+    Finding { problem: problem.under(key).at_key(), wanted: None }
 }
 
 fn keys(rules: &Value) -> Vec<&str> {

@@ -85,6 +85,8 @@ impl Document {
         let line = error.position.and_then(|(line, _)| self.text.lines().nth(line.checked_sub(1)?)).unwrap_or("");
         let fix = match &error.message {
             _ if line.trim_start_matches(' ').starts_with('\t') => "indent with spaces, not tabs",
+            _ if self.text.contains('\u{a0}') => "replace the file's no-break spaces with plain ones",
+            _ if self.text.trim_start().starts_with("```") => "remove the ``` lines of the Markdown block",
             message if message.contains("duplicate") => "write each key once",
             message if message.contains("more than one document") => "remove the `---` and what follows it",
             message if message.contains("escape") => "use single quotes around text with backslashes",

@@ -141,7 +141,7 @@ fn overrides_set_add_and_remove() {
 
 #[test]
 fn ordinary_spellings_mean_the_same() {
-    let spelt = "---\r\ntarget: &t\r\n  <<: {kind: openai}\r\n  url: \"http://localhost\"\r\n\r\nload:\r\nsource: {kind: random, input_tokens: 8.0, output_tokens: 4}";
+    let spelt = "---\r\ntarget: &t\r\n  <<: {kind: openai}\r\n  url: \"http://localhost\"\r\n\r\nload:\r\nsource: {kind: random, input_tokens: 8.0, output_tokens: '4'}";
     assert_eq!(json(spelt, &[]), json(BASE, &[]));
     let engine = |rest: &str| json(BASE, &[&format!("target={{kind: embedded, model_path: org/name, {rest}}}")]);
     assert_eq!(engine("precision: Fp32, adapter: {Manual: 1}"), engine("precision: fp32, adapter: {manual: 1}"));

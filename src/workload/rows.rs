@@ -35,6 +35,9 @@ pub(super) fn harvest(
     mut chosen: Vec<Chosen>,
     provenance: Provenance,
 ) -> Result<Harvest> {
+    if chosen.is_empty() && provenance.dropped.is_empty() {
+        return Err(Error::input(format!("{name} has no rows")).fix("check the file, and the filter of any profile"));
+    }
     let sizes = context.layout.allot(chosen.len(), |row| chosen.get(row)?.row.timestamp).map_err(|needed| {
         let dropped = if provenance.dropped.is_empty() { String::new() } else { format!(" (passed over: {})", describe(&provenance.dropped)) };
         Error::input(format!("{name} gives {} entries{dropped}, and the run needs {needed}", chosen.len()))

@@ -103,6 +103,33 @@ fn a_sharded_llama_3_matches_on_the_cpu() {
 }
 
 #[test]
+fn the_same_weights_in_one_file_of_f16_f32_or_both_match_too() {
+    use safetensors::{Dtype, SafeTensors, tensor::TensorView};
+
+    let (folder, source) = (tempfile::tempdir().unwrap(), testing::fixture("tiny/llama3"));
+    std::fs::copy(format!("{source}/config.json"), folder.path().join("config.json")).unwrap();
+    let shards = [1, 2].map(|shard| std::fs::read(format!("{source}/model-0000{shard}-of-00002.safetensors")).unwrap());
+    let tensors: Vec<_> = shards.iter().flat_map(|shard| SafeTensors::deserialize(shard).unwrap().tensors()).collect();
+    for wide in ["none", "weight", "k_proj"] {
+        let convert = |(name, tensor): &(String, TensorView)| -> (Dtype, Vec<u8>) {
+            let values = tensor.data().as_chunks().0.iter().map(|&bytes| half::bf16::from_le_bytes(bytes).to_f32());
+            match name.contains(wide) {
+                true => (Dtype::F32, values.flat_map(f32::to_le_bytes).collect()),
+                false => (Dtype::F16, values.flat_map(|value| half::f16::from_f32(value).to_le_bytes()).collect()),
+            }
+        };
+        let converted: Vec<_> = tensors.iter().map(convert).collect();
+        let views = tensors
+            .iter()
+            .zip(&converted)
+            .map(|((name, old), (dtype, bytes))| (name, TensorView::new(*dtype, old.shape().into(), bytes).unwrap()));
+        safetensors::serialize_to_file(views, None, &folder.path().join("model.safetensors")).unwrap();
+        let engine = load(folder.path().to_str().unwrap(), &["tokenizer_path=bytes", "adapter=cpu", PRECISIONS[0].0]);
+        check_together(&engine, &cases("tiny", |case| case.model.as_deref() == Some("llama3")), PRECISIONS[0].1);
+    }
+}
+
+#[test]
 #[ignore = "needs a wgpu adapter"]
 fn a_sharded_llama_3_matches_on_wgpu() {
     tiny_llama("adapter=wgpu");

@@ -74,9 +74,11 @@ pub(super) fn read(raw: &mut dyn BufRead, file: &DataFile, filter: &Filter, visi
         let at = |column: usize| cells.get(column).copied().unwrap_or("");
         let is_header = plain(at(header.columns[1])) == header.names[header.columns[1]];
         // A spreadsheet's `#N/A` starts a row too, but that row has counts.
-        let is_note =
-            cells[0].starts_with('#') && !at(header.columns[2]).starts_with(|first: char| first.is_ascii_digit());
-        if record.iter().any(|cell| cell.contains('\n')) {
+        let is_note = cells[0].starts_with(['#', '`'])
+            && !at(header.columns[2]).starts_with(|first: char| first.is_ascii_digit());
+        // A quote that is left open swallows the rows below it.
+        let is_row = |text: &str| text.matches(char::from(header.delimiter)).count() >= 2;
+        if record.iter().any(|cell| cell.lines().skip(1).any(is_row)) {
             return Err(Fault::new("a quote on this line is never closed", "close it, or remove it").at(file, line));
         }
         if is_header || cells.iter().all(|cell| cell.is_empty()) || is_note {

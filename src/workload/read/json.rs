@@ -23,8 +23,9 @@ pub(super) fn starts_here(start: &[u8]) -> bool {
     })
 }
 
+/// A note, or the fence of a Markdown block that the rows were pasted from.
 fn is_comment(first: u8) -> bool {
-    matches!(first, b'#' | b'/')
+    matches!(first, b'#' | b'/' | b'`')
 }
 
 /// Finds where each top-level object starts and ends. serde does the parsing, but it cannot say on

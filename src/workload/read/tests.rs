@@ -22,6 +22,7 @@ fn savings(text: &str) -> Vec<Vec<u8>> {
         text.replace('\n', "\n\n"),
         text.trim_end().into(),
         format!("\n# a note\n{text} \n"),
+        format!("```\n{text}```\n"),
     ];
     plain
         .map(String::into_bytes)
