@@ -52,6 +52,9 @@ pub(crate) fn describe(pace: Pace) -> String {
 }
 
 fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &Tally) -> Result {
+    if case.requests.attempted == 0 {
+        return writeln!(out, "\n{}: {}, no request was measured", case.name, describe(case.load.pace));
+    }
     let (requests, seconds) = (case.requests, optional(case.duration_s));
     writeln!(
         out,

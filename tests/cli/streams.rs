@@ -107,6 +107,36 @@ fn a_request_that_the_server_read_and_dropped_fails_and_is_not_sent_again() {
 }
 
 #[test]
+fn an_error_status_stands_however_its_body_ends() {
+    for (pause, ending) in [(0, Ending::Cut), (600, Ending::KeepAlive)] {
+        let server = Server::openai(move |_| {
+            let mut response = Response { ending, ..Response::whole(503, "text/plain", "overloaded") };
+            response.chunks.push((Duration::from_secs(pause), Vec::new()));
+            response
+        });
+        let ran = against(&server.url).run_spec("out", &["load.requests=1"]).exits(1);
+        assert!(
+            ran.stdout.contains("1 failed (http_status): HTTP 503 Service Unavailable: overloaded"),
+            "{}",
+            ran.stdout
+        );
+    }
+}
+
+#[test]
+fn a_whole_reply_is_timed_by_its_body_and_not_by_its_close() {
+    let server = Server::openai(|request| {
+        let mut response = complete(request);
+        response.chunks.push((Duration::from_secs(1), Vec::new()));
+        response
+    });
+    let sandbox = against(&server.url);
+    sandbox.run_spec("out", &["load.requests=1", "request.stream=false"]).exits(0);
+    let record = &sandbox.lines("out/records.jsonl")[0];
+    assert!(record["chunks_ns"][0].as_u64() < record["done_ns"].as_u64(), "{record}");
+}
+
+#[test]
 fn keep_alive_comments_do_not_hold_off_the_stall_timeout() {
     let server = Server::openai(|request| {
         let mut response = complete(request);

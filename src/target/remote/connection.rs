@@ -49,8 +49,21 @@ impl Stream {
         self.socket().begin_request();
         let count = self.writer().write(bytes).await?;
         on_start(self.socket().written.unwrap_or_else(Instant::now));
-        self.writer().write_all(&bytes[count..]).await?;
+        let mut rest = &bytes[count..];
+        while !rest.is_empty() {
+            rest = &rest[std::future::poll_fn(|context| self.poll_write(context, rest)).await?..];
+        }
         self.writer().flush().await
+    }
+
+    /// A server may refuse a large request, and stop reading it. Under TLS, input need not be an answer.
+    fn poll_write(&mut self, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        match (Pin::new(self.writer()).poll_write(context, bytes), self) {
+            (Poll::Pending, Self::Plain(socket)) if socket.has_input(context) => {
+                Poll::Ready(Err(io::Error::other("the server stopped reading the request")))
+            }
+            (written, _) => written,
+        }
     }
 
     fn writer(&mut self) -> &mut (dyn AsyncWrite + Send + Unpin) {

@@ -44,12 +44,17 @@ async fn attempt<D: Decoder>(pool: &Arc<Pool>, request: &[u8], sink: &impl Sink)
         };
         // A server that refuses a large request may close before it is all written, so the reply is read either way.
         let written = connection.stream.write(request, |at| _ = sink(at, Event::Sent)).await;
-        let mut reply = Reply::<D> { framing: Parser::default(), reader: None };
+        let mut reply = Reply::<D> { framing: Parser::default(), reader: None, last_body: None };
         let cause = match connection.stream.read(|bytes, at| reply.take(bytes, at, sink)).await {
             Ok(Some(outcome)) => {
                 outcome?;
-                let ended = connection.stream.socket().read;
-                release(pool, connection, reply.finish(ended, sink)).await;
+                if reply.is_refusal() && !reply.framing.is_done() {
+                    reply.read_excuse(&mut connection, sink).await;
+                }
+                let framing = reply.finish(connection.stream.socket().read, sink);
+                if written.is_ok() {
+                    release(pool, connection, framing).await;
+                }
                 return Ok(());
             }
             Ok(None) if reply.framing.may_close() => {
@@ -84,15 +89,31 @@ struct Reply<D> {
     framing: Parser,
     /// From the head on.
     reader: Option<Reader<D>>,
+    /// When the latest bytes of the body arrived.
+    last_body: Option<Instant>,
 }
 
 impl<D: Decoder> Reply<D> {
-    /// Breaks at the end of the body, at `[DONE]`, or with the reason to stop.
+    fn is_refusal(&self) -> bool {
+        self.reader.as_ref().is_some_and(|reader| !reader.status.is_success())
+    }
+
+    /// The status has decided. The rest of the body only words it, and may break off or never end.
+    async fn read_excuse(&mut self, connection: &mut Connection, sink: &impl Sink) {
+        let until_done = |bytes: &[u8], at| match self.take(bytes, at, sink) {
+            ControlFlow::Break(Ok(())) if !self.framing.is_done() => ControlFlow::Continue(()),
+            flow => flow,
+        };
+        let _ = timeout(LINGERING, connection.stream.read(until_done)).await;
+    }
+
+    /// Breaks at the end of the body, at `[DONE]`, at a status other than 2xx, or with the reason to stop.
     fn take(&mut self, bytes: &[u8], at: Instant, sink: &impl Sink) -> ControlFlow<Result<(), Stop>> {
         let mut outcome = Ok(());
         let framed = self.framing.push(bytes, &mut |part| match (part, &mut self.reader) {
             (Part::Head(status), reader) => *reader = Some(Reader::new(status)),
             (Part::Body(bytes), Some(reader)) if outcome.is_ok() => {
+                self.last_body = Some(at);
                 let mut flow = ControlFlow::Continue(());
                 let pushed =
                     reader.push(bytes, &mut |event| flow = if flow.is_continue() { sink(at, event) } else { flow });
@@ -100,7 +121,8 @@ impl<D: Decoder> Reply<D> {
             }
             (Part::Body(_), _) => {}
         });
-        let is_done = self.framing.is_done() || self.reader.as_ref().is_some_and(|reader| reader.is_done);
+        let is_done =
+            self.framing.is_done() || self.is_refusal() || self.reader.as_ref().is_some_and(|reader| reader.is_done);
         match (outcome, framed) {
             (Ok(()), Ok(())) if !is_done => ControlFlow::Continue(()),
             (Ok(()), Err(cause)) if !is_done => ControlFlow::Break(Err(Some(Failure::new(
@@ -114,9 +136,12 @@ impl<D: Decoder> Reply<D> {
     /// The reply ends at `at`, however long ago its last event was.
     fn finish(self, at: Instant, sink: &impl Sink) -> Parser {
         let mut flow = ControlFlow::Continue(());
-        let mut emit = |event| flow = if flow.is_continue() { sink(at, event) } else { flow };
-        self.reader.into_iter().for_each(|reader| reader.finish(&mut emit));
-        emit(Event::Alive);
+        let mut emit = |at, event| flow = if flow.is_continue() { sink(at, event) } else { flow };
+        if let Some(reader) = self.reader {
+            let arrived = self.last_body.filter(|_| reader.status.is_success()).unwrap_or(at);
+            reader.finish(&mut |event| emit(arrived, event));
+        }
+        emit(at, Event::Alive);
         self.framing
     }
 }

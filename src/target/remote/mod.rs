@@ -166,6 +166,8 @@ impl Target for Remote {
         {
             return Clearing::Untouched(format!("`extra_body` sets `{field}` itself"));
         }
+        // An idle connection may hold the only thread that could answer.
+        self.pool.close_idle();
         reset::clear(&self.control, self.facts.server, keep_sharing).await
     }
 

@@ -84,12 +84,16 @@ impl Pool {
         self.idle().extend(self.reuses.then_some(Connection { is_reused: true, ..connection }));
     }
 
+    pub fn close_idle(&self) {
+        self.idle().clear();
+    }
+
     /// Leaves exactly `count` idle connections, where the server allows. An idle one may hold one of its threads.
     pub async fn fill(self: &Arc<Self>, count: usize, patience: Duration) {
         // Lets the runtime learn which of them the server has closed.
         tokio::task::yield_now().await;
         let mut open: Vec<Connection> = std::iter::from_fn(|| self.take()).take(count).collect();
-        self.idle().clear();
+        self.close_idle();
         let mut opening = JoinSet::new();
         while open.len() < count {
             while opening.len() < OPENING.min(count - open.len()) {

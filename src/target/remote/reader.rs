@@ -9,7 +9,7 @@ use crate::{
 
 /// The first byte decides how a body is read: servers mislabel streams, and answer errors whole.
 pub(super) struct Reader<D> {
-    status: StatusCode,
+    pub status: StatusCode,
     decoder: D,
     form: Form,
     /// `[DONE]` has arrived.
@@ -36,8 +36,9 @@ impl<D: Decoder> Reader<D> {
         if let Form::Unknown = self.form {
             self.form = match bytes.trim_ascii_start().first() {
                 None => return Ok(()),
-                Some(b'{' | b'[' | b'<') => Form::Whole(Vec::new()),
-                Some(_) => Form::Stream(sse::Parser::default()),
+                // A comment, one of the four fields of an event, or a byte order mark.
+                Some(b':' | b'd' | b'e' | b'i' | b'r' | 0xef) => Form::Stream(sse::Parser::default()),
+                Some(_) => Form::Whole(Vec::new()),
             };
         }
         let fits = match &mut self.form {
@@ -88,9 +89,13 @@ fn refusal(status: StatusCode, body: &[u8]) -> Failure {
     ];
     let is_about_fields = matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY);
     let message = wire::error_message(body);
-    let fix = fixes
-        .iter()
-        .find(|(field, _)| is_about_fields && message.contains(field))
-        .map_or(String::new(), |(_, fix)| format!(" (fix: {fix})"));
-    Failure::new(FailureKind::HttpStatus, format!("HTTP {status}: {message}{fix}"))
+    let fix = match fixes.iter().find(|(field, _)| is_about_fields && message.contains(field)) {
+        Some((_, fix)) => format!(" (fix: {fix})"),
+        None if status.is_redirection() => " (fix: set `target.url` to the address that it redirects to)".into(),
+        None => String::new(),
+    };
+    Failure::new(
+        FailureKind::HttpStatus,
+        format!("HTTP {status}{}{message}{fix}", if message.is_empty() { "" } else { ": " }),
+    )
 }

@@ -59,6 +59,11 @@ impl Socket {
         }
     }
 
+    /// Whether the peer has sent something, or closed.
+    pub fn has_input(&self, context: &mut Context) -> bool {
+        self.stream.poll_peek(context, &mut ReadBuf::new(&mut [0])).is_ready()
+    }
+
     fn failed<T>(&mut self, error: io::Error) -> Poll<io::Result<T>> {
         self.reset |= matches!(error.kind(), io::ErrorKind::ConnectionAborted | io::ErrorKind::ConnectionReset);
         self.broken |= error.kind() == io::ErrorKind::BrokenPipe;

@@ -88,6 +88,7 @@ fn other_odd_messages_mean_what_they_should() {
         "data: boom\n\n",
         "\n{\"error\":{\"message\":\"boom\"}}",
         "<html>boom</html>",
+        "Model went boom",
     ] {
         assert!(
             matches!(&decode::<openai::Decoder>(200, &[body.as_bytes()])[..], [Event::Failed(failure)] if failure.message.contains("boom")),
