@@ -58,6 +58,16 @@ impl Error {
         self
     }
 
+    /// The cause and the fix.
+    pub(crate) fn into_parts(self) -> (String, String) {
+        (self.message, self.fix.unwrap_or_default())
+    }
+
+    /// Both on one line, for a record or a reply.
+    pub(crate) fn one_line(&self) -> String {
+        self.to_string().replace("\n  fix:", ";")
+    }
+
     /// Whose problem this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -31,6 +31,9 @@ named! {
         SendDelay = "send_delay_ms",
         TtftFromDue = "ttft_from_due_ms",
         LatencyFromDue = "latency_from_due_ms",
+        Queue = "queue_ms",
+        Prefill = "prefill_ms",
+        Decode = "decode_ms",
         InputTokens = "input_tokens",
         OutputTokens = "output_tokens",
         CachedTokens = "cached_tokens",
@@ -66,6 +69,7 @@ named! {
         OfferedRate = "offered_requests_per_s",
         SentRate = "sent_requests_per_s",
         PeakConcurrency = "peak_concurrency",
+        BatchOccupancy = "batch_occupancy",
     }
 }
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::request::Failure;
+use crate::request::{EngineAccount, Failure};
 
 /// One line of `records.jsonl`. Times are nanoseconds since the run started, on a monotonic clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -49,6 +49,9 @@ pub(crate) struct Record {
     pub hidden_tokens: Option<u64>,
     /// The prompt tokens that the target took from its cache. Null if it did not say.
     pub cached_tokens: Option<u64>,
+    /// Where its time went in the embedded engine. Left out for other targets, and if it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub engine: Option<EngineAccount>,
     /// The SHA-256 of the output's text.
     pub output_sha256: String,
     /// The target's finish reason, in its own word.

@@ -67,7 +67,7 @@ pub enum FinishReason {
     Length,
     /// The model chose its end token.
     EosToken,
-    /// The text reached a stop sequence.
+    /// The text reached a stop sequence, or completed its grammar.
     StopSequence,
 }
 
@@ -96,6 +96,7 @@ pub(crate) enum Event {
     /// A reply that was not streamed arrived, so there is no first token to time.
     Whole(String),
     Usage(Usage),
+    Account(EngineAccount),
     /// The target gave this finish reason.
     Finished(String),
     Failed(Failure),
@@ -109,6 +110,21 @@ pub(crate) struct Usage {
     pub cached: Option<u64>,
     /// Output tokens that were counted but never sent: hidden reasoning.
     pub hidden: Option<u64>,
+}
+
+/// The embedded engine's account of one request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct EngineAccount {
+    /// From being submitted to the start of its first step.
+    pub queue_ns: u64,
+    /// From then to its first token.
+    pub prefill_ns: u64,
+    /// From then to its last.
+    pub decode_ns: u64,
+    /// The steps that it was in.
+    pub steps: u64,
+    /// The same, counting a step that it shared among n requests as 1/n.
+    pub own_steps: f64,
 }
 
 /// Why a request failed.

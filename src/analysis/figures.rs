@@ -22,6 +22,12 @@ pub(crate) struct Metrics {
     pub ttft_from_due_ms: Option<Distribution>,
     /// Last output chunk − due.
     pub latency_from_due_ms: Option<Distribution>,
+    /// In the embedded engine, from being submitted to the request's first step.
+    pub queue_ms: Option<Distribution>,
+    /// In the embedded engine, from then to its first token.
+    pub prefill_ms: Option<Distribution>,
+    /// In the embedded engine, from then to its last.
+    pub decode_ms: Option<Distribution>,
     /// Prompt tokens a request.
     pub input_tokens: Option<Distribution>,
     /// Output tokens a request.
@@ -46,6 +52,8 @@ pub(crate) struct Metrics {
     pub sent_requests_per_s: Option<f64>,
     /// The most requests in flight at once.
     pub peak_concurrency: Option<u32>,
+    /// The mean number of requests in a step of the embedded engine, which is at most `max_batch`.
+    pub batch_occupancy: Option<f64>,
 }
 
 /// The samples of one quantity. Percentiles are nearest-rank, to three significant digits; the rest is exact.
@@ -83,6 +91,9 @@ impl Metrics {
             Series::SendDelay => self.send_delay_ms,
             Series::TtftFromDue => self.ttft_from_due_ms,
             Series::LatencyFromDue => self.latency_from_due_ms,
+            Series::Queue => self.queue_ms,
+            Series::Prefill => self.prefill_ms,
+            Series::Decode => self.decode_ms,
             Series::InputTokens => self.input_tokens,
             Series::OutputTokens => self.output_tokens,
             Series::CachedTokens => self.cached_tokens,

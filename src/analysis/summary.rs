@@ -111,6 +111,8 @@ pub(crate) struct TargetSummary {
     pub device: Option<String>,
     /// The embedded engine's settings, with the values that the model and the device decided.
     pub engine: Option<engine::Settings>,
+    /// The embedded engine's driver, load time and memory.
+    pub loaded: Option<engine::Facts>,
 }
 
 /// The machine that sent the requests.
@@ -265,6 +267,7 @@ impl CaseSummary {
             Metric::Plain(Plain::OutputLengthRatio) => metrics.output_length_ratio,
             Metric::Plain(Plain::OfferedRate) => metrics.offered_requests_per_s,
             Metric::Plain(Plain::SentRate) => metrics.sent_requests_per_s,
+            Metric::Plain(Plain::BatchOccupancy) => metrics.batch_occupancy,
             Metric::Plain(Plain::PeakConcurrency) => metrics.peak_concurrency.map(f64::from),
         }
     }

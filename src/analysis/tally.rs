@@ -28,6 +28,9 @@ pub(crate) struct Tally {
     reconnects: u64,
     peak_concurrency: Option<u32>,
     asked_tokens: u64,
+    /// The embedded engine's steps, counted once for each request in them, and counted once.
+    turns: u64,
+    steps: f64,
     /// Requests without a count of cached tokens, while none has had one.
     silent_on_cache: u64,
 }
@@ -89,6 +92,9 @@ impl Tally {
     fn add_success(&mut self, record: &Record) {
         self.requests.ok += 1;
         self.asked_tokens += record.asked.output_tokens;
+        if let Some(account) = record.engine {
+            (self.turns, self.steps) = (self.turns + account.steps, self.steps + account.own_steps);
+        }
 
         let (due, sent, chunks) = (Some(record.due_ns), record.sent_ns, &record.chunks_ns);
         let (first, last) = (chunks.first().copied().filter(|_| record.streamed), chunks.last().copied());
@@ -103,6 +109,9 @@ impl Tally {
             (Series::SendDelay, between(due, sent)),
             (Series::TtftFromDue, between(due, first)),
             (Series::LatencyFromDue, between(due, last)),
+            (Series::Queue, record.engine.map(|account| account.queue_ns)),
+            (Series::Prefill, record.engine.map(|account| account.prefill_ns)),
+            (Series::Decode, record.engine.map(|account| account.decode_ns)),
             (Series::InputTokens, Some(record.input_tokens)),
             (Series::OutputTokens, record.output_tokens),
             (Series::CachedTokens, record.cached_tokens),
@@ -148,6 +157,9 @@ impl Tally {
             send_delay_ms: of(Series::SendDelay),
             ttft_from_due_ms: of(Series::TtftFromDue),
             latency_from_due_ms: of(Series::LatencyFromDue),
+            queue_ms: of(Series::Queue),
+            prefill_ms: of(Series::Prefill),
+            decode_ms: of(Series::Decode),
             input_tokens: of(Series::InputTokens),
             output_tokens: of(Series::OutputTokens),
             cached_tokens: of(Series::CachedTokens),
@@ -161,6 +173,7 @@ impl Tally {
             offered_requests_per_s: self.pace(|window| window.due).filter(|_| is_open),
             sent_requests_per_s: self.pace(|window| window.sent).filter(|_| is_open),
             peak_concurrency: self.peak_concurrency,
+            batch_occupancy: ratio(self.turns as f64, self.steps),
         };
         let mut case = CaseSummary {
             name: name.into(),

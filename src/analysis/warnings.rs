@@ -154,7 +154,7 @@ pub(super) fn about(odd: &Oddities, case: &CaseSummary) -> Vec<String> {
         warn(
             ratio < 0.99,
             format!(
-                "outputs were shorter than asked, with {:.0}% of the tokens; for fixed lengths, set `request.ignore_eos`, drop `request.stop`, and use a server that honours both",
+                "outputs were shorter than asked, with {:.0}% of the tokens; for fixed lengths, set `request.ignore_eos`, drop `request.stop` and `request.grammar`, and use a server that honours them",
                 (ratio * 100.0).floor()
             ),
         );

@@ -33,7 +33,9 @@ impl Location {
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
         let is_id = id.split_once('/').is_some_and(|(org, name)| word(org) && word(name) && !base.join(org).is_dir());
-        let is_file = [".json", ".safetensors", ".gguf"].iter().any(|ending| id.ends_with(ending));
+        let is_file = [".json", ".safetensors", ".gguf", ".st", ".pth", ".lora", ".txt"]
+            .iter()
+            .any(|ending| id.ends_with(ending));
         if is_id && !is_file && revision.split('/').all(word) {
             Self::Hub { id: id.into(), revision: revision.into() }
         } else {

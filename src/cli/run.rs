@@ -47,5 +47,8 @@ pub fn execute(args: Args) -> Outcome {
         Stderr.notice(&format!("results: {}", results.folder().display()));
     }
     print(&if args.json { results.to_json() + "\n" } else { results.to_string() })?;
-    Ok(results.verdict().into())
+    Ok(match results.verdict().into() {
+        exit if exit != Exit::Interrupted && results.engine_failed() => Exit::CouldNotRun,
+        exit => exit,
+    })
 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     error::Result,
     record::{Asked, Counter, Outcome, Phase, Record},
-    request::{Event, Failure, FailureKind, Message, Prompt, Usage},
+    request::{EngineAccount, Event, Failure, FailureKind, Message, Prompt, Usage},
     spec::{Span, Timeouts},
     target::Target,
     text::Tokenizer,
@@ -42,6 +42,7 @@ pub(crate) struct Trace {
     streamed: bool,
     text: String,
     usage: Usage,
+    account: Option<EngineAccount>,
     pub(super) finish: Option<String>,
     pub(super) failure: Option<Failure>,
     pub(super) cancelled: bool,
@@ -63,6 +64,7 @@ impl Trace {
             streamed: true,
             text: String::new(),
             usage: Usage::default(),
+            account: None,
             finish: None,
             failure: None,
             cancelled: false,
@@ -132,6 +134,7 @@ impl Trace {
             Event::Sent => self.sent = Some(at),
             Event::Reconnected => (self.reconnected, self.sent) = (true, None),
             Event::Alive => {}
+            Event::Account(account) => self.account = Some(account),
             Event::Output(_) if self.text.len() + 8 * self.chunks.len() > MAX_OUTPUT_BYTES => {
                 self.failure = Some(Failure::new(
                     FailureKind::Protocol,
@@ -234,6 +237,7 @@ impl Trace {
             output_counted_by: output.map(|(_, counter)| counter),
             hidden_tokens,
             cached_tokens: self.usage.cached,
+            engine: self.account,
             output_sha256: crate::digest::of_bytes(self.text.as_bytes()),
             finish_reason: self.finish,
             outcome,

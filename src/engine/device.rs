@@ -1,5 +1,7 @@
 //! Lists the devices, picks the one that `adapter` asks for, and loads a program onto it.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::{
@@ -105,14 +107,15 @@ impl Device {
         }
     }
 
-    /// The executor, and the part of `wanted` that the device had room for.
-    pub(super) fn load(&self, program: &Program, wanted: Capacity) -> Result<(Box<dyn Executor>, Capacity)> {
+    /// The part of `wanted` that there is memory for. wgpu cannot say how much a card has, so there `load` finds out.
+    pub(super) fn fit(&self, program: &Program, wanted: Capacity) -> Result<Capacity> {
         let shares_memory = matches!(self.info().kind, DeviceKind::Cpu | DeviceKind::Software | DeviceKind::Integrated);
-        let capacity = match machine::memory().filter(|_| shares_memory) {
-            Some(memory) => wanted.within_memory(program, memory, &self.describe())?,
-            // wgpu cannot say how much memory a card has, so its executor finds out by asking for it.
-            None => wanted,
-        };
+        let memory = machine::memory().filter(|_| shares_memory);
+        memory.map_or(Ok(wanted), |memory| wanted.within_memory(program, memory, &self.describe()))
+    }
+
+    /// The executor, and the part of `capacity` that the device had room for.
+    pub(super) fn load(&self, program: &Arc<Program>, capacity: Capacity) -> Result<(Box<dyn Executor>, Capacity)> {
         match self {
             Self::Cpu { threads } => {
                 Ok((Box::new(CpuExecutor::new(program, capacity, *threads, Isa::best())?), capacity))

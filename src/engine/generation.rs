@@ -2,13 +2,12 @@
 
 use std::time::Instant;
 
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::sample::{self, Logprob, Sampler, Sampling};
+use super::{Grammar, Logprob, Sampling};
 use crate::{
     error::{Error, Result},
-    request::FinishReason,
-    text::{Detokenizer, StopFilter, Tokenizer},
+    request::{EngineAccount, FinishReason},
 };
 
 /// What to generate.
@@ -27,12 +26,31 @@ pub struct Request {
     pub stop: Vec<String>,
     /// Report each token's log-probability, and this many of the likeliest tokens.
     pub logprobs: Option<usize>,
+    /// Report those of the prompt's tokens too. Such a prompt is never taken from the prefix cache.
+    pub prompt_logprobs: bool,
+    /// Until the output has this many tokens, end tokens are masked and stop sequences pass.
+    pub min_tokens: usize,
+    /// What the output must match. Completing it ends the request, as a stop sequence does.
+    pub grammar: Option<Grammar>,
+    /// The name or id of the state to start from, or `none`. Default: the engine's default state.
+    pub state: Option<String>,
 }
 
 impl Request {
     /// A greedy request that ends at the end token or the limit.
     pub fn new(prompt: Vec<u32>, max_tokens: usize) -> Self {
-        Self { prompt, max_tokens, sampling: Sampling::default(), ignore_eos: false, stop: Vec::new(), logprobs: None }
+        Self {
+            prompt,
+            max_tokens,
+            sampling: Sampling::default(),
+            ignore_eos: false,
+            stop: Vec::new(),
+            logprobs: None,
+            prompt_logprobs: false,
+            min_tokens: 0,
+            grammar: None,
+            state: None,
+        }
     }
 }
 
@@ -52,6 +70,22 @@ pub struct Token {
     pub finish: Option<FinishReason>,
     /// When the engine gave it out.
     pub at: Instant,
+    /// How many of the prompt's tokens came from the prefix cache.
+    pub cached_tokens: usize,
+    /// On the first token, if the request asked: one for each token of the prompt after its first.
+    pub prompt: Vec<Scored>,
+    /// Set on the last token.
+    pub(crate) account: Option<EngineAccount>,
+}
+
+/// What the model made of a token of the prompt.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Scored {
+    /// Its log-probability.
+    pub logprob: f32,
+    /// The likeliest tokens at its position.
+    pub top: Vec<Logprob>,
 }
 
 /// The tokens of one request. Dropping it cancels the request. Iterating blocks the thread.
@@ -61,6 +95,10 @@ pub struct Generation {
 }
 
 impl Generation {
+    pub(super) fn new(tokens: UnboundedReceiver<Result<Token>>) -> Self {
+        Self { tokens, ended: false }
+    }
+
     /// The next token, for callers inside an async runtime.
     pub async fn receive(&mut self) -> Option<Result<Token>> {
         let received = self.tokens.recv().await;
@@ -85,67 +123,5 @@ impl Iterator for Generation {
     fn next(&mut self) -> Option<Self::Item> {
         let received = self.tokens.blocking_recv();
         self.account(received)
-    }
-}
-
-/// The engine's side of a [`Generation`].
-pub(super) struct Job {
-    left: usize,
-    ignore_eos: bool,
-    logprobs: Option<usize>,
-    sampler: Sampler,
-    detokenizer: Detokenizer,
-    stop: StopFilter,
-    tokens: UnboundedSender<Result<Token>>,
-}
-
-impl Job {
-    pub fn new(request: &Request, tokenizer: &Tokenizer) -> (Self, Generation) {
-        let (sender, tokens) = unbounded_channel();
-        let job = Self {
-            left: request.max_tokens,
-            ignore_eos: request.ignore_eos,
-            logprobs: request.logprobs,
-            sampler: Sampler::new(request.sampling.clone()),
-            detokenizer: Detokenizer::new(tokenizer, &request.prompt),
-            stop: StopFilter::new(&request.stop),
-            tokens: sender,
-        };
-        (job, Generation { tokens, ended: false })
-    }
-
-    pub fn cancelled(&self) -> bool {
-        self.tokens.is_closed()
-    }
-
-    pub fn fail(&self, error: Error) {
-        let _ = self.tokens.send(Err(error));
-    }
-
-    /// Gives out the token that follows `logits`, and returns it if the request goes on.
-    pub fn advance(&mut self, logits: &[f32], tokenizer: &Tokenizer, end_tokens: &[u32]) -> Option<u32> {
-        let Some(id) = self.sampler.choose(logits) else {
-            self.fail(
-                Error::unavailable("the model's logits are not finite")
-                    .fix("try `precision: fp32`; if that fails too, the weights are damaged"),
-            );
-            return None;
-        };
-        self.left -= 1;
-        let at_end = !self.ignore_eos && end_tokens.contains(&id);
-        let mut text = if at_end { String::new() } else { self.detokenizer.push(tokenizer, id) };
-        let mut finish = at_end.then_some(FinishReason::EosToken).or((self.left == 0).then_some(FinishReason::Length));
-        if finish.is_some() {
-            text += &self.detokenizer.finish(tokenizer);
-        }
-        let (mut text, stopped) = self.stop.push(&text);
-        if stopped {
-            finish = Some(FinishReason::StopSequence);
-        } else if finish.is_some() {
-            text += &self.stop.finish();
-        }
-        let (logprob, top) = self.logprobs.map(|top| sample::logprobs(logits, id, top)).unzip();
-        let token = Token { id, text, logprob, top: top.unwrap_or_default(), finish, at: Instant::now() };
-        (self.tokens.send(Ok(token)).is_ok() && finish.is_none()).then_some(id)
     }
 }

@@ -4,10 +4,16 @@ mod capacity;
 mod config;
 mod cpu;
 mod device;
+mod facts;
+mod fields;
 mod generation;
 mod gpu;
+mod grammar;
+mod job;
+mod load;
 mod model;
 mod models;
+mod profile;
 mod program;
 mod sample;
 mod scheduler;
@@ -17,23 +23,36 @@ mod weights;
 mod worker;
 
 use std::{
-    sync::{Arc, mpsc},
-    thread::{self, JoinHandle},
+    path::Path,
+    sync::{Arc, Mutex, mpsc},
+    thread::JoinHandle,
 };
 
-use self::{capacity::Capacity, generation::Job, model::Limits, program::PAGE, scheduler::Scheduler, worker::Worker};
-pub(crate) use self::{config::Settings, device::Device, model::Model};
+pub(crate) use self::{
+    config::{Bnf, Settings},
+    device::Device,
+    facts::{Estimate, Facts},
+    grammar::check as check_grammar,
+    model::{Front, Model},
+    worker::Census,
+};
 pub use self::{
     device::{DeviceInfo, DeviceKind, adapters},
-    generation::{Generation, Request, Token},
+    generation::{Generation, Request, Scored, Token},
+    grammar::Grammar,
+    profile::KernelTime,
     sample::{Logprob, Sampling},
+};
+use self::{
+    job::Job,
+    worker::{Board, Command},
 };
 pub use crate::request::FinishReason;
 use crate::{
     error::{Error, Result},
     progress::Progress,
     request::Message,
-    text::{Date, Tokenizer},
+    text::{Date, file},
 };
 
 /// Checked settings for an [`Engine`]: the keys of `inferlab schema engine`.
@@ -43,12 +62,16 @@ pub struct EngineConfig(pub(crate) Settings);
 /// A loaded model, and the thread that batches requests to it.
 pub struct Engine {
     /// Dropped first, which ends the thread.
-    inbox: mpsc::Sender<(Request, Job)>,
+    inbox: mpsc::Sender<Command>,
     _thread: Joined,
-    tokenizer: Arc<Tokenizer>,
-    limits: Limits,
+    board: Arc<Mutex<Board>>,
+    /// With the values that the model and the device decided.
+    pub(crate) front: Front,
+    /// The scheduler's origin for each of the settings' states.
+    origins: Vec<usize>,
     device: String,
-    settings: Settings,
+    facts: Facts,
+    page_bytes: u64,
 }
 
 impl Engine {
@@ -57,72 +80,77 @@ impl Engine {
         Self::start(&Model::open(&config.0, progress)?, &Device::choose(&config.0, progress)?, progress)
     }
 
-    pub(crate) fn start(model: &Model, device: &Device, progress: &dyn Progress) -> Result<Self> {
-        let program = model.program(progress)?;
-        progress.notice(&format!("loading {} on {}", model.settings.model_path, device.describe()));
-        let (executor, capacity) = device.load(&program, Capacity::wanted(&model.settings, model.limits.context))?;
-        let limits = Limits { context: model.limits.context.min(capacity.pages * PAGE), ..model.limits };
-        if limits.context < model.limits.context {
-            progress.warning(&format!("the device has room for a context of only {} tokens", limits.context));
-        }
-        let worker = Worker {
-            executor,
-            scheduler: Scheduler::new(capacity),
-            tokenizer: model.tokenizer.clone(),
-            end_tokens: model.end_tokens.clone(),
-            vocabulary: program.vocabulary(),
-        };
-        let (inbox, requests) = mpsc::channel();
-        let thread = thread::Builder::new().name("engine".into()).spawn(move || worker.serve(&requests));
-        let thread =
-            thread.map_err(|error| Error::unavailable(format!("cannot start the engine's thread: {error}")))?;
-        let settings = Settings {
-            max_context: Some(limits.context),
-            cache_tokens: Some(capacity.pages * PAGE),
-            threads: if let Device::Cpu { threads } = device { Some(*threads) } else { None },
-            ..model.settings.clone()
-        };
-        Ok(Self {
-            inbox,
-            _thread: Joined(Some(thread)),
-            tokenizer: model.tokenizer.clone(),
-            limits,
-            device: device.describe(),
-            settings,
-        })
-    }
-
     /// The device that the model runs on, in words.
     pub fn device(&self) -> &str {
         &self.device
     }
 
-    /// The settings, with the values that the model and the device decided.
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.settings
+    /// The bytes that the device holds for the model's weights.
+    pub fn weight_bytes(&self) -> u64 {
+        self.facts.weight_bytes
+    }
+
+    pub(crate) fn facts(&self) -> Facts {
+        Facts { cache_peak_bytes: self.census().peak_pages as u64 * self.page_bytes, ..self.facts.clone() }
+    }
+
+    pub(crate) fn census(&self) -> Census {
+        worker::read(&self.board).census
     }
 
     /// The ids of a plain-text prompt, with the special tokens that the tokenizer adds.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        self.tokenizer.encode_prompt(text)
+        self.front.tokenizer.encode_prompt(text)
     }
 
     /// The ids of `(role, content)` turns under the model's chat template.
     pub fn encode_chat(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>> {
         let messages: Vec<_> = turns.iter().map(|(role, content)| Message::new(role, *content)).collect();
-        self.tokenizer.encode(&self.tokenizer.render(&messages, Date::Today)?, false)
+        self.front.tokenizer.encode(&self.front.tokenizer.render(&messages, Date::Today)?, false)
     }
 
-    pub(crate) fn check(&self, request: &Request) -> Result<()> {
-        self.limits.check(request)
+    /// The text with which the model ends its turn in a chat, if it has no token for that.
+    pub fn end_of_turn(&self) -> Option<&str> {
+        self.front.tokenizer.end_of_turn()
+    }
+
+    /// Compiles a grammar in the kbnf dialect.
+    pub fn grammar(&self, text: &str) -> Result<Grammar> {
+        self.front.grammar(text)
+    }
+
+    /// Reads a grammar from a file, and compiles it.
+    pub fn grammar_file(&self, path: &Path) -> Result<Grammar> {
+        self.grammar(&file::read(path)?).map_err(|error| error.at(path.display()))
     }
 
     /// Queues a request, or says why it can never run.
     pub fn submit(&self, request: Request) -> Result<Generation> {
-        self.check(&request)?;
-        let (job, generation) = Job::new(&request, &self.tokenizer);
-        self.inbox.send((request, job)).map_err(|_| Error::unavailable("the engine has stopped"))?;
-        Ok(generation)
+        let (origin, prefix) = match self.front.check(&request)? {
+            Some(state) => (self.origins[state], &self.front.prefixes[state][..]),
+            None => (0, &[][..]),
+        };
+        let (job, wish, generation) = Job::new(request, &self.front, origin, prefix);
+        self.command(Command::Submit(Box::new((job, wish)))).map(|()| generation)
+    }
+
+    /// Empties the prefix cache: no later request reuses anything of an earlier one.
+    pub fn clear_cache(&self) -> Result<()> {
+        self.command(Command::ClearCache)
+    }
+
+    /// Times every kernel from now on, which slows the engine a little.
+    pub fn start_profile(&self) {
+        worker::read(&self.board).profile = Some(Default::default());
+    }
+
+    /// Ends the timing, and gives what it found.
+    pub fn finish_profile(&self) -> Vec<KernelTime> {
+        worker::read(&self.board).profile.take().unwrap_or_default().0
+    }
+
+    fn command(&self, command: Command) -> Result<()> {
+        self.inbox.send(command).map_err(|_| Error::unavailable("the engine has stopped"))
     }
 }
 

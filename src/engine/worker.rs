@@ -3,71 +3,140 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard, PoisonError,
         mpsc::{Receiver, TryRecvError},
     },
+    time::{Duration, Instant},
 };
 
 use super::{
-    generation::{Job, Request},
-    program::Executor,
-    scheduler::{Id, Scheduler},
+    job::Job,
+    model::Front,
+    profile::Profile,
+    program::{Executor, Program},
+    scheduler::{Id, Scheduler, Wish},
 };
-use crate::text::Tokenizer;
+use crate::error::Result;
+
+pub(super) enum Command {
+    Submit(Box<(Job, Wish)>),
+    ClearCache,
+}
+
+/// What the worker shows of itself.
+#[derive(Default)]
+pub(super) struct Board {
+    pub census: Census,
+    /// Kept up to date while it is there.
+    pub profile: Option<Profile>,
+}
+
+/// What the engine holds. Pages are of the KV cache, or the slots of a recurrent model's states.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Census {
+    pub running: usize,
+    pub waiting: usize,
+    /// By requests and initial states.
+    pub held_pages: usize,
+    /// Only by the prefix cache.
+    pub cached_pages: usize,
+    /// The most that were ever held or cached at once.
+    pub peak_pages: usize,
+}
+
+pub(super) fn read(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
+    board.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 pub(super) struct Worker {
+    pub program: Arc<Program>,
     pub executor: Box<dyn Executor>,
     pub scheduler: Scheduler,
-    pub tokenizer: Arc<Tokenizer>,
-    pub end_tokens: Vec<u32>,
-    pub vocabulary: usize,
+    pub front: Front,
+    pub board: Arc<Mutex<Board>>,
+    pub jobs: BTreeMap<Id, Job>,
 }
 
 impl Worker {
+    /// Computes a text once, and gives the origin from which requests continue it.
+    pub fn prefill(&mut self, tokens: &[u32]) -> Result<usize> {
+        let wish =
+            Wish { origin: 0, tokens: tokens.to_vec(), max_tokens: 1, sample_from: tokens.len(), candidates: None };
+        self.scheduler.add(0, wish);
+        while let (step, turns) = self.scheduler.step()
+            && !turns.is_empty()
+        {
+            self.executor.run(&step, None)?;
+            self.scheduler.commit();
+        }
+        Ok(self.scheduler.pin().expect("the pool has room for every state"))
+    }
+
     /// Returns when the engine is dropped.
-    pub fn serve(mut self, inbox: &Receiver<(Request, Job)>) {
-        let mut jobs: BTreeMap<Id, Job> = BTreeMap::new();
-        let mut next_id = 0;
+    pub fn serve(mut self, inbox: &Receiver<Command>) {
+        let (mut next_id, mut is_idle) = (0, false);
         loop {
-            let received = if jobs.is_empty() { inbox.recv().map_err(TryRecvError::from) } else { inbox.try_recv() };
+            let received = if is_idle { inbox.recv().map_err(TryRecvError::from) } else { inbox.try_recv() };
+            is_idle = false;
             match received {
-                Ok((request, job)) => {
-                    self.scheduler.add(next_id, request.prompt, request.max_tokens);
-                    jobs.insert(next_id, job);
+                Ok(Command::Submit(both)) => {
+                    self.jobs.insert(next_id, both.0);
+                    self.scheduler.add(next_id, both.1);
                     next_id += 1;
                 }
-                Err(TryRecvError::Empty) => self.step(&mut jobs),
+                Ok(Command::ClearCache) => self.scheduler.clear_cache(),
+                Err(TryRecvError::Empty) => is_idle = !self.step(),
                 Err(TryRecvError::Disconnected) => return,
             }
         }
     }
 
-    fn step(&mut self, jobs: &mut BTreeMap<Id, Job>) {
-        for (id, _) in jobs.extract_if(.., |_, job| job.cancelled()) {
-            self.scheduler.remove(id);
+    /// False if there was nothing to do.
+    fn step(&mut self) -> bool {
+        let Self { executor, scheduler, jobs, .. } = self;
+        for (id, _) in jobs.extract_if(.., |_, job| job.is_cancelled()) {
+            scheduler.remove(id);
         }
-        if jobs.is_empty() {
-            return;
+        let (started, (step, turns)) = (Instant::now(), scheduler.step());
+        let mut times = {
+            let (mut board, [running, waiting, held_pages, cached_pages]) = (read(&self.board), scheduler.census());
+            let peak_pages = board.census.peak_pages.max(held_pages + cached_pages);
+            board.census = Census { running, waiting, held_pages, cached_pages, peak_pages };
+            board.profile.as_ref().map(|_| vec![Duration::ZERO; self.program.ops.len() + 1])
+        };
+        if turns.is_empty() {
+            return false;
         }
-        let (step, sampled) = self.scheduler.step();
-        match self.executor.run(&step) {
-            Ok(logits) => {
-                for (id, row) in sampled.into_iter().zip(logits.chunks(self.vocabulary)) {
-                    match jobs.get_mut(&id).and_then(|job| job.advance(row, &self.tokenizer, &self.end_tokens)) {
-                        Some(token) => self.scheduler.append(id, token),
-                        None => {
-                            jobs.remove(&id);
-                            self.scheduler.remove(id);
-                        }
-                    }
-                }
-            }
+        let rows = match executor.run(&step, times.as_deref_mut()) {
+            Ok(rows) => rows,
             Err(error) => {
                 for (id, job) in std::mem::take(jobs) {
-                    job.fail(error.clone());
-                    self.scheduler.remove(id);
+                    job.send(Err(error.clone()));
+                    scheduler.remove(id);
+                }
+                scheduler.clear_cache();
+                return true;
+            }
+        };
+        scheduler.commit();
+        if let Some((profile, times)) = read(&self.board).profile.as_mut().zip(times) {
+            profile.add(&self.program, self.front.settings.precision, &step, &times);
+        }
+        let mut rows = &rows[..];
+        for turn in &turns {
+            let own = rows.split_off(..turn.sampled.len()).expect("an executor gives every sampled row");
+            let job = jobs.get_mut(&turn.id).expect("a scheduled request has its job");
+            let Some(outcome) = job.advance(turn, own, &self.front, started, turns.len()).transpose() else { continue };
+            let next = outcome.as_ref().ok().filter(|token| token.finish.is_none()).map(|token| token.id);
+            job.send(outcome);
+            match next {
+                Some(token) => scheduler.append(turn.id, token),
+                None => {
+                    jobs.remove(&turn.id);
+                    scheduler.remove(turn.id);
                 }
             }
         }
+        true
     }
 }

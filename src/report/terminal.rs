@@ -6,6 +6,7 @@ use super::{Table, bars, number, optional};
 use crate::{
     analysis::{CaseSummary, GateResult, Summary, Tally, TargetSummary},
     metric::{Series, Statistic},
+    progress::bytes,
     spec::Pace,
     text::{name_of, printable},
 };
@@ -39,6 +40,11 @@ pub(crate) fn target(target: &TargetSummary) -> Table {
         ("device", &target.device),
     ] {
         value.iter().for_each(|value| table.row([label, value]));
+    }
+    if let Some(loaded) = &target.loaded {
+        let [weights, peak, cache] = [loaded.weight_bytes, loaded.cache_peak_bytes, loaded.cache_bytes].map(bytes);
+        table.row(["engine", &format!("{}, loaded in {} s", loaded.architecture, number(loaded.load_s))]);
+        table.row(["memory", &format!("{weights} of weights; {peak} used of {cache} of cache")]);
     }
     table
 }
@@ -77,6 +83,13 @@ fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &Tally) -> Result 
             (Series::LatencyFromDue, "latency from due (ms)"),
         ]);
     }
+    if case.metrics.queue_ms.is_some() {
+        rows.extend([
+            (Series::Queue, "queued (ms)"),
+            (Series::Prefill, "prefill (ms)"),
+            (Series::Decode, "decode (ms)"),
+        ]);
+    }
     rows.extend([(Series::InputTokens, "input tokens"), (Series::OutputTokens, "output tokens")]);
     rows.extend(case.metrics.cached_tokens.map(|_| (Series::CachedTokens, "cached tokens")));
     let mut table = Table::new("<>>>>>>");
@@ -98,6 +111,9 @@ fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &Tally) -> Result 
             out,
             "\n  requests a second: {offered} offered, {sent} sent, {done} completed; at most {peak} in flight"
         )?;
+    }
+    if let Some(occupancy) = case.metrics.batch_occupancy {
+        writeln!(out, "\n  requests in a step of the engine: {} on average", number(occupancy))?;
     }
     let mut drawable = [(Series::Ttft, "TTFT"), (Series::Latency, "latency")].into_iter();
     if let Some((samples, label)) = drawable.find_map(|(series, label)| Some((tally.series.get(&series)?, label))) {

@@ -48,7 +48,7 @@ impl Keeper {
             }
             (Some(CachePolicy::Primed), Clearing::Absent) => {
                 return Err(Error::input("`cache: primed` has nothing to prime: this target has no prefix cache")
-                    .fix("use `cache: cold`"));
+                    .fix("use `cache: cold`, or turn `prefix_cache` on"));
             }
             (Some(policy), _) => policy,
             (None, Clearing::Untouched(reason)) => {
@@ -92,7 +92,7 @@ impl Keeper {
 
     pub fn summary(&self) -> CacheSummary {
         let detail = match &self.achieved {
-            Clearing::Reset => "the server confirmed each reset",
+            Clearing::Reset => "the target confirmed each reset",
             Clearing::Salted(_) => "each case had a new cache_salt",
             Clearing::Disabled => "requests set cache_prompt to false",
             Clearing::Absent => "the target has no prefix cache",

@@ -29,12 +29,13 @@ pub use self::{
     plan::{Plan, plan},
 };
 use crate::{
-    analysis::{self, Environment, Summary, Tally, Verdict},
+    analysis::{self, Environment, Summary, Tally, TargetSummary, Verdict},
     drive::{Driver, Interrupt, pace_by_thread},
     error::{Error, Result},
     machine,
     progress::Progress,
     report::{hlog, terminal},
+    request::FailureKind,
     spec::{self, Settings, Spec, TokenizerChoice},
     target::{Embedded, Remote, Target},
     text::printable,
@@ -66,6 +67,8 @@ pub struct Results {
 pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     options.out.as_deref().map(Folder::check).transpose()?;
     let mut spec = spec.0.clone();
+    // The saved spec holds the grammar itself, so that it repeats the run whatever becomes of the file.
+    spec.request.grammar.iter_mut().try_for_each(spec::GrammarSource::embed)?;
     let (spec::Target::Openai(endpoint) | spec::Target::Tgi(endpoint)) = spec.target.clone() else {
         let (workload, model) = Workload::offline(&spec, progress)?;
         let target = Embedded::start(
@@ -74,7 +77,7 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
             &workload.population.entries,
             progress,
         )?;
-        spec.target = spec::Target::Embedded(target.engine.settings().clone());
+        spec.target = spec::Target::Embedded(target.engine.front.settings.clone());
         // The engine needs the cores, and stamps its own tokens.
         return Run { spec, options, runtime: runtime(1)?, device: Some(target.engine.device().into()), progress }
             .measure(target, &workload);
@@ -151,7 +154,9 @@ impl Run<'_> {
             interrupt: interrupt.clone(),
             pacer: pace_by_thread,
         });
-        let tallies = Measurement { spec, workload, runtime, progress, driver, recorder, keeper: &mut keeper }.run()?;
+        let tallies =
+            Measurement { spec, workload, runtime, progress, driver: driver.clone(), recorder, keeper: &mut keeper }
+                .run()?;
 
         let cases: Vec<_> = spec
             .load
@@ -169,7 +174,7 @@ impl Run<'_> {
             name: spec.name().into(),
             verdict: if interrupt.is_requested() { Verdict::Interrupted } else { verdict },
             population: workload.summary(spec),
-            target: describe_target(&spec.target, device),
+            target: TargetSummary { loaded: driver.target.facts(), ..describe_target(&spec.target, device) },
             cache: keeper.summary(),
             environment,
             cases,
@@ -198,6 +203,11 @@ impl Results {
     /// How the run ended.
     pub fn verdict(&self) -> Verdict {
         self.summary.verdict
+    }
+
+    /// Whether the embedded engine's model or device failed a measured request.
+    pub fn engine_failed(&self) -> bool {
+        self.summary.cases.iter().flat_map(|case| &case.errors).any(|group| group.kind == FailureKind::Engine)
     }
 
     /// The results folder.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::prepare::{Workload, case_load, describe_target};
 use crate::{
     analysis::{CaseLoad, PopulationSummary, TargetSummary},
-    engine::Device,
+    engine::{Device, Estimate},
     error::Result,
     progress::{self, Progress},
     report::{Table, terminal},
@@ -24,6 +24,7 @@ pub struct Plan {
     population: PopulationSummary,
     cases: Vec<PlannedCase>,
     downloads: Vec<Download>,
+    memory: Option<Estimate>,
 }
 
 #[derive(Serialize)]
@@ -45,13 +46,14 @@ struct Download {
 pub fn plan(spec: &Spec, progress: &dyn Progress) -> Result<Plan> {
     let spec = &spec.0;
     let (workload, model) = Workload::offline(spec, progress)?;
-    let (target, downloads) = match model {
+    let (target, downloads, memory) = match model {
         Some(model) => {
-            Embedded::check(&model, spec, &workload.population.entries)?;
-            let device = Device::choose(&model.settings, progress)?.describe();
-            (describe_target(&Target::Embedded(model.settings.clone()), Some(device)), model.downloads())
+            Embedded::check(&model.front, spec, &workload.population.entries)?;
+            let (settings, device) = (model.front.settings.clone(), Device::choose(&model.front.settings, progress)?);
+            let memory = Estimate::before_download(&model, &device, progress)?;
+            (describe_target(&Target::Embedded(settings), Some(device.describe())), model.downloads(), Some(memory))
         }
-        None => (describe_target(&spec.target, None), Vec::new()),
+        None => (describe_target(&spec.target, None), Vec::new(), None),
     };
     let cases = spec.load.cases().into_iter().zip(&workload.population.rounds);
     let cases = cases.map(|(case, round)| PlannedCase {
@@ -61,7 +63,14 @@ pub fn plan(spec: &Spec, progress: &dyn Progress) -> Result<Plan> {
         slice: round.slice,
     });
     let downloads = downloads.into_iter().map(|(file, bytes)| Download { file, bytes }).collect();
-    Ok(Plan { name: spec.name().into(), target, population: workload.summary(spec), cases: cases.collect(), downloads })
+    Ok(Plan {
+        name: spec.name().into(),
+        target,
+        population: workload.summary(spec),
+        cases: cases.collect(),
+        downloads,
+        memory,
+    })
 }
 
 impl Plan {
@@ -74,6 +83,7 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (mut facts, population) = (terminal::target(&self.target), &self.population);
+        self.memory.iter().for_each(|memory| facts.row(["memory", &memory.to_string()]));
         facts.row(["tokenizer", &population.tokenizer]);
         facts.row(["population", &format!("{} entries, sha256 {}", population.entries, population.sha256)]);
         for (label, digest) in [("source", &population.source_sha256), ("images", &population.images_sha256)] {

@@ -47,7 +47,7 @@ impl Workload {
         match &spec.target {
             Target::Embedded(settings) => {
                 let model = Model::open(settings, progress)?;
-                Ok((Self::new(spec, || Ok(model.tokenizer.clone()), progress)?, Some(model)))
+                Ok((Self::new(spec, || Ok(model.front.tokenizer.clone()), progress)?, Some(model)))
             }
             Target::Openai(endpoint) | Target::Tgi(endpoint) => {
                 Ok((Self::for_served(spec, endpoint.model.as_deref(), progress)?, None))
@@ -114,6 +114,7 @@ pub(super) fn describe_target(target: &Target, device: Option<String>) -> Target
         server: *server,
         device: None,
         engine: None,
+        loaded: None,
     };
     match target {
         Target::Embedded(settings) => TargetSummary {
@@ -123,6 +124,7 @@ pub(super) fn describe_target(target: &Target, device: Option<String>) -> Target
             server: None,
             device,
             engine: Some(settings.clone()),
+            loaded: None,
         },
         Target::Openai(endpoint) => remote("openai", endpoint),
         Target::Tgi(endpoint) => remote("tgi", endpoint),

@@ -9,6 +9,7 @@ mod conform;
 mod dataset;
 mod document;
 mod gate;
+mod grammar;
 mod length;
 mod load;
 mod overrides;
@@ -33,6 +34,7 @@ pub(crate) use self::{
     dataset::Dataset,
     document::Document,
     gate::Gate,
+    grammar::GrammarSource,
     length::{Length, Share},
     load::{Arrival, Case, Load, Pace},
     problem::Problem,
@@ -44,10 +46,8 @@ pub(crate) use self::{
     values::Span,
 };
 use crate::{
-    assets::Location,
     engine::{self, EngineConfig},
     error::Result,
-    text::Tokenizer,
 };
 
 /// YAML that reads back as `value`, even where its text looks like a variable.
@@ -86,9 +86,7 @@ impl EngineConfig {
             document.part("").map_or_else(Vec::new, |settings| target::check_engine(&settings, ""))
         };
         let mut settings: engine::Settings = document.check(meaning)?;
-        let base = |key| if document.is_overridden(key) { Path::new(".") } else { document.folder() };
-        settings.model_path = Location::anchor(&settings.model_path, base("model_path"));
-        settings.tokenizer_path = settings.tokenizer_path.map(|path| Tokenizer::anchor(&path, base("tokenizer_path")));
+        settings.anchor(|key| if document.is_overridden(key) { Path::new(".") } else { document.folder() });
         Ok(Self(settings))
     }
 }

@@ -32,6 +32,12 @@ impl Problem {
     }
 
     /// For a problem that arises with no document at hand.
+    /// An error's own cause and fix, at a place in the file.
+    pub(super) fn of(path: &str, error: Error) -> Self {
+        let (message, fix) = error.into_parts();
+        Self::new(path, message, fix)
+    }
+
     pub fn into_error(self) -> Error {
         self.nested.map_or_else(|| Error::input(self.message).fix(self.fix), |error| *error)
     }

@@ -1,11 +1,14 @@
 //! The spec's `request` and `timeouts`: what every request asks for, and how long it may take.
 
+use std::{collections::BTreeMap, path::Path};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Problem, Target,
+    Problem, Server, Target,
+    grammar::GrammarSource,
     values::{Count, OneOrMany, Span},
 };
 
@@ -23,6 +26,31 @@ pub(crate) struct RequestSettings {
     /// Sample from this many of the likeliest tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub top_k: Option<Count<16_777_216>>,
+    /// Sample from the fewest tokens that hold this share, taking first those whose surprise is nearest the entropy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
+    pub typical_p: Option<f64>,
+    /// Divides the positive logits of tokens in the prompt or the output, and multiplies the negative ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0.01, max = 100))]
+    pub repetition_penalty: Option<f64>,
+    /// Taken from the logit of each token that the output has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = -100, max = 100))]
+    pub presence_penalty: Option<f64>,
+    /// Taken from a token's logit for each time that the output has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = -100, max = 100))]
+    pub frequency_penalty: Option<f64>,
+    /// From token id to a number from -100 to 100 that is added to its logit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logit_bias: Option<BTreeMap<String, f64>>,
+    /// What every output must match, in the kbnf dialect: the grammar itself, or its file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grammar: Option<GrammarSource>,
+    /// The name or id of the state that requests start from, or `none`. Default: the target's default state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
     /// Text that ends a request: one sequence or a list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop: Option<OneOrMany<String>>,
@@ -40,6 +68,13 @@ impl Default for RequestSettings {
             temperature: 0.0,
             top_p: None,
             top_k: None,
+            typical_p: None,
+            repetition_penalty: None,
+            presence_penalty: None,
+            frequency_penalty: None,
+            logit_bias: None,
+            grammar: None,
+            state: None,
             stop: None,
             ignore_eos: true,
             stream: true,
@@ -69,12 +104,60 @@ impl RequestSettings {
         self.stop.as_ref().map(OneOrMany::as_slice)
     }
 
-    pub(super) fn check(&self, target: Option<&Target>) -> Vec<Problem> {
-        let mut problems = Vec::new();
+    /// The first key that is set and that a server of this dialect would pass over. `None` stands for TGI's own protocol.
+    pub fn lost_on(&self, server: Option<Server>) -> Option<&'static str> {
+        use Server::*;
+        let keys: [(_, _, &[Server], _); 7] = [
+            ("grammar", self.grammar.is_some(), &[Ai00], false),
+            ("state", self.state.is_some(), &[Ai00], false),
+            ("typical_p", self.typical_p.is_some(), &[Generic, LlamaCpp], true),
+            (
+                "repetition_penalty",
+                self.repetition_penalty.is_some(),
+                &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm],
+                true,
+            ),
+            (
+                "presence_penalty",
+                self.presence_penalty.is_some(),
+                &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Ollama, Openai, AzureOpenai],
+                false,
+            ),
+            (
+                "frequency_penalty",
+                self.frequency_penalty.is_some(),
+                &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Ollama, Openai, AzureOpenai],
+                false,
+            ),
+            (
+                "logit_bias",
+                self.logit_bias.is_some(),
+                &[Generic, Vllm, Sglang, LlamaCpp, Openai, AzureOpenai, Ai00],
+                false,
+            ),
+        ];
+        let is_lost = |known: &[Server], on_tgi: bool| server.map_or(!on_tgi, |server| !known.contains(&server));
+        keys.into_iter().find(|(_, is_set, known, on_tgi)| *is_set && is_lost(known, *on_tgi)).map(|(key, ..)| key)
+    }
+
+    pub(super) fn check(&self, target: Option<&Target>, folder: &Path) -> Vec<Problem> {
+        let engine = if let Some(Target::Embedded(engine)) = target { Some(engine) } else { None };
+        let mut problems = Vec::from_iter(
+            self.grammar.as_ref().and_then(|grammar| grammar.check(folder, engine.map(|engine| &engine.bnf))),
+        );
+        if let Some(Err(error)) = engine.map(|engine| engine.state_named(self.state.as_deref())) {
+            problems.push(Problem::of("request.state", error));
+        }
+        for (id, _) in
+            self.logit_bias.iter().flatten().filter(|(id, bias)| id.parse::<u32>().is_err() || bias.abs() > 100.0)
+        {
+            let fix = "write a token's id and a number from -100 to 100, such as `{13: -5}`";
+            problems.push(Problem::new("request.logit_bias", "this is no bias of a token", fix).under(id).at_key());
+        }
         if self.stop().is_some_and(|stops| stops.iter().any(String::is_empty)) {
             problems.push(Problem::new("request.stop", "a stop sequence is empty", "remove it"));
         }
-        if let Some(Target::Embedded(_)) = target {
+        if engine.is_some() {
             if !self.extra_body.is_empty() {
                 problems.push(
                     Problem::new(

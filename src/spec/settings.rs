@@ -112,7 +112,7 @@ fn check_pairs(
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields)]
 pub(crate) enum TokenizerChoice {
-    /// A `tokenizer.json`, its folder, a hub id, or `bytes` (id = byte).
+    /// A `tokenizer.json`, its folder, a hub id, an RWKV World vocabulary, or `bytes` (id = byte).
     Named(#[schemars(length(min = 1))] String),
     /// The same, pinned.
     Pinned {
@@ -177,7 +177,7 @@ impl Settings {
             problems.extend(cache.zip(load.as_ref()).and_then(|(cache, load)| cache.check(&source, load)));
         }
         problems.extend(load.iter().flat_map(Load::check));
-        problems.extend(request.iter().flat_map(|request| request.check(target.as_ref())));
+        problems.extend(request.iter().flat_map(|request| request.check(target.as_ref(), document.folder())));
         problems.extend(document.part::<Timeouts>("timeouts").iter().flat_map(Timeouts::check));
         for at in (0..document.items("gates")).map(|index| format!("gates.{index}")) {
             problems.extend(
@@ -205,8 +205,9 @@ impl Settings {
             *path = Tokenizer::anchor(path, folder);
         }
         if let Target::Embedded(engine) = &mut self.target {
-            engine.anchor(folder);
+            engine.anchor(|_| folder);
         }
+        self.request.grammar.iter_mut().for_each(|grammar| grammar.anchor(folder));
     }
 
     pub fn name(&self) -> &str {

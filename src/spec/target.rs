@@ -65,14 +65,32 @@ impl Target {
 }
 
 pub(super) fn check_engine(settings: &engine::Settings, at: &str) -> Vec<Problem> {
-    match (settings.max_context, settings.cache_tokens) {
-        (Some(context), Some(cache)) if cache < context => vec![Problem::new(
+    let mut problems = Vec::new();
+    if let Some((context, cache)) =
+        settings.max_context.zip(settings.cache_tokens).filter(|(context, cache)| cache < context)
+    {
+        problems.push(Problem::new(
             &format!("{at}.cache_tokens"),
             format!("a cache of {cache} tokens cannot hold one request of max_context {context}"),
             format!("raise cache_tokens to {context} or more, or lower max_context"),
-        )],
-        _ => Vec::new(),
+        ));
     }
+    for (index, state) in settings.state.iter().enumerate() {
+        let (place, earlier) = (format!("{at}.state.{index}"), &settings.state[..index]);
+        if state.default && earlier.iter().any(|other| other.default) {
+            problems.push(Problem::new(&format!("{place}.default"), "two states are the default", "keep one"));
+        }
+        if let Some(name) =
+            state.names().into_iter().find(|name| earlier.iter().any(|other| other.names().contains(name)))
+        {
+            problems.push(Problem::new(
+                &place,
+                format!("two states are called `{name}`"),
+                "give each a `name` of its own",
+            ));
+        }
+    }
+    problems
 }
 
 impl Endpoint {

@@ -1,19 +1,18 @@
 //! The embedded engine as a target. Every token is an output chunk, stamped as the engine gives it out.
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::ops::ControlFlow;
 
-use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use super::{Clearing, Sink, Target, check_all};
 use crate::{
-    engine::{Device, Engine, Model, Request, Sampling},
+    engine::{Device, Engine, Facts, Front, Model, Request, Sampling},
     error::{Error, Result},
     progress::Progress,
     random::Stream,
     request::{Event, Failure, FailureKind, Message, Prompt, Usage},
-    spec::{RequestSettings, Settings},
-    text::{Date, Tokenizer, excerpt},
+    spec::Settings,
+    text::Date,
     workload::Entry,
 };
 
@@ -24,35 +23,31 @@ pub(crate) struct Embedded {
 
 /// Turns entries into the engine's requests.
 struct Translator {
-    tokenizer: Arc<Tokenizer>,
-    settings: RequestSettings,
+    front: Front,
+    /// What all of them share.
+    pattern: Request,
     seed: u64,
 }
 
 impl Embedded {
     /// Refuses the run if an entry can never fit. It needs no weights.
-    pub fn check(model: &Model, spec: &Settings, entries: &[Entry]) -> Result<()> {
-        let translator = Translator::new(model, spec);
-        check_all(entries, |number, entry| model.limits.check(&translator.request(entry, number)?))
+    pub fn check(front: &Front, spec: &Settings, entries: &[Entry]) -> Result<()> {
+        let translator = Translator::new(front, spec)?;
+        check_all(entries, |number, entry| front.check(&translator.request(entry, number)?).map(drop))
     }
 
     pub fn start(model: &Model, spec: &Settings, entries: &[Entry], progress: &dyn Progress) -> Result<Self> {
-        Self::check(model, spec, entries)?;
-        let engine = Engine::start(model, &Device::choose(&model.settings, progress)?, progress)?;
-        let translator = Translator::new(model, spec);
-        if engine.settings().max_context < Some(model.limits.context) {
-            check_all(entries, |number, entry| engine.check(&translator.request(entry, number)?))?;
+        Self::check(&model.front, spec, entries)?;
+        let engine = Engine::start(model, &Device::choose(&model.front.settings, progress)?, progress)?;
+        if engine.front.limits.context < model.front.limits.context {
+            Self::check(&engine.front, spec, entries)?;
         }
-        Ok(Self { engine, translator })
+        Ok(Self { translator: Translator::new(&engine.front, spec)?, engine })
     }
 
     async fn stream(&self, request: Request, sink: &impl Sink) -> ControlFlow<()> {
-        let failed = |error: Error| {
-            sink(
-                Instant::now(),
-                Event::Failed(Failure::new(FailureKind::Engine, error.to_string().replace("\n  fix:", ";"))),
-            )
-        };
+        let failed =
+            |error: Error| sink(Instant::now(), Event::Failed(Failure::new(FailureKind::Engine, error.one_line())));
         let mut usage = Usage { input: Some(request.prompt.len() as u64), ..Usage::default() };
         sink(Instant::now(), Event::Sent)?;
         let mut generation = match self.engine.submit(request) {
@@ -68,7 +63,9 @@ impl Embedded {
             *usage.output.get_or_insert(0) += 1;
             sink(at, Event::Output(token.text))?;
             if let Some(reason) = token.finish {
+                usage.cached = Some(token.cached_tokens as u64);
                 sink(at, Event::Usage(usage))?;
+                token.account.into_iter().try_for_each(|account| sink(at, Event::Account(account)))?;
                 sink(at, Event::Finished(reason.name().into()))?;
             }
         }
@@ -86,7 +83,15 @@ impl Target for Embedded {
     }
 
     async fn clear_cache(&self, _: bool) -> Clearing {
-        Clearing::Absent
+        match self.engine.clear_cache() {
+            _ if !self.engine.front.settings.prefix_cache => Clearing::Absent,
+            Ok(()) => Clearing::Reset,
+            Err(error) => Clearing::Untouched(error.one_line()),
+        }
+    }
+
+    fn facts(&self) -> Option<Facts> {
+        Some(self.engine.facts())
     }
 
     async fn send(&self, request: &Request, sink: &impl Sink) {
@@ -95,12 +100,38 @@ impl Target for Embedded {
 }
 
 impl Translator {
-    fn new(model: &Model, spec: &Settings) -> Self {
-        Self { tokenizer: model.tokenizer.clone(), settings: spec.request.clone(), seed: spec.seed }
+    fn new(front: &Front, spec: &Settings) -> Result<Self> {
+        let (settings, narrow) = (&spec.request, |number: Option<f64>| number.map(|number| number as f32));
+        let sampling = Sampling {
+            temperature: settings.temperature as f32,
+            top_k: settings.top_k.map(|count| count.0 as usize),
+            top_p: narrow(settings.top_p),
+            typical_p: narrow(settings.typical_p),
+            repetition_penalty: narrow(settings.repetition_penalty),
+            presence_penalty: narrow(settings.presence_penalty).unwrap_or(0.0),
+            frequency_penalty: narrow(settings.frequency_penalty).unwrap_or(0.0),
+            logit_bias: settings
+                .logit_bias
+                .iter()
+                .flatten()
+                .filter_map(|(id, bias)| Some((id.parse().ok()?, *bias as f32)))
+                .collect(),
+            seed: 0,
+        };
+        let grammar = settings.grammar.as_ref().map(|grammar| front.grammar(&grammar.text()?)).transpose();
+        let pattern = Request {
+            sampling,
+            stop: settings.stop().unwrap_or_default().to_vec(),
+            ignore_eos: settings.ignore_eos,
+            grammar: grammar.map_err(|error| error.at("request.grammar"))?,
+            state: settings.state.clone(),
+            ..Request::new(Vec::new(), 0)
+        };
+        Ok(Self { front: front.clone(), pattern, seed: spec.seed })
     }
 
     fn request(&self, entry: &Entry, number: usize) -> Result<Request> {
-        let Self { tokenizer, settings, .. } = self;
+        let tokenizer = &self.front.tokenizer;
         let prompt = match &entry.prompt {
             Prompt::Text(text) => tokenizer.encode_prompt(text)?,
             Prompt::Chat(messages) if messages.iter().any(Message::has_media) => {
@@ -114,49 +145,14 @@ impl Translator {
                     .encode(&tokenizer.render(&messages.iter().map(plain).collect::<Vec<_>>(), Date::Fixed)?, false)?
             }
         };
-        let sampling = Sampling {
-            temperature: settings.temperature as f32,
-            top_k: settings.top_k.map(|count| count.0 as usize),
-            top_p: settings.top_p.map(|share| share as f32),
-            seed: Stream::new(self.seed, "request", &[number as u64]).next_u64(),
-        };
-        let stop = settings.stop().unwrap_or_default().to_vec();
-        let mut request = Request {
-            sampling,
-            stop,
-            ignore_eos: settings.ignore_eos,
-            ..Request::new(prompt, entry.output_length as usize)
-        };
-        entry.extra.as_deref().map_or(Ok(()), |extra| apply(extra, &mut request))?;
+        let mut request = Request { prompt, max_tokens: entry.output_length as usize, ..self.pattern.clone() };
+        request.sampling.seed = Stream::new(self.seed, "request", &[number as u64]).next_u64();
+        if matches!(entry.prompt, Prompt::Chat(_)) && !request.ignore_eos {
+            request.stop.extend(tokenizer.end_of_turn().map(String::from));
+        }
+        for (key, value) in entry.extra.iter().flat_map(|extra| extra.iter()) {
+            request.set(key, value, &self.front)?;
+        }
         Ok(request)
     }
-}
-
-/// An entry's own `extra`. What the engine cannot do is refused by name.
-fn apply(extra: &Map<String, Value>, request: &mut Request) -> Result<()> {
-    let mut set = |key: &str, value: &Value| {
-        match key {
-            "ignore_eos" => request.ignore_eos = value.as_bool()?,
-            "temperature" => request.sampling.temperature = value.as_f64()? as f32,
-            "top_p" => request.sampling.top_p = Some(value.as_f64()? as f32),
-            "top_k" => request.sampling.top_k = usize::try_from(value.as_i64()?).ok().filter(|&count| count > 0),
-            "seed" => request.sampling.seed = value.as_u64()?,
-            "stop" => {
-                request.stop =
-                    value.as_str().map(|one| vec![one.into()]).or_else(|| serde_json::from_value(value.clone()).ok())?
-            }
-            // It holds by itself when nothing can end the request early.
-            "min_tokens" if request.ignore_eos && request.stop.is_empty() => {}
-            _ => return None,
-        }
-        Some(())
-    };
-    let (last, first): (Vec<_>, Vec<_>) =
-        extra.iter().filter(|(_, value)| !value.is_null()).partition(|(key, _)| *key == "min_tokens");
-    first.into_iter().chain(last).try_for_each(|(key, value)| {
-        set(key, value).ok_or_else(|| {
-            Error::input(format!("the embedded engine cannot honour `{key}: {}`", excerpt(&value.to_string(), 40)))
-                .fix("it takes ignore_eos, temperature, top_p, top_k, seed, stop, and min_tokens with ignore_eos")
-        })
-    })
 }

@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use tokio::time::Instant;
 
 pub(crate) use self::{embedded::Embedded, remote::Remote};
-use crate::{error::Result, request::Event, workload::Entry};
+use crate::{engine::Facts, error::Result, request::Event, workload::Entry};
 
 pub(crate) trait Target: Send + Sync + 'static {
     /// An entry, with nothing left to do but to send it.
@@ -30,6 +30,11 @@ pub(crate) trait Target: Send + Sync + 'static {
 
     /// Reports each event to `sink`, until the reply ends or the sink has seen enough. Dropping the future cancels.
     fn send(&self, request: &Self::Request, sink: &impl Sink) -> impl Future<Output = ()> + Send;
+
+    /// What the embedded engine says of itself.
+    fn facts(&self) -> Option<Facts> {
+        None
+    }
 
     /// Takes keys and header values out of text that the target sent back.
     fn scrub(&self, text: String) -> String {

@@ -2,9 +2,11 @@
 
 mod detokenizer;
 pub(crate) mod file;
+mod pieces;
 mod stop;
 mod template;
 mod tokenizer;
+mod world;
 
 pub(crate) use detokenizer::Detokenizer;
 pub(crate) use stop::StopFilter;

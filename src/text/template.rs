@@ -21,6 +21,10 @@ use crate::{
 /// Instructions that one rendering may take, so that a template cannot hang a run.
 const FUEL: u64 = 50_000_000;
 
+/// RWKV's chat format. A blank line ends a turn, so none may be inside one.
+const RWKV: &str = "{% for m in messages %}{{ 'Observation' if m.role == 'tool' else m.role | capitalize }}: \
+    {{ m.content | trim | lines | select('is_text') | join('\\n') }}\n\n{% endfor %}Assistant:";
+
 /// What a template that asks for the date is told.
 #[derive(Clone, Copy)]
 pub(crate) enum Date {
@@ -33,6 +37,8 @@ pub(super) struct Template {
     /// A template that does not compile is an error only to those who render it.
     environment: Result<Environment<'static>, String>,
     path: PathBuf,
+    /// The text that ends the assistant's turn, in a format that has no token for it.
+    pub end_of_turn: Option<&'static str>,
 }
 
 /// The template of `chat_template.jinja`, else that of `tokenizer_config.json`.
@@ -51,7 +57,13 @@ pub(super) fn find(folder: &Folder, progress: &dyn Progress) -> Result<Option<Te
 
 impl Template {
     fn new(source: &str, config: &Map<String, Json>, path: PathBuf) -> Self {
-        Self { environment: compile(source, config).map_err(|error| error.to_string()), path }
+        Self { environment: compile(source, config).map_err(|error| error.to_string()), path, end_of_turn: None }
+    }
+
+    pub fn rwkv() -> Self {
+        let mut template = Self::new(RWKV, &Map::new(), "RWKV's built-in format".into());
+        template.environment.iter_mut().for_each(|own| own.add_test("is_text", |line: &str| !line.trim().is_empty()));
+        Self { end_of_turn: Some("\n\nUser:"), ..template }
     }
 
     pub fn render(&self, messages: &[Message], date: Date) -> Result<String> {
@@ -155,6 +167,15 @@ mod tests {
         ] {
             assert_eq!(render(source).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn rwkv_turns_have_no_blank_line_inside() {
+        let turns = [Message::new("system", "Be brief."), Message::new("user", " a\r\n \n\n b\n")];
+        assert_eq!(
+            Template::rwkv().render(&turns, Date::Fixed).unwrap(),
+            "System: Be brief.\n\nUser: a\n b\n\nAssistant:"
+        );
     }
 
     #[test]

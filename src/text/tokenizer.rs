@@ -3,8 +3,9 @@
 use std::{fs, path::Path};
 
 use super::{
-    Date, file,
+    Date, file, pieces,
     template::{self, Template},
+    world::World,
 };
 use crate::{
     assets::{Folder, Location},
@@ -27,6 +28,7 @@ enum Model {
     /// id = byte.
     Bytes,
     File(Box<tokenizers::Tokenizer>),
+    World(World),
 }
 
 impl Tokenizer {
@@ -57,10 +59,16 @@ impl Tokenizer {
     pub fn in_folder(folder: &Folder, name: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Self> {
         let path = folder.require(name, pin, progress)?;
         let bytes = fs::read(&path).map_err(|error| Error::reading(&path, &error))?;
-        let mut tokenizer = Self::from_json(&file::decode(&bytes, &path)?).map_err(|error| error.at(path.display()))?;
+        let text = file::decode(&bytes, &path)?;
+        let parsed = if World::is_vocabulary(&text) { Self::from_world(&text) } else { Self::from_json(&text) };
+        let mut tokenizer = parsed.map_err(|error| error.at(path.display()))?;
         tokenizer.name = folder.pinned();
         tokenizer.sha256 = Some(digest::of_bytes(&bytes));
         tokenizer.or_template_of(folder, progress)
+    }
+
+    fn from_world(text: &str) -> Result<Self> {
+        Ok(Self { model: Model::World(World::parse(text)?), ..Self::bytes() }.or_rwkv_template())
     }
 
     pub fn from_json(json: &str) -> Result<Self> {
@@ -82,10 +90,27 @@ impl Tokenizer {
         Ok(self)
     }
 
+    pub fn or_rwkv_template(mut self) -> Self {
+        self.template.get_or_insert_with(Template::rwkv);
+        self
+    }
+
+    /// The text that ends the assistant's turn, if the chat format has no token for that.
+    pub fn end_of_turn(&self) -> Option<&str> {
+        self.template.as_ref()?.end_of_turn
+    }
+
+    /// The special token that goes in front of every prompt.
+    pub fn start_token(&self) -> Option<u32> {
+        let (framed, plain) = (self.encode("a", true).ok()?, self.encode("a", false).ok()?);
+        framed.first().copied().filter(|first| Some(first) != plain.first())
+    }
+
     /// With `framed`, the tokenizer adds its special tokens, as a server does on the completions route.
     pub fn encode(&self, text: &str, framed: bool) -> Result<Vec<u32>> {
         match &self.model {
             Model::Bytes => Ok(text.bytes().map(u32::from).collect()),
+            Model::World(_) => Ok(self.locate(text)?.into_iter().map(|(id, _)| id).collect()),
             Model::File(model) => match model.encode_fast(text, framed) {
                 Ok(encoding) => Ok(encoding.get_ids().to_vec()),
                 Err(error) => Err(self.cannot_encode(&error)),
@@ -113,6 +138,11 @@ impl Tokenizer {
         match &self.model {
             Model::Bytes => {
                 Ok(text.bytes().enumerate().map(|(at, byte)| (byte.into(), text.floor_char_boundary(at))).collect())
+            }
+            Model::World(world) => {
+                let found =
+                    world.locate(text).map_err(|byte| self.cannot_encode(&format!("no token has byte {byte:#04x}")))?;
+                Ok(found.into_iter().map(|(id, at)| (id, text.floor_char_boundary(at))).collect())
             }
             Model::File(model) => {
                 let encoding = model.encode(text, false).map_err(|error| self.cannot_encode(&error))?;
@@ -148,14 +178,33 @@ impl Tokenizer {
                 let bytes: Vec<u8> = ids.iter().filter_map(|&id| id.try_into().ok()).collect();
                 String::from_utf8_lossy(&bytes).into_owned()
             }
+            Model::World(world) => {
+                let bytes: Vec<u8> =
+                    ids.iter().filter_map(|&id| world.tokens.get(id as usize)).flatten().copied().collect();
+                String::from_utf8_lossy(&bytes).into_owned()
+            }
             // No decoder of the library fails on ids that it was able to look up.
             Model::File(model) => model.decode(ids, true).unwrap_or_default(),
         }
     }
 
-    /// The ordinary tokens in the tokenizer's own spelling, in order of id. Empty for `bytes`.
+    /// The bytes that each id below `count` adds to a text.
+    pub fn pieces(&self, count: usize) -> Vec<Vec<u8>> {
+        match &self.model {
+            Model::Bytes => (0..=255).take(count).map(|byte| vec![byte]).collect(),
+            Model::World(world) => world.tokens.iter().take(count).cloned().collect(),
+            Model::File(model) => pieces::list(model, count),
+        }
+    }
+
+    /// The ordinary tokens in order of id, spelt as in a `tokenizer.json`. Empty for `bytes`.
     pub fn spellings(&self) -> Vec<(u32, String)> {
-        let Model::File(model) = &self.model else { return Vec::new() };
+        let spell = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).replace(' ', "Ġ");
+        let model = match &self.model {
+            Model::Bytes => return Vec::new(),
+            Model::World(world) => return (0..).zip(world.tokens.iter().map(spell)).collect(),
+            Model::File(model) => model,
+        };
         let added = model.get_added_tokens_decoder();
         let mut tokens: Vec<_> = model.get_vocab(false).into_iter().map(|(text, id)| (id, text)).collect();
         tokens.retain(|(id, _)| !added.contains_key(id));
@@ -176,6 +225,16 @@ impl Tokenizer {
 #[cfg(test)]
 mod tests {
     use crate::testing;
+
+    #[test]
+    fn the_pieces_of_tokens_join_to_their_text() {
+        let (tokenizer, text) = (testing::sentencepiece(), "ab 東京\n🙂 cd");
+        let (pieces, ids) = (tokenizer.pieces(1000), tokenizer.encode(text, true).unwrap());
+        assert_eq!(
+            ids.iter().flat_map(|&id| pieces[id as usize].clone()).collect::<Vec<_>>(),
+            format!(" {text}").as_bytes()
+        );
+    }
 
     #[test]
     fn a_prompt_gets_one_start_token_whether_or_not_it_brings_its_own() {

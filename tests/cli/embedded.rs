@@ -202,6 +202,6 @@ fn weights_that_give_no_numbers_fail_their_requests_and_leave_a_report() {
     weights[half..].fill(0xff);
     sandbox.write(SHARD, weights);
     assert!(
-        sandbox.run_spec("out", &[]).exits(1).stdout.contains("8 failed (engine): the model's logits are not finite")
+        sandbox.run_spec("out", &[]).exits(3).stdout.contains("8 failed (engine): the model's logits are not finite")
     );
 }

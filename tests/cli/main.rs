@@ -6,6 +6,7 @@ mod hub;
 mod remote;
 mod schemas;
 mod server;
+mod settings;
 mod streams;
 mod support;
 mod workloads;

@@ -37,11 +37,12 @@ pub(super) fn plan(step: &Step, heads: Heads) -> Vec<Task> {
     tasks
 }
 
-/// Safe to run where `qkv` and `output` have a row for each token of the step.
+/// Safe to run where `queries` and `output` have a row for each token of the step.
 pub(super) struct Attend<'a> {
-    pub qkv: View,
+    pub queries: View,
     pub output: View,
     pub pages: Pages,
+    pub window: usize,
     pub step: &'a Step,
     pub tasks: &'a [Task],
 }
@@ -71,7 +72,7 @@ impl Attend<'_> {
         for row in 0..ROWS {
             let (token, member) = ((task.queries.start + row) / group, (task.queries.start + row) % group);
             let column = (task.kv_head * group + member) * size;
-            queries[row] = self.qkv.row(span.rows.start + token).wrapping_add(column);
+            queries[row] = self.queries.row(span.rows.start + token).wrapping_add(column);
             outputs[row] = self.output.row(span.rows.start + token).wrapping_add(column);
             visible[row] = span.position + token + 1;
         }
@@ -83,7 +84,7 @@ impl Attend<'_> {
         unsafe {
             let mut totals = [S::splat(0.0); ROWS];
             let scale = S::splat((size as f32).sqrt().recip());
-            for first in (0..visible[ROWS - 1]).step_by(PAGE) {
+            for first in (visible[0].saturating_sub(self.window) / PAGE * PAGE..visible[ROWS - 1]).step_by(PAGE) {
                 let page = span.pages[first / PAGE] as usize;
                 let (keys, values) = (self.pages.keys(page, task.kv_head), self.pages.values(page, task.kv_head));
                 let to_values = values.addr() - keys.addr();
@@ -106,6 +107,8 @@ impl Attend<'_> {
                 for row in 0..ROWS {
                     // Overwritten, not offset: the rest of the page may hold anything, from any request.
                     weights[row][visible[row].saturating_sub(first).min(PAGE)..].fill(f32::NEG_INFINITY);
+                    weights[row][..visible[row].saturating_sub(self.window).saturating_sub(first).min(PAGE)]
+                        .fill(f32::NEG_INFINITY);
                     kept[row] = soften::<S>(&mut weights[row], &mut best[row], &mut totals[row]);
                     inputs[row] = weights[row].as_ptr();
                 }

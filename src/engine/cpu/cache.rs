@@ -7,11 +7,12 @@ use memmap2::MmapMut;
 
 use super::{
     memory::{self, Shared, View},
+    norm::dot,
     simd::{Kernel, Simd, WIDEST},
 };
 use crate::engine::{
     config::Precision,
-    program::{Heads, PAGE},
+    program::{Heads, PAGE, Rope},
 };
 
 /// One layer: `[page, kv head, keys | values]`.
@@ -26,6 +27,11 @@ impl Cache {
     pub fn new(pages: usize, heads: Heads, precision: Precision) -> io::Result<Self> {
         let bytes = pages * heads.kv * PAGE * (heads.size + padded(heads.size)) * precision.bytes();
         Ok(Self { memory: memory::zeroed(bytes)?, pages, heads, precision })
+    }
+
+    pub fn copy(&mut self, from: u32, to: u32) {
+        let bytes = self.memory.len() / self.pages;
+        self.memory.copy_within(from as usize * bytes..(from as usize + 1) * bytes, to as usize * bytes);
     }
 
     pub fn view(&mut self) -> Pages {
@@ -66,9 +72,11 @@ impl Pages {
     }
 }
 
-/// Safe to run where `qkv` has a row for each slot, and the slots differ.
+/// Safe to run where the buffers have a row for each slot, and the slots differ.
 pub(super) struct RopeAndCache<'a> {
+    pub op: &'a Rope,
     pub qkv: View,
+    pub queries: View,
     pub pages: Pages,
     pub slots: &'a [usize],
     /// `[token, head size]`.
@@ -109,21 +117,30 @@ impl Kernel for RopeAndCache<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
         let Heads { query, kv, size } = self.pages.heads;
-        let mut halves = vec![f16::ZERO; 2 * kv * size];
+        let (mut both, mut halves) = (vec![0.0; 2 * kv * size], vec![f16::ZERO; 2 * kv * size]);
         for row in self.rows(task) {
-            // SAFETY: the row is this task's own.
-            let qkv = unsafe { std::slice::from_raw_parts_mut(self.qkv.row(row), self.qkv.width) };
+            // SAFETY: the rows are this task's own.
+            let (qkv, queries) =
+                unsafe { (self.qkv.part(row, &(0..self.qkv.width)), self.queries.part_mut(row, &(0..query * size))) };
+            queries.copy_from_slice(&qkv[..query * size]);
+            both.copy_from_slice(&qkv[query * size..]);
             let rotation = self.rotations[row * size..][..size].as_chunks::<2>().0;
-            for head in qkv[..(query + kv) * size].chunks_exact_mut(size) {
+            for (index, head) in queries.chunks_exact_mut(size).chain(both.chunks_exact_mut(size).take(kv)).enumerate()
+            {
+                if let Some((weights, epsilon)) = &self.op.norm {
+                    let scale = (unsafe { dot::<S>(head, head) } / size as f32 + epsilon).sqrt().recip();
+                    for (value, weight) in head.iter_mut().zip(&weights[usize::from(index >= query)]) {
+                        *value *= scale * weight;
+                    }
+                }
                 for (pair, [cos, sin]) in head.as_chunks_mut::<2>().0.iter_mut().zip(rotation) {
                     *pair = [pair[0] * cos - pair[1] * sin, pair[1] * cos + pair[0] * sin];
                 }
             }
-            let both = &qkv[query * size..];
             match self.pages.precision {
-                Precision::Fp32 => unsafe { self.store(both, self.slots[row], 2 * S::LANES) },
+                Precision::Fp32 => unsafe { self.store(&both, self.slots[row], 2 * S::LANES) },
                 Precision::Fp16 => {
-                    halves.convert_from_f32_slice(both);
+                    halves.convert_from_f32_slice(&both);
                     unsafe { self.store(&halves, self.slots[row], 2 * S::LANES) }
                 }
             }

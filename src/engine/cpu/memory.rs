@@ -1,6 +1,6 @@
 //! Page-aligned, zeroed memory that costs nothing until it is touched, and the views that kernels share.
 
-use std::io;
+use std::{io, ops::Range};
 
 use memmap2::{MmapMut, MmapOptions};
 
@@ -11,10 +11,12 @@ pub(super) fn zeroed(bytes: usize) -> io::Result<MmapMut> {
 }
 
 /// A pointer that the tasks of one op share. Each task writes its own part, and the op outlives none of them.
+#[derive(Clone, Copy)]
 pub(super) struct Shared<T>(pub *mut T);
 
 // SAFETY: whoever dereferences the pointer answers for the rule above.
 unsafe impl<T> Sync for Shared<T> {}
+unsafe impl<T> Send for Shared<T> {}
 
 /// `[rows, width]` of `f32`, with room after each row for whole vectors to spill into.
 pub(super) struct Activations {
@@ -45,6 +47,7 @@ impl Activations {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct View {
     start: Shared<f32>,
     pub width: usize,
@@ -52,6 +55,20 @@ pub(super) struct View {
 }
 
 impl View {
+    /// # Safety
+    /// The view has this row, and no other task writes these columns of it.
+    #[inline(always)]
+    pub unsafe fn part<'a>(&self, row: usize, columns: &Range<usize>) -> &'a [f32] {
+        unsafe { std::slice::from_raw_parts(self.row(row).add(columns.start), columns.len()) }
+    }
+
+    /// # Safety
+    /// The view has this row, and nothing else reads or writes these columns of it.
+    #[inline(always)]
+    pub unsafe fn part_mut<'a>(&self, row: usize, columns: &Range<usize>) -> &'a mut [f32] {
+        unsafe { std::slice::from_raw_parts_mut(self.row(row).add(columns.start), columns.len()) }
+    }
+
     #[inline(always)]
     pub fn row(&self, row: usize) -> *mut f32 {
         self.start.0.wrapping_add(row * self.stride)

@@ -3,29 +3,38 @@
 
 mod attention;
 mod cache;
+mod coded;
 mod matmul;
 mod memory;
 mod norm;
+mod pack;
 mod pool;
+mod recurrent;
 mod simd;
 mod tile;
 
-use std::io;
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 pub(super) use self::simd::Isa;
 use self::{
     attention::Attend,
     cache::{Cache, RopeAndCache},
-    matmul::{Multiply, Packed},
-    memory::Activations,
+    matmul::Multiply,
+    memory::{Activations, View},
     norm::Normalize,
+    pack::Packed,
     pool::Pool,
+    recurrent::{Recurrent, State},
     simd::Kernel,
 };
 use super::{
     capacity::{Capacity, too_large},
-    program::{self, Buffer, BufferId, Executor, Heads, Op, Program, Rows, Step},
-    weights::Matrix,
+    config::Precision,
+    program::{self, Epilogue, Executor, Logits, Op, Program, Rows, Step},
 };
 use crate::error::Result;
 
@@ -33,62 +42,38 @@ use crate::error::Result;
 const TASKS_A_THREAD: usize = 8;
 
 pub(super) struct CpuExecutor {
+    program: Arc<Program>,
+    precision: Precision,
     isa: Isa,
     pool: Pool,
-    ops: Vec<CpuOp>,
-    shapes: Vec<Buffer>,
+    /// For each op that is a matmul.
+    weights: Vec<Option<Packed>>,
     buffers: Vec<Activations>,
     caches: Vec<Cache>,
-    embedding: Matrix,
-    input: BufferId,
-    output: BufferId,
-    heads: Heads,
-    frequencies: Vec<f32>,
-    logits: Vec<f32>,
-}
-
-/// An [`Op`], with its weights packed.
-enum CpuOp {
-    RmsNorm { input: BufferId, output: BufferId, weight: Vec<f32>, epsilon: f32 },
-    Matmul { input: BufferId, output: BufferId, weight: Packed },
-    RopeAndCache { qkv: BufferId, layer: usize },
-    Attention { qkv: BufferId, output: BufferId, layer: usize },
+    states: Vec<State>,
 }
 
 impl CpuExecutor {
-    pub fn new(program: &Program, capacity: Capacity, threads: usize, isa: Isa) -> Result<Self> {
-        Self::allocate(program, capacity, threads, isa)
-            .map_err(|error| too_large(program, "the CPU executor", &error.to_string()))
-    }
-
-    fn allocate(program: &Program, capacity: Capacity, threads: usize, isa: Isa) -> io::Result<Self> {
-        let ops = program.ops.iter().map(|op| {
-            Ok(match *op {
-                Op::RmsNorm { input, output, ref weight, epsilon } => {
-                    CpuOp::RmsNorm { input, output, weight: weight.clone(), epsilon }
-                }
-                Op::Matmul(ref op) => {
-                    CpuOp::Matmul { input: op.input, output: op.output, weight: Packed::new(op, isa.lanes())? }
-                }
-                Op::RopeAndCache { qkv, layer } => CpuOp::RopeAndCache { qkv, layer },
-                Op::Attention { qkv, output, layer } => CpuOp::Attention { qkv, output, layer },
-            })
-        });
+    pub fn new(program: &Arc<Program>, capacity: Capacity, threads: usize, isa: Isa) -> Result<Self> {
+        let no_room = |error: io::Error| too_large(program, "the CPU executor", &error.to_string());
+        let pack =
+            |op: &Op| if let Op::Matmul(op) = op { Packed::new(op, isa.layout(), no_room).map(Some) } else { Ok(None) };
         let buffers = program.buffers.iter().map(|buffer| Activations::new(capacity.rows(buffer.rows), buffer.width));
         let caches = (0..program.cache_layers()).map(|_| Cache::new(capacity.pages, program.heads, capacity.precision));
+        let states = program.states.iter().map(|&length| State::new(capacity.pages, length));
+        let mut states = states.collect::<io::Result<Vec<_>>>().map_err(no_room)?;
+        for (slot, tensors) in program.initial.iter().enumerate() {
+            tensors.iter().for_each(|(state, values)| states[*state].write(slot, values));
+        }
         Ok(Self {
+            program: program.clone(),
+            precision: capacity.precision,
             isa,
-            ops: ops.collect::<io::Result<_>>()?,
-            shapes: program.buffers.clone(),
-            buffers: buffers.collect::<io::Result<_>>()?,
-            caches: caches.collect::<io::Result<_>>()?,
-            embedding: program.embedding.clone(),
-            input: program.input,
-            output: program.logits,
-            heads: program.heads,
-            frequencies: program.frequencies.clone(),
-            logits: Vec::new(),
-            pool: Pool::new(threads)?,
+            weights: program.ops.iter().map(pack).collect::<Result<_>>()?,
+            buffers: buffers.collect::<io::Result<_>>().map_err(no_room)?,
+            caches: caches.collect::<io::Result<_>>().map_err(no_room)?,
+            states,
+            pool: Pool::new(threads).map_err(no_room)?,
         })
     }
 }
@@ -100,64 +85,76 @@ fn launch(pool: &mut Pool, isa: Isa, tasks: usize, kernel: &(impl Kernel + Sync)
 }
 
 impl Executor for CpuExecutor {
-    fn run(&mut self, step: &Step) -> Result<&[f32]> {
-        let Self { isa, pool, buffers, shapes, caches, .. } = self;
+    fn run(&mut self, step: &Step, mut times: Option<&mut [Duration]>) -> Result<Vec<Logits<'_>>> {
+        let Self { ref program, isa, ref mut pool, ref mut buffers, ref mut caches, ref states, .. } = *self;
         for (row, &token) in step.tokens.iter().enumerate() {
-            self.embedding.read_row(token as usize, buffers[self.input].row_mut(row));
+            program.embedding.read_row(token as usize, buffers[program.input].row_mut(row))?;
+        }
+        for &(from, to) in &step.copies {
+            caches.iter_mut().for_each(|cache| cache.copy(from, to));
         }
         let slots: Vec<usize> = step.places().map(|(_, slot)| slot).collect();
         let rotations: Vec<f32> =
-            step.places().flat_map(|(position, _)| program::rotation(&self.frequencies, position)).collect();
-        let attention = attention::plan(step, self.heads);
-        let (every_row, sampled): (Vec<_>, Vec<_>) = ((0..slots.len()).collect(), step.sampled_rows().collect());
-        let rows = |buffer: BufferId| if shapes[buffer].rows == Rows::Tokens { &every_row } else { &sampled };
-        let mut view = |buffer: BufferId| buffers[buffer].view(rows(buffer).len());
+            step.places().flat_map(|(position, _)| program::rotation(&program.frequencies, position)).collect();
+        let attention = if program.heads.kv == 0 { Vec::new() } else { attention::plan(step, program.heads) };
+        let (every_row, sampled): (Vec<_>, Vec<_>) = ((0..step.tokens.len()).collect(), step.sampled_rows().collect());
+        let rows = |buffer: usize| if program.buffers[buffer].rows == Rows::Tokens { &every_row } else { &sampled };
+        let views: Vec<View> = buffers.iter_mut().enumerate().map(|(id, buffer)| buffer.view(rows(id).len())).collect();
 
-        for op in &self.ops {
-            match *op {
-                CpuOp::RmsNorm { input, output, ref weight, epsilon } => {
+        for (index, op) in program.ops.iter().enumerate() {
+            let started = times.is_some().then(Instant::now);
+            match (op, &self.weights[index]) {
+                (Op::Norm(op), _) => {
                     let kernel =
-                        Normalize { input: view(input), output: view(output), sources: rows(output), weight, epsilon };
-                    launch(pool, *isa, kernel.tasks(), &kernel);
+                        Normalize { op, input: views[op.input], output: views[op.output], sources: rows(op.output) };
+                    launch(pool, isa, kernel.tasks(), &kernel);
                 }
-                CpuOp::Matmul { output, .. } if rows(output).is_empty() => {}
-                CpuOp::Matmul { input, output, ref weight } => {
-                    let tasks = weight.blocks.min(pool.threads() * TASKS_A_THREAD);
+                (Op::Matmul(op), Some(weight)) if !rows(op.output).is_empty() => {
+                    let (input, output, tasks) =
+                        (views[op.input], views[op.output], weight.blocks.min(pool.threads() * TASKS_A_THREAD));
+                    let gate = if let Epilogue::AddGated(gate) = op.epilogue { Some(views[gate]) } else { None };
                     launch(
                         pool,
-                        *isa,
+                        isa,
                         tasks,
-                        &Multiply { weight, input: view(input), output: view(output), rows: rows(output).len(), tasks },
+                        &Multiply { op, weight, input, output, gate, rows: rows(op.output).len(), tasks },
                     );
                 }
-                CpuOp::RopeAndCache { qkv, layer } => {
-                    let kernel = RopeAndCache {
-                        qkv: view(qkv),
-                        pages: caches[layer].view(),
-                        slots: &slots,
-                        rotations: &rotations,
-                    };
-                    launch(pool, *isa, kernel.tasks(), &kernel);
+                (Op::Matmul(_), _) => continue,
+                (Op::Rope(op), _) => {
+                    let (qkv, queries, pages) = (views[op.qkv], views[op.queries], caches[op.layer].view());
+                    let kernel = RopeAndCache { op, qkv, queries, pages, slots: &slots, rotations: &rotations };
+                    launch(pool, isa, kernel.tasks(), &kernel);
                 }
-                CpuOp::Attention { qkv, output, layer } => {
-                    let kernel = Attend {
-                        qkv: view(qkv),
-                        output: view(output),
-                        pages: caches[layer].view(),
-                        step,
-                        tasks: &attention,
-                    };
-                    launch(pool, *isa, attention.len(), &kernel);
+                (Op::Attention(op), _) => {
+                    let (queries, output, pages) = (views[op.queries], views[op.output], caches[op.layer].view());
+                    let window = op.window.unwrap_or(usize::MAX);
+                    launch(
+                        pool,
+                        isa,
+                        attention.len(),
+                        &Attend { queries, output, pages, window, step, tasks: &attention },
+                    );
+                }
+                (Op::Shift(_) | Op::Average(_) | Op::Delta(_) | Op::Recur(_) | Op::HeadNorm(_), _) => {
+                    let kernel =
+                        Recurrent { op, views: &views, states, step, rounds: self.precision == Precision::Fp16 };
+                    launch(pool, isa, kernel.tasks(), &kernel);
                 }
             }
+            if let Some((times, started)) = times.as_deref_mut().zip(started) {
+                times[index] += started.elapsed();
+            }
         }
-        self.logits.clear();
-        (0..sampled.len()).for_each(|row| self.logits.extend_from_slice(buffers[self.output].row(row)));
-        Ok(&self.logits)
+        Ok((0..sampled.len()).map(|row| Logits::All(self.buffers[self.program.logits].row(row))).collect())
+    }
+
+    fn weight_bytes(&self, op: usize) -> u64 {
+        self.program.ops[op].vector_bytes() + self.weights[op].as_ref().map_or(0, |packed| packed.panels.len() as u64)
     }
 
     #[cfg(test)]
-    fn peek(&mut self, buffer: BufferId, rows: usize) -> Vec<f32> {
+    fn peek(&mut self, buffer: program::BufferId, rows: usize) -> Vec<f32> {
         (0..rows).flat_map(|row| self.buffers[buffer].row(row)).copied().collect()
     }
 }

@@ -30,6 +30,11 @@ impl Adapter {
         }
     }
 
+    #[cfg(test)]
+    pub fn has_subgroups(&self) -> bool {
+        self.0.features().contains(wgpu::Features::SUBGROUP)
+    }
+
     pub fn tuning(&self) -> Tuning {
         if self.info().kind == DeviceKind::Software { Tuning::SOFTWARE } else { Tuning::HARDWARE }
     }

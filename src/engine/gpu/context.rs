@@ -1,31 +1,46 @@
 //! A wgpu device, with its failures turned from panics into errors.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    cell::Cell,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use wgpu::BufferUsages as Usage;
 
 use super::Adapter;
 use crate::error::{Error, Result, root_cause};
 
-pub(super) struct Context {
+pub(in crate::engine) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub name: String,
     /// The largest buffer that a kernel can see, in bytes.
     pub binding_limit: usize,
+    pub counters: Cell<Counters>,
     /// The first thing that went wrong. wgpu reports through callbacks.
     fault: Arc<Mutex<Option<String>>>,
 }
 
+/// What has been asked of the device so far. Every such call goes through the context.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(in crate::engine) struct Counters {
+    pub buffers: usize,
+    pub bind_groups: usize,
+    pub submits: usize,
+    pub dispatches: usize,
+    pub bytes_read: usize,
+}
+
 /// The device has no room for a buffer.
-pub(super) struct NoRoom(pub String);
+pub(in crate::engine) struct NoRoom(pub String);
 
 impl Context {
     pub fn new(adapter: &Adapter) -> Result<Self> {
         let (name, limits) = (adapter.info().name, adapter.0.limits());
         // Kernels index with 32 bits.
         let binding_limit = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
-        let descriptor = wgpu::DeviceDescriptor { required_limits: limits, ..Default::default() };
+        let required_features = adapter.0.features() & (wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY);
+        let descriptor = wgpu::DeviceDescriptor { required_features, required_limits: limits, ..Default::default() };
         let (device, queue) =
             pollster::block_on(adapter.0.request_device(&descriptor)).map_err(|error| failed(&name, error))?;
         let fault = Arc::new(Mutex::new(None));
@@ -36,7 +51,7 @@ impl Context {
         let (on_error, on_loss) = (note(&fault), note(&fault));
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| on_error(error.to_string())));
         device.set_device_lost_callback(move |_, cause| on_loss(format!("the device was lost: {cause}")));
-        Ok(Self { device, queue, name, binding_limit, fault })
+        Ok(Self { device, queue, name, binding_limit, counters: Cell::default(), fault })
     }
 
     /// A zeroed buffer that kernels can bind.
@@ -56,6 +71,10 @@ impl Context {
         self.buffer(bytes, Usage::MAP_READ | Usage::COPY_DST)
     }
 
+    pub fn staging(&self, bytes: usize) -> Result<wgpu::Buffer, NoRoom> {
+        self.buffer(bytes, Usage::MAP_WRITE | Usage::COPY_SRC)
+    }
+
     pub fn filled(&self, contents: &[u8]) -> Result<wgpu::Buffer, NoRoom> {
         let buffer = self.storage(contents.len())?;
         self.guarded(|| {
@@ -67,7 +86,30 @@ impl Context {
         Ok(buffer)
     }
 
-    fn buffer(&self, bytes: usize, usage: Usage) -> Result<wgpu::Buffer, NoRoom> {
+    pub fn bind<'a>(
+        &self,
+        layout: &wgpu::BindGroupLayout,
+        buffers: impl Iterator<Item = &'a wgpu::Buffer>,
+    ) -> wgpu::BindGroup {
+        self.counters.update(|old| Counters { bind_groups: old.bind_groups + 1, ..old });
+        let entries: Vec<_> = (0..)
+            .zip(buffers)
+            .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() })
+            .collect();
+        self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+    }
+
+    pub fn submit(&self, encoder: wgpu::CommandEncoder, dispatches: usize) {
+        self.counters.update(|old| Counters {
+            submits: old.submits + 1,
+            dispatches: old.dispatches + dispatches,
+            ..old
+        });
+        self.queue.submit([encoder.finish()]);
+    }
+
+    pub fn buffer(&self, bytes: usize, usage: Usage) -> Result<wgpu::Buffer, NoRoom> {
+        self.counters.update(|old| Counters { buffers: old.buffers + 1, ..old });
         let descriptor = wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
         self.guarded(|| self.device.create_buffer(&descriptor))
     }
@@ -90,8 +132,23 @@ impl Context {
         self.check()
     }
 
+    /// Fills the start of a mapped staging buffer, and hands it to the device.
+    pub fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+        buffer
+            .get_mapped_range_mut(..bytes.len() as u64)
+            .map_err(|error| failed(&self.name, error))?
+            .copy_from_slice(bytes);
+        buffer.unmap();
+        Ok(())
+    }
+
     /// Waits, and lends the first `bytes` bytes of a read-back buffer to `read`.
     pub fn read(&self, buffer: &wgpu::Buffer, bytes: usize, read: impl FnOnce(&[u8])) -> Result<()> {
+        if bytes == 0 {
+            // Steps must not pile up in the queue: a request that arrives now belongs in the next one.
+            return self.wait();
+        }
+        self.counters.update(|old| Counters { bytes_read: old.bytes_read + bytes, ..old });
         // If mapping fails, so does getting the range.
         buffer.map_async(wgpu::MapMode::Read, ..bytes as u64, |_| {});
         self.wait()?;

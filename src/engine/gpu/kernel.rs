@@ -1,167 +1,184 @@
 //! Turns a shader template and its buffers into something to dispatch. Equal shaders share a pipeline.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::RangeInclusive};
 
-use minijinja::{Environment, UndefinedBehavior, Value, syntax::SyntaxConfig};
+use minijinja::{Environment, UndefinedBehavior, Value, context, syntax::SyntaxConfig, value::Serde};
+use serde::Serialize;
 
+use super::{context::Context, memory::Tensor, upload::Shape};
 use crate::engine::program::Rows;
 
-#[derive(Clone, Copy)]
-pub(super) enum Shader {
-    RmsNorm,
-    Streamed,
-    Tiled,
-    RopeAndCache,
-    Attention,
+/// A shader's name and template.
+pub(super) type Shader = (&'static str, &'static str);
+
+/// A shader's file, after those that it shares with others. The paths lead there from `lower/`.
+macro_rules! shader {
+    ($name:literal $(, after $shared:literal)?) => {
+        ($name, concat!(
+            include_str!("../shaders/common.wgsl"),
+            $(include_str!(concat!("../shaders/", $shared, ".wgsl")),)?
+            include_str!(concat!("../shaders/", $name, ".wgsl")),
+        ))
+    };
+}
+pub(super) use shader;
+
+pub(super) fn value(of: &impl Serialize) -> Value {
+    Value::from(Serde(of))
 }
 
-macro_rules! source {
-    ($($file:literal),*) => { concat!(include_str!("shaders/common.wgsl"), $(include_str!(concat!("shaders/", $file))),*) };
+/// A buffer as a shader sees it.
+#[derive(Clone, Serialize)]
+pub(super) struct Binding<'a> {
+    name: String,
+    #[serde(skip)]
+    buffer: &'a wgpu::Buffer,
+    item: &'static str,
+    /// Items in a row.
+    stride: usize,
+    written: bool,
 }
 
-impl Shader {
-    fn source(self) -> (&'static str, &'static str) {
-        match self {
-            Self::RmsNorm => ("rms_norm", source!("rms_norm.wgsl")),
-            Self::Streamed => ("matmul_streamed", source!("matmul.wgsl", "matmul_streamed.wgsl")),
-            Self::Tiled => ("matmul_tiled", source!("matmul.wgsl", "matmul_tiled.wgsl")),
-            Self::RopeAndCache => ("rope_and_cache", source!("rope_and_cache.wgsl")),
-            Self::Attention => ("attention", source!("attention.wgsl")),
-        }
+impl<'a> Binding<'a> {
+    pub fn new(name: &str, buffer: &'a wgpu::Buffer, item: &'static str, stride: usize) -> Self {
+        Self { name: name.into(), buffer, item, stride, written: false }
+    }
+
+    pub fn quads(name: &str, tensor: &'a Tensor) -> Self {
+        Self::new(name, &tensor.buffer, if tensor.half { "vec2<u32>" } else { "vec4<f32>" }, tensor.stride)
+    }
+
+    pub fn floats(name: &str, tensor: &'a Tensor) -> Self {
+        assert!(!tensor.half, "only a wide buffer has single floats");
+        Self::new(name, &tensor.buffer, "f32", 4 * tensor.stride)
+    }
+
+    pub fn written(self) -> Self {
+        Self { written: true, ..self }
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Binding<'a> {
-    Read(&'a wgpu::Buffer),
-    Write(&'a wgpu::Buffer),
-}
-
-/// One way to run an op.
-pub(super) struct Variant {
-    pub shader: Shader,
-    pub constants: Value,
-    /// The most rows that it is chosen for.
-    pub up_to: usize,
-    /// Workgroups along x.
+/// The steps in which a kernel runs, and its workgroups.
+#[derive(Clone)]
+pub(super) struct Grid {
+    /// Along x.
     pub columns: usize,
-    /// Rows that one workgroup along y takes.
+    /// Along y, a workgroup takes `rows_a_group` of these. `None` stands for the spans.
+    pub rows: Option<Rows>,
     pub rows_a_group: usize,
+    /// The counts of those for which it is chosen.
+    pub counts: RangeInclusive<usize>,
+    /// Along z. Zero leaves it out of the step.
+    pub depth: fn(&Shape) -> usize,
 }
 
-/// An op on its buffers.
+impl Grid {
+    /// The same workgroups for each row, in every step.
+    pub fn each(rows: Option<Rows>, columns: usize) -> Self {
+        Self { columns, rows, rows_a_group: 1, counts: 1..=usize::MAX, depth: |_| 1 }
+    }
+
+    pub fn groups(&self, shape: &Shape) -> Option<[u32; 3]> {
+        let (count, depth) = (self.rows.map_or(shape.spans, |rows| shape.rows(rows)), (self.depth)(shape));
+        (self.counts.contains(&count) && depth > 0)
+            .then(|| [self.columns, count.div_ceil(self.rows_a_group), depth].map(|axis| axis as u32))
+    }
+}
+
+pub(super) struct Kernel<'a> {
+    pub shader: Shader,
+    pub threads: usize,
+    pub constants: Value,
+    pub bindings: Vec<Binding<'a>>,
+    pub grid: Grid,
+}
+
+/// A compiled kernel on its buffers.
 pub(super) struct Dispatch {
-    rows: Rows,
+    /// The op that it belongs to.
+    pub op: usize,
+    pub grid: Grid,
+    pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
-    variants: Vec<(Variant, wgpu::ComputePipeline)>,
 }
 
 impl Dispatch {
-    pub fn rows(&self) -> Rows {
-        self.rows
-    }
-
-    pub fn record(&self, pass: &mut wgpu::ComputePass, rows: usize) {
-        if let Some((variant, pipeline)) = self.variants.iter().find(|(variant, _)| (1..=variant.up_to).contains(&rows))
-        {
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, &self.bindings, &[]);
-            pass.dispatch_workgroups(variant.columns as u32, rows.div_ceil(variant.rows_a_group) as u32, 1);
-        }
-    }
-
-    /// Runs one workgroup of each variant.
-    pub fn touch(&self, pass: &mut wgpu::ComputePass) {
-        for (_, pipeline) in &self.variants {
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, &self.bindings, &[]);
-            pass.dispatch_workgroups(1, 1, 1);
-        }
+    pub fn record(&self, pass: &mut wgpu::ComputePass, [x, y, z]: [u32; 3]) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, &self.bindings, &[]);
+        pass.dispatch_workgroups(x, y, z);
     }
 }
 
 pub(super) struct Compiler<'a> {
-    device: &'a wgpu::Device,
+    context: &'a Context,
+    /// Every kernel's first binding.
+    step: &'a wgpu::Buffer,
+    subgroups: bool,
     templates: Environment<'static>,
-    /// By which bindings are written.
-    layouts: HashMap<Vec<bool>, wgpu::BindGroupLayout>,
     /// By shader and constants.
-    pipelines: HashMap<String, wgpu::ComputePipeline>,
+    pipelines: HashMap<String, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(device: &'a wgpu::Device) -> Self {
+    pub fn new(context: &'a Context, step: &'a wgpu::Buffer, subgroups: bool) -> Self {
         let mut templates = Environment::new();
         templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         templates
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).build().expect("the default delimiters are valid"));
-        Self { device, templates, layouts: HashMap::new(), pipelines: HashMap::new() }
+        let subgroups = subgroups && context.device.features().contains(wgpu::Features::SUBGROUP);
+        Self { context, step, subgroups, templates, pipelines: HashMap::new() }
     }
 
-    pub fn dispatch(&mut self, rows: Rows, bindings: &[Binding], variants: Vec<Variant>) -> Dispatch {
-        let layout = self.layout(bindings);
-        let entries: Vec<_> = (0..)
-            .zip(bindings)
-            .map(|(binding, access)| {
-                let (Binding::Read(buffer) | Binding::Write(buffer)) = access;
-                wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() }
-            })
-            .collect();
-        let bindings = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &layout,
-            entries: &entries,
+    pub fn compile(&mut self, op: usize, Kernel { shader, threads, constants, bindings, grid }: Kernel) -> Dispatch {
+        let constants = context! { threads, subgroups => self.subgroups, bindings => value(&bindings), ..constants };
+        let (pipeline, layout) = self.pipelines.entry(format!("{} {constants}", shader.0)).or_insert_with(|| {
+            let source =
+                self.templates.render_named_str(shader.0, shader.1, constants).expect("the built-in templates render");
+            pipeline(
+                &self.context.device,
+                shader.0,
+                source,
+                [false].into_iter().chain(bindings.iter().map(|one| one.written)),
+            )
         });
-        let variants = variants.into_iter().map(|variant| {
-            let pipeline = self.pipeline(&variant, &layout);
-            (variant, pipeline)
-        });
-        Dispatch { rows, bindings, variants: variants.collect() }
+        let buffers = [self.step].into_iter().chain(bindings.iter().map(|one| one.buffer));
+        Dispatch { op, grid, pipeline: pipeline.clone(), bindings: self.context.bind(layout, buffers) }
     }
+}
 
-    fn layout(&mut self, bindings: &[Binding]) -> wgpu::BindGroupLayout {
-        let written = bindings.iter().map(|binding| matches!(binding, Binding::Write(_))).collect();
-        let layout = self.layouts.entry(written).or_insert_with_key(|written| {
-            let entry = |(binding, written): (u32, &bool)| wgpu::BindGroupLayoutEntry {
-                binding,
-                visibility: wgpu::ShaderStages::COMPUTE,
-                ty: wgpu::BindingType::Buffer {
-                    ty: wgpu::BufferBindingType::Storage { read_only: !written },
-                    has_dynamic_offset: false,
-                    min_binding_size: None,
-                },
-                count: None,
-            };
-            let entries: Vec<_> = (0..).zip(written).map(entry).collect();
-            self.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
-        });
-        layout.clone()
-    }
-
-    fn pipeline(&mut self, variant: &Variant, layout: &wgpu::BindGroupLayout) -> wgpu::ComputePipeline {
-        let (name, template) = variant.shader.source();
-        let pipeline = self.pipelines.entry(format!("{name} {}", variant.constants)).or_insert_with(|| {
-            let source = self
-                .templates
-                .render_named_str(name, template, variant.constants.clone())
-                .expect("the built-in templates render");
-            let module =
-                wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(source.into()) };
-            let layout =
-                wgpu::PipelineLayoutDescriptor { label: None, bind_group_layouts: &[Some(layout)], immediate_size: 0 };
-            self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: Some(name),
-                layout: Some(&self.device.create_pipeline_layout(&layout)),
-                module: &self.device.create_shader_module(module),
-                entry_point: Some("main"),
-                // Every kernel writes its workgroup memory before it reads it.
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: None,
-            })
-        });
-        pipeline.clone()
-    }
+fn pipeline(
+    device: &wgpu::Device,
+    name: &str,
+    source: String,
+    written: impl Iterator<Item = bool>,
+) -> (wgpu::ComputePipeline, wgpu::BindGroupLayout) {
+    let entry = |(binding, written): (u32, bool)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty: wgpu::BufferBindingType::Storage { read_only: !written },
+            has_dynamic_offset: false,
+            min_binding_size: None,
+        },
+        count: None,
+    };
+    let entries: Vec<_> = (0..).zip(written).map(entry).collect();
+    let bindings = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+    let layout =
+        wgpu::PipelineLayoutDescriptor { label: None, bind_group_layouts: &[Some(&bindings)], immediate_size: 0 };
+    let module = wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(source.into()) };
+    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: Some(name),
+        layout: Some(&device.create_pipeline_layout(&layout)),
+        module: &device.create_shader_module(module),
+        entry_point: Some("main"),
+        // Every kernel writes its workgroup memory before it reads it.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: false,
+        },
+        cache: None,
+    });
+    (pipeline, bindings)
 }

@@ -1,112 +1,80 @@
-//! What a program keeps on the device: activations, weights and the KV cache.
-
-use std::ops::Range;
-
-use serde::Serialize;
+//! What a program keeps on the device beside its weights: activations, and the KV cache or the recurrent states.
 
 use super::context::{Context, NoRoom};
 use crate::{
     engine::{
         capacity::Capacity,
         config::Precision,
-        program::{Buffer, Matmul, PAGE, Program, Rows},
-        weights::Format,
+        program::{PAGE, Program},
     },
     error::Result,
 };
 
-/// A panel is two quads of rows, and a chunk two quads of a row.
-const LANES: usize = 4;
-const CHUNK: usize = 8;
-/// The longest axis of a dispatch.
-const MOST_GROUPS: usize = 65_535;
+/// Two quads of a row.
+pub(super) const CHUNK: usize = 8;
 
 /// `[rows, stride]` quads. A row is padded with zeros to whole chunks.
-#[derive(Serialize)]
 pub(super) struct Tensor {
-    #[serde(skip)]
     pub buffer: wgpu::Buffer,
-    #[serde(skip)]
-    pub width: usize,
     pub stride: usize,
-    pub rows: Rows,
     pub half: bool,
 }
 
 impl Tensor {
-    pub fn new(context: &Context, shape: &Buffer, capacity: &Capacity) -> Result<Self, NoRoom> {
-        let (stride, half) =
-            (shape.width.next_multiple_of(CHUNK) / 4, !shape.wide && capacity.precision == Precision::Fp16);
-        let buffer = context.storage(capacity.rows(shape.rows) * stride * if half { 8 } else { 16 })?;
-        Ok(Self { buffer, width: shape.width, stride, rows: shape.rows, half })
+    pub fn new(context: &Context, rows: usize, width: usize, half: bool) -> Result<Self, NoRoom> {
+        let stride = width.next_multiple_of(CHUNK) / 4;
+        Ok(Self { buffer: context.storage(rows * stride * if half { 8 } else { 16 })?, stride, half })
+    }
+
+    /// The rows are equally long.
+    pub fn filled(context: &Context, rows: &[&Vec<f32>]) -> Result<Self, NoRoom> {
+        let width = rows[0].len().next_multiple_of(CHUNK);
+        let values: Vec<f32> =
+            rows.iter().flat_map(|row| row.iter().copied().chain([0.0; CHUNK]).take(width)).collect();
+        Ok(Self { buffer: context.filled(bytemuck::cast_slice(&values))?, stride: width / 4, half: false })
+    }
+
+    pub fn row_bytes(&self) -> u64 {
+        self.stride as u64 * if self.half { 8 } else { 16 }
     }
 }
 
-/// Some panels of a matmul's weight. A large weight is split so that each part fits one binding.
-pub(super) struct Part {
-    pub panels: Range<usize>,
-    pub weights: wgpu::Buffer,
-    pub bias: Option<wgpu::Buffer>,
-}
-
-pub(super) fn chunks(op: &Matmul) -> usize {
-    op.weight.columns().div_ceil(CHUNK)
-}
-
-pub(super) fn upload_matmul(context: &Context, op: &Matmul) -> Result<Vec<Part>, NoRoom> {
-    let (count, row_bytes) = (op.panels(LANES), chunks(op) * CHUNK * op.weight.format().bytes());
-    let most = (context.binding_limit / (2 * LANES * row_bytes)).clamp(1, MOST_GROUPS);
-    let parts = (0..count).step_by(most).map(|first| {
-        let panels = first..count.min(first + most);
-        let mut bytes = vec![0; panels.len() * 2 * LANES * row_bytes];
-        for (out, row) in bytes.chunks_mut(row_bytes).zip(panels.clone().flat_map(|panel| op.panel_rows(LANES, panel)))
+/// Tensors with a row for each page or slot: a recurrent model's states, or each layer's keys and then its values.
+///
+/// They are as large as wanted or, where the size is not fixed, as the device allows.
+pub(super) fn allocate_pool(context: &Context, program: &Program, wanted: Capacity) -> Result<(Vec<Tensor>, Capacity)> {
+    let (widths, half) = match program.is_recurrent() {
+        true => (program.states.clone(), false),
+        false => (
+            vec![PAGE * program.heads.kv * program.heads.size; 2 * program.cache_layers()],
+            wanted.precision == Precision::Fp16,
+        ),
+    };
+    let widest = widths.iter().max().map_or(1, |width| width.next_multiple_of(CHUNK) * if half { 2 } else { 4 });
+    let mut capacity = wanted.within_pages(program, context.binding_limit / widest, &context.name)?;
+    let pool = loop {
+        let fewest = capacity.fewest_pages(program);
+        match widths
+            .iter()
+            .map(|&width| Tensor::new(context, capacity.pages, width, half))
+            .collect::<Result<Vec<_>, _>>()
         {
-            let row = row.map_or(&[][..], |row| op.weight.row(row));
-            out[..row.len()].copy_from_slice(row);
-        }
-        if op.weight.format() == Format::Bf16 {
-            // With weights i and i + 4 in one word, a shift and a mask widen a whole quad each.
-            for chunk in bytes.as_chunks_mut::<2>().0.as_chunks_mut::<CHUNK>().0 {
-                *chunk = [0, 4, 1, 5, 2, 6, 3, 7].map(|from| chunk[from]);
-            }
-        }
-        let bias = op.panel_bias(LANES, panels.clone()).map(|bias| context.filled(bytemuck::cast_slice(&bias)));
-        Ok(Part { weights: context.filled(&bytes)?, bias: bias.transpose()?, panels })
-    });
-    parts.collect()
-}
-
-pub(super) fn upload_vector(context: &Context, values: &[f32]) -> Result<wgpu::Buffer, NoRoom> {
-    let mut padded = values.to_vec();
-    padded.resize(values.len().next_multiple_of(CHUNK), 0.0);
-    context.filled(bytemuck::cast_slice(&padded))
-}
-
-/// One layer: `[slot, kv head, size]` twice.
-pub(super) struct Cache {
-    pub keys: wgpu::Buffer,
-    pub values: wgpu::Buffer,
-}
-
-/// The layers' caches, as large as wanted or, where the size is not fixed, as the device allows.
-pub(super) fn allocate_caches(
-    context: &Context,
-    program: &Program,
-    wanted: Capacity,
-) -> Result<(Vec<Cache>, Capacity)> {
-    let page_bytes = PAGE * program.heads.kv * program.heads.size * wanted.precision.bytes();
-    let mut capacity = wanted.within_pages(program, (context.binding_limit / page_bytes).max(1), &context.name)?;
-    loop {
-        let half = || context.storage(capacity.pages * page_bytes);
-        let caches: Result<_, NoRoom> =
-            (0..program.cache_layers()).map(|_| Ok(Cache { keys: half()?, values: half()? })).collect();
-        match caches {
-            Ok(caches) => return Ok((caches, capacity)),
-            Err(_) if capacity.pages_fixed || capacity.pages == 1 => {
+            Ok(pool) => break pool,
+            Err(_) if capacity.pages_fixed || capacity.pages == fewest => {
                 return Err(capacity.cache_too_large(program, &context.name));
             }
-            Err(_) => capacity.pages /= 2,
+            Err(_) => capacity.pages = fewest + (capacity.pages - fewest) / 2,
         }
         context.wait()?;
+    };
+    for (tensors, slot) in program.initial.iter().zip(0..) {
+        for (state, values) in tensors {
+            context.queue.write_buffer(
+                &pool[*state].buffer,
+                slot * pool[*state].row_bytes(),
+                bytemuck::cast_slice(values),
+            );
+        }
     }
+    Ok((pool, capacity))
 }

@@ -2,27 +2,25 @@
 
 use serde::Serialize;
 
-/// Every row stays within WebGPU's guaranteed 256 threads and 16 KiB a workgroup.
+/// Every row stays within WebGPU's guaranteed 256 threads and 16 KiB a workgroup. Thread counts are powers of two.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
-    /// The matmul of one token.
-    pub one: Streamed,
-    /// The matmul of 2 to 8 tokens.
-    pub few: Streamed,
-    /// The matmul of more. Without it, they go through `few`, eight at a time.
+    /// In the matmul of up to 8 tokens, whether a workgroup's threads split the depth of one panel, or take a panel each.
+    pub splits_depth: bool,
+    /// The most threads of that matmul for one token, and for several.
+    pub one_threads: usize,
+    pub few_threads: usize,
+    /// The matmul of more tokens. Without it, they go eight at a time.
     pub many: Option<Tiled>,
-    /// Threads of the norm and of RoPE: a power of two.
+    /// Threads of the kernels that go along a row, and of those that stay within one of RWKV's heads.
     pub row_threads: usize,
+    pub head_threads: usize,
     /// About this many keys pass through attention at a time.
     pub attention_threads: usize,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Streamed {
-    /// Threads that split the depth of a panel: 1, or a power of two from 8 up.
-    pub lanes: usize,
-    /// Panels a workgroup.
-    pub groups: usize,
+    /// Attention is split along the context until it has this many workgroups.
+    pub attention_groups: usize,
+    /// Sum with subgroup operations, if the adapter has them.
+    pub subgroups: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -39,19 +37,27 @@ pub(crate) struct Tiled {
 
 impl Tuning {
     pub const HARDWARE: Self = Self {
-        one: Streamed { lanes: 64, groups: 1 },
-        few: Streamed { lanes: 32, groups: 2 },
+        splits_depth: true,
+        one_threads: 128,
+        few_threads: 32,
         many: Some(Tiled { across: 8, down: 16, tokens: 4, depth: 4 }),
         row_threads: 128,
+        head_threads: 64,
         attention_threads: 128,
+        attention_groups: 512,
+        subgroups: true,
     };
 
     /// On a CPU, barriers and workgroup memory cost more than they save.
     pub const SOFTWARE: Self = Self {
-        one: Streamed { lanes: 1, groups: 16 },
-        few: Streamed { lanes: 1, groups: 16 },
+        splits_depth: false,
+        one_threads: 16,
+        few_threads: 16,
         many: None,
-        row_threads: 16,
+        row_threads: 8,
+        head_threads: 16,
         attention_threads: 16,
+        attention_groups: 1,
+        subgroups: false,
     };
 }

@@ -1,113 +1,106 @@
-//! The Llama architecture: pre-norm blocks of grouped-query attention and a SwiGLU MLP.
+//! Llama and its kin: pre-norm blocks of grouped-query attention and a SwiGLU MLP.
+//!
+//! Qwen2 adds biases, Qwen3 a norm of each query and key, and Mistral a sliding window.
 
-use super::ModelConfig;
+use super::{
+    ModelConfig, Storage,
+    builder::{Builder, Linear},
+};
 use crate::{
     engine::{
-        program::{Buffer, BufferId, Epilogue, Matmul, Op, Program, Rows},
-        weights::{Checkpoint, Cursor, Matrix},
+        program::{Attention, Epilogue, Norm, Op, Program, Rope},
+        weights::{Checkpoint, Cursor},
     },
     error::Result,
 };
 
-pub(in crate::engine) fn build(config: &ModelConfig, checkpoint: &Checkpoint) -> Result<Program> {
-    let (hidden, inner, heads) = (config.hidden_size, config.intermediate_size, config.heads());
-    let (query_width, kv_width) = (heads.query * heads.size, heads.kv * heads.size);
+const EMBEDDING: &str = "model.embed_tokens.weight";
+const HEAD: &str = "lm_head.weight";
 
-    let mut buffers = Vec::new();
-    let mut buffer = |width, rows, wide| {
-        buffers.push(Buffer { width, rows, wide });
-        buffers.len() - 1
-    };
-    let residual = buffer(hidden, Rows::Tokens, true);
-    let normed = buffer(hidden, Rows::Tokens, false);
-    let qkv = buffer(query_width + 2 * kv_width, Rows::Tokens, false);
-    let attended = buffer(query_width, Rows::Tokens, false);
-    let gated = buffer(inner, Rows::Tokens, false);
-    let last = buffer(hidden, Rows::Sampled, false);
-    let logits = buffer(config.vocab_size, Rows::Sampled, true);
-
-    let norm = |at: Cursor, output| -> Result<Op> {
-        Ok(Op::RmsNorm {
-            input: residual,
-            output,
-            weight: at.vector("weight", hidden)?.to_vec(),
-            epsilon: config.epsilon(),
-        })
-    };
-    let root = checkpoint.root();
-    let model = root.at("model");
-    let embedding = model.matrix("embed_tokens.weight", config.vocab_size, hidden)?;
-    let mut ops = Vec::new();
-    for layer in 0..config.num_hidden_layers {
-        let block = model.at("layers").at(layer);
-        let attention =
-            |name, rows, columns| Linear::load(&block.at("self_attn").at(name), rows, columns, config.attention_bias);
-        let mlp = |name, rows, columns| Linear::load(&block.at("mlp").at(name), rows, columns, config.mlp_bias);
-        let projections = vec![
-            attention("q_proj", query_width, hidden)?.with_paired_rows(heads.size),
-            attention("k_proj", kv_width, hidden)?.with_paired_rows(heads.size),
-            attention("v_proj", kv_width, hidden)?,
-        ];
-        ops.extend([
-            norm(block.at("input_layernorm"), normed)?,
-            Linear::stack(projections).op(normed, qkv, Epilogue::Store),
-            Op::RopeAndCache { qkv, layer },
-            Op::Attention { qkv, output: attended, layer },
-            attention("o_proj", hidden, query_width)?.op(attended, residual, Epilogue::Add),
-            norm(block.at("post_attention_layernorm"), normed)?,
-            Linear::stack(vec![mlp("gate_proj", inner, hidden)?, mlp("up_proj", inner, hidden)?]).op(
-                normed,
-                gated,
-                Epilogue::SwiGlu,
-            ),
-            mlp("down_proj", hidden, inner)?.op(gated, residual, Epilogue::Add),
-        ]);
+/// A tied head gets a name of its own, as an adapter may change either of the two.
+pub(super) fn tie(config: &ModelConfig, checkpoint: &mut Checkpoint) -> Result<()> {
+    if config.tie_word_embeddings && !checkpoint.root().has(HEAD) {
+        checkpoint.set(HEAD, checkpoint.root().tensor(EMBEDDING, &[config.vocab_size, config.hidden_size])?);
     }
-    let head = match config.tie_word_embeddings && !root.has("lm_head.weight") {
-        true => Linear { weight: embedding.clone(), bias: None },
-        false => Linear::load(&root.at("lm_head"), config.vocab_size, hidden, false)?,
+    Ok(())
+}
+
+pub(super) fn build(config: &ModelConfig, checkpoint: &Checkpoint, storage: Storage) -> Result<Program> {
+    let (hidden, inner, heads, epsilon) =
+        (config.hidden_size, config.intermediate_size, config.heads(), config.epsilon());
+    let (query_width, kv_width, biases) = (heads.query * heads.size, heads.kv * heads.size, config.biases());
+
+    let mut builder = Builder::new(storage);
+    let (residual, last) = (builder.wide(hidden), builder.sampled(hidden));
+    let [normed, qkv, queries, attended, gated] =
+        [hidden, query_width + 2 * kv_width, query_width, query_width, inner].map(|width| builder.buffer(width));
+    let norm = |at: Cursor, output| -> Result<Op> {
+        Ok(Op::Norm(Norm { input: residual, output, weight: at.vector("weight", hidden)?, bias: None, epsilon }))
     };
-    ops.extend([norm(model.at("norm"), last)?, head.op(last, logits, Epilogue::Store)]);
+
+    let root = checkpoint.root();
+    let embedding = root.matrix(EMBEDDING, config.vocab_size, hidden)?;
+    for layer in 0..config.num_hidden_layers {
+        let block = root.at("model.layers").at(layer);
+        let (attention, mlp) = (block.at("self_attn"), block.at("mlp"));
+        let projection = |name, rows| linear(&attention.at(name), rows, hidden, biases.qkv);
+        let head_norm =
+            |name| attention.at(name).vector("weight", heads.size).map(|weight| paired(&weight, heads.size));
+        let rotated = |Linear { weight, bias, .. }| Linear {
+            bias: bias.map(|bias| paired(&bias, heads.size)),
+            ..weight.pick(pairing(weight.rows(), heads.size)).into()
+        };
+        let projections = vec![
+            rotated(projection("q_proj", query_width)?),
+            rotated(projection("k_proj", kv_width)?),
+            projection("v_proj", kv_width)?,
+        ];
+        let head_norms =
+            if config.has_head_norms() { Some(([head_norm("q_norm")?, head_norm("k_norm")?], epsilon)) } else { None };
+        let output = linear(&attention.at("o_proj"), hidden, query_width, biases.output)?;
+        let widen = |name| linear(&mlp.at(name), inner, hidden, biases.mlp);
+
+        builder.layer(layer);
+        builder.push(norm(block.at("input_layernorm"), normed)?);
+        builder.matmul("qkv", Linear::stack(projections), normed, qkv, Epilogue::Store);
+        builder.push(Op::Rope(Rope { qkv, queries, layer, norm: head_norms }));
+        builder.push(Op::Attention(Attention { queries, output: attended, layer, window: config.window(layer) }));
+        builder.matmul("attention output", output, attended, residual, Epilogue::Add);
+        builder.push(norm(block.at("post_attention_layernorm"), normed)?);
+        builder.matmul(
+            "gate and up",
+            Linear::stack(vec![widen("gate_proj")?, widen("up_proj")?]),
+            normed,
+            gated,
+            Epilogue::SwiGlu,
+        );
+        builder.matmul(
+            "down",
+            linear(&mlp.at("down_proj"), hidden, inner, biases.mlp)?,
+            gated,
+            residual,
+            Epilogue::Add,
+        );
+    }
+    let head = root.matrix(HEAD, config.vocab_size, hidden)?;
+    let program = builder.finish(embedding, residual, norm(root.at("model.norm"), last)?, last, head);
 
     // Old checkpoints store RoPE's frequencies, which follow from the config.
     checkpoint.refuse_unused(|name| name.ends_with("rotary_emb.inv_freq"))?;
-    Ok(Program {
-        buffers,
-        embedding,
-        input: residual,
-        ops,
-        logits,
-        heads,
-        frequencies: config.rope.frequencies(heads.size),
-    })
+    Ok(Program { heads, frequencies: config.rope.frequencies(heads.size), ..program })
 }
 
-struct Linear {
-    weight: Matrix,
-    bias: Option<Matrix>,
+fn linear(at: &Cursor, rows: usize, columns: usize, biased: bool) -> Result<Linear> {
+    let weight = at.matrix("weight", rows, columns)?;
+    Ok(Linear { bias: biased.then(|| at.vector("bias", rows)).transpose()?, ..weight.into() })
 }
 
-impl Linear {
-    fn load(at: &Cursor, rows: usize, columns: usize, biased: bool) -> Result<Self> {
-        Ok(Self {
-            weight: at.matrix("weight", rows, columns)?,
-            bias: biased.then(|| at.vector("bias", rows)).transpose()?,
-        })
-    }
+/// RoPE turns element `i` of a head with element `i + size / 2`. Making them neighbours lets a
+/// kernel rotate within one vector, and changes no dot product of a query with a key.
+fn pairing(rows: usize, size: usize) -> impl Iterator<Item = usize> {
+    (0..rows).map(move |row| row - row % size + row % size / 2 + row % 2 * (size / 2))
+}
 
-    /// RoPE turns element `i` of a head with element `i + size / 2`. Making them neighbours lets a
-    /// kernel rotate within one vector, and changes no dot product of a query with a key.
-    fn with_paired_rows(self, size: usize) -> Self {
-        let from = |row: usize| row - row % size + row % size / 2 + row % 2 * (size / 2);
-        Self { weight: self.weight.reordered(from), bias: self.bias.map(|bias| bias.reordered(from)) }
-    }
-
-    fn stack(parts: Vec<Self>) -> Self {
-        let (weights, biases): (Vec<_>, Vec<_>) = parts.into_iter().map(|part| (part.weight, part.bias)).unzip();
-        Self { weight: Matrix::stack(weights), bias: biases.into_iter().collect::<Option<_>>().map(Matrix::stack) }
-    }
-
-    fn op(self, input: BufferId, output: BufferId, epilogue: Epilogue) -> Op {
-        Op::Matmul(Matmul { input, output, weight: self.weight, bias: self.bias.map(|bias| bias.to_vec()), epilogue })
-    }
+fn paired(values: &[f32], size: usize) -> Vec<f32> {
+    pairing(values.len(), size).map(|from| values[from]).collect()
 }

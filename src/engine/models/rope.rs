@@ -4,7 +4,7 @@ use std::f32::consts::TAU;
 
 use serde_json::{Map, Value};
 
-use super::config::{malformed, unsupported};
+use super::options::{malformed, unsupported};
 use crate::error::Result;
 
 #[derive(Debug, Default, PartialEq)]
@@ -56,6 +56,16 @@ impl Rope {
             },
             Some(kind) => return Err(unsupported("rope_type", kind)),
         };
+        let is_read = |key: &str| {
+            let of_llama3 = ["low_freq_factor", "high_freq_factor", "original_max_position_embeddings"];
+            ["rope_type", "type", "rope_theta", "partial_rotary_factor"].contains(&key)
+                || (key == "factor" && scaling != Scaling::None)
+                || (of_llama3.contains(&key) && matches!(scaling, Scaling::Llama3 { .. }))
+        };
+        let blocks = ["rope_scaling", "rope_parameters"].into_iter().filter_map(|key| config.get(key)?.as_object());
+        if let Some((key, value)) = blocks.flatten().find(|(key, value)| !value.is_null() && !is_read(key)) {
+            return Err(unsupported(key, value));
+        }
         Ok(Self { theta: if get("rope_theta").is_some() { number("rope_theta")? } else { 10_000.0 }, scaling })
     }
 

@@ -1,14 +1,10 @@
 //! How requests end, and what they may ask for.
 
-use super::{Request, Token, generate, load_tiny};
+use super::{Request, Token, generate, load, load_tiny, probe, rwkv_fixture, text};
 use crate::{engine::Sampling, request::FinishReason};
 
 fn ids(tokens: &[Token]) -> Vec<u32> {
     tokens.iter().map(|token| token.id).collect()
-}
-
-fn text(tokens: &[Token]) -> String {
-    tokens.iter().map(|token| &*token.text).collect()
 }
 
 #[test]
@@ -35,16 +31,45 @@ fn a_request_ends_for_each_of_three_reasons() {
 #[test]
 fn on_the_cpu_a_seed_gives_the_same_bits_alone_chunked_and_batched() {
     let request = |seed| {
-        let sampling = Sampling { temperature: 0.9, top_k: Some(50), top_p: Some(0.9), seed };
+        let sampling = Sampling { temperature: 0.9, top_k: Some(50), top_p: Some(0.9), seed, ..Sampling::default() };
         Request { sampling, ignore_eos: true, logprobs: Some(0), ..Request::new((0..45).collect(), 20) }
     };
     let run = |settings: &[&str]| -> Vec<Vec<_>> {
-        let outputs = generate(&load_tiny("llama3", &[&["adapter=cpu"], settings].concat()), (0..4).map(request));
+        let [float, int8, nf4] = [["quant=0"; 2], ["quant=all"; 2], ["quant=all", "quant_type=nf4"]]
+            .map(|quant| [&["adapter=cpu"], &quant[..], settings].concat());
+        let engines = [load_tiny("llama3", &float), load_tiny("qwen3", &int8), load(&rwkv_fixture("st"), &nf4)];
+        let outputs: Vec<_> = engines.iter().flat_map(|engine| generate(engine, (0..6).map(request))).collect();
         outputs.iter().map(|tokens| tokens.iter().map(|token| (token.id, token.logprob)).collect()).collect()
     };
     let alone = run(&["max_batch=1", "threads=1"]);
     assert_eq!(alone, run(&["token_chunk_size=5", "threads=3"]));
     assert_ne!(alone[0], alone[1]);
+}
+
+#[test]
+fn min_tokens_holds_back_the_end_token_and_stop_sequences() {
+    let engine = load_tiny("llama3", &["adapter=cpu"]);
+    let eager = |id| Request {
+        sampling: Sampling { logit_bias: vec![(id, 100.0)], ..Sampling::default() },
+        min_tokens: 5,
+        ..Request::new(vec![9], 20)
+    };
+    let outputs = generate(&engine, [eager(2), Request { stop: vec!["a".into()], ..eager(97) }]);
+    assert_eq!((outputs[0].len(), outputs[0][5].finish), (6, Some(FinishReason::EosToken)));
+    assert_eq!((&*text(&outputs[1]), outputs[1][5].finish), ("aaaaa", Some(FinishReason::StopSequence)));
+}
+
+#[test]
+fn a_prompt_scores_as_it_did_when_it_was_generated() {
+    let settings = ["adapter=cpu", "max_batch=2", "token_chunk_size=24"];
+    for engine in [load_tiny("mistral", &settings), load(&rwkv_fixture("st"), &settings)] {
+        let generated = &generate(&engine, [probe(vec![7], 70)])[0];
+        let score = || Request { prompt_logprobs: true, ..probe([vec![7], ids(generated)].concat(), 1) };
+        for scored in generate(&engine, [score(), score(), score()]) {
+            let found: Vec<_> = scored[0].prompt.iter().map(|one| (Some(one.logprob), &one.top)).collect();
+            assert_eq!(found, generated.iter().map(|token| (token.logprob, &token.top)).collect::<Vec<_>>());
+        }
+    }
 }
 
 #[test]

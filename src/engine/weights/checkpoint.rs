@@ -1,92 +1,136 @@
-//! Safetensors files, and a cursor over their tensor names that checks shapes.
+//! The named tensors of some files, and a cursor over their names that checks shapes.
 
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
-    fs::File,
+    fmt::Display,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use memmap2::Mmap;
-use safetensors::{Dtype, SafeTensorError, SafeTensors, tensor::TensorInfo};
-
-use super::matrix::{Bytes, Format, Matrix};
+use super::{Matrix, Tensor, matrix::Update, safetensors, tensor::Opened, torch};
 use crate::{
     error::{Error, Result},
-    text::file::refuse_lfs_pointer,
+    text::{file::refuse_lfs_pointer, printable},
 };
 
-const MISMATCH: &str = "config.json and the weights must come from the same model: download both again";
+/// The tensors of a file. One of a type that cannot be read has that type's name.
+pub(super) type Listing = BTreeMap<String, Result<Tensor, String>>;
 
+#[derive(Clone)]
 pub(crate) struct Checkpoint {
-    name: String,
-    tensors: BTreeMap<String, Stored>,
+    /// What messages call it.
+    pub name: String,
+    /// Whether it was pickled by PyTorch.
+    pub is_pickled: bool,
+    /// The fix for tensors that do not fit the model.
+    pub advice: &'static str,
+    tensors: Listing,
+    pub(super) updates: BTreeMap<String, Vec<Arc<Update>>>,
+    /// A tensor that is not listed is made up, in the shape that is asked for.
+    is_random: bool,
     used: RefCell<BTreeSet<String>>,
 }
 
-struct Stored {
-    file: Bytes,
-    path: PathBuf,
-    /// Where the file's tensor data starts.
-    base: usize,
-    info: TensorInfo,
+fn start_of(file: &Opened) -> Result<Vec<u8>> {
+    let mut start = vec![0; file.length.min(64) as usize];
+    file.read(0, &mut start)?;
+    refuse_lfs_pointer(&start, &file.path)?;
+    Ok(start)
 }
 
 impl Checkpoint {
-    /// Maps the files of the model called `name`. Only their headers are read.
-    pub fn open(name: String, paths: &[PathBuf]) -> Result<Self> {
-        let mut tensors = BTreeMap::new();
-        for path in paths {
-            let file = map(path)?;
-            refuse_lfs_pointer(&file, path)?;
-            let (header, metadata) = SafeTensors::read_metadata(&file).map_err(|error| damaged(path, &file, &error))?;
-            let file: Bytes = Arc::new(file);
-            for (name, info) in metadata.tensors() {
-                tensors.insert(
-                    name,
-                    Stored { file: file.clone(), path: path.clone(), base: 8 + header, info: info.clone() },
-                );
-            }
+    fn empty(name: String, is_random: bool) -> Self {
+        Self {
+            name,
+            is_pickled: false,
+            advice: "config.json and the weights must come from the same model: download both again",
+            tensors: Listing::new(),
+            updates: BTreeMap::new(),
+            is_random,
+            used: RefCell::default(),
         }
-        Ok(Self { name, tensors, used: RefCell::default() })
+    }
+
+    /// Reads the indexes of safetensors files or PyTorch archives, which their content tells apart.
+    pub fn open(name: String, paths: &[PathBuf]) -> Result<Self> {
+        let mut checkpoint = Self::empty(if let [only] = paths { only.display().to_string() } else { name }, false);
+        for path in paths {
+            let file = Opened::new(path)?;
+            let start = start_of(&file)?;
+            if start.len() < 10 {
+                return Err(file.damaged(format!("is truncated: it has only {} bytes", start.len())));
+            }
+            checkpoint.is_pickled = torch::is_start(&start);
+            checkpoint.tensors.extend(if checkpoint.is_pickled {
+                torch::list(&file)?
+            } else if safetensors::is_start(&start) {
+                safetensors::list(&file)?
+            } else {
+                torch::refuse_bare_pickle(&start, &file)?;
+                let what = if start.starts_with(b"GGUF") { "is GGUF, and " } else { "" };
+                return Err(Error::input(format!(
+                    "{} {what}is not a safetensors file or a PyTorch archive",
+                    path.display()
+                ))
+                .fix("download it again, or use the model's safetensors, .st or .pth weights"));
+            });
+        }
+        Ok(checkpoint)
+    }
+
+    pub fn holds_tensors(path: &Path) -> Result<bool> {
+        let start = start_of(&*Opened::new(path)?)?;
+        Ok(torch::is_start(&start) || safetensors::is_start(&start))
+    }
+
+    /// Seeded random weights, of whatever names and shapes a model asks for.
+    pub fn random(name: String) -> Self {
+        Self::empty(name, true)
     }
 
     pub fn root(&self) -> Cursor<'_> {
         Cursor { checkpoint: self, prefix: String::new() }
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.tensors.keys().map(String::as_str)
+    }
+
+    /// A tensor of any shape that has values.
+    pub fn tensor(&self, name: &str) -> Result<&Tensor> {
+        match self.tensors.get(name) {
+            Some(Ok(tensor)) if tensor.shape.contains(&0) => Err(self.wrong(name, "is empty")),
+            Some(Ok(tensor)) => Ok(tensor),
+            Some(Err(kind)) => Err(self.wrong(name, format!("is {kind}")).fix("use a checkpoint in BF16, F16 or F32")),
+            None => {
+                Err(Error::input(format!("the weights of {} lack tensor {}", self.name, printable(name)))
+                    .fix(self.advice))
+            }
+        }
+    }
+
+    pub fn set(&mut self, name: &str, tensor: Tensor) {
+        self.tensors.insert(name.into(), Ok(tensor));
+    }
+
+    pub fn rename(&mut self, new_name: impl Fn(&str) -> String) {
+        self.tensors =
+            std::mem::take(&mut self.tensors).into_iter().map(|(name, one)| (new_name(&name), one)).collect();
+    }
+
+    pub fn wrong(&self, name: &str, cause: impl Display) -> Error {
+        Error::input(format!("{}: tensor {} {cause}", self.name, printable(name))).fix(self.advice)
+    }
+
     /// A tensor that the model never asked for means that it computes something other than was trained.
     pub fn refuse_unused(&self, harmless: impl Fn(&str) -> bool) -> Result<()> {
         let used = self.used.borrow();
-        match self.tensors.iter().find(|(name, _)| !used.contains(*name) && !harmless(name)) {
-            Some((name, stored)) => Err(Error::input(format!(
-                "{}: tensor {name} has no place in the model that config.json describes",
-                stored.path.display()
-            ))
-            .fix(MISMATCH)),
+        match self.names().find(|name| !used.contains(*name) && !harmless(name)) {
+            Some(name) => Err(self.wrong(name, "has no place in this model")),
             None => Ok(()),
         }
     }
-}
-
-#[allow(unsafe_code)]
-fn map(path: &Path) -> Result<Mmap> {
-    let file = File::open(path).map_err(|error| Error::reading(path, &error))?;
-    // SAFETY: the map is only read. Rewriting a model's file while it is loaded is not supported.
-    unsafe { Mmap::map(&file) }.map_err(|error| Error::reading(path, &error))
-}
-
-fn damaged(path: &Path, bytes: &[u8], error: &SafeTensorError) -> Error {
-    let cause = match error {
-        SafeTensorError::HeaderTooSmall
-        | SafeTensorError::InvalidHeaderLength
-        | SafeTensorError::MetadataIncompleteBuffer => {
-            format!("is truncated or damaged: its {} bytes are not what its header describes", bytes.len())
-        }
-        other => format!("is not a safetensors file ({other})"),
-    };
-    Error::input(format!("{} {cause}", path.display())).fix("delete it and download it again")
 }
 
 /// A place in the tree of dotted tensor names.
@@ -96,7 +140,7 @@ pub(crate) struct Cursor<'a> {
 }
 
 impl Cursor<'_> {
-    pub fn at(&self, part: impl std::fmt::Display) -> Self {
+    pub fn at(&self, part: impl Display) -> Self {
         Self { checkpoint: self.checkpoint, prefix: format!("{}{part}.", self.prefix) }
     }
 
@@ -105,32 +149,32 @@ impl Cursor<'_> {
     }
 
     pub fn matrix(&self, name: &str, rows: usize, columns: usize) -> Result<Matrix> {
-        self.tensor(name, &[rows, columns], [rows, columns])
+        let updates = self.checkpoint.updates.get(&format!("{}{name}", self.prefix));
+        Ok(Matrix::new(self.tensor(name, &[rows, columns])?).updated(updates.map_or(&[], Vec::as_slice)))
     }
 
-    /// A vector, as a matrix of one column, so that it can be reordered with the rows it belongs to.
-    pub fn vector(&self, name: &str, length: usize) -> Result<Matrix> {
-        self.tensor(name, &[length], [length, 1])
+    pub fn vector(&self, name: &str, length: usize) -> Result<Vec<f32>> {
+        self.tensor(name, &[length])?.values()
     }
 
-    fn tensor(&self, name: &str, shape: &[usize], view: [usize; 2]) -> Result<Matrix> {
-        let name = format!("{}{name}", self.prefix);
-        let stored = self.checkpoint.tensors.get(&name).ok_or_else(|| {
-            Error::input(format!("the weights of {} lack tensor {name}", self.checkpoint.name)).fix(MISMATCH)
-        })?;
-        let wrong = |cause: String| Error::input(format!("{}: tensor {name} {cause}", stored.path.display()));
-        let format = match stored.info.dtype {
-            Dtype::BF16 => Format::Bf16,
-            Dtype::F16 => Format::F16,
-            Dtype::F32 => Format::F32,
-            other => return Err(wrong(format!("is {other:?}")).fix("use a checkpoint in BF16, F16 or F32")),
-        };
-        if stored.info.shape != shape {
-            return Err(
-                wrong(format!("has shape {:?}, but config.json implies {shape:?}", stored.info.shape)).fix(MISMATCH)
-            );
+    /// A tensor of this shape, give or take axes of length one.
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        let (name, checkpoint) = (format!("{}{name}", self.prefix), self.checkpoint);
+        if checkpoint.is_random && !checkpoint.tensors.contains_key(&name) {
+            // A matrix keeps the size of its input, and a vector is a gain or a share.
+            let reach = (3.0 / shape[shape.len() - 1] as f32).sqrt();
+            return Ok(Tensor::random(&name, if shape.len() > 1 { [-reach, reach] } else { [0.0, 1.0] }, shape.into()));
         }
-        self.checkpoint.used.borrow_mut().insert(name);
-        Ok(Matrix::new(stored.file.clone(), stored.base + stored.info.data_offsets.0, format, view))
+        let mut tensor = checkpoint.tensor(&name)?.clone();
+        if !is_same_shape(&tensor.shape, shape) {
+            return Err(checkpoint.wrong(&name, format!("has shape {:?}, but the model needs {shape:?}", tensor.shape)));
+        }
+        checkpoint.used.borrow_mut().insert(name);
+        tensor.shape = shape.into();
+        Ok(tensor)
     }
+}
+
+pub(super) fn is_same_shape(one: &[usize], other: &[usize]) -> bool {
+    one.iter().filter(|&&size| size != 1).eq(other.iter().filter(|&&size| size != 1))
 }

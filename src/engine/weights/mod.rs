@@ -1,7 +1,20 @@
 //! Weights as they lie in their files, and the views of them that a model's ops use.
 
 mod checkpoint;
+mod format;
+mod lora;
 mod matrix;
+mod pickle;
+mod quantize;
+mod safetensors;
+mod tensor;
+mod torch;
 
-pub(super) use checkpoint::{Checkpoint, Cursor};
-pub(super) use matrix::{Format, Matrix};
+pub(super) use self::{
+    checkpoint::{Checkpoint, Cursor},
+    format::{Format, Width},
+    lora::Adapter,
+    matrix::{Encoded, Matrix},
+    quantize::{BLOCK, NF4_LEVELS},
+    tensor::Tensor,
+};

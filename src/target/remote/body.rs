@@ -38,6 +38,16 @@ pub(super) fn openai(
         ("temperature", json!(settings.temperature)),
         ("top_p", json!(settings.top_p)),
         ("top_k", json!(settings.top_k)),
+        ("typical_p", json!(settings.typical_p)),
+        (
+            if server == Server::LlamaCpp { "repeat_penalty" } else { "repetition_penalty" },
+            json!(settings.repetition_penalty),
+        ),
+        ("presence_penalty", json!(settings.presence_penalty)),
+        ("frequency_penalty", json!(settings.frequency_penalty)),
+        ("logit_bias", json!(settings.logit_bias)),
+        ("bnf_schema", json!(settings.grammar)),
+        ("state", json!(settings.state)),
         // Left to itself, Ai00 stops at a blank line.
         ("stop", json!(settings.stop().or((server == Server::Ai00).then_some(&[])))),
         ("ignore_eos", json!((settings.ignore_eos && server.honours_ignore_eos()).then_some(true))),
@@ -66,6 +76,8 @@ pub(super) fn tgi(settings: &RequestSettings, entry: &Entry, text: &str) -> Obje
         ("temperature", json!(samples.then_some(settings.temperature))),
         ("top_p", json!(settings.top_p.filter(|&share| samples && share < 1.0))),
         ("top_k", json!(settings.top_k.filter(|_| samples))),
+        ("typical_p", json!(settings.typical_p.filter(|&share| samples && share < 1.0))),
+        ("repetition_penalty", json!(settings.repetition_penalty)),
         ("stop", json!(settings.stop())),
     ]);
     entry.extra.iter().for_each(|extra| merge(&mut parameters, extra));

@@ -123,6 +123,11 @@ fn no_chat_route() -> Error {
 
 /// Refuses what the server would reject, and says what it would silently do otherwise.
 fn check_dialect(server: Option<Server>, spec: &Settings, progress: &dyn Progress) -> Result<()> {
+    if let Some(key) = spec.request.lost_on(server) {
+        let dialect = server.map_or("tgi".into(), name_of);
+        return Err(Error::input(format!("a server of dialect `{dialect}` is not known to honour `request.{key}`"))
+            .fix("remove it, set `target.server`, or send the server's own field with `request.extra_body`"));
+    }
     let name = server.map_or("tgi".into(), name_of);
     if server.is_some_and(Server::is_strict) && spec.request.top_k.is_some() {
         return Err(Error::input(format!("a server of dialect `{name}` rejects `request.top_k`")).fix("remove it"));

@@ -29,6 +29,10 @@ pub(super) trait Simd: Copy {
     unsafe fn load_f16(from: *const u16) -> Self;
     /// `LANES` pairs of bfloat16: the low halves of the words, and the high ones.
     unsafe fn load_bf16_pairs(from: *const u32) -> [Self; 2];
+    /// `LANES` signed bytes.
+    unsafe fn load_i8(from: *const i8) -> Self;
+    /// The NF4 levels of `8 * LANES` nibbles, which lie where `nibble` says.
+    unsafe fn load_nf4(from: *const u8) -> [Self; 8];
     /// `LANES` floats.
     unsafe fn store(self, to: *mut f32);
     unsafe fn add(self, other: Self) -> Self;
@@ -42,6 +46,11 @@ pub(super) trait Simd: Copy {
     unsafe fn shift_to_exponent(self) -> Self;
     unsafe fn sum(self) -> f32;
     unsafe fn largest(self) -> f32;
+
+    /// The nibble, counted from the low one of the first byte, that `load_nf4` puts in this lane of this vector.
+    fn nibble(vector: usize, lane: usize) -> usize {
+        8 * lane + vector
+    }
 
     /// A hint, for which any address will do.
     #[inline(always)]
@@ -74,6 +83,36 @@ pub(super) trait Kernel {
     /// # Safety
     /// The CPU has the instruction set of `S`, and the kernel's own conditions hold.
     unsafe fn run<S: Simd>(&self, task: usize);
+}
+
+/// What packing must know of a [`Simd`].
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub lanes: usize,
+    pub nibble: fn(usize, usize) -> usize,
+}
+
+impl Layout {
+    fn of<S: Simd>() -> Self {
+        Self { lanes: S::LANES, nibble: S::nibble }
+    }
+}
+
+/// The low bytes of NF4's levels and the high ones, as tables for a byte shuffle.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+const NF4_BYTES: [[u8; 16]; 2] = {
+    let (mut tables, mut code) = ([[0; 16]; 2], 0);
+    while code < 16 {
+        [tables[0][code], tables[1][code]] = crate::engine::weights::NF4_LEVELS[code].to_le_bytes();
+        code += 1;
+    }
+    tables
+};
+
+/// Where nibbles lie if their levels are looked up by bytes, zipped within each 16 bytes, and split as bfloat16 pairs.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn zipped_nibble(vector: usize, lane: usize) -> usize {
+    2 * (lane / 4 * 16 + vector / 2 % 2 * 8 + lane % 4 * 2 + vector % 2) + vector / 4
 }
 
 /// An instruction set that this CPU has: only [`Isa::available`] makes one.
@@ -110,15 +149,15 @@ impl Isa {
         Self::available()[0]
     }
 
-    fn facts(self) -> (&'static str, usize) {
+    fn facts(self) -> (&'static str, Layout) {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Set::Avx512 => ("AVX-512", x86::Avx512::LANES),
+            Set::Avx512 => ("AVX-512", Layout::of::<x86::Avx512>()),
             #[cfg(target_arch = "x86_64")]
-            Set::Avx2 => ("AVX2", x86::Avx2::LANES),
+            Set::Avx2 => ("AVX2", Layout::of::<x86::Avx2>()),
             #[cfg(target_arch = "aarch64")]
-            Set::Neon => ("NEON", neon::Neon::LANES),
-            Set::Portable => ("portable", portable::Portable::LANES),
+            Set::Neon => ("NEON", Layout::of::<neon::Neon>()),
+            Set::Portable => ("portable", Layout::of::<portable::Portable>()),
         }
     }
 
@@ -126,7 +165,7 @@ impl Isa {
         self.facts().0
     }
 
-    pub(super) fn lanes(self) -> usize {
+    pub(super) fn layout(self) -> Layout {
         self.facts().1
     }
 

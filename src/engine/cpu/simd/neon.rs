@@ -2,14 +2,33 @@
 
 use std::arch::{aarch64::*, asm};
 
-use super::{Simd, intrinsics};
+use super::{NF4_BYTES, Simd, intrinsics, zipped_nibble};
 
 #[derive(Clone, Copy)]
 pub(super) struct Neon(float32x4_t);
 
+impl Neon {
+    intrinsics! {
+        fn split_bf16(bytes: uint8x16_t) -> [Self; 2] = {
+            let words = vreinterpretq_u32_u8(bytes);
+            let high = vandq_u32(words, vdupq_n_u32(!0xffff));
+            [Self(vreinterpretq_f32_u32(vshlq_n_u32::<16>(words))), Self(vreinterpretq_f32_u32(high))]
+        };
+        fn levels(codes: uint8x16_t) -> [[Self; 2]; 2] = {
+            let low = vqtbl1q_u8(vld1q_u8(NF4_BYTES[0].as_ptr()), codes);
+            let high = vqtbl1q_u8(vld1q_u8(NF4_BYTES[1].as_ptr()), codes);
+            [Self::split_bf16(vzip1q_u8(low, high)), Self::split_bf16(vzip2q_u8(low, high))]
+        };
+    }
+}
+
 impl Simd for Neon {
     const LANES: usize = 4;
     const TILE: usize = 10;
+
+    fn nibble(vector: usize, lane: usize) -> usize {
+        zipped_nibble(vector, lane)
+    }
 
     intrinsics! {
         fn splat(value: f32) -> Self = Self(vdupq_n_f32(value));
@@ -19,10 +38,16 @@ impl Simd for Neon {
             asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) wide, in(vreg) vld1_u16(from), options(pure, nomem, nostack));
             Self(wide)
         };
-        fn load_bf16_pairs(from: *const u32) -> [Self; 2] = {
-            let words = vld1q_u32(from);
-            let high = vandq_u32(words, vdupq_n_u32(!0xffff));
-            [Self(vreinterpretq_f32_u32(vshlq_n_u32::<16>(words))), Self(vreinterpretq_f32_u32(high))]
+        fn load_bf16_pairs(from: *const u32) -> [Self; 2] = Self::split_bf16(vld1q_u8(from.cast()));
+        fn load_i8(from: *const i8) -> Self = {
+            let bytes = vreinterpret_s8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned()));
+            Self(vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes)))))
+        };
+        fn load_nf4(from: *const u8) -> [Self; 8] = {
+            let bytes = vld1q_u8(from);
+            let [[a, b], [c, d]] = Self::levels(vandq_u8(bytes, vdupq_n_u8(15)));
+            let [[e, f], [g, h]] = Self::levels(vshrq_n_u8::<4>(bytes));
+            [a, b, c, d, e, f, g, h]
         };
         fn store(self, to: *mut f32) = vst1q_f32(to, self.0);
         fn add(self, other: Self) -> Self = Self(vaddq_f32(self.0, other.0));

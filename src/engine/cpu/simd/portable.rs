@@ -3,6 +3,7 @@
 use std::array::from_fn;
 
 use super::{Simd, intrinsics};
+use crate::engine::weights::NF4_LEVELS;
 
 #[derive(Clone, Copy)]
 pub(super) struct Portable([f32; 4]);
@@ -27,6 +28,12 @@ impl Simd for Portable {
         fn load_bf16_pairs(from: *const u32) -> [Self; 2] = {
             let words = from.cast::<[u32; 4]>().read_unaligned();
             [Self(words.map(|word| f32::from_bits(word << 16))), Self(words.map(|word| f32::from_bits(word & !0xffff)))]
+        };
+        fn load_i8(from: *const i8) -> Self = Self(from.cast::<[i8; 4]>().read().map(f32::from));
+        fn load_nf4(from: *const u8) -> [Self; 8] = {
+            let words = from.cast::<[[u8; 4]; 4]>().read().map(u32::from_le_bytes);
+            let level = |code: u32| f32::from_bits(u32::from(NF4_LEVELS[code as usize % 16]) << 16);
+            from_fn(|vector| Self(words.map(|word| level(word >> (4 * vector)))))
         };
         fn store(self, to: *mut f32) = to.cast::<[f32; 4]>().write_unaligned(self.0);
         fn add(self, other: Self) -> Self = self.zip(other, |a, b| a + b);

@@ -2,7 +2,8 @@
 
 use std::arch::x86_64::*;
 
-use super::{Kernel, Simd, intrinsics};
+use super::{Kernel, NF4_BYTES, Simd, intrinsics, zipped_nibble};
+use crate::engine::weights::NF4_LEVELS;
 
 pub(super) fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
@@ -32,18 +33,39 @@ macro_rules! across {
     }};
 }
 
+impl Avx2 {
+    intrinsics! {
+        fn split_bf16(words: __m256i) -> [Self; 2] = {
+            let high = _mm256_and_si256(words, _mm256_set1_epi32(!0xffff));
+            [Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(words))), Self(_mm256_castsi256_ps(high))]
+        };
+        fn levels(bytes: __m256i) -> [[Self; 2]; 2] = {
+            let codes = _mm256_and_si256(bytes, _mm256_set1_epi8(15));
+            let low = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(NF4_BYTES[0].as_ptr().cast())), codes);
+            let high = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(NF4_BYTES[1].as_ptr().cast())), codes);
+            [Self::split_bf16(_mm256_unpacklo_epi8(low, high)), Self::split_bf16(_mm256_unpackhi_epi8(low, high))]
+        };
+    }
+}
+
 impl Simd for Avx2 {
     const LANES: usize = 8;
     const TILE: usize = 6;
+
+    fn nibble(vector: usize, lane: usize) -> usize {
+        zipped_nibble(vector, lane)
+    }
 
     intrinsics! {
         fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
         fn load(from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
         fn load_f16(from: *const u16) -> Self = Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
-        fn load_bf16_pairs(from: *const u32) -> [Self; 2] = {
-            let words = _mm256_loadu_si256(from.cast());
-            let high = _mm256_and_si256(words, _mm256_set1_epi32(!0xffff));
-            [Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(words))), Self(_mm256_castsi256_ps(high))]
+        fn load_bf16_pairs(from: *const u32) -> [Self; 2] = Self::split_bf16(_mm256_loadu_si256(from.cast()));
+        fn load_i8(from: *const i8) -> Self = Self(_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()))));
+        fn load_nf4(from: *const u8) -> [Self; 8] = {
+            let bytes = _mm256_loadu_si256(from.cast());
+            let ([[a, b], [c, d]], [[e, f], [g, h]]) = (Self::levels(bytes), Self::levels(_mm256_srli_epi16::<4>(bytes)));
+            [a, b, c, d, e, f, g, h]
         };
         fn store(self, to: *mut f32) = _mm256_storeu_ps(to, self.0);
         fn add(self, other: Self) -> Self = Self(_mm256_add_ps(self.0, other.0));
@@ -75,6 +97,18 @@ impl Simd for Avx512 {
             let words = _mm512_loadu_si512(from.cast());
             let high = _mm512_and_si512(words, _mm512_set1_epi32(!0xffff));
             [Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(words))), Self(_mm512_castsi512_ps(high))]
+        };
+        fn load_i8(from: *const i8) -> Self = Self(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()))));
+        fn load_nf4(from: *const u8) -> [Self; 8] = {
+            let table = _mm512_cvtepu16_epi32(_mm256_loadu_si256(NF4_LEVELS.as_ptr().cast()));
+            let table = _mm512_castsi512_ps(_mm512_slli_epi32::<16>(table));
+            let (mut words, mut levels) = (_mm512_loadu_si512(from.cast()), [Self(table); 8]);
+            for level in &mut levels {
+                // The permutation looks only at the low four bits of each lane.
+                *level = Self(_mm512_permutexvar_ps(words, table));
+                words = _mm512_srli_epi32::<4>(words);
+            }
+            levels
         };
         fn store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);
         fn add(self, other: Self) -> Self = Self(_mm512_add_ps(self.0, other.0));

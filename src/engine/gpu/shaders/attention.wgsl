@@ -3,20 +3,17 @@
 // The keys pass in blocks of one a thread. First each thread scores its key. Then the threads form
 // TEAMS teams, one thread for each quad of the head, and each team folds its share of the block into
 // a running softmax of its own. The teams are merged once, at the end.
+//
+// A few tokens cannot fill a GPU. With `splits`, several workgroups take turns at the blocks of one
+// token and head, and leave their running softmax for `attention_merge`.
 
 {% set head = heads.size // 4 %}
 const HEAD = {{ head }}u;
 const TEAMS = {{ teams }}u;
-const THREADS = TEAMS * HEAD;
 const KEYS = {{ heads.kv }}u * HEAD;
 const PAGE = {{ page }}u;
 // Stands in for minus infinity, which WGSL does not promise.
 const NOTHING = -1e30;
-
-{{ quads(1, "qkv", qkv.half, "read") }}
-{{ quads(2, "output", output.half, "read_write") }}
-{{ quads(3, "keys", half_cache, "read") }}
-{{ quads(4, "values", half_cache, "read") }}
 
 var<workgroup> query: array<vec4<f32>, HEAD>;
 var<workgroup> scores: array<f32, THREADS>;
@@ -25,8 +22,7 @@ var<workgroup> team_mixed: array<vec4<f32>, THREADS>;
 // (best score, sum of weights)
 var<workgroup> team_scale: array<vec2<f32>, TEAMS>;
 
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+{{ entry() }}
     let token = group.y;
     if token >= work.tokens {
         return;
@@ -37,14 +33,15 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let team = thread / HEAD;
     let quad = thread % HEAD;
     if team == 0u {
-        query[quad] = load_qkv(token * {{ qkv.stride }}u + group.x * HEAD + quad) * inverseSqrt({{ heads.size }}.0);
+        query[quad] = load_queries(token * QUERIES_ROW + group.x * HEAD + quad) * inverseSqrt({{ heads.size }}.0);
     }
     workgroupBarrier();
 
     var best = NOTHING;
     var total = 0.0;
     var mixed = vec4(0.0);
-    for (var first = 0u; first <= last; first += THREADS) {
+    let start = {{ "last - min(last, " ~ (window - 1) ~ "u)" if window else "0u" }};
+    for (var first = start + group.z * THREADS; first <= last; first += THREADS{{ " * work.splits" if splits }}) {
         // A thread past the end reads the last key again, never what another request left behind.
         let key = min(first + thread, last);
         let place = (work.words[pages + key / PAGE] * PAGE + key % PAGE) * KEYS + kv_head * HEAD;
@@ -91,6 +88,14 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             total = total * ours + scale.y * theirs;
             mixed = mixed * ours + team_mixed[other * HEAD + quad] * theirs;
         }
-        store_output(token * {{ output.stride }}u + group.x * HEAD + quad, mixed / total);
+{% if splits %}
+        let at = ((token * {{ heads.query }}u + group.x) * work.splits + group.z) * (HEAD + 1u);
+        output[at + quad] = mixed;
+        if quad == 0u {
+            output[at + HEAD] = vec4(best, total, 0.0, 0.0);
+        }
+{% else %}
+        store_output(token * OUTPUT_ROW + group.x * HEAD + quad, mixed / total);
+{% endif %}
     }
 }

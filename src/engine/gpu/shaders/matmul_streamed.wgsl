@@ -1,62 +1,69 @@
 // The regimes of one token and of 2 to 8: each weight is read once, straight from memory, and serves
-// all the tokens. `lanes` threads split a panel's depth, so that neighbours read neighbouring chunks.
+// all the tokens. Under `splits`, a workgroup's threads split one panel's depth, so that neighbours
+// read neighbouring chunks. Otherwise each has a panel of its own.
+//
+// With `epsilon`, the RMS norm of the input is fused in: its weight is applied to each input, and its scale to each sum.
 
-const LANES = {{ lanes }}u;
-const GROUPS = {{ groups }}u;
+{% set per = 3 if epsilon else 2 %}
+{{ sums(per * tokens) if splits }}
 
-{% if lanes > 1 %}
-var<workgroup> partial: array<array<vec4<f32>, LANES * GROUPS>, {{ 2 * tokens }}>;
+fn conclude(token: u32, panel: u32, first: vec4<f32>, second: vec4<f32>{{ ", squares: vec4<f32>" if epsilon }}) {
+{% if epsilon %}
+    let scale = inverseSqrt(dot(squares, vec4(1.0)) / {{ depth }}.0 + {{ epsilon }});
+    finish(token, panel, first * scale, second * scale);
+{% else %}
+    finish(token, panel, first, second);
 {% endif %}
+}
 
-@compute @workgroup_size(LANES * GROUPS)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let lane = thread % LANES;
-    let panel = group.x * GROUPS + thread / LANES;
-    let row = 8u * min(panel, PANELS - 1u);
+{{ entry(sums=splits) }}
+    let panel = {{ "group.x" if splits else "group.x * THREADS + thread" }};
     let first = group.y * {{ tokens }}u;
-    if first >= work.{{ output.rows }} {
+    if first >= work.{{ rows }} {
         return;
     }
+    prepare(thread);
 {% for t in range(tokens) %}
-    let input{{ t }} = min(first + {{ t }}u, work.{{ output.rows }} - 1u) * {{ input.stride }}u;
-    var sum{{ t }}_0 = vec4(0.0);
-    var sum{{ t }}_1 = vec4(0.0);
+    let input{{ t }} = {{ "sampled_row" if picks }}(min(first + {{ t }}u, work.{{ rows }} - 1u)) * INPUT_ROW;
+{% for i in range(per) %}
+    var sum{{ t }}_{{ i }} = vec4(0.0);
+{% endfor %}
 {% endfor %}
 
-    for (var chunk = lane; chunk < CHUNKS; chunk += LANES) {
-{% for r in range(8) %}
-        let w{{ r }} = load_chunk(row + {{ r }}u, chunk);
-{% endfor %}
+    for (var chunk = {{ "thread" if splits else "0u" }}; chunk < CHUNKS; chunk += {{ "THREADS" if splits else "1u" }}) {
+        let half0 = load_half(min(panel, PANELS - 1u), 0u, chunk);
+        let half1 = load_half(min(panel, PANELS - 1u), 1u, chunk);
+{% if epsilon %}
+        let gain_low = gains[2u * chunk];
+        let gain_high = gains[2u * chunk + 1u];
+{% endif %}
 {% for t in range(tokens) %}
-{% for part in ["low", "high"] %}
-        let x{{ t }}{{ part }} = load_input(input{{ t }} + 2u * chunk + {{ loop.index0 }}u);
+        var low{{ t }} = load_input(input{{ t }} + 2u * chunk);
+        var high{{ t }} = load_input(input{{ t }} + 2u * chunk + 1u);
+{% if epsilon %}
+        sum{{ t }}_2 += low{{ t }} * low{{ t }} + high{{ t }} * high{{ t }};
+        low{{ t }} *= gain_low;
+        high{{ t }} *= gain_high;
+{% endif %}
 {% for h in range(2) %}
-        sum{{ t }}_{{ h }} += x{{ t }}{{ part }} * mat4x4({% for r in range(4) %}w{{ 4 * h + r }}.{{ part }}, {% endfor %});
-{% endfor %}
+        sum{{ t }}_{{ h }} += (low{{ t }} * half{{ h }}.low + high{{ t }} * half{{ h }}.high) * half{{ h }}.scales;
 {% endfor %}
 {% endfor %}
     }
 
-{% if lanes == 1 %}
 {% for t in range(tokens) %}
-    finish(first + {{ t }}u, panel, sum{{ t }}_0, sum{{ t }}_1);
+{% if splits %}
+{% for i in range(per) %}
+    share({{ per * t + i }}u, sum{{ t }}_{{ i }}, team);
 {% endfor %}
 {% else %}
-{% for t in range(tokens) %}
-    partial[{{ 2 * t }}][thread] = sum{{ t }}_0;
-    partial[{{ 2 * t + 1 }}][thread] = sum{{ t }}_1;
+    conclude(first + {{ t }}u, panel, {% for i in range(per) %}sum{{ t }}_{{ i }}, {% endfor %});
+{% endif %}
 {% endfor %}
-    workgroupBarrier();
-    for (var reach = LANES / 2u; reach > 0u; reach /= 2u) {
-        if lane < reach {
-{% for i in range(2 * tokens) %}
-            partial[{{ i }}][thread] += partial[{{ i }}][thread + reach];
-{% endfor %}
-        }
-        workgroupBarrier();
-    }
-    if lane < {{ tokens }}u {
-        finish(first + lane, panel, partial[2u * lane][thread - lane], partial[2u * lane + 1u][thread - lane]);
+{% if splits %}
+    gather(team);
+    if thread < {{ tokens }}u {
+        conclude(first + thread, panel, {% for i in range(per) %}total({{ per }}u * thread + {{ i }}u, team), {% endfor %});
     }
 {% endif %}
 }

@@ -5,7 +5,6 @@ const ACROSS = {{ across }}u; // panels a workgroup
 const DOWN = {{ down }}u; // token groups a workgroup
 const TOKENS = {{ tokens }}u; // tokens a thread
 const DEPTH = {{ depth }}u; // chunks a stage
-const THREADS = ACROSS * DOWN;
 
 // [k, half, panel]: four rows at one depth, so that the inner loop is plain multiply-adds.
 var<workgroup> staged_weights: array<vec4<f32>, 8u * DEPTH * 2u * ACROSS>;
@@ -16,13 +15,10 @@ fn stage_weights(first_panel: u32, first_chunk: u32, unit: u32) {
     let chunk = unit % DEPTH;
     let half = unit / DEPTH % 2u;
     let panel = unit / DEPTH / 2u;
-    let row = 8u * min(first_panel + panel, PANELS - 1u) + 4u * half;
-{% for r in range(4) %}
-    let w{{ r }} = load_chunk(row + {{ r }}u, min(first_chunk + chunk, CHUNKS - 1u));
-{% endfor %}
+    let w = load_half(min(first_panel + panel, PANELS - 1u), half, min(first_chunk + chunk, CHUNKS - 1u));
 {% for k in range(8) %}
     staged_weights[((8u * chunk + {{ k }}u) * 2u + half) * ACROSS + panel] =
-        vec4({% for r in range(4) %}w{{ r }}.{{ "low" if k < 4 else "high" }}[{{ k % 4 }}], {% endfor %});
+        vec4({% for r in range(4) %}w.{{ "low" if k < 4 else "high" }}[{{ r }}][{{ k % 4 }}], {% endfor %}) * w.scales;
 {% endfor %}
 }
 
@@ -31,21 +27,21 @@ fn stage_input(first_token: u32, first_chunk: u32, unit: u32) {
     let quad = unit % (2u * DEPTH);
     let token = unit / (2u * DEPTH);
     var value = vec4(0.0);
-    if first_token + token < work.{{ output.rows }} && 2u * first_chunk + quad < 2u * CHUNKS {
-        value = load_input((first_token + token) * {{ input.stride }}u + 2u * first_chunk + quad);
+    if first_token + token < work.{{ rows }} && 2u * first_chunk + quad < 2u * CHUNKS {
+        value = load_input((first_token + token) * INPUT_ROW + 2u * first_chunk + quad);
     }
     staged_inputs[quad * DOWN * TOKENS + token] = value;
 }
 
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+{{ entry() }}
     let column = thread % ACROSS;
-    let line = thread / ACROSS;
+    let band = thread / ACROSS;
     let first_panel = group.x * ACROSS;
     let first_token = group.y * DOWN * TOKENS;
-    if first_token >= work.{{ output.rows }} {
+    if first_token >= work.{{ rows }} {
         return;
     }
+    prepare(thread);
 {% for t in range(tokens) %}
     var sum{{ t }}_0 = vec4(0.0);
     var sum{{ t }}_1 = vec4(0.0);
@@ -65,7 +61,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         workgroupBarrier();
         for (var quad = 0u; quad < 2u * DEPTH; quad++) {
 {% for t in range(tokens) %}
-            let x{{ t }} = staged_inputs[(quad * TOKENS + {{ t }}u) * DOWN + line];
+            let x{{ t }} = staged_inputs[(quad * TOKENS + {{ t }}u) * DOWN + band];
 {% endfor %}
 {% for k in range(4) %}
 {% for h in range(2) %}
@@ -80,6 +76,6 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
 
 {% for t in range(tokens) %}
-    finish(first_token + {{ t }}u * DOWN + line, first_panel + column, sum{{ t }}_0, sum{{ t }}_1);
+    finish(first_token + {{ t }}u * DOWN + band, first_panel + column, sum{{ t }}_0, sum{{ t }}_1);
 {% endfor %}
 }

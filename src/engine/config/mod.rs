@@ -1,0 +1,200 @@
+//! The engine's settings. They carry the names and the spellings of Ai00's `ReloadRequest`.
+
+mod choices;
+
+use std::{collections::BTreeMap, path::Path};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::choices::{AdapterChoice, Layers, Precision, QuantType};
+use super::models::RANDOM;
+use crate::{
+    assets::{Location, local_path},
+    digest::Pin,
+    error::{Error, Result},
+    text::{Tokenizer, excerpt, printable},
+};
+
+/// The embedded engine: which model it loads, where it runs, and how it batches.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "inferlab engine settings")]
+pub(crate) struct Settings {
+    /// A Hugging Face model folder; a hub id, `org/name[@revision]`; an RWKV `.st` or `.pth` file; or
+    /// made-up weights of some shape, such as `random:7b`.
+    #[schemars(length(min = 1))]
+    pub model_path: String,
+    /// Pins the weights: one SHA-256 digest, or a map from file name to digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_sha256: Option<Pins>,
+    /// A `tokenizer.json`, its folder, a hub id, an RWKV World vocabulary, or `bytes` (id = byte). Default: the model's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1))]
+    pub tokenizer_path: Option<String>,
+    /// LoRA adapters, blended into the weights at load, before they are quantized.
+    #[serde(default)]
+    pub lora: Vec<Lora>,
+    /// Initial states, which a request picks by name or id.
+    #[serde(default)]
+    pub state: Vec<State>,
+    /// Quantize this many of the first layers, or `all`, which also puts the output head in Int8.
+    #[serde(default)]
+    pub quant: Layers,
+    /// The format of the quantized layers.
+    #[serde(default)]
+    pub quant_type: QuantType,
+    /// The width of the KV cache and of intermediate tensors. Sums and recurrent states are always 32-bit.
+    #[serde(default)]
+    pub precision: Precision,
+    /// Most tokens in one forward step, over all requests.
+    #[serde(default = "default_token_chunk_size")]
+    #[schemars(range(min = 1, max = 16384))]
+    pub token_chunk_size: usize,
+    /// Most requests resident at once. The rest queue.
+    #[serde(default = "default_max_batch")]
+    #[schemars(range(min = 1, max = 4096))]
+    pub max_batch: usize,
+    /// How grammars are read.
+    #[serde(default)]
+    pub bnf: Bnf,
+    /// Where the model runs: `auto` (the fastest hardware GPU, else the CPU), `economical` (the
+    /// low-power GPU), `wgpu` (any wgpu adapter, a software one too), `cpu`, or `{manual: N}` (row N
+    /// of `inferlab adapters`).
+    #[serde(default)]
+    pub adapter: AdapterChoice,
+    /// The longest request, prompt and output together, in tokens. Default: the model's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 2, max = 16_777_216))]
+    pub max_context: Option<usize>,
+    /// Size of the KV pool in tokens. Default: what `max_batch` requests need, capped to fit the device.
+    /// RWKV keeps one snapshot of its state for every 256.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 2, max = 2_147_483_648u32))]
+    pub cache_tokens: Option<usize>,
+    /// Threads of the CPU executor. Default: all cores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1024))]
+    pub threads: Option<usize>,
+    /// Reuse what earlier requests computed, where a prompt starts as one of theirs did.
+    #[serde(default = "yes")]
+    pub prefix_cache: bool,
+}
+
+/// A LoRA adapter: `W += alpha / rank * B·A`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Lora {
+    /// A PEFT folder or hub id, or an RWKV adapter's file.
+    #[schemars(length(min = 1))]
+    pub path: String,
+    /// Its strength. Default: a PEFT adapter's own `lora_alpha`, otherwise 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = -1_000_000, max = 1_000_000))]
+    pub alpha: Option<f64>,
+}
+
+/// A state from which requests can start.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct State {
+    /// A state-tuned file of an RWKV model; or a text file, which is prefilled once and precedes each prompt.
+    #[schemars(length(min = 1))]
+    pub path: String,
+    /// What requests call it. Default: the file's name, with or without its extension.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Another thing that they may call it, such as a UUID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// Whether a request that names no state gets this one.
+    #[serde(default)]
+    pub default: bool,
+}
+
+impl State {
+    /// What requests may call it.
+    pub fn names(&self) -> Vec<&str> {
+        let path = Path::new(&self.path);
+        let of_file = [path.file_name(), path.file_stem()].into_iter().flatten().filter_map(|name| name.to_str());
+        let mut names: Vec<&str> = self.name.as_deref().map_or_else(|| of_file.collect(), |name| vec![name]);
+        names.extend(self.id.as_deref());
+        names
+    }
+}
+
+/// How grammars are read.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Bnf {
+    /// Remember which tokens each state of a grammar allows. It changes only the speed.
+    pub enable_bytes_cache: bool,
+    /// The rule that the whole output must match.
+    #[schemars(length(min = 1))]
+    pub start_nonterminal: String,
+}
+
+impl Default for Bnf {
+    fn default() -> Self {
+        Self { enable_bytes_cache: true, start_nonterminal: "start".into() }
+    }
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn default_token_chunk_size() -> usize {
+    128
+}
+
+fn default_max_batch() -> usize {
+    8
+}
+
+impl Settings {
+    /// Makes the paths independent of the folder that `base` gives for their key.
+    pub fn anchor<'a>(&mut self, base: impl Fn(&str) -> &'a Path) {
+        if !self.model_path.starts_with(RANDOM) {
+            self.model_path = Location::anchor(&self.model_path, base("model_path"));
+        }
+        self.tokenizer_path =
+            self.tokenizer_path.as_deref().map(|path| Tokenizer::anchor(path, base("tokenizer_path")));
+        for lora in &mut self.lora {
+            lora.path = Location::anchor(&lora.path, base("lora"));
+        }
+        for state in &mut self.state {
+            state.path = local_path(state.path.as_ref(), base("state")).display().to_string();
+        }
+    }
+
+    /// The index of the state that a request starts from, if any.
+    pub fn state_named(&self, name: Option<&str>) -> Result<Option<usize>> {
+        match name {
+            // Ai00's clients send the nil UUID for the default.
+            None | Some("00000000-0000-0000-0000-000000000000") => {
+                Ok(self.state.iter().position(|state| state.default))
+            }
+            Some(name) => match self.state.iter().position(|state| state.names().contains(&name)) {
+                None if name != "none" => {
+                    let names: Vec<&str> = self.state.iter().flat_map(State::names).chain(["none"]).collect();
+                    Err(Error::input(format!("there is no state `{}`", printable(&excerpt(name, 80)))).fix(format!(
+                        "add it to the engine's `state`, or use one of: {}",
+                        printable(&names.join(", "))
+                    )))
+                }
+                found => Ok(found),
+            },
+        }
+    }
+}
+
+/// The digests that the weights must have.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Pins {
+    /// The digest of the only weights file.
+    One(Pin),
+    /// The digest of each named file.
+    ByFile(BTreeMap<String, Pin>),
+}

@@ -1,0 +1,81 @@
+//! Packs a weight into panels, at the width that it is stored in.
+
+use memmap2::MmapMut;
+use rayon::prelude::*;
+
+use super::{
+    coded::GROUP,
+    memory,
+    simd::{Layout, WIDEST},
+};
+use crate::{
+    engine::{
+        program::Matmul,
+        weights::{BLOCK, Encoded, Format, Width},
+    },
+    error::{Error, Result},
+};
+
+pub(super) struct Packed {
+    pub panels: MmapMut,
+    pub panel_bytes: usize,
+    /// A block is the panels of `2 * WIDEST` rows, and the least that a task takes.
+    pub blocks: usize,
+    pub bias: Option<Vec<f32>>,
+}
+
+impl Packed {
+    pub fn new(op: &Matmul, layout: Layout, no_room: impl Fn(std::io::Error) -> Error) -> Result<Self> {
+        let (format, blocks, lanes) = (op.weight.format(), op.panels(WIDEST), layout.lanes);
+        let (count, panel_bytes) = (blocks * WIDEST / lanes, 2 * lanes * format.row_bytes(op.weight.columns()));
+        let mut panels = memory::zeroed(count * panel_bytes).map_err(no_room)?;
+        #[cfg(target_os = "linux")]
+        let _ = panels.advise(memmap2::Advice::HugePage);
+        panels.par_chunks_mut(panel_bytes).enumerate().try_for_each_init(Encoded::default, |row, (panel, out)| {
+            for (slot, index) in op.panel_rows(lanes, panel).enumerate() {
+                // A row of padding keeps its zero weights, or its zero scales.
+                let Some(index) = index else { continue };
+                op.weight.encode_row(index, row)?;
+                let paired = slot % lanes * 2 + slot / lanes;
+                match format {
+                    Format::Float(Width::Bf16) => scatter::<2>(&row.weights, out, paired, 2 * lanes),
+                    Format::Float(Width::F16) => scatter::<2>(&row.weights, out, slot, 2 * lanes),
+                    Format::Float(Width::F32) => scatter::<4>(&row.weights, out, slot, 2 * lanes),
+                    Format::Int8 | Format::Nf4 => scatter_blocks(row, format, out, slot, paired, layout),
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Self { panels, panel_bytes, blocks, bias: op.panel_bias(lanes, 0..count) })
+    }
+}
+
+/// Writes a row of `BYTES`-wide weights down one column of a panel.
+fn scatter<const BYTES: usize>(row: &[u8], panel: &mut [u8], column: usize, columns: usize) {
+    let lines = panel.as_chunks_mut::<BYTES>().0.chunks_exact_mut(columns);
+    lines.zip(row.as_chunks().0).for_each(|(line, weight)| line[column] = *weight);
+}
+
+/// The same for a quantized row, in the layout that `coded` describes.
+fn scatter_blocks(
+    row: &Encoded,
+    format: Format,
+    panel: &mut [u8],
+    slot: usize,
+    paired: usize,
+    Layout { lanes, nibble }: Layout,
+) {
+    let nibbles: [usize; GROUP] = std::array::from_fn(|depth| nibble(2 * depth + slot / lanes, slot % lanes));
+    let blocks = panel.chunks_exact_mut(2 * lanes * format.row_bytes(BLOCK));
+    for ((block, codes), scale) in blocks.zip(row.weights.chunks(BLOCK)).zip(&row.scales) {
+        let (scales, weights) = block.split_at_mut(4 * lanes);
+        scales.as_chunks_mut().0[paired] = scale.to_le_bytes();
+        if format == Format::Int8 {
+            scatter::<1>(codes, weights, slot, 2 * lanes);
+            continue;
+        }
+        for (group, codes) in weights.chunks_exact_mut(GROUP * lanes).zip(codes.as_chunks::<GROUP>().0) {
+            nibbles.iter().zip(codes).for_each(|(at, code)| group[at / 2] |= code << (at % 2 * 4));
+        }
+    }
+}

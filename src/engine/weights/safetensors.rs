@@ -1,0 +1,47 @@
+//! Lists the tensors of a safetensors file.
+
+use std::sync::Arc;
+
+use safetensors::{Dtype, tensor::Metadata};
+
+use super::{Tensor, Width, checkpoint::Listing, tensor::Opened};
+use crate::{error::Result, text::printable};
+
+/// The format's own limit.
+const LARGEST_HEADER: u64 = 100_000_000;
+
+/// Whether a file that starts so is one: a length, and then JSON.
+pub(super) fn is_start(start: &[u8]) -> bool {
+    matches!(start, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
+}
+
+pub(super) fn list(file: &Arc<Opened>) -> Result<Listing> {
+    let cut = || {
+        file.damaged(format!("is truncated or damaged: its {} bytes are not what its header describes", file.length))
+    };
+    let mut length = [0; 8];
+    file.read(0, &mut length)?;
+    let length = u64::from_le_bytes(length);
+    if length > LARGEST_HEADER.min(file.length - 8) {
+        return Err(cut());
+    }
+    let mut header = vec![0; length as usize];
+    file.read(8, &mut header)?;
+    // Parsing holds each tensor's place to its shape and type.
+    let metadata: Metadata = serde_json::from_slice(&header)
+        .map_err(|error| file.damaged(format!("is not a safetensors file ({})", printable(&error.to_string()))))?;
+    if metadata.data_len() as u64 != file.length - 8 - length {
+        return Err(cut());
+    }
+    let tensors = metadata.tensors().into_iter().map(|(name, info)| {
+        let width = match info.dtype {
+            Dtype::BF16 => Ok(Width::Bf16),
+            Dtype::F16 => Ok(Width::F16),
+            Dtype::F32 => Ok(Width::F32),
+            other => Err(format!("{other:?}")),
+        };
+        let offset = 8 + length + info.data_offsets.0 as u64;
+        (name, width.map(|width| Tensor::in_file(file.clone(), offset, width, info.shape.clone())))
+    });
+    Ok(tensors.collect())
+}
