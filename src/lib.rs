@@ -1,6 +1,6 @@
 //! Benchmarks LLM inference, against a remote endpoint or an embedded wgpu and CPU engine.
 //!
-//! A [`Spec`] is [`run`] to give [`Results`]. The [`engine`] also works by itself. Every function
+//! A [`Spec`] is [`run`] to give [`Results`]. The [`engine`] also works by itself, and [`serve`] hosts it. Every function
 //! here blocks, so call them outside an async runtime.
 //!
 //! ```no_run
@@ -18,6 +18,7 @@ mod digest;
 mod drive;
 pub mod engine;
 mod error;
+mod interrupt;
 mod machine;
 mod metric;
 mod progress;
@@ -27,6 +28,7 @@ mod report;
 mod request;
 mod run;
 mod schema;
+mod serve;
 mod spec;
 mod target;
 #[cfg(test)]
@@ -38,10 +40,11 @@ mod workload;
 pub use crate::{
     analysis::Verdict,
     catalog::Catalog,
-    drive::Interrupt,
     error::{Error, ErrorKind, Result},
+    interrupt::Interrupt,
     progress::{Progress, Task, Unit},
     run::{Frozen, Plan, Results, RunOptions, freeze, plan, run},
     schema::Schema,
+    serve::{ServeOptions, serve},
     spec::Spec,
 };

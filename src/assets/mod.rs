@@ -17,6 +17,16 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// The key in the environment variable that `setting` names.
+pub(crate) fn api_key(setting: &str, name: &str) -> Result<String> {
+    variable(name).map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()).ok_or_else(|| {
+        // A key that was pasted here by mistake must not be echoed.
+        let shown = if name.contains(char::is_lowercase) { "that it names" } else { name };
+        Error::input(format!("{setting}: the environment variable {shown} is not set"))
+            .fix(format!("set it to the key, or remove {setting}"))
+    })
+}
+
 /// `$XDG_CACHE_HOME/inferlab`, or the platform's equivalent.
 fn cache_root() -> Result<PathBuf> {
     variable("XDG_CACHE_HOME")

@@ -66,6 +66,14 @@ pub struct EngineFlags {
 
 impl EngineFlags {
     pub fn load(&self) -> inferlab::Result<EngineConfig> {
+        EngineConfig::load(self.config.as_deref(), &self.overrides())
+    }
+
+    pub fn load_if_given(&self) -> inferlab::Result<Option<EngineConfig>> {
+        (self.config.is_some() || !self.overrides().is_empty()).then(|| self.load()).transpose()
+    }
+
+    fn overrides(&self) -> Vec<String> {
         let quoted = |text: &Option<String>| text.as_ref().map(|text| json!(text).to_string());
         let number = |count: Option<u32>| count.map(|count| count.to_string());
         let adapter = self
@@ -100,8 +108,6 @@ impl EngineFlags {
             ("cache_tokens", number(self.cache_tokens)),
             ("threads", number(self.threads)),
         ];
-        let overrides: Vec<String> =
-            flags.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", value?))).collect();
-        EngineConfig::load(self.config.as_deref(), &overrides)
+        flags.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", value?))).collect()
     }
 }

@@ -10,6 +10,7 @@ mod output;
 mod progress;
 mod run;
 mod schema;
+mod serve;
 mod signals;
 mod validate;
 
@@ -33,6 +34,7 @@ enum Command {
     Freeze(freeze::Args),
     Datasets(datasets::Args),
     Generate(Box<generate::Args>),
+    Serve(Box<serve::Args>),
     Adapters(adapters::Args),
 }
 
@@ -44,6 +46,7 @@ pub fn main() -> ExitCode {
         Command::Freeze(args) => freeze::execute(&args),
         Command::Datasets(args) => datasets::execute(args),
         Command::Generate(args) => generate::execute(*args),
+        Command::Serve(args) => serve::execute(*args),
         Command::Adapters(args) => adapters::execute(&args),
     };
     outcome.unwrap_or_else(exit::Failure::report).into()

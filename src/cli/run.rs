@@ -39,7 +39,10 @@ pub fn execute(args: Args) -> Outcome {
     }
     let mut options = RunOptions::default();
     options.out = args.out;
-    if let Err(error) = signals::forward(options.interrupt.clone()) {
+    if let Err(error) = signals::forward(
+        options.interrupt.clone(),
+        "interrupted: finishing the requests in flight and writing the results",
+    ) {
         Stderr.warning(&format!("Ctrl-C will end the run without a summary: {error}"));
     }
     let results = inferlab::run(&spec, &options, &Stderr)?;

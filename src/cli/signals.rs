@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM. The first lets a run write its results; a second ends it at once.
+//! Ctrl-C and SIGTERM. The first lets a run or a server drain; a second ends it at once.
 
 use std::{
     io, process, thread,
@@ -12,13 +12,13 @@ use super::{exit::Exit, output::note};
 const ECHO: Duration = Duration::from_millis(500);
 
 /// The handlers are in place when this returns.
-pub fn forward(interrupt: Interrupt) -> io::Result<()> {
+pub fn forward(interrupt: Interrupt, notice: &'static str) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let mut next_signal = runtime.block_on(async { listen() })?;
     thread::Builder::new().name("signals".into()).spawn(move || {
         runtime.block_on(next_signal());
         if interrupt.request() {
-            note("interrupted: finishing the requests in flight and writing the results");
+            note(notice);
             // `timeout` and some shells send one signal twice: to the process, and to its group.
             let first = Instant::now();
             while {

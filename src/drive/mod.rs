@@ -1,7 +1,6 @@
 //! The closed and the open loop.
 
 mod arrivals;
-mod interrupt;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -18,13 +17,13 @@ use std::{
 
 use tokio::{task::JoinSet, time::Instant};
 
-pub use self::interrupt::Interrupt;
 pub(crate) use self::{
     arrivals::{Pacer, pace_by_thread},
     trace::{Label, Trace},
     watch::Watch,
 };
 use crate::{
+    interrupt::Interrupt,
     random::Stream,
     record::Phase,
     spec::{Pace, Timeouts},

@@ -29,6 +29,11 @@ impl Request {
         }
     }
 
+    /// Makes the reply to a conversation end with its turn, where the model has no token for that.
+    pub(crate) fn end_with_turn(&mut self, front: &Front) {
+        self.stop.extend(front.tokenizer.end_of_turn().filter(|_| !self.ignore_eos).map(String::from));
+    }
+
     fn set_plain(&mut self, key: &str, value: &Value) -> Option<()> {
         let (sampling, number) = (&mut self.sampling, || value.as_f64().map(|number| number as f32));
         match key {

@@ -1,10 +1,10 @@
 //! One request to the engine, from its prompt to its finish reason.
 
-use std::time::Instant;
+use std::{sync::mpsc::Sender, time::Instant};
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{Grammar, Logprob, Sampling};
+use super::{Grammar, Logprob, Sampling, scheduler::Id, worker::Command};
 use crate::{
     error::{Error, Result},
     request::{EngineAccount, FinishReason},
@@ -90,13 +90,23 @@ pub struct Scored {
 
 /// The tokens of one request. Dropping it cancels the request. Iterating blocks the thread.
 pub struct Generation {
+    pub(super) id: Id,
     tokens: UnboundedReceiver<Result<Token>>,
+    inbox: Sender<Command>,
     ended: bool,
 }
 
+impl Drop for Generation {
+    fn drop(&mut self) {
+        if !self.ended {
+            let _ = self.inbox.send(Command::Cancel(self.id));
+        }
+    }
+}
+
 impl Generation {
-    pub(super) fn new(tokens: UnboundedReceiver<Result<Token>>) -> Self {
-        Self { tokens, ended: false }
+    pub(super) fn new(id: Id, tokens: UnboundedReceiver<Result<Token>>, inbox: Sender<Command>) -> Self {
+        Self { id, tokens, inbox, ended: false }
     }
 
     /// The next token, for callers inside an async runtime.

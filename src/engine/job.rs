@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    Generation, Request, Scored, Token,
+    Request, Scored, Token,
     grammar::Matcher,
     model::Front,
     program::{Logits, MOST_CANDIDATES},
@@ -18,7 +18,15 @@ use crate::{
     text::{Detokenizer, StopFilter},
 };
 
+/// Who decides when a request takes its next step.
+pub(super) enum Pace {
+    Free,
+    /// Its caller does. Meanwhile its last token waits here.
+    Held(Option<u32>),
+}
+
 pub(super) struct Job {
+    pub pace: Pace,
     /// Its prompt follows its state's tokens here.
     request: Request,
     prefix: usize,
@@ -37,7 +45,13 @@ pub(super) struct Job {
 
 impl Job {
     /// `prefix` is the tokens of `origin`.
-    pub fn new(mut request: Request, front: &Front, origin: usize, prefix: &[u32]) -> (Self, Wish, Generation) {
+    pub fn new(
+        mut request: Request,
+        front: &Front,
+        origin: usize,
+        prefix: &[u32],
+        tokens: UnboundedSender<Result<Token>>,
+    ) -> (Self, Wish) {
         // The prefix has the start token already. A scored prompt is taken as it is.
         let start =
             front.tokenizer.start_token().filter(|start| prefix.first() == Some(start) && !request.prompt_logprobs);
@@ -53,7 +67,6 @@ impl Job {
             sample_from: if request.prompt_logprobs { prefix.len() } else { request.prompt.len() - 1 },
             candidates: candidates.filter(|&count| is_plain && count <= MOST_CANDIDATES),
         };
-        let (sender, tokens) = unbounded_channel();
         let job = Self {
             prefix: prefix.len(),
             generated: 0,
@@ -62,17 +75,14 @@ impl Job {
             matcher: None,
             detokenizer: Detokenizer::new(&front.tokenizer, &request.prompt),
             stop: StopFilter::new(&request.stop),
-            tokens: sender,
+            tokens,
+            pace: Pace::Free,
             cached_tokens: 0,
             account: EngineAccount::default(),
             since: Instant::now(),
             request,
         };
-        (job, wish, Generation::new(tokens))
-    }
-
-    pub fn is_cancelled(&self) -> bool {
-        self.tokens.is_closed()
+        (job, wish)
     }
 
     pub fn send(&self, outcome: Result<Token>) {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Device, DeviceInfo, Engine, Estimate, Facts, Front, Joined, Model,
+    Device, DeviceInfo, Engine, Estimate, Facts, Front, Model,
     capacity::Capacity,
     program::{Executor, Op, PAGE, Program},
     scheduler::Scheduler,
@@ -68,7 +68,7 @@ impl Engine {
         let thread =
             thread.map_err(|error| Error::unavailable(format!("cannot start the engine's thread: {error}")))?;
         let (device, page_bytes) = (device.describe(), capacity.page_bytes(&program));
-        Ok(Self { inbox, _thread: Joined(Some(thread)), board, front, origins, device, facts, page_bytes })
+        Ok(Self { inbox, thread: Some(thread), next_id: 0.into(), board, front, origins, device, facts, page_bytes })
     }
 }
 

@@ -24,16 +24,20 @@ mod worker;
 
 use std::{
     path::Path,
-    sync::{Arc, Mutex, mpsc},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
     thread::JoinHandle,
 };
 
 pub(crate) use self::{
-    config::{Bnf, Settings},
+    config::{Bnf, Precision, Settings},
     device::Device,
     facts::{Estimate, Facts},
     grammar::check as check_grammar,
-    model::{Front, Model},
+    model::{Front, Model, SIDE_FILES},
     worker::Census,
 };
 pub use self::{
@@ -45,6 +49,7 @@ pub use self::{
 };
 use self::{
     job::Job,
+    scheduler::{Id, Wish},
     worker::{Board, Command},
 };
 pub use crate::request::FinishReason;
@@ -61,9 +66,9 @@ pub struct EngineConfig(pub(crate) Settings);
 
 /// A loaded model, and the thread that batches requests to it.
 pub struct Engine {
-    /// Dropped first, which ends the thread.
     inbox: mpsc::Sender<Command>,
-    _thread: Joined,
+    thread: Option<JoinHandle<()>>,
+    next_id: AtomicU64,
     board: Arc<Mutex<Board>>,
     /// With the values that the model and the device decided.
     pub(crate) front: Front,
@@ -94,6 +99,11 @@ impl Engine {
         Facts { cache_peak_bytes: self.census().peak_pages as u64 * self.page_bytes, ..self.facts.clone() }
     }
 
+    /// Whether its last step failed, or its thread has died.
+    pub(crate) fn has_failed(&self) -> bool {
+        worker::read(&self.board).has_failed || self.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
     pub(crate) fn census(&self) -> Census {
         worker::read(&self.board).census
     }
@@ -106,7 +116,7 @@ impl Engine {
     /// The ids of `(role, content)` turns under the model's chat template.
     pub fn encode_chat(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>> {
         let messages: Vec<_> = turns.iter().map(|(role, content)| Message::new(role, *content)).collect();
-        self.front.tokenizer.encode(&self.front.tokenizer.render(&messages, Date::Today)?, false)
+        self.front.encode_chat(&messages, Date::Today)
     }
 
     /// The text with which the model ends its turn in a chat, if it has no token for that.
@@ -126,12 +136,32 @@ impl Engine {
 
     /// Queues a request, or says why it can never run.
     pub fn submit(&self, request: Request) -> Result<Generation> {
+        let (request, generation) = self.prepare(request)?;
+        self.command(Command::Submit(Box::new(request))).map(|()| generation)
+    }
+
+    /// Admits the requests at once, if there is room for all. After each token, they wait for `resume`.
+    pub(crate) async fn hold(&self, requests: Vec<Request>) -> Result<Option<Vec<Generation>>> {
+        let (requests, generations) =
+            requests.into_iter().map(|request| self.prepare(request)).collect::<Result<_>>()?;
+        let (answer, fits) = tokio::sync::oneshot::channel();
+        self.command(Command::Hold(requests, answer))?;
+        Ok(fits.await.map_err(stopped)?.then_some(generations))
+    }
+
+    /// Gives each of these held requests one more token, in the same step.
+    pub(crate) fn resume<'a>(&self, generations: impl Iterator<Item = &'a Generation>) -> Result<()> {
+        self.command(Command::Resume(generations.map(|generation| generation.id).collect()))
+    }
+
+    fn prepare(&self, request: Request) -> Result<((Id, Job, Wish), Generation)> {
         let (origin, prefix) = match self.front.check(&request)? {
             Some(state) => (self.origins[state], &self.front.prefixes[state][..]),
             None => (0, &[][..]),
         };
-        let (job, wish, generation) = Job::new(request, &self.front, origin, prefix);
-        self.command(Command::Submit(Box::new((job, wish)))).map(|()| generation)
+        let (id, (sender, tokens)) = (self.next_id.fetch_add(1, Relaxed), tokio::sync::mpsc::unbounded_channel());
+        let (job, wish) = Job::new(request, &self.front, origin, prefix, sender);
+        Ok(((id, job, wish), Generation::new(id, tokens, self.inbox.clone())))
     }
 
     /// Empties the prefix cache: no later request reuses anything of an earlier one.
@@ -150,15 +180,18 @@ impl Engine {
     }
 
     fn command(&self, command: Command) -> Result<()> {
-        self.inbox.send(command).map_err(|_| Error::unavailable("the engine has stopped"))
+        self.inbox.send(command).map_err(stopped)
     }
 }
 
-/// Waits for the thread when dropped: a driver that is still at work when the process exits may crash it.
-struct Joined(Option<JoinHandle<()>>);
+fn stopped<E>(_: E) -> Error {
+    Error::unavailable("the engine has stopped")
+}
 
-impl Drop for Joined {
+impl Drop for Engine {
+    /// Waits for the thread: a driver that is still at work when the process exits may crash it.
     fn drop(&mut self) {
-        let _ = self.0.take().map(JoinHandle::join);
+        let _ = self.command(Command::Stop);
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -9,8 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tokio::sync::oneshot;
+
 use super::{
-    job::Job,
+    job::{Job, Pace},
     model::Front,
     profile::Profile,
     program::{Executor, Program},
@@ -19,14 +21,21 @@ use super::{
 use crate::error::Result;
 
 pub(super) enum Command {
-    Submit(Box<(Job, Wish)>),
+    Submit(Box<(Id, Job, Wish)>),
+    /// Admits them all at once or not at all, and says which. Each then waits for `Resume` after every token.
+    Hold(Vec<(Id, Job, Wish)>, oneshot::Sender<bool>),
+    Resume(Vec<Id>),
+    Cancel(Id),
     ClearCache,
+    Stop,
 }
 
 /// What the worker shows of itself.
 #[derive(Default)]
 pub(super) struct Board {
     pub census: Census,
+    /// Whether the last step failed.
+    pub has_failed: bool,
     /// Kept up to date while it is there.
     pub profile: Option<Profile>,
 }
@@ -36,7 +45,7 @@ pub(super) struct Board {
 pub(crate) struct Census {
     pub running: usize,
     pub waiting: usize,
-    /// By requests and initial states.
+    /// By requests.
     pub held_pages: usize,
     /// Only by the prefix cache.
     pub cached_pages: usize,
@@ -74,40 +83,70 @@ impl Worker {
 
     /// Returns when the engine is dropped.
     pub fn serve(mut self, inbox: &Receiver<Command>) {
-        let (mut next_id, mut is_idle) = (0, false);
+        let mut is_idle = false;
         loop {
-            let received = if is_idle { inbox.recv().map_err(TryRecvError::from) } else { inbox.try_recv() };
-            is_idle = false;
-            match received {
-                Ok(Command::Submit(both)) => {
-                    self.jobs.insert(next_id, both.0);
-                    self.scheduler.add(next_id, both.1);
-                    next_id += 1;
+            match if is_idle { inbox.recv().map_err(TryRecvError::from) } else { inbox.try_recv() } {
+                Ok(Command::Stop) | Err(TryRecvError::Disconnected) => return,
+                Ok(command) => {
+                    self.obey(command);
+                    is_idle = false;
                 }
-                Ok(Command::ClearCache) => self.scheduler.clear_cache(),
                 Err(TryRecvError::Empty) => is_idle = !self.step(),
-                Err(TryRecvError::Disconnected) => return,
             }
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        let Self { scheduler, jobs, .. } = self;
+        match command {
+            Command::Submit(request) => {
+                let (id, job, wish) = *request;
+                jobs.insert(id, job);
+                scheduler.add(id, wish);
+            }
+            Command::Hold(requests, answer) => {
+                let held = |(id, mut job, wish): (Id, Job, Wish)| {
+                    job.pace = Pace::Held(None);
+                    ((id, job), (id, wish))
+                };
+                let (new, wishes): (Vec<_>, Vec<_>) = requests.into_iter().map(held).unzip();
+                let fits = scheduler.add_at_once(wishes);
+                jobs.extend(new.into_iter().filter(|_| fits));
+                let _ = answer.send(fits);
+            }
+            Command::Resume(ids) => {
+                for id in ids {
+                    if let Some(Pace::Held(token)) = jobs.get_mut(&id).map(|job| &mut job.pace) {
+                        token.take().into_iter().for_each(|token| scheduler.append(id, token));
+                    }
+                }
+            }
+            Command::Cancel(id) => {
+                jobs.remove(&id);
+                scheduler.remove(id);
+            }
+            Command::ClearCache => scheduler.clear_cache(),
+            Command::Stop => {}
         }
     }
 
     /// False if there was nothing to do.
     fn step(&mut self) -> bool {
         let Self { executor, scheduler, jobs, .. } = self;
-        for (id, _) in jobs.extract_if(.., |_, job| job.is_cancelled()) {
-            scheduler.remove(id);
-        }
         let (started, (step, turns)) = (Instant::now(), scheduler.step());
         let mut times = {
             let (mut board, [running, waiting, held_pages, cached_pages]) = (read(&self.board), scheduler.census());
             let peak_pages = board.census.peak_pages.max(held_pages + cached_pages);
+            let held_pages = held_pages - scheduler.pinned();
             board.census = Census { running, waiting, held_pages, cached_pages, peak_pages };
             board.profile.as_ref().map(|_| vec![Duration::ZERO; self.program.ops.len() + 1])
         };
         if turns.is_empty() {
             return false;
         }
-        let rows = match executor.run(&step, times.as_deref_mut()) {
+        let outcome = executor.run(&step, times.as_deref_mut());
+        read(&self.board).has_failed = outcome.is_err();
+        let rows = match outcome {
             Ok(rows) => rows,
             Err(error) => {
                 for (id, job) in std::mem::take(jobs) {
@@ -129,9 +168,10 @@ impl Worker {
             let Some(outcome) = job.advance(turn, own, &self.front, started, turns.len()).transpose() else { continue };
             let next = outcome.as_ref().ok().filter(|token| token.finish.is_none()).map(|token| token.id);
             job.send(outcome);
-            match next {
-                Some(token) => scheduler.append(turn.id, token),
-                None => {
+            match (next, &mut job.pace) {
+                (Some(token), Pace::Free) => scheduler.append(turn.id, token),
+                (Some(token), Pace::Held(waiting)) => *waiting = Some(token),
+                (None, _) => {
                     jobs.remove(&turn.id);
                     scheduler.remove(turn.id);
                 }

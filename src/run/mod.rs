@@ -30,14 +30,15 @@ pub use self::{
 };
 use crate::{
     analysis::{self, Environment, Summary, Tally, TargetSummary, Verdict},
-    drive::{Driver, Interrupt, pace_by_thread},
+    drive::{Driver, pace_by_thread},
     error::{Error, Result},
+    interrupt::Interrupt,
     machine,
     progress::Progress,
     report::{hlog, terminal},
     request::FailureKind,
     spec::{self, Settings, Spec, TokenizerChoice},
-    target::{Embedded, Remote, Target},
+    target::{Embedded, Remote, Shard, Target},
     text::printable,
 };
 
@@ -69,7 +70,7 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
     let mut spec = spec.0.clone();
     // The saved spec holds the grammar itself, so that it repeats the run whatever becomes of the file.
     spec.request.grammar.iter_mut().try_for_each(spec::GrammarSource::embed)?;
-    let (spec::Target::Openai(endpoint) | spec::Target::Tgi(endpoint)) = spec.target.clone() else {
+    let Some(endpoint) = spec.target.endpoint().cloned() else {
         let (workload, model) = Workload::offline(&spec, progress)?;
         let target = Embedded::start(
             &model.expect("an embedded target has a model"),
@@ -82,6 +83,13 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
         return Run { spec, options, runtime: runtime(1)?, device: Some(target.engine.device().into()), progress }
             .measure(target, &workload);
     };
+    if let spec::Target::TgiGrpc(_) = spec.target {
+        // The router waits for one call at a time, so more threads would only pass its replies around.
+        let (workload, runtime) = (Workload::for_served(&spec, endpoint.model.as_deref(), progress)?, runtime(1)?);
+        let target = runtime.block_on(Shard::connect(&spec, &endpoint, progress))?;
+        target.admit(&workload.population.entries)?;
+        return Run { spec, options, runtime, device: None, progress }.measure(target, &workload);
+    }
     check_file_limit(&spec)?;
     let runtime = runtime(machine::cores().min(MOST_THREADS))?;
     // With a tokenizer in hand, the input is checked before the server hears anything.

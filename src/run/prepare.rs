@@ -49,7 +49,7 @@ impl Workload {
                 let model = Model::open(settings, progress)?;
                 Ok((Self::new(spec, || Ok(model.front.tokenizer.clone()), progress)?, Some(model)))
             }
-            Target::Openai(endpoint) | Target::Tgi(endpoint) => {
+            Target::Openai(endpoint) | Target::Tgi(endpoint) | Target::TgiGrpc(endpoint) => {
                 Ok((Self::for_served(spec, endpoint.model.as_deref(), progress)?, None))
             }
         }
@@ -128,5 +128,6 @@ pub(super) fn describe_target(target: &Target, device: Option<String>) -> Target
         },
         Target::Openai(endpoint) => remote("openai", endpoint),
         Target::Tgi(endpoint) => remote("tgi", endpoint),
+        Target::TgiGrpc(endpoint) => remote("tgi_grpc", endpoint),
     }
 }

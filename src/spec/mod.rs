@@ -74,14 +74,22 @@ impl Spec {
 }
 
 impl EngineConfig {
+    /// Settings that came over the network. Their paths are absolute, and the environment has no say.
+    pub(crate) fn from_request(value: serde_json::Value) -> Result<Self> {
+        Self::from_document(Document::parse(Path::new("the request"), to_yaml(value), &[], &|_| None)?)
+    }
+
     /// Reads settings from a YAML or JSON file, from `KEY=VALUE` overrides, or both.
     ///
     /// A path in the file is relative to the file, and one in an override to the working folder.
     pub fn load(path: Option<&Path>, overrides: &[String]) -> Result<Self> {
-        let mut document = match path {
+        Self::from_document(match path {
             Some(path) => Document::read(path, overrides)?,
             None => Document::parse(Path::new(""), String::new(), overrides, &|_| None)?,
-        };
+        })
+    }
+
+    fn from_document(mut document: Document) -> Result<Self> {
         let meaning = |document: &Document| {
             document.part("").map_or_else(Vec::new, |settings| target::check_engine(&settings, ""))
         };

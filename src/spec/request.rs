@@ -136,7 +136,9 @@ impl RequestSettings {
                 false,
             ),
         ];
-        let is_lost = |known: &[Server], on_tgi: bool| server.map_or(!on_tgi, |server| !known.contains(&server));
+        let is_lost = |known: &[Server], on_tgi: bool| {
+            server.map_or(!on_tgi, |server| server != Inferlab && !known.contains(&server))
+        };
         keys.into_iter().find(|(_, is_set, known, on_tgi)| *is_set && is_lost(known, *on_tgi)).map(|(key, ..)| key)
     }
 
@@ -157,21 +159,26 @@ impl RequestSettings {
         if self.stop().is_some_and(|stops| stops.iter().any(String::is_empty)) {
             problems.push(Problem::new("request.stop", "a stop sequence is empty", "remove it"));
         }
-        if engine.is_some() {
+        if let Some(key) = self.lost_on(None).filter(|_| target.is_some_and(|target| !target.takes_messages())) {
+            problems.push(
+                Problem::new(&format!("request.{key}"), "TGI's own protocols have no such field", "remove it").at_key(),
+            );
+        }
+        let bodiless = match target {
+            Some(Target::TgiGrpc(_)) => Some("a gRPC shard"),
+            _ => engine.map(|_| "the embedded engine"),
+        };
+        if let Some(name) = bodiless {
             if !self.extra_body.is_empty() {
                 problems.push(
-                    Problem::new(
-                        "request.extra_body",
-                        "the embedded engine has no request body",
-                        "remove `extra_body`",
-                    )
-                    .at_key(),
+                    Problem::new("request.extra_body", format!("{name} has no request body"), "remove `extra_body`")
+                        .at_key(),
                 );
             }
             if !self.stream {
                 problems.push(Problem::new(
                     "request.stream",
-                    "the embedded engine always streams",
+                    format!("{name} always streams"),
                     "remove `stream: false`",
                 ));
             }

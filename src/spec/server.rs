@@ -21,6 +21,7 @@ pub(crate) enum Server {
     #[serde(alias = "azure")]
     AzureOpenai,
     Ai00,
+    Inferlab,
 }
 
 impl JsonSchema for Server {
@@ -32,7 +33,7 @@ impl JsonSchema for Server {
         json_schema!({
             "description": "A server's dialect of OpenAI's protocol.",
             "enum": [
-                "generic", "vllm", "sglang", "llama_cpp", "tgi", "ollama", "tensorrt_llm", "openai", "azure_openai", "ai00",
+                "generic", "vllm", "sglang", "llama_cpp", "tgi", "ollama", "tensorrt_llm", "openai", "azure_openai", "ai00", "inferlab",
                 "llama.cpp", "llamacpp", "tensorrt-llm", "trtllm", "azure",
             ],
         })
@@ -46,6 +47,6 @@ impl Server {
     }
 
     pub fn honours_ignore_eos(self) -> bool {
-        matches!(self, Self::Generic | Self::Vllm | Self::Sglang | Self::LlamaCpp | Self::TensorrtLlm)
+        matches!(self, Self::Generic | Self::Vllm | Self::Sglang | Self::LlamaCpp | Self::TensorrtLlm | Self::Inferlab)
     }
 }

@@ -86,11 +86,17 @@ fn check_pairs(
                 .at_key(),
             );
         }
-        (Some(Target::Tgi(_)), key) if key.is_some() || prompt == Some(PromptKind::ServerChat) => {
+        (Some(target), key)
+            if !target.takes_messages() && (key.is_some() || prompt == Some(PromptKind::ServerChat)) =>
+        {
             let at = key.map_or("prompt".into(), |key| format!("source.{key}"));
             problems.push(
-                Problem::new(&at, "a `tgi` target has no chat route", "use `prompt: rendered_chat`, or `kind: openai`")
-                    .at_key(),
+                Problem::new(
+                    &at,
+                    "a `tgi` or `tgi_grpc` target has no chat route",
+                    "use `prompt: rendered_chat`, or `kind: openai`",
+                )
+                .at_key(),
             );
         }
         _ => {}
@@ -216,7 +222,7 @@ impl Settings {
 
     /// How a conversation is put.
     pub fn chat_kind(&self) -> PromptKind {
-        self.prompt.unwrap_or(if let Target::Tgi(_) = self.target {
+        self.prompt.unwrap_or(if !self.target.takes_messages() {
             PromptKind::RenderedChat
         } else {
             PromptKind::ServerChat

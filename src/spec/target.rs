@@ -20,13 +20,15 @@ pub(crate) enum Target {
     Openai(Endpoint),
     /// Text Generation Inference, on its own `/generate_stream` route.
     Tgi(Endpoint),
+    /// A model shard that speaks TGI's gRPC protocol. inferlab acts as its router.
+    TgiGrpc(Endpoint),
 }
 
-/// A server reached over HTTP.
+/// A server.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Endpoint {
-    /// The server's address, with or without `/v1`. A path prefix is kept.
+    /// The server's address, with or without `/v1`. A path prefix is kept. A shard's may be `unix:///PATH`.
     pub url: String,
     /// The model to ask for. Default: the first that `/v1/models` lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,7 +51,7 @@ impl Target {
     pub(super) fn check(&self) -> Vec<Problem> {
         match self {
             Self::Embedded(settings) => check_engine(settings, "target"),
-            Self::Tgi(Endpoint { server: Some(_), .. }) => {
+            Self::Tgi(Endpoint { server: Some(_), .. }) | Self::TgiGrpc(Endpoint { server: Some(_), .. }) => {
                 vec![
                     Problem::new(
                         "target.server",
@@ -59,8 +61,21 @@ impl Target {
                     .at_key(),
                 ]
             }
-            Self::Openai(endpoint) | Self::Tgi(endpoint) => endpoint.check(),
+            Self::Openai(endpoint) | Self::Tgi(endpoint) => endpoint.check(&["http", "https"]),
+            Self::TgiGrpc(endpoint) => endpoint.check(&["http", "grpc", "unix"]),
         }
+    }
+
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        match self {
+            Self::Embedded(_) => None,
+            Self::Openai(endpoint) | Self::Tgi(endpoint) | Self::TgiGrpc(endpoint) => Some(endpoint),
+        }
+    }
+
+    /// TGI's own protocols take only text.
+    pub fn takes_messages(&self) -> bool {
+        !matches!(self, Self::Tgi(_) | Self::TgiGrpc(_))
     }
 }
 
@@ -94,12 +109,15 @@ pub(super) fn check_engine(settings: &engine::Settings, at: &str) -> Vec<Problem
 }
 
 impl Endpoint {
-    fn check(&self) -> Vec<Problem> {
+    fn check(&self, schemes: &[&str]) -> Vec<Problem> {
         let mut problems: Vec<Problem> =
             self.wait_ready.and_then(|span| span.check("target.wait_ready")).into_iter().collect();
         let mut url = |message: &str, fix: &str| problems.push(Problem::new("target.url", message, fix));
-        match Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {
-            None => url("`target.url` is not an HTTP address", "write one such as http://127.0.0.1:8000"),
+        match Url::parse(&self.url).ok().filter(|url| schemes.contains(&url.scheme())) {
+            None => url(
+                "`target.url` is not an HTTP address of this target",
+                &format!("write one such as http://127.0.0.1:8000; the schemes are {}", schemes.join(", ")),
+            ),
             Some(parsed) if !parsed.username().is_empty() || parsed.password().is_some() => {
                 url(
                     "`target.url` holds credentials, which would end up in the results",

@@ -10,7 +10,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     random::Stream,
-    request::{Event, Failure, FailureKind, Message, Prompt, Usage},
+    request::{Event, Failure, FailureKind, Prompt, Usage},
     spec::Settings,
     text::Date,
     workload::Entry,
@@ -131,27 +131,17 @@ impl Translator {
     }
 
     fn request(&self, entry: &Entry, number: usize) -> Result<Request> {
-        let tokenizer = &self.front.tokenizer;
         let prompt = match &entry.prompt {
-            Prompt::Text(text) => tokenizer.encode_prompt(text)?,
-            Prompt::Chat(messages) if messages.iter().any(Message::has_media) => {
-                return Err(
-                    Error::input("the embedded engine takes no images or other media").fix("use `kind: openai`")
-                );
-            }
-            Prompt::Chat(messages) => {
-                let plain = |message: &Message| Message { content: message.text().into(), ..message.clone() };
-                tokenizer
-                    .encode(&tokenizer.render(&messages.iter().map(plain).collect::<Vec<_>>(), Date::Fixed)?, false)?
-            }
+            Prompt::Text(text) => self.front.tokenizer.encode_prompt(text)?,
+            Prompt::Chat(messages) => self.front.encode_chat(messages, Date::Fixed)?,
         };
         let mut request = Request { prompt, max_tokens: entry.output_length as usize, ..self.pattern.clone() };
         request.sampling.seed = Stream::new(self.seed, "request", &[number as u64]).next_u64();
-        if matches!(entry.prompt, Prompt::Chat(_)) && !request.ignore_eos {
-            request.stop.extend(tokenizer.end_of_turn().map(String::from));
-        }
         for (key, value) in entry.extra.iter().flat_map(|extra| extra.iter()) {
             request.set(key, value, &self.front)?;
+        }
+        if let Prompt::Chat(_) = entry.prompt {
+            request.end_with_turn(&self.front);
         }
         Ok(request)
     }

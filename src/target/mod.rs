@@ -1,13 +1,15 @@
 //! A target turns a prepared request into a stream of stamped events. Failures are events too.
 
+mod credentials;
 mod embedded;
 mod remote;
+mod shard;
 
 use std::ops::ControlFlow;
 
 use tokio::time::Instant;
 
-pub(crate) use self::{embedded::Embedded, remote::Remote};
+pub(crate) use self::{embedded::Embedded, remote::Remote, shard::Shard};
 use crate::{engine::Facts, error::Result, request::Event, workload::Entry};
 
 pub(crate) trait Target: Send + Sync + 'static {

@@ -188,6 +188,11 @@ impl Tokenizer {
         }
     }
 
+    /// A token as its file spells it. Empty if the file lacks it.
+    pub fn spelling(&self, id: u32) -> String {
+        if let Model::File(model) = &self.model { model.id_to_token(id).unwrap_or_default() } else { String::new() }
+    }
+
     /// The bytes that each id below `count` adds to a text.
     pub fn pieces(&self, count: usize) -> Vec<Vec<u8>> {
         match &self.model {

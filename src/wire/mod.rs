@@ -1,5 +1,6 @@
 //! What travels over HTTP: its framing, server-sent events, and the messages of OpenAI and TGI.
 
+pub(crate) mod grpc;
 pub(crate) mod http;
 pub(crate) mod openai;
 pub(crate) mod sse;

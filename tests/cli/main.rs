@@ -5,6 +5,7 @@ mod embedded;
 mod hub;
 mod remote;
 mod schemas;
+mod serve;
 mod server;
 mod settings;
 mod streams;

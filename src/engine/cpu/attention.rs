@@ -97,7 +97,7 @@ impl Attend<'_> {
                         queries,
                         keys.add(panel * size * across * W::BYTES),
                         size,
-                        to_values,
+                        Some(to_values),
                     );
                     for row in 0..ROWS {
                         store(sums[row][0], scale, weights[row].as_mut_ptr().add(panel * across));
@@ -124,7 +124,7 @@ impl Attend<'_> {
                         inputs,
                         values.add(panel * PAGE * across * W::BYTES),
                         written,
-                        to_next,
+                        Some(to_next),
                     );
                     for row in 0..ROWS {
                         store(sums[row][0], S::splat(1.0), mixed.as_mut_ptr().add(row * width + panel * across));

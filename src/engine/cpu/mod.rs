@@ -8,6 +8,7 @@ mod matmul;
 mod memory;
 mod norm;
 mod pack;
+mod part;
 mod pool;
 mod recurrent;
 mod simd;
@@ -46,6 +47,7 @@ pub(super) struct CpuExecutor {
     precision: Precision,
     isa: Isa,
     pool: Pool,
+    arena: memmap2::MmapMut,
     /// For each op that is a matmul.
     weights: Vec<Option<Packed>>,
     buffers: Vec<Activations>,
@@ -56,8 +58,7 @@ pub(super) struct CpuExecutor {
 impl CpuExecutor {
     pub fn new(program: &Arc<Program>, capacity: Capacity, threads: usize, isa: Isa) -> Result<Self> {
         let no_room = |error: io::Error| too_large(program, "the CPU executor", &error.to_string());
-        let pack =
-            |op: &Op| if let Op::Matmul(op) = op { Packed::new(op, isa.layout(), no_room).map(Some) } else { Ok(None) };
+        let (arena, weights) = pack::pack(&program.ops, isa.layout(), no_room)?;
         let buffers = program.buffers.iter().map(|buffer| Activations::new(capacity.rows(buffer.rows), buffer.width));
         let caches = (0..program.cache_layers()).map(|_| Cache::new(capacity.pages, program.heads, capacity.precision));
         let states = program.states.iter().map(|&length| State::new(capacity.pages, length));
@@ -69,13 +70,19 @@ impl CpuExecutor {
             program: program.clone(),
             precision: capacity.precision,
             isa,
-            weights: program.ops.iter().map(pack).collect::<Result<_>>()?,
+            arena,
+            weights,
             buffers: buffers.collect::<io::Result<_>>().map_err(no_room)?,
             caches: caches.collect::<io::Result<_>>().map_err(no_room)?,
             states,
             pool: Pool::new(threads).map_err(no_room)?,
         })
     }
+}
+
+/// One row has fewer and longer tasks, as each must get its streams of weights going.
+fn tasks(blocks: usize, rows: usize, threads: usize) -> usize {
+    if rows == 1 { blocks.div_ceil(2).min(threads * TASKS_A_THREAD / 2) } else { blocks.min(threads * TASKS_A_THREAD) }
 }
 
 fn launch(pool: &mut Pool, isa: Isa, tasks: usize, kernel: &(impl Kernel + Sync)) {
@@ -110,14 +117,26 @@ impl Executor for CpuExecutor {
                     launch(pool, isa, kernel.tasks(), &kernel);
                 }
                 (Op::Matmul(op), Some(weight)) if !rows(op.output).is_empty() => {
-                    let (input, output, tasks) =
-                        (views[op.input], views[op.output], weight.blocks.min(pool.threads() * TASKS_A_THREAD));
+                    let (input, output, tasks) = (
+                        views[op.input],
+                        views[op.output],
+                        tasks(weight.blocks, rows(op.output).len(), pool.threads()),
+                    );
                     let gate = if let Epilogue::AddGated(gate) = op.epilogue { Some(views[gate]) } else { None };
                     launch(
                         pool,
                         isa,
                         tasks,
-                        &Multiply { op, weight, input, output, gate, rows: rows(op.output).len(), tasks },
+                        &Multiply {
+                            op,
+                            weight,
+                            panels: &self.arena[weight.place.clone()],
+                            input,
+                            output,
+                            gate,
+                            rows: rows(op.output).len(),
+                            tasks,
+                        },
                     );
                 }
                 (Op::Matmul(_), _) => continue,
@@ -150,7 +169,7 @@ impl Executor for CpuExecutor {
     }
 
     fn weight_bytes(&self, op: usize) -> u64 {
-        self.program.ops[op].vector_bytes() + self.weights[op].as_ref().map_or(0, |packed| packed.panels.len() as u64)
+        self.program.ops[op].vector_bytes() + self.weights[op].as_ref().map_or(0, |packed| packed.place.len() as u64)
     }
 
     #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Packs a weight into panels, at the width that it is stored in.
 
+use std::ops::Range;
+
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
@@ -10,44 +12,66 @@ use super::{
 };
 use crate::{
     engine::{
-        program::Matmul,
+        program::{Matmul, Op},
         weights::{BLOCK, Encoded, Format, Width},
     },
     error::{Error, Result},
 };
 
+/// Where a weight lies in the arena.
 pub(super) struct Packed {
-    pub panels: MmapMut,
+    pub place: Range<usize>,
     pub panel_bytes: usize,
-    /// A block is the panels of `2 * WIDEST` rows, and the least that a task takes.
+    /// A block is the panels of `2 * WIDEST` rows.
     pub blocks: usize,
     pub bias: Option<Vec<f32>>,
 }
 
-impl Packed {
-    pub fn new(op: &Matmul, layout: Layout, no_room: impl Fn(std::io::Error) -> Error) -> Result<Self> {
-        let (format, blocks, lanes) = (op.weight.format(), op.panels(WIDEST), layout.lanes);
-        let (count, panel_bytes) = (blocks * WIDEST / lanes, 2 * lanes * format.row_bytes(op.weight.columns()));
-        let mut panels = memory::zeroed(count * panel_bytes).map_err(no_room)?;
-        #[cfg(target_os = "linux")]
-        let _ = panels.advise(memmap2::Advice::HugePage);
-        panels.par_chunks_mut(panel_bytes).enumerate().try_for_each_init(Encoded::default, |row, (panel, out)| {
-            for (slot, index) in op.panel_rows(lanes, panel).enumerate() {
-                // A row of padding keeps its zero weights, or its zero scales.
-                let Some(index) = index else { continue };
-                op.weight.encode_row(index, row)?;
-                let paired = slot % lanes * 2 + slot / lanes;
-                match format {
-                    Format::Float(Width::Bf16) => scatter::<2>(&row.weights, out, paired, 2 * lanes),
-                    Format::Float(Width::F16) => scatter::<2>(&row.weights, out, slot, 2 * lanes),
-                    Format::Float(Width::F32) => scatter::<4>(&row.weights, out, slot, 2 * lanes),
-                    Format::Int8 | Format::Nf4 => scatter_blocks(row, format, out, slot, paired, layout),
-                }
-            }
-            Ok(())
-        })?;
-        Ok(Self { panels, panel_bytes, blocks, bias: op.panel_bias(lanes, 0..count) })
+/// All the matrices in one mapping, so that huge pages can cover it, and the place of each op's.
+pub(super) fn pack(
+    ops: &[Op],
+    layout: Layout,
+    no_room: impl Fn(std::io::Error) -> Error,
+) -> Result<(MmapMut, Vec<Option<Packed>>)> {
+    let (mut end, lanes) = (0, layout.lanes);
+    let mut place = |op: &Matmul| {
+        let (blocks, panel_bytes) = (op.panels(WIDEST), 2 * lanes * op.weight.format().row_bytes(op.weight.columns()));
+        let (start, count) = (end, blocks * WIDEST / lanes);
+        end += count * panel_bytes;
+        Packed { place: start..end, panel_bytes, blocks, bias: op.panel_bias(lanes, 0..count) }
+    };
+    let places: Vec<_> = ops.iter().map(|op| if let Op::Matmul(op) = op { Some(place(op)) } else { None }).collect();
+    let mut arena = memory::zeroed(end).map_err(no_room)?;
+    #[cfg(target_os = "linux")]
+    let _ = arena.advise(memmap2::Advice::HugePage);
+    let (mut rest, mut parts) = (&mut arena[..], Vec::new());
+    for (op, packed) in ops.iter().zip(&places) {
+        if let (Op::Matmul(op), Some(packed)) = (op, packed) {
+            parts.extend(rest.split_off_mut(..packed.place.len()).map(|own| (op, own, packed.panel_bytes)));
+        }
     }
+    parts.into_par_iter().try_for_each(|(op, own, panel_bytes)| {
+        let panels = own.par_chunks_mut(panel_bytes).enumerate();
+        panels.try_for_each_init(Encoded::default, |row, (panel, out)| fill(op, panel, out, row, layout))
+    })?;
+    Ok((arena, places))
+}
+
+fn fill(op: &Matmul, panel: usize, out: &mut [u8], row: &mut Encoded, layout: Layout) -> Result<()> {
+    let (format, lanes) = (op.weight.format(), layout.lanes);
+    for (slot, index) in op.panel_rows(lanes, panel).enumerate() {
+        // A row of padding keeps its zero weights, or its zero scales.
+        let Some(index) = index else { continue };
+        op.weight.encode_row(index, row)?;
+        let paired = slot % lanes * 2 + slot / lanes;
+        match format {
+            Format::Float(Width::Bf16) => scatter::<2>(&row.weights, out, paired, 2 * lanes),
+            Format::Float(Width::F16) => scatter::<2>(&row.weights, out, slot, 2 * lanes),
+            Format::Float(Width::F32) => scatter::<4>(&row.weights, out, slot, 2 * lanes),
+            Format::Int8 | Format::Nf4 => scatter_blocks(row, format, out, slot, paired, layout),
+        }
+    }
+    Ok(())
 }
 
 /// Writes a row of `BYTES`-wide weights down one column of a panel.

@@ -61,7 +61,7 @@ pub(super) unsafe fn accumulate<S: Simd, W: Stored, const ROWS: usize, const PAN
     inputs: [*const f32; ROWS],
     panels: *const u8,
     depth: usize,
-    ahead: usize,
+    ahead: Option<usize>,
 ) {
     let line = 2 * S::LANES * W::BYTES;
     for k in 0..depth {
@@ -69,7 +69,9 @@ pub(super) unsafe fn accumulate<S: Simd, W: Stored, const ROWS: usize, const PAN
             // SAFETY: `k` and `panel` are within what the caller promised.
             unsafe {
                 let at = panels.add((panel * depth + k) * line);
-                S::prefetch(at.wrapping_add(ahead));
+                if let Some(ahead) = ahead {
+                    S::prefetch(at.wrapping_add(ahead));
+                }
                 let [low, high] = W::load::<S>(at);
                 for row in 0..ROWS {
                     let (input, sum) = (S::splat(*inputs[row].add(k)), &mut sums[row][panel]);

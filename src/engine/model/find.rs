@@ -15,6 +15,20 @@ use crate::{
     text::{Tokenizer, file},
 };
 
+/// Every file that may be read beside one that a path names.
+pub(crate) const SIDE_FILES: [&str; 10] = [
+    "config.json",
+    "generation_config.json",
+    "model.safetensors.index.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "adapter_config.json",
+    RWKV_TOKENIZERS[0],
+    RWKV_TOKENIZERS[1],
+    RWKV_TOKENIZERS[2],
+    RWKV_TOKENIZERS[3],
+];
+
 const RWKV_END_TOKEN: u32 = 0;
 /// What an RWKV model's tokenizer may be called in its folder.
 const RWKV_TOKENIZERS: [&str; 4] =

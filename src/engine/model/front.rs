@@ -8,8 +8,9 @@ use crate::{
         Request, Settings,
         grammar::{Grammar, Grammars},
     },
-    error::Result,
-    text::Tokenizer,
+    error::{Error, Result},
+    request::Message,
+    text::{Date, Tokenizer},
 };
 
 #[derive(Clone)]
@@ -30,6 +31,21 @@ impl Front {
         self.limits.check(request, state.map_or(0, |state| self.prefixes[state].len()))?;
         request.grammar.iter().try_for_each(|grammar| self.grammars.refuse_foreign(grammar))?;
         Ok(state)
+    }
+
+    /// The tokens that a state puts before the prompt.
+    pub fn prefix_length(&self, state: Option<&str>) -> usize {
+        self.settings.state_named(state).ok().flatten().map_or(0, |state| self.prefixes[state].len())
+    }
+
+    /// The ids of a conversation, up to where the assistant is to speak.
+    pub fn encode_chat(&self, messages: &[Message], date: Date) -> Result<Vec<u32>> {
+        if messages.iter().any(Message::has_media) {
+            return Err(Error::input("the embedded engine takes no images or other media").fix("send only text"));
+        }
+        let plain: Vec<_> =
+            messages.iter().map(|message| Message { content: message.text().into(), ..message.clone() }).collect();
+        self.tokenizer.encode(&self.tokenizer.render(&plain, date)?, false)
     }
 
     pub fn grammar(&self, text: &str) -> Result<Grammar> {

@@ -8,7 +8,7 @@ mod limits;
 use std::{path::Path, sync::Arc};
 
 use self::find::{Found, Weights, find};
-pub(crate) use self::{front::Front, limits::Limits};
+pub(crate) use self::{find::SIDE_FILES, front::Front, limits::Limits};
 use super::{
     config::{Layers, QuantType, Settings},
     grammar::Grammars,

@@ -49,6 +49,8 @@ trait Store: Send {
     fn clear(&mut self);
     /// The pages or slots that are held by requests and origins, and those that only cache a prefix.
     fn usage(&self) -> (usize, usize);
+    /// Those that origins hold.
+    fn pinned(&self) -> usize;
 }
 
 /// One request's part in a step.
@@ -94,6 +96,15 @@ impl Scheduler {
         self.waiting.push_back((id, wish));
     }
 
+    /// Admits all of them now, or none. Those that wait keep their claim to a slot.
+    pub fn add_at_once(&mut self, wishes: Vec<(Id, Wish)>) -> bool {
+        let ids: Vec<Id> = wishes.iter().map(|(id, _)| *id).collect();
+        let fits = self.running.len() + self.waiting.len() + ids.len() <= self.capacity.batch
+            && wishes.into_iter().all(|(id, wish)| self.admit(id, wish).is_ok());
+        ids.into_iter().filter(|_| !fits).for_each(|id| self.remove(id));
+        fits
+    }
+
     /// Continues a request with the token that was sampled for it. Until then, steps pass it over.
     pub fn append(&mut self, id: Id, token: u32) {
         if let Some(sequence) = self.running.iter_mut().find(|sequence| sequence.id == id) {
@@ -113,6 +124,11 @@ impl Scheduler {
         self.running.pop().map(|sequence| self.store.pin(sequence.id, sequence.computed))
     }
 
+    /// The pages that initial states hold for good.
+    pub fn pinned(&self) -> usize {
+        self.store.pinned()
+    }
+
     pub fn clear_cache(&mut self) {
         self.store.clear();
     }
@@ -127,7 +143,7 @@ impl Scheduler {
     pub fn step(&mut self) -> (Step, Vec<Turn>) {
         let (mut step, mut turns) = (Step::default(), Vec::new());
         // A request starts to decode only after a step that had room for it and for all that
-        // decoded already, so those that decode always fit.
+        // decoded already, so those that decode always fit, unless their callers held them back.
         let (decoding, prefilling): (Vec<_>, Vec<_>) =
             (0..self.running.len()).partition(|&index| self.running[index].computed >= self.running[index].prompt);
         for index in decoding.into_iter().chain(prefilling) {

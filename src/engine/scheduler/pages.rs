@@ -201,6 +201,10 @@ impl Store for Pages {
         }
     }
 
+    fn pinned(&self) -> usize {
+        self.origins.iter().map(|origin| origin.pages.len()).sum()
+    }
+
     fn usage(&self) -> (usize, usize) {
         (self.free.count - self.free.left() - self.idle.len(), self.idle.len())
     }

@@ -114,6 +114,10 @@ impl Store for Slots {
         while self.evict() {}
     }
 
+    fn pinned(&self) -> usize {
+        self.origins.len()
+    }
+
     fn usage(&self) -> (usize, usize) {
         (self.origins.len() + self.leases.len(), self.snapshots.len())
     }

@@ -1,7 +1,7 @@
 //! Rounds weights to Int8 or NF4, in blocks that share a scale.
 //!
 //! A weight is `level * scale`. The scale is a bfloat16, which has f32's range and widens with a
-//! shift. Levels have eight significant bits too, so the product is exact in f32 on any device.
+//! shift. NF4's levels are bfloat16 too, so that two byte shuffles look them up.
 
 /// Weights that share a scale.
 pub(crate) const BLOCK: usize = 32;

@@ -1,12 +1,9 @@
-//! The requests that are not measured, and the credentials that all requests carry.
+//! The requests that are not measured.
 
 use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
-use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
-    header::{AUTHORIZATION, USER_AGENT},
-};
+use http::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
 
@@ -14,10 +11,9 @@ use crate::{
     assets,
     error::{Error, Result, root_cause},
     spec::Endpoint,
+    target::credentials::Credentials,
 };
 
-/// Shorter header values are not keys, and hiding them would garble ordinary words.
-const SHORTEST_SECRET: usize = 6;
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 pub(super) struct Control {
@@ -25,8 +21,7 @@ pub(super) struct Control {
     /// The target's address up to its path prefix, without `/v1` or a final slash.
     pub base: String,
     pub url: Url,
-    pub headers: HeaderMap,
-    secrets: Vec<String>,
+    pub credentials: Credentials,
 }
 
 pub(super) struct Answer {
@@ -49,32 +44,10 @@ impl Control {
             .iter()
             .fold(endpoint.url.trim().trim_end_matches('/'), |base, tail| base.strip_suffix(tail).unwrap_or(base));
         let url = Url::parse(base).map_err(|error| Error::input(format!("target.url: {error}")))?;
-        let mut headers = HeaderMap::from_iter([(
-            USER_AGENT,
-            HeaderValue::from_static(concat!("inferlab/", env!("CARGO_PKG_VERSION"))),
-        )]);
-        let key = endpoint.api_key_env.as_deref().map(api_key).transpose()?;
-        let mut secrets = Vec::new();
-        for (name, value) in endpoint
-            .headers
-            .clone()
-            .into_iter()
-            .chain(key.map(|key| (AUTHORIZATION.to_string(), format!("Bearer {key}"))))
-        {
-            let (header, mut sensitive) =
-                HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(&value).ok()).ok_or_else(|| {
-                    Error::input(format!("the value of header `{name}` is not valid in HTTP"))
-                        .fix("remove its line breaks and control characters")
-                })?;
-            sensitive.set_sensitive(true);
-            headers.insert(header, sensitive);
-            // A server may quote the token without its scheme.
-            let token = value.split_once(' ').map(|(_, token)| token.to_owned());
-            secrets.extend([Some(value), token].into_iter().flatten().filter(|secret| secret.len() >= SHORTEST_SECRET));
-        }
+        let credentials = Credentials::new(endpoint)?;
         assets::install_tls();
         let builder = reqwest::Client::builder()
-            .default_headers(headers.clone())
+            .default_headers(credentials.headers.clone())
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .timeout(patience)
@@ -86,7 +59,7 @@ impl Control {
             Error::unavailable(format!("cannot set up HTTP: {}", root_cause(&error)))
                 .fix("check SSL_CERT_FILE and the proxy variables")
         })?;
-        Ok(Self { client, base: url.as_str().trim_end_matches('/').into(), url, headers, secrets })
+        Ok(Self { client, base: url.as_str().trim_end_matches('/').into(), url, credentials })
     }
 
     /// The error is its cause in words.
@@ -102,24 +75,4 @@ impl Control {
         }
         Ok(Answer { status: response.status(), body: body.into(), from: response.remote_addr() })
     }
-
-    pub fn scrub(&self, text: String) -> String {
-        self.secrets.iter().fold(text, |text, secret| {
-            let text = text.replace(secret, "[hidden]");
-            // A long message is cut short, perhaps in the middle of a key.
-            let cut = text.strip_suffix('…').and_then(|kept| {
-                (SHORTEST_SECRET..secret.len()).rev().find_map(|length| kept.strip_suffix(secret.get(..length)?))
-            });
-            cut.map_or_else(|| text.clone(), |kept| format!("{kept}[hidden]"))
-        })
-    }
-}
-
-fn api_key(variable: &str) -> Result<String> {
-    std::env::var(variable).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()).ok_or_else(|| {
-        // A key that was pasted here by mistake must not be echoed.
-        let shown = if variable.contains(char::is_lowercase) { "that it names" } else { variable };
-        Error::input(format!("`target.api_key_env`: the environment variable {shown} is not set"))
-            .fix("set it to the key, or remove `api_key_env`")
-    })
 }

@@ -74,7 +74,7 @@ impl Remote {
             (CONTENT_TYPE, HeaderValue::from_static("application/json")),
             (ACCEPT, HeaderValue::from_static("*/*")),
         ]);
-        headers.extend(control.headers.clone());
+        headers.extend(control.credentials.headers.clone());
         // A proxy reads a plain request itself, and needs the whole address. It only tunnels TLS.
         let reading_proxy = pool.proxy.as_ref().filter(|_| control.url.scheme() == "http");
         headers.extend(
@@ -188,6 +188,6 @@ impl Target for Remote {
     }
 
     fn scrub(&self, text: String) -> String {
-        self.control.scrub(text)
+        self.control.credentials.scrub(text)
     }
 }

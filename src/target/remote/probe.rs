@@ -60,6 +60,7 @@ pub(super) async fn openai(control: &Control, endpoint: &Endpoint, progress: &dy
 async fn detect(control: &Control, model: &Value) -> Server {
     let host = control.url.host_str().unwrap_or_default();
     match &*model["owned_by"].as_str().unwrap_or_default().to_lowercase() {
+        "inferlab" => return Server::Inferlab,
         "vllm" => return Server::Vllm,
         "sglang" => return Server::Sglang,
         "llamacpp" | "llama.cpp" => return Server::LlamaCpp,
@@ -87,7 +88,8 @@ async fn detect(control: &Control, model: &Value) -> Server {
 async fn ready(control: &Control, path: &str, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Answer> {
     let deadline = Instant::now() + endpoint.wait_ready.map_or(Duration::ZERO, |span| span.0);
     let failed = |cause: String, fix: &str| {
-        Error::unavailable(format!("GET {}{path}: {}", control.base, printable(&control.scrub(cause)))).fix(fix)
+        Error::unavailable(format!("GET {}{path}: {}", control.base, printable(&control.credentials.scrub(cause))))
+            .fix(fix)
     };
     let said = |answer: &Answer| format!("HTTP {}: {}", answer.status, wire::error_message(&answer.body));
     let is_loading = |answer: &Answer| matches!(answer.status.as_u16(), 502..=504);

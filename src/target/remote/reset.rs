@@ -21,6 +21,9 @@ pub(super) async fn clear(control: &Control, server: Option<Server>, keep_sharin
             Ok(()) => Clearing::Reset,
             Err(_) => Clearing::Salted(format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()))),
         },
+        Some(Server::Inferlab) => {
+            post(control, "/reset_prefix_cache").await.map_or_else(Clearing::Untouched, |()| Clearing::Reset)
+        }
         Some(Server::Sglang) => {
             post(control, "/flush_cache").await.map_or_else(Clearing::Untouched, |()| Clearing::Reset)
         }
@@ -44,7 +47,7 @@ async fn post(control: &Control, path: &str) -> Result<(), String> {
             return Ok(());
         }
         if !is_busy || attempt == ATTEMPTS {
-            return Err(control.scrub(format!(
+            return Err(control.credentials.scrub(format!(
                 "POST {path} gave HTTP {}: {}",
                 answer.status,
                 wire::error_message(&answer.body)

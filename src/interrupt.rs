@@ -1,4 +1,4 @@
-//! A way to end a run early and keep what it measured.
+//! A way to end a run early and keep what it measured, or to stop a server.
 
 use std::{
     sync::{
@@ -13,7 +13,7 @@ use tokio::sync::watch;
 /// How long requests in flight may go on after an interrupt.
 const DRAIN: Duration = Duration::from_secs(2);
 
-/// A handle with which another thread ends a run. The run drains briefly and writes its results.
+/// A handle with which another thread ends a run or a server. Either drains first, and a run writes its results.
 #[derive(Clone, Debug, Default)]
 pub struct Interrupt {
     requested: watch::Sender<bool>,
@@ -21,13 +21,13 @@ pub struct Interrupt {
 }
 
 impl Interrupt {
-    /// Asks the run to end. True if it has results to write, and so should be waited for.
+    /// Asks it to end. True if it has results to write or requests to finish, and so should be waited for.
     pub fn request(&self) -> bool {
         self.requested.send_replace(true);
         self.armed.load(SeqCst)
     }
 
-    /// From now on the run has a results folder.
+    /// From now on the run has a results folder, or the server takes requests.
     pub(crate) fn arm(&self) {
         self.armed.store(true, SeqCst);
     }
@@ -41,7 +41,7 @@ impl Interrupt {
         let _ = self.requested.subscribe().wait_for(|&requested| requested).await;
     }
 
-    pub(super) async fn drained(&self) {
+    pub(crate) async fn drained(&self) {
         self.requested().await;
         tokio::time::sleep(DRAIN).await;
     }

@@ -1,0 +1,66 @@
+//! `inferlab serve`.
+
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+use inferlab::{Progress, ServeOptions};
+
+use super::{
+    engine_flags::EngineFlags,
+    exit::{Exit, Outcome},
+    progress::Stderr,
+    signals,
+};
+
+/// Serve the embedded engine on OpenAI's routes, and on TGI's gRPC shard protocol.
+#[derive(clap::Args)]
+#[command(mut_arg("model_path", |model| model.required_unless_present("models_dir")))]
+pub struct Args {
+    /// The address to listen on. Any but a loopback one needs --api-key-env.
+    #[arg(long, value_name = "ADDRESS", default_value_t = ServeOptions::default().host, value_parser = address)]
+    host: IpAddr,
+    /// The HTTP port. 0 takes any that is free.
+    #[arg(long, value_name = "N", default_value_t = ServeOptions::default().port)]
+    port: u16,
+    /// Serve gRPC too, on this port.
+    #[arg(long, value_name = "N")]
+    grpc_port: Option<u16>,
+    /// Let /admin/models/load take models from this folder. With it, the server may start without one.
+    #[arg(long, value_name = "DIR")]
+    models_dir: Option<PathBuf>,
+    /// The environment variable with the key that clients must send as a bearer token.
+    #[arg(long, value_name = "NAME")]
+    api_key_env: Option<String>,
+    /// HTTP requests that may wait beyond --max-batch. More get status 429.
+    #[arg(long, value_name = "N", default_value_t = ServeOptions::default().max_queue)]
+    max_queue: usize,
+    /// How long a client may leave a stream unread, or a gRPC batch unused, before it loses it.
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = timeout)]
+    idle_timeout: Duration,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+fn address(text: &str) -> Result<IpAddr, &'static str> {
+    text.replace("localhost", "127.0.0.1").parse().or(Err("write an IP address, such as 127.0.0.1 or 0.0.0.0"))
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let sensible = Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|time| sensible.contains(time))
+        .ok_or("write a time from 1ms to 365d, such as 30s")
+}
+
+pub fn execute(args: Args) -> Outcome {
+    let config = args.engine.load_if_given()?;
+    let mut options = ServeOptions::default();
+    (options.host, options.port, options.grpc_port) = (args.host, args.port, args.grpc_port);
+    (options.models_dir, options.api_key_env) = (args.models_dir, args.api_key_env);
+    (options.max_queue, options.idle_timeout) = (args.max_queue, args.idle_timeout);
+    if let Err(error) = signals::forward(options.interrupt.clone(), "stopping: finishing the requests in flight") {
+        Stderr.warning(&format!("a signal will end the server without a drain: {error}"));
+    }
+    inferlab::serve(config.as_ref(), &options, Stderr)?;
+    Ok(Exit::Passed)
+}

@@ -1,0 +1,95 @@
+//! Keeps every file that a load request makes the server read inside the models folder.
+
+use std::{
+    collections::BTreeSet,
+    path::{Component, Path, PathBuf},
+};
+
+use serde_json::Value;
+
+use crate::{
+    engine::SIDE_FILES,
+    error::{Error, Result},
+    text::{Tokenizer, excerpt, printable},
+};
+
+pub(super) struct Fence(PathBuf);
+
+/// A path that is or leads outside, as the request wrote it.
+pub(super) struct Outside(pub String);
+
+impl Fence {
+    pub fn new(folder: &Path) -> Result<Self> {
+        let real = folder.canonicalize().and_then(|real| real.read_dir().map(|_| real));
+        real.map(Self).map_err(|error| Error::reading(folder, &error).at("--models-dir"))
+    }
+
+    /// Makes each path of a `ReloadRequest` an absolute one within the folder. So none can be taken for a hub id.
+    pub fn enclose(&self, request: &mut Value) -> Result<(), Outside> {
+        let model = request["model_path"].as_str().and_then(|path| self.resolve(path.as_ref())).unwrap_or_default();
+        let beside_model = model.parent().filter(|_| model.is_file()).unwrap_or(&model);
+        for (key, value) in request.as_object_mut().into_iter().flatten() {
+            match &**key {
+                // Ai00 writes an empty path for none.
+                "tokenizer_path" if *value == "" => *value = Value::Null,
+                "tokenizer_path" if *value == Tokenizer::BYTES => {}
+                "model_path" | "tokenizer_path" => self.replace(value)?,
+                "lora" | "state" => value
+                    .as_array_mut()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|one| one.get_mut("path"))
+                    .try_for_each(|path| self.replace(path))?,
+                // A pin makes the loader read the file that it names, in the model's folder or beside its file.
+                "expected_sha256" => {
+                    for name in value.as_object().into_iter().flat_map(|pins| pins.keys()) {
+                        self.replace(&mut beside_model.join(name).display().to_string().into())?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn replace(&self, value: &mut Value) -> Result<(), Outside> {
+        // The schema would read a number or a truth value as text.
+        let written = value.as_str().map_or_else(|| value.to_string(), String::from);
+        let path = self.resolve(Path::new(&written)).ok_or_else(|| Outside(printable(&excerpt(&written, 200))))?;
+        *value = path.display().to_string().into();
+        Ok(())
+    }
+
+    fn resolve(&self, written: &Path) -> Option<PathBuf> {
+        // Ai00's clients may write the folder's own path in front.
+        let from_here = std::path::absolute(written)
+            .ok()
+            .filter(|path| path.canonicalize().is_ok_and(|real| real.starts_with(&self.0)));
+        let path = Some(self.0.join(written)).filter(|path| path.exists() || from_here.is_none()).or(from_here)?;
+        let is_inside = if path.exists() {
+            self.holds_all(&path, &mut BTreeSet::new()) && (path.is_dir() || self.holds_side_files(path.parent()?))
+        } else {
+            // The loader will say that it is missing, which must tell nothing of what is outside.
+            let nearest = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
+            !path.components().any(|part| part == Component::ParentDir)
+                && nearest.canonicalize().ok()?.starts_with(&self.0)
+        };
+        is_inside.then_some(path)
+    }
+
+    /// Whether a file, or everything in a folder, really is inside. A broken link leads nowhere.
+    fn holds_all(&self, path: &Path, seen: &mut BTreeSet<PathBuf>) -> bool {
+        let Ok(real) = path.canonicalize() else { return true };
+        real.starts_with(&self.0)
+            && (!seen.insert(real)
+                || path.read_dir().into_iter().flatten().flatten().all(|entry| self.holds_all(&entry.path(), seen)))
+    }
+
+    /// The files that are read beside a named one. An index can name any other.
+    fn holds_side_files(&self, folder: &Path) -> bool {
+        let mut seen = BTreeSet::new();
+        folder.canonicalize().is_ok_and(|real| real.starts_with(&self.0))
+            && SIDE_FILES.iter().all(|name| self.holds_all(&folder.join(name), &mut seen))
+            && (!folder.join("model.safetensors.index.json").exists() || self.holds_all(folder, &mut seen))
+    }
+}

@@ -1,0 +1,120 @@
+//! Puts the engine behind OpenAI's routes and TGI's shard protocol. Both use the engine's own loop.
+
+mod fence;
+mod grpc;
+mod host;
+mod http;
+mod key;
+mod loaded;
+mod metrics;
+
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::net::TcpListener;
+
+use self::{fence::Fence, host::Host, key::Key, loaded::Loaded};
+use crate::{
+    engine::EngineConfig,
+    error::{Error, Result},
+    interrupt::Interrupt,
+    progress::Progress,
+};
+
+/// How long requests in flight may go on after an interrupt.
+const DRAIN: Duration = Duration::from_secs(30);
+
+/// How to serve.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServeOptions {
+    /// The address to listen on. Any but a loopback one needs a key.
+    pub host: IpAddr,
+    /// The HTTP port. Zero takes any that is free.
+    pub port: u16,
+    /// The gRPC port, if gRPC is wanted.
+    pub grpc_port: Option<u16>,
+    /// The folder from which models may be loaded over HTTP. Without it, none can.
+    pub models_dir: Option<PathBuf>,
+    /// The environment variable with the key that clients must send as a bearer token.
+    pub api_key_env: Option<String>,
+    /// HTTP requests that may wait beyond the engine's `max_batch`.
+    pub max_queue: usize,
+    /// How long a client may leave a stream unread, or a cached batch unused, before it loses it.
+    pub idle_timeout: Duration,
+    /// Stops taking requests, and ends the server once those in flight are done.
+    pub interrupt: Interrupt,
+}
+
+impl Default for ServeOptions {
+    fn default() -> Self {
+        Self {
+            host: Ipv4Addr::LOCALHOST.into(),
+            port: 8000,
+            grpc_port: None,
+            models_dir: None,
+            api_key_env: None,
+            max_queue: 1024,
+            idle_timeout: Duration::from_secs(60),
+            interrupt: Interrupt::default(),
+        }
+    }
+}
+
+/// Loads the model, if one is given, and then serves until interrupted. `progress` is told the addresses.
+pub fn serve(
+    config: Option<&EngineConfig>,
+    options: &ServeOptions,
+    progress: impl Progress + Send + 'static,
+) -> Result<()> {
+    let key = options.api_key_env.as_deref().map(Key::from_variable).transpose()?;
+    if key.is_none() && !options.host.to_canonical().is_loopback() {
+        return Err(Error::input(format!(
+            "listening on {} would open the engine to the network without a key",
+            options.host
+        ))
+        .fix("put a key in an environment variable, and name that with --api-key-env"));
+    }
+    let fence = options.models_dir.as_deref().map(Fence::new).transpose()?;
+    let model = config.map(|config| Loaded::new(config, &progress)).transpose()?;
+    crate::machine::raise_file_limit();
+    let host = Arc::new(Host::new(options.clone(), key, fence, model, Box::new(progress)));
+    // The engine needs the cores. Tokenizing and loading go to the runtime's blocking threads.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Error::unavailable(format!("cannot start the async runtime: {error}")))?;
+    runtime.block_on(listen(&host))
+}
+
+async fn listen(host: &Arc<Host>) -> Result<()> {
+    let (ServeOptions { host: address, port, grpc_port, interrupt, .. }, progress) = (&host.options, &host.progress);
+    let bind = async |port: u16| {
+        let bound =
+            TcpListener::bind((*address, port)).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+        bound.map_err(|error| {
+            Error::unavailable(format!("cannot listen on {address}, port {port}: {error}"))
+                .fix("choose another port or address")
+        })
+    };
+    let (web, shard) = (bind(*port).await?, if let Some(port) = grpc_port { Some(bind(*port).await?) } else { None });
+    interrupt.arm();
+    shard.iter().for_each(|(address, _)| progress.notice(&format!("gRPC is listening on http://{address}")));
+    progress.notice(&format!("HTTP is listening on http://{}", web.0));
+    let grpc = async {
+        if let Some((address, listener)) = shard { grpc::serve(host.clone(), address, listener).await } else { Ok(()) }
+    };
+    let overdue = async {
+        interrupt.requested().await;
+        tokio::time::sleep(DRAIN).await;
+    };
+    tokio::select! {
+        ended = async { tokio::try_join!(http::serve(host.clone(), web.1), grpc) } => ended.map(drop),
+        () = overdue => {
+            progress.warning(&format!("requests that were still in flight after {} s were cut off", DRAIN.as_secs()));
+            Ok(())
+        }
+    }
+}
