@@ -210,6 +210,9 @@ pub(crate) struct CaseLoad {
     pub repeats: u32,
     /// Whether replies were asked for as streams.
     pub stream: bool,
+    /// Whether outputs were held to a grammar, which ends them when it is complete.
+    #[serde(default)]
+    pub grammar: bool,
 }
 
 /// How the measured requests of a case ended.

@@ -20,6 +20,7 @@ pub(super) struct Oddities {
     failed_primers: u64,
     counted_here: u64,
     untimed: u64,
+    at_limit: u64,
     bunched: u64,
     undercounted: u64,
     other_input: u64,
@@ -43,6 +44,7 @@ impl Oddities {
     fn note_success(&mut self, record: &Record) {
         let (asked, counted) = (record.asked, record.input_tokens);
         self.counted_here += u64::from(record.output_counted_by == Some(Counter::Tokenizer));
+        self.at_limit += u64::from(record.finish_reason.as_deref() == Some("length"));
         self.untimed += u64::from(record.chunks_ns.is_empty());
         self.bunched += u64::from(matches!(record.chunks_ns[..], [first, _, .., last] if first == last));
         // A little slack, as a parser may cut one token into two chunks.
@@ -150,11 +152,18 @@ pub(super) fn about(odd: &Oddities, case: &CaseSummary) -> Vec<String> {
         ),
     );
     warn(metrics.latency_ms.is_some() && metrics.ttft_ms.is_none() && case.load.stream, "the server did not stream, so there is no TTFT; turn off any proxy's buffering, or set `request.stream: false`".into());
+    warn(
+        case.load.grammar && odd.at_limit > 0,
+        format!(
+            "{} of {ok} outputs reached their limit before their grammar was complete; raise `output_tokens`",
+            odd.at_limit
+        ),
+    );
     if let Some(ratio) = metrics.output_length_ratio {
         warn(
-            ratio < 0.99,
+            ratio < 0.99 && !case.load.grammar,
             format!(
-                "outputs were shorter than asked, with {:.0}% of the tokens; for fixed lengths, set `request.ignore_eos`, drop `request.stop` and `request.grammar`, and use a server that honours them",
+                "outputs were shorter than asked, with {:.0}% of the tokens; for fixed lengths, set `request.ignore_eos`, drop `request.stop`, and use a server that honours both",
                 (ratio * 100.0).floor()
             ),
         );

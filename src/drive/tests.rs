@@ -101,7 +101,7 @@ async fn play_for(
         records,
         tally.summarize(
             "case",
-            CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true },
+            CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true, grammar: false },
         ),
         ran_out,
     )
@@ -204,7 +204,15 @@ fn a_client_is_doubted_for_stalls_or_a_full_core_and_not_for_a_hiccup() {
             Some(crate::analysis::ClientLoad { seconds, cpu_share: Some(cpu), max_lag_ms: stalled_ms, stalled_ms });
         let case = tally.summarize(
             "case",
-            CaseLoad { pace: ALONE, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true },
+            CaseLoad {
+                pace: ALONE,
+                requests: None,
+                duration_s: None,
+                warmup: 0,
+                repeats: 1,
+                stream: true,
+                grammar: false,
+            },
         );
         assert_eq!(
             case.doubts.iter().map(|doubt| doubt.reason.contains(words.unwrap_or("?"))).collect::<Vec<_>>(),

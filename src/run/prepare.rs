@@ -103,6 +103,7 @@ pub(super) fn case_load(spec: &Settings, case: &Case) -> CaseLoad {
         warmup: case.warmup as u64,
         repeats: spec.load.repeats(),
         stream: spec.request.stream,
+        grammar: spec.request.grammar.is_some(),
     }
 }
 

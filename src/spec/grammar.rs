@@ -28,7 +28,11 @@ pub(crate) enum GrammarSource {
 impl GrammarSource {
     fn path(&self) -> Option<&Path> {
         match self {
-            Self::Text(text) if text.contains("::=") || text.trim().contains('\n') => None,
+            Self::Text(text)
+                if text.contains("::=") || text.trim_end().ends_with(';') || text.trim().contains('\n') =>
+            {
+                None
+            }
             Self::Text(path) => Some(path.as_ref()),
             Self::File { path } => Some(path),
         }

@@ -59,6 +59,9 @@ fn each_setting_changes_the_outputs_and_the_saved_spec_repeats_them() {
         seen.push(first);
     }
     assert_eq!(column(&sandbox, "a7", "output_tokens"), [5; 4]);
+    assert_eq!(sandbox.json("a7/summary.json")["cases"][0]["warnings"], json!([]));
+    let cut = sandbox.run_spec("cut", &["request.grammar=digits.kbnf", "source.output_tokens=3"]).exits(0);
+    assert!(cut.stderr.contains("4 of 4 outputs reached their limit before their grammar"));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The register tile over quantized panels.
 //!
 //! Such a panel is a row of blocks. A block has the scales of its `2 * LANES` rows, as bfloat16
-//! pairs, and then their codes in groups of a few depths. A block's products are summed in order of
-//! depth and scaled once, whether its levels are used at once or written out first.
+//! pairs, and then their codes in groups of a few depths. A few rows scale the sum of each block, and
+//! many rows share weights that were scaled beforehand, so their results agree only to rounding.
 
 use super::simd::Simd;
 use crate::engine::weights::BLOCK;
@@ -70,7 +70,7 @@ unsafe fn decode<S: Simd, C: Coded>(block: *const u8, group: usize, ahead: usize
 /// `totals` is valid for all the sums, and each of `blocks` for its scales.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant ranges unroll at every optimization level")]
-pub(super) unsafe fn settle<S: Simd, const ROWS: usize, const PANELS: usize>(
+unsafe fn settle<S: Simd, const ROWS: usize, const PANELS: usize>(
     totals: *mut [S; 2],
     sums: &[[[S; 2]; PANELS]; ROWS],
     blocks: [*const u8; PANELS],
@@ -126,7 +126,7 @@ pub(super) unsafe fn accumulate<S: Simd, C: Coded, const ROWS: usize, const PANE
     }
 }
 
-/// Writes the levels of `blocks` blocks out as a panel of f32, for many tiles to share.
+/// Writes the weights of `blocks` blocks out as a panel of f32, for many tiles to share.
 ///
 /// # Safety
 /// `from` is valid for the blocks, and `to` for their depth.
@@ -136,8 +136,12 @@ pub(super) unsafe fn expand<S: Simd, C: Coded>(from: *const u8, blocks: usize, t
         for group in 0..BLOCK / GROUP {
             // SAFETY: every index is within what the caller promised.
             unsafe {
-                let levels = decode::<S, C>(from.add(block * block_bytes::<S, C>()), group, ahead);
-                to.add(block * BLOCK + group * GROUP).cast::<[S; 2 * GROUP]>().write(levels);
+                let start = from.add(block * block_bytes::<S, C>());
+                let ([low, high], levels) = (S::load_bf16_pairs(start.cast()), decode::<S, C>(start, group, ahead));
+                for depth in 0..GROUP {
+                    to.add(block * BLOCK + group * GROUP + depth)
+                        .write([levels[2 * depth].mul(low), levels[2 * depth + 1].mul(high)]);
+                }
             }
         }
     }

@@ -14,10 +14,13 @@ use crate::engine::weights::BLOCK;
 pub(super) const ACROSS: usize = 4;
 /// How far ahead a stream of weights is prefetched, in bytes.
 const AHEAD: usize = 1024;
-/// Up to this many rows decode a quantized panel themselves.
-const MOST_DIRECT: usize = 4;
 /// The depth of a slab, which stays in the first-level cache.
 const SLAB: usize = 6 * BLOCK;
+
+/// The most rows of a tile that decodes a quantized panel itself, which takes registers too.
+const fn direct<S: Simd>() -> usize {
+    S::TILE * 2 / 3
+}
 
 /// Some rows of the input against one panel, or one row against `ACROSS`.
 #[derive(Clone, Copy)]
@@ -56,28 +59,27 @@ impl<S: Simd> Part<S> {
 
     #[inline(always)]
     pub unsafe fn codes<C: Coded>(self, weights: *const u8, blocks: usize) {
-        let (block_bytes, tiles) = (coded::block_bytes::<S, C>(), self.rows.div_ceil(S::TILE));
+        let block_bytes = coded::block_bytes::<S, C>();
         unsafe {
             if self.across == ACROSS {
                 return coded::accumulate::<S, C, 1, ACROSS>(self.sums, [self.input], weights, blocks, AHEAD);
-            } else if self.rows <= MOST_DIRECT {
-                return with_rows!(self.rows, MOST_DIRECT, ROWS => {
-                    coded::accumulate::<S, C, ROWS, 1>(self.sums, self.inputs(0), weights, blocks, 2 * AHEAD)
-                });
+            } else if self.rows <= 4 * S::TILE {
+                let tiles = self.rows.div_ceil(direct::<S>());
+                for tile in 0..tiles {
+                    let (rows, ahead) =
+                        (share(self.rows, tiles, tile), if tiles == 1 { 2 * AHEAD } else { blocks * block_bytes });
+                    with_rows!(rows.len(), direct::<S>(), ROWS => {
+                        coded::accumulate::<S, C, ROWS, 1>(self.sums.add(rows.start), self.inputs(rows.start), weights, blocks, ahead)
+                    });
+                }
+                return;
             }
             let mut slab = MaybeUninit::<[[S; 2]; SLAB]>::uninit();
             let slab = slab.as_mut_ptr().cast::<[S; 2]>();
             for first in (0..blocks).step_by(SLAB / BLOCK) {
                 let (count, start) = ((SLAB / BLOCK).min(blocks - first), weights.add(first * block_bytes));
                 coded::expand::<S, C>(start, count, slab, SLAB / BLOCK * block_bytes);
-                for tile in 0..tiles {
-                    let rows = share(self.rows, tiles, tile);
-                    with_rows!(rows.len(), S::TILE, ROWS => for block in 0..count {
-                        let (mut sums, inputs) = ([[[S::splat(0.0); 2]]; ROWS], self.deeper((first + block) * BLOCK).inputs(rows.start));
-                        tile::accumulate::<S, tile::F32, ROWS, 1>(&mut sums, inputs, slab.add(block * BLOCK).cast(), BLOCK, None);
-                        coded::settle(self.sums.add(rows.start), &sums, [start.add(block * block_bytes)]);
-                    });
-                }
+                self.deeper(first * BLOCK).tiles::<tile::F32>(slab.cast(), count * BLOCK, None);
             }
         }
     }

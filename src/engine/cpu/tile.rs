@@ -55,7 +55,6 @@ impl Stored for F32 {
 /// # Safety
 /// Each input is valid for `depth` floats and `panels` for `PANELS` panels of that depth.
 #[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "constant ranges unroll at every optimization level")]
 pub(super) unsafe fn accumulate<S: Simd, W: Stored, const ROWS: usize, const PANELS: usize>(
     sums: &mut [[[S; 2]; PANELS]; ROWS],
     inputs: [*const f32; ROWS],
@@ -63,20 +62,51 @@ pub(super) unsafe fn accumulate<S: Simd, W: Stored, const ROWS: usize, const PAN
     depth: usize,
     ahead: Option<usize>,
 ) {
-    let line = 2 * S::LANES * W::BYTES;
-    for k in 0..depth {
-        for panel in 0..PANELS {
-            // SAFETY: `k` and `panel` are within what the caller promised.
-            unsafe {
-                let at = panels.add((panel * depth + k) * line);
-                if let Some(ahead) = ahead {
-                    S::prefetch(at.wrapping_add(ahead));
-                }
-                let [low, high] = W::load::<S>(at);
-                for row in 0..ROWS {
-                    let (input, sum) = (S::splat(*inputs[row].add(k)), &mut sums[row][panel]);
-                    *sum = [input.mul_add(low, sum[0]), input.mul_add(high, sum[1])];
-                }
+    // Several depths at a time share the work of moving the pointers on.
+    const UNROLL: usize = 4;
+    let whole = depth - depth % UNROLL;
+    // SAFETY: each depth is within what the caller promised.
+    unsafe {
+        for first in (0..whole / UNROLL).map(|step| step * UNROLL) {
+            for own in 0..UNROLL {
+                let starts_line = (own * 2 * S::LANES * W::BYTES).is_multiple_of(64);
+                step::<S, W, ROWS, PANELS>(
+                    sums,
+                    inputs,
+                    panels,
+                    depth,
+                    first + own,
+                    if starts_line { ahead } else { None },
+                );
+            }
+        }
+        for at in whole..depth {
+            step::<S, W, ROWS, PANELS>(sums, inputs, panels, depth, at, None);
+        }
+    }
+}
+
+/// Depth `k` of `accumulate`.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "constant ranges unroll at every optimization level")]
+unsafe fn step<S: Simd, W: Stored, const ROWS: usize, const PANELS: usize>(
+    sums: &mut [[[S; 2]; PANELS]; ROWS],
+    inputs: [*const f32; ROWS],
+    panels: *const u8,
+    depth: usize,
+    k: usize,
+    ahead: Option<usize>,
+) {
+    for panel in 0..PANELS {
+        unsafe {
+            let at = panels.add((panel * depth + k) * 2 * S::LANES * W::BYTES);
+            if let Some(ahead) = ahead {
+                S::prefetch(at.wrapping_add(ahead));
+            }
+            let [low, high] = W::load::<S>(at);
+            for row in 0..ROWS {
+                let (input, sum) = (S::splat(*inputs[row].add(k)), &mut sums[row][panel]);
+                *sum = [input.mul_add(low, sum[0]), input.mul_add(high, sum[1])];
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Finds wgpu's adapters.
 
-use super::Tuning;
+use super::{Tuning, tuning::Tiled};
 use crate::engine::{DeviceInfo, DeviceKind};
 
 pub(crate) struct Adapter(pub(super) wgpu::Adapter);
@@ -36,6 +36,8 @@ impl Adapter {
     }
 
     pub fn tuning(&self) -> Tuning {
-        if self.info().kind == DeviceKind::Software { Tuning::SOFTWARE } else { Tuning::HARDWARE }
+        let has_little_memory = self.0.limits().max_compute_workgroup_storage_size < 32 << 10;
+        let many = Tuning::HARDWARE.many.map(|tile| Tiled { depth: tile.depth >> u8::from(has_little_memory), ..tile });
+        if self.info().kind == DeviceKind::Software { Tuning::SOFTWARE } else { Tuning { many, ..Tuning::HARDWARE } }
     }
 }

@@ -39,7 +39,8 @@ impl Context {
         let (name, limits) = (adapter.info().name, adapter.0.limits());
         // Kernels index with 32 bits.
         let binding_limit = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
-        let required_features = adapter.0.features() & (wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY);
+        let required_features = adapter.0.features()
+            & (wgpu::Features::SUBGROUP | wgpu::Features::SHADER_INT64 | wgpu::Features::TIMESTAMP_QUERY);
         let descriptor = wgpu::DeviceDescriptor { required_features, required_limits: limits, ..Default::default() };
         let (device, queue) =
             pollster::block_on(adapter.0.request_device(&descriptor)).map_err(|error| failed(&name, error))?;

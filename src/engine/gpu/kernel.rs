@@ -5,7 +5,7 @@ use std::{collections::HashMap, ops::RangeInclusive};
 use minijinja::{Environment, UndefinedBehavior, Value, context, syntax::SyntaxConfig, value::Serde};
 use serde::Serialize;
 
-use super::{context::Context, memory::Tensor, upload::Shape};
+use super::{Tuning, context::Context, memory::Tensor, upload::Shape};
 use crate::engine::program::Rows;
 
 /// A shader's name and template.
@@ -37,11 +37,13 @@ pub(super) struct Binding<'a> {
     /// Items in a row.
     stride: usize,
     written: bool,
+    #[serde(skip)]
+    is_streamed: bool,
 }
 
 impl<'a> Binding<'a> {
     pub fn new(name: &str, buffer: &'a wgpu::Buffer, item: &'static str, stride: usize) -> Self {
-        Self { name: name.into(), buffer, item, stride, written: false }
+        Self { name: name.into(), buffer, item, stride, written: false, is_streamed: false }
     }
 
     pub fn quads(name: &str, tensor: &'a Tensor) -> Self {
@@ -51,6 +53,21 @@ impl<'a> Binding<'a> {
     pub fn floats(name: &str, tensor: &'a Tensor) -> Self {
         assert!(!tensor.half, "only a wide buffer has single floats");
         Self::new(name, &tensor.buffer, "f32", 4 * tensor.stride)
+    }
+
+    /// The same bytes as words of 64 bits, where they are only read, and only by `load_` or `words_of_`.
+    fn paired(self) -> Self {
+        let item = match self.item {
+            "vec2<u32>" => "u64",
+            "vec4<u32>" | "vec4<f32>" => "vec2<u64>",
+            single => single,
+        };
+        if self.is_streamed { Self { item, ..self } } else { self }
+    }
+
+    /// Marks it as read in a kernel's innermost loop.
+    pub fn streamed(self) -> Self {
+        Self { is_streamed: true, ..self }
     }
 
     pub fn written(self) -> Self {
@@ -115,22 +132,26 @@ pub(super) struct Compiler<'a> {
     /// Every kernel's first binding.
     step: &'a wgpu::Buffer,
     subgroups: bool,
+    pairs_words: bool,
     templates: Environment<'static>,
     /// By shader and constants.
     pipelines: HashMap<String, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(context: &'a Context, step: &'a wgpu::Buffer, subgroups: bool) -> Self {
+    pub fn new(context: &'a Context, step: &'a wgpu::Buffer, tuning: Tuning) -> Self {
         let mut templates = Environment::new();
         templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         templates
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).build().expect("the default delimiters are valid"));
-        let subgroups = subgroups && context.device.features().contains(wgpu::Features::SUBGROUP);
-        Self { context, step, subgroups, templates, pipelines: HashMap::new() }
+        let subgroups = tuning.subgroups && context.device.features().contains(wgpu::Features::SUBGROUP);
+        let pairs_words = tuning.pairs_words && context.device.features().contains(wgpu::Features::SHADER_INT64);
+        Self { context, step, subgroups, pairs_words, templates, pipelines: HashMap::new() }
     }
 
     pub fn compile(&mut self, op: usize, Kernel { shader, threads, constants, bindings, grid }: Kernel) -> Dispatch {
+        let bindings: Vec<_> =
+            bindings.into_iter().map(|one| if self.pairs_words { one.paired() } else { one }).collect();
         let constants = context! { threads, subgroups => self.subgroups, bindings => value(&bindings), ..constants };
         let (pipeline, layout) = self.pipelines.entry(format!("{} {constants}", shader.0)).or_insert_with(|| {
             let source =

@@ -88,7 +88,7 @@ impl GpuExecutor {
         let kernels =
             (0..program.ops.len()).flat_map(|op| lowering.kernels(op).into_iter().map(move |kernel| (op, kernel)));
         let picks = lowering.pick(&readback).map(|kernel| (program.ops.len(), kernel));
-        let mut compiler = Compiler::new(&context, &step, tuning.subgroups);
+        let mut compiler = Compiler::new(&context, &step, tuning);
         let dispatches = kernels.chain(picks).map(|(op, kernel)| compiler.compile(op, kernel)).collect();
         let (program, weight_bytes) = (program.clone(), weights.iter().map(Weights::bytes).collect());
         let executor = Self {

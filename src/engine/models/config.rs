@@ -137,6 +137,9 @@ impl ModelConfig {
                 return Err(malformed(format!("{key} is {value}, outside 1 to {LARGEST_DIMENSION}")));
             }
         }
+        if !(0.0..1.0).contains(&self.epsilon()) {
+            return Err(malformed("rms_norm_eps is outside 0 to 1"));
+        }
         let heads = self.heads();
         if !heads.query.is_multiple_of(heads.kv) {
             return Err(malformed("num_attention_heads is not a multiple of num_key_value_heads"));
@@ -200,6 +203,7 @@ mod tests {
         let mut config = json!({
             "model_type": "qwen2", "vocab_size": 8, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2,
             "num_attention_heads": 1, "attention_dropout": 0.1, "transformers_version": "5", "use_mrope": false,
+            "_flash_attn_2_enabled": true,
         });
         config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         ModelConfig::parse(config.as_object().unwrap())
@@ -232,6 +236,8 @@ mod tests {
             ("quantization_config", json!({"quantization_config": {"bits": 4}})),
             ("chunked_attention", json!({"layer_types": ["chunked_attention", "full_attention"]})),
             ("sliding_window", json!({"model_type": "llama", "sliding_window": 9})),
+            ("rope_scaling", json!({"rope_scaling": "yarn"})),
+            ("rms_norm_eps", json!({"rms_norm_eps": -1})),
             ("yarn", json!({"rope_scaling": {"type": "yarn", "factor": 4}})),
             ("mrope_section", json!({"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1]}})),
         ] {

@@ -28,15 +28,18 @@ pub(super) fn check(config: &Map<String, Value>) -> Result<Vec<String>> {
         let is_plain = match &**key {
             "hidden_act" => value == "silu" || value == "swish",
             "partial_rotary_factor" => value.as_f64() == Some(1.0),
-            "is_causal" => value == true,
+            "is_causal" | "use_rope" => value == true,
             _ => [json!(false), json!({}), json!([])].contains(value),
         };
+        if matches!(&**key, "rope_scaling" | "rope_parameters") && !value.is_object() && !value.is_null() {
+            return Err(unsupported(key, value));
+        }
         if value.is_null() || is_plain || READ.split_whitespace().any(|read| read == key) {
             continue;
         }
         match has(ARITHMETIC) || key == "is_causal" {
             // Of these, only training, an output switch or the choice of a kernel leaves the result alone.
-            true if has("dropout pdrop implementation output_") => {}
+            true if has("dropout pdrop implementation flash output_") => {}
             true => return Err(unsupported(key, value)),
             false if has(HARMLESS) => {}
             false => unknown.push(printable(&excerpt(key, 40))),

@@ -82,6 +82,15 @@ fn an_adapter_is_scaled_by_its_config_and_survives_quantizing() {
 }
 
 #[test]
+fn a_whole_tensor_replaces_the_model_s_unless_alpha_is_zero() {
+    let (folder, whole) = peft("{}", &[("model.norm.weight", [1, 96])]);
+    let first = |lora: &str| generate(&load_tiny("qwen2", &["adapter=cpu", lora]), [probe(vec![5], 1)])[0][0].logprob;
+    assert!(first("lora=[]") == first(&whole.replace('}', ", alpha: 0}")) && first("lora=[]") != first(&whole));
+    let twice = format!("lora=[{{path: {0}}}, {{path: {0}}}]", folder.path().display());
+    refuses(&testing::fixture("tiny/qwen2"), &twice, "by another adapter too");
+}
+
+#[test]
 fn a_file_in_the_wrong_place_is_refused() {
     let as_state = |ending| format!("state=[{{path: {}}}]", rwkv_fixture(ending));
     refuses(&testing::fixture("tiny/qwen2"), &as_state("state"), "a transformer's state is a text");

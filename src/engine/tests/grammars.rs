@@ -63,6 +63,20 @@ fn the_settings_choose_the_first_rule_and_the_cache_changes_no_output() {
 }
 
 #[test]
+fn many_optional_parts_and_brackets_in_quotes_compile_at_once() {
+    let fields: Vec<String> = (0..30).map(|field| format!("ws '\"f{field}\"' ws ':' ws #'[0-9]' ws")).collect();
+    let grammar = format!(
+        "(* ) *) start = '{{' {} ['}}'] ('}}' | ')'), none '.'; ws ::= ' '?; none ::= '';",
+        fields.join(" ',' ")
+    );
+    for output in sample(&load_tiny("llama3", &["adapter=cpu"]), &grammar, &[9], 5) {
+        let object: serde_json::Value =
+            serde_json::from_str(&(output.trim_end_matches(['}', ')', '.']).to_owned() + "}")).unwrap();
+        assert_eq!(object.as_object().unwrap().len(), 30);
+    }
+}
+
+#[test]
 fn a_bad_grammar_is_refused_with_its_place() {
     let engine = load_tiny("llama3", &["adapter=cpu"]);
     for (grammar, words) in [
@@ -71,8 +85,13 @@ fn a_bad_grammar_is_refused_with_its_place() {
         ("start ::= 'a'; rest", "line 1"),
         ("start ::= missing;", "`missing` is not defined"),
         ("root ::= 'a';", "start_nonterminal"),
-        ("start ::= #'(';", "not valid"),
-        ("start ::= start;", "not valid"),
+        ("a ::= 'a'; start ::= a #'('; z ::= 'z';", "start ::=  a #'('"),
+        ("start ::= start;", "rule `start`"),
+        ("start ::= 'a' x; x ::= x;", "rule `x`"),
+        ("start ::= 'a' x | 'b'; x ::= y; y ::= x;", "rule `x`"),
+        ("start ::= 'a' x; x ::= x 'b';", "rule `x`"),
+        ("start ::= 'a' x; x ::= x?;", "rule `x`"),
+        ("start ::= 'a' ('')* 'b';", "rule `start`"),
         ("", "not valid"),
         ("start ::= '\\u0002';", "no token"),
         (&format!("start ::= {}'a'{};", "(".repeat(5000), ")".repeat(5000)), "brackets deep"),

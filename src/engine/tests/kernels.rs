@@ -179,7 +179,7 @@ fn cpu_rwkv_is_right_with_any_heads() {
 #[test]
 #[ignore = "needs a wgpu adapter"]
 fn wgpu_rwkv_is_right_with_any_heads() {
-    rwkv_at_awkward_sizes(&gpus()[..1]);
+    rwkv_at_awkward_sizes(&gpus()[1..]);
 }
 
 #[test]

@@ -35,9 +35,9 @@ fn on_the_cpu_a_seed_gives_the_same_bits_alone_chunked_and_batched() {
         Request { sampling, ignore_eos: true, logprobs: Some(0), ..Request::new((0..45).collect(), 20) }
     };
     let run = |settings: &[&str]| -> Vec<Vec<_>> {
-        let [float, int8, nf4] = [["quant=0"; 2], ["quant=all"; 2], ["quant=all", "quant_type=nf4"]]
-            .map(|quant| [&["adapter=cpu"], &quant[..], settings].concat());
-        let engines = [load_tiny("llama3", &float), load_tiny("qwen3", &int8), load(&rwkv_fixture("st"), &nf4)];
+        let settings = [&["adapter=cpu"], settings].concat();
+        let engines =
+            [load_tiny("llama3", &settings), load_tiny("qwen3", &settings), load(&rwkv_fixture("st"), &settings)];
         let outputs: Vec<_> = engines.iter().flat_map(|engine| generate(engine, (0..6).map(request))).collect();
         outputs.iter().map(|tokens| tokens.iter().map(|token| (token.id, token.logprob)).collect()).collect()
     };

@@ -27,6 +27,8 @@ pub(crate) struct Checkpoint {
     pub advice: &'static str,
     tensors: Listing,
     pub(super) updates: BTreeMap<String, Vec<Arc<Update>>>,
+    /// The tensors that an adapter has replaced whole.
+    pub(super) replaced: BTreeSet<String>,
     /// A tensor that is not listed is made up, in the shape that is asked for.
     is_random: bool,
     used: RefCell<BTreeSet<String>>,
@@ -47,6 +49,7 @@ impl Checkpoint {
             advice: "config.json and the weights must come from the same model: download both again",
             tensors: Listing::new(),
             updates: BTreeMap::new(),
+            replaced: BTreeSet::new(),
             is_random,
             used: RefCell::default(),
         }

@@ -100,7 +100,14 @@ impl Adapter {
                 if !is_same_shape(&whole.shape, &shape) {
                     return Err(misfit(format!("has shape {:?}", whole.shape)));
                 }
-                model.set(target, whole.clone());
+                if self.alpha != 0.0 {
+                    if !model.replaced.insert(target.into()) {
+                        return Err(own
+                            .wrong(name, "is replaced whole by another adapter too")
+                            .fix("use only one of the two"));
+                    }
+                    model.set(target, whole.clone());
+                }
                 continue;
             };
             let (down, up) = (own.tensor(&format!("{stem}{a}"))?, own.tensor(&format!("{stem}{b}"))?);

@@ -25,7 +25,7 @@ impl<'a> Lowering<'a> {
         let layout = Layout::new(op, tuning.splits_depth);
         let mut shared = vec![
             self.quads("output", op.output).written(),
-            Binding::new("weights", &part.weights, "vec4<u32>", layout.length),
+            Binding::new("weights", &part.weights, "vec4<u32>", layout.length).streamed(),
         ];
         shared.extend(part.bias.as_ref().map(|bias| Binding::new("bias", bias, "vec4<f32>", 0)));
         shared.extend(if let Epilogue::AddGated(gate) = op.epilogue { Some(self.quads("gate", gate)) } else { None });
@@ -34,7 +34,7 @@ impl<'a> Lowering<'a> {
             epilogue => value(&op.epilogue), biased => part.bias.is_some(), levels => value(&NF4_LEVELS),
             decay_bound => literal(DECAY_BOUND), ..value(&layout)
         };
-        let plain = [&shared[..], &[self.quads("input", op.input)]].concat();
+        let plain = [&shared[..], &[self.quads("input", op.input).streamed()]].concat();
 
         let streamed = |tokens: usize, counts, fuses: bool| {
             let norm = index
@@ -55,9 +55,11 @@ impl<'a> Lowering<'a> {
                     ..constants.clone()
                 },
                 bindings: match norm {
-                    Some((norm, gains)) => {
-                        [&shared[..], &[self.quads("input", norm.input), Binding::quads("gains", gains)]].concat()
-                    }
+                    Some((norm, gains)) => [
+                        &shared[..],
+                        &[self.quads("input", norm.input).streamed(), Binding::quads("gains", gains).streamed()],
+                    ]
+                    .concat(),
                     None => plain.clone(),
                 },
                 grid: Grid { rows_a_group: tokens, counts, ..Grid::each(Some(rows), columns) },

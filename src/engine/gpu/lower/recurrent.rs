@@ -61,7 +61,7 @@ impl<'a> Lowering<'a> {
             Vec::new()
         });
         let mut bindings: Vec<_> =
-            pieces.into_iter().map(|(name, buffer)| seen_as(name, &self.tensors[buffer])).collect();
+            pieces.into_iter().map(|(name, buffer)| seen_as(name, &self.tensors[buffer]).streamed()).collect();
         bindings.extend(
             [self.floats("output", op.output), Binding::floats("state", &self.pool[op.state])].map(Binding::written),
         );
@@ -92,7 +92,7 @@ impl<'a> Lowering<'a> {
         names.iter().zip(buffers).map(|(name, buffer)| self.floats(name, buffer)).collect()
     }
 
-    /// A kernel with a thread for each column of `buffer`, whose heads have `size` columns.
+    /// A kernel over the heads of `buffer`, which have `size` columns, for each token or for each span.
     fn over_heads(
         &self,
         shader: Shader,
@@ -102,8 +102,10 @@ impl<'a> Lowering<'a> {
         constants: Value,
         bindings: Vec<Binding<'a>>,
     ) -> Kernel<'a> {
-        let threads = self.tuning.head_threads.min(size.next_power_of_two());
-        let grid = Grid::each(rows, self.program.buffers[buffer].width / size * size.div_ceil(threads));
-        Kernel { shader, threads, constants: context! { size, ..constants }, bindings, grid }
+        // The recurrence keeps a column in each thread's registers.
+        let sharers = if rows.is_none() { size } else { size.min(self.tuning.head_sharers) };
+        let (heads, threads) = (self.program.buffers[buffer].width / size, self.tuning.head_threads);
+        let grid = Grid::each(rows, (heads * sharers).div_ceil(threads));
+        Kernel { shader, threads, constants: context! { size, heads, sharers, ..constants }, bindings, grid }
     }
 }

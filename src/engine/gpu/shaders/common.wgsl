@@ -41,12 +41,25 @@ fn span_at(index: u32) -> Span {
 }
 
 // A buffer is rows of quads: four values, as floats or as halves packed in two words. Some kernels
-// see the same rows as single floats, or as plain words.
+// see the same rows as single floats, as plain words, or in words of 64 bits.
 {% for one in bindings %}
 {% set name = one.name %}
 @group(0) @binding({{ loop.index }}) var<storage, {{ "read_write" if one.written else "read" }}> {{ name }}: array<{{ one.item }}>;
 const {{ name | upper }}_ROW = {{ one.stride }}u;
-{% if one.item == "vec2<u32>" %}
+{% if one.item == "u64" %}
+fn load_{{ name }}(at: u32) -> vec4<f32> {
+    let both = {{ name }}[at];
+    return vec4(unpack2x16float(u32(both)), unpack2x16float(u32(both >> 32u)));
+}
+{% elif one.item == "vec2<u64>" %}
+fn words_of_{{ name }}(at: u32) -> vec4<u32> {
+    let pairs = {{ name }}[at];
+    return vec4(u32(pairs.x), u32(pairs.x >> 32u), u32(pairs.y), u32(pairs.y >> 32u));
+}
+fn load_{{ name }}(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(words_of_{{ name }}(at)); }
+{% elif one.item == "vec4<u32>" %}
+fn words_of_{{ name }}(at: u32) -> vec4<u32> { return {{ name }}[at]; }
+{% elif one.item == "vec2<u32>" %}
 fn load_{{ name }}(at: u32) -> vec4<f32> {
     let words = {{ name }}[at];
     return vec4(unpack2x16float(words.x), unpack2x16float(words.y));

@@ -1,10 +1,10 @@
 // Layer normalization of each head, RWKV-7's bonus, and the gate.
 
 {{ entry() }}
-    if group.y >= work.tokens || column_in_head(group, thread) >= SIZE {
+    if group.y >= work.tokens || head_of(group, thread) >= HEADS {
         return;
     }
-    let head = head_of(group) * SIZE;
+    let head = head_of(group, thread) * SIZE;
     let row = group.y * INPUT_ROW;
     var sum = 0.0;
     var bonus = 0.0;
@@ -19,8 +19,9 @@
     for (var other = head; other < head + SIZE; other++) {
         squares += (input[row + other] - mean) * (input[row + other] - mean);
     }
-    let column = head + column_in_head(group, thread);
-    let at = row + column;
-    let normed = (input[at] - mean) * inverseSqrt(squares / f32(SIZE) + {{ epsilon }}) * vectors[column] + vectors[VECTORS_ROW + column];
-    output[at] = (normed{{ " + bonus * value[at]" if has_bonus }}) * gate[at];
+    for (var column = head + member_of(group, thread); column < head + SIZE; column += SHARERS) {
+        let at = row + column;
+        let normed = (input[at] - mean) * inverseSqrt(squares / f32(SIZE) + {{ epsilon }}) * vectors[column] + vectors[VECTORS_ROW + column];
+        output[at] = (normed{{ " + bonus * value[at]" if has_bonus }}) * gate[at];
+    }
 }

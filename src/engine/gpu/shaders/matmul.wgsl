@@ -14,7 +14,7 @@ struct Half {
 }
 
 fn line(panel: u32, index: u32, chunk: u32) -> vec4<u32> {
-    return weights[panel * WEIGHTS_ROW + index * {{ line_stride }}u + chunk * {{ chunk_stride }}u];
+    return words_of_weights(panel * WEIGHTS_ROW + index * {{ line_stride }}u + chunk * {{ chunk_stride }}u);
 }
 
 {% if format == "nf4" %}
@@ -64,7 +64,7 @@ fn load_half(panel: u32, half: u32, chunk: u32) -> Half {
 {% endif %}
 {% endfor %}
 {% if format in ["int8", "nf4"] %}
-    let pairs = weights[panel * WEIGHTS_ROW + {{ scales_at }}u + chunk / 4u];
+    let pairs = words_of_weights(panel * WEIGHTS_ROW + {{ scales_at }}u + chunk / 4u);
     let scales = bitcast<vec4<f32>>(select(pairs << vec4(16u), pairs & vec4(0xffff0000u), half == 1u)){{ " * 127.0" if format == "int8" }};
 {% else %}
     let scales = vec4(1.0);

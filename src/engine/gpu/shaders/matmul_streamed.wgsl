@@ -34,8 +34,8 @@ fn conclude(token: u32, panel: u32, first: vec4<f32>, second: vec4<f32>{{ ", squ
         let half0 = load_half(min(panel, PANELS - 1u), 0u, chunk);
         let half1 = load_half(min(panel, PANELS - 1u), 1u, chunk);
 {% if epsilon %}
-        let gain_low = gains[2u * chunk];
-        let gain_high = gains[2u * chunk + 1u];
+        let gain_low = load_gains(2u * chunk);
+        let gain_high = load_gains(2u * chunk + 1u);
 {% endif %}
 {% for t in range(tokens) %}
         var low{{ t }} = load_input(input{{ t }} + 2u * chunk);

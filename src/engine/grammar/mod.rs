@@ -1,5 +1,7 @@
 //! Constrains an output to a grammar in the kbnf dialect.
 
+mod rules;
+
 use std::{
     fmt,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
@@ -14,9 +16,8 @@ use crate::{
 };
 
 const LONGEST: usize = 256 << 10;
-/// The parser recurses on brackets, and on each symbol of a rule.
-const STACK: usize = 1 << 30;
-const DEEPEST: usize = 200;
+/// kbnf's parser recurses on each alternative of a rule.
+const STACK: usize = 256 << 20;
 /// For the automaton of one regular expression.
 const LARGEST_AUTOMATON: usize = 32 << 20;
 /// A matcher keeps a mask for every state that it meets, so after this many tokens it is let go.
@@ -109,14 +110,10 @@ pub(crate) fn check(text: &str, settings: &Bnf) -> Result<()> {
 }
 
 fn compile(text: &str, settings: &Bnf, vocabulary: kbnf::Vocabulary) -> Result<kbnf::Engine> {
-    let deeper = |depth: &mut usize, c| {
-        *depth = if "([{".contains(c) { *depth + 1 } else { depth.saturating_sub(")]};".contains(c).into()) };
-        Some(*depth)
-    };
-    if text.len() > LONGEST || text.chars().scan(0, deeper).any(|depth| depth > DEEPEST) {
-        let cause = format!("the grammar is over {} KiB long or {DEEPEST} brackets deep", LONGEST >> 10);
-        return Err(Error::input(cause).fix("simplify it, and name its inner parts as rules"));
+    if text.len() > LONGEST {
+        return Err(Error::input(format!("the grammar is over {} KiB long", LONGEST >> 10)).fix("simplify it"));
     }
+    let text = &rules::vet(text)?;
     let mut config = kbnf::Config { start_nonterminal: settings.start_nonterminal.clone(), ..Default::default() };
     config.regex_config.max_memory_usage = Some(LARGEST_AUTOMATON);
     config.engine_config.cache_enabled = settings.enable_bytes_cache;
@@ -133,14 +130,13 @@ fn compile(text: &str, settings: &Bnf, vocabulary: kbnf::Vocabulary) -> Result<k
 
 fn explain(text: &str, settings: &Bnf, error: &CreateEngineError) -> Error {
     if let CreateEngineError::GrammarError(CreateGrammarError::ParsingError(error)) = error {
-        // Each of the parser's errors holds the text that it had left.
+        // The structure is sound, so a literal is at fault. Each of the parser's errors holds the text that it had left.
         let mut left = text.len();
-        error.clone().map(|error| left = error.errors.iter().map(|(rest, _)| rest.len()).min().unwrap_or(left));
-        let (read, rest) = text.split_at(text.floor_char_boundary(text.len().saturating_sub(left)));
-        let (line, column) = (read.split('\n').count(), 1 + read.chars().rev().take_while(|&c| c != '\n').count());
-        let at = rest.lines().next().map_or("its end".into(), |rest| format!("`{}`", printable(&excerpt(rest, 40))));
-        return Error::input(format!("the grammar is not valid kbnf at line {line}, column {column}: {at}"))
-            .fix("write each rule as `name ::= \"text\" other | #\"regex\";`, with its semicolon");
+        error.clone().map(|error| left = error.errors.last().map_or(left, |(rest, _)| rest.len()));
+        let start = text.floor_char_boundary(text.len().saturating_sub(left));
+        let rule = text[text[..start].rfind(";\n").map_or(0, |end| end + 2)..].split(";\n").next().unwrap_or_default();
+        return Error::input(format!("the grammar is not valid in `{}`", printable(&excerpt(rule, 120))))
+            .fix("correct its escapes and regular expressions; a backslash in either is written twice");
     }
     let cause = printable(&excerpt(&error.to_string().split_whitespace().collect::<Vec<_>>().join(" "), 300));
     let fix = match cause.contains(&format!("`{}` is not defined", settings.start_nonterminal)) {
