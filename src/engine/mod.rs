@@ -33,7 +33,7 @@ use std::{
 };
 
 pub(crate) use self::{
-    config::{Bnf, Precision, Settings},
+    config::{Bnf, Pins, Precision, Settings},
     device::Device,
     facts::{Estimate, Facts},
     grammar::check as check_grammar,

@@ -5,10 +5,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use serde_json::Value;
-
 use crate::{
-    engine::SIDE_FILES,
+    engine::{Pins, SIDE_FILES, Settings},
     error::{Error, Result},
     text::{Tokenizer, excerpt, printable},
 };
@@ -24,39 +22,27 @@ impl Fence {
         real.map(Self).map_err(|error| Error::reading(folder, &error).at("--models-dir"))
     }
 
-    /// Makes each path of a `ReloadRequest` an absolute one within the folder. So none can be taken for a hub id.
-    pub fn enclose(&self, request: &mut Value) -> Result<(), Outside> {
-        let model = request["model_path"].as_str().and_then(|path| self.resolve(path.as_ref())).unwrap_or_default();
-        let beside_model = model.parent().filter(|_| model.is_file()).unwrap_or(&model);
-        for (key, value) in request.as_object_mut().into_iter().flatten() {
-            match &**key {
-                // Ai00 writes an empty path for none.
-                "tokenizer_path" if *value == "" => *value = Value::Null,
-                "tokenizer_path" if *value == Tokenizer::BYTES => {}
-                "model_path" | "tokenizer_path" => self.replace(value)?,
-                "lora" | "state" => value
-                    .as_array_mut()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|one| one.get_mut("path"))
-                    .try_for_each(|path| self.replace(path))?,
-                // A pin makes the loader read the file that it names, in the model's folder or beside its file.
-                "expected_sha256" => {
-                    for name in value.as_object().into_iter().flat_map(|pins| pins.keys()) {
-                        self.replace(&mut beside_model.join(name).display().to_string().into())?;
-                    }
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+    /// Makes each path an absolute one within the folder, so that none can be taken for a hub id. It takes the
+    /// settings as the loader will, since reading them is free to change any text.
+    pub fn enclose(&self, settings: &mut Settings) -> Result<(), Outside> {
+        let tokenizer = settings.tokenizer_path.iter_mut().filter(|path| *path != Tokenizer::BYTES);
+        let extras = settings
+            .lora
+            .iter_mut()
+            .map(|lora| &mut lora.path)
+            .chain(settings.state.iter_mut().map(|state| &mut state.path));
+        tokenizer.chain(extras).chain([&mut settings.model_path]).try_for_each(|path| self.replace(path))?;
+        // A pin makes the loader read the file that it names, in the model's folder or beside its file.
+        let (model, Some(Pins::ByFile(pins))) = (Path::new(&settings.model_path), &settings.expected_sha256) else {
+            return Ok(());
+        };
+        let folder = model.parent().filter(|_| model.is_file()).unwrap_or(model);
+        pins.keys().try_for_each(|name| self.replace(&mut folder.join(name).display().to_string()))
     }
 
-    fn replace(&self, value: &mut Value) -> Result<(), Outside> {
-        // The schema would read a number or a truth value as text.
-        let written = value.as_str().map_or_else(|| value.to_string(), String::from);
-        let path = self.resolve(Path::new(&written)).ok_or_else(|| Outside(printable(&excerpt(&written, 200))))?;
-        *value = path.display().to_string().into();
+    fn replace(&self, written: &mut String) -> Result<(), Outside> {
+        let path = self.resolve(Path::new(written)).and_then(|path| path.into_os_string().into_string().ok());
+        *written = path.ok_or_else(|| Outside(printable(&excerpt(written, 200))))?;
         Ok(())
     }
 

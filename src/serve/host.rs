@@ -1,8 +1,11 @@
 //! What both front ends share: the current model, and the count of what they have done with it.
 
-use std::sync::{
-    Arc, Mutex, MutexGuard, PoisonError, Weak,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use super::{ServeOptions, fence::Fence, key::Key, loaded::Loaded, metrics::Counters};
@@ -62,10 +65,19 @@ impl Host {
         }
     }
 
-    /// New requests get this model, and those in flight keep theirs.
+    /// New requests get this model, and those in flight keep theirs. It blocks.
     pub fn replace(&self, model: Option<Arc<Loaded>>) {
         let old = std::mem::replace(&mut *lock(&self.current), model);
-        lock(&self.retired).extend(old.as_ref().map(Arc::downgrade));
+        let Some(Err(mut held)) = old.map(Arc::try_unwrap) else { return };
+        lock(&self.retired).push(Arc::downgrade(&held));
+        // Freeing a model waits for its device, so it must not fall to the thread that serves every connection.
+        let free = move || {
+            while let Err(shared) = Arc::try_unwrap(held) {
+                std::thread::sleep(Duration::from_millis(20));
+                held = shared;
+            }
+        };
+        tokio::task::spawn_blocking(free);
     }
 
     /// Every model that is in memory.

@@ -118,3 +118,14 @@ async fn listen(host: &Arc<Host>) -> Result<()> {
         }
     }
 }
+
+/// The engine looks for each stop sequence after every token, so one client must not bring it many.
+fn check_stops(stops: &[String]) -> Result<()> {
+    const MOST: usize = 64;
+    const LONGEST: usize = 1024;
+    match stops.len() <= MOST && stops.iter().all(|stop| stop.len() <= LONGEST) {
+        true => Ok(()),
+        false => Err(Error::input("`stop` has too many sequences, or too long a one")
+            .fix(format!("send at most {MOST}, of up to {LONGEST} bytes"))),
+    }
+}

@@ -45,10 +45,7 @@ pub(crate) use self::{
     target::{Endpoint, Target},
     values::Span,
 };
-use crate::{
-    engine::{self, EngineConfig},
-    error::Result,
-};
+use crate::{engine::EngineConfig, error::Result};
 
 /// YAML that reads back as `value`, even where its text looks like a variable.
 pub(crate) fn to_yaml(mut value: serde_json::Value) -> String {
@@ -74,27 +71,28 @@ impl Spec {
 }
 
 impl EngineConfig {
-    /// Settings that came over the network. Their paths are absolute, and the environment has no say.
+    /// Settings that came over the network, with their paths as they were written. The environment has no say.
     pub(crate) fn from_request(value: serde_json::Value) -> Result<Self> {
-        Self::from_document(Document::parse(Path::new("the request"), to_yaml(value), &[], &|_| None)?)
+        Self::checked(&mut Document::parse(Path::new("the request"), to_yaml(value), &[], &|_| None)?)
     }
 
     /// Reads settings from a YAML or JSON file, from `KEY=VALUE` overrides, or both.
     ///
     /// A path in the file is relative to the file, and one in an override to the working folder.
     pub fn load(path: Option<&Path>, overrides: &[String]) -> Result<Self> {
-        Self::from_document(match path {
+        let mut document = match path {
             Some(path) => Document::read(path, overrides)?,
             None => Document::parse(Path::new(""), String::new(), overrides, &|_| None)?,
-        })
+        };
+        let mut config = Self::checked(&mut document)?;
+        config.0.anchor(|key| if document.is_overridden(key) { Path::new(".") } else { document.folder() });
+        Ok(config)
     }
 
-    fn from_document(mut document: Document) -> Result<Self> {
+    fn checked(document: &mut Document) -> Result<Self> {
         let meaning = |document: &Document| {
             document.part("").map_or_else(Vec::new, |settings| target::check_engine(&settings, ""))
         };
-        let mut settings: engine::Settings = document.check(meaning)?;
-        settings.anchor(|key| if document.is_overridden(key) { Path::new(".") } else { document.folder() });
-        Ok(Self(settings))
+        document.check(meaning).map(Self)
     }
 }

@@ -84,6 +84,8 @@ def test_each_sampling_field_does_its_work(lenient, generate):
         ({"extra_body": {"min_p": 0.1}}, "min_p"),
         ({"extra_body": {"state": "absent"}}, "no state"),
         ({"extra_body": {"bnf_schema": "start ::= "}}, "line 1"),
+        ({"extra_body": {"bnf_schema": "start ::= 'x';", "min_tokens": 2}}, "min_tokens"),
+        ({"stop": ["a"] * 65}, "at most 64"),
         ({"temperature": -1}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"max_tokens": 600}, "context of 512"),

@@ -20,7 +20,9 @@ pub(super) trait Coded {
     unsafe fn load<S: Simd>(from: *const u8) -> [S; 2 * GROUP];
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Int8;
+#[derive(Clone, Copy)]
 pub(super) struct Nf4;
 
 impl Coded for Int8 {

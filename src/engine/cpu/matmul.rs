@@ -3,16 +3,17 @@
 use std::mem::MaybeUninit;
 
 use super::{
-    coded,
+    Isa, coded, launch,
     memory::View,
     pack::Packed,
-    part::{ACROSS, Part},
+    part::{ACROSS, Codes, Floats, MOST_STREAMED, Method, Part, Slabs},
+    pool::Pool,
     simd::{Kernel, Simd, WIDEST},
     tile::{self, Stored, share},
 };
 use crate::engine::{
     program::{DECAY_BOUND, Epilogue, Matmul},
-    weights::{BLOCK, Format, Width},
+    weights::{Format, Width},
 };
 
 /// The rows whose sums are kept at a time.
@@ -32,9 +33,27 @@ pub(super) struct Multiply<'a> {
     pub tasks: usize,
 }
 
-impl Kernel for Multiply<'_> {
+impl<M: Method> Kernel for (&Multiply<'_>, M) {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
+        unsafe { self.0.run::<S>(self.1, task) }
+    }
+}
+
+impl Multiply<'_> {
+    pub fn launch(&self, pool: &mut Pool, isa: Isa) {
+        match self.op.weight.format() {
+            format if self.rows > MOST_STREAMED => launch(pool, isa, self.tasks, &(self, Slabs(format))),
+            Format::Float(Width::Bf16) => launch(pool, isa, self.tasks, &(self, Floats(tile::Bf16))),
+            Format::Float(Width::F16) => launch(pool, isa, self.tasks, &(self, Floats(tile::F16))),
+            Format::Float(Width::F32) => launch(pool, isa, self.tasks, &(self, Floats(tile::F32))),
+            Format::Int8 => launch(pool, isa, self.tasks, &(self, Codes(coded::Int8))),
+            Format::Nf4 => launch(pool, isa, self.tasks, &(self, Codes(coded::Nf4))),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, method: impl Method, task: usize) {
         let (count, unit) = (self.weight.blocks * WIDEST / S::LANES, if self.rows == 1 { ACROSS } else { 1 });
         let units = share(count.div_ceil(unit), self.tasks, task);
         let mut sums = MaybeUninit::<[[S; 2]; MOST_ROWS]>::uninit();
@@ -62,13 +81,7 @@ impl Kernel for Multiply<'_> {
                     }
                     let (weights, depth) =
                         (self.panels.as_ptr().add(panel * self.weight.panel_bytes), self.op.weight.columns());
-                    match self.op.weight.format() {
-                        Format::Float(Width::Bf16) => part.floats::<tile::Bf16>(weights, depth),
-                        Format::Float(Width::F16) => part.floats::<tile::F16>(weights, depth),
-                        Format::Float(Width::F32) => part.floats::<tile::F32>(weights, depth),
-                        Format::Int8 => part.codes::<coded::Int8>(weights, depth.div_ceil(BLOCK)),
-                        Format::Nf4 => part.codes::<coded::Nf4>(weights, depth.div_ceil(BLOCK)),
-                    }
+                    method.apply(part, weights, depth);
                     for row in 0..rows {
                         for own in 0..across {
                             self.finish(*part.sums.add(row * across + own), first_row + row, panel + own);
@@ -79,9 +92,7 @@ impl Kernel for Multiply<'_> {
             }
         }
     }
-}
 
-impl Multiply<'_> {
     #[inline(always)]
     unsafe fn finish<S: Simd>(&self, sums: [S; 2], row: usize, panel: usize) {
         unsafe {

@@ -123,21 +123,17 @@ impl Executor for CpuExecutor {
                         tasks(weight.blocks, rows(op.output).len(), pool.threads()),
                     );
                     let gate = if let Epilogue::AddGated(gate) = op.epilogue { Some(views[gate]) } else { None };
-                    launch(
-                        pool,
-                        isa,
+                    Multiply {
+                        op,
+                        weight,
+                        panels: &self.arena[weight.place.clone()],
+                        input,
+                        output,
+                        gate,
+                        rows: rows(op.output).len(),
                         tasks,
-                        &Multiply {
-                            op,
-                            weight,
-                            panels: &self.arena[weight.place.clone()],
-                            input,
-                            output,
-                            gate,
-                            rows: rows(op.output).len(),
-                            tasks,
-                        },
-                    );
+                    }
+                    .launch(pool, isa);
                 }
                 (Op::Matmul(_), _) => continue,
                 (Op::Rope(op), _) => {

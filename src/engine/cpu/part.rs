@@ -7,13 +7,15 @@ use super::{
     simd::Simd,
     tile::{self, Stored, share, with_rows},
 };
-use crate::engine::weights::BLOCK;
+use crate::engine::weights::{BLOCK, Format, Width};
 
 /// One row takes this many panels at a time. That gives it enough sums to hide the latency of a multiply,
 /// and enough streams to keep the memory busy.
 pub(super) const ACROSS: usize = 4;
 /// How far ahead a stream of weights is prefetched, in bytes.
 const AHEAD: usize = 1024;
+/// More rows than this share slabs.
+pub(super) const MOST_STREAMED: usize = 24;
 /// The depth of a slab, which stays in the first-level cache.
 const SLAB: usize = 6 * BLOCK;
 
@@ -33,57 +35,88 @@ pub(super) struct Part<S> {
     pub stride: usize,
 }
 
-// For all the unsafe ones, the part's pointers are valid for its rows and the given depth, and the weights for its panels.
+/// A way to add a part's products to its sums. Each is compiled as a kernel of its own, which keeps builds short.
+pub(super) trait Method: Copy + Sync {
+    /// # Safety
+    /// The part's pointers are valid for its rows and this depth, and the weights for its panels.
+    unsafe fn apply<S: Simd>(self, part: Part<S>, weights: *const u8, depth: usize);
+}
+
+/// Streams floats.
+#[derive(Clone, Copy)]
+pub(super) struct Floats<W>(pub W);
+/// Streams quantized blocks.
+#[derive(Clone, Copy)]
+pub(super) struct Codes<C>(pub C);
+/// Decodes any format a slab at a time.
+#[derive(Clone, Copy)]
+pub(super) struct Slabs(pub Format);
+
+impl<W: Stored + Copy + Sync> Method for Floats<W> {
+    #[inline(always)]
+    unsafe fn apply<S: Simd>(self, part: Part<S>, weights: *const u8, depth: usize) {
+        // The later tiles find the panel in the cache, and meanwhile bring in the next.
+        let ahead = if part.rows <= S::TILE { 2 * AHEAD } else { 2 * S::LANES * W::BYTES * depth };
+        unsafe {
+            match part.across {
+                ACROSS => part.tile::<W, 1, ACROSS>(0, weights, depth, Some(AHEAD)),
+                _ => part.tiles::<W>(weights, depth, Some(ahead)),
+            }
+        }
+    }
+}
+
+impl<C: Coded + Copy + Sync> Method for Codes<C> {
+    #[inline(always)]
+    unsafe fn apply<S: Simd>(self, part: Part<S>, weights: *const u8, depth: usize) {
+        let (blocks, tiles) = (depth.div_ceil(BLOCK), part.rows.div_ceil(direct::<S>()));
+        if part.across == ACROSS {
+            return unsafe { coded::accumulate::<S, C, 1, ACROSS>(part.sums, [part.input], weights, blocks, AHEAD) };
+        }
+        let ahead = if tiles == 1 { 2 * AHEAD } else { blocks * coded::block_bytes::<S, C>() };
+        for tile in 0..tiles {
+            let rows = share(part.rows, tiles, tile);
+            with_rows!(rows.len(), direct::<S>(), ROWS => unsafe {
+                coded::accumulate::<S, C, ROWS, 1>(part.sums.add(rows.start), part.inputs(rows.start), weights, blocks, ahead)
+            });
+        }
+    }
+}
+
+impl Method for Slabs {
+    #[inline(always)]
+    unsafe fn apply<S: Simd>(self, part: Part<S>, weights: *const u8, depth: usize) {
+        let mut slab = MaybeUninit::<[[S; 2]; SLAB]>::uninit();
+        let (slab, bytes) = (slab.as_mut_ptr().cast::<[S; 2]>(), 2 * S::LANES * self.0.row_bytes(SLAB));
+        for first in (0..depth).step_by(SLAB) {
+            unsafe {
+                let (from, count) = (weights.add(first / SLAB * bytes), SLAB.min(depth - first));
+                match self.0 {
+                    Format::Float(Width::Bf16) => widen::<S, tile::Bf16>(from, count, slab, bytes),
+                    Format::Float(Width::F16) => widen::<S, tile::F16>(from, count, slab, bytes),
+                    Format::Float(Width::F32) => widen::<S, tile::F32>(from, count, slab, bytes),
+                    Format::Int8 => coded::expand::<S, coded::Int8>(from, count.div_ceil(BLOCK), slab, bytes),
+                    Format::Nf4 => coded::expand::<S, coded::Nf4>(from, count.div_ceil(BLOCK), slab, bytes),
+                }
+                part.deeper(first).tiles::<tile::F32>(slab.cast(), count, None);
+            }
+        }
+    }
+}
+
+/// As `coded::expand`, for `depth` lines of floats.
+#[inline(always)]
+unsafe fn widen<S: Simd, W: Stored>(from: *const u8, depth: usize, to: *mut [S; 2], ahead: usize) {
+    for at in 0..depth {
+        unsafe {
+            let line = from.add(at * 2 * S::LANES * W::BYTES);
+            S::prefetch(line.wrapping_add(ahead));
+            to.add(at).write(W::load(line));
+        }
+    }
+}
+
 impl<S: Simd> Part<S> {
-    #[inline(always)]
-    pub unsafe fn floats<W: Stored>(self, weights: *const u8, depth: usize) {
-        let line = 2 * S::LANES * W::BYTES;
-        unsafe {
-            if self.across == ACROSS {
-                self.tile::<W, 1, ACROSS>(0, weights, depth, Some(AHEAD));
-            } else if self.rows <= 4 * S::TILE {
-                // The later tiles find the panel in the cache, and meanwhile bring in the next.
-                self.tiles::<W>(weights, depth, Some(if self.rows <= S::TILE { 2 * AHEAD } else { line * depth }));
-            } else {
-                let mut slab = MaybeUninit::<[[S; 2]; SLAB]>::uninit();
-                for first in (0..depth).step_by(SLAB) {
-                    for at in first..depth.min(first + SLAB) {
-                        S::prefetch(weights.wrapping_add((at + SLAB) * line));
-                        slab.as_mut_ptr().cast::<[S; 2]>().add(at - first).write(W::load(weights.add(at * line)));
-                    }
-                    self.deeper(first).tiles::<tile::F32>(slab.as_ptr().cast(), SLAB.min(depth - first), None);
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub unsafe fn codes<C: Coded>(self, weights: *const u8, blocks: usize) {
-        let block_bytes = coded::block_bytes::<S, C>();
-        unsafe {
-            if self.across == ACROSS {
-                return coded::accumulate::<S, C, 1, ACROSS>(self.sums, [self.input], weights, blocks, AHEAD);
-            } else if self.rows <= 4 * S::TILE {
-                let tiles = self.rows.div_ceil(direct::<S>());
-                for tile in 0..tiles {
-                    let (rows, ahead) =
-                        (share(self.rows, tiles, tile), if tiles == 1 { 2 * AHEAD } else { blocks * block_bytes });
-                    with_rows!(rows.len(), direct::<S>(), ROWS => {
-                        coded::accumulate::<S, C, ROWS, 1>(self.sums.add(rows.start), self.inputs(rows.start), weights, blocks, ahead)
-                    });
-                }
-                return;
-            }
-            let mut slab = MaybeUninit::<[[S; 2]; SLAB]>::uninit();
-            let slab = slab.as_mut_ptr().cast::<[S; 2]>();
-            for first in (0..blocks).step_by(SLAB / BLOCK) {
-                let (count, start) = ((SLAB / BLOCK).min(blocks - first), weights.add(first * block_bytes));
-                coded::expand::<S, C>(start, count, slab, SLAB / BLOCK * block_bytes);
-                self.deeper(first * BLOCK).tiles::<tile::F32>(slab.cast(), count * BLOCK, None);
-            }
-        }
-    }
-
     /// The same rows from this depth on.
     #[inline(always)]
     fn deeper(self, depth: usize) -> Self {

@@ -17,8 +17,11 @@ pub(super) trait Stored {
 }
 
 /// The two vectors are interleaved, so that a shift and a mask widen them.
+#[derive(Clone, Copy)]
 pub(super) struct Bf16;
+#[derive(Clone, Copy)]
 pub(super) struct F16;
+#[derive(Clone, Copy)]
 pub(super) struct F32;
 
 impl Stored for Bf16 {

@@ -29,6 +29,9 @@ impl Limits {
                 "shorten the prompt or the output; max_context and cache_tokens set the context, up to the model's own",
             );
         }
+        if request.min_tokens > 0 && request.grammar.is_some() {
+            return refuse("min_tokens cannot hold back the end of a grammar".into(), "remove one of the two");
+        }
         self.check_ids("the prompt", request.prompt.iter().copied())?;
         self.check_ids("logit_bias", request.sampling.logit_bias.iter().map(|(id, _)| *id))?;
         request.sampling.check()

@@ -20,7 +20,7 @@ fn sample(engine: &Engine, grammar: &str, prompt: &[u32], count: u64) -> Vec<Str
 }
 
 fn a_hundred_outputs_parse(engine: &Engine) {
-    let mut outputs = sample(engine, &json_grammar(), &engine.encode("A city:").unwrap(), 100);
+    let mut outputs = sample(engine, &json_grammar(), &[65], 100);
     for output in &outputs {
         assert!(
             serde_json::from_str::<serde_json::Value>(output).is_ok_and(|value| value["name"].is_string()),
@@ -38,12 +38,12 @@ fn a_hundred_sampled_outputs_of_either_family_parse_as_json() {
 }
 
 #[test]
-#[ignore = "downloads SmolLM2 and T5's tokenizer, and needs the World vocabulary in the folder INFERLAB_TEST_RWKV"]
+#[ignore = "downloads the SmolLM2 and T5 tokenizers, and needs the World vocabulary in the folder INFERLAB_TEST_RWKV"]
 fn a_hundred_sampled_outputs_parse_with_real_tokenizers() {
     let small = |tokenizer: &str| {
         load("random:rwkv7-0.1b,layers=1,hidden=24", &["adapter=cpu", &format!("tokenizer_path={tokenizer}")])
     };
-    for engine in [load(testing::SMOLLM2, &["adapter=cpu"]), small(&outside("world_vocab.json"))] {
+    for engine in [small(testing::SMOLLM2), small(&outside("world_vocab.json"))] {
         a_hundred_outputs_parse(&engine);
         assert_eq!(sample(&engine, "start ::= '東京 𝔘🙂';", &[65], 3), ["東京 𝔘🙂"; 3]);
     }

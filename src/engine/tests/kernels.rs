@@ -28,7 +28,7 @@ fn cpus() -> Vec<(String, Maker)> {
     Isa::available().into_iter().map(|isa| (isa.name().into(), maker(isa))).collect()
 }
 
-/// Both rows of the table, on whichever adapter there is, with sums by subgroups and without.
+/// Both rows of the table, on whichever adapter there is. The third is for the kernels that sum across threads.
 fn gpus() -> Vec<(String, Maker)> {
     assert!(super::adapter().has_subgroups(), "the adapter has no subgroup operations to test");
     let maker = |tuning| -> Maker {
@@ -38,8 +38,8 @@ fn gpus() -> Vec<(String, Maker)> {
     };
     vec![
         ("hardware tuning".into(), maker(Tuning::HARDWARE)),
-        ("hardware tuning without subgroups".into(), maker(Tuning { subgroups: false, ..Tuning::HARDWARE })),
         ("software tuning".into(), maker(Tuning::SOFTWARE)),
+        ("hardware tuning without subgroups".into(), maker(Tuning { subgroups: false, ..Tuning::HARDWARE })),
     ]
 }
 
@@ -179,7 +179,7 @@ fn cpu_rwkv_is_right_with_any_heads() {
 #[test]
 #[ignore = "needs a wgpu adapter"]
 fn wgpu_rwkv_is_right_with_any_heads() {
-    rwkv_at_awkward_sizes(&gpus()[1..]);
+    rwkv_at_awkward_sizes(&gpus()[..2]);
 }
 
 #[test]
@@ -230,17 +230,17 @@ fn wgpu_matmuls_and_norms_are_right_at_awkward_sizes() {
 #[test]
 #[ignore = "needs a wgpu adapter"]
 fn wgpu_attention_is_right_at_awkward_sizes_and_a_reused_page_leaks_nothing() {
-    attention_at_awkward_sizes(&gpus());
+    attention_at_awkward_sizes(&gpus()[..2]);
 }
 
 #[test]
 #[ignore = "needs a wgpu adapter"]
 fn wgpu_matmuls_and_norms_are_right_at_the_largest_sizes() {
-    matmuls_at_the_largest_sizes(&gpus());
+    matmuls_at_the_largest_sizes(&gpus()[..2]);
 }
 
 #[test]
 #[ignore = "needs a wgpu adapter"]
 fn wgpu_attention_is_right_at_the_longest_context() {
-    attention_at_the_longest_context(&gpus());
+    attention_at_the_longest_context(&gpus()[..2]);
 }

@@ -6,7 +6,7 @@ use super::status;
 use crate::{
     engine::{self, FinishReason, Sampling},
     error::ErrorKind,
-    serve::{host::Served, loaded::Loaded},
+    serve::{check_stops, host::Served, loaded::Loaded},
     wire::grpc::generate::v1::{self as wire, GeneratedText, Generation, PrefillTokens, Request, TopTokens},
 };
 
@@ -59,7 +59,9 @@ impl Plan {
             prompt_logprobs: wanted.prefill_logprobs,
             ..engine::Request::new(prompt.clone(), stopping.max_new_tokens as usize)
         };
-        model.engine.front.check(&request).map_err(|error| status(error.at(format!("request {id}"))))?;
+        check_stops(&request.stop)
+            .and_then(|()| model.engine.front.check(&request))
+            .map_err(|error| status(error.at(format!("request {id}"))))?;
         let seed = samples.then_some(choice.seed);
         Ok((
             Self { id, prompt, max_new_tokens: request.max_tokens, scores_prompt: wanted.prefill_logprobs, seed },

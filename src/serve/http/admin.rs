@@ -59,20 +59,23 @@ pub(super) async fn load(State(host): Shared, request: Request) -> Answer {
     refuse_forgery(&host, request.headers())?;
     fence(&host)?;
     request.headers().get(CONTENT_TYPE).ok_or_else(not_json)?;
-    let mut settings = Value::from(read_object(&host, request).await?);
+    let mut settings = read_object(&host, request).await?;
+    // Ai00 writes an empty path for none.
+    settings.retain(|key, value| key != "tokenizer_path" || *value != "");
     let turn = host
         .loading
         .clone()
         .try_lock_owned()
         .map_err(|_| Refusal::new(StatusCode::CONFLICT, "another model is being loaded"))?;
     aside(move || {
-        fence(&host)?.enclose(&mut settings).map_err(|Outside(path)| {
+        let mut config = EngineConfig::from_request(settings.into())?;
+        fence(&host)?.enclose(&mut config.0).map_err(|Outside(path)| {
             Refusal::new(
                 StatusCode::FORBIDDEN,
                 format!("`{path}` is outside the models folder, or has a link that leads outside"),
             )
         })?;
-        let model = Loaded::new(&EngineConfig::from_request(settings)?, &*host.progress)?;
+        let model = Loaded::new(&config, &*host.progress)?;
         host.replace(Some(model.clone()));
         drop(turn);
         Ok(json_reply(&describe(&model)))

@@ -9,6 +9,7 @@ use super::Refusal;
 use crate::{
     engine::{Front, Request},
     request::Message,
+    serve::check_stops,
     text::{Date, excerpt},
 };
 
@@ -17,8 +18,8 @@ const DEFAULT_TOKENS: usize = 16;
 /// A chat without a limit goes on to the end of the context, or this far.
 const DEFAULT_CHAT_TOKENS: usize = 4096;
 const MOST_TOP_LOGPROBS: u64 = 128;
-const MOST_STOPS: usize = 64;
-const LONGEST_STOP: usize = 1024;
+/// Writing more at once would hold up the other connections.
+const MOST_SCORES: usize = 100_000;
 
 /// Fields that say who asks, or what to do with tools that cannot be given.
 const INERT: [&str; 9] = [
@@ -64,6 +65,7 @@ fn is_off(key: &str, value: &Value) -> bool {
         "tool_choice" | "function_call" => value == "none" || value == "auto",
         "response_format" => *value == json!({"type": "text"}),
         "modalities" => *value == json!(["text"]),
+        "names" => *value == json!({"user": "User", "assistant": "Assistant"}),
         "suffix" => value == "",
         "echo" | "use_beam_search" | "include_stop_str_in_output" | "return_token_ids" => value == false,
         "skip_special_tokens" | "add_generation_prompt" => value == true,
@@ -128,8 +130,14 @@ impl Ask {
                 _ => request.set(key, value, front).map_err(|error| Refusal::from(error).of(key))?,
             }
         }
-        if request.stop.len() > MOST_STOPS || request.stop.iter().any(|stop| stop.len() > LONGEST_STOP) {
-            return Err(wrong("stop", &format!("at most {MOST_STOPS} sequences of up to {LONGEST_STOP} bytes")));
+        check_stops(&request.stop).map_err(|error| Refusal::from(error).of("stop"))?;
+        let scored = (request.max_tokens * usize::from(!manner.streams))
+            .saturating_add(manner.echo.as_ref().map_or(0, Vec::len));
+        if request.logprobs.is_some_and(|top| scored.saturating_mul(top + 1) > MOST_SCORES) {
+            return Err(wrong(
+                "logprobs",
+                &format!("low enough for at most {MOST_SCORES} log-probabilities in one reply or chunk"),
+            ));
         }
         if request.min_tokens > request.max_tokens {
             return Err(wrong("min_tokens", "at most the token limit"));

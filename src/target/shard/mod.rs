@@ -206,7 +206,7 @@ impl Target for Shard {
         let (events, mut received) = mpsc::unbounded_channel();
         let mut flow = sink(Instant::now(), Event::Sent);
         // Without the router, the reply ends at once, and without a finish reason.
-        let _ = self.tickets.send(Ticket { request: request.clone(), tokens: *tokens, events });
+        let _ = self.tickets.send(Ticket { request: request.clone(), tokens: *tokens, events, text: String::new() });
         while flow.is_continue()
             && let Some((at, event)) = received.recv().await
         {

@@ -20,6 +20,7 @@ use crate::{
 
 /// A shard that is full of other clients' requests is asked again this often.
 const RETRY_EVERY: Duration = Duration::from_millis(20);
+const RETRY_WHILE_RUNNING: Duration = Duration::from_secs(1);
 /// A `Prefill` stalls every running request, so it takes at most this many tokens, or one request.
 const MOST_PREFILL_TOKENS: u32 = 4096;
 
@@ -29,6 +30,8 @@ pub(super) struct Ticket {
     /// Its prompt and its longest output.
     pub tokens: u32,
     pub events: UnboundedSender<(Instant, Event)>,
+    /// The text so far.
+    pub text: String,
 }
 
 impl Ticket {
@@ -92,8 +95,11 @@ impl Router {
     }
 
     /// Offers the longest run of waiting requests that may fit, and half as many each time that the shard says no.
+    /// It goes on until the shard is full, so that no free slot has to wait for a step.
     async fn prefill(&mut self) {
-        if self.full.is_some_and(|(running, since)| self.running.len() >= running && since.elapsed() < RETRY_EVERY) {
+        // Its own requests say when they free a slot, and asking meanwhile would slow them. Other clients' do not.
+        let patience = if self.running.is_empty() { RETRY_EVERY } else { RETRY_WHILE_RUNNING };
+        if self.full.is_some_and(|(running, since)| self.running.len() >= running && since.elapsed() < patience) {
             return;
         }
         let room = self.pool.saturating_sub(self.running.values().map(|ticket| u64::from(ticket.tokens)).sum());
@@ -101,27 +107,30 @@ impl Router {
             .waiting
             .iter()
             .scan(0, |total, ticket| Some(*total + u64::from(ticket.tokens)).inspect(|sum| *total = *sum));
-        let fitting = totals
+        let mut left = totals
             .enumerate()
-            .take_while(|&(index, total)| total <= room && (index == 0 || total <= MOST_PREFILL_TOKENS.into()));
-        let mut count = fitting.count();
-        self.full = None;
+            .take_while(|&(index, total)| total <= room && (index == 0 || total <= MOST_PREFILL_TOKENS.into()))
+            .count();
+        // A shard that was full probably has room for just as many as have ended since.
+        let mut count =
+            self.full.take().map_or(left, |(running, _)| running.saturating_sub(self.running.len()).max(1)).min(left);
         while count > 0 {
-            let ids: Vec<u64> = (0..count).map(|_| self.id()).collect();
+            let (id, ids): (u64, Vec<u64>) = (self.id(), (0..count).map(|_| self.id()).collect());
             let requests =
                 self.waiting.iter().zip(&ids).map(|(ticket, &id)| Request { id, ..ticket.request.clone() }).collect();
             let max_tokens = self.waiting.iter().take(count).map(|ticket| ticket.tokens).sum();
-            let batch = Batch { id: self.id(), requests, size: count as u32, max_tokens };
+            let batch = Some(Batch { id, requests, size: count as u32, max_tokens });
             let (mut client, offered) =
                 (self.client.clone(), self.waiting.iter().take(count).chain(self.running.values()));
-            let Some(reply) = unless_abandoned(client.prefill(PrefillRequest { batch: Some(batch) }), offered).await
-            else {
-                return;
+            let Some(reply) = unless_abandoned(client.prefill(PrefillRequest { batch }), offered).await else {
+                return self.forget(id);
             };
             match reply.map(tonic::Response::into_inner) {
                 Ok(PrefillResponse { generations, batch }) => {
                     self.running.extend(ids.iter().copied().zip(self.waiting.drain(..count)));
-                    return self.deliver(&ids, generations, batch);
+                    self.deliver(&ids, generations, batch);
+                    left -= count;
+                    count = count.min(left);
                 }
                 // Neither has run anything. Halving finds what fits, or the one request that is at fault.
                 Err(status)
@@ -133,7 +142,8 @@ impl Router {
                     return self.full = Some((self.running.len(), Instant::now()));
                 }
                 Err(status) => {
-                    return self.waiting.drain(..count).for_each(|ticket| ticket.fail(kind(&status), explain(&status)));
+                    self.waiting.drain(..count).for_each(|ticket| ticket.fail(kind(&status), explain(&status)));
+                    return self.forget(id);
                 }
             }
         }
@@ -156,8 +166,12 @@ impl Router {
     fn deliver(&mut self, ids: &[u64], generations: Vec<Generation>, batch: Option<CachedBatch>) {
         let now = Instant::now();
         for Generation { request_id, token_text, token_is_special, generated_text, .. } in generations {
-            let Some(ticket) = self.running.get(&request_id) else { continue };
-            ticket.tell(now, Event::Output(if token_is_special { String::new() } else { token_text }));
+            let Some(ticket) = self.running.get_mut(&request_id) else { continue };
+            // The whole text also has what was held back until a special token ended it.
+            let rest = generated_text.as_ref().and_then(|end| end.text.strip_prefix(&ticket.text)).map(String::from);
+            let text = rest.unwrap_or(if token_is_special { String::new() } else { token_text });
+            ticket.text += &text;
+            ticket.tell(now, Event::Output(text));
             if let Some(end) = generated_text {
                 let reason = FinishReason::try_from(end.finish_reason).map_or("error", |reason| reason.as_str_name());
                 ticket.tell(now, Event::Usage(Usage { output: Some(end.generated_tokens.into()), ..Usage::default() }));

@@ -90,6 +90,11 @@ fn a_load_reads_nothing_outside_the_models_folder() {
         [with("tokenizer_path", json!("note.txt")), with("expected_sha256", json!({"note.txt": "a".repeat(64)}))],
         [403; 2]
     );
+    assert_eq!(
+        [with("<<", json!({"state": [{"path": "note.txt"}]})), with("model_path", json!(".\u{10fffd}./model"))],
+        [403; 2]
+    );
+    assert_eq!(with("tokenizer_path", json!(null)), 200);
     assert_eq!(["org/name", "${HOME}", "random:7b"].map(|path| with("model_path", json!(path))), [400; 3]);
     assert_eq!(["alias.st", "models/rwkv.st"].map(|path| with("model_path", json!(path))), [200; 2]);
 }
