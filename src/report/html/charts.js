@@ -196,8 +196,8 @@ const Charts = (() => {
           frame.hoverPoint(point.x, point.y, () => tradeOffTip(line, point, timing, statistic, rate));
         }
       }
-      for (const { x, y, run } of points.length > 18 ? lines[0].points.filter(Boolean) : points) {
-        frame.label(x, y, run.name);
+      for (const { x, y, run, source } of points) {
+        if (run === source) frame.label(x, y, points.length === 1 ? ms(y) : run.name);
       }
     });
   }
@@ -231,12 +231,16 @@ const Charts = (() => {
 
   // The charts of one case. `runs` are its variants.
 
-  /** The timings that some variant has, and a sentence on the timings and the variants that are missing. */
+  /** The timings that some variant has, and sentences on the timings, variants and requests that are missing. */
   function timingsOf(runs) {
     const has = (run, timing) => run.metrics[seriesKey(timing, run)] != null;
     const timings = TIMINGS.filter((timing) => runs.some((run) => has(run, timing)));
     const absent = runs.filter((run) => !timings.some((timing) => has(run, timing)));
+    const failures = runs
+      .filter((run) => run.metrics.error_rate > 0 && !absent.includes(run))
+      .map((run) => `${percent(run.metrics.error_rate)} of ${caseTitle(run)}`);
     const gaps = [
+      failures.length > 0 && `Failed requests are not in these: ${listed(failures)}.`,
       unmeasured(TIMINGS.filter((timing) => !timings.includes(timing))),
       absent.length > 0 && `Left out, having no timings: ${listed(absent.map(caseTitle))}.`,
     ];
@@ -415,7 +419,20 @@ const Charts = (() => {
     };
   }
 
-  function timelineFigure(run, x) {
+  /** Where a request's bar starts: at its due time on the case's clock, or at zero, so that its phases compare. */
+  const ALIGNMENTS = [
+    { name: "on the clock", title: "seconds from the case's start", origin: () => 0 },
+    { name: "from due", title: "seconds from when each request was due", origin: ([due]) => due },
+  ];
+
+  /** On the clock, unless the requests are so short beside the case that their phases would not show. */
+  function defaultAlignment(runs) {
+    const rows = runs.flatMap((run) => run.timeline.rows);
+    const mean = rows.reduce((sum, [due, , , end]) => sum + end - due, 0) / rows.length;
+    return ALIGNMENTS[mean < most(rows.map(([, , , end]) => end)) / 60 ? 1 : 0];
+  }
+
+  function timelineFigure(run, x, { origin }, tallest) {
     const { rows, total } = run.timeline;
     const options = { kind: "timeline", name: run.variant ?? "Requests" };
     if (rows.length === 0) return Plot.statement(options, "No request was measured.");
@@ -423,14 +440,14 @@ const Charts = (() => {
       ? `an even sample of ${number(rows.length)} out of ${counted(total, "request")}`
       : counted(total, "request");
     const y = { ...Plot.linear("requests, in the order they fell due", 0, rows.length), downward: true };
-    const height = Plot.clamp(rows.length * 8, 24, 300);
+    const height = Plot.clamp(rows.length * 8, 24, tallest);
     const gap = height / rows.length >= 3 ? 0.12 : 0;
     return Plot.figure({ ...options, detail, x, y: { ...y, ticks: () => [] }, height }, (frame) => {
       rows.forEach((row, index) => {
         for (const [phase, from, to] of spansOf(row)) {
           // A bar is at least a pixel wide, which would show a wait where there was next to none.
           if (phase === PHASES.waiting && frame.x(to) - frame.x(from) < 0.5) continue;
-          frame.bar([from, to], [index + gap, index + 1 - gap], phase.pen);
+          frame.bar([from - origin(row), to - origin(row)], [index + gap, index + 1 - gap], phase.pen);
         }
         frame.hoverBand(null, [index, index + 1], () => requestTip(row));
       });
@@ -439,10 +456,11 @@ const Charts = (() => {
 
   const firstRepeat = (runs) => runs[0].repeats > 1 && `This is the first of ${runs[0].repeats} repeats.`;
 
-  function timeline(data, runs) {
+  function timeline(runs, alignment) {
     const rows = runs.flatMap((run) => run.timeline.rows);
     if (rows.length === 0) return empty("No request was measured.");
-    const x = Plot.linear("seconds from the case's start", 0, most(rows.map(([, , , end]) => end)));
+    const x = Plot.linear(alignment.title, 0, most(rows.map((row) => row[3] - alignment.origin(row))));
+    const tallest = runs.length > 1 && runs.every((run) => run.timeline.rows.length <= 150) ? 180 : 300;
     const used = new Set(rows.flatMap(spansOf).map(([phase]) => phase));
     const phases = Object.values(PHASES).filter((phase) => used.has(phase));
     const sampled = runs.some(({ timeline }) => timeline.rows.length < timeline.total);
@@ -450,11 +468,11 @@ const Charts = (() => {
       note(
         "Each row is a measured request.",
         used.has(PHASES.prefill) && "Prefill includes the network and any queue in the target.",
-        sampled && "Only a sample is drawn, so more requests were in flight than it shows.",
+        sampled && "Only a sample is drawn: the case had more requests than there are rows.",
         firstRepeat(runs),
       ),
       Plot.legend(phases.map(({ name, meaning, pen }) => [`${name}: ${meaning}`, pen])),
-      html("div", { class: "panels stacked" }, runs.map((run) => timelineFigure(run, x))),
+      html("div", { class: "panels stacked" }, runs.map((run) => timelineFigure(run, x, alignment, tallest))),
     ];
   }
 
@@ -482,14 +500,14 @@ const Charts = (() => {
     // Variants may differ in their steps, so the pointer picks among the slices that all of their edges make.
     const edges = unique([0, ...steps.map(([, to]) => to)]).sort((a, b) => a - b);
     const tipAt = (from, to) => ({
-      title: `${number(from, 4)} to ${number(to, 4)} s`,
+      title: widths.length > 1 ? `At ${number((from + to) / 2, 4)} s` : `${number(from, 4)} to ${number(to, 4)} s`,
       rows: layers.flatMap(({ label, pen, step, steps }) => {
         const found = steps[Math.floor((from + to) / 2 / step)];
         return found ? [[label, `${number(found[2])} ${unit}`, pen]] : [];
       }),
     });
     return Plot.figure({ kind: "throughput", name, detail, x, y, height: 150 }, (frame) => {
-      for (const { steps, pen } of [...layers].reverse()) frame.steps(steps, pen);
+      for (const { steps, pen } of [...layers].reverse()) frame.steps(steps, pen, layers.length === 1);
       edges.slice(1).forEach((to, index) => frame.hoverBand([edges[index], to], null, () => tipAt(edges[index], to)));
     });
   }
@@ -507,7 +525,7 @@ const Charts = (() => {
   }
 
   return {
-    STATISTICS, RATES, defaultStatistic, latencyThroughput,
-    percentiles, histograms, timeline, throughput, lengths,
+    STATISTICS, RATES, ALIGNMENTS, defaultStatistic, defaultAlignment,
+    latencyThroughput, percentiles, histograms, timeline, throughput, lengths,
   };
 })();

@@ -8,14 +8,6 @@
   /** With more options than this, a selector is a menu and not a row of buttons. */
   const MOST_BUTTONS = 8;
 
-  const CASE_SECTIONS = [
-    ["Percentiles", Charts.percentiles],
-    ["Histograms", Charts.histograms],
-    ["Request timeline", Charts.timeline],
-    ["Throughput over time", Charts.throughput],
-    ["Workload lengths", Charts.lengths],
-  ];
-
   function menu(label, options, initial, choose) {
     const select = html("select", { "aria-label": label }, options.map(({ name }) => html("option", {}, name)));
     select.selectedIndex = options.indexOf(initial);
@@ -51,34 +43,47 @@
     if (window.scrollY !== scrollY) window.scrollTo(scrollX, scrollY);
   }
 
-  function addLatencyThroughput() {
-    const chosen = { statistic: Charts.defaultStatistic(data), rate: Charts.RATES[0] };
-    const body = html("div");
-    const draw = () => show(body, Charts.latencyThroughput(data, chosen.statistic, chosen.rate));
-    const pick = (field) => (option) => {
-      chosen[field] = option;
-      draw();
-    };
-    const controls = html(
-      "div",
-      { class: "controls" },
-      selector("Statistic", Charts.STATISTICS, chosen.statistic, pick("statistic")),
-      selector("Throughput", Charts.RATES, chosen.rate, pick("rate")),
-    );
-    root.append(html("section", {}, html("h2", {}, "Latency against throughput"), controls, body));
-    draw();
-    controls.hidden = !body.querySelector("figure");
+  /** A chart under its selectors, each {label, options, initial}. `chart` takes the picked options, in order. */
+  function adjustable(choices, chart) {
+    const picked = choices.map(({ initial }) => initial);
+    const body = html("div", {}, chart(...picked));
+    const selectors = choices.map(({ label, options, initial }, index) =>
+      selector(label, options, initial, (option) => {
+        picked[index] = option;
+        show(body, chart(...picked));
+      }));
+    return [body.querySelector("figure") && html("div", { class: "controls" }, selectors), body];
   }
 
-  function addCases() {
+  function overviewSection() {
+    const choices = [
+      { label: "Statistic", options: Charts.STATISTICS, initial: Charts.defaultStatistic(data) },
+      { label: "Throughput", options: Charts.RATES, initial: Charts.RATES[0] },
+    ];
+    const contents = adjustable(choices, (statistic, rate) => Charts.latencyThroughput(data, statistic, rate));
+    return html("section", {}, html("h2", {}, "Latency against throughput"), contents);
+  }
+
+  /** Each heading names the case, since the selector is not printed. */
+  function caseSections({ name, runs }) {
+    const section = (title, contents) =>
+      html("section", {}, html("h2", {}, title, " ", html("small", {}, name)), contents);
+    const align = { label: "Align", options: Charts.ALIGNMENTS, initial: Charts.defaultAlignment(runs) };
+    return [
+      section("Percentiles", Charts.percentiles(data, runs)),
+      section("Histograms", Charts.histograms(data, runs)),
+      section("Request timeline", adjustable([align], (alignment) => Charts.timeline(runs, alignment))),
+      section("Throughput over time", Charts.throughput(data, runs)),
+      section("Workload lengths", Charts.lengths(data, runs)),
+    ];
+  }
+
+  function casePicker() {
     const cases = [...new Set(data.cases.map(({ name }) => name))]
       .map((name) => ({ name, runs: data.cases.filter((run) => run.name === name) }));
-    const body = html("div");
-    const draw = ({ name, runs }) => show(body, CASE_SECTIONS.map(([title, chart]) =>
-      html("section", {}, html("h2", {}, title, " ", html("small", {}, name)), chart(data, runs))));
-    const bar = cases.length > 1 && html("div", { class: "case-bar" }, selector("Case", cases, cases[0], draw));
-    root.append(html("div", { id: "cases" }, bar, body));
-    draw(cases[0]);
+    const body = html("div", {}, caseSections(cases[0]));
+    const picker = selector("Case", cases, cases[0], (picked) => show(body, caseSections(picked)));
+    return html("div", { id: "cases" }, cases.length > 1 && html("div", { class: "case-bar" }, picker), body);
   }
 
   /** The page follows the system's theme until the button picks the other one. */
@@ -110,9 +115,6 @@
   }
 
   wireTheme();
-  if (data.cases.length > 0) {
-    addLatencyThroughput();
-    addCases();
-  }
+  if (data.cases.length > 0) show(root, [overviewSection(), casePicker()]);
   wireRepainting();
 })();

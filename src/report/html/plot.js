@@ -79,8 +79,9 @@ const Plot = (() => {
 
   /** A scale of fractions in [0, 1), on which each further nine takes the same room. It reaches at least p90. */
   function percentile(title, highest) {
-    const marks = [0, 0.5, ...Array.from({ length: 9 }, (_, index) => 1 - 10 ** -(index + 1))];
     const high = Math.max(highest, 0.9);
+    const nines = Array.from({ length: 9 }, (_, index) => 1 - 10 ** -(index + 1));
+    const marks = [0, 0.5, ...(high < 0.99 ? [0.95] : []), ...nines];
     const ticks = () => marks.filter((p) => p <= high + 1e-12).map((p) => [p, number(p * 100, 10)]);
     return { title, low: 0, high, warp: (p) => -Math.log10(1 - p), ticks };
   }
@@ -154,9 +155,13 @@ const Plot = (() => {
   const CHARACTER = 7;
   const MARGIN = { top: 28, bottom: 40 };
 
+  const distanceTo = ({ x, y, width, height }, px, py) =>
+    Math.hypot(px - clamp(px, x, x + width), py - clamp(py, y, y + height));
+
   /** A pair of axes to draw on. Its methods take data coordinates. */
   class Frame {
     #targets = [];
+    #points = [];
     #taken = [];
 
     constructor(width, { height, x, y, name }) {
@@ -192,17 +197,18 @@ const Plot = (() => {
       if (points.length > 1) this.node.append(svg("path", { d: this.#path(points), ...inked("line", pen) }));
     }
 
-    /** The outline of contiguous [from, to, value] steps, over a faint fill down to zero. */
-    steps(steps, pen) {
+    /** The outline of contiguous [from, to, value] steps, over a faint fill down to zero if `filled`. */
+    steps(steps, pen, filled = true) {
       const points = steps.flatMap(([from, to, value]) => [[from, value], [to, value]]);
       const closed = [[points[0][0], 0], ...points, [points.at(-1)[0], 0]];
-      this.node.append(svg("path", { d: this.#path(closed), ...inked("area", pen) }));
+      if (filled) this.node.append(svg("path", { d: this.#path(closed), ...inked("area", pen) }));
       this.line(points, pen);
     }
 
     point(x, y, pen, radius = 3.5) {
       const [px, py] = [this.x(x), this.y(y)];
       this.node.append(marker(px, py, pen, radius));
+      this.#points.push([px, py]);
       this.#taken.push({ x: px - radius, y: py - radius, width: 2 * radius, height: 2 * radius });
     }
 
@@ -211,16 +217,17 @@ const Plot = (() => {
       this.node.append(svg("rect", { ...this.#rectangle(xs, ys, gap), ...inked("bar", pen) }));
     }
 
-    /** Names a point, unless there is no free room beside it. Call it once the points are drawn. */
+    /** Names a point, if there is free room that is nearer to it than to any other. Call it after drawing them all. */
     label(x, y, text) {
       const shown = [...text].length > 14 ? `${[...text].slice(0, 13).join("")}…` : text;
       const [px, py, width, height] = [this.x(x), this.y(y), shown.length * CHARACTER, 12];
       const { left, right, top, bottom } = this.box;
       const inside = (a) => a.x >= left && a.x + width <= right + 12 && a.y >= top - 8 && a.y + height <= bottom;
       const overlap = (a, b) => a.x < b.x + b.width && b.x < a.x + width && a.y < b.y + b.height && b.y < a.y + height;
-      const spot = [[-width / 2, -19], [-width - 5, -16], [6, 3], [-width / 2, 7]]
+      const own = (a) => this.#points.every(([qx, qy]) => distanceTo(a, qx, qy) >= distanceTo(a, px, py));
+      const spot = [[-width / 2, -19], [-width - 5, -16], [6, 3], [-width / 2, 7], [7, -6], [-width - 7, -6]]
         .map(([dx, dy]) => ({ x: px + dx, y: py + dy, width, height }))
-        .find((a) => inside(a) && !this.#taken.some((b) => overlap(a, b)));
+        .find((a) => inside(a) && own(a) && !this.#taken.some((b) => overlap(a, b)));
       if (!spot) return;
       this.#taken.push({ ...spot, x: spot.x - 4, width: width + 8 });
       this.#text(shown, spot.x + width / 2, spot.y + 10, "middle", "label");
@@ -253,8 +260,7 @@ const Plot = (() => {
     /** Likewise for a band. Where `xs` or `ys` is null, it spans that axis. */
     hoverBand(xs, ys, describe) {
       const band = this.#rectangle(xs, ys);
-      const distance = (px, py) =>
-        Math.hypot(px - clamp(px, band.x, band.x + band.width), py - clamp(py, band.y, band.y + band.height));
+      const distance = (px, py) => distanceTo(band, px, py);
       this.#targets.push({ distance, mark: () => svg("rect", { class: "focus-band", ...band }), describe });
     }
 
