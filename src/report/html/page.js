@@ -110,8 +110,6 @@
     };
     addEventListener("resize", () => root.clientWidth === width || repaint());
     matchMedia("print").addEventListener("change", repaint);
-    addEventListener("scroll", Plot.hideTip, { passive: true });
-    addEventListener("pointerdown", Plot.hideTip, { capture: true });
   }
 
   wireTheme();

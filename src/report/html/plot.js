@@ -132,6 +132,7 @@ const Plot = (() => {
 
   const tip = document.getElementById("tip");
   let focus = null;
+  let shownAtScroll = 0;
 
   function hideTip() {
     tip.hidden = true;
@@ -143,11 +144,16 @@ const Plot = (() => {
       html("div", {}, pen && swatch(pen), html("span", {}, label), html("b", {}, value)));
     tip.replaceChildren(html("strong", {}, title), ...lines);
     tip.hidden = false;
+    shownAtScroll = window.scrollY;
     const beside = (pointer, size, room) =>
       `${Math.max(8, pointer + 14 + size > room - 8 ? pointer - 14 - size : pointer + 14)}px`;
     tip.style.left = beside(clientX, tip.offsetWidth, document.documentElement.clientWidth);
     tip.style.top = beside(clientY, tip.offsetHeight, window.innerHeight);
   }
+
+  // A scroll's event can arrive after the pointer's next move, whose tip must stay.
+  addEventListener("scroll", () => window.scrollY === shownAtScroll || hideTip(), { passive: true });
+  addEventListener("pointerdown", hideTip, { capture: true });
 
   // Frames
 
@@ -329,6 +335,6 @@ const Plot = (() => {
   return {
     html, number, least, most, clamp,
     linear, fromZero, logarithmic, percentile,
-    legend, figure, statement, paint, hideTip,
+    legend, figure, statement, paint,
   };
 })();
