@@ -58,7 +58,9 @@ impl<'a> Lowering<'a> {
     pub fn pick(&self, readback: &'a Readback) -> [Kernel<'a>; 2] {
         let pass = |first: bool, input, output| Kernel {
             shader: shader!("pick"),
-            threads: self.tuning.row_threads,
+            // A thread goes through its logits again for each candidate that it wins. With fewer threads, 128
+            // candidates of a large vocabulary pass the number of iterations at which llvmpipe leaves a loop.
+            threads: self.tuning.row_threads.max(64),
             constants: context! { first, groups => GROUPS, width => self.program.buffers[self.program.logits].width },
             bindings: vec![input, Binding::new("output", output, "u32", 0).written()],
             grid: Grid {
