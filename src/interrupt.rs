@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 /// How long requests in flight may go on after an interrupt.
 const DRAIN: Duration = Duration::from_secs(2);
@@ -39,6 +39,13 @@ impl Interrupt {
     pub(crate) async fn requested(&self) {
         // The sender is `self`, so the channel cannot close.
         let _ = self.requested.subscribe().wait_for(|&requested| requested).await;
+    }
+
+    /// Blocks until then, or until it is requested.
+    pub(crate) fn sleep_until(&self, time: Instant) {
+        while let Some(left) = time.checked_duration_since(Instant::now()).filter(|_| !self.is_requested()) {
+            std::thread::sleep(left.min(Duration::from_millis(20)));
+        }
     }
 
     pub(crate) async fn drained(&self) {

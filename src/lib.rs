@@ -26,6 +26,7 @@ mod random;
 mod record;
 mod report;
 mod request;
+mod results;
 mod run;
 mod schema;
 mod serve;
@@ -43,7 +44,9 @@ pub use crate::{
     error::{Error, ErrorKind, Result},
     interrupt::Interrupt,
     progress::{Progress, Task, Unit},
-    run::{Frozen, Plan, Results, RunOptions, freeze, plan, run},
+    report::Format,
+    results::{CompareOptions, MergeOptions, Results, compare, merge, report},
+    run::{Frozen, Plan, RunOptions, Shard, freeze, plan, run},
     schema::Schema,
     serve::{ServeOptions, serve},
     spec::Spec,

@@ -64,6 +64,9 @@ named! {
         OutputTokensPerSecond = "output_tokens_per_s",
         TotalTokensPerSecond = "total_tokens_per_s",
         ErrorRate = "error_rate",
+        GoodRatio = "good_ratio",
+        Goodput = "goodput_per_s",
+        OutputMatch = "output_match",
         CachedRatio = "cached_ratio",
         OutputLengthRatio = "output_length_ratio",
         OfferedRate = "offered_requests_per_s",
@@ -77,6 +80,16 @@ impl Series {
     /// Times are recorded in nanoseconds and reported in milliseconds.
     pub fn is_time(self) -> bool {
         self.name().ends_with("_ms")
+    }
+
+    /// How many of its recorded units make a reported one.
+    pub fn unit(self) -> f64 {
+        if self.is_time() { 1e6 } else { 1.0 }
+    }
+
+    /// The times that any target has, and that its users feel.
+    pub fn is_latency(self) -> bool {
+        self.needs_streaming() || matches!(self, Self::Latency | Self::LatencyFromDue)
     }
 
     pub fn needs_streaming(self) -> bool {
@@ -105,8 +118,42 @@ pub(crate) enum Metric {
     Plain(Plain),
 }
 
+/// The way in which a metric changes for the worse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Worse {
+    Higher,
+    Lower,
+    /// It describes the work and not the speed, so it should not change at all.
+    Either,
+}
+
 impl Metric {
-    fn all() -> impl Iterator<Item = Self> {
+    pub fn worse(self) -> Worse {
+        use Plain::*;
+        match self {
+            Self::Of(Series::InputTokens | Series::OutputTokens, _) | Self::Of(_, Statistic::Count) => Worse::Either,
+            Self::Of(Series::CachedTokens, _) => Worse::Lower,
+            Self::Of(..) | Self::Plain(Duration | ErrorRate) => Worse::Higher,
+            Self::Plain(OutputLengthRatio | OfferedRate | PeakConcurrency) => Worse::Either,
+            Self::Plain(
+                RequestsPerSecond
+                | OutputTokensPerSecond
+                | TotalTokensPerSecond
+                | GoodRatio
+                | Goodput
+                | OutputMatch
+                | CachedRatio
+                | SentRate
+                | BatchOccupancy,
+            ) => Worse::Lower,
+        }
+    }
+
+    pub fn follows_slo(self) -> bool {
+        matches!(self, Self::Plain(Plain::GoodRatio | Plain::Goodput))
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
         let statistics =
             Series::ALL.iter().flat_map(|&series| Statistic::ALL.iter().map(move |&one| Self::Of(series, one)));
         statistics.chain(Plain::ALL.iter().map(|&plain| Self::Plain(plain)))

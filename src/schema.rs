@@ -5,7 +5,13 @@ use schemars::{
     transform::{RecursiveTransform, Transform},
 };
 
-use crate::{analysis::Summary, engine, record::Record, spec, workload::Entry};
+use crate::{
+    analysis::{Baseline, Manifest, Summary},
+    engine,
+    record::Record,
+    spec,
+    workload::Entry,
+};
 
 /// A file format with a JSON Schema.
 #[derive(Clone, Copy)]
@@ -22,6 +28,8 @@ impl Schema {
         Self { name: "population", generate: || schema_for!(Entry) },
         Self { name: "record", generate: || schema_for!(Record) },
         Self { name: "summary", generate: || schema_for!(Summary) },
+        Self { name: "run", generate: || schema_for!(Manifest) },
+        Self { name: "baseline", generate: || schema_for!(Baseline) },
         Self { name: "engine", generate: || schema_for!(engine::Settings) },
     ];
 

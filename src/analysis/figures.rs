@@ -3,7 +3,31 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::metric::{Series, Statistic};
+use crate::metric::{Metric, Plain, Series, Statistic};
+
+/// What was measured in a case, or in one of its repeats.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Figures {
+    /// How the measured requests ended.
+    pub requests: RequestCounts,
+    /// From the first measured due time to the last measured completion, summed over repeats.
+    pub duration_s: Option<f64>,
+    /// The prompt and output tokens that those requests asked for.
+    pub asked_tokens: u64,
+    /// The figures.
+    pub metrics: Metrics,
+}
+
+/// How the measured requests of a case ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct RequestCounts {
+    /// `ok` and `failed` together.
+    pub attempted: u64,
+    /// Those that succeeded.
+    pub ok: u64,
+    /// Those that did not.
+    pub failed: u64,
+}
 
 /// A case's figures. Distributions are over its successful measured requests.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +66,12 @@ pub(crate) struct Metrics {
     pub total_tokens_per_s: Option<f64>,
     /// Failed over attempted requests.
     pub error_rate: Option<f64>,
+    /// Requests that met the `slo` over attempted requests. Null without an `slo`.
+    pub good_ratio: Option<f64>,
+    /// Requests that met the `slo` over `duration_s`.
+    pub goodput_per_s: Option<f64>,
+    /// The share of outputs equal to the reference's, of the requests that succeeded in both. Null for the reference.
+    pub output_match: Option<f64>,
     /// Cached over prompt tokens.
     pub cached_ratio: Option<f64>,
     /// Output tokens received over those asked for.
@@ -79,6 +109,36 @@ pub(crate) struct Distribution {
     pub p999: f64,
     /// The largest.
     pub max: f64,
+}
+
+impl Figures {
+    pub fn value(&self, metric: Metric) -> Option<f64> {
+        let metrics = &self.metrics;
+        match metric {
+            Metric::Of(series, statistic) => metrics.series(series).map(|distribution| distribution.get(statistic)),
+            Metric::Plain(Plain::Duration) => self.duration_s,
+            Metric::Plain(Plain::RequestsPerSecond) => metrics.requests_per_s,
+            Metric::Plain(Plain::OutputTokensPerSecond) => metrics.output_tokens_per_s,
+            Metric::Plain(Plain::TotalTokensPerSecond) => metrics.total_tokens_per_s,
+            Metric::Plain(Plain::ErrorRate) => metrics.error_rate,
+            Metric::Plain(Plain::GoodRatio) => metrics.good_ratio,
+            Metric::Plain(Plain::Goodput) => metrics.goodput_per_s,
+            Metric::Plain(Plain::OutputMatch) => metrics.output_match,
+            Metric::Plain(Plain::CachedRatio) => metrics.cached_ratio,
+            Metric::Plain(Plain::OutputLengthRatio) => metrics.output_length_ratio,
+            Metric::Plain(Plain::OfferedRate) => metrics.offered_requests_per_s,
+            Metric::Plain(Plain::SentRate) => metrics.sent_requests_per_s,
+            Metric::Plain(Plain::BatchOccupancy) => metrics.batch_occupancy,
+            Metric::Plain(Plain::PeakConcurrency) => metrics.peak_concurrency.map(f64::from),
+        }
+    }
+
+    /// The samples that a percentile needs and has, if it has too few: under 1 / (1 − p), it is only the maximum.
+    pub fn shortage(&self, metric: Metric) -> Option<(u64, u64)> {
+        let Metric::Of(series, statistic) = metric else { return None };
+        let (needed, count) = (1000 / (1000 - statistic.per_mille()?), self.metrics.series(series)?.count);
+        (count < needed).then_some((needed, count))
+    }
 }
 
 impl Metrics {

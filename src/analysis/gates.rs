@@ -1,53 +1,243 @@
-//! Holds each case to the gates.
+//! Holds a case to the gates, and beside its reference.
 
-use super::{CaseSummary, GateResult, Scope, Verdict};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    CaseSummary, Figures, Scope, Verdict,
+    change::{Change, interval_of_mean},
+};
 use crate::{
-    metric::{Metric, Plain, Series},
-    spec::Gate,
+    metric::{Metric, Plain, Series, Statistic},
+    spec::{Gate, Pace},
 };
 
-/// Every gate on every case that it applies to, and the verdict that follows.
-pub(crate) fn judge(cases: &[CaseSummary], gates: &[Gate]) -> (Vec<GateResult>, Verdict) {
-    let no_failures = Gate { metric: Plain::ErrorRate.name().into(), at_most: Some(0.0), at_least: None, case: None };
-    let mut results = Vec::new();
-    for case in cases {
-        let own: Vec<&Gate> = gates.iter().filter(|gate| gate.applies_to(&case.name)).collect();
-        results.extend(own.iter().map(|gate| test(gate, case)));
-        let allows_failures = own.iter().any(|gate| gate.metric == no_failures.metric && gate.at_most.is_some());
-        if case.requests.failed > 0 && !allows_failures {
-            let (failed, attempted) = (case.requests.failed, case.requests.attempted);
-            let reason = format!("{failed} of {attempted} requests failed; a gate on `error_rate` would allow some");
-            results.push(GateResult { reason, verdict: Verdict::Fail, ..test(&no_failures, case) });
-        }
-    }
-    let verdict = results.iter().map(|result| result.verdict).max().unwrap_or(Verdict::Pass);
-    (results, verdict)
+/// The metrics that are compared whatever the gates are.
+pub(crate) const MAIN_METRICS: [Metric; 7] = [
+    Metric::Plain(Plain::OutputTokensPerSecond),
+    Metric::Plain(Plain::Goodput),
+    Metric::Of(Series::Ttft, Statistic::P50),
+    Metric::Of(Series::Ttft, Statistic::P99),
+    Metric::Of(Series::Tpot, Statistic::P50),
+    Metric::Of(Series::Latency, Statistic::P50),
+    Metric::Of(Series::Latency, Statistic::P99),
+];
+
+/// One bound of one gate on one case.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct GateResult {
+    #[serde(flatten)]
+    pub measured: Comparison,
+    /// The highest value that passes.
+    pub at_most: Option<f64>,
+    /// The lowest value that passes.
+    pub at_least: Option<f64>,
+    /// The share by which the value may be worse than the reference.
+    pub max_regression: Option<f64>,
+    /// The gate's outcome.
+    pub verdict: Verdict,
+    /// The outcome in words.
+    pub reason: String,
 }
 
-fn test(gate: &Gate, case: &CaseSummary) -> GateResult {
-    let metric = Metric::parse(&gate.metric);
-    let value = metric.and_then(|metric| case.value(metric));
-    let (verdict, reason) =
-        match (value, metric.and_then(|metric| doubt(metric, case).or_else(|| too_few_samples(metric, case)))) {
-            (None, _) => (Verdict::Inconclusive, "it was not measured".into()),
-            (_, Some(reason)) => (Verdict::Inconclusive, reason),
-            (Some(value), _) if gate.at_most.is_some_and(|most| value > most) => {
-                (Verdict::Fail, "it is above its bound".into())
-            }
-            (Some(value), _) if gate.at_least.is_some_and(|least| value < least) => {
-                (Verdict::Fail, "it is below its bound".into())
-            }
-            _ => (Verdict::Pass, "it is within its bound".into()),
+/// One metric of one case, and how it stands to the reference.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Comparison {
+    /// The metric.
+    pub metric: String,
+    /// The case.
+    pub case: String,
+    /// The variant, or null in a run without variants.
+    pub variant: Option<String>,
+    /// What was measured. Beside a reference, it is the geometric mean of the repeats that were compared.
+    pub value: Option<f64>,
+    /// The same of the reference.
+    pub reference: Option<f64>,
+    /// `value` / `reference` − 1.
+    pub change: Option<f64>,
+    /// The 95% interval, from the repeats: of `change` beside a reference, else of the repeats' mean value.
+    pub interval: Option<[f64; 2]>,
+}
+
+/// What a case is compared with.
+#[derive(Clone, Copy)]
+pub(super) enum Reference<'a> {
+    /// It is the reference itself, or there is none.
+    None,
+    Unfit(&'a str),
+    Fit {
+        case: &'a CaseSummary,
+        /// Each repeat has entries of its own, so only those that both have are alike.
+        is_fresh: bool,
+        has_same_slo: bool,
+    },
+}
+
+/// The 95% interval of the mean of the repeats' values, if each has one.
+pub(crate) fn interval_of(metric: Metric, case: &CaseSummary) -> Option<[f64; 2]> {
+    let value = |figures: &Figures| figures.value(metric).filter(|_| figures.shortage(metric).is_none());
+    interval_of_mean(&case.each_repeat().iter().map(value).collect::<Option<Vec<_>>>()?)
+}
+
+impl Comparison {
+    fn alone(name: &str, case: &CaseSummary) -> Self {
+        let metric = Metric::parse(name);
+        Self {
+            metric: name.into(),
+            case: case.name.clone(),
+            variant: case.variant.clone(),
+            value: metric.and_then(|metric| case.pooled.value(metric)),
+            reference: None,
+            change: None,
+            interval: metric.and_then(|metric| interval_of(metric, case)),
+        }
+    }
+
+    fn of(metric: Metric, case: &CaseSummary, change: &Change) -> Self {
+        Self {
+            value: Some(change.value),
+            reference: Some(change.reference),
+            change: change.share(),
+            interval: change.interval(),
+            ..Self::alone(&metric.to_string(), case)
+        }
+    }
+}
+
+impl GateResult {
+    pub(super) fn new(metric: &str, case: &CaseSummary, verdict: Verdict, reason: impl Into<String>) -> Self {
+        let measured = Comparison::alone(metric, case);
+        Self { measured, at_most: None, at_least: None, max_regression: None, verdict, reason: reason.into() }
+    }
+}
+
+pub(super) fn comparisons(case: &CaseSummary, reference: Reference) -> impl Iterator<Item = Comparison> {
+    MAIN_METRICS
+        .into_iter()
+        .filter_map(move |metric| Some(Comparison::of(metric, case, &compare(metric, case, reference).ok()?)))
+}
+
+/// Every gate that applies to the case.
+pub(super) fn judge(case: &CaseSummary, reference: Reference, gates: &[Gate]) -> Vec<GateResult> {
+    let (mut results, has_reference) = (Vec::new(), !matches!(reference, Reference::None));
+    for gate in gates.iter().filter(|gate| gate.applies_to(&case.name)) {
+        let Some(metric) = Metric::parse(&gate.metric) else {
+            results.push(GateResult::new(
+                &gate.metric,
+                case,
+                Verdict::Inconclusive,
+                "this inferlab has no such metric",
+            ));
+            continue;
         };
+        if gate.has_bound() && (has_reference || !gate.is_on(Plain::OutputMatch)) {
+            results.push(absolute(gate, metric, case, reference));
+        }
+        if let Some(allowance) = gate.max_regression.as_ref().filter(|_| has_reference) {
+            results.push(relative(metric, allowance.share(), case, reference));
+        }
+    }
+    results.extend(failures(case, gates));
+    results
+}
+
+/// One failed request fails a case, unless a gate says how many may.
+pub(super) fn failures(case: &CaseSummary, gates: &[Gate]) -> Option<GateResult> {
+    let (failed, attempted) = (case.pooled.requests.failed, case.pooled.requests.attempted);
+    let are_allowed = gates.iter().any(|gate| gate.applies_to(&case.name) && gate.allows_failures());
+    let reason = format!("{failed} of {attempted} requests failed; a gate on `error_rate` would allow some");
+    (failed > 0 && !are_allowed).then(|| GateResult {
+        at_most: Some(0.0),
+        ..GateResult::new(Plain::ErrorRate.name(), case, Verdict::Fail, reason)
+    })
+}
+
+fn absolute(gate: &Gate, metric: Metric, case: &CaseSummary, reference: Reference) -> GateResult {
+    let unsure = doubt(metric, case).or_else(|| too_few(metric, &case.pooled, ""));
+    let (verdict, reason) = match (case.pooled.value(metric), unsure, reference) {
+        (None, _, Reference::Unfit(why)) if gate.is_on(Plain::OutputMatch) => (Verdict::Inconclusive, why.into()),
+        (None, ..) => (Verdict::Inconclusive, "it was not measured".into()),
+        (_, Some(reason), _) => (Verdict::Inconclusive, reason),
+        (Some(value), ..) if gate.at_most.is_some_and(|most| value > most) => {
+            (Verdict::Fail, "it is above its bound".into())
+        }
+        (Some(value), ..) if gate.at_least.is_some_and(|least| value < least) => {
+            (Verdict::Fail, "it is below its bound".into())
+        }
+        _ => (Verdict::Pass, "it is within its bound".into()),
+    };
     GateResult {
-        metric: gate.metric.clone(),
-        case: case.name.clone(),
         at_most: gate.at_most,
         at_least: gate.at_least,
-        value,
-        verdict,
-        reason,
+        ..GateResult::new(&gate.metric, case, verdict, reason)
     }
+}
+
+fn relative(metric: Metric, allowance: f64, case: &CaseSummary, reference: Reference) -> GateResult {
+    let result = |verdict, reason| GateResult {
+        max_regression: Some(allowance),
+        ..GateResult::new(&metric.to_string(), case, verdict, reason)
+    };
+    let change = match compare(metric, case, reference) {
+        Ok(change) => change,
+        Err(reason) => {
+            let result = result(Verdict::Inconclusive, reason);
+            return GateResult { measured: Comparison { interval: None, ..result.measured }, ..result };
+        }
+    };
+    let in_reference = match reference {
+        Reference::Fit { case, .. } => doubt(metric, case).map(|reason| format!("in the reference, {reason}")),
+        _ => None,
+    };
+    let points = "with one repeat, only the two points were compared";
+    let (verdict, reason) = match (doubt(metric, case).or(in_reference), change.verdict(metric.worse(), allowance)) {
+        (Some(reason), _) => (Verdict::Inconclusive, reason),
+        (_, Verdict::Pass) if change.has_repeats() => (Verdict::Pass, "its interval is within the allowance".into()),
+        (_, Verdict::Fail) if change.has_repeats() => (Verdict::Fail, "its interval is beyond the allowance".into()),
+        (_, Verdict::Pass) => (Verdict::Pass, format!("it is within the allowance; {points}")),
+        (_, Verdict::Fail) => (Verdict::Fail, format!("it is beyond the allowance; {points}")),
+        _ => {
+            let remedy = match change.more_repeats(metric.worse(), allowance) {
+                Some(1) => "1 more repeat of each would likely settle it".into(),
+                Some(more) => format!("about {more} more repeats of each would likely settle it"),
+                None => "the change is so near it that even 1,000 repeats are unlikely to settle it".into(),
+            };
+            (Verdict::Inconclusive, format!("its interval spans the allowance; {remedy}"))
+        }
+    };
+    GateResult { measured: Comparison::of(metric, case, &change), ..result(verdict, reason) }
+}
+
+/// The error says why there is nothing to compare.
+fn compare(metric: Metric, case: &CaseSummary, reference: Reference) -> Result<Change, String> {
+    let (reference, is_fresh) = match reference {
+        Reference::None => return Err("there is no reference".into()),
+        Reference::Unfit(why) => return Err(why.into()),
+        Reference::Fit { has_same_slo: false, .. } if metric.follows_slo() => {
+            return Err("the baseline has another `slo`; make it again with this spec".into());
+        }
+        Reference::Fit { case, is_fresh, .. } => (case, is_fresh),
+    };
+    let (mut before, mut after) = (reference.each_repeat(), case.each_repeat());
+    // Where the repeats differ in their work by design, that difference is no noise, and pairing takes it out.
+    let work = |figures: &Figures| figures.asked_tokens as f64 / figures.requests.attempted.max(1) as f64;
+    let is_paired = matches!(case.load.pace, Pace::Open { arrival, .. } if arrival.shape().is_some())
+        || (is_fresh && case.load.duration_s.is_none() && after.iter().any(|repeat| work(repeat) != work(&after[0])));
+    if is_fresh || is_paired {
+        let both = before.len().min(after.len());
+        (before, after) = (&before[..both], &after[..both]);
+    }
+    let values = |repeats: &[Figures], whose: &str| -> Result<Vec<f64>, String> {
+        let place = if repeats.len() > 1 { format!(" in a repeat{whose}") } else { whose.replace(" of", " in") };
+        let value = |figures: &Figures| match (figures.value(metric), too_few(metric, figures, &place)) {
+            (None, _) => Err(format!("it was not measured{place}")),
+            (_, Some(reason)) => Err(reason),
+            (Some(value), None) => Ok(value),
+        };
+        repeats.iter().map(value).collect()
+    };
+    let after = values(after, "")?;
+    Ok(Change::between(&values(before, " of the reference")?, &after, is_paired))
 }
 
 fn doubt(metric: Metric, case: &CaseSummary) -> Option<String> {
@@ -55,15 +245,12 @@ fn doubt(metric: Metric, case: &CaseSummary) -> Option<String> {
         (Scope::All, _) => true,
         (Scope::Latencies, Metric::Of(series, _)) => series.is_time() && series != Series::SendDelay,
         (Scope::Gaps, Metric::Of(series, _)) => matches!(series, Series::Tpot | Series::Itl),
-        (_, Metric::Plain(_)) => false,
+        (_, Metric::Plain(_)) => metric.follows_slo(),
     };
     case.doubts.iter().find(|doubt| concerns(doubt.scope)).map(|doubt| doubt.reason.clone())
 }
 
-/// With fewer than 1 / (1 − p) samples, a percentile is only the maximum under another name.
-fn too_few_samples(metric: Metric, case: &CaseSummary) -> Option<String> {
-    let Metric::Of(series, statistic) = metric else { return None };
-    let (needed, count) = (1000 / (1000 - statistic.per_mille()?), case.metrics.series(series)?.count);
-    (count < needed)
-        .then(|| format!("a {} needs {needed} samples and there are {count}; raise `load.requests`", statistic.name()))
+fn too_few(metric: Metric, figures: &Figures, place: &str) -> Option<String> {
+    let ((needed, count), Metric::Of(_, statistic)) = (figures.shortage(metric)?, metric) else { return None };
+    Some(format!("a {} needs {needed} samples and there are {count}{place}; raise `load.requests`", statistic.name()))
 }

@@ -1,20 +1,36 @@
-//! Summaries, gates and the verdict, as pure functions of records.
+//! Summaries, comparisons, gates and the verdict, as pure functions of records.
 
+mod account;
+mod activity;
+mod baseline;
+mod change;
+mod conclude;
 mod figures;
 mod gates;
+mod manifest;
 mod samples;
+mod search;
+mod setting;
 mod summary;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod warnings;
 
 pub use self::summary::Verdict;
 pub(crate) use self::{
-    figures::Distribution,
-    gates::judge,
+    account::{Account, Curves},
+    activity::Activity,
+    baseline::Baseline,
+    conclude::{conclude, rate_verdict},
+    figures::{Distribution, Figures, Metrics, RequestCounts},
+    gates::{Comparison, GateResult, MAIN_METRICS, interval_of},
+    manifest::{CasePlan, FORMAT, Manifest},
     samples::Samples,
-    summary::{
-        CacheSummary, CaseLoad, CaseSummary, ClientLoad, Doubt, Environment, GateResult, PopulationSummary, Scope,
-        SliceSummary, Summary, TargetSummary,
+    search::{SearchResult, next_rate},
+    setting::{
+        CacheSummary, Environment, PopulationSummary, ShardSummary, SliceSummary, TargetSummary, VariantSummary,
     },
+    summary::{CaseLoad, CaseSummary, ClientLoad, Doubt, ErrorGroup, Scope, Summary, label},
     tally::Tally,
 };

@@ -1,16 +1,15 @@
 //! The format of `summary.json`.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::figures::Metrics;
+use super::{
+    CacheSummary, Comparison, Environment, Figures, GateResult, PopulationSummary, SearchResult, ShardSummary,
+    TargetSummary, VariantSummary,
+};
 use crate::{
-    engine,
-    metric::{Metric, Plain},
     request::FailureKind,
-    spec::{CachePolicy, Pace, Server},
+    spec::{Pace, Slo},
 };
 
 /// The results of one run. What was not measured is null, never zero.
@@ -25,16 +24,32 @@ pub(crate) struct Summary {
     pub verdict: Verdict,
     /// What was sent.
     pub population: PopulationSummary,
-    /// What it was sent to.
+    /// What it was sent to: with variants, the first.
     pub target: TargetSummary,
     /// What was done about its prefix cache.
     pub cache: CacheSummary,
-    /// Where it was sent from.
+    /// Each variant. Empty in a run without variants.
+    pub variants: Vec<VariantSummary>,
+    /// Where it was sent from: after a merge, the first machine.
     pub environment: Environment,
+    /// How the load was split among machines, if it was.
+    pub shard: Option<ShardSummary>,
+    /// What made a request good.
+    pub slo: Option<Slo>,
+    /// The folder of the run that this one was compared with.
+    pub baseline: Option<String>,
     /// The figures of each case, pooled over its repeats.
     pub cases: Vec<CaseSummary>,
     /// Each gate on each case that it applies to.
     pub gates: Vec<GateResult>,
+    /// Whether inconclusive gates let the run pass.
+    pub allow_inconclusive: bool,
+    /// The main metrics of each case beside those of its reference: the baseline, else the first variant.
+    pub comparisons: Vec<Comparison>,
+    /// What `load.search` found, for each variant.
+    pub search: Vec<SearchResult>,
+    /// What a reader should know about the whole run. Each case has its own too.
+    pub warnings: Vec<String>,
 }
 
 /// How a run, or one gate, ended. Where several apply, the last of these wins.
@@ -51,89 +66,6 @@ pub enum Verdict {
     Interrupted,
 }
 
-/// The requests of a run.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct PopulationSummary {
-    /// The digest of `population.jsonl`.
-    pub sha256: String,
-    /// Its number of lines.
-    pub entries: u64,
-    /// The tokenizer that lengths were counted with.
-    pub tokenizer: String,
-    /// The digest of its `tokenizer.json`. Null for `bytes`.
-    pub tokenizer_sha256: Option<String>,
-    /// The digest of the dataset, the replayed file or the corpus.
-    pub source_sha256: Option<String>,
-    /// The digest of the images, which are not in the file.
-    pub images_sha256: Option<String>,
-    /// The rows that were passed over on the way, by reason.
-    pub dropped: BTreeMap<String, u64>,
-    /// Its slices, in order.
-    pub slices: Vec<SliceSummary>,
-}
-
-/// The entries of one case of one repeat.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct SliceSummary {
-    /// The case. Null if all cases send this slice.
-    pub case: Option<String>,
-    /// The repeat, from 0. Null if all repeats send this slice.
-    pub repeat: Option<u32>,
-    /// The digest of its lines.
-    pub sha256: String,
-    /// Its number of lines, the warm-up included.
-    pub entries: u64,
-}
-
-/// What was done about the target's prefix cache.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct CacheSummary {
-    /// The spec's `cache`, or the default that was chosen.
-    pub policy: CachePolicy,
-    /// Whether nothing of earlier requests could be reused, in every case and repeat.
-    pub cleared: bool,
-    /// How, or why not.
-    pub detail: String,
-}
-
-/// What was measured.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct TargetSummary {
-    /// The spec's `target.kind`.
-    pub kind: String,
-    /// The model's name, path or pinned hub id.
-    pub model: Option<String>,
-    /// A remote target's address.
-    pub url: Option<String>,
-    /// An `openai` target's dialect.
-    pub server: Option<Server>,
-    /// The embedded engine's device.
-    pub device: Option<String>,
-    /// The embedded engine's settings, with the values that the model and the device decided.
-    pub engine: Option<engine::Settings>,
-    /// The embedded engine's driver, load time and memory.
-    pub loaded: Option<engine::Facts>,
-}
-
-/// The machine that sent the requests.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Environment {
-    /// The version of inferlab.
-    pub inferlab: String,
-    /// When the run's clock started, in RFC 3339.
-    pub started_at: String,
-    /// The operating system.
-    pub os: String,
-    /// The processor's architecture.
-    pub arch: String,
-    /// The processor's name.
-    pub cpu: Option<String>,
-    /// The cores that the process could use.
-    pub cores: u64,
-    /// The memory that it could use.
-    pub memory_bytes: Option<u64>,
-}
-
 /// The figures of one case.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct CaseSummary {
@@ -143,12 +75,10 @@ pub(crate) struct CaseSummary {
     pub variant: Option<String>,
     /// The load that was asked for.
     pub load: CaseLoad,
-    /// How the measured requests ended.
-    pub requests: RequestCounts,
-    /// From the first measured due time to the last measured completion, summed over repeats.
-    pub duration_s: Option<f64>,
-    /// The figures.
-    pub metrics: Metrics,
+    #[serde(flatten)]
+    pub pooled: Figures,
+    /// The same for each repeat, in order. Empty if there is only one.
+    pub repeats: Vec<Figures>,
     /// Requests that went out on a new connection, as the server closed an idle one without reading them.
     pub reconnects: u64,
     /// The failures, by kind.
@@ -196,7 +126,7 @@ pub(crate) enum Scope {
 }
 
 /// The load that a case asked for.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct CaseLoad {
     #[serde(flatten)]
     pub pace: Pace,
@@ -211,19 +141,7 @@ pub(crate) struct CaseLoad {
     /// Whether replies were asked for as streams.
     pub stream: bool,
     /// Whether outputs were held to a grammar, which ends them when it is complete.
-    #[serde(default)]
     pub grammar: bool,
-}
-
-/// How the measured requests of a case ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct RequestCounts {
-    /// `ok` and `failed` together.
-    pub attempted: u64,
-    /// Those that succeeded.
-    pub ok: u64,
-    /// Those that did not.
-    pub failed: u64,
 }
 
 /// The failures of one kind.
@@ -237,41 +155,43 @@ pub(crate) struct ErrorGroup {
     pub message: String,
 }
 
-/// One gate on one case.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct GateResult {
-    /// The metric.
-    pub metric: String,
-    /// The case.
-    pub case: String,
-    /// The highest value that passes.
-    pub at_most: Option<f64>,
-    /// The lowest value that passes.
-    pub at_least: Option<f64>,
-    /// What was measured.
-    pub value: Option<f64>,
-    /// The gate's outcome.
-    pub verdict: Verdict,
-    /// The outcome in words.
-    pub reason: String,
+/// Such as `c16`, or `c16/int8` with a variant.
+pub(crate) fn label(case: &str, variant: Option<&str>) -> String {
+    variant.map_or_else(|| case.into(), |variant| format!("{case}/{variant}"))
 }
 
 impl CaseSummary {
-    pub fn value(&self, metric: Metric) -> Option<f64> {
-        let metrics = &self.metrics;
-        match metric {
-            Metric::Of(series, statistic) => metrics.series(series).map(|distribution| distribution.get(statistic)),
-            Metric::Plain(Plain::Duration) => self.duration_s,
-            Metric::Plain(Plain::RequestsPerSecond) => metrics.requests_per_s,
-            Metric::Plain(Plain::OutputTokensPerSecond) => metrics.output_tokens_per_s,
-            Metric::Plain(Plain::TotalTokensPerSecond) => metrics.total_tokens_per_s,
-            Metric::Plain(Plain::ErrorRate) => metrics.error_rate,
-            Metric::Plain(Plain::CachedRatio) => metrics.cached_ratio,
-            Metric::Plain(Plain::OutputLengthRatio) => metrics.output_length_ratio,
-            Metric::Plain(Plain::OfferedRate) => metrics.offered_requests_per_s,
-            Metric::Plain(Plain::SentRate) => metrics.sent_requests_per_s,
-            Metric::Plain(Plain::BatchOccupancy) => metrics.batch_occupancy,
-            Metric::Plain(Plain::PeakConcurrency) => metrics.peak_concurrency.map(f64::from),
+    pub fn label(&self) -> String {
+        label(&self.name, self.variant.as_deref())
+    }
+
+    /// The figures of each repeat.
+    pub fn each_repeat(&self) -> &[Figures] {
+        if self.repeats.is_empty() { std::slice::from_ref(&self.pooled) } else { &self.repeats }
+    }
+}
+
+impl Summary {
+    pub fn target_of(&self, case: &CaseSummary) -> &TargetSummary {
+        let variant = self.variants.iter().find(|variant| variant.name == case.variant);
+        variant.map_or(&self.target, |variant| &variant.target)
+    }
+
+    /// Whether this is one machine's share of the load.
+    pub fn is_partial(&self) -> bool {
+        self.shard.as_ref().is_some_and(|shard| shard.index.is_some() && shard.count > 1)
+    }
+
+    /// The run's warnings, and then those of its cases. One that several cases have is given once.
+    pub fn all_warnings(&self) -> Vec<String> {
+        let mut groups: Vec<(&String, Vec<String>)> = Vec::new();
+        for (case, warning) in self.cases.iter().flat_map(|case| case.warnings.iter().map(move |one| (case, one))) {
+            match groups.iter_mut().find(|(text, _)| *text == warning) {
+                Some((_, labels)) => labels.push(case.label()),
+                None => groups.push((warning, vec![case.label()])),
+            }
         }
+        let grouped = groups.into_iter().map(|(warning, labels)| format!("{}: {warning}", labels.join(", ")));
+        self.warnings.iter().cloned().chain(grouped).collect()
     }
 }

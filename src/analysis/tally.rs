@@ -1,33 +1,25 @@
-//! Folds the records of one case into its figures.
+//! Folds measured requests into figures.
 
 use std::collections::BTreeMap;
 
-use super::{
-    CaseLoad, CaseSummary, ClientLoad, Doubt, Samples,
-    figures::Metrics,
-    summary::{ErrorGroup, RequestCounts},
-    warnings::{self, Oddities},
-};
-use crate::{
-    metric::Series,
-    record::{Outcome, Phase, Record},
-    spec::Pace,
-};
+use super::{ErrorGroup, Figures, Metrics, RequestCounts, Samples};
+use crate::{metric::Series, record::Record, spec::Slo};
 
 #[derive(Default)]
 pub(crate) struct Tally {
     pub series: BTreeMap<Series, Samples>,
     /// By repeat.
     pub windows: BTreeMap<u32, Window>,
-    /// What the records cannot say: how hard the client worked, and what went wrong around the requests.
-    pub client: Option<ClientLoad>,
-    pub doubts: Vec<Doubt>,
+    pub(super) errors: Vec<ErrorGroup>,
+    pub(super) reconnects: u64,
+    slo: Option<Slo>,
+    is_open: bool,
     requests: RequestCounts,
-    errors: Vec<ErrorGroup>,
-    oddities: Oddities,
-    reconnects: u64,
+    good: u64,
     peak_concurrency: Option<u32>,
+    /// The tokens that all requests asked for, and the output tokens that the successful ones did.
     asked_tokens: u64,
+    asked_output: u64,
     /// The embedded engine's steps, counted once for each request in them, and counted once.
     turns: u64,
     steps: f64,
@@ -40,14 +32,14 @@ pub(crate) struct Tally {
 pub(crate) struct Window {
     pub due: Times,
     sent: Times,
-    last_done: u64,
+    pub last_done: u64,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Times {
     pub first: u64,
     last: u64,
-    count: u64,
+    pub count: u64,
 }
 
 impl Times {
@@ -60,16 +52,18 @@ impl Times {
     }
 }
 
-fn ratio(part: f64, whole: f64) -> Option<f64> {
+pub(super) fn ratio(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }
 
 impl Tally {
+    pub fn new(slo: Option<Slo>, is_open: bool) -> Self {
+        Self { slo, is_open, ..Self::default() }
+    }
+
     pub fn add(&mut self, record: &Record) {
-        self.oddities.note(record);
-        if record.phase != Phase::Measured || record.outcome == Outcome::Cancelled {
-            return;
-        }
+        self.asked_tokens =
+            self.asked_tokens.saturating_add(record.asked.input_tokens).saturating_add(record.asked.output_tokens);
         let window = self.windows.entry(record.repeat).or_default();
         window.due.add(record.due_ns);
         record.sent_ns.into_iter().for_each(|time| window.sent.add(time));
@@ -91,7 +85,7 @@ impl Tally {
 
     fn add_success(&mut self, record: &Record) {
         self.requests.ok += 1;
-        self.asked_tokens += record.asked.output_tokens;
+        self.asked_output = self.asked_output.saturating_add(record.asked.output_tokens);
         if let Some(account) = record.engine {
             (self.turns, self.steps) = (self.turns + account.steps, self.steps + account.own_steps);
         }
@@ -102,9 +96,19 @@ impl Tally {
         // Hidden reasoning was generated before the first chunk, not between the chunks.
         let visible = record.output_tokens.map(|tokens| tokens.saturating_sub(record.hidden_tokens.unwrap_or(0)));
         let steps = visible.filter(|&tokens| tokens > 1 && chunks.len() > 1).map(|tokens| tokens - 1);
+        let tpot = between(first, last).zip(steps).map(|(span, steps)| span.saturating_add(steps / 2) / steps);
+        if let Some(slo) = self.slo {
+            let start = if self.is_open { due } else { sent };
+            // A limit is met only on evidence. One streamed chunk has no gap that could be too long.
+            let times = [between(start, first), tpot.or(first.map(|_| 0)), between(start, last)];
+            let is_met = |(limit, time): (Option<f64>, Option<u64>)| {
+                limit.is_none_or(|limit| time.is_some_and(|time| time as f64 / 1e6 <= limit))
+            };
+            self.good += u64::from([slo.ttft_ms, slo.tpot_ms, slo.latency_ms].into_iter().zip(times).all(is_met));
+        }
         let samples = [
             (Series::Ttft, between(sent, first)),
-            (Series::Tpot, between(first, last).zip(steps).map(|(span, steps)| (span + steps / 2) / steps)),
+            (Series::Tpot, tpot),
             (Series::Latency, between(sent, last)),
             (Series::SendDelay, between(due, sent)),
             (Series::TtftFromDue, between(due, first)),
@@ -139,16 +143,14 @@ impl Tally {
         )
     }
 
-    pub fn summarize(&self, name: &str, load: CaseLoad) -> CaseSummary {
+    pub fn figures(&self) -> Figures {
         let nanoseconds: u64 =
             self.windows.values().map(|window| window.last_done.saturating_sub(window.due.first)).sum();
         let duration_s = (!self.windows.is_empty()).then_some(nanoseconds as f64 / 1e9);
-        let of = |series: Series| {
-            self.series.get(&series).map(|samples| samples.distribution(if series.is_time() { 1e6 } else { 1.0 }))
-        };
+        let of = |series: Series| self.series.get(&series).map(|samples| samples.distribution(series.unit()));
         let total = |series| self.series.get(&series).map_or(0.0, |samples| samples.sum as f64);
         let rate = |work: f64| ratio(work, duration_s?);
-        let is_open = !matches!(load.pace, Pace::Closed { .. });
+        let (is_open, good) = (self.is_open, self.slo.map(|_| self.good as f64));
         let metrics = Metrics {
             ttft_ms: of(Series::Ttft),
             tpot_ms: of(Series::Tpot),
@@ -167,34 +169,17 @@ impl Tally {
             output_tokens_per_s: rate(total(Series::OutputTokens)),
             total_tokens_per_s: rate(total(Series::InputTokens) + total(Series::OutputTokens)),
             error_rate: ratio(self.requests.failed as f64, self.requests.attempted as f64),
+            good_ratio: good.and_then(|good| ratio(good, self.requests.attempted as f64)),
+            goodput_per_s: good.and_then(rate),
+            output_match: None,
             cached_ratio: of(Series::CachedTokens)
                 .and_then(|_| ratio(total(Series::CachedTokens), total(Series::InputTokens))),
-            output_length_ratio: ratio(total(Series::OutputTokens), self.asked_tokens as f64),
+            output_length_ratio: ratio(total(Series::OutputTokens), self.asked_output as f64),
             offered_requests_per_s: self.pace(|window| window.due).filter(|_| is_open),
             sent_requests_per_s: self.pace(|window| window.sent).filter(|_| is_open),
             peak_concurrency: self.peak_concurrency,
             batch_occupancy: ratio(self.turns as f64, self.steps),
         };
-        let mut case = CaseSummary {
-            name: name.into(),
-            variant: None,
-            load,
-            requests: self.requests,
-            duration_s,
-            metrics,
-            reconnects: self.reconnects,
-            errors: self.errors.clone(),
-            client: self.client,
-            doubts: self.doubts.clone(),
-            warnings: Vec::new(),
-        };
-        case.doubts.extend(warnings::doubts(&self.oddities, &case));
-        case.warnings = case
-            .doubts
-            .iter()
-            .map(|doubt| doubt.reason.clone())
-            .chain(warnings::about(&self.oddities, &case))
-            .collect();
-        case
+        Figures { requests: self.requests, duration_s, asked_tokens: self.asked_tokens, metrics }
     }
 }

@@ -41,6 +41,11 @@ impl Oddities {
         }
     }
 
+    /// The share of the prompts that was cached beyond the declared sharing, if it is large.
+    pub fn unexplained_cache(&self) -> Option<f64> {
+        Some(self.unexplained_cached as f64 / self.input_tokens.max(1) as f64).filter(|&share| share > 0.2)
+    }
+
     fn note_success(&mut self, record: &Record) {
         let (asked, counted) = (record.asked, record.input_tokens);
         self.counted_here += u64::from(record.output_counted_by == Some(Counter::Tokenizer));
@@ -94,10 +99,10 @@ pub(super) fn doubts(odd: &Oddities, case: &CaseSummary) -> Vec<Doubt> {
     if let Some(group) = case.errors.iter().find(|group| group.kind == FailureKind::Client) {
         add(Scope::Latencies, format!("the client could not open {} connections: {}", group.count, group.message));
     }
-    if 2 * odd.bunched > case.requests.ok {
+    if 2 * odd.bunched > case.pooled.requests.ok {
         let reason = format!(
             "{} of {} replies arrived all at once, so their TPOT and ITL are zero and their TTFT is their latency; turn off any proxy's buffering",
-            odd.bunched, case.requests.ok
+            odd.bunched, case.pooled.requests.ok
         );
         add(Scope::Gaps, reason);
     }
@@ -108,10 +113,10 @@ pub(super) fn doubts(odd: &Oddities, case: &CaseSummary) -> Vec<Doubt> {
 }
 
 pub(super) fn about(odd: &Oddities, case: &CaseSummary) -> Vec<String> {
-    let (mut warnings, ok, metrics) = (Vec::new(), case.requests.ok, &case.metrics);
+    let (mut warnings, ok, metrics) = (Vec::new(), case.pooled.requests.ok, &case.pooled.metrics);
     let mut warn = |when: bool, text: String| warnings.extend(when.then_some(text));
     if let (Pace::Closed { concurrency }, Some(peak)) = (case.load.pace, metrics.peak_concurrency) {
-        let is_short = case.requests.attempted < u64::from(concurrency) * u64::from(case.load.repeats);
+        let is_short = case.pooled.requests.attempted < u64::from(concurrency) * u64::from(case.load.repeats);
         warn(
             is_short && peak < concurrency,
             format!("only {peak} of {concurrency} streams had a request; raise `load.requests`"),
@@ -184,13 +189,14 @@ pub(super) fn about(odd: &Oddities, case: &CaseSummary) -> Vec<String> {
             ),
         );
     }
-    let unexplained = odd.unexplained_cached as f64 / odd.input_tokens.max(1) as f64;
-    warn(
-        unexplained > 0.2,
-        format!(
-            "cached tokens exceed the declared sharing by {:.0}% of the prompts, so TTFT looks better than it is; use `cache: cold`, another `seed`, or restart the server",
-            unexplained * 100.0
-        ),
-    );
+    if let Some(unexplained) = odd.unexplained_cache() {
+        warn(
+            true,
+            format!(
+                "cached tokens exceed the declared sharing by {:.0}% of the prompts, so TTFT looks better than it is; use `cache: cold`, another `seed`, or restart the server",
+                unexplained * 100.0
+            ),
+        );
+    }
     warnings
 }

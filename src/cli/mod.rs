@@ -6,17 +6,20 @@ mod engine_flags;
 mod exit;
 mod freeze;
 mod generate;
+mod init;
 mod output;
 mod progress;
+mod results;
 mod run;
 mod schema;
 mod serve;
+mod shard_flags;
 mod signals;
 mod validate;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Benchmarks LLM inference, against a remote endpoint or its own engine.
 #[derive(Parser)]
@@ -28,7 +31,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Args),
     Run(run::Args),
+    Report(results::ReportArgs),
+    Compare(results::CompareArgs),
+    Merge(results::MergeArgs),
     Validate(validate::Args),
     Schema(schema::Args),
     Freeze(freeze::Args),
@@ -36,11 +43,19 @@ enum Command {
     Generate(Box<generate::Args>),
     Serve(Box<serve::Args>),
     Adapters(adapters::Args),
+    /// Print a completion script for a shell.
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Init(args) => init::execute(&args),
         Command::Run(args) => run::execute(args),
+        Command::Report(args) => results::report(&args),
+        Command::Compare(args) => results::compare(args),
+        Command::Merge(args) => results::merge(args),
         Command::Validate(args) => validate::execute(&args),
         Command::Schema(args) => schema::execute(&args),
         Command::Freeze(args) => freeze::execute(&args),
@@ -48,6 +63,13 @@ pub fn main() -> ExitCode {
         Command::Generate(args) => generate::execute(*args),
         Command::Serve(args) => serve::execute(*args),
         Command::Adapters(args) => adapters::execute(&args),
+        Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(exit::Failure::report).into()
+}
+
+fn completions(shell: clap_complete::Shell) -> exit::Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "inferlab", &mut script);
+    output::print(&String::from_utf8_lossy(&script)).map(|()| exit::Exit::Passed)
 }

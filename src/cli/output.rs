@@ -7,11 +7,16 @@ use super::exit::{Exit, Failure, Outcome};
 pub fn print(text: &str) -> Outcome<()> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Ok(()) => Ok(()),
         // A reader such as `head` has all that it wants, and the exit code must still be the verdict's.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure { exit: Exit::CouldNotRun, message: format!("cannot write to standard output: {error}") })
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            note("warning: standard output was closed before everything was written to it");
+            Ok(())
         }
-        _ => Ok(()),
+        Err(error) => Err(Failure {
+            exit: Exit::CouldNotRun,
+            message: format!("cannot write to standard output: {error}\n  fix: send it somewhere that has room"),
+        }),
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
-use inferlab::{Progress, RunOptions, Spec};
+use inferlab::{Format, Progress, RunOptions, Spec};
 
 use super::{
-    exit::{Exit, Outcome},
+    exit::{Exit, Failure, Outcome},
     output::print,
     progress::Stderr,
+    results::Showing,
+    shard_flags::ShardFlags,
     signals,
 };
 
@@ -16,42 +18,46 @@ use super::{
 pub struct Args {
     /// The spec, in YAML.
     spec: PathBuf,
-    /// The results folder [default: results/NAME-TIME].
+    /// The results folder. `{shard}` stands for a shard's index [default: results/NAME-TIME].
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Change a value of the spec, such as load.concurrency=[1,4]. `null` removes a key.
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// An earlier results folder, for `max_regression` to compare with.
+    #[arg(long, value_name = "DIR")]
+    baseline: Option<PathBuf>,
     /// Show the cases, entries, digests, downloads and device, and send nothing.
     #[arg(long)]
     dry_run: bool,
-    /// Print JSON instead of tables.
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    showing: Showing,
+    #[command(flatten)]
+    shards: ShardFlags,
 }
 
 pub fn execute(args: Args) -> Outcome {
     let spec = Spec::load(&args.spec, &args.set)?;
+    let mut options = RunOptions::default();
+    (options.out, options.baseline) = (args.out, args.baseline);
+    (options.shard, options.start_at) = (args.shards.shard(), args.shards.start_at);
     if args.dry_run {
-        let plan = inferlab::plan(&spec, &Stderr)?;
-        print(&if args.json { plan.to_json() + "\n" } else { plan.to_string() })?;
+        print(&match args.showing.format() {
+            Format::Terminal => inferlab::plan(&spec, &options, &Stderr)?.to_string(),
+            Format::Json => inferlab::plan(&spec, &options, &Stderr)?.to_json() + "\n",
+            format => {
+                let message =
+                    format!("a dry run has no {} report\n  fix: use `--json`, or no `--format`", format.name());
+                return Err(Failure { exit: Exit::BadInput, message });
+            }
+        })?;
         return Ok(Exit::Passed);
     }
-    let mut options = RunOptions::default();
-    options.out = args.out;
     if let Err(error) = signals::forward(
         options.interrupt.clone(),
         "interrupted: finishing the requests in flight and writing the results",
     ) {
         Stderr.warning(&format!("Ctrl-C will end the run without a summary: {error}"));
     }
-    let results = inferlab::run(&spec, &options, &Stderr)?;
-    if args.json {
-        Stderr.notice(&format!("results: {}", results.folder().display()));
-    }
-    print(&if args.json { results.to_json() + "\n" } else { results.to_string() })?;
-    Ok(match results.verdict().into() {
-        exit if exit != Exit::Interrupted && results.engine_failed() => Exit::CouldNotRun,
-        exit => exit,
-    })
+    args.showing.show(&inferlab::run(&spec, &options, &Stderr)?)
 }

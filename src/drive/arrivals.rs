@@ -5,7 +5,24 @@ use std::{thread, time::Duration};
 use rand_distr::{Distribution, Gamma};
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::{random::Stream, spec::Arrival};
+use super::Label;
+use crate::{
+    random::Stream,
+    record::Phase,
+    spec::{Arrival, Pace},
+};
+
+/// That of all machines together. At a rate it has no end, and a closed loop has none.
+pub(crate) fn schedule(pace: Pace, seed: u64, label: Label, milliseconds: &[f64]) -> Option<Schedule> {
+    match pace {
+        Pace::Closed { .. } => None,
+        Pace::Open { rate, arrival, .. } => {
+            let stream = Stream::new(seed, "arrivals", &[label.repeat.into(), (label.phase == Phase::Measured).into()]);
+            Some(Box::new(offsets(rate, arrival, stream).zip(0..)))
+        }
+        Pace::Trace { trace, .. } => Some(timestamps(milliseconds.iter().copied(), trace.speed)),
+    }
+}
 
 /// Offsets from the first request, without end.
 pub(super) fn offsets(rate: f64, arrival: Arrival, mut stream: Stream) -> impl Iterator<Item = Duration> + Send {
@@ -21,7 +38,7 @@ pub(super) fn offsets(rate: f64, arrival: Arrival, mut stream: Stream) -> impl I
 }
 
 /// Offsets from the start, in order, each with the index of its request.
-pub(super) type Schedule = Box<dyn Iterator<Item = (Duration, usize)> + Send>;
+pub(crate) type Schedule = Box<dyn Iterator<Item = (Duration, usize)> + Send>;
 
 /// The entries' own times, from the earliest.
 pub(super) fn timestamps(milliseconds: impl Iterator<Item = f64>, speed: f64) -> Schedule {

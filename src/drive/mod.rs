@@ -18,14 +18,12 @@ use std::{
 use tokio::{task::JoinSet, time::Instant};
 
 pub(crate) use self::{
-    arrivals::{Pacer, pace_by_thread},
+    arrivals::{Pacer, pace_by_thread, schedule},
     trace::{Label, Trace},
     watch::Watch,
 };
 use crate::{
     interrupt::Interrupt,
-    random::Stream,
-    record::Phase,
     spec::{Pace, Timeouts},
     target::Target,
 };
@@ -45,9 +43,22 @@ pub(crate) struct Leg<T: Target> {
     /// No request falls due after this. Those in flight then are waited for.
     pub duration: Option<Duration>,
     pub requests: Vec<T::Request>,
-    /// Each request's time in a trace, in milliseconds.
+    /// Each request's time in a trace, in milliseconds. Other machines' are among them.
     pub timestamps: Vec<f64>,
+    /// The part of an open loop's schedule that `requests` is.
+    pub share: Share,
     pub traces: mpsc::Sender<Trace>,
+}
+
+/// Of `count` machines that take turns, the one numbered `index`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Share {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Share {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
 }
 
 struct Running<T: Target> {
@@ -62,10 +73,11 @@ impl<T: Target> Leg<T> {
     pub fn streams(&self) -> usize {
         let wanted = match self.pace {
             Pace::Closed { concurrency } => concurrency as usize,
-            Pace::Open { rate, .. } => (rate / 20.0).ceil() as usize,
+            Pace::Open { rate, .. } => (rate / 20.0 / self.share.count as f64).ceil() as usize,
             Pace::Trace { trace, .. } => arrivals::timestamps(self.timestamps.iter().copied(), trace.speed)
                 .take_while(|(at, _)| at.as_millis() < 50)
-                .count(),
+                .count()
+                .div_ceil(self.share.count),
         };
         wanted.min(self.requests.len()).min(self.pace.most_in_flight().map_or(usize::MAX, |most| most as usize))
     }
@@ -81,22 +93,14 @@ impl<T: Target> Driver<T> {
             ran_out: AtomicBool::new(false),
         });
         let (leg, mut tasks) = (&running.leg, JoinSet::new());
-        let schedule: Option<arrivals::Schedule> = match leg.pace {
-            Pace::Closed { concurrency } => {
-                running.closed_loop(concurrency as usize, &mut tasks);
-                None
-            }
-            Pace::Open { rate, arrival, .. } => {
-                let stream = Stream::new(
-                    self.seed,
-                    "arrivals",
-                    &[leg.label.repeat.into(), (leg.label.phase == Phase::Measured).into()],
-                );
-                Some(Box::new(arrivals::offsets(rate, arrival, stream).zip(0..leg.requests.len())))
-            }
-            Pace::Trace { trace, .. } => Some(arrivals::timestamps(leg.timestamps.iter().copied(), trace.speed)),
-        };
-        if let Some(schedule) = schedule {
+        if let Pace::Closed { concurrency } = leg.pace {
+            running.closed_loop(concurrency as usize, &mut tasks);
+        }
+        if let Some(all) = schedule(leg.pace, self.seed, leg.label, &leg.timestamps) {
+            let Share { index, count } = leg.share;
+            let own =
+                all.filter(move |(_, number)| number % count == index).map(move |(at, number)| (at, number / count));
+            let schedule = Box::new(own.take(leg.requests.len()));
             tokio::select! {
                 biased;
                 () = self.interrupt.requested() => {}

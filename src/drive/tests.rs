@@ -4,11 +4,12 @@ use tokio::time::sleep_until;
 
 use super::*;
 use crate::{
-    analysis::{CaseLoad, CaseSummary, Tally},
-    record::{Outcome, Record},
+    analysis::{Account, CaseLoad, CasePlan, CaseSummary, ClientLoad},
+    random::Stream,
+    record::{Outcome, Phase, Record},
     request::{Event, FailureKind, Prompt, Usage},
     spec::{Arrival, Span},
-    target::{Clearing, Sink},
+    target::{ClearOrder, Clearing, Sink},
     text::Tokenizer,
     workload::{Entry, Facts},
 };
@@ -25,7 +26,7 @@ impl Target for Script {
         Ok(())
     }
 
-    async fn clear_cache(&self, _: bool) -> Clearing {
+    async fn clear_cache(&self, _: &ClearOrder) -> Clearing {
         Clearing::Absent
     }
 
@@ -88,23 +89,29 @@ async fn play_for(
     let ((traces, received), origin, label) =
         (mpsc::channel(), Instant::now(), Label { repeat: 0, phase: Phase::Measured });
     let ran_out = Arc::new(driver)
-        .drive(Leg { label, pace, duration, requests: vec![(); count], timestamps: Vec::new(), traces })
+        .drive(Leg {
+            label,
+            pace,
+            duration,
+            requests: vec![(); count],
+            timestamps: Vec::new(),
+            share: Share::WHOLE,
+            traces,
+        })
         .await;
     let entry = Entry::new("s".into(), Prompt::Text("hi".into()), 4, Facts { input_length: 2, ..Facts::default() });
     let records: Vec<_> = received
         .iter()
         .map(|trace| trace.into_record("case", &entry, false, origin, &Tokenizer::bytes()).unwrap())
         .collect();
-    let mut tally = Tally::default();
-    records.iter().for_each(|record| tally.add(record));
-    (
-        records,
-        tally.summarize(
-            "case",
-            CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true, grammar: false },
-        ),
-        ran_out,
-    )
+    let mut account = Account::new(&plan(pace), None);
+    records.iter().for_each(|record| account.add(record));
+    (records, account.summarize(&plan(pace)), ran_out)
+}
+
+fn plan(pace: Pace) -> CasePlan {
+    let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true, grammar: false };
+    CasePlan::new("case", None, load)
 }
 
 const ALONE: Pace = Pace::Closed { concurrency: 1 };
@@ -121,7 +128,7 @@ async fn each_metric_is_its_definition() {
         (100, finished("length")),
     ];
     let (_, case) = play(driver(events), Pace::Closed { concurrency: 2 }, 6).await;
-    let metrics = case.metrics;
+    let metrics = case.pooled.metrics;
     let means = [
         metrics.send_delay_ms,
         metrics.ttft_ms,
@@ -134,7 +141,7 @@ async fn each_metric_is_its_definition() {
     let gaps = metrics.itl_ms.unwrap();
     assert_eq!((gaps.count, gaps.min, gaps.max), (12, 10.0, 20.0));
     assert_eq!(
-        [case.duration_s, metrics.requests_per_s, metrics.output_tokens_per_s, metrics.total_tokens_per_s],
+        [case.pooled.duration_s, metrics.requests_per_s, metrics.output_tokens_per_s, metrics.total_tokens_per_s],
         [0.3, 20.0, 80.0, 120.0].map(Some)
     );
     assert_eq!((metrics.cached_tokens, metrics.cached_ratio, metrics.output_length_ratio), (None, None, Some(1.0)));
@@ -145,7 +152,7 @@ async fn waiting_for_a_turn_shows_in_the_latency_from_due() {
     let events = vec![(0, Event::Sent), (500, output("a")), (500, finished("stop"))];
     let (_, case) =
         play(driver(events), Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: Some(1) }, 8).await;
-    let metrics = case.metrics;
+    let metrics = case.pooled.metrics;
     assert_eq!(
         [metrics.latency_ms, metrics.latency_from_due_ms, metrics.send_delay_ms].map(|one| one.unwrap().max),
         [500.0, 3300.0, 2800.0]
@@ -162,7 +169,7 @@ async fn an_open_loop_does_not_wait_for_a_slow_target() {
     let events = vec![(0, Event::Sent), (9000, output("a")), (9000, finished("stop"))];
     let (_, case) =
         play(driver(events), Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: None }, 11).await;
-    assert_eq!((case.metrics.send_delay_ms.unwrap().max, case.duration_s), (0.0, Some(10.0)));
+    assert_eq!((case.pooled.metrics.send_delay_ms.unwrap().max, case.pooled.duration_s), (0.0, Some(10.0)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -175,7 +182,7 @@ async fn a_duration_ends_the_sending_and_what_is_in_flight_drains() {
     ] {
         let events = vec![(0, Event::Sent), (300, output("a")), (300, finished("stop"))];
         let (_, case, ran_out) = play_for(driver(events), pace, entries, Some(Duration::from_secs(1))).await;
-        assert_eq!((case.requests.ok, case.duration_s.unwrap(), ran_out), expected);
+        assert_eq!((case.pooled.requests.ok, case.pooled.duration_s.unwrap(), ran_out), expected);
     }
 }
 
@@ -190,7 +197,7 @@ async fn hidden_reasoning_is_output_but_does_not_shorten_tpot() {
         (920, usage),
         (920, finished("stop")),
     ];
-    let metrics = play(driver(events), ALONE, 1).await.1.metrics;
+    let metrics = play(driver(events), ALONE, 1).await.1.pooled.metrics;
     assert_eq!([metrics.tpot_ms, metrics.output_tokens].map(|one| one.unwrap().mean), [10.0, 103.0]);
 }
 
@@ -199,21 +206,9 @@ fn a_client_is_doubted_for_stalls_or_a_full_core_and_not_for_a_hiccup() {
     for (seconds, cpu, stalled_ms, words) in
         [(60.0, 0.5, 200.0, None), (10.0, 0.5, 200.0, Some("lagged")), (10.0, 0.97, 0.0, Some("short of CPU"))]
     {
-        let mut tally = Tally::default();
-        tally.client =
-            Some(crate::analysis::ClientLoad { seconds, cpu_share: Some(cpu), max_lag_ms: stalled_ms, stalled_ms });
-        let case = tally.summarize(
-            "case",
-            CaseLoad {
-                pace: ALONE,
-                requests: None,
-                duration_s: None,
-                warmup: 0,
-                repeats: 1,
-                stream: true,
-                grammar: false,
-            },
-        );
+        let client = Some(ClientLoad { seconds, cpu_share: Some(cpu), max_lag_ms: stalled_ms, stalled_ms });
+        let plan = CasePlan { client, ..plan(ALONE) };
+        let case = Account::new(&plan, None).summarize(&plan);
         assert_eq!(
             case.doubts.iter().map(|doubt| doubt.reason.contains(words.unwrap_or("?"))).collect::<Vec<_>>(),
             vec![true; words.iter().len()]
@@ -250,7 +245,10 @@ async fn a_request_succeeds_only_on_evidence() {
         let (records, case) =
             play(driver([Event::Sent].into_iter().chain(events).map(|event| (1, event)).collect()), ALONE, 1).await;
         assert_eq!(records[0].error.as_ref().map(|error| error.kind), expected);
-        assert_eq!((case.metrics.latency_ms, case.metrics.error_rate), (None, Some(expected.map_or(0.0, |_| 1.0))));
+        assert_eq!(
+            (case.pooled.metrics.latency_ms, case.pooled.metrics.error_rate),
+            (None, Some(expected.map_or(0.0, |_| 1.0)))
+        );
     }
 }
 
@@ -282,6 +280,6 @@ async fn an_interrupt_drains_briefly_and_counts_only_what_ended() {
             interrupt.request()
         });
         let (records, case) = play(driver, ALONE, 5).await;
-        assert_eq!((records.len(), records[0].outcome, case.requests.attempted), (1, outcome, attempted));
+        assert_eq!((records.len(), records[0].outcome, case.pooled.requests.attempted), (1, outcome, attempted));
     }
 }

@@ -10,26 +10,23 @@ use hdrhistogram::serialization::{
     interval_log::{IntervalLogWriterBuilder, Tag},
 };
 
-use crate::analysis::{CaseSummary, Tally};
+use crate::analysis::{Account, Summary};
 
-pub(crate) fn write(
-    mut out: &mut dyn Write,
-    started: SystemTime,
-    cases: &[CaseSummary],
-    tallies: &[Tally],
-) -> io::Result<()> {
+pub(crate) fn write(mut out: &mut dyn Write, summary: &Summary, accounts: &[Account]) -> io::Result<()> {
+    let started = summary.environment.started_at.parse::<jiff::Timestamp>().and_then(SystemTime::try_from);
+    let started = started.unwrap_or(SystemTime::UNIX_EPOCH);
     let mut serializer = V2DeflateSerializer::new();
     let mut log = IntervalLogWriterBuilder::new()
-        .add_comment("inferlab: tags are CASE/METRIC; times are in nanoseconds, whatever unit the metric's name has")
+        .add_comment("inferlab: tags are CASE/METRIC or CASE/VARIANT/METRIC; times are in nanoseconds, whatever unit the metric's name has")
         .with_start_time(started)
         .with_base_time(started)
         .begin_log_with(&mut out, &mut serializer)?;
-    for (case, tally) in cases.iter().zip(tallies) {
+    for (case, Account { pooled: tally, .. }) in summary.cases.iter().zip(accounts) {
         let start = tally.windows.values().map(|window| window.due.first).min().unwrap_or(0);
-        let length = Duration::from_secs_f64(case.duration_s.unwrap_or(0.0));
+        let length = Duration::from_secs_f64(case.pooled.duration_s.unwrap_or(0.0));
         for (series, samples) in &tally.series {
-            let tag = format!("{}/{}", case.name, series.name());
-            log.write_histogram(&samples.histogram, Duration::from_nanos(start), length, Tag::new(&tag))
+            let tag = format!("{}/{}", case.label(), series.name());
+            log.write_histogram(&samples.histogram(), Duration::from_nanos(start), length, Tag::new(&tag))
                 .map_err(io::Error::other)?;
         }
     }

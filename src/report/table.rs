@@ -8,13 +8,13 @@ use crate::text::printable;
 
 pub(crate) struct Table {
     /// For each column, `<` or `>`: the side that its cells keep to.
-    sides: &'static str,
+    sides: String,
     rows: Vec<Vec<String>>,
 }
 
 impl Table {
-    pub fn new(sides: &'static str) -> Self {
-        Self { sides, rows: Vec::new() }
+    pub fn new(sides: &str) -> Self {
+        Self { sides: sides.into(), rows: Vec::new() }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {

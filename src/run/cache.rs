@@ -1,21 +1,19 @@
 //! Carries out the spec's `cache` policy, and keeps the account of what it achieved.
 
-use tokio::runtime::Runtime;
-
+use super::lane::Lane;
 use crate::{
     analysis::{CacheSummary, Doubt, Scope},
     error::{Error, Result},
     progress::Progress,
     spec::{CachePolicy, Settings},
-    target::{Clearing, Target},
+    target::{ClearOrder, Clearing},
     text::{name_of, printable},
     workload::Population,
 };
 
 pub(super) struct Keeper {
     pub policy: CachePolicy,
-    /// The entries share prefixes on purpose, so turning the cache off is no way to clear it.
-    keep_sharing: bool,
+    order: ClearOrder,
     /// The clearing that was tried first, until it is used.
     unused: Option<Clearing>,
     /// The first failure, else the latest success.
@@ -27,15 +25,16 @@ impl Keeper {
     pub fn new(
         spec: &Settings,
         population: &Population,
-        target: &impl Target,
-        runtime: &Runtime,
+        lane: &dyn Lane,
+        resets: bool,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let shares = population.shares_prefixes();
         let keep_sharing = shares && matches!(spec.cache, Some(CachePolicy::Fresh | CachePolicy::Primed));
+        let order = ClearOrder { keep_sharing, resets, salt: None };
         let clearing = match spec.cache {
             Some(CachePolicy::Uncontrolled) => Clearing::Untouched("nothing was done".into()),
-            _ => runtime.block_on(target.clear_cache(keep_sharing)),
+            _ => lane.clear_cache(&order),
         };
         let policy = match (spec.cache, &clearing) {
             (Some(policy @ (CachePolicy::Cold | CachePolicy::Primed)), Clearing::Untouched(reason)) => {
@@ -63,7 +62,12 @@ impl Keeper {
         if shares && clearing == Clearing::Disabled {
             progress.warning("this server can only turn its cache off, so shared prefixes are not reused; use `cache: fresh` to measure them");
         }
-        Ok(Self { policy, keep_sharing, unused: Some(clearing.clone()), achieved: clearing })
+        Ok(Self { policy, order, unused: Some(clearing.clone()), achieved: clearing })
+    }
+
+    /// The first round clears the cache again.
+    pub fn distrust_trial(&mut self) {
+        self.unused = None;
     }
 
     /// Whether the measured entries must meet a cache that the warm-up has not touched.
@@ -72,10 +76,10 @@ impl Keeper {
     }
 
     /// Clears the cache if the policy says so. The doubt is that of a strict policy which failed.
-    pub fn clear(&mut self, target: &impl Target, runtime: &Runtime) -> (Clearing, Option<Doubt>) {
+    pub fn clear(&mut self, lane: &dyn Lane, salt: Option<String>) -> (Clearing, Option<Doubt>) {
         let clearing = self.unused.take().unwrap_or_else(|| match self.policy {
             CachePolicy::Uncontrolled => self.achieved.clone(),
-            _ => runtime.block_on(target.clear_cache(self.keep_sharing)),
+            _ => lane.clear_cache(&ClearOrder { salt, ..self.order.clone() }),
         });
         if !matches!(self.achieved, Clearing::Untouched(_)) {
             self.achieved = clearing.clone();
@@ -95,12 +99,13 @@ impl Keeper {
             Clearing::Reset => "the target confirmed each reset",
             Clearing::Salted(_) => "each case had a new cache_salt",
             Clearing::Disabled => "requests set cache_prompt to false",
+            Clearing::Delegated => "it was left to shard 0",
             Clearing::Absent => "the target has no prefix cache",
             Clearing::Untouched(reason) => reason,
         };
         CacheSummary {
             policy: self.policy,
-            cleared: !matches!(self.achieved, Clearing::Untouched(_)),
+            cleared: !matches!(self.achieved, Clearing::Untouched(_) | Clearing::Delegated),
             detail: detail.into(),
         }
     }

@@ -1,10 +1,6 @@
 //! Writes a population to a file of its own.
 
-use std::{
-    fmt, fs,
-    io::{BufWriter, Write},
-    path::Path,
-};
+use std::{fmt, fs, path::Path};
 
 use serde_json::{Value, json};
 
@@ -14,6 +10,7 @@ use crate::{
     digest::{self, Pin},
     error::{Error, Result},
     progress::Progress,
+    results::folder::replace,
     spec::{self, Replay, Source, Spec},
     text::printable,
 };
@@ -29,7 +26,7 @@ pub struct Frozen {
 
 /// Makes a spec's population and writes it to `path`, whole or not at all. It contacts no target.
 pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Frozen> {
-    let spec = &spec.0;
+    let spec = spec.settings();
     let population = Workload::offline(spec, progress)?.0.population;
     let path = local_path(path, Path::new("."));
     let is_source =
@@ -38,16 +35,8 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         return Err(Error::input(format!("{} holds the source's own data, which would be lost", path.display()))
             .fix("name another file with `-o`"));
     }
-    let write = || {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        // The builder's own files are private to their owner, and this one is for sharing.
-        let mut file = BufWriter::new(tempfile::Builder::new().make_in(folder, |name| fs::File::create_new(name))?);
-        population.write(&mut file)?;
-        file.flush()?;
-        file.into_inner()?.persist(&path).map(drop).map_err(|error| error.error)
-    };
-    write().map_err(|error: std::io::Error| Error::writing(&path, &error))?;
+    fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).map_err(|error| Error::writing(&path, &error))?;
+    replace(&path, |out| population.write(out))?;
 
     let heading = format!("{} entries in {}", population.entries.len(), path.display());
     let replay = Replay {

@@ -1,161 +1,141 @@
-//! Runs every case of every repeat: the cache's clearing, the warm-up, the primer, and the measured requests.
+//! Runs one repeat of one case of one variant: the cache's clearing, the warm-up, the primer, and the measured requests.
 
-use std::{
-    ops::Range,
-    sync::{Arc, mpsc},
-    thread,
-};
-
-use rayon::prelude::*;
-use tokio::runtime::Runtime;
+use std::{ops::Range, time::Duration};
 
 use super::{
     cache::Keeper,
+    lane::{Batch, Lane},
     prepare::Workload,
     recorder::{Part, Recorder},
+    shard::{self, Timetable},
 };
 use crate::{
-    analysis::{Doubt, Scope, Tally},
-    drive::{Driver, Label, Leg, Watch},
+    analysis::{Account, CasePlan, Doubt, Scope, label},
+    drive::{self, Label, Share, Watch},
     error::Result,
+    interrupt::Interrupt,
     progress::{Progress, Unit},
     record::Phase,
-    spec::{CachePolicy, Case, Pace, Settings},
-    target::{Clearing, Target},
-    workload::{self, Round},
+    spec::{CachePolicy, Pace},
+    target::Clearing,
+    workload::{self, Entry, Round},
 };
 
-pub(super) struct Measurement<'a, T> {
-    pub spec: &'a Settings,
-    pub workload: &'a Workload,
-    pub runtime: &'a Runtime,
-    pub progress: &'a dyn Progress,
-    pub driver: Arc<Driver<T>>,
-    pub recorder: Recorder<'a>,
+/// A shard that starts later than this no longer overlaps with the others as it should.
+const LATE: Duration = Duration::from_millis(100);
+
+pub(super) struct Measurement<'a, 'run> {
+    pub workload: &'run Workload,
+    pub seed: u64,
+    pub progress: &'run dyn Progress,
+    pub interrupt: &'run Interrupt,
+    pub recorder: &'a mut Recorder<'run>,
+    pub timetable: Option<&'a mut Timetable>,
+    pub lane: &'a dyn Lane,
     pub keeper: &'a mut Keeper,
+    pub plan: &'a mut CasePlan,
+    pub account: &'a mut Account,
+    pub watch: &'a mut Watch,
 }
 
-/// What is known of a case so far.
-struct Account {
-    case: Case,
-    tally: Tally,
-    watch: Watch,
-}
-
-impl Account {
-    fn doubt(&mut self, doubt: Option<Doubt>) {
-        self.tally.doubts.extend(doubt.filter(|doubt| !self.tally.doubts.contains(doubt)));
-    }
-}
-
-impl<T: Target> Measurement<'_, T> {
-    /// One tally for each case.
-    pub fn run(mut self) -> Result<Vec<Tally>> {
-        let mut accounts: Vec<_> = self
-            .spec
-            .load
-            .cases()
-            .into_iter()
-            .map(|case| Account { case, tally: Tally::default(), watch: Watch::default() })
-            .collect();
-        for round in &self.workload.population.rounds {
-            if !self.driver.interrupt.is_requested() {
-                self.round(round, &mut accounts[round.case])?;
-            }
-        }
-        let threads = self.runtime.metrics().num_workers();
-        let close = |Account { mut tally, watch, .. }| {
-            tally.client = watch.load(threads);
-            tally
-        };
-        Ok(accounts.into_iter().map(close).collect())
-    }
-
-    fn round(&mut self, round: &Round, account: &mut Account) -> Result<()> {
-        let (name, entries) = (account.case.name.clone(), &self.workload.population.entries);
-        let part = |range: &Range<usize>| Part { case: &name, entries: &entries[range.clone()], first: range.start };
+impl Measurement<'_, '_> {
+    pub fn run(mut self, round: &Round) -> Result<()> {
         let label = |phase| Label { repeat: round.repeat, phase };
-        let (mut clearing, mut doubt) = self.keeper.clear(&self.driver.target, self.runtime);
+        let is_primed = self.keeper.policy == CachePolicy::Primed;
+        if let Some(timetable) = self.timetable.as_mut().filter(|_| is_primed && round.warmup.is_empty()) {
+            timetable.leave_gap();
+        }
+        let (mut clearing, mut doubt) = self.clear();
         if !round.warmup.is_empty() {
-            self.leg(&part(&round.warmup), label(Phase::Warmup), &clearing, account)?;
-            if self.keeper.is_strict() && !self.driver.interrupt.is_requested() {
-                (clearing, doubt) = self.keeper.clear(&self.driver.target, self.runtime);
+            self.phase(round.warmup.clone(), label(Phase::Warmup), &clearing)?;
+            if self.keeper.is_strict() && !self.interrupt.is_requested() {
+                (clearing, doubt) = self.clear();
             }
         }
-        account.doubt(doubt);
-        let measured = part(&round.measured);
-        if self.keeper.policy == CachePolicy::Primed
-            && let Some((index, primer)) = workload::primer(measured.entries, &self.workload.tokenizer)?
+        self.plan.doubt(doubt);
+        let measured = &self.workload.population.entries[round.measured.clone()];
+        if is_primed
+            && self.share().index == 0
+            && let Some((index, primer)) = workload::primer(measured, &self.workload.tokenizer)?
         {
-            self.leg(
-                &Part { case: &name, entries: &[primer], first: measured.first + index },
-                label(Phase::Primer),
-                &clearing,
-                account,
-            )?;
+            let entries = [(round.measured.start + index, &primer)];
+            self.send(Batch::new(label(Phase::Primer), Pace::Closed { concurrency: 1 }, &entries, &clearing))?;
         }
-        let ran_out =
-            self.leg(&measured, label(Phase::Measured), &clearing, account)? && account.case.requests.is_none();
-        let reason = format!(
-            "its {} entries ran out before `load.duration` had passed; set `load.requests` to the most that it may need",
-            measured.entries.len()
-        );
-        account.doubt(ran_out.then_some(Doubt { scope: Scope::All, reason }));
+        if self.phase(round.measured.clone(), label(Phase::Measured), &clearing)? && self.plan.load.requests.is_none() {
+            let reason = format!(
+                "its {} entries ran out before `load.duration` had passed; set `load.requests` to the most that it may need",
+                measured.len()
+            );
+            self.plan.doubt(Some(Doubt { scope: Scope::All, reason }));
+        }
+        self.plan.client = self.lane.client_load(self.watch);
         Ok(())
     }
 
-    /// Prepares and sends one phase. True if its entries ran out before the duration did.
-    fn leg(
-        &mut self,
-        part: &Part,
-        label: Label,
-        clearing: &Clearing,
-        Account { case, tally, watch }: &mut Account,
-    ) -> Result<bool> {
-        let Self { driver, runtime, recorder, .. } = self;
-        if driver.interrupt.is_requested() {
+    fn share(&self) -> Share {
+        self.timetable.as_ref().map_or(Share::WHOLE, |timetable| timetable.share)
+    }
+
+    fn clear(&mut self) -> (Clearing, Option<Doubt>) {
+        let timetable = self.timetable.as_deref();
+        if let Some(middle) = timetable.filter(|_| self.share().index == 0).and_then(Timetable::interval) {
+            self.interrupt.sleep_until(middle);
+        }
+        self.keeper.clear(self.lane, timetable.map(Timetable::salt))
+    }
+
+    /// Sends this machine's share of some lines of the population. True if they ran out before the duration did.
+    fn phase(&mut self, lines: Range<usize>, label: Label, clearing: &Clearing) -> Result<bool> {
+        let (all, load, share) = (&self.workload.population.entries, self.plan.load, self.share());
+        let (pace, own) = shard::split(share, load.pace, lines.clone());
+        let entries: Vec<(usize, &Entry)> = own.map(|line| (line, &all[line])).collect();
+        let duration = load.duration_s.filter(|_| label.phase == Phase::Measured).map(Duration::from_secs_f64);
+        let timestamps: Vec<f64> = all[lines.clone()].iter().filter_map(Entry::milliseconds).collect();
+        let (mut start, mut is_short) = (None, None);
+        if let Some(timetable) = &mut self.timetable {
+            let schedule = drive::schedule(load.pace, self.seed, label, &timestamps);
+            let last = schedule.map(|schedule| schedule.take(lines.len()).last().map_or(Duration::ZERO, |(at, _)| at));
+            // One shard's share of a schedule cannot tell whether the whole was long enough.
+            is_short = last.zip(duration).map(|(last, duration)| last < duration);
+            start = Some(timetable.book(last.into_iter().chain(duration).min().unwrap_or(timetable.gap)));
+        }
+        let batch = Batch { duration, timestamps, share, start, ..Batch::new(label, pace, &entries, clearing) };
+        let ran_out = self.send(batch)?;
+        Ok(is_short.unwrap_or(ran_out))
+    }
+
+    fn send(&mut self, batch: Batch) -> Result<bool> {
+        if self.interrupt.is_requested() {
             return Ok(false);
         }
-        let is_measured = label.phase == Phase::Measured;
-        let requests = part
-            .entries
-            .par_iter()
-            .enumerate()
-            .map(|(index, entry)| driver.target.prepare(entry, part.first + index, clearing));
-        let (sender, traces) = mpsc::channel();
-        let leg = Leg {
-            label,
-            pace: if label.phase == Phase::Primer { Pace::Closed { concurrency: 1 } } else { case.pace },
-            duration: case.duration.map(|span| span.0).filter(|_| is_measured),
-            requests: requests.collect::<Result<_>>()?,
-            timestamps: part.entries.iter().filter_map(workload::Entry::milliseconds).collect(),
-            traces: sender,
-        };
-        runtime.block_on(async {
-            tokio::select! {
-                () = driver.target.open(leg.streams()) => {}
-                () = driver.interrupt.requested() => {}
+        let Self { plan, account, recorder, progress, .. } = self;
+        let (Label { repeat, phase }, repeats, shard) = (batch.label, plan.load.repeats, batch.share.index);
+        let part = Part { case: &plan.name, variant: plan.variant.as_deref(), entries: batch.entries };
+        let title = format!(
+            "{}{}{}",
+            label(part.case, part.variant),
+            match phase {
+                Phase::Warmup => " warm-up",
+                Phase::Primer => " primer",
+                Phase::Measured => "",
+            },
+            if repeats > 1 { format!(", repeat {} of {repeats}", repeat + 1) } else { String::new() }
+        );
+        let total = (batch.duration.is_none() || plan.load.requests.is_some()).then_some(part.entries.len() as u64);
+        let batch = Batch { watch: Some(&mut *self.watch).filter(|_| phase == Phase::Measured), ..batch };
+        let mut consumer =
+            |traces| recorder.drain(traces, &part, account, &*progress.start(&title, total, Unit::Items));
+        let sent = self.lane.send(batch, &mut consumer)?;
+        if sent.late > LATE {
+            let reason = format!(
+                "shard {shard} started {title} {:.1} s late, so the shards' loads did not overlap as planned; give a later `--start-at` or a longer `--shard-gap`",
+                sent.late.as_secs_f64()
+            );
+            match phase {
+                Phase::Measured => plan.doubt(Some(Doubt { scope: Scope::All, reason })),
+                _ => progress.warning(&reason),
             }
-        });
-
-        let phase = match label.phase {
-            Phase::Warmup => " warm-up",
-            Phase::Primer => " primer",
-            Phase::Measured => "",
-        };
-        let repeats = self.spec.load.repeats();
-        let round = if repeats > 1 { format!(", repeat {} of {repeats}", label.repeat + 1) } else { String::new() };
-        let total = (leg.duration.is_none() || case.requests.is_some()).then_some(part.entries.len() as u64);
-        let task = self.progress.start(&format!("{}{phase}{round}", case.name), total, Unit::Items);
-        thread::scope(|scope| {
-            let writer = scope
-                .spawn(|| recorder.drain(traces, part, tally, &*task).inspect_err(|_| _ = driver.interrupt.request()));
-            let ran_out = match is_measured && T::IS_REMOTE {
-                true => runtime.block_on(watch.during(driver.drive(leg))),
-                false => runtime.block_on(driver.drive(leg)),
-            };
-            writer.thread().unpark();
-            writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| ran_out)
-        })
+        }
+        Ok(sent.ran_out)
     }
 }

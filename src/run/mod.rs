@@ -1,237 +1,116 @@
 //! Joins it all: spec → population → target → records → summary → verdict.
 
+mod arms;
 mod cache;
-mod folder;
+mod course;
 mod freeze;
+mod lane;
 mod measure;
+mod options;
 mod plan;
 mod prepare;
 mod recorder;
+mod shard;
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::SystemTime,
-};
+use std::time::SystemTime;
 
-use tokio::runtime::{Builder, Runtime};
+use serde_json::json;
+use tokio::time::Instant;
 
-use self::{
-    cache::Keeper,
-    folder::Folder,
-    measure::Measurement,
-    prepare::{Workload, case_load, describe_target},
-    recorder::Recorder,
-};
+use self::{arms::Arms, course::Course, recorder::Recorder, shard::Timetable};
 pub use self::{
     freeze::{Frozen, freeze},
+    options::RunOptions,
     plan::{Plan, plan},
+    shard::Shard,
 };
 use crate::{
-    analysis::{self, Environment, Summary, Tally, TargetSummary, Verdict},
-    drive::{Driver, pace_by_thread},
+    analysis::{Environment, FORMAT, Manifest},
+    digest,
     error::{Error, Result},
-    interrupt::Interrupt,
     machine,
     progress::Progress,
-    report::{hlog, terminal},
-    request::FailureKind,
-    spec::{self, Settings, Spec, TokenizerChoice},
-    target::{Embedded, Remote, Shard, Target},
-    text::printable,
+    results::{Folder, Results, Saved, folder},
+    spec::{self, Spec, Variant},
 };
-
-/// More threads than this only pass work between themselves.
-const MOST_THREADS: usize = 8;
-/// The descriptors that a run needs beside its connections.
-const OTHER_FILES: u64 = 32;
-
-/// How to run a spec.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct RunOptions {
-    /// The results folder. Default: `results/<name>-<time>`.
-    pub out: Option<PathBuf>,
-    /// Ends the run early.
-    pub interrupt: Interrupt,
-}
-
-/// The results of a run. `Display` gives the terminal report.
-pub struct Results {
-    summary: Summary,
-    tallies: Vec<Tally>,
-    folder: PathBuf,
-}
 
 /// Runs a benchmark and writes its results folder. Failed requests and gates are results, not errors.
 pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
-    options.out.as_deref().map(Folder::check).transpose()?;
-    let mut spec = spec.0.clone();
-    // The saved spec holds the grammar itself, so that it repeats the run whatever becomes of the file.
-    spec.request.grammar.iter_mut().try_for_each(spec::GrammarSource::embed)?;
-    let Some(endpoint) = spec.target.endpoint().cloned() else {
-        let (workload, model) = Workload::offline(&spec, progress)?;
-        let target = Embedded::start(
-            &model.expect("an embedded target has a model"),
-            &spec,
-            &workload.population.entries,
-            progress,
-        )?;
-        spec.target = spec::Target::Embedded(target.engine.front.settings.clone());
-        // The engine needs the cores, and stamps its own tokens.
-        return Run { spec, options, runtime: runtime(1)?, device: Some(target.engine.device().into()), progress }
-            .measure(target, &workload);
+    let RunOptions { shard, start_at, interrupt, .. } = options;
+    options.out().as_deref().map(Folder::check).transpose()?;
+    let baseline = options.check(spec)?;
+    if shard.is_some() && start_at.is_none() {
+        return Err(Error::input("`--shard` needs `--start-at`, so that the shards send together")
+            .fix("give each the same time, such as `--start-at $(( $(date +%s) + 60 ))` worked out once"));
+    }
+    options.check_file_limit(spec)?;
+    let is_leader = shard.as_ref().is_none_or(|shard| shard.index == 0);
+    let (mut arms, workload) = Arms::connect(spec, is_leader, interrupt, progress)?;
+    let variants: Vec<Variant> = arms.all.iter().map(|arm| arm.variant.clone()).collect();
+    // Another variant, or a wait, comes between the first clearing of a cache and its use.
+    if variants.len() > 1 || start_at.is_some() {
+        arms.all.iter_mut().for_each(|arm| arm.keeper.distrust_trial());
+    }
+
+    interrupt.arm();
+    let spec = spec.settings();
+    let folder = options.create_folder(spec.name())?;
+    let records = folder.open(folder::RECORDS)?;
+    folder.write(folder::SPEC, |out| out.write_all(spec::saved_yaml(&variants).as_bytes()))?;
+    folder.write(folder::POPULATION, |out| workload.population.write(out))?;
+    baseline.iter().try_for_each(|baseline| folder.write_json(folder::BASELINE, baseline))?;
+
+    let settings: Vec<_> =
+        variants.iter().map(|variant| json!([variant.spec.request, variant.spec.timeouts])).collect();
+    let manifest = Manifest {
+        format: FORMAT,
+        name: spec.name().into(),
+        records: None,
+        population: workload.summary(spec),
+        settings_sha256: digest::of_bytes(json!([spec.seed, settings]).to_string().as_bytes()),
+        variants: Vec::new(),
+        environment: environment(*start_at),
+        shard: shard.as_ref().map(Shard::summary),
+        cases: Vec::new(),
+        search: spec.load.search.clone(),
+        slo: spec.slo,
+        gates: spec.gates.clone(),
+        allow_inconclusive: spec.allow_inconclusive,
+        has_baseline: baseline.is_some(),
     };
-    if let spec::Target::TgiGrpc(_) = spec.target {
-        // The router waits for one call at a time, so more threads would only pass its replies around.
-        let (workload, runtime) = (Workload::for_served(&spec, endpoint.model.as_deref(), progress)?, runtime(1)?);
-        let target = runtime.block_on(Shard::connect(&spec, &endpoint, progress))?;
-        target.admit(&workload.population.entries)?;
-        return Run { spec, options, runtime, device: None, progress }.measure(target, &workload);
-    }
-    check_file_limit(&spec)?;
-    let runtime = runtime(machine::cores().min(MOST_THREADS))?;
-    // With a tokenizer in hand, the input is checked before the server hears anything.
-    let early = spec.tokenizer.as_ref().map(|_| Workload::for_served(&spec, None, progress)).transpose()?;
-    let mut target = runtime.block_on(Remote::connect(&spec, &endpoint, progress))?;
-    let workload = early.map_or_else(|| Workload::for_served(&spec, target.model(), progress), Ok)?;
-    target.admit(&workload.population.entries, workload.gallery.clone())?;
-    if let spec::Target::Openai(saved) | spec::Target::Tgi(saved) = &mut spec.target {
-        *saved = target.settled(&endpoint);
-    }
-    Run { spec, options, runtime, device: None, progress }.measure(target, &workload)
-}
-
-fn runtime(threads: usize) -> Result<Runtime> {
-    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    builder
-        .worker_threads(threads)
-        .enable_all()
-        .build()
-        .map_err(|error| Error::unavailable(format!("cannot start the async runtime: {error}")))
-}
-
-/// Each stream is a connection, and running out of descriptors would look like a failing server.
-fn check_file_limit(spec: &Settings) -> Result<()> {
-    let streams = |case: spec::Case| {
-        Some(
-            (case.pace.most_in_flight()? as usize)
-                .min(case.requests.map_or(usize::MAX, |count| count.max(case.warmup))),
-        )
-    };
-    let needed = spec.load.cases().into_iter().filter_map(streams).max().unwrap_or(0) as u64 + OTHER_FILES;
-    match machine::raise_file_limit() {
-        Some(limit) if limit < needed => Err(Error::unavailable(format!(
-            "this load needs {needed} open files, and the descriptor limit cannot be raised above {limit}"
-        ))
-        .fix(format!(
-            "run `ulimit -Hn {needed}` as root or raise the container's nofile limit, or lower the concurrency"
-        ))),
-        _ => Ok(()),
-    }
-}
-
-struct Run<'a> {
-    /// With the values that the target decided.
-    spec: Settings,
-    options: &'a RunOptions,
-    runtime: Runtime,
-    device: Option<String>,
-    progress: &'a dyn Progress,
-}
-
-impl Run<'_> {
-    fn measure(self, target: impl Target, workload: &Workload) -> Result<Results> {
-        let Self { mut spec, options: RunOptions { out, interrupt }, ref runtime, device, progress } = self;
-        let mut keeper = Keeper::new(&spec, &workload.population, &target, runtime, progress)?;
-        spec.tokenizer = Some(TokenizerChoice::of(&workload.tokenizer));
-        spec.cache = Some(keeper.policy);
-        workload.population.provenance.sha256.iter().for_each(|sha256| spec.source.pin(sha256));
-        let spec = &spec;
-        interrupt.arm();
-        let folder = Folder::create(out.as_deref(), spec.name())?;
-        folder.write(folder::SPEC, |out| out.write_all(spec.to_yaml().as_bytes()))?;
-        folder.write(folder::POPULATION, |out| workload.population.write(out))?;
-
-        let (environment, started, recorder) = (environment(), SystemTime::now(), Recorder::new(&folder, workload)?);
-        let driver = Arc::new(Driver {
-            target,
-            timeouts: spec.timeouts,
-            seed: spec.seed,
-            interrupt: interrupt.clone(),
-            pacer: pace_by_thread,
-        });
-        let tallies =
-            Measurement { spec, workload, runtime, progress, driver: driver.clone(), recorder, keeper: &mut keeper }
-                .run()?;
-
-        let cases: Vec<_> = spec
-            .load
-            .cases()
-            .iter()
-            .zip(&tallies)
-            .map(|(case, tally)| tally.summarize(&case.name, case_load(spec, case)))
-            .collect();
-        for case in &cases {
-            case.warnings.iter().for_each(|warning| progress.warning(&format!("{}: {warning}", case.name)));
+    let origin = start_at.map_or_else(|| Ok(Instant::now()), shard::instant_of)?;
+    if start_at.is_some() {
+        match origin.checked_duration_since(Instant::now()) {
+            Some(wait) => progress.notice(&format!("ready; the run starts in {:.1} s", wait.as_secs_f64())),
+            None => {
+                progress.warning(&format!("this run is {:.1} s late for `--start-at`", origin.elapsed().as_secs_f64()))
+            }
         }
-        let (gates, verdict) = analysis::judge(&cases, &spec.gates);
-        let summary = Summary {
-            format: 1,
-            name: spec.name().into(),
-            verdict: if interrupt.is_requested() { Verdict::Interrupted } else { verdict },
-            population: workload.summary(spec),
-            target: TargetSummary { loaded: driver.target.facts(), ..describe_target(&spec.target, device) },
-            cache: keeper.summary(),
-            environment,
-            cases,
-            gates,
-        };
-        let results = Results { summary, tallies, folder: folder.0.clone() };
-        folder.write(folder::HISTOGRAMS, |out| hlog::write(out, started, &results.summary.cases, &results.tallies))?;
-        folder.write(folder::SUMMARY, |out| writeln!(out, "{}", results.to_json()))?;
-        Ok(results)
     }
+    let identity = format!("{} {}", manifest.environment.started_at, manifest.population.sha256);
+    let timetable = shard.as_ref().map(|shard| Timetable::new(shard, origin, identity));
+    if timetable.is_none() {
+        interrupt.sleep_until(origin);
+    }
+    let recorder = Recorder::new(records, &folder, origin, shard.as_ref().map_or(0, |shard| shard.index), &workload);
+    let (workload, accounts) = (&workload, Vec::new());
+    let course =
+        Course { spec, workload, folder: &folder, progress, interrupt, arms, recorder, timetable, manifest, accounts };
+    let (manifest, accounts) = course.run()?;
+    let results = Saved { folder, manifest, accounts, baseline, warnings: Vec::new() }.conclude(progress)?;
+    results.save().map(|()| results)
 }
 
-fn environment() -> Environment {
+fn environment(start: Option<SystemTime>) -> Environment {
+    let (cpu, memory_bytes) = (machine::cpu_name(), machine::memory());
+    let started = start.and_then(|start| start.try_into().ok()).unwrap_or_else(jiff::Timestamp::now);
     Environment {
         inferlab: env!("CARGO_PKG_VERSION").into(),
         os: std::env::consts::OS.into(),
         arch: std::env::consts::ARCH.into(),
-        cpu: machine::cpu_name(),
+        cpu,
         cores: machine::cores() as u64,
-        memory_bytes: machine::memory(),
-        started_at: format!("{:.3}", jiff::Timestamp::now()),
-    }
-}
-
-impl Results {
-    /// How the run ended.
-    pub fn verdict(&self) -> Verdict {
-        self.summary.verdict
-    }
-
-    /// Whether the embedded engine's model or device failed a measured request.
-    pub fn engine_failed(&self) -> bool {
-        self.summary.cases.iter().flat_map(|case| &case.errors).any(|group| group.kind == FailureKind::Engine)
-    }
-
-    /// The results folder.
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
-    /// The contents of `summary.json`.
-    pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(&self.summary).expect("a summary is plain data")
-    }
-}
-
-impl fmt::Display for Results {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        terminal::write(out, &self.summary, &self.tallies)?;
-        writeln!(out, "results: {}", printable(&self.folder.display().to_string()))
+        memory_bytes,
+        started_at: format!("{started:.3}"),
     }
 }

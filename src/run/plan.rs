@@ -4,13 +4,16 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::prepare::{Workload, case_load, describe_target};
+use super::{
+    RunOptions,
+    prepare::{Workload, case_load, describe_target},
+};
 use crate::{
     analysis::{CaseLoad, PopulationSummary, TargetSummary},
-    engine::{Device, Estimate},
+    engine::{Device, Estimate, Model},
     error::Result,
     progress::{self, Progress},
-    report::{Table, terminal},
+    report::{Table, target_facts, terminal},
     spec::{Spec, Target},
     target::Embedded,
     text::printable,
@@ -24,6 +27,14 @@ pub struct Plan {
     population: PopulationSummary,
     cases: Vec<PlannedCase>,
     downloads: Vec<Download>,
+    memory: Option<Estimate>,
+    variants: Vec<PlannedVariant>,
+}
+
+#[derive(Serialize)]
+struct PlannedVariant {
+    name: Option<String>,
+    target: TargetSummary,
     memory: Option<Estimate>,
 }
 
@@ -43,18 +54,31 @@ struct Download {
 }
 
 /// Makes the population and checks it, without contacting the target or fetching any weights.
-pub fn plan(spec: &Spec, progress: &dyn Progress) -> Result<Plan> {
-    let spec = &spec.0;
-    let (workload, model) = Workload::offline(spec, progress)?;
-    let (target, downloads, memory) = match model {
-        Some(model) => {
+pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Plan> {
+    options.check(spec)?;
+    let (workload, mut model) = Workload::offline(spec.settings(), progress)?;
+    let (mut variants, mut downloads) = (Vec::new(), Vec::new());
+    for variant in &spec.variants {
+        let mut check = || {
+            let (name, spec) = (variant.name.clone(), &variant.spec);
+            let Target::Embedded(settings) = &spec.target else {
+                return Ok(PlannedVariant { name, target: describe_target(&spec.target, None), memory: None });
+            };
+            let model = model.take().map_or_else(|| Model::open(settings, progress), Ok)?;
             Embedded::check(&model.front, spec, &workload.population.entries)?;
             let (settings, device) = (model.front.settings.clone(), Device::choose(&model.front.settings, progress)?);
-            let memory = Estimate::before_download(&model, &device, progress)?;
-            (describe_target(&Target::Embedded(settings), Some(device.describe())), model.downloads(), Some(memory))
-        }
-        None => (describe_target(&spec.target, None), Vec::new(), None),
-    };
+            let memory = Some(Estimate::before_download(&model, &device, progress)?);
+            downloads.extend(model.downloads().into_iter().filter(|new| !downloads.contains(new)).collect::<Vec<_>>());
+            Ok(PlannedVariant {
+                name,
+                target: describe_target(&Target::Embedded(settings), Some(device.describe())),
+                memory,
+            })
+        };
+        variants.push(check().map_err(|error| variant.locate(error))?);
+    }
+    let (spec, target, memory) = (spec.settings(), variants[0].target.clone(), variants[0].memory);
+    variants.retain(|variant| variant.name.is_some());
     let cases = spec.load.cases().into_iter().zip(&workload.population.rounds);
     let cases = cases.map(|(case, round)| PlannedCase {
         load: case_load(spec, &case),
@@ -70,6 +94,7 @@ pub fn plan(spec: &Spec, progress: &dyn Progress) -> Result<Plan> {
         cases: cases.collect(),
         downloads,
         memory,
+        variants,
     })
 }
 
@@ -82,8 +107,14 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (mut facts, population) = (terminal::target(&self.target), &self.population);
-        self.memory.iter().for_each(|memory| facts.row(["memory", &memory.to_string()]));
+        let (mut facts, population) = (Table::new("<<"), &self.population);
+        let only = [PlannedVariant { name: None, target: self.target.clone(), memory: self.memory }];
+        for PlannedVariant { name, target, memory } in if self.variants.is_empty() { &only[..] } else { &self.variants }
+        {
+            name.iter().for_each(|name| facts.row(["variant", name]));
+            target_facts(target).into_iter().for_each(|(label, text)| facts.row([label, text]));
+            memory.iter().for_each(|memory| facts.row(["memory", &memory.to_string()]));
+        }
         facts.row(["tokenizer", &population.tokenizer]);
         facts.row(["population", &format!("{} entries, sha256 {}", population.entries, population.sha256)]);
         for (label, digest) in [("source", &population.source_sha256), ("images", &population.images_sha256)] {
@@ -99,12 +130,11 @@ impl fmt::Display for Plan {
         cases.row(["case", "load", "repeats", "warm-up", "entries", "first slice's sha256"]);
         for PlannedCase { name, load, entries, slice } in &self.cases {
             let counts = [load.repeats.into(), load.warmup, *entries as u64].map(|count: u64| count.to_string());
-            cases.row(
-                [name.clone(), terminal::describe(load.pace)]
-                    .into_iter()
-                    .chain(counts)
-                    .chain([population.slices[*slice].sha256.clone()]),
-            );
+            let pace = match name.starts_with("step") {
+                true => format!("up to {}", terminal::describe(load.pace)),
+                false => terminal::describe(load.pace),
+            };
+            cases.row([name.clone(), pace].into_iter().chain(counts).chain([population.slices[*slice].sha256.clone()]));
         }
         write!(out, "{}: a dry run, so nothing was sent\n{facts}\n{cases}", printable(&self.name))
     }

@@ -11,15 +11,13 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{
-    folder::{Folder, RECORDS},
-    prepare::Workload,
-};
+use super::prepare::Workload;
 use crate::{
-    analysis::Tally,
+    analysis::Account,
     drive::Trace,
     error::{Error, Result},
     progress::Task,
+    results::{Folder, folder::RECORDS},
     workload::Entry,
 };
 
@@ -30,21 +28,24 @@ pub(super) struct Recorder<'a> {
     file: BufWriter<File>,
     path: PathBuf,
     origin: Instant,
+    shard: u32,
+    /// The records written.
+    pub count: u64,
     workload: &'a Workload,
 }
 
 /// The entries of one phase of one case.
 pub(super) struct Part<'a> {
     pub case: &'a str,
-    pub entries: &'a [Entry],
-    /// The line of the first in the population.
-    pub first: usize,
+    pub variant: Option<&'a str>,
+    /// Each with its line in the population.
+    pub entries: &'a [(usize, &'a Entry)],
 }
 
 impl<'a> Recorder<'a> {
-    /// Starts the run's clock.
-    pub fn new(folder: &Folder, workload: &'a Workload) -> Result<Self> {
-        Ok(Self { file: folder.open(RECORDS)?, path: folder.0.join(RECORDS), origin: Instant::now(), workload })
+    /// Times are counted from `origin`.
+    pub fn new(file: BufWriter<File>, folder: &Folder, origin: Instant, shard: u32, workload: &'a Workload) -> Self {
+        Self { file, path: folder.0.join(RECORDS), origin, shard, count: 0, workload }
     }
 
     /// Returns when the phase has ended and all its records are in the file.
@@ -52,14 +53,14 @@ impl<'a> Recorder<'a> {
         &mut self,
         traces: mpsc::Receiver<Trace>,
         part: &Part,
-        tally: &mut Tally,
+        account: &mut Account,
         task: &dyn Task,
     ) -> Result<()> {
         let (unwritable, mut line) = (|error| Error::writing(&self.path, &error), Vec::new());
         loop {
             match traces.try_recv() {
                 Ok(trace) => {
-                    let entry = &part.entries[trace.entry];
+                    let (number, entry) = part.entries[trace.entry];
                     let mut record = trace.into_record(
                         part.case,
                         entry,
@@ -67,12 +68,14 @@ impl<'a> Recorder<'a> {
                         self.origin,
                         &self.workload.tokenizer,
                     )?;
-                    record.entry += part.first as u64;
+                    (record.variant, record.shard, record.entry) =
+                        (part.variant.map(String::from), self.shard, number as u64);
                     line.clear();
                     serde_json::to_writer(&mut line, &record).expect("a record is plain data");
                     line.push(b'\n');
                     self.file.write_all(&line).map_err(unwritable)?;
-                    tally.add(&record);
+                    account.add(&record);
+                    self.count += 1;
                     task.advance(1);
                 }
                 Err(idle) => {

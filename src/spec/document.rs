@@ -12,6 +12,7 @@ use super::{
     problem::{Keys, Problem, to_pointer},
     snippet,
     variables::References,
+    variants::Change,
     yaml::{self, Position},
 };
 use crate::{
@@ -19,11 +20,11 @@ use crate::{
     text::{file, printable},
 };
 
-/// Its contents go to a server as they are.
-const VERBATIM: &str = "extra_body";
+/// A null under these says something: it removes a field or a key.
+const VERBATIM: [&str; 2] = ["extra_body", "variants"];
 
-/// The one key that means something with no value: all its settings have defaults.
-const BARE: &str = "/load/trace";
+/// The keys that mean something with no value: all their settings have defaults.
+const BARE: [&str; 2] = ["/load/trace", "/load/search"];
 
 pub(crate) struct Document {
     path: PathBuf,
@@ -61,8 +62,10 @@ impl Document {
             problems: Vec::new(),
         };
         document.value = yaml::parse(&document.parsed_text).map_err(|error| document.syntax_error(&error))?;
-        if let Some(bare @ Value::Null) = document.value.pointer_mut(BARE) {
-            *bare = Value::Object(Default::default());
+        for key in BARE {
+            if let Some(bare @ Value::Null) = document.value.pointer_mut(key) {
+                *bare = Value::Object(Default::default());
+            }
         }
         let filled = references.fill(&mut document.value, lookup);
         (document.problems, document.loose) = (filled.problems, filled.loose);
@@ -109,6 +112,13 @@ impl Document {
         &mut self,
         meaning: impl FnOnce(&Self) -> Vec<Problem>,
     ) -> Result<T> {
+        self.examine(meaning).map_err(|problems| self.report(&problems))
+    }
+
+    pub(super) fn examine<T: DeserializeOwned + JsonSchema>(
+        &mut self,
+        meaning: impl FnOnce(&Self) -> Vec<Problem>,
+    ) -> Result<T, Vec<Problem>> {
         let as_typed = |path: &Keys, value: &Value| match self.loose.iter().find(|(loose, _)| loose == path) {
             Some((_, text)) => Some(text.clone()),
             // `1.10` would come back as 1.1, so a decimal has to be quoted.
@@ -127,13 +137,44 @@ impl Document {
                 Err(error) => self.problems.push(Problem::new("", error.to_string(), "use a smaller value")),
             }
         }
-        let mut placed: Vec<_> = self.problems.iter().map(|problem| (self.locate(problem), problem)).collect();
+        Err(std::mem::take(&mut self.problems))
+    }
+
+    /// The document with a variant's changes made.
+    pub(super) fn changed(&self, changes: &[Change]) -> Result<Self, Vec<Problem>> {
+        let (mut value, mut loose) = (self.value.clone(), self.loose.clone());
+        for Change { origin, path, value: new } in changes {
+            let setting = Override { path: path.clone(), text: String::new(), value: new.clone() };
+            setting.apply(&mut value).map_err(|error| vec![Problem::of(&path.join("."), error)])?;
+            loose.retain(|(old, _)| !old.starts_with(path));
+            let moved = |(old, text): &(Keys, String)| {
+                Some(([&path[..], old.strip_prefix(&origin[..])?].concat(), text.clone()))
+            };
+            loose.extend(self.loose.iter().filter_map(moved));
+        }
+        visit(&mut value, &drop_empty_keys);
+        // Only the original draws errors, so this needs no text.
+        let (text, parsed_text, overridden, problems) = Default::default();
+        Ok(Self { path: self.path.clone(), text, parsed_text, value, overridden, loose, problems })
+    }
+
+    pub(super) fn add(&mut self, problem: Problem) {
+        self.problems.push(problem);
+    }
+
+    /// An error with the problems that were added, if any were.
+    pub(super) fn verdict(&self) -> Result<()> {
+        if self.problems.is_empty() { Ok(()) } else { Err(self.report(&self.problems)) }
+    }
+
+    fn report(&self, problems: &[Problem]) -> Error {
+        let mut placed: Vec<_> = problems.iter().map(|problem| (self.locate(problem), problem)).collect();
         placed.sort_by_key(|(position, _)| *position);
         let draw = |(position, problem): (_, &Problem)| match &problem.nested {
             Some(error) => format!("error: {error}"),
             None => self.draw(position, &problem.message, &problem.fix),
         };
-        Err(finish(&placed.into_iter().map(draw).collect::<Vec<_>>()))
+        finish(&placed.into_iter().map(draw).collect::<Vec<_>>())
     }
 
     /// The part at a dotted path, if it is there and sound, so that its meaning can be checked
@@ -147,6 +188,10 @@ impl Document {
     /// Like `part`, where a missing part is its default.
     pub fn part_or_default<T: DeserializeOwned + Default>(&self, key: &str) -> Option<T> {
         if self.value.get(key).is_none() { Some(T::default()) } else { self.part(key) }
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.value.get(key).is_some()
     }
 
     /// How many items the list at `key` has.
@@ -190,9 +235,10 @@ fn finish(drawn: &[String]) -> Error {
 fn visit(value: &mut Value, change: &dyn Fn(&mut Value)) {
     change(value);
     match value {
-        Value::Object(entries) => {
-            entries.iter_mut().filter(|(key, _)| *key != VERBATIM).for_each(|(_, value)| visit(value, change))
-        }
+        Value::Object(entries) => entries
+            .iter_mut()
+            .filter(|(key, _)| !VERBATIM.contains(&key.as_str()))
+            .for_each(|(_, value)| visit(value, change)),
         Value::Array(items) => items.iter_mut().for_each(|item| visit(item, change)),
         _ => {}
     }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Problem, Span,
+    Problem, Search, Span,
     values::{Count, OneOrMany},
 };
 
@@ -21,12 +21,15 @@ pub(crate) struct Load {
     /// An open loop: requests a second, whatever the target does. A list makes one case each.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate: Option<OneOrMany<Rate>>,
-    /// The gaps between the requests of a `rate`. Default: `poisson`.
+    /// The gaps between the requests of a `rate` or a `search`. Default: `poisson`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrival: Option<Arrival>,
     /// An open loop on the entries' own timestamps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TracePace>,
+    /// An open loop at rates of its own choosing, to find the highest that passes the gates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub search: Option<Search>,
     /// Most requests in flight in an open loop. The wait for a turn shows in `send_delay_ms`. Default: no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_concurrency: Option<Streams>,
@@ -41,7 +44,7 @@ pub(crate) struct Load {
     #[serde(default)]
     #[schemars(range(max = 100_000_000))]
     pub warmup: u32,
-    /// How often all the cases are run. Their samples are pooled. Default: 1.
+    /// How often all the cases are run. Their samples are pooled, and their spread gives the gates their intervals. Default: 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeats: Option<Count<10_000>>,
 }
@@ -49,7 +52,12 @@ pub(crate) struct Load {
 /// Requests a second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
-pub(crate) struct Rate(#[schemars(range(min = 0.0001, max = 10_000_000))] pub f64);
+pub(crate) struct Rate(#[schemars(range(min = Rate::LOWEST, max = Rate::HIGHEST))] pub f64);
+
+impl Rate {
+    pub const LOWEST: f64 = 0.0001;
+    pub const HIGHEST: f64 = 1e7;
+}
 
 /// How a trace's timestamps are followed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -117,6 +125,10 @@ pub(crate) enum Pace {
 }
 
 impl Pace {
+    pub fn is_open(self) -> bool {
+        !matches!(self, Self::Closed { .. })
+    }
+
     pub fn name(self) -> String {
         match self {
             Self::Closed { concurrency } => format!("c{concurrency}"),
@@ -147,6 +159,9 @@ pub(crate) struct Case {
 impl Load {
     fn paces(&self) -> Vec<Pace> {
         let (arrival, max_concurrency) = (self.arrival.unwrap_or_default(), self.max_concurrency.map(|most| most.0));
+        if let Some(search) = &self.search {
+            return search.ceilings().into_iter().map(|rate| Pace::Open { rate, arrival, max_concurrency }).collect();
+        }
         match (&self.concurrency, &self.rate, self.trace) {
             (Some(streams), ..) => {
                 streams.as_slice().iter().map(|count| Pace::Closed { concurrency: count.0 }).collect()
@@ -159,11 +174,13 @@ impl Load {
         }
     }
 
+    /// Those of a search are its steps, each at the highest rate that it may try.
     pub fn cases(&self) -> Vec<Case> {
         let counts = self.requests.as_ref().map_or(&[][..], OneOrMany::as_slice);
         let case = |(index, pace): (usize, Pace)| {
             let requests = counts.get(index).or(counts.first()).map(|count| count.0 as usize);
-            Case { name: pace.name(), pace, warmup: self.warmup as usize, requests, duration: self.duration }
+            let name = if self.search.is_some() { format!("step{}", index + 1) } else { pace.name() };
+            Case { name, pace, warmup: self.warmup as usize, requests, duration: self.duration }
         };
         self.paces().into_iter().enumerate().map(case).collect()
     }
@@ -175,6 +192,10 @@ impl Load {
     /// Whether each case sends a whole file.
     pub fn is_whole(&self, is_replay: bool) -> bool {
         self.requests.is_none() && self.duration.is_none() && (is_replay || self.trace.is_some())
+    }
+
+    fn has_rates(&self) -> bool {
+        self.rate.is_some() || self.search.is_some()
     }
 
     pub(super) fn fill_defaults(&mut self, is_replay: bool) {
@@ -189,7 +210,7 @@ impl Load {
             });
         }
         self.repeats = Some(Count(self.repeats()));
-        if self.rate.is_some() {
+        if self.has_rates() {
             self.arrival.get_or_insert_default();
         } else if self.trace.is_none() {
             self.concurrency.get_or_insert(OneOrMany::One(Count(1)));
@@ -203,6 +224,7 @@ impl Load {
             ("concurrency", self.concurrency.is_some()),
             ("rate", self.rate.is_some()),
             ("trace", self.trace.is_some()),
+            ("search", self.search.is_some()),
         ];
         let models: Vec<&str> = models.into_iter().filter_map(|(key, set)| set.then_some(key)).collect();
         if let [first, second, ..] = models[..] {
@@ -216,9 +238,10 @@ impl Load {
                 .at_key(),
             );
         }
-        let is_open = self.rate.is_some() || self.trace.is_some();
+        problems.extend(self.search.iter().flat_map(Search::check));
+        let is_open = self.has_rates() || self.trace.is_some();
         for (key, stray) in [
-            ("arrival", self.arrival.is_some() && self.rate.is_none()),
+            ("arrival", self.arrival.is_some() && !self.has_rates()),
             ("max_concurrency", self.max_concurrency.is_some() && !is_open),
         ] {
             if stray {

@@ -15,8 +15,11 @@ mod load;
 mod overrides;
 mod problem;
 mod request;
+mod saved;
+mod search;
 mod server;
 mod settings;
+mod slo;
 mod snippet;
 mod source;
 mod target;
@@ -24,6 +27,7 @@ mod target;
 mod tests;
 mod values;
 mod variables;
+mod variants;
 mod yaml;
 
 use std::path::Path;
@@ -33,17 +37,21 @@ pub(crate) use self::{
     catalog::{CatalogFile, Format, Selection},
     dataset::Dataset,
     document::Document,
-    gate::Gate,
+    gate::{Gate, Surroundings},
     grammar::GrammarSource,
     length::{Length, Share},
-    load::{Arrival, Case, Load, Pace},
+    load::{Arrival, Case, Load, Pace, Rate},
     problem::Problem,
     request::{OWNED_FIELDS, RequestSettings, Timeouts},
+    saved::saved_yaml,
+    search::Search,
     server::Server,
     settings::{PromptKind, Settings, TokenizerChoice},
+    slo::Slo,
     source::{Corpus, Images, Replay, Shape, Source},
     target::{Endpoint, Target},
-    values::Span,
+    values::{Percent, Span},
+    variants::Variant,
 };
 use crate::{engine::EngineConfig, error::Result};
 
@@ -55,7 +63,10 @@ pub(crate) fn to_yaml(mut value: serde_json::Value) -> String {
 
 /// A checked spec.
 #[derive(Clone)]
-pub struct Spec(pub(crate) Settings);
+pub struct Spec {
+    /// One for each variant, or a single one without a name.
+    pub(crate) variants: Vec<Variant>,
+}
 
 impl Spec {
     /// Reads a spec, applies `KEY=VALUE` overrides, and checks it. The error lists every problem found.
@@ -65,8 +76,16 @@ impl Spec {
 
     pub(crate) fn from_document(mut document: Document, stem: &str) -> Result<Self> {
         let mut settings: Settings = document.check(Settings::check)?;
+        if !settings.variants.is_empty() {
+            return variants::resolve(&mut document, &settings, stem).map(|variants| Self { variants });
+        }
         settings.settle(stem, document.folder());
-        Ok(Self(settings))
+        Ok(Self { variants: vec![Variant { name: None, spec: settings }] })
+    }
+
+    /// The first variant. The others differ only in their `target`, `request` and `timeouts`.
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.variants[0].spec
     }
 }
 

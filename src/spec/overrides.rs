@@ -13,12 +13,17 @@ pub(super) struct Override {
     pub value: Value,
 }
 
+/// The keys of a dotted path.
+pub(super) fn keys(dotted: &str) -> Keys {
+    dotted.trim().replace('[', ".").replace(']', "").split('.').map(String::from).collect()
+}
+
 impl Override {
     /// The key is dotted, with `gates.0` or `gates[0]` for an item. The value is YAML.
     pub fn parse(setting: &str) -> Result<Self> {
         let usage = "write KEY=VALUE, such as `load.concurrency=[1,4]`";
         let (key, text) = setting.split_once('=').ok_or_else(|| Error::input("a `--set` has no `=`").fix(usage))?;
-        let path: Keys = key.trim().replace('[', ".").replace(']', "").split('.').map(String::from).collect();
+        let path: Keys = keys(key);
         if path.iter().any(String::is_empty) {
             return Err(Error::input(format!("--set {key:?}: this is not a key")).fix(usage));
         }

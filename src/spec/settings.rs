@@ -4,8 +4,11 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::{CachePolicy, Document, Gate, Load, Problem, RequestSettings, Source, Target, Timeouts, variables, yaml};
+use super::{
+    CachePolicy, Document, Gate, Load, Problem, RequestSettings, Slo, Source, Surroundings, Target, Timeouts, variants,
+};
 use crate::{digest::Pin, text::Tokenizer};
 
 const VERSION: u32 = 1;
@@ -49,9 +52,20 @@ pub(crate) struct Settings {
     /// How long a request may take before it fails.
     #[serde(default)]
     pub timeouts: Timeouts,
-    /// Bounds that decide the exit code. Unless one gates `error_rate`, one failed request fails the run.
+    /// What makes one request good, for `good_ratio` and `goodput_per_s`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slo: Option<Slo>,
+    /// From a name to what it changes under `target`, `request` and `timeouts`, such as `{target.quant: all}`. Each gets
+    /// the same population. The first is the reference.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(extend("additionalProperties" = {"type": ["object", "null"]}))]
+    pub variants: Map<String, Value>,
+    /// Bounds that decide the exit code. Unless one gates `error_rate` or `good_ratio`, one failed request fails the run.
     #[serde(default)]
     pub gates: Vec<Gate>,
+    /// Let a run pass whose gates are at worst inconclusive.
+    #[serde(default)]
+    pub allow_inconclusive: bool,
 }
 
 pub(super) fn version() -> u32 {
@@ -162,6 +176,13 @@ pub(crate) enum PromptKind {
 impl Settings {
     /// Checks each part that the schema found sound, so that one pass reports everything.
     pub(super) fn check(document: &Document) -> Vec<Problem> {
+        let mut problems = Self::check_parts(document);
+        problems.extend(document.part::<Map<String, Value>>("variants").iter().flat_map(variants::check));
+        problems
+    }
+
+    /// The same, for all but the variants.
+    pub(super) fn check_parts(document: &Document) -> Vec<Problem> {
         let mut problems: Vec<Problem> = check_version(document).into_iter().collect();
         if let Some((Tokenizer::BYTES, Some(_))) =
             document.part::<TokenizerChoice>("tokenizer").as_ref().map(TokenizerChoice::parts)
@@ -185,10 +206,14 @@ impl Settings {
         problems.extend(load.iter().flat_map(Load::check));
         problems.extend(request.iter().flat_map(|request| request.check(target.as_ref(), document.folder())));
         problems.extend(document.part::<Timeouts>("timeouts").iter().flat_map(Timeouts::check));
+        problems.extend(document.part::<Slo>("slo").iter().flat_map(|slo| slo.check(request.as_ref())));
+        let around = Surroundings { load: load.as_ref(), request: request.as_ref(), lacks_slo: !document.has("slo") };
         for at in (0..document.items("gates")).map(|index| format!("gates.{index}")) {
-            problems.extend(
-                document.part::<Gate>(&at).iter().flat_map(|gate| gate.check(&at, load.as_ref(), request.as_ref())),
-            );
+            problems.extend(document.part::<Gate>(&at).iter().flat_map(|gate| gate.check(&at, around)));
+        }
+        if load.is_some_and(|load| load.search.is_some()) && document.items("gates") == 0 {
+            let fix = "add `gates`, such as `[{metric: ttft_from_due_ms.p90, at_most: 500}]`";
+            problems.push(Problem::new("load.search", "a search needs a gate to tell which rates pass", fix).at_key());
         }
         problems
     }
@@ -232,18 +257,5 @@ impl Settings {
     /// How a lone text is put.
     pub fn text_kind(&self) -> PromptKind {
         self.prompt.unwrap_or(PromptKind::Flat)
-    }
-
-    /// The text of `spec.yaml`. Each header's value becomes a variable to be set again.
-    pub fn to_yaml(&self) -> String {
-        let mut value = serde_json::to_value(self).expect("a spec is plain data");
-        variables::escape(&mut value);
-        if let Some(headers) = value.pointer_mut("/target/headers").and_then(|headers| headers.as_object_mut()) {
-            for (name, secret) in headers {
-                let name = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-                *secret = format!("${{INFERLAB_HEADER_{name}}}").into();
-            }
-        }
-        yaml::write(&value)
     }
 }

@@ -9,7 +9,7 @@ fn refusal(text: &str, overrides: &[&str]) -> String {
 }
 
 fn json(text: &str, overrides: &[&str]) -> serde_json::Value {
-    serde_json::to_value(spec(text, overrides).unwrap_or_else(|error| panic!("{error}")).0).unwrap()
+    serde_json::to_value(spec(text, overrides).unwrap_or_else(|error| panic!("{error}")).settings()).unwrap()
 }
 
 #[test]
@@ -149,11 +149,10 @@ fn ordinary_spellings_mean_the_same() {
 
 #[test]
 fn a_saved_spec_reads_back_as_itself_with_its_defaults_filled_in() {
-    let first =
-        spec(BASE, &["load.concurrency=[1, 4]", "request.stop=['${x}', '1']", "timeouts.stall=1.5s"]).unwrap().0;
-    let saved = first.to_yaml();
+    let first = spec(BASE, &["load.concurrency=[1, 4]", "request.stop=['${x}', '1']", "timeouts.stall=1.5s"]).unwrap();
+    let saved = super::saved_yaml(&first.variants);
     assert!(saved.contains("requests:\n  - 20\n  - 40") && saved.contains("first_token: 5m"), "{saved}");
-    assert_eq!(json(&saved, &[]), serde_json::to_value(first).unwrap());
+    assert_eq!(json(&saved, &[]), serde_json::to_value(first.settings()).unwrap());
 }
 
 #[test]
@@ -169,7 +168,7 @@ fn header_values_reach_no_message_and_no_saved_spec() {
         let message = refusal(&format!("{target}\nsource: {{kind: random, input_tokens: 8, output_tokens: 4}}"), &[]);
         assert!(!message.contains("hunter2"), "{message}");
     }
-    let saved = spec(BASE, &["target.headers.X-Key=hunter2"]).unwrap().0.to_yaml();
+    let saved = super::saved_yaml(&spec(BASE, &["target.headers.X-Key=hunter2"]).unwrap().variants);
     assert!(saved.contains("${INFERLAB_HEADER_X_KEY}") && !saved.contains("hunter2"), "{saved}");
 }
 
@@ -178,7 +177,7 @@ fn defaults_follow_the_load() {
     let cases = |setting| -> Vec<_> {
         spec(BASE, &[setting])
             .unwrap()
-            .0
+            .settings()
             .load
             .cases()
             .into_iter()
@@ -187,4 +186,58 @@ fn defaults_follow_the_load() {
     };
     assert_eq!(cases("load.concurrency=[1, 16]"), ["c1 20", "c16 160"]);
     assert_eq!(cases("load.rate=[2, 2.5]"), ["r2 100", "r2.5 100"]);
+}
+
+#[test]
+fn variants_merge_remove_and_replace_and_are_saved_without_their_secrets() {
+    let text = format!(
+        "{BASE}
+request: {{top_k: 4, extra_body: {{a: 1}}}}
+variants:
+  z: {{target.model: first}}
+  bare:
+  dotted: {{target.url: 'http://other', request.top_k: null, request.extra_body.b: null}}
+  nested: {{target: {{model: 7}}, request: {{extra_body: null}}}}
+  whole: {{target: {{kind: embedded, model_path: /m}}, request.extra_body: null}}"
+    );
+    let all = |text: &str| -> Vec<_> {
+        let variants = spec(text, &[]).unwrap_or_else(|error| panic!("{error}")).variants;
+        variants.into_iter().map(|one| (one.name.unwrap(), serde_json::to_value(one.spec).unwrap())).collect()
+    };
+    let variants = all(&text);
+    assert_eq!(variants.iter().map(|one| &*one.0).collect::<Vec<_>>(), ["z", "bare", "dotted", "nested", "whole"]);
+    let [bare, dotted, nested, whole] = [1, 2, 3, 4].map(|index| &variants[index].1);
+    assert!(bare["target"]["model"].is_null() && dotted["request"]["top_k"].is_null());
+    assert_eq!(dotted["request"]["extra_body"], serde_json::json!({"a": 1, "b": null}));
+    assert_eq!((&nested["target"]["url"], &nested["target"]["model"]), (&bare["target"]["url"], &"7".into()));
+    assert!(whole["target"]["kind"] == "embedded" && whole["target"]["url"].is_null());
+    assert_eq!(all(&super::saved_yaml(&spec(&text, &[]).unwrap().variants)), variants);
+
+    let secret = spec(&format!("{BASE}\nvariants: {{a: {{}}, b: {{target.headers.X-Key: hunter2}}}}"), &[]).unwrap();
+    let saved = super::saved_yaml(&secret.variants);
+    assert!(saved.contains("${INFERLAB_HEADER_B_X_KEY}") && !saved.contains("hunter2"), "{saved}");
+}
+
+#[test]
+fn gates_slos_searches_and_variants_that_cannot_work_are_refused_in_place() {
+    let (base, gate) = (BASE.trim_end(), "gates: [{metric: ttft_ms.p50, at_most: 1}]");
+    for (lines, words) in [
+        ("variants: {a: {}, b: {target.ur: x}}", "in variant `b`, unknown key `ur`"),
+        ("variants: {a: {}, b: {target.url: nope}}", "in variant `b`, `target.url` is not"),
+        ("variants: {a: {source.input_tokens: 9}}", "a variant cannot set `source.input_tokens`"),
+        ("variants: {a/b: {}}", "cannot name a variant"),
+        ("gates: [{metric: ttft_ms.p50, max_regression: 5}]", "such as `5%`"),
+        ("gates: [{metric: ttft_ms.p50, max_regression: five}]", "5%"),
+        ("gates: [{metric: requests_per_s, max_regression: 100%}]", "could never fail"),
+        ("gates: [{metric: good_ratio, at_least: 0.9}]", "needs an `slo`"),
+        ("gates: [{metric: output_match, at_least: 95}]", "a share from 0 to 1"),
+        ("slo: {ttft_ms: 5}\nrequest: {stream: false}", "without streaming"),
+        ("load: {search: {}}", "needs a gate"),
+        (&format!("load: {{search: {{resolution: 2}}}}\n{gate}"), "such as `2%`"),
+        (&format!("load: {{search: {{}}, rate: 1}}\n{gate}"), "different load models"),
+    ] {
+        let message = refusal(&format!("{base}\n{lines}"), &[]);
+        let place = format!(":{}:", base.lines().count() + 1);
+        assert!(message.contains(words) && message.contains(&place), "{message}");
+    }
 }

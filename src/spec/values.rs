@@ -101,3 +101,37 @@ impl JsonSchema for Span {
         })
     }
 }
+
+/// A share of something.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Percent {
+    /// Such as `5%`.
+    Written(#[schemars(pattern(r"^([0-9]{1,9}(\.[0-9]+)?|\.[0-9]+) ?%$"), example = &"5%")] String),
+    /// Such as 0.05, and below 1.
+    Share(#[schemars(range(min = 0))] f64),
+}
+
+impl Percent {
+    /// From the command line.
+    pub fn parse(text: &str) -> Option<Self> {
+        let percent = if text.ends_with('%') { Self::Written(text.into()) } else { Self::Share(text.parse().ok()?) };
+        (percent.share().is_finite() && percent.share() >= 0.0).then_some(percent)
+    }
+
+    pub fn share(&self) -> f64 {
+        match self {
+            Self::Written(text) => text.trim_end_matches('%').trim().parse().unwrap_or(f64::NAN) / 100.0,
+            Self::Share(share) => *share,
+        }
+    }
+
+    /// A bare 5 is far more likely meant as 5% than as 500%. The message, and its fix.
+    pub(super) fn ambiguity(&self) -> Option<(String, String)> {
+        let &Self::Share(number @ 1.0..) = self else { return None };
+        Some((
+            format!("a bare {number} would mean {}%", number * 100.0),
+            format!("write a percentage, such as `{number}%`"),
+        ))
+    }
+}

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use tokio::time::Instant;
 
-use super::{Clearing, Sink, Target, check_all};
+use super::{ClearOrder, Clearing, Sink, Target, check_all};
 use crate::{
     engine::{Device, Engine, Facts, Front, Model, Request, Sampling},
     error::{Error, Result},
@@ -38,10 +38,16 @@ impl Embedded {
 
     pub fn start(model: &Model, spec: &Settings, entries: &[Entry], progress: &dyn Progress) -> Result<Self> {
         Self::check(&model.front, spec, entries)?;
-        let engine = Engine::start(model, &Device::choose(&model.front.settings, progress)?, progress)?;
-        if engine.front.limits.context < model.front.limits.context {
-            Self::check(&engine.front, spec, entries)?;
+        let loaded = Self::load(model, spec, progress)?;
+        if loaded.engine.front.limits.context < model.front.limits.context {
+            Self::check(&loaded.engine.front, spec, entries)?;
         }
+        Ok(loaded)
+    }
+
+    /// For entries that have been checked.
+    pub fn load(model: &Model, spec: &Settings, progress: &dyn Progress) -> Result<Self> {
+        let engine = Engine::start(model, &Device::choose(&model.front.settings, progress)?, progress)?;
         Ok(Self { translator: Translator::new(&engine.front, spec)?, engine })
     }
 
@@ -82,7 +88,7 @@ impl Target for Embedded {
         self.translator.request(entry, number)
     }
 
-    async fn clear_cache(&self, _: bool) -> Clearing {
+    async fn clear_cache(&self, _: &ClearOrder) -> Clearing {
         match self.engine.clear_cache() {
             _ if !self.engine.front.settings.prefix_cache => Clearing::Absent,
             Ok(()) => Clearing::Reset,

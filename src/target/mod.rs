@@ -22,13 +22,16 @@ pub(crate) trait Target: Send + Sync + 'static {
     /// `number` is the entry's line in the population.
     fn prepare(&self, entry: &Entry, number: usize, clearing: &Clearing) -> Result<Self::Request>;
 
-    /// Makes the prefix cache forget earlier requests. With `keep_sharing`, it must stay in use.
-    fn clear_cache(&self, keep_sharing: bool) -> impl Future<Output = Clearing>;
+    /// Makes the prefix cache forget earlier requests.
+    fn clear_cache(&self, order: &ClearOrder) -> impl Future<Output = Clearing>;
 
     /// Gets ready for this many requests at once, before the clock starts.
     fn open(&self, _streams: usize) -> impl Future<Output = ()> {
         async {}
     }
+
+    /// Closes idle connections, each of which may hold one of the server's threads.
+    fn rest(&self) {}
 
     /// Reports each event to `sink`, until the reply ends or the sink has seen enough. Dropping the future cancels.
     fn send(&self, request: &Self::Request, sink: &impl Sink) -> impl Future<Output = ()> + Send;
@@ -48,6 +51,17 @@ pub(crate) trait Sink: Fn(Instant, Event) -> ControlFlow<()> + Sync {}
 
 impl<F: Fn(Instant, Event) -> ControlFlow<()> + Sync> Sink for F {}
 
+/// How a prefix cache is to be cleared.
+#[derive(Clone, Debug)]
+pub(crate) struct ClearOrder {
+    /// The entries share prefixes on purpose, so turning the cache off is no way to clear it.
+    pub keep_sharing: bool,
+    /// False on a machine that leaves resets to another.
+    pub resets: bool,
+    /// The salt that all machines use, where the server takes one.
+    pub salt: Option<String>,
+}
+
 /// What was done about a target's prefix cache.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Clearing {
@@ -57,6 +71,8 @@ pub(crate) enum Clearing {
     Salted(String),
     /// Requests ask for the cache not to be used.
     Disabled,
+    /// Another machine resets it.
+    Delegated,
     /// The target has no prefix cache.
     Absent,
     /// Nothing was done, for this reason.

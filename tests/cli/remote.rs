@@ -54,7 +54,7 @@ fn a_run_writes_a_folder_that_describes_and_repeats_it() {
     let again = sandbox.run(&["run", "a/spec.yaml", "--json"]).exits(0);
     assert_eq!(again.json()["population"], summary["population"]);
     assert!(again.stderr.contains("results: results/spec-2"), "{}", again.stderr);
-    sandbox.run_spec("a", &[]).refuses(2, &["never overwrites"]);
+    sandbox.run_spec("a", &[]).refuses(2, &["never overwritten"]);
 }
 
 #[test]

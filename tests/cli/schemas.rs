@@ -71,3 +71,22 @@ fn validate_reads_what_windows_saves_and_goes_on_past_a_bad_file() {
         ran.stderr
     );
 }
+
+#[test]
+fn init_writes_valid_specs_and_overwrites_nothing() {
+    let sandbox = Sandbox::new();
+    for template in ["quickstart", "remote", "ci", "variants", "search"] {
+        sandbox.run(&["init", template, "-o", template]).exits(0);
+        sandbox.run(&["validate", template]).exits(0);
+    }
+    sandbox.run(&["init"]).exits(0);
+    sandbox.run(&["init", "ci"]).refuses(2, &["spec.yaml"]);
+    assert_eq!(sandbox.read("spec.yaml"), sandbox.read("quickstart"));
+}
+
+#[test]
+fn completions_know_the_flags() {
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        assert!(Sandbox::new().run(&["completions", shell]).exits(0).stdout.contains("start-at"), "{shell}");
+    }
+}

@@ -61,6 +61,7 @@ impl Sandbox {
         let mut command = Command::new(assert_cmd::cargo::cargo_bin!("inferlab"));
         command.args(arguments).current_dir(self.folder.path());
         command.env("XDG_CACHE_HOME", self.path("cache")).env("HF_HUB_CACHE", self.path("hf")).env_remove("HF_TOKEN");
+        command.env_remove("GITHUB_STEP_SUMMARY");
         command.envs(self.variables.clone());
         command
     }

@@ -60,7 +60,7 @@ pub(super) fn openai(
     match clearing {
         Clearing::Salted(salt) => _ = body.insert("cache_salt".into(), json!(salt)),
         Clearing::Disabled => _ = body.insert("cache_prompt".into(), json!(false)),
-        Clearing::Reset | Clearing::Absent | Clearing::Untouched(_) => {}
+        Clearing::Reset | Clearing::Delegated | Clearing::Absent | Clearing::Untouched(_) => {}
     }
     body
 }

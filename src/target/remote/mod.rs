@@ -25,7 +25,7 @@ use http::{
 use url::Position;
 
 use self::{control::Control, exchange::exchange, pool::Pool, probe::Facts};
-use super::{Clearing, Sink, Target, check_all};
+use super::{ClearOrder, Clearing, Sink, Target, check_all};
 use crate::{
     error::{Error, Result},
     progress::Progress,
@@ -165,7 +165,7 @@ impl Target for Remote {
         Ok([head, format!("content-length: {}\r\n\r\n", body.len()).as_bytes(), &body].concat().into())
     }
 
-    async fn clear_cache(&self, keep_sharing: bool) -> Clearing {
+    async fn clear_cache(&self, order: &ClearOrder) -> Clearing {
         if let Some(field) =
             ["cache_salt", "cache_prompt"].iter().find(|field| self.settings.extra_body.contains_key(**field))
         {
@@ -173,11 +173,15 @@ impl Target for Remote {
         }
         // An idle connection may hold the only thread that could answer.
         self.pool.close_idle();
-        reset::clear(&self.control, self.facts.server, keep_sharing).await
+        reset::clear(&self.control, self.facts.server, order).await
     }
 
     async fn open(&self, streams: usize) {
         self.pool.fill(streams, self.patience).await;
+    }
+
+    fn rest(&self) {
+        self.pool.close_idle();
     }
 
     async fn send(&self, request: &Self::Request, sink: &impl Sink) {

@@ -8,14 +8,27 @@ use std::{
 use http::{Method, StatusCode};
 
 use super::control::Control;
-use crate::{spec::Server, target::Clearing, text::name_of, wire};
+use crate::{
+    spec::Server,
+    target::{ClearOrder, Clearing},
+    text::name_of,
+    wire,
+};
 
 /// A server refuses a reset until its last requests have left, which takes a moment.
 const ATTEMPTS: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(150);
 
-pub(super) async fn clear(control: &Control, server: Option<Server>, keep_sharing: bool) -> Clearing {
+pub(super) async fn clear(control: &Control, server: Option<Server>, order: &ClearOrder) -> Clearing {
     match server {
+        // Only the machine that resets would know whether that worked, so all of them salt too.
+        Some(Server::Vllm) if order.salt.is_some() || !order.resets => {
+            if order.resets {
+                let _ = post(control, "/reset_prefix_cache").await;
+            }
+            Clearing::Salted(order.salt.clone().unwrap_or_default())
+        }
+        Some(Server::Inferlab | Server::Sglang) if !order.resets => Clearing::Delegated,
         // The route exists only in vLLM's development mode. A new salt needs none.
         Some(Server::Vllm) => match post(control, "/reset_prefix_cache").await {
             Ok(()) => Clearing::Reset,
@@ -27,7 +40,7 @@ pub(super) async fn clear(control: &Control, server: Option<Server>, keep_sharin
         Some(Server::Sglang) => {
             post(control, "/flush_cache").await.map_or_else(Clearing::Untouched, |()| Clearing::Reset)
         }
-        Some(Server::LlamaCpp) if keep_sharing => {
+        Some(Server::LlamaCpp) if order.keep_sharing => {
             Clearing::Untouched("llama.cpp can only turn its cache off, which would hide the shared prefix".into())
         }
         Some(Server::LlamaCpp) => Clearing::Disabled,

@@ -17,7 +17,7 @@ use tonic::{
 };
 
 use self::router::{Router, Ticket};
-use super::{Clearing, Sink, Target, check_all, credentials::Credentials};
+use super::{ClearOrder, Clearing, Sink, Target, check_all, credentials::Credentials};
 use crate::{
     error::{Error, Result, root_cause},
     progress::Progress,
@@ -194,7 +194,7 @@ impl Target for Shard {
         Ok((request, entry.facts.input_length.saturating_add(entry.output_length)))
     }
 
-    async fn clear_cache(&self, _: bool) -> Clearing {
+    async fn clear_cache(&self, _: &ClearOrder) -> Clearing {
         match within(self.patience, self.client.clone().clear_cache(ClearCacheRequest { id: None })).await {
             Ok(reply) if reply.metadata().contains_key(PREFIXES_CLEARED) => Clearing::Reset,
             Ok(_) => Clearing::Untouched("the shard did not say that ClearCache emptied its prefix cache".into()),

@@ -13,7 +13,7 @@ static SMALL: LazyLock<[Tokenizer; 2]> = LazyLock::new(|| [testing::sentencepiec
 fn population(tokenizer: &Tokenizer, overrides: &[&str]) -> Result<Population> {
     let base = "target: {kind: openai, url: 'http://localhost'}\nload: {concurrency: [1, 2], requests: 4, warmup: 1}\n\
                 source: {kind: random, input_tokens: {min: 40, max: 90}, output_tokens: {mean: 20, stddev: 5}}";
-    materialize(&testing::spec(base, overrides)?.0, tokenizer, &())
+    materialize(testing::spec(base, overrides)?.settings(), tokenizer, &())
 }
 
 fn refusal(tokenizer: &Tokenizer, overrides: &[&str]) -> String {

@@ -1,0 +1,119 @@
+//! All that the records say of one case of one variant.
+
+use std::collections::BTreeMap;
+
+use super::{
+    CasePlan, CaseSummary, Tally,
+    tally::ratio,
+    warnings::{self, Oddities},
+};
+use crate::{
+    record::{Outcome, Phase, Record},
+    spec::Slo,
+};
+
+/// A successful request's repeat and entry, and the start of its output's digest.
+pub(super) type Output = (u32, u32, u64);
+
+/// From a series' name to shares and their values.
+pub(crate) type Curves = BTreeMap<String, Vec<(f64, f64)>>;
+
+pub(crate) struct Account {
+    pub pooled: Tally,
+    /// Empty if there is only one.
+    repeats: Vec<Tally>,
+    pub(super) oddities: Oddities,
+    /// These two grow with the run, so they are kept only on request.
+    outputs: Option<Vec<Output>>,
+    /// For each repeat, the times at which a request started (+1) or ended (−1).
+    edges: Option<BTreeMap<u32, Vec<(u64, i8)>>>,
+}
+
+impl Account {
+    pub fn new(plan: &CasePlan, slo: Option<Slo>) -> Self {
+        let tally = || Tally::new(slo, plan.load.pace.is_open());
+        let repeats = if plan.load.repeats > 1 { plan.load.repeats } else { 0 };
+        let repeats = (0..repeats).map(|_| tally()).collect();
+        Self { pooled: tally(), repeats, oddities: Oddities::default(), outputs: None, edges: None }
+    }
+
+    /// With `outputs`, it can be compared with another. With `overlap`, it finds the peak concurrency from the times,
+    /// as a shard's records know only of their own machine.
+    pub fn keeping(self, outputs: bool, overlap: bool) -> Self {
+        Self { outputs: outputs.then(Vec::new), edges: overlap.then(BTreeMap::new), ..self }
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        self.oddities.note(record);
+        if record.phase != Phase::Measured || record.outcome == Outcome::Cancelled {
+            return;
+        }
+        self.pooled.add(record);
+        self.repeats.get_mut(record.repeat as usize).into_iter().for_each(|repeat| repeat.add(record));
+        if let Some(outputs) = self.outputs.as_mut().filter(|_| record.outcome == Outcome::Ok)
+            && let Some(digest) = record.output_sha256.get(..16).and_then(|hex| u64::from_str_radix(hex, 16).ok())
+        {
+            outputs.push((record.repeat, record.entry as u32, digest));
+        }
+        if let Some((edges, sent)) = self.edges.as_mut().zip(record.sent_ns) {
+            edges.entry(record.repeat).or_default().extend([(sent, 1), (record.done_ns.max(sent + 1), -1)]);
+        }
+    }
+
+    /// In order.
+    pub(super) fn outputs(&self) -> Vec<Output> {
+        let mut outputs = self.outputs.clone().unwrap_or_default();
+        outputs.sort_unstable();
+        outputs
+    }
+
+    /// The share of its outputs that equal the reference's, which are in order, of the entries that both have.
+    pub(super) fn output_match(&self, reference: &[Output]) -> Option<f64> {
+        let (mut both, mut equal) = (0u64, 0u64);
+        for &(repeat, entry, digest) in self.outputs.iter().flatten() {
+            if let Ok(found) = reference.binary_search_by_key(&(repeat, entry), |&(repeat, entry, _)| (repeat, entry)) {
+                (both, equal) = (both + 1, equal + u64::from(reference[found].2 == digest));
+            }
+        }
+        ratio(equal as f64, both as f64)
+    }
+
+    pub fn curves(&self) -> Curves {
+        let times = self.pooled.series.iter().filter(|(series, _)| series.is_latency());
+        times.map(|(series, samples)| (series.name().into(), samples.curve(series.unit()))).collect()
+    }
+
+    pub fn summarize(&self, plan: &CasePlan) -> CaseSummary {
+        let mut case = CaseSummary {
+            name: plan.name.clone(),
+            variant: plan.variant.clone(),
+            load: plan.load,
+            pooled: self.pooled.figures(),
+            repeats: self.repeats.iter().map(Tally::figures).collect(),
+            reconnects: self.pooled.reconnects,
+            errors: self.pooled.errors.clone(),
+            client: plan.client,
+            doubts: plan.doubts.clone(),
+            warnings: Vec::new(),
+        };
+        for (&repeat, edges) in self.edges.iter().flatten() {
+            let peak = Some(most_at_once(edges.clone()));
+            for figures in case.repeats.get_mut(repeat as usize).into_iter().chain([&mut case.pooled]) {
+                figures.metrics.peak_concurrency = figures.metrics.peak_concurrency.max(peak);
+            }
+        }
+        case.doubts.extend(warnings::doubts(&self.oddities, &case));
+        let reasons = case.doubts.iter().map(|doubt| doubt.reason.clone());
+        case.warnings = reasons.chain(warnings::about(&self.oddities, &case)).collect();
+        case
+    }
+}
+
+fn most_at_once(mut edges: Vec<(u64, i8)>) -> u32 {
+    edges.sort_unstable();
+    let running = edges.into_iter().scan(0i64, |running, (_, step)| {
+        *running += i64::from(step);
+        Some(*running)
+    });
+    running.max().unwrap_or(0) as u32
+}

@@ -1,0 +1,149 @@
+//! From a run's manifest and the accounts of its records to its summary.
+
+use url::Url;
+
+use super::{
+    Account, Baseline, CaseSummary, Doubt, FORMAT, GateResult, Manifest, Scope, SearchResult, Summary, VariantSummary,
+    Verdict,
+    account::Output,
+    gates::{self, Reference},
+};
+use crate::spec::{CachePolicy, Gate, Pace};
+
+/// There is an account for each of the manifest's cases, and the manifest has a variant.
+pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Option<&Baseline>) -> Summary {
+    let first = &manifest.variants[0];
+    let mut summary = Summary {
+        format: FORMAT,
+        name: manifest.name.clone(),
+        verdict: Verdict::Pass,
+        population: manifest.population.clone(),
+        target: first.target.clone(),
+        cache: first.cache.clone(),
+        variants: manifest.variants.iter().filter(|variant| variant.name.is_some()).cloned().collect(),
+        environment: manifest.environment.clone(),
+        shard: manifest.shard.clone(),
+        slo: manifest.slo,
+        baseline: baseline.map(|baseline| baseline.folder.clone()),
+        cases: accounts.iter().enumerate().map(|(index, account)| summarize(manifest, index, account)).collect(),
+        gates: Vec::new(),
+        allow_inconclusive: manifest.allow_inconclusive,
+        comparisons: Vec::new(),
+        search: Vec::new(),
+        warnings: Vec::new(),
+    };
+    if summary.is_partial() {
+        summary.gates = summary.cases.iter().filter_map(|case| gates::failures(case, &manifest.gates)).collect();
+        summary
+            .warnings
+            .push("these are one shard's figures; `inferlab merge` joins the shards and judges the gates".into());
+    } else {
+        judge(&mut summary, manifest, accounts, baseline);
+    }
+    let mut verdicts: Vec<Verdict> = summary.gates.iter().map(|gate| gate.verdict).collect();
+    if let Some(search) = &manifest.search {
+        for VariantSummary { name, .. } in &manifest.variants {
+            let own = summary.cases.iter().filter(|case| case.variant == *name);
+            let mut tried: Vec<_> = own.filter_map(|case| trial(manifest, case)).collect();
+            // The last rate of an interrupted search was not measured to its end.
+            tried.truncate(tried.len().saturating_sub(usize::from(manifest.records.is_none())));
+            summary.search.push(SearchResult::new(search, name.clone(), &tried));
+        }
+        let of_baseline = summary.gates.iter().filter(|gate| gate.measured.metric == BASELINE).map(|gate| gate.verdict);
+        verdicts = summary.search.iter().map(|found| found.verdict).chain(of_baseline).collect();
+    }
+    summary.verdict = if manifest.records.is_none() { Verdict::Interrupted } else { worst(manifest, verdicts) };
+    summary
+}
+
+/// It stands for a metric in the result that says that a baseline cannot be compared with.
+const BASELINE: &str = "baseline";
+
+fn worst(manifest: &Manifest, verdicts: impl IntoIterator<Item = Verdict>) -> Verdict {
+    match verdicts.into_iter().max() {
+        Some(Verdict::Inconclusive) if manifest.allow_inconclusive => Verdict::Pass,
+        worst => worst.unwrap_or(Verdict::Pass),
+    }
+}
+
+/// The rate of a search's case, and what the gates say of it.
+pub(crate) fn rate_verdict(manifest: &Manifest, index: usize, account: &Account) -> Option<(f64, Verdict)> {
+    trial(manifest, &summarize(manifest, index, account))
+}
+
+/// An inconclusive rate never counts as passed: that would report a capacity that was not shown.
+fn trial(manifest: &Manifest, case: &CaseSummary) -> Option<(f64, Verdict)> {
+    let Pace::Open { rate, .. } = case.load.pace else { return None };
+    let worst = gates::judge(case, Reference::None, &manifest.gates).into_iter().map(|gate| gate.verdict).max();
+    Some((rate, worst.unwrap_or(Verdict::Pass)))
+}
+
+fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], baseline: Option<&Baseline>) {
+    let obstacle = baseline.and_then(|baseline| baseline.obstacle(summary));
+    summary.warnings.extend(obstacle.clone());
+    summary.warnings.extend(baseline.map(|baseline| baseline.warnings(summary)).unwrap_or_default());
+
+    // The index of each case's reference, among the baseline's cases or among the run's own.
+    let find = |case: &CaseSummary| match baseline {
+        Some(baseline) => baseline.counterpart(case).filter(|_| obstacle.is_none()),
+        // The variants of a search send other entries at the same rate.
+        None if manifest.search.is_some() || case.variant == manifest.variants[0].name => None,
+        None => summary.cases.iter().position(|other| other.name == case.name),
+    };
+    let references: Vec<Option<usize>> = summary.cases.iter().map(find).collect();
+    for ((case, account), reference) in summary.cases.iter_mut().zip(accounts).zip(&references) {
+        let outputs = |index: usize| -> Vec<Output> {
+            baseline
+                .map_or_else(|| accounts[index].outputs(), |old| old.outputs.get(index).cloned().unwrap_or_default())
+        };
+        case.pooled.metrics.output_match = reference.and_then(|index| account.output_match(&outputs(index)));
+    }
+
+    let (mut results, mut comparisons) = (Vec::new(), Vec::new());
+    let others = baseline.map_or(&*summary, |baseline| &baseline.summary);
+    let (is_fresh, has_same_slo) = (summary.cache.policy == CachePolicy::Fresh, others.slo == summary.slo);
+    for (case, reference) in summary.cases.iter().zip(references) {
+        let reference = match (&obstacle, reference) {
+            (Some(why), _) => Reference::Unfit(why),
+            (_, Some(index)) => Reference::Fit { case: &others.cases[index], is_fresh, has_same_slo },
+            _ => Reference::None,
+        };
+        results.extend(gates::judge(case, reference, &manifest.gates));
+        comparisons.extend(gates::comparisons(case, reference));
+    }
+    // A comparison that was asked for and could not be made is no pass, whatever the gates are.
+    if let Some((why, case)) = obstacle.zip(summary.cases.first())
+        && !manifest.gates.iter().any(Gate::needs_reference)
+    {
+        results.push(GateResult::new(BASELINE, case, Verdict::Inconclusive, why));
+    }
+    (summary.gates, summary.comparisons) = (results, comparisons);
+}
+
+fn summarize(manifest: &Manifest, index: usize, account: &Account) -> CaseSummary {
+    let mut case = account.summarize(&manifest.cases[index]);
+    let own = manifest.variants.iter().find(|variant| variant.name == case.variant);
+    let neighbour = own.filter(|own| !own.cache.cleared).and_then(|own| {
+        let mut others = manifest.variants.iter().filter(|other| other.name != own.name);
+        others.find(|other| server(other).is_some() && server(other) == server(own))?.name.as_deref()
+    });
+    if let Some(neighbour) = neighbour {
+        let reason = format!(
+            "variant `{neighbour}` sends the same prompts to the same server, whose cache was not cleared between them, so each may warm it for the other; use two servers, or turn its prefix cache off"
+        );
+        case.warnings.push(reason.clone());
+        // A server that counts cached tokens shows whether it happened.
+        case.doubts.extend(account.oddities.unexplained_cache().map(|_| Doubt { scope: Scope::All, reason }));
+    }
+    case
+}
+
+/// The host, port and model that a prefix cache belongs to.
+fn server(variant: &VariantSummary) -> Option<(String, Option<u16>, Option<&str>)> {
+    let url = Url::parse(variant.target.url.as_deref()?).ok()?;
+    let host = match url.host_str() {
+        Some("localhost" | "127.0.0.1" | "[::1]") => "localhost",
+        host => host.unwrap_or(url.path()),
+    };
+    Some((host.into(), url.port_or_known_default(), variant.target.model.as_deref()))
+}

@@ -1,0 +1,116 @@
+//! What was sent, to what, and from where, as `summary.json` and `run.json` describe it.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    engine,
+    spec::{CachePolicy, Server},
+};
+
+/// The requests of a run.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct PopulationSummary {
+    /// The digest of `population.jsonl`.
+    pub sha256: String,
+    /// Its number of lines.
+    pub entries: u64,
+    /// The tokenizer that lengths were counted with.
+    pub tokenizer: String,
+    /// The digest of its `tokenizer.json`. Null for `bytes`.
+    pub tokenizer_sha256: Option<String>,
+    /// The digest of the dataset, the replayed file or the corpus.
+    pub source_sha256: Option<String>,
+    /// The digest of the images, which are not in the file.
+    pub images_sha256: Option<String>,
+    /// The rows that were passed over on the way, by reason.
+    pub dropped: BTreeMap<String, u64>,
+    /// Its slices, in order.
+    pub slices: Vec<SliceSummary>,
+}
+
+/// The entries of one case of one repeat.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct SliceSummary {
+    /// The case. Null if all cases send this slice.
+    pub case: Option<String>,
+    /// The repeat, from 0. Null if all repeats send this slice.
+    pub repeat: Option<u32>,
+    /// The digest of its lines.
+    pub sha256: String,
+    /// Its number of lines, the warm-up included.
+    pub entries: u64,
+}
+
+/// What was done about the target's prefix cache.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct CacheSummary {
+    /// The spec's `cache`, or the default that was chosen.
+    pub policy: CachePolicy,
+    /// Whether nothing of earlier requests could be reused, in every case and repeat.
+    pub cleared: bool,
+    /// How, or why not.
+    pub detail: String,
+}
+
+/// What was measured.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct TargetSummary {
+    /// The spec's `target.kind`.
+    pub kind: String,
+    /// The model's name, path or pinned hub id.
+    pub model: Option<String>,
+    /// A remote target's address.
+    pub url: Option<String>,
+    /// An `openai` target's dialect.
+    pub server: Option<Server>,
+    /// The embedded engine's device.
+    pub device: Option<String>,
+    /// The embedded engine's settings, with the values that the model and the device decided.
+    pub engine: Option<engine::Settings>,
+    /// The embedded engine's driver, load time and memory.
+    pub loaded: Option<engine::Facts>,
+}
+
+/// The machine that sent the requests.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Environment {
+    /// The version of inferlab.
+    pub inferlab: String,
+    /// When the run's clock started, in RFC 3339.
+    pub started_at: String,
+    /// The operating system.
+    pub os: String,
+    /// The processor's architecture.
+    pub arch: String,
+    /// The processor's name.
+    pub cpu: Option<String>,
+    /// The cores that the process could use.
+    pub cores: u64,
+    /// The memory that it could use.
+    pub memory_bytes: Option<u64>,
+}
+
+/// One target, with its settings.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct VariantSummary {
+    /// Its name. Null in a run without variants.
+    pub name: Option<String>,
+    /// What was measured.
+    pub target: TargetSummary,
+    /// What was done about its prefix cache.
+    pub cache: CacheSummary,
+}
+
+/// How the load was split among machines.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ShardSummary {
+    /// The machine whose share this is, from 0. Null once all have been merged.
+    pub index: Option<u32>,
+    /// The number of machines.
+    pub count: u32,
+    /// The time between two phases of their timetable.
+    pub gap_s: f64,
+}

@@ -1,0 +1,31 @@
+# A perf gate. Make a baseline once, and then hold each change to it:
+#   inferlab run spec.yaml --out baseline --set gates=null
+#   inferlab run spec.yaml --baseline baseline
+# Exit code 0 is a pass, 1 a regression, and 4 too much noise to tell.
+name: ci
+# Lengths are counted with this, so it must be the served model's.
+tokenizer: ${TOKENIZER:-HuggingFaceTB/SmolLM2-135M-Instruct}
+
+target:
+  kind: openai
+  url: ${URL:-http://127.0.0.1:8000}
+  # model: my-model            # default: the first that the server lists
+  # api_key_env: OPENAI_API_KEY
+
+source:
+  kind: random
+  input_tokens: 256
+  output_tokens: 64
+
+load:
+  concurrency: 4
+  requests: 20
+  warmup: 4
+  repeats: 5                   # their spread gives each gate its interval
+
+gates:
+  - {metric: output_tokens_per_s, max_regression: 5%}
+  - {metric: ttft_ms.p50, max_regression: 10%}
+  # - {metric: ttft_ms.p90, at_most: 800}
+
+allow_inconclusive: false      # true makes exit code 4 a 0

@@ -1,0 +1,28 @@
+# Finds the highest rate at which 95% of requests meet the SLO.
+name: search
+# Lengths are counted with this, so it must be the served model's.
+tokenizer: ${TOKENIZER:-HuggingFaceTB/SmolLM2-135M-Instruct}
+
+target:
+  kind: openai
+  url: ${URL:-http://127.0.0.1:8000}
+  # model: my-model            # default: the first that the server lists
+  # api_key_env: OPENAI_API_KEY
+
+source:
+  kind: random
+  input_tokens: 256
+  output_tokens: 64
+
+load:
+  search:
+    initial_rates: [1]         # requests a second; doubled, or halved, from here
+    max_steps: 8
+    resolution: 10%
+  requests: 100                # at each rate; a queue needs time to grow
+  warmup: 4
+
+slo: {ttft_ms: 1000, tpot_ms: 100}
+
+gates:
+  - {metric: good_ratio, at_least: 0.95}

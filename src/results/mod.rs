@@ -1,0 +1,156 @@
+//! A run's results, as they come from the run or from its folder.
+
+mod compare;
+pub(crate) mod folder;
+mod merge;
+mod records;
+
+use std::{fmt, path::Path};
+
+pub(crate) use self::folder::Folder;
+pub use self::{
+    compare::{CompareOptions, compare},
+    merge::{MergeOptions, merge},
+};
+use crate::{
+    analysis::{self, Account, Activity, Baseline, Manifest, Verdict},
+    assets::local_path,
+    error::{Error, Result},
+    progress::Progress,
+    report::{Format, Report, hlog},
+    request::FailureKind,
+    spec::Gate,
+    text::printable,
+};
+
+/// The requests that all the timelines of a report show together, and that one shows.
+const TIMELINE_ROWS: u64 = 12_000;
+const MOST_ROWS: u64 = 300;
+
+/// The results of a run. `Display` gives the terminal report.
+pub struct Results {
+    report: Report,
+    folder: Folder,
+}
+
+/// A folder, with its records folded.
+pub(crate) struct Saved {
+    pub folder: Folder,
+    pub manifest: Manifest,
+    /// One for each of the manifest's cases.
+    pub accounts: Vec<Account>,
+    pub baseline: Option<Baseline>,
+    /// What was wrong with the folder.
+    pub warnings: Vec<String>,
+}
+
+/// Rebuilds the summary and the reports of a results folder from its records, which it never changes.
+pub fn report(folder: &Path, progress: &dyn Progress) -> Result<Results> {
+    let results = Saved::open(folder)?.conclude(progress)?;
+    results.save().map(|()| results)
+}
+
+fn open_manifest(path: &Path) -> Result<(Folder, Manifest)> {
+    let folder = Folder(path.into());
+    if !path.join(folder::MANIFEST).exists() {
+        let cause = if path.exists() { format!("it has no {}", folder::MANIFEST) } else { "it does not exist".into() };
+        return Err(Error::input(format!("{} is not a results folder: {cause}", path.display()))
+            .fix("name the whole folder that `inferlab run` wrote"));
+    }
+    // The summary is about to be rebuilt, and a newer inferlab's must not be.
+    folder.check_format(Format::Json.file().unwrap_or_default())?;
+    let manifest: Manifest = folder.read_json(folder::MANIFEST)?;
+    if manifest.variants.is_empty() || manifest.cases.iter().any(|case| !(1..=10_000).contains(&case.load.repeats)) {
+        return Err(Error::input(format!("{} describes no run", path.join(folder::MANIFEST).display()))
+            .fix("restore the file as inferlab wrote it"));
+    }
+    Ok((folder, manifest))
+}
+
+/// The run in a folder, as something to compare with.
+pub(crate) fn open_baseline(path: &Path) -> Result<Baseline> {
+    let Saved { manifest, accounts, .. } = Saved::open(path).map_err(|error| error.at("the baseline"))?;
+    let name = local_path(path, Path::new(".")).display().to_string();
+    Ok(Baseline::new(name, analysis::conclude(&manifest, &accounts, None), &accounts))
+}
+
+/// Refuses gates that would have nothing to compare with.
+pub(crate) fn check_reference(gates: &[Gate], variants: usize, has_baseline: bool) -> Result<()> {
+    match gates.iter().position(Gate::needs_reference).filter(|_| variants < 2 && !has_baseline) {
+        Some(index) => {
+            let Gate { metric, max_regression, .. } = &gates[index];
+            let what = if max_regression.is_some() { "`max_regression` on" } else { "a bound on" };
+            Err(Error::input(format!("gates.{index}: {what} `{}` has nothing to compare against", printable(metric)))
+                .fix("give `--baseline DIR`, or add `variants`; to make a first baseline, add `--set gates=null`"))
+        }
+        None => Ok(()),
+    }
+}
+
+impl Saved {
+    fn open(path: &Path) -> Result<Self> {
+        let (folder, mut manifest) = open_manifest(path)?;
+        let baseline = manifest.has_baseline.then(|| folder.read_json(folder::BASELINE)).transpose()?;
+        let is_merged = manifest.shard.as_ref().is_some_and(|shard| shard.index.is_none());
+        let mut accounts: Vec<_> =
+            manifest.cases.iter().map(|plan| Account::new(plan, manifest.slo).keeping(true, is_merged)).collect();
+        let path = path.join(folder::RECORDS);
+        let reading = records::read(&path, &manifest, |case, record, _| {
+            accounts[case].add(record);
+            Ok(())
+        })?;
+        let warnings = reading.settle(&path, &mut manifest)?;
+        Ok(Self { folder, manifest, accounts, baseline, warnings })
+    }
+
+    pub fn conclude(self, progress: &dyn Progress) -> Result<Results> {
+        let Self { folder, manifest, accounts, baseline, warnings } = self;
+        let mut summary = analysis::conclude(&manifest, &accounts, baseline.as_ref());
+        summary.warnings.extend(warnings);
+        summary.all_warnings().iter().for_each(|warning| progress.warning(&printable(warning)));
+        // A second reading, as a chart's steps follow from the whole case.
+        let rows = (TIMELINE_ROWS / accounts.len().max(1) as u64).clamp(10, MOST_ROWS);
+        let mut activities: Vec<_> = accounts.iter().map(|account| Activity::new(&account.pooled, rows)).collect();
+        records::read(&folder.0.join(folder::RECORDS), &manifest, |case, record, _| {
+            activities[case].add(record);
+            Ok(())
+        })?;
+        Ok(Results { report: Report { summary, accounts, activities, baseline }, folder })
+    }
+}
+
+impl Results {
+    pub(crate) fn save(&self) -> Result<()> {
+        for (format, file) in Format::ALL.iter().filter_map(|format| Some((*format, format.file()?))) {
+            self.folder.write(file, |out| out.write_all(self.render(format).as_bytes()))?;
+        }
+        self.folder.write(folder::HISTOGRAMS, |out| hlog::write(out, &self.report.summary, &self.report.accounts))
+    }
+
+    /// How the run ended.
+    pub fn verdict(&self) -> Verdict {
+        self.report.summary.verdict
+    }
+
+    /// Whether the embedded engine's model or device failed a measured request.
+    pub fn engine_failed(&self) -> bool {
+        self.report.summary.cases.iter().flat_map(|case| &case.errors).any(|group| group.kind == FailureKind::Engine)
+    }
+
+    /// The results folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder.0
+    }
+
+    /// The report in one of its forms.
+    pub fn render(&self, format: Format) -> String {
+        self.report.render(format)
+    }
+}
+
+impl fmt::Display for Results {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.render(Format::Terminal))?;
+        writeln!(out, "results: {}", printable(&self.folder().display().to_string()))
+    }
+}

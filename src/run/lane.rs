@@ -1,0 +1,136 @@
+//! A target with its own runtime, behind calls that block, so that one run can hold targets of several kinds.
+
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use rayon::prelude::*;
+use tokio::{
+    runtime::{Builder, Runtime},
+    time::Instant,
+};
+
+use crate::{
+    analysis::ClientLoad,
+    drive::{Driver, Label, Leg, Share, Trace, Watch, pace_by_thread},
+    engine::Facts,
+    error::{Error, Result},
+    interrupt::Interrupt,
+    spec::{Pace, Settings},
+    target::{ClearOrder, Clearing, Target},
+    workload::Entry,
+};
+
+/// Connections that are opened much earlier than this may be closed again as idle.
+const OPEN_AHEAD: Duration = Duration::from_secs(1);
+
+/// One phase of one case.
+pub(super) struct Batch<'a> {
+    pub label: Label,
+    pub pace: Pace,
+    pub duration: Option<Duration>,
+    /// This machine's entries, each with its line in the population.
+    pub entries: &'a [(usize, &'a Entry)],
+    /// Those of all machines' entries.
+    pub timestamps: Vec<f64>,
+    pub share: Share,
+    pub clearing: &'a Clearing,
+    /// Default: as soon as all is ready.
+    pub start: Option<Instant>,
+    pub watch: Option<&'a mut Watch>,
+}
+
+impl<'a> Batch<'a> {
+    /// All of them, from this machine, at once.
+    pub fn new(label: Label, pace: Pace, entries: &'a [(usize, &'a Entry)], clearing: &'a Clearing) -> Self {
+        let (duration, timestamps, start, watch) = Default::default();
+        Self { label, pace, duration, entries, timestamps, share: Share::WHOLE, clearing, start, watch }
+    }
+}
+
+/// It runs on a thread of its own, until the phase has ended.
+pub(super) type Consumer<'a> = &'a mut (dyn FnMut(mpsc::Receiver<Trace>) -> Result<()> + Send);
+
+pub(super) struct Sent {
+    /// The entries ran out before the duration did.
+    pub ran_out: bool,
+    /// How long after its `start` it began.
+    pub late: Duration,
+}
+
+pub(super) trait Lane {
+    fn clear_cache(&self, order: &ClearOrder) -> Clearing;
+    fn send(&self, batch: Batch, consumer: Consumer) -> Result<Sent>;
+    /// Lets go of the server, for another variant to use.
+    fn rest(&self);
+    fn facts(&self) -> Option<Facts>;
+    fn client_load(&self, watch: &Watch) -> Option<ClientLoad>;
+}
+
+struct Wired<T> {
+    driver: Arc<Driver<T>>,
+    runtime: Runtime,
+}
+
+pub(super) fn runtime(threads: usize) -> Result<Runtime> {
+    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder
+        .worker_threads(threads)
+        .enable_all()
+        .build()
+        .map_err(|error| Error::unavailable(format!("cannot start the async runtime: {error}")))
+}
+
+pub(super) fn new(target: impl Target, runtime: Runtime, spec: &Settings, interrupt: &Interrupt) -> Box<dyn Lane> {
+    let (timeouts, seed, interrupt) = (spec.timeouts, spec.seed, interrupt.clone());
+    Box::new(Wired { driver: Arc::new(Driver { target, timeouts, seed, interrupt, pacer: pace_by_thread }), runtime })
+}
+
+impl<T: Target> Lane for Wired<T> {
+    fn clear_cache(&self, order: &ClearOrder) -> Clearing {
+        self.runtime.block_on(self.driver.target.clear_cache(order))
+    }
+
+    fn send(&self, batch: Batch, consumer: Consumer) -> Result<Sent> {
+        let (Self { driver, runtime }, (sender, traces)) = (self, mpsc::channel());
+        let Batch { label, pace, duration, entries, timestamps, share, clearing, start, watch } = batch;
+        let requests = entries.par_iter().map(|&(number, entry)| driver.target.prepare(entry, number, clearing));
+        let requests = requests.collect::<Result<_>>()?;
+        let leg = Leg { label, pace, duration, requests, timestamps, share, traces: sender };
+        start
+            .and_then(|start| start.checked_sub(OPEN_AHEAD))
+            .into_iter()
+            .for_each(|at| driver.interrupt.sleep_until(at));
+        runtime.block_on(async {
+            tokio::select! {
+                () = driver.target.open(leg.streams()) => {}
+                () = driver.interrupt.requested() => {}
+            }
+        });
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| consumer(traces).inspect_err(|_| _ = driver.interrupt.request()));
+            start.into_iter().for_each(|at| driver.interrupt.sleep_until(at));
+            let late = start.map_or(Duration::ZERO, |start| start.elapsed());
+            let ran_out = match watch.filter(|_| T::IS_REMOTE) {
+                Some(watch) => runtime.block_on(watch.during(driver.drive(leg))),
+                None => runtime.block_on(driver.drive(leg)),
+            };
+            writer.thread().unpark();
+            writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| Sent { ran_out, late })
+        })
+    }
+
+    fn rest(&self) {
+        self.driver.target.rest();
+    }
+
+    fn facts(&self) -> Option<Facts> {
+        self.driver.target.facts()
+    }
+
+    fn client_load(&self, watch: &Watch) -> Option<ClientLoad> {
+        watch.load(self.runtime.metrics().num_workers())
+    }
+}

@@ -1,0 +1,148 @@
+//! Baselines, comparisons and searches.
+
+use serde_json::{Value, json};
+
+use crate::{
+    remote::against,
+    server::{Response, Server, complete},
+    support::{Sandbox, assert_conforms},
+};
+
+const GATE: &str = "gates=[{metric: ttft_ms.p50, max_regression: 5%}]";
+
+/// Gives each repeat's requests this time to their first token, in place of what the clock said.
+pub fn retime(sandbox: &Sandbox, folder: &str, milliseconds: &[u64]) {
+    let (records, run) = (format!("{folder}/records.jsonl"), format!("{folder}/run.json"));
+    let retimed = |(index, mut record): (u64, Value)| {
+        let (due, wait) =
+            (index * 1_000_000_000, milliseconds[record["repeat"].as_u64().unwrap() as usize] * 1_000_000);
+        let chunks = [0, 1, 2].map(|chunk| due + wait + chunk * 10_000_000);
+        (record["due_ns"], record["sent_ns"]) = (due.into(), due.into());
+        (record["chunks_ns"], record["done_ns"]) = (json!(chunks), chunks[2].into());
+        format!("{record}\n")
+    };
+    sandbox.write(&records, (0..).zip(sandbox.lines(&records)).map(retimed).collect::<String>());
+    let mut manifest = sandbox.json(&run);
+    manifest["cases"].as_array_mut().unwrap().iter_mut().for_each(|case| case["client"] = Value::Null);
+    sandbox.write(&run, manifest.to_string());
+}
+
+#[test]
+fn a_regression_gate_passes_fails_or_asks_for_repeats_alike_in_report_and_compare() {
+    let server = Server::openai(complete);
+    let sandbox = against(&server.url);
+    sandbox.run_spec("none", &[GATE]).refuses(2, &["nothing to compare against", "--baseline"]);
+    assert!(server.requests().is_empty());
+    sandbox.run_spec("base", &["load.repeats=3"]).exits(0);
+    retime(&sandbox, "base", &[100, 101, 99]);
+    sandbox.run(&["run", "spec.yaml", "--out", "new", "--baseline", "base", "--set", "load.repeats=3", "--set", GATE]);
+    for (times, code, words) in [
+        ([100, 102, 101], 0, "within the allowance"),
+        ([130, 131, 129], 1, "+30.0%"),
+        ([95, 106, 100], 4, "more repeats"),
+    ] {
+        retime(&sandbox, "new", &times);
+        for command in [&["compare", "base", "new"][..], &["report", "new"]] {
+            let stdout = sandbox.run(command).exits(code).stdout;
+            assert!(stdout.contains(words) && stdout.contains("at most 5% worse"), "{stdout}");
+        }
+    }
+    let summary = sandbox.json("new/summary.json");
+    assert_eq!(summary["cases"][0]["metrics"]["output_match"], 1.0);
+    assert!(summary["gates"][0]["interval"][1].as_f64().unwrap() > 0.05);
+    for name in ["summary", "run", "baseline"] {
+        assert_conforms(name, &sandbox.json(&format!("new/{name}.json")));
+    }
+    // The folder stands alone.
+    std::fs::remove_dir_all(sandbox.path("base")).unwrap();
+    sandbox.run(&["report", "new"]).exits(4);
+}
+
+#[test]
+fn a_baseline_of_other_work_is_inconclusive_and_another_machine_is_a_warning() {
+    let server = Server::openai(complete);
+    let sandbox = against(&server.url);
+    let gate = "gates=[{metric: output_tokens.mean, max_regression: 5%}]";
+    sandbox.run_spec("base", &[]).exits(0);
+    let run = |out: &str, settings: &[&str]| {
+        let sets = settings.iter().flat_map(|&setting| ["--set", setting]);
+        sandbox
+            .run(&["run", "spec.yaml", "--baseline", "base", "--out", out].into_iter().chain(sets).collect::<Vec<_>>())
+    };
+    for (out, setting, words) in [
+        ("seed", "seed=1", "digest of its slice 0"),
+        ("cases", "load.concurrency=[1,2]", "other cases"),
+        ("load", "load.warmup=1", "`warmup` differs"),
+    ] {
+        let stdout = run(out, &[gate, setting]).exits(4).stdout;
+        assert!(stdout.contains(words), "{stdout}");
+    }
+    run("allowed", &[gate, "seed=1", "allow_inconclusive=true"]).exits(0);
+    run("longer", &[gate, "load.repeats=2"]).exits(0);
+    run("ungated", &["seed=1"]).exits(4);
+
+    let mut manifest = sandbox.json("base/run.json");
+    manifest["environment"]["cpu"] = "Another".into();
+    sandbox.write("base/run.json", manifest.to_string());
+    assert!(run("moved", &[gate]).exits(0).stderr.contains("warning: the baseline ran on a different machine"));
+}
+
+#[test]
+fn compare_takes_gates_of_its_own_and_changes_neither_folder() {
+    let server = Server::openai(complete);
+    let sandbox = against(&server.url);
+    for (out, time) in [("base", 100), ("new", 130)] {
+        sandbox.run_spec(out, &[]).exits(0);
+        retime(&sandbox, out, &[time]);
+    }
+    let before = sandbox.read("new/summary.json");
+    let ran = sandbox.run(&["compare", "base", "new"]).exits(0);
+    assert!(ran.stdout.contains("+30.0%") && ran.stderr.contains("no gate limits a regression"), "{}", ran.stdout);
+    sandbox.run(&["compare", "base", "new", "--max-regression", "5%", "--out", "both"]).exits(1);
+    sandbox.run(&["compare", "base", "new", "--max-regression", "ttft_ms.mean=31%"]).exits(0);
+    sandbox.run(&["compare", "base", "new", "--max-regression", "ttft=5%"]).refuses(2, &["not a metric"]);
+    sandbox.run(&["compare", "gone", "new"]).refuses(2, &["gone is not a results folder"]);
+    assert_eq!(
+        (sandbox.read("new/summary.json"), &sandbox.json("both/summary.json")["verdict"]),
+        (before, &json!("fail"))
+    );
+}
+
+#[test]
+fn a_gate_on_good_ratio_says_how_many_requests_may_fail() {
+    let count = std::sync::atomic::AtomicUsize::new(0);
+    let server = Server::openai(move |request| match count.fetch_add(1, std::sync::atomic::Ordering::SeqCst) % 4 {
+        0 => Response::whole(500, "text/plain", "no"),
+        _ => complete(request),
+    });
+    let sandbox = against(&server.url);
+    sandbox.run_spec("out", &["slo.latency_ms=1e6", "gates=[{metric: good_ratio, at_least: 0.75}]"]);
+    retime(&sandbox, "out", &[1]);
+    let summary = sandbox.run(&["report", "out", "--json"]).exits(0).json();
+    assert_eq!(summary["cases"][0]["metrics"]["good_ratio"], 0.75);
+}
+
+#[test]
+fn a_search_doubles_bisects_and_passes_if_any_rate_does() {
+    let server = Server::openai(complete);
+    let sandbox = against(&server.url);
+    // The offered rate is exact, so it can stand for a limit without a clock.
+    let settings = [
+        "load={search: {initial_rates: [100]}, arrival: constant, requests: 4}",
+        "gates=[{metric: offered_requests_per_s, at_most: 530}]",
+    ];
+    sandbox.run_spec("out", &settings).exits(0);
+    let summary = sandbox.json("out/summary.json");
+    let names: Vec<_> =
+        summary["cases"].as_array().unwrap().iter().map(|case| case["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["r100", "r200", "r400", "r800", "r600", "r500", "r550"]);
+    let found = &summary["search"][0];
+    assert_eq!([&found["highest_passing_rate"], &found["found_limit"]], [&json!(500.0), &json!(true)]);
+    let prompts: std::collections::HashSet<_> = server.posts().into_iter().map(|post| post.body).collect();
+    assert_eq!(prompts.len(), 28);
+    assert!(!sandbox.read("out/junit.xml").contains("<failure"));
+    assert_eq!(sandbox.run(&["report", "out", "--json"]).exits(0).json(), summary);
+    sandbox
+        .run_spec("none", &[settings[0], "load.search.max_steps=2", "gates=[{metric: output_tokens.min, at_least: 4}]"])
+        .exits(1);
+}
