@@ -99,7 +99,7 @@ impl Change {
         match change {
             _ if self.is_logarithmic => Some(change.exp_m1()),
             0.0 => Some(0.0),
-            _ => Some(change / self.reference),
+            _ => Some(change / self.reference).filter(|_| self.reference > 0.0).map(|share| share.max(-1.0)),
         }
         .filter(|share| share.is_finite())
     }

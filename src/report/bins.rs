@@ -18,8 +18,8 @@ impl Bins {
         let (floor, ceiling) = (low.max(1) as f64, high.max(1) as f64);
         // Bins narrower than the labels can tell apart would only show rounding.
         let count = (((ceiling / floor - 1.0) * 100.0) as usize).clamp(1, most);
-        // A long tail would squeeze everything else into one bin.
-        let log = ceiling > 8.0 * floor;
+        // A long tail would squeeze everything else into one bin. So would a gap of nothing, on a logarithmic axis.
+        let log = (8.0..1e5).contains(&(ceiling / floor));
         let edge = |bin: usize| match bin as f64 / count as f64 {
             share if log => floor * (ceiling / floor).powf(share),
             share => floor + (ceiling - floor) * share,

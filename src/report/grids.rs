@@ -6,7 +6,7 @@ use super::{number, optional};
 use crate::{
     analysis::{CaseSummary, Comparison, GateResult, Summary, TargetSummary, Verdict, label},
     progress::bytes,
-    text::name_of,
+    text::{excerpt, name_of},
 };
 
 #[derive(Serialize)]
@@ -56,7 +56,9 @@ pub(super) fn headline(summary: &Summary) -> String {
             format!("{passing} of {} variants passed at some rate", all.len())
         }
     };
-    format!("{outcome}. {} of {requests} requests succeeded.", requests - errors)
+    let first = summary.cases.iter().flat_map(|case| &case.errors).next().filter(|_| errors == requests);
+    let cause = first.map_or(String::new(), |group| format!(" The first error: {}", excerpt(&group.message, 200)));
+    format!("{outcome}. {} of {requests} requests succeeded.{cause}", requests - errors)
 }
 
 pub(crate) fn target_facts(target: &TargetSummary) -> Vec<(String, String)> {

@@ -13,7 +13,7 @@ pub(super) fn render(summary: &Summary) -> String {
         Verdict::Inconclusive | Verdict::Interrupted => "⚠️",
     };
     let mut blocks = vec![format!("## {sign} {}: {}\n", escape(&summary.name), name_of(summary.verdict))];
-    blocks.push(grids::headline(summary) + "\n");
+    blocks.push(escape(&grids::headline(summary)) + "\n");
     blocks.push(summary.all_warnings().iter().map(|warning| format!("- **Warning:** {}\n", escape(warning))).collect());
     blocks.extend(grids::all(summary).iter().chain([&grids::errors(summary)]).map(table));
     blocks.push(

@@ -10,7 +10,14 @@ use crate::{
     text::{name_of, printable},
 };
 
-const SCRIPT: &str = concat!(include_str!("plot.js"), include_str!("charts.js"), include_str!("page.js"));
+const SCRIPT: &str = concat!(
+    include_str!("plot.js"),
+    include_str!("series.js"),
+    include_str!("tradeoff.js"),
+    include_str!("distributions.js"),
+    include_str!("course.js"),
+    include_str!("page.js")
+);
 const BINS: usize = 32;
 
 pub(super) fn render(report: &Report) -> String {

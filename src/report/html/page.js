@@ -1,7 +1,6 @@
 // Start-up: reads the embedded data, lays out the chart sections, and wires the selectors, the theme and resizing.
 
 (() => {
-  const { html } = Plot;
   const data = JSON.parse(document.getElementById("data").textContent);
   const root = document.getElementById("charts");
 
@@ -57,10 +56,10 @@
 
   function overviewSection() {
     const choices = [
-      { label: "Statistic", options: Charts.STATISTICS, initial: Charts.defaultStatistic(data) },
-      { label: "Throughput", options: Charts.RATES, initial: Charts.RATES[0] },
+      { label: "Statistic", options: STATISTICS, initial: defaultStatistic(data) },
+      { label: "Throughput", options: RATES, initial: RATES[0] },
     ];
-    const contents = adjustable(choices, (statistic, rate) => Charts.latencyThroughput(data, statistic, rate));
+    const contents = adjustable(choices, (statistic, rate) => latencyThroughput(data, statistic, rate));
     return html("section", {}, html("h2", {}, "Latency against throughput"), contents);
   }
 
@@ -68,13 +67,13 @@
   function caseSections({ name, runs }) {
     const section = (title, contents) =>
       html("section", {}, html("h2", {}, title, " ", html("small", {}, name)), contents);
-    const align = { label: "Align", options: Charts.ALIGNMENTS, initial: Charts.defaultAlignment(runs) };
+    const align = { label: "Align", options: ALIGNMENTS, initial: defaultAlignment(runs) };
     return [
-      section("Percentiles", Charts.percentiles(data, runs)),
-      section("Histograms", Charts.histograms(data, runs)),
-      section("Request timeline", adjustable([align], (alignment) => Charts.timeline(runs, alignment))),
-      section("Throughput over time", Charts.throughput(data, runs)),
-      section("Workload lengths", Charts.lengths(data, runs)),
+      section("Percentiles", percentiles(data, runs)),
+      section("Histograms", histograms(data, runs)),
+      section("Request timeline", adjustable([align], (alignment) => timeline(runs, alignment))),
+      section("Throughput over time", throughput(data, runs)),
+      section("Workload lengths", lengths(data, runs)),
     ];
   }
 
