@@ -81,7 +81,9 @@ impl Catalog {
         };
         files
             .iter()
-            .map(|file| file.origin.fetch(file.sha256.as_deref(), progress).map(|file| (file.sha256, file.path)))
+            .map(|file| {
+                file.origin.fetch(file.sha256.as_deref(), progress).and_then(|file| Ok((file.sha256()?, file.path)))
+            })
             .collect()
     }
 }

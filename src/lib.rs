@@ -18,6 +18,8 @@ mod digest;
 mod drive;
 pub mod engine;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod interrupt;
 mod machine;
 mod metric;

@@ -34,7 +34,8 @@ pub(crate) fn bundled(name: &str) -> Option<&'static [u8]> {
 pub(crate) struct DataFile {
     /// Where it is, or for a built-in file, its name.
     pub path: PathBuf,
-    pub sha256: String,
+    /// Known if it is pinned or built in.
+    sha256: Option<String>,
     built_in: Option<&'static [u8]>,
 }
 
@@ -44,9 +45,14 @@ impl DataFile {
             return Err(Error::input(format!("{} is not a plain file, and it must be read twice", path.display()))
                 .fix("save its contents to a file"));
         }
-        let sha256 = digest::of_file(path)?;
-        digest::verify(path.display(), pin, &sha256)?;
+        let sha256 = pin.map(|_| digest::of_file(path)).transpose()?;
+        sha256.iter().try_for_each(|actual| digest::verify(path.display(), pin, actual))?;
         Ok(Self { path: path.into(), sha256, built_in: None })
+    }
+
+    /// Without a pin, this reads the whole file. Ask once its rows are accepted, so that a refusal does not wait.
+    pub fn sha256(&self) -> Result<String> {
+        self.sha256.clone().map_or_else(|| digest::of_file(&self.path), Ok)
     }
 
     pub fn open(&self) -> Result<Box<dyn BufRead>> {
@@ -81,7 +87,7 @@ impl Origin {
                 let built_in = bundled(name);
                 let sha256 = digest::of_bytes(built_in.unwrap_or_default());
                 digest::verify(name, pin, &sha256)?;
-                Ok(DataFile { path: name.into(), sha256, built_in })
+                Ok(DataFile { path: name.into(), sha256: Some(sha256), built_in })
             }
             (Self::Url(url), None) => Err(Error::input(format!("{url} has no pin")).fix("add its `sha256`")),
             (Self::Url(url), Some(pin)) => {
@@ -98,7 +104,7 @@ impl Origin {
                 download(url, pin, &path, progress).map_err(|error| {
                     if error.kind() == crate::ErrorKind::Input { error } else { error.fix(by_hand) }
                 })?;
-                Ok(DataFile { path, sha256: pin.into(), built_in: None })
+                Ok(DataFile { path, sha256: Some(pin.into()), built_in: None })
             }
         }
     }
@@ -122,6 +128,6 @@ fn download(url: &str, pin: &str, path: &Path, progress: &dyn Progress) -> Resul
         if !answer.status().is_success() {
             return Ok(Err(remote.failed(format!("HTTP {}", answer.status()))));
         }
-        remote.save(answer, path, label, progress, |actual| digest::verify(url, Some(pin), actual)).map(Ok)
+        remote.save(answer, path, label, progress, |actual| digest::verify(url, Some(pin), actual)).map(|_| Ok(()))
     })?
 }

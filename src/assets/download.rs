@@ -78,7 +78,7 @@ impl Remote<'_> {
         Err(self.failed("too many redirects"))
     }
 
-    /// Writes the body to `path` if `accept` takes its digest.
+    /// Writes the body to `path` if `accept` takes its digest, and gives that digest.
     ///
     /// The bytes go to a temporary file that is then renamed, so two runs that race both succeed.
     pub fn save(
@@ -88,7 +88,7 @@ impl Remote<'_> {
         label: &str,
         progress: &dyn Progress,
         accept: impl FnOnce(&str) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<String> {
         let unwritable = |error| Error::writing(path, &error);
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder).map_err(unwritable)?;
@@ -104,10 +104,11 @@ impl Remote<'_> {
             file.write_all(&buffer[..read]).map_err(unwritable)?;
             task.advance(read as u64);
         }
-        accept(&hasher.finish())?;
+        let sha256 = hasher.finish();
+        accept(&sha256)?;
         file.as_file().sync_all().map_err(unwritable)?;
         file.persist(path).map_err(|error| unwritable(error.error))?;
-        Ok(())
+        Ok(sha256)
     }
 
     pub fn failed(&self, cause: impl std::fmt::Display) -> Error {
@@ -125,6 +126,17 @@ pub(super) fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         }
     }
     attempt()
+}
+
+/// Leaves a note that saves a request next time. A read-only cache only costs that request.
+pub(super) fn remember(path: &Path, text: &str) {
+    let _ = (|| {
+        let folder = path.parent()?;
+        fs::create_dir_all(folder).ok()?;
+        let file = tempfile::NamedTempFile::new_in(folder).ok()?;
+        fs::write(&file, text).ok()?;
+        file.persist(path).ok()
+    })();
 }
 
 fn client(url: &Url) -> reqwest::Result<Client> {

@@ -9,7 +9,8 @@ use reqwest::{Method, StatusCode};
 use url::Url;
 
 use super::{
-    download::{Answer, Remote, retry},
+    download::{Answer, Remote, remember, retry},
+    seal::Seal,
     variable,
 };
 use crate::{
@@ -95,12 +96,20 @@ impl Repo {
 
     /// The file, downloaded if need be, or `None` if the repository has no such file.
     pub fn get(&self, file: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Option<PathBuf>> {
+        let seal = Seal(self.caches[0].join(".sha256").join(&self.commit).join(file));
         if let Some(path) = self.cached(file) {
+            let damaged = format!("{} is damaged", path.display());
             match pin.map(|pin| digest::verify(path.display(), Some(pin), &digest::of_file(&path)?)) {
+                Some(Ok(())) => return Ok(Some(path)),
+                Some(Err(error)) if self.offline => return Err(error),
                 // Either the copy is damaged or the pin is wrong. The hub will say which.
-                Some(Err(_)) if !self.offline => {}
-                Some(Err(error)) => return Err(error),
-                _ => return Ok(Some(path)),
+                Some(Err(_)) => {}
+                None if seal.holds(&path) => return Ok(Some(path)),
+                None if self.offline => {
+                    return Err(Error::unavailable(format!("{damaged}, and HF_HUB_OFFLINE is set"))
+                        .fix("unset HF_HUB_OFFLINE for one run, which fetches it again"));
+                }
+                None => progress.warning(&format!("{damaged}, so it is fetched again")),
             }
         } else if self.offline || self.find(".no_exist", file).is_some() {
             return Ok(None);
@@ -116,12 +125,13 @@ impl Repo {
             if let Some(announced) = &announced {
                 digest::verify(&name, pin, announced)?;
             }
-            remote.save(answer, &path, file, progress, |actual| match &announced {
+            let sha256 = remote.save(answer, &path, file, progress, |actual| match &announced {
                 Some(announced) if !announced.eq_ignore_ascii_case(actual) => {
                     Err(remote.failed(format!("it arrived with SHA-256 {actual}, but the hub lists {announced}")))
                 }
                 _ => digest::verify(&name, pin, actual),
             })?;
+            seal.set(&path, &sha256);
             Ok(Some(path.clone()))
         })
     }
@@ -185,15 +195,4 @@ fn their_cache() -> Option<PathBuf> {
         .or_else(|| Some(Path::new(&variable("HF_HOME")?).join("hub")))
         .or_else(|| Some(Path::new(&variable("XDG_CACHE_HOME")?).join("huggingface/hub")))
         .or_else(|| Some(dirs::home_dir()?.join(".cache/huggingface/hub")))
-}
-
-/// Leaves a note that saves a request next time. A read-only cache only costs that request.
-fn remember(path: &Path, text: &str) {
-    let _ = (|| {
-        let folder = path.parent()?;
-        fs::create_dir_all(folder).ok()?;
-        let file = tempfile::NamedTempFile::new_in(folder).ok()?;
-        fs::write(&file, text).ok()?;
-        file.persist(path).ok()
-    })();
 }

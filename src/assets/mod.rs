@@ -4,6 +4,7 @@ mod data;
 mod download;
 mod hub;
 mod location;
+mod seal;
 
 use std::{env, path::PathBuf};
 

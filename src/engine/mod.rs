@@ -36,7 +36,7 @@ pub(crate) use self::{
     config::{Bnf, Pins, Precision, Settings},
     device::Device,
     facts::{Estimate, Facts},
-    grammar::check as check_grammar,
+    grammar::{FILE as GRAMMAR_FILE, check as check_grammar},
     model::{Front, Model, SIDE_FILES},
     worker::Census,
 };
@@ -57,7 +57,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     request::Message,
-    text::{Date, file},
+    text::Date,
 };
 
 /// Checked settings for an [`Engine`]: the keys of `inferlab schema engine`.
@@ -131,7 +131,7 @@ impl Engine {
 
     /// Reads a grammar from a file, and compiles it.
     pub fn grammar_file(&self, path: &Path) -> Result<Grammar> {
-        self.grammar(&file::read(path)?).map_err(|error| error.at(path.display()))
+        self.grammar(&GRAMMAR_FILE.read(path)?).map_err(|error| error.at(path.display()))
     }
 
     /// Queues a request, or says why it can never run.
@@ -194,4 +194,11 @@ impl Drop for Engine {
         let _ = self.command(Command::Stop);
         let _ = self.thread.take().map(JoinHandle::join);
     }
+}
+
+/// Reads every value of a weights file, both ways round.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn read_tensors(path: &Path) -> Result<()> {
+    let checkpoint = weights::Checkpoint::open(String::new(), &[path.into()])?;
+    checkpoint.names().try_for_each(|name| checkpoint.tensor(name)?.transposed()?.values().map(drop))
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{
     conform::conform,
+    limits::{self, MOST_PROBLEMS},
     overrides::Override,
     problem::{Keys, Problem, to_pointer},
     snippet,
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    text::{file, printable},
+    text::printable,
 };
 
 /// A null under these says something: it removes a field or a key.
@@ -40,7 +41,7 @@ pub(crate) struct Document {
 
 impl Document {
     pub fn read(path: &Path, overrides: &[String]) -> Result<Self> {
-        Self::parse(path, file::read(path)?, overrides, &|name| std::env::var(name).ok())
+        Self::parse(path, limits::FILE.read(path)?, overrides, &|name| std::env::var(name).ok())
     }
 
     pub fn parse(
@@ -68,6 +69,9 @@ impl Document {
             }
         }
         let filled = references.fill(&mut document.value, lookup);
+        if let Some(excess) = filled.excess {
+            return Err(finish(&[document.draw(None, &excess.cause(), excess.fix())]));
+        }
         (document.problems, document.loose) = (filled.problems, filled.loose);
         for setting in overrides {
             let setting = Override::parse(setting)?;
@@ -85,6 +89,9 @@ impl Document {
     }
 
     fn syntax_error(&self, error: &yaml::SyntaxError) -> Error {
+        if let Some(excess) = error.excess {
+            return finish(&[self.draw(error.position, &error.message, excess.fix())]);
+        }
         let line = error.position.and_then(|(line, _)| self.text.lines().nth(line.checked_sub(1)?)).unwrap_or("");
         let fix = match &error.message {
             _ if line.trim_start_matches(' ').starts_with('\t') => "indent with spaces, not tabs",
@@ -126,11 +133,14 @@ impl Document {
         };
         let mut found = conform(&mut self.value, schemars::schema_for!(T).as_value(), &as_typed);
         visit(&mut self.value, &make_whole);
+        found.truncate(MOST_PROBLEMS + 1);
         // A value whose variable is missing has nothing else worth saying about it.
         found.retain(|new| !self.problems.iter().any(|old| old.path == new.path));
         self.problems.extend(found);
-        let found = meaning(self);
-        self.problems.extend(found);
+        if self.problems.len() <= MOST_PROBLEMS {
+            let found = meaning(self);
+            self.problems.extend(found);
+        }
         if self.problems.is_empty() {
             match T::deserialize(&self.value) {
                 Ok(typed) => return Ok(typed),
@@ -168,13 +178,15 @@ impl Document {
     }
 
     fn report(&self, problems: &[Problem]) -> Error {
-        let mut placed: Vec<_> = problems.iter().map(|problem| (self.locate(problem), problem)).collect();
+        let mut placed: Vec<_> =
+            problems.iter().take(MOST_PROBLEMS).map(|problem| (self.locate(problem), problem)).collect();
         placed.sort_by_key(|(position, _)| *position);
         let draw = |(position, problem): (_, &Problem)| match &problem.nested {
             Some(error) => format!("error: {error}"),
             None => self.draw(position, &problem.message, &problem.fix),
         };
-        finish(&placed.into_iter().map(draw).collect::<Vec<_>>())
+        let more = (problems.len() > MOST_PROBLEMS).then(|| format!("only {MOST_PROBLEMS} errors are shown"));
+        finish(&placed.into_iter().map(draw).chain(more).collect::<Vec<_>>())
     }
 
     /// The part at a dotted path, if it is there and sound, so that its meaning can be checked

@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Problem, values::anchor};
 use crate::{
-    engine::{Bnf, check_grammar},
+    engine::{Bnf, GRAMMAR_FILE, check_grammar},
     error::Result,
-    text::file,
 };
 
 /// A grammar in the kbnf dialect.
@@ -48,7 +47,7 @@ impl GrammarSource {
     pub fn text(&self) -> Result<String> {
         match self {
             Self::Text(text) => Ok(text.clone()),
-            Self::File { path } => file::read(path),
+            Self::File { path } => GRAMMAR_FILE.read(path),
         }
     }
 

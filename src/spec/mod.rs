@@ -11,6 +11,7 @@ mod document;
 mod gate;
 mod grammar;
 mod length;
+mod limits;
 mod load;
 mod overrides;
 mod problem;

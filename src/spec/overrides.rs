@@ -2,8 +2,15 @@
 
 use serde_json::{Map, Value};
 
-use super::{problem::Keys, yaml};
-use crate::error::{Error, Result};
+use super::{
+    limits::{DEEPEST, Excess},
+    problem::Keys,
+    yaml,
+};
+use crate::{
+    error::{Error, Result},
+    text::excerpt,
+};
 
 /// A change to a document, from outside its file.
 pub(super) struct Override {
@@ -27,12 +34,18 @@ impl Override {
         if path.iter().any(String::is_empty) {
             return Err(Error::input(format!("--set {key:?}: this is not a key")).fix(usage));
         }
+        let past =
+            |excess: Excess| Error::input(excess.cause()).fix(excess.fix()).at(format!("--set {}", excerpt(key, 60)));
+        if path.len() > DEEPEST {
+            return Err(past(Excess::Depth));
+        }
         let value = match yaml::parse(text) {
             Ok(value @ (Value::Number(_) | Value::Bool(_))) => value,
             Ok(Value::Null) if matches!(text.trim(), "" | "null" | "~") => Value::Null,
             // Plain text stays whole, whatever `:` or `#` it holds.
             _ if !text.trim_start().starts_with(['[', '{', '"', '\'']) => text.into(),
             Ok(value) => value,
+            Err(yaml::SyntaxError { excess: Some(excess), .. }) => return Err(past(excess)),
             Err(error) => {
                 return Err(Error::input(format!("--set {key}: the value is not YAML: {}", error.message))
                     .fix("close its brackets and quotes"));

@@ -7,6 +7,7 @@
 use serde_json::Value;
 
 use super::{
+    limits::{Excess, MOST_VALUES},
     problem::{Keys, Problem},
     yaml,
 };
@@ -27,15 +28,24 @@ pub(super) struct Filled {
     pub problems: Vec<Problem>,
     /// Values that were one reference and read as a number or a flag, with their text.
     pub loose: Vec<(Keys, String)>,
+    /// How many values came from variables.
+    values: usize,
+    /// The first limit that the variables took the document past, which ends the filling.
+    pub excess: Option<Excess>,
 }
 
 impl References {
     /// `text` with placeholders. `$${` stands for a literal `${`.
     pub fn hide(&mut self, text: &str) -> String {
         let (mut hidden, mut rest) = (String::with_capacity(text.len()), text);
+        // What is left of the text at the next `}` or line break. It is kept, as many `${` may share it.
+        let mut left = usize::MAX;
         while let Some(start) = rest.find("${") {
             let after = &rest[start + 2..];
-            let end = after.find(['}', '\n']).filter(|&end| after[end..].starts_with('}'));
+            if left > after.len() {
+                left = after.find(['}', '\n']).map_or(0, |end| after.len() - end);
+            }
+            let end = Some(after.len() - left).filter(|&end| after[end..].starts_with('}'));
             let number = char::from_u32(FIRST + self.bodies.len() as u32).filter(|&number| number < FILLER);
             match (rest[..start].strip_suffix('$'), end.zip(number)) {
                 (Some(before), _) => {
@@ -65,6 +75,9 @@ impl References {
     }
 
     fn walk(&self, value: &mut Value, path: &mut Keys, lookup: &dyn Fn(&str) -> Option<String>, filled: &mut Filled) {
+        if filled.excess.is_some() {
+            return;
+        }
         let mut expand = |text: &str, path: &Keys| {
             self.expand(text, lookup)
                 .map_err(|(message, fix)| filled.problems.push(Problem::at(path.clone(), message, fix)))
@@ -74,14 +87,20 @@ impl References {
             Value::String(text) => {
                 let whole = text.chars().filter(|&c| c != FILLER).map(|c| self.body(c).is_some()).eq([true]);
                 let Some(expanded) = expand(text, path) else { return };
-                *value = match yaml::parse(&expanded) {
-                    Ok(typed @ (Value::Number(_) | Value::Bool(_))) if whole => {
+                *value = match whole.then(|| yaml::parse(&expanded)) {
+                    Some(Ok(typed @ (Value::Number(_) | Value::Bool(_)))) => {
                         filled.loose.push((path.clone(), expanded));
                         typed
                     }
-                    Ok(Value::Array(items)) if whole && expanded.starts_with('[') => {
+                    Some(Ok(list @ Value::Array(_))) if expanded.starts_with('[') => {
+                        filled.values += values_in(&list);
+                        filled.excess = (filled.values > MOST_VALUES).then_some(Excess::Values);
                         filled.loose.push((path.clone(), expanded));
-                        items.into()
+                        list
+                    }
+                    Some(Err(error)) if expanded.starts_with('[') => {
+                        filled.excess = error.excess;
+                        expanded.into()
                     }
                     _ => expanded.into(),
                 };
@@ -136,6 +155,14 @@ impl References {
             };
         }
         Ok(expanded)
+    }
+}
+
+fn values_in(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(values_in).sum::<usize>(),
+        Value::Object(entries) => entries.values().map(|value| 1 + values_in(value)).sum(),
+        _ => 0,
     }
 }
 

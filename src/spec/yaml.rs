@@ -6,29 +6,65 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::Value;
 use serde_yaml::Value as Yaml;
 
+use super::limits::{Excess, Meter};
+
+/// A long text is measured again after every so many characters.
+const STRIDE: usize = 1 << 14;
+
 /// A line and a column in characters, both from 1.
 pub(super) type Position = (usize, usize);
 
 pub(super) struct SyntaxError {
     pub message: String,
     pub position: Option<Position>,
+    /// The text may be valid, but it is past this limit.
+    pub excess: Option<Excess>,
+}
+
+impl SyntaxError {
+    fn past(excess: Excess, position: Option<Position>) -> Self {
+        Self { message: excess.cause(), position, excess: Some(excess) }
+    }
 }
 
 impl From<serde_yaml::Error> for SyntaxError {
     fn from(error: serde_yaml::Error) -> Self {
         let position = error.location().map(|at| (at.line(), at.column()));
         let own_place = position.map_or(String::new(), |(line, column)| format!(" at line {line} column {column}"));
-        Self { message: error.to_string().replacen(&own_place, "", 1), position }
+        Self { message: error.to_string().replacen(&own_place, "", 1), position, excess: None }
     }
 }
 
 pub(super) fn parse(text: &str) -> Result<Value, SyntaxError> {
+    measure(text)?;
     let mut yaml: Yaml = serde_yaml::from_str(text).map_err(|error| {
         let error = SyntaxError::from(error);
         SyntaxError { position: repeated_key(text, &error).or(error.position), ..error }
     })?;
     yaml.apply_merge()?;
     Ok(to_json(yaml))
+}
+
+/// Holds `text` to the limits.
+///
+/// The parser scans all that it is given before it reports anything, in a time that grows with the square of
+/// the depth. So it gets ever longer starts of the text, and is never far past a limit.
+fn measure(text: &str) -> Result<(), SyntaxError> {
+    if let Some(excess) = Excess::in_text(text) {
+        return Err(SyntaxError::past(excess, None));
+    }
+    for end in text.char_indices().step_by(STRIDE).skip(1).map(|(at, _)| at).chain([text.len()]) {
+        let mut meter = Meter::default();
+        let Err(error) = (&mut meter).deserialize(serde_yaml::Deserializer::from_str(&text[..end])) else { continue };
+        let error = SyntaxError::from(error);
+        match meter.excess().or(error.message.starts_with("repetition limit").then_some(Excess::Values)) {
+            Some(excess) => return Err(SyntaxError::past(excess, error.position)),
+            // A second document is scanned, but not measured.
+            None if error.message.contains("more than one document") => return Err(error),
+            None => {}
+        }
+    }
+    Ok(())
 }
 
 /// The parser places a repeated key at the start of its mapping. This finds the repeat in a block mapping.

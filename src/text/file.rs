@@ -1,8 +1,8 @@
 //! Reads text files as people really save them: with a byte order mark, or as UTF-16.
 
 use std::{
-    fs,
-    io::{BufRead, BufReader},
+    fs::File,
+    io::{BufRead, BufReader, Read},
     path::Path,
 };
 
@@ -10,10 +10,53 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    progress::bytes,
+};
+
+/// The most that a kind of file may have.
+#[derive(Clone, Copy)]
+pub(crate) struct Limit {
+    pub bytes: u64,
+    /// The kind, such as "a grammar".
+    pub of: &'static str,
+    pub fix: &'static str,
+}
+
+/// For a model's JSON files, its chat template and a state's text.
+const USUAL: Limit = Limit { bytes: 16 << 20, of: "such a file", fix: "check that this is the right file" };
+
+impl Limit {
+    pub fn check(self, path: &Path, length: u64) -> Result<()> {
+        if length > self.bytes {
+            let cause = format!("{} is larger than the {} that {} may be", path.display(), bytes(self.bytes), self.of);
+            return Err(Error::input(cause).fix(self.fix));
+        }
+        Ok(())
+    }
+
+    /// Goes by the size that the file states, which for a pipe or a device is none.
+    pub fn check_stated(self, path: &Path) -> Result<()> {
+        self.check(path, path.metadata().map_or(0, |facts| facts.len()))
+    }
+
+    pub fn read_bytes(self, path: &Path) -> Result<Vec<u8>> {
+        self.check_stated(path)?;
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(self.bytes + 1).read_to_end(&mut bytes))
+            .map_err(|error| Error::reading(path, &error))?;
+        self.check(path, bytes.len() as u64).map(|()| bytes)
+    }
+
+    pub fn read(self, path: &Path) -> Result<String> {
+        decode(&self.read_bytes(path)?, path)
+    }
+}
 
 pub(crate) fn read(path: &Path) -> Result<String> {
-    decode(&fs::read(path).map_err(|error| Error::reading(path, &error))?, path)
+    USUAL.read(path)
 }
 
 pub(crate) fn decode(bytes: &[u8], path: &Path) -> Result<String> {

@@ -42,7 +42,8 @@ pub(crate) fn excerpt(text: &str, limit: usize) -> String {
 
 /// The candidate that `word` is most likely a slip for.
 pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
+    // Nothing that long is a slip, and comparing it would be slow.
+    let word = Some(word).filter(|word| word.len() <= 256)?.to_lowercase();
     let likeness = |candidate: &str| {
         let candidate = candidate.to_lowercase();
         let edits = strsim::normalized_damerau_levenshtein(&word, &candidate);

@@ -1,9 +1,11 @@
 //! A tokenizer and the chat template that goes with it.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use super::{
-    Date, file, pieces,
+    Date,
+    file::{self, Limit},
+    pieces,
     template::{self, Template},
     world::World,
 };
@@ -14,6 +16,8 @@ use crate::{
     progress::Progress,
     request::{Message, Prompt},
 };
+
+const FILE: Limit = Limit { bytes: 128 << 20, of: "a tokenizer", fix: "name a tokenizer.json, or a World vocabulary" };
 
 pub(crate) struct Tokenizer {
     model: Model,
@@ -58,7 +62,7 @@ impl Tokenizer {
 
     pub fn in_folder(folder: &Folder, name: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Self> {
         let path = folder.require(name, pin, progress)?;
-        let bytes = fs::read(&path).map_err(|error| Error::reading(&path, &error))?;
+        let bytes = FILE.read_bytes(&path)?;
         let text = file::decode(&bytes, &path)?;
         let parsed = if World::is_vocabulary(&text) { Self::from_world(&text) } else { Self::from_json(&text) };
         let mut tokenizer = parsed.map_err(|error| error.at(path.display()))?;

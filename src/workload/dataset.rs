@@ -69,7 +69,7 @@ pub(super) fn harvest(context: Context, settings: &Dataset) -> Result<Harvest> {
         ))
         .fix("set `source.output_tokens`"));
     }
-    rows::harvest(context, &selection.name, chosen, Provenance { sha256: Some(file.sha256), dropped })
+    rows::harvest(context, &selection.name, chosen, Provenance { sha256: Some(file.sha256()?), dropped })
 }
 
 impl Drawing<'_> {

@@ -18,10 +18,14 @@ use crate::{
     random::Stream,
     request::Prompt,
     spec::Images,
+    text::file::Limit,
 };
 
 /// The most image data in the request bodies of one case, which are all in memory.
 const MAX_BYTES: u64 = 8 << 30;
+const FILE: Limit = Limit { bytes: 128 << 20, of: "a picture", fix: "remove it from the folder, or scale it down" };
+/// Of a picture in a folder. Its file's size says nothing of the room that its pixels take.
+const LONGEST_SIDE: u32 = 16_384;
 
 pub(crate) struct Gallery {
     settings: Images,
@@ -114,6 +118,15 @@ fn pictures(folder: &Path, settings: &Images) -> Result<Vec<String>> {
         Error::input(format!("{} is not a usable picture: {error}", path.display()))
             .fix("remove it from the folder, or save it again")
     };
+    for path in &paths {
+        FILE.check_stated(path)?;
+        let measure = || ImageReader::open(path)?.with_guessed_format()?.into_dimensions();
+        let (width, height) = measure().map_err(|error| unusable(path, error))?;
+        if width.max(height) > LONGEST_SIDE {
+            let cause = format!("{} is {width} by {height} pixels, and a side may have {LONGEST_SIDE}", path.display());
+            return Err(Error::input(cause).fix(FILE.fix));
+        }
+    }
     paths
         .par_iter()
         .map(|path| convert(path).map_err(|error| unusable(path, error)))

@@ -12,6 +12,8 @@ const MAX_TOKENS: u64 = 1 << 30;
 const GUESS_TOKENS: u64 = 1 << 26;
 /// What an entry takes beside its prompt, counted as tokens.
 const ENTRY_TOKENS: u64 = 64;
+/// Cases times repeats.
+const MOST_ROUNDS: usize = 100_000;
 const GUESS_A_STREAM: usize = 1000;
 
 pub(super) struct Layout {
@@ -22,12 +24,16 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn new(spec: &Settings) -> Self {
-        Self {
-            cases: spec.load.cases(),
-            repeats: spec.load.repeats(),
-            is_fresh: spec.cache == Some(CachePolicy::Fresh),
+    pub fn new(spec: &Settings) -> Result<Self> {
+        let (cases, repeats) = (spec.load.cases(), spec.load.repeats());
+        if cases.len().saturating_mul(repeats as usize) > MOST_ROUNDS {
+            let cause = format!(
+                "{} cases, {repeats} times each, are more than the {MOST_ROUNDS} that a run may have",
+                cases.len()
+            );
+            return Err(Error::input(cause).fix("list fewer cases in `load`, or lower `load.repeats`"));
         }
+        Ok(Self { cases, repeats, is_fresh: spec.cache == Some(CachePolicy::Fresh) })
     }
 
     pub fn warmup(&self) -> usize {
@@ -131,8 +137,13 @@ fn shrink(wishes: &[usize], room: usize) -> Vec<usize> {
         return wishes.into();
     }
     let spare = room.saturating_sub(wishes.len()) as u128;
-    let upto = |count: usize| (wishes[..count].iter().map(|&wish| wish as u128).sum::<u128>() * spare / total) as usize;
-    (0..wishes.len()).map(|index| 1 + upto(index + 1) - upto(index)).collect()
+    let mut sum = 0;
+    let share = |&wish: &usize| {
+        let before = sum * spare / total;
+        sum += wish as u128;
+        1 + (sum * spare / total - before) as usize
+    };
+    wishes.iter().map(share).collect()
 }
 
 pub(super) fn check_size(entries: u64, tokens: u64) -> Result<()> {

@@ -39,7 +39,7 @@ struct Context<'a> {
 }
 
 pub(crate) fn materialize(spec: &Settings, tokenizer: &Tokenizer, progress: &dyn Progress) -> Result<Population> {
-    let context = Context { spec, layout: &Layout::new(spec), tokenizer, progress };
+    let context = Context { spec, layout: &Layout::new(spec)?, tokenizer, progress };
     let harvest = match &spec.source {
         Source::Random(random) => random::harvest(context, random.corpus.as_ref())?,
         Source::RandomMixture(_) => random::harvest(context, None)?,
@@ -59,6 +59,12 @@ pub(crate) fn materialize(spec: &Settings, tokenizer: &Tokenizer, progress: &dyn
         progress.notice(&format!("rows passed over: {}", rows::describe(dropped)));
     }
     Ok(Population::new(harvest, context.layout))
+}
+
+/// Reads every row of a file, and keeps none.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn read_rows(path: &std::path::Path) -> Result<()> {
+    read::rows(&crate::assets::DataFile::local(path, None)?, None, &Default::default(), &mut |_| Ok(()))
 }
 
 fn warn_of_repeats(entries: &[Entry], progress: &dyn Progress) {

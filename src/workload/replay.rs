@@ -18,7 +18,7 @@ use crate::{
 
 pub(super) fn harvest(context: Context, replay: &Replay) -> Result<Harvest> {
     let file = DataFile::local(&replay.path, replay.expected_sha256.as_ref().map(|pin| &*pin.0))?;
-    let mut provenance = Provenance { sha256: Some(file.sha256.clone()), ..Provenance::default() };
+    let mut provenance = Provenance::default();
     let (mut chosen, wanted) = (Vec::new(), context.layout.wanted().unwrap_or(usize::MAX));
     // Rows past those that are sent are still read, so that a broken file is never half accepted.
     read::rows(&file, None, &Default::default(), &mut |row| {
@@ -30,6 +30,7 @@ pub(super) fn harvest(context: Context, replay: &Replay) -> Result<Harvest> {
         }
         Ok(())
     })?;
+    provenance.sha256 = Some(file.sha256()?);
     provenance.dropped.retain(|_, count| *count > 0);
     let mut harvest = rows::harvest(context, &file.path.display().to_string(), chosen, provenance)?;
     if let Some(sharing) = replay.prefix_sharing {

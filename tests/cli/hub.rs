@@ -96,3 +96,33 @@ fn files_in_the_hugging_face_cache_are_used() {
     sandbox.run_spec("out", &[]).exits(0);
     assert!(store.requests().is_empty());
 }
+
+#[test]
+fn damage_to_a_cached_file_is_noticed_without_a_pin() {
+    let (mut sandbox, _hub, _store) = hub();
+    let cached = |file: &str| format!("cache/inferlab/hub/models--org--tiny/snapshots/{COMMIT}/{file}");
+    sandbox.run_spec("first", &[]).exits(0);
+    let mut flipped = contents(SHARD).unwrap();
+    flipped[100_000] ^= 1;
+    for (out, file, damaged) in [("a", SHARD, flipped), ("b", SHARD, Vec::new()), ("c", "config.json", b"{".to_vec())] {
+        sandbox.write(&cached(file), damaged);
+        assert!(sandbox.run_spec(out, &[]).exits(0).stderr.contains("fetched again"));
+        assert!(fs::read(sandbox.path(&cached(file))).ok() == contents(file));
+    }
+    sandbox.write(&cached(SHARD), "damaged");
+    sandbox.variables.push(("HF_HUB_OFFLINE", "1".into()));
+    sandbox.run_spec("offline", &[]).refuses(3, &[SHARD, "is damaged"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_damaged_file_in_the_hugging_face_cache_is_passed_over_and_left_alone() {
+    let (sandbox, _hub, _store) = hub();
+    let blob = format!("hf/models--org--tiny/blobs/{}", sha256(contents(SHARD).unwrap()));
+    let snapshot = sandbox.path(&format!("hf/models--org--tiny/snapshots/{COMMIT}"));
+    sandbox.write(&blob, "damaged");
+    fs::create_dir_all(&snapshot).unwrap();
+    std::os::unix::fs::symlink(sandbox.path(&blob), snapshot.join(SHARD)).unwrap();
+    assert!(sandbox.run_spec("out", &[]).exits(0).stderr.contains("fetched again"));
+    assert_eq!(sandbox.read(&blob), "damaged");
+}

@@ -5,6 +5,7 @@ mod dialects;
 mod embedded;
 mod gates;
 mod hub;
+mod limits;
 mod remote;
 mod reports;
 mod schemas;

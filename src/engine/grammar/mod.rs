@@ -12,9 +12,10 @@ use kbnf::{AcceptTokenResult, EngineLike, engine::CreateEngineError, grammar::Cr
 use super::config::Bnf;
 use crate::{
     error::{Error, Result},
-    text::{Tokenizer, excerpt, printable},
+    text::{Tokenizer, excerpt, file::Limit, printable},
 };
 
+pub(crate) const FILE: Limit = Limit { bytes: LONGEST as u64, of: "a grammar", fix: "simplify it" };
 const LONGEST: usize = 256 << 10;
 /// kbnf's parser recurses on each alternative of a rule.
 const STACK: usize = 256 << 20;

@@ -14,6 +14,9 @@ use crate::{
     text::{file::refuse_lfs_pointer, printable},
 };
 
+pub(super) const LONGEST_NAME: usize = 512;
+pub(super) const MOST_AXES: usize = 8;
+
 /// The tensors of a file. One of a type that cannot be read has that type's name.
 pub(super) type Listing = BTreeMap<String, Result<Tensor, String>>;
 

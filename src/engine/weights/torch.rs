@@ -6,7 +6,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::{
     Tensor, Width,
-    checkpoint::Listing,
+    checkpoint::{LONGEST_NAME, Listing, MOST_AXES},
     pickle::{self, Id, Object},
     tensor::Opened,
 };
@@ -16,8 +16,9 @@ use crate::{
 };
 
 const LARGEST_INDEX: u64 = 64 << 20;
-const LONGEST_NAME: usize = 512;
-const MOST_AXES: usize = 8;
+const MOST_TENSORS: usize = 100_000;
+/// Tensors may share a storage, as tied ones do, but each may be copied. So all together are held to this many times the file.
+const MOST_SHARING: u64 = 16;
 const SAVE_AGAIN: &str = "save the weights alone, with torch.save(model.state_dict(), path) in PyTorch 1.6 or later";
 
 pub(super) fn is_start(start: &[u8]) -> bool {
@@ -57,7 +58,58 @@ struct View<'a> {
     strides: Vec<usize>,
 }
 
+impl View<'_> {
+    fn width(&self) -> Option<Width> {
+        match self.kind {
+            "BFloat16Storage" => Some(Width::Bf16),
+            "HalfStorage" => Some(Width::F16),
+            "FloatStorage" => Some(Width::F32),
+            _ => None,
+        }
+    }
+
+    fn count(&self) -> usize {
+        self.shape.iter().fold(1, |count, &size| count.saturating_mul(size))
+    }
+
+    /// How many values of the storage lie from its first to its last.
+    fn reach(&self) -> usize {
+        let axes = self.shape.iter().zip(&self.strides);
+        axes.fold(1, |reach, (size, stride)| reach.saturating_add(size.saturating_sub(1).saturating_mul(*stride)))
+    }
+
+    /// What reading it takes.
+    fn bytes(&self) -> u64 {
+        self.width().map_or(0, |width| self.count().max(self.reach()).saturating_mul(width.bytes()) as u64)
+    }
+}
+
+/// An archive ends with its directory. The library would search all of a file that was cut for one.
+fn refuse_cut(file: &Opened) -> Result<()> {
+    let mut end = vec![0; file.length.min(1 << 17) as usize];
+    file.read(file.length - end.len() as u64, &mut end)?;
+    match memchr::memmem::rfind(&end, b"PK\x05\x06") {
+        Some(_) => Ok(()),
+        None => Err(file.damaged("is truncated or damaged: it lacks the end of its archive")),
+    }
+}
+
+/// Holds the tensors to the limits before any is read.
+fn refuse_excess(objects: &[Object], weights: Id, file: &Opened) -> Result<()> {
+    if entries(objects, weights).count() > MOST_TENSORS {
+        return Err(file.damaged(format!("has more than {MOST_TENSORS} tensors")).fix(SAVE_AGAIN));
+    }
+    // One that is larger than the file is refused later, by name.
+    let sizes = entries(objects, weights).filter_map(|(_, id)| Some(view(objects, id)?.bytes().min(file.length)));
+    if sizes.fold(0, u64::saturating_add) > file.length.saturating_mul(MOST_SHARING) {
+        let cause = format!("has tensors that overlap, and add up to more than {MOST_SHARING} times its size");
+        return Err(file.damaged(cause).fix("convert it to safetensors"));
+    }
+    Ok(())
+}
+
 pub(super) fn list(file: &Arc<Opened>) -> Result<Listing> {
+    refuse_cut(file)?;
     let zip = ZipArchive::new(BufReader::new(&file.file))
         .map_err(|error| file.damaged(format!("is truncated or damaged ({error})")))?;
     let folder = zip.file_names().flatten().find_map(|name| Some(name.strip_suffix("data.pkl")?.to_owned()));
@@ -70,18 +122,15 @@ pub(super) fn list(file: &Arc<Opened>) -> Result<Listing> {
     let (objects, whole) = pickle::read(&index, is_allowed).map_err(|cause| file.damaged(cause).fix(SAVE_AGAIN))?;
     // Trainers put the weights beside their own state.
     let inner = entries(&objects, whole).find(|(key, _)| matches!(*key, "state_dict" | "module" | "model"));
+    let weights = inner.map_or(whole, |(_, id)| id);
+    refuse_excess(&objects, weights, file)?;
     let mut listing = Listing::new();
-    for (name, id) in entries(&objects, inner.map_or(whole, |(_, id)| id)) {
+    for (name, id) in entries(&objects, weights) {
         let wrong = |cause: &str| file.damaged(format!("has an entry {} that {cause}", printable(name)));
         let view = view(&objects, id).ok_or_else(|| wrong("is not a tensor").fix(SAVE_AGAIN))?;
-        let width = match view.kind {
-            "BFloat16Storage" => Width::Bf16,
-            "HalfStorage" => Width::F16,
-            "FloatStorage" => Width::F32,
-            other => {
-                listing.insert(name.into(), Err(printable(other.trim_end_matches("Storage"))));
-                continue;
-            }
+        let Some(width) = view.width() else {
+            listing.insert(name.into(), Err(printable(view.kind.trim_end_matches("Storage"))));
+            continue;
         };
         let tensor = archive.tensor(view, width)?.ok_or_else(|| wrong("reaches outside its storage"))?;
         listing.insert(name.trim_start_matches("_forward_module.").into(), Ok(tensor));
@@ -142,12 +191,11 @@ impl Archive<'_> {
     }
 
     /// `None` if the view does not lie within its storage.
-    fn tensor(&mut self, View { storage, offset, shape, strides, .. }: View, width: Width) -> Result<Option<Tensor>> {
+    fn tensor(&mut self, view: View, width: Width) -> Result<Option<Tensor>> {
+        let (count, reach) = (view.count(), view.reach());
+        let View { storage, offset, shape, strides, .. } = view;
         let (start, length) = self.locate(&format!("data/{storage}"))?;
         let axes = || shape.iter().zip(&strides).rev();
-        let count = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
-        let reach = axes()
-            .fold(1usize, |reach, (size, stride)| reach.saturating_add(size.saturating_sub(1).saturating_mul(*stride)));
         if count == 0 || offset.saturating_add(reach.max(count)) > length as usize / width.bytes() {
             return Ok(None);
         }

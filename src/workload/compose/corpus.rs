@@ -10,10 +10,10 @@ use crate::{
     error::{Error, Result},
     random::Stream,
     spec,
-    text::{Tokenizer, file},
+    text::{Tokenizer, file::Limit},
 };
 
-const MAX_BYTES: u64 = 256 << 20;
+const FILE: Limit = Limit { bytes: 256 << 20, of: "a corpus", fix: "use a part of it" };
 /// The file is tokenized in parts of about this size, on all cores.
 const PART_BYTES: usize = 1 << 16;
 const MOST_STARTS: usize = 400;
@@ -39,15 +39,9 @@ pub(in crate::workload) struct Trunk {
 impl Corpus {
     pub fn read(settings: &spec::Corpus, tokenizer: &Tokenizer, longest: usize) -> Result<Self> {
         let (path, name) = (&settings.path, settings.path.display().to_string());
-        if path.metadata().is_ok_and(|facts| facts.len() > MAX_BYTES) {
-            return Err(Error::input(format!(
-                "{name} is larger than the {} MiB that a corpus may be",
-                MAX_BYTES >> 20
-            ))
-            .fix("use a part of it"));
-        }
-        let sha256 = DataFile::local(path, settings.expected_sha256.as_ref().map(|pin| &*pin.0))?.sha256;
-        let text = file::read(path)?.replace("\r\n", "\n").replace('\r', "\n").trim().to_owned();
+        FILE.check_stated(path)?;
+        let sha256 = DataFile::local(path, settings.expected_sha256.as_ref().map(|pin| &*pin.0))?.sha256()?;
+        let text = FILE.read(path)?.replace("\r\n", "\n").replace('\r', "\n").trim().to_owned();
         let mut cuts = vec![0];
         while let Some(&last) = cuts.last().filter(|&&last| last < text.len()) {
             let from = text.ceil_char_boundary(last + PART_BYTES);

@@ -1,15 +1,18 @@
 //! Azure and BurstGPT traces, as they are published and as spreadsheets save them again.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use super::{Body, Fault, Filter, Row, Visitor, dates, length, plain};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
     spec::Format,
-    text::excerpt,
+    text::{excerpt, file::Limit},
 };
 
+/// The whole file is held, as a date may be read only in the light of all the others.
+const FILE: Limit = Limit { bytes: 2 << 30, of: "a CSV file", fix: "use a part of it" };
+const LONGEST_LINE: usize = 1 << 20;
 /// How far down a header may be, below titles and notes.
 const HEADER_LINES: usize = 50;
 const LAYOUTS: [(Format, [&str; 3]); 2] = [
@@ -47,17 +50,47 @@ fn header(line: &str) -> Option<Header> {
     })
 }
 
-pub(super) fn read(raw: &mut dyn BufRead, file: &DataFile, filter: &Filter, visit: &mut Visitor) -> Result<()> {
-    let mut bytes = Vec::new();
-    raw.read_to_end(&mut bytes).map_err(|error| Error::reading(&file.path, &error))?;
-    // Only digits matter here, so a title in another encoding does no harm.
-    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n").replace('\u{1a}', "");
-    drop(bytes);
+/// The header, and how many lines are above it.
+fn find_header(text: &str, file: &DataFile) -> Result<(usize, Header)> {
     let found = text.lines().take(HEADER_LINES).enumerate().find_map(|(above, line)| Some((above, header(line)?)));
-    let (above, header) = found.ok_or_else(|| {
+    found.ok_or_else(|| {
         let fix = "use JSON Lines, a JSON array, Parquet, or CSV with one column each of TIMESTAMP, ContextTokens, GeneratedTokens or of Timestamp, Request tokens, Response tokens";
         Fault::new("the format of this file is not known", fix).at(file, 1)
-    })?;
+    })
+}
+
+/// Only digits matter here, so a title in another encoding does no harm.
+fn to_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n").replace('\u{1a}', "")
+}
+
+/// Reads in pieces, so that a file which is not a trace is refused by its start.
+fn read_text(raw: &mut dyn BufRead, file: &DataFile) -> Result<String> {
+    let (mut bytes, mut line_start) = (Vec::new(), 0);
+    loop {
+        let from = bytes.len();
+        let read = Read::take(&mut *raw, LONGEST_LINE as u64).read_to_end(&mut bytes);
+        if read.map_err(|error| Error::reading(&file.path, &error))? == 0 {
+            return Ok(to_text(&bytes));
+        }
+        if from == 0 {
+            find_header(&to_text(&bytes), file)?;
+            FILE.check_stated(&file.path)?;
+        }
+        let mut breaks = memchr::memchr2_iter(b'\n', b'\r', &bytes[from..]).map(|at| from + at);
+        let first = breaks.next();
+        if first.unwrap_or(bytes.len()) - line_start > LONGEST_LINE {
+            let line = 1 + to_text(&bytes[..line_start]).matches('\n').count() as u32;
+            let cause = format!("this line is longer than {} MiB", LONGEST_LINE >> 20);
+            return Err(Fault::new(cause, "write one row a line").at(file, line));
+        }
+        line_start = breaks.next_back().or(first).map_or(line_start, |at| at + 1);
+    }
+}
+
+pub(super) fn read(raw: &mut dyn BufRead, file: &DataFile, filter: &Filter, visit: &mut Visitor) -> Result<()> {
+    let text = read_text(raw, file)?;
+    let (above, header) = find_header(&text, file)?;
     let body = text.splitn(above + 2, '\n').nth(above + 1).unwrap_or("");
 
     let (mut rows, mut times, mut number) = (Vec::new(), Vec::new(), 0);

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{BLOCK_TOKENS, Body, Fault, Filter, Row, plain};
+use super::{BLOCK_TOKENS, Body, Fault, Filter, Row, plain_letters};
 use crate::{
     request::{Message, Prompt},
     spec::{Format, OWNED_FIELDS},
@@ -23,7 +23,7 @@ impl Fields {
         self.0
             .iter()
             .position(|(written, _)| written == name)
-            .or_else(|| self.0.iter().position(|(written, _)| plain(written) == plain(name)))
+            .or_else(|| self.0.iter().position(|(written, _)| plain_letters(written).eq(plain_letters(name))))
     }
 
     fn has(&self, name: &str) -> bool {

@@ -10,7 +10,11 @@ use crate::{
     error::{Error, Result},
 };
 
-const MAX_ROW_BYTES: usize = 256 << 20;
+/// It holds the longest prompt that can be frozen.
+const MAX_ROW_BYTES: usize = 128 << 20;
+/// A parsed value takes some forty times the room of its text.
+const MOST_VALUES: usize = 1_000_000;
+const DEEPEST: usize = 100;
 const REPAIR: &str = "write one JSON object a line, or one JSON array of objects";
 
 pub(super) fn starts_here(start: &[u8]) -> bool {
@@ -42,6 +46,10 @@ struct Splitter {
     in_array: bool,
     row: Vec<u8>,
     row_line: u32,
+    /// The row's commas and opening brackets, of which there is one for each value.
+    values: usize,
+    /// The bytes since the last row, if no other has started.
+    gap: usize,
 }
 
 impl Splitter {
@@ -51,6 +59,8 @@ impl Splitter {
         while at < bytes.len() {
             if self.in_string && !self.escaped {
                 at += memchr::memchr3(b'"', b'\\', b'\n', &bytes[at..]).unwrap_or(bytes.len() - at);
+            } else if self.in_comment {
+                at += memchr::memchr2(b'\r', b'\n', &bytes[at..]).unwrap_or(bytes.len() - at);
             }
             let Some(&byte) = bytes.get(at) else { break };
             at += 1;
@@ -71,8 +81,11 @@ impl Splitter {
                 _ if self.escaped => self.escaped = false,
                 b'\\' if self.in_string => self.escaped = true,
                 b'"' if self.depth > 0 => self.in_string = !self.in_string,
-                b'{' if self.depth == 0 => (self.depth, self.row_line, from) = (1, line, at - 1),
-                b'{' | b'[' if self.depth > 0 => self.depth += 1,
+                b'{' if self.depth == 0 => {
+                    (self.depth, self.values, self.gap, self.row_line, from) = (1, 1, 0, line, at - 1);
+                }
+                b'{' | b'[' if self.depth > 0 => (self.depth, self.values) = (self.depth + 1, self.values + 1),
+                b',' if self.depth > 0 => self.values += 1,
                 b'}' | b']' if self.depth > 0 => {
                     self.depth -= 1;
                     if self.depth == 0 {
@@ -87,17 +100,31 @@ impl Splitter {
                 _ if is_comment(byte) => self.in_comment = true,
                 _ => return Err((line, Fault::new("this is not a JSON object", REPAIR))),
             }
+            if self.depth > DEEPEST {
+                return Err(self.past(format!("is nested more than {DEEPEST} levels deep")));
+            }
+            if self.values > MOST_VALUES {
+                return Err(self.past(format!("has more than {MOST_VALUES} values")));
+            }
         }
         if self.depth > 0 {
             self.row.extend(&bytes[from..]);
+        } else {
+            self.gap += bytes.len();
         }
         if self.row.len() > MAX_ROW_BYTES {
-            return Err((
-                self.row_line,
-                Fault::new(format!("the row that starts here does not end within {} MiB", MAX_ROW_BYTES >> 20), REPAIR),
-            ));
+            return Err(self.past(format!("does not end within {} MiB", MAX_ROW_BYTES >> 20)));
+        }
+        if self.gap > MAX_ROW_BYTES {
+            let cause = format!("there is no row in the {} MiB up to here", MAX_ROW_BYTES >> 20);
+            return Err((self.breaks.saturating_add(1), Fault::new(cause, REPAIR)));
         }
         Ok((bytes.len(), false))
+    }
+
+    fn past(&self, limit: String) -> (u32, Fault) {
+        let fix = "make the row smaller, or close it; each row is a JSON object of its own";
+        (self.row_line, Fault::new(format!("the row that starts here {limit}"), fix))
     }
 }
 
