@@ -153,6 +153,14 @@ impl Metric {
         matches!(self, Self::Plain(Plain::GoodRatio | Plain::Goodput))
     }
 
+    /// Whether it gets better just because outputs get shorter.
+    pub fn follows_output_length(self) -> bool {
+        match self {
+            Self::Of(series, _) => matches!(series, Series::Latency | Series::LatencyFromDue | Series::Decode),
+            Self::Plain(plain) => self.follows_slo() || matches!(plain, Plain::Duration | Plain::RequestsPerSecond),
+        }
+    }
+
     pub fn all() -> impl Iterator<Item = Self> {
         let statistics =
             Series::ALL.iter().flat_map(|&series| Statistic::ALL.iter().map(move |&one| Self::Of(series, one)));

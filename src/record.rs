@@ -78,7 +78,7 @@ pub(crate) struct Asked {
 }
 
 /// The part of a case that a request belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Phase {
     /// Sent first, and never counted.

@@ -56,7 +56,10 @@ impl Account {
             outputs.push((record.repeat, record.entry as u32, digest));
         }
         if let Some((edges, sent)) = self.edges.as_mut().zip(record.sent_ns) {
-            edges.entry(record.repeat).or_default().extend([(sent, 1), (record.done_ns.max(sent + 1), -1)]);
+            edges
+                .entry(record.repeat)
+                .or_default()
+                .extend([(sent, 1), (record.done_ns.max(sent.saturating_add(1)), -1)]);
         }
     }
 

@@ -52,8 +52,8 @@ impl Baseline {
         if old.verdict == Verdict::Interrupted {
             return Some(format!("the baseline was interrupted; {again}"));
         }
-        if old.is_partial() || new.is_partial() {
-            return Some("one of the runs is a single shard; compare merged folders".into());
+        if old.is_partial() {
+            return Some("the baseline is a single shard; merge it with the others first".into());
         }
         if names(old) != names(new) {
             return Some(format!("the baseline has other cases, {} and not {}; {again}", names(old), names(new)));
@@ -62,6 +62,9 @@ impl Baseline {
             let Some(index) = self.counterpart(case) else {
                 return Some(format!("the baseline has no case {}; {again}", case.label()));
             };
+            if old.cases[index].pooled.requests.ok == 0 {
+                return Some(format!("no request of the baseline succeeded in {}; {again}", case.label()));
+            }
             if let Some(key) = other_load(old.cases[index].load, case.load) {
                 return Some(format!("the baseline has another load in {}: its `{key}` differs; {again}", case.name));
             }
@@ -97,10 +100,14 @@ impl Baseline {
             ("had a different model", [&self.summary, new].map(|run| shown(&run.target.model))),
         ];
         let differing = facts.into_iter().filter(|(_, [old, new])| old != new);
+        let failed: u64 = self.summary.cases.iter().map(|case| case.pooled.requests.failed).sum();
+        let failures =
+            (failed > 0).then(|| format!("{failed} of the baseline's requests failed, which lowers its rates"));
         differing
             .map(|(what, [old, new])| {
                 format!("the baseline {what} ({old}, against {new}); make sure that this is meant")
             })
+            .chain(failures)
             .collect()
     }
 }

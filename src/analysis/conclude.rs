@@ -1,12 +1,10 @@
 //! From a run's manifest and the accounts of its records to its summary.
 
-use url::Url;
-
 use super::{
-    Account, Baseline, CaseSummary, Doubt, FORMAT, GateResult, Manifest, Scope, SearchResult, Summary, VariantSummary,
-    Verdict,
+    Account, Baseline, CaseSummary, FORMAT, GateResult, Manifest, SearchResult, Summary, VariantSummary, Verdict,
     account::Output,
     gates::{self, Reference},
+    warming,
 };
 use crate::spec::{CachePolicy, Gate, Pace};
 
@@ -33,7 +31,8 @@ pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Opti
         warnings: Vec::new(),
     };
     if summary.is_partial() {
-        summary.gates = summary.cases.iter().filter_map(|case| gates::failures(case, &manifest.gates)).collect();
+        let failures = |case| gates::failures(case, Reference::None, &manifest.gates);
+        summary.gates = summary.cases.iter().filter_map(failures).collect();
         summary
             .warnings
             .push("these are one shard's figures; `inferlab merge` joins the shards and judges the gates".into());
@@ -49,8 +48,7 @@ pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Opti
             tried.truncate(tried.len().saturating_sub(usize::from(manifest.records.is_none())));
             summary.search.push(SearchResult::new(search, name.clone(), &tried));
         }
-        let of_baseline = summary.gates.iter().filter(|gate| gate.measured.metric == BASELINE).map(|gate| gate.verdict);
-        verdicts = summary.search.iter().map(|found| found.verdict).chain(of_baseline).collect();
+        verdicts = summary.search.iter().map(|found| found.verdict).collect();
     }
     summary.verdict = if manifest.records.is_none() { Verdict::Interrupted } else { worst(manifest, verdicts) };
     summary
@@ -74,8 +72,14 @@ pub(crate) fn rate_verdict(manifest: &Manifest, index: usize, account: &Account)
 /// An inconclusive rate never counts as passed: that would report a capacity that was not shown.
 fn trial(manifest: &Manifest, case: &CaseSummary) -> Option<(f64, Verdict)> {
     let Pace::Open { rate, .. } = case.load.pace else { return None };
-    let worst = gates::judge(case, Reference::None, &manifest.gates).into_iter().map(|gate| gate.verdict).max();
+    let worst = results_of(manifest, case, Reference::None).into_iter().map(|gate| gate.verdict).max();
     Some((rate, worst.unwrap_or(Verdict::Pass)))
+}
+
+fn results_of(manifest: &Manifest, case: &CaseSummary, reference: Reference) -> Vec<GateResult> {
+    let mut results = gates::judge(case, reference, &manifest.gates);
+    results.extend(manifest.search.as_ref().and_then(|_| gates::unsent_rate(case)));
+    results
 }
 
 fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], baseline: Option<&Baseline>) {
@@ -97,6 +101,9 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
                 .map_or_else(|| accounts[index].outputs(), |old| old.outputs.get(index).cloned().unwrap_or_default())
         };
         case.pooled.metrics.output_match = reference.and_then(|index| account.output_match(&outputs(index)));
+        if let Some((old, index)) = baseline.zip(*reference) {
+            warming::by_baseline(case, account, manifest, &old.summary, &old.summary.cases[index]);
+        }
     }
 
     let (mut results, mut comparisons) = (Vec::new(), Vec::new());
@@ -108,7 +115,7 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
             (_, Some(index)) => Reference::Fit { case: &others.cases[index], is_fresh, has_same_slo },
             _ => Reference::None,
         };
-        results.extend(gates::judge(case, reference, &manifest.gates));
+        results.extend(results_of(manifest, case, reference));
         comparisons.extend(gates::comparisons(case, reference));
     }
     // A comparison that was asked for and could not be made is no pass, whatever the gates are.
@@ -122,28 +129,6 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
 
 fn summarize(manifest: &Manifest, index: usize, account: &Account) -> CaseSummary {
     let mut case = account.summarize(&manifest.cases[index]);
-    let own = manifest.variants.iter().find(|variant| variant.name == case.variant);
-    let neighbour = own.filter(|own| !own.cache.cleared).and_then(|own| {
-        let mut others = manifest.variants.iter().filter(|other| other.name != own.name);
-        others.find(|other| server(other).is_some() && server(other) == server(own))?.name.as_deref()
-    });
-    if let Some(neighbour) = neighbour {
-        let reason = format!(
-            "variant `{neighbour}` sends the same prompts to the same server, whose cache was not cleared between them, so each may warm it for the other; use two servers, or turn its prefix cache off"
-        );
-        case.warnings.push(reason.clone());
-        // A server that counts cached tokens shows whether it happened.
-        case.doubts.extend(account.oddities.unexplained_cache().map(|_| Doubt { scope: Scope::All, reason }));
-    }
+    warming::by_variants(&mut case, account, manifest);
     case
-}
-
-/// The host, port and model that a prefix cache belongs to.
-fn server(variant: &VariantSummary) -> Option<(String, Option<u16>, Option<&str>)> {
-    let url = Url::parse(variant.target.url.as_deref()?).ok()?;
-    let host = match url.host_str() {
-        Some("localhost" | "127.0.0.1" | "[::1]") => "localhost",
-        host => host.unwrap_or(url.path()),
-    };
-    Some((host.into(), url.port_or_known_default(), variant.target.model.as_deref()))
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     CaseSummary, Figures, Scope, Verdict,
     change::{Change, interval_of_mean},
+    warnings,
 };
 use crate::{
     metric::{Metric, Plain, Series, Statistic},
@@ -137,19 +138,38 @@ pub(super) fn judge(case: &CaseSummary, reference: Reference, gates: &[Gate]) ->
             results.push(relative(metric, allowance.share(), case, reference));
         }
     }
-    results.extend(failures(case, gates));
+    results.extend(failures(case, reference, gates));
     results
 }
 
 /// One failed request fails a case, unless a gate says how many may.
-pub(super) fn failures(case: &CaseSummary, gates: &[Gate]) -> Option<GateResult> {
+pub(super) fn failures(case: &CaseSummary, reference: Reference, gates: &[Gate]) -> Option<GateResult> {
     let (failed, attempted) = (case.pooled.requests.failed, case.pooled.requests.attempted);
-    let are_allowed = gates.iter().any(|gate| gate.applies_to(&case.name) && gate.allows_failures());
-    let reason = format!("{failed} of {attempted} requests failed; a gate on `error_rate` would allow some");
+    // A comparison says nothing of repeats that the reference lacks, and two cases that both fail outright are alike.
+    let can_compare = failed < attempted
+        && match reference {
+            Reference::None => true,
+            Reference::Unfit(_) => false,
+            Reference::Fit { case: other, .. } => other.load.repeats >= case.load.repeats,
+        };
+    let are_allowed = gates.iter().any(|gate| gate.applies_to(&case.name) && gate.allows_failures(can_compare));
+    let reason = format!("{failed} of {attempted} requests failed; an `at_most` on `error_rate` would allow some");
     (failed > 0 && !are_allowed).then(|| GateResult {
         at_most: Some(0.0),
         ..GateResult::new(Plain::ErrorRate.name(), case, Verdict::Fail, reason)
     })
+}
+
+/// A search's rate cannot pass if its requests were not sent at it.
+pub(super) fn unsent_rate(case: &CaseSummary) -> Option<GateResult> {
+    let (offered, sent) = warnings::backlog(case)?;
+    let (verdict, cause) = match case.load.pace.most_in_flight() {
+        Some(_) => (Verdict::Fail, "`load.max_concurrency` held them back"),
+        None => (Verdict::Inconclusive, "the client fell behind"),
+    };
+    let reason = format!("requests went out at {sent:.1} a second and not at {offered:.1}, as {cause}");
+    let at_least = Some(warnings::KEPT_UP * offered);
+    Some(GateResult { at_least, ..GateResult::new(Plain::SentRate.name(), case, verdict, reason) })
 }
 
 fn absolute(gate: &Gate, metric: Metric, case: &CaseSummary, reference: Reference) -> GateResult {
@@ -185,12 +205,15 @@ fn relative(metric: Metric, allowance: f64, case: &CaseSummary, reference: Refer
             return GateResult { measured: Comparison { interval: None, ..result.measured }, ..result };
         }
     };
+    let verdict = change.verdict(metric.worse(), allowance);
     let in_reference = match reference {
-        Reference::Fit { case, .. } => doubt(metric, case).map(|reason| format!("in the reference, {reason}")),
+        Reference::Fit { case: other, .. } => doubt(metric, other)
+            .map(|reason| format!("in the reference, {reason}"))
+            .or_else(|| less_work(metric, case, other).filter(|_| verdict == Verdict::Pass)),
         _ => None,
     };
     let points = "with one repeat, only the two points were compared";
-    let (verdict, reason) = match (doubt(metric, case).or(in_reference), change.verdict(metric.worse(), allowance)) {
+    let (verdict, reason) = match (doubt(metric, case).or(in_reference), verdict) {
         (Some(reason), _) => (Verdict::Inconclusive, reason),
         (_, Verdict::Pass) if change.has_repeats() => (Verdict::Pass, "its interval is within the allowance".into()),
         (_, Verdict::Fail) if change.has_repeats() => (Verdict::Fail, "its interval is beyond the allowance".into()),
@@ -206,6 +229,15 @@ fn relative(metric: Metric, allowance: f64, case: &CaseSummary, reference: Refer
         }
     };
     GateResult { measured: Comparison::of(metric, case, &change), ..result(verdict, reason) }
+}
+
+/// Shorter outputs make a request quicker, and could hide a slower server.
+fn less_work(metric: Metric, case: &CaseSummary, reference: &CaseSummary) -> Option<String> {
+    let share = case.pooled.metrics.output_length_ratio? / reference.pooled.metrics.output_length_ratio?;
+    (share < 0.9 && metric.follows_output_length()).then(|| {
+        let percent = (100.0 * share).floor();
+        format!("its outputs had {percent}% of the reference's tokens; set `request.ignore_eos`, or gate `tpot_ms`")
+    })
 }
 
 /// The error says why there is nothing to compare.

@@ -15,6 +15,7 @@ mod summary;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod warming;
 mod warnings;
 
 pub use self::summary::Verdict;

@@ -114,3 +114,9 @@ pub(crate) struct ShardSummary {
     /// The time between two phases of their timetable.
     pub gap_s: f64,
 }
+
+impl ShardSummary {
+    pub fn is_partial(&self) -> bool {
+        self.index.is_some() && self.count > 1
+    }
+}

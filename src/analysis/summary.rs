@@ -179,7 +179,7 @@ impl Summary {
 
     /// Whether this is one machine's share of the load.
     pub fn is_partial(&self) -> bool {
-        self.shard.as_ref().is_some_and(|shard| shard.index.is_some() && shard.count > 1)
+        self.shard.as_ref().is_some_and(ShardSummary::is_partial)
     }
 
     /// The run's warnings, and then those of its cases. One that several cases have is given once.

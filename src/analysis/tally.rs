@@ -87,7 +87,7 @@ impl Tally {
         self.requests.ok += 1;
         self.asked_output = self.asked_output.saturating_add(record.asked.output_tokens);
         if let Some(account) = record.engine {
-            (self.turns, self.steps) = (self.turns + account.steps, self.steps + account.own_steps);
+            (self.turns, self.steps) = (self.turns.saturating_add(account.steps), self.steps + account.own_steps);
         }
 
         let (due, sent, chunks) = (Some(record.due_ns), record.sent_ns, &record.chunks_ns);
@@ -139,14 +139,14 @@ impl Tally {
         let all = || self.windows.values().map(times);
         ratio(
             all().map(|times| times.count.saturating_sub(1)).sum::<u64>() as f64 * 1e9,
-            all().map(|times| times.last - times.first).sum::<u64>() as f64,
+            all().map(|times| (times.last - times.first) as f64).sum(),
         )
     }
 
     pub fn figures(&self) -> Figures {
-        let nanoseconds: u64 =
-            self.windows.values().map(|window| window.last_done.saturating_sub(window.due.first)).sum();
-        let duration_s = (!self.windows.is_empty()).then_some(nanoseconds as f64 / 1e9);
+        let nanoseconds: f64 =
+            self.windows.values().map(|window| window.last_done.saturating_sub(window.due.first) as f64).sum();
+        let duration_s = (!self.windows.is_empty()).then_some(nanoseconds / 1e9);
         let of = |series: Series| self.series.get(&series).map(|samples| samples.distribution(series.unit()));
         let total = |series| self.series.get(&series).map_or(0.0, |samples| samples.sum as f64);
         let rate = |work: f64| ratio(work, duration_s?);

@@ -12,6 +12,8 @@ const SPECIAL_TOKENS: u64 = 2;
 /// What a chat template may add: a default system prompt, and markers around each message.
 const TEMPLATE_TOKENS: u64 = 96;
 const TEMPLATE_TOKENS_A_MESSAGE: u64 = 12;
+/// The share of the offered rate at which requests still count as sent on time.
+pub(super) const KEPT_UP: f64 = 0.9;
 
 /// Counts of the records that are odd in some way.
 #[derive(Default)]
@@ -112,6 +114,13 @@ pub(super) fn doubts(odd: &Oddities, case: &CaseSummary) -> Vec<Doubt> {
     doubts
 }
 
+/// The offered and the sent rate, if requests waited to be sent and fell behind.
+pub(super) fn backlog(case: &CaseSummary) -> Option<(f64, f64)> {
+    let metrics = &case.pooled.metrics;
+    let (offered, sent) = metrics.offered_requests_per_s.zip(metrics.sent_requests_per_s)?;
+    (metrics.send_delay_ms?.max > 100.0 && sent < KEPT_UP * offered).then_some((offered, sent))
+}
+
 pub(super) fn about(odd: &Oddities, case: &CaseSummary) -> Vec<String> {
     let (mut warnings, ok, metrics) = (Vec::new(), case.pooled.requests.ok, &case.pooled.metrics);
     let mut warn = |when: bool, text: String| warnings.extend(when.then_some(text));
@@ -122,10 +131,9 @@ pub(super) fn about(odd: &Oddities, case: &CaseSummary) -> Vec<String> {
             format!("only {peak} of {concurrency} streams had a request; raise `load.requests`"),
         );
     }
-    if let Some((offered, sent)) = metrics.offered_requests_per_s.zip(metrics.sent_requests_per_s) {
-        let waited = metrics.send_delay_ms.is_some_and(|delay| delay.max > 100.0);
+    if let Some((offered, sent)) = backlog(case) {
         warn(
-            waited && sent < 0.9 * offered,
+            true,
             format!(
                 "requests fell due at {offered:.1} a second but went out at {sent:.1}; read the `_from_due_` metrics, and raise `load.max_concurrency` or lower the rate"
             ),

@@ -12,29 +12,48 @@ use crate::{
     spec::{Arrival, Pace},
 };
 
+/// The mean of this many random gaps is near enough to the true one, and drawing more would delay the start.
+const MOST_FITTED: usize = 100_000;
+
+/// How much all machines together send in one phase.
+#[derive(Clone, Default)]
+pub(crate) struct Extent {
+    pub entries: usize,
+    /// No request falls due after this. Those in flight then are waited for.
+    pub duration: Option<Duration>,
+    /// Each entry's time in a trace, in milliseconds.
+    pub timestamps: Vec<f64>,
+}
+
 /// That of all machines together. At a rate it has no end, and a closed loop has none.
-pub(crate) fn schedule(pace: Pace, seed: u64, label: Label, milliseconds: &[f64]) -> Option<Schedule> {
+pub(crate) fn schedule(pace: Pace, seed: u64, label: Label, extent: &Extent) -> Option<Schedule> {
     match pace {
         Pace::Closed { .. } => None,
         Pace::Open { rate, arrival, .. } => {
-            let stream = Stream::new(seed, "arrivals", &[label.repeat.into(), (label.phase == Phase::Measured).into()]);
-            Some(Box::new(offsets(rate, arrival, stream).zip(0..)))
+            let place = [label.repeat.into(), (label.phase == Phase::Measured).into()];
+            let gaps = || gaps(arrival, Stream::new(seed, "arrivals", &place));
+            // Left to chance, 100 Poisson arrivals miss their rate by 10%, and a search would report the wrong one.
+            let in_time =
+                extent.duration.map_or(usize::MAX, |duration| (rate * duration.as_secs_f64()).ceil() as usize);
+            let fitted = extent.entries.saturating_sub(1).min(in_time).min(MOST_FITTED);
+            let mean = Some(gaps().take(fitted).sum::<f64>() / fitted as f64).filter(|mean| mean.is_normal());
+            let (per_second, mut elapsed) = (rate * mean.unwrap_or(1.0), 0.0);
+            let due = move |gap| {
+                let due = Duration::from_nanos((elapsed / per_second * 1e9_f64).round() as u64);
+                elapsed += gap;
+                due
+            };
+            Some(Box::new(gaps().map(due).zip(0..)))
         }
-        Pace::Trace { trace, .. } => Some(timestamps(milliseconds.iter().copied(), trace.speed)),
+        Pace::Trace { trace, .. } => Some(timestamps(extent.timestamps.iter().copied(), trace.speed)),
     }
 }
 
-/// Offsets from the first request, without end.
-pub(super) fn offsets(rate: f64, arrival: Arrival, mut stream: Stream) -> impl Iterator<Item = Duration> + Send {
-    // Gaps have a mean of 1 and are scaled afterwards, so every rate sees the same pattern.
-    let gaps =
+/// They have a mean of 1 and are scaled afterwards, so every rate sees the same pattern.
+fn gaps(arrival: Arrival, mut stream: Stream) -> impl Iterator<Item = f64> + Send {
+    let gamma =
         arrival.shape().map(|shape| Gamma::new(shape, 1.0 / shape).expect("the schema keeps the shape positive"));
-    let mut elapsed = 0.0;
-    std::iter::repeat_with(move || {
-        let due = Duration::from_nanos((elapsed / rate * 1e9_f64).round() as u64);
-        elapsed += gaps.map_or(1.0, |gaps| gaps.sample(stream.rng()));
-        due
-    })
+    std::iter::repeat_with(move || gamma.map_or(1.0, |gamma| gamma.sample(stream.rng())))
 }
 
 /// Offsets from the start, in order, each with the index of its request.

@@ -6,19 +6,16 @@ mod tests;
 mod trace;
 mod watch;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed},
-        mpsc,
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed},
+    mpsc,
 };
 
 use tokio::{task::JoinSet, time::Instant};
 
 pub(crate) use self::{
-    arrivals::{Pacer, pace_by_thread, schedule},
+    arrivals::{Extent, Pacer, pace_by_thread, schedule},
     trace::{Label, Trace},
     watch::Watch,
 };
@@ -40,11 +37,8 @@ pub(crate) struct Driver<T> {
 pub(crate) struct Leg<T: Target> {
     pub label: Label,
     pub pace: Pace,
-    /// No request falls due after this. Those in flight then are waited for.
-    pub duration: Option<Duration>,
+    pub extent: Extent,
     pub requests: Vec<T::Request>,
-    /// Each request's time in a trace, in milliseconds. Other machines' are among them.
-    pub timestamps: Vec<f64>,
     /// The part of an open loop's schedule that `requests` is.
     pub share: Share,
     pub traces: mpsc::Sender<Trace>,
@@ -74,7 +68,7 @@ impl<T: Target> Leg<T> {
         let wanted = match self.pace {
             Pace::Closed { concurrency } => concurrency as usize,
             Pace::Open { rate, .. } => (rate / 20.0 / self.share.count as f64).ceil() as usize,
-            Pace::Trace { trace, .. } => arrivals::timestamps(self.timestamps.iter().copied(), trace.speed)
+            Pace::Trace { trace, .. } => arrivals::timestamps(self.extent.timestamps.iter().copied(), trace.speed)
                 .take_while(|(at, _)| at.as_millis() < 50)
                 .count()
                 .div_ceil(self.share.count),
@@ -96,7 +90,7 @@ impl<T: Target> Driver<T> {
         if let Pace::Closed { concurrency } = leg.pace {
             running.closed_loop(concurrency as usize, &mut tasks);
         }
-        if let Some(all) = schedule(leg.pace, self.seed, leg.label, &leg.timestamps) {
+        if let Some(all) = schedule(leg.pace, self.seed, leg.label, &leg.extent) {
             let Share { index, count } = leg.share;
             let own =
                 all.filter(move |(_, number)| number % count == index).map(move |(at, number)| (at, number / count));
@@ -108,7 +102,7 @@ impl<T: Target> Driver<T> {
             }
         }
         tasks.join_all().await;
-        leg.duration.is_some() && running.ran_out.load(Relaxed)
+        leg.extent.duration.is_some() && running.ran_out.load(Relaxed)
     }
 }
 
@@ -121,7 +115,7 @@ impl<T: Target> Running<T> {
             tasks.spawn(async move {
                 let mut due = start;
                 while !running.driver.interrupt.is_requested()
-                    && running.leg.duration.is_none_or(|duration| due - start < duration)
+                    && running.leg.extent.duration.is_none_or(|duration| due - start < duration)
                 {
                     due = match next.fetch_add(1, Relaxed) {
                         index if index < count => running.exchange(index, due).await,
@@ -137,7 +131,7 @@ impl<T: Target> Running<T> {
     /// A request is due when the schedule says. One that must wait for a turn keeps its due time, and is still sent.
     async fn open_loop(self: &Arc<Self>, schedule: arrivals::Schedule, tasks: &mut JoinSet<()>) {
         let (duration, most) =
-            (self.leg.duration, self.leg.pace.most_in_flight().map_or(usize::MAX, |most| most as usize));
+            (self.leg.extent.duration, self.leg.pace.most_in_flight().map_or(usize::MAX, |most| most as usize));
         let mut ticks = (self.driver.pacer)(Box::new(
             schedule.take_while(move |(at, _)| duration.is_none_or(|duration| *at < duration)),
         ));

@@ -1,11 +1,12 @@
 //! A simulated target on tokio's paused clock, so that the arithmetic is exact.
 
+use std::time::Duration;
+
 use tokio::time::sleep_until;
 
 use super::*;
 use crate::{
     analysis::{Account, CaseLoad, CasePlan, CaseSummary, ClientLoad},
-    random::Stream,
     record::{Outcome, Phase, Record},
     request::{Event, FailureKind, Prompt, Usage},
     spec::{Arrival, Span},
@@ -92,9 +93,8 @@ async fn play_for(
         .drive(Leg {
             label,
             pace,
-            duration,
+            extent: Extent { entries: count, duration, timestamps: Vec::new() },
             requests: vec![(); count],
-            timestamps: Vec::new(),
             share: Share::WHOLE,
             traces,
         })
@@ -217,19 +217,20 @@ fn a_client_is_doubted_for_stalls_or_a_full_core_and_not_for_a_hiccup() {
 }
 
 #[test]
-fn arrivals_have_their_rate_and_their_spread() {
+fn arrivals_have_exactly_their_rate_and_about_their_spread() {
+    let times = |arrival, entries, seconds: Option<u64>| -> Vec<f64> {
+        let extent = Extent { entries, duration: seconds.map(Duration::from_secs), timestamps: Vec::new() };
+        let (pace, label) =
+            (Pace::Open { rate: 50.0, arrival, max_concurrency: None }, Label { repeat: 0, phase: Phase::Measured });
+        schedule(pace, 3, label, &extent).unwrap().take(entries).map(|(at, _)| at.as_secs_f64()).collect()
+    };
     for (arrival, variation) in [(Arrival::Constant, 0.0), (Arrival::Poisson, 1.0), (Arrival::Burstiness(0.25), 2.0)] {
-        let times: Vec<f64> = arrivals::offsets(50.0, arrival, Stream::new(3, "test", &[]))
-            .take(50_001)
-            .map(|at| at.as_secs_f64())
-            .collect();
-        let mean = times[50_000] / 50_000.0;
+        assert_eq!([times(arrival, 101, None)[100], times(arrival, 999, Some(2))[100]], [2.0, 2.0]);
+        assert_eq!(times(arrival, 1, None), [0.0]);
+        let times = times(arrival, 50_001, None);
         let deviation =
-            (times.windows(2).map(|pair| (pair[1] - pair[0] - mean).powi(2)).sum::<f64>() / 50_000.0).sqrt();
-        assert!(
-            (mean * 50.0 - 1.0).abs() < 0.03 && (deviation / mean - variation).abs() < 0.05,
-            "{arrival:?}: {mean} {deviation}"
-        );
+            (times.windows(2).map(|pair| (pair[1] - pair[0] - 0.02).powi(2)).sum::<f64>() / 50_000.0).sqrt();
+        assert!((deviation / 0.02 - variation).abs() < 0.05, "{arrival:?}: {deviation}");
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Folder, Results, Saved, open_baseline};
 use crate::{
+    analysis::ShardSummary,
     error::{Error, Result},
     metric::{Metric, Plain, Series, Statistic},
     progress::Progress,
@@ -33,6 +34,14 @@ pub struct CompareOptions {
 pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn Progress) -> Result<Results> {
     options.out.as_deref().map(Folder::check).transpose()?;
     let (baseline, mut saved) = (open_baseline(base)?, Saved::open(new)?);
+    if saved.manifest.search.is_some() {
+        return Err(Error::input(format!("{} is a search, which chooses its own rates", new.display()))
+            .fix("read each search's highest passing rate, or compare runs with a `load.rate`"));
+    }
+    if saved.manifest.shard.as_ref().is_some_and(ShardSummary::is_partial) {
+        return Err(Error::input(format!("{} is a single shard", new.display()))
+            .fix("join it to the others with `inferlab merge`, which takes `--baseline` too"));
+    }
     let is_measured =
         |metric: &&Metric| baseline.summary.cases.iter().any(|case| case.pooled.value(**metric).is_some());
     for flag in &options.max_regression {

@@ -1,6 +1,7 @@
 //! Joins the folders of a run's shards into one.
 
 use std::{
+    collections::HashSet,
     fs::File,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -15,6 +16,7 @@ use super::{
 };
 use crate::{
     analysis::{ClientLoad, Manifest},
+    digest,
     error::{Error, Result},
     progress::Progress,
     text::{excerpt, printable},
@@ -45,13 +47,17 @@ pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &
     check_reference(&manifest.gates, manifest.variants.len(), baseline.is_some())?;
 
     // Every record is read before anything is written, so that a refusal leaves no folder in the way.
-    let mut warnings = Vec::new();
+    let (mut warnings, mut seen) = (Vec::new(), HashSet::new());
     for shard in &mut shards {
         let path = shard.folder.0.join(RECORDS);
-        let reading = records::read(&path, &shard.manifest, |_, record, _| match record.shard == shard.index {
-            true => Ok(()),
-            false => Err(Error::input(format!("{} has records of shard {}", path.display(), record.shard))
-                .fix(format!("restore the file that shard {} wrote", shard.index))),
+        let reading = records::read(&path, &shard.manifest, |case, record, _| {
+            let wrong = match seen.insert((case, record.repeat, record.phase, record.entry)) {
+                _ if record.shard != shard.index => format!("records of shard {}", record.shard),
+                false => format!("a second record of entry {}", record.entry),
+                true => return Ok(()),
+            };
+            Err(Error::input(format!("{} has {wrong}", path.display()))
+                .fix(format!("restore the file that shard {} wrote", shard.index)))
         })?;
         let mut own = reading.settle(&path, &mut shard.manifest)?;
         own.extend(shard.manifest.records.is_none().then(|| "it did not come to its end".into()));
@@ -62,6 +68,9 @@ pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &
         File::open(&path).map(|file| (name, file)).map_err(|error| Error::reading(&path, &error))
     };
     let copies = [open(SPEC)?, open(POPULATION)?];
+    let population = shards[0].folder.0.join(POPULATION);
+    digest::verify(population.display(), Some(&manifest.population.sha256), &digest::of_file(&population)?)
+        .map_err(|error| error.fix("copy the file from another shard, as all have the same"))?;
 
     let folder = Folder::create(out)?;
     let (mut joined, unwritable) = (folder.open(RECORDS)?, |error| Error::writing(&out.join(RECORDS), &error));

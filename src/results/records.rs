@@ -31,6 +31,7 @@ pub(super) fn read(
     let unreadable = |error| Error::reading(path, &error);
     let mut lines = file::decoding(BufReader::new(File::open(path).map_err(unreadable)?), path)?;
     let (mut reading, mut line, mut case) = (Reading::default(), Vec::new(), 0);
+    let is_blank = |byte: std::io::Result<u8>| byte.is_ok_and(|byte| byte.is_ascii_whitespace());
     for number in 1u64.. {
         line.clear();
         let length = lines.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).map_err(unreadable)? as u64;
@@ -42,7 +43,7 @@ pub(super) fn read(
             Err(_) if length == 0 => break,
             Err(_) if length == LONGEST_LINE => return Err(wrong("this line is over 256 MiB long".into())),
             Err(_) if line.trim_ascii().is_empty() => continue,
-            Err(error) if !error.is_data() && lines.fill_buf().is_ok_and(<[u8]>::is_empty) => {
+            Err(error) if !error.is_data() && lines.by_ref().bytes().all(is_blank) => {
                 reading.is_torn = true;
                 break;
             }

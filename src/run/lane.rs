@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     analysis::ClientLoad,
-    drive::{Driver, Label, Leg, Share, Trace, Watch, pace_by_thread},
+    drive::{Driver, Extent, Label, Leg, Share, Trace, Watch, pace_by_thread},
     engine::Facts,
     error::{Error, Result},
     interrupt::Interrupt,
@@ -30,11 +30,9 @@ const OPEN_AHEAD: Duration = Duration::from_secs(1);
 pub(super) struct Batch<'a> {
     pub label: Label,
     pub pace: Pace,
-    pub duration: Option<Duration>,
+    pub extent: Extent,
     /// This machine's entries, each with its line in the population.
     pub entries: &'a [(usize, &'a Entry)],
-    /// Those of all machines' entries.
-    pub timestamps: Vec<f64>,
     pub share: Share,
     pub clearing: &'a Clearing,
     /// Default: as soon as all is ready.
@@ -45,8 +43,8 @@ pub(super) struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// All of them, from this machine, at once.
     pub fn new(label: Label, pace: Pace, entries: &'a [(usize, &'a Entry)], clearing: &'a Clearing) -> Self {
-        let (duration, timestamps, start, watch) = Default::default();
-        Self { label, pace, duration, entries, timestamps, share: Share::WHOLE, clearing, start, watch }
+        let extent = Extent { entries: entries.len(), ..Extent::default() };
+        Self { label, pace, extent, entries, share: Share::WHOLE, clearing, start: None, watch: None }
     }
 }
 
@@ -95,10 +93,10 @@ impl<T: Target> Lane for Wired<T> {
 
     fn send(&self, batch: Batch, consumer: Consumer) -> Result<Sent> {
         let (Self { driver, runtime }, (sender, traces)) = (self, mpsc::channel());
-        let Batch { label, pace, duration, entries, timestamps, share, clearing, start, watch } = batch;
+        let Batch { label, pace, extent, entries, share, clearing, start, watch } = batch;
         let requests = entries.par_iter().map(|&(number, entry)| driver.target.prepare(entry, number, clearing));
         let requests = requests.collect::<Result<_>>()?;
-        let leg = Leg { label, pace, duration, requests, timestamps, share, traces: sender };
+        let leg = Leg { label, pace, extent, requests, share, traces: sender };
         start
             .and_then(|start| start.checked_sub(OPEN_AHEAD))
             .into_iter()

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     analysis::{Account, CasePlan, Doubt, Scope, label},
-    drive::{self, Label, Share, Watch},
+    drive::{self, Extent, Label, Share, Watch},
     error::Result,
     interrupt::Interrupt,
     progress::{Progress, Unit},
@@ -90,16 +90,17 @@ impl Measurement<'_, '_> {
         let (pace, own) = shard::split(share, load.pace, lines.clone());
         let entries: Vec<(usize, &Entry)> = own.map(|line| (line, &all[line])).collect();
         let duration = load.duration_s.filter(|_| label.phase == Phase::Measured).map(Duration::from_secs_f64);
-        let timestamps: Vec<f64> = all[lines.clone()].iter().filter_map(Entry::milliseconds).collect();
+        let timestamps = all[lines.clone()].iter().filter_map(Entry::milliseconds).collect();
+        let extent = Extent { entries: lines.len(), duration, timestamps };
         let (mut start, mut is_short) = (None, None);
         if let Some(timetable) = &mut self.timetable {
-            let schedule = drive::schedule(load.pace, self.seed, label, &timestamps);
+            let schedule = drive::schedule(load.pace, self.seed, label, &extent);
             let last = schedule.map(|schedule| schedule.take(lines.len()).last().map_or(Duration::ZERO, |(at, _)| at));
             // One shard's share of a schedule cannot tell whether the whole was long enough.
             is_short = last.zip(duration).map(|(last, duration)| last < duration);
             start = Some(timetable.book(last.into_iter().chain(duration).min().unwrap_or(timetable.gap)));
         }
-        let batch = Batch { duration, timestamps, share, start, ..Batch::new(label, pace, &entries, clearing) };
+        let batch = Batch { extent, share, start, ..Batch::new(label, pace, &entries, clearing) };
         let ran_out = self.send(batch)?;
         Ok(is_short.unwrap_or(ran_out))
     }
@@ -121,7 +122,8 @@ impl Measurement<'_, '_> {
             },
             if repeats > 1 { format!(", repeat {} of {repeats}", repeat + 1) } else { String::new() }
         );
-        let total = (batch.duration.is_none() || plan.load.requests.is_some()).then_some(part.entries.len() as u64);
+        let total =
+            (batch.extent.duration.is_none() || plan.load.requests.is_some()).then_some(part.entries.len() as u64);
         let batch = Batch { watch: Some(&mut *self.watch).filter(|_| phase == Phase::Measured), ..batch };
         let mut consumer =
             |traces| recorder.drain(traces, &part, account, &*progress.start(&title, total, Unit::Items));

@@ -52,9 +52,9 @@ impl Gate {
         self.max_regression.is_some() || self.is_on(Plain::OutputMatch)
     }
 
-    /// Whether it says how many requests may fail.
-    pub fn allows_failures(&self) -> bool {
-        let is_relative = self.max_regression.is_some();
+    /// Whether it says how many requests may fail. A `max_regression` does only if it `can_compare`.
+    pub fn allows_failures(&self, can_compare: bool) -> bool {
+        let is_relative = self.max_regression.is_some() && can_compare;
         (self.is_on(Plain::ErrorRate) && (self.at_most.is_some() || is_relative))
             || (self.is_on(Plain::GoodRatio) && (self.at_least.is_some() || is_relative))
     }

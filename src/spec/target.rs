@@ -146,7 +146,7 @@ impl Endpoint {
             } else if HeaderValue::try_from(value).is_err() {
                 problems.push(header(
                     "has a value that HTTP does not allow",
-                    "remove its line breaks and control characters",
+                    "use only printable ASCII, on one line",
                 ));
             } else if ["content-length", "transfer-encoding", "accept-encoding"].contains(&&*name.to_lowercase()) {
                 problems.push(header("would change how requests and replies are framed", "remove it"));

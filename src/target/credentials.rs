@@ -40,13 +40,18 @@ impl Credentials {
             let (header, mut sensitive) =
                 HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(&value).ok()).ok_or_else(|| {
                     Error::input(format!("the value of header `{name}` is not valid in HTTP"))
-                        .fix("remove its line breaks and control characters")
+                        .fix("use only printable ASCII, on one line")
                 })?;
             sensitive.set_sensitive(true);
             headers.insert(header, sensitive);
             // A server may quote the token without its scheme.
             let token = value.split_once(' ').map(|(_, token)| token.to_owned());
             secrets.extend([Some(value), token].into_iter().flatten().filter(|secret| secret.len() >= SHORTEST_SECRET));
+        }
+        // Or inside JSON, which some servers write with `\/`.
+        for secret in secrets.clone() {
+            let escaped = secret.replace('\\', "\\\\").replace('"', "\\\"");
+            secrets.extend([escaped.replace('/', "\\/"), escaped].into_iter().filter(|form| *form != secret));
         }
         Ok(Self { headers, secrets })
     }

@@ -24,7 +24,11 @@ pub(crate) fn printable(text: &str) -> String {
             safe.push(c);
         }
     }
-    safe
+    // CI runners take these in a log as commands.
+    if safe.trim_start().starts_with("::") {
+        safe = safe.replacen("::", "\\::", 1);
+    }
+    safe.replace("##[", "##\\[")
 }
 
 /// The name that a unit variant has in JSON.

@@ -21,6 +21,7 @@ pub(super) struct Layout {
     repeats: u32,
     /// Each case and repeat has its own slice. Otherwise all send the same one.
     is_fresh: bool,
+    is_search: bool,
 }
 
 impl Layout {
@@ -33,7 +34,12 @@ impl Layout {
             );
             return Err(Error::input(cause).fix("list fewer cases in `load`, or lower `load.repeats`"));
         }
-        Ok(Self { cases, repeats, is_fresh: spec.cache == Some(CachePolicy::Fresh) })
+        Ok(Self {
+            cases,
+            repeats,
+            is_fresh: spec.cache == Some(CachePolicy::Fresh),
+            is_search: spec.load.search.is_some(),
+        })
     }
 
     pub fn warmup(&self) -> usize {
@@ -84,7 +90,9 @@ impl Layout {
             return Err(needed);
         }
         let room = available - wishes.len() * warmup;
-        let mut sizes = shrink(&wishes.iter().map(|wish| wish.unwrap_or(room)).collect::<Vec<_>>(), room);
+        let wishes: Vec<usize> = wishes.iter().map(|wish| wish.unwrap_or(room)).collect();
+        // A search's later steps wish for rates that it may never reach, and must not starve the first.
+        let mut sizes = if self.is_search { level(&wishes, room) } else { shrink(&wishes, room) };
         if let Case { pace: Pace::Trace { trace, .. }, duration: Some(duration), requests: None, .. } = self.cases[0] {
             let mut first = 0;
             for size in &mut sizes {
@@ -146,10 +154,21 @@ fn shrink(wishes: &[usize], room: usize) -> Vec<usize> {
     wishes.iter().map(share).collect()
 }
 
+/// `wishes`, with the largest cut to one size, so that they fit `room`.
+fn level(wishes: &[usize], room: usize) -> Vec<usize> {
+    let (mut order, mut sizes, mut left): (Vec<usize>, _, _) = ((0..wishes.len()).collect(), wishes.to_vec(), room);
+    order.sort_by_key(|&index| wishes[index]);
+    for (done, index) in order.into_iter().enumerate() {
+        sizes[index] = wishes[index].min(left / (wishes.len() - done));
+        left -= sizes[index];
+    }
+    sizes
+}
+
 pub(super) fn check_size(entries: u64, tokens: u64) -> Result<()> {
     if entries.saturating_mul(ENTRY_TOKENS).saturating_add(tokens) > MAX_TOKENS {
         return Err(Error::input(format!("{entries} entries with about {tokens} tokens are more than a population holds"))
-            .fix(format!("lower `load.requests`, `load.duration`, `load.repeats` or the lengths: the limit is {MAX_TOKENS} tokens, with {ENTRY_TOKENS} more for each entry")));
+            .fix(format!("lower `load.requests`, `load.duration`, `load.repeats`, a search's `max_steps` or the lengths: the limit is {MAX_TOKENS} tokens, with {ENTRY_TOKENS} more for each entry")));
     }
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! Baselines, comparisons and searches.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use serde_json::{Value, json};
 
 use crate::{
     remote::against,
     server::{Response, Server, complete},
-    support::{Sandbox, assert_conforms},
+    support::{Ran, Sandbox, assert_conforms},
 };
 
 const GATE: &str = "gates=[{metric: ttft_ms.p50, max_regression: 5%}]";
@@ -64,11 +66,7 @@ fn a_baseline_of_other_work_is_inconclusive_and_another_machine_is_a_warning() {
     let sandbox = against(&server.url);
     let gate = "gates=[{metric: output_tokens.mean, max_regression: 5%}]";
     sandbox.run_spec("base", &[]).exits(0);
-    let run = |out: &str, settings: &[&str]| {
-        let sets = settings.iter().flat_map(|&setting| ["--set", setting]);
-        sandbox
-            .run(&["run", "spec.yaml", "--baseline", "base", "--out", out].into_iter().chain(sets).collect::<Vec<_>>())
-    };
+    let run = |out: &str, settings: &[&str]| against_base(&sandbox, out, settings);
     for (out, setting, words) in [
         ("seed", "seed=1", "digest of its slice 0"),
         ("cases", "load.concurrency=[1,2]", "other cases"),
@@ -110,8 +108,8 @@ fn compare_takes_gates_of_its_own_and_changes_neither_folder() {
 
 #[test]
 fn a_gate_on_good_ratio_says_how_many_requests_may_fail() {
-    let count = std::sync::atomic::AtomicUsize::new(0);
-    let server = Server::openai(move |request| match count.fetch_add(1, std::sync::atomic::Ordering::SeqCst) % 4 {
+    let count = AtomicUsize::new(0);
+    let server = Server::openai(move |request| match count.fetch_add(1, SeqCst) % 4 {
         0 => Response::whole(500, "text/plain", "no"),
         _ => complete(request),
     });
@@ -145,4 +143,88 @@ fn a_search_doubles_bisects_and_passes_if_any_rate_does() {
     sandbox
         .run_spec("none", &[settings[0], "load.search.max_steps=2", "gates=[{metric: output_tokens.min, at_least: 4}]"])
         .exits(1);
+}
+
+fn against_base(sandbox: &Sandbox, out: &str, settings: &[&str]) -> Ran {
+    let sets = settings.iter().flat_map(|&setting| ["--set", setting]);
+    sandbox.run(&["run", "spec.yaml", "--baseline", "base", "--out", out].into_iter().chain(sets).collect::<Vec<_>>())
+}
+
+/// Answers as usual up to so many requests, and fails the rest.
+fn dying(after: usize) -> Server {
+    let count = AtomicUsize::new(0);
+    Server::openai(move |request| match count.fetch_add(1, SeqCst) < after {
+        true => complete(request),
+        false => Response::whole(500, "text/plain", "no"),
+    })
+}
+
+#[test]
+fn a_regression_gate_allows_no_failures_that_it_did_not_judge() {
+    let server = dying(8);
+    let (sandbox, gate) = (against(&server.url), "gates=[{metric: error_rate, max_regression: 5%}]");
+    sandbox.run_spec("base", &["load.requests=4"]).exits(0);
+    against_base(&sandbox, "later", &[gate, "load={requests: 4, repeats: 3}"]).exits(1);
+    against_base(&sandbox, "unfit", &[gate, "seed=1", "allow_inconclusive=true"]).exits(1);
+    sandbox.run_spec("both", &[gate, "variants={a: {}, b: {}}"]).exits(1);
+}
+
+#[test]
+fn a_baseline_in_which_everything_failed_is_unfit() {
+    let (dead, server) = (dying(0), Server::openai(complete));
+    let sandbox = against(&server.url);
+    sandbox.run_spec("base", &[&format!("target.url={}", dead.url)]).exits(1);
+    let ran = against_base(&sandbox, "new", &["gates=[{metric: requests_per_s, max_regression: 5%}]"]).exits(4);
+    assert!(ran.stdout.contains("no request of the baseline succeeded"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_warm_cache_or_shorter_outputs_cannot_pass_for_speed() {
+    let server = Server::openai(complete);
+    let sandbox = against(&server.url);
+    for out in ["base", "new"] {
+        sandbox.run_spec(out, &[]).exits(0);
+        retime(&sandbox, out, &[100]);
+    }
+    let compare = ["compare", "base", "new", "--max-regression", "latency_ms.p50=5%"];
+    assert!(sandbox.run(&compare).exits(0).stderr.contains("unless the server was restarted"));
+    let records = sandbox.lines("new/records.jsonl");
+    for (key, value, words) in [
+        ("cached_tokens", records[0]["input_tokens"].clone(), "looks faster than it is"),
+        ("output_tokens", json!(2), "of the reference's tokens"),
+    ] {
+        let changed = records.iter().cloned().map(|mut record| {
+            record[key] = value.clone();
+            format!("{record}\n")
+        });
+        sandbox.write("new/records.jsonl", changed.collect::<String>());
+        let stdout = sandbox.run(&compare).exits(4).stdout;
+        assert!(stdout.contains(words), "{stdout}");
+    }
+}
+
+#[test]
+fn a_rate_that_was_held_back_does_not_pass_a_search() {
+    let server = Server::openai(|request| {
+        std::thread::sleep(std::time::Duration::from_millis(60));
+        complete(request)
+    });
+    let sandbox = against(&server.url);
+    let load = "load={search: {initial_rates: [500], max_steps: 1}, max_concurrency: 1, requests: 4}";
+    let stdout = sandbox.run_spec("out", &[load, "gates=[{metric: error_rate, at_most: 0}]"]).exits(1).stdout;
+    assert!(stdout.contains("held them back"), "{stdout}");
+    sandbox.run(&["compare", "out", "out"]).refuses(2, &["out is a search"]);
+}
+
+#[test]
+fn a_searchs_first_steps_get_their_entries_of_a_small_dataset() {
+    let server = Server::openai(complete);
+    let sandbox = against(&server.url);
+    let settings = [
+        "source={kind: dataset, dataset: conversations, output_tokens: 3}",
+        "load={search: {initial_rates: [100]}, duration: 100ms}",
+        "gates=[{metric: offered_requests_per_s, at_most: 1}]",
+    ];
+    sandbox.run_spec("out", &settings);
+    assert_eq!(sandbox.json("out/summary.json")["cases"][0]["requests"]["ok"], 10);
 }

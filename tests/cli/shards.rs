@@ -110,7 +110,14 @@ fn a_missing_repeated_or_foreign_shard_is_refused_by_name() {
         sandbox.run(&[&["merge", "--out", "all"], folders].concat()).refuses(2, &[words]);
         assert!(!sandbox.path("all").exists());
     }
-    sandbox.write("s1/records.jsonl", "{\"case\":");
+    sandbox.run(&["compare", "whole", "s0"]).refuses(2, &["s0 is a single shard"]);
+    for (file, words) in [("s0/records.jsonl", "a second record"), ("s0/population.jsonl", "s0/population.jsonl")] {
+        let whole = sandbox.read(file);
+        sandbox.write(file, whole.split_inclusive('\n').next().unwrap().repeat(2));
+        sandbox.run(&["merge", "s0", "s1", "s2", "--out", "all"]).refuses(2, &[words]);
+        sandbox.write(file, whole);
+    }
+    sandbox.write("s1/records.jsonl", "{\"case\":\r\n\r\n");
     let ran = sandbox.run(&["merge", "s0", "s1", "s2", "--out", "all"]).exits(130);
     assert!(ran.stderr.contains("shard 1: it did not come to its end"), "{}", ran.stderr);
 }

@@ -82,3 +82,16 @@ variants: {plain: {}, same: {target.max_batch: 2}, nf4: {target.quant: all, targ
     sandbox.run_spec("short", &["variants.same.target.max_context=32"]).refuses(2, &["variant `same`"]);
     assert!(!sandbox.path("short").exists());
 }
+
+#[test]
+fn each_variants_header_is_hidden_when_quoted_and_gets_a_variable_of_its_own() {
+    let server = Server::openai(|_| Response::whole(500, "text/plain", r#"##[error] {"got": "se\"cret\/one"}"#));
+    let sandbox = against(&server.url);
+    let variants = "variants={a: {}, b-1: {target.headers.x: second}, b.1: {target.headers.x: third}}";
+    let ran = sandbox.run_spec("out", &["target.headers.x=se\"cret/one", variants, "name=::error::x"]).exits(1);
+    let mut first = sandbox.lines("out/records.jsonl").into_iter().filter(|record| record["variant"] == "a");
+    assert!(first.next().unwrap()["error"]["message"].as_str().unwrap().contains("[hidden]"));
+    let saved = sandbox.read("out/spec.yaml");
+    assert!(saved.contains("${INFERLAB_HEADER_B_1_X}") && saved.contains("${INFERLAB_HEADER_B_1_X_}"), "{saved}");
+    assert!(!ran.stdout.contains("##[") && !ran.stdout.lines().any(|line| line.starts_with("::")), "{}", ran.stdout);
+}

@@ -1,4 +1,4 @@
-target: {kind: openai, url: "http://${HOST:-localhost}", headers: {a: 'é'}}
+target: {kind: openai, url: "http://${HOST:-localhost}", headers: {a: 'b'}}
 source: {kind: random, input_tokens: &n {min: 1, max: 9}, output_tokens: {<<: *n}}
 load:
   concurrency: [1, "${N}"]
