@@ -1,16 +1,23 @@
-"""Starts `inferlab serve` on loopback, with the tiny Llama."""
+"""The tests' servers, all on loopback: `inferlab serve` with the tiny Llama, the referee, and one that only fails."""
 
 import json
 import os
 import shutil
 import subprocess
+import threading
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-INFERLAB = os.environ["INFERLAB"]
+from support import HOSTILE, INFERLAB, ROOT, free_port, listening, running, wait_until
+
 KEY = "a-key-for-tests"
+
+# On GitHub's runners, every run would add its report to the job's own page.
+os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
 
 @pytest.fixture(scope="session")
@@ -45,3 +52,50 @@ def server(engine):
         yield SimpleNamespace(key=KEY, **addresses)
         process.terminate()
         assert process.wait(40) == 0
+
+
+@pytest.fixture(scope="session")
+def referee(tmp_path_factory):
+    """Starts a `benches/referee.c` with these times, and gives its URL."""
+    binary = tmp_path_factory.mktemp("referee") / "referee"
+    subprocess.run(["cc", "-O2", "-o", binary, ROOT / "benches/referee.c"], check=True)
+    with ExitStack() as stack:
+
+        def start(first_token_ms, gap_ms):
+            port = free_port()
+            process = stack.enter_context(running([binary, str(port), str(first_token_ms), str(gap_ms)]))
+            wait_until(lambda: listening(process), "the referee to listen")
+            return f"http://127.0.0.1:{port}"
+
+        yield start
+
+
+class Failing(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.reply(200, {"data": [{"id": HOSTILE}]})
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        # XML cannot hold the last three characters, even escaped.
+        self.reply(500, {"error": {"message": HOSTILE + " \x00\x1b\uffff"}})
+
+    def reply(self, status, body):
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(data)))
+        self.send_header("connection", "close")
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="session")
+def failing():
+    """The URL of a server whose model's name, and whose every error, is markup."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Failing) as httpd:
+        threading.Thread(target=httpd.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{httpd.server_port}"
+        httpd.shutdown()
