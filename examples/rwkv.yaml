@@ -1,8 +1,8 @@
 # yaml-language-server: $schema=../schemas/spec.schema.json
 #
 # RWKV-7 with a shared prefix, which it reuses through snapshots of its state. As it stands it runs made-up
-# weights of the 0.1B model's shape. For a real model, set MODEL to its .st or .pth file and TOKENIZER to
-# the World vocabulary.
+# weights of the 0.1B model's shape. For a real model, set MODEL and TOKENIZER to the absolute paths of
+# its .st or .pth file and of the World vocabulary.
 target:
   kind: embedded
   model_path: ${MODEL:-random:rwkv7-0.1b}

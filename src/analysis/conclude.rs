@@ -118,11 +118,13 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
         results.extend(results_of(manifest, case, reference));
         comparisons.extend(gates::comparisons(case, reference));
     }
-    // A comparison that was asked for and could not be made is no pass, whatever the gates are.
-    if let Some((why, case)) = obstacle.zip(summary.cases.first())
-        && !manifest.gates.iter().any(Gate::needs_reference)
-    {
-        results.push(GateResult::new(BASELINE, case, Verdict::Inconclusive, why));
+    if baseline.is_some() && !manifest.gates.iter().any(Gate::needs_reference) {
+        // A comparison that was asked for and could not be made is no pass, whatever the gates are.
+        let unfit = obstacle.zip(summary.cases.first());
+        results.extend(unfit.map(|(why, case)| GateResult::new(BASELINE, case, Verdict::Inconclusive, why)));
+        summary.warnings.push(
+            "no gate limits a regression, so the baseline cannot fail this run; give a gate `max_regression`, or `compare` the flag `--max-regression 5%`".into(),
+        );
     }
     (summary.gates, summary.comparisons) = (results, comparisons);
 }

@@ -46,7 +46,8 @@ pub fn execute(args: Args) -> Outcome {
         Action::Show { name } => catalog.show(&name)?,
         Action::Pull { name, profile } => {
             let files = catalog.pull(&name, profile.as_deref(), &Stderr)?;
-            files.iter().map(|(sha256, path)| format!("{sha256}  {}\n", path.display())).collect()
+            let origin = |path: &PathBuf| if path.iter().count() == 1 { " (built in)" } else { "" };
+            files.iter().map(|(sha256, path)| format!("{sha256}  {}{}\n", path.display(), origin(path))).collect()
         }
     }))?;
     Ok(Exit::Passed)

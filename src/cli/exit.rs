@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use inferlab::{ErrorKind, Verdict};
 
-pub const HELP: &str = "Exit codes: 0 passed, 1 a gate failed, 2 bad usage, spec or input file, 3 could not run, \
+pub const HELP: &str = "Exit codes: 0 passed, 1 a gate or a request failed, 2 bad usage, spec or input file, 3 could not run, \
                         4 a gate was inconclusive, 130 interrupted.";
 
 #[derive(Clone, Copy, Debug, PartialEq)]

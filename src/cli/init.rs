@@ -55,6 +55,7 @@ pub fn execute(args: &Args) -> Outcome {
             message: format!("cannot write {path}: {error}\n  fix: name a new file in a writable folder with `-o`"),
         }
     })?;
-    print(&harmless(&format!("wrote {path}; next: inferlab run {path}\n")))?;
+    let flags = if matches!(args.template, Template::Ci) { " --out baseline --set gates=null" } else { "" };
+    print(&harmless(&format!("wrote {path}; next: inferlab run {path}{flags}\n")))?;
     Ok(Exit::Passed)
 }

@@ -95,9 +95,9 @@ impl Lines {
 
 impl Task for Lines {
     fn advance(&self, amount: u64) {
-        self.done.fetch_add(amount, Relaxed);
+        let done = self.done.fetch_add(amount, Relaxed) + amount;
         let mut printed = self.printed.lock().unwrap_or_else(PoisonError::into_inner);
-        if printed.elapsed() >= LINE_EVERY {
+        if printed.elapsed() >= LINE_EVERY && self.total != Some(done) {
             *printed = Instant::now();
             self.print();
         }

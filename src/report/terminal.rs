@@ -36,7 +36,7 @@ pub(super) fn write(out: &mut Formatter, summary: &Summary, accounts: &[Account]
 pub(crate) fn describe(pace: Pace) -> String {
     match pace {
         Pace::Closed { concurrency } => format!("concurrency {concurrency}"),
-        Pace::Open { rate, .. } => format!("{rate} requests a second"),
+        Pace::Open { rate, .. } => format!("a rate of {rate} a second"),
         Pace::Trace { trace, .. } => format!("the entries' own times at speed {}", trace.speed),
     }
 }

@@ -62,11 +62,6 @@ pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn
             saved.manifest.gates.push(gate);
         }
     }
-    if !saved.manifest.gates.iter().any(Gate::needs_reference) {
-        saved
-            .warnings
-            .push("no gate limits a regression, so none can fail this; add one with `--max-regression 5%`".into());
-    }
     saved.baseline = Some(baseline);
     let mut results = saved.conclude(progress)?;
     if let Some(out) = &options.out {

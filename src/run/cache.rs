@@ -43,7 +43,7 @@ impl Keeper {
                     name_of(policy),
                     printable(reason)
                 ))
-                .fix("use `cache: fresh`, or set `target.server` if the dialect was not detected"));
+                .fix("use `cache: fresh`, or set `target.server` to the server's dialect if that has a reset"));
             }
             (Some(CachePolicy::Primed), Clearing::Absent) => {
                 return Err(Error::input("`cache: primed` has nothing to prime: this target has no prefix cache")

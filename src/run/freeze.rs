@@ -10,7 +10,7 @@ use crate::{
     digest::{self, Pin},
     error::{Error, Result},
     progress::Progress,
-    results::folder::replace,
+    results::folder::{MANIFEST, replace},
     spec::{self, Replay, Source, Spec},
     text::printable,
 };
@@ -34,6 +34,13 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
     if population.provenance.sha256.as_ref().is_some_and(is_source) {
         return Err(Error::input(format!("{} holds the source's own data, which would be lost", path.display()))
             .fix("name another file with `-o`"));
+    }
+    if path.exists() && path.with_file_name(MANIFEST).exists() {
+        return Err(Error::input(format!(
+            "{} is part of a results folder, which is never overwritten",
+            path.display()
+        ))
+        .fix("name another file with `-o`"));
     }
     fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).map_err(|error| Error::writing(&path, &error))?;
     replace(&path, |out| population.write(out))?;

@@ -63,7 +63,7 @@ impl Measurement<'_, '_> {
         }
         if self.phase(round.measured.clone(), label(Phase::Measured), &clearing)? && self.plan.load.requests.is_none() {
             let reason = format!(
-                "its {} entries ran out before `load.duration` had passed; set `load.requests` to the most that it may need",
+                "its {} entries ran out before `load.duration` had passed; set `load.requests` to the most that it may need, or if the source has no more, shorten the duration",
                 measured.len()
             );
             self.plan.doubt(Some(Doubt { scope: Scope::All, reason }));

@@ -144,10 +144,7 @@ impl Endpoint {
             if HeaderName::try_from(name).is_err() {
                 problems.push(header("has a name that HTTP does not allow", "use letters, digits and `-`"));
             } else if HeaderValue::try_from(value).is_err() {
-                problems.push(header(
-                    "has a value that HTTP does not allow",
-                    "use only printable ASCII, on one line",
-                ));
+                problems.push(header("has a value that HTTP does not allow", "use only printable ASCII, on one line"));
             } else if ["content-length", "transfer-encoding", "accept-encoding"].contains(&&*name.to_lowercase()) {
                 problems.push(header("would change how requests and replies are framed", "remove it"));
             } else if name.eq_ignore_ascii_case("authorization") && self.api_key_env.is_some() {

@@ -179,7 +179,7 @@ impl Tokenizer {
     pub fn decode(&self, ids: &[u32]) -> String {
         match &self.model {
             Model::Bytes => {
-                let bytes: Vec<u8> = ids.iter().filter_map(|&id| id.try_into().ok()).collect();
+                let bytes: Vec<u8> = ids.iter().filter_map(|&id| u8::try_from(id).ok()).collect();
                 String::from_utf8_lossy(&bytes).into_owned()
             }
             Model::World(world) => {

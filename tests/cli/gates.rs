@@ -78,6 +78,8 @@ fn a_baseline_of_other_work_is_inconclusive_and_another_machine_is_a_warning() {
     run("allowed", &[gate, "seed=1", "allow_inconclusive=true"]).exits(0);
     run("longer", &[gate, "load.repeats=2"]).exits(0);
     run("ungated", &["seed=1"]).exits(4);
+    assert!(run("unused", &[]).exits(0).stderr.contains("no gate limits a regression"));
+    sandbox.run(&["freeze", "spec.yaml", "-o", "base/records.jsonl", "--set", "target.model=m"]).refuses(2, &["never"]);
 
     let mut manifest = sandbox.json("base/run.json");
     manifest["environment"]["cpu"] = "Another".into();

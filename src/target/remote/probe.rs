@@ -113,11 +113,14 @@ async fn ready(control: &Control, path: &str, endpoint: &Endpoint, progress: &dy
             Err(cause) if cause.contains("certificate") => {
                 return Err(failed(cause, "name the certificate's authority with SSL_CERT_FILE"));
             }
+            Err(cause) if cause.contains("invalid HTTP version") => {
+                return Err(failed(cause, "use the server's HTTP port, or `kind: tgi_grpc` if this is a gRPC one"));
+            }
             Err(cause) => format!("the server cannot be reached: {cause}"),
         };
         if Instant::now() >= deadline {
             return Err(failed(
-                not_yet,
+                if has_said { format!("at the end of `target.wait_ready`, {not_yet}") } else { not_yet },
                 "check that the server is running at `target.url`; `target.wait_ready` sets how long to wait for it",
             ));
         }
