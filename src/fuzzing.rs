@@ -1,4 +1,4 @@
-//! The ways into the parsers for `fuzz/`. Each may refuse its input, and none may panic.
+//! The ways into the parsers for `.fuzz/`. Each may refuse its input, and none may panic.
 
 use std::{fs, io::Write, path::Path};
 
@@ -15,7 +15,7 @@ use crate::{
 /// Says whether the input was accepted.
 pub type Parser = fn(&[u8]) -> bool;
 
-/// Each is named as its folder in `fuzz/seeds`.
+/// Each is named as its folder in `tests/fixtures/fuzz`.
 pub const PARSERS: [(&str, Parser); 5] =
     [("sse", reply), ("rows", rows), ("pickle", pickle), ("weights", weights), ("spec", spec)];
 
@@ -112,7 +112,7 @@ mod tests {
     #[test]
     fn each_parser_accepts_its_seeds_and_refuses_them_with_a_broken_start() {
         for (name, parse) in PARSERS {
-            let seeds = fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+            let seeds = fs::read_dir(format!("{}/tests/fixtures/fuzz/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
             for path in seeds.map(|seed| seed.unwrap().path()) {
                 let seed = fs::read(&path).unwrap();
                 assert!(parse(&seed) && !parse(&[b"{\"\n", &seed[..]].concat()), "{}", path.display());
