@@ -30,10 +30,16 @@ pub struct Args {
     /// The environment variable with the key that clients must send as a bearer token.
     #[arg(long, value_name = "NAME")]
     api_key_env: Option<String>,
+    /// Take requests from web pages of this origin, such as http://localhost:3000, or * for any. May be repeated.
+    #[arg(long, value_name = "ORIGIN")]
+    allow_origin: Vec<String>,
+    /// Answer to this host name as well as to loopback, or * for any. May be repeated.
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
     /// HTTP requests that may wait beyond --max-batch. More get status 429.
     #[arg(long, value_name = "N", default_value_t = ServeOptions::default().max_queue)]
     max_queue: usize,
-    /// How long a client may leave a stream unread, or a gRPC batch unused, before it loses it.
+    /// How long a client may take over a request, or leave a stream unread or a gRPC batch unused.
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = timeout)]
     idle_timeout: Duration,
     #[command(flatten)]
@@ -58,6 +64,8 @@ pub fn execute(args: Args) -> Outcome {
     (options.host, options.port, options.grpc_port) = (args.host, args.port, args.grpc_port);
     (options.models_dir, options.api_key_env) = (args.models_dir, args.api_key_env);
     (options.max_queue, options.idle_timeout) = (args.max_queue, args.idle_timeout);
+    options.allow_origins = args.allow_origin;
+    options.allow_hosts = args.allow_host;
     if let Err(error) = signals::forward(options.interrupt.clone(), "stopping: finishing the requests in flight") {
         Stderr.warning(&format!("a signal will end the server without a drain: {error}"));
     }

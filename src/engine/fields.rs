@@ -1,6 +1,9 @@
 //! Sets a request's options from the fields of a JSON body, as OpenAI's routes and Ai00 name them.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
+};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -48,6 +51,8 @@ impl Request {
             "logit_bias" | "bias" => {
                 sampling.logit_bias = BTreeMap::<u32, f32>::deserialize(value).ok()?.into_iter().collect()
             }
+            // Servers take -1 for a new draw in each request.
+            "seed" if *value == -1 => sampling.seed = RandomState::new().hash_one(()),
             "seed" => sampling.seed = value.as_u64().or(value.as_i64().map(i64::cast_unsigned))?,
             "stop" => {
                 self.stop = value.as_str().map(|one| vec![one.into()]).or_else(|| Vec::deserialize(value).ok())?

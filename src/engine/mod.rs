@@ -116,7 +116,7 @@ impl Engine {
     /// The ids of `(role, content)` turns under the model's chat template.
     pub fn encode_chat(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>> {
         let messages: Vec<_> = turns.iter().map(|(role, content)| Message::new(role, *content)).collect();
-        self.front.encode_chat(&messages, Date::Today)
+        self.front.encode_chat(&messages, Date::Today, &Default::default())
     }
 
     /// The text with which the model ends its turn in a chat, if it has no token for that.

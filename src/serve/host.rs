@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::{ServeOptions, fence::Fence, key::Key, loaded::Loaded, metrics::Counters};
+use super::{ServeOptions, fence::Fence, http::AllowList, key::Key, loaded::Loaded, metrics::Counters};
 use crate::{
     engine::{Generation, Token},
     error::{Error, Result},
@@ -22,6 +22,7 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(super) struct Host {
     pub options: ServeOptions,
     pub key: Option<Key>,
+    pub allow_list: AllowList,
     pub fence: Option<Fence>,
     pub progress: Box<dyn Progress + Send>,
     pub counters: Counters,
@@ -36,12 +37,13 @@ impl Host {
     pub fn new(
         options: ServeOptions,
         key: Option<Key>,
+        allow_list: AllowList,
         fence: Option<Fence>,
         model: Option<Arc<Loaded>>,
         progress: Box<dyn Progress + Send>,
     ) -> Self {
         let (counters, loading, retired) = Default::default();
-        Self { options, key, fence, progress, counters, loading, current: Mutex::new(model), retired }
+        Self { options, key, allow_list, fence, progress, counters, loading, current: Mutex::new(model), retired }
     }
 
     pub fn admits(&self, headers: &http::HeaderMap) -> bool {

@@ -42,9 +42,13 @@ pub struct ServeOptions {
     pub models_dir: Option<PathBuf>,
     /// The environment variable with the key that clients must send as a bearer token.
     pub api_key_env: Option<String>,
+    /// The origins whose web pages may send requests, such as `http://localhost:3000`, or `*` for any.
+    pub allow_origins: Vec<String>,
+    /// The host names that the server answers to, beside loopback, or `*` for any. With a key and no names, any is taken.
+    pub allow_hosts: Vec<String>,
     /// HTTP requests that may wait beyond the engine's `max_batch`.
     pub max_queue: usize,
-    /// How long a client may leave a stream unread, or a cached batch unused, before it loses it.
+    /// How long a client may take over a request, or leave a stream unread or a cached batch unused.
     pub idle_timeout: Duration,
     /// Stops taking requests, and ends the server once those in flight are done.
     pub interrupt: Interrupt,
@@ -58,6 +62,8 @@ impl Default for ServeOptions {
             grpc_port: None,
             models_dir: None,
             api_key_env: None,
+            allow_origins: Vec::new(),
+            allow_hosts: Vec::new(),
             max_queue: 1024,
             idle_timeout: Duration::from_secs(60),
             interrupt: Interrupt::default(),
@@ -79,10 +85,11 @@ pub fn serve(
         ))
         .fix("put a key in an environment variable, and name that with --api-key-env"));
     }
+    let allow_list = http::AllowList::new(options)?;
     let fence = options.models_dir.as_deref().map(Fence::new).transpose()?;
     let model = config.map(|config| Loaded::new(config, &progress)).transpose()?;
     crate::machine::raise_file_limit();
-    let host = Arc::new(Host::new(options.clone(), key, fence, model, Box::new(progress)));
+    let host = Arc::new(Host::new(options.clone(), key, allow_list, fence, model, Box::new(progress)));
     // The engine needs the cores. Tokenizing and loading go to the runtime's blocking threads.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Error::unavailable(format!("cannot start the async runtime: {error}")))?;

@@ -139,7 +139,7 @@ impl Translator {
     fn request(&self, entry: &Entry, number: usize) -> Result<Request> {
         let prompt = match &entry.prompt {
             Prompt::Text(text) => self.front.tokenizer.encode_prompt(text)?,
-            Prompt::Chat(messages) => self.front.encode_chat(messages, Date::Fixed)?,
+            Prompt::Chat(messages) => self.front.encode_chat(messages, Date::Fixed, &Default::default())?,
         };
         let mut request = Request { prompt, max_tokens: entry.output_length as usize, ..self.pattern.clone() };
         request.sampling.seed = Stream::new(self.seed, "request", &[number as u64]).next_u64();

@@ -3,6 +3,7 @@
 mod detokenizer;
 pub(crate) mod file;
 mod pieces;
+mod python_json;
 mod stop;
 mod template;
 mod tokenizer;
@@ -10,7 +11,7 @@ mod world;
 
 pub(crate) use detokenizer::Detokenizer;
 pub(crate) use stop::StopFilter;
-pub(crate) use template::Date;
+pub(crate) use template::{Date, TemplateVariables};
 pub(crate) use tokenizer::Tokenizer;
 
 /// Other people's text, made safe for a terminal: control characters are spelled out.

@@ -1,16 +1,11 @@
 //! Chat templates, rendered as Hugging Face's `transformers` renders them.
 
-use std::{io, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf};
 
-use minijinja::{
-    Environment, ErrorKind, Value, context,
-    syntax::SyntaxConfig,
-    value::{Kwargs, Serde},
-};
-use serde::Serialize;
-use serde_json::{Map, Value as Json, ser::Formatter};
+use minijinja::{Environment, ErrorKind, Value, syntax::SyntaxConfig, value::Serde};
+use serde_json::{Map, Value as Json};
 
-use super::file;
+use super::{file, python_json::to_json};
 use crate::{
     assets::Folder,
     error::{Error, Result},
@@ -20,6 +15,10 @@ use crate::{
 
 /// Instructions that one rendering may take, so that a template cannot hang a run.
 const FUEL: u64 = 50_000_000;
+
+/// The names that `transformers` gives the usual template, and the one for a request with tools.
+const DEFAULT: &str = "default";
+const TOOL_USE: &str = "tool_use";
 
 /// RWKV's chat format. A blank line ends a turn, so none may be inside one.
 const RWKV: &str = "{% for m in messages %}{{ 'Observation' if m.role == 'tool' else m.role | capitalize }}: \
@@ -41,32 +40,59 @@ pub(super) struct Template {
     pub end_of_turn: Option<&'static str>,
 }
 
-/// The template of `chat_template.jinja`, else that of `tokenizer_config.json`.
-pub(super) fn find(folder: &Folder, progress: &dyn Progress) -> Result<Option<Template>> {
-    let config_path = folder.optional("tokenizer_config.json", progress)?;
-    let config: Map<String, Json> = config_path.as_deref().map(file::read_json).transpose()?.unwrap_or_default();
-    if let Some(path) = folder.optional("chat_template.jinja", progress)? {
-        return Ok(Some(Template::new(&file::read(&path)?, &config, path)));
-    }
-    let source = match config.get("chat_template") {
-        Some(Json::Array(named)) => named.iter().find(|one| one["name"] == "default").map(|one| &one["template"]),
-        other => other,
+/// What a template is told beside the messages: `tools`, and a request's `chat_template_kwargs`.
+pub(crate) type TemplateVariables = Map<String, Json>;
+
+/// A folder's `tokenizer_config.json`, with the special tokens that an older folder keeps in a file of their own.
+pub(super) fn tokenizer_config(folder: &Folder, progress: &dyn Progress) -> Result<Map<String, Json>> {
+    let read = |name| -> Result<Map<String, Json>> {
+        Ok(folder.optional(name, progress)?.as_deref().map(file::read_json).transpose()?.unwrap_or_default())
     };
-    Ok(source.and_then(Json::as_str).zip(config_path).map(|(source, path)| Template::new(source, &config, path)))
+    let mut config = read("tokenizer_config.json")?;
+    // `transformers` takes this key as the mark of a folder that is new enough to need no other file.
+    if !config.contains_key("added_tokens_decoder") {
+        config.extend(read("special_tokens_map.json")?);
+    }
+    Ok(config)
+}
+
+/// A special token's text, which a config gives either as it is or inside an object.
+pub(super) fn token_text(token: &Json) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
+}
+
+/// The template of `chat_template.jinja`, else of `tokenizer_config.json`, else of `chat_template.json`.
+pub(super) fn find(folder: &Folder, config: &Map<String, Json>, progress: &dyn Progress) -> Result<Option<Template>> {
+    if let Some(path) = folder.optional("chat_template.jinja", progress)? {
+        return Ok(Template::new(&file::read(&path)?.into(), config, path));
+    }
+    if let Some(sources) = config.get("chat_template").filter(|sources| !sources.is_null()) {
+        let path = folder.optional("tokenizer_config.json", progress)?.unwrap_or_default();
+        return Ok(Template::new(sources, config, path));
+    }
+    let Some(path) = folder.optional("chat_template.json", progress)? else { return Ok(None) };
+    let contents: Json = file::read_json(&path)?;
+    Ok(Template::new(&contents["chat_template"], config, path))
 }
 
 impl Template {
-    fn new(source: &str, config: &Map<String, Json>, path: PathBuf) -> Self {
-        Self { environment: compile(source, config).map_err(|error| error.to_string()), path, end_of_turn: None }
+    /// `sources` is one template's text, or a list of named templates. Without a default one there is no template.
+    fn new(sources: &Json, config: &Map<String, Json>, path: PathBuf) -> Option<Self> {
+        let named = |name: &str| sources.as_array()?.iter().find(|one| one["name"] == name)?["template"].as_str();
+        let default = sources.as_str().or_else(|| named(DEFAULT))?;
+        let environment = compile(default, named(TOOL_USE), config).map_err(|error| error.to_string());
+        Some(Self { environment, path, end_of_turn: None })
     }
 
     pub fn rwkv() -> Self {
-        let mut template = Self::new(RWKV, &Map::new(), "RWKV's built-in format".into());
-        template.environment.iter_mut().for_each(|own| own.add_test("is_text", |line: &str| !line.trim().is_empty()));
-        Self { end_of_turn: Some("\n\nUser:"), ..template }
+        let mut environment = compile(RWKV, None, &Map::new()).map_err(|error| error.to_string());
+        if let Ok(environment) = &mut environment {
+            environment.add_test("is_text", |line: &str| !line.trim().is_empty());
+        }
+        Self { environment, path: "RWKV's built-in format".into(), end_of_turn: Some("\n\nUser:") }
     }
 
-    pub fn render(&self, messages: &[Message], date: Date) -> Result<String> {
+    pub fn render(&self, messages: &[Message], date: Date, variables: &TemplateVariables) -> Result<String> {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::input(format!("the chat template in {} failed: {cause}", self.path.display()))
                 .fix("use a plain-text prompt, or correct the template")
@@ -79,71 +105,74 @@ impl Template {
         let strftime_now = Value::from_function(move |format: &str| {
             jiff::fmt::strtime::format(format, now).map_err(|error| invalid(error.to_string()))
         });
-        let context =
-            context! { messages => Value::from(Serde(messages)), add_generation_prompt => true, strftime_now };
-        environment.get_template("chat").and_then(|template| template.render(context)).map_err(|error| failed(&error))
+        let messages: Vec<Message> = messages.iter().map(with_parsed_arguments).collect();
+        let mut context = BTreeMap::from([("add_generation_prompt", true.into()), ("strftime_now", strftime_now)]);
+        context.extend(variables.iter().map(|(name, value)| (name.as_str(), Value::from(Serde(value)))));
+        context.insert("messages", Value::from(Serde(&messages)));
+
+        let has_tools = variables.get("tools").is_some_and(|tools| !tools.is_null());
+        let template = match environment.get_template(TOOL_USE) {
+            Ok(template) if has_tools => Ok(template),
+            _ => environment.get_template(DEFAULT),
+        };
+        template.and_then(|template| template.render(Value::from(context))).map_err(|error| failed(&error))
     }
 }
 
-fn compile(source: &str, config: &Map<String, Json>) -> Result<Environment<'static>, minijinja::Error> {
+/// OpenAI's API carries a tool call's arguments as JSON text, and templates expect an object.
+fn with_parsed_arguments(message: &Message) -> Message {
+    let mut message = message.clone();
+    let calls = message.more.get_mut("tool_calls").and_then(Json::as_array_mut).into_iter().flatten();
+    for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
+        match arguments.as_str() {
+            Some("") => *arguments = Map::new().into(),
+            Some(text) => *arguments = serde_json::from_str(text).unwrap_or(text.into()),
+            None => {}
+        }
+    }
+    message
+}
+
+fn compile(
+    default: &str,
+    tool_use: Option<&str>,
+    config: &Map<String, Json>,
+) -> Result<Environment<'static>, minijinja::Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_fuel(Some(FUEL));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
+    // MiniJinja can loop over none, which Python cannot.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_filter("tojson", to_json);
     environment.add_global("tools", ());
     environment.add_global("documents", ());
     for (name, token) in config.iter().filter(|(name, _)| name.ends_with("_token")) {
-        if let Some(text) = token.as_str().or(token["content"].as_str()) {
+        if let Some(text) = token_text(token) {
             environment.add_global(name.clone(), text);
         }
     }
-    // `generation` blocks only mark the assistant's words for training.
+    environment.add_template_owned(DEFAULT, without_generation_blocks(default))?;
+    if let Some(source) = tool_use {
+        environment.add_template_owned(TOOL_USE, without_generation_blocks(source))?;
+    }
+    Ok(environment)
+}
+
+/// `generation` blocks only mark the assistant's words for training, so they become blocks that do nothing.
+fn without_generation_blocks(source: &str) -> String {
     let mut source = source.replace("\r\n", "\n");
     for (tag, stand_in) in [("endgeneration", "endif"), ("generation", "if true")] {
         for (open, close) in [("{%", "%}"), ("{%-", "%}"), ("{%", "-%}"), ("{%-", "-%}")] {
             source = source.replace(&format!("{open} {tag} {close}"), &format!("{open} {stand_in} {close}"));
         }
     }
-    environment.add_template_owned("chat", source)?;
-    Ok(environment)
+    source
 }
 
-fn invalid(message: String) -> minijinja::Error {
+pub(super) fn invalid(message: String) -> minijinja::Error {
     minijinja::Error::new(ErrorKind::InvalidOperation, message)
-}
-
-/// Python's `json.dumps`. Jinja's own filter escapes HTML, which would change the prompt.
-fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
-    let mut out = Vec::new();
-    let written = match options.get::<Option<usize>>("indent")? {
-        Some(width) => {
-            let indent = vec![b' '; width.min(64)];
-            let formatter = serde_json::ser::PrettyFormatter::with_indent(&indent);
-            value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, formatter))
-        }
-        None => value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, Spaced)),
-    };
-    written.map_err(|error| invalid(error.to_string()))?;
-    Ok(String::from_utf8_lossy(&out).into_owned())
-}
-
-/// One line, with a space after each comma and colon.
-struct Spaced;
-
-impl Formatter for Spaced {
-    fn begin_array_value<W: ?Sized + io::Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
-        out.write_all(if first { b"" } else { b", " })
-    }
-
-    fn begin_object_key<W: ?Sized + io::Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
-        self.begin_array_value(out, first)
-    }
-
-    fn begin_object_value<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
-        out.write_all(b": ")
-    }
 }
 
 #[cfg(test)]
@@ -152,8 +181,22 @@ mod tests {
 
     fn render(source: &str) -> Result<String> {
         let config = serde_json::json!({"bos_token": {"content": "<s>"}, "eos_token": "</s>"});
-        Template::new(source, config.as_object().unwrap(), "t.jinja".into())
-            .render(&[Message::new("user", " a <b> é ")], Date::Fixed)
+        let template = Template::new(&source.into(), config.as_object().unwrap(), "t.jinja".into()).unwrap();
+        template.render(&[Message::new("user", " a <b> é ")], Date::Fixed, &Map::new())
+    }
+
+    #[test]
+    fn tools_choose_their_template_and_a_call_has_an_object_of_arguments() {
+        let sources = serde_json::json!([
+            {"name": "default", "template": "plain"},
+            {"name": "tool_use", "template": "{{ tools[0] }} {{ messages[0].tool_calls[0].function.arguments.town }}"},
+        ]);
+        let template = Template::new(&sources, &Map::new(), "t".into()).unwrap();
+        let call = serde_json::json!({"role": "assistant", "tool_calls": [{"function": {"arguments": "{\"town\": \"Alby\"}"}}]});
+        let messages = [serde_json::from_value(call).unwrap()];
+        let tools = Map::from_iter([("tools".into(), serde_json::json!(["forecast"]))]);
+        assert_eq!(template.render(&messages, Date::Fixed, &Map::new()).unwrap(), "plain");
+        assert_eq!(template.render(&messages, Date::Fixed, &tools).unwrap(), "forecast Alby");
     }
 
     #[test]
@@ -162,6 +205,16 @@ mod tests {
             ("{{ bos_token }}{{ messages[0].content.strip() }}{{ eos_token }}", "<s>a <b> é</s>"),
             ("{{ messages | tojson }}", r#"[{"role": "user", "content": " a <b> é "}]"#),
             ("  {% if add_generation_prompt %}\nyes\n  {% endif %}\n", "yes\n"),
+            (
+                "{{ messages[0] | tojson(separators=(',', ':'), sort_keys=true) }}",
+                r#"{"content":" a <b> é ","role":"user"}"#,
+            ),
+            ("{{ 'é🙂' | tojson(ensure_ascii=true) }}{{ 'é' | tojson(true) }}", r#""\u00e9\ud83d\ude42""\u00e9""#),
+            (
+                "{{ {'a': [1, 2.0, none], 'b': {}} | tojson(indent=1) }}",
+                "{\n \"a\": [\n  1,\n  2.0,\n  null\n ],\n \"b\": {}\n}",
+            ),
+            ("{{ tools is iterable }} {{ messages is iterable }}", "False True"),
             ("{{ strftime_now('%d %b %Y') }}", "01 Jan 2025"),
             ("{% generation %}x{%- endgeneration %}{% if tools is none %}y{% endif %}", "xy"),
         ] {
@@ -173,7 +226,7 @@ mod tests {
     fn rwkv_turns_have_no_blank_line_inside() {
         let turns = [Message::new("system", "Be brief."), Message::new("user", " a\r\n \n\n b\n")];
         assert_eq!(
-            Template::rwkv().render(&turns, Date::Fixed).unwrap(),
+            Template::rwkv().render(&turns, Date::Fixed, &Map::new()).unwrap(),
             "System: Be brief.\n\nUser: a\n b\n\nAssistant:"
         );
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{
-    Date,
+    Date, TemplateVariables,
     file::{self, Limit},
     pieces,
     template::{self, Template},
@@ -22,6 +22,8 @@ const FILE: Limit = Limit { bytes: 128 << 20, of: "a tokenizer", fix: "name a to
 pub(crate) struct Tokenizer {
     model: Model,
     template: Option<Template>,
+    /// The `eos_token` of the tokenizer's config. A tuned model's may differ from the one in its `config.json`.
+    pub end_token: Option<u32>,
     /// A location that opens this tokenizer again.
     pub name: String,
     /// Of `tokenizer.json`. The `bytes` tokenizer has no file.
@@ -39,7 +41,7 @@ impl Tokenizer {
     pub const BYTES: &str = "bytes";
 
     pub fn bytes() -> Self {
-        Self { model: Model::Bytes, template: None, name: Self::BYTES.into(), sha256: None }
+        Self { model: Model::Bytes, template: None, end_token: None, name: Self::BYTES.into(), sha256: None }
     }
 
     /// A tokenizer's location in a form that means the same from any folder.
@@ -83,13 +85,19 @@ impl Tokenizer {
         let mut model: tokenizers::Tokenizer = json.parse().map_err(unusable)?;
         // Some files ask for these, and either would falsify every count.
         model.with_truncation(None).map_err(unusable)?.with_padding(None);
-        Ok(Self { model: Model::File(Box::new(model)), template: None, name: String::new(), sha256: None })
+        Ok(Self { model: Model::File(Box::new(model)), name: String::new(), ..Self::bytes() })
     }
 
-    /// Takes the chat template from `folder` unless there is one already.
+    /// Takes the chat template and the end token from `folder`, unless it has them already.
     pub fn or_template_of(mut self, folder: &Folder, progress: &dyn Progress) -> Result<Self> {
-        if self.template.is_none() {
-            self.template = template::find(folder, progress)?;
+        if self.template.is_some() {
+            return Ok(self);
+        }
+        let config = template::tokenizer_config(folder, progress)?;
+        self.template = template::find(folder, &config, progress)?;
+        if let Model::File(model) = &self.model {
+            let end_token = config.get("eos_token").and_then(template::token_text);
+            self.end_token = self.end_token.or(end_token.and_then(|text| model.token_to_id(text)));
         }
         Ok(self)
     }
@@ -135,6 +143,26 @@ impl Tokenizer {
 
     pub fn count(&self, text: &str) -> Result<usize> {
         Ok(self.encode(text, false)?.len())
+    }
+
+    /// The end of `text` that surely has more than `tokens` tokens, or all of `text`.
+    ///
+    /// Tokenizing takes over a hundred bytes of memory for each byte of text, so this counts one piece at a time.
+    pub fn tail<'a>(&self, text: &'a str, tokens: usize) -> Result<&'a str> {
+        const PIECE_BYTES: usize = 16 << 10;
+        /// A cut may split a token into several, but not into this many.
+        const TOKENS_PER_CUT: usize = 32;
+        let mut start = text.len();
+        let mut counted = 0;
+        while start > PIECE_BYTES && text.len() > tokens {
+            let cut = text.floor_char_boundary(start - PIECE_BYTES);
+            counted += self.count(&text[cut..start])?.saturating_sub(TOKENS_PER_CUT);
+            start = cut;
+            if counted > tokens {
+                return Ok(&text[start..]);
+            }
+        }
+        Ok(text)
     }
 
     /// Each token's id, and the byte at which it starts. The tokens of one character start together.
@@ -223,11 +251,15 @@ impl Tokenizer {
 
     /// The conversation as the model expects it, ending where the assistant is to speak.
     pub fn render(&self, messages: &[Message], date: Date) -> Result<String> {
+        self.render_with(messages, date, &TemplateVariables::new())
+    }
+
+    pub fn render_with(&self, messages: &[Message], date: Date, variables: &TemplateVariables) -> Result<String> {
         let template = self.template.as_ref().ok_or_else(|| {
             Error::input(format!("tokenizer {} has no chat template", self.name))
                 .fix("use a plain-text prompt, or an instruction-tuned model with its tokenizer_config.json")
         })?;
-        template.render(messages, date)
+        template.render(messages, date, variables)
     }
 }
 
@@ -243,6 +275,30 @@ mod tests {
             ids.iter().flat_map(|&id| pieces[id as usize].clone()).collect::<Vec<_>>(),
             format!(" {text}").as_bytes()
         );
+    }
+
+    #[test]
+    fn a_tail_has_the_last_tokens_of_the_whole_text() {
+        let tokenizer = testing::sentencepiece();
+        let text = "ab 東京 cd ".repeat(8000);
+        let whole = tokenizer.encode(&text, false).unwrap();
+        let tail = tokenizer.encode(tokenizer.tail(&text, 100).unwrap(), false).unwrap();
+        assert!(tail.len() < whole.len() / 4);
+        assert_eq!(tail[tail.len() - 100..], whole[whole.len() - 100..]);
+        assert_eq!(tokenizer.tail(&text, whole.len()).unwrap().len(), text.len());
+    }
+
+    #[test]
+    fn an_older_folder_gives_its_template_and_special_tokens_from_their_own_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
+        write("special_tokens_map.json", r#"{"eos_token": {"content": "<s>"}}"#);
+        write("chat_template.json", r#"{"chat_template": "a{{ eos_token }}"}"#);
+        let folder = crate::assets::Folder::Local(folder.path().into());
+        let tokenizer = super::Tokenizer { template: None, ..testing::sentencepiece() };
+        let tokenizer = tokenizer.or_template_of(&folder, &()).unwrap();
+        assert_eq!(tokenizer.render(&[], super::Date::Fixed).unwrap(), "a<s>");
+        assert_eq!(tokenizer.end_token, Some(0));
     }
 
     #[test]

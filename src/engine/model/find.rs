@@ -16,12 +16,14 @@ use crate::{
 };
 
 /// Every file that may be read beside one that a path names.
-pub(crate) const SIDE_FILES: [&str; 10] = [
+pub(crate) const SIDE_FILES: [&str; 12] = [
     "config.json",
     "generation_config.json",
     "model.safetensors.index.json",
     "tokenizer_config.json",
+    "special_tokens_map.json",
     "chat_template.jinja",
+    "chat_template.json",
     "adapter_config.json",
     RWKV_TOKENIZERS[0],
     RWKV_TOKENIZERS[1],
@@ -93,8 +95,9 @@ pub(super) fn find(settings: &mut Settings, progress: &dyn Progress) -> Result<F
     };
     let generation: Option<Value> =
         folder.optional("generation_config.json", progress)?.as_deref().map(file::read_json).transpose()?;
-    let end_tokens =
-        [&config.eos_token_id, &generation.unwrap_or_default()["eos_token_id"]].into_iter().flat_map(ids).collect();
+    let mut end_tokens = ids(&config.eos_token_id);
+    end_tokens.extend(ids(&generation.unwrap_or_default()["eos_token_id"]));
+    end_tokens.extend(tokenizer.end_token.filter(|id| !end_tokens.contains(id)));
     if !is_file {
         settings.model_path = folder.pinned();
     }

@@ -10,7 +10,7 @@ use crate::{
     },
     error::{Error, Result},
     request::Message,
-    text::{Date, Tokenizer},
+    text::{Date, TemplateVariables, Tokenizer},
 };
 
 #[derive(Clone)]
@@ -38,14 +38,32 @@ impl Front {
         self.settings.state_named(state).ok().flatten().map_or(0, |state| self.prefixes[state].len())
     }
 
+    /// The ids of a completions prompt.
+    pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        self.refuse_overlong(text)?;
+        self.tokenizer.encode_prompt(text)
+    }
+
+    /// Refuses a text that is far over the context, without the memory that tokenizing all of it would take.
+    fn refuse_overlong(&self, text: &str) -> Result<()> {
+        let context = self.limits.context;
+        if self.tokenizer.tail(text, context)?.len() == text.len() {
+            return Ok(());
+        }
+        Err(Error::input(format!("the prompt's tokens alone do not fit the context of {context}"))
+            .fix("shorten the prompt; max_context and cache_tokens set the context, up to the model's own"))
+    }
+
     /// The ids of a conversation, up to where the assistant is to speak.
-    pub fn encode_chat(&self, messages: &[Message], date: Date) -> Result<Vec<u32>> {
+    pub fn encode_chat(&self, messages: &[Message], date: Date, variables: &TemplateVariables) -> Result<Vec<u32>> {
         if messages.iter().any(Message::has_media) {
             return Err(Error::input("the embedded engine takes no images or other media").fix("send only text"));
         }
         let plain: Vec<_> =
             messages.iter().map(|message| Message { content: message.text().into(), ..message.clone() }).collect();
-        self.tokenizer.encode(&self.tokenizer.render(&plain, date)?, false)
+        let text = self.tokenizer.render_with(&plain, date, variables)?;
+        self.refuse_overlong(&text)?;
+        self.tokenizer.encode(&text, false)
     }
 
     pub fn grammar(&self, text: &str) -> Result<Grammar> {

@@ -33,8 +33,18 @@ impl Plan {
         if wanted.top_n_tokens > MOST_TOP_TOKENS {
             return refuse(&format!("`top_n_tokens` is over {MOST_TOP_TOKENS}"));
         }
-        let mut prompt = model.engine.encode(&wanted.inputs).map_err(status)?;
-        prompt.drain(..if wanted.truncate == 0 { 0 } else { prompt.len().saturating_sub(wanted.truncate as usize) });
+        let front = &model.engine.front;
+        let kept = wanted.truncate as usize;
+        let mut prompt = match kept {
+            1.. if kept <= front.limits.context => {
+                front.tokenizer.tail(&wanted.inputs, kept).and_then(|tail| front.tokenizer.encode_prompt(tail))
+            }
+            _ => front.encode_prompt(&wanted.inputs),
+        }
+        .map_err(|error| status(error.at(format!("request {id}"))))?;
+        if kept > 0 {
+            prompt.drain(..prompt.len().saturating_sub(kept));
+        }
 
         // As in TGI, any setting that reshapes the distribution turns sampling on.
         let set = |value: f32| Some(value).filter(|&value| value != 0.0 && value != 1.0);

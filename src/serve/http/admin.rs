@@ -3,13 +3,12 @@
 use axum::extract::{Request, State};
 use http::{
     HeaderMap, StatusCode,
-    header::{CONTENT_TYPE, HOST, ORIGIN},
+    header::{CONTENT_TYPE, ORIGIN},
 };
 use serde_json::{Value, json};
 
 use super::{Answer, Refusal, Shared, aside, json_reply, read_object};
 use crate::{
-    assets,
     engine::{self, EngineConfig},
     serve::{
         fence::{Fence, Outside},
@@ -18,19 +17,12 @@ use crate::{
     },
 };
 
-/// A browser marks what a page sends, and cannot send JSON to another site without asking first. A
-/// page whose own name was pointed at this machine still sends that name.
-fn refuse_forgery(host: &Host, headers: &HeaderMap) -> Result<(), Refusal> {
+/// No web page may change what is served, not even one of an allowed origin. A browser marks what a page sends, and
+/// cannot send JSON to another site without asking first.
+fn refuse_forgery(headers: &HeaderMap) -> Result<(), Refusal> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    let is_local = |name: &str| format!("http://{name}").parse().is_ok_and(|url| assets::is_loopback(&url));
     if headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
         return Err(Refusal::new(StatusCode::FORBIDDEN, "this route takes no requests from a web page"));
-    }
-    if host.key.is_none() && !text(HOST).is_none_or(is_local) {
-        return Err(Refusal::new(
-            StatusCode::FORBIDDEN,
-            "without an API key, this route answers only as localhost or a loopback address",
-        ));
     }
     match text(CONTENT_TYPE).and_then(|kind| kind.split(';').next()) {
         Some(kind) if !kind.trim().eq_ignore_ascii_case("application/json") => Err(not_json()),
@@ -49,19 +41,26 @@ fn fence(host: &Host) -> Result<&Fence, Refusal> {
 }
 
 pub(super) async fn reset(State(host): Shared, headers: HeaderMap) -> Answer {
-    refuse_forgery(&host, &headers)?;
+    refuse_forgery(&headers)?;
     host.model()?.engine.clear_cache()?;
     Ok(json_reply(&json!({"success": true})))
 }
 
 /// The old model serves until the new one is ready, so both must fit at once. To avoid that, unload first.
 pub(super) async fn load(State(host): Shared, request: Request) -> Answer {
-    refuse_forgery(&host, request.headers())?;
+    refuse_forgery(request.headers())?;
     fence(&host)?;
     request.headers().get(CONTENT_TYPE).ok_or_else(not_json)?;
     let mut settings = read_object(&host, request).await?;
     // Ai00 writes an empty path for none.
     settings.retain(|key, value| key != "tokenizer_path" || *value != "");
+    // Ai00 also writes a choice that has no fields as an object, such as `{"Auto": {}}`.
+    for choice in ["Auto", "Economical"] {
+        if settings.get("adapter").is_some_and(|adapter| [json!({choice: {}}), json!({choice: null})].contains(adapter))
+        {
+            settings.insert("adapter".into(), choice.into());
+        }
+    }
     let turn = host
         .loading
         .clone()
@@ -84,7 +83,7 @@ pub(super) async fn load(State(host): Shared, request: Request) -> Answer {
 }
 
 pub(super) async fn unload(State(host): Shared, headers: HeaderMap) -> Answer {
-    refuse_forgery(&host, &headers)?;
+    refuse_forgery(&headers)?;
     fence(&host)?;
     let _turn = host.loading.clone().lock_owned().await;
     aside(move || {

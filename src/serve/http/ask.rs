@@ -10,7 +10,7 @@ use crate::{
     engine::{Front, Request},
     request::Message,
     serve::check_stops,
-    text::{Date, excerpt},
+    text::{Date, TemplateVariables, excerpt},
 };
 
 /// OpenAI's default on the completions route.
@@ -54,6 +54,8 @@ pub(super) struct Manner {
     pub running_usage: bool,
     /// The prompt, if the reply is to start with it.
     pub echo: Option<Vec<u32>>,
+    /// Whether the reply is the echoed prompt and nothing more.
+    pub is_prompt_only: bool,
 }
 
 /// Whether an option that is not implemented has the value that turns it off.
@@ -82,7 +84,7 @@ impl Ask {
         let given = |key: &str| body.get(key).filter(|value| !value.is_null());
         let prompt = match route {
             Route::Completions => prompt(given("prompt"), front)?,
-            Route::Chat => conversation(given("messages"), front)?,
+            Route::Chat => conversation(given("messages"), given("chat_template_kwargs"), front)?,
         };
         let room = front
             .limits
@@ -102,8 +104,13 @@ impl Ask {
                     .ok_or_else(|| wrong(key, &format!("a number from 0 to {MOST_TOP_LOGPROBS}")))
             };
             match (key, route) {
-                ("prompt", Route::Completions) | ("messages", Route::Chat) => {}
+                ("prompt", Route::Completions) | ("messages" | "chat_template_kwargs", Route::Chat) => {}
                 ("max_tokens", _) if given("max_completion_tokens").is_some() => {}
+                ("max_tokens", Route::Completions) if value == 0 && given("echo").is_some_and(|echo| echo == true) => {
+                    // The engine scores a prompt in the step that makes the first token, which is then left out.
+                    request.max_tokens = 1;
+                    manner.is_prompt_only = true;
+                }
                 ("max_tokens" | "max_completion_tokens", _) => {
                     request.max_tokens = usize::deserialize(value)
                         .ok()
@@ -152,7 +159,7 @@ impl Ask {
 
 fn prompt(value: Option<&Value>, front: &Front) -> Result<Vec<u32>, Refusal> {
     match value {
-        Some(Value::String(text)) => Ok(front.tokenizer.encode_prompt(text)?),
+        Some(Value::String(text)) => Ok(front.encode_prompt(text)?),
         Some(Value::Array(items)) if items.len() == 1 && !items[0].is_number() => prompt(items.first(), front),
         _ => value
             .and_then(|ids| Vec::deserialize(ids).ok())
@@ -160,7 +167,12 @@ fn prompt(value: Option<&Value>, front: &Front) -> Result<Vec<u32>, Refusal> {
     }
 }
 
-fn conversation(value: Option<&Value>, front: &Front) -> Result<Vec<u32>, Refusal> {
+fn conversation(value: Option<&Value>, variables: Option<&Value>, front: &Front) -> Result<Vec<u32>, Refusal> {
+    let variables = match variables {
+        Some(Value::Object(variables)) => variables,
+        Some(_) => return Err(wrong("chat_template_kwargs", "an object")),
+        None => &TemplateVariables::new(),
+    };
     let messages =
         value.and_then(|value| Vec::<Message>::deserialize(value).ok()).filter(|messages| !messages.is_empty());
     let mut messages = messages.ok_or_else(|| wrong("messages", "a list of objects with a `role` and a `content`"))?;
@@ -180,5 +192,5 @@ fn conversation(value: Option<&Value>, front: &Front) -> Result<Vec<u32>, Refusa
             return Err(wrong("messages", "objects whose `content` is text"));
         }
     }
-    front.encode_chat(&messages, Date::Today).map_err(|error| Refusal::from(error).of("messages"))
+    front.encode_chat(&messages, Date::Today, variables).map_err(|error| Refusal::from(error).of("messages"))
 }

@@ -2,6 +2,8 @@
 
 mod admin;
 mod ask;
+mod connections;
+mod origins;
 mod refusal;
 mod reply;
 mod shapes;
@@ -14,15 +16,15 @@ use axum::{
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
-    serve::ListenerExt,
 };
 use http::{StatusCode, header::CONTENT_TYPE};
 use serde_json::{Map, Value, json};
 use tokio::net::TcpListener;
 
+pub(super) use self::origins::AllowList;
 use self::{ask::Route, refusal::Refusal};
 use super::{host::Host, metrics};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 const LARGEST_BODY: usize = 4 << 20;
 
@@ -58,12 +60,10 @@ pub(super) async fn serve(host: Arc<Host>, listener: TcpListener) -> Result<()> 
         .method_not_allowed_fallback(async || {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
         })
+        .layer(middleware::from_fn_with_state(host.clone(), origins::guard))
         .with_state(host.clone());
-    // Without it, a token would wait for the acknowledgement of the one before.
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    let served =
-        axum::serve(listener, routes).with_graceful_shutdown(async move { host.options.interrupt.requested().await });
-    served.await.map_err(|error| Error::unavailable(format!("the HTTP server failed: {error}")))
+    connections::accept(listener, routes, &host.options).await;
+    Ok(())
 }
 
 async fn guard(State(host): Shared, request: Request, next: Next) -> Answer {

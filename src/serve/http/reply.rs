@@ -50,7 +50,7 @@ pub(super) async fn complete(State(host): Shared, route: Route, request: Request
         Ok((Served::new(&host, &model, request.prompt.len(), model.engine.submit(request)?), manner))
     })
     .await?;
-    let mut draft = Draft::new(route, served.model.clone(), served.prompt_tokens, manner.echo.take());
+    let mut draft = Draft::new(route, served.model.clone(), served.prompt_tokens, &mut manner);
     if !manner.streams {
         while draft.finish.is_none() {
             draft.add(served.next().await.map_err(Refusal::failed)?);
@@ -89,10 +89,9 @@ async fn stream(
             // Without a finish reason or `[DONE]`, no client can take it for a success.
             Err(error) => return send(Refusal::failed(error).body().to_string()).await,
         }
-        if draft.has_news() {
-            let choice = draft.take(true);
-            send(draft.wrap(Some(choice), true, manner.running_usage).to_string()).await?;
-        }
+        // A token without text gets a chunk too, so that a client can time it.
+        let choice = draft.take(true);
+        send(draft.wrap(Some(choice), true, manner.running_usage).to_string()).await?;
     }
     if manner.final_usage {
         send(draft.wrap(None, true, true).to_string()).await?;

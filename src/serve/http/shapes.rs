@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::Route;
+use super::{Route, ask::Manner};
 use crate::{
     engine::{FinishReason, Logprob, Token},
     serve::loaded::Loaded,
@@ -20,6 +20,7 @@ pub(super) struct Draft {
     created: i64,
     /// The prompt, while it is still to be echoed.
     echo: Option<Vec<u32>>,
+    is_prompt_only: bool,
     has_begun: bool,
     /// The characters of the tokens that have been listed with their log-probabilities.
     offset: usize,
@@ -32,7 +33,7 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    pub fn new(route: Route, model: Arc<Loaded>, prompt_tokens: usize, echo: Option<Vec<u32>>) -> Self {
+    pub fn new(route: Route, model: Arc<Loaded>, prompt_tokens: usize, manner: &mut Manner) -> Self {
         let id = format!(
             "{}-{:016x}",
             if route == Route::Chat { "chatcmpl" } else { "cmpl" },
@@ -44,7 +45,8 @@ impl Draft {
             model,
             id,
             created,
-            echo,
+            echo: manner.echo.take(),
+            is_prompt_only: manner.is_prompt_only,
             has_begun: false,
             offset: 0,
             text,
@@ -68,14 +70,13 @@ impl Draft {
                     .map(|(id, (own, top))| (id, own, top)),
             );
         }
+        if self.is_prompt_only {
+            self.finish = Some(FinishReason::Length);
+            return;
+        }
         self.text += &token.text;
         self.scores.extend(token.logprob.map(|logprob| (token.id, Some(logprob), token.top)));
         (self.finish, self.counts[1], self.counts[2]) = (token.finish, token.cached_tokens, self.counts[2] + 1);
-    }
-
-    /// Half a character, or the start of a stop sequence, is nothing to send yet.
-    pub fn has_news(&self) -> bool {
-        !self.text.is_empty() || !self.scores.is_empty() || self.finish.is_some()
     }
 
     /// The one choice, with what is new.

@@ -1,8 +1,14 @@
 //! What the server refuses.
 
+use std::{
+    io::{BufReader, Write},
+    net::TcpStream,
+    time::Duration,
+};
+
 use serde_json::json;
 
-use super::{Serving, reload, sandbox};
+use super::{Serving, reload, rest, sandbox};
 
 const JSON: &str = "content-type: application/json";
 
@@ -112,4 +118,61 @@ fn each_limit_has_its_status() {
     drop(both);
     server.holds_nothing();
     assert_eq!(status(1), 200);
+}
+
+#[test]
+fn every_route_refuses_foreign_origins_and_hosts_unless_they_are_allowed() {
+    let flags = ["--allow-origin=http://app.example:3000/", "--allow-host=llm.example"];
+    let server = Serving::start(sandbox(), "tiny", &flags);
+    for route in ["POST /v1/completions", "GET /v1/models", "GET /health", "GET /metrics", "GET /api/models/info"] {
+        for (header, status) in [
+            ("origin: http://page.example", 403),
+            ("origin: http://app.example:3001", 403),
+            ("origin: null", 403),
+            ("sec-fetch-site: cross-site", 403),
+            ("host: rebound.example:8000", 403),
+            ("origin: http://app.example:3000", 200),
+            ("sec-fetch-site: none", 200),
+            ("host: LLM.example:8000", 200),
+            ("host: [::1]:8000", 200),
+        ] {
+            assert_eq!(
+                server.ask(route, &[header], r#"{"prompt": "a", "max_tokens": 1}"#).0,
+                status,
+                "{route} {header}"
+            );
+        }
+    }
+    let preflight = rest(server.open("OPTIONS /v1/completions", &["origin: http://app.example:3000"], ""));
+    assert!(preflight.contains(" 204 ") && preflight.contains("allow-origin: http://app.example:3000"), "{preflight}");
+    assert_eq!(server.ask("POST /reset_prefix_cache", &["origin: http://app.example:3000"], "").0, 403);
+    sandbox().run(&["serve", "--model=models/rwkv.st", "--allow-origin=app.example"]).refuses(2, &["not an origin"]);
+    sandbox().run(&["serve", "--model=models/rwkv.st", "--allow-host=a.example:80"]).refuses(2, &["not a host"]);
+}
+
+#[test]
+fn a_client_that_stalls_in_its_head_is_dropped() {
+    let server = Serving::start(sandbox(), "tiny", &["--idle-timeout=200ms"]);
+    let mut stream = TcpStream::connect(&server.http).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream.write_all(b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\n").unwrap();
+    assert!(!rest(BufReader::new(stream)).contains(" 200 "));
+}
+
+#[test]
+fn a_prompt_can_be_scored_without_output_and_a_seed_of_minus_one_draws_anew() {
+    let server = Serving::start(sandbox(), "tiny", &["--models-dir=models"]);
+    let (_, scored) =
+        server.post("/v1/completions", &json!({"prompt": "abc", "max_tokens": 0, "echo": true, "logprobs": 1}));
+    assert_eq!(scored["choices"][0]["text"], "abc");
+    assert_eq!(scored["choices"][0]["logprobs"]["tokens"], json!(["a", "b", "c"]));
+    assert_eq!(scored["usage"]["completion_tokens"], 0);
+    assert_eq!(server.post("/v1/completions", &json!({"prompt": "abc", "max_tokens": 0})).0, 400);
+
+    let body = json!({"prompt": "a", "max_tokens": 40, "temperature": 2, "seed": -1, "ignore_eos": true});
+    let draw = || server.post("/v1/completions", &body).1["choices"][0]["text"].clone();
+    assert_ne!(draw(), draw());
+
+    let (status, refusal) = server.post("/v1/completions", &json!({"prompt": "a ".repeat(1 << 20)}));
+    assert!(status == 400 && refusal.to_string().contains("tokens alone"), "{refusal}");
 }
