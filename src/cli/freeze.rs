@@ -6,7 +6,7 @@ use inferlab::Spec;
 
 use super::{
     exit::{Exit, Outcome},
-    output::print,
+    output::{note, print},
     progress::Stderr,
 };
 
@@ -15,7 +15,7 @@ use super::{
 pub struct Args {
     /// The spec, in YAML.
     spec: PathBuf,
-    /// The file to write, in JSON Lines.
+    /// The file to write, in JSON Lines, or - for standard output.
     #[arg(short, long, visible_alias = "out", value_name = "FILE")]
     output: PathBuf,
     /// Change a value of the spec first, as `run` does.
@@ -24,12 +24,11 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Outcome {
-    if args.output.canonicalize().is_ok_and(|output| args.spec.canonicalize().is_ok_and(|spec| spec == output)) {
-        return Err(super::exit::Failure {
-            exit: Exit::BadInput,
-            message: "`-o` names the spec itself\n  fix: name another file".into(),
-        });
+    let frozen = inferlab::freeze(&Spec::load(&args.spec, &args.set)?, &args.output, &Stderr)?;
+    if frozen.is_on_standard_output() {
+        note(frozen.to_string().trim_end());
+    } else {
+        print(&frozen.to_string())?;
     }
-    print(&inferlab::freeze(&Spec::load(&args.spec, &args.set)?, &args.output, &Stderr)?.to_string())?;
     Ok(Exit::Passed)
 }

@@ -79,6 +79,13 @@ impl Folder {
         replace(&self.0.join(name), contents)
     }
 
+    pub fn is_writable(&self) -> bool {
+        let is_denied = |error: io::Error| {
+            matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
+        };
+        !tempfile::tempfile_in(&self.0).is_err_and(is_denied)
+    }
+
     pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
         self.write(name, |out| {
             // A baseline has a line of numbers for each request.
@@ -115,11 +122,16 @@ impl Folder {
 }
 
 /// Writes a file whole or not at all, so that neither a crash nor a full disk leaves half of one.
+/// A file that is replaced keeps its mode.
 pub(crate) fn replace(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let write = || {
         let folder = path.parent().unwrap_or(Path::new("."));
         // The builder's own files are private to their owner, and these are for sharing.
-        let mut file = BufWriter::new(tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?);
+        let temporary = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
+        if let Ok(replaced) = path.metadata() {
+            temporary.as_file().set_permissions(replaced.permissions())?;
+        }
+        let mut file = BufWriter::new(temporary);
         contents(&mut file)?;
         file.into_inner().map_err(|error| error.into_error())?.persist(path).map(drop).map_err(|error| error.error)
     };

@@ -45,9 +45,29 @@ pub(crate) struct Saved {
 }
 
 /// Rebuilds the summary and the reports of a results folder from its records, which it never changes.
+///
+/// The folder's files stay as they are if it is read-only, or if its summary covers more requests than the records do.
 pub fn report(folder: &Path, progress: &dyn Progress) -> Result<Results> {
     let results = Saved::open(folder)?.conclude(progress)?;
-    results.save().map(|()| results)
+    let rebuilt: u64 = results.report.summary.cases.iter().map(|case| case.pooled.requests.attempted).sum();
+    let stored = requests_in_summary(&results.folder);
+    if stored > rebuilt {
+        progress.warning(&format!(
+            "the saved summary covers {stored} requests and the records only {rebuilt}, so the saved reports are kept"
+        ));
+    } else if !results.folder.is_writable() {
+        progress.notice(&format!("{} is read-only, so its saved reports are not rebuilt", folder.display()));
+    } else {
+        results.save()?;
+    }
+    Ok(results)
+}
+
+/// How many measured requests the folder's saved summary covers. A missing or damaged summary covers none.
+fn requests_in_summary(folder: &Folder) -> u64 {
+    let summary: serde_json::Value = folder.read_json(Format::Json.file().unwrap_or_default()).unwrap_or_default();
+    let cases = summary["cases"].as_array().into_iter().flatten();
+    cases.filter_map(|case| case["requests"]["attempted"].as_u64()).fold(0, u64::saturating_add)
 }
 
 fn open_manifest(path: &Path) -> Result<(Folder, Manifest)> {

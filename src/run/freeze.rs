@@ -1,6 +1,11 @@
 //! Writes a population to a file of its own.
 
-use std::{fmt, fs, path::Path};
+use std::{
+    fmt,
+    fs::{self, File, OpenOptions},
+    io::{self, BufRead, BufReader, BufWriter, Read, Write},
+    path::Path,
+};
 
 use serde_json::{Value, json};
 
@@ -13,39 +18,51 @@ use crate::{
     results::folder::{MANIFEST, replace},
     spec::{self, Replay, Source, Spec},
     text::printable,
+    workload::{Entry, Population},
 };
 
 /// A frozen population. `Display` gives its digest, and the YAML that replays it.
 pub struct Frozen {
     sha256: String,
     heading: String,
+    is_on_standard_output: bool,
     /// The `load` and `cache` that cut the file into the same slices.
     pacing: Value,
     block: Value,
 }
 
-/// Makes a spec's population and writes it to `path`, whole or not at all. It contacts no target.
+/// The names that stand for standard output.
+const STANDARD_OUTPUT: [&str; 2] = ["-", "/dev/stdout"];
+/// A line that is longer than this is not an entry.
+const LONGEST_LINE: u64 = 256 << 20;
+
+/// Makes a spec's population and writes it to `path`. It contacts no target.
+///
+/// A file is written whole or not at all, and replaces only a frozen population. `path` may also be a pipe, or `-` for
+/// standard output.
 pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Frozen> {
     let spec = spec.settings();
+    let is_standard_output = STANDARD_OUTPUT.iter().any(|name| path == Path::new(name));
+    let mut path = local_path(path, Path::new("."));
+    let is_stream = is_standard_output || path.metadata().is_ok_and(|facts| !facts.is_file() && !facts.is_dir());
+    if !is_stream {
+        check_replaceable(&path)?;
+    }
     let population = Workload::offline(spec, progress)?.0.population;
-    let path = local_path(path, Path::new("."));
-    let is_source =
-        |source: &String| *source != population.sha256 && digest::of_file(&path).is_ok_and(|there| there == *source);
-    if population.provenance.sha256.as_ref().is_some_and(is_source) {
-        return Err(Error::input(format!("{} holds the source's own data, which would be lost", path.display()))
-            .fix("name another file with `-o`"));
-    }
-    if path.exists() && path.with_file_name(MANIFEST).exists() {
-        return Err(Error::input(format!(
-            "{} is part of a results folder, which is never overwritten",
-            path.display()
-        ))
-        .fix("name another file with `-o`"));
-    }
-    fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).map_err(|error| Error::writing(&path, &error))?;
-    replace(&path, |out| population.write(out))?;
 
-    let heading = format!("{} entries in {}", population.entries.len(), path.display());
+    let count = population.entries.len();
+    let heading = if is_stream {
+        let written = match is_standard_output {
+            true => write_stream(&population, io::stdout().lock()),
+            false => OpenOptions::new().write(true).open(&path).and_then(|pipe| write_stream(&population, pipe)),
+        };
+        written.map_err(|error| Error::writing(&path, &error))?;
+        path = "population.jsonl".into();
+        format!("{count} entries; set `path` to the file that you keep them in")
+    } else {
+        write_file(&population, &path)?;
+        format!("{count} entries in {}", path.display())
+    };
     let replay = Replay {
         path,
         expected_sha256: Some(Pin(population.sha256.clone())),
@@ -55,15 +72,74 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
     Ok(Frozen {
         sha256: population.sha256,
         heading,
+        is_on_standard_output: is_standard_output,
         pacing: json!({"load": spec.load, "cache": spec.cache}),
         block: json!({"source": Source::Replay(replay)}),
     })
+}
+
+fn write_stream(population: &Population, stream: impl Write) -> io::Result<()> {
+    let mut out = BufWriter::new(stream);
+    match population.write(&mut out).and_then(|()| out.flush()) {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+fn write_file(population: &Population, path: &Path) -> Result<()> {
+    let is_source =
+        |source: &String| *source != population.sha256 && digest::of_file(path).is_ok_and(|there| there == *source);
+    if population.provenance.sha256.as_ref().is_some_and(is_source) {
+        return Err(refusal(path, "holds the source's own data, which would be lost"));
+    }
+    fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).map_err(|error| Error::writing(path, &error))?;
+    // The file behind a symbolic link is replaced, and the link stays.
+    let file = path.canonicalize().unwrap_or(path.into());
+    replace(&file, |out| population.write(out))
+}
+
+/// Refuses a file whose contents could not be made again.
+fn check_replaceable(path: &Path) -> Result<()> {
+    let Ok(file) = path.canonicalize() else { return Ok(()) };
+    if file.is_dir() {
+        return Err(refusal(path, "is a folder"));
+    }
+    if file.with_file_name(MANIFEST).exists() {
+        return Err(refusal(path, "is part of a results folder, which is never overwritten"));
+    }
+    match is_frozen_population(&file).map_err(|error| Error::reading(path, &error))? {
+        true => Ok(()),
+        false => Err(refusal(path, "is not a frozen population, so its contents would be lost")),
+    }
+}
+
+/// Whether every line of the file is an entry exactly as `freeze` writes it.
+fn is_frozen_population(path: &Path) -> io::Result<bool> {
+    let mut reader = BufReader::new(File::open(path)?);
+    let mut line = Vec::new();
+    while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        if !serde_json::from_slice::<Entry>(&line).is_ok_and(|entry| entry.line() == line) {
+            return Ok(false);
+        }
+        line.clear();
+    }
+    Ok(true)
+}
+
+fn refusal(path: &Path, cause: &str) -> Error {
+    Error::input(format!("{} {cause}", path.display())).fix("name another file with `-o`")
 }
 
 impl Frozen {
     /// The file's SHA-256.
     pub fn sha256(&self) -> &str {
         &self.sha256
+    }
+
+    /// Whether the entries went to standard output, where nothing else should follow them.
+    pub fn is_on_standard_output(&self) -> bool {
+        self.is_on_standard_output
     }
 }
 

@@ -51,7 +51,7 @@ impl Entry {
     }
 
     /// The entry's bytes in the frozen file, which its digests are taken over.
-    pub(super) fn line(&self) -> Vec<u8> {
+    pub fn line(&self) -> Vec<u8> {
         let mut line = serde_json::to_vec(self).expect("an entry is plain data");
         line.push(b'\n');
         line

@@ -62,6 +62,7 @@ fn a_finished_run_that_lost_records_is_no_pass_and_one_that_gained_some_is_refus
     sandbox.run(&["report", "out"]).exits(0);
     sandbox.write("out/records.jsonl", whole.split_once('\n').unwrap().1);
     assert!(sandbox.run(&["report", "out"]).exits(130).stderr.contains("only 3 of the run's 4 records"));
+    assert_eq!(sandbox.json("out/summary.json")["cases"][0]["requests"]["attempted"], 4);
     sandbox.write("out/records.jsonl", whole.repeat(2));
     sandbox.run(&["report", "out"]).refuses(2, &["has 8 records"]);
 }

@@ -213,3 +213,26 @@ fn the_embedded_engine_honours_an_entry_or_refuses_it_by_name() {
     );
     sandbox.run_spec("long", &[]).refuses(2, &["line 2", "context of 512"]);
 }
+
+#[test]
+#[cfg(unix)]
+fn freeze_replaces_only_a_frozen_population_and_keeps_its_mode() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let sandbox = against("http://127.0.0.1:1");
+    let freeze = |file, seed| sandbox.run(&["freeze", "spec.yaml", "-o", file, "--set", seed]);
+    sandbox.write("rows.jsonl", QUESTIONS);
+    for file in ["rows.jsonl", "spec.yaml"] {
+        let before = sandbox.read(file);
+        freeze(file, "seed=1").refuses(2, &["not a frozen population"]);
+        assert_eq!(sandbox.read(file), before);
+    }
+    freeze("frozen.jsonl", "seed=1").exits(0);
+    fs::set_permissions(sandbox.path("frozen.jsonl"), fs::Permissions::from_mode(0o600)).unwrap();
+    freeze("frozen.jsonl", "seed=2").exits(0);
+    assert_eq!(sandbox.path("frozen.jsonl").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    let piped = freeze("-", "seed=2").exits(0);
+    assert_eq!(piped.stdout, sandbox.read("frozen.jsonl"));
+    assert!(piped.stderr.contains(&sha256(&piped.stdout)));
+}
