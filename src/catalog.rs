@@ -7,6 +7,7 @@ use crate::{
     error::Result,
     progress::Progress,
     report::Table,
+    secrets,
     spec::{CatalogFile, Problem, Selection},
     text::{name_of, printable},
 };
@@ -40,7 +41,7 @@ impl Catalog {
                 description,
             ]);
         }
-        table.to_string()
+        secrets::hide(&table.to_string())
     }
 
     /// One dataset's licence, files, pins and profiles.
@@ -68,7 +69,7 @@ impl Catalog {
             };
             listing.profiles.keys().filter(is_of_file).for_each(|profile| table.row(["  profile", profile]));
         }
-        Ok(format!("{}\n{table}", printable(name)))
+        Ok(secrets::hide(&format!("{}\n{table}", printable(name))))
     }
 
     /// Makes sure that a dataset's files, or one profile's, are here and verified. Gives each one's digest and path.

@@ -2,6 +2,8 @@
 
 use std::{fmt, io, path::Path};
 
+use crate::secrets::hide;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -15,7 +17,7 @@ pub enum ErrorKind {
     Unavailable,
 }
 
-/// A failure that names its place and cause, and where there is one, its fix.
+/// A failure that names its place and cause, and where there is one, its fix. Its text holds no secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}{}", fix.as_ref().map(|fix| format!("\n  fix: {fix}")).unwrap_or_default())]
 pub struct Error {
@@ -26,11 +28,11 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn input(message: impl fmt::Display) -> Self {
-        Self { kind: ErrorKind::Input, message: message.to_string(), fix: None }
+        Self { kind: ErrorKind::Input, message: hide(&message.to_string()), fix: None }
     }
 
     pub(crate) fn unavailable(message: impl fmt::Display) -> Self {
-        Self { kind: ErrorKind::Unavailable, message: message.to_string(), fix: None }
+        Self { kind: ErrorKind::Unavailable, message: hide(&message.to_string()), fix: None }
     }
 
     pub(crate) fn reading(path: &Path, error: &io::Error) -> Self {
@@ -48,13 +50,13 @@ impl Error {
     }
 
     pub(crate) fn fix(mut self, fix: impl fmt::Display) -> Self {
-        self.fix = Some(fix.to_string());
+        self.fix = Some(hide(&fix.to_string()));
         self
     }
 
     /// Says where the error arose, in front of its cause.
     pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
-        self.message = format!("{place}: {}", self.message);
+        self.message = format!("{}: {}", hide(&place.to_string()), self.message);
         self
     }
 

@@ -31,6 +31,7 @@ mod request;
 mod results;
 mod run;
 mod schema;
+mod secrets;
 mod serve;
 mod spec;
 mod target;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use crate::{
-    engine,
+    assets, digest, engine,
     spec::{CachePolicy, Server},
 };
 
@@ -62,8 +63,11 @@ pub(crate) struct TargetSummary {
     pub kind: String,
     /// The model's name, path or pinned hub id.
     pub model: Option<String>,
-    /// A remote target's address.
+    /// A remote target's address. A part that came from an environment variable is shown as `${NAME}`.
     pub url: Option<String>,
+    /// The digest of its host and port, which tells whether two runs used one server.
+    #[serde(default)]
+    pub address_sha256: Option<String>,
     /// An `openai` target's dialect.
     pub server: Option<Server>,
     /// The embedded engine's device.
@@ -72,6 +76,26 @@ pub(crate) struct TargetSummary {
     pub engine: Option<engine::Settings>,
     /// The embedded engine's driver, load time and memory.
     pub loaded: Option<engine::Facts>,
+}
+
+impl TargetSummary {
+    pub fn digest_of_address(url: &str) -> Option<String> {
+        let url = Url::parse(url.trim()).ok()?;
+        let host = match url.host_str() {
+            _ if assets::is_loopback(&url) => "localhost",
+            Some(host) => host,
+            // A Unix socket has only a path.
+            None => url.path(),
+        };
+        Some(digest::of_bytes(format!("{host}:{}", url.port_or_known_default().unwrap_or(0)).as_bytes()))
+    }
+
+    /// Whether both targets are one remote server, and so may have one prefix cache.
+    pub fn is_same_server(&self, other: &Self) -> bool {
+        let address =
+            |target: &Self| target.address_sha256.clone().or_else(|| Self::digest_of_address(target.url.as_deref()?));
+        address(self).is_some() && address(self) == address(other)
+    }
 }
 
 /// The machine that sent the requests.

@@ -10,13 +10,14 @@ use reqwest::Method;
 use url::Url;
 
 use super::{
-    download::{Remote, retry},
+    download::{MAX_RATE_LIMIT_WAIT, Remote, retry},
     hub,
 };
 use crate::{
     digest,
     error::{Error, Result},
     progress::Progress,
+    secrets,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,21 +114,24 @@ impl Origin {
 fn download(url: &str, pin: &str, path: &Path, progress: &dyn Progress) -> Result<()> {
     let on_hub = url.strip_prefix(hub::HUB).filter(|rest| rest.starts_with('/'));
     let address = on_hub.map_or(url.into(), |rest| hub::endpoint() + rest);
-    let token = on_hub.and_then(|_| super::variable("HF_TOKEN"));
+    let token = on_hub.and_then(|_| hub::token());
     let remote = Remote {
         url: Url::parse(&address).map_err(|error| Error::input(format!("{address}: {error}")))?,
         token: token.as_deref(),
+        max_wait: MAX_RATE_LIMIT_WAIT,
+        progress,
     };
     if on_hub.is_some() && hub::is_offline() {
         return Err(remote.failed("HF_HUB_OFFLINE is set"));
     }
-    let label = url.rsplit('/').next().unwrap_or(url);
+    let shown = secrets::hide(url);
+    let label = shown.rsplit('/').next().unwrap_or(&shown);
     // The inner error is a refusal, which is not tried again.
     retry(|| {
         let answer = remote.ask(Method::GET)?;
         if !answer.status().is_success() {
             return Ok(Err(remote.failed(format!("HTTP {}", answer.status()))));
         }
-        remote.save(answer, path, label, progress, |actual| digest::verify(url, Some(pin), actual)).map(|_| Ok(()))
+        remote.save(answer, path, label, |actual| digest::verify(url, Some(pin), actual)).map(|_| Ok(()))
     })?
 }

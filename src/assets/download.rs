@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{Read, Write},
+    io::{Read, Seek, Write},
     path::Path,
     thread,
     time::Duration,
@@ -11,7 +11,7 @@ use std::{
 use reqwest::{
     Method, StatusCode,
     blocking::{Client, Response},
-    header::{CONTENT_LENGTH, HeaderMap, LOCATION},
+    header::{CONTENT_LENGTH, HeaderMap, LOCATION, RANGE},
 };
 use url::Url;
 
@@ -23,12 +23,17 @@ use crate::{
 
 const ATTEMPTS: u32 = 3;
 const MAX_REDIRECTS: usize = 10;
+/// The hub counts requests in windows of five minutes, so its limit never lasts longer than this.
+pub(super) const MAX_RATE_LIMIT_WAIT: Duration = Duration::from_secs(310);
 
 /// A file on a server.
 pub(super) struct Remote<'a> {
     pub url: Url,
     /// Sent to `url`'s origin only, never to a host that it redirects to.
     pub token: Option<&'a str>,
+    /// The longest that one request waits, in all, for a server that asks it to come back later.
+    pub max_wait: Duration,
+    pub progress: &'a dyn Progress,
 }
 
 /// The end of a chain of redirects.
@@ -50,17 +55,71 @@ impl Answer {
     pub fn size(&self) -> Option<u64> {
         self.response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
     }
+
+    /// The offset in the file at which the body starts, or `None` if the body is no part of the file.
+    fn first_byte(&self) -> Option<u64> {
+        match self.status() {
+            StatusCode::OK => Some(0),
+            StatusCode::PARTIAL_CONTENT => {
+                let range = self.header("content-range")?.strip_prefix("bytes ")?;
+                range.split_once('-')?.0.parse().ok()
+            }
+            _ => None,
+        }
+    }
+
+    /// How long the server asks a client to wait before it tries again.
+    fn requested_wait(&self) -> Option<Duration> {
+        // The hub's `RateLimit` header gives the seconds left in its window as the parameter `t`.
+        let window_left = self
+            .header("ratelimit")
+            .filter(|_| self.status() == StatusCode::TOO_MANY_REQUESTS)
+            .and_then(|limit| limit.split(';').find_map(|parameter| parameter.trim().strip_prefix("t=")));
+        let seconds = window_left.or(self.header("retry-after"))?.trim();
+        if let Ok(seconds) = seconds.parse::<u64>() {
+            return Some(Duration::from_secs(seconds.max(1)));
+        }
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(seconds).ok()?;
+        Duration::try_from(date.duration_since(jiff::Timestamp::now())).ok()
+    }
 }
 
 impl Remote<'_> {
     pub fn ask(&self, method: Method) -> Result<Answer> {
+        self.ask_from(method, 0)
+    }
+
+    /// Asks for the file from `offset` on, and waits as long as a busy server says.
+    fn ask_from(&self, method: Method, offset: u64) -> Result<Answer> {
+        let mut wait_left = self.max_wait;
+        loop {
+            let answer = self.follow_redirects(&method, offset)?;
+            let status = answer.status();
+            if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS {
+                return Ok(answer);
+            }
+            let Some(wait) = answer.requested_wait() else { return Err(self.failed(format!("HTTP {status}"))) };
+            let cause = format!("HTTP {status}, with a request to wait {} s", wait.as_secs());
+            if wait > wait_left {
+                return Err(self.failed(cause));
+            }
+            self.progress.notice(&format!("a download got {cause}; waiting"));
+            thread::sleep(wait);
+            wait_left -= wait;
+        }
+    }
+
+    fn follow_redirects(&self, method: &Method, offset: u64) -> Result<Answer> {
         let mut url = self.url.clone();
         let mut headers = HeaderMap::new();
         for _ in 0..MAX_REDIRECTS {
-            let mut request =
-                client(&url).map_err(|error| self.failed(root_cause(&error)))?.request(method.clone(), url.clone());
+            let client = client(&url).map_err(|error| self.failed(root_cause(&error)))?;
+            let mut request = client.request(method.clone(), url.clone());
             if let Some(token) = self.token.filter(|_| url.origin() == self.url.origin()) {
                 request = request.bearer_auth(token);
+            }
+            if offset > 0 {
+                request = request.header(RANGE, format!("bytes={offset}-"));
             }
             let response = request.send().map_err(|error| self.failed(root_cause(&error)))?;
             for (name, value) in response.headers() {
@@ -69,9 +128,6 @@ impl Remote<'_> {
             let next = response.headers().get(LOCATION).and_then(|to| url.join(to.to_str().ok()?).ok());
             match next {
                 Some(next) if response.status().is_redirection() => url = next,
-                _ if response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS => {
-                    return Err(self.failed(format!("HTTP {}", response.status())));
-                }
                 _ => return Ok(Answer { response, headers }),
             }
         }
@@ -80,29 +136,56 @@ impl Remote<'_> {
 
     /// Writes the body to `path` if `accept` takes its digest, and gives that digest.
     ///
-    /// The bytes go to a temporary file that is then renamed, so two runs that race both succeed.
+    /// The bytes go to a temporary file that is then renamed, so two runs that race both succeed. A transfer that
+    /// breaks goes on from where it stopped, for as long as each connection brings something new.
     pub fn save(
         &self,
         mut answer: Answer,
         path: &Path,
         label: &str,
-        progress: &dyn Progress,
         accept: impl FnOnce(&str) -> Result<()>,
     ) -> Result<String> {
         let unwritable = |error| Error::writing(path, &error);
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder).map_err(unwritable)?;
         let mut file = tempfile::Builder::new().prefix(".partial-").tempfile_in(folder).map_err(unwritable)?;
-        let task = progress.start(&format!("downloading {label}"), answer.size(), Unit::Bytes);
-        let (mut hasher, mut buffer) = (digest::Hasher::default(), vec![0; 1 << 16]);
+        let task = self.progress.start(&format!("downloading {label}"), answer.size(), Unit::Bytes);
+        let mut hasher = digest::Hasher::default();
+        let mut buffer = vec![0; 1 << 16];
+        let mut written = 0;
+        let mut furthest = 0;
+        let mut breaks_without_progress = 0;
         loop {
-            let read = answer.response.read(&mut buffer).map_err(|error| self.failed(root_cause(&error)))?;
-            if read == 0 {
-                break;
+            match answer.response.read(&mut buffer) {
+                Ok(0) => break,
+                Ok(read) => {
+                    hasher.update(&buffer[..read]);
+                    file.write_all(&buffer[..read]).map_err(unwritable)?;
+                    written += read as u64;
+                    if written > furthest {
+                        task.advance(written - furthest);
+                        furthest = written;
+                        breaks_without_progress = 0;
+                    }
+                }
+                Err(error) => {
+                    breaks_without_progress += 1;
+                    if breaks_without_progress > ATTEMPTS {
+                        return Err(self.failed(root_cause(&error)));
+                    }
+                    answer = retry(|| self.ask_from(Method::GET, written))?;
+                    match answer.first_byte() {
+                        Some(offset) if offset == written => {}
+                        // A server without ranges sends the whole file again.
+                        Some(0) => {
+                            file.as_file().set_len(0).and_then(|()| file.rewind()).map_err(unwritable)?;
+                            hasher = digest::Hasher::default();
+                            written = 0;
+                        }
+                        _ => return Err(self.failed(root_cause(&error))),
+                    }
+                }
             }
-            hasher.update(&buffer[..read]);
-            file.write_all(&buffer[..read]).map_err(unwritable)?;
-            task.advance(read as u64);
         }
         let sha256 = hasher.finish();
         accept(&sha256)?;

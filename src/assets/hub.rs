@@ -3,13 +3,14 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use reqwest::{Method, StatusCode};
 use url::Url;
 
 use super::{
-    download::{Answer, Remote, remember, retry},
+    download::{Answer, MAX_RATE_LIMIT_WAIT, Remote, remember, retry},
     seal::Seal,
     variable,
 };
@@ -20,13 +21,31 @@ use crate::{
 };
 
 pub(super) const HUB: &str = "https://huggingface.co";
+const LOG_IN: &str = "for a private or gated model, set HF_TOKEN or run `hf auth login`";
 
 pub(super) fn endpoint() -> String {
     variable("HF_ENDPOINT").map_or(HUB.into(), |mirror| mirror.trim_end_matches('/').into())
 }
 
 pub(super) fn is_offline() -> bool {
-    variable("HF_HUB_OFFLINE").is_some_and(|on| matches!(&*on.to_lowercase(), "1" | "true" | "yes" | "on"))
+    is_on("HF_HUB_OFFLINE")
+}
+
+fn is_on(name: &str) -> bool {
+    variable(name).is_some_and(|on| matches!(&*on.to_lowercase(), "1" | "true" | "yes" | "on"))
+}
+
+/// The user's token, from the places that `huggingface_hub` looks in, in its order.
+pub(super) fn token() -> Option<String> {
+    if is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
+        return None;
+    }
+    let saved_login = || {
+        let path = variable("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(hugging_face_home()?.join("token")))?;
+        fs::read_to_string(path).ok()
+    };
+    let token = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")).or_else(saved_login)?;
+    Some(token.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
 pub(crate) struct Repo {
@@ -36,6 +55,8 @@ pub(crate) struct Repo {
     endpoint: String,
     token: Option<String>,
     offline: bool,
+    /// The status with which the hub refused access, when the cache stands in for it.
+    refusal: Option<StatusCode>,
     /// Our cache, then Hugging Face's own, which we only read. Both have its layout.
     caches: Vec<PathBuf>,
 }
@@ -49,8 +70,9 @@ impl Repo {
             id: id.into(),
             commit: revision.into(),
             endpoint: endpoint(),
-            token: variable("HF_TOKEN"),
+            token: token(),
             offline: is_offline(),
+            refusal: None,
             caches: roots.into_iter().flatten().map(|root| root.join(&name)).collect(),
         };
         if !digest::is_hex(revision, 40) {
@@ -59,26 +81,32 @@ impl Repo {
         Ok(repo)
     }
 
-    fn resolve(&self, revision: &str, progress: &dyn Progress) -> Result<String> {
+    fn resolve(&mut self, revision: &str, progress: &dyn Progress) -> Result<String> {
         let reference = Path::new("refs").join(revision);
         let known = self.caches.iter().find_map(|cache| fs::read_to_string(cache.join(&reference)).ok());
         let known = known.map(|commit| commit.trim().to_owned());
         if self.offline {
             return known.ok_or_else(|| self.not_cached("any file"));
         }
-        let remote = self.remote("config.json")?;
-        let answer = match (retry(|| remote.ask(Method::HEAD)), known) {
+        let mut remote = self.remote("config.json", progress)?;
+        if known.is_some() {
+            remote.max_wait = Duration::ZERO;
+        }
+        let answer = match (retry(|| remote.ask(Method::HEAD)), &known) {
             (Ok(answer), _) => answer,
             (Err(_), Some(commit)) => {
                 progress.warning(&format!("the hub did not answer; using the cached {}@{commit}", self.id));
-                return Ok(commit);
+                return Ok(commit.clone());
             }
             (Err(error), None) => return Err(error),
         };
-        let named = answer.header("x-repo-commit").filter(|commit| digest::is_hex(commit, 40));
-        if named.is_none() && matches!(answer.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            return Err(self.refused(answer.status()));
+        if is_refusal(answer.status()) {
+            let commit = known.ok_or_else(|| self.refused(answer.status()))?;
+            progress.notice(&format!("the hub refused access; using the cached {}@{commit}", self.id));
+            self.refusal = Some(answer.status());
+            return Ok(commit);
         }
+        let named = answer.header("x-repo-commit").filter(|commit| digest::is_hex(commit, 40));
         if named.is_some() || answer.status().is_success() {
             remember(&self.caches[0].join(reference), named.unwrap_or(revision));
         }
@@ -111,11 +139,12 @@ impl Repo {
                 }
                 None => progress.warning(&format!("{damaged}, so it is fetched again")),
             }
-        } else if self.offline || self.find(".no_exist", file).is_some() {
+        } else if self.offline || self.refusal.is_some() || self.find(".no_exist", file).is_some() {
             return Ok(None);
         }
         let path = self.caches[0].join("snapshots").join(&self.commit).join(file);
-        let (remote, name) = (self.remote(file)?, format!("{}/{file}", self.pinned()));
+        let remote = self.remote(file, progress)?;
+        let name = format!("{}/{file}", self.pinned());
         retry(|| {
             let Some(answer) = self.existing(file, remote.ask(Method::GET)?)? else { return Ok(None) };
             // The tag of a large file is its SHA-256, so a wrong pin costs no download.
@@ -125,7 +154,7 @@ impl Repo {
             if let Some(announced) = &announced {
                 digest::verify(&name, pin, announced)?;
             }
-            let sha256 = remote.save(answer, &path, file, progress, |actual| match &announced {
+            let sha256 = remote.save(answer, &path, file, |actual| match &announced {
                 Some(announced) if !announced.eq_ignore_ascii_case(actual) => {
                     Err(remote.failed(format!("it arrived with SHA-256 {actual}, but the hub lists {announced}")))
                 }
@@ -138,7 +167,7 @@ impl Repo {
 
     /// The size of a download, where the hub says.
     pub fn size(&self, file: &str) -> Option<u64> {
-        let remote = self.remote(file).ok().filter(|_| !self.offline)?;
+        let remote = self.remote(file, &()).ok().filter(|_| !self.offline)?;
         remote.ask(Method::HEAD).ok().filter(|answer| answer.status().is_success())?.size()
     }
 
@@ -146,6 +175,10 @@ impl Repo {
     pub fn lacks(&self, file: &str) -> Error {
         if self.offline {
             return self.not_cached(file);
+        }
+        if self.refusal.is_some() || !self.is_open() {
+            let cause = format!("the cache does not hold {file} of {}, and the hub refuses access", self.pinned());
+            return Error::input(cause).fix(LOG_IN);
         }
         Error::input(format!("the hub has no {file} in {}, and there is no local path of that name", self.pinned()))
             .fix("check the id and the revision; a local path is relative to the spec's folder")
@@ -161,26 +194,38 @@ impl Repo {
                 }
                 Ok(None)
             }
+            // Like `transformers`, this goes on with the cached files of a repository that it may not read.
+            status if is_refusal(status) && self.has_snapshot() => Ok(None),
             status => Err(self.refused(status)),
         }
+    }
+
+    fn has_snapshot(&self) -> bool {
+        self.caches.iter().any(|cache| cache.join("snapshots").join(&self.commit).is_dir())
+    }
+
+    /// Whether the hub lets this user read the repository.
+    fn is_open(&self) -> bool {
+        let answer = self.remote("config.json", &()).and_then(|remote| remote.ask(Method::HEAD));
+        !answer.is_ok_and(|answer| is_refusal(answer.status()))
     }
 
     fn find(&self, kind: &str, file: &str) -> Option<PathBuf> {
         self.caches.iter().map(|cache| cache.join(kind).join(&self.commit).join(file)).find(|path| path.is_file())
     }
 
-    fn remote(&self, file: &str) -> Result<Remote<'_>> {
+    fn remote<'a>(&'a self, file: &str, progress: &'a dyn Progress) -> Result<Remote<'a>> {
         let (endpoint, commit) = (&self.endpoint, self.commit.replace('/', "%2F"));
         let url = Url::parse(&format!("{endpoint}/{}/resolve/{commit}/{file}", self.id)).map_err(|error| {
             Error::input(format!("HF_ENDPOINT is not a URL: {error}"))
                 .fix("set it to one such as https://huggingface.co")
         })?;
-        Ok(Remote { url, token: self.token.as_deref() })
+        Ok(Remote { url, token: self.token.as_deref(), max_wait: MAX_RATE_LIMIT_WAIT, progress })
     }
 
     fn refused(&self, status: StatusCode) -> Error {
         Error::input(format!("the hub refused {} (HTTP {status}), and there is no local path of that name", self.id))
-            .fix("check the id or the path; for a private or gated model, set HF_TOKEN")
+            .fix(format!("check the id or the path; {LOG_IN}"))
     }
 
     fn not_cached(&self, file: &str) -> Error {
@@ -189,10 +234,17 @@ impl Repo {
     }
 }
 
-fn their_cache() -> Option<PathBuf> {
-    variable("HF_HUB_CACHE")
+fn is_refusal(status: StatusCode) -> bool {
+    matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+}
+
+fn hugging_face_home() -> Option<PathBuf> {
+    variable("HF_HOME")
         .map(PathBuf::from)
-        .or_else(|| Some(Path::new(&variable("HF_HOME")?).join("hub")))
-        .or_else(|| Some(Path::new(&variable("XDG_CACHE_HOME")?).join("huggingface/hub")))
-        .or_else(|| Some(dirs::home_dir()?.join(".cache/huggingface/hub")))
+        .or_else(|| Some(Path::new(&variable("XDG_CACHE_HOME")?).join("huggingface")))
+        .or_else(|| Some(dirs::home_dir()?.join(".cache/huggingface")))
+}
+
+fn their_cache() -> Option<PathBuf> {
+    variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(hugging_face_home()?.join("hub")))
 }

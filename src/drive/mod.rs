@@ -21,6 +21,7 @@ pub(crate) use self::{
 };
 use crate::{
     interrupt::Interrupt,
+    secrets,
     spec::{Pace, Timeouts},
     target::Target,
 };
@@ -157,7 +158,7 @@ impl<T: Target> Running<T> {
         for said in
             [trace.failure.as_mut().map(|failure| &mut failure.message), trace.finish.as_mut()].into_iter().flatten()
         {
-            *said = target.scrub(std::mem::take(said));
+            *said = secrets::hide(said);
         }
         let ended = trace.last_event;
         // Without a receiver the results can no longer be written, and the run is already ending.

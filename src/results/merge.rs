@@ -123,7 +123,10 @@ impl Shard {
     fn identity(&self) -> [(&'static str, Value); 9] {
         let run = &self.manifest;
         let cases = run.cases.iter().map(|case| json!([case.name, case.variant, case.load]));
-        let targets = run.variants.iter().map(|one| json!([one.target.kind, one.target.url, one.target.model]));
+        let targets = run
+            .variants
+            .iter()
+            .map(|one| json!([one.target.kind, one.target.url, one.target.address_sha256, one.target.model]));
         [
             ("number of shards", self.count.into()),
             ("population", run.population.sha256.as_str().into()),

@@ -42,6 +42,15 @@ pub(super) fn conform(
     problems
 }
 
+/// The keys of `document` that `schema` does not know.
+pub(super) fn unknown_keys(document: &Value, schema: &Value) -> Vec<Problem> {
+    let validator = jsonschema::validator_for(schema).expect("generated schemas are valid");
+    let findings = validator.iter_errors(document).flat_map(|error| explain(&error, schema));
+    findings.map(|finding| finding.problem).filter(|problem| problem.message.starts_with(UNKNOWN_KEY)).collect()
+}
+
+const UNKNOWN_KEY: &str = "unknown key";
+
 #[derive(Clone, Copy)]
 enum Scalar {
     Text,
@@ -228,7 +237,7 @@ fn unknown_key(path: &Keys, key: &str, rules: &Value, mapping: &Value) -> Findin
         Some(close) => format!("did you mean `{close}`?"),
         None => format!("remove it; the keys here are {}", known.join(", ")),
     };
-    let problem = Problem::at(path.clone(), format!("unknown key `{}` in {}", excerpt(key, 60), subject(path)), fix);
+    let problem = Problem::at(path.clone(), format!("{UNKNOWN_KEY} `{}` in {}", excerpt(key, 60), subject(path)), fix);
     Finding { problem: problem.under(key).at_key(), wanted: None }
 }
 

@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    conform::conform,
+    bare_keys,
+    conform::{conform, unknown_keys},
     limits::{self, MOST_PROBLEMS},
     overrides::Override,
     problem::{Keys, Problem, to_pointer},
@@ -22,7 +23,7 @@ use crate::{
 };
 
 /// A null under these says something: it removes a field or a key.
-const VERBATIM: [&str; 2] = ["extra_body", "variants"];
+pub(super) const VERBATIM: [&str; 2] = ["extra_body", "variants"];
 
 /// The keys that mean something with no value: all their settings have defaults.
 const BARE: [&str; 2] = ["/load/trace", "/load/search"];
@@ -68,15 +69,18 @@ impl Document {
                 *bare = Value::Object(Default::default());
             }
         }
+        let bare_keys = bare_keys::find(&document.parsed_text, &document.value, &[]);
         let filled = references.fill(&mut document.value, lookup);
         if let Some(excess) = filled.excess {
             return Err(finish(&[document.draw(None, &excess.cause(), excess.fix())]));
         }
         (document.problems, document.loose) = (filled.problems, filled.loose);
+        document.problems.extend(bare_keys);
         for setting in overrides {
             let setting = Override::parse(setting)?;
             setting.apply(&mut document.value)?;
             document.problems.retain(|problem| !problem.path.starts_with(&setting.path));
+            document.problems.extend(bare_keys::find(&setting.text, &setting.value, &setting.path));
             document.loose.retain(|(path, _)| !path.starts_with(&setting.path));
             document.loose.push((setting.path.clone(), setting.text));
             document.overridden.push(setting.path);
@@ -84,7 +88,6 @@ impl Document {
         if document.value.is_null() {
             document.value = Value::Object(Default::default());
         }
-        visit(&mut document.value, &drop_empty_keys);
         Ok(document)
     }
 
@@ -131,7 +134,16 @@ impl Document {
             // `1.10` would come back as 1.1, so a decimal has to be quoted.
             None => (value.is_boolean() || value.is_u64() || value.is_i64()).then(|| value.to_string()),
         };
-        let mut found = conform(&mut self.value, schemars::schema_for!(T).as_value(), &as_typed);
+        let schema = schemars::schema_for!(T);
+        let written = self.value.clone();
+        visit(&mut self.value, &drop_empty_keys);
+        let mut found = Vec::new();
+        if written != self.value {
+            // An unknown key is an error even when it is empty.
+            found = unknown_keys(&written, schema.as_value());
+            found.retain(|problem| written.pointer(&to_pointer(&problem.path)) == Some(&Value::Null));
+        }
+        found.extend(conform(&mut self.value, schema.as_value(), &as_typed));
         visit(&mut self.value, &make_whole);
         found.truncate(MOST_PROBLEMS + 1);
         // A value whose variable is missing has nothing else worth saying about it.
@@ -162,7 +174,6 @@ impl Document {
             };
             loose.extend(self.loose.iter().filter_map(moved));
         }
-        visit(&mut value, &drop_empty_keys);
         // Only the original draws errors, so this needs no text.
         let (text, parsed_text, overridden, problems) = Default::default();
         Ok(Self { path: self.path.clone(), text, parsed_text, value, overridden, loose, problems })

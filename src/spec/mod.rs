@@ -3,6 +3,7 @@
 //! A file is parsed, its variables and overrides are applied, it is held to the generated schema,
 //! and then its meaning is checked. Nothing here touches the network or a model.
 
+mod bare_keys;
 mod cache;
 mod catalog;
 mod conform;

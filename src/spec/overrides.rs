@@ -3,8 +3,9 @@
 use serde_json::{Map, Value};
 
 use super::{
+    document::VERBATIM,
     limits::{DEEPEST, Excess},
-    problem::Keys,
+    problem::{Keys, to_pointer},
     yaml,
 };
 use crate::{
@@ -55,6 +56,14 @@ impl Override {
     }
 
     pub fn apply(&self, document: &mut Value) -> Result<()> {
+        // A null removes a key that is there. Any other null is kept, so that a misspelt key is noticed.
+        if let Some((key, parents)) = self.path.split_last().filter(|_| self.value.is_null())
+            && !parents.iter().any(|parent| VERBATIM.contains(&parent.as_str()))
+            && let Some(Value::Object(entries)) = document.pointer_mut(&to_pointer(parents))
+            && entries.shift_remove(key).is_some()
+        {
+            return Ok(());
+        }
         let mut place = document;
         for key in &self.path {
             if let Value::Array(items) = place {

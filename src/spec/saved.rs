@@ -8,13 +8,13 @@ use super::{Variant, variables, variants, yaml};
 
 /// The text of `spec.yaml`: the first variant in full, and the others by how they differ from it.
 ///
-/// Each header's value becomes a variable to be set again.
+/// Each header's value becomes a variable to be set again, and a secret that came from a variable stays that variable.
 pub(crate) fn saved_yaml(variants: &[Variant]) -> String {
     // From a variable to the variant and header that it stands for.
     let mut taken = HashMap::new();
     let mut whole = |variant: &Variant| {
         let mut value = serde_json::to_value(&variant.spec).expect("a spec is plain data");
-        variables::escape(&mut value);
+        variables::restore_references("", &mut value);
         let headers = value.pointer_mut("/target/headers").and_then(Value::as_object_mut);
         for (header, secret) in headers.into_iter().flatten() {
             let [own, first] = [variant, &variants[0]].map(|one| one.spec.target.endpoint()?.headers.get(header));

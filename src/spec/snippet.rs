@@ -3,7 +3,7 @@
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::yaml::Position;
-use crate::text::printable;
+use crate::{secrets, text::printable};
 
 /// One message, starting with "error: ".
 pub(super) fn draw(file: &str, line_text: &str, (line, column): Position, message: &str, fix: &str) -> String {
@@ -17,7 +17,7 @@ pub(super) fn draw(file: &str, line_text: &str, (line, column): Position, messag
 }
 
 /// The bytes of the scalar or key that starts `rest`.
-fn token_length(rest: &str) -> usize {
+pub(super) fn token_length(rest: &str) -> usize {
     let end = match rest.chars().next() {
         Some(quote @ ('"' | '\'')) => rest[1..].find(quote).map(|end| end + 2),
         Some('[' | '{') => Some(1),
@@ -48,10 +48,7 @@ pub(super) fn masked_line(text: &str, number: usize) -> String {
     });
     let nested = parents.any(|parent| secret(parent).is_some()).then(|| line.find(": ").map_or(0, |colon| colon + 1));
     let from = [nested, secret(line)].into_iter().flatten().min().unwrap_or(line.len());
-    let credentials = line.find("://").and_then(|scheme| {
-        let authority = line[scheme + 3..].split(['/', ' ']).next()?;
-        Some(scheme + 3..scheme + 3 + authority.rfind('@')?)
-    });
-    let hidden = |at: usize| at >= from || credentials.as_ref().is_some_and(|range| range.contains(&at));
+    let url_keys = secrets::keys_in_urls(line);
+    let hidden = |at: usize| at >= from || url_keys.iter().any(|range| range.contains(&at));
     line.char_indices().map(|(at, c)| if hidden(at) && !c.is_whitespace() { '*' } else { c }).collect()
 }

@@ -241,3 +241,34 @@ fn gates_slos_searches_and_variants_that_cannot_work_are_refused_in_place() {
         assert!(message.contains(words) && message.contains(&place), "{message}");
     }
 }
+
+#[test]
+fn a_stray_comma_or_a_missing_space_is_named_and_an_empty_unknown_key_is_an_error() {
+    for (line, words) in [
+        ("load: {requests: 2,048}", "follows a comma"),
+        ("load: {concurrency: 1,4,16}", "[1, 4, 16]"),
+        ("load: {concurrency:16, requests: 32}", "space after the colon"),
+        ("gates: [{metric: good_ratio, at_least: 0,95}]", "follows a comma"),
+        ("request: {extra_body: {top_k:40}}", "space after the colon"),
+        ("request: {extra_body: {n_keep: 1,000}}", "follows a comma"),
+        ("request: {extra_body: {tag: a, b}}", "in quotes"),
+        ("laod:", "did you mean `load`"),
+        ("load: {rquests: null}", "did you mean `requests`"),
+        ("variants: {a: {}, b: {request.top_kk: null}}", "did you mean `top_k`"),
+    ] {
+        let refusal = refusal(&format!("{BASE}{line}\n"), &[]);
+        assert!(refusal.contains(words), "{line}: {refusal}");
+    }
+    assert!(refusal(BASE, &["gatse=null"]).contains("did you mean `gates`"));
+    assert!(refusal(BASE, &["load={requests: 2,048}"]).contains("follows a comma"));
+
+    let empty_keys = "gates:\nload: {requests: , 'warmup': null}\nrequest: {extra_body: {'7': null, a: }}\n";
+    let accepted = json(&format!("{BASE}{empty_keys}"), &["slo=null"]);
+    assert_eq!(accepted["request"]["extra_body"], serde_json::json!({"7": null, "a": null}));
+}
+
+#[test]
+fn a_key_in_a_url_is_not_shown() {
+    let refusal = refusal(&BASE.replace("localhost", "localhost/v1?key=made-up"), &[]);
+    assert!(refusal.contains("has a query") && !refusal.contains("made-up"), "{refusal}");
+}

@@ -11,6 +11,10 @@ use super::{
     problem::{Keys, Problem},
     yaml,
 };
+use crate::secrets;
+
+/// What a variable puts under one of these keys may be a secret. `datasets` is the body of a catalog.
+const SECRET_KEYS: [&str; 4] = ["url", "headers", "extra_body", "datasets"];
 
 /// Placeholders are made of private-use characters: one that numbers the reference, then filler.
 const FIRST: u32 = 0x10_0000;
@@ -20,6 +24,16 @@ const FILLER: char = '\u{10fffd}';
 pub(super) struct References {
     /// What stood between the braces.
     bodies: Vec<String>,
+}
+
+/// A text with its references filled in.
+#[derive(Default)]
+struct Expansion {
+    text: String,
+    /// The text as a saved spec writes it, with a reference for each value that came from the environment.
+    template: String,
+    /// The name and value of each variable that was set.
+    variables: Vec<(String, String)>,
 }
 
 /// The result of filling in a document.
@@ -86,7 +100,8 @@ impl References {
         let children: Vec<(String, &mut Value)> = match value {
             Value::String(text) => {
                 let whole = text.chars().filter(|&c| c != FILLER).map(|c| self.body(c).is_some()).eq([true]);
-                let Some(expanded) = expand(text, path) else { return };
+                let Some(expansion) = expand(text, path) else { return };
+                let expanded = expansion.text.clone();
                 *value = match whole.then(|| yaml::parse(&expanded)) {
                     Some(Ok(typed @ (Value::Number(_) | Value::Bool(_)))) => {
                         filled.loose.push((path.clone(), expanded));
@@ -104,6 +119,7 @@ impl References {
                     }
                     _ => expanded.into(),
                 };
+                expansion.register_secrets(path, value);
                 return;
             }
             Value::Array(items) => {
@@ -112,7 +128,7 @@ impl References {
             Value::Object(entries) => {
                 *entries = std::mem::take(entries)
                     .into_iter()
-                    .map(|(key, value)| (expand(&key, path).unwrap_or(key), value))
+                    .map(|(key, value)| (expand(&key, path).map_or(key, |expansion| expansion.text), value))
                     .collect();
                 entries.iter_mut().map(|(key, value)| (key.clone(), value)).collect()
             }
@@ -129,11 +145,12 @@ impl References {
         self.bodies.get(u32::from(c).checked_sub(FIRST)? as usize).map(String::as_str)
     }
 
-    fn expand(&self, text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<String, (String, String)> {
-        let mut expanded = String::new();
+    fn expand(&self, text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<Expansion, (String, String)> {
+        let mut expansion = Expansion::default();
+        let mut literal = String::new();
         for c in text.chars().filter(|&c| c != FILLER) {
             let Some(body) = self.body(c) else {
-                expanded.push(c);
+                literal.push(c);
                 continue;
             };
             let (name, default) = body.split_once(":-").map_or((body, None), |(name, default)| (name, Some(default)));
@@ -143,18 +160,47 @@ impl References {
                     "write `${NAME}` or `${NAME:-default}`; `$${` is a literal `${`".into(),
                 ));
             }
-            expanded += &match (lookup(name), default) {
-                (Some(set), None) => set,
-                (set, Some(default)) => set.filter(|set| !set.is_empty()).unwrap_or_else(|| default.into()),
+            match (lookup(name).filter(|value| !value.is_empty() || default.is_none()), default) {
+                (Some(value), _) => {
+                    expansion.push_literal(&std::mem::take(&mut literal));
+                    expansion.push_variable(name, value);
+                }
+                (None, Some(default)) => literal += default,
                 (None, None) => {
                     return Err((
                         format!("the environment variable {name} is not set"),
                         format!("set it, or give a default: `${{{name}:-default}}`"),
                     ));
                 }
-            };
+            }
         }
-        Ok(expanded)
+        expansion.push_literal(&literal);
+        Ok(expansion)
+    }
+}
+
+impl Expansion {
+    fn push_literal(&mut self, literal: &str) {
+        self.text += literal;
+        self.template += &literal.replace("${", "$${");
+    }
+
+    fn push_variable(&mut self, name: &str, value: String) {
+        self.text += &value;
+        self.template += &format!("${{{name}}}");
+        self.variables.push((name.into(), value));
+    }
+
+    fn register_secrets(&self, path: &Keys, value: &Value) {
+        // A variant may write its path as one dotted key.
+        let keys: Vec<&str> = path.iter().flat_map(|key| key.split('.')).collect();
+        if self.variables.is_empty() || !keys.iter().any(|key| SECRET_KEYS.contains(key)) {
+            return;
+        }
+        for (name, value) in &self.variables {
+            secrets::add_variable(name, value);
+        }
+        secrets::add_setting(keys.last().unwrap_or(&""), value, &self.template);
     }
 }
 
@@ -182,5 +228,30 @@ pub(super) fn escape(value: &mut Value) {
             entries.values_mut().for_each(escape);
         }
         _ => {}
+    }
+}
+
+/// Like `escape`, for the setting called `key`. Each secret in it becomes the references that it was made from.
+pub(crate) fn restore_references(key: &str, value: &mut Value) {
+    if let Some(template) = secrets::template_of(key.rsplit('.').next().unwrap_or(key), value) {
+        *value = template.into();
+        return;
+    }
+    match value {
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                restore_references(&index.to_string(), item);
+            }
+        }
+        Value::Object(entries) => {
+            *entries = std::mem::take(entries)
+                .into_iter()
+                .map(|(key, mut value)| {
+                    restore_references(&key, &mut value);
+                    (key.replace("${", "$${"), value)
+                })
+                .collect();
+        }
+        text => escape(text),
     }
 }

@@ -1,4 +1,4 @@
-//! The headers that all requests to a target carry, and keeping their values out of what is stored.
+//! The headers that all requests to a target carry.
 
 use http::{
     HeaderMap, HeaderName, HeaderValue,
@@ -8,62 +8,27 @@ use http::{
 use crate::{
     assets,
     error::{Error, Result},
+    secrets,
     spec::Endpoint,
 };
 
-/// Shorter header values are not keys, and hiding them would garble ordinary words.
-const SHORTEST_SECRET: usize = 6;
-
-pub(super) struct Credentials {
-    pub headers: HeaderMap,
-    secrets: Vec<String>,
-}
-
-impl Credentials {
-    pub fn new(endpoint: &Endpoint) -> Result<Self> {
-        let mut headers = HeaderMap::from_iter([(
-            USER_AGENT,
-            HeaderValue::from_static(concat!("inferlab/", env!("CARGO_PKG_VERSION"))),
-        )]);
-        let key = endpoint
-            .api_key_env
-            .as_deref()
-            .map(|variable| assets::api_key("`target.api_key_env`", variable))
-            .transpose()?;
-        let mut secrets = Vec::new();
-        for (name, value) in endpoint
-            .headers
-            .clone()
-            .into_iter()
-            .chain(key.map(|key| (AUTHORIZATION.to_string(), format!("Bearer {key}"))))
-        {
-            let (header, mut sensitive) =
-                HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(&value).ok()).ok_or_else(|| {
-                    Error::input(format!("the value of header `{name}` is not valid in HTTP"))
-                        .fix("use only printable ASCII, on one line")
-                })?;
-            sensitive.set_sensitive(true);
-            headers.insert(header, sensitive);
-            // A server may quote the token without its scheme.
-            let token = value.split_once(' ').map(|(_, token)| token.to_owned());
-            secrets.extend([Some(value), token].into_iter().flatten().filter(|secret| secret.len() >= SHORTEST_SECRET));
-        }
-        // Or inside JSON, which some servers write with `\/`.
-        for secret in secrets.clone() {
-            let escaped = secret.replace('\\', "\\\\").replace('"', "\\\"");
-            secrets.extend([escaped.replace('/', "\\/"), escaped].into_iter().filter(|form| *form != secret));
-        }
-        Ok(Self { headers, secrets })
+/// The endpoint's own headers and its API key. Their values are registered as secrets.
+pub(super) fn headers(endpoint: &Endpoint) -> Result<HeaderMap> {
+    let mut given = endpoint.headers.clone();
+    if let Some(variable) = &endpoint.api_key_env {
+        let key = assets::api_key("`target.api_key_env`", variable)?;
+        given.insert(AUTHORIZATION.to_string(), format!("Bearer {key}"));
     }
-
-    pub fn scrub(&self, text: String) -> String {
-        self.secrets.iter().fold(text, |text, secret| {
-            let text = text.replace(secret, "[hidden]");
-            // A long message is cut short, perhaps in the middle of a key.
-            let cut = text.strip_suffix('…').and_then(|kept| {
-                (SHORTEST_SECRET..secret.len()).rev().find_map(|length| kept.strip_suffix(secret.get(..length)?))
-            });
-            cut.map_or_else(|| text.clone(), |kept| format!("{kept}[hidden]"))
-        })
+    let mut headers = HeaderMap::new();
+    headers.insert(USER_AGENT, HeaderValue::from_static(concat!("inferlab/", env!("CARGO_PKG_VERSION"))));
+    for (name, value) in given {
+        secrets::add_credential(&value);
+        let (Ok(header), Ok(mut value)) = (HeaderName::try_from(&name), HeaderValue::try_from(&value)) else {
+            return Err(Error::input(format!("the value of header `{name}` is not valid in HTTP"))
+                .fix("use only printable ASCII, on one line"));
+        };
+        value.set_sensitive(true);
+        headers.insert(header, value);
     }
+    Ok(headers)
 }

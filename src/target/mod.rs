@@ -40,11 +40,6 @@ pub(crate) trait Target: Send + Sync + 'static {
     fn facts(&self) -> Option<Facts> {
         None
     }
-
-    /// Takes keys and header values out of text that the target sent back.
-    fn scrub(&self, text: String) -> String {
-        text
-    }
 }
 
 pub(crate) trait Sink: Fn(Instant, Event) -> ControlFlow<()> + Sync {}

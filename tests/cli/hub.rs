@@ -126,3 +126,75 @@ fn a_damaged_file_in_the_hugging_face_cache_is_passed_over_and_left_alone() {
     assert!(sandbox.run_spec("out", &[]).exits(0).stderr.contains("fetched again"));
     assert_eq!(sandbox.read(&blob), "damaged");
 }
+
+/// A sandbox whose spec loads `org/tiny` from `hub`, with no token.
+fn sandbox_for(hub: &Server) -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.variables = vec![("HF_ENDPOINT", hub.url.clone()), ("HF_HUB_OFFLINE", "0".into())];
+    sandbox.write("spec.yaml", "target: {kind: embedded, model_path: org/tiny, tokenizer_path: bytes, adapter: cpu}\nsource: {kind: random, input_tokens: 4, output_tokens: 2}\n");
+    sandbox
+}
+
+fn file_response(path: &str) -> Response {
+    let mut response = match contents(path) {
+        Some(bytes) => Response::whole(200, "application/octet-stream", bytes),
+        None => Response::whole(404, "text/plain", "no"),
+    };
+    response.headers.push(("x-repo-commit", COMMIT.into()));
+    response
+}
+
+#[test]
+fn a_saved_login_opens_a_gated_model_whose_cached_files_then_need_no_token() {
+    let hub = Server::start(|request| match request.headers.get("authorization") {
+        Some(header) if header == "Bearer saved" => file_response(&request.path),
+        _ => Response::whole(401, "text/plain", "gated"),
+    });
+    let sandbox = sandbox_for(&hub);
+    sandbox.run_spec("refused", &[]).refuses(2, &["hf auth login"]);
+    sandbox.write("hf-home/token", "saved\n");
+    sandbox.run_spec("logged-in", &[]).exits(0);
+
+    fs::remove_file(sandbox.path("hf-home/token")).unwrap();
+    sandbox.run_spec("cached", &[]).exits(0);
+    fs::remove_file(sandbox.path(&format!("cache/inferlab/hub/models--org--tiny/snapshots/{COMMIT}/{SHARD}"))).unwrap();
+    sandbox.run_spec("incomplete", &[]).refuses(2, &[SHARD, "refuses access"]);
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_unless_it_is_too_long() {
+    let limited = |seconds: u32| Response {
+        headers: vec![("retry-after", seconds.to_string())],
+        ..Response::whole(429, "text/plain", "")
+    };
+    let is_first = AtomicBool::new(true);
+    let hub = Server::start(move |request| match is_first.swap(false, SeqCst) {
+        true => limited(1),
+        false => file_response(&request.path),
+    });
+    assert!(sandbox_for(&hub).run_spec("out", &[]).exits(0).stderr.contains("wait 1 s; waiting"));
+    sandbox_for(&Server::start(move |_| limited(9000))).run_spec("out", &[]).refuses(3, &["429", "9000 s"]);
+}
+
+#[test]
+fn a_download_that_keeps_breaking_goes_on_from_where_it_stopped() {
+    const BYTES_PER_CONNECTION: usize = 20_000;
+    let hub = Server::start(|request| {
+        let Some(bytes) = contents(&request.path).filter(|_| request.method == "GET") else {
+            return file_response(&request.path);
+        };
+        let range = request.headers.get("range");
+        let start = range.map_or(0, |range| range["bytes=".len()..].trim_end_matches('-').parse().unwrap());
+        let end = bytes.len().min(start + BYTES_PER_CONNECTION);
+        Response {
+            headers: vec![("content-range", format!("bytes {start}-{}/{}", bytes.len() - 1, bytes.len()))],
+            ending: if end < bytes.len() { Ending::Cut } else { Ending::KeepAlive },
+            ..Response::whole(if start == 0 { 200 } else { 206 }, "", &bytes[start..end])
+        }
+    });
+    let sandbox = sandbox_for(&hub);
+    pinned(&sandbox, "out", &sha256(contents(SHARD).unwrap())).exits(0);
+    assert!(
+        hub.requests().iter().any(|request| request.headers.get("range").is_some_and(|range| range == "bytes=80000-"))
+    );
+}

@@ -189,3 +189,54 @@ fn a_signal_ends_the_run_with_its_results() {
         );
     }
 }
+
+#[test]
+fn what_a_variable_put_into_a_url_a_body_or_a_catalog_is_written_nowhere() {
+    let server = Server::openai(|request| match request.json()["prompt"].as_str() {
+        Some("bad") => Response::whole(400, "text/plain", format!("{} refused {}", request.path, request.body)),
+        _ => complete(request),
+    });
+    let mut sandbox = Sandbox::new();
+    let secrets = [
+        ("IN_URL", "made-up-path-token"),
+        ("IN_BODY", "made-up-body-key"),
+        ("PIN", "4711"),
+        ("IN_CATALOG", "made-up-signature"),
+    ];
+    sandbox.variables.extend(secrets.map(|(name, value)| (name, value.to_owned())));
+    sandbox
+        .write("rows.jsonl", "{\"prompt\": \"good\", \"max_tokens\": 2}\n{\"prompt\": \"bad\", \"max_tokens\": 2}\n");
+    sandbox.write(
+        "spec.yaml",
+        format!(
+            "tokenizer: bytes\ntarget: {{kind: openai, url: '{}/${{IN_URL}}/v1'}}\nsource: {{kind: replay, path: rows.jsonl}}\n\
+             request: {{extra_body: {{auth: {{key: '${{IN_BODY}}', pin: '${{PIN}}'}}}}}}\n",
+            server.url
+        ),
+    );
+    let url = format!("{}/${{IN_CATALOG}}/rows.jsonl?token=made-up-literal", server.url);
+    sandbox.write(
+        "catalog.yaml",
+        format!("datasets: {{d: {{license: own, url: '{url}', sha256: '{}'}}}}", "a".repeat(64)),
+    );
+    let runs = [
+        sandbox.run_spec("out", &[]).exits(1),
+        sandbox.run(&["run", "out/spec.yaml", "--out", "again"]).exits(1),
+        sandbox.run(&["run", "spec.yaml", "--dry-run"]).exits(0),
+        sandbox.run(&["run", "spec.yaml", "--dry-run", "--json"]).exits(0),
+        sandbox.run(&["datasets", "show", "d", "--catalog", "catalog.yaml"]).exits(0),
+        sandbox.run(&["datasets", "pull", "d", "--catalog", "catalog.yaml"]).exits(3),
+    ];
+    let posts = server.posts();
+    assert!(
+        posts.len() == 4
+            && posts.iter().all(|post| post.json()["auth"]["pin"] == 4711 && post.path.contains("path-token"))
+    );
+    assert!(sandbox.read("out/spec.yaml").contains("${PIN}"));
+    let files = std::fs::read_dir(sandbox.path("out"))
+        .unwrap()
+        .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
+    for text in runs.into_iter().map(|ran| ran.stdout + &ran.stderr).chain(files) {
+        assert!(!text.contains("made-up"), "{text}");
+    }
+}

@@ -61,6 +61,7 @@ impl Sandbox {
         let mut command = Command::new(assert_cmd::cargo::cargo_bin!("inferlab"));
         command.args(arguments).current_dir(self.folder.path());
         command.env("XDG_CACHE_HOME", self.path("cache")).env("HF_HUB_CACHE", self.path("hf")).env_remove("HF_TOKEN");
+        command.env("HF_HOME", self.path("hf-home")).env_remove("HF_TOKEN_PATH").env_remove("HUGGING_FACE_HUB_TOKEN");
         command.env_remove("GITHUB_STEP_SUMMARY");
         command.envs(self.variables.clone());
         command

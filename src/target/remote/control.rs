@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use serde_json::Value;
 use url::Url;
 
@@ -11,7 +11,7 @@ use crate::{
     assets,
     error::{Error, Result, root_cause},
     spec::Endpoint,
-    target::credentials::Credentials,
+    target::credentials,
 };
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -21,7 +21,7 @@ pub(super) struct Control {
     /// The target's address up to its path prefix, without `/v1` or a final slash.
     pub base: String,
     pub url: Url,
-    pub credentials: Credentials,
+    pub headers: HeaderMap,
 }
 
 pub(super) struct Answer {
@@ -44,10 +44,10 @@ impl Control {
             .iter()
             .fold(endpoint.url.trim().trim_end_matches('/'), |base, tail| base.strip_suffix(tail).unwrap_or(base));
         let url = Url::parse(base).map_err(|error| Error::input(format!("target.url: {error}")))?;
-        let credentials = Credentials::new(endpoint)?;
+        let headers = credentials::headers(endpoint)?;
         assets::install_tls();
         let builder = reqwest::Client::builder()
-            .default_headers(credentials.headers.clone())
+            .default_headers(headers.clone())
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .timeout(patience)
@@ -59,7 +59,7 @@ impl Control {
             Error::unavailable(format!("cannot set up HTTP: {}", root_cause(&error)))
                 .fix("check SSL_CERT_FILE and the proxy variables")
         })?;
-        Ok(Self { client, base: url.as_str().trim_end_matches('/').into(), url, credentials })
+        Ok(Self { client, base: url.as_str().trim_end_matches('/').into(), url, headers })
     }
 
     /// The error is its cause in words.

@@ -74,7 +74,7 @@ impl Remote {
             (CONTENT_TYPE, HeaderValue::from_static("application/json")),
             (ACCEPT, HeaderValue::from_static("*/*")),
         ]);
-        headers.extend(control.credentials.headers.clone());
+        headers.extend(control.headers.clone());
         // A proxy reads a plain request itself, and needs the whole address. It only tunnels TLS.
         let reading_proxy = pool.proxy.as_ref().filter(|_| control.url.scheme() == "http");
         headers.extend(
@@ -189,9 +189,5 @@ impl Target for Remote {
             Some(_) => exchange::<wire::openai::Decoder>(&self.pool, request, sink).await,
             None => exchange::<wire::tgi::Decoder>(&self.pool, request, sink).await,
         }
-    }
-
-    fn scrub(&self, text: String) -> String {
-        self.control.credentials.scrub(text)
     }
 }

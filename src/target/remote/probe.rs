@@ -10,6 +10,7 @@ use super::control::{Answer, Control};
 use crate::{
     error::{Error, Result},
     progress::Progress,
+    secrets::hide,
     spec::{Endpoint, Server},
     text::printable,
     wire,
@@ -88,8 +89,7 @@ async fn detect(control: &Control, model: &Value) -> Server {
 async fn ready(control: &Control, path: &str, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Answer> {
     let deadline = Instant::now() + endpoint.wait_ready.map_or(Duration::ZERO, |span| span.0);
     let failed = |cause: String, fix: &str| {
-        Error::unavailable(format!("GET {}{path}: {}", control.base, printable(&control.credentials.scrub(cause))))
-            .fix(fix)
+        Error::unavailable(format!("GET {}{path}: {}", control.base, printable(&hide(&cause)))).fix(fix)
     };
     let said = |answer: &Answer| format!("HTTP {}: {}", answer.status, wire::error_message(&answer.body));
     let is_loading = |answer: &Answer| matches!(answer.status.as_u16(), 502..=504);
@@ -125,7 +125,7 @@ async fn ready(control: &Control, path: &str, endpoint: &Endpoint, progress: &dy
             ));
         }
         if !std::mem::replace(&mut has_said, true) {
-            progress.notice(&format!("waiting for {} to become ready", control.base));
+            progress.notice(&format!("waiting for {} to become ready", hide(&control.base)));
         }
         sleep(POLL_EVERY).await;
     }

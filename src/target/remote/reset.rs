@@ -60,7 +60,7 @@ async fn post(control: &Control, path: &str) -> Result<(), String> {
             return Ok(());
         }
         if !is_busy || attempt == ATTEMPTS {
-            return Err(control.credentials.scrub(format!(
+            return Err(crate::secrets::hide(&format!(
                 "POST {path} gave HTTP {}: {}",
                 answer.status,
                 wire::error_message(&answer.body)

@@ -17,12 +17,13 @@ use tonic::{
 };
 
 use self::router::{Router, Ticket};
-use super::{ClearOrder, Clearing, Sink, Target, check_all, credentials::Credentials};
+use super::{ClearOrder, Clearing, Sink, Target, check_all, credentials};
 use crate::{
     error::{Error, Result, root_cause},
     progress::Progress,
     random::Stream,
     request::{Event, Prompt},
+    secrets::hide,
     spec::{Endpoint, RequestSettings, Settings},
     text::printable,
     wire::grpc::{
@@ -50,7 +51,6 @@ impl Interceptor for WithHeaders {
 
 pub(crate) struct Shard {
     client: Client,
-    credentials: Credentials,
     tickets: mpsc::UnboundedSender<Ticket>,
     settings: RequestSettings,
     seed: u64,
@@ -71,22 +71,23 @@ fn explain(status: &Status) -> String {
 impl Shard {
     /// Waits for the shard and warms it up, as a router does when it starts.
     pub async fn connect(spec: &Settings, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Self> {
-        let (credentials, patience, url) = (Credentials::new(endpoint)?, spec.timeouts.connect.0, endpoint.url.trim());
+        let headers = credentials::headers(endpoint)?;
+        let patience = spec.timeouts.connect.0;
+        let url = endpoint.url.trim();
         let channel =
             tonic::transport::Endpoint::from_shared(url.replacen("grpc://", "http://", 1)).map_err(|error| {
                 Error::input(format!("target.url: {}", root_cause(&error)))
                     .fix("write one such as http://127.0.0.1:8001")
             })?;
         let channel = channel.connect_timeout(patience).connect_lazy();
-        let mut client =
-            TextGenerationServiceClient::with_interceptor(channel, WithHeaders(credentials.headers.clone()))
-                .max_decoding_message_size(LARGEST_MESSAGE);
+        let mut client = TextGenerationServiceClient::with_interceptor(channel, WithHeaders(headers))
+            .max_decoding_message_size(LARGEST_MESSAGE);
         let failed = |call: &str, status: &Status| {
             let fix = match status.code() {
                 Code::Unauthenticated => "set `target.api_key_env` to a variable that holds a valid key",
                 _ => "check that a shard is running at `target.url`; `target.wait_ready` sets how long to wait for it",
             };
-            Error::unavailable(format!("{call} on {url}: {}", printable(&credentials.scrub(explain(status))))).fix(fix)
+            Error::unavailable(format!("{call} on {url}: {}", printable(&hide(&explain(status))))).fix(fix)
         };
 
         let (deadline, mut has_said) =
@@ -119,7 +120,7 @@ impl Shard {
         };
         let (tickets, queue) = mpsc::unbounded_channel();
         tokio::spawn(Router::new(client.clone(), pool).run(queue));
-        Ok(Self { client, credentials, tickets, settings: spec.request.clone(), seed: spec.seed, patience, pool })
+        Ok(Self { client, tickets, settings: spec.request.clone(), seed: spec.seed, patience, pool })
     }
 
     /// Refuses the run if the shard could never take one of its entries.
@@ -198,7 +199,7 @@ impl Target for Shard {
         match within(self.patience, self.client.clone().clear_cache(ClearCacheRequest { id: None })).await {
             Ok(reply) if reply.metadata().contains_key(PREFIXES_CLEARED) => Clearing::Reset,
             Ok(_) => Clearing::Untouched("the shard did not say that ClearCache emptied its prefix cache".into()),
-            Err(status) => Clearing::Untouched(self.scrub(format!("ClearCache gave {}", explain(&status)))),
+            Err(status) => Clearing::Untouched(hide(&format!("ClearCache gave {}", explain(&status)))),
         }
     }
 
@@ -212,9 +213,5 @@ impl Target for Shard {
         {
             flow = sink(at, event);
         }
-    }
-
-    fn scrub(&self, text: String) -> String {
-        self.credentials.scrub(text)
     }
 }
