@@ -14,6 +14,7 @@
 mod analysis;
 mod assets;
 mod catalog;
+mod contention;
 mod digest;
 mod drive;
 pub mod engine;

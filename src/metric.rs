@@ -25,6 +25,7 @@ named! {
     /// A quantity with a sample for each request, or for each gap between chunks.
     Series {
         Ttft = "ttft_ms",
+        AnswerTtft = "answer_ttft_ms",
         Tpot = "tpot_ms",
         Itl = "itl_ms",
         Latency = "latency_ms",
@@ -63,6 +64,8 @@ named! {
         RequestsPerSecond = "requests_per_s",
         OutputTokensPerSecond = "output_tokens_per_s",
         TotalTokensPerSecond = "total_tokens_per_s",
+        SteadyRequestsPerSecond = "steady_requests_per_s",
+        SteadyOutputTokensPerSecond = "steady_output_tokens_per_s",
         ErrorRate = "error_rate",
         GoodRatio = "good_ratio",
         Goodput = "goodput_per_s",
@@ -93,7 +96,7 @@ impl Series {
     }
 
     pub fn needs_streaming(self) -> bool {
-        matches!(self, Self::Ttft | Self::Tpot | Self::Itl | Self::TtftFromDue)
+        matches!(self, Self::Ttft | Self::AnswerTtft | Self::Tpot | Self::Itl | Self::TtftFromDue)
     }
 }
 
@@ -139,6 +142,8 @@ impl Metric {
                 RequestsPerSecond
                 | OutputTokensPerSecond
                 | TotalTokensPerSecond
+                | SteadyRequestsPerSecond
+                | SteadyOutputTokensPerSecond
                 | GoodRatio
                 | Goodput
                 | OutputMatch
@@ -153,11 +158,35 @@ impl Metric {
         matches!(self, Self::Plain(Plain::GoodRatio | Plain::Goodput))
     }
 
+    pub fn is_token_rate(self) -> bool {
+        use Plain::*;
+        matches!(self, Self::Plain(OutputTokensPerSecond | TotalTokensPerSecond | SteadyOutputTokensPerSecond))
+    }
+
+    /// Whether it is work done over time.
+    pub fn is_throughput(self) -> bool {
+        use Plain::*;
+        self.is_token_rate() || matches!(self, Self::Plain(RequestsPerSecond | SteadyRequestsPerSecond | Goodput))
+    }
+
+    /// Whether it says how fast the target was.
+    pub fn is_speed(self) -> bool {
+        match self {
+            Self::Of(series, statistic) => {
+                series.is_time() && series != Series::SendDelay && statistic != Statistic::Count
+            }
+            Self::Plain(plain) => self.is_throughput() || matches!(plain, Plain::Duration | Plain::GoodRatio),
+        }
+    }
+
     /// Whether it gets better just because outputs get shorter.
     pub fn follows_output_length(self) -> bool {
         match self {
             Self::Of(series, _) => matches!(series, Series::Latency | Series::LatencyFromDue | Series::Decode),
-            Self::Plain(plain) => self.follows_slo() || matches!(plain, Plain::Duration | Plain::RequestsPerSecond),
+            Self::Plain(plain) => {
+                self.follows_slo()
+                    || matches!(plain, Plain::Duration | Plain::RequestsPerSecond | Plain::SteadyRequestsPerSecond)
+            }
         }
     }
 

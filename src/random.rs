@@ -3,6 +3,11 @@
 //! Populations are drawn from these, and a population's digest is a promise. So the samplers are
 //! our own, and use only integer arithmetic and the IEEE operations that every platform rounds alike.
 
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::SystemTime,
+};
+
 use rand::{Rng, SeedableRng, rngs::ChaCha8Rng};
 use sha2::{Digest, Sha256};
 
@@ -74,6 +79,11 @@ impl Stream {
     pub fn rng(&mut self) -> &mut impl Rng {
         &mut self.0
     }
+}
+
+/// A number that differs from call to call and from run to run. It enters no digest.
+pub(crate) fn unpredictable() -> u64 {
+    RandomState::new().hash_one(SystemTime::now())
 }
 
 /// e^-x for x >= 0, without the platform's `exp`.

@@ -27,6 +27,15 @@ pub(crate) struct Record {
     pub sent_ns: Option<u64>,
     /// When each output chunk arrived.
     pub chunks_ns: Vec<u64>,
+    /// When the first text that is not reasoning arrived. Left out if there was none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer_ns: Option<u64>,
+    /// When the output ended, if its last tokens came in no chunk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_end_ns: Option<u64>,
+    /// The tokens that TPOT is taken over. Left out if the request failed, and by release 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decode_window: Option<DecodeWindow>,
     /// When the reply ended, or failed.
     pub done_ns: u64,
     /// The requests in flight when this one started, itself included.
@@ -47,6 +56,9 @@ pub(crate) struct Record {
     pub output_counted_by: Option<Counter>,
     /// The part of `output_tokens` that was reasoning which the server never sent. Null if it did not say.
     pub hidden_tokens: Option<u64>,
+    /// The part of `output_tokens` that neither text, chunks nor reasoning explain, if it is most of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unseen_tokens: Option<u64>,
     /// The prompt tokens that the target took from its cache. Null if it did not say.
     pub cached_tokens: Option<u64>,
     /// Where its time went in the embedded engine. Left out for other targets, and if it failed.
@@ -62,19 +74,68 @@ pub(crate) struct Record {
     pub error: Option<Failure>,
 }
 
+/// The tokens that were generated between one chunk and the end of the output.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct DecodeWindow {
+    /// The index of that chunk in `chunks_ns`. Its own tokens are not counted.
+    pub start_chunk: usize,
+    /// Their number. Zero if the reply gives no TPOT.
+    pub tokens: u64,
+}
+
+impl Record {
+    /// When the first token arrived.
+    pub fn first_token_ns(&self) -> Option<u64> {
+        self.chunks_ns.first().copied().filter(|_| self.streamed)
+    }
+
+    /// When the last token of a successful request arrived.
+    pub fn last_token_ns(&self) -> u64 {
+        self.output_end_ns.or(self.chunks_ns.last().copied()).unwrap_or(self.done_ns)
+    }
+
+    /// The output tokens that were not hidden reasoning.
+    pub fn visible_tokens(&self) -> u64 {
+        self.output_tokens.unwrap_or(0).saturating_sub(self.hidden_tokens.unwrap_or(0))
+    }
+
+    /// The decode window, if it has any tokens.
+    pub fn decoding(&self) -> Option<DecodeWindow> {
+        // A record without a window does not say what its first chunk held, so that counts as one token.
+        let from_chunks = || {
+            let has_several = self.streamed && self.chunks_ns.len() > 1;
+            has_several.then(|| DecodeWindow { start_chunk: 0, tokens: self.visible_tokens().saturating_sub(1) })
+        };
+        self.decode_window.or_else(from_chunks).filter(|window| window.tokens > 0)
+    }
+
+    /// The time per output token of a successful request.
+    pub fn tpot_ns(&self) -> Option<u64> {
+        let DecodeWindow { start_chunk, tokens } = self.decoding()?;
+        let start_ns = *self.chunks_ns.get(start_chunk)?;
+        Some(self.last_token_ns().saturating_sub(start_ns).saturating_add(tokens / 2) / tokens)
+    }
+}
+
 /// The lengths that an entry asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Asked {
     /// The prompt's tokens, without those that a server adds.
     pub input_tokens: u64,
     /// The limit on the output.
     pub output_tokens: u64,
-    /// How much of the prompt was meant to be shared with other entries.
+    /// How much of the prompt it shares with other entries, and so may rightly come from a cache.
     pub shared_tokens: u64,
     /// The number of messages, around which a server puts its template. Zero for text.
     pub messages: u32,
     /// Whether images or other media went with them.
     pub media: bool,
+    /// Whether tools or a response format went with them, which a server may write into the prompt.
+    #[serde(default)]
+    pub tools: bool,
+    /// Whether the output was to have exactly its limit, and not to end where the model ends it.
+    #[serde(default)]
+    pub fixed_length: bool,
 }
 
 /// The part of a case that a request belongs to.
@@ -85,6 +146,8 @@ pub(crate) enum Phase {
     Warmup,
     /// The shared prefix that `cache: primed` sends. It is never counted.
     Primer,
+    /// Sent after a search's step with failures, to see that the server has recovered. It is never counted.
+    Probe,
     /// Counted.
     Measured,
 }

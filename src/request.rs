@@ -91,8 +91,12 @@ pub(crate) enum Event {
     Reconnected,
     /// A message without output arrived.
     Alive,
-    /// An output chunk arrived.
+    /// An output chunk arrived. It holds at least one token, even if its text is empty.
     Output(String),
+    /// An output chunk with only reasoning arrived.
+    Reasoning(String),
+    /// A chunk without text arrived. Only the token count can tell whether it held a token.
+    Blank,
     /// A reply that was not streamed arrived, so there is no first token to time.
     Whole(String),
     Usage(Usage),
@@ -106,10 +110,11 @@ pub(crate) enum Event {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Usage {
     pub input: Option<u64>,
+    /// All generated tokens, reasoning included.
     pub output: Option<u64>,
     pub cached: Option<u64>,
-    /// Output tokens that were counted but never sent: hidden reasoning.
-    pub hidden: Option<u64>,
+    /// The part of `output` that was reasoning, whether or not it was sent.
+    pub reasoning: Option<u64>,
 }
 
 /// The embedded engine's account of one request.
@@ -139,6 +144,12 @@ pub(crate) struct Failure {
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    /// Whether the client, or a gateway on the way, gave up waiting.
+    pub fn is_timeout(&self) -> bool {
+        let has_status = |status| self.kind == FailureKind::HttpStatus && self.message.starts_with(status);
+        self.kind == FailureKind::Timeout || ["HTTP 408", "HTTP 504", "HTTP 524"].into_iter().any(has_status)
     }
 }
 

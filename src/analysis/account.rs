@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::{
-    CasePlan, CaseSummary, Tally,
+    Backlog, CasePlan, CaseSummary, Tally,
+    anomalies::Anomalies,
     tally::ratio,
-    warnings::{self, Oddities},
+    time_series::{TimeSeries, Work},
+    validity::{self, Lag},
+    warnings,
 };
 use crate::{
     record::{Outcome, Phase, Record},
-    spec::Slo,
+    spec::{Pace, Slo},
 };
 
 /// A successful request's repeat and entry, and the start of its output's digest.
@@ -22,7 +25,9 @@ pub(crate) struct Account {
     pub pooled: Tally,
     /// Empty if there is only one.
     repeats: Vec<Tally>,
-    pub(super) oddities: Oddities,
+    /// By repeat.
+    time_series: BTreeMap<u32, TimeSeries>,
+    pub anomalies: Anomalies,
     /// These two grow with the run, so they are kept only on request.
     outputs: Option<Vec<Output>>,
     /// For each repeat, the times at which a request started (+1) or ended (−1).
@@ -31,10 +36,17 @@ pub(crate) struct Account {
 
 impl Account {
     pub fn new(plan: &CasePlan, slo: Option<Slo>) -> Self {
-        let tally = || Tally::new(slo, plan.load.pace.is_open());
+        let tally = || Tally::new(slo, plan.load.pace);
         let repeats = if plan.load.repeats > 1 { plan.load.repeats } else { 0 };
         let repeats = (0..repeats).map(|_| tally()).collect();
-        Self { pooled: tally(), repeats, oddities: Oddities::default(), outputs: None, edges: None }
+        Self {
+            pooled: tally(),
+            repeats,
+            time_series: BTreeMap::new(),
+            anomalies: Anomalies::default(),
+            outputs: None,
+            edges: None,
+        }
     }
 
     /// With `outputs`, it can be compared with another. With `overlap`, it finds the peak concurrency from the times,
@@ -44,11 +56,12 @@ impl Account {
     }
 
     pub fn add(&mut self, record: &Record) {
-        self.oddities.note(record);
+        self.anomalies.note(record);
         if record.phase != Phase::Measured || record.outcome == Outcome::Cancelled {
             return;
         }
         self.pooled.add(record);
+        self.time_series.entry(record.repeat).or_default().add(record);
         self.repeats.get_mut(record.repeat as usize).into_iter().for_each(|repeat| repeat.add(record));
         if let Some(outputs) = self.outputs.as_mut().filter(|_| record.outcome == Outcome::Ok)
             && let Some(digest) = record.output_sha256.get(..16).and_then(|hex| u64::from_str_radix(hex, 16).ok())
@@ -82,17 +95,37 @@ impl Account {
     }
 
     pub fn curves(&self) -> Curves {
-        let times = self.pooled.series.iter().filter(|(series, _)| series.is_latency());
+        let times = self.pooled.all_samples().filter(|(series, _)| series.is_latency());
         times.map(|(series, samples)| (series.name().into(), samples.curve(series.unit()))).collect()
     }
 
+    /// The steady work of all repeats, if each has some.
+    fn steady_work(&self) -> Option<Work> {
+        let each: Option<Vec<Work>> = self.time_series.values().map(TimeSeries::steady_work).collect();
+        each?.into_iter().reduce(|sum, work| Work {
+            seconds: sum.seconds + work.seconds,
+            requests: sum.requests + work.requests,
+            tokens: sum.tokens + work.tokens,
+        })
+    }
+
+    /// The worst that a repeat of an open loop shows about the server's backlog.
+    pub(super) fn backlog(&self, case: &CaseSummary) -> Option<Backlog> {
+        let Pace::Open { rate, .. } = case.load.pace else { return None };
+        let tokens = case.pooled.metrics.output_tokens?.mean;
+        let each = self.time_series.values().map(|series| series.backlog(rate, tokens));
+        each.reduce(|worst, backlog| if backlog > worst { backlog } else { worst })
+    }
+
     pub fn summarize(&self, plan: &CasePlan) -> CaseSummary {
+        let steady_work_of = |repeat: u32| self.time_series.get(&repeat)?.steady_work();
         let mut case = CaseSummary {
             name: plan.name.clone(),
             variant: plan.variant.clone(),
             load: plan.load,
-            pooled: self.pooled.figures(),
-            repeats: self.repeats.iter().map(Tally::figures).collect(),
+            pooled: self.pooled.figures(self.steady_work()),
+            repeats: (0..).zip(&self.repeats).map(|(repeat, tally)| tally.figures(steady_work_of(repeat))).collect(),
+            highest_good_ratio: None,
             reconnects: self.pooled.reconnects,
             errors: self.pooled.errors.clone(),
             client: plan.client,
@@ -105,9 +138,12 @@ impl Account {
                 figures.metrics.peak_concurrency = figures.metrics.peak_concurrency.max(peak);
             }
         }
-        case.doubts.extend(warnings::doubts(&self.oddities, &case));
+        case.doubts.extend(validity::doubts(&self.anomalies, &self.pooled, &case));
         let reasons = case.doubts.iter().map(|doubt| doubt.reason.clone());
-        case.warnings = reasons.chain(warnings::about(&self.oddities, &case)).collect();
+        case.warnings = reasons.chain(warnings::about(&self.anomalies, &case)).collect();
+        let lag = Lag::of(&case);
+        let most_good = self.pooled.slo.as_ref().map(|slo| slo.most_good(lag.requests, lag.from_due_ms));
+        case.highest_good_ratio = most_good.and_then(|good| ratio(good as f64, case.pooled.requests.attempted as f64));
         case
     }
 }

@@ -2,9 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Account, CaseLoad, CaseSummary, Curves, Environment, FORMAT, Summary, Verdict, account::Output};
-use crate::text::name_of;
+use crate::text::{excerpt, name_of};
 
 /// What a run keeps of its baseline, so that its folder stands alone.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -108,7 +109,27 @@ impl Baseline {
                 format!("the baseline {what} ({old}, against {new}); make sure that this is meant")
             })
             .chain(failures)
+            .chain(self.other_request_settings(new))
             .collect()
+    }
+
+    fn other_request_settings(&self, new: &Summary) -> Option<String> {
+        let mut changes = Vec::new();
+        for case in &new.cases {
+            let Some(index) = self.counterpart(case) else { continue };
+            let before = self.summary.variant_of(&self.summary.cases[index]).0.request.as_ref()?;
+            let after = new.variant_of(case).0.request.as_ref()?;
+            let shown = |value: Option<&Value>| value.map_or("unset".into(), |value| excerpt(&value.to_string(), 60));
+            for key in before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key)) {
+                let change =
+                    format!("`request.{key}` was {}, and is {}", shown(before.get(key)), shown(after.get(key)));
+                if !changes.contains(&change) {
+                    changes.push(change);
+                }
+            }
+        }
+        (!changes.is_empty())
+            .then(|| format!("the baseline had other settings ({}); make sure that this is meant", changes.join("; ")))
     }
 }
 

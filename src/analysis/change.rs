@@ -12,6 +12,7 @@ const LIKELY: f64 = 0.84;
 const MOST_REPEATS: usize = 1000;
 
 /// Noise is mostly in proportion, so this works on logarithms. Where a value is zero, it works on differences.
+#[derive(Clone, Copy)]
 pub(super) struct Change {
     /// The means of the repeats: geometric ones, on logarithms.
     pub reference: f64,
@@ -92,6 +93,12 @@ impl Change {
             error,
             repeats: before.len().min(after.len()),
         }
+    }
+
+    /// The change if the new values were `factor` times what they are.
+    pub fn scaled(&self, factor: f64) -> Self {
+        let shift = if self.is_logarithmic { factor.ln() } else { (factor - 1.0) * self.value };
+        Self { value: factor * self.value, center: self.center + shift, ..*self }
     }
 
     /// As a share of the reference. A rise from zero has none.

@@ -3,8 +3,10 @@
 use super::{
     Account, Baseline, CaseSummary, FORMAT, GateResult, Manifest, SearchResult, Summary, VariantSummary, Verdict,
     account::Output,
+    cache_contamination::{self, Side},
     gates::{self, Reference},
-    warming,
+    search::Trial,
+    search_step,
 };
 use crate::spec::{CachePolicy, Gate, Pace};
 
@@ -15,6 +17,7 @@ pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Opti
         format: FORMAT,
         name: manifest.name.clone(),
         verdict: Verdict::Pass,
+        fit_for_baseline: false,
         population: manifest.population.clone(),
         target: first.target.clone(),
         cache: first.cache.clone(),
@@ -30,6 +33,7 @@ pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Opti
         search: Vec::new(),
         warnings: Vec::new(),
     };
+    withdraw_cleared(&mut summary, accounts);
     if summary.is_partial() {
         let failures = |case| gates::failures(case, Reference::None, &manifest.gates);
         summary.gates = summary.cases.iter().filter_map(failures).collect();
@@ -42,8 +46,8 @@ pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Opti
     let mut verdicts: Vec<Verdict> = summary.gates.iter().map(|gate| gate.verdict).collect();
     if let Some(search) = &manifest.search {
         for VariantSummary { name, .. } in &manifest.variants {
-            let own = summary.cases.iter().filter(|case| case.variant == *name);
-            let mut tried: Vec<_> = own.filter_map(|case| trial(manifest, case)).collect();
+            let own = summary.cases.iter().zip(accounts).filter(|(case, _)| case.variant == *name);
+            let mut tried: Vec<_> = own.filter_map(|(case, account)| trial(manifest, case, account)).collect();
             // The last rate of an interrupted search was not measured to its end.
             tried.truncate(tried.len().saturating_sub(usize::from(manifest.records.is_none())));
             summary.search.push(SearchResult::new(search, name.clone(), &tried));
@@ -51,7 +55,23 @@ pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Opti
         verdicts = summary.search.iter().map(|found| found.verdict).collect();
     }
     summary.verdict = if manifest.records.is_none() { Verdict::Interrupted } else { worst(manifest, verdicts) };
+    let is_sound = |case: &CaseSummary| case.doubts.is_empty() && !case.has_many_failures();
+    summary.fit_for_baseline =
+        manifest.records.is_some() && !summary.is_partial() && summary.cases.iter().all(is_sound);
     summary
+}
+
+/// A cache counts as cleared only if the server's own counts agree.
+fn withdraw_cleared(summary: &mut Summary, accounts: &[Account]) {
+    let first = summary.cases.first().and_then(|case| case.variant.clone());
+    let variants = summary.variants.iter_mut().map(|variant| (variant.name.clone(), &mut variant.cache));
+    for (name, cache) in variants.chain([(first, &mut summary.cache)]) {
+        let mut own = summary.cases.iter().zip(accounts).filter(|(case, _)| case.variant == name);
+        if cache.cleared && own.any(|(_, account)| account.anomalies.unexplained_cache().is_some()) {
+            cache.cleared = false;
+            cache.detail += ", but its counts show that it kept earlier prompts";
+        }
+    }
 }
 
 /// It stands for a metric in the result that says that a baseline cannot be compared with.
@@ -65,21 +85,31 @@ fn worst(manifest: &Manifest, verdicts: impl IntoIterator<Item = Verdict>) -> Ve
 }
 
 /// The rate of a search's case, and what the gates say of it.
-pub(crate) fn rate_verdict(manifest: &Manifest, index: usize, account: &Account) -> Option<(f64, Verdict)> {
-    trial(manifest, &summarize(manifest, index, account))
+pub(crate) fn rate_verdict(manifest: &Manifest, index: usize, account: &Account) -> Option<Trial> {
+    trial(manifest, &summarize(manifest, index, account), account)
 }
 
 /// An inconclusive rate never counts as passed: that would report a capacity that was not shown.
-fn trial(manifest: &Manifest, case: &CaseSummary) -> Option<(f64, Verdict)> {
+fn trial(manifest: &Manifest, case: &CaseSummary, account: &Account) -> Option<Trial> {
     let Pace::Open { rate, .. } = case.load.pace else { return None };
-    let worst = results_of(manifest, case, Reference::None).into_iter().map(|gate| gate.verdict).max();
-    Some((rate, worst.unwrap_or(Verdict::Pass)))
+    let is_server_lost = search_step::is_server_lost(case);
+    let worst = results_of(manifest, case, account, Reference::None).into_iter().map(|gate| gate.verdict).max();
+    let verdict = if is_server_lost { Verdict::Inconclusive } else { worst.unwrap_or(Verdict::Pass) };
+    Some(Trial { rate, verdict, is_server_lost })
 }
 
-fn results_of(manifest: &Manifest, case: &CaseSummary, reference: Reference) -> Vec<GateResult> {
+fn results_of(manifest: &Manifest, case: &CaseSummary, account: &Account, reference: Reference) -> Vec<GateResult> {
     let mut results = gates::judge(case, reference, &manifest.gates);
-    results.extend(manifest.search.as_ref().and_then(|_| gates::unsent_rate(case)));
+    if manifest.search.is_some() {
+        results.extend(search_step::checks(case, account));
+    }
     results
+}
+
+fn side(summary: &Summary, index: usize) -> Side<'_> {
+    let case = &summary.cases[index];
+    let (target, cache) = summary.variant_of(case);
+    Side { case, target, cache }
 }
 
 fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], baseline: Option<&Baseline>) {
@@ -95,27 +125,33 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
         None => summary.cases.iter().position(|other| other.name == case.name),
     };
     let references: Vec<Option<usize>> = summary.cases.iter().map(find).collect();
-    for ((case, account), reference) in summary.cases.iter_mut().zip(accounts).zip(&references) {
-        let outputs = |index: usize| -> Vec<Output> {
-            baseline
-                .map_or_else(|| accounts[index].outputs(), |old| old.outputs.get(index).cloned().unwrap_or_default())
+    let mut cache_doubts = vec![None; references.len()];
+    for (index, other_index) in references.iter().enumerate().filter_map(|(index, other)| Some((index, (*other)?))) {
+        let own = side(summary, index);
+        let other = side(baseline.map_or(&*summary, |baseline| &baseline.summary), other_index);
+        let outputs: Vec<Output> = match baseline {
+            _ if own.cache.salt != other.cache.salt => Vec::new(),
+            Some(baseline) => baseline.outputs.get(other_index).cloned().unwrap_or_default(),
+            None => accounts[other_index].outputs(),
         };
-        case.pooled.metrics.output_match = reference.and_then(|index| account.output_match(&outputs(index)));
-        if let Some((old, index)) = baseline.zip(*reference) {
-            warming::by_baseline(case, account, manifest, &old.summary, &old.summary.cases[index]);
-        }
+        cache_doubts[index] = cache_contamination::between(own, other);
+        let warning = cache_doubts[index].clone().or_else(|| cache_contamination::warning(own, other));
+        let case = &mut summary.cases[index];
+        case.pooled.metrics.output_match = accounts[index].output_match(&outputs);
+        case.warnings.extend(warning);
     }
 
     let (mut results, mut comparisons) = (Vec::new(), Vec::new());
     let others = baseline.map_or(&*summary, |baseline| &baseline.summary);
     let (is_fresh, has_same_slo) = (summary.cache.policy == CachePolicy::Fresh, others.slo == summary.slo);
-    for (case, reference) in summary.cases.iter().zip(references) {
+    for (own, (case, reference)) in summary.cases.iter().zip(references).enumerate() {
+        let cache_doubt = cache_doubts[own].as_deref();
         let reference = match (&obstacle, reference) {
             (Some(why), _) => Reference::Unfit(why),
-            (_, Some(index)) => Reference::Fit { case: &others.cases[index], is_fresh, has_same_slo },
+            (_, Some(index)) => Reference::Fit { case: &others.cases[index], is_fresh, has_same_slo, cache_doubt },
             _ => Reference::None,
         };
-        results.extend(results_of(manifest, case, reference));
+        results.extend(results_of(manifest, case, &accounts[own], reference));
         comparisons.extend(gates::comparisons(case, reference));
     }
     if baseline.is_some() && !manifest.gates.iter().any(Gate::needs_reference) {
@@ -131,6 +167,8 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
 
 fn summarize(manifest: &Manifest, index: usize, account: &Account) -> CaseSummary {
     let mut case = account.summarize(&manifest.cases[index]);
-    warming::by_variants(&mut case, account, manifest);
+    if let Some(variant) = manifest.variants.iter().find(|variant| variant.name == case.variant) {
+        cache_contamination::check_repeats(&mut case, &variant.cache);
+    }
     case
 }

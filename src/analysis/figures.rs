@@ -10,7 +10,8 @@ use crate::metric::{Metric, Plain, Series, Statistic};
 pub(crate) struct Figures {
     /// How the measured requests ended.
     pub requests: RequestCounts,
-    /// From the first measured due time to the last measured completion, summed over repeats.
+    /// From the first measured due time to the last measured completion, summed over repeats. In an open loop it is at
+    /// least the time that the requests take at the offered rate.
     pub duration_s: Option<f64>,
     /// The prompt and output tokens that those requests asked for.
     pub asked_tokens: u64,
@@ -29,12 +30,15 @@ pub(crate) struct RequestCounts {
     pub failed: u64,
 }
 
-/// A case's figures. Distributions are over its successful measured requests.
+/// A case's figures. Distributions are over its successful measured requests, and those that timed out.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Metrics {
     /// First output chunk − sent.
     pub ttft_ms: Option<Distribution>,
-    /// (Last − first output chunk) / (output tokens − 1). A request with one chunk has none.
+    /// First text that is not reasoning − sent.
+    #[serde(default)]
+    pub answer_ttft_ms: Option<Distribution>,
+    /// (Last − first output chunk) / the tokens after the first chunk. A request with one chunk has none.
     pub tpot_ms: Option<Distribution>,
     /// Every gap between output chunks, pooled.
     pub itl_ms: Option<Distribution>,
@@ -64,6 +68,12 @@ pub(crate) struct Metrics {
     pub output_tokens_per_s: Option<f64>,
     /// Their prompt and output tokens over `duration_s`.
     pub total_tokens_per_s: Option<f64>,
+    /// Requests a second while the load was fully applied. Null if that window was too short.
+    #[serde(default)]
+    pub steady_requests_per_s: Option<f64>,
+    /// Output tokens that arrived in that window, over its length.
+    #[serde(default)]
+    pub steady_output_tokens_per_s: Option<f64>,
     /// Failed over attempted requests.
     pub error_rate: Option<f64>,
     /// Requests that met the `slo` over attempted requests. Null without an `slo`.
@@ -91,6 +101,9 @@ pub(crate) struct Metrics {
 pub(crate) struct Distribution {
     /// The number of samples.
     pub count: u64,
+    /// How many of them are requests that timed out. Those are the largest, and their true values are larger still.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub timed_out: u64,
     /// Their mean.
     pub mean: f64,
     /// Their standard deviation, with the count as divisor.
@@ -111,6 +124,10 @@ pub(crate) struct Distribution {
     pub max: f64,
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 impl Figures {
     pub fn value(&self, metric: Metric) -> Option<f64> {
         let metrics = &self.metrics;
@@ -120,6 +137,8 @@ impl Figures {
             Metric::Plain(Plain::RequestsPerSecond) => metrics.requests_per_s,
             Metric::Plain(Plain::OutputTokensPerSecond) => metrics.output_tokens_per_s,
             Metric::Plain(Plain::TotalTokensPerSecond) => metrics.total_tokens_per_s,
+            Metric::Plain(Plain::SteadyRequestsPerSecond) => metrics.steady_requests_per_s,
+            Metric::Plain(Plain::SteadyOutputTokensPerSecond) => metrics.steady_output_tokens_per_s,
             Metric::Plain(Plain::ErrorRate) => metrics.error_rate,
             Metric::Plain(Plain::GoodRatio) => metrics.good_ratio,
             Metric::Plain(Plain::Goodput) => metrics.goodput_per_s,
@@ -145,6 +164,7 @@ impl Metrics {
     pub fn series(&self, series: Series) -> Option<Distribution> {
         match series {
             Series::Ttft => self.ttft_ms,
+            Series::AnswerTtft => self.answer_ttft_ms,
             Series::Tpot => self.tpot_ms,
             Series::Itl => self.itl_ms,
             Series::Latency => self.latency_ms,
@@ -162,6 +182,30 @@ impl Metrics {
 }
 
 impl Distribution {
+    /// Whether timeouts make a statistic a mere lower bound.
+    pub fn is_lower_bound(&self, statistic: Statistic) -> bool {
+        let completed = self.count.saturating_sub(self.timed_out);
+        match (statistic, self.rank(statistic)) {
+            (Statistic::Count, _) => false,
+            (_, Some(rank)) => rank > completed,
+            (_, None) => self.timed_out > 0,
+        }
+    }
+
+    /// The place of a statistic among the samples in order, from 1, if it is one of them.
+    pub fn rank(&self, statistic: Statistic) -> Option<u64> {
+        match statistic {
+            Statistic::Min => Some(1),
+            Statistic::Max => Some(self.count),
+            _ => Some(self.count.saturating_mul(statistic.per_mille()?).div_ceil(1000).max(1)),
+        }
+    }
+
+    /// The samples that it names, in order, each with its rank.
+    pub fn ranked(&self) -> impl Iterator<Item = (u64, f64)> {
+        Statistic::ALL.iter().filter_map(|&statistic| Some((self.rank(statistic)?, self.get(statistic))))
+    }
+
     pub fn get(&self, statistic: Statistic) -> f64 {
         match statistic {
             Statistic::Count => self.count as f64,

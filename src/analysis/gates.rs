@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CaseSummary, Figures, Scope, Verdict,
+    CaseSummary, Figures, Verdict,
     change::{Change, interval_of_mean},
-    warnings,
+    uncertainty::{self, too_few},
 };
 use crate::{
     metric::{Metric, Plain, Series, Statistic},
@@ -71,6 +71,8 @@ pub(super) enum Reference<'a> {
         /// Each repeat has entries of its own, so only those that both have are alike.
         is_fresh: bool,
         has_same_slo: bool,
+        /// Why a cache may have favoured one of the two, if it may.
+        cache_doubt: Option<&'a str>,
     },
 }
 
@@ -160,37 +162,97 @@ pub(super) fn failures(case: &CaseSummary, reference: Reference, gates: &[Gate])
     })
 }
 
-/// A search's rate cannot pass if its requests were not sent at it.
-pub(super) fn unsent_rate(case: &CaseSummary) -> Option<GateResult> {
-    let (offered, sent) = warnings::backlog(case)?;
-    let (verdict, cause) = match case.load.pace.most_in_flight() {
-        Some(_) => (Verdict::Fail, "`load.max_concurrency` held them back"),
-        None => (Verdict::Inconclusive, "the client fell behind"),
-    };
-    let reason = format!("requests went out at {sent:.1} a second and not at {offered:.1}, as {cause}");
-    let at_least = Some(warnings::KEPT_UP * offered);
-    Some(GateResult { at_least, ..GateResult::new(Plain::SentRate.name(), case, verdict, reason) })
-}
-
 fn absolute(gate: &Gate, metric: Metric, case: &CaseSummary, reference: Reference) -> GateResult {
-    let unsure = doubt(metric, case).or_else(|| too_few(metric, &case.pooled, ""));
-    let (verdict, reason) = match (case.pooled.value(metric), unsure, reference) {
-        (None, _, Reference::Unfit(why)) if gate.is_on(Plain::OutputMatch) => (Verdict::Inconclusive, why.into()),
-        (None, ..) => (Verdict::Inconclusive, "it was not measured".into()),
-        (_, Some(reason), _) => (Verdict::Inconclusive, reason),
-        (Some(value), ..) if gate.at_most.is_some_and(|most| value > most) => {
-            (Verdict::Fail, "it is above its bound".into())
+    let (verdict, reason) = match (case.pooled.value(metric), reference) {
+        (None, Reference::Unfit(why)) if gate.is_on(Plain::OutputMatch) => (Verdict::Inconclusive, why.into()),
+        (None, Reference::Fit { .. }) if gate.is_on(Plain::OutputMatch) && case.pooled.requests.ok > 0 => {
+            let reason = "no output is of a prompt that the reference sent too; make the baseline with this gate in its spec, so that its prompts are not salted";
+            (Verdict::Inconclusive, reason.into())
         }
-        (Some(value), ..) if gate.at_least.is_some_and(|least| value < least) => {
-            (Verdict::Fail, "it is below its bound".into())
-        }
-        _ => (Verdict::Pass, "it is within its bound".into()),
+        (value, _) => match (hold_to_bounds(gate, metric, value, case), cache_doubt(metric, reference)) {
+            ((Verdict::Pass, _), Some(reason)) => (Verdict::Inconclusive, reason),
+            (judged, _) => judged,
+        },
     };
     GateResult {
         at_most: gate.at_most,
         at_least: gate.at_least,
         ..GateResult::new(&gate.metric, case, verdict, reason)
     }
+}
+
+fn hold_to_bounds(gate: &Gate, metric: Metric, value: Option<f64>, case: &CaseSummary) -> (Verdict, String) {
+    let uncertainty = uncertainty::of(metric, case);
+    if let Some(shortage) = too_few(metric, &case.pooled, "") {
+        let is_limited = uncertainty.as_ref().is_none_or(|uncertainty| uncertainty.best.is_some());
+        if is_limited && gate.at_most.is_some_and(|most| uncertainty::is_surely_above(most, metric, case)) {
+            return (Verdict::Fail, "too many of its samples are above its bound".into());
+        }
+        return (Verdict::Inconclusive, uncertainty.map_or(shortage, |uncertainty| uncertainty.reason));
+    }
+    match (value, uncertainty) {
+        (_, Some(uncertainty)) => match uncertainty.best {
+            Some(best) if uncertainty::is_beyond(best, metric, gate.at_least, gate.at_most) => {
+                (Verdict::Fail, "it is beyond its bound, whatever its doubts".into())
+            }
+            _ => (Verdict::Inconclusive, uncertainty.reason),
+        },
+        (None, None) => (Verdict::Inconclusive, "it was not measured".into()),
+        (Some(value), None) if gate.at_most.is_some_and(|most| value > most) => {
+            (Verdict::Fail, "it is above its bound".into())
+        }
+        (Some(value), None) if gate.at_least.is_some_and(|least| value < least) => {
+            (Verdict::Fail, "it is below its bound".into())
+        }
+        (Some(_), None) => (Verdict::Pass, "it is within its bound".into()),
+    }
+}
+
+fn cache_doubt(metric: Metric, reference: Reference) -> Option<String> {
+    match reference {
+        Reference::Fit { cache_doubt: Some(reason), .. } if metric.is_speed() => Some(reason.into()),
+        _ => None,
+    }
+}
+
+/// Why a case that looks no worse than its reference may still be worse.
+fn doubt_about_pass(metric: Metric, case: &CaseSummary, reference: Reference) -> Option<String> {
+    let Reference::Fit { case: other, .. } = reference else { return None };
+    let failures = || {
+        let requests = other.pooled.requests;
+        let counts = format!("{} of {}", requests.failed, requests.attempted);
+        other.has_many_failures().then(|| format!("in the reference, {counts} requests failed; make it again"))
+    };
+    own_or_reference_doubt(metric, case, other)
+        .or_else(failures)
+        .or_else(|| cache_doubt(metric, reference))
+        .or_else(|| less_work(metric, case, other))
+}
+
+fn own_or_reference_doubt(metric: Metric, case: &CaseSummary, reference: &CaseSummary) -> Option<String> {
+    let own = uncertainty::of(metric, case).map(|own| own.reason);
+    own.or_else(|| uncertainty::of(metric, reference).map(|other| format!("in the reference, {}", other.reason)))
+}
+
+/// Why a case that looks worse than its reference may not be.
+fn doubt_about_failure(
+    metric: Metric,
+    allowance: f64,
+    change: &Change,
+    case: &CaseSummary,
+    reference: &CaseSummary,
+) -> Option<String> {
+    let reason = own_or_reference_doubt(metric, case, reference)?;
+    let own = uncertainty::of(metric, case);
+    let other = uncertainty::of(metric, reference);
+    // A reference that was only delayed looks worse than it is, which makes the failure smaller and not larger.
+    let is_reference_sound = other.is_none_or(|other| !other.may_be_worse);
+    let best = own.map_or(case.pooled.value(metric), |own| own.best);
+    let stands = best.zip(case.pooled.value(metric)).is_some_and(|(best, measured)| {
+        let factor = if best == measured { 1.0 } else { best / measured };
+        factor > 0.0 && change.scaled(factor).verdict(metric.worse(), allowance) == Verdict::Fail
+    });
+    (!is_reference_sound || !stands).then_some(reason)
 }
 
 fn relative(metric: Metric, allowance: f64, case: &CaseSummary, reference: Reference) -> GateResult {
@@ -201,19 +263,21 @@ fn relative(metric: Metric, allowance: f64, case: &CaseSummary, reference: Refer
     let change = match compare(metric, case, reference) {
         Ok(change) => change,
         Err(reason) => {
-            let result = result(Verdict::Inconclusive, reason);
+            // A doubt names the cause of a missing figure.
+            let doubt = uncertainty::of(metric, case).filter(|_| case.pooled.value(metric).is_none());
+            let result = result(Verdict::Inconclusive, doubt.map_or(reason, |doubt| doubt.reason));
             return GateResult { measured: Comparison { interval: None, ..result.measured }, ..result };
         }
     };
     let verdict = change.verdict(metric.worse(), allowance);
-    let in_reference = match reference {
-        Reference::Fit { case: other, .. } => doubt(metric, other)
-            .map(|reason| format!("in the reference, {reason}"))
-            .or_else(|| less_work(metric, case, other).filter(|_| verdict == Verdict::Pass)),
-        _ => None,
+    let doubt = match (verdict, reference) {
+        (Verdict::Fail, Reference::Fit { case: other, .. }) => {
+            doubt_about_failure(metric, allowance, &change, case, other)
+        }
+        _ => doubt_about_pass(metric, case, reference),
     };
     let points = "with one repeat, only the two points were compared";
-    let (verdict, reason) = match (doubt(metric, case).or(in_reference), verdict) {
+    let (verdict, reason) = match (doubt, verdict) {
         (Some(reason), _) => (Verdict::Inconclusive, reason),
         (_, Verdict::Pass) if change.has_repeats() => (Verdict::Pass, "its interval is within the allowance".into()),
         (_, Verdict::Fail) if change.has_repeats() => (Verdict::Fail, "its interval is beyond the allowance".into()),
@@ -270,19 +334,4 @@ fn compare(metric: Metric, case: &CaseSummary, reference: Reference) -> Result<C
     };
     let after = values(after, "")?;
     Ok(Change::between(&values(before, " of the reference")?, &after, is_paired))
-}
-
-fn doubt(metric: Metric, case: &CaseSummary) -> Option<String> {
-    let concerns = |scope| match (scope, metric) {
-        (Scope::All, _) => true,
-        (Scope::Latencies, Metric::Of(series, _)) => series.is_time() && series != Series::SendDelay,
-        (Scope::Gaps, Metric::Of(series, _)) => matches!(series, Series::Tpot | Series::Itl),
-        (_, Metric::Plain(_)) => metric.follows_slo(),
-    };
-    case.doubts.iter().find(|doubt| concerns(doubt.scope)).map(|doubt| doubt.reason.clone())
-}
-
-fn too_few(metric: Metric, figures: &Figures, place: &str) -> Option<String> {
-    let ((needed, count), Metric::Of(_, statistic)) = (figures.shortage(metric)?, metric) else { return None };
-    Some(format!("a {} needs {needed} samples and there are {count}{place}; raise `load.requests`", statistic.name()))
 }

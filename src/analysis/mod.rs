@@ -2,7 +2,9 @@
 
 mod account;
 mod activity;
+mod anomalies;
 mod baseline;
+mod cache_contamination;
 mod change;
 mod conclude;
 mod figures;
@@ -10,12 +12,18 @@ mod gates;
 mod manifest;
 mod samples;
 mod search;
+mod search_step;
 mod setting;
+#[cfg(test)]
+mod simulation;
+mod slo;
 mod summary;
 mod tally;
 #[cfg(test)]
 mod tests;
-mod warming;
+mod time_series;
+mod uncertainty;
+mod validity;
 mod warnings;
 
 pub use self::summary::Verdict;
@@ -34,4 +42,5 @@ pub(crate) use self::{
     },
     summary::{CaseLoad, CaseSummary, ClientLoad, Doubt, ErrorGroup, Scope, Summary, label},
     tally::Tally,
+    time_series::Backlog,
 };

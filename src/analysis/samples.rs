@@ -14,6 +14,8 @@ pub(crate) struct Samples {
     few: Vec<u64>,
     many: Option<Histogram<u64>>,
     pub count: u64,
+    /// How many of the samples `with_timeouts` added.
+    timed_out: u64,
     pub min: u64,
     pub max: u64,
     pub sum: u128,
@@ -27,7 +29,7 @@ const BILLION: u64 = 1_000_000_000;
 
 impl Default for Samples {
     fn default() -> Self {
-        Self { few: Vec::new(), many: None, count: 0, min: u64::MAX, max: 0, sum: 0, squares: 0 }
+        Self { few: Vec::new(), many: None, count: 0, timed_out: 0, min: u64::MAX, max: 0, sum: 0, squares: 0 }
     }
 }
 
@@ -48,6 +50,15 @@ impl Samples {
         (self.count, self.min, self.max) = (self.count + 1, self.min.min(value), self.max.max(value));
         self.sum += u128::from(value);
         self.squares += u128::from(value).pow(2);
+    }
+
+    /// These samples, and above them all those of requests that timed out after waiting for `waits`.
+    pub fn with_timeouts(mut self, waits: &Self) -> Self {
+        let slowest = self.max;
+        for (wait, count) in waits.values() {
+            (0..count).for_each(|_| self.add(wait.max(slowest)));
+        }
+        Self { timed_out: waits.count, ..self }
     }
 
     pub fn histogram(&self) -> Cow<'_, Histogram<u64>> {
@@ -103,6 +114,7 @@ impl Samples {
         let [p50, p90, p95, p99, p999] = std::array::from_fn(|index| percentiles[index] as f64 / unit);
         Distribution {
             count: count as u64,
+            timed_out: self.timed_out,
             mean: (whole as f64 + fraction) / unit,
             std: (spread as f64 / count as f64 - fraction * fraction).max(0.0).sqrt() / unit,
             min: self.min as f64 / unit,
@@ -131,7 +143,7 @@ mod tests {
 
     #[test]
     fn small_values_are_exact() {
-        let Distribution { count, mean, std, min, p50, p90, p95, p99, p999, max } = of(1..=100).distribution(1.0);
+        let Distribution { count, mean, std, min, p50, p90, p95, p99, p999, max, .. } = of(1..=100).distribution(1.0);
         assert_eq!((count, mean, min, max), (100, 50.5, 1.0, 100.0));
         assert_eq!([p50, p90, p95, p99, p999], [50.0, 90.0, 95.0, 99.0, 100.0]);
         assert_eq!(std, (9999.0f64 / 12.0).sqrt());

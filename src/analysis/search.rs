@@ -17,20 +17,27 @@ pub(crate) struct SearchResult {
     pub lowest_failing_rate: Option<f64>,
     /// Whether the two are within the resolution.
     pub found_limit: bool,
-    /// It passes if any rate did.
+    /// It passes if any rate did, unless the server stopped answering.
     pub verdict: Verdict,
     /// The outcome in words.
     pub reason: String,
 }
 
-/// A rate, and what the gates said of it.
-type Trial = (f64, Verdict);
+/// One rate that a search measured.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Trial {
+    pub rate: f64,
+    pub verdict: Verdict,
+    /// The server stopped answering, which ends the search.
+    pub is_server_lost: bool,
+}
 
 /// The highest rate that passed, and the lowest trial above it.
 fn bracket(tried: &[Trial]) -> (Option<f64>, Option<Trial>) {
-    let low = tried.iter().filter(|trial| trial.1 == Verdict::Pass).map(|trial| trial.0).max_by(f64::total_cmp);
-    let above = tried.iter().filter(|trial| low.is_none_or(|low| trial.0 > low));
-    (low, above.min_by(|a, b| a.0.total_cmp(&b.0)).copied())
+    let low =
+        tried.iter().filter(|trial| trial.verdict == Verdict::Pass).map(|trial| trial.rate).max_by(f64::total_cmp);
+    let above = tried.iter().filter(|trial| low.is_none_or(|low| trial.rate > low));
+    (low, above.min_by(|a, b| a.rate.total_cmp(&b.rate)).copied())
 }
 
 fn is_narrow(search: &Search, low: f64, high: f64) -> bool {
@@ -39,14 +46,17 @@ fn is_narrow(search: &Search, low: f64, high: f64) -> bool {
 
 /// The rate to measure next, if any is.
 pub(crate) fn next_rate(search: &Search, tried: &[Trial]) -> Option<f64> {
+    if tried.iter().any(|trial| trial.is_server_lost) {
+        return None;
+    }
     if let Some(&initial) = search.initial_rates().get(tried.len()) {
         return Some(initial);
     }
     let rate = match bracket(tried) {
         (Some(low), None) => 2.0 * low,
-        (None, Some((high, Verdict::Fail))) => high / 2.0,
+        (None, Some(Trial { rate: high, verdict: Verdict::Fail, .. })) => high / 2.0,
         // Five digits keep a case's name short.
-        (Some(low), Some((high, _))) if !is_narrow(search, low, high) => {
+        (Some(low), Some(Trial { rate: high, .. })) if !is_narrow(search, low, high) => {
             format!("{:.4e}", low.midpoint(high)).parse().ok()?
         }
         _ => return None,
@@ -57,25 +67,38 @@ pub(crate) fn next_rate(search: &Search, tried: &[Trial]) -> Option<f64> {
 impl SearchResult {
     pub(super) fn new(search: &Search, variant: Option<String>, tried: &[Trial]) -> Self {
         let (low, above) = bracket(tried);
-        let failed = tried.iter().filter(|trial| trial.1 == Verdict::Fail && low.is_none_or(|low| trial.0 > low));
-        let high = failed.map(|trial| trial.0).min_by(f64::total_cmp);
+        let failed =
+            tried.iter().filter(|trial| trial.verdict == Verdict::Fail && low.is_none_or(|low| trial.rate > low));
+        let high = failed.map(|trial| trial.rate).min_by(f64::total_cmp);
+        if let Some(Trial { rate, .. }) = tried.iter().find(|trial| trial.is_server_lost) {
+            return Self {
+                variant,
+                highest_passing_rate: low,
+                lowest_failing_rate: high,
+                found_limit: false,
+                verdict: Verdict::Inconclusive,
+                reason: format!(
+                    "the limit was not found: the server stopped answering at {rate} a second; read its log, and search again"
+                ),
+            };
+        }
         let found_limit = low.zip(high).is_some_and(|(low, high)| is_narrow(search, low, high));
         let more = "raise `max_steps`, or start nearer with `initial_rates`";
         let mut reason = match (low, above) {
             _ if found_limit => "the limit was found, within the resolution".into(),
-            (_, Some((rate, Verdict::Inconclusive))) => {
+            (_, Some(Trial { rate, verdict: Verdict::Inconclusive, .. })) => {
                 format!("the limit was not found: the gates were inconclusive at {rate} a second")
             }
             (Some(_), Some(_)) => format!("the limit was not found within the resolution; {more}"),
             (Some(_), None) => format!("the limit was not found: no higher rate failed; {more}"),
             (None, _) => "the limit was not found: no rate passed; start lower, or check the gates".into(),
         };
-        if let Some((rate, _)) =
-            tried.iter().find(|trial| trial.1 == Verdict::Fail && low.is_some_and(|low| trial.0 < low))
+        if let Some(Trial { rate, .. }) =
+            tried.iter().find(|trial| trial.verdict == Verdict::Fail && low.is_some_and(|low| trial.rate < low))
         {
             reason += &format!("; the lower rate {rate} failed, so passing does not follow the rate alone");
         }
-        let verdict = tried.iter().map(|trial| trial.1).min().unwrap_or(Verdict::Inconclusive);
+        let verdict = tried.iter().map(|trial| trial.verdict).min().unwrap_or(Verdict::Inconclusive);
         Self { variant, highest_passing_rate: low, lowest_failing_rate: high, found_limit, verdict, reason }
     }
 }

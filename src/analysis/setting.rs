@@ -28,6 +28,9 @@ pub(crate) struct PopulationSummary {
     pub images_sha256: Option<String>,
     /// The rows that were passed over on the way, by reason.
     pub dropped: BTreeMap<String, u64>,
+    /// The fields of the source's rows that were not used.
+    #[serde(default)]
+    pub ignored_fields: Vec<String>,
     /// Its slices, in order.
     pub slices: Vec<SliceSummary>,
 }
@@ -54,6 +57,19 @@ pub(crate) struct CacheSummary {
     pub cleared: bool,
     /// How, or why not.
     pub detail: String,
+    /// What the generated prompts were salted with as they were sent. Null if they were sent as the population has them.
+    #[serde(default)]
+    pub salt: Option<String>,
+    /// Whether the salt made every prompt new to the server. It does not reach text from a file, or images.
+    #[serde(default)]
+    pub all_salted: bool,
+}
+
+impl CacheSummary {
+    /// Whether the server may have kept these very prompts from earlier requests.
+    pub fn may_be_warm(&self) -> bool {
+        !self.cleared && !self.all_salted
+    }
 }
 
 /// What was measured.
@@ -70,6 +86,9 @@ pub(crate) struct TargetSummary {
     pub address_sha256: Option<String>,
     /// An `openai` target's dialect.
     pub server: Option<Server>,
+    /// The spec's `request`, with each secret as its `${NAME}`. Null in the results of release 0.1.0.
+    #[serde(default)]
+    pub request: Option<serde_json::Map<String, serde_json::Value>>,
     /// The embedded engine's device.
     pub device: Option<String>,
     /// The embedded engine's settings, with the values that the model and the device decided.

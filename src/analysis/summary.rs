@@ -22,6 +22,9 @@ pub(crate) struct Summary {
     pub name: String,
     /// How the run ended.
     pub verdict: Verdict,
+    /// Whether later runs can be held to this one: it is whole, few requests failed, and no case has a doubt.
+    #[serde(default)]
+    pub fit_for_baseline: bool,
     /// What was sent.
     pub population: PopulationSummary,
     /// What it was sent to: with variants, the first.
@@ -79,6 +82,9 @@ pub(crate) struct CaseSummary {
     pub pooled: Figures,
     /// The same for each repeat, in order. Empty if there is only one.
     pub repeats: Vec<Figures>,
+    /// The highest that `good_ratio` can be, with the undecided requests and those that the client's lag may have spoilt.
+    #[serde(skip)]
+    pub highest_good_ratio: Option<f64>,
     /// Requests that went out on a new connection, as the server closed an idle one without reading them.
     pub reconnects: u64,
     /// The failures, by kind.
@@ -117,10 +123,24 @@ pub(crate) struct Doubt {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Scope {
-    /// Those on TPOT and ITL.
+    /// Replies arrived all at once. It concerns gates on TPOT, ITL and the SLO.
     Gaps,
-    /// Those on any time but the send delay, which is the client's own.
+    /// The client lagged. It concerns gates on the SLO, and on any time but the send delay.
     Latencies,
+    /// Prompts or outputs were shorter than asked. It concerns every gate on speed.
+    Work,
+    /// The target got less load than was asked for. It concerns every gate but those on the load itself.
+    Load,
+    /// A cache was warm. It concerns every gate on speed.
+    Cache,
+    /// The server's output counts do not match its text. It concerns every gate on speed or on output lengths.
+    TokenCounts,
+    /// Too many replies gave no time to hold to the SLO. It concerns the gates on the SLO.
+    Slo,
+    /// Other processes took the embedded engine's cores. It concerns every gate on speed.
+    Machine,
+    /// The server stopped answering during a search. It concerns all gates.
+    ServerLost,
     /// All.
     All,
 }
@@ -165,6 +185,17 @@ impl CaseSummary {
         label(&self.name, self.variant.as_deref())
     }
 
+    /// Adds a doubt, and the warning that says the same.
+    pub(super) fn add_doubt(&mut self, scope: Scope, reason: String) {
+        self.warnings.push(reason.clone());
+        self.doubts.push(Doubt { scope, reason });
+    }
+
+    /// Whether so many requests failed that the figures of the rest are no standard for another run.
+    pub(super) fn has_many_failures(&self) -> bool {
+        20 * self.pooled.requests.failed > self.pooled.requests.attempted
+    }
+
     /// The figures of each repeat.
     pub fn each_repeat(&self) -> &[Figures] {
         if self.repeats.is_empty() { std::slice::from_ref(&self.pooled) } else { &self.repeats }
@@ -172,9 +203,15 @@ impl CaseSummary {
 }
 
 impl Summary {
-    pub fn target_of(&self, case: &CaseSummary) -> &TargetSummary {
+    /// The target that a case was sent to, and what was done about its cache.
+    pub fn variant_of(&self, case: &CaseSummary) -> (&TargetSummary, &CacheSummary) {
         let variant = self.variants.iter().find(|variant| variant.name == case.variant);
-        variant.map_or(&self.target, |variant| &variant.target)
+        variant.map_or((&self.target, &self.cache), |variant| (&variant.target, &variant.cache))
+    }
+
+    /// Whether the run passed only because nothing was asked of it.
+    pub fn has_no_gates(&self) -> bool {
+        self.verdict == Verdict::Pass && self.gates.is_empty() && self.search.is_empty()
     }
 
     /// Whether this is one machine's share of the load.

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{
     change::Change,
     gates::{self, Reference},
+    search::Trial,
     *,
 };
 use crate::{
@@ -46,7 +47,12 @@ fn repeats(pace: Pace, times: &[f64]) -> CaseSummary {
 
 fn regression(metric: &str, reference: &CaseSummary, new: &CaseSummary) -> GateResult {
     let gate = Gate { metric: metric.into(), max_regression: Some(Percent::Written("5%".into())), ..Gate::default() };
-    gates::judge(new, Reference::Fit { case: reference, is_fresh: true, has_same_slo: true }, &[gate]).remove(0)
+    gates::judge(
+        new,
+        Reference::Fit { case: reference, is_fresh: true, has_same_slo: true, cache_doubt: None },
+        &[gate],
+    )
+    .remove(0)
 }
 
 #[test]
@@ -133,9 +139,14 @@ fn good_requests_are_counted_over_all_attempts_and_from_due_in_an_open_loop() {
     let prompt = Some(Slo { ttft_ms: Some(50.0), ..Slo::default() });
     assert_eq!(
         [good(ALONE, prompt), good(open, prompt), good(ALONE, None)],
-        [Some((0.4, 2.0)), Some((0.2, 1.0)), None]
+        [Some((0.6, 3.0)), Some((0.4, 0.4)), None]
     );
-    assert_eq!(good(ALONE, Some(Slo { tpot_ms: Some(9.9), ..Slo::default() })), Some((0.0, 0.0)));
+    // The reply that came whole has no TPOT, and it is a fifth of the requests.
+    assert_eq!(good(ALONE, Some(Slo { tpot_ms: Some(9.9), ..Slo::default() })), None);
+}
+
+fn trial(rate: f64, verdict: Verdict) -> Trial {
+    Trial { rate, verdict, is_server_lost: false }
 }
 
 /// Searches a server that takes requests one at a time, `capacity` a second.
@@ -151,9 +162,9 @@ fn search(capacity: f64, settings: serde_json::Value) -> (SearchResult, Vec<f64>
         };
         let records: Vec<_> = (0..100).map(|index| f64::from(index) * 1000.0 / rate).map(serve).collect();
         let case = case(Pace::Open { rate, arrival: Arrival::Constant, max_concurrency: None }, None, &records);
-        tried.push((rate, gates::judge(&case, Reference::None, std::slice::from_ref(&gate))[0].verdict));
+        tried.push(trial(rate, gates::judge(&case, Reference::None, std::slice::from_ref(&gate))[0].verdict));
     }
-    (SearchResult::new(&search, None, &tried), tried.into_iter().map(|trial| trial.0).collect())
+    (SearchResult::new(&search, None, &tried), tried.into_iter().map(|trial| trial.rate).collect())
 }
 
 #[test]
@@ -178,6 +189,57 @@ fn a_search_that_runs_out_of_steps_says_that_it_found_no_limit() {
             (false, highest, verdict, 3)
         );
     }
-    let unsure = SearchResult::new(&Search::default(), None, &[(1.0, Verdict::Pass), (1.05, Verdict::Inconclusive)]);
+    let unsure =
+        SearchResult::new(&Search::default(), None, &[trial(1.0, Verdict::Pass), trial(1.05, Verdict::Inconclusive)]);
     assert!(!unsure.found_limit && unsure.reason.contains("inconclusive at 1.05"));
+}
+
+fn bounded(case: &CaseSummary, metric: &str, at_least: Option<f64>, at_most: Option<f64>) -> Verdict {
+    let gate = Gate { metric: metric.into(), at_least, at_most, ..Gate::default() };
+    gates::judge(case, Reference::None, &[gate])[0].verdict
+}
+
+#[test]
+fn too_few_samples_cannot_pass_a_percentile_but_can_fail_it() {
+    let with_slow = |slow: usize| {
+        let records: Vec<_> =
+            (0..30).map(|index| record(0, 0.0, 0.0, if index < slow { 400.0 } else { 50.0 })).collect();
+        bounded(&case(ALONE, None, &records), "ttft_ms.p99", None, Some(100.0))
+    };
+    assert_eq!([0, 1, 30].map(with_slow), [Verdict::Inconclusive, Verdict::Inconclusive, Verdict::Fail]);
+}
+
+#[test]
+fn a_lagging_client_excuses_only_the_failures_that_its_lag_can_explain() {
+    let with_misses_at = |ttft: f64| {
+        let load = case(ALONE, None, &[record(0, 0.0, 0.0, 1.0)]).load;
+        let client = Some(ClientLoad { seconds: 5.0, cpu_share: None, max_lag_ms: 105.0, stalled_ms: 105.0 });
+        let plan = CasePlan { client, ..CasePlan::new("case", None, load) };
+        let mut account = Account::new(&plan, Some(Slo { ttft_ms: Some(100.0), ..Slo::default() }));
+        for index in 0..100 {
+            account.add(&Record { in_flight: 90, ..record(0, 0.0, 0.0, if index < 18 { 50.0 } else { ttft }) });
+        }
+        let case = account.summarize(&plan);
+        [bounded(&case, "good_ratio", Some(0.95), None), bounded(&case, "ttft_ms.p50", None, Some(100.0))]
+    };
+    assert_eq!(with_misses_at(2000.0), [Verdict::Fail; 2]);
+    assert_eq!(with_misses_at(150.0), [Verdict::Inconclusive; 2]);
+    assert_eq!(with_misses_at(60.0), [Verdict::Inconclusive; 2]);
+}
+
+#[test]
+fn a_metric_that_most_requests_lack_is_inconclusive() {
+    let without_text = Record { chunks_ns: Vec::new(), ..record(0, 0.0, 0.0, 300.0) };
+    let case = case(ALONE, None, &[record(0, 0.0, 0.0, 1.0), without_text.clone(), without_text]);
+    assert_eq!(bounded(&case, "ttft_ms.p50", None, Some(100.0)), Verdict::Inconclusive);
+    assert_eq!(bounded(&case, "latency_ms.p50", None, Some(100.0)), Verdict::Fail);
+}
+
+#[test]
+fn a_reference_in_which_many_requests_failed_passes_nothing() {
+    let error = serde_json::from_value(json!({"kind": "server", "message": "no"})).unwrap();
+    let failed = Record { outcome: crate::record::Outcome::Failed, error, ..record(0, 0.0, 0.0, 500.0) };
+    let reference = case(ALONE, None, &[record(0, 0.0, 0.0, 50.0), failed]);
+    let result = regression("requests_per_s", &reference, &repeats(ALONE, &[100.0]));
+    assert!(result.verdict == Verdict::Inconclusive && result.reason.contains("1 of 2 requests failed"), "{result:?}");
 }

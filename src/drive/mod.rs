@@ -1,8 +1,10 @@
 //! The closed and the open loop.
 
 mod arrivals;
+mod finish;
+mod output;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod trace;
 mod watch;
 

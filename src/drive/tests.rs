@@ -7,12 +7,12 @@ use tokio::time::sleep_until;
 use super::*;
 use crate::{
     analysis::{Account, CaseLoad, CasePlan, CaseSummary, ClientLoad},
-    record::{Outcome, Phase, Record},
-    request::{Event, FailureKind, Prompt, Usage},
+    record::{Asked, Outcome, Phase, Record},
+    request::{Event, FailureKind, Usage},
     spec::{Arrival, Span},
     target::{ClearOrder, Clearing, Sink},
     text::Tokenizer,
-    workload::{Entry, Facts},
+    workload::Entry,
 };
 
 /// Every request gets these events, at these milliseconds after it is started.
@@ -42,7 +42,7 @@ impl Target for Script {
     }
 }
 
-fn pace_by_timer(schedule: arrivals::Schedule) -> tokio::sync::mpsc::UnboundedReceiver<(Instant, usize)> {
+pub(crate) fn pace_by_timer(schedule: arrivals::Schedule) -> tokio::sync::mpsc::UnboundedReceiver<(Instant, usize)> {
     let ((sender, receiver), start) = (tokio::sync::mpsc::unbounded_channel(), Instant::now());
     tokio::spawn(async move {
         for (offset, index) in schedule {
@@ -99,11 +99,9 @@ async fn play_for(
             traces,
         })
         .await;
-    let entry = Entry::new("s".into(), Prompt::Text("hi".into()), 4, Facts { input_length: 2, ..Facts::default() });
-    let records: Vec<_> = received
-        .iter()
-        .map(|trace| trace.into_record("case", &entry, false, origin, &Tokenizer::bytes()).unwrap())
-        .collect();
+    let asked = Asked { input_tokens: 2, output_tokens: 4, ..Asked::default() };
+    let records: Vec<_> =
+        received.iter().map(|trace| trace.into_record("case", asked, origin, &Tokenizer::bytes()).unwrap()).collect();
     let mut account = Account::new(&plan(pace), None);
     records.iter().for_each(|record| account.add(record));
     (records, account.summarize(&plan(pace)), ran_out)
@@ -188,7 +186,7 @@ async fn a_duration_ends_the_sending_and_what_is_in_flight_drains() {
 
 #[tokio::test(start_paused = true)]
 async fn hidden_reasoning_is_output_but_does_not_shorten_tpot() {
-    let usage = Event::Usage(Usage { output: Some(103), hidden: Some(100), ..Usage::default() });
+    let usage = Event::Usage(Usage { output: Some(103), reasoning: Some(100), ..Usage::default() });
     let events = vec![
         (0, Event::Sent),
         (900, output("a")),
@@ -199,6 +197,24 @@ async fn hidden_reasoning_is_output_but_does_not_shorten_tpot() {
     ];
     let metrics = play(driver(events), ALONE, 1).await.1.pooled.metrics;
     assert_eq!([metrics.tpot_ms, metrics.output_tokens].map(|one| one.unwrap().mean), [10.0, 103.0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_end_token_that_was_counted_and_not_sent_is_no_step_and_the_answer_follows_the_thinking() {
+    let texts = ["<think>", "hm", "</think>", "\n\n", "Yes"];
+    let mut events = vec![(0, Event::Sent)];
+    events.extend((100..).step_by(10).zip(texts.map(output)));
+    events.extend([(150, counted(6)), (150, finished("stop"))]);
+    let metrics = play(driver(events), ALONE, 1).await.1.pooled.metrics;
+    let means = [metrics.ttft_ms, metrics.answer_ttft_ms, metrics.tpot_ms].map(|one| one.unwrap().mean);
+    assert_eq!(means, [100.0, 140.0, 10.0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn cached_tokens_are_never_more_than_the_prompt() {
+    let usage = Event::Usage(Usage { input: Some(2), cached: Some(16), ..Usage::default() });
+    let events = vec![(0, Event::Sent), (1, output("a")), (1, usage), (1, finished("length"))];
+    assert_eq!(play(driver(events), ALONE, 1).await.1.pooled.metrics.cached_ratio, Some(1.0));
 }
 
 #[test]
@@ -241,14 +257,18 @@ async fn a_request_succeeds_only_on_evidence() {
         (vec![finished("stop")], Some(FailureKind::Empty)),
         (vec![counted(0), finished("stop")], Some(FailureKind::Empty)),
         (vec![output("a"), finished("abort")], Some(FailureKind::Server)),
+        (vec![output("a"), finished("insufficient_system_resource")], Some(FailureKind::Server)),
+        (vec![output("a"), finished("content_filter")], Some(FailureKind::Server)),
+        (vec![output("a"), finished("some_new_reason")], Some(FailureKind::Server)),
+        (vec![output("abcd"), finished("some_new_reason")], None),
         (vec![counted(3), finished("length")], None),
     ] {
         let (records, case) =
             play(driver([Event::Sent].into_iter().chain(events).map(|event| (1, event)).collect()), ALONE, 1).await;
         assert_eq!(records[0].error.as_ref().map(|error| error.kind), expected);
         assert_eq!(
-            (case.pooled.metrics.latency_ms, case.pooled.metrics.error_rate),
-            (None, Some(expected.map_or(0.0, |_| 1.0)))
+            (case.pooled.metrics.latency_ms.is_some(), case.pooled.metrics.error_rate),
+            (expected.is_none(), Some(expected.map_or(0.0, |_| 1.0)))
         );
     }
 }

@@ -7,17 +7,20 @@ use std::{
 
 use tokio::time::{Instant, sleep_until};
 
+use super::{
+    finish::Finish,
+    output::{ChunkKind, Ending, Output, TokenTimes},
+};
 use crate::{
     error::Result,
     record::{Asked, Counter, Outcome, Phase, Record},
-    request::{EngineAccount, Event, Failure, FailureKind, Message, Prompt, Usage},
+    request::{EngineAccount, Event, Failure, FailureKind, Usage},
     spec::{Span, Timeouts},
     target::Target,
     text::Tokenizer,
-    workload::Entry,
 };
 
-/// The most output that one request keeps, with 8 bytes for each chunk. A server that never stops must not take all the memory.
+/// The most memory that the output of one request takes. A server that never stops must not take all there is.
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// Which part of a run a request belongs to.
@@ -37,13 +40,13 @@ pub(crate) struct Trace {
     due: Instant,
     started: Instant,
     sent: Option<Instant>,
-    chunks: Vec<Instant>,
+    output: Output,
     pub(super) last_event: Instant,
     streamed: bool,
-    text: String,
     usage: Usage,
     account: Option<EngineAccount>,
     pub(super) finish: Option<String>,
+    finished: Option<Instant>,
     pub(super) failure: Option<Failure>,
     pub(super) cancelled: bool,
 }
@@ -59,13 +62,13 @@ impl Trace {
             due,
             started,
             sent: None,
-            chunks: Vec::new(),
+            output: Output::default(),
             last_event: started,
             streamed: true,
-            text: String::new(),
             usage: Usage::default(),
             account: None,
             finish: None,
+            finished: None,
             failure: None,
             cancelled: false,
         }
@@ -119,7 +122,7 @@ impl Trace {
     fn deadline(&self, timeouts: &Timeouts) -> (Instant, &'static str, Span) {
         let (since, name, limit) = match self.sent {
             None => (self.started, "connect", timeouts.connect),
-            Some(sent) if self.chunks.is_empty() && self.finish.is_none() => {
+            Some(sent) if self.output.chunk_count == 0 && self.finish.is_none() => {
                 (sent, "first_token", timeouts.first_token)
             }
             Some(_) => (self.last_event, "stall", timeouts.stall),
@@ -135,87 +138,102 @@ impl Trace {
             Event::Reconnected => (self.reconnected, self.sent) = (true, None),
             Event::Alive => {}
             Event::Account(account) => self.account = Some(account),
-            Event::Output(_) if self.text.len() + 8 * self.chunks.len() > MAX_OUTPUT_BYTES => {
+            Event::Output(_) | Event::Reasoning(_) | Event::Blank if self.output.bytes() > MAX_OUTPUT_BYTES => {
                 self.failure = Some(Failure::new(
                     FailureKind::Protocol,
                     format!("the output passed {} MiB without ending", MAX_OUTPUT_BYTES >> 20),
                 ));
             }
-            Event::Output(text) => {
-                self.chunks.push(at);
-                self.text += &text;
-            }
+            Event::Output(text) => self.output.push(at, ChunkKind::Answer, &text),
+            Event::Reasoning(text) => self.output.push(at, ChunkKind::Reasoning, &text),
+            // A chunk after the finish reason only carries the usage.
+            Event::Blank if self.finish.is_some() => {}
+            Event::Blank => self.output.push(at, ChunkKind::Blank, ""),
             Event::Whole(text) => {
-                self.chunks.extend((!text.is_empty()).then_some(at));
-                (self.streamed, self.text) = (false, text);
+                self.streamed = false;
+                if !text.is_empty() {
+                    self.output.push(at, ChunkKind::Answer, &text);
+                }
             }
             // Some servers send zeros until the last chunk. No prompt or output is really empty.
-            Event::Usage(Usage { input, output, cached, hidden }) => {
+            Event::Usage(Usage { input, output, cached, reasoning }) => {
                 self.usage = Usage {
                     input: input.filter(|&count| count > 0).or(self.usage.input),
                     output: output.filter(|&count| count > 0).or(self.usage.output),
                     cached: cached.or(self.usage.cached),
-                    hidden: hidden.or(self.usage.hidden),
+                    reasoning: reasoning.or(self.usage.reasoning),
                 };
             }
-            Event::Finished(reason) if matches!(&*reason.to_lowercase(), "abort" | "aborted" | "error") => {
-                self.failure = Some(Failure::new(
-                    FailureKind::Server,
-                    format!("the server ended the request with finish reason `{reason}`"),
-                ));
+            Event::Finished(reason) => {
+                if Finish::of(&reason) == Finish::Failure {
+                    self.failure = Some(ended_by_server(&reason));
+                }
                 self.finish = Some(reason);
+                self.finished = Some(at);
             }
-            Event::Finished(reason) => self.finish = Some(reason),
             Event::Failed(failure) => self.failure = Some(failure),
         }
     }
 
-    /// A request succeeds only on evidence.
-    fn conclude(&mut self) -> Option<Failure> {
-        self.failure.take().or_else(|| match &self.finish {
-            None => Some(Failure::new(
-                FailureKind::Incomplete,
-                format!("the reply ended without a finish reason, after {} output chunks", self.chunks.len()),
-            )),
-            Some(_) if self.chunks.is_empty() && self.usage.output.is_none() => {
-                Some(Failure::new(FailureKind::Empty, "the reply finished with no output"))
+    /// A request succeeds only on evidence. This gives the number of its output tokens, or why it failed.
+    fn conclude(&mut self, asked: Asked, tokenizer: &Tokenizer) -> Result<Result<u64, Failure>> {
+        if let Some(failure) = self.failure.take() {
+            return Ok(Err(failure));
+        }
+        let chunks = self.output.chunk_count as u64;
+        let Some(reason) = &self.finish else {
+            let message = format!("the reply ended without a finish reason, after {chunks} output chunks");
+            return Ok(Err(Failure::new(FailureKind::Incomplete, message)));
+        };
+        let tokens = match self.usage.output {
+            Some(counted) => counted,
+            None if chunks == 0 => {
+                return Ok(Err(Failure::new(FailureKind::Empty, "the reply finished with no output")));
             }
-            Some(_) => None,
-        })
+            None => tokenizer.count(&self.output.text)? as u64,
+        };
+        let is_cut_short = Finish::of(reason) == Finish::Unknown && tokens < asked.output_tokens;
+        Ok(if is_cut_short { Err(ended_by_server(reason)) } else { Ok(tokens) })
+    }
+
+    fn token_times(&self, tokens: u64, tokenizer: &Tokenizer) -> Result<TokenTimes> {
+        let ending = Ending {
+            sent: self.sent.unwrap_or(self.started),
+            finished: self.finished.unwrap_or(self.last_event),
+            tokens,
+            reasoning_tokens: self.usage.reasoning.unwrap_or(0),
+            is_natural: self.finish.as_deref().map(Finish::of) == Some(Finish::Natural),
+        };
+        self.output.token_times(ending, tokenizer)
+    }
+
+    /// The prompt's tokens, and those of them that were cached.
+    fn prompt_tokens(&self, asked: Asked) -> (u64, Option<u64>) {
+        let mut input = self.usage.input.unwrap_or(asked.input_tokens);
+        // Some gateways leave the cached tokens out of the prompt's count.
+        if let Some(cached) = self.usage.cached
+            && 10 * input < 9 * asked.input_tokens
+            && input + cached >= asked.input_tokens
+        {
+            input += cached;
+        }
+        (input, self.usage.cached.map(|cached| cached.min(input)))
     }
 
     /// Hashing and counting happen here, off the measuring path.
-    pub fn into_record(
-        mut self,
-        case: &str,
-        entry: &Entry,
-        images: bool,
-        origin: Instant,
-        tokenizer: &Tokenizer,
-    ) -> Result<Record> {
-        let error = if self.cancelled { None } else { self.conclude() };
-        let outcome = match error {
-            Some(_) => Outcome::Failed,
-            None if self.cancelled => Outcome::Cancelled,
-            None => Outcome::Ok,
+    pub fn into_record(mut self, case: &str, asked: Asked, origin: Instant, tokenizer: &Tokenizer) -> Result<Record> {
+        let (outcome, output_tokens, error) = match self.conclude(asked, tokenizer)? {
+            _ if self.cancelled => (Outcome::Cancelled, self.usage.output, None),
+            Ok(tokens) => (Outcome::Ok, Some(tokens), None),
+            Err(failure) => (Outcome::Failed, self.usage.output, Some(failure)),
         };
-        let output = match self.usage.output {
-            Some(count) => Some((count, Counter::Server)),
-            None if outcome == Outcome::Ok => Some((tokenizer.count(&self.text)? as u64, Counter::Tokenizer)),
-            None => None,
+        let times = match output_tokens.filter(|_| outcome == Outcome::Ok) {
+            Some(tokens) => self.token_times(tokens, tokenizer)?,
+            None => TokenTimes { chunks: self.output.chunk_times(), ..TokenTimes::default() },
         };
-        let messages = if let Prompt::Chat(messages) = &entry.prompt { &messages[..] } else { &[] };
-        let asked = Asked {
-            input_tokens: entry.facts.input_length.into(),
-            output_tokens: entry.output_length.into(),
-            shared_tokens: entry.facts.shared_length.into(),
-            messages: messages.len() as u32,
-            media: images || messages.iter().any(Message::has_media),
-        };
-        // Thinking that came inside the text was not hidden, and then there are too many chunks for the rest.
-        let visible = |hidden: u64| self.usage.output.unwrap_or(0).saturating_sub(hidden);
-        let hidden_tokens = self.usage.hidden.filter(|&hidden| self.chunks.len() as u64 <= visible(hidden) + 1);
         let nanoseconds = |at: Instant| at.duration_since(origin).as_nanos() as u64;
+        let counter = |count: Option<u64>| if count.is_some() { Counter::Server } else { Counter::Tokenizer };
+        let (input_tokens, cached_tokens) = self.prompt_tokens(asked);
         Ok(Record {
             case: case.into(),
             variant: None,
@@ -225,23 +243,31 @@ impl Trace {
             phase: self.label.phase,
             due_ns: nanoseconds(self.due),
             sent_ns: self.sent.map(nanoseconds),
-            chunks_ns: self.chunks.into_iter().map(nanoseconds).collect(),
+            chunks_ns: times.chunks.into_iter().map(nanoseconds).collect(),
+            answer_ns: self.output.answer_time().filter(|_| self.streamed).map(nanoseconds),
+            output_end_ns: times.end.map(nanoseconds),
+            decode_window: (outcome == Outcome::Ok).then_some(times.decode_window),
             done_ns: nanoseconds(self.last_event),
             in_flight: self.in_flight,
             reconnected: self.reconnected,
             streamed: self.streamed,
             asked,
-            input_tokens: self.usage.input.unwrap_or(asked.input_tokens),
-            input_counted_by: if self.usage.input.is_some() { Counter::Server } else { Counter::Tokenizer },
-            output_tokens: output.map(|(count, _)| count),
-            output_counted_by: output.map(|(_, counter)| counter),
-            hidden_tokens,
-            cached_tokens: self.usage.cached,
+            input_tokens,
+            input_counted_by: counter(self.usage.input),
+            output_tokens,
+            output_counted_by: output_tokens.map(|_| counter(self.usage.output)),
+            hidden_tokens: times.hidden_tokens,
+            unseen_tokens: times.unseen_tokens,
+            cached_tokens,
             engine: self.account,
-            output_sha256: crate::digest::of_bytes(self.text.as_bytes()),
+            output_sha256: crate::digest::of_bytes(self.output.text.as_bytes()),
             finish_reason: self.finish,
             outcome,
             error,
         })
     }
+}
+
+fn ended_by_server(reason: &str) -> Failure {
+    Failure::new(FailureKind::Server, format!("the server ended the request with finish reason `{reason}`"))
 }

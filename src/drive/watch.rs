@@ -4,7 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::{analysis::ClientLoad, machine};
+use crate::{analysis::ClientLoad, contention::Contention, machine};
 
 const TICK: Duration = Duration::from_millis(10);
 /// Shorter delays are an operating system's ordinary scheduling.
@@ -17,6 +17,8 @@ pub(crate) struct Watch {
     cpu: Option<Duration>,
     max_lag: Duration,
     stalled: Duration,
+    /// For the embedded engine, which stamps its own tokens but needs the cores.
+    pub contention: Contention,
 }
 
 impl Watch {

@@ -1,9 +1,6 @@
 //! Sets a request's options from the fields of a JSON body, as OpenAI's routes and Ai00 name them.
 
-use std::{
-    collections::BTreeMap,
-    hash::{BuildHasher, RandomState},
-};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,6 +8,7 @@ use serde_json::Value;
 use super::{Front, Request};
 use crate::{
     error::{Error, Result},
+    random,
     text::{excerpt, printable},
 };
 
@@ -52,7 +50,7 @@ impl Request {
                 sampling.logit_bias = BTreeMap::<u32, f32>::deserialize(value).ok()?.into_iter().collect()
             }
             // Servers take -1 for a new draw in each request.
-            "seed" if *value == -1 => sampling.seed = RandomState::new().hash_one(()),
+            "seed" if *value == -1 => sampling.seed = random::unpredictable(),
             "seed" => sampling.seed = value.as_u64().or(value.as_i64().map(i64::cast_unsigned))?,
             "stop" => {
                 self.stop = value.as_str().map(|one| vec![one.into()]).or_else(|| Vec::deserialize(value).ok())?

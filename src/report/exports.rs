@@ -18,15 +18,27 @@ pub(super) fn csv(summary: &Summary) -> String {
         text => text,
     };
     let labels = ["name", "case", "variant", "model", "attempted", "ok", "failed", "first_error"];
-    let head = labels.into_iter().map(String::from).chain(Metric::all().map(|metric| metric.to_string())).collect();
+    // Scripts may find columns by their place, so a new column goes at the end.
+    let is_late = |metric: &Metric| {
+        matches!(
+            metric,
+            Metric::Of(Series::AnswerTtft, _)
+                | Metric::Plain(Plain::SteadyRequestsPerSecond | Plain::SteadyOutputTokensPerSecond)
+        )
+    };
+    let mut metrics: Vec<Metric> = Metric::all().collect();
+    metrics.sort_by_key(is_late);
+    let names = metrics.iter().map(Metric::to_string);
+    let head = labels.into_iter().map(String::from).chain(names).chain(["rows_passed_over".into()]).collect();
+    let passed_over = summary.population.dropped.values().sum::<u64>().to_string();
     let row = |case: &CaseSummary| -> Vec<String> {
-        let (requests, model) = (case.pooled.requests, summary.target_of(case).model.as_deref());
+        let (requests, model) = (case.pooled.requests, summary.variant_of(case).0.model.as_deref());
         let names = [&summary.name, &case.name, case.variant.as_deref().unwrap_or(""), model.unwrap_or("")].map(text);
         let counts = [requests.attempted, requests.ok, requests.failed].map(|count| count.to_string());
         let error = case.errors.first().map_or(String::new(), |group| text(&group.message));
         let values =
-            Metric::all().map(|metric| case.pooled.value(metric).map_or(String::new(), |value| value.to_string()));
-        names.into_iter().chain(counts).chain([error]).chain(values).collect()
+            metrics.iter().map(|&metric| case.pooled.value(metric).map_or(String::new(), |value| value.to_string()));
+        names.into_iter().chain(counts).chain([error]).chain(values).chain([passed_over.clone()]).collect()
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in [head].into_iter().chain(summary.cases.iter().map(row)) {
@@ -47,8 +59,9 @@ pub(super) fn benchmark(summary: &Summary, worse: Worse) -> String {
             Metric::Of(series, _) if series.is_time() => "ms",
             Metric::Of(..) => "tokens",
             Metric::Plain(Plain::Duration) => "s",
-            Metric::Plain(Plain::OutputTokensPerSecond | Plain::TotalTokensPerSecond) => "tokens/s",
-            Metric::Plain(Plain::RequestsPerSecond | Plain::Goodput | Plain::SentRate) => "requests/s",
+            _ if metric.is_token_rate() => "tokens/s",
+            _ if metric.is_throughput() => "requests/s",
+            Metric::Plain(Plain::SentRate) => "requests/s",
             Metric::Plain(Plain::BatchOccupancy) => "requests",
             Metric::Plain(_) => "ratio",
         };
@@ -66,7 +79,7 @@ pub(super) fn benchmark(summary: &Summary, worse: Worse) -> String {
 pub(super) fn vllm(summary: &Summary) -> String {
     let started = summary.environment.started_at.parse::<jiff::Timestamp>().ok();
     let line = |case: &CaseSummary| {
-        let (target, requests, metrics) = (summary.target_of(case), case.pooled.requests, &case.pooled.metrics);
+        let (target, requests, metrics) = (summary.variant_of(case).0, case.pooled.requests, &case.pooled.metrics);
         let total =
             |series| metrics.series(series).map_or(0, |tokens| (tokens.mean * tokens.count as f64).round() as u64);
         let (rate, burstiness) = match case.load.pace {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{number, optional};
 use crate::{
-    analysis::{CaseSummary, Comparison, GateResult, Summary, TargetSummary, Verdict, label},
+    analysis::{CaseSummary, Comparison, GateResult, PopulationSummary, Summary, TargetSummary, Verdict, label},
     progress::bytes,
     text::{excerpt, name_of},
 };
@@ -31,6 +31,19 @@ impl Grid {
     }
 }
 
+/// The verdict as a report shows it. A run that was asked nothing has not passed anything.
+pub(super) fn verdict(summary: &Summary) -> String {
+    if summary.has_no_gates() { "no gates".into() } else { name_of(summary.verdict) }
+}
+
+/// The share of all measured requests that met the SLO, if there is one and that is known for each case.
+fn good_share(summary: &Summary) -> Option<f64> {
+    let attempted = |case: &CaseSummary| case.pooled.requests.attempted as f64;
+    let good: Option<f64> =
+        summary.cases.iter().map(|case| Some(case.pooled.metrics.good_ratio? * attempted(case))).sum();
+    Some(good? / summary.cases.iter().map(attempted).sum::<f64>()).filter(|share| share.is_finite())
+}
+
 /// The verdict's cause, in a sentence.
 pub(super) fn headline(summary: &Summary) -> String {
     let with = |verdict| summary.gates.iter().filter(|gate| gate.verdict == verdict).count();
@@ -41,10 +54,18 @@ pub(super) fn headline(summary: &Summary) -> String {
     let outcome = match &summary.search[..] {
         _ if summary.verdict == Verdict::Interrupted => "The run did not come to its end".into(),
         [only] => match only.highest_passing_rate {
+            Some(rate) if !only.found_limit => {
+                format!("The highest rate that passed is {rate} requests a second, and the limit was not found")
+            }
             Some(rate) => format!("The highest rate that passed is {rate} requests a second"),
             None => "No rate passed".into(),
         },
-        [] if all == 0 => "There were no gates".into(),
+        [] if all == 0 => match good_share(summary) {
+            Some(share) => {
+                format!("There were no gates to pass or fail, and {} of the requests met the SLO", percent(share))
+            }
+            None => "There were no gates to pass or fail".into(),
+        },
         [] if failed > 0 => format!("{failed} of {all} {gates} failed"),
         [] if unsure > 0 && summary.allow_inconclusive => {
             format!("{unsure} of {all} {gates} could not be decided, which the spec allows")
@@ -92,12 +113,20 @@ pub(super) fn facts(summary: &Summary) -> Vec<(String, String)> {
     }
     let population = &summary.population;
     facts.push(("population".into(), format!("{} entries, sha256 {}", population.entries, population.sha256)));
+    facts.extend(source_facts(population));
     facts.extend(summary.baseline.clone().map(|folder| ("baseline".into(), folder)));
     facts.extend(summary.shard.as_ref().map(|shard| match shard.index {
         Some(index) => ("shard".into(), format!("{index}/{}", shard.count)),
         None => ("shards".into(), format!("{}, merged", shard.count)),
     }));
     facts
+}
+
+/// What the population leaves out of its source.
+pub(crate) fn source_facts(population: &PopulationSummary) -> Vec<(String, String)> {
+    let dropped: Vec<String> = population.dropped.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    let facts = [("rows passed over", dropped.join(", ")), ("fields ignored", population.ignored_fields.join(", "))];
+    facts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| (label.into(), text)).collect()
 }
 
 /// Those that have rows: what the verdict rests on, and then the figures.

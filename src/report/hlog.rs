@@ -24,7 +24,7 @@ pub(crate) fn write(mut out: &mut dyn Write, summary: &Summary, accounts: &[Acco
     for (case, Account { pooled: tally, .. }) in summary.cases.iter().zip(accounts) {
         let start = tally.windows.values().map(|window| window.due.first).min().unwrap_or(0);
         let length = Duration::from_secs_f64(case.pooled.duration_s.unwrap_or(0.0));
-        for (series, samples) in &tally.series {
+        for (series, samples) in tally.all_samples() {
             let tag = format!("{}/{}", case.label(), series.name());
             log.write_histogram(&samples.histogram(), Duration::from_nanos(start), length, Tag::new(&tag))
                 .map_err(io::Error::other)?;

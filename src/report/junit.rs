@@ -65,6 +65,10 @@ fn tests(summary: &Summary) -> Vec<Test> {
             tests.push(test(&label, format!("{label}: requests succeed"), Verdict::Pass, message));
         }
     }
+    if summary.has_no_gates() {
+        let skipped = test("run", "no gates".into(), Verdict::Pass, grids::headline(summary));
+        tests.push(Test { outcome: Some("skipped"), ..skipped });
+    }
     tests
 }
 
@@ -98,6 +102,13 @@ fn write(writer: &mut Writer<Vec<u8>>, summary: &Summary) -> io::Result<()> {
         ("skipped", count("skipped")),
         ("time", format!("{:.3}", seconds + 0.0)),
     ];
+    let source = grids::source_facts(&summary.population);
+    let write_properties = |writer: &mut Writer<Vec<u8>>| {
+        source.iter().try_for_each(|(name, value)| {
+            let property = writer.create_element("property");
+            property.with_attributes([("name", name.as_str()), ("value", &legal(value))]).write_empty().map(drop)
+        })
+    };
     let totals = || totals.iter().map(|(key, value)| (*key, value.as_str()));
     let write_test = |writer: &mut Writer<Vec<u8>>, test: &Test| {
         let [class, name, message] = [&test.class, &test.name, &test.message].map(|text| legal(text));
@@ -112,7 +123,13 @@ fn write(writer: &mut Writer<Vec<u8>>, summary: &Summary) -> io::Result<()> {
     writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     writer.create_element("testsuites").with_attributes(totals()).write_inner_content(|writer| {
         let suite = writer.create_element("testsuite").with_attributes(totals());
-        suite.write_inner_content(|writer| tests.iter().try_for_each(|test| write_test(writer, test))).map(drop)
+        suite.write_inner_content(|writer| {
+            if !source.is_empty() {
+                writer.create_element("properties").write_inner_content(write_properties)?;
+            }
+            tests.iter().try_for_each(|test| write_test(writer, test))
+        })?;
+        Ok(())
     })?;
     Ok(())
 }

@@ -3,16 +3,17 @@
 use super::grids::{self, Grid};
 use crate::{
     analysis::{Summary, Verdict},
-    text::{name_of, printable},
+    text::printable,
 };
 
 pub(super) fn render(summary: &Summary) -> String {
     let sign = match summary.verdict {
+        Verdict::Pass if summary.has_no_gates() => "➖",
         Verdict::Pass => "✅",
         Verdict::Fail => "❌",
         Verdict::Inconclusive | Verdict::Interrupted => "⚠️",
     };
-    let mut blocks = vec![format!("## {sign} {}: {}\n", escape(&summary.name), name_of(summary.verdict))];
+    let mut blocks = vec![format!("## {sign} {}: {}\n", escape(&summary.name), grids::verdict(summary))];
     blocks.push(escape(&grids::headline(summary)) + "\n");
     blocks.push(summary.all_warnings().iter().map(|warning| format!("- **Warning:** {}\n", escape(warning))).collect());
     blocks.extend(grids::all(summary).iter().chain([&grids::errors(summary)]).map(table));

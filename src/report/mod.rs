@@ -11,7 +11,10 @@ mod markdown;
 mod table;
 pub(crate) mod terminal;
 
-pub(crate) use self::{grids::target_facts, table::Table};
+pub(crate) use self::{
+    grids::{source_facts, target_facts},
+    table::Table,
+};
 use crate::analysis::{Account, Activity, Baseline, Summary};
 
 /// A form of report.

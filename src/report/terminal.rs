@@ -30,7 +30,10 @@ pub(super) fn write(out: &mut Formatter, summary: &Summary, accounts: &[Account]
         [&grid.head].into_iter().chain(&grid.rows).for_each(|row| table.row(row));
         write!(out, "\n{}\n{table}", printable(&grid.title))?;
     }
-    writeln!(out, "\nverdict: {}", name_of(summary.verdict))
+    if summary.has_no_gates() {
+        write!(out, "\n{}", grids::headline(summary))?;
+    }
+    writeln!(out, "\nverdict: {}", grids::verdict(summary))
 }
 
 pub(crate) fn describe(pace: Pace) -> String {
@@ -60,6 +63,10 @@ fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &Tally) -> Result 
         (Series::Itl, "ITL (ms)"),
         (Series::Latency, "latency (ms)"),
     ];
+    let metrics = &case.pooled.metrics;
+    if metrics.answer_ttft_ms.is_some() && metrics.answer_ttft_ms != metrics.ttft_ms {
+        rows.insert(1, (Series::AnswerTtft, "TTFT of the answer (ms)"));
+    }
     if case.load.pace.is_open() {
         rows.extend([
             (Series::SendDelay, "send delay (ms)"),
@@ -99,12 +106,16 @@ fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &Tally) -> Result 
             "\n  requests a second: {offered} offered, {sent} sent, {done} completed; at most {peak} in flight"
         )?;
     }
+    if let Some(requests) = metrics.steady_requests_per_s {
+        let tokens = optional(metrics.steady_output_tokens_per_s);
+        writeln!(out, "\n  at full load: {} requests and {tokens} output tokens a second", number(requests))?;
+    }
     if let Some(occupancy) = case.pooled.metrics.batch_occupancy {
         writeln!(out, "\n  requests in a step of the engine: {} on average", number(occupancy))?;
     }
     let mut drawable = [(Series::Ttft, "TTFT"), (Series::Latency, "latency")].into_iter();
-    if let Some((samples, label)) = drawable.find_map(|(series, label)| Some((tally.series.get(&series)?, label))) {
-        write!(out, "\n  requests by {label} (ms)\n{}", bars::histogram(samples))?;
+    if let Some((samples, label)) = drawable.find_map(|(series, label)| Some((tally.samples(series)?, label))) {
+        write!(out, "\n  requests by {label} (ms)\n{}", bars::histogram(&samples))?;
     }
     if case.reconnects > 0 {
         writeln!(

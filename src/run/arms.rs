@@ -3,9 +3,9 @@
 //! Only one embedded engine is loaded at a time, so that each has the whole device, as it would have alone.
 
 use super::{
-    cache::Keeper,
+    cache::{CacheRole, Keeper},
     lane::{self, Lane, runtime},
-    prepare::{Workload, describe_target},
+    prepare::{Workload, describe_request, describe_target},
 };
 use crate::{
     analysis::{TargetSummary, VariantSummary},
@@ -14,6 +14,7 @@ use crate::{
     interrupt::Interrupt,
     machine,
     progress::Progress,
+    random::Stream,
     spec::{Spec, Target, TokenizerChoice, Variant},
     target::{Embedded, Remote, Shard},
 };
@@ -37,10 +38,10 @@ pub(super) struct Arms {
 }
 
 impl Arms {
-    /// Makes the population, and finds out whether every variant can take it. Only a leader resets a cache.
+    /// Makes the population, and finds out whether every variant can take it.
     pub fn connect(
         spec: &Spec,
-        is_leader: bool,
+        role: CacheRole,
         interrupt: &Interrupt,
         progress: &dyn Progress,
     ) -> Result<(Self, Workload)> {
@@ -56,18 +57,29 @@ impl Arms {
             if variant.spec.target.endpoint().is_none() {
                 arms.unload();
             }
-            let arm = Arm::connect(variant.clone(), &mut workload, model.take(), is_leader, interrupt, progress);
+            let arm = Arm::connect(variant.clone(), &mut workload, model.take(), role, interrupt, progress);
             arms.all.push(arm.map_err(|error| variant.locate(error))?);
         }
         let workload = workload.expect("the first variant has made it");
         let policy =
             Some(arms.all[0].keeper.policy).filter(|&first| arms.all.iter().all(|arm| arm.keeper.policy == first));
+        // A policy that was written into the saved spec would turn salting off.
+        let policy = policy.filter(|_| first.cache.is_some() || !arms.all.iter().any(|arm| arm.keeper.salts()));
         for Arm { variant: Variant { spec, .. }, .. } in &mut arms.all {
             spec.tokenizer = Some(TokenizerChoice::of(&workload.tokenizer));
             spec.cache = policy;
             workload.population.provenance.sha256.iter().for_each(|sha256| spec.source.pin(sha256));
         }
         Ok((arms, workload))
+    }
+
+    /// Gives each variant its salt. Variants on different servers get the same one, so their outputs can be compared.
+    pub fn assign_salts(&mut self, run_salt: u64) {
+        for index in 0..self.all.len() {
+            let (earlier, own) = self.all.split_at_mut(index);
+            let neighbours = earlier.iter().filter(|other| other.target.is_same_server(&own[0].target)).count();
+            own[0].keeper.salt = Stream::new(run_salt, "variant", &[neighbours as u64]).next_u64();
+        }
     }
 
     fn unload(&mut self) {
@@ -99,7 +111,7 @@ impl Arm {
         mut variant: Variant,
         workload: &mut Option<Workload>,
         mut model: Option<Model>,
-        is_leader: bool,
+        role: CacheRole,
         interrupt: &Interrupt,
         progress: &dyn Progress,
     ) -> Result<Self> {
@@ -120,8 +132,9 @@ impl Arm {
             Target::TgiGrpc(endpoint) => {
                 // The router waits for one call at a time, so more threads would only pass its replies around.
                 let runtime = runtime(1)?;
-                let target = runtime.block_on(Shard::connect(spec, &endpoint, progress))?;
-                target.admit(entries)?;
+                let mut target = runtime.block_on(Shard::connect(spec, &endpoint, progress))?;
+                let made = workload.as_ref().expect("only an HTTP target is contacted before it is made");
+                target.admit(entries, &made.tokenizer)?;
                 lane::new(target, runtime, spec, interrupt)
             }
             Target::Openai(endpoint) | Target::Tgi(endpoint) => {
@@ -129,16 +142,20 @@ impl Arm {
                 let mut target = runtime.block_on(Remote::connect(spec, &endpoint, progress))?;
                 let made = workload.take().map_or_else(|| Workload::for_served(spec, target.model(), progress), Ok)?;
                 let made = workload.insert(made);
-                target.admit(&made.population.entries, made.gallery.clone())?;
+                target.admit(&made.population.entries, made.gallery.clone(), &made.tokenizer)?;
                 if let Target::Openai(saved) | Target::Tgi(saved) = &mut spec.target {
                     *saved = target.settled(&endpoint);
                 }
                 lane::new(target, runtime, spec, interrupt)
             }
         };
-        let population = &workload.as_ref().expect("only an HTTP target is contacted before it is made").population;
-        let keeper = Keeper::new(spec, population, &*lane, is_leader, progress)?;
-        let target = TargetSummary { loaded: lane.facts(), ..describe_target(&spec.target, device) };
+        let workload = workload.as_ref().expect("only an HTTP target is contacted before it is made");
+        let keeper = Keeper::new(spec, workload, &*lane, role, progress)?;
+        let target = TargetSummary {
+            loaded: lane.facts(),
+            request: describe_request(&spec.request),
+            ..describe_target(&spec.target, device)
+        };
         lane.rest();
         Ok(Self { variant, keeper, target, model, lane: Some(lane) })
     }

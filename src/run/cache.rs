@@ -1,41 +1,75 @@
 //! Carries out the spec's `cache` policy, and keeps the account of what it achieved.
 
-use super::lane::Lane;
+use super::{lane::Lane, prepare::Workload};
 use crate::{
     analysis::{CacheSummary, Doubt, Scope},
     error::{Error, Result},
     progress::Progress,
+    request::{Message, Prompt},
     spec::{CachePolicy, Settings},
     target::{ClearOrder, Clearing},
     text::{name_of, printable},
-    workload::Population,
+    workload::Entry,
 };
+
+/// What a run is, as far as its caches are concerned.
+#[derive(Clone, Copy)]
+pub(super) struct CacheRole {
+    /// False on a shard that leaves resets to shard 0.
+    pub resets: bool,
+    pub is_sharded: bool,
+    /// Outputs are compared with a reference's, so both must get the same prompts.
+    pub compares_outputs: bool,
+}
 
 pub(super) struct Keeper {
     pub policy: CachePolicy,
     order: ClearOrder,
-    /// The clearing that was tried first, until it is used.
-    unused: Option<Clearing>,
+    /// The outcome of the trial reset at start-up. The first case uses it instead of resetting again.
+    startup_reset: Option<Clearing>,
     /// The first failure, else the latest success.
     achieved: Clearing,
+    is_sharded: bool,
+    /// Whether the spec lets generated prompts be salted, and has any.
+    may_salt: bool,
+    /// Whether a salt would make every part of every request new.
+    salt_covers_all: bool,
+    /// This variant's salt, from which that of each case and repeat follows.
+    pub salt: u64,
+    has_salted: bool,
+}
+
+fn has_media(entry: &Entry) -> bool {
+    matches!(&entry.prompt, Prompt::Chat(messages) if messages.iter().any(Message::has_media))
 }
 
 impl Keeper {
     /// Tries the policy once, so that one which cannot be carried out stops the run before it starts.
     pub fn new(
         spec: &Settings,
-        population: &Population,
+        workload: &Workload,
         lane: &dyn Lane,
-        resets: bool,
+        role: CacheRole,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let shares = population.shares_prefixes();
-        let keep_sharing = shares && matches!(spec.cache, Some(CachePolicy::Fresh | CachePolicy::Primed));
-        let order = ClearOrder { keep_sharing, resets, salt: None };
+        let entries = &workload.population.entries;
+        let shares = workload.population.shares_prefixes();
+        let order = ClearOrder {
+            keep_sharing: shares && matches!(spec.cache, Some(CachePolicy::Fresh | CachePolicy::Primed)),
+            has_images: workload.gallery.is_some() || entries.iter().any(has_media),
+            resets: role.resets,
+            salt: None,
+        };
         let clearing = match spec.cache {
             Some(CachePolicy::Uncontrolled) => Clearing::Untouched("nothing was done".into()),
             _ => lane.clear_cache(&order),
         };
+        let may_salt = matches!(spec.cache, None | Some(CachePolicy::Fresh))
+            && !role.compares_outputs
+            && entries.iter().any(|entry| entry.facts.is_generated);
+        // Images of noise follow from their prompt, and so change with it. Pictures from a folder do not.
+        let salt_covers_all = entries.iter().all(|entry| entry.facts.is_generated)
+            && spec.source.images().is_none_or(|images| images.source.is_none());
         let policy = match (spec.cache, &clearing) {
             (Some(policy @ (CachePolicy::Cold | CachePolicy::Primed)), Clearing::Untouched(reason)) => {
                 return Err(Error::unavailable(format!(
@@ -50,6 +84,7 @@ impl Keeper {
                     .fix("use `cache: cold`, or turn `prefix_cache` on"));
             }
             (Some(policy), _) => policy,
+            (None, Clearing::Untouched(_)) if may_salt && salt_covers_all => CachePolicy::Uncontrolled,
             (None, Clearing::Untouched(reason)) => {
                 progress.warning(&format!(
                     "the cache is uncontrolled, as {}; repeated prompts may look faster than they are",
@@ -62,12 +97,22 @@ impl Keeper {
         if shares && clearing == Clearing::Disabled {
             progress.warning("this server can only turn its cache off, so shared prefixes are not reused; use `cache: fresh` to measure them");
         }
-        Ok(Self { policy, order, unused: Some(clearing.clone()), achieved: clearing })
+        Ok(Self {
+            policy,
+            order,
+            startup_reset: Some(clearing.clone()),
+            achieved: clearing,
+            is_sharded: role.is_sharded,
+            may_salt,
+            salt_covers_all,
+            salt: 0,
+            has_salted: false,
+        })
     }
 
     /// The first round clears the cache again.
     pub fn distrust_trial(&mut self) {
-        self.unused = None;
+        self.startup_reset = None;
     }
 
     /// Whether the measured entries must meet a cache that the warm-up has not touched.
@@ -75,18 +120,35 @@ impl Keeper {
         matches!(self.policy, CachePolicy::Cold | CachePolicy::Primed)
     }
 
+    /// Whether prompts are salted, as things stand.
+    pub fn salts(&self) -> bool {
+        self.salts_after(&self.achieved)
+    }
+
+    pub fn salts_after(&self, clearing: &Clearing) -> bool {
+        let is_verified = match clearing {
+            Clearing::Disabled | Clearing::Absent => true,
+            // Only shard 0 knows whether its reset worked, and all shards must send alike.
+            Clearing::Reset => !self.is_sharded,
+            // A gateway may drop `cache_salt` without a word.
+            Clearing::Salted(_) | Clearing::Delegated | Clearing::Untouched(_) => false,
+        };
+        self.may_salt && !is_verified
+    }
+
     /// Clears the cache if the policy says so. The doubt is that of a strict policy which failed.
-    pub fn clear(&mut self, lane: &dyn Lane, salt: Option<String>) -> (Clearing, Option<Doubt>) {
-        let clearing = self.unused.take().unwrap_or_else(|| match self.policy {
+    pub fn clear(&mut self, lane: &dyn Lane, cache_salt: Option<String>) -> (Clearing, Option<Doubt>) {
+        let clearing = self.startup_reset.take().unwrap_or_else(|| match self.policy {
             CachePolicy::Uncontrolled => self.achieved.clone(),
-            _ => lane.clear_cache(&ClearOrder { salt, ..self.order.clone() }),
+            _ => lane.clear_cache(&ClearOrder { salt: cache_salt, ..self.order.clone() }),
         });
         if !matches!(self.achieved, Clearing::Untouched(_)) {
             self.achieved = clearing.clone();
         }
+        self.has_salted |= self.salts_after(&clearing);
         let doubt = match &clearing {
             Clearing::Untouched(reason) if self.is_strict() => Some(Doubt {
-                scope: Scope::All,
+                scope: Scope::Cache,
                 reason: format!("the cache could not be reset ({reason}); run again, or use `cache: fresh`"),
             }),
             _ => None,
@@ -95,7 +157,7 @@ impl Keeper {
     }
 
     pub fn summary(&self) -> CacheSummary {
-        let detail = match &self.achieved {
+        let how = match &self.achieved {
             Clearing::Reset => "the target confirmed each reset",
             Clearing::Salted(_) => "each case had a new cache_salt",
             Clearing::Disabled => "requests set cache_prompt to false",
@@ -103,10 +165,13 @@ impl Keeper {
             Clearing::Absent => "the target has no prefix cache",
             Clearing::Untouched(reason) => reason,
         };
+        let is_salted = self.has_salted || self.salts();
         CacheSummary {
             policy: self.policy,
             cleared: !matches!(self.achieved, Clearing::Untouched(_) | Clearing::Delegated),
-            detail: detail.into(),
+            detail: if is_salted { format!("{how}; generated prompts were salted") } else { how.into() },
+            salt: is_salted.then(|| format!("{:016x}", self.salt)),
+            all_salted: is_salted && self.salt_covers_all,
         }
     }
 }

@@ -14,12 +14,14 @@ use crate::{
     interrupt::Interrupt,
     progress::Progress,
     results::{Folder, folder::MANIFEST},
-    spec::{Pace, Search, Settings},
+    spec::{Pace, RequestSettings, Search, Settings},
     text::name_of,
 };
 
 pub(super) struct Course<'a> {
     pub spec: &'a Settings,
+    /// The `request` of each variant.
+    pub settings: Vec<RequestSettings>,
     pub workload: &'a Workload,
     pub folder: &'a Folder,
     pub progress: &'a dyn Progress,
@@ -82,7 +84,11 @@ impl Course<'_> {
             for Turn { variant, account, .. } in turns.into_iter().filter(|_| !self.interrupt.is_requested()) {
                 if let Some(trial) = analysis::rate_verdict(&self.manifest, account, &self.accounts[account].0) {
                     let CasePlan { name, variant: own, .. } = &self.manifest.cases[account];
-                    self.progress.notice(&format!("{}: {}", analysis::label(name, own.as_deref()), name_of(trial.1)));
+                    self.progress.notice(&format!(
+                        "{}: {}",
+                        analysis::label(name, own.as_deref()),
+                        name_of(trial.verdict)
+                    ));
                     tried[variant].push(trial);
                 }
             }
@@ -112,7 +118,8 @@ impl Course<'_> {
             let ((lane, keeper), (account, watch)) = (self.arms.ready(turn.variant)?, &mut self.accounts[turn.account]);
             let measurement = Measurement {
                 workload: self.workload,
-                seed: self.spec.seed,
+                spec: self.spec,
+                settings: &self.settings[turn.variant],
                 progress: self.progress,
                 interrupt: self.interrupt,
                 recorder: &mut self.recorder,

@@ -67,6 +67,7 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         path,
         expected_sha256: Some(Pin(population.sha256.clone())),
         prefix_sharing: spec.source.prefix_sharing(),
+        timestamp_unit: None,
         images: spec.source.images().cloned(),
     };
     Ok(Frozen {

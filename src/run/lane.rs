@@ -26,6 +26,9 @@ use crate::{
 /// Connections that are opened much earlier than this may be closed again as idle.
 const OPEN_AHEAD: Duration = Duration::from_secs(1);
 
+/// Gives an entry with its prompt salted.
+pub(super) type Salting<'a> = dyn Fn(&Entry) -> Result<Entry> + Sync + 'a;
+
 /// One phase of one case.
 pub(super) struct Batch<'a> {
     pub label: Label,
@@ -35,6 +38,8 @@ pub(super) struct Batch<'a> {
     pub entries: &'a [(usize, &'a Entry)],
     pub share: Share,
     pub clearing: &'a Clearing,
+    /// Changes each entry just before its request is made.
+    pub salt: Option<&'a Salting<'a>>,
     /// Default: as soon as all is ready.
     pub start: Option<Instant>,
     pub watch: Option<&'a mut Watch>,
@@ -44,7 +49,7 @@ impl<'a> Batch<'a> {
     /// All of them, from this machine, at once.
     pub fn new(label: Label, pace: Pace, entries: &'a [(usize, &'a Entry)], clearing: &'a Clearing) -> Self {
         let extent = Extent { entries: entries.len(), ..Extent::default() };
-        Self { label, pace, extent, entries, share: Share::WHOLE, clearing, start: None, watch: None }
+        Self { label, pace, extent, entries, share: Share::WHOLE, clearing, salt: None, start: None, watch: None }
     }
 }
 
@@ -93,8 +98,11 @@ impl<T: Target> Lane for Wired<T> {
 
     fn send(&self, batch: Batch, consumer: Consumer) -> Result<Sent> {
         let (Self { driver, runtime }, (sender, traces)) = (self, mpsc::channel());
-        let Batch { label, pace, extent, entries, share, clearing, start, watch } = batch;
-        let requests = entries.par_iter().map(|&(number, entry)| driver.target.prepare(entry, number, clearing));
+        let Batch { label, pace, extent, entries, share, clearing, salt, start, watch } = batch;
+        let requests = entries.par_iter().map(|&(number, entry)| match salt.filter(|_| entry.facts.is_generated) {
+            Some(salt) => driver.target.prepare(&salt(entry)?, number, clearing),
+            None => driver.target.prepare(entry, number, clearing),
+        });
         let requests = requests.collect::<Result<_>>()?;
         let leg = Leg { label, pace, extent, requests, share, traces: sender };
         start
@@ -111,8 +119,9 @@ impl<T: Target> Lane for Wired<T> {
             let writer = scope.spawn(|| consumer(traces).inspect_err(|_| _ = driver.interrupt.request()));
             start.into_iter().for_each(|at| driver.interrupt.sleep_until(at));
             let late = start.map_or(Duration::ZERO, |start| start.elapsed());
-            let ran_out = match watch.filter(|_| T::IS_REMOTE) {
-                Some(watch) => runtime.block_on(watch.during(driver.drive(leg))),
+            let ran_out = match watch {
+                Some(watch) if T::IS_REMOTE => runtime.block_on(watch.during(driver.drive(leg))),
+                Some(watch) => watch.contention.during(|| runtime.block_on(driver.drive(leg))),
                 None => runtime.block_on(driver.drive(leg)),
             };
             writer.thread().unpark();

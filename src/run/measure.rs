@@ -2,9 +2,11 @@
 
 use std::{ops::Range, time::Duration};
 
+use tokio::time::Instant;
+
 use super::{
     cache::Keeper,
-    lane::{Batch, Lane},
+    lane::{Batch, Lane, Salting},
     prepare::Workload,
     recorder::{Part, Recorder},
     shard::{self, Timetable},
@@ -15,18 +17,28 @@ use crate::{
     error::Result,
     interrupt::Interrupt,
     progress::{Progress, Unit},
+    random::Stream,
     record::Phase,
-    spec::{CachePolicy, Pace},
+    spec::{CachePolicy, Pace, RequestSettings, Settings},
     target::Clearing,
     workload::{self, Entry, Round},
 };
 
 /// A shard that starts later than this no longer overlaps with the others as it should.
 const LATE: Duration = Duration::from_millis(100);
+/// An embedded engine that lost more than this share of its processor time was not measured fairly.
+const MOST_CONTENTION: f64 = 0.1;
+/// How long a server gets to work off its backlog after a search's step.
+const LONGEST_DRAIN: Duration = Duration::from_secs(120);
+/// A server that refuses this many probes at once, this far apart, is not merely busy.
+const MOST_QUICK_FAILURES: u32 = 10;
+const PROBE_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Measurement<'a, 'run> {
     pub workload: &'run Workload,
-    pub seed: u64,
+    pub spec: &'run Settings,
+    /// The variant's `request`.
+    pub settings: &'a RequestSettings,
     pub progress: &'run dyn Progress,
     pub interrupt: &'run Interrupt,
     pub recorder: &'a mut Recorder<'run>,
@@ -46,10 +58,12 @@ impl Measurement<'_, '_> {
             timetable.leave_gap();
         }
         let (mut clearing, mut doubt) = self.clear();
+        let mut salt = self.salt(round, &clearing, 0);
         if !round.warmup.is_empty() {
-            self.phase(round.warmup.clone(), label(Phase::Warmup), &clearing)?;
+            self.phase(round.warmup.clone(), label(Phase::Warmup), &clearing, salt)?;
             if self.keeper.is_strict() && !self.interrupt.is_requested() {
                 (clearing, doubt) = self.clear();
+                salt = self.salt(round, &clearing, 1);
             }
         }
         self.plan.doubt(doubt);
@@ -61,14 +75,67 @@ impl Measurement<'_, '_> {
             let entries = [(round.measured.start + index, &primer)];
             self.send(Batch::new(label(Phase::Primer), Pace::Closed { concurrency: 1 }, &entries, &clearing))?;
         }
-        if self.phase(round.measured.clone(), label(Phase::Measured), &clearing)? && self.plan.load.requests.is_none() {
+        let failed_before = self.account.pooled.failed();
+        let ran_out = self.phase(round.measured.clone(), label(Phase::Measured), &clearing, salt)?;
+        if ran_out && self.plan.load.requests.is_none() {
             let reason = format!(
                 "its {} entries ran out before `load.duration` had passed; set `load.requests` to the most that it may need, or if the source has no more, shorten the duration",
                 measured.len()
             );
-            self.plan.doubt(Some(Doubt { scope: Scope::All, reason }));
+            self.plan.doubt(Some(Doubt { scope: Scope::Load, reason }));
         }
         self.plan.client = self.lane.client_load(self.watch);
+        self.check_contention();
+        if self.spec.load.search.is_some() && self.account.pooled.failed() > failed_before {
+            self.wait_until_drained(round, &clearing)?;
+        }
+        Ok(())
+    }
+
+    /// The salt of the prompts that follow a round's first or second clearing, if they need one.
+    fn salt(&self, round: &Round, clearing: &Clearing, clearings_before: u64) -> Option<u64> {
+        let place = [round.case as u64, round.repeat.into(), clearings_before];
+        self.keeper.salts_after(clearing).then(|| Stream::new(self.keeper.salt, "round", &place).next_u64())
+    }
+
+    /// The doubt covers the repeats so far, so it replaces an earlier one.
+    fn check_contention(&mut self) {
+        if let Some(share) = self.watch.contention.lost_share().filter(|&share| share > MOST_CONTENTION) {
+            self.plan.doubts.retain(|doubt| doubt.scope != Scope::Machine);
+            let reason = format!(
+                "other processes took {:.0}% of the engine's processor time, so it looks slower than it is; run again on a quiet machine",
+                100.0 * share
+            );
+            self.plan.doubt(Some(Doubt { scope: Scope::Machine, reason }));
+        }
+    }
+
+    /// A server may still be working on requests that the client gave up on, which would spoil the next step.
+    ///
+    /// This sends one request at a time until their latency stops falling.
+    fn wait_until_drained(&mut self, round: &Round, clearing: &Clearing) -> Result<()> {
+        let entries = [(round.measured.start, &self.workload.population.entries[round.measured.start])];
+        let label = Label { repeat: round.repeat, phase: Phase::Probe };
+        let deadline = Instant::now() + LONGEST_DRAIN;
+        let mut previous_latency = None;
+        let mut quick_failures = 0;
+        while Instant::now() < deadline && quick_failures < MOST_QUICK_FAILURES && !self.interrupt.is_requested() {
+            let next = Instant::now() + PROBE_PAUSE;
+            self.send(Batch::new(label, Pace::Closed { concurrency: 1 }, &entries, clearing))?;
+            let latency = self.account.anomalies.last_probe;
+            match latency.zip(previous_latency) {
+                Some((latency, previous)) if 5 * latency >= 4 * previous => return Ok(()),
+                _ => previous_latency = latency,
+            }
+            if latency.is_none() {
+                quick_failures += u32::from(Instant::now() < next);
+                self.interrupt.sleep_until(next);
+            }
+        }
+        if !self.interrupt.is_requested() {
+            let reason = "the server did not recover after this step; read its log".into();
+            self.plan.doubt(Some(Doubt { scope: Scope::ServerLost, reason }));
+        }
         Ok(())
     }
 
@@ -85,7 +152,7 @@ impl Measurement<'_, '_> {
     }
 
     /// Sends this machine's share of some lines of the population. True if they ran out before the duration did.
-    fn phase(&mut self, lines: Range<usize>, label: Label, clearing: &Clearing) -> Result<bool> {
+    fn phase(&mut self, lines: Range<usize>, label: Label, clearing: &Clearing, salt: Option<u64>) -> Result<bool> {
         let (all, load, share) = (&self.workload.population.entries, self.plan.load, self.share());
         let (pace, own) = shard::split(share, load.pace, lines.clone());
         let entries: Vec<(usize, &Entry)> = own.map(|line| (line, &all[line])).collect();
@@ -94,13 +161,17 @@ impl Measurement<'_, '_> {
         let extent = Extent { entries: lines.len(), duration, timestamps };
         let (mut start, mut is_short) = (None, None);
         if let Some(timetable) = &mut self.timetable {
-            let schedule = drive::schedule(load.pace, self.seed, label, &extent);
+            let schedule = drive::schedule(load.pace, self.spec.seed, label, &extent);
             let last = schedule.map(|schedule| schedule.take(lines.len()).last().map_or(Duration::ZERO, |(at, _)| at));
             // One shard's share of a schedule cannot tell whether the whole was long enough.
             is_short = last.zip(duration).map(|(last, duration)| last < duration);
             start = Some(timetable.book(last.into_iter().chain(duration).min().unwrap_or(timetable.gap)));
         }
-        let batch = Batch { extent, share, start, ..Batch::new(label, pace, &entries, clearing) };
+        let (workload, spec) = (self.workload, self.spec);
+        let salting =
+            salt.map(|salt| move |entry: &Entry| workload.salter(spec)?.apply(entry, salt, &workload.tokenizer));
+        let salt = salting.as_ref().map(|salting| salting as &Salting);
+        let batch = Batch { extent, share, salt, start, ..Batch::new(label, pace, &entries, clearing) };
         let ran_out = self.send(batch)?;
         Ok(is_short.unwrap_or(ran_out))
     }
@@ -109,15 +180,16 @@ impl Measurement<'_, '_> {
         if self.interrupt.is_requested() {
             return Ok(false);
         }
-        let Self { plan, account, recorder, progress, .. } = self;
+        let Self { plan, account, recorder, progress, settings, .. } = self;
         let (Label { repeat, phase }, repeats, shard) = (batch.label, plan.load.repeats, batch.share.index);
-        let part = Part { case: &plan.name, variant: plan.variant.as_deref(), entries: batch.entries };
+        let part = Part { case: &plan.name, variant: plan.variant.as_deref(), settings, entries: batch.entries };
         let title = format!(
             "{}{}{}",
             label(part.case, part.variant),
             match phase {
                 Phase::Warmup => " warm-up",
                 Phase::Primer => " primer",
+                Phase::Probe => " probe",
                 Phase::Measured => "",
             },
             if repeats > 1 { format!(", repeat {} of {repeats}", repeat + 1) } else { String::new() }

@@ -17,7 +17,7 @@ use std::time::SystemTime;
 use serde_json::json;
 use tokio::time::Instant;
 
-use self::{arms::Arms, course::Course, recorder::Recorder, shard::Timetable};
+use self::{arms::Arms, cache::CacheRole, course::Course, recorder::Recorder, shard::Timetable};
 pub use self::{
     freeze::{Frozen, freeze},
     options::RunOptions,
@@ -30,6 +30,7 @@ use crate::{
     error::{Error, Result},
     machine,
     progress::Progress,
+    random::{self, Stream},
     results::{Folder, Results, Saved, folder},
     spec::{self, Spec, Variant},
 };
@@ -44,8 +45,15 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
             .fix("give each the same time, such as `--start-at $(( $(date +%s) + 60 ))` worked out once"));
     }
     options.check_file_limit(spec)?;
-    let is_leader = shard.as_ref().is_none_or(|shard| shard.index == 0);
-    let (mut arms, workload) = Arms::connect(spec, is_leader, interrupt, progress)?;
+    let role = CacheRole {
+        resets: shard.as_ref().is_none_or(|shard| shard.index == 0),
+        is_sharded: shard.is_some(),
+        compares_outputs: spec.compares_outputs,
+    };
+    let (mut arms, workload) = Arms::connect(spec, role, interrupt, progress)?;
+    if arms.all.iter().any(|arm| arm.keeper.salts()) {
+        workload.salter(spec.settings())?;
+    }
     let variants: Vec<Variant> = arms.all.iter().map(|arm| arm.variant.clone()).collect();
     // Another variant, or a wait, comes between the first clearing of a cache and its use.
     if variants.len() > 1 || start_at.is_some() {
@@ -88,14 +96,32 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
         }
     }
     let identity = format!("{} {}", manifest.environment.started_at, manifest.population.sha256);
+    // Shards work out one salt from what they have in common.
+    arms.assign_salts(if shard.is_some() {
+        Stream::new(0, &identity, &[]).next_u64()
+    } else {
+        random::unpredictable()
+    });
     let timetable = shard.as_ref().map(|shard| Timetable::new(shard, origin, identity));
     if timetable.is_none() {
         interrupt.sleep_until(origin);
     }
     let recorder = Recorder::new(records, &folder, origin, shard.as_ref().map_or(0, |shard| shard.index), &workload);
     let (workload, accounts) = (&workload, Vec::new());
-    let course =
-        Course { spec, workload, folder: &folder, progress, interrupt, arms, recorder, timetable, manifest, accounts };
+    let settings = variants.into_iter().map(|variant| variant.spec.request).collect();
+    let course = Course {
+        spec,
+        settings,
+        workload,
+        folder: &folder,
+        progress,
+        interrupt,
+        arms,
+        recorder,
+        timetable,
+        manifest,
+        accounts,
+    };
     let (manifest, accounts) = course.run()?;
     let results = Saved { folder, manifest, accounts, baseline, warnings: Vec::new() }.conclude(progress)?;
     results.save().map(|()| results)

@@ -13,7 +13,7 @@ use crate::{
     engine::{Device, Estimate, Model},
     error::Result,
     progress::{self, Progress},
-    report::{Table, target_facts, terminal},
+    report::{Table, source_facts, target_facts, terminal},
     spec::{Spec, Target},
     target::Embedded,
     text::printable,
@@ -120,6 +120,7 @@ impl fmt::Display for Plan {
         for (label, digest) in [("source", &population.source_sha256), ("images", &population.images_sha256)] {
             digest.iter().for_each(|digest| facts.row([label, &format!("sha256 {digest}")]));
         }
+        source_facts(population).into_iter().for_each(|(label, text)| facts.row([label, text]));
         for Download { file, bytes } in &self.downloads {
             facts.row(["download", &format!("{file} ({})", bytes.map_or("size unknown".into(), progress::bytes))]);
         }

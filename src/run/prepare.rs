@@ -1,6 +1,11 @@
 //! Everything that is made before the clock starts, and its description.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+};
+
+use serde_json::{Map, Value, json};
 
 use crate::{
     analysis::{CaseLoad, PopulationSummary, SliceSummary, TargetSummary},
@@ -8,10 +13,12 @@ use crate::{
     engine::Model,
     error::{Error, Result},
     progress::Progress,
+    record::Asked,
+    request::{Message, Prompt},
     secrets,
-    spec::{CachePolicy, Case, Endpoint, Settings, Target},
+    spec::{CachePolicy, Case, Endpoint, RequestSettings, Settings, Target, restore_references},
     text::{Tokenizer, printable},
-    workload::{self, Gallery, Population},
+    workload::{self, Entry, Gallery, Population, Salter},
 };
 
 /// A population, its images, and the tokenizer that it was counted with.
@@ -19,6 +26,8 @@ pub(super) struct Workload {
     pub tokenizer: Arc<Tokenizer>,
     pub population: Population,
     pub gallery: Option<Arc<Gallery>>,
+    /// It is made when the first prompt is to be salted.
+    salter: OnceLock<Result<Salter>>,
 }
 
 impl Workload {
@@ -40,7 +49,7 @@ impl Workload {
             .images()
             .map(|images| Gallery::new(images, &population.entries, at_once).map(Arc::new))
             .transpose()?;
-        Ok(Self { tokenizer, population, gallery })
+        Ok(Self { tokenizer, population, gallery, salter: OnceLock::new() })
     }
 
     /// Without a word to the target. An embedded one's model is opened, but its weights are not fetched.
@@ -72,6 +81,26 @@ impl Workload {
         Self::new(spec, fallback, progress)
     }
 
+    pub fn salter(&self, spec: &Settings) -> Result<&Salter> {
+        self.salter.get_or_init(|| Salter::new(spec, &self.tokenizer)).as_ref().map_err(Error::clone)
+    }
+
+    /// What an entry asks of a target with these settings.
+    pub fn asked(&self, entry: &Entry, settings: &RequestSettings) -> Asked {
+        let messages = if let Prompt::Chat(messages) = &entry.prompt { &messages[..] } else { &[] };
+        let has_field = |name: &str| entry.extra_field(name).or(settings.extra_body.get(name)).is_some();
+        let has_calls = messages.iter().any(|message| message.more.contains_key("tool_calls"));
+        Asked {
+            input_tokens: entry.facts.input_length.into(),
+            output_tokens: entry.output_length.into(),
+            shared_tokens: entry.facts.reusable_length.into(),
+            messages: messages.len() as u32,
+            media: self.gallery.is_some() || messages.iter().any(Message::has_media),
+            tools: has_calls || ["tools", "functions", "response_format"].into_iter().any(has_field),
+            fixed_length: settings.fixes_length(|name| entry.extra_field(name)),
+        }
+    }
+
     pub fn summary(&self, spec: &Settings) -> PopulationSummary {
         let (cases, Population { slices, rounds, provenance, .. }) = (spec.load.cases(), &self.population);
         let slices = slices.iter().zip(rounds).map(|(slice, round)| {
@@ -91,6 +120,7 @@ impl Workload {
             source_sha256: provenance.sha256.clone(),
             images_sha256: self.gallery.as_ref().map(|gallery| gallery.sha256.clone()),
             dropped: provenance.dropped.clone(),
+            ignored_fields: provenance.ignored_fields.iter().cloned().collect(),
             slices: slices.collect(),
         }
     }
@@ -108,6 +138,12 @@ pub(super) fn case_load(spec: &Settings, case: &Case) -> CaseLoad {
     }
 }
 
+pub(super) fn describe_request(settings: &RequestSettings) -> Option<Map<String, Value>> {
+    let mut value = json!(settings);
+    restore_references("request", &mut value);
+    value.as_object().cloned()
+}
+
 pub(super) fn describe_target(target: &Target, device: Option<String>) -> TargetSummary {
     let remote = |kind: &str, Endpoint { url, model, server, .. }: &Endpoint| TargetSummary {
         kind: kind.into(),
@@ -115,6 +151,7 @@ pub(super) fn describe_target(target: &Target, device: Option<String>) -> Target
         url: Some(secrets::hide(url)),
         address_sha256: TargetSummary::digest_of_address(url),
         server: *server,
+        request: None,
         device: None,
         engine: None,
         loaded: None,
@@ -126,6 +163,7 @@ pub(super) fn describe_target(target: &Target, device: Option<String>) -> Target
             url: None,
             address_sha256: None,
             server: None,
+            request: None,
             device,
             engine: Some(settings.clone()),
             loaded: None,

@@ -18,6 +18,7 @@ use crate::{
     error::{Error, Result},
     progress::Task,
     results::{Folder, folder::RECORDS},
+    spec::RequestSettings,
     workload::Entry,
 };
 
@@ -38,6 +39,7 @@ pub(super) struct Recorder<'a> {
 pub(super) struct Part<'a> {
     pub case: &'a str,
     pub variant: Option<&'a str>,
+    pub settings: &'a RequestSettings,
     /// Each with its line in the population.
     pub entries: &'a [(usize, &'a Entry)],
 }
@@ -61,13 +63,8 @@ impl<'a> Recorder<'a> {
             match traces.try_recv() {
                 Ok(trace) => {
                     let (number, entry) = part.entries[trace.entry];
-                    let mut record = trace.into_record(
-                        part.case,
-                        entry,
-                        self.workload.gallery.is_some(),
-                        self.origin,
-                        &self.workload.tokenizer,
-                    )?;
+                    let asked = self.workload.asked(entry, part.settings);
+                    let mut record = trace.into_record(part.case, asked, self.origin, &self.workload.tokenizer)?;
                     (record.variant, record.shard, record.entry) =
                         (part.variant.map(String::from), self.shard, number as u64);
                     line.clear();

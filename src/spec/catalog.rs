@@ -100,7 +100,7 @@ pub(crate) enum Format {
     Messages,
     /// Rows with `question` and `answer`.
     QuestionAnswer,
-    /// Rows with a `prompt`, a `text` or a list of `turns`.
+    /// Rows with a `prompt`, a `text` or a list of `turns`, in JSON or CSV.
     Prompts,
     /// Parquet, with the columns of any other format.
     Parquet,

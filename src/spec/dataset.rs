@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Problem,
+    Problem, TimeUnit,
     catalog::{CatalogFile, Listing, Selection},
     length::Tokens,
     values::anchor,
@@ -38,6 +38,9 @@ pub(crate) struct Dataset {
     /// The length of every output. Default: that of each row's held-out answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_tokens: Option<Tokens>,
+    /// The unit of the file's timestamps, where they are numbers. Default: that of its format, or of Unix time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timestamp_unit: Option<TimeUnit>,
 }
 
 /// A user's own catalog.

@@ -34,6 +34,8 @@ pub(crate) struct Document {
     /// The text as it was parsed: with placeholders for its variables.
     parsed_text: String,
     value: Value,
+    /// The file's own `gates`, before any override.
+    written_gates: Value,
     overridden: Vec<Keys>,
     /// The text of values that were not typed as YAML: variables and overrides.
     loose: Vec<(Keys, String)>,
@@ -59,6 +61,7 @@ impl Document {
             text,
             parsed_text,
             value: Value::Null,
+            written_gates: Value::Null,
             overridden: Vec::new(),
             loose: Vec::new(),
             problems: Vec::new(),
@@ -76,6 +79,7 @@ impl Document {
         }
         (document.problems, document.loose) = (filled.problems, filled.loose);
         document.problems.extend(bare_keys);
+        document.written_gates = document.value["gates"].clone();
         for setting in overrides {
             let setting = Override::parse(setting)?;
             setting.apply(&mut document.value)?;
@@ -111,6 +115,11 @@ impl Document {
     /// The folder that the document's paths are relative to.
     pub fn folder(&self) -> &Path {
         self.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    /// Whether the file has a gate on `metric`, even if an override removed it.
+    pub fn had_gate_on(&self, metric: &str) -> bool {
+        self.written_gates.as_array().is_some_and(|gates| gates.iter().any(|gate| gate["metric"] == metric))
     }
 
     pub fn is_overridden(&self, key: &str) -> bool {
@@ -175,8 +184,8 @@ impl Document {
             loose.extend(self.loose.iter().filter_map(moved));
         }
         // Only the original draws errors, so this needs no text.
-        let (text, parsed_text, overridden, problems) = Default::default();
-        Ok(Self { path: self.path.clone(), text, parsed_text, value, overridden, loose, problems })
+        let (text, parsed_text, written_gates, overridden, problems) = Default::default();
+        Ok(Self { path: self.path.clone(), text, parsed_text, value, written_gates, overridden, loose, problems })
     }
 
     pub(super) fn add(&mut self, problem: Problem) {

@@ -27,6 +27,7 @@ mod source;
 mod target;
 #[cfg(test)]
 mod tests;
+mod time_unit;
 mod values;
 mod variables;
 mod variants;
@@ -52,10 +53,12 @@ pub(crate) use self::{
     slo::Slo,
     source::{Corpus, Images, Replay, Shape, Source},
     target::{Endpoint, Target},
+    time_unit::TimeUnit,
     values::{Percent, Span},
+    variables::restore_references,
     variants::Variant,
 };
-use crate::{engine::EngineConfig, error::Result};
+use crate::{engine::EngineConfig, error::Result, metric::Plain};
 
 /// YAML that reads back as `value`, even where its text looks like a variable.
 pub(crate) fn to_yaml(mut value: serde_json::Value) -> String {
@@ -68,6 +71,8 @@ pub(crate) fn to_yaml(mut value: serde_json::Value) -> String {
 pub struct Spec {
     /// One for each variant, or a single one without a name.
     pub(crate) variants: Vec<Variant>,
+    /// Whether it has an `output_match` gate, or had one before its overrides. A baseline is made with its gates removed.
+    pub(crate) compares_outputs: bool,
 }
 
 impl Spec {
@@ -78,11 +83,15 @@ impl Spec {
 
     pub(crate) fn from_document(mut document: Document, stem: &str) -> Result<Self> {
         let mut settings: Settings = document.check(Settings::check)?;
+        let metric = Plain::OutputMatch;
+        let compares_outputs =
+            settings.gates.iter().any(|gate| gate.is_on(metric)) || document.had_gate_on(metric.name());
         if !settings.variants.is_empty() {
-            return variants::resolve(&mut document, &settings, stem).map(|variants| Self { variants });
+            return variants::resolve(&mut document, &settings, stem)
+                .map(|variants| Self { variants, compares_outputs });
         }
         settings.settle(stem, document.folder());
-        Ok(Self { variants: vec![Variant { name: None, spec: settings }] })
+        Ok(Self { variants: vec![Variant { name: None, spec: settings }], compares_outputs })
     }
 
     /// The first variant. The others differ only in their `target`, `request` and `timeouts`.

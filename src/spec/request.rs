@@ -104,10 +104,21 @@ impl RequestSettings {
         self.stop.as_ref().map(OneOrMany::as_slice)
     }
 
+    /// Whether outputs are to have exactly their limit. `own` gives the fields that an entry adds to its request.
+    pub fn fixes_length<'a>(&self, own: impl Fn(&str) -> Option<&'a Value>) -> bool {
+        let field = |name| own(name).cloned().or_else(|| self.extra_body.get(name).cloned());
+        let ignores_eos = field("ignore_eos").map_or(self.ignore_eos, |flag| flag == true);
+        let ends_early = ["stop", "response_format", "bnf_schema"]
+            .into_iter()
+            .any(|name| field(name).is_some_and(|value| !value.is_null()));
+        ignores_eos && !ends_early && self.stop.is_none() && self.grammar.is_none()
+    }
+
     /// The first key that is set and that a server of this dialect would pass over. `None` stands for TGI's own protocol.
     pub fn lost_on(&self, server: Option<Server>) -> Option<&'static str> {
         use Server::*;
-        let keys: [(_, _, &[Server], _); 7] = [
+        let keys: [(_, _, &[Server], _); 8] = [
+            ("top_k", self.top_k.is_some(), &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Ai00], true),
             ("grammar", self.grammar.is_some(), &[Ai00], false),
             ("state", self.state.is_some(), &[Ai00], false),
             ("typical_p", self.typical_p.is_some(), &[Generic, LlamaCpp], true),
@@ -126,8 +137,8 @@ impl RequestSettings {
             (
                 "frequency_penalty",
                 self.frequency_penalty.is_some(),
-                &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Ollama, Openai, AzureOpenai],
-                false,
+                &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Tgi, Ollama, Openai, AzureOpenai],
+                true,
             ),
             (
                 "logit_bias",
@@ -159,7 +170,12 @@ impl RequestSettings {
         if self.stop().is_some_and(|stops| stops.iter().any(String::is_empty)) {
             problems.push(Problem::new("request.stop", "a stop sequence is empty", "remove it"));
         }
-        if let Some(key) = self.lost_on(None).filter(|_| target.is_some_and(|target| !target.takes_messages())) {
+        let lost_on_tgi = match target {
+            Some(Target::Tgi(_)) => self.lost_on(None),
+            Some(Target::TgiGrpc(_)) => self.lost_on(None).or(self.frequency_penalty.map(|_| "frequency_penalty")),
+            _ => None,
+        };
+        if let Some(key) = lost_on_tgi {
             problems.push(
                 Problem::new(&format!("request.{key}"), "TGI's own protocols have no such field", "remove it").at_key(),
             );

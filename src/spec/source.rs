@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Length, Problem, PromptKind, Share,
+    Length, Problem, PromptKind, Share, TimeUnit,
     dataset::Dataset,
     length::PrefixSharing,
     values::{Count, anchor},
@@ -89,6 +89,9 @@ pub(crate) struct Replay {
     /// The prefix that the file's prompts share. It is checked against them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefix_sharing: Option<PrefixSharing>,
+    /// The unit of the file's timestamps, where they are numbers. Default: that of its format, or of Unix time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timestamp_unit: Option<TimeUnit>,
     /// Images to attach to each request. The entries must be messages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub images: Option<Images>,

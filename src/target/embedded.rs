@@ -12,7 +12,7 @@ use crate::{
     random::Stream,
     request::{Event, Failure, FailureKind, Prompt, Usage},
     spec::Settings,
-    text::Date,
+    text::{Date, template_variables},
     workload::Entry,
 };
 
@@ -137,16 +137,19 @@ impl Translator {
     }
 
     fn request(&self, entry: &Entry, number: usize) -> Result<Request> {
+        let variables = entry.extra.as_deref().map(template_variables).unwrap_or_default();
         let prompt = match &entry.prompt {
             Prompt::Text(text) => self.front.tokenizer.encode_prompt(text)?,
-            Prompt::Chat(messages) => self.front.encode_chat(messages, Date::Fixed, &Default::default())?,
+            Prompt::Chat(messages) => self.front.encode_chat(messages, Date::Fixed, &variables)?,
         };
         let mut request = Request { prompt, max_tokens: entry.output_length as usize, ..self.pattern.clone() };
         request.sampling.seed = Stream::new(self.seed, "request", &[number as u64]).next_u64();
-        for (key, value) in entry.extra.iter().flat_map(|extra| extra.iter()) {
+        let is_chat = matches!(entry.prompt, Prompt::Chat(_));
+        let is_for_template = |key: &str| is_chat && ["tools", "chat_template_kwargs"].contains(&key);
+        for (key, value) in entry.extra.iter().flat_map(|extra| extra.iter()).filter(|(key, _)| !is_for_template(key)) {
             request.set(key, value, &self.front)?;
         }
-        if let Prompt::Chat(_) = entry.prompt {
+        if is_chat {
             request.end_with_turn(&self.front);
         }
         Ok(request)

@@ -51,6 +51,8 @@ impl<F: Fn(Instant, Event) -> ControlFlow<()> + Sync> Sink for F {}
 pub(crate) struct ClearOrder {
     /// The entries share prefixes on purpose, so turning the cache off is no way to clear it.
     pub keep_sharing: bool,
+    /// Requests carry images, which a server may cache apart from their prompts.
+    pub has_images: bool,
     /// False on a machine that leaves resets to another.
     pub resets: bool,
     /// The salt that all machines use, where the server takes one.

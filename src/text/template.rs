@@ -43,6 +43,13 @@ pub(super) struct Template {
 /// What a template is told beside the messages: `tools`, and a request's `chat_template_kwargs`.
 pub(crate) type TemplateVariables = Map<String, Json>;
 
+/// The variables that the fields of a request give to its template.
+pub(crate) fn template_variables(fields: &Map<String, Json>) -> TemplateVariables {
+    let mut variables = fields.get("chat_template_kwargs").and_then(Json::as_object).cloned().unwrap_or_default();
+    variables.extend(fields.get("tools").map(|tools| ("tools".into(), tools.clone())));
+    variables
+}
+
 /// A folder's `tokenizer_config.json`, with the special tokens that an older folder keeps in a file of their own.
 pub(super) fn tokenizer_config(folder: &Folder, progress: &dyn Progress) -> Result<Map<String, Json>> {
     let read = |name| -> Result<Map<String, Json>> {

@@ -118,6 +118,11 @@ impl Tokenizer {
         framed.first().copied().filter(|first| Some(first) != plain.first())
     }
 
+    /// The start token as a chat template writes it.
+    pub fn start_token_text(&self) -> Option<String> {
+        self.start_token().map(|id| self.spelling(id)).filter(|text| !text.is_empty())
+    }
+
     /// With `framed`, the tokenizer adds its special tokens, as a server does on the completions route.
     pub fn encode(&self, text: &str, framed: bool) -> Result<Vec<u32>> {
         match &self.model {

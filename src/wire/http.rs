@@ -7,7 +7,8 @@ const MAX_HEADERS: usize = 256;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Part<'a> {
-    Head(StatusCode),
+    /// The status, and the `Content-Encoding`, which is empty if there is none.
+    Head(StatusCode, &'a str),
     Body(&'a [u8]),
 }
 
@@ -101,9 +102,10 @@ impl Parser {
         };
         let says = |word: &str| connection.iter().any(|said| said == word);
         self.is_last = says("close") || (head.version == Some(0) && !says("keep-alive"));
+        let encoding = values("content-encoding").join(", ");
         self.head = Vec::new();
         if state != State::Head {
-            emit(Part::Head(status));
+            emit(Part::Head(status, &encoding));
         }
         Ok((length - earlier, state))
     }
@@ -153,7 +155,7 @@ mod tests {
     fn parse(pieces: &[&[u8]]) -> Result<(String, Parser), String> {
         let (mut parser, mut seen) = (Parser::default(), String::new());
         let mut emit = |part: Part| match part {
-            Part::Head(status) => seen += &format!("{} ", status.as_u16()),
+            Part::Head(status, _) => seen += &format!("{} ", status.as_u16()),
             Part::Body(bytes) => seen += std::str::from_utf8(bytes).unwrap(),
         };
         pieces.iter().try_for_each(|piece| parser.push(piece, &mut emit))?;

@@ -1,10 +1,12 @@
 //! What travels over HTTP: its framing, server-sent events, and the messages of OpenAI and TGI.
 
+pub(crate) mod compression;
 pub(crate) mod grpc;
 pub(crate) mod http;
 pub(crate) mod openai;
 pub(crate) mod sse;
 pub(crate) mod tgi;
+mod usage;
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
@@ -48,8 +50,9 @@ pub(crate) fn parse_leniently<T: DeserializeOwned>(data: &[u8]) -> serde_json::R
 /// The message in an error body of any of the usual shapes, else the start of the body.
 pub(crate) fn error_message(body: &[u8]) -> String {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
-    let named =
-        ["/error/message", "/error", "/message", "/detail"].iter().find_map(|place| json.pointer(place)?.as_str());
+    let named = ["/error/message", "/error", "/message", "/detail", "/x_groq/error"]
+        .iter()
+        .find_map(|place| json.pointer(place)?.as_str());
     excerpt(named.unwrap_or(String::from_utf8_lossy(body).trim()), MESSAGE_CHARACTERS)
 }
 

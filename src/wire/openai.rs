@@ -3,61 +3,47 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::count;
+use super::{count, is_error, usage::Counts};
 use crate::request::{Event, Usage};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Chunk {
     choices: Option<Vec<Choice>>,
-    usage: Option<Counts>,
+    usage: Option<Box<Counts>>,
     timings: Option<Timings>,
+    x_groq: Option<GroqBlock>,
     error: Value,
     object: Value,
     #[serde(rename = "type")]
     kind: Value,
 }
 
+/// Only one choice is ever asked for, so a choice's index says nothing. Some gateways number content blocks with it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Choice {
-    index: Option<u64>,
     text: Option<String>,
     delta: Option<Box<Delta>>,
     message: Option<Box<Delta>>,
     finish_reason: Option<String>,
+    usage: Option<Box<Counts>>,
+    token_ids: Value,
+    logprobs: Value,
     error: Value,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Delta {
+    role: Value,
     content: Value,
     reasoning: Option<String>,
     reasoning_content: Option<String>,
+    reasoning_details: Value,
     refusal: Option<String>,
     tool_calls: Value,
     function_call: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Counts {
-    #[serde(deserialize_with = "count")]
-    prompt_tokens: Option<u64>,
-    #[serde(deserialize_with = "count")]
-    completion_tokens: Option<u64>,
-    prompt_tokens_details: Option<Details>,
-    completion_tokens_details: Option<Details>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Details {
-    #[serde(deserialize_with = "count")]
-    cached_tokens: Option<u64>,
-    #[serde(deserialize_with = "count")]
-    reasoning_tokens: Option<u64>,
 }
 
 /// llama.cpp's own block.
@@ -68,33 +54,80 @@ struct Timings {
     cache_n: Option<u64>,
 }
 
-#[derive(Default)]
-pub(crate) struct Decoder {
-    /// Without this, reasoning tokens in the count were never sent.
-    saw_reasoning: bool,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GroqBlock {
+    usage: Option<Box<Counts>>,
+    error: Value,
 }
 
-impl Decoder {
-    fn output(&mut self, delta: Delta) -> String {
-        // A server in the middle of the renaming sends the same reasoning under both names.
-        let reasoning = [delta.reasoning, delta.reasoning_content].into_iter().flatten().find(|text| !text.is_empty());
-        self.saw_reasoning |= reasoning.is_some();
-        let mut output: String = reasoning.into_iter().chain(delta.refusal).collect();
+/// What the choices of one message hold.
+#[derive(Default)]
+struct Content {
+    reasoning: String,
+    answer: String,
+    /// The message has a place for text, and does not merely announce the role.
+    may_be_token: bool,
+    /// The message lists token ids or log-probabilities, so it holds a token even without text.
+    lists_tokens: bool,
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+impl Content {
+    fn add_choice(&mut self, choice: Choice, whole: bool) {
+        let lists = [&choice.token_ids, &choice.logprobs["tokens"], &choice.logprobs["content"]];
+        self.lists_tokens |= lists.into_iter().any(|list| items(list).next().is_some());
+        self.may_be_token |= choice.text.is_some();
+        match (choice.text.filter(|text| !text.is_empty()), choice.message.filter(|_| whole).or(choice.delta)) {
+            (Some(text), _) => self.add_answer(text),
+            (None, Some(delta)) => self.add_delta(*delta),
+            (None, None) => {}
+        }
+    }
+
+    fn add_answer(&mut self, text: String) {
+        if self.answer.is_empty() { self.answer = text } else { self.answer += &text }
+    }
+
+    fn add_delta(&mut self, delta: Delta) {
+        self.may_be_token |= delta.role.is_null();
+        // A server may send the same reasoning under several names.
+        match [delta.reasoning, delta.reasoning_content].into_iter().flatten().find(|text| !text.is_empty()) {
+            Some(text) => self.reasoning += &text,
+            None => {
+                let details = items(&delta.reasoning_details);
+                self.reasoning.extend(details.filter_map(|one| one["text"].as_str().or(one["summary"].as_str())));
+            }
+        }
+        self.answer.extend(delta.refusal);
         match delta.content {
-            Value::String(text) if output.is_empty() => output = text,
-            Value::String(text) => output += &text,
-            Value::Array(parts) => output.extend(parts.iter().filter_map(|part| part["text"].as_str())),
+            Value::String(text) => self.add_answer(text),
+            Value::Array(parts) => parts.iter().for_each(|part| self.add_part(part)),
             _ => {}
         }
-        let calls = delta.tool_calls.as_array().into_iter().flatten().map(|call| &call["function"]);
-        output.extend(
-            calls
-                .chain([&delta.function_call])
-                .flat_map(|call| [&call["name"], &call["arguments"]])
-                .filter_map(Value::as_str),
-        );
-        output
+        let calls = items(&delta.tool_calls).map(|call| &call["function"]).chain([&delta.function_call]);
+        self.answer.extend(calls.flat_map(|call| [&call["name"], &call["arguments"]]).filter_map(Value::as_str));
     }
+
+    fn add_part(&mut self, part: &Value) {
+        let text = part["text"].as_str().or(part.as_str());
+        if part["type"] == "thinking" || part["type"] == "reasoning" {
+            // Mistral nests a list of text parts here.
+            let nested = items(&part["thinking"]).filter_map(|inner| inner["text"].as_str());
+            self.reasoning.extend(nested.chain(part["thinking"].as_str()).chain(text));
+        } else {
+            self.answer.extend(text);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Decoder {
+    /// The latest count of output tokens. Some servers send a running count with every chunk.
+    counted: u64,
 }
 
 impl super::Decoder for Decoder {
@@ -103,37 +136,41 @@ impl super::Decoder for Decoder {
             Ok(chunk) => chunk,
             Err(error) => return emit(super::malformed(&error, data)),
         };
-        let choice = chunk.choices.into_iter().flatten().find(|choice| choice.index.unwrap_or(0) == 0);
-        let has_error =
-            super::is_error(&chunk.error) || choice.as_ref().is_some_and(|choice| super::is_error(&choice.error));
+        let choices = chunk.choices.unwrap_or_default();
+        let groq = chunk.x_groq.unwrap_or_default();
+        let has_error = choices.iter().map(|choice| &choice.error).chain([&chunk.error, &groq.error]).any(is_error);
         if has_error || chunk.object == "error" || chunk.kind == "error" {
             return emit(super::server_error(data));
         }
+
+        let has_choice = !choices.is_empty();
+        let mut content = Content::default();
+        let mut counts = chunk.usage.or(groq.usage);
         let mut finish = None;
+        for mut choice in choices {
+            counts = counts.or(choice.usage.take());
+            finish = choice.finish_reason.take().filter(|reason| !matches!(&**reason, "" | "null")).or(finish);
+            content.add_choice(choice, whole);
+        }
+        let mut usage = counts.map_or_else(Usage::default, |counts| Usage::from(*counts));
+        usage.cached = usage.cached.or(chunk.timings.and_then(|timings| timings.cache_n));
+        // A count that rose by one in mid-stream is a running count, and so shows a token.
+        let is_counted = finish.is_none() && usage.output == Some(self.counted + 1);
+        self.counted = usage.output.unwrap_or(self.counted);
+
         // A message with no choice, such as a ping, is no sign of progress.
-        if let Some(choice) = choice {
-            let delta = choice.message.filter(|_| whole).or(choice.delta);
-            let output = choice.text.filter(|text| !text.is_empty()).or_else(|| Some(self.output(*delta?)));
-            finish = choice.finish_reason.filter(|reason| !matches!(&**reason, "" | "null"));
-            emit(match output.unwrap_or_default() {
-                output if whole => Event::Whole(output),
-                output if output.is_empty() => Event::Alive,
-                output => Event::Output(output),
+        if has_choice {
+            let Content { reasoning, answer, may_be_token, lists_tokens } = content;
+            emit(match (reasoning.is_empty(), answer.is_empty()) {
+                _ if whole => Event::Whole(reasoning + &answer),
+                (true, false) => Event::Output(answer),
+                (false, false) => Event::Output(reasoning + &answer),
+                (false, true) => Event::Reasoning(reasoning),
+                _ if lists_tokens || is_counted => Event::Output(answer),
+                _ if may_be_token && finish.is_none() => Event::Blank,
+                _ => Event::Alive,
             });
         }
-        let counts = chunk.usage.unwrap_or_default();
-        let usage = Usage {
-            input: counts.prompt_tokens,
-            output: counts.completion_tokens,
-            cached: counts
-                .prompt_tokens_details
-                .and_then(|details| details.cached_tokens)
-                .or(chunk.timings.and_then(|timings| timings.cache_n)),
-            hidden: counts
-                .completion_tokens_details
-                .and_then(|details| details.reasoning_tokens)
-                .filter(|_| !self.saw_reasoning),
-        };
         if usage != Usage::default() {
             emit(Event::Usage(usage));
         }

@@ -6,10 +6,12 @@ use rayon::prelude::*;
 
 use super::{
     Context,
+    choice::{Choice, Chosen, Verdict},
     compose::Frame,
-    population::{Harvest, Provenance},
-    read::{self, Body, Row},
-    rows::{self, Chosen},
+    conversation,
+    population::Harvest,
+    read::{self, Body, Options, Row, Visitor},
+    row_checks, rows,
 };
 use crate::{
     assets::DataFile,
@@ -17,20 +19,23 @@ use crate::{
     error::{Error, Result},
     random::Stream,
     request::{Message, Prompt},
-    spec::{Dataset, Format, Problem, PromptKind, Selection},
-    text::Date,
+    spec::{Dataset, Format, Problem, PromptKind},
+    text::{Date, TemplateVariables, template_variables},
 };
 
 /// Rows that are tokenized together.
 const BATCH: usize = 256;
 const NO_ANSWER: &str = "no_answer";
-
-/// A row to send, or the reason why it is passed over.
-type Verdict = Result<Chosen, &'static str>;
+/// The fields of a request that only a chat template can put into a prompt.
+const CHAT_FIELDS: [&str; 6] =
+    ["tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "chat_template_kwargs"];
 
 struct Drawing<'a> {
     context: Context<'a>,
     settings: &'a Dataset,
+    file: &'a DataFile,
+    name: &'a str,
+    options: Options,
 }
 
 pub(super) fn harvest(context: Context, settings: &Dataset) -> Result<Harvest> {
@@ -39,51 +44,64 @@ pub(super) fn harvest(context: Context, settings: &Dataset) -> Result<Harvest> {
     // A pin that contradicts the catalog's is found before any download.
     selection.sha256.as_ref().map(|listed| digest::verify(&selection.name, own_pin, listed)).transpose()?;
     let file = selection.origin.fetch(selection.sha256.as_deref().or(own_pin), context.progress)?;
-    let (drawing, wanted) = (Drawing { context, settings }, context.layout.wanted().unwrap_or(usize::MAX));
-
-    let (mut chosen, mut dropped) = (Vec::new(), BTreeMap::<String, u64>::new());
-    let (mut after, mut window) = (None, wanted.saturating_mul(2).saturating_add(BATCH));
-    while chosen.len() < wanted {
-        let candidates = drawing.candidates(&file, &selection, after, window)?;
-        let is_last = candidates.len() < window;
-        after = candidates.keys().next_back().copied();
-        let mut candidates = candidates.into_values().peekable();
-        while candidates.peek().is_some() && chosen.len() < wanted {
-            let batch: Vec<Row> = candidates.by_ref().take(BATCH.min(wanted - chosen.len())).collect();
-            for (line, verdict) in batch.into_par_iter().map(|row| (row.line, drawing.judge(row))).collect::<Vec<_>>() {
-                match verdict.map_err(|error| error.at(format!("{}:{line}", selection.name)))? {
-                    Ok(one) => chosen.push(one),
-                    Err(reason) => *dropped.entry(reason.into()).or_default() += 1,
-                }
-            }
+    let options = Options {
+        format: selection.format,
+        filter: selection.filter,
+        timestamp_unit: settings.timestamp_unit,
+        plays_times: context.spec.load.trace.is_some(),
+    };
+    let name = &selection.name;
+    let drawing = Drawing { context, settings, file: &file, name, options };
+    let choice = match context.layout.wanted() {
+        Some(wanted) => drawing.draw(wanted)?,
+        None => {
+            let longest = settings.max_input_tokens.map_or(u32::MAX, |most| most.0);
+            let read = |visit: &mut Visitor| read::rows(&file, &drawing.options, visit);
+            Choice::in_order(context, longest, read, |rows, choice| drawing.judge_all(rows, choice))?
         }
-        if is_last {
-            break;
-        }
-        window = window.saturating_mul(2);
+    };
+    if choice.chosen.is_empty() && choice.dropped(context, &[]).contains_key(NO_ANSWER) {
+        return Err(Error::input(format!("the rows of {name} have no answers to take output lengths from"))
+            .fix("set `source.output_tokens`"));
     }
-    if chosen.is_empty() && dropped.contains_key(NO_ANSWER) {
-        return Err(Error::input(format!(
-            "the rows of {} have no answers to take output lengths from",
-            selection.name
-        ))
-        .fix("set `source.output_tokens`"));
-    }
-    rows::harvest(context, &selection.name, chosen, Provenance { sha256: Some(file.sha256()?), dropped })
+    rows::harvest(context, name, file.sha256()?, choice)
 }
 
 impl Drawing<'_> {
+    fn draw(&self, wanted: usize) -> Result<Choice> {
+        let mut choice = Choice::default();
+        let mut after = None;
+        let mut window = wanted.saturating_mul(2).saturating_add(BATCH);
+        while choice.chosen.len() < wanted {
+            let candidates = self.candidates(after, window)?;
+            let is_last = candidates.len() < window;
+            after = candidates.keys().next_back().copied();
+            let mut candidates = candidates.into_values().peekable();
+            while candidates.peek().is_some() && choice.chosen.len() < wanted {
+                let batch = candidates.by_ref().take(BATCH.min(wanted - choice.chosen.len())).collect();
+                self.judge_all(batch, &mut choice)?;
+            }
+            if is_last {
+                break;
+            }
+            window = window.saturating_mul(2);
+        }
+        Ok(choice)
+    }
+
+    fn judge_all(&self, rows: Vec<Row>, choice: &mut Choice) -> Result<()> {
+        let judged: Vec<_> = rows.into_par_iter().map(|row| (row.line, row.timestamp, self.judge(row))).collect();
+        for (line, timestamp, verdict) in judged {
+            choice.add(timestamp, verdict.map_err(|error| error.at(format!("{}:{line}", self.name)))?);
+        }
+        Ok(())
+    }
+
     /// The next `window` rows of the draw. Each row has a random key, and the draw is in order of
     /// key, so one pass over a file of any size holds only the rows that may be used.
-    fn candidates(
-        &self,
-        file: &DataFile,
-        selection: &Selection,
-        after: Option<(u64, u64)>,
-        window: usize,
-    ) -> Result<BTreeMap<(u64, u64), Row>> {
+    fn candidates(&self, after: Option<(u64, u64)>, window: usize) -> Result<BTreeMap<(u64, u64), Row>> {
         let mut kept = BTreeMap::new();
-        read::rows(file, selection.format, &selection.filter, &mut |row| {
+        read::rows(self.file, &self.options, &mut |row| {
             let is_timed =
                 row.timestamp.is_some() && (row.format == Format::Frozen || self.context.spec.load.trace.is_some());
             let is_trace = is_timed || matches!(row.body, Body::Length { .. });
@@ -109,6 +127,11 @@ impl Drawing<'_> {
     fn judge(&self, mut row: Row) -> Result<Verdict> {
         let Context { spec, tokenizer, .. } = self.context;
         let asked = self.settings.output_tokens.map(|tokens| tokens.0).or(row.output_length);
+        // An output length that the spec gives is meant to hold.
+        row.is_logged_request &= self.settings.output_tokens.is_none();
+        if row_checks::is_placeholder(&row.body) {
+            return Ok(Err("placeholder"));
+        }
         let prompt = match std::mem::replace(&mut row.body, Body::Conversation(Vec::new())) {
             _ if row.output_length == Some(0) => return Ok(Err("failed_request")),
             Body::Conversation(messages) => return self.judge_conversation(row, messages, asked),
@@ -118,7 +141,7 @@ impl Drawing<'_> {
             }
             Body::Prompt(prompt) if prompt.is_empty() => return Ok(Err("empty")),
             Body::Prompt(Prompt::Text(text)) => Frame::new(tokenizer, spec.text_kind())?.prompt(text)?,
-            Body::Prompt(Prompt::Chat(messages)) => self.put(&messages)?,
+            Body::Prompt(Prompt::Chat(messages)) => self.put(&messages, &row)?,
             Body::Length { tokens: 0, .. } => return Ok(Err("empty")),
             Body::Length { tokens, blocks } => {
                 return Ok(self.accept(row, Body::Length { tokens, blocks }, tokens, asked));
@@ -128,9 +151,17 @@ impl Drawing<'_> {
         Ok(self.accept(row, Body::Prompt(prompt), tokens, asked))
     }
 
-    fn accept(&self, row: Row, body: Body, tokens: u32, output_length: Option<u32>) -> Verdict {
+    fn accept(&self, mut row: Row, body: Body, tokens: u32, output_length: Option<u32>) -> Verdict {
         if !self.fits(tokens) {
             return Err("too_long");
+        }
+        if let (Body::Prompt(Prompt::Text(_)), Some(extra)) = (&body, &mut row.extra) {
+            // The completions route has no such fields. A rendered chat has them in its text, and a flat prompt loses them.
+            let removed = CHAT_FIELDS.into_iter().filter(|name| extra.shift_remove(*name).is_some());
+            let is_rendered = self.context.spec.chat_kind() == PromptKind::RenderedChat;
+            let lost = removed.filter(|name| !is_rendered || !["tools", "chat_template_kwargs"].contains(name));
+            row.ignored = row.ignored.iter().cloned().chain(lost.map(String::from)).collect();
+            row.extra = row.extra.filter(|extra| !extra.is_empty());
         }
         Ok(Chosen {
             row: Row { body, ..row },
@@ -141,34 +172,29 @@ impl Drawing<'_> {
 
     /// Holds out the last answer whose prompt fits, which loses whole trailing exchanges and never part of a message.
     fn judge_conversation(&self, row: Row, mut messages: Vec<Message>, asked: Option<u32>) -> Result<Verdict> {
-        let first = usize::from(messages.first().is_some_and(|message| message.role == "system"));
-        // ShareGPT splits long conversations anywhere, so many parts open with an answer to nothing.
-        if messages.get(first).is_some_and(|message| message.role == "assistant") {
-            messages.remove(first);
-        }
-        if messages[first..].iter().enumerate().any(|(turn, message)| message.role != ["user", "assistant"][turn % 2]) {
+        let first = conversation::normalize(&mut messages);
+        if !conversation::is_in_turn(&messages[first..]) {
             return Ok(Err("roles_out_of_turn"));
         }
-        let last_answer = (first + 1..messages.len()).step_by(2).next_back();
-        let mut longest_first = (first + 1..=last_answer.unwrap_or(messages.len())).rev().step_by(2).peekable();
-        if longest_first.peek().is_none() || messages[first].text().trim().is_empty() {
+        if messages.get(first).is_none_or(|opening| opening.text().trim().is_empty()) {
             return Ok(Err("empty"));
         }
         let lengths = messages
             .iter()
             .map(|message| self.context.tokenizer.count(&message.text()).map(|tokens| tokens as u32))
             .collect::<Result<Vec<_>>>()?;
-        for end in longest_first {
+        for end in conversation::prompt_ends(&messages) {
             let contents: u32 = lengths[..end].iter().sum();
             // Joining can save a token at each seam, but no more.
             if !self.fits(contents.saturating_sub(2 * end as u32)) {
                 continue;
             }
-            let prompt = self.put(&messages[..end])?;
+            let prompt = self.put(&messages[..end], &row)?;
             let tokens =
                 if let Prompt::Text(text) = &prompt { self.context.tokenizer.count(text)? as u32 } else { contents };
             if self.fits(tokens) {
-                let answer = lengths.get(end).copied();
+                let count = |answer| self.context.tokenizer.count(&conversation::generated_text(answer));
+                let answer = messages.get(end).map(count).transpose()?.map(|tokens| tokens as u32);
                 return Ok(match asked {
                     None if answer.is_some_and(|tokens| tokens < 2) => Err("answer_too_short"),
                     _ => self.accept(row, Body::Prompt(prompt), tokens, asked.or(answer)),
@@ -178,10 +204,13 @@ impl Drawing<'_> {
         Ok(Err("too_long"))
     }
 
-    fn put(&self, messages: &[Message]) -> Result<Prompt> {
+    fn put(&self, messages: &[Message], row: &Row) -> Result<Prompt> {
         Ok(match self.context.spec.chat_kind() {
             PromptKind::ServerChat => Prompt::Chat(messages.to_vec()),
-            PromptKind::RenderedChat => Prompt::Text(self.context.tokenizer.render(messages, Date::Fixed)?),
+            PromptKind::RenderedChat => {
+                let variables = row.extra.as_deref().map_or_else(TemplateVariables::new, template_variables);
+                Prompt::Text(self.context.tokenizer.render_with(messages, Date::Fixed, &variables)?)
+            }
             PromptKind::Flat => Prompt::Text(messages.iter().map(Message::text).collect::<Vec<_>>().join("\n\n")),
         })
     }

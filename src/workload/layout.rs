@@ -46,6 +46,21 @@ impl Layout {
         self.cases[0].warmup
     }
 
+    /// How much of a trace one slice plays, in the trace's own milliseconds, if a duration alone decides that.
+    pub fn window_ms(&self) -> Option<f64> {
+        match self.cases[0] {
+            Case { pace: Pace::Trace { trace, .. }, duration: Some(duration), requests: None, .. } => {
+                Some(duration.0.as_secs_f64() * 1e3 * trace.speed)
+            }
+            _ => None,
+        }
+    }
+
+    /// The same for all slices together.
+    pub fn windows_ms(&self) -> Option<f64> {
+        self.window_ms().map(|window| window * self.wishes().len() as f64)
+    }
+
     /// The measured entries that each slice would like. `None` is all that there are.
     fn wishes(&self) -> Vec<Option<usize>> {
         let wishes = self.cases.iter().map(wish);
@@ -93,12 +108,12 @@ impl Layout {
         let wishes: Vec<usize> = wishes.iter().map(|wish| wish.unwrap_or(room)).collect();
         // A search's later steps wish for rates that it may never reach, and must not starve the first.
         let mut sizes = if self.is_search { level(&wishes, room) } else { shrink(&wishes, room) };
-        if let Case { pace: Pace::Trace { trace, .. }, duration: Some(duration), requests: None, .. } = self.cases[0] {
+        if let Some(window) = self.window_ms() {
             let mut first = 0;
             for size in &mut sizes {
                 first += warmup;
                 let times = || (first..first + *size).filter_map(&timestamp);
-                let end = times().fold(f64::INFINITY, f64::min) + duration.0.as_secs_f64() * 1e3 * trace.speed;
+                let end = times().fold(f64::INFINITY, f64::min) + window;
                 // The rows may be in any order. One past the last that is due shows that the trace did not run out.
                 let last_due = (0..).zip(times()).filter(|(_, time)| *time < end).last().map_or(0, |(row, _)| row);
                 *size = (*size).min(last_due + 2);

@@ -1,6 +1,8 @@
 //! Turns a source into a population: every request of a run, made before the clock starts.
 
+mod choice;
 mod compose;
+mod conversation;
 mod dataset;
 mod images;
 mod layout;
@@ -8,7 +10,10 @@ mod population;
 mod random;
 mod read;
 mod replay;
+mod row_checks;
 mod rows;
+mod salt;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
@@ -20,13 +25,14 @@ use self::layout::Layout;
 pub(crate) use self::{
     images::Gallery,
     population::{Entry, Facts, Population, Round},
+    salt::Salter,
 };
 use crate::{
     error::{Error, Result},
     progress::{Progress, Unit},
     request::{Message, Prompt},
     spec::{Settings, Source},
-    text::Tokenizer,
+    text::{Tokenizer, printable},
 };
 
 /// What every source works from.
@@ -58,13 +64,17 @@ pub(crate) fn materialize(spec: &Settings, tokenizer: &Tokenizer, progress: &dyn
     if !dropped.is_empty() {
         progress.notice(&format!("rows passed over: {}", rows::describe(dropped)));
     }
+    let ignored: Vec<&str> = harvest.provenance.ignored_fields.iter().map(String::as_str).collect();
+    if !ignored.is_empty() {
+        progress.notice(&format!("fields that are ignored: {}", printable(&ignored.join(", "))));
+    }
     Ok(Population::new(harvest, context.layout))
 }
 
 /// Reads every row of a file, and keeps none.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn read_rows(path: &std::path::Path) -> Result<()> {
-    read::rows(&crate::assets::DataFile::local(path, None)?, None, &Default::default(), &mut |_| Ok(()))
+    read::rows(&crate::assets::DataFile::local(path, None)?, &Default::default(), &mut |_| Ok(()))
 }
 
 fn warn_of_repeats(entries: &[Entry], progress: &dyn Progress) {

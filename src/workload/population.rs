@@ -1,7 +1,7 @@
 //! A frozen population: its entries, its slices and its digests.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     io::Write,
     ops::Range,
 };
@@ -41,8 +41,12 @@ pub(crate) struct Facts {
     pub input_length: u32,
     /// How much of that it is meant to share with other entries.
     pub shared_length: u32,
+    /// How much of it a cache may rightly have from the other entries of its slice.
+    pub reusable_length: u32,
     /// Its line in the source's file, or 0.
     pub line: u32,
+    /// Whether inferlab made up the prompt's text, which may then be salted.
+    pub is_generated: bool,
 }
 
 impl Entry {
@@ -55,6 +59,11 @@ impl Entry {
         let mut line = serde_json::to_vec(self).expect("an entry is plain data");
         line.push(b'\n');
         line
+    }
+
+    /// A field that the entry adds to its request.
+    pub fn extra_field(&self, name: &str) -> Option<&Value> {
+        self.extra.as_ref()?.get(name)
     }
 
     /// How a message names it.
@@ -86,6 +95,8 @@ pub(crate) struct Provenance {
     pub sha256: Option<String>,
     /// Rows that were passed over, by reason.
     pub dropped: BTreeMap<String, u64>,
+    /// The fields of the chosen rows that were not used.
+    pub ignored_fields: BTreeSet<String>,
 }
 
 pub(crate) struct Population {

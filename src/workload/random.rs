@@ -8,6 +8,7 @@ use super::{
     Context, Entry, Facts,
     compose::{Corpus, Frame, Parting, Trunk, Words},
     population::{Harvest, Provenance},
+    sharing,
 };
 use crate::{
     error::{Error, Result},
@@ -18,6 +19,10 @@ use crate::{
 
 /// The most head lengths that a corpus's trunk is checked for. They are found from the spec, never from a count.
 const MOST_HEADS: usize = 512;
+/// The share of the prompts' own tokens that cuts from a corpus may have in common.
+const MOST_ACCIDENTAL_SHARING: f64 = 0.05;
+/// Cuts from any natural text may open with this many of the same tokens.
+const COMMON_OPENING_TOKENS: u32 = 4;
 
 /// An entry's place in a population. A generated entry depends on this, and on no count.
 #[derive(Clone, Copy)]
@@ -57,8 +62,37 @@ pub(super) fn harvest(context: Context, corpus: Option<&spec::Corpus>) -> Result
             .flat_map(move |(is_measured, count)| (0..count).map(move |index| Place { slice, is_measured, index }))
     });
     let entries = context.make_all(places.collect::<Vec<_>>().into_par_iter(), |place| generator.entry(place))?;
-    let sha256 = if let Material::Corpus(corpus, _) = generator.material { Some(corpus.sha256) } else { None };
+    let sha256 = match generator.material {
+        Material::Corpus(corpus, _) => {
+            check_overlap(&corpus, &entries, &sizes)?;
+            Some(corpus.sha256)
+        }
+        Material::Words(..) => None,
+    };
     Ok(Harvest { entries, sizes, provenance: Provenance { sha256, ..Provenance::default() } })
+}
+
+/// Refuses a corpus so short that its prompts start alike, which a prefix cache would make quick.
+fn check_overlap(corpus: &Corpus, entries: &[Entry], sizes: &[(usize, usize)]) -> Result<()> {
+    let mut rest = entries;
+    for (warmup, measured) in sizes {
+        let slice;
+        (slice, rest) = rest.split_at(warmup + measured);
+        let mut accidental = 0;
+        let mut own = 0;
+        for (entry, shared) in slice.iter().zip(sharing::measure(slice)) {
+            let Facts { input_length, reusable_length, .. } = entry.facts;
+            // Bytes give only an estimate of the tokens in a declared prefix.
+            let declared = reusable_length + reusable_length / 8 + COMMON_OPENING_TOKENS;
+            accidental += u64::from(shared.with_previous.saturating_sub(declared));
+            own += u64::from(input_length.saturating_sub(reusable_length));
+        }
+        if accidental as f64 > MOST_ACCIDENTAL_SHARING * own as f64 {
+            let longest = slice.iter().map(|entry| entry.facts.input_length).max().unwrap_or(0);
+            return Err(corpus.too_short(accidental as f64 / own as f64, slice.len(), longest as usize));
+        }
+    }
+    Ok(())
 }
 
 impl<'a> Generator<'a> {
@@ -126,7 +160,9 @@ impl<'a> Generator<'a> {
             }
         };
         let name = format!("s{}-{}{}", place.slice, if place.is_measured { 'm' } else { 'w' }, place.index);
-        Ok(Entry::new(name, prompt, output_length, Facts { input_length, shared_length, line: 0 }))
+        let reusable_length = shared_length.max(self.frame.head as u32);
+        let facts = Facts { input_length, shared_length, reusable_length, line: 0, is_generated: true };
+        Ok(Entry::new(name, prompt, output_length, facts))
     }
 
     /// The first `length` tokens of the shared stream.

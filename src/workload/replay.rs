@@ -4,10 +4,11 @@ use rayon::prelude::*;
 
 use super::{
     Context, Entry,
+    choice::{Choice, Chosen},
     compose::common_prefix,
-    population::{Harvest, Provenance},
-    read::{self, Body, Fault, Row},
-    rows::{self, Chosen},
+    population::Harvest,
+    read::{self, Body, Fault, Options, Row, Visitor},
+    row_checks, rows,
 };
 use crate::{
     assets::DataFile,
@@ -18,29 +19,53 @@ use crate::{
 
 pub(super) fn harvest(context: Context, replay: &Replay) -> Result<Harvest> {
     let file = DataFile::local(&replay.path, replay.expected_sha256.as_ref().map(|pin| &*pin.0))?;
-    let mut provenance = Provenance::default();
-    let (mut chosen, wanted) = (Vec::new(), context.layout.wanted().unwrap_or(usize::MAX));
+    let options = Options {
+        timestamp_unit: replay.timestamp_unit,
+        plays_times: context.spec.load.trace.is_some(),
+        ..Options::default()
+    };
+    let is_failed = |row: &Row| row.format == Format::Burstgpt && row.output_length == Some(0);
     // Rows past those that are sent are still read, so that a broken file is never half accepted.
-    read::rows(&file, None, &Default::default(), &mut |row| {
-        if row.format == Format::Burstgpt && row.output_length == Some(0) {
-            *provenance.dropped.entry("failed_request".into()).or_default() += u64::from(chosen.len() < wanted);
-        } else {
-            let output_length = check(&row, context.spec.prompt).map_err(|fault| fault.at(&file, row.line))?;
-            chosen.extend((chosen.len() < wanted).then_some(Chosen { row, output_length, input_length: None }));
+    let read = |visit: &mut Visitor| {
+        read::rows(&file, &options, &mut |row| {
+            if !is_failed(&row) {
+                check(&row, context.spec.prompt).map_err(|fault| fault.at(&file, row.line))?;
+            }
+            visit(row)
+        })
+    };
+    let add = |row: Row, choice: &mut Choice| {
+        let output_length = row.output_length.unwrap_or(0);
+        match is_failed(&row) {
+            true => choice.add(row.timestamp, Err("failed_request")),
+            false => choice.add(row.timestamp, Ok(Chosen { row, output_length, input_length: None })),
         }
-        Ok(())
-    })?;
-    provenance.sha256 = Some(file.sha256()?);
-    provenance.dropped.retain(|_, count| *count > 0);
-    let mut harvest = rows::harvest(context, &file.path.display().to_string(), chosen, provenance)?;
+    };
+    let choice = match context.layout.wanted() {
+        Some(wanted) => {
+            let mut choice = Choice::default();
+            read(&mut |row| {
+                if choice.chosen.len() < wanted {
+                    add(row, &mut choice);
+                }
+                Ok(())
+            })?;
+            choice
+        }
+        None => Choice::in_order(context, u32::MAX, read, |rows, choice| {
+            rows.into_iter().for_each(|row| add(row, choice));
+            Ok(())
+        })?,
+    };
+    let mut harvest = rows::harvest(context, &file.path.display().to_string(), file.sha256()?, choice)?;
     if let Some(sharing) = replay.prefix_sharing {
         check_sharing(context, &mut harvest.entries, sharing.into())?;
     }
     Ok(harvest)
 }
 
-/// The output length of a row that can be sent as it is.
-fn check(row: &Row, kind: Option<PromptKind>) -> Result<u32, Fault> {
+/// Refuses a row that cannot be sent as it is.
+fn check(row: &Row, kind: Option<PromptKind>) -> Result<(), Fault> {
     let as_dataset = "correct the row, or use `kind: dataset`, which takes `output_tokens` and passes over such rows";
     let verbatim = "remove `prompt` from the spec: a replay sends its prompts as they are";
     match (&row.body, row.output_length, kind) {
@@ -54,7 +79,10 @@ fn check(row: &Row, kind: Option<PromptKind>) -> Result<u32, Fault> {
         (Body::Prompt(Prompt::Chat(_)), _, Some(PromptKind::Flat | PromptKind::RenderedChat)) => {
             Err(Fault::new("this row is messages, and the spec needs text", verbatim))
         }
-        (_, Some(length), _) => Ok(length),
+        (body, ..) if row_checks::is_placeholder(body) => {
+            Err(Fault::new("this row holds a dataset's notice in place of its prompt", as_dataset))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -64,7 +92,10 @@ fn check_sharing(context: Context, entries: &mut [Entry], share: Share) -> Resul
         Error::input(format!("{}: {cause}", entry.label()))
             .fix("correct `source.prefix_sharing` or the `tokenizer`, or remove the declaration")
     };
-    entries.iter_mut().for_each(|entry| entry.facts.shared_length = share.of(entry.facts.input_length));
+    for Entry { facts, .. } in entries.iter_mut() {
+        facts.shared_length = share.of(facts.input_length);
+        facts.reusable_length = facts.reusable_length.max(facts.shared_length);
+    }
     let encode = |entry: &Entry| match &entry.prompt {
         Prompt::Text(text) => context.tokenizer.encode(text, false),
         Prompt::Chat(_) => Err(refuse(entry, "`prefix_sharing` cannot be checked on messages".into())),

@@ -18,7 +18,7 @@ fn server_of(owner: &'static str, reset: impl Fn() -> Response + Send + Sync + '
         ("GET", "/v1/models") => {
             Response::json(200, &json!({"data": [{"id": "m", "owned_by": owner, "max_model_len": 64}]}))
         }
-        ("POST", "/reset_prefix_cache" | "/flush_cache") => reset(),
+        ("POST", "/reset_prefix_cache?reset_external=true" | "/flush_cache") => reset(),
         ("POST", _) => complete(request),
         _ => Response::json(200, &json!({})),
     })
@@ -52,8 +52,8 @@ fn each_dialect_gets_the_fields_that_it_takes() {
     let sandbox = against(&server.url);
     for (dialect, fields) in [
         ("generic", "max_tokens ignore_eos stream stream_options"),
-        ("vllm", "max_tokens ignore_eos stream stream_options cache_salt"),
-        ("sglang", "max_tokens ignore_eos stream stream_options"),
+        ("vllm", "max_tokens ignore_eos stream stream_options repetition_penalty cache_salt"),
+        ("sglang", "max_tokens ignore_eos stream stream_options repetition_penalty"),
         ("llama.cpp", "max_tokens ignore_eos stream stream_options cache_prompt"),
         ("tensorrt_llm", "max_tokens ignore_eos stream stream_options"),
         ("tgi", "max_tokens stream stream_options"),
@@ -126,6 +126,7 @@ fn tgi_has_its_own_route_and_body() {
             "out",
             &[
                 "target.kind=tgi",
+                "cache=uncontrolled",
                 "load.requests=1",
                 "request={stream: false, ignore_eos: false, temperature: 0.5, top_p: 1}",
             ],
@@ -250,4 +251,71 @@ fn a_proxy_carries_requests_for_other_hosts_and_never_for_loopback() {
     assert!(proxy.requests().is_empty());
     sandbox.run_spec("proxied", &["target.url=http://model.invalid/api"]).exits(0);
     assert_eq!(proxy.posts()[3].path, "http://model.invalid/api/v1/completions");
+}
+
+/// A server that answers these GETs, and every POST with a completion.
+fn answering(gets: &[(&'static str, u16, Value)]) -> Server {
+    let gets = gets.to_vec();
+    Server::start(move |request| match gets.iter().find(|(path, ..)| *path == request.path) {
+        Some((_, status, body)) => Response::json(*status, body),
+        None if request.body.is_empty() => missing(),
+        None => complete(request),
+    })
+}
+
+fn listing(owner: &str) -> (&'static str, u16, Value) {
+    ("/v1/models", 200, json!({"data": [{"id": "m", "owned_by": owner}]}))
+}
+
+#[test]
+fn a_rendered_chat_reaches_the_model_with_one_start_token() {
+    let frame = json!([{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
+    let tokenizer = json!({
+        "model": {"type": "BPE", "vocab": {"<s>": 0, "a": 1}, "merges": []},
+        "added_tokens": [{"id": 0, "content": "<s>", "special": true, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false}],
+        "post_processor": {"type": "TemplateProcessing", "single": frame, "pair": [], "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}}},
+    });
+    for (owner, prompt, adds) in [("vllm", "<s>aa", json!(false)), ("llamacpp", "aa", Value::Null)] {
+        let server = answering(&[listing(owner)]);
+        let sandbox = against(&server.url);
+        sandbox.write("own/tokenizer.json", tokenizer.to_string());
+        sandbox.write("rows.jsonl", r#"{"text_input": "<s>aa", "output_length": 2}"#);
+        sandbox.run_spec("out", &["tokenizer=./own", "source={kind: replay, path: rows.jsonl}", "load=null"]).exits(0);
+        let body = server.posts().last().unwrap().json();
+        assert_eq!((&body["prompt"], &body["add_special_tokens"]), (&json!(prompt), &adds));
+    }
+}
+
+#[test]
+fn tgi_and_ollama_get_only_what_they_honour() {
+    let server =
+        answering(&[listing("x"), ("/info", 200, json!({"router": "text-generation-router", "max_input_tokens": 12}))]);
+    let sandbox = against(&server.url);
+    sandbox.run_spec("greedy", &["request.top_p=0.9"]).exits(0);
+    assert!(server.posts().iter().all(|post| post.json()["top_p"].is_null()));
+    for kind in ["target.kind=openai", "target.kind=tgi"] {
+        sandbox.run_spec("long", &[kind, "source.input_tokens=13"]).refuses(2, &["limit of 12"]);
+    }
+    for dialect in ["target.server=tgi", "target.server=ollama"] {
+        sandbox.run_spec("top_k", &[dialect, "request.top_k=5"]).refuses(2, &["top_k"]);
+    }
+}
+
+#[test]
+fn a_wrong_kind_or_model_is_named_and_a_gateways_health_is_its_own() {
+    let unhealthy = ("/health", 503, json!({"unhealthy": ["another-model"]}));
+    let gateway = answering(&[listing("acme"), unhealthy.clone()]);
+    against(&gateway.url).run_spec("out", &[]).exits(0);
+    against(&answering(&[listing("vllm"), unhealthy]).url).run_spec("out", &[]).refuses(3, &["/health"]);
+
+    let sandbox = against(&answering(&[listing("llamacpp")]).url);
+    assert!(sandbox.run_spec("out", &["target.model=big"]).exits(0).stderr.contains("has `m` and not `big`"));
+    assert_eq!(sandbox.json("out/summary.json")["target"]["model"], "m");
+    against(&answering(&[listing("vllm")]).url).run_spec("out", &["target.model=big"]).refuses(2, &["`big`, only m"]);
+    assert!(
+        against(&Server::openai(|_| missing()).url)
+            .run_spec("out", &["target.kind=tgi"])
+            .stderr
+            .contains("`kind: openai`")
+    );
 }

@@ -50,7 +50,7 @@ fn a_regression_gate_passes_fails_or_asks_for_repeats_alike_in_report_and_compar
         }
     }
     let summary = sandbox.json("new/summary.json");
-    assert_eq!(summary["cases"][0]["metrics"]["output_match"], 1.0);
+    assert!(summary["cases"][0]["metrics"]["output_match"].is_null(), "the two runs had other salts");
     assert!(summary["gates"][0]["interval"][1].as_f64().unwrap() > 0.05);
     for name in ["summary", "run", "baseline"] {
         assert_conforms(name, &sandbox.json(&format!("new/{name}.json")));
@@ -124,22 +124,27 @@ fn a_gate_on_good_ratio_says_how_many_requests_may_fail() {
 
 #[test]
 fn a_search_doubles_bisects_and_passes_if_any_rate_does() {
-    let server = Server::openai(complete);
+    // A step must last several latencies, and a reply that takes no time leaves the most room for a busy machine.
+    let server = Server::openai(|request| {
+        let mut response = complete(request);
+        response.chunks.iter_mut().for_each(|(pause, _)| *pause = std::time::Duration::ZERO);
+        response
+    });
     let sandbox = against(&server.url);
     // The offered rate is exact, so it can stand for a limit without a clock.
     let settings = [
-        "load={search: {initial_rates: [100]}, arrival: constant, requests: 4}",
-        "gates=[{metric: offered_requests_per_s, at_most: 530}]",
+        "load={search: {initial_rates: [20], resolution: 25%}, arrival: constant, duration: 1s}",
+        "gates=[{metric: offered_requests_per_s, at_most: 53}]",
     ];
     sandbox.run_spec("out", &settings).exits(0);
     let summary = sandbox.json("out/summary.json");
     let names: Vec<_> =
         summary["cases"].as_array().unwrap().iter().map(|case| case["name"].as_str().unwrap()).collect();
-    assert_eq!(names, ["r100", "r200", "r400", "r800", "r600", "r500", "r550"]);
+    assert_eq!(names, ["r20", "r40", "r80", "r60", "r50"]);
     let found = &summary["search"][0];
-    assert_eq!([&found["highest_passing_rate"], &found["found_limit"]], [&json!(500.0), &json!(true)]);
+    assert_eq!([&found["highest_passing_rate"], &found["found_limit"]], [&json!(50.0), &json!(true)]);
     let prompts: std::collections::HashSet<_> = server.posts().into_iter().map(|post| post.body).collect();
-    assert_eq!(prompts.len(), 28);
+    assert_eq!(prompts.len(), 250);
     assert!(!sandbox.read("out/junit.xml").contains("<failure"));
     assert_eq!(sandbox.run(&["report", "out", "--json"]).exits(0).json(), summary);
     sandbox
@@ -185,14 +190,14 @@ fn a_warm_cache_or_shorter_outputs_cannot_pass_for_speed() {
     let server = Server::openai(complete);
     let sandbox = against(&server.url);
     for out in ["base", "new"] {
-        sandbox.run_spec(out, &[]).exits(0);
+        sandbox.run_spec(out, &["cache=uncontrolled", "request.ignore_eos=false"]).exits(0);
         retime(&sandbox, out, &[100]);
     }
     let compare = ["compare", "base", "new", "--max-regression", "latency_ms.p50=5%"];
     assert!(sandbox.run(&compare).exits(0).stderr.contains("unless the server was restarted"));
     let records = sandbox.lines("new/records.jsonl");
     for (key, value, words) in [
-        ("cached_tokens", records[0]["input_tokens"].clone(), "looks faster than it is"),
+        ("cached_tokens", records[0]["input_tokens"].clone(), "looks better than it is"),
         ("output_tokens", json!(2), "of the reference's tokens"),
     ] {
         let changed = records.iter().cloned().map(|mut record| {
@@ -229,4 +234,34 @@ fn a_searchs_first_steps_get_their_entries_of_a_small_dataset() {
     ];
     sandbox.run_spec("out", &settings);
     assert_eq!(sandbox.json("out/summary.json")["cases"][0]["requests"]["ok"], 10);
+}
+
+#[test]
+fn a_server_that_stops_answering_is_not_the_limit_of_a_search() {
+    let server = dying(20);
+    let sandbox = against(&server.url);
+    let load = "load={search: {initial_rates: [20]}, arrival: constant, requests: 20}";
+    sandbox.run_spec("out", &[load, "gates=[{metric: output_tokens.min, at_least: 1}]"]).exits(4);
+    let found = &sandbox.json("out/summary.json")["search"][0];
+    assert!(
+        found["found_limit"] == false && found["reason"].as_str().unwrap().contains("stopped answering at 40"),
+        "{found}"
+    );
+    assert!(sandbox.lines("out/records.jsonl").iter().any(|record| record["phase"] == "probe"));
+}
+
+#[test]
+fn a_run_without_gates_says_so_in_every_report_and_a_baseline_names_its_other_settings() {
+    let server = Server::openai(complete);
+    let sandbox = against(&server.url);
+    let terminal = sandbox.run_spec("base", &["slo.latency_ms=0.001"]).exits(0).stdout;
+    assert_eq!(sandbox.json("base/summary.json")["verdict"], "pass");
+    for report in
+        [terminal, sandbox.read("base/report.md"), sandbox.read("base/report.html"), sandbox.read("base/junit.xml")]
+    {
+        assert!(report.contains("no gates") && report.contains("0% of the requests met the SLO"), "{report}");
+        assert!(!report.contains('✅') && !report.contains("id=\"verdict\" data-verdict=\"pass\""));
+    }
+    let stderr = against_base(&sandbox, "new", &["request.temperature=0.5"]).stderr;
+    assert!(stderr.contains("`request.temperature` was 0.0, and is 0.5"), "{stderr}");
 }

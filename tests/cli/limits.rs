@@ -137,8 +137,7 @@ fn a_row_past_a_limit_is_refused_without_reading_the_rest_of_its_file() {
         ("replay", format!("{{\"a\": {}", "[".repeat(100)), HUGE, "100 levels"),
         ("replay", format!("{{\"a\": [{}", "0,".repeat(1_000_000)), HUGE, "1000000 values"),
         ("dataset", String::new(), HUGE, "format of this file is not known"),
-        ("replay", header.into(), HUGE, "2.0 GiB"),
-        ("replay", header.into(), 2 << 30, "rows:2: this line is longer than 1 MiB"),
+        ("replay", header.into(), HUGE, "rows:2: this line is longer than 1 MiB"),
     ] {
         write_sparse(&sandbox, "rows", start, length);
         plan(&sandbox, &format!("source={{kind: {kind}, path: rows}}")).refuses(2, &[words]);

@@ -1,5 +1,6 @@
 //! Black-box tests of the `inferlab` command. They are one binary, which links once.
 
+mod caches;
 mod crashes;
 mod dialects;
 mod embedded;

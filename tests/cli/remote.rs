@@ -25,7 +25,7 @@ fn a_run_writes_a_folder_that_describes_and_repeats_it() {
     let sandbox = against(&server.url);
     let ran = sandbox.run_spec("a", &["load={concurrency: [1, 3], requests: 6, warmup: 2}"]).exits(0);
     assert!(
-        ["TTFT", "TPOT", "ITL", "latency", "output tok/s", "█", "verdict: pass"]
+        ["TTFT", "TPOT", "ITL", "latency", "output tok/s", "█", "verdict: no gates"]
             .iter()
             .all(|word| ran.stdout.contains(word)),
         "{}",
@@ -48,8 +48,10 @@ fn a_run_writes_a_folder_that_describes_and_repeats_it() {
         prompts.sort();
         prompts
     };
-    let sent = server.posts().iter().map(|post| post.json()["prompt"].to_string()).collect();
-    assert_eq!(sorted(sent), sorted(population.iter().map(|entry| entry["text_input"].to_string()).collect()));
+    // The server has no reset, so the first six tokens of each prompt are salted.
+    let unsalted = |prompt: &serde_json::Value| prompt.as_str().unwrap()[6..].to_owned();
+    let sent = server.posts().iter().map(|post| unsalted(&post.json()["prompt"])).collect();
+    assert_eq!(sorted(sent), sorted(population.iter().map(|entry| unsalted(&entry["text_input"])).collect()));
 
     let again = sandbox.run(&["run", "a/spec.yaml", "--json"]).exits(0);
     assert_eq!(again.json()["population"], summary["population"]);
@@ -62,7 +64,7 @@ fn the_request_block_and_the_prompt_kind_decide_the_body_and_the_route() {
     let server = Server::openai(complete);
     let sandbox = against(&format!("{}/api/v1/", server.url));
     let block = "request={temperature: 0.5, top_p: 0.9, top_k: 7, stop: end, extra_body: {ignore_eos: null, stream_options: {x: 1}, n_probs: 2.0}}";
-    sandbox.run_spec("out", &["prompt=server_chat", "load.requests=1", block]).exits(0);
+    sandbox.run_spec("out", &["prompt=server_chat", "load.requests=1", "cache=uncontrolled", block]).exits(0);
     let post = &server.posts()[0];
     let expected = json!({
         "model": "m", "messages": sandbox.lines("out/population.jsonl")[0]["messages"], "max_tokens": 3, "temperature": 0.5, "top_p": 0.9,

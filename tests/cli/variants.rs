@@ -50,12 +50,9 @@ fn variants_on_one_server_have_its_cache_reset_between_them_or_are_warned() {
     });
     let sandbox = against(&server.url);
     let variants = format!("variants={{a: {{}}, b: {{target.url: '{}/v1'}}}}", server.url);
-    sandbox.run_spec("shared", &[&variants]).exits(0);
+    sandbox.run_spec("shared", &[&variants, "cache=uncontrolled"]).exits(0);
     let warnings = column(&sandbox.json("shared/summary.json"), "/warnings").to_string();
-    assert!(
-        warnings.contains("variant `a` sends the same prompts") && warnings.contains("variant `b` sends"),
-        "{warnings}"
-    );
+    assert!(warnings.contains("the same prompts to the same server"), "{warnings}");
 
     let ran = sandbox.run_spec("reset", &[&variants, "target.server=sglang"]).exits(0);
     let is_reset: Vec<bool> = server.posts().iter().map(|post| post.path == "/flush_cache").collect();

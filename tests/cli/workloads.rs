@@ -25,7 +25,12 @@ fn freezing_and_then_replaying_sends_the_same_bytes() {
         "{kind: dataset, dataset: conversations, output_tokens: 2}",
         "{kind: replay, path: trace.csv}",
     ] {
-        let server = Server::openai(complete);
+        // Prompts are salted on a server whose cache cannot be cleared, so this one has a reset.
+        let server = Server::start(|request| match &*request.path {
+            "/v1/models" => Response::json(200, &json!({"data": [{"id": "m", "owned_by": "sglang"}]})),
+            _ if request.body.is_empty() => Response::json(200, &json!({})),
+            _ => complete(request),
+        });
         let sandbox = against(&server.url);
         let (source, load) = (format!("source={source}"), "load={requests: 2, warmup: 1, repeats: 2}");
         sandbox.write("trace.csv", format!("Timestamp,Request tokens,Response tokens\n{}", "0.0005,7,2\n".repeat(6)));
@@ -41,7 +46,8 @@ fn freezing_and_then_replaying_sends_the_same_bytes() {
         sandbox
             .write("spec.yaml", format!("tokenizer: bytes\ntarget: {{kind: openai, url: '{}'}}\n{block}", server.url));
         sandbox.run_spec("second", &[load]).exits(0);
-        let bodies: Vec<String> = server.posts().into_iter().map(|post| post.body).collect();
+        let bodies: Vec<String> =
+            server.posts().into_iter().map(|post| post.body).filter(|body| !body.is_empty()).collect();
         assert_eq!(bodies[..6], bodies[6..]);
         assert_eq!(
             ["first", "second"].map(|run| sandbox.json(&format!("{run}/summary.json"))["population"]["sha256"].take()),

@@ -17,9 +17,10 @@ source:
 load:
   search:
     initial_rates: [1]         # requests a second; doubled, or halved, from here
-    max_steps: 8
+    max_steps: 12
     resolution: 10%
-  requests: 100                # at each rate; a queue needs time to grow
+  duration: 30s                # at each rate; a queue needs time to grow
+  requests: 1500               # a fast step ends sooner
   warmup: 4
 
 slo: {ttft_ms: 1000, tpot_ms: 100}

@@ -59,8 +59,12 @@ impl Front {
         if messages.iter().any(Message::has_media) {
             return Err(Error::input("the embedded engine takes no images or other media").fix("send only text"));
         }
-        let plain: Vec<_> =
-            messages.iter().map(|message| Message { content: message.text().into(), ..message.clone() }).collect();
+        let as_template_expects = |message: &Message| Message {
+            role: message.role.replace("developer", "system"),
+            content: message.text().into(),
+            more: message.more.clone(),
+        };
+        let plain: Vec<_> = messages.iter().map(as_template_expects).collect();
         let text = self.tokenizer.render_with(&plain, date, variables)?;
         self.refuse_overlong(&text)?;
         self.tokenizer.encode(&text, false)

@@ -7,7 +7,7 @@ use super::{Report, bins::Bins, grids};
 use crate::{
     analysis::{CaseSummary, Curves, Summary},
     metric::Series,
-    text::{name_of, printable},
+    text::printable,
 };
 
 const SCRIPT: &str = concat!(
@@ -28,7 +28,7 @@ pub(super) fn render(report: &Report) -> String {
         [target.model.as_deref(), place, Some(&environment.started_at)].into_iter().flatten().collect();
     let mut context = json!({
         "name": summary.name,
-        "verdict": name_of(summary.verdict),
+        "verdict": grids::verdict(summary),
         "headline": grids::headline(summary),
         "subtitle": subtitle.join(" · "),
         "warnings": summary.all_warnings(),
@@ -108,13 +108,13 @@ fn histograms(report: &Report, index: usize) -> Map<String, Value> {
     let cases = &report.summary.cases;
     let alike = || cases.iter().zip(&report.accounts).filter(|(case, _)| case.name == cases[index].name);
     let mut histograms = Map::new();
-    for (series, samples) in &report.accounts[index].pooled.series {
-        let all = alike().filter_map(|(_, account)| account.pooled.series.get(series));
+    for (series, samples) in report.accounts[index].pooled.all_samples() {
+        let all = alike().filter_map(|(_, account)| account.pooled.samples(series));
         let range =
             all.fold((samples.min, samples.max), |(low, high), other| (low.min(other.min), high.max(other.max)));
         let bins = match series {
-            Series::InputTokens | Series::OutputTokens => Bins::of_counts(samples, range, BINS),
-            _ if series.is_latency() => Bins::of_times(samples, range, BINS),
+            Series::InputTokens | Series::OutputTokens => Bins::of_counts(&samples, range, BINS),
+            _ if series.is_latency() => Bins::of_times(&samples, range, BINS),
             _ => continue,
         };
         histograms.insert(series.name().into(), json!(bins));

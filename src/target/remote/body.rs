@@ -31,12 +31,15 @@ pub(super) fn openai(
             if server.is_strict() { "max_completion_tokens" } else { "max_tokens" },
         ),
     };
+    let samples = settings.temperature > 0.0;
+    // TGI refuses a `top_p` of 1, and samples at any lower one, whatever the temperature.
+    let top_p = settings.top_p.filter(|&share| server != Server::Tgi || (samples && share < 1.0));
     let mut body = object([
         ("model", json!(model)),
         prompt,
         (limit, json!(entry.output_length)),
         ("temperature", json!(settings.temperature)),
-        ("top_p", json!(settings.top_p)),
+        ("top_p", json!(top_p)),
         ("top_k", json!(settings.top_k)),
         ("typical_p", json!(settings.typical_p)),
         (
@@ -54,8 +57,15 @@ pub(super) fn openai(
         ("stream", json!(settings.stream)),
         ("stream_options", json!((settings.stream && server != Server::Ai00).then(|| json!({"include_usage": true})))),
     ]);
+    for (key, value) in neutral_sampling(server, samples) {
+        body.entry(key).or_insert(value);
+    }
     merge(&mut body, &settings.extra_body);
     entry.extra.iter().for_each(|extra| merge(&mut body, extra));
+    // No server ignores the end token by default, and some refuse the field.
+    if body.get("ignore_eos") == Some(&Value::Bool(false)) {
+        body.shift_remove("ignore_eos");
+    }
     // Last, so that an entry cannot undo it.
     match clearing {
         Clearing::Salted(salt) => _ = body.insert("cache_salt".into(), json!(salt)),
@@ -63,6 +73,36 @@ pub(super) fn openai(
         Clearing::Reset | Clearing::Delegated | Clearing::Absent | Clearing::Untouched(_) => {}
     }
     body
+}
+
+/// The values that turn off what a server would otherwise take from its model's files or from its own defaults.
+fn neutral_sampling(server: Server, samples: bool) -> Object {
+    let when_sampling = |value: Value| if samples { value } else { Value::Null };
+    match server {
+        Server::Vllm | Server::Sglang => object([
+            ("repetition_penalty", json!(1.0)),
+            ("top_p", when_sampling(json!(1.0))),
+            ("top_k", when_sampling(json!(-1))),
+        ]),
+        Server::LlamaCpp => object([
+            ("top_p", when_sampling(json!(1.0))),
+            ("top_k", when_sampling(json!(0))),
+            ("min_p", when_sampling(json!(0.0))),
+        ]),
+        _ => Object::new(),
+    }
+}
+
+/// A server puts the start token in front of any text, so a rendered chat that brings its own would have two.
+pub(super) fn keep_one_start_token(body: &mut Object, server: Option<Server>, start_token: &str) {
+    let key = if server.is_some() { "prompt" } else { "inputs" };
+    let rest = body.get(key).and_then(|prompt| prompt.as_str()?.strip_prefix(start_token));
+    let Some(rest) = rest.filter(|_| !body.contains_key("add_special_tokens")).map(Value::from) else { return };
+    match server {
+        Some(Server::Inferlab) => {}
+        Some(Server::Vllm | Server::TensorrtLlm) => _ = body.insert("add_special_tokens".into(), false.into()),
+        _ => body[key] = rest,
+    }
 }
 
 /// The spec's `extra_body` is the whole body's. An entry's `extra` names parameters, as it does on OpenAI's routes.
@@ -78,9 +118,11 @@ pub(super) fn tgi(settings: &RequestSettings, entry: &Entry, text: &str) -> Obje
         ("top_k", json!(settings.top_k.filter(|_| samples))),
         ("typical_p", json!(settings.typical_p.filter(|&share| samples && share < 1.0))),
         ("repetition_penalty", json!(settings.repetition_penalty)),
+        ("frequency_penalty", json!(settings.frequency_penalty)),
         ("stop", json!(settings.stop())),
     ]);
     entry.extra.iter().for_each(|extra| merge(&mut parameters, extra));
+    parameters.retain(|key, value| key != "ignore_eos" || *value != false);
     let mut body = object([("inputs", json!(text)), ("parameters", parameters.into())]);
     merge(&mut body, &settings.extra_body);
     body

@@ -12,6 +12,7 @@ use crate::{
     error::{Error, Result, root_cause},
     spec::Endpoint,
     target::credentials,
+    wire::compression::Decompressor,
 };
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -69,9 +70,18 @@ impl Control {
         };
         let request = self.client.request(method.clone(), format!("{}{path}", self.base));
         let request = if method == Method::POST { request.header(http::header::CONTENT_LENGTH, 0) } else { request };
-        let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+        let mut response = request.send().await.map_err(failed)?;
+        let encoding = response.headers().get(http::header::CONTENT_ENCODING).and_then(|value| value.to_str().ok());
+        let mut decompressor = Decompressor::new(&encoding.unwrap_or_default().to_lowercase());
+        let mut body = Vec::new();
         while let Some(bytes) = response.chunk().await.map_err(failed)?.filter(|_| body.len() < MAX_ANSWER_BYTES) {
-            body.extend(bytes);
+            for piece in bytes.chunks(Decompressor::PIECE_BYTES) {
+                match &mut decompressor {
+                    _ if body.len() >= MAX_ANSWER_BYTES => break,
+                    Some(decompressor) => body.extend(decompressor.push(piece)?),
+                    None => body.extend(piece),
+                }
+            }
         }
         Ok(Answer { status: response.status(), body: body.into(), from: response.remote_addr() })
     }

@@ -111,7 +111,7 @@ impl<D: Decoder> Reply<D> {
     fn take(&mut self, bytes: &[u8], at: Instant, sink: &impl Sink) -> ControlFlow<Result<(), Stop>> {
         let mut outcome = Ok(());
         let framed = self.framing.push(bytes, &mut |part| match (part, &mut self.reader) {
-            (Part::Head(status), reader) => *reader = Some(Reader::new(status)),
+            (Part::Head(status, encoding), reader) => *reader = Some(Reader::new(status).with_encoding(encoding)),
             (Part::Body(bytes), Some(reader)) if outcome.is_ok() => {
                 self.last_body = Some(at);
                 let mut flow = ControlFlow::Continue(());

@@ -31,7 +31,7 @@ use crate::{
     progress::Progress,
     request::Prompt,
     spec::{self, Endpoint, PromptKind, RequestSettings, Server, Settings},
-    text::name_of,
+    text::{Tokenizer, name_of},
     wire,
     workload::{Entry, Gallery},
 };
@@ -45,6 +45,8 @@ pub(crate) struct Remote {
     /// The start of a request, up to its length: for text, and for messages.
     heads: [Vec<u8>; 2],
     gallery: Option<Arc<Gallery>>,
+    /// The text of the token that the server puts in front of every text prompt.
+    start_token: Option<String>,
 }
 
 impl Remote {
@@ -88,7 +90,7 @@ impl Remote {
             .flat_map(|(name, value)| [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat())
             .collect();
         let heads = paths.map(|path| [format!("POST {prefix}{path} HTTP/1.1\r\n").as_bytes(), &lines].concat());
-        Ok(Self { heads, control, pool: Arc::new(pool), facts, settings, patience, gallery: None })
+        Ok(Self { heads, control, pool: Arc::new(pool), facts, settings, patience, gallery: None, start_token: None })
     }
 
     pub fn model(&self) -> Option<&str> {
@@ -101,10 +103,17 @@ impl Remote {
     }
 
     /// Refuses the run if the server could never take one of its entries.
-    pub fn admit(&mut self, entries: &[Entry], gallery: Option<Arc<Gallery>>) -> Result<()> {
+    pub fn admit(&mut self, entries: &[Entry], gallery: Option<Arc<Gallery>>, tokenizer: &Tokenizer) -> Result<()> {
         self.gallery = gallery;
+        self.start_token = tokenizer.start_token_text();
         check_all(entries, |_, entry| {
             let (input, output) = (entry.facts.input_length, entry.output_length);
+            if let Some(longest) = self.facts.longest_prompt.filter(|&longest| u64::from(input) > longest) {
+                return Err(Error::input(format!(
+                    "a prompt of {input} tokens is over the server's limit of {longest}"
+                ))
+                .fix("use shorter prompts, or raise the server's `--max-input-tokens`"));
+            }
             match (self.facts.context, &entry.prompt) {
                 (_, Prompt::Chat(_)) if self.facts.server.is_none() => Err(no_chat_route()),
                 (Some(context), _) if u64::from(input) + u64::from(output) > context => {
@@ -129,9 +138,6 @@ fn check_dialect(server: Option<Server>, spec: &Settings, progress: &dyn Progres
             .fix("remove it, set `target.server`, or send the server's own field with `request.extra_body`"));
     }
     let name = server.map_or("tgi".into(), name_of);
-    if server.is_some_and(Server::is_strict) && spec.request.top_k.is_some() {
-        return Err(Error::input(format!("a server of dialect `{name}` rejects `request.top_k`")).fix("remove it"));
-    }
     if spec.request.ignore_eos && !server.is_some_and(Server::honours_ignore_eos) {
         progress.warning(&format!(
             "`{name}` has no `ignore_eos`, so outputs may end early; set `request.ignore_eos: false` to accept that"
@@ -152,7 +158,7 @@ impl Target for Remote {
     const IS_REMOTE: bool = true;
 
     fn prepare(&self, entry: &Entry, _: usize, clearing: &Clearing) -> Result<Box<[u8]>> {
-        let body = match (self.facts.server, &entry.prompt) {
+        let mut body = match (self.facts.server, &entry.prompt) {
             (Some(server), _) => {
                 let images = self.gallery.as_ref().map(|gallery| gallery.urls(entry)).unwrap_or_default();
                 body::openai(server, self.model().unwrap_or_default(), &self.settings, entry, &images, clearing)
@@ -160,6 +166,9 @@ impl Target for Remote {
             (None, Prompt::Text(text)) => body::tgi(&self.settings, entry, text),
             (None, Prompt::Chat(_)) => return Err(no_chat_route()),
         };
+        if let Some(start_token) = &self.start_token {
+            body::keep_one_start_token(&mut body, self.facts.server, start_token);
+        }
         let body = serde_json::to_vec(&body).expect("a body is plain data");
         let head = &self.heads[usize::from(matches!(entry.prompt, Prompt::Chat(_)))];
         Ok([head, format!("content-length: {}\r\n\r\n", body.len()).as_bytes(), &body].concat().into())

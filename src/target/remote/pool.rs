@@ -150,8 +150,8 @@ impl Pool {
         let mut parser = Parser::default();
         let head = stream.read(|bytes, _| {
             let mut status = None;
-            let parsed =
-                parser.push(bytes, &mut |part| status = if let Part::Head(said) = part { Some(said) } else { status });
+            let parsed = parser
+                .push(bytes, &mut |part| status = if let Part::Head(said, _) = part { Some(said) } else { status });
             parsed.map(|()| status).transpose().map_or(ControlFlow::Continue(()), ControlFlow::Break)
         });
         match head.await? {

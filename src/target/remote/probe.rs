@@ -12,7 +12,7 @@ use crate::{
     progress::Progress,
     secrets::hide,
     spec::{Endpoint, Server},
-    text::printable,
+    text::{excerpt, printable},
     wire,
 };
 
@@ -23,49 +23,126 @@ pub(super) struct Facts {
     pub model: Option<String>,
     /// The longest request that it takes.
     pub context: Option<u64>,
+    /// The longest prompt that it takes, where that has a limit of its own.
+    pub longest_prompt: Option<u64>,
     /// `None` for TGI's own protocol.
     pub server: Option<Server>,
     pub address: Option<SocketAddr>,
 }
 
+/// TGI's `/info` has had two names for its limit on the prompt.
+fn longest_prompt(info: &Value) -> Option<u64> {
+    info["max_input_tokens"].as_u64().or(info["max_input_length"].as_u64())
+}
+
+async fn get_json(control: &Control, path: &str) -> Value {
+    control.ask(Method::GET, path).await.map(|answer| answer.json()).unwrap_or_default()
+}
+
 pub(super) async fn tgi(control: &Control, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Facts> {
     let answer = ready(control, "/info", endpoint, progress).await?;
     let info = answer.json();
-    let model = endpoint.model.clone().or_else(|| info["model_id"].as_str().map(String::from));
-    Ok(Facts { model, context: info["max_total_tokens"].as_u64(), server: None, address: answer.from })
+    if info.is_null() && get_json(control, "/v1/models").await["data"].is_array() {
+        progress.warning(
+            "the server has OpenAI's /v1/models and not TGI's /info, so it probably needs `kind: openai` in place of `kind: tgi`",
+        );
+    }
+    let served = info["model_id"].as_str();
+    if let Some((asked, served)) = endpoint.model.as_deref().zip(served).filter(|(asked, served)| asked != served) {
+        progress.warning(&answers_as(asked, served));
+    }
+    Ok(Facts {
+        model: served.or(endpoint.model.as_deref()).map(String::from),
+        context: info["max_total_tokens"].as_u64(),
+        longest_prompt: longest_prompt(&info),
+        server: None,
+        address: answer.from,
+    })
 }
 
 pub(super) async fn openai(control: &Control, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Facts> {
     let answer = ready(control, "/v1/models", endpoint, progress).await?;
     let list = answer.json();
-    let first = &list["data"][0];
-    let model = endpoint.model.as_deref().or(first["id"].as_str()).ok_or_else(|| {
-        Error::unavailable(format!("GET {}/v1/models lists no model (HTTP {})", control.base, answer.status))
-            .fix("set `target.model`, and check `target.url`")
-    })?;
-    let own =
-        list["data"].as_array().into_iter().flatten().find(|listed| listed["id"] == model).unwrap_or(&Value::Null);
+    let listed = list["data"].as_array().map_or(&[][..], Vec::as_slice);
+    let first = listed.first().unwrap_or(&Value::Null);
+    let Some(asked) = endpoint.model.as_deref().or(first["id"].as_str()) else {
+        let fix = match get_json(control, "/info").await["router"].is_string() {
+            true => "this looks like TGI without OpenAI's routes, so use `kind: tgi`",
+            false => "set `target.model`, and check `target.url`",
+        };
+        let cause = format!("GET {}/v1/models lists no model (HTTP {})", control.base, answer.status);
+        return Err(Error::unavailable(cause).fix(fix));
+    };
     let server = match endpoint.server {
         Some(server) => server,
         None => detect(control, first).await,
     };
-    let context = own["max_model_len"].as_u64().or(own["meta"]["n_ctx"].as_u64());
+    let (model, own) = choose_model(asked, listed, server, progress)?;
+    let info = if server == Server::Tgi { get_json(control, "/info").await } else { Value::Null };
+    let limits = [&own["max_model_len"], &own["meta"]["n_ctx"], &info["max_total_tokens"]];
     Ok(Facts {
         model: Some(model.into()),
-        context: context.filter(|&tokens| tokens > 0),
+        context: limits.into_iter().find_map(Value::as_u64).filter(|&tokens| tokens > 0),
+        longest_prompt: longest_prompt(&info),
         server: Some(server),
         address: answer.from,
     })
 }
 
+/// The name of the model that will answer, and its entry in the server's list.
+fn choose_model<'a>(
+    asked: &'a str,
+    listed: &'a [Value],
+    server: Server,
+    progress: &dyn Progress,
+) -> Result<(&'a str, &'a Value)> {
+    let is_asked = |entry: &&Value| {
+        // Ollama lists a model without a tag as `name:latest`.
+        let has_name =
+            |name: &Value| name.as_str().is_some_and(|name| [name, name.trim_end_matches(":latest")].contains(&asked));
+        has_name(&entry["id"]) || entry["aliases"].as_array().is_some_and(|aliases| aliases.iter().any(has_name))
+    };
+    let names: Vec<&str> = listed.iter().filter_map(|entry| entry["id"].as_str()).collect();
+    if let Some(entry) = listed.iter().find(is_asked).or(names.is_empty().then_some(&Value::Null)) {
+        return Ok((asked, entry));
+    }
+    let unlisted =
+        printable(&format!("the server does not list the model `{asked}`, only {}", excerpt(&names.join(", "), 200)));
+    match (server, listed) {
+        (Server::Vllm, _) => Err(Error::input(unlisted).fix("set `target.model` to one of those, or remove it")),
+        // These servers have one model, which answers to any name.
+        (Server::LlamaCpp | Server::Inferlab | Server::Tgi, [only]) => {
+            progress.warning(&answers_as(asked, names[0]));
+            Ok((names[0], only))
+        }
+        _ => {
+            progress.warning(&format!("{unlisted}; check `target.model`"));
+            Ok((asked, &Value::Null))
+        }
+    }
+}
+
+fn answers_as(asked: &str, served: &str) -> String {
+    printable(&format!(
+        "the server has `{served}` and not `{asked}`, so the results are those of `{served}`; check `target.model`"
+    ))
+}
+
+fn dialect_of_owner(model: &Value) -> Option<Server> {
+    match &*model["owned_by"].as_str()?.to_lowercase() {
+        "inferlab" => Some(Server::Inferlab),
+        "vllm" => Some(Server::Vllm),
+        "sglang" => Some(Server::Sglang),
+        "llamacpp" | "llama.cpp" => Some(Server::LlamaCpp),
+        "tensorrt_llm" => Some(Server::TensorrtLlm),
+        _ => None,
+    }
+}
+
 async fn detect(control: &Control, model: &Value) -> Server {
     let host = control.url.host_str().unwrap_or_default();
-    match &*model["owned_by"].as_str().unwrap_or_default().to_lowercase() {
-        "inferlab" => return Server::Inferlab,
-        "vllm" => return Server::Vllm,
-        "sglang" => return Server::Sglang,
-        "llamacpp" | "llama.cpp" => return Server::LlamaCpp,
-        "tensorrt_llm" => return Server::TensorrtLlm,
+    match dialect_of_owner(model) {
+        Some(server) => return server,
         _ if host == "api.openai.com" => return Server::Openai,
         _ if host.ends_with(".openai.azure.com") => return Server::AzureOpenai,
         _ if control.base.ends_with("/api/oai") => return Server::Ai00,
@@ -83,6 +160,16 @@ async fn detect(control: &Control, model: &Value) -> Server {
     } else {
         Server::Generic
     }
+}
+
+/// Whether `/health` speaks of the model. A gateway's speaks of all that is behind it, or of something else altogether.
+fn is_own_health(health: &Answer, listing: &Answer, endpoint: &Endpoint) -> bool {
+    let listing = listing.json();
+    let dialect = endpoint.server.or_else(|| dialect_of_owner(&listing["data"][0]));
+    let is_self_hosted = dialect.is_some_and(|server| server != Server::Generic && !server.is_strict());
+    is_self_hosted
+        || listing["router"].is_string()
+        || wire::error_message(&health.body).to_lowercase().contains("loading")
 }
 
 /// The answer to a GET, once the server is up and has loaded its model.
@@ -105,7 +192,7 @@ async fn ready(control: &Control, path: &str, endpoint: &Endpoint, progress: &dy
             Ok(answer) if is_loading(&answer) => said(&answer),
             // llama.cpp lists its model while it is still loading it.
             Ok(answer) => match control.ask(Method::GET, "/health").await {
-                Ok(health) if is_loading(&health) => {
+                Ok(health) if is_loading(&health) && is_own_health(&health, &answer, endpoint) => {
                     format!("the server is not ready: /health gives {}", said(&health))
                 }
                 _ => return Ok(answer),

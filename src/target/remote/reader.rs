@@ -4,13 +4,14 @@ use http::StatusCode;
 
 use crate::{
     request::{Event, Failure, FailureKind},
-    wire::{self, Decoder, sse},
+    wire::{self, Decoder, compression::Decompressor, sse},
 };
 
 /// The first byte decides how a body is read: servers mislabel streams, and answer errors whole.
 pub(super) struct Reader<D> {
     pub status: StatusCode,
     decoder: D,
+    decompressor: Option<Box<Decompressor>>,
     form: Form,
     /// `[DONE]` has arrived.
     pub is_done: bool,
@@ -27,12 +28,30 @@ impl<D: Decoder> Reader<D> {
         Self {
             status,
             decoder: D::default(),
+            decompressor: None,
             form: if status.is_success() { Form::Unknown } else { Form::Whole(Vec::new()) },
             is_done: false,
         }
     }
 
+    pub fn with_encoding(self, encoding: &str) -> Self {
+        Self { decompressor: Decompressor::new(encoding).map(Box::new), ..self }
+    }
+
     pub fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(Event)) -> Result<(), Failure> {
+        let Some(mut decompressor) = self.decompressor.take() else { return self.push_plain(bytes, emit) };
+        for piece in bytes.chunks(Decompressor::PIECE_BYTES) {
+            let plain = decompressor.push(piece).map_err(|cause| match self.status.is_success() {
+                true => Failure::new(FailureKind::Protocol, cause),
+                false => refusal(self.status, cause.as_bytes()),
+            })?;
+            self.push_plain(&plain, emit)?;
+        }
+        self.decompressor = Some(decompressor);
+        Ok(())
+    }
+
+    fn push_plain(&mut self, bytes: &[u8], emit: &mut impl FnMut(Event)) -> Result<(), Failure> {
         if let Form::Unknown = self.form {
             self.form = match bytes.trim_ascii_start().first() {
                 None => return Ok(()),
@@ -92,6 +111,9 @@ fn refusal(status: StatusCode, body: &[u8]) -> Failure {
     let fix = match fixes.iter().find(|(field, _)| is_about_fields && message.contains(field)) {
         Some((_, fix)) => format!(" (fix: {fix})"),
         None if status.is_redirection() => " (fix: set `target.url` to the address that it redirects to)".into(),
+        None if status == StatusCode::NOT_FOUND => {
+            " (fix: check `target.kind`, `target.url` and `target.model`)".into()
+        }
         None => String::new(),
     };
     Failure::new(

@@ -1,14 +1,14 @@
-//! Clears a server's prefix cache, and believes only an answer that says so.
+//! Clears a server's prefix cache, and believes only an answer which says that every tier and worker did.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    time::Duration,
-};
+use std::time::Duration;
 
 use http::{Method, StatusCode};
+use serde_json::Value;
 
 use super::control::Control;
 use crate::{
+    random,
+    secrets::hide,
     spec::Server,
     target::{ClearOrder, Clearing},
     text::name_of,
@@ -19,52 +19,89 @@ use crate::{
 const ATTEMPTS: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(150);
 
+/// The error says why a cache may not be empty.
+type Outcome<T = ()> = Result<T, String>;
+
 pub(super) async fn clear(control: &Control, server: Option<Server>, order: &ClearOrder) -> Clearing {
-    match server {
-        // Only the machine that resets would know whether that worked, so all of them salt too.
-        Some(Server::Vllm) if order.salt.is_some() || !order.resets => {
-            if order.resets {
-                let _ = post(control, "/reset_prefix_cache").await;
-            }
-            Clearing::Salted(order.salt.clone().unwrap_or_default())
-        }
-        Some(Server::Inferlab | Server::Sglang) if !order.resets => Clearing::Delegated,
-        // The route exists only in vLLM's development mode. A new salt needs none.
-        Some(Server::Vllm) => match post(control, "/reset_prefix_cache").await {
-            Ok(()) => Clearing::Reset,
-            Err(_) => Clearing::Salted(format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()))),
-        },
-        Some(Server::Inferlab) => {
-            post(control, "/reset_prefix_cache").await.map_or_else(Clearing::Untouched, |()| Clearing::Reset)
-        }
-        Some(Server::Sglang) => {
-            post(control, "/flush_cache").await.map_or_else(Clearing::Untouched, |()| Clearing::Reset)
-        }
+    let outcome = match server {
+        Some(Server::Vllm) => clear_vllm(control, order).await,
+        Some(Server::Inferlab | Server::Sglang) if !order.resets => Ok(Clearing::Delegated),
+        Some(Server::Inferlab) => reset_prefix_cache(control, "/reset_prefix_cache").await.map(|()| Clearing::Reset),
+        Some(Server::Sglang) => clear_sglang(control).await.map(|()| Clearing::Reset),
         Some(Server::LlamaCpp) if order.keep_sharing => {
-            Clearing::Untouched("llama.cpp can only turn its cache off, which would hide the shared prefix".into())
+            Err("llama.cpp can only turn its cache off, which would hide the shared prefix".into())
         }
-        Some(Server::LlamaCpp) => Clearing::Disabled,
-        Some(other) => {
-            Clearing::Untouched(format!("a server of dialect `{}` has no way to reset its cache", name_of(other)))
+        Some(Server::LlamaCpp) => Ok(Clearing::Disabled),
+        Some(other) => Err(format!("a server of dialect `{}` has no way to reset its cache", name_of(other))),
+        None => Err("TGI has no way to reset its cache".into()),
+    };
+    outcome.unwrap_or_else(|cause| Clearing::Untouched(hide(&cause)))
+}
+
+/// vLLM has these routes only in its development mode. A new `cache_salt` needs none, but it does not cover images.
+async fn clear_vllm(control: &Control, order: &ClearOrder) -> Outcome<Clearing> {
+    let mut is_reset = false;
+    if order.resets {
+        is_reset = reset_prefix_cache(control, "/reset_prefix_cache?reset_external=true").await.is_ok();
+        if order.has_images {
+            post(control, "/reset_mm_cache").await?;
+            post(control, "/reset_encoder_cache").await?;
         }
-        None => Clearing::Untouched("TGI has no way to reset its cache".into()),
+    }
+    // Only the machine that resets knows whether that worked, so the shards of a run always salt.
+    Ok(match &order.salt {
+        Some(salt) => Clearing::Salted(salt.clone()),
+        None if is_reset => Clearing::Reset,
+        None => Clearing::Salted(format!("{:016x}", random::unpredictable())),
+    })
+}
+
+/// vLLM before 0.26 answers with an empty 200 even when the reset failed, so the body must confirm it.
+async fn reset_prefix_cache(control: &Control, path: &str) -> Outcome {
+    match post(control, path).await?["success"] == true {
+        true => Ok(()),
+        false => Err(format!("POST {path} did not confirm the reset")),
     }
 }
 
-async fn post(control: &Control, path: &str) -> Result<(), String> {
+async fn clear_sglang(control: &Control) -> Outcome {
+    let flushed = post(control, "/flush_cache").await?;
+    // SGLang's gateway says how many of its workers it reached.
+    if flushed["workers_flushed"].as_u64() < flushed["total_workers"].as_u64() {
+        return Err(format!(
+            "POST /flush_cache reached {} of {} workers",
+            flushed["workers_flushed"], flushed["total_workers"]
+        ));
+    }
+    let info = control.ask(Method::GET, "/get_server_info").await.map(|answer| answer.json()).unwrap_or_default();
+    let info = match info {
+        Value::Null => control.ask(Method::GET, "/server_info").await.map(|answer| answer.json()).unwrap_or_default(),
+        info => info,
+    };
+    if info["enable_lmcache"] == true {
+        return Err("the server uses LMCache, which /flush_cache does not empty".into());
+    }
+    if info["hicache_storage_backend"].is_string() {
+        post(control, "/hicache/storage-backend/clear").await?;
+    }
+    Ok(())
+}
+
+/// The JSON of a whole success, which is null if the answer has none.
+async fn post(control: &Control, path: &str) -> Outcome<Value> {
     let mut attempt = 1;
     loop {
         let answer = control.ask(Method::POST, path).await.map_err(|cause| format!("POST {path}: {cause}"))?;
-        let is_busy = answer.status == StatusCode::BAD_REQUEST || answer.json()["success"] == false;
+        let body = answer.json();
+        // A gateway answers 206 if some of its workers refused.
+        let is_partial = answer.status == StatusCode::PARTIAL_CONTENT
+            || body["failed"].as_array().is_some_and(|workers| !workers.is_empty());
+        let is_busy = answer.status == StatusCode::BAD_REQUEST || body["success"] == false || is_partial;
         if answer.status.is_success() && !is_busy {
-            return Ok(());
+            return Ok(body);
         }
         if !is_busy || attempt == ATTEMPTS {
-            return Err(crate::secrets::hide(&format!(
-                "POST {path} gave HTTP {}: {}",
-                answer.status,
-                wire::error_message(&answer.body)
-            )));
+            return Err(format!("POST {path} gave HTTP {}: {}", answer.status, wire::error_message(&answer.body)));
         }
         attempt += 1;
         tokio::time::sleep(PAUSE).await;

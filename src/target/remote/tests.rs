@@ -59,18 +59,31 @@ fn a_stream_that_ends_at_any_byte_is_never_a_success_with_less_output() {
 #[test]
 fn other_odd_messages_mean_what_they_should() {
     let output = |text: &str| vec![Event::Output(text.into())];
-    let counts = |output, hidden| vec![Event::Usage(Usage { output, hidden, ..Usage::default() })];
+    let counts = |output, reasoning| vec![Event::Usage(Usage { output, reasoning, ..Usage::default() })];
     for (data, expected) in [
         (
             &br#"{"choices":[{"delta":{"content":null,"tool_calls":[{"function":{"name":"f","arguments":"{"}}]}}]}"#[..],
             output("f{"),
         ),
-        (br#"{"choices":[{"delta":{"reasoning":"a","reasoning_content":"a"}}]}"#, output("a")),
+        (br#"{"choices":[{"delta":{"reasoning":"a","reasoning_content":"a"}}]}"#, vec![Event::Reasoning("a".into())]),
+        (
+            br#"{"choices":[{"delta":{"content":[{"type":"thinking","thinking":[{"text":"a"}]}]}}]}"#,
+            vec![Event::Reasoning("a".into())],
+        ),
+        (br#"{"choices":[{"delta":{"role":"assistant","content":""}}]}"#, vec![Event::Alive]),
+        (br#"{"choices":[{"delta":{"content":""}}]}"#, vec![Event::Blank]),
+        (br#"{"choices":[{"text":"","token_ids":[7]}]}"#, output("")),
+        (br#"{"usage":{"completion":8}}"#, counts(Some(8), None)),
+        (br#"{"x_groq":{"usage":{"completion_tokens":8}}}"#, counts(Some(8), None)),
+        (
+            br#"{"usage":{"prompt_tokens":9,"completion_tokens":2,"total_tokens":17,"prompt_cache_hit_tokens":4}}"#,
+            vec![Event::Usage(Usage { input: Some(9), output: Some(8), cached: Some(4), reasoning: Some(6) })],
+        ),
         (br#"{"choices":[{"delta":{"content":[{"type":"text","text":"a"}]}}],"error":null}"#, output("a")),
         (br#"{"choices":[{"text":"\ud83d \ud83d\ude42 \\ud83d"}],"error":""}"#, output("\u{fffd} 🙂 \\ud83d")),
         (b"{\"choices\":[{\"text\":\"\xe6\x9d\"}]}", output("\u{fffd}")),
         (br#"{"choices":[{"index":0,"content_filter_results":{}}]}"#, vec![Event::Alive]),
-        (br#"{"choices":[{"index":1,"text":"other"}]}"#, Vec::new()),
+        (br#"{"choices":[{"index":1,"text":"a"}]}"#, output("a")),
         (br#"{"type":"ping"}"#, Vec::new()),
         (br#"{"choices":null,"usage":{"prompt_tokens":-1,"completion_tokens":4.0}}"#, counts(Some(4), None)),
         (
@@ -95,4 +108,22 @@ fn other_odd_messages_mean_what_they_should() {
             "{body}"
         );
     }
+}
+
+#[test]
+fn a_compressed_stream_gives_each_event_as_it_arrives_and_an_unknown_encoding_is_named() {
+    use std::io::Write;
+
+    let mut reader = Reader::<openai::Decoder>::new(StatusCode::OK).with_encoding("gzip");
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    for text in ["a", "b"] {
+        write!(gzip, "data: {{\"choices\":[{{\"text\":\"{text}\"}}]}}\n\n").and_then(|()| gzip.flush()).unwrap();
+        let mut events = Vec::new();
+        for byte in std::mem::take(gzip.get_mut()) {
+            reader.push(&[byte], &mut |event| events.push(event)).unwrap();
+        }
+        assert_eq!(events, [Event::Output(text.into())]);
+    }
+    let mut reader = Reader::<openai::Decoder>::new(StatusCode::OK).with_encoding("br");
+    assert!(reader.push(b"x", &mut |_| {}).unwrap_err().message.contains("`br`"));
 }

@@ -25,7 +25,7 @@ use crate::{
     request::{Event, Prompt},
     secrets::hide,
     spec::{Endpoint, RequestSettings, Settings},
-    text::printable,
+    text::{Tokenizer, printable},
     wire::grpc::{
         LARGEST_MESSAGE, PREFIXES_CLEARED,
         generate::v1::{text_generation_service_client::TextGenerationServiceClient, *},
@@ -57,6 +57,8 @@ pub(crate) struct Shard {
     patience: Duration,
     /// The tokens that it can hold at once, if it says.
     pool: Option<u32>,
+    /// The text of the token that the shard puts in front of every prompt.
+    start_token: Option<String>,
 }
 
 /// A failed call, in words.
@@ -120,11 +122,12 @@ impl Shard {
         };
         let (tickets, queue) = mpsc::unbounded_channel();
         tokio::spawn(Router::new(client.clone(), pool).run(queue));
-        Ok(Self { client, tickets, settings: spec.request.clone(), seed: spec.seed, patience, pool })
+        Ok(Self { client, tickets, settings: spec.request.clone(), seed: spec.seed, patience, pool, start_token: None })
     }
 
     /// Refuses the run if the shard could never take one of its entries.
-    pub fn admit(&self, entries: &[Entry]) -> Result<()> {
+    pub fn admit(&mut self, entries: &[Entry], tokenizer: &Tokenizer) -> Result<()> {
+        self.start_token = tokenizer.start_token_text();
         check_all(entries, |number, entry| match (self.prepare(entry, number, &Clearing::Absent)?.1, self.pool) {
             (tokens, Some(pool)) if tokens > pool => {
                 Err(Error::input(format!("{tokens} prompt and output tokens do not fit the shard's cache of {pool}"))
@@ -175,6 +178,8 @@ impl Target for Shard {
         let Prompt::Text(text) = &entry.prompt else {
             return Err(Error::input("a `tgi_grpc` target takes no messages").fix("use `prompt: rendered_chat`"));
         };
+        // The shard adds the start token, so a rendered chat must not bring its own.
+        let text = self.start_token.as_ref().and_then(|start| text.strip_prefix(start)).unwrap_or(text);
         let seed = Stream::new(self.seed, "request", &[number as u64]).next_u64();
         let mut request = request(&self.settings, text, entry.output_length, seed);
         for (key, value) in entry.extra.iter().flat_map(|extra| extra.iter()).filter(|(_, value)| !value.is_null()) {

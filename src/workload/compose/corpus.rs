@@ -174,6 +174,23 @@ impl Corpus {
         Err(self.no_cut(tokens))
     }
 
+    /// The error for `prompts` cuts of up to `longest` tokens, of which `share` of the tokens are in common.
+    pub fn too_short(&self, share: f64, prompts: usize, longest: usize) -> Error {
+        // With this many places to start from, few prompts start at the same one.
+        let needed = longest + 20 * prompts;
+        let has = self.tokens.len();
+        let fix = match needed > has {
+            true => format!("use a corpus of at least {needed} tokens, or fewer requests"),
+            false => format!("use a corpus with at least {needed} tokens of text that does not repeat itself"),
+        };
+        Error::input(format!(
+            "the corpus {} has {has} tokens, so {prompts} prompts would share {:.0}% of their tokens as prefixes by accident",
+            self.name,
+            100.0 * share
+        ))
+        .fix(fix)
+    }
+
     fn no_cut(&self, tokens: usize) -> Error {
         Error::input(format!("no cut of exactly {tokens} tokens was found in {}", self.name)).fix(
             "use a longer corpus; where characters take several tokens, share a fixed number of tokens and not a ratio",

@@ -105,6 +105,14 @@ impl Words {
         stream.below(self.pieces.len() as u64) as Piece
     }
 
+    /// The piece that a number stands for, at a place in a text.
+    pub fn numbered(&self, place: usize, number: u64) -> Piece {
+        match place {
+            0 => self.openers[(number % self.openers.len() as u64) as usize],
+            _ => (number % self.pieces.len() as u64) as Piece,
+        }
+    }
+
     /// A run of pieces that reads the same at the start of a text and within one.
     pub fn block(&self, mut stream: Stream, count: usize) -> Vec<Piece> {
         let mut pieces = Vec::with_capacity(count);

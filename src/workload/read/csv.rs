@@ -1,226 +1,163 @@
-//! Azure and BurstGPT traces, as they are published and as spreadsheets save them again.
+//! Streams the records of a CSV file, as it was published or as a spreadsheet saved it again.
 
-use std::io::{BufRead, Read};
+use std::io::{self, BufRead, Cursor, Read};
 
-use super::{Body, Fault, Filter, Row, Visitor, dates, length, plain};
+use csv::{ByteRecord, ReaderBuilder};
+
+use super::{Fault, plain};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
     spec::Format,
-    text::{excerpt, file::Limit},
+    text::file,
 };
 
-/// The whole file is held, as a date may be read only in the light of all the others.
-const FILE: Limit = Limit { bytes: 2 << 30, of: "a CSV file", fix: "use a part of it" };
-const LONGEST_LINE: usize = 1 << 20;
+/// The longest record of a trace, and of a file of prompts.
+const LONGEST_TRACE_RECORD: usize = 1 << 20;
+const LONGEST_PROMPT_RECORD: usize = 128 << 20;
 /// How far down a header may be, below titles and notes.
 const HEADER_LINES: usize = 50;
-const LAYOUTS: [(Format, [&str; 3]); 2] = [
+const TRACES: [(Format, [&str; 3]); 2] = [
     (Format::Azure, ["timestamp", "contexttokens", "generatedtokens"]),
     (Format::Burstgpt, ["timestamp", "requesttokens", "responsetokens"]),
 ];
+const PROMPT_COLUMNS: [&str; 4] = ["prompt", "text", "textinput", "question"];
+/// DOS marked the end of a file with this byte. It is taken out, and then put on a last line of its own: a record that
+/// holds it has a quote that was never closed.
+const END_MARK: u8 = 0x1a;
 
-struct Header {
-    format: Format,
-    delimiter: u8,
-    names: Vec<String>,
-    /// Of the time, the input and the output.
-    columns: [usize; 3],
+pub(super) struct Header {
+    pub delimiter: u8,
+    /// The names of the columns as they are written, and without case or punctuation.
+    pub written: Vec<String>,
+    pub names: Vec<String>,
+    /// A trace's format, and the columns of its time, input and output. `None` in a file of prompts.
+    pub trace: Option<(Format, [usize; 3])>,
 }
 
-fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes())
+/// Text with line feeds for all its line endings.
+struct Lines<R> {
+    text: R,
+    after_cr: bool,
+    /// The bytes given out since the last whole record, and the most that there may be.
+    pending: usize,
+    limit: usize,
 }
 
-/// A cell without its padding, even around quotes.
-fn cell(raw: &str) -> &str {
-    raw.trim().trim_matches('"').trim()
-}
-
-fn header(line: &str) -> Option<Header> {
-    b",;\t|".iter().find_map(|&delimiter| {
-        let names: Vec<String> = reader(line, delimiter).records().next()?.ok()?.iter().map(plain).collect();
-        let only = |wanted: &str| {
-            names.iter().position(|name| name == wanted).filter(|&at| !names[at + 1..].contains(&names[at]))
-        };
-        let (format, columns) = LAYOUTS
-            .into_iter()
-            .find_map(|(format, [time, input, output])| Some((format, [only(time)?, only(input)?, only(output)?])))?;
-        Some(Header { format, delimiter, names, columns })
-    })
-}
-
-/// The header, and how many lines are above it.
-fn find_header(text: &str, file: &DataFile) -> Result<(usize, Header)> {
-    let found = text.lines().take(HEADER_LINES).enumerate().find_map(|(above, line)| Some((above, header(line)?)));
-    found.ok_or_else(|| {
-        let fix = "use JSON Lines, a JSON array, Parquet, or CSV with one column each of TIMESTAMP, ContextTokens, GeneratedTokens or of Timestamp, Request tokens, Response tokens";
-        Fault::new("the format of this file is not known", fix).at(file, 1)
-    })
-}
-
-/// Only digits matter here, so a title in another encoding does no harm.
-fn to_text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n").replace('\u{1a}', "")
-}
-
-/// Reads in pieces, so that a file which is not a trace is refused by its start.
-fn read_text(raw: &mut dyn BufRead, file: &DataFile) -> Result<String> {
-    let (mut bytes, mut line_start) = (Vec::new(), 0);
-    loop {
-        let from = bytes.len();
-        let read = Read::take(&mut *raw, LONGEST_LINE as u64).read_to_end(&mut bytes);
-        if read.map_err(|error| Error::reading(&file.path, &error))? == 0 {
-            return Ok(to_text(&bytes));
+impl<R: Read> Read for Lines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.pending > self.limit {
+            return Err(io::ErrorKind::FileTooLarge.into());
         }
-        if from == 0 {
-            find_header(&to_text(&bytes), file)?;
-            FILE.check_stated(&file.path)?;
-        }
-        let mut breaks = memchr::memchr2_iter(b'\n', b'\r', &bytes[from..]).map(|at| from + at);
-        let first = breaks.next();
-        if first.unwrap_or(bytes.len()) - line_start > LONGEST_LINE {
-            let line = 1 + to_text(&bytes[..line_start]).matches('\n').count() as u32;
-            let cause = format!("this line is longer than {} MiB", LONGEST_LINE >> 20);
-            return Err(Fault::new(cause, "write one row a line").at(file, line));
-        }
-        line_start = breaks.next_back().or(first).map_or(line_start, |at| at + 1);
-    }
-}
-
-pub(super) fn read(raw: &mut dyn BufRead, file: &DataFile, filter: &Filter, visit: &mut Visitor) -> Result<()> {
-    let text = read_text(raw, file)?;
-    let (above, header) = find_header(&text, file)?;
-    let body = text.splitn(above + 2, '\n').nth(above + 1).unwrap_or("");
-
-    let (mut rows, mut times, mut number) = (Vec::new(), Vec::new(), 0);
-    let (mut line, mut counted) = (above as u32 + 2, 0);
-    for record in reader(body, header.delimiter).records() {
-        let record =
-            record.map_err(|error| Fault::new(error.to_string(), "save the file again as CSV").at(file, line))?;
-        // The reader's own count leaves out the blank lines that it skipped.
-        let start = record.position().map_or(counted, |position| position.byte() as usize);
-        let start = start + body[start..].bytes().take_while(|&byte| byte == b'\n').count();
-        line += body[counted..start].matches('\n').count() as u32;
-        counted = start;
-        let cells: Vec<&str> = record.iter().map(cell).collect();
-        let at = |column: usize| cells.get(column).copied().unwrap_or("");
-        let is_header = plain(at(header.columns[1])) == header.names[header.columns[1]];
-        // A spreadsheet's `#N/A` starts a row too, but that row has counts.
-        let is_note = cells[0].starts_with(['#', '`'])
-            && !at(header.columns[2]).starts_with(|first: char| first.is_ascii_digit());
-        // A quote that is left open swallows the rows below it.
-        let is_row = |text: &str| text.matches(char::from(header.delimiter)).count() >= 2;
-        if record.iter().any(|cell| cell.lines().skip(1).any(is_row)) {
-            return Err(Fault::new("a quote on this line is never closed", "close it, or remove it").at(file, line));
-        }
-        if is_header || cells.iter().all(|cell| cell.is_empty()) || is_note {
-            continue;
-        }
-        number += 1;
-        if filter
-            .iter()
-            .all(|(name, wanted)| header.names.iter().position(|known| known == name).map(at) == Some(wanted))
-        {
-            rows.push(header.row(&cells, number - 1, line).map_err(|fault| fault.at(file, line))?);
-            times.push(at(header.columns[0]).to_owned());
+        loop {
+            let read = self.text.read(buffer)?;
+            let mut kept = 0;
+            for index in 0..read {
+                let byte = buffer[index];
+                let is_dropped = byte == END_MARK || (byte == b'\n' && self.after_cr);
+                self.after_cr = byte == b'\r';
+                buffer[kept] = if self.after_cr { b'\n' } else { byte };
+                kept += usize::from(!is_dropped);
+            }
+            if kept > 0 || read == 0 {
+                self.pending += kept;
+                return Ok(kept);
+            }
         }
     }
-    let times = match header.format {
-        Format::Azure => dates::milliseconds(&times),
-        _ => times
-            .iter()
-            .enumerate()
-            .map(|(row, time)| {
-                header.seconds(time).map(|seconds| (seconds * 1e6).round() / 1e3).map_err(|fault| (row, fault))
-            })
-            .collect(),
-    };
-    let times = times.map_err(|(row, fault)| fault.at(file, rows[row].line))?;
-    rows.into_iter().zip(times).try_for_each(|(row, time)| visit(Row { timestamp: Some(time), ..row }))
+}
+
+fn reader<R: Read>(text: R, delimiter: u8) -> csv::Reader<R> {
+    ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text)
 }
 
 impl Header {
-    fn row(&self, cells: &[&str], number: u64, line: u32) -> Result<Row, Fault> {
-        let named = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        if cells.iter().skip(named).any(|cell| !cell.is_empty())
-            || self.columns.iter().any(|&column| column >= cells.len())
-        {
-            return Err(Fault::new(
-                format!("this row has {} cells, and the header has {named}", cells.len()),
-                "give it one cell for each column, and quote any that holds the separator",
-            ));
-        }
-        let count =
-            |name, column: usize| length(name, &format_args!("`{}`", cells[column]), self.count(cells[column])?);
-        let (tokens, output) =
-            (count("the input length", self.columns[1])?, count("the output length", self.columns[2])?);
-        Ok(Row {
-            number,
-            line,
-            format: self.format,
-            body: Body::Length { tokens, blocks: Vec::new() },
-            name: None,
-            output_length: Some(output),
-            timestamp: None,
-            extra: None,
+    fn parse(line: &str, is_trace: bool) -> Option<Self> {
+        b",;\t|".iter().find_map(|&delimiter| {
+            let record = reader(line.as_bytes(), delimiter).records().next()?.ok()?;
+            let written: Vec<String> = record.iter().map(|name| trimmed(name).into()).collect();
+            let names: Vec<String> = record.iter().map(plain).collect();
+            let only = |wanted: &str| {
+                names.iter().position(|name| name == wanted).filter(|&at| !names[at + 1..].contains(&names[at]))
+            };
+            let trace = TRACES
+                .into_iter()
+                .find_map(|(format, [time, input, output])| Some((format, [only(time)?, only(input)?, only(output)?])));
+            let has_prompt =
+                PROMPT_COLUMNS.into_iter().any(|name| only(name).is_some()) && !line.starts_with(['#', '`']);
+            (if is_trace { trace.is_some() } else { has_prompt }).then_some(Self { delimiter, written, names, trace })
         })
     }
 
-    /// A count has no fraction, which settles what most separators mean.
-    fn count(&self, text: &str) -> Result<Option<f64>, Fault> {
-        let text = without_spacing(text);
-        let is_thousands = |separator| if separator == ',' { self.delimiter == b',' } else { self.delimiter == b';' };
-        match lone_separator(&text) {
-            Some(separator) if is_thousands(separator) && (separator == ',' || !text.ends_with("000")) => {
-                Ok(text.replace(separator, "").parse().ok())
-            }
-            Some(',') if !text.ends_with("000") => Ok(text.replace(',', "").parse().ok()),
-            Some(_) => Err(ambiguous(&text)),
-            None => Ok(decimal(&text)),
-        }
-    }
-
-    fn seconds(&self, text: &str) -> Result<f64, Fault> {
-        let text = without_spacing(text);
-        if lone_separator(&text).is_some_and(|separator| separator == ',' || self.delimiter == b';') {
-            return Err(ambiguous(&text));
-        }
-        let seconds = decimal(&text).filter(|seconds| seconds.abs() < 1e12);
-        seconds.ok_or_else(|| {
-            Fault::new(format!("the timestamp `{}` is not a number", excerpt(&text, 40)), "write it in seconds")
+    /// The header among the first lines of `start`, and how many lines are above it.
+    fn find(start: &str, file: &DataFile) -> Result<(usize, Self)> {
+        let lines = || start.lines().take(HEADER_LINES).enumerate();
+        let find = |is_trace| lines().find_map(|(above, line)| Some((above, Self::parse(line, is_trace)?)));
+        find(true).or_else(|| find(false)).ok_or_else(|| {
+            let fix = "use JSON Lines, a JSON array, Parquet, or CSV with a `prompt` column, or with one column each of TIMESTAMP, ContextTokens, GeneratedTokens or of Timestamp, Request tokens, Response tokens";
+            Fault::new("the format of this file is not known", fix).at(file, 1)
         })
     }
 }
 
-fn ambiguous(text: &str) -> Fault {
-    Fault::new(
-        format!("in `{text}`, the separator could mark thousands or decimals"),
-        "write numbers without thousands separators, and with a decimal point",
-    )
+/// A cell without its padding, even around quotes.
+pub(super) fn trimmed(cell: &str) -> &str {
+    cell.trim().trim_matches('"').trim()
 }
 
-fn without_spacing(text: &str) -> String {
-    text.replace([' ', '\u{a0}', '\u{202f}', '\'', '’'], "")
+pub(super) fn unclosed_quote() -> Fault {
+    Fault::new("a quote on this line is never closed", "close it, or remove it")
 }
 
-/// The separator of a number such as `4,808`, which alone does not say what it separates.
-fn lone_separator(text: &str) -> Option<char> {
-    let (before, after) = text.split_once([',', '.'])?;
-    let digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
-    let could_group = (1..=3).contains(&before.len())
-        && !before.starts_with('0')
-        && after.len() == 3
-        && digits(before)
-        && digits(after);
-    text[before.len()..].chars().next().filter(|_| could_group)
+/// The records below a file's header.
+pub(super) struct Records<'a> {
+    pub header: Header,
+    file: &'a DataFile,
+    reader: csv::Reader<io::Chain<io::Chain<Cursor<Vec<u8>>, Lines<Box<dyn BufRead + 'a>>>, &'static [u8]>>,
+    /// The lines that the reader has not seen: the header and those above it.
+    skipped_lines: u64,
 }
 
-/// Any other number. The last separator is the decimal one, unless it occurs twice.
-fn decimal(text: &str) -> Option<f64> {
-    let Some(last) = text.rfind([',', '.']) else { return text.parse().ok() };
-    let (whole, fraction) =
-        if text[..last].contains(&text[last..=last]) { (text, "") } else { (&text[..last], &text[last + 1..]) };
-    let groups: Vec<&str> = whole.split([',', '.']).collect();
-    format!("{}.{fraction}", groups.concat()).parse().ok().filter(|_| groups[1..].iter().all(|group| group.len() == 3))
+impl<'a> Records<'a> {
+    pub fn open(file: &'a DataFile) -> Result<Self> {
+        let text: Box<dyn BufRead> = Box::new(file::decoding(file.open()?, &file.path)?);
+        let mut lines = Lines { text, after_cr: false, pending: 0, limit: LONGEST_TRACE_RECORD };
+        let mut start = Vec::new();
+        let read = lines.by_ref().take(1 << 16).read_to_end(&mut start);
+        read.map_err(|error| Error::reading(&file.path, &error))?;
+        // A title in another encoding does no harm.
+        let (above, header) = Header::find(&String::from_utf8_lossy(&start), file)?;
+        let header_end = memchr::memchr_iter(b'\n', &start).nth(above).map_or(start.len(), |at| at + 1);
+        start.drain(..header_end);
+        if header.trace.is_none() {
+            lines.limit = LONGEST_PROMPT_RECORD;
+        }
+        let text = Cursor::new(start).chain(lines).chain(&[b'\n', END_MARK, b'\n'][..]);
+        Ok(Self { reader: reader(text, header.delimiter), header, file, skipped_lines: above as u64 + 1 })
+    }
+
+    /// Reads the next record into `record`, and gives the line on which it starts.
+    pub fn next(&mut self, record: &mut ByteRecord) -> Result<Option<u32>> {
+        let read = self.reader.read_byte_record(record);
+        let lines = self.reader.get_mut().get_mut().0.get_mut().1;
+        let was_too_long = std::mem::take(&mut lines.pending) > lines.limit;
+        let limit = lines.limit;
+        let to_line = |line: u64| u32::try_from(line + self.skipped_lines).unwrap_or(u32::MAX);
+        if let Err(error) = read {
+            let cause = format!("this line is longer than {} MiB, or has a quote that is never closed", limit >> 20);
+            let fault = match was_too_long {
+                true => Fault::new(cause, "write one row a line"),
+                false => Fault::new(error.to_string(), "save the file again as CSV"),
+            };
+            return Err(fault.at(self.file, to_line(record.position().map_or(1, csv::Position::line))));
+        }
+        let bytes = record.as_slice();
+        // The record's own position is before the blank lines that were skipped, so this counts back from its end.
+        let start = self.reader.position().line() - memchr::memchr_iter(b'\n', bytes).count() as u64;
+        match bytes {
+            [END_MARK] => Ok(None),
+            [.., END_MARK, b'\n'] => Err(unclosed_quote().at(self.file, to_line(start))),
+            _ => Ok(Some(to_line(start - 1)).filter(|_| !record.is_empty())),
+        }
+    }
 }

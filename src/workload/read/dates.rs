@@ -1,62 +1,113 @@
-//! A column of dates and times, in any of the usual spellings, as milliseconds since its first row.
+//! Dates and times, in any of the usual spellings.
 
-use jiff::civil::Date;
+use jiff::{Timestamp, civil::Date, fmt::temporal::Pieces, tz::Offset};
 
 use super::Fault;
 use crate::text::excerpt;
 
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
-const FIX: &str = "write times as 2023-11-16 18:17:03.979";
+const FIX: &str = "write times as 2023-11-16 18:17:03.979, or as numbers with `source.timestamp_unit`";
+/// A reading under which one row follows another by this much has taken a day for the year.
+const IMPLAUSIBLE_GAP: i128 = 300 * 86_400 * 1_000_000_000;
 
-/// The error has the index of its row.
-pub(super) fn milliseconds(column: &[String]) -> Result<Vec<f64>, (usize, Fault)> {
-    let read = |day_first| -> Result<Vec<i128>, usize> {
-        let times = column
-            .iter()
-            .enumerate()
-            .map(|(row, text)| nanoseconds(text, day_first).ok_or(row))
-            .collect::<Result<Vec<_>, _>>()?;
-        Ok(times.iter().map(|time| time - times[0]).collect())
-    };
-    let quoted = |row: usize| excerpt(&column[row], 40);
-    // Only differences count, so 01/02 needs no settling while the date stays the same.
-    let times = match (read(false), read(true)) {
-        (Ok(one), Ok(other)) => match one.iter().zip(&other).position(|(a, b)| a != b) {
-            Some(row) => {
-                return Err((row, Fault::new(format!("in `{}`, either number could be the month", quoted(row)), FIX)));
+/// The order of the numbers in a date that does not start with a year of four digits.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    MonthFirst,
+    DayFirst,
+    YearFirst,
+}
+
+/// Finds the order of a column's dates, by reading them in every order that fits.
+pub(super) struct OrderFinder {
+    readings: Vec<Reading>,
+}
+
+struct Reading {
+    order: Order,
+    /// The first and the latest time so far.
+    times: Option<(i128, i128)>,
+    has_implausible_gap: bool,
+    /// For each other order, the first line and text at which the two give different times since the first row.
+    disagreements: Vec<(Order, u32, String)>,
+}
+
+impl OrderFinder {
+    pub fn new() -> Self {
+        let reading = |order| Reading { order, times: None, has_implausible_gap: false, disagreements: Vec::new() };
+        Self { readings: [Order::MonthFirst, Order::DayFirst, Order::YearFirst].map(reading).into() }
+    }
+
+    pub fn add(&mut self, text: &str, line: u32) -> Result<(), Fault> {
+        self.readings.retain_mut(|reading| {
+            let Some(time) = nanoseconds(text, reading.order) else { return false };
+            let (first, previous) = reading.times.unwrap_or((time, time));
+            reading.has_implausible_gap |= (time - previous).abs() > IMPLAUSIBLE_GAP;
+            reading.times = Some((first, time));
+            true
+        });
+        let elapsed = |reading: &Reading| reading.times.map(|(first, latest)| latest - first);
+        let all: Vec<_> = self.readings.iter().map(|reading| (reading.order, elapsed(reading))).collect();
+        for reading in &mut self.readings {
+            for &(other, other_elapsed) in &all {
+                let is_known = reading.disagreements.iter().any(|(known, ..)| *known == other);
+                if other_elapsed != elapsed(reading) && !is_known {
+                    reading.disagreements.push((other, line, excerpt(text, 40)));
+                }
             }
-            None => one,
-        },
-        (Ok(only), Err(_)) | (Err(_), Ok(only)) => only,
-        (Err(one), Err(other)) => {
-            return Err((
-                one.max(other),
-                Fault::new(format!("`{}` is not a date with a time", quoted(one.max(other))), FIX),
-            ));
         }
-    };
-    Ok(times.into_iter().map(|time| time as f64 / 1e6).collect())
+        if self.readings.is_empty() { Err(not_a_date(text)) } else { Ok(()) }
+    }
+
+    /// Only differences count, so 01/02 needs no settling while the date stays the same. The error has its line.
+    pub fn finish(mut self) -> Result<Order, (u32, Fault)> {
+        if self.readings.iter().any(|reading| !reading.has_implausible_gap) {
+            self.readings.retain(|reading| !reading.has_implausible_gap);
+        }
+        let Some(first) = self.readings.first() else { return Ok(Order::MonthFirst) };
+        let is_left = |order: Order| self.readings.iter().any(|reading| reading.order == order);
+        match first.disagreements.iter().find(|(other, ..)| is_left(*other)) {
+            Some((other, line, text)) => {
+                let part = if *other == Order::YearFirst { "year" } else { "month" };
+                Err((*line, Fault::new(format!("in `{text}`, either number could be the {part}"), FIX)))
+            }
+            None => Ok(first.order),
+        }
+    }
+}
+
+pub(super) fn not_a_date(text: &str) -> Fault {
+    Fault::new(format!("`{}` is not a date with a time", excerpt(text, 40)), FIX)
+}
+
+/// An ISO 8601 date with a time, in nanoseconds since the Unix epoch. Without an offset it is in UTC.
+pub(super) fn iso_nanoseconds(text: &str) -> Option<i128> {
+    let pieces = Pieces::parse(text).ok()?;
+    let offset = pieces.to_numeric_offset().unwrap_or(Offset::UTC);
+    offset.to_timestamp(pieces.date().to_datetime(pieces.time()?)).ok().map(Timestamp::as_nanosecond)
+}
+
+pub(super) fn iso_milliseconds(text: &str) -> Option<f64> {
+    iso_nanoseconds(text.trim()).map(|time| (time / 1000) as f64 / 1e3)
 }
 
 /// Since the Unix epoch.
-fn nanoseconds(text: &str, day_first: bool) -> Option<i128> {
+pub(super) fn nanoseconds(text: &str, order: Order) -> Option<i128> {
     let text = text.trim().to_lowercase();
     let Some(colon) = text.find(':') else { return unix_time(&text) };
     let clock_start = text[..colon].trim_end_matches(|c: char| c.is_ascii_digit()).len();
     let (date, rest) = text.split_at(clock_start);
     let (clock, suffix) =
         rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && !":.,".contains(c)).unwrap_or(rest.len()));
-    let days = Date::constant(1970, 1, 1).duration_until(day(date, day_first)?).as_secs();
+    let days = Date::constant(1970, 1, 1).duration_until(day(date, order)?).as_secs();
     Some(i128::from(days) * 1_000_000_000 + time_of_day(clock, suffix.trim())?)
 }
 
-/// Seconds or milliseconds, told apart by size: the years from 2001 to 2286.
+/// Seconds, or thousandths, millionths or billionths of them, told apart by size: the years from 2001 to 2286.
 fn unix_time(text: &str) -> Option<i128> {
-    match fixed_point(text)? {
-        seconds if (10i128.pow(18)..10i128.pow(19)).contains(&seconds) => Some(seconds),
-        milliseconds if (10i128.pow(21)..10i128.pow(22)).contains(&milliseconds) => Some(milliseconds / 1000),
-        _ => None,
-    }
+    let billionths = fixed_point(text)?;
+    let readings = [0, 3, 6, 9].map(|digits| billionths / 10i128.pow(digits));
+    readings.into_iter().find(|nanoseconds| (10i128.pow(18)..10i128.pow(19)).contains(nanoseconds))
 }
 
 /// A decimal number, times 10⁹.
@@ -66,7 +117,7 @@ fn fixed_point(text: &str) -> Option<i128> {
     Some(i128::from(whole.parse::<u64>().ok()?) * 1_000_000_000 + i128::from(fraction))
 }
 
-fn day(text: &str, day_first: bool) -> Option<Date> {
+fn day(text: &str, order: Order) -> Option<Date> {
     let words = text.split(|c: char| !c.is_alphabetic());
     let named = words
         .filter_map(|word| MONTHS.iter().position(|month| word.starts_with(month)))
@@ -74,12 +125,16 @@ fn day(text: &str, day_first: bool) -> Option<Date> {
         .map(|month| month as i16 + 1);
     let parts: Vec<&str> = text.split(|c: char| !c.is_ascii_digit()).filter(|part| !part.is_empty()).collect();
     let numbers: Vec<i16> = parts.iter().map(|part| part.parse().ok()).collect::<Option<_>>()?;
-    let year_first = parts.first()?.len() == 4;
+    let has_long_year = parts.iter().any(|part| part.len() == 4);
+    let year_first = if has_long_year { parts[0].len() == 4 } else { order == Order::YearFirst };
+    if order == Order::YearFirst && !year_first {
+        return None;
+    }
     let (year, month, day) = match (named, &numbers[..]) {
         (Some(month), &[year, day]) if year_first => (year, month, day),
         (Some(month), &[day, year]) => (year, month, day),
         (None, &[year, month, day]) if year_first => (year, month, day),
-        (None, &[day, month, year]) if day_first || text.contains('.') => (year, month, day),
+        (None, &[day, month, year]) if order == Order::DayFirst || text.contains('.') => (year, month, day),
         (None, &[month, day, year]) => (year, month, day),
         _ => return None,
     };

@@ -2,20 +2,55 @@
 
 use serde_json::{Map, Value};
 
-use super::{BLOCK_TOKENS, Body, Fault, Filter, Row, plain_letters};
+use super::{
+    Body, Fault, Options, Row, dates, messages, plain, plain_letters,
+    timestamps::{Clock, FormatUnit},
+};
 use crate::{
     request::{Message, Prompt},
-    spec::{Format, OWNED_FIELDS},
+    spec::{Format, OWNED_FIELDS, TimeUnit},
     text::excerpt,
 };
 
 type Object = Map<String, Value>;
 
+/// The names of a row's output length, in the order in which they are looked for.
+pub(super) const OUTPUT_LENGTHS: [&str; 4] = ["output_length", "output_tokens", "max_tokens", "max_completion_tokens"];
+/// The fields that hold a prompt, and the format that each stands for.
+const PROMPT_FIELDS: [(&str, Format); 7] = [
+    ("text_input", Format::Frozen),
+    ("messages", Format::Messages),
+    ("conversations", Format::Sharegpt),
+    ("question", Format::QuestionAnswer),
+    ("turns", Format::Prompts),
+    ("prompt", Format::Prompts),
+    ("text", Format::Prompts),
+];
+/// The fields of a request that go with its messages.
+const TOOL_FIELDS: [&str; 5] = ["tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"];
+/// The fields of a logged request that change what is generated.
+const GENERATION_FIELDS: [&str; 14] = [
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+    "logit_bias",
+    "stop",
+    "response_format",
+    "reasoning_effort",
+    "chat_template_kwargs",
+    "min_tokens",
+    "ignore_eos",
+];
+
 /// An object whose names are compared without case or punctuation. A null is a field left out.
-struct Fields(Vec<(String, Value)>);
+pub(super) struct Fields(Vec<(String, Value)>);
 
 impl Fields {
-    fn new(object: Object) -> Self {
+    pub fn new(object: Object) -> Self {
         Self(object.into_iter().filter(|(_, value)| !value.is_null()).collect())
     }
 
@@ -30,11 +65,11 @@ impl Fields {
         self.position(name).is_some()
     }
 
-    fn take(&mut self, name: &str) -> Option<Value> {
+    pub fn take(&mut self, name: &str) -> Option<Value> {
         self.position(name).map(|at| self.0.remove(at).1)
     }
 
-    fn text(&mut self, name: &str) -> Result<Option<String>, Fault> {
+    pub fn text(&mut self, name: &str) -> Result<Option<String>, Fault> {
         self.take(name)
             .map(|value| {
                 scalar(&value).ok_or_else(|| Fault::new(format!("`{name}` is not text"), "write it as a JSON string"))
@@ -48,6 +83,17 @@ impl Fields {
             Some(_) => Err(Fault::new(format!("`{name}` is not a list"), "write it as a JSON array")),
             None => Ok(None),
         }
+    }
+
+    /// A field of a request. A table holds a list or an object as JSON text, and an empty cell as empty text.
+    fn request_field(&mut self, name: &str) -> Option<(String, Value)> {
+        let value = match self.take(name)? {
+            Value::String(text) if text.is_empty() => return None,
+            Value::String(text) if name == "stop" && !text.starts_with('[') => text.into(),
+            Value::String(text) => serde_json::from_str(&text).unwrap_or(text.into()),
+            other => other,
+        };
+        Some((name.into(), value))
     }
 
     /// The first of `names` that is there.
@@ -69,47 +115,169 @@ fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|number: &f64| number.is_finite())
 }
 
-/// The row, unless the filter leaves it out.
-pub(super) fn interpret(object: Object, number: u64, line: u32, filter: &Filter) -> Result<Option<Row>, Fault> {
-    let mut fields = Fields::new(object);
-    let value_of = |name: &str| fields.position(name).and_then(|at| scalar(&fields.0[at].1));
-    if filter.iter().any(|(name, wanted)| value_of(name).as_ref() != Some(wanted)) {
-        return Ok(None);
-    }
-    let timestamp = fields.take("timestamp");
-    let mut name = fields.text("session_id")?;
-    let (format, body, output_length, extra) = match fields.take("body") {
-        Some(Value::Object(body)) => {
-            name = fields.text("custom_id")?;
-            batch_request(body)?
-        }
-        _ => {
-            let output_length = fields.length(&["output_length", "output_tokens", "max_tokens"])?;
-            let (format, body) = body(&mut fields, output_length.is_some())?;
-            let mut extra = extra(fields.take("extra"))?;
-            if matches!(body, Body::Prompt(Prompt::Chat(_))) {
-                extra.extend(
-                    ["tools", "tool_choice"].iter().filter_map(|name| Some((name.to_string(), fields.take(name)?))),
-                );
-            }
-            (format, body, output_length, extra)
-        }
-    };
-    let timestamp = match timestamp.map(|value| (self::number(&value).filter(|ms| ms.abs() < 1e15), value)) {
-        // In other formats, it may be only a note of when the words were said.
-        Some((None, value)) if matches!(format, Format::Frozen | Format::Mooncake) => {
-            return Err(Fault::new(
-                format!("`timestamp` is {}", excerpt(&value.to_string(), 40)),
-                "write a number of milliseconds",
-            ));
-        }
-        other => other.and_then(|(milliseconds, _)| milliseconds),
-    };
-    let extra = Some(Box::new(extra)).filter(|extra| !extra.is_empty());
-    Ok(Some(Row { number, line, format, body, name, output_length, timestamp, extra }))
+/// Makes rows of the objects of one file.
+pub(super) struct Interpreter {
+    pub options: Options,
+    pub clock: Clock,
 }
 
-fn body(fields: &mut Fields, has_length: bool) -> Result<(Format, Body), Fault> {
+impl Interpreter {
+    pub fn new(options: Options) -> Self {
+        Self { clock: Clock::new(options.timestamp_unit), options }
+    }
+
+    /// The row, unless the filter leaves it out.
+    pub fn row(&mut self, object: Object, number: u64, line: u32) -> Result<Option<Row>, Fault> {
+        let is_frozen = is_frozen(&object);
+        let is_null = |name: &str| {
+            object.iter().any(|(key, value)| value.is_null() && plain_letters(key).eq(plain_letters(name)))
+        };
+        let null_prompt = PROMPT_FIELDS.iter().find(|(name, _)| is_null(name)).map(|&(_, format)| format);
+        let mut fields = Fields::new(object);
+        let value_of = |name: &str| fields.position(name).and_then(|at| scalar(&fields.0[at].1));
+        if self.options.filter.iter().any(|(name, wanted)| value_of(name).as_ref() != Some(wanted)) {
+            return Ok(None);
+        }
+        let format_unit = match fields.has("parent_chat_id") {
+            // Bailian's traces have Mooncake's field names, and their own for the turns of a chat.
+            true => FormatUnit::Usually(TimeUnit::Seconds),
+            false if is_frozen => FormatUnit::Always(TimeUnit::Milliseconds),
+            false => FormatUnit::Unknown,
+        };
+        let mut row = Row::new(number, line, Format::Prompts, Body::Prompt(Prompt::Text(String::new())));
+        row.name = fields.text("session_id")?;
+        match fields.position("body").filter(|&at| fields.0[at].1.is_object()) {
+            Some(_) => read_batch_request(&mut fields, &mut row)?,
+            None => read_request(&mut fields, null_prompt, &mut row)?,
+        }
+        self.read_timestamp(&mut fields, format_unit, &mut row)?;
+        row.extra = row.extra.filter(|extra| !extra.is_empty());
+        let unused = fields.0.into_iter().map(|(name, _)| name);
+        row.ignored = unused.filter(|name| !self.options.filter.contains_key(&plain(name))).collect();
+        Ok(Some(row))
+    }
+
+    fn read_timestamp(&mut self, fields: &mut Fields, format_unit: FormatUnit, row: &mut Row) -> Result<(), Fault> {
+        let Some(value) = fields.take("timestamp") else { return Ok(()) };
+        // In other formats, a timestamp may be only a note of when the words were said.
+        let is_needed = self.options.plays_times || matches!(row.format, Format::Frozen | Format::Mooncake);
+        row.timestamp = match number(&value) {
+            Some(time) if is_needed || time.abs() < 1e15 => Some(self.clock.milliseconds(time, format_unit)),
+            _ => value.as_str().filter(|_| is_needed).and_then(dates::iso_milliseconds),
+        }
+        .filter(|milliseconds| milliseconds.abs() < 1e15);
+        row.is_unit_assumed = self.clock.is_assumed();
+        match row.timestamp {
+            Some(_) => {}
+            None if is_needed => {
+                return Err(Fault::new(
+                    format!("`timestamp` is {}", excerpt(&value.to_string(), 40)),
+                    "write a number, in the unit of `source.timestamp_unit`, or a date such as 2023-11-16T18:17:03.979Z",
+                ));
+            }
+            None => fields.0.push(("timestamp".into(), value)),
+        }
+        Ok(())
+    }
+}
+
+/// Whether an object has the fields of an entry that inferlab froze, and no others.
+fn is_frozen(object: &Object) -> bool {
+    let own = ["session_id", "output_length", "text_input", "messages", "timestamp", "extra"];
+    object.contains_key("session_id") && object.keys().all(|key| own.contains(&key.as_str()))
+}
+
+fn read_request(fields: &mut Fields, null_prompt: Option<Format>, row: &mut Row) -> Result<(), Fault> {
+    let has_object_turns = take_first_turn(fields)?;
+    row.output_length = fields.length(&OUTPUT_LENGTHS)?;
+    let has_length = row.output_length.is_some();
+    (row.format, row.body) = match (body(fields, has_length)?, null_prompt) {
+        (Some(found), _) => found,
+        (None, Some(format)) => (format, Body::Prompt(Prompt::Text(String::new()))),
+        (None, None) => return Err(no_prompt(fields)),
+    };
+    let is_chat = has_object_turns || ["system", "system_prompt", "tools"].iter().any(|name| fields.has(name));
+    if let (Format::Prompts, Body::Prompt(Prompt::Text(text)), true) = (row.format, &row.body, is_chat)
+        && !text.is_empty()
+    {
+        row.body = Body::Prompt(Prompt::Chat(vec![Message::new("user", text)]));
+    }
+
+    let mut extra = extra(fields.take("extra"))?;
+    match &mut row.body {
+        Body::Length { .. } => row.obstacle = trace_obstacle(fields).map(Box::new),
+        Body::Conversation(messages) | Body::Prompt(Prompt::Chat(messages)) => {
+            add_system_message(fields, messages)?;
+            extra.extend(TOOL_FIELDS.iter().filter_map(|name| fields.request_field(name)));
+        }
+        Body::Prompt(Prompt::Text(_)) => {}
+    }
+    if !matches!(row.body, Body::Length { .. }) {
+        let own: Object = GENERATION_FIELDS.iter().filter_map(|name| fields.request_field(name)).collect();
+        // A conversation without a limit of its own gets the length of its answer, which `ignore_eos` must hold it to.
+        row.is_logged_request = own.contains_key("response_format") || (has_length && !own.is_empty());
+        if !own.is_empty() && fields.position("seed").is_some_and(|at| fields.0[at].1.is_number()) {
+            extra.extend(fields.request_field("seed"));
+        }
+        extra.extend(own);
+    }
+    if matches!(row.body, Body::Conversation(_)) {
+        extra.retain(|name, value| name != "tools" || value.as_array().is_none_or(|tools| !tools.is_empty()));
+    }
+    row.extra = Some(Box::new(extra));
+    Ok(())
+}
+
+/// Makes the first of AIPerf's `turns` of objects the row's own fields. True if the row has such turns.
+fn take_first_turn(fields: &mut Fields) -> Result<bool, Fault> {
+    if !fields.position("turns").is_some_and(|at| fields.0[at].1[0].is_object()) {
+        return Ok(false);
+    }
+    let turns = fields.list("turns")?.unwrap_or_default();
+    if turns[0].get("content").is_some() {
+        fields.0.push(("messages".into(), turns.into()));
+        return Ok(true);
+    }
+    note_later_turns(fields, turns.len());
+    if let Some(Value::Object(first)) = turns.into_iter().next() {
+        fields.0.splice(0..0, Fields::new(first).0);
+    }
+    Ok(true)
+}
+
+fn note_later_turns(fields: &mut Fields, turns: usize) {
+    if turns > 1 {
+        fields.0.push(("turns after the first".into(), true.into()));
+    }
+}
+
+fn add_system_message(fields: &mut Fields, messages: &mut Vec<Message>) -> Result<(), Fault> {
+    let has_one = messages.first().is_none_or(|first| matches!(&*first.role, "system" | "developer"));
+    let column = ["system", "system_prompt"].into_iter().find(|name| fields.has(name)).filter(|_| !has_one);
+    if let Some(text) = column.map(|name| fields.text(name)).transpose()?.flatten().filter(|text| !text.is_empty()) {
+        messages.insert(0, Message::new("system", text));
+    }
+    Ok(())
+}
+
+/// Why a trace's row cannot be sent as a request of its own, if it cannot.
+fn trace_obstacle(fields: &mut Fields) -> Option<Fault> {
+    let mut count = |name| fields.take(name).as_ref().and_then(number);
+    if count("num_images").is_some_and(|images| images > 0.0) {
+        return Some(Fault::images("num_images"));
+    }
+    let parent = count("parent_chat_id")?;
+    if parent >= 0.0 {
+        return Some(Fault::new(
+            "this row's `parent_chat_id` makes it a later turn of a conversation, which inferlab does not play",
+            "keep only the first turns, or remove the field to send each row as a request of its own",
+        ));
+    }
+    fields.position("type").filter(|&at| fields.0[at].1 == "image").map(|_| Fault::images("type"))
+}
+
+/// `None` if the row has no prompt.
+fn body(fields: &mut Fields, has_length: bool) -> Result<Option<(Format, Body)>, Fault> {
     if fields.has("text_input") && fields.has("messages") {
         return Err(Fault::new("this row has both `text_input` and `messages`", "keep one of the two"));
     }
@@ -128,86 +296,48 @@ fn body(fields: &mut Fields, has_length: bool) -> Result<(Format, Body), Fault> 
     }
     let text = |text| Body::Prompt(Prompt::Text(text));
     if let Some(input) = fields.text("text_input")? {
-        return Ok((Format::Frozen, text(input)));
+        return Ok(Some((Format::Frozen, text(input))));
     }
     if let Some(items) = fields.list("messages")? {
-        let messages = messages(items)?;
-        return Ok(if has_length {
-            (Format::Frozen, Body::Prompt(Prompt::Chat(messages)))
-        } else {
-            (Format::Messages, Body::Conversation(messages))
-        });
+        let messages = messages::openai(items)?;
+        return Ok(Some(match has_length {
+            true => (Format::Frozen, Body::Prompt(Prompt::Chat(messages))),
+            false => (Format::Messages, Body::Conversation(messages)),
+        }));
     }
     if let Some(items) = fields.list("conversations")? {
-        return Ok((
-            Format::Sharegpt,
-            Body::Conversation(items.into_iter().map(sharegpt_turn).collect::<Result<_, _>>()?),
-        ));
+        return Ok(Some((Format::Sharegpt, Body::Conversation(messages::sharegpt(items)?))));
     }
     if let Some(question) = fields.text("question")? {
-        let answer = fields.text("answer")?.map(|answer| Message::new("assistant", answer));
-        return Ok((
-            Format::QuestionAnswer,
-            Body::Conversation([Message::new("user", question)].into_iter().chain(answer).collect()),
-        ));
+        let mut messages = vec![Message::new("user", question)];
+        messages.extend(fields.text("answer")?.map(|answer| Message::new("assistant", answer)));
+        return Ok(Some((Format::QuestionAnswer, Body::Conversation(messages))));
     }
     if let Some(turns) = fields.list("turns")? {
-        let first = turns.iter().filter_map(Value::as_str).find(|turn| !turn.trim().is_empty());
-        return Ok((
-            Format::Prompts,
-            Body::Conversation(first.map(|turn| Message::new("user", turn)).into_iter().collect()),
-        ));
+        let turns: Vec<&str> = turns.iter().filter_map(Value::as_str).filter(|turn| !turn.trim().is_empty()).collect();
+        note_later_turns(fields, turns.len());
+        let first = turns.first().map(|turn| Message::new("user", *turn));
+        return Ok(Some((Format::Prompts, Body::Conversation(first.into_iter().collect()))));
     }
-    if let Some(prompt) = fields.text("prompt")?.or(fields.text("text")?) {
-        return Ok((Format::Prompts, text(prompt)));
+    for name in ["prompt", "text"] {
+        if let Some(prompt) = fields.text(name)? {
+            return Ok(Some((Format::Prompts, text(prompt))));
+        }
     }
-    if let Some(tokens) = fields.length(&["input_length"])? {
-        return Ok((
-            Format::Mooncake,
-            Body::Length { tokens, blocks: blocks(fields.list("hash_ids")?.unwrap_or_default(), tokens)? },
-        ));
-    }
+    let Some(tokens) = fields.length(&["input_length"])? else { return Ok(None) };
+    let blocks = block_ids(fields.list("hash_ids")?.unwrap_or_default())?;
+    Ok(Some((Format::Mooncake, Body::Length { tokens, blocks })))
+}
+
+fn no_prompt(fields: &Fields) -> Fault {
     let names: Vec<&str> = fields.0.iter().map(|(name, _)| &**name).collect();
-    let cause = format!("no prompt was found among the fields [{}]", excerpt(&names.join(", "), 200));
-    Err(Fault::new(
-        cause,
+    Fault::new(
+        format!("no prompt was found among the fields [{}]", excerpt(&names.join(", "), 200)),
         "give each row `text_input`, `messages`, `conversations`, `question`, `prompt`, `text`, `turns` or `input_length`",
-    ))
+    )
 }
 
-fn messages(items: Vec<Value>) -> Result<Vec<Message>, Fault> {
-    let message = |item: Value| {
-        let is_sound = item.get("content").is_some_and(|content| content.is_string() || content.is_array())
-            || item.get("tool_calls").is_some();
-        serde_json::from_value(item).ok().filter(|_| is_sound)
-    };
-    items.into_iter().map(message).collect::<Option<_>>().ok_or_else(|| {
-        Fault::new(
-            "a message lacks its `role` or its `content`",
-            "write each as {\"role\": \"user\", \"content\": \"text\"}",
-        )
-    })
-}
-
-fn sharegpt_turn(item: Value) -> Result<Message, Fault> {
-    let mut turn = Fields::new(if let Value::Object(object) = item { object } else { Map::new() });
-    let speaker = turn.text("from")?.or(turn.text("role")?).ok_or_else(|| {
-        Fault::new("a turn has no `from`", "write each as {\"from\": \"human\", \"value\": \"text\"}")
-    })?;
-    let speaker = speaker.trim().to_lowercase();
-    let role = match &*speaker {
-        "human" => "user",
-        "gpt" | "chatgpt" | "bing" | "bard" => "assistant",
-        other => other,
-    };
-    Ok(Message::new(role, turn.text("value")?.or(turn.text("content")?).unwrap_or_default()))
-}
-
-fn blocks(ids: Vec<Value>, tokens: u32) -> Result<Vec<u64>, Fault> {
-    if !ids.is_empty() && ![tokens / BLOCK_TOKENS, tokens.div_ceil(BLOCK_TOKENS)].contains(&(ids.len() as u32)) {
-        let cause = format!("{} `hash_ids` do not fit {tokens} tokens in blocks of {BLOCK_TOKENS}", ids.len());
-        return Err(Fault::new(cause, "give one id for each block of 512 tokens"));
-    }
+fn block_ids(ids: Vec<Value>) -> Result<Vec<u64>, Fault> {
     let id = |id: &Value| {
         id.as_u64().or_else(|| {
             Some(id.as_i64().or_else(|| number(id).filter(|id| id.fract() == 0.0).map(|id| id as i64))? as u64)
@@ -233,13 +363,18 @@ fn extra(value: Option<Value>) -> Result<Object, Fault> {
     }
 }
 
-/// The `body` of a line of an OpenAI batch file. The spec decides the model and the streaming.
-fn batch_request(mut body: Object) -> Result<(Format, Body, Option<u32>, Object), Fault> {
+/// A line of an OpenAI batch file. The spec decides the model and the streaming.
+fn read_batch_request(line: &mut Fields, row: &mut Row) -> Result<(), Fault> {
+    let Some(Value::Object(mut body)) = line.take("body") else { return Ok(()) };
+    row.name = line.text("custom_id")?;
+    // The body itself shows the route.
+    line.take("method");
+    line.take("url");
     let own = ["messages", "prompt", "max_completion_tokens", "max_tokens", "model", "stream", "stream_options"];
     let mut fields = Fields::new(own.iter().filter_map(|name| body.shift_remove_entry(*name)).collect());
     body.retain(|name, value| !(name == "n" && *value == 1));
     let prompt = match (fields.list("messages")?, fields.text("prompt")?) {
-        (Some(items), _) => Prompt::Chat(messages(items)?),
+        (Some(items), _) => Prompt::Chat(messages::openai(items)?),
         (None, Some(text)) => Prompt::Text(text),
         (None, None) => {
             return Err(Fault::new(
@@ -248,5 +383,11 @@ fn batch_request(mut body: Object) -> Result<(Format, Body, Option<u32>, Object)
             ));
         }
     };
-    Ok((Format::OpenaiBatch, Body::Prompt(prompt), fields.length(&own[2..4])?, extra(Some(body.into()))?))
+    row.format = Format::OpenaiBatch;
+    row.body = Body::Prompt(prompt);
+    row.output_length = fields.length(&["max_completion_tokens", "max_tokens"])?;
+    row.extra = Some(Box::new(extra(Some(body.into()))?));
+    row.is_logged_request = true;
+    line.0.extend(fields.0);
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::io::BufRead;
 
 use serde_json::{Map, Value};
 
-use super::{Fault, Filter, Visitor, fields};
+use super::{Fault, Visitor, fields::Interpreter};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
@@ -23,7 +23,7 @@ pub(super) fn starts_here(start: &[u8]) -> bool {
         .map(<[u8]>::trim_ascii)
         .filter(|line| !line.is_empty() && !is_comment(line[0]));
     lines.next().is_none_or(|line| {
-        line[0] == b'{' || line[0] == b'[' && line[1..].trim_ascii().first().is_none_or(|next| b"{]".contains(next))
+        line[0] == b'{' || line[0] == b'[' && line[1..].trim_ascii().first().is_none_or(|next| b"{[]".contains(next))
     })
 }
 
@@ -44,6 +44,7 @@ struct Splitter {
     escaped: bool,
     in_comment: bool,
     in_array: bool,
+    array_line: u32,
     row: Vec<u8>,
     row_line: u32,
     /// The row's commas and opening brackets, of which there is one for each value.
@@ -53,7 +54,7 @@ struct Splitter {
 }
 
 impl Splitter {
-    /// Takes bytes up to the end of a row. Returns how many, and whether a row is complete.
+    /// Takes bytes up to the end of a row or of a top-level array. Returns how many, and whether one has ended.
     fn feed(&mut self, bytes: &[u8]) -> Result<(usize, bool), (u32, Fault)> {
         let (mut at, mut from) = (0, 0);
         while at < bytes.len() {
@@ -81,7 +82,7 @@ impl Splitter {
                 _ if self.escaped => self.escaped = false,
                 b'\\' if self.in_string => self.escaped = true,
                 b'"' if self.depth > 0 => self.in_string = !self.in_string,
-                b'{' if self.depth == 0 => {
+                b'{' | b'[' if self.depth == 0 && (byte == b'{' || self.in_array) => {
                     (self.depth, self.values, self.gap, self.row_line, from) = (1, 1, 0, line, at - 1);
                 }
                 b'{' | b'[' if self.depth > 0 => (self.depth, self.values) = (self.depth + 1, self.values + 1),
@@ -96,7 +97,11 @@ impl Splitter {
                 _ if self.depth > 0 || byte.is_ascii_whitespace() => {}
                 // Between rows: commas, a DOS end-of-file mark, or the byte order mark of an appended file.
                 b',' | 0x1a | 0xef | 0xbb | 0xbf => {}
-                b'[' | b']' if self.in_array == (byte == b']') => self.in_array = !self.in_array,
+                b'[' => (self.in_array, self.array_line) = (true, line),
+                b']' if self.in_array => {
+                    self.in_array = false;
+                    return Ok((at, true));
+                }
                 _ if is_comment(byte) => self.in_comment = true,
                 _ => return Err((line, Fault::new("this is not a JSON object", REPAIR))),
             }
@@ -128,8 +133,16 @@ impl Splitter {
     }
 }
 
-pub(super) fn read(text: &mut dyn BufRead, file: &DataFile, filter: &Filter, visit: &mut Visitor) -> Result<()> {
-    let (mut splitter, mut number) = (Splitter::default(), 0);
+pub(super) fn read(
+    text: &mut dyn BufRead,
+    file: &DataFile,
+    interpreter: &mut Interpreter,
+    visit: &mut Visitor,
+) -> Result<()> {
+    let mut splitter = Splitter::default();
+    let mut number = 0;
+    // A row may be a bare list of messages, which is gathered here until its array ends.
+    let mut messages: Vec<Value> = Vec::new();
     loop {
         let bytes = text.fill_buf().map_err(|error| Error::reading(&file.path, &error))?;
         if bytes.is_empty() {
@@ -146,19 +159,42 @@ pub(super) fn read(text: &mut dyn BufRead, file: &DataFile, filter: &Filter, vis
         }
         let (taken, is_complete) = splitter.feed(bytes).map_err(|(line, fault)| fault.at(file, line))?;
         text.consume(taken);
-        if is_complete {
-            let line = splitter.row_line;
-            let object = parse(&splitter.row).map_err(|(within, fault)| fault.at(file, line.saturating_add(within)))?;
-            let row = fields::interpret(object, number, line, filter).map_err(|fault| fault.at(file, line))?;
-            row.map(&mut *visit).transpose()?;
+        if !is_complete {
+            continue;
+        }
+        let mut line = splitter.row_line;
+        let mut object = None;
+        if !splitter.row.is_empty() {
+            let parsed = parse(&splitter.row).map_err(|(within, fault)| fault.at(file, line.saturating_add(within)))?;
             splitter.row.clear();
+            match parsed {
+                Value::Object(message) if splitter.in_array && is_message(&message) => messages.push(message.into()),
+                Value::Object(fields) => object = Some(fields),
+                list => object = Some(Map::from_iter([("messages".into(), list)])),
+            }
+        } else if !messages.is_empty() {
+            line = splitter.array_line;
+            object = Some(Map::from_iter([("messages".into(), std::mem::take(&mut messages).into())]));
+        }
+        if messages.len() > MOST_VALUES / 3 {
+            let (line, fault) = splitter.past(format!("has more than {MOST_VALUES} values"));
+            return Err(fault.at(file, line));
+        }
+        if let Some(object) = object {
+            let row = interpreter.row(object, number, line).map_err(|fault| fault.at(file, line))?;
+            row.map(&mut *visit).transpose()?;
             number += 1;
         }
     }
 }
 
+/// Whether an item of an array is one message of a conversation, and not a row of its own.
+fn is_message(item: &Map<String, Value>) -> bool {
+    item.contains_key("role") && (item.contains_key("content") || item.contains_key("tool_calls"))
+}
+
 /// The error has the number of lines from the row's start.
-fn parse(bytes: &[u8]) -> Result<Map<String, Value>, (u32, Fault)> {
+fn parse(bytes: &[u8]) -> Result<Value, (u32, Fault)> {
     let text = std::str::from_utf8(bytes).map_err(|error| {
         let within = memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
         (within as u32, Fault::new("this is not UTF-8 text", "save the file as UTF-8"))

@@ -1,16 +1,21 @@
 //! Reads any supported file as rows. The container and each row's format are found from the content.
 
 mod csv;
+mod csv_numbers;
+mod csv_rows;
 mod dates;
 mod fields;
 mod json;
+mod messages;
 mod parquet;
 #[cfg(test)]
 mod tests;
+mod timestamps;
 
 use std::{
     collections::BTreeMap,
     io::{BufRead, Read},
+    sync::Arc,
 };
 
 use serde_json::{Map, Value};
@@ -19,12 +24,10 @@ use crate::{
     assets::DataFile,
     error::{Error, Result},
     request::{Message, Prompt},
-    spec::Format,
+    spec::{Format, TimeUnit},
     text::{file, name_of},
 };
 
-/// The tokens that one of a trace's `hash_ids` names.
-pub(super) const BLOCK_TOKENS: u32 = 512;
 /// How much of a file decides whether it is JSON.
 const SNIFF_BYTES: u64 = 1 << 16;
 /// The most tokens that a row may ask for.
@@ -41,7 +44,45 @@ pub(super) struct Row {
     pub output_length: Option<u32>,
     /// In milliseconds.
     pub timestamp: Option<f64>,
+    /// Whether nothing but the format's default says that the timestamp was in milliseconds.
+    pub is_unit_assumed: bool,
     pub extra: Option<Box<Map<String, Value>>>,
+    /// Whether the row is a request as an application sent it, whose output ends where the model ends it.
+    pub is_logged_request: bool,
+    /// The names of the fields that were not used.
+    pub ignored: Arc<[String]>,
+    /// Why the row cannot be sent. That is an error only if the row is chosen.
+    pub obstacle: Option<Box<Fault>>,
+}
+
+impl Row {
+    fn new(number: u64, line: u32, format: Format, body: Body) -> Self {
+        Self {
+            number,
+            line,
+            format,
+            body,
+            name: None,
+            output_length: None,
+            timestamp: None,
+            is_unit_assumed: false,
+            extra: None,
+            is_logged_request: false,
+            ignored: Arc::default(),
+            obstacle: None,
+        }
+    }
+}
+
+/// What the spec says about how a file is read.
+#[derive(Clone, Default)]
+pub(super) struct Options {
+    /// The format that the file must have.
+    pub format: Option<Format>,
+    pub filter: Filter,
+    pub timestamp_unit: Option<TimeUnit>,
+    /// Whether the rows are sent at their own times.
+    pub plays_times: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -60,8 +101,9 @@ pub(super) type Filter = BTreeMap<String, String>;
 /// Gets each row in turn.
 pub(super) type Visitor<'a> = dyn FnMut(Row) -> Result<()> + 'a;
 
-/// Reads the rows that pass `filter`. If `format` is given, the file must have it.
-pub(super) fn rows(file: &DataFile, format: Option<Format>, filter: &Filter, visit: &mut Visitor) -> Result<()> {
+/// Reads the rows that pass the filter.
+pub(super) fn rows(file: &DataFile, options: &Options, visit: &mut Visitor) -> Result<()> {
+    let format = options.format;
     let unreadable = |error| Error::reading(&file.path, &error);
     let mut raw = file.open()?;
     let start = raw.fill_buf().map_err(unreadable)?;
@@ -79,18 +121,22 @@ pub(super) fn rows(file: &DataFile, format: Option<Format>, filter: &Filter, vis
             .at(file, row.line)),
             None => visit(row),
         };
-    let filter = filter.iter().map(|(name, value)| (plain(name), value.clone())).collect();
+    let filter = options.filter.iter().map(|(name, value)| (plain(name), value.clone())).collect();
+    let mut interpreter = fields::Interpreter::new(Options { filter, ..options.clone() });
     if is_parquet {
-        return parquet::read(file, &filter, &mut checked);
+        return parquet::read(file, &mut interpreter, &mut checked);
     }
-    let (mut text, mut start) = (file::decoding(raw, &file.path)?, Vec::new());
+    let mut text = file::decoding(raw, &file.path)?;
+    let mut start = Vec::new();
     text.by_ref().take(SNIFF_BYTES).read_to_end(&mut start).map_err(unreadable)?;
-    let read = if json::starts_here(&start) { json::read } else { csv::read };
-    read(&mut start.chain(text), file, &filter, &mut checked)
+    match json::starts_here(&start) {
+        true => json::read(&mut start.chain(text), file, &mut interpreter, &mut checked),
+        false => csv_rows::read(file, &mut interpreter, &mut checked),
+    }
 }
 
 /// What is wrong with a row, before it is known where the row is.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) struct Fault {
     cause: String,
     fix: &'static str,
@@ -102,7 +148,19 @@ impl Fault {
     }
 
     pub fn at(self, file: &DataFile, line: u32) -> Error {
-        Error::input(format!("{}:{line}: {}", file.path.display(), self.cause)).fix(self.fix)
+        self.in_file(&file.path.display().to_string(), line)
+    }
+
+    pub fn in_file(&self, name: &str, line: u32) -> Error {
+        Error::input(format!("{name}:{line}: {}", self.cause)).fix(self.fix)
+    }
+
+    /// The fault of a trace's row that had images.
+    fn images(field: &str) -> Self {
+        Self::new(
+            format!("this row's `{field}` says that it had images, which a trace cannot send"),
+            "keep only the rows without images, or remove the column to send them as text",
+        )
     }
 }
 

@@ -8,13 +8,13 @@ use std::{
 use parquet::{file::reader::SerializedFileReader, record::reader::RowIter};
 use serde_json::Value;
 
-use super::{Filter, Visitor, fields};
+use super::{Visitor, fields::Interpreter};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
 };
 
-pub(super) fn read(file: &DataFile, filter: &Filter, visit: &mut Visitor) -> Result<()> {
+pub(super) fn read(file: &DataFile, interpreter: &mut Interpreter, visit: &mut Visitor) -> Result<()> {
     let damaged = |cause: &dyn std::fmt::Display| {
         Error::input(format!("{} cannot be read as Parquet: {cause}", file.path.display()))
             .fix("fetch it again, or export it as JSON Lines")
@@ -31,7 +31,7 @@ pub(super) fn read(file: &DataFile, filter: &Filter, visit: &mut Visitor) -> Res
             break;
         };
         let line = u32::try_from(number + 1).unwrap_or(u32::MAX);
-        let row = fields::interpret(object, number, line, filter).map_err(|fault| fault.at(file, line))?;
+        let row = interpreter.row(object, number, line).map_err(|fault| fault.at(file, line))?;
         row.map(&mut *visit).transpose()?;
     }
     Ok(())

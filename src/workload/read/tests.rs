@@ -4,8 +4,8 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Row>> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     let mut found = Vec::new();
-    rows(&DataFile::local(file.path(), None)?, None, &Filter::new(), &mut |row| {
-        found.push(Row { line: 0, ..row });
+    rows(&DataFile::local(file.path(), None)?, &Options::default(), &mut |row| {
+        found.push(Row { line: 0, ignored: Arc::default(), ..row });
         Ok(())
     })?;
     Ok(found)
@@ -138,7 +138,6 @@ fn what_is_broken_or_ambiguous_is_refused_with_its_line() {
         (json, b"{\"text\": \"caf\xe9\"}", ":3: this is not UTF-8"),
         (json, b"oops", ":3: this is not a JSON object"),
         (json, b"{\"txt\": \"b\"}", ":3: no prompt was found among the fields [txt]"),
-        (json, b"{\"input_length\": 100, \"hash_ids\": [1, 2, 3]}", ":3: 3 `hash_ids` do not fit"),
         (json, b"{\"text\": \"b\", \"extra\": {\"max_tokens\": 1}}", ":3: a row cannot add `max_tokens`"),
         ("[", b"{\"text\": \"b\"},\n", ":2: the array never ends"),
         (csv, b"02/02/2024 10:00,1,1", ":5: in `02/02/2024 10:00`, either number could be the month"),
@@ -155,5 +154,52 @@ fn what_is_broken_or_ambiguous_is_refused_with_its_line() {
     ] {
         let message = read([start.as_bytes(), rest].concat()).unwrap_err().to_string();
         assert!(message.contains(words) && message.contains("fix: "), "{message}");
+    }
+}
+
+#[test]
+fn a_table_of_prompts_reads_the_same_however_it_was_saved() {
+    let clean = "prompt,output_tokens\n\"Hello, \"\"you\"\"\",8\n# not a note,1024\n";
+    let rows = read(clean).unwrap();
+    assert_eq!(rows[0].body, Body::Prompt(Prompt::Text("Hello, \"you\"".into())));
+    assert_eq!((rows.len(), rows[1].output_length), (2, Some(1024)));
+    assert_same(clean, &["Output Tokens;Prompt;\n8,0;\"Hello, \"\"you\"\"\";\n;;\n1.024;# not a note;\n"]);
+    assert_eq!(read("prompt\r\n\"a\r\nb\"\r\n").unwrap()[0].body, Body::Prompt(Prompt::Text("a\nb".into())));
+    for (text, words) in
+        [("prompt\na\n\"b\nc\n", ":3: a quote"), ("prompt\n\"a\nb\"\n\nc, d\n", ":5: this row has 2 cells")]
+    {
+        assert!(read(text).unwrap_err().to_string().contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_bare_list_of_messages_is_a_conversation_and_roles_may_have_any_case() {
+    let turns = r#"[{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]"#;
+    let named = format!("{{\"messages\": {turns}}}\n");
+    assert_same(
+        &named.repeat(2),
+        &[&format!("{turns}\n{turns}\n"), &format!("[\n{turns},\n{turns}]"), &named.replace("user", "User").repeat(2)],
+    );
+}
+
+#[test]
+fn times_are_read_in_their_own_unit() {
+    let gap = |first: &str, second: &str, more: &str| {
+        let row = |time| format!("{{\"timestamp\": {time}, \"input_length\": 1, \"output_length\": 1{more}}}\n");
+        let rows = lengths_and_times(&(row(first) + &row(second)));
+        (rows[1].2 - rows[0].2).round()
+    };
+    assert_eq!(gap("1700000000", "1700000001.5", ""), 1500.0);
+    assert_eq!(gap("1700000000000", "1700000001500", ""), 1500.0);
+    assert_eq!(gap("1700000000000000000", "1700000001500000000", ""), 1500.0);
+    assert_eq!(gap("\"2024-01-01T00:00:00Z\"", "\"2024-01-01T01:00:01.5+01:00\"", ""), 1500.0);
+    assert_eq!(gap("0.25", "1.75", ", \"parent_chat_id\": -1"), 1500.0);
+    // A frozen window from the twentieth day of a trace looks like Unix seconds.
+    let frozen = r#"{"session_id":"a","output_length":1,"text_input":"a","timestamp":1700000000}"#;
+    assert_eq!(lengths_and_times(frozen)[0].2, 1.7e9);
+
+    for [before, after] in [["23-11-16", "23-11-17"], ["16/11/23", "17/11/23"], ["16-Nov-23", "17-Nov-23"]] {
+        let trace = format!("TIMESTAMP,ContextTokens,GeneratedTokens\n{before} 23:59,1,1\n{after} 00:01,1,1\n");
+        assert_eq!(lengths_and_times(&trace)[1].2, 120_000.0, "{before}");
     }
 }

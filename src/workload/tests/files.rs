@@ -244,3 +244,101 @@ fn the_real_files_load_whole() {
         .step_by(100)
         .for_each(|entry| assert_eq!(tokenizer.count(text(entry)).unwrap(), entry.facts.input_length as usize));
 }
+
+fn lines(rows: impl IntoIterator<Item = Value>) -> String {
+    rows.into_iter().map(|row| row.to_string() + "\n").collect()
+}
+
+#[test]
+fn every_field_of_a_row_is_sent_or_named() {
+    let call =
+        json!({"role": "assistant", "content": null, "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]});
+    let turns = json!([{"role": "User", "content": "q"}, call, {"role": "tool", "content": "7"}, {"role": "assistant", "content": "seven"}]);
+    let row = json!({"messages": turns, "system": "Be brief.", "tools": "[1]", "topic": "sums"});
+    let found = with_file("dataset", row.to_string(), &["load.requests=1"], population).unwrap();
+    let entry = json!(found.entries[0]);
+    let roles: Vec<&Value> = entry["messages"].as_array().unwrap().iter().map(|message| &message["role"]).collect();
+    assert_eq!(roles, ["system", "user", "assistant", "tool"]);
+    assert_eq!((&entry["extra"], &entry["output_length"]), (&json!({"tools": [1]}), &json!(5)));
+    assert_eq!(Vec::from_iter(found.provenance.ignored_fields), ["topic"]);
+    let flat = with_file("dataset", row.to_string(), &["load.requests=1", "prompt=flat"], population).unwrap();
+    assert_eq!(Vec::from_iter(flat.provenance.ignored_fields), ["tools", "topic"]);
+
+    let body = json!({"model": "m", "messages": [turns[0]], "max_tokens": 9, "temperature": 0.7, "response_format": {"type": "json_object"}});
+    for logged in [json!({"custom_id": "a", "body": body}), body] {
+        let found = with_file("replay", logged.to_string(), &[], population).unwrap();
+        let expected = json!({"temperature": 0.7, "response_format": {"type": "json_object"}, "ignore_eos": false});
+        assert_eq!(json!(found.entries[0].extra), expected);
+        assert_eq!(Vec::from_iter(found.provenance.ignored_fields), ["model"]);
+    }
+}
+
+#[test]
+fn rows_without_a_prompt_are_passed_over_and_turns_of_objects_are_read() {
+    let notice = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURCE USING SPECDEC_BENCH";
+    let file = lines([
+        json!({"prompt": null}),
+        json!({"turns": [notice]}),
+        json!({"turns": [{"text": "first", "output_length": 3}, {"text": "second"}]}),
+        json!({"messages": [{"role": "developer", "content": "d"}, {"role": "user", "content": "u"}]}),
+    ]);
+    let settings = ["load={duration: 1s}", "source.output_tokens=2", "prompt=flat"];
+    let found = with_file("dataset", file, &settings, population).unwrap();
+    let mut prompts: Vec<&str> = found.entries.iter().map(text).collect();
+    prompts.sort_unstable();
+    assert_eq!(prompts, ["d\n\nu", "first"]);
+    assert_eq!(json!(found.provenance.dropped), json!({"empty": 1, "placeholder": 1}));
+    assert_eq!(Vec::from_iter(found.provenance.ignored_fields), ["turns after the first"]);
+}
+
+#[test]
+fn what_cannot_be_played_as_it_happened_is_refused_by_name() {
+    let trace =
+        |times: [f64; 3]| lines(times.map(|time| json!({"timestamp": time, "input_length": 4, "output_length": 1})));
+    let ids =
+        |tokens: u32, ids: &[u8]| json!({"timestamp": 0, "input_length": tokens, "output_length": 1, "hash_ids": ids});
+    for (file, words) in [
+        (
+            lines(["a", "b"].map(|text| json!({"session_id": "s", "text_input": text, "output_length": 1}))),
+            ":2: this row and line 1",
+        ),
+        (
+            lines([json!({"timestamp": 0, "parent_chat_id": 3, "input_length": 4, "output_length": 1})]),
+            "`parent_chat_id`",
+        ),
+        (
+            "TIMESTAMP,NumImages,ContextTokens,GeneratedTokens\n2025-03-04T09:00:00Z,2,700,4\n".into(),
+            ":2: this row's `NumImages`",
+        ),
+        (trace([0.25, 1.5, 9.0]), "source.timestamp_unit"),
+        (trace([0.0, 1.0, 2.0]), "source.timestamp_unit"),
+        (lines([ids(48, &[1, 2, 3]), ids(1000, &[1, 2])]), ":2: 2 `hash_ids` do not fit"),
+    ] {
+        let message = with_file("replay", file, &["load.trace={}"], refusal);
+        assert!(message.contains(words), "{message}");
+    }
+    let seconds =
+        with_file("replay", trace([0.25, 1.5, 9.0]), &["load.trace={}", "source.timestamp_unit=s"], population);
+    assert_eq!(seconds.unwrap().entries[2].milliseconds(), Some(9000.0));
+}
+
+#[test]
+fn a_trace_has_the_block_size_that_its_rows_show() {
+    let file = lines((0..3).map(|row| json!({"input_length": 48, "output_length": 1, "hash_ids": [1, 2, 10 + row]})));
+    let entries = with_file("replay", file, &[], population).unwrap().entries;
+    assert!(entries.iter().all(|entry| text(entry)[..32] == text(&entries[0])[..32]));
+    assert!(entries.iter().all(|entry| (32..36).contains(&entry.facts.reusable_length)));
+}
+
+#[test]
+fn a_window_counts_only_its_own_failed_requests_and_finds_a_row_that_is_far_out_of_order() {
+    let rows: String = (0..20_000).map(|row| format!("{row},3,{}\n", u8::from(row % 4 != 1))).collect();
+    let file = format!("Timestamp,Request tokens,Response tokens\n{rows}");
+    for kind in ["replay", "dataset"] {
+        let window = with_file(kind, &file, &["load={trace: {}, duration: 9s}"], population).unwrap();
+        assert_eq!((window.entries.len(), window.provenance.dropped["failed_request"]), (8, 2));
+        let late =
+            with_file(kind, file.clone() + "2.5,7,1\n", &["load={trace: {}, duration: 9s}"], population).unwrap();
+        assert_eq!(late.entries.last().unwrap().milliseconds(), Some(2500.0));
+    }
+}

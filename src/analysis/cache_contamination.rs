@@ -1,0 +1,73 @@
+//! Notices when a prefix cache may have favoured one repeat, run or variant over another.
+
+use super::{CacheSummary, CaseSummary, Figures, Scope, TargetSummary};
+use crate::spec::CachePolicy;
+
+/// Two runs of the same prompts have about the same share of them cached.
+const CACHED_RATIO_TOLERANCE: f64 = 0.05;
+/// A smaller gain in TTFT than this is noise.
+const SMALLEST_GAIN_MS: f64 = 2.0;
+/// The shares of an earlier TTFT below which a later run, and a later repeat, look warm.
+const WARM_RUN: f64 = 0.9;
+const WARM_REPEAT: f64 = 0.75;
+
+/// A case, with the target that it was sent to.
+#[derive(Clone, Copy)]
+pub(super) struct Side<'a> {
+    pub case: &'a CaseSummary,
+    pub target: &'a TargetSummary,
+    pub cache: &'a CacheSummary,
+}
+
+/// Doubts a case whose later repeats were much quicker than its first, on a server that may have kept the prompts.
+pub(super) fn check_repeats(case: &mut CaseSummary, cache: &CacheSummary) {
+    let [first, later @ ..] = &case.repeats[..] else { return };
+    // A server that counts its cached tokens is judged by those.
+    let may_be_warm =
+        cache.may_be_warm() && cache.policy != CachePolicy::Fresh && case.pooled.metrics.cached_ratio.is_none();
+    if may_be_warm && later.iter().all(|repeat| has_gained(first, repeat, WARM_REPEAT)) {
+        let reason = "the later repeats sent the same prompts as the first and were much quicker, so they look cached; use `cache: fresh`, or turn the server's prefix cache off";
+        case.add_doubt(Scope::Cache, reason.into());
+    }
+}
+
+/// Why a cache may have favoured a case or its reference, if it may.
+pub(super) fn between(own: Side, reference: Side) -> Option<String> {
+    let cached = |side: Side| side.case.pooled.metrics.cached_ratio;
+    if let Some((now, before)) = cached(own).zip(cached(reference)) {
+        // The embedded engine's cache holds only what this run put there, so a difference is the engine's own merit.
+        let are_remote = own.target.url.is_some() || reference.target.url.is_some();
+        return (are_remote && (now - before).abs() > CACHED_RATIO_TOLERANCE).then(|| {
+            format!(
+                "{:.0}% of the prompt tokens were cached, and {:.0}% in the reference, so the two did different work; give both the same cache",
+                100.0 * now,
+                100.0 * before
+            )
+        });
+    }
+    (may_share_cache(own, reference) && has_gained(&reference.case.pooled, &own.case.pooled, WARM_RUN)).then(|| {
+        "the reference sent the same prompts to the same server, whose cache could not be cleared, so the gain in TTFT may be the cache's; restart the server before each run and make the baseline again, or use a `random` source".into()
+    })
+}
+
+/// What to say of a case that may have been warm, although nothing shows it.
+pub(super) fn warning(own: Side, reference: Side) -> Option<String> {
+    may_share_cache(own, reference).then(|| {
+        "the reference sent the same prompts to the same server, whose cache could not be cleared; unless the server was restarted since, or has no prefix cache, this case looks faster than it is".into()
+    })
+}
+
+/// Whether a case may have met the reference's prompts in a cache, with no counts to tell.
+fn may_share_cache(own: Side, reference: Side) -> bool {
+    own.case.pooled.metrics.cached_ratio.is_none()
+        && own.cache.may_be_warm()
+        && own.target.is_same_server(reference.target)
+}
+
+/// Whether the median time to the first token, or without a stream to the reply, fell below `share` of what it was.
+fn has_gained(before: &Figures, after: &Figures, share: f64) -> bool {
+    let median = |figures: &Figures| Some(figures.metrics.ttft_ms.or(figures.metrics.latency_ms)?.p50);
+    median(before)
+        .zip(median(after))
+        .is_some_and(|(before, after)| after < share * before && before - after > SMALLEST_GAIN_MS)
+}

@@ -1,0 +1,220 @@
+//! Holds the whole way from a stream to a verdict to a simulated server, whose truth is known.
+
+mod server;
+
+use std::sync::{Arc, mpsc};
+
+use proptest::prelude::*;
+use tokio::time::Instant;
+
+use self::server::{Behaviour, Chunking, Counts, Fault, OUTPUT_TOKENS, PROMPT_TOKENS, Server, Truth};
+use super::{
+    Account, CaseLoad, CasePlan, CaseSummary, Distribution, SearchResult, Verdict,
+    gates::{self, Reference},
+    next_rate,
+    search::Trial,
+    search_step,
+};
+use crate::{
+    drive::{Driver, Extent, Label, Leg, Share, tests::pace_by_timer},
+    interrupt::Interrupt,
+    record::{Asked, Phase},
+    spec::{Arrival, Gate, Pace, Percent, Search, Slo, Span, Timeouts},
+    testing,
+    text::Tokenizer,
+};
+
+const TIMEOUT_MS: f64 = 60_000.0;
+
+struct Outcome {
+    case: CaseSummary,
+    account: Account,
+    truths: Vec<Truth>,
+}
+
+fn run(behaviour: Behaviour, pace: Pace, requests: usize, slo: Option<Slo>, seed: u64) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let timeouts = Timeouts { first_token: Span::seconds(TIMEOUT_MS as u64 / 1000), ..Timeouts::default() };
+    let target = Server::new(behaviour);
+    let driver = Arc::new(Driver { target, timeouts, seed, interrupt: Interrupt::default(), pacer: pace_by_timer });
+    let (traces, received) = mpsc::channel();
+    let origin = runtime.block_on(async { Instant::now() });
+    runtime.block_on(driver.drive(Leg {
+        label: Label { repeat: 0, phase: Phase::Measured },
+        pace,
+        extent: Extent { entries: requests, ..Extent::default() },
+        requests: (0..requests).collect(),
+        share: Share::WHOLE,
+        traces,
+    }));
+
+    let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true, grammar: false };
+    let plan = CasePlan::new("case", None, load);
+    let asked =
+        Asked { input_tokens: PROMPT_TOKENS, output_tokens: OUTPUT_TOKENS, fixed_length: true, ..Asked::default() };
+    let mut account = Account::new(&plan, slo);
+    for trace in received {
+        account.add(&trace.into_record("case", asked, origin, &Tokenizer::bytes()).unwrap());
+    }
+    let truths = driver.target.truths.lock().unwrap().clone();
+    Outcome { case: account.summarize(&plan), account, truths }
+}
+
+fn run_closed(behaviour: Behaviour, concurrency: u32, slo: Option<Slo>) -> Outcome {
+    run(behaviour, Pace::Closed { concurrency }, 40, slo, 0)
+}
+
+fn verdict(case: &CaseSummary, reference: Reference, gate: Gate) -> Verdict {
+    gates::judge(case, reference, &[gate])[0].verdict
+}
+
+fn at_most(metric: &str, bound: f64) -> Gate {
+    Gate { metric: metric.into(), at_most: Some(bound), ..Gate::default() }
+}
+
+fn at_least(metric: &str, bound: f64) -> Gate {
+    Gate { metric: metric.into(), at_least: Some(bound), ..Gate::default() }
+}
+
+#[track_caller]
+fn assert_near_or_null(name: &str, figure: Option<f64>, truth: f64, tolerance: f64) {
+    assert!(
+        figure.is_none_or(|figure| (figure - truth).abs() <= tolerance * truth),
+        "{name} is {figure:?}, not {truth}"
+    );
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> f64 {
+    let values: Vec<f64> = values.collect();
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+proptest! {
+    #![proptest_config(testing::seeded(200))]
+
+    #[test]
+    fn every_figure_is_right_or_null(behaviour in Behaviour::any(), concurrency in 1..8u32) {
+        let Outcome { case, truths, .. } = run_closed(behaviour, concurrency, None);
+        let metrics = &case.pooled.metrics;
+        let fails = matches!(behaviour.fault, Fault::Refuses | Fault::GivesUp | Fault::Hangs);
+        prop_assert_eq!(metrics.error_rate, Some(if fails { 0.2 } else { 0.0 }));
+        prop_assert!(metrics.cached_ratio.is_none_or(|share| share == f64::from(behaviour.fault == Fault::Warm)));
+        assert_near_or_null("TPOT", metrics.tpot_ms.map(|tpot| tpot.p50), behaviour.token_ms as f64, 0.02);
+
+        let tokens = truths.iter().map(|truth| truth.tokens).sum::<u64>() as f64;
+        assert_near_or_null("the token rate", metrics.output_tokens_per_s, tokens / case.pooled.duration_s.unwrap(), 0.001);
+        if behaviour.fault == Fault::Hangs {
+            prop_assert!(metrics.ttft_ms.unwrap().p90 >= TIMEOUT_MS && metrics.latency_ms.unwrap().p90 >= TIMEOUT_MS);
+            return Ok(());
+        }
+        let average = |samples: Option<Distribution>| samples.map(|samples| samples.mean);
+        assert_near_or_null("TTFT", average(metrics.ttft_ms), mean(truths.iter().map(|truth| truth.first_text_ms)), 0.001);
+        let answers = truths.iter().filter_map(|truth| truth.first_answer_ms);
+        assert_near_or_null("the answer's TTFT", average(metrics.answer_ttft_ms), mean(answers), 0.001);
+        assert_near_or_null("latency", average(metrics.latency_ms), mean(truths.iter().map(|truth| truth.last_token_ms)), 0.001);
+        if behaviour.fault == Fault::None {
+            let rate = behaviour.capacity().min(f64::from(concurrency) * 1e3 / behaviour.service_ms());
+            prop_assert!(metrics.steady_requests_per_s.is_some());
+            assert_near_or_null("the steady rate", metrics.steady_requests_per_s, rate, 0.05);
+            assert_near_or_null("the steady token rate", metrics.steady_output_tokens_per_s, rate * OUTPUT_TOKENS as f64, 0.05);
+        }
+    }
+
+    #[test]
+    fn a_server_that_is_worse_than_its_gate_never_passes(behaviour in Behaviour::any(), concurrency in 1..8u32) {
+        let too_quick = 0.9 * behaviour.token_ms as f64;
+        let slo = Slo { tpot_ms: Some(too_quick), ..Slo::default() };
+        let case = run_closed(behaviour, concurrency, Some(slo)).case;
+        let too_many = 1.1 * behaviour.capacity();
+        let mut gates = vec![
+            at_most("ttft_ms.p50", 0.9 * behaviour.prefill_ms as f64),
+            at_most("tpot_ms.p50", too_quick),
+            at_most("itl_ms.mean", 0.5 * too_quick),
+            at_most("latency_ms.p50", 0.9 * behaviour.service_ms()),
+            at_least("requests_per_s", too_many),
+            at_least("steady_requests_per_s", too_many),
+            at_least("output_tokens_per_s", too_many * OUTPUT_TOKENS as f64),
+            at_least("good_ratio", 0.1),
+        ];
+        if behaviour.fault == Fault::Hangs {
+            gates.push(at_most("latency_ms.p90", 2.0 * TIMEOUT_MS));
+        }
+        for gate in gates {
+            prop_assert_ne!(verdict(&case, Reference::None, gate.clone()), Verdict::Pass, "{:?}", gate);
+        }
+    }
+
+    #[test]
+    fn a_server_that_became_slower_never_passes_against_its_reference(behaviour in Behaviour::any()) {
+        let before = Behaviour { chunking: Chunking::Fixed(1), counts: Counts::AtEnd, fault: Fault::None, ..behaviour };
+        let after = Behaviour { prefill_ms: 3 * before.prefill_ms / 2, token_ms: 3 * before.token_ms / 2, ..behaviour };
+        let before = run_closed(before, 1, None).case;
+        let after = run_closed(after, 1, None).case;
+        let reference = Reference::Fit { case: &before, is_fresh: true, has_same_slo: true, cache_doubt: None };
+        for metric in ["ttft_ms.p50", "tpot_ms.p50", "latency_ms.p50", "requests_per_s", "output_tokens_per_s"] {
+            let gate = Gate { metric: metric.into(), max_regression: Some(Percent::Share(0.1)), ..Gate::default() };
+            prop_assert_ne!(verdict(&after, reference, gate), Verdict::Pass, "{}", metric);
+        }
+    }
+
+    #[test]
+    fn a_sound_server_has_its_figures_and_no_warning(behaviour in Behaviour::any(), size in 1..9u64) {
+        let sound = Behaviour { chunking: Chunking::Fixed(size), counts: Counts::AtEnd, fault: Fault::None, ..behaviour };
+        let case = run_closed(sound, 1, None).case;
+        prop_assert_eq!(&case.warnings, &Vec::<String>::new());
+        for gate in [at_most("tpot_ms.p90", 1.05 * sound.token_ms as f64), at_most("latency_ms.p90", 1.05 * sound.service_ms())] {
+            prop_assert_eq!(verdict(&case, Reference::None, gate), Verdict::Pass);
+        }
+    }
+}
+
+#[test]
+fn an_open_loop_never_shows_more_than_was_offered() {
+    for (requests, arrival) in [(2, Arrival::Constant), (5, Arrival::Poisson), (60, Arrival::Burstiness(0.2))] {
+        let pace = Pace::Open { rate: 0.5, arrival, max_concurrency: None };
+        let metrics = run(Behaviour::PLAIN, pace, requests, None, 1).case.pooled.metrics;
+        for rate in [metrics.requests_per_s, metrics.steady_requests_per_s].into_iter().flatten() {
+            assert!(rate <= 0.5 + 1e-6, "{rate} with {requests} requests");
+        }
+    }
+}
+
+#[test]
+fn a_load_that_was_not_applied_passes_no_gate_on_speed() {
+    let capped = Pace::Open { rate: 5.0, arrival: Arrival::Constant, max_concurrency: Some(2) };
+    for (pace, words) in [(Pace::Closed { concurrency: 64 }, "only 20 of 64 streams"), (capped, "held back")] {
+        let case = run(Behaviour::PLAIN, pace, 20, None, 0).case;
+        let results = gates::judge(&case, Reference::None, &[at_most("ttft_ms.p50", 1e6), at_most("ttft_ms.p50", 1.0)]);
+        assert!(results[0].verdict == Verdict::Inconclusive && results[0].reason.contains(words), "{results:?}");
+        assert_eq!(results[1].verdict, Verdict::Fail);
+    }
+}
+
+/// The SLO is so loose that it holds at far more than the capacity, in a step of this length.
+#[test]
+fn a_search_finds_the_capacity_and_not_the_rate_that_a_short_queue_hides() {
+    let slo = Some(Slo { ttft_ms: Some(20_000.0), ..Slo::default() });
+    let search = Search { max_steps: serde_json::from_value(12.into()).unwrap(), ..Search::default() };
+    for (seed, slots) in [(0, 2), (1, 4), (2, 7)] {
+        let behaviour = Behaviour { slots, token_ms: 4, ..Behaviour::PLAIN };
+        let mut tried = Vec::new();
+        while let Some(rate) = next_rate(&search, &tried) {
+            let pace = Pace::Open { rate, arrival: Arrival::Poisson, max_concurrency: None };
+            let Outcome { case, account, .. } = run(behaviour, pace, (30.0 * rate) as usize, slo, seed);
+            let checks = search_step::checks(&case, &account).map(|check| check.verdict);
+            let verdict = checks.fold(verdict(&case, Reference::None, at_least("good_ratio", 0.95)), Verdict::max);
+            tried.push(Trial { rate, verdict, is_server_lost: false });
+        }
+        let found = SearchResult::new(&search, None, &tried);
+        let share = found.highest_passing_rate.unwrap() / behaviour.capacity();
+        assert!(found.found_limit && (0.8..=1.03).contains(&share), "{share} of the capacity: {tried:?}");
+    }
+}
+
+#[test]
+fn a_step_that_is_too_short_to_show_a_backlog_is_inconclusive() {
+    let pace = Pace::Open { rate: 20.0, arrival: Arrival::Constant, max_concurrency: None };
+    let Outcome { case, account, .. } = run(Behaviour { slots: 30, ..Behaviour::PLAIN }, pace, 20, None, 0);
+    let checks: Vec<_> = search_step::checks(&case, &account).collect();
+    assert!(checks[0].verdict == Verdict::Inconclusive && checks[0].reason.contains("at least 3 s"), "{checks:?}");
+}

@@ -1,0 +1,279 @@
+//! A simulated server with a known speed. It speaks OpenAI's chat stream, on tokio's paused clock.
+//!
+//! Each of its tokens is one byte of text, or no text at all.
+
+use std::{sync::Mutex, time::Duration};
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    request::{Event, Failure, FailureKind},
+    target::{ClearOrder, Clearing, Sink, Target},
+    wire::{Decoder, openai},
+    workload::Entry,
+};
+
+pub(super) const PROMPT_TOKENS: u64 = 200;
+pub(super) const OUTPUT_TOKENS: u64 = 60;
+const REASONING_TOKENS: u64 = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Chunking {
+    /// This many tokens in each chunk.
+    Fixed(u64),
+    /// The first chunk has this many tokens, and each later one has one.
+    LargeFirst(u64),
+    /// A proxy holds all chunks back until the reply has ended.
+    Buffered,
+    /// The tokens from this one on have no text, and each comes in an empty chunk.
+    BlankFrom(u64),
+    /// The tokens from this one on have no text, and no chunk.
+    SilentFrom(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Reasoning {
+    None,
+    Streamed,
+    /// It is streamed, and counted beside `completion_tokens`.
+    CountedApart,
+    Hidden,
+    /// A few words about it are streamed when it is over.
+    Summarized,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Counts {
+    AtEnd,
+    InChoice,
+    /// The count is five times what was generated, and what was asked for.
+    Inflated,
+}
+
+/// What goes wrong. A failure hits every fifth request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fault {
+    None,
+    Refuses,
+    GivesUp,
+    Hangs,
+    /// Every output ends after a third of its tokens.
+    EndsEarly,
+    /// Every prompt is cut to a quarter.
+    Truncates,
+    /// Every prompt is in the cache already.
+    Warm,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Behaviour {
+    pub slots: usize,
+    /// The time to the first token of a whole prompt that is not cached.
+    pub prefill_ms: u64,
+    pub token_ms: u64,
+    pub chunking: Chunking,
+    pub reasoning: Reasoning,
+    pub counts: Counts,
+    pub fault: Fault,
+}
+
+/// What really happened to a request that succeeded, in milliseconds from its arrival.
+#[derive(Clone, Copy)]
+pub(super) struct Truth {
+    pub first_text_ms: f64,
+    pub first_answer_ms: Option<f64>,
+    pub last_token_ms: f64,
+    pub tokens: u64,
+}
+
+pub(super) struct Server {
+    behaviour: Behaviour,
+    slots: Semaphore,
+    pub truths: Mutex<Vec<Truth>>,
+}
+
+impl Behaviour {
+    pub const PLAIN: Self = Self {
+        slots: 4,
+        prefill_ms: 100,
+        token_ms: 10,
+        chunking: Chunking::Fixed(1),
+        reasoning: Reasoning::None,
+        counts: Counts::AtEnd,
+        fault: Fault::None,
+    };
+
+    pub fn any() -> impl Strategy<Value = Self> {
+        use prop::sample::select;
+        let chunking = prop_oneof![
+            3 => (1..9u64).prop_map(Chunking::Fixed),
+            1 => (2..16u64).prop_map(Chunking::LargeFirst),
+            1 => Just(Chunking::Buffered),
+            1 => (30..58u64).prop_map(Chunking::BlankFrom),
+            1 => (30..50u64).prop_map(Chunking::SilentFrom),
+        ];
+        let reasoning = {
+            use Reasoning::*;
+            select(vec![None, None, Streamed, CountedApart, Hidden, Summarized])
+        };
+        let counts = select(vec![Counts::AtEnd, Counts::AtEnd, Counts::InChoice, Counts::Inflated]);
+        let fault = {
+            use Fault::*;
+            select(vec![None, None, None, Refuses, GivesUp, Hangs, EndsEarly, Truncates, Warm])
+        };
+        (1..6usize, 40..400u64, 4..30u64, chunking, reasoning, counts, fault).prop_map(
+            |(slots, prefill_ms, token_ms, chunking, reasoning, counts, fault)| Self {
+                slots,
+                prefill_ms,
+                token_ms,
+                chunking,
+                reasoning,
+                counts,
+                fault,
+            },
+        )
+    }
+
+    /// How long a request takes when it has a slot, and all of its work is done.
+    pub fn service_ms(self) -> f64 {
+        (self.prefill_ms + (OUTPUT_TOKENS - 1) * self.token_ms) as f64
+    }
+
+    /// The requests that it can complete in a second.
+    pub fn capacity(self) -> f64 {
+        self.slots as f64 * 1e3 / self.service_ms()
+    }
+
+    fn reasoning_tokens(self, tokens: u64) -> u64 {
+        if self.reasoning == Reasoning::None { 0 } else { REASONING_TOKENS.min(tokens / 2) }
+    }
+
+    fn usage(self, tokens: u64) -> Value {
+        let prompt = if self.fault == Fault::Truncates { PROMPT_TOKENS / 4 } else { PROMPT_TOKENS };
+        let reasoning = self.reasoning_tokens(tokens);
+        let total = if self.counts == Counts::Inflated { 5 * tokens } else { tokens };
+        json!({
+            "prompt_tokens": prompt,
+            "completion_tokens": if self.reasoning == Reasoning::CountedApart { total - reasoning } else { total },
+            "total_tokens": prompt + total,
+            "completion_tokens_details": {"reasoning_tokens": reasoning},
+            "prompt_tokens_details": {"cached_tokens": if self.fault == Fault::Warm { prompt } else { 0 }},
+        })
+    }
+
+    /// The field and the text that a token adds to the stream. `None` if the token is not sent.
+    fn text_of(self, token: u64, tokens: u64) -> Option<(&'static str, &'static str)> {
+        let reasoning = self.reasoning_tokens(tokens);
+        match (self.reasoning, self.chunking) {
+            (Reasoning::Summarized, _) if token + 1 == reasoning => Some(("reasoning_content", "sum")),
+            (Reasoning::Hidden | Reasoning::Summarized, _) if token < reasoning => None,
+            _ if token < reasoning => Some(("reasoning_content", "r")),
+            (_, Chunking::SilentFrom(first)) if token >= first => None,
+            (_, Chunking::BlankFrom(first)) if token >= first => Some(("content", "")),
+            _ => Some(("content", "a")),
+        }
+    }
+}
+
+impl Server {
+    pub fn new(behaviour: Behaviour) -> Self {
+        Self { behaviour, slots: Semaphore::new(behaviour.slots), truths: Mutex::default() }
+    }
+
+    async fn generate(&self, is_hit: bool, mut send: impl FnMut(Value)) {
+        let behaviour = self.behaviour;
+        let arrived = Instant::now();
+        let elapsed_ms = || arrived.elapsed().as_secs_f64() * 1e3;
+        let _slot = self.slots.acquire().await;
+        let is_quick = matches!(behaviour.fault, Fault::Warm | Fault::Truncates);
+        sleep(Duration::from_millis(behaviour.prefill_ms / if is_quick { 4 } else { 1 })).await;
+        let gives_up = is_hit && behaviour.fault == Fault::GivesUp;
+        let tokens = if gives_up || behaviour.fault == Fault::EndsEarly { OUTPUT_TOKENS / 3 } else { OUTPUT_TOKENS };
+
+        let mut first_text_ms = None;
+        let mut first_answer_ms = None;
+        let mut ready: Vec<(&str, String)> = Vec::new();
+        let mut pending = String::new();
+        let mut chunks = 0;
+        for token in 0..tokens {
+            if token > 0 {
+                sleep(Duration::from_millis(behaviour.token_ms)).await;
+            }
+            let next_field =
+                behaviour.text_of(token + 1, tokens).filter(|_| token + 1 < tokens).map(|(field, _)| field);
+            if let Some((field, text)) = behaviour.text_of(token, tokens) {
+                pending += text;
+                let size = match behaviour.chunking {
+                    Chunking::Fixed(size) => size,
+                    Chunking::LargeFirst(size) if chunks == 0 => size,
+                    _ => 0,
+                };
+                if pending.len() as u64 >= size || next_field != Some(field) {
+                    ready.push((field, std::mem::take(&mut pending)));
+                    chunks += 1;
+                }
+            }
+            if behaviour.chunking != Chunking::Buffered || token + 1 == tokens {
+                for (field, text) in ready.drain(..) {
+                    first_text_ms.get_or_insert_with(elapsed_ms);
+                    if field == "content" {
+                        first_answer_ms.get_or_insert_with(elapsed_ms);
+                    }
+                    send(json!({"choices": [{"delta": {field: text}}]}));
+                }
+            }
+        }
+        let reason = match behaviour.fault {
+            _ if gives_up => "insufficient_system_resource",
+            Fault::EndsEarly => "stop",
+            _ => "length",
+        };
+        let usage = behaviour.usage(tokens);
+        send(match behaviour.counts {
+            Counts::InChoice => json!({"choices": [{"finish_reason": reason, "usage": usage}]}),
+            _ => json!({"choices": [{"finish_reason": reason}], "usage": usage}),
+        });
+        if let Some(first_text_ms) = first_text_ms.filter(|_| !gives_up) {
+            self.truths.lock().unwrap().push(Truth {
+                first_text_ms,
+                first_answer_ms,
+                last_token_ms: elapsed_ms(),
+                tokens,
+            });
+        }
+    }
+}
+
+impl Target for Server {
+    /// The request's number.
+    type Request = usize;
+
+    const IS_REMOTE: bool = true;
+
+    fn prepare(&self, _: &Entry, number: usize, _: &Clearing) -> crate::Result<usize> {
+        Ok(number)
+    }
+
+    async fn clear_cache(&self, _: &ClearOrder) -> Clearing {
+        Clearing::Absent
+    }
+
+    async fn send(&self, number: &usize, sink: &impl Sink) {
+        let tell = |event| _ = sink(Instant::now(), event);
+        tell(Event::Sent);
+        let is_hit = number % 5 == 4;
+        match self.behaviour.fault {
+            Fault::Refuses if is_hit => tell(Event::Failed(Failure::new(FailureKind::HttpStatus, "HTTP 429"))),
+            Fault::Hangs if is_hit => std::future::pending().await,
+            _ => {
+                let mut decoder = openai::Decoder::default();
+                self.generate(is_hit, |chunk| decoder.read(chunk.to_string().as_bytes(), false, &mut { tell })).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The output of one request, and when each of its tokens arrived.
+//!
+//! A chunk may hold several tokens or none, and a server may count tokens that it never sends. The server's count is
+//! taken as the total. The tokenizer only divides that total among the chunks, and only if they are not one token each.
+
+use std::{ops::Range, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{error::Result, record::DecodeWindow, text::Tokenizer};
+
+const THINKING_STARTS: &str = "<think>";
+const THINKING_ENDS: &str = "</think>";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum ChunkKind {
+    Answer,
+    Reasoning,
+    /// A chunk without text that may or may not hold a token.
+    Blank,
+}
+
+#[derive(Clone, Copy)]
+struct Chunk {
+    at: Instant,
+    /// Where its part of the text starts and ends.
+    start: u32,
+    end: u32,
+    kind: ChunkKind,
+}
+
+#[derive(Default)]
+pub(super) struct Output {
+    pub text: String,
+    chunks: Vec<Chunk>,
+    /// The chunks that are not blank.
+    pub chunk_count: usize,
+}
+
+/// What the server said of a reply that succeeded.
+#[derive(Clone, Copy)]
+pub(super) struct Ending {
+    pub sent: Instant,
+    /// When the finish reason arrived.
+    pub finished: Instant,
+    /// All output tokens.
+    pub tokens: u64,
+    pub reasoning_tokens: u64,
+    /// Whether the model ended the output, so that the count may include an end token that was not sent.
+    pub is_natural: bool,
+}
+
+/// When the tokens of a reply arrived.
+#[derive(Default)]
+pub(super) struct TokenTimes {
+    /// The chunks that held tokens.
+    pub chunks: Vec<Instant>,
+    /// The end of the output, if its last tokens came in no chunk.
+    pub end: Option<Instant>,
+    pub decode_window: DecodeWindow,
+    pub hidden_tokens: Option<u64>,
+    pub unseen_tokens: Option<u64>,
+}
+
+impl Chunk {
+    fn text_range(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+impl Output {
+    pub fn push(&mut self, at: Instant, kind: ChunkKind, text: &str) {
+        let start = self.text.len() as u32;
+        self.text += text;
+        self.chunks.push(Chunk { at, start, end: self.text.len() as u32, kind });
+        self.chunk_count += usize::from(kind != ChunkKind::Blank);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len() + size_of::<Chunk>() * self.chunks.len()
+    }
+
+    /// When the chunks that surely held tokens arrived.
+    pub fn chunk_times(&self) -> Vec<Instant> {
+        self.chunks.iter().filter(|chunk| chunk.kind != ChunkKind::Blank).map(|chunk| chunk.at).collect()
+    }
+
+    /// Where the answer starts in the text of a model that writes its reasoning between tags.
+    fn end_of_inline_reasoning(&self) -> usize {
+        // A chat template may have written the opening tag itself.
+        match self.text.find(THINKING_ENDS) {
+            Some(tag) => tag + THINKING_ENDS.len(),
+            None if self.text.trim_start().starts_with(THINKING_STARTS) => self.text.len(),
+            None => 0,
+        }
+    }
+
+    /// When the first text that is not reasoning arrived.
+    pub fn answer_time(&self) -> Option<Instant> {
+        let answer_start = self.end_of_inline_reasoning();
+        let mut follows_reasoning = answer_start > 0;
+        for chunk in &self.chunks {
+            follows_reasoning |= chunk.kind == ChunkKind::Reasoning;
+            let Range { start, end } = chunk.text_range();
+            let text = &self.text[start.max(answer_start).min(end)..end];
+            // The blank lines that close the reasoning are not yet the answer.
+            let text = if follows_reasoning { text.trim() } else { text };
+            if chunk.kind == ChunkKind::Answer && !text.is_empty() {
+                return Some(chunk.at);
+            }
+        }
+        None
+    }
+
+    pub fn token_times(&self, ending: Ending, tokenizer: &Tokenizer) -> Result<TokenTimes> {
+        let (hidden, timed_from) = self.hidden_reasoning(ending, tokenizer)?;
+        let (summary, timed) = self.chunks.split_at(timed_from);
+        let tokens = match timed_from {
+            0 => ending.tokens.saturating_sub(hidden),
+            _ => ending.tokens.saturating_sub(ending.reasoning_tokens),
+        };
+        let mut times = self.spread(timed, Ending { tokens, ..ending }, tokenizer)?;
+        let summary: Vec<Instant> =
+            summary.iter().filter(|chunk| chunk.kind != ChunkKind::Blank).map(|chunk| chunk.at).collect();
+        times.decode_window.start_chunk = summary.len();
+        times.chunks.splice(0..0, summary);
+        times.hidden_tokens = Some(hidden).filter(|&hidden| hidden > 0);
+        Ok(times)
+    }
+
+    /// The reasoning tokens that were never sent, and the first chunk whose tokens can be timed.
+    fn hidden_reasoning(&self, ending: Ending, tokenizer: &Tokenizer) -> Result<(u64, usize)> {
+        let reasoning = ending.reasoning_tokens.min(ending.tokens);
+        let answer = ending.tokens - reasoning;
+        if reasoning == 0 || self.end_of_inline_reasoning() > 0 {
+            return Ok((0, 0));
+        }
+        let is_reasoning = |chunk: &Chunk| chunk.kind == ChunkKind::Reasoning;
+        let Some(last) = self.chunks.iter().rposition(is_reasoning) else {
+            // Reasoning that came as ordinary text leaves more chunks than the answer has tokens.
+            return Ok((if self.chunk_count as u64 > answer + 1 { 0 } else { reasoning }, 0));
+        };
+        let is_all = |sent: u64| reasoning <= sent + sent / 10 + 2;
+        let reasoning_chunks = self.chunks.iter().filter(|chunk| is_reasoning(chunk)).count() as u64;
+        if is_all(reasoning_chunks) {
+            return Ok((0, 0));
+        }
+        let mut sent = self.count(&self.chunks[..=last], tokenizer)?;
+        // The answer shows how the tokenizer's counts compare with the server's.
+        let answer_text = self.count(&self.chunks[last + 1..], tokenizer)?;
+        if answer_text > answer {
+            sent = sent * answer / answer_text;
+        }
+        // A summary's chunks say nothing about the speed of the reasoning, so only the answer is timed.
+        Ok(if is_all(sent) { (0, 0) } else { (reasoning - sent.max(reasoning_chunks), last + 1) })
+    }
+
+    /// The tokenizer's count of the text of consecutive chunks.
+    fn count(&self, chunks: &[Chunk], tokenizer: &Tokenizer) -> Result<u64> {
+        let Some((first, last)) = chunks.first().zip(chunks.last()) else { return Ok(0) };
+        Ok(tokenizer.count(&self.text[first.start as usize..last.end as usize])? as u64)
+    }
+
+    /// Divides `ending.tokens` among `all` chunks.
+    fn spread(&self, all: &[Chunk], ending: Ending, tokenizer: &Tokenizer) -> Result<TokenTimes> {
+        let mut tokens = ending.tokens;
+        let sure = all.iter().filter(|chunk| chunk.kind != ChunkKind::Blank).count() as u64;
+        let blanks = all.len() as u64 - sure;
+        if ending.is_natural && sure > 0 && tokens == sure + 1 {
+            tokens -= 1;
+        }
+        let in_text = if tokens <= sure { sure } else { self.count(all, tokenizer)?.max(sure) };
+
+        let mut chunks = chunks_with_tokens(all, tokens, in_text);
+        let taken_blanks = chunks.len() as u64 - sure;
+        // The chunk with the finish reason holds the last token where the other blank chunks each held one.
+        if taken_blanks > 0 && tokens == chunks.len() as u64 + 1 && !ending.is_natural {
+            chunks.push(Chunk { at: ending.finished, start: 0, end: 0, kind: ChunkKind::Blank });
+        }
+        let seen = in_text + chunks.len() as u64 - sure;
+        let missing = tokens.saturating_sub(seen);
+        let mut times = TokenTimes { chunks: chunks.iter().map(|chunk| chunk.at).collect(), ..TokenTimes::default() };
+        // A server that sends nothing for a token without text was still generating until it finished.
+        if chunks.is_empty() || missing > 2 + tokens / 10 {
+            times.end = Some(ending.finished);
+        }
+        if tokens > 2 * (in_text + blanks) + 4 {
+            times.unseen_tokens = Some(missing);
+            return Ok(times);
+        }
+
+        let Some((first, last)) = chunks.first().zip(chunks.last()) else { return Ok(times) };
+        let (head, rest) = chunks.split_at(chunks.partition_point(|chunk| chunk.at == first.at));
+        if rest.is_empty() {
+            return Ok(times);
+        }
+        let mut head_tokens = head.len() as u64;
+        if tokens > chunks.len() as u64 {
+            let share = self.count(head, tokenizer)? as f64 / seen as f64;
+            // Tokens that no text explains are not in the first chunk, unless the two tokenizers differ throughout.
+            let in_chunks =
+                if ending.finished - last.at > (last.at - first.at) / 10 { tokens.min(seen) } else { tokens };
+            head_tokens = ((in_chunks as f64 * share).round() as u64).clamp(head_tokens, tokens - rest.len() as u64);
+        }
+        let window_tokens = tokens.saturating_sub(head_tokens);
+        if !is_buffered(first.at - ending.sent, last.at - first.at, window_tokens) {
+            times.decode_window.tokens = window_tokens;
+        }
+        Ok(times)
+    }
+}
+
+/// The chunks that are not blank, and those blank ones that the count of `tokens` needs.
+fn chunks_with_tokens(all: &[Chunk], tokens: u64, in_text: u64) -> Vec<Chunk> {
+    let is_blank = |chunk: &Chunk| chunk.kind == ChunkKind::Blank;
+    // The last token may have come with the finish reason.
+    let is_one_each = all.len() > 1 && (all.len() as u64..=all.len() as u64 + 1).contains(&tokens);
+    if is_one_each && in_text < all.len() as u64 {
+        return all.to_vec();
+    }
+    // A blank chunk before any text may be a mere sign of life, so it never counts as the first token here.
+    let first_text = all.iter().position(|chunk| !is_blank(chunk)).unwrap_or(all.len());
+    let mut needed = if is_one_each { u64::MAX } else { tokens.saturating_sub(in_text) };
+    let mut kept = Vec::with_capacity(all.len());
+    for chunk in all[first_text..].iter().rev() {
+        if !is_blank(chunk) {
+            kept.push(*chunk);
+        } else if needed > 0 {
+            kept.push(*chunk);
+            needed -= 1;
+        }
+    }
+    kept.reverse();
+    kept
+}
+
+/// Whether a reply was held back and then let go at once, faster than any model generates.
+fn is_buffered(wait: Duration, span: Duration, tokens: u64) -> bool {
+    const FASTEST_TOKEN: Duration = Duration::from_micros(50);
+    span < wait / 50 && span.as_secs_f64() < FASTEST_TOKEN.as_secs_f64() * tokens as f64
+}

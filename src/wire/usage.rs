@@ -1,0 +1,74 @@
+//! Reads token counts, under the names that OpenAI-compatible servers give them.
+
+use serde::Deserialize;
+
+use super::count;
+use crate::request::Usage;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Counts {
+    #[serde(deserialize_with = "count")]
+    prompt_tokens: Option<u64>,
+    #[serde(deserialize_with = "count")]
+    completion_tokens: Option<u64>,
+    #[serde(deserialize_with = "count")]
+    total_tokens: Option<u64>,
+    prompt_tokens_details: Option<Details>,
+    completion_tokens_details: Option<Details>,
+    /// Ai00's name for the prompt tokens.
+    #[serde(deserialize_with = "count")]
+    prompt: Option<u64>,
+    /// Ai00's name for the output tokens.
+    #[serde(deserialize_with = "count")]
+    completion: Option<u64>,
+    /// SGLang gives this outside the details.
+    #[serde(deserialize_with = "count")]
+    reasoning_tokens: Option<u64>,
+    /// This and the next three are the names that hosted APIs give to the cached tokens.
+    #[serde(deserialize_with = "count")]
+    cached_tokens: Option<u64>,
+    #[serde(deserialize_with = "count")]
+    prompt_cache_hit_tokens: Option<u64>,
+    #[serde(deserialize_with = "count")]
+    cache_read_input_tokens: Option<u64>,
+    #[serde(deserialize_with = "count")]
+    num_cached_tokens: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    #[serde(deserialize_with = "count")]
+    cached_tokens: Option<u64>,
+    #[serde(deserialize_with = "count")]
+    reasoning_tokens: Option<u64>,
+}
+
+impl From<Counts> for Usage {
+    fn from(counts: Counts) -> Self {
+        let input = counts.prompt_tokens.or(counts.prompt);
+        let mut output = counts.completion_tokens.or(counts.completion);
+        let details = counts.completion_tokens_details.unwrap_or_default();
+        let mut reasoning = details.reasoning_tokens.max(counts.reasoning_tokens);
+        let spellings = [
+            counts.prompt_tokens_details.unwrap_or_default().cached_tokens,
+            counts.cached_tokens,
+            counts.prompt_cache_hit_tokens,
+            counts.cache_read_input_tokens,
+            counts.num_cached_tokens,
+        ];
+        let cached = spellings.into_iter().flatten().max();
+
+        // Some servers count reasoning beside the completion and not within it, which only the total shows.
+        if let (Some(total), Some(input @ 1..), Some(completion)) = (counts.total_tokens, input, output) {
+            let extra = total.saturating_sub(input + completion);
+            let is_reasoning = reasoning.map_or(cached != Some(extra), |reasoning| reasoning == extra);
+            if extra > 0 && is_reasoning {
+                output = Some(completion + extra);
+                reasoning = Some(extra);
+            }
+        }
+        Self { input, output, cached, reasoning }
+    }
+}
