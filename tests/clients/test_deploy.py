@@ -56,16 +56,20 @@ def test_a_jobs_script_keeps_a_baseline_and_then_judges_against_it(name, referee
     path = os.pathsep.join([os.path.dirname(INFERLAB), os.environ["PATH"]])
     env = {**os.environ, "PATH": path, "GITHUB_OUTPUT": str(tmp_path / "output")}
 
-    def job(first_token_ms):
-        write_spec(
-            tmp_path / "perf.yaml", referee(first_token_ms, 0), load={"concurrency": 10, "requests": 10}, gates=gates
-        )
+    def job(first_token_ms, requests=10):
+        load = {"concurrency": 10, "requests": requests}
+        write_spec(tmp_path / "perf.yaml", referee(first_token_ms, 1), load=load, gates=gates)
         done = call("bash", "-e", "-c", script, cwd=tmp_path, env=env, code=None)
         assert (tmp_path / "results/junit.xml").exists(), done.stderr
-        assert summary(tmp_path / "baseline") == summary(tmp_path / "results")
         # The next job has a new checkout.
-        return done, summary((tmp_path / "results").rename(tmp_path / f"results-{first_token_ms}"))
+        result = summary((tmp_path / "results").rename(tmp_path / f"results-{first_token_ms}"))
+        is_kept = (tmp_path / "baseline").exists() and summary(tmp_path / "baseline") == result
+        assert is_kept == result["fit_for_baseline"]
+        return done, result
 
+    # Four requests cannot fill ten streams.
+    unfit, result = job(2, requests=4)
+    assert (unfit.returncode, result["fit_for_baseline"]) == (4, False)
     first, result = job(1)
     assert (first.returncode, result["gates"]) == (0, [])
     assert "no baseline" in first.stdout
