@@ -146,10 +146,14 @@ impl Failure {
         Self { kind, message: message.into() }
     }
 
+    /// Whether the server answered with this HTTP status.
+    pub fn has_status(&self, status: u16) -> bool {
+        self.kind == FailureKind::HttpStatus && self.message.starts_with(&format!("HTTP {status}"))
+    }
+
     /// Whether the client, or a gateway on the way, gave up waiting.
     pub fn is_timeout(&self) -> bool {
-        let has_status = |status| self.kind == FailureKind::HttpStatus && self.message.starts_with(status);
-        self.kind == FailureKind::Timeout || ["HTTP 408", "HTTP 504", "HTTP 524"].into_iter().any(has_status)
+        self.kind == FailureKind::Timeout || [408, 504, 524].into_iter().any(|status| self.has_status(status))
     }
 }
 

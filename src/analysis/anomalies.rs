@@ -1,7 +1,10 @@
 //! Counts the records of a case that are unusual in some way.
 
 use super::tally::ratio;
-use crate::record::{Asked, Counter, Outcome, Phase, Record};
+use crate::{
+    record::{Asked, Counter, Outcome, Phase, Record},
+    request::Failure,
+};
 
 /// The start and end tokens that a server may add to a prompt.
 const SPECIAL_TOKENS: u64 = 2;
@@ -44,12 +47,14 @@ pub(crate) struct Anomalies {
     pub(super) first_truncated: Option<(u64, u64)>,
     pub(super) fixed_length: OutputTotals,
     pub(super) natural_length: OutputTotals,
-    /// Cached tokens that neither sharing nor a template explains.
-    unexplained_cached: u64,
-    /// The prompt tokens that a cold cache cannot have had.
-    unshared_input: u64,
-    /// The latency of the latest probe in nanoseconds, if it succeeded.
-    pub last_probe: Option<u64>,
+    /// The prompt tokens, those that were cached, and those that sharing and a template explain.
+    input_tokens: u64,
+    cached_tokens: u64,
+    reusable_tokens: u64,
+    /// Requests for which a gateway could not reach its server.
+    pub(super) bad_gateways: u64,
+    /// The latest probe's latency in nanoseconds, or why it failed.
+    pub last_probe: Option<Result<u64, Failure>>,
 }
 
 /// The most tokens that a server may add to a prompt. `None` if there is no telling.
@@ -63,11 +68,16 @@ fn added_tokens(asked: Asked) -> Option<u64> {
 
 impl Anomalies {
     pub fn note(&mut self, record: &Record) {
-        let is_ok = record.outcome == Outcome::Ok;
         match (record.phase, record.outcome) {
             (Phase::Warmup, Outcome::Failed) => self.failed_warmups += 1,
             (Phase::Primer, Outcome::Failed) => self.failed_primers += 1,
-            (Phase::Probe, _) => self.last_probe = is_ok.then(|| record.done_ns.saturating_sub(record.due_ns)),
+            (Phase::Probe, _) => {
+                self.last_probe =
+                    Some(record.error.clone().map_or(Ok(record.done_ns.saturating_sub(record.due_ns)), Err));
+            }
+            (Phase::Measured, Outcome::Failed) => {
+                self.bad_gateways += u64::from(record.error.as_ref().is_some_and(|error| error.has_status(502)));
+            }
             (Phase::Measured, Outcome::Ok) => {
                 self.note_output(record);
                 self.note_input(record);
@@ -79,7 +89,10 @@ impl Anomalies {
 
     /// The share of the unshared prompt tokens that came from a cache, if it is large.
     pub(super) fn unexplained_cache(&self) -> Option<f64> {
-        ratio(self.unexplained_cached as f64, self.unshared_input as f64).filter(|&share| share > 0.1)
+        // Only the totals are compared, as it is chance which of two requests in flight fills the cache for the other.
+        let unexplained = self.cached_tokens.saturating_sub(self.reusable_tokens);
+        ratio(unexplained as f64, self.input_tokens.saturating_sub(self.reusable_tokens) as f64)
+            .filter(|&share| share > 0.1)
     }
 
     fn note_output(&mut self, record: &Record) {
@@ -126,7 +139,8 @@ impl Anomalies {
         let shared = (asked.shared_tokens as f64 * scale * 1.02) as u64;
         let explained = shared.saturating_add(template).saturating_add(CHANCE_TOKENS);
         let cached = record.cached_tokens.unwrap_or(0).min(record.input_tokens);
-        self.unexplained_cached = self.unexplained_cached.saturating_add(cached.saturating_sub(explained));
-        self.unshared_input = self.unshared_input.saturating_add(record.input_tokens.saturating_sub(explained));
+        self.input_tokens = self.input_tokens.saturating_add(record.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(cached);
+        self.reusable_tokens = self.reusable_tokens.saturating_add(explained.min(record.input_tokens));
     }
 }

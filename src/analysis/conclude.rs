@@ -1,7 +1,8 @@
 //! From a run's manifest and the accounts of its records to its summary.
 
 use super::{
-    Account, Baseline, CaseSummary, FORMAT, GateResult, Manifest, SearchResult, Summary, VariantSummary, Verdict,
+    Account, Baseline, CaseSummary, FORMAT, GateResult, Manifest, Scope, SearchResult, Summary, VariantSummary,
+    Verdict,
     account::Output,
     cache_contamination::{self, Side},
     gates::{self, Reference},
@@ -55,9 +56,8 @@ pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Opti
         verdicts = summary.search.iter().map(|found| found.verdict).collect();
     }
     summary.verdict = if manifest.records.is_none() { Verdict::Interrupted } else { worst(manifest, verdicts) };
-    let is_sound = |case: &CaseSummary| case.doubts.is_empty() && !case.has_many_failures();
     summary.fit_for_baseline =
-        manifest.records.is_some() && !summary.is_partial() && summary.cases.iter().all(is_sound);
+        manifest.records.is_some() && !summary.is_partial() && summary.cases.iter().all(CaseSummary::is_sound);
     summary
 }
 
@@ -92,9 +92,10 @@ pub(crate) fn rate_verdict(manifest: &Manifest, index: usize, account: &Account)
 /// An inconclusive rate never counts as passed: that would report a capacity that was not shown.
 fn trial(manifest: &Manifest, case: &CaseSummary, account: &Account) -> Option<Trial> {
     let Pace::Open { rate, .. } = case.load.pace else { return None };
-    let is_server_lost = search_step::is_server_lost(case);
     let worst = results_of(manifest, case, account, Reference::None).into_iter().map(|gate| gate.verdict).max();
-    let verdict = if is_server_lost { Verdict::Inconclusive } else { worst.unwrap_or(Verdict::Pass) };
+    let worst = worst.unwrap_or(Verdict::Pass);
+    let is_server_lost = worst != Verdict::Pass && search_step::is_server_lost(case, account);
+    let verdict = if is_server_lost { Verdict::Inconclusive } else { worst };
     Some(Trial { rate, verdict, is_server_lost })
 }
 
@@ -104,6 +105,20 @@ fn results_of(manifest: &Manifest, case: &CaseSummary, account: &Account, refere
         results.extend(search_step::checks(case, account));
     }
     results
+}
+
+/// Doubts each case that another case of the same run may have warmed the server for.
+fn doubt_warmed_cases(summary: &mut Summary) {
+    for index in 0..summary.cases.len() {
+        let own = side(summary, index);
+        if !own.cache.may_be_warm() || own.case.doubts.iter().any(|doubt| doubt.scope == Scope::Cache) {
+            continue;
+        }
+        let mut earlier = (0..index).map(|other| side(summary, other));
+        if let Some(reason) = earlier.find_map(|other| cache_contamination::warmed_by_case(own, other)) {
+            summary.cases[index].add_doubt(Scope::Cache, reason);
+        }
+    }
 }
 
 fn side(summary: &Summary, index: usize) -> Side<'_> {
@@ -134,12 +149,17 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
             Some(baseline) => baseline.outputs.get(other_index).cloned().unwrap_or_default(),
             None => accounts[other_index].outputs(),
         };
-        cache_doubts[index] = cache_contamination::between(own, other);
+        cache_doubts[index] = cache_contamination::other_cached_share(own, other);
+        let warmed = cache_contamination::warmed_by_reference(own, other);
         let warning = cache_doubts[index].clone().or_else(|| cache_contamination::warning(own, other));
         let case = &mut summary.cases[index];
         case.pooled.metrics.output_match = accounts[index].output_match(&outputs);
-        case.warnings.extend(warning);
+        match warmed {
+            Some(reason) => case.add_doubt(Scope::Cache, reason),
+            None => case.warnings.extend(warning),
+        }
     }
+    doubt_warmed_cases(summary);
 
     let (mut results, mut comparisons) = (Vec::new(), Vec::new());
     let others = baseline.map_or(&*summary, |baseline| &baseline.summary);

@@ -272,7 +272,9 @@ fn relative(metric: Metric, allowance: f64, case: &CaseSummary, reference: Refer
     let verdict = change.verdict(metric.worse(), allowance);
     let doubt = match (verdict, reference) {
         (Verdict::Fail, Reference::Fit { case: other, .. }) => {
-            doubt_about_failure(metric, allowance, &change, case, other)
+            let was_warmer = other.pooled.metrics.cached_ratio > case.pooled.metrics.cached_ratio;
+            let by_cache = cache_doubt(metric, reference).filter(|_| was_warmer);
+            doubt_about_failure(metric, allowance, &change, case, other).or(by_cache)
         }
         _ => doubt_about_pass(metric, case, reference),
     };

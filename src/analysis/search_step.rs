@@ -7,9 +7,10 @@ pub(super) fn checks(case: &CaseSummary, account: &Account) -> impl Iterator<Ite
     [unsent_rate(case), backlog(case, account)].into_iter().flatten()
 }
 
-/// Whether the server refused connections, or did not recover after the step. That is no limit of its speed.
-pub(super) fn is_server_lost(case: &CaseSummary) -> bool {
+/// Whether the server, or its gateway, found nobody listening, or it did not recover after the step. That is no limit of its speed.
+pub(super) fn is_server_lost(case: &CaseSummary, account: &Account) -> bool {
     case.errors.iter().any(|group| group.kind == FailureKind::Connect)
+        || account.anomalies.bad_gateways > 0
         || case.doubts.iter().any(|doubt| doubt.scope == Scope::ServerLost)
 }
 
@@ -39,7 +40,7 @@ fn backlog(case: &CaseSummary, account: &Account) -> Option<GateResult> {
         ),
         Backlog::Growing { growth_ms } => (
             if is_server_alone && growth_ms > lag_ms { Verdict::Fail } else { Verdict::Inconclusive },
-            format!("the server did not keep up: the last requests took {growth_ms:.0} ms longer than the first"),
+            format!("the server did not keep up: its backlog grew by {growth_ms:.0} ms of work during the step"),
         ),
     };
     Some(GateResult::new(Plain::RequestsPerSecond.name(), case, verdict, reason))

@@ -63,12 +63,15 @@ pub(crate) struct CacheSummary {
     /// Whether the salt made every prompt new to the server. It does not reach text from a file, or images.
     #[serde(default)]
     pub all_salted: bool,
+    /// Whether `cleared` rests on a `cache_salt` in each request, which the server does not confirm.
+    #[serde(default)]
+    pub by_cache_salt: bool,
 }
 
 impl CacheSummary {
     /// Whether the server may have kept these very prompts from earlier requests.
     pub fn may_be_warm(&self) -> bool {
-        !self.cleared && !self.all_salted
+        (!self.cleared || self.by_cache_salt) && !self.all_salted
     }
 }
 

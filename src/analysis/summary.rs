@@ -22,7 +22,7 @@ pub(crate) struct Summary {
     pub name: String,
     /// How the run ended.
     pub verdict: Verdict,
-    /// Whether later runs can be held to this one: it is whole, few requests failed, and no case has a doubt.
+    /// Whether later runs can be held to this one: it is whole, few requests failed, and no doubt concerns a case's latency.
     #[serde(default)]
     pub fit_for_baseline: bool,
     /// What was sent.
@@ -123,7 +123,7 @@ pub(crate) struct Doubt {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Scope {
-    /// Replies arrived all at once. It concerns gates on TPOT, ITL and the SLO.
+    /// Replies arrived all at once. It concerns gates on TPOT and ITL.
     Gaps,
     /// The client lagged. It concerns gates on the SLO, and on any time but the send delay.
     Latencies,
@@ -196,6 +196,11 @@ impl CaseSummary {
         20 * self.pooled.requests.failed > self.pooled.requests.attempted
     }
 
+    /// Whether another run can be held to this case. Replies that came in one piece still have a sound latency.
+    pub(super) fn is_sound(&self) -> bool {
+        !self.has_many_failures() && self.doubts.iter().all(|doubt| matches!(doubt.scope, Scope::Gaps | Scope::Slo))
+    }
+
     /// The figures of each repeat.
     pub fn each_repeat(&self) -> &[Figures] {
         if self.repeats.is_empty() { std::slice::from_ref(&self.pooled) } else { &self.repeats }
@@ -211,7 +216,7 @@ impl Summary {
 
     /// Whether the run passed only because nothing was asked of it.
     pub fn has_no_gates(&self) -> bool {
-        self.verdict == Verdict::Pass && self.gates.is_empty() && self.search.is_empty()
+        self.verdict == Verdict::Pass && self.gates.is_empty() && self.search.is_empty() && !self.is_partial()
     }
 
     /// Whether this is one machine's share of the load.

@@ -192,6 +192,8 @@ impl Tally {
     pub fn samples(&self, series: Series) -> Option<Cow<'_, Samples>> {
         let completed = self.completed.get(&series);
         match self.timeouts.get(&series) {
+            // Replies that come whole have no TTFT, and neither do those of them that time out.
+            Some(_) if completed.is_none() && self.requests.ok > 0 => None,
             Some(waits) => Some(Cow::Owned(completed.cloned().unwrap_or_default().with_timeouts(waits))),
             None => completed.map(Cow::Borrowed),
         }

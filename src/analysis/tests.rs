@@ -243,3 +243,30 @@ fn a_reference_in_which_many_requests_failed_passes_nothing() {
     let result = regression("requests_per_s", &reference, &repeats(ALONE, &[100.0]));
     assert!(result.verdict == Verdict::Inconclusive && result.reason.contains("1 of 2 requests failed"), "{result:?}");
 }
+
+#[test]
+fn a_backlog_on_one_replica_is_seen_and_varying_lengths_are_no_backlog() {
+    let backlog = |rate: f64, latency_ms: &mut dyn FnMut(u32, f64) -> f64| {
+        let pace = Pace::Open { rate, arrival: Arrival::Constant, max_concurrency: None };
+        let plan = CasePlan::new("case", None, case(pace, None, &[record(0, 0.0, 0.0, 1.0)]).load);
+        let mut account = Account::new(&plan, None);
+        for index in 0..(30.0 * rate) as u32 {
+            let due = f64::from(index) * 1e3 / rate;
+            account.add(&record(0, due, due, due + latency_ms(index, due)));
+        }
+        account.backlog(&account.summarize(&plan)).unwrap()
+    };
+    let mut slow_is_free = 0.0;
+    let two_replicas = backlog(16.0, &mut |index, due| {
+        if index % 2 == 0 {
+            return 20.0;
+        }
+        slow_is_free = due.max(slow_is_free) + 200.0;
+        slow_is_free - due
+    });
+    assert!(matches!(two_replicas, Backlog::Growing { .. }), "{two_replicas:?}");
+    for seed in 0..40 {
+        let mut stream = Stream::new(seed, "latencies", &[]);
+        assert_eq!(backlog(1.0, &mut |_, _| 100.0 + 1150.0 * stream.unit()), Backlog::Stable, "{seed}");
+    }
+}

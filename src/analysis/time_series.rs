@@ -3,7 +3,7 @@
 //! Time is cut into bins whose width doubles as the repeat grows, so the memory is bounded and the result does not
 //! depend on the order of the records.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use crate::record::Record;
 
@@ -17,8 +17,10 @@ const FEWEST_BINS: u64 = 16;
 /// A step shows whether the server keeps up only with this many requests, and if it lasts this many latencies.
 pub(super) const FEWEST_STEP_REQUESTS: u64 = 10;
 pub(super) const LATENCIES_IN_A_STEP: f64 = 4.0;
-/// The share of a step's length by which the wait may grow over it.
-const ALLOWED_GROWTH: f64 = 0.02;
+/// The share of a step's length, or of its requests, by which the backlog may grow over it.
+const ALLOWED_GROWTH: f64 = 0.015;
+/// The number of requests in flight may differ by this many standard deviations by chance.
+const CHANCE_DEVIATIONS: f64 = 3.0;
 /// A server that completes this share of the rate has kept up.
 const ENOUGH_THROUGHPUT: f64 = 0.98;
 
@@ -40,6 +42,9 @@ struct Bin {
     /// Of the requests that fell due in this bin, the shortest wait for the first token and the lowest TPOT.
     shortest_wait: u64,
     lowest_tpot: u64,
+    /// The number of those that succeeded, and the sum of their waits.
+    succeeded: u64,
+    total_wait: u64,
 }
 
 /// The work done in a stretch of time.
@@ -58,15 +63,23 @@ pub(crate) enum Backlog {
     Unknown {
         needed_s: f64,
     },
-    /// Requests at the end took this much longer than those near the start.
+    /// The backlog grew by the work of this much time.
     Growing {
         growth_ms: f64,
     },
 }
 
 impl Bin {
-    const EMPTY: Self =
-        Self { due: 0, ended: 0, request_parts: 0, token_parts: 0, shortest_wait: u64::MAX, lowest_tpot: u64::MAX };
+    const EMPTY: Self = Self {
+        due: 0,
+        ended: 0,
+        request_parts: 0,
+        token_parts: 0,
+        shortest_wait: u64::MAX,
+        lowest_tpot: u64::MAX,
+        succeeded: 0,
+        total_wait: 0,
+    };
 
     fn merge(mut self, other: &Self) -> Self {
         self.due += other.due;
@@ -75,7 +88,24 @@ impl Bin {
         self.token_parts = self.token_parts.saturating_add(other.token_parts);
         self.shortest_wait = self.shortest_wait.min(other.shortest_wait);
         self.lowest_tpot = self.lowest_tpot.min(other.lowest_tpot);
+        self.succeeded += other.succeeded;
+        self.total_wait = self.total_wait.saturating_add(other.total_wait);
         self
+    }
+
+    /// The nanoseconds that an output of `tokens` takes after its first token, at the lowest TPOT.
+    fn decoding(&self, tokens: f64) -> f64 {
+        if self.lowest_tpot == u64::MAX { 0.0 } else { self.lowest_tpot as f64 * (tokens - 1.0) }
+    }
+
+    /// The latency in seconds of an output of `tokens` after the shortest wait, whatever the real outputs' lengths.
+    fn shortest_latency(&self, tokens: f64) -> f64 {
+        (self.shortest_wait as f64 + self.decoding(tokens)) / 1e9
+    }
+
+    /// The same after the mean wait.
+    fn mean_latency(&self, tokens: f64) -> f64 {
+        (self.total_wait as f64 / self.succeeded as f64 + self.decoding(tokens)) / 1e9
     }
 }
 
@@ -90,8 +120,12 @@ impl TimeSeries {
         }
         let tpot = record.tpot_ns();
         let waited_for = tpot.and(record.first_token_ns()).unwrap_or(record.last_token_ns());
-        let shortest_wait = waited_for.saturating_sub(record.due_ns);
-        self.add_at(record.due_ns, Bin { shortest_wait, lowest_tpot: tpot.unwrap_or(u64::MAX), ..Bin::EMPTY });
+        let wait = waited_for.saturating_sub(record.due_ns);
+        let lowest_tpot = tpot.unwrap_or(u64::MAX);
+        self.add_at(
+            record.due_ns,
+            Bin { shortest_wait: wait, lowest_tpot, succeeded: 1, total_wait: wait, ..Bin::EMPTY },
+        );
 
         let times = if record.chunks_ns.is_empty() { &[record.done_ns][..] } else { &record.chunks_ns };
         let request_parts = PARTS / times.len() as u64;
@@ -163,6 +197,13 @@ impl TimeSeries {
         })
     }
 
+    /// The mean number of requests that were due and had not ended, over a range of bins.
+    fn mean_outstanding(&self, bins: RangeInclusive<u64>) -> f64 {
+        let outstanding =
+            |end: u64| self.bins.range(..=end).map(|(_, bin)| bin.due as f64 - bin.ended as f64).sum::<f64>();
+        bins.clone().map(outstanding).sum::<f64>() / bins.count() as f64
+    }
+
     /// Whether the server kept up with `rate`. `tokens` is the mean length of the outputs.
     pub fn backlog(&self, rate: f64, tokens: f64) -> Backlog {
         let requests: u64 = self.bins.values().map(|bin| bin.due).sum();
@@ -170,30 +211,37 @@ impl TimeSeries {
         // The bin in which this many tenths of the requests had fallen due.
         let tenth =
             |tenths: u64| self.bin_reaching((requests * tenths).div_ceil(10).max(1), |bin| bin.due).unwrap_or(0);
-        // The quickest request of a stretch shows the queue that stayed, where a slower one may have met a burst.
-        let latency_between = |from: u64, to: u64| {
-            let stretch = self.bins.range(tenth(from)..=tenth(to)).fold(Bin::EMPTY, |sum, (_, bin)| sum.merge(bin));
-            let decoding =
-                if stretch.lowest_tpot == u64::MAX { 0.0 } else { stretch.lowest_tpot as f64 * (tokens - 1.0) };
-            (stretch.shortest_wait < u64::MAX).then(|| (stretch.shortest_wait as f64 + decoding) / 1e9)
+        let stretch = |from: u64, to: u64| {
+            let bins = self.bins.range(tenth(from)..=tenth(to));
+            Some(bins.fold(Bin::EMPTY, |sum, (_, bin)| sum.merge(bin))).filter(|sum| sum.succeeded > 0)
         };
-        let first = latency_between(0, 1).or(latency_between(0, 10)).unwrap_or(0.0);
-        let needed_s = (LATENCIES_IN_A_STEP * first).max(FEWEST_STEP_REQUESTS as f64 / rate);
-        if requests < FEWEST_STEP_REQUESTS || seconds < LATENCIES_IN_A_STEP * first {
-            return Backlog::Unknown { needed_s };
-        }
-        let early = latency_between(1, 3).unwrap_or(first);
-        let Some(late) = latency_between(9, 10).or(latency_between(5, 10)) else {
-            return Backlog::Unknown { needed_s };
-        };
+        let latency = stretch(0, 1).or(stretch(0, 10)).map_or(0.0, |first| first.shortest_latency(tokens));
+        let needed_s = (LATENCIES_IN_A_STEP * latency).max(FEWEST_STEP_REQUESTS as f64 / rate);
+        let ends = stretch(0, 2).or(stretch(0, 5)).zip(stretch(9, 10).or(stretch(5, 10)));
+        let is_long_enough = requests >= FEWEST_STEP_REQUESTS && seconds >= LATENCIES_IN_A_STEP * latency;
+        let Some((early, late)) = ends.filter(|_| is_long_enough) else { return Backlog::Unknown { needed_s } };
 
         // A server that batches is slower under load and still keeps up, which its completions show.
         let (middle, end) = (tenth(5), tenth(10));
         let completed = self.between(middle, end).request_parts as f64 / PARTS as f64;
-        let has_shown_rate = end > middle && completed >= ENOUGH_THROUGHPUT * rate * self.seconds(end - middle);
-        match has_shown_rate || late - early <= ALLOWED_GROWTH * seconds {
-            true => Backlog::Stable,
-            false => Backlog::Growing { growth_ms: 1e3 * (late - early) },
+        if end > middle && completed >= ENOUGH_THROUGHPUT * rate * self.seconds(end - middle) {
+            return Backlog::Stable;
+        }
+
+        // In a queue that has grown, even the quickest of the last requests is slower than the first ones were.
+        let longer_s = late.shortest_latency(tokens) - early.mean_latency(tokens);
+        // The quickest of only a few requests may be slow by chance, the more so the more their waits vary.
+        let spread_s = early.mean_latency(tokens) - early.shortest_latency(tokens);
+        let is_longer = longer_s > ALLOWED_GROWTH * seconds + 2.0 * spread_s / (late.succeeded as f64).sqrt();
+        // Where some requests pass the queue, as on the faster of two replicas, only their number shows the backlog.
+        let at_first = self.mean_outstanding(tenth(2)..=tenth(4));
+        let more_requests = self.mean_outstanding(tenth(8)..=end) - at_first;
+        let chance = CHANCE_DEVIATIONS
+            * (2.0 * at_first.max(1.0) * (5.0 * early.mean_latency(tokens) / seconds).min(1.0)).sqrt();
+        let has_more_requests = more_requests > ALLOWED_GROWTH * requests as f64 + chance;
+        match is_longer || has_more_requests {
+            true => Backlog::Growing { growth_ms: 1e3 * longer_s.max(more_requests / rate) },
+            false => Backlog::Stable,
         }
     }
 }

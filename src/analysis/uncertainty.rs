@@ -38,10 +38,9 @@ fn effect(scope: Scope, metric: Metric) -> Option<Effect> {
         // A load that was never applied says nothing about the failures, or anything else, that it would cause.
         Scope::Load if !metric.is_speed() && !describes_load => Some(Effect::Flatters),
         _ if !metric.is_speed() => None,
-        Scope::Gaps => (is_gap || metric.follows_slo()).then_some(Effect::Unknown),
+        Scope::Gaps => is_gap.then_some(Effect::Unknown),
         Scope::Slo => metric.follows_slo().then_some(Effect::Delays),
         Scope::Latencies => (matches!(metric, Metric::Of(..)) || metric.follows_slo()).then_some(Effect::Delays),
-        Scope::Work if metric.is_token_rate() => Some(Effect::Unknown),
         Scope::Load if metric.is_throughput() || metric == Metric::Plain(Plain::Duration) => Some(Effect::Unknown),
         Scope::Work | Scope::Load | Scope::Cache | Scope::TokenCounts => Some(Effect::Flatters),
         Scope::Machine => Some(Effect::Unknown),
@@ -67,10 +66,24 @@ pub(super) fn of(metric: Metric, case: &CaseSummary) -> Option<Uncertainty> {
     let best = match (has(Effect::Unknown), has(Effect::Delays)) {
         (true, _) => None,
         (false, true) => without_delays(metric, case),
-        (false, false) => case.pooled.value(metric),
+        (false, false) => with_full_lengths(metric, case),
     };
     let may_be_worse = has(Effect::Unknown) || has(Effect::Flatters);
     causes.into_iter().next().map(|(_, reason)| Uncertainty { reason, best, may_be_worse })
+}
+
+/// The value of a metric, or of a token rate the most that it could be if every request had all its tokens.
+fn with_full_lengths(metric: Metric, case: &CaseSummary) -> Option<f64> {
+    let figures = &case.pooled;
+    let value = figures.value(metric)?;
+    match metric {
+        _ if !case.doubts.iter().any(|doubt| doubt.scope == Scope::Work) => Some(value),
+        Metric::Plain(Plain::TotalTokensPerSecond) => {
+            Some(value.max(figures.asked_tokens as f64 / figures.duration_s?))
+        }
+        _ if metric.is_token_rate() => Some(value / figures.metrics.output_length_ratio?.min(1.0)),
+        _ => Some(value),
+    }
 }
 
 fn missing_samples(metric: Metric, figures: &Figures) -> Option<String> {

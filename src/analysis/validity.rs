@@ -5,9 +5,9 @@ use crate::{request::FailureKind, spec::Pace};
 
 /// Outputs of a fixed length have done their work with this share of their tokens.
 const ENOUGH_OUTPUT: f64 = 0.9;
-/// Outputs that may end early have done no work if they have less than this share of their limit, and so few tokens.
-const LEAST_NATURAL_OUTPUT: f64 = 0.1;
-const FEWEST_NATURAL_TOKENS: u64 = 8;
+/// Outputs that may end early have done no work if they have under one of these shares of their limit, and under the
+/// tokens that go with it.
+const LEAST_NATURAL_OUTPUT: [(f64, u64); 2] = [(0.1, 8), (0.02, 16)];
 /// The shortest delay of the client that counts as a stall.
 const STALL_MS: f64 = 25.0;
 
@@ -90,8 +90,9 @@ fn short_outputs(anomalies: &Anomalies, case: &CaseSummary) -> Option<String> {
             percent(fixed.received, fixed.asked)
         ));
     }
-    let is_tiny = natural.received < FEWEST_NATURAL_TOKENS * natural.requests
-        && (natural.received as f64) < LEAST_NATURAL_OUTPUT * natural.asked as f64;
+    let is_tiny = LEAST_NATURAL_OUTPUT.into_iter().any(|(share, tokens)| {
+        natural.received < tokens * natural.requests && (natural.received as f64) < share * natural.asked as f64
+    });
     (is_tiny && !case.load.grammar).then(|| {
         format!(
             "outputs were far shorter than asked, with {}% of the tokens; check the prompts and `request.stop`, or lower `output_tokens` to what you expect",

@@ -11,6 +11,11 @@ use crate::{error::Result, record::DecodeWindow, text::Tokenizer};
 
 const THINKING_STARTS: &str = "<think>";
 const THINKING_ENDS: &str = "</think>";
+/// The tokens that a server's parser may take out of any reply, and out of one with tool calls.
+const MARKUP_TOKENS: u64 = 12;
+const TOOL_MARKUP_TOKENS: u64 = 48;
+/// Chunks that follow each other faster than this may have been released together.
+const BURST_GAP: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum ChunkKind {
@@ -48,6 +53,8 @@ pub(super) struct Ending {
     pub reasoning_tokens: u64,
     /// Whether the model ended the output, so that the count may include an end token that was not sent.
     pub is_natural: bool,
+    /// Whether the request had tools, whose calls are wrapped in tokens that the server does not send.
+    pub has_tools: bool,
 }
 
 /// When the tokens of a reply arrived.
@@ -122,7 +129,7 @@ impl Output {
         let mut times = self.spread(timed, Ending { tokens, ..ending }, tokenizer)?;
         let summary: Vec<Instant> =
             summary.iter().filter(|chunk| chunk.kind != ChunkKind::Blank).map(|chunk| chunk.at).collect();
-        times.decode_window.start_chunk = summary.len();
+        times.decode_window.start_chunk += summary.len();
         times.chunks.splice(0..0, summary);
         times.hidden_tokens = Some(hidden).filter(|&hidden| hidden > 0);
         Ok(times)
@@ -184,27 +191,32 @@ impl Output {
         if chunks.is_empty() || missing > 2 + tokens / 10 {
             times.end = Some(ending.finished);
         }
-        if tokens > 2 * (in_text + blanks) + 4 {
+        let silence = chunks.last().map_or(Duration::ZERO, |last| ending.finished - last.at);
+        let span = chunks.first().zip(chunks.last()).map_or(Duration::ZERO, |(first, last)| last.at - first.at);
+        // Where the chunks and the tokenizer agree, only a silence before the end can explain many more tokens.
+        let is_contradicted = in_text <= sure + sure / 10 + 1
+            && silence.as_secs_f64() * (seen as f64) < 0.5 * span.as_secs_f64() * missing as f64;
+        let most_tokens = match is_contradicted {
+            true => (2 * seen + 4).min(seen + seen / 4 + MARKUP_TOKENS),
+            false => 2 * (in_text + blanks) + 4,
+        };
+        if tokens > most_tokens + if ending.has_tools { TOOL_MARKUP_TOKENS } else { 0 } {
             times.unseen_tokens = Some(missing);
             return Ok(times);
         }
 
-        let Some((first, last)) = chunks.first().zip(chunks.last()) else { return Ok(times) };
-        let (head, rest) = chunks.split_at(chunks.partition_point(|chunk| chunk.at == first.at));
-        if rest.is_empty() {
-            return Ok(times);
-        }
+        let (head, rest) = chunks.split_at(first_burst(&chunks, span));
+        let (Some(first), false) = (head.first(), rest.is_empty()) else { return Ok(times) };
         let mut head_tokens = head.len() as u64;
         if tokens > chunks.len() as u64 {
             let share = self.count(head, tokenizer)? as f64 / seen as f64;
             // Tokens that no text explains are not in the first chunk, unless the two tokenizers differ throughout.
-            let in_chunks =
-                if ending.finished - last.at > (last.at - first.at) / 10 { tokens.min(seen) } else { tokens };
+            let in_chunks = if silence > span / 10 { tokens.min(seen) } else { tokens };
             head_tokens = ((in_chunks as f64 * share).round() as u64).clamp(head_tokens, tokens - rest.len() as u64);
         }
         let window_tokens = tokens.saturating_sub(head_tokens);
-        if !is_buffered(first.at - ending.sent, last.at - first.at, window_tokens) {
-            times.decode_window.tokens = window_tokens;
+        if !is_buffered(first.at - ending.sent, span, window_tokens) {
+            times.decode_window = DecodeWindow { start_chunk: head.len() - 1, tokens: window_tokens };
         }
         Ok(times)
     }
@@ -234,8 +246,15 @@ fn chunks_with_tokens(all: &[Chunk], tokens: u64, in_text: u64) -> Vec<Chunk> {
     kept
 }
 
-/// Whether a reply was held back and then let go at once, faster than any model generates.
+/// How many chunks arrived together with the first. Their tokens were generated before any of them was sent.
+fn first_burst(chunks: &[Chunk], span: Duration) -> usize {
+    let longest_gap = BURST_GAP.min(span / (8 * chunks.len().max(1) as u32));
+    chunks.chunk_by(|one, next| next.at - one.at <= longest_gap).next().map_or(0, <[Chunk]>::len)
+}
+
+/// Whether a reply was held back and then let go at once: after a long wait, its tokens came faster than is plausible.
 fn is_buffered(wait: Duration, span: Duration, tokens: u64) -> bool {
-    const FASTEST_TOKEN: Duration = Duration::from_micros(50);
-    span < wait / 50 && span.as_secs_f64() < FASTEST_TOKEN.as_secs_f64() * tokens as f64
+    // A few tokens may be quick by chance, so they must be faster than any model.
+    let plausible_gap = if tokens < 8 { BURST_GAP / 20 } else { BURST_GAP };
+    span < wait / 20 && span.as_secs_f64() < plausible_gap.as_secs_f64() * tokens as f64
 }

@@ -217,6 +217,15 @@ async fn cached_tokens_are_never_more_than_the_prompt() {
     assert_eq!(play(driver(events), ALONE, 1).await.1.pooled.metrics.cached_ratio, Some(1.0));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_count_that_both_the_chunks_and_the_text_contradict_gives_no_tpot_or_token_rate() {
+    let mut events = vec![(0, Event::Sent)];
+    events.extend((1..=32).map(|token| (20 * token, output("a"))));
+    events.extend([(640, counted(64)), (640, finished("length"))]);
+    let metrics = play(driver(events), ALONE, 1).await.1.pooled.metrics;
+    assert_eq!((metrics.tpot_ms, metrics.output_tokens_per_s), (None, None));
+}
+
 #[test]
 fn a_client_is_doubted_for_stalls_or_a_full_core_and_not_for_a_hiccup() {
     for (seconds, cpu, stalled_ms, words) in

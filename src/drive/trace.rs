@@ -196,12 +196,13 @@ impl Trace {
         Ok(if is_cut_short { Err(ended_by_server(reason)) } else { Ok(tokens) })
     }
 
-    fn token_times(&self, tokens: u64, tokenizer: &Tokenizer) -> Result<TokenTimes> {
+    fn token_times(&self, tokens: u64, asked: Asked, tokenizer: &Tokenizer) -> Result<TokenTimes> {
         let ending = Ending {
             sent: self.sent.unwrap_or(self.started),
             finished: self.finished.unwrap_or(self.last_event),
             tokens,
             reasoning_tokens: self.usage.reasoning.unwrap_or(0),
+            has_tools: asked.tools,
             is_natural: self.finish.as_deref().map(Finish::of) == Some(Finish::Natural),
         };
         self.output.token_times(ending, tokenizer)
@@ -228,7 +229,7 @@ impl Trace {
             Err(failure) => (Outcome::Failed, self.usage.output, Some(failure)),
         };
         let times = match output_tokens.filter(|_| outcome == Outcome::Ok) {
-            Some(tokens) => self.token_times(tokens, tokenizer)?,
+            Some(tokens) => self.token_times(tokens, asked, tokenizer)?,
             None => TokenTimes { chunks: self.output.chunk_times(), ..TokenTimes::default() },
         };
         let nanoseconds = |at: Instant| at.duration_since(origin).as_nanos() as u64;

@@ -171,6 +171,7 @@ impl Keeper {
             cleared: !matches!(self.achieved, Clearing::Untouched(_) | Clearing::Delegated),
             detail: if is_salted { format!("{how}; generated prompts were salted") } else { how.into() },
             salt: is_salted.then(|| format!("{:016x}", self.salt)),
+            by_cache_salt: matches!(self.achieved, Clearing::Salted(_)),
             all_salted: is_salted && self.salt_covers_all,
         }
     }

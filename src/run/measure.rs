@@ -30,8 +30,8 @@ const LATE: Duration = Duration::from_millis(100);
 const MOST_CONTENTION: f64 = 0.1;
 /// How long a server gets to work off its backlog after a search's step.
 const LONGEST_DRAIN: Duration = Duration::from_secs(120);
-/// A server that refuses this many probes at once, this far apart, is not merely busy.
-const MOST_QUICK_FAILURES: u32 = 10;
+/// A server that fails this many probes, this far apart, is not merely busy.
+const MOST_REFUSED_PROBES: u32 = 6;
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Measurement<'a, 'run> {
@@ -118,18 +118,21 @@ impl Measurement<'_, '_> {
         let label = Label { repeat: round.repeat, phase: Phase::Probe };
         let deadline = Instant::now() + LONGEST_DRAIN;
         let mut previous_latency = None;
-        let mut quick_failures = 0;
-        while Instant::now() < deadline && quick_failures < MOST_QUICK_FAILURES && !self.interrupt.is_requested() {
-            let next = Instant::now() + PROBE_PAUSE;
+        let mut refusals = 0;
+        while Instant::now() < deadline && refusals < MOST_REFUSED_PROBES && !self.interrupt.is_requested() {
             self.send(Batch::new(label, Pace::Closed { concurrency: 1 }, &entries, clearing))?;
-            let latency = self.account.anomalies.last_probe;
-            match latency.zip(previous_latency) {
-                Some((latency, previous)) if 5 * latency >= 4 * previous => return Ok(()),
-                _ => previous_latency = latency,
-            }
-            if latency.is_none() {
-                quick_failures += u32::from(Instant::now() < next);
-                self.interrupt.sleep_until(next);
+            match self.account.anomalies.last_probe.take() {
+                Some(Ok(latency)) if previous_latency.is_some_and(|previous| 5 * latency >= 4 * previous) => {
+                    return Ok(());
+                }
+                Some(Ok(latency)) => previous_latency = Some(latency),
+                Some(Err(failure)) => {
+                    // A server that is busy, or whose quota is used up, recovers by itself.
+                    refusals += u32::from(!failure.is_timeout() && !failure.has_status(429));
+                    previous_latency = None;
+                    self.interrupt.sleep_until(Instant::now() + PROBE_PAUSE);
+                }
+                None => {}
             }
         }
         if !self.interrupt.is_requested() {

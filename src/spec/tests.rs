@@ -272,3 +272,13 @@ fn a_key_in_a_url_is_not_shown() {
     let refusal = refusal(&BASE.replace("localhost", "localhost/v1?key=made-up"), &[]);
     assert!(refusal.contains("has a query") && !refusal.contains("made-up"), "{refusal}");
 }
+
+#[test]
+fn a_key_in_the_url_of_an_inline_catalog_is_not_saved() {
+    let catalog = format!(
+        "source={{kind: dataset, catalog: {{url: 'http://localhost/d?key=made-up', sha256: '{}'}}}}",
+        "a".repeat(64)
+    );
+    let saved = saved_yaml(&spec(BASE, &[&catalog]).unwrap().variants);
+    assert!(saved.contains("/d?${INFERLAB_URL_KEY_") && !saved.contains("made-up"), "{saved}");
+}

@@ -11,7 +11,7 @@ use super::{
     problem::{Keys, Problem},
     yaml,
 };
-use crate::secrets;
+use crate::{digest, secrets};
 
 /// What a variable puts under one of these keys may be a secret. `datasets` is the body of a catalog.
 const SECRET_KEYS: [&str; 4] = ["url", "headers", "extra_body", "datasets"];
@@ -234,7 +234,7 @@ pub(super) fn escape(value: &mut Value) {
 /// Like `escape`, for the setting called `key`. Each secret in it becomes the references that it was made from.
 pub(crate) fn restore_references(key: &str, value: &mut Value) {
     if let Some(template) = secrets::template_of(key.rsplit('.').next().unwrap_or(key), value) {
-        *value = template.into();
+        *value = with_keys_as_references(&template).into();
         return;
     }
     match value {
@@ -252,6 +252,19 @@ pub(crate) fn restore_references(key: &str, value: &mut Value) {
                 })
                 .collect();
         }
+        Value::String(url) if key.ends_with("url") => *url = with_keys_as_references(&url.replace("${", "$${")),
         text => escape(text),
     }
+}
+
+/// A URL with a variable to be set again in place of its credentials and of its query.
+fn with_keys_as_references(url: &str) -> String {
+    let mut saved = url.to_owned();
+    for range in secrets::keys_in_urls(url).into_iter().rev().filter(|range| !url[range.clone()].contains("${")) {
+        // The name follows from the rest of the URL, so each URL has its own.
+        let rest = [&url[..range.start], &url[range.end..]].map(secrets::hide).concat();
+        let name = digest::of_bytes(rest.as_bytes())[..6].to_uppercase();
+        saved.replace_range(range, &format!("${{INFERLAB_URL_KEY_{name}}}"));
+    }
+    saved
 }

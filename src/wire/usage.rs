@@ -34,6 +34,9 @@ pub(super) struct Counts {
     cache_read_input_tokens: Option<u64>,
     #[serde(deserialize_with = "count")]
     num_cached_tokens: Option<u64>,
+    /// The prompt tokens that were written to the cache, which a gateway to Anthropic may count apart.
+    #[serde(deserialize_with = "count")]
+    cache_creation_input_tokens: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,7 +50,7 @@ struct Details {
 
 impl From<Counts> for Usage {
     fn from(counts: Counts) -> Self {
-        let input = counts.prompt_tokens.or(counts.prompt);
+        let mut input = counts.prompt_tokens.or(counts.prompt);
         let mut output = counts.completion_tokens.or(counts.completion);
         let details = counts.completion_tokens_details.unwrap_or_default();
         let mut reasoning = details.reasoning_tokens.max(counts.reasoning_tokens);
@@ -60,11 +63,15 @@ impl From<Counts> for Usage {
         ];
         let cached = spellings.into_iter().flatten().max();
 
-        // Some servers count reasoning beside the completion and not within it, which only the total shows.
-        if let (Some(total), Some(input @ 1..), Some(completion)) = (counts.total_tokens, input, output) {
-            let extra = total.saturating_sub(input + completion);
-            let is_reasoning = reasoning.map_or(cached != Some(extra), |reasoning| reasoning == extra);
-            if extra > 0 && is_reasoning {
+        // Some servers count a part of the prompt or the reasoning apart, which only the total shows.
+        if let (Some(total), Some(prompt @ 1..), Some(completion)) = (counts.total_tokens, input, output) {
+            let mut extra = total.saturating_sub(prompt + completion);
+            let from_cache = cached.unwrap_or(0) + counts.cache_creation_input_tokens.unwrap_or(0);
+            if reasoning != Some(extra) && [from_cache, from_cache + reasoning.unwrap_or(0)].contains(&extra) {
+                input = Some(prompt + from_cache);
+                extra -= from_cache;
+            }
+            if extra > 0 && reasoning.is_none_or(|reasoning| reasoning == extra) {
                 output = Some(completion + extra);
                 reasoning = Some(extra);
             }

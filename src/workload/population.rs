@@ -41,7 +41,7 @@ pub(crate) struct Facts {
     pub input_length: u32,
     /// How much of that it is meant to share with other entries.
     pub shared_length: u32,
-    /// How much of it a cache may rightly have from the other entries of its slice.
+    /// How much of it a cache may rightly have from the entries before it.
     pub reusable_length: u32,
     /// Its line in the source's file, or 0.
     pub line: u32,

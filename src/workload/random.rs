@@ -80,11 +80,11 @@ fn check_overlap(corpus: &Corpus, entries: &[Entry], sizes: &[(usize, usize)]) -
         (slice, rest) = rest.split_at(warmup + measured);
         let mut accidental = 0;
         let mut own = 0;
-        for (entry, shared) in slice.iter().zip(sharing::measure(slice)) {
+        for (entry, shared) in slice.iter().zip(sharing::reusable_tokens(slice)) {
             let Facts { input_length, reusable_length, .. } = entry.facts;
             // Bytes give only an estimate of the tokens in a declared prefix.
             let declared = reusable_length + reusable_length / 8 + COMMON_OPENING_TOKENS;
-            accidental += u64::from(shared.with_previous.saturating_sub(declared));
+            accidental += u64::from(shared.saturating_sub(declared));
             own += u64::from(input_length.saturating_sub(reusable_length));
         }
         if accidental as f64 > MOST_ACCIDENTAL_SHARING * own as f64 {

@@ -34,7 +34,7 @@ pub(super) fn check_sessions<'a>(name: &str, rows: impl Iterator<Item = &'a Row>
     let mut lines = HashMap::new();
     // A row of the other formats holds its whole conversation.
     for row in rows.filter(|row| matches!(row.format, Format::Frozen | Format::Prompts | Format::Mooncake)) {
-        let Some(session) = &row.name else { continue };
+        let Some(session) = row.name.as_ref().filter(|_| !row.is_own_entry) else { continue };
         if let Some(earlier) = lines.insert(session, row.line) {
             let cause = format!(
                 "this row and line {earlier} have the `session_id` `{}`, so they are turns of one conversation, which inferlab does not play",

@@ -70,7 +70,10 @@ pub(super) fn harvest(context: Context, name: &str, sha256: String, choice: Choi
         let line = one.row.line;
         entry(context, one, material.as_ref()).map_err(|error| error.at(format!("{name}:{line}")))
     })?;
-    note_sharing(&mut entries, &sizes);
+    // A file does not declare what its prompts share, so that is measured.
+    for (reusable, entry) in sharing::reusable_tokens(&entries).into_iter().zip(&mut entries) {
+        entry.facts.reusable_length = reusable;
+    }
     Ok(Harvest { entries, sizes, provenance })
 }
 
@@ -89,17 +92,6 @@ fn too_few(context: Context, name: &str, choice: &Choice, needed: usize) -> Erro
     };
     let dropped = if dropped.is_empty() { String::new() } else { format!(" (passed over: {})", describe(&dropped)) };
     Error::input(format!("{name} gives {} entries{dropped}, and the run needs {needed}", choice.chosen.len())).fix(fix)
-}
-
-/// A file does not declare what its prompts share, so that is measured.
-fn note_sharing(mut entries: &mut [Entry], sizes: &[(usize, usize)]) {
-    for (warmup, measured) in sizes {
-        let slice;
-        (slice, entries) = entries.split_at_mut(warmup + measured);
-        for (shared, entry) in sharing::measure(slice).into_iter().zip(slice) {
-            entry.facts.reusable_length = shared.with_any;
-        }
-    }
 }
 
 fn entry(context: Context, chosen: Chosen, material: Option<&TraceMaterial>) -> Result<Entry> {

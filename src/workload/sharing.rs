@@ -22,30 +22,44 @@ fn common_bytes(one: &[Cow<str>], other: &[Cow<str>]) -> usize {
     one[..equal_parts].iter().map(|part| part.len()).sum::<usize>() + within_next
 }
 
-/// The tokens that an entry shares with others, estimated from their bytes.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Shared {
-    /// The longest prefix that it shares with any other entry.
-    pub with_any: u32,
-    /// The prefix that it shares with the entry before it in alphabetical order. Their sum is all that a cache can save.
-    pub with_previous: u32,
-}
-
-/// What each of `entries` shares with the others.
-pub(super) fn measure(entries: &[Entry]) -> Vec<Shared> {
+/// For each entry, the tokens that a cache can have from the entries before it, estimated from their bytes.
+///
+/// A prefix that all entries have, such as a system prompt, counts for the first entry too.
+pub(super) fn reusable_tokens(entries: &[Entry]) -> Vec<u32> {
     let mut sorted: Vec<_> = entries.iter().map(|entry| parts(&entry.prompt)).zip(0usize..).collect();
     sorted.par_sort_unstable();
-    // The longest prefix that a text shares is shared with one of its two neighbours in order.
     let common: Vec<usize> = sorted.par_windows(2).map(|pair| common_bytes(&pair[0].0, &pair[1].0)).collect();
-    let mut shared = vec![Shared::default(); entries.len()];
-    for (place, (parts, index)) in sorted.iter().enumerate() {
-        let bytes: usize = parts.iter().map(|part| part.len()).sum();
-        let tokens = |common: usize| {
-            (u64::from(entries[*index].facts.input_length) * common as u64 / bytes.max(1) as u64) as u32
-        };
-        let before = place.checked_sub(1).map_or(0, |previous| common[previous]);
-        let after = common.get(place).copied().unwrap_or(0);
-        shared[*index] = Shared { with_any: tokens(before.max(after)), with_previous: tokens(before) };
+    let in_all = common.iter().copied().min().filter(|_| entries.len() > 2).unwrap_or(0);
+
+    let mut bytes = vec![in_all; entries.len()];
+    let indices = || sorted.iter().map(|(_, index)| *index);
+    note_earlier_neighbours(indices(), common.iter().copied(), &mut bytes);
+    note_earlier_neighbours(indices().rev(), common.iter().copied().rev(), &mut bytes);
+
+    let mut tokens = vec![0; entries.len()];
+    for (parts, index) in &sorted {
+        let length: usize = parts.iter().map(|part| part.len()).sum();
+        let input_length = u64::from(entries[*index].facts.input_length);
+        tokens[*index] = (input_length * bytes[*index] as u64 / length.max(1) as u64) as u32;
     }
-    shared
+    tokens
+}
+
+/// Raises each entry's `bytes` to what it shares with the nearest earlier entry on one side of it in alphabetical order.
+///
+/// No earlier entry on that side shares more. `common` has the bytes that each entry shares with the next in that order.
+fn note_earlier_neighbours(
+    indices: impl Iterator<Item = usize>,
+    common: impl Iterator<Item = usize>,
+    bytes: &mut [usize],
+) {
+    // Each entry on the stack is later than the one below it, and is stored with the bytes that the two share.
+    let mut stack: Vec<(usize, usize)> = Vec::new();
+    for (index, mut shared) in indices.zip([0].into_iter().chain(common)) {
+        while let Some((_, shared_below)) = stack.pop_if(|(other, _)| *other > index) {
+            shared = shared.min(shared_below);
+        }
+        bytes[index] = bytes[index].max(shared);
+        stack.push((index, shared));
+    }
 }

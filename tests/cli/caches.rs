@@ -97,8 +97,8 @@ fn prompts_that_cannot_be_salted_pass_no_gate_on_a_warm_server() {
         sandbox.run_spec("base", &["gates=null"]).exits(0);
         let warm = sandbox.run(&["run", "spec.yaml", "--baseline", "base", "--out", "warm"]).exits(4);
         assert!(warm.stderr.contains(words), "{}", warm.stderr);
+        assert_eq!(sandbox.json("warm/summary.json")["fit_for_baseline"], false);
         if reports_counts {
-            assert_eq!(sandbox.json("warm/summary.json")["fit_for_baseline"], false);
             sandbox.run(&["compare", "warm", "base", "--max-regression", "10%"]).exits(4);
         }
     }
@@ -133,4 +133,12 @@ fn a_cache_is_cleared_only_if_every_tier_and_worker_confirms_it() {
     let paths: Vec<&str> = posts.iter().take(3).map(|post| &*post.path).collect();
     assert_eq!(paths, ["/reset_prefix_cache?reset_external=true", "/reset_mm_cache", "/reset_encoder_cache"]);
     assert!(posts[3].json()["cache_salt"].is_string(), "an empty answer confirms nothing");
+}
+
+#[test]
+fn a_case_that_an_earlier_case_warmed_passes_no_gate() {
+    let server = caching(false);
+    let sandbox = sandbox(&server, &format!("{REPLAY}gates: [{{metric: ttft_ms.p50, at_most: 200, case: c2}}]"));
+    let ran = sandbox.run_spec("out", &["load.concurrency=[1, 2]"]).exits(4);
+    assert!(ran.stderr.contains("c2: c1 sent the same prompts"), "{}", ran.stderr);
 }

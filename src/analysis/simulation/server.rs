@@ -30,6 +30,8 @@ pub(super) enum Chunking {
     LargeFirst(u64),
     /// A proxy holds all chunks back until the reply has ended.
     Buffered,
+    /// A proxy lets the chunks go in this many bursts.
+    Bursts(u64),
     /// The tokens from this one on have no text, and each comes in an empty chunk.
     BlankFrom(u64),
     /// The tokens from this one on have no text, and no chunk.
@@ -114,6 +116,7 @@ impl Behaviour {
             3 => (1..9u64).prop_map(Chunking::Fixed),
             1 => (2..16u64).prop_map(Chunking::LargeFirst),
             1 => Just(Chunking::Buffered),
+            1 => (2..5u64).prop_map(Chunking::Bursts),
             1 => (30..58u64).prop_map(Chunking::BlankFrom),
             1 => (30..50u64).prop_map(Chunking::SilentFrom),
         ];
@@ -218,7 +221,12 @@ impl Server {
                     chunks += 1;
                 }
             }
-            if behaviour.chunking != Chunking::Buffered || token + 1 == tokens {
+            let is_held = match behaviour.chunking {
+                Chunking::Buffered => true,
+                Chunking::Bursts(bursts) => !(token + 1).is_multiple_of(OUTPUT_TOKENS / bursts),
+                _ => false,
+            };
+            if !is_held || token + 1 == tokens {
                 for (field, text) in ready.drain(..) {
                     first_text_ms.get_or_insert_with(elapsed_ms);
                     if field == "content" {

@@ -73,6 +73,10 @@ fn other_odd_messages_mean_what_they_should() {
         (br#"{"choices":[{"delta":{"role":"assistant","content":""}}]}"#, vec![Event::Alive]),
         (br#"{"choices":[{"delta":{"content":""}}]}"#, vec![Event::Blank]),
         (br#"{"choices":[{"text":"","token_ids":[7]}]}"#, output("")),
+        (
+            br#"{"usage":{"prompt_tokens":9,"completion_tokens":2,"total_tokens":111,"cache_creation_input_tokens":100}}"#,
+            vec![Event::Usage(Usage { input: Some(109), output: Some(2), ..Usage::default() })],
+        ),
         (br#"{"usage":{"completion":8}}"#, counts(Some(8), None)),
         (br#"{"x_groq":{"usage":{"completion_tokens":8}}}"#, counts(Some(8), None)),
         (

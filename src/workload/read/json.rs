@@ -4,7 +4,7 @@ use std::io::BufRead;
 
 use serde_json::{Map, Value};
 
-use super::{Fault, Visitor, fields::Interpreter};
+use super::{Fault, Row, Visitor, fields::Interpreter};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
@@ -164,6 +164,7 @@ pub(super) fn read(
         }
         let mut line = splitter.row_line;
         let mut object = None;
+        let is_own_entry = is_own_entry(&splitter.row);
         if !splitter.row.is_empty() {
             let parsed = parse(&splitter.row).map_err(|(within, fault)| fault.at(file, line.saturating_add(within)))?;
             splitter.row.clear();
@@ -182,10 +183,17 @@ pub(super) fn read(
         }
         if let Some(object) = object {
             let row = interpreter.row(object, number, line).map_err(|fault| fault.at(file, line))?;
-            row.map(&mut *visit).transpose()?;
+            row.map(|row| visit(Row { is_own_entry, ..row })).transpose()?;
             number += 1;
         }
     }
+}
+
+/// Whether a row starts as inferlab writes an entry: with its name and its output length, and no spaces.
+fn is_own_entry(row: &[u8]) -> bool {
+    let after_name =
+        row.strip_prefix(br#"{"session_id":""#).and_then(|rest| Some(&rest[memchr::memchr(b'"', rest)?..]));
+    after_name.is_some_and(|rest| rest.starts_with(br#"","output_length":"#))
 }
 
 /// Whether an item of an array is one message of a conversation, and not a row of its own.

@@ -49,6 +49,8 @@ pub(super) struct Row {
     pub extra: Option<Box<Map<String, Value>>>,
     /// Whether the row is a request as an application sent it, whose output ends where the model ends it.
     pub is_logged_request: bool,
+    /// Whether the row is written exactly as inferlab freezes an entry, whose `session_id` is only its name.
+    pub is_own_entry: bool,
     /// The names of the fields that were not used.
     pub ignored: Arc<[String]>,
     /// Why the row cannot be sent. That is an error only if the row is chosen.
@@ -68,6 +70,7 @@ impl Row {
             is_unit_assumed: false,
             extra: None,
             is_logged_request: false,
+            is_own_entry: false,
             ignored: Arc::default(),
             obstacle: None,
         }

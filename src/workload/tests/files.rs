@@ -342,3 +342,18 @@ fn a_window_counts_only_its_own_failed_requests_and_finds_a_row_that_is_far_out_
         assert_eq!(late.entries.last().unwrap().milliseconds(), Some(2500.0));
     }
 }
+
+#[test]
+fn a_cache_may_have_only_what_an_earlier_entry_sent() {
+    let file = lines(["bbbb2", "aaaa1", "bbbb1", "aaaa2", "aab"].map(|text| json!({"text": text, "output_length": 1})));
+    let entries = with_file("replay", file, &[], population).unwrap().entries;
+    assert_eq!(entries.iter().map(|entry| entry.facts.reusable_length).collect::<Vec<_>>(), [0, 0, 4, 4, 2]);
+}
+
+#[test]
+fn a_frozen_population_whose_entries_share_a_name_is_replayed() {
+    let file = lines(["a", "b"].map(|question| json!({"session_id": "s", "question": question, "answer": "yes"})));
+    let mut frozen = Vec::new();
+    with_file("dataset", file, &["load.requests=2"], population).unwrap().write(&mut frozen).unwrap();
+    assert_eq!(with_file("replay", frozen, &[], population).unwrap().entries.len(), 2);
+}
