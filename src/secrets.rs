@@ -14,7 +14,7 @@ use url::{Position, Url};
 
 /// Shorter values are not keys, and hiding them in free text would garble ordinary words.
 const SHORTEST_SECRET: usize = 6;
-/// A shorter segment of a secret URL's path is an ordinary word, such as `openai`.
+/// A shorter part of a secret URL is an ordinary word, such as `openai`, if it has only lower-case letters.
 const SHORTEST_PATH_SEGMENT: usize = 12;
 const HIDDEN: &str = "[hidden]";
 
@@ -88,7 +88,9 @@ impl Registry {
         self.add_text(base, &reference);
         self.add_text(&url[Position::BeforeHost..Position::AfterPort], HIDDEN);
         let segments = url.path_segments().into_iter().flatten();
-        for part in segments.chain(url.domain()).filter(|part| part.len() >= SHORTEST_PATH_SEGMENT) {
+        let is_word =
+            |part: &str| part.len() < SHORTEST_PATH_SEGMENT && part.bytes().all(|byte| byte.is_ascii_lowercase());
+        for part in segments.chain(url.domain()).filter(|part| !is_word(part)) {
             self.add_text(part, HIDDEN);
         }
     }
@@ -100,8 +102,12 @@ impl Registry {
         }
         let in_json = secret.replace('\\', "\\\\").replace('"', "\\\"");
         let in_url = percent_encoding::utf8_percent_encode(secret, ESCAPED_IN_PATHS).to_string();
+        let escape = |unit: u16| if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
+        let in_ascii_json = in_json.encode_utf16().map(escape).collect();
         // Some servers write a slash in JSON as `\/`, and a URL's host is shown in lower case.
-        for form in [secret.to_owned(), in_json.replace('/', "\\/"), in_json, in_url, secret.to_lowercase()] {
+        for form in
+            [secret.to_owned(), in_json.replace('/', "\\/"), in_json, in_ascii_json, in_url, secret.to_lowercase()]
+        {
             if !self.texts.iter().any(|(known, _)| *known == form) {
                 self.texts.push((form, shown.into()));
             }
@@ -138,7 +144,7 @@ fn without_start_of<'a>(text: &'a str, secret: &str) -> Option<&'a str> {
     (SHORTEST_SECRET..secret.len()).rev().find_map(|length| text.strip_suffix(secret.get(..length)?))
 }
 
-/// Where the URLs in `text` have credentials or a query, in order.
+/// Where the URLs in `text` have credentials, a query or a fragment, in order.
 pub(crate) fn keys_in_urls(text: &str) -> Vec<Range<usize>> {
     let mut ranges = Vec::new();
     let mut position = 0;
@@ -147,9 +153,13 @@ pub(crate) fn keys_in_urls(text: &str) -> Vec<Range<usize>> {
         let rest = &text[start..];
         let length = rest.find(|c: char| c.is_whitespace() || "\"`".contains(c)).unwrap_or(rest.len());
         let url = rest[..length].trim_end_matches([':', ',', ';', ')', '\'']);
-        let query = url.find('?');
-        let authority = url[..query.unwrap_or(url.len())].split('/').next().unwrap_or_default();
-        ranges.extend(authority.rfind('@').map(|at| start..start + at));
+        let query = url.find(['?', '#']);
+        let address = &url[..query.unwrap_or(url.len())];
+        // A password may hold a slash. It then looks like a port that is no number.
+        let authority = address.split('/').next().unwrap_or_default();
+        let has_password = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+        let credentials_end = if has_password { address.rfind('@') } else { authority.rfind('@') };
+        ranges.extend(credentials_end.map(|at| start..start + at));
         ranges.extend(query.map(|mark| start + mark + 1..start + url.len()));
         position = start + url.len();
     }
@@ -173,6 +183,7 @@ mod tests {
             ("GET https://private.example/a-long-made-up-token/health", "GET ${URL}/health"),
             ("no route /a-long-made-up-token/v1 on private.example", "no route /[hidden]/v1 on [hidden]"),
             ("https://me:pw@host/x?key=abc&v=1: HTTP 403", "https://***@host/x?***: HTTP 403"),
+            ("http://me:a/b@host/v1#key", "http://***@host/v1#***"),
             ("see http://host/a@b? It is made up.", "see http://host/a@b? It is made up."),
         ] {
             assert_eq!(registry.hide(text), expected);

@@ -32,7 +32,7 @@ pub struct Frozen {
 }
 
 /// The names that stand for standard output.
-const STANDARD_OUTPUT: [&str; 2] = ["-", "/dev/stdout"];
+const STANDARD_OUTPUT: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
 /// A line that is longer than this is not an entry.
 const LONGEST_LINE: u64 = 256 << 20;
 

@@ -147,7 +147,7 @@ pub(super) fn describe_request(settings: &RequestSettings) -> Option<Map<String,
 pub(super) fn describe_target(target: &Target, device: Option<String>) -> TargetSummary {
     let remote = |kind: &str, Endpoint { url, model, server, .. }: &Endpoint| TargetSummary {
         kind: kind.into(),
-        model: model.clone(),
+        model: model.as_deref().map(secrets::hide),
         url: Some(secrets::hide(url)),
         address_sha256: TargetSummary::digest_of_address(url),
         server: *server,

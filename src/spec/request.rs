@@ -107,7 +107,8 @@ impl RequestSettings {
     /// Whether outputs are to have exactly their limit. `own` gives the fields that an entry adds to its request.
     pub fn fixes_length<'a>(&self, own: impl Fn(&str) -> Option<&'a Value>) -> bool {
         let field = |name| own(name).cloned().or_else(|| self.extra_body.get(name).cloned());
-        let ignores_eos = field("ignore_eos").map_or(self.ignore_eos, |flag| flag == true);
+        let flag = self.extra_body.get("ignore_eos").cloned().or_else(|| field("ignore_eos"));
+        let ignores_eos = flag.map_or(self.ignore_eos, |flag| flag == true);
         let ends_early = ["stop", "response_format", "bnf_schema"]
             .into_iter()
             .any(|name| field(name).is_some_and(|value| !value.is_null()));
@@ -116,41 +117,8 @@ impl RequestSettings {
 
     /// The first key that is set and that a server of this dialect would pass over. `None` stands for TGI's own protocol.
     pub fn lost_on(&self, server: Option<Server>) -> Option<&'static str> {
-        use Server::*;
-        let keys: [(_, _, &[Server], _); 8] = [
-            ("top_k", self.top_k.is_some(), &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Ai00], true),
-            ("grammar", self.grammar.is_some(), &[Ai00], false),
-            ("state", self.state.is_some(), &[Ai00], false),
-            ("typical_p", self.typical_p.is_some(), &[Generic, LlamaCpp], true),
-            (
-                "repetition_penalty",
-                self.repetition_penalty.is_some(),
-                &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm],
-                true,
-            ),
-            (
-                "presence_penalty",
-                self.presence_penalty.is_some(),
-                &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Ollama, Openai, AzureOpenai],
-                false,
-            ),
-            (
-                "frequency_penalty",
-                self.frequency_penalty.is_some(),
-                &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Tgi, Ollama, Openai, AzureOpenai],
-                true,
-            ),
-            (
-                "logit_bias",
-                self.logit_bias.is_some(),
-                &[Generic, Vllm, Sglang, LlamaCpp, Openai, AzureOpenai, Ai00],
-                false,
-            ),
-        ];
-        let is_lost = |known: &[Server], on_tgi: bool| {
-            server.map_or(!on_tgi, |server| server != Inferlab && !known.contains(&server))
-        };
-        keys.into_iter().find(|(_, is_set, known, on_tgi)| *is_set && is_lost(known, *on_tgi)).map(|(key, ..)| key)
+        let settings = serde_json::json!(self);
+        Server::first_lost_field(server, |key| !settings[key].is_null())
     }
 
     pub(super) fn check(&self, target: Option<&Target>, folder: &Path) -> Vec<Problem> {

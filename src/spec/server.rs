@@ -46,6 +46,33 @@ impl Server {
         matches!(self, Self::Openai | Self::AzureOpenai)
     }
 
+    /// The first field that is set and that a server would pass over. `None` stands for TGI's own protocol.
+    pub fn first_lost_field(server: Option<Self>, is_set: impl Fn(&str) -> bool) -> Option<&'static str> {
+        use Server::*;
+        // Each field, the dialects that honour it beside inferlab's own, and whether TGI's own protocol does.
+        let fields: [(&str, &[Self], bool); 8] = [
+            ("top_k", &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Ai00], true),
+            ("grammar", &[Ai00], false),
+            ("state", &[Ai00], false),
+            ("typical_p", &[Generic, LlamaCpp], true),
+            ("repetition_penalty", &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm], true),
+            ("presence_penalty", &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Ollama, Openai, AzureOpenai], false),
+            (
+                "frequency_penalty",
+                &[Generic, Vllm, Sglang, LlamaCpp, TensorrtLlm, Tgi, Ollama, Openai, AzureOpenai],
+                true,
+            ),
+            ("logit_bias", &[Generic, Vllm, Sglang, LlamaCpp, Openai, AzureOpenai, Ai00], false),
+        ];
+        let is_honoured = |dialects: &[Self], on_tgi: bool| {
+            server.map_or(on_tgi, |server| server == Inferlab || dialects.contains(&server))
+        };
+        fields
+            .into_iter()
+            .find(|&(field, dialects, on_tgi)| is_set(field) && !is_honoured(dialects, on_tgi))
+            .map(|(field, ..)| field)
+    }
+
     pub fn honours_ignore_eos(self) -> bool {
         matches!(self, Self::Generic | Self::Vllm | Self::Sglang | Self::LlamaCpp | Self::TensorrtLlm | Self::Inferlab)
     }

@@ -48,7 +48,14 @@ pub(super) fn masked_line(text: &str, number: usize) -> String {
     });
     let nested = parents.any(|parent| secret(parent).is_some()).then(|| line.find(": ").map_or(0, |colon| colon + 1));
     let from = [nested, secret(line)].into_iter().flatten().min().unwrap_or(line.len());
-    let url_keys = secrets::keys_in_urls(line);
+    let mut url_keys = secrets::keys_in_urls(line);
+    if let Some((_, value)) = line.split_once("url:").filter(|(_, value)| !value.contains("://")) {
+        // A URL without its scheme is an error, and its line is then shown.
+        let address = value.trim_start_matches([' ', '"', '\'']);
+        let shift = |at: usize| at + line.len() - address.len() - "://".len();
+        let found = secrets::keys_in_urls(&format!("://{address}"));
+        url_keys.extend(found.into_iter().map(|range| shift(range.start)..shift(range.end)));
+    }
     let hidden = |at: usize| at >= from || url_keys.iter().any(|range| range.contains(&at));
     line.char_indices().map(|(at, c)| if hidden(at) && !c.is_whitespace() { '*' } else { c }).collect()
 }

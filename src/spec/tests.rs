@@ -271,6 +271,9 @@ fn a_stray_comma_or_a_missing_space_is_named_and_an_empty_unknown_key_is_an_erro
 fn a_key_in_a_url_is_not_shown() {
     let refusal = refusal(&BASE.replace("localhost", "localhost/v1?key=made-up"), &[]);
     assert!(refusal.contains("has a query") && !refusal.contains("made-up"), "{refusal}");
+    for url in ["host:1/v1?key=made-up", "me:made-up@host/v1", "http://me:a/made-up@host", "http://host/v1#made-up"] {
+        assert!(!self::refusal(&BASE.replace("http://localhost", url), &[]).contains("made-up"), "{url}");
+    }
 }
 
 #[test]

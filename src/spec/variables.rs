@@ -13,8 +13,12 @@ use super::{
 };
 use crate::{digest, secrets};
 
-/// What a variable puts under one of these keys may be a secret. `datasets` is the body of a catalog.
+/// What a variable puts under one of these keys may be a secret. `datasets` is the body of a catalog file.
 const SECRET_KEYS: [&str; 4] = ["url", "headers", "extra_body", "datasets"];
+/// Only an inline catalog has keys under this one. Otherwise it is the path of a file.
+const INLINE_CATALOG: &str = "catalog";
+/// The name under which a key is registered, if the key itself came from a variable.
+const A_KEY: &str = "<key>";
 
 /// Placeholders are made of private-use characters: one that numbers the reference, then filler.
 const FIRST: u32 = 0x10_0000;
@@ -126,10 +130,15 @@ impl References {
                 items.iter_mut().enumerate().map(|(index, item)| (index.to_string(), item)).collect()
             }
             Value::Object(entries) => {
-                *entries = std::mem::take(entries)
-                    .into_iter()
-                    .map(|(key, value)| (expand(&key, path).map_or(key, |expansion| expansion.text), value))
-                    .collect();
+                for (key, value) in std::mem::take(entries) {
+                    let Some(expansion) = expand(&key, path) else {
+                        entries.insert(key, value);
+                        continue;
+                    };
+                    let own_path = [&path[..], &[A_KEY.into()]].concat();
+                    expansion.register_secrets(&own_path, &expansion.text.as_str().into());
+                    entries.insert(expansion.text, value);
+                }
                 entries.iter_mut().map(|(key, value)| (key.clone(), value)).collect()
             }
             _ => return,
@@ -194,7 +203,8 @@ impl Expansion {
     fn register_secrets(&self, path: &Keys, value: &Value) {
         // A variant may write its path as one dotted key.
         let keys: Vec<&str> = path.iter().flat_map(|key| key.split('.')).collect();
-        if self.variables.is_empty() || !keys.iter().any(|key| SECRET_KEYS.contains(key)) {
+        let is_in_catalog = keys.split_last().is_some_and(|(_, parents)| parents.contains(&INLINE_CATALOG));
+        if self.variables.is_empty() || !(is_in_catalog || keys.iter().any(|key| SECRET_KEYS.contains(key))) {
             return;
         }
         for (name, value) in &self.variables {
@@ -248,11 +258,14 @@ pub(crate) fn restore_references(key: &str, value: &mut Value) {
                 .into_iter()
                 .map(|(key, mut value)| {
                     restore_references(&key, &mut value);
-                    (key.replace("${", "$${"), value)
+                    let template = secrets::template_of(A_KEY, &key.as_str().into());
+                    (template.unwrap_or_else(|| key.replace("${", "$${")), value)
                 })
                 .collect();
         }
         Value::String(url) if key.ends_with("url") => *url = with_keys_as_references(&url.replace("${", "$${")),
+        // A server may name its model after a part of its address.
+        Value::String(model) if key == "model" => *model = secrets::hide(&model.replace("${", "$${")),
         text => escape(text),
     }
 }

@@ -48,6 +48,15 @@ pub(super) fn to_json(value: &Value, ensure_ascii: Option<Value>, options: Kwarg
     Ok(out)
 }
 
+/// A float as Python writes it. Rust changes to an exponent at the same sizes, but gives it no sign or padding.
+fn float(value: f64) -> String {
+    let text = format!("{value:?}");
+    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
+        None => text,
+    }
+}
+
 impl Style {
     fn write(&self, value: &Json, depth: usize, out: &mut String) {
         match value {
@@ -56,6 +65,7 @@ impl Style {
                 self.write_members(['{', '}'], fields.iter().map(|(key, item)| (Some(&**key), item)), depth, out);
             }
             Json::String(text) => self.write_text(text, out),
+            Json::Number(number) if number.is_f64() => out.push_str(&float(number.as_f64().unwrap_or_default())),
             other => out.push_str(&other.to_string()),
         }
     }

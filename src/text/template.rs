@@ -52,15 +52,26 @@ pub(crate) fn template_variables(fields: &Map<String, Json>) -> TemplateVariable
 
 /// A folder's `tokenizer_config.json`, with the special tokens that an older folder keeps in a file of their own.
 pub(super) fn tokenizer_config(folder: &Folder, progress: &dyn Progress) -> Result<Map<String, Json>> {
-    let read = |name| -> Result<Map<String, Json>> {
-        Ok(folder.optional(name, progress)?.as_deref().map(file::read_json).transpose()?.unwrap_or_default())
+    let read = |path: Option<PathBuf>| -> Result<Map<String, Json>> {
+        Ok(path.as_deref().map(file::read_json).transpose()?.unwrap_or_default())
     };
-    let mut config = read("tokenizer_config.json")?;
+    let mut config = read(folder.optional("tokenizer_config.json", progress)?)?;
     // `transformers` takes this key as the mark of a folder that is new enough to need no other file.
     if !config.contains_key("added_tokens_decoder") {
-        config.extend(read("special_tokens_map.json")?);
+        config.extend(read(if_reachable(folder, "special_tokens_map.json", progress)?)?);
     }
     Ok(config)
+}
+
+/// A file that few folders have. A tokenizer that is cached works without it while the hub is away.
+fn if_reachable(folder: &Folder, name: &str, progress: &dyn Progress) -> Result<Option<PathBuf>> {
+    match folder.optional(name, progress) {
+        Err(error) if error.kind() == crate::ErrorKind::Unavailable => {
+            progress.warning(&format!("the hub did not answer, so the tokenizer is used without any {name}"));
+            Ok(None)
+        }
+        found => found,
+    }
 }
 
 /// A special token's text, which a config gives either as it is or inside an object.
@@ -77,7 +88,7 @@ pub(super) fn find(folder: &Folder, config: &Map<String, Json>, progress: &dyn P
         let path = folder.optional("tokenizer_config.json", progress)?.unwrap_or_default();
         return Ok(Template::new(sources, config, path));
     }
-    let Some(path) = folder.optional("chat_template.json", progress)? else { return Ok(None) };
+    let Some(path) = if_reachable(folder, "chat_template.json", progress)? else { return Ok(None) };
     let contents: Json = file::read_json(&path)?;
     Ok(Template::new(&contents["chat_template"], config, path))
 }
@@ -152,6 +163,8 @@ fn compile(
     environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
     // MiniJinja can loop over none, which Python cannot.
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    // In Jinja, whatever has a length and an index is a sequence.
+    environment.add_test("sequence", |value: &Value| value.len().is_some());
     environment.add_filter("tojson", to_json);
     environment.add_global("tools", ());
     environment.add_global("documents", ());
@@ -222,6 +235,7 @@ mod tests {
                 "{\n \"a\": [\n  1,\n  2.0,\n  null\n ],\n \"b\": {}\n}",
             ),
             ("{{ tools is iterable }} {{ messages is iterable }}", "False True"),
+            ("{{ 'a' is sequence }} {{ 1 is sequence }} {{ [0.00001, 0.5] | tojson }}", "True False [1e-05, 0.5]"),
             ("{{ strftime_now('%d %b %Y') }}", "01 Jan 2025"),
             ("{% generation %}x{%- endgeneration %}{% if tools is none %}y{% endif %}", "xy"),
         ] {

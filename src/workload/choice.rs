@@ -11,6 +11,10 @@ use crate::error::Result;
 /// The fewest rows of a trace that are held at first. If its window needs more, this many times more are held.
 const FIRST_ROWS: usize = 1024;
 const GROWTH: usize = 8;
+/// If a window needs more rows than this that are not due in it, those rows are left out.
+const MOST_IDLE_ROWS: usize = 1 << 16;
+/// The rows that are then held after the window, to show that the trace did not run out.
+const SPARE_ROWS: usize = 16;
 
 /// A row that will be sent: its prompt or its length is final, and it has an output length.
 pub(super) struct Chosen {
@@ -87,8 +91,50 @@ impl Choice {
             if choice.later_rows == 0 || needed <= choice.chosen.len() {
                 return Ok(choice);
             }
+            if let Some(window) =
+                context.layout.window_ms().filter(|&window| span == Some(window) && fewest >= MOST_IDLE_ROWS)
+            {
+                return choice.of_unordered_trace(context, window, read, judge);
+            }
             fewest = fewest.saturating_mul(GROWTH);
         }
+    }
+
+    /// Chooses again from a trace that is far out of order, and holds only the rows that may be due in its one window.
+    fn of_unordered_trace(
+        &self,
+        context: Context,
+        window: f64,
+        read: impl Fn(&mut Visitor) -> Result<()>,
+        judge: impl Fn(Vec<Row>, &mut Self) -> Result<()>,
+    ) -> Result<Self> {
+        let warmup = context.layout.warmup();
+        let last_warmup = self.chosen.iter().take(warmup).map(|chosen| chosen.row.number).next_back();
+        let start = self.earliest_time(warmup);
+        let end = start + window;
+        let mut held = Vec::new();
+        let mut spare = Vec::new();
+        read(&mut |row| {
+            if Some(row.number) <= last_warmup || row.timestamp.is_none_or(|time| time < end) {
+                held.push(row);
+            } else if spare.len() < SPARE_ROWS {
+                spare.push(row);
+            }
+            layout::check_size(held.len() as u64, 0)
+        })?;
+        let mut choice = Self::default();
+        judge(held.into_iter().chain(spare).collect(), &mut choice)?;
+        // If the earliest row was passed over, the window starts later, and so ends later too.
+        match choice.earliest_time(warmup) > start {
+            true => choice.of_unordered_trace(context, window, read, judge),
+            false => Ok(choice),
+        }
+    }
+
+    /// The earliest time of the rows after the warm-up.
+    fn earliest_time(&self, warmup: usize) -> f64 {
+        let times = self.chosen.iter().skip(warmup).filter_map(|chosen| chosen.row.timestamp);
+        times.chain(self.earliest_later_time).fold(f64::INFINITY, f64::min)
     }
 
     /// Each slice's warm-up and measured rows. The error is how many rows are needed.

@@ -127,8 +127,10 @@ impl Drawing<'_> {
     fn judge(&self, mut row: Row) -> Result<Verdict> {
         let Context { spec, tokenizer, .. } = self.context;
         let asked = self.settings.output_tokens.map(|tokens| tokens.0).or(row.output_length);
-        // An output length that the spec gives is meant to hold.
-        row.is_logged_request &= self.settings.output_tokens.is_none();
+        let has_media = matches!(&row.body, Body::Conversation(messages) | Body::Prompt(Prompt::Chat(messages)) if messages.iter().any(Message::has_media));
+        if has_media && spec.chat_kind() != PromptKind::ServerChat {
+            row.ignored = row.ignored.iter().cloned().chain(["media in messages".into()]).collect();
+        }
         if row_checks::is_placeholder(&row.body) {
             return Ok(Err("placeholder"));
         }
@@ -155,6 +157,8 @@ impl Drawing<'_> {
         if !self.fits(tokens) {
             return Err("too_long");
         }
+        // An output length that the spec gives is meant to hold.
+        row.is_logged_request &= self.settings.output_tokens.is_none();
         if let (Body::Prompt(Prompt::Text(_)), Some(extra)) = (&body, &mut row.extra) {
             // The completions route has no such fields. A rendered chat has them in its text, and a flat prompt loses them.
             let removed = CHAT_FIELDS.into_iter().filter(|name| extra.shift_remove(*name).is_some());
@@ -183,7 +187,10 @@ impl Drawing<'_> {
             .iter()
             .map(|message| self.context.tokenizer.count(&message.text()).map(|tokens| tokens as u32))
             .collect::<Result<Vec<_>>>()?;
-        for end in conversation::prompt_ends(&messages) {
+        // A request as it was sent is a prompt as a whole, and needs no answer if its length is given.
+        let last_role = messages.last().map_or("", |last| &last.role);
+        let is_request = asked.is_some() && (last_role == "tool" || (row.is_logged_request && last_role == "user"));
+        for end in is_request.then_some(messages.len()).into_iter().chain(conversation::prompt_ends(&messages)) {
             let contents: u32 = lengths[..end].iter().sum();
             // Joining can save a token at each seam, but no more.
             if !self.fits(contents.saturating_sub(2 * end as u32)) {

@@ -1,20 +1,13 @@
-//! What can be told only from all the chosen rows together: their sessions, their unit of time and their block size.
-
-use std::collections::HashMap;
+//! What the chosen rows of a file show: whether they hold real prompts, and the size of a trace's blocks.
 
 use super::read::{Body, Fault, Row};
 use crate::{
     error::{Error, Result},
     request::Prompt,
-    spec::Format,
-    text::excerpt,
 };
 
 /// Mooncake's and AIPerf's traces have blocks of this many tokens.
 const USUAL_BLOCK_TOKENS: u32 = 512;
-/// Rows this close on average are more likely seconds than milliseconds apart, with whole and with fractional times.
-const SHORTEST_WHOLE_GAP_MS: f64 = 3.0;
-const SHORTEST_FRACTIONAL_GAP_MS: f64 = 50.0;
 /// SPEED-Bench has this notice in place of the prompts that it may not distribute.
 const PLACEHOLDER: &str = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURCE";
 
@@ -27,40 +20,6 @@ pub(super) fn is_placeholder(body: &Body) -> bool {
         }
         Body::Length { .. } => false,
     }
-}
-
-/// Refuses rows that are turns of one conversation: each would be sent without the earlier ones, and without waiting.
-pub(super) fn check_sessions<'a>(name: &str, rows: impl Iterator<Item = &'a Row>) -> Result<()> {
-    let mut lines = HashMap::new();
-    // A row of the other formats holds its whole conversation.
-    for row in rows.filter(|row| matches!(row.format, Format::Frozen | Format::Prompts | Format::Mooncake)) {
-        let Some(session) = row.name.as_ref().filter(|_| !row.is_own_entry) else { continue };
-        if let Some(earlier) = lines.insert(session, row.line) {
-            let cause = format!(
-                "this row and line {earlier} have the `session_id` `{}`, so they are turns of one conversation, which inferlab does not play",
-                excerpt(session, 60)
-            );
-            let fix = "keep one row of each session, or remove `session_id` to send each row as a request of its own";
-            return Err(Fault::new(cause, fix).in_file(name, row.line));
-        }
-    }
-    Ok(())
-}
-
-/// Refuses times that were taken for milliseconds and look like seconds.
-pub(super) fn check_time_unit<'a>(name: &str, rows: impl Iterator<Item = &'a Row>) -> Result<()> {
-    let times: Vec<f64> = rows.filter(|row| row.is_unit_assumed).filter_map(|row| row.timestamp).collect();
-    let span = times.iter().copied().fold(f64::MIN, f64::max) - times.iter().copied().fold(f64::MAX, f64::min);
-    let are_whole = times.iter().all(|time| time.fract() == 0.0);
-    let shortest_gap = if are_whole { SHORTEST_WHOLE_GAP_MS } else { SHORTEST_FRACTIONAL_GAP_MS };
-    if span > 0.0 && span < shortest_gap * (times.len() - 1) as f64 {
-        let cause = format!(
-            "the timestamps of {} rows of {name} span only {span}, which could be seconds or milliseconds",
-            times.len()
-        );
-        return Err(Error::input(cause).fix("set `source.timestamp_unit` to `s` or `ms`"));
-    }
-    Ok(())
 }
 
 /// The number of tokens that one of the rows' `hash_ids` names.

@@ -44,9 +44,8 @@ pub(super) fn harvest(context: Context, name: &str, sha256: String, choice: Choi
     if let Some((fault, line)) = rows().find_map(|row| Some((row.obstacle.as_ref()?, row.line))) {
         return Err(fault.in_file(name, line));
     }
-    row_checks::check_sessions(name, rows())?;
-    if context.spec.load.trace.is_some() {
-        row_checks::check_time_unit(name, rows())?;
+    if context.spec.load.trace.is_some() && rows().any(|row| row.is_unit_assumed) {
+        context.progress.notice("the timestamps are read as milliseconds; `source.timestamp_unit` sets another unit");
     }
     let mut provenance = Provenance { sha256: Some(sha256), dropped, ..Provenance::default() };
     for field in rows().flat_map(|row| row.ignored.iter()) {

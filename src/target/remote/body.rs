@@ -31,15 +31,13 @@ pub(super) fn openai(
             if server.is_strict() { "max_completion_tokens" } else { "max_tokens" },
         ),
     };
-    let samples = settings.temperature > 0.0;
-    // TGI refuses a `top_p` of 1, and samples at any lower one, whatever the temperature.
-    let top_p = settings.top_p.filter(|&share| server != Server::Tgi || (samples && share < 1.0));
+    let samples = temperature(settings, entry) > 0.0;
     let mut body = object([
         ("model", json!(model)),
         prompt,
         (limit, json!(entry.output_length)),
         ("temperature", json!(settings.temperature)),
-        ("top_p", json!(top_p)),
+        ("top_p", json!(settings.top_p)),
         ("top_k", json!(settings.top_k)),
         ("typical_p", json!(settings.typical_p)),
         (
@@ -62,6 +60,20 @@ pub(super) fn openai(
     }
     merge(&mut body, &settings.extra_body);
     entry.extra.iter().for_each(|extra| merge(&mut body, extra));
+    // TGI refuses a `top_p` of 1, and samples at any lower one, whatever the temperature.
+    let narrows = samples && body.get("top_p").and_then(Value::as_f64).is_some_and(|share| share < 1.0);
+    if server == Server::Tgi && !narrows && !settings.extra_body.contains_key("top_p") {
+        body.shift_remove("top_p");
+    }
+    if server == Server::LlamaCpp
+        && let Some(penalty) = body.shift_remove("repetition_penalty")
+    {
+        body.insert("repeat_penalty".into(), penalty);
+    }
+    // A logged request turns `ignore_eos` off, unless `extra_body` insists on it.
+    if let Some(flag) = settings.extra_body.get("ignore_eos").filter(|flag| **flag == true) {
+        body.insert("ignore_eos".into(), flag.clone());
+    }
     // No server ignores the end token by default, and some refuse the field.
     if body.get("ignore_eos") == Some(&Value::Bool(false)) {
         body.shift_remove("ignore_eos");
@@ -73,6 +85,12 @@ pub(super) fn openai(
         Clearing::Reset | Clearing::Delegated | Clearing::Absent | Clearing::Untouched(_) => {}
     }
     body
+}
+
+/// The temperature that a request ends up with.
+fn temperature(settings: &RequestSettings, entry: &Entry) -> f64 {
+    let own = entry.extra_field("temperature").or(settings.extra_body.get("temperature"));
+    own.and_then(Value::as_f64).unwrap_or(settings.temperature)
 }
 
 /// The values that turn off what a server would otherwise take from its model's files or from its own defaults.
@@ -107,22 +125,27 @@ pub(super) fn keep_one_start_token(body: &mut Object, server: Option<Server>, st
 
 /// The spec's `extra_body` is the whole body's. An entry's `extra` names parameters, as it does on OpenAI's routes.
 pub(super) fn tgi(settings: &RequestSettings, entry: &Entry, text: &str) -> Object {
-    // TGI rejects a temperature of 0 and a top_p of 1, and samples as soon as any of these is set.
-    let samples = settings.temperature > 0.0;
+    let samples = temperature(settings, entry) > 0.0;
     let mut parameters = object([
         ("max_new_tokens", json!(entry.output_length)),
         ("details", json!(true)),
         ("do_sample", json!(samples)),
-        ("temperature", json!(samples.then_some(settings.temperature))),
-        ("top_p", json!(settings.top_p.filter(|&share| samples && share < 1.0))),
-        ("top_k", json!(settings.top_k.filter(|_| samples))),
-        ("typical_p", json!(settings.typical_p.filter(|&share| samples && share < 1.0))),
+        ("temperature", json!(settings.temperature)),
+        ("top_p", json!(settings.top_p)),
+        ("top_k", json!(settings.top_k)),
+        ("typical_p", json!(settings.typical_p)),
         ("repetition_penalty", json!(settings.repetition_penalty)),
         ("frequency_penalty", json!(settings.frequency_penalty)),
         ("stop", json!(settings.stop())),
     ]);
     entry.extra.iter().for_each(|extra| merge(&mut parameters, extra));
-    parameters.retain(|key, value| key != "ignore_eos" || *value != false);
+    // TGI rejects a temperature of 0 and a top_p of 1, and samples as soon as any of these is set.
+    parameters.retain(|key, value| match key.as_str() {
+        "temperature" | "top_k" => samples,
+        "top_p" | "typical_p" => samples && value.as_f64().is_some_and(|share| share < 1.0),
+        "ignore_eos" => *value != false,
+        _ => true,
+    });
     let mut body = object([("inputs", json!(text)), ("parameters", parameters.into())]);
     merge(&mut body, &settings.extra_body);
     body

@@ -108,6 +108,18 @@ impl Remote {
         self.start_token = tokenizer.start_token_text();
         check_all(entries, |_, entry| {
             let (input, output) = (entry.facts.input_length, entry.output_length);
+            // A log often has a penalty of 0, which asks for nothing. `grammar` is a server's own field in a body.
+            let is_set = |field: &str| {
+                field != "grammar"
+                    && entry.extra_field(field).is_some_and(|value| !value.is_null() && value.as_f64() != Some(0.0))
+            };
+            if let Some(field) = Server::first_lost_field(self.facts.server, is_set) {
+                let dialect = self.facts.server.map_or("tgi".into(), name_of);
+                return Err(Error::input(format!(
+                    "a server of dialect `{dialect}` is not known to honour this row's `{field}`"
+                ))
+                .fix("remove the field from the file, or set `target.server`"));
+            }
             if let Some(longest) = self.facts.longest_prompt.filter(|&longest| u64::from(input) > longest) {
                 return Err(Error::input(format!(
                     "a prompt of {input} tokens is over the server's limit of {longest}"

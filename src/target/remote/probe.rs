@@ -116,16 +116,17 @@ fn choose_model<'a>(
             Ok((names[0], only))
         }
         _ => {
-            progress.warning(&format!("{unlisted}; check `target.model`"));
+            progress.warning(&hide(&format!("{unlisted}; check `target.model`")));
             Ok((asked, &Value::Null))
         }
     }
 }
 
 fn answers_as(asked: &str, served: &str) -> String {
-    printable(&format!(
+    let text = format!(
         "the server has `{served}` and not `{asked}`, so the results are those of `{served}`; check `target.model`"
-    ))
+    );
+    printable(&hide(&text))
 }
 
 fn dialect_of_owner(model: &Value) -> Option<Server> {

@@ -89,11 +89,27 @@ impl Header {
         })
     }
 
+    /// The number of columns, up to the last that has a name.
+    pub fn width(&self) -> usize {
+        self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    /// Whether a line is a note, or has too few cells to be a row of this table.
+    fn is_title(&self, line: &str) -> bool {
+        let cells = line.split(char::from(self.delimiter)).filter(|cell| !cell.trim().is_empty()).count();
+        line.starts_with(['#', '`']) || line.starts_with("sep=") || cells < self.width().min(2)
+    }
+
     /// The header among the first lines of `start`, and how many lines are above it.
     fn find(start: &str, file: &DataFile) -> Result<(usize, Self)> {
         let lines = || start.lines().take(HEADER_LINES).enumerate();
-        let find = |is_trace| lines().find_map(|(above, line)| Some((above, Self::parse(line, is_trace)?)));
-        find(true).or_else(|| find(false)).ok_or_else(|| {
+        let trace = lines().find_map(|(above, line)| Some((above, Self::parse(line, true)?)));
+        let prompts = || {
+            let (above, header) = lines().find_map(|(above, line)| Some((above, Self::parse(line, false)?)))?;
+            // A word such as `text` may also be a cell of a row, so only notes and titles may be above it.
+            lines().take(above).all(|(_, line)| header.is_title(line)).then_some((above, header))
+        };
+        trace.or_else(prompts).ok_or_else(|| {
             let fix = "use JSON Lines, a JSON array, Parquet, or CSV with a `prompt` column, or with one column each of TIMESTAMP, ContextTokens, GeneratedTokens or of Timestamp, Request tokens, Response tokens";
             Fault::new("the format of this file is not known", fix).at(file, 1)
         })

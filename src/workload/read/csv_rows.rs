@@ -31,7 +31,7 @@ pub(super) fn read(file: &DataFile, interpreter: &mut Interpreter, visit: &mut V
 }
 
 fn check_width(header: &Header, cells: &[impl AsRef<str>], needed: usize) -> Result<(), Fault> {
-    let named = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+    let named = header.width();
     if cells.len() >= needed && cells.iter().skip(named).all(|cell| cell.as_ref().trim().is_empty()) {
         return Ok(());
     }
@@ -52,7 +52,7 @@ fn read_prompts(
     while let Some(line) = records.next(&mut record)? {
         let located = |fault: Fault| fault.at(file, line);
         let Some(object) = prompt_fields(&records.header, &record).map_err(located)? else { continue };
-        interpreter.row(object, number, line).map_err(located)?.map(&mut *visit).transpose()?;
+        interpreter.row(object, number, line, false).map_err(located)?.map(&mut *visit).transpose()?;
         number += 1;
     }
     Ok(())
@@ -62,12 +62,15 @@ fn read_prompts(
 fn prompt_fields(header: &Header, record: &ByteRecord) -> Result<Option<Map<String, Value>>, Fault> {
     let cells: Vec<&str> = (record.iter().map(std::str::from_utf8).collect::<Result<_, _>>())
         .map_err(|_| Fault::new("this is not UTF-8 text", "save the file as CSV in UTF-8"))?;
-    let is_header = cells.len() == header.names.len()
-        && cells.iter().zip(&header.names).all(|(cell, name)| plain_letters(cell).eq(name.chars()));
+    let is_header = cells.iter().map(|cell| trimmed(cell)).eq(&header.written);
     if is_header || cells == ["```"] || cells.iter().all(|cell| cell.trim().is_empty()) {
         return Ok(None);
     }
-    check_width(header, &cells, 0)?;
+    check_width(header, &cells, header.width())?;
+    // A quote that the opening quote of a later row closed leaves that row's closing quote in the text.
+    if cells.iter().any(|cell| cell.contains('\n') && cell.ends_with('"') && cell.matches('"').count() % 2 == 1) {
+        return Err(unclosed_quote());
+    }
     let mut object = Map::new();
     for (name, cell) in header.written.iter().zip(cells).filter(|(name, _)| !name.is_empty()) {
         let is_count = OUTPUT_LENGTHS.iter().any(|length| plain(length) == plain(name));
@@ -76,7 +79,8 @@ fn prompt_fields(header: &Header, record: &ByteRecord) -> Result<Option<Map<Stri
             true => csv_numbers::count(trimmed(cell), header.delimiter)?.map_or(cell.into(), Value::from),
             false => cell.into(),
         };
-        object.insert(name.clone(), value);
+        let key = if object.contains_key(name) { format!("{name} (a second column)") } else { name.clone() };
+        object.insert(key, value);
     }
     Ok(Some(object))
 }
@@ -126,7 +130,7 @@ fn read_trace(
     visit: &mut Visitor,
 ) -> Result<()> {
     let [time, input, output] = columns;
-    let Interpreter { options, clock } = interpreter;
+    let Interpreter { options, clock, .. } = interpreter;
     let Header { written, names, .. } = &records.header;
     let images = names.iter().position(|name| name == IMAGES_COLUMN);
     let is_used = |at: usize| columns.contains(&at) || images == Some(at) || options.filter.contains_key(&names[at]);
@@ -147,7 +151,8 @@ fn read_trace(
         row.output_length = Some(count("the output length", output).map_err(located)?);
         row.ignored = ignored.clone();
         if let Some((column, name)) = &images
-            && count("the number of images", *column).is_ok_and(|images| images > 0)
+            && cells.get(*column).is_some_and(|cell| !cell.is_empty())
+            && count("the number of images", *column).map_err(located)? > 0
         {
             row.obstacle = Some(Box::new(Fault::images(name)));
         }

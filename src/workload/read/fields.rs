@@ -1,9 +1,10 @@
 //! Tells a row's format from its fields, and takes what a request needs from them.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{
-    Body, Fault, Options, Row, dates, messages, plain, plain_letters,
+    Body, Fault, Options, Row, dates, messages, plain, plain_letters, request_fields,
+    sessions::Sessions,
     timestamps::{Clock, FormatUnit},
 };
 use crate::{
@@ -17,7 +18,7 @@ type Object = Map<String, Value>;
 /// The names of a row's output length, in the order in which they are looked for.
 pub(super) const OUTPUT_LENGTHS: [&str; 4] = ["output_length", "output_tokens", "max_tokens", "max_completion_tokens"];
 /// The fields that hold a prompt, and the format that each stands for.
-const PROMPT_FIELDS: [(&str, Format); 7] = [
+pub(super) const PROMPT_FIELDS: [(&str, Format); 7] = [
     ("text_input", Format::Frozen),
     ("messages", Format::Messages),
     ("conversations", Format::Sharegpt),
@@ -25,25 +26,6 @@ const PROMPT_FIELDS: [(&str, Format); 7] = [
     ("turns", Format::Prompts),
     ("prompt", Format::Prompts),
     ("text", Format::Prompts),
-];
-/// The fields of a request that go with its messages.
-const TOOL_FIELDS: [&str; 5] = ["tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"];
-/// The fields of a logged request that change what is generated.
-const GENERATION_FIELDS: [&str; 14] = [
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "presence_penalty",
-    "frequency_penalty",
-    "repetition_penalty",
-    "logit_bias",
-    "stop",
-    "response_format",
-    "reasoning_effort",
-    "chat_template_kwargs",
-    "min_tokens",
-    "ignore_eos",
 ];
 
 /// An object whose names are compared without case or punctuation. A null is a field left out.
@@ -85,15 +67,8 @@ impl Fields {
         }
     }
 
-    /// A field of a request. A table holds a list or an object as JSON text, and an empty cell as empty text.
-    fn request_field(&mut self, name: &str) -> Option<(String, Value)> {
-        let value = match self.take(name)? {
-            Value::String(text) if text.is_empty() => return None,
-            Value::String(text) if name == "stop" && !text.starts_with('[') => text.into(),
-            Value::String(text) => serde_json::from_str(&text).unwrap_or(text.into()),
-            other => other,
-        };
-        Some((name.into(), value))
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.position(name).map(|at| &self.0[at].1)
     }
 
     /// The first of `names` that is there.
@@ -119,16 +94,16 @@ fn number(value: &Value) -> Option<f64> {
 pub(super) struct Interpreter {
     pub options: Options,
     pub clock: Clock,
+    sessions: Sessions,
 }
 
 impl Interpreter {
     pub fn new(options: Options) -> Self {
-        Self { clock: Clock::new(options.timestamp_unit), options }
+        Self { clock: Clock::new(options.timestamp_unit), sessions: Sessions::default(), options }
     }
 
-    /// The row, unless the filter leaves it out.
-    pub fn row(&mut self, object: Object, number: u64, line: u32) -> Result<Option<Row>, Fault> {
-        let is_frozen = is_frozen(&object);
+    /// The row, unless the filter leaves it out. `is_frozen` says that inferlab itself wrote it, as an entry.
+    pub fn row(&mut self, object: Object, number: u64, line: u32, is_frozen: bool) -> Result<Option<Row>, Fault> {
         let is_null = |name: &str| {
             object.iter().any(|(key, value)| value.is_null() && plain_letters(key).eq(plain_letters(name)))
         };
@@ -141,7 +116,7 @@ impl Interpreter {
         let format_unit = match fields.has("parent_chat_id") {
             // Bailian's traces have Mooncake's field names, and their own for the turns of a chat.
             true => FormatUnit::Usually(TimeUnit::Seconds),
-            false if is_frozen => FormatUnit::Always(TimeUnit::Milliseconds),
+            false if is_frozen => FormatUnit::Frozen,
             false => FormatUnit::Unknown,
         };
         let mut row = Row::new(number, line, Format::Prompts, Body::Prompt(Prompt::Text(String::new())));
@@ -151,6 +126,10 @@ impl Interpreter {
             None => read_request(&mut fields, null_prompt, &mut row)?,
         }
         self.read_timestamp(&mut fields, format_unit, &mut row)?;
+        // The `session_id` of a frozen entry is only its name.
+        if !is_frozen {
+            self.sessions.add(&row)?;
+        }
         row.extra = row.extra.filter(|extra| !extra.is_empty());
         let unused = fields.0.into_iter().map(|(name, _)| name);
         row.ignored = unused.filter(|name| !self.options.filter.contains_key(&plain(name))).collect();
@@ -162,11 +141,14 @@ impl Interpreter {
         // In other formats, a timestamp may be only a note of when the words were said.
         let is_needed = self.options.plays_times || matches!(row.format, Format::Frozen | Format::Mooncake);
         row.timestamp = match number(&value) {
-            Some(time) if is_needed || time.abs() < 1e15 => Some(self.clock.milliseconds(time, format_unit)),
+            Some(time) if is_needed || self.options.timestamp_unit.is_some() => {
+                Some(self.clock.milliseconds(time, format_unit))
+            }
+            Some(note) => Some(note),
             _ => value.as_str().filter(|_| is_needed).and_then(dates::iso_milliseconds),
         }
         .filter(|milliseconds| milliseconds.abs() < 1e15);
-        row.is_unit_assumed = self.clock.is_assumed();
+        row.is_unit_assumed = self.clock.is_assumed;
         match row.timestamp {
             Some(_) => {}
             None if is_needed => {
@@ -181,14 +163,10 @@ impl Interpreter {
     }
 }
 
-/// Whether an object has the fields of an entry that inferlab froze, and no others.
-fn is_frozen(object: &Object) -> bool {
-    let own = ["session_id", "output_length", "text_input", "messages", "timestamp", "extra"];
-    object.contains_key("session_id") && object.keys().all(|key| own.contains(&key.as_str()))
-}
-
 fn read_request(fields: &mut Fields, null_prompt: Option<Format>, row: &mut Row) -> Result<(), Fault> {
     let has_object_turns = take_first_turn(fields)?;
+    let has_api_limit = fields.has("max_tokens") || fields.has("max_completion_tokens");
+    let is_body = has_api_limit && (fields.has("model") || fields.has("stream"));
     row.output_length = fields.length(&OUTPUT_LENGTHS)?;
     let has_length = row.output_length.is_some();
     (row.format, row.body) = match (body(fields, has_length)?, null_prompt) {
@@ -196,7 +174,8 @@ fn read_request(fields: &mut Fields, null_prompt: Option<Format>, row: &mut Row)
         (None, Some(format)) => (format, Body::Prompt(Prompt::Text(String::new()))),
         (None, None) => return Err(no_prompt(fields)),
     };
-    let is_chat = has_object_turns || ["system", "system_prompt", "tools"].iter().any(|name| fields.has(name));
+    let is_filled = |name| fields.get(name).is_some_and(|value| *value != "" && *value != "[]" && *value != json!([]));
+    let is_chat = has_object_turns || ["system", "system_prompt", "tools"].into_iter().any(is_filled);
     if let (Format::Prompts, Body::Prompt(Prompt::Text(text)), true) = (row.format, &row.body, is_chat)
         && !text.is_empty()
     {
@@ -207,18 +186,16 @@ fn read_request(fields: &mut Fields, null_prompt: Option<Format>, row: &mut Row)
     match &mut row.body {
         Body::Length { .. } => row.obstacle = trace_obstacle(fields).map(Box::new),
         Body::Conversation(messages) | Body::Prompt(Prompt::Chat(messages)) => {
-            add_system_message(fields, messages)?;
-            extra.extend(TOOL_FIELDS.iter().filter_map(|name| fields.request_field(name)));
+            add_system_message(fields, messages);
+            extra.extend(request_fields::take_tools(fields));
         }
         Body::Prompt(Prompt::Text(_)) => {}
     }
     if !matches!(row.body, Body::Length { .. }) {
-        let own: Object = GENERATION_FIELDS.iter().filter_map(|name| fields.request_field(name)).collect();
-        // A conversation without a limit of its own gets the length of its answer, which `ignore_eos` must hold it to.
-        row.is_logged_request = own.contains_key("response_format") || (has_length && !own.is_empty());
-        if !own.is_empty() && fields.position("seed").is_some_and(|at| fields.0[at].1.is_number()) {
-            extra.extend(fields.request_field("seed"));
-        }
+        let own = request_fields::take_generation(fields);
+        // A conversation that ends in an answer gets that answer's length, which `ignore_eos` must hold it to.
+        let ends_in_answer = matches!(&row.body, Body::Conversation(messages) if messages.last().is_some_and(|last| last.role == "assistant"));
+        row.is_logged_request = is_body || own.contains_key("response_format") || (!own.is_empty() && !ends_in_answer);
         extra.extend(own);
     }
     if matches!(row.body, Body::Conversation(_)) {
@@ -233,10 +210,13 @@ fn take_first_turn(fields: &mut Fields) -> Result<bool, Fault> {
     if !fields.position("turns").is_some_and(|at| fields.0[at].1[0].is_object()) {
         return Ok(false);
     }
-    let turns = fields.list("turns")?.unwrap_or_default();
+    let mut turns = fields.list("turns")?.unwrap_or_default();
     if turns[0].get("content").is_some() {
         fields.0.push(("messages".into(), turns.into()));
         return Ok(true);
+    }
+    if turns.len() > 1 && turns[0]["role"] == "system" {
+        fields.0.push(("system".into(), turns.remove(0)["text"].take()));
     }
     note_later_turns(fields, turns.len());
     if let Some(Value::Object(first)) = turns.into_iter().next() {
@@ -251,13 +231,13 @@ fn note_later_turns(fields: &mut Fields, turns: usize) {
     }
 }
 
-fn add_system_message(fields: &mut Fields, messages: &mut Vec<Message>) -> Result<(), Fault> {
+fn add_system_message(fields: &mut Fields, messages: &mut Vec<Message>) {
     let has_one = messages.first().is_none_or(|first| matches!(&*first.role, "system" | "developer"));
-    let column = ["system", "system_prompt"].into_iter().find(|name| fields.has(name)).filter(|_| !has_one);
-    if let Some(text) = column.map(|name| fields.text(name)).transpose()?.flatten().filter(|text| !text.is_empty()) {
-        messages.insert(0, Message::new("system", text));
-    }
-    Ok(())
+    let is_content = |name: &&str| fields.get(name).is_some_and(|value| value.is_string() || value.is_array());
+    let column = ["system", "system_prompt"].into_iter().find(is_content).filter(|_| !has_one);
+    let message =
+        column.and_then(|name| fields.take(name)).map(|content| Message { content, ..Message::new("system", "") });
+    messages.splice(0..0, message.filter(|message| !message.text().is_empty()));
 }
 
 /// Why a trace's row cannot be sent as a request of its own, if it cannot.

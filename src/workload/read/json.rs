@@ -4,7 +4,10 @@ use std::io::BufRead;
 
 use serde_json::{Map, Value};
 
-use super::{Fault, Row, Visitor, fields::Interpreter};
+use super::{
+    Fault, Visitor,
+    fields::{Interpreter, PROMPT_FIELDS},
+};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
@@ -182,8 +185,8 @@ pub(super) fn read(
             return Err(fault.at(file, line));
         }
         if let Some(object) = object {
-            let row = interpreter.row(object, number, line).map_err(|fault| fault.at(file, line))?;
-            row.map(|row| visit(Row { is_own_entry, ..row })).transpose()?;
+            let row = interpreter.row(object, number, line, is_own_entry).map_err(|fault| fault.at(file, line))?;
+            row.map(&mut *visit).transpose()?;
             number += 1;
         }
     }
@@ -198,7 +201,8 @@ fn is_own_entry(row: &[u8]) -> bool {
 
 /// Whether an item of an array is one message of a conversation, and not a row of its own.
 fn is_message(item: &Map<String, Value>) -> bool {
-    item.contains_key("role") && (item.contains_key("content") || item.contains_key("tool_calls"))
+    let has_prompt = PROMPT_FIELDS.iter().any(|(name, _)| item.contains_key(*name));
+    item.contains_key("role") && (item.contains_key("content") || item.contains_key("tool_calls")) && !has_prompt
 }
 
 /// The error has the number of lines from the row's start.

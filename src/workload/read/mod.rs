@@ -8,6 +8,8 @@ mod fields;
 mod json;
 mod messages;
 mod parquet;
+mod request_fields;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod timestamps;
@@ -49,8 +51,6 @@ pub(super) struct Row {
     pub extra: Option<Box<Map<String, Value>>>,
     /// Whether the row is a request as an application sent it, whose output ends where the model ends it.
     pub is_logged_request: bool,
-    /// Whether the row is written exactly as inferlab freezes an entry, whose `session_id` is only its name.
-    pub is_own_entry: bool,
     /// The names of the fields that were not used.
     pub ignored: Arc<[String]>,
     /// Why the row cannot be sent. That is an error only if the row is chosen.
@@ -70,7 +70,6 @@ impl Row {
             is_unit_assumed: false,
             extra: None,
             is_logged_request: false,
-            is_own_entry: false,
             ignored: Arc::default(),
             obstacle: None,
         }
@@ -127,15 +126,17 @@ pub(super) fn rows(file: &DataFile, options: &Options, visit: &mut Visitor) -> R
     let filter = options.filter.iter().map(|(name, value)| (plain(name), value.clone())).collect();
     let mut interpreter = fields::Interpreter::new(Options { filter, ..options.clone() });
     if is_parquet {
-        return parquet::read(file, &mut interpreter, &mut checked);
+        parquet::read(file, &mut interpreter, &mut checked)?;
+    } else {
+        let mut text = file::decoding(raw, &file.path)?;
+        let mut start = Vec::new();
+        text.by_ref().take(SNIFF_BYTES).read_to_end(&mut start).map_err(unreadable)?;
+        match json::starts_here(&start) {
+            true => json::read(&mut start.chain(text), file, &mut interpreter, &mut checked)?,
+            false => csv_rows::read(file, &mut interpreter, &mut checked)?,
+        }
     }
-    let mut text = file::decoding(raw, &file.path)?;
-    let mut start = Vec::new();
-    text.by_ref().take(SNIFF_BYTES).read_to_end(&mut start).map_err(unreadable)?;
-    match json::starts_here(&start) {
-        true => json::read(&mut start.chain(text), file, &mut interpreter, &mut checked),
-        false => csv_rows::read(file, &mut interpreter, &mut checked),
-    }
+    if options.plays_times { interpreter.clock.check(&file.path) } else { Ok(()) }
 }
 
 /// What is wrong with a row, before it is known where the row is.

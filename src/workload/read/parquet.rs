@@ -31,7 +31,7 @@ pub(super) fn read(file: &DataFile, interpreter: &mut Interpreter, visit: &mut V
             break;
         };
         let line = u32::try_from(number + 1).unwrap_or(u32::MAX);
-        let row = interpreter.row(object, number, line).map_err(|fault| fault.at(file, line))?;
+        let row = interpreter.row(object, number, line, false).map_err(|fault| fault.at(file, line))?;
         row.map(&mut *visit).transpose()?;
     }
     Ok(())

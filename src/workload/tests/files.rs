@@ -357,3 +357,29 @@ fn a_frozen_population_whose_entries_share_a_name_is_replayed() {
     with_file("dataset", file, &["load.requests=2"], population).unwrap().write(&mut frozen).unwrap();
     assert_eq!(with_file("replay", frozen, &[], population).unwrap().entries.len(), 2);
 }
+
+#[test]
+fn a_trace_that_is_far_out_of_order_gives_only_the_rows_of_its_window() {
+    let rows: String = (0..70_000).map(|row| format!("{row},3,1\n")).collect();
+    let file = format!("Timestamp,Request tokens,Response tokens\n{rows}2.5,7,1\n");
+    let entries = with_file("replay", file, &["load={trace: {}, duration: 3s}"], population).unwrap().entries;
+    assert_eq!(
+        entries.iter().filter_map(Entry::milliseconds).collect::<Vec<_>>(),
+        [0.0, 1000.0, 2000.0, 2500.0, 3000.0]
+    );
+}
+
+#[test]
+fn the_cells_of_a_table_are_sent_with_their_types_or_named() {
+    let file = "prompt;max_tokens;temperature;ignore_eos;top_p;seed\nHi;4;0,7;TRUE;n/a;3\n";
+    let found = with_file("replay", file, &[], population).unwrap();
+    assert_eq!(json!(found.entries[0].extra), json!({"temperature": 0.7, "ignore_eos": true, "seed": 3}));
+    assert_eq!(Vec::from_iter(found.provenance.ignored_fields), ["top_p"]);
+    for (file, words) in [
+        ("id,input,type\n1,a,code\n2,b,text\n3,c,math\n", "format of this file is not known"),
+        ("id,prompt,output_tokens\nccc,7\n", ":2: this row has 2 cells"),
+        ("prompt,output_tokens\n\"a,5\nb,6\n\"c\",7\n", ":2: a quote"),
+    ] {
+        assert!(with_file("dataset", file, &[], refusal).contains(words), "{words}");
+    }
+}
