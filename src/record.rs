@@ -56,7 +56,7 @@ pub(crate) struct Record {
     pub output_counted_by: Option<Counter>,
     /// The part of `output_tokens` that was reasoning which the server never sent. Null if it did not say.
     pub hidden_tokens: Option<u64>,
-    /// The part of `output_tokens` that neither text, chunks nor reasoning explain, if it is most of them.
+    /// The part of `output_tokens` that neither text, chunks nor reasoning explain, if that is too much to believe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unseen_tokens: Option<u64>,
     /// The prompt tokens that the target took from its cache. Null if it did not say.

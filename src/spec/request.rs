@@ -107,7 +107,8 @@ impl RequestSettings {
     /// Whether outputs are to have exactly their limit. `own` gives the fields that an entry adds to its request.
     pub fn fixes_length<'a>(&self, own: impl Fn(&str) -> Option<&'a Value>) -> bool {
         let field = |name| own(name).cloned().or_else(|| self.extra_body.get(name).cloned());
-        let flag = self.extra_body.get("ignore_eos").cloned().or_else(|| field("ignore_eos"));
+        let flag =
+            self.extra_body.get("ignore_eos").filter(|flag| **flag == true).cloned().or_else(|| field("ignore_eos"));
         let ignores_eos = flag.map_or(self.ignore_eos, |flag| flag == true);
         let ends_early = ["stop", "response_format", "bnf_schema"]
             .into_iter()

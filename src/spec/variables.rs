@@ -273,11 +273,18 @@ pub(crate) fn restore_references(key: &str, value: &mut Value) {
 /// A URL with a variable to be set again in place of its credentials and of its query.
 fn with_keys_as_references(url: &str) -> String {
     let mut saved = url.to_owned();
-    for range in secrets::keys_in_urls(url).into_iter().rev().filter(|range| !url[range.clone()].contains("${")) {
+    for range in secrets::keys_in_urls(url).into_iter().rev().filter(|range| !has_only_references(&url[range.clone()]))
+    {
         // The name follows from the rest of the URL, so each URL has its own.
         let rest = [&url[..range.start], &url[range.end..]].map(secrets::hide).concat();
         let name = digest::of_bytes(rest.as_bytes())[..6].to_uppercase();
         saved.replace_range(range, &format!("${{INFERLAB_URL_KEY_{name}}}"));
     }
     saved
+}
+
+/// Whether each value in a URL's query or credentials is a `${VAR}`, so that none is a key in writing.
+fn has_only_references(part: &str) -> bool {
+    let mut values = part.split(['&', ':']).map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+    values.all(|value| value.starts_with("${") && value.ends_with('}'))
 }

@@ -188,6 +188,7 @@ impl Drawing<'_> {
             .map(|message| self.context.tokenizer.count(&message.text()).map(|tokens| tokens as u32))
             .collect::<Result<Vec<_>>>()?;
         // A request as it was sent is a prompt as a whole, and needs no answer if its length is given.
+        let has_format = row.extra.as_ref().is_some_and(|extra| extra.contains_key("response_format"));
         let last_role = messages.last().map_or("", |last| &last.role);
         let is_request = asked.is_some() && (last_role == "tool" || (row.is_logged_request && last_role == "user"));
         for end in is_request.then_some(messages.len()).into_iter().chain(conversation::prompt_ends(&messages)) {
@@ -200,6 +201,8 @@ impl Drawing<'_> {
             let tokens =
                 if let Prompt::Text(text) = &prompt { self.context.tokenizer.count(text)? as u32 } else { contents };
             if self.fits(tokens) {
+                // An output that takes the length of a held-out answer must be held to it.
+                let row = Row { is_logged_request: row.is_logged_request && (asked.is_some() || has_format), ..row };
                 let count = |answer| self.context.tokenizer.count(&conversation::generated_text(answer));
                 let answer = messages.get(end).map(count).transpose()?.map(|tokens| tokens as u32);
                 return Ok(match asked {

@@ -22,6 +22,7 @@ use http::{
     HeaderMap, HeaderValue,
     header::{ACCEPT, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION},
 };
+use serde_json::Value;
 use url::Position;
 
 use self::{control::Control, exchange::exchange, pool::Pool, probe::Facts};
@@ -108,10 +109,12 @@ impl Remote {
         self.start_token = tokenizer.start_token_text();
         check_all(entries, |_, entry| {
             let (input, output) = (entry.facts.input_length, entry.output_length);
-            // A log often has a penalty of 0, which asks for nothing. `grammar` is a server's own field in a body.
-            let is_set = |field: &str| {
-                field != "grammar"
-                    && entry.extra_field(field).is_some_and(|value| !value.is_null() && value.as_f64() != Some(0.0))
+            let is_set = |field: &str| match (field, entry.extra_field(field)) {
+                // In a body, `grammar` is a server's own field and not the spec's.
+                ("grammar", _) | (_, None | Some(Value::Null)) => false,
+                // A log often has the value that turns a field off.
+                ("repetition_penalty" | "typical_p", Some(value)) => value.as_f64() != Some(1.0),
+                (_, Some(value)) => value.as_f64() != Some(0.0),
             };
             if let Some(field) = Server::first_lost_field(self.facts.server, is_set) {
                 let dialect = self.facts.server.map_or("tgi".into(), name_of);

@@ -10,6 +10,7 @@ use super::fields::Fields;
 #[derive(Clone, Copy)]
 enum Type {
     Number,
+    Integer,
     Flag,
     /// A list or an object.
     Structure,
@@ -29,7 +30,7 @@ const TOOLS: [(&str, Type); 5] = [
 const GENERATION: [(&str, Type); 14] = [
     ("temperature", Type::Number),
     ("top_p", Type::Number),
-    ("top_k", Type::Number),
+    ("top_k", Type::Integer),
     ("min_p", Type::Number),
     ("presence_penalty", Type::Number),
     ("frequency_penalty", Type::Number),
@@ -39,7 +40,7 @@ const GENERATION: [(&str, Type); 14] = [
     ("response_format", Type::Structure),
     ("reasoning_effort", Type::Any),
     ("chat_template_kwargs", Type::Structure),
-    ("min_tokens", Type::Number),
+    ("min_tokens", Type::Integer),
     ("ignore_eos", Type::Flag),
 ];
 
@@ -51,7 +52,7 @@ pub(super) fn take_generation(fields: &mut Fields) -> Map<String, Value> {
     let mut found = take(fields, &GENERATION);
     // By itself, a `seed` is more often the dataset's own than a request's.
     if !found.is_empty() {
-        found.extend(take(fields, &[("seed", Type::Number)]));
+        found.extend(take(fields, &[("seed", Type::Integer)]));
     }
     found
 }
@@ -71,7 +72,7 @@ fn read_as(kind: Type, value: &Value) -> Option<Value> {
     let is_structure = |value: &Value| value.is_array() || value.is_object();
     let Some(text) = value.as_str() else {
         let fits = match kind {
-            Type::Number => value.is_number(),
+            Type::Number | Type::Integer => value.is_number(),
             Type::Flag => value.is_boolean(),
             Type::Structure | Type::Any => is_structure(value),
         };
@@ -81,6 +82,7 @@ fn read_as(kind: Type, value: &Value) -> Option<Value> {
     match kind {
         // A spreadsheet may write a decimal comma.
         Type::Number => parse(&text.replace(',', ".")).filter(Value::is_number),
+        Type::Integer => parse(text.trim_end_matches(".0")).filter(Value::is_i64),
         Type::Flag => parse(&text.to_lowercase()).filter(Value::is_boolean),
         Type::Structure => parse(text).filter(is_structure),
         Type::Any => parse(text).filter(is_structure).or_else(|| (!text.is_empty()).then(|| text.into())),
