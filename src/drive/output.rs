@@ -225,6 +225,9 @@ impl Output {
 /// The chunks that are not blank, and those blank ones that the count of `tokens` needs.
 fn chunks_with_tokens(all: &[Chunk], tokens: u64, in_text: u64) -> Vec<Chunk> {
     let is_blank = |chunk: &Chunk| chunk.kind == ChunkKind::Blank;
+    if !all.iter().any(is_blank) {
+        return all.to_vec();
+    }
     // The last token may have come with the finish reason.
     let is_one_each = all.len() > 1 && (all.len() as u64..=all.len() as u64 + 1).contains(&tokens);
     if is_one_each && in_text < all.len() as u64 {

@@ -82,7 +82,7 @@ impl Workload {
     }
 
     pub fn salter(&self, spec: &Settings) -> Result<&Salter> {
-        self.salter.get_or_init(|| Salter::new(spec, &self.tokenizer)).as_ref().map_err(Error::clone)
+        self.salter.get_or_init(|| Salter::new(spec, &self.population, &self.tokenizer)).as_ref().map_err(Error::clone)
     }
 
     /// What an entry asks of a target with these settings.

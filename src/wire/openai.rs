@@ -12,7 +12,7 @@ struct Chunk {
     choices: Option<Vec<Choice>>,
     usage: Option<Box<Counts>>,
     timings: Option<Timings>,
-    x_groq: Option<GroqBlock>,
+    x_groq: Option<Box<GroqBlock>>,
     error: Value,
     object: Value,
     #[serde(rename = "type")]
@@ -28,8 +28,8 @@ struct Choice {
     message: Option<Box<Delta>>,
     finish_reason: Option<String>,
     usage: Option<Box<Counts>>,
-    token_ids: Value,
-    logprobs: Value,
+    token_ids: Option<Box<Value>>,
+    logprobs: Option<Box<Value>>,
     error: Value,
 }
 
@@ -78,8 +78,9 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 impl Content {
     fn add_choice(&mut self, choice: Choice, whole: bool) {
-        let lists = [&choice.token_ids, &choice.logprobs["tokens"], &choice.logprobs["content"]];
-        self.lists_tokens |= lists.into_iter().any(|list| items(list).next().is_some());
+        let has_items = |list: &Value| items(list).next().is_some();
+        self.lists_tokens |= choice.token_ids.is_some_and(|ids| has_items(&ids))
+            || choice.logprobs.is_some_and(|scores| has_items(&scores["tokens"]) || has_items(&scores["content"]));
         self.may_be_token |= choice.text.is_some();
         match (choice.text.filter(|text| !text.is_empty()), choice.message.filter(|_| whole).or(choice.delta)) {
             (Some(text), _) => self.add_answer(text),
@@ -137,15 +138,15 @@ impl super::Decoder for Decoder {
             Err(error) => return emit(super::malformed(&error, data)),
         };
         let choices = chunk.choices.unwrap_or_default();
-        let groq = chunk.x_groq.unwrap_or_default();
-        let has_error = choices.iter().map(|choice| &choice.error).chain([&chunk.error, &groq.error]).any(is_error);
+        let has_error = choices.iter().map(|choice| &choice.error).chain([&chunk.error]).any(is_error)
+            || chunk.x_groq.as_ref().is_some_and(|groq| is_error(&groq.error));
         if has_error || chunk.object == "error" || chunk.kind == "error" {
             return emit(super::server_error(data));
         }
 
         let has_choice = !choices.is_empty();
         let mut content = Content::default();
-        let mut counts = chunk.usage.or(groq.usage);
+        let mut counts = chunk.usage.or(chunk.x_groq.and_then(|groq| groq.usage));
         let mut finish = None;
         for mut choice in choices {
             counts = counts.or(choice.usage.take());

@@ -4,13 +4,14 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     io::Write,
     ops::Range,
+    sync::Arc,
 };
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value};
 
-use super::layout::Layout;
+use super::{compose::Words, layout::Layout};
 use crate::{digest::Hasher, request::Prompt};
 
 /// One line of a frozen population: one request.
@@ -87,6 +88,8 @@ pub(super) struct Harvest {
     /// Each slice's warm-up and measured entries.
     pub sizes: Vec<(usize, usize)>,
     pub provenance: Provenance,
+    /// The words that its generated prompts are made of, if they are made of words.
+    pub words: Option<Words>,
 }
 
 #[derive(Default)]
@@ -107,6 +110,8 @@ pub(crate) struct Population {
     /// `sha256sum` of the frozen file.
     pub sha256: String,
     pub provenance: Provenance,
+    /// Finding a tokenizer's words is slow, so they are kept for salting.
+    pub(super) words: Option<Arc<Words>>,
 }
 
 pub(crate) struct Slice {
@@ -124,7 +129,7 @@ pub(crate) struct Round {
 }
 
 impl Population {
-    pub(super) fn new(Harvest { entries, sizes, provenance }: Harvest, layout: &Layout) -> Self {
+    pub(super) fn new(Harvest { entries, sizes, provenance, words }: Harvest, layout: &Layout) -> Self {
         let (mut slices, mut whole, mut start) = (Vec::new(), Hasher::default(), 0);
         for (warmup, measured) in sizes {
             let (range, mut own) = (start..start + warmup + measured, Hasher::default());
@@ -135,7 +140,14 @@ impl Population {
             start = range.end;
             slices.push(Slice { entries: range, sha256: own.finish() });
         }
-        Self { entries, rounds: layout.rounds(&slices), slices, sha256: whole.finish(), provenance }
+        Self {
+            entries,
+            rounds: layout.rounds(&slices),
+            slices,
+            sha256: whole.finish(),
+            provenance,
+            words: words.map(Arc::new),
+        }
     }
 
     /// Whether the entries are meant to share prefixes. A frozen file does not say, but its contents

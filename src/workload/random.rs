@@ -62,14 +62,15 @@ pub(super) fn harvest(context: Context, corpus: Option<&spec::Corpus>) -> Result
             .flat_map(move |(is_measured, count)| (0..count).map(move |index| Place { slice, is_measured, index }))
     });
     let entries = context.make_all(places.collect::<Vec<_>>().into_par_iter(), |place| generator.entry(place))?;
-    let sha256 = match generator.material {
+    let mut harvest = Harvest { entries, sizes, provenance: Provenance::default(), words: None };
+    match generator.material {
         Material::Corpus(corpus, _) => {
-            check_overlap(&corpus, &entries, &sizes)?;
-            Some(corpus.sha256)
+            check_overlap(&corpus, &harvest.entries, &harvest.sizes)?;
+            harvest.provenance.sha256 = Some(corpus.sha256);
         }
-        Material::Words(..) => None,
-    };
-    Ok(Harvest { entries, sizes, provenance: Provenance { sha256, ..Provenance::default() } })
+        Material::Words(words, _) => harvest.words = Some(words),
+    }
+    Ok(harvest)
 }
 
 /// Refuses a corpus so short that its prompts start alike, which a prefix cache would make quick.

@@ -73,7 +73,7 @@ pub(super) fn harvest(context: Context, name: &str, sha256: String, choice: Choi
     for (reusable, entry) in sharing::reusable_tokens(&entries).into_iter().zip(&mut entries) {
         entry.facts.reusable_length = reusable;
     }
-    Ok(Harvest { entries, sizes, provenance })
+    Ok(Harvest { entries, sizes, provenance, words: material.map(|material| material.words) })
 }
 
 fn too_few(context: Context, name: &str, choice: &Choice, needed: usize) -> Error {

@@ -4,10 +4,10 @@
 //! replaced. Each new token follows from the salt and from the old tokens up to its place. So prompts that shared a prefix
 //! still share one of that length, and every prompt keeps its length.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use super::{
-    Entry,
+    Entry, Population,
     compose::{Frame, Words},
 };
 use crate::{
@@ -28,20 +28,25 @@ const BYTES_PER_TOKEN: usize = 24;
 const MARKER: &str = "inferlabmarker";
 
 pub(crate) struct Salter {
-    words: Words,
+    words: Arc<Words>,
+    /// Whether the prompts are made of those words and nothing else, so that no tokenizer is needed to count them.
+    is_plain: bool,
     /// The bytes of a chat template before and after the generated text.
     template_head: usize,
     template_tail: usize,
 }
 
 impl Salter {
-    pub fn new(spec: &Settings, tokenizer: &Tokenizer) -> Result<Self> {
-        let framed = Frame::new(tokenizer, spec.text_kind())?.prompt(MARKER.into())?;
+    pub fn new(spec: &Settings, population: &Population, tokenizer: &Tokenizer) -> Result<Self> {
+        let frame = Frame::new(tokenizer, spec.text_kind())?;
+        let framed = frame.prompt(MARKER.into())?;
         let (head, tail) = match &framed {
             Prompt::Text(text) => text.split_once(MARKER).unwrap_or_default(),
             Prompt::Chat(_) => ("", ""),
         };
-        Ok(Self { words: Words::new(tokenizer)?, template_head: head.len(), template_tail: tail.len() })
+        let words = population.words.clone().map_or_else(|| Words::new(tokenizer).map(Arc::new), Ok)?;
+        let is_plain = population.words.is_some() && !frame.is_rendered();
+        Ok(Self { words, is_plain, template_head: head.len(), template_tail: tail.len() })
     }
 
     /// A generated entry with its prompt salted.
@@ -69,6 +74,12 @@ impl Salter {
     /// Replaces the first tokens of the part `own` of `text`. False if every way to do so changes the token count.
     fn replace_start(&self, text: &mut String, own: Range<usize>, salt: u64, tokenizer: &Tokenizer) -> Result<bool> {
         let Some(content) = text.get(own.clone()) else { return Ok(false) };
+        if self.is_plain
+            && let Some(pieces) = self.words.first_pieces(content, SALTED_TOKENS)
+        {
+            text.replace_range(..self.words.spell(&pieces).len(), &self.new_start(&pieces, pieces.len(), salt));
+            return Ok(true);
+        }
         for wanted in SALTED_TOKENS..=MOST_SALTED_TOKENS {
             let window = &content[..content.ceil_char_boundary((wanted + 2) * BYTES_PER_TOKEN)];
             let tokens = tokenizer.locate(window)?;

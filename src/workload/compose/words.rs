@@ -105,6 +105,19 @@ impl Words {
         stream.below(self.pieces.len() as u64) as Piece
     }
 
+    /// The first `count` pieces of a text that was spelt from them, if their tokens are sure to be the same.
+    pub fn first_pieces(&self, text: &str, count: usize) -> Option<Vec<Piece>> {
+        let found: Option<Vec<usize>> = match self.separator {
+            _ if !self.is_additive => None,
+            "" => text.chars().take(count).map(|c| self.pieces.iter().position(|piece| piece.starts_with(c))).collect(),
+            separator => {
+                let find = |word| self.pieces.binary_search_by(|piece| piece.as_str().cmp(word)).ok();
+                text.split(separator).take(count).map(find).collect()
+            }
+        };
+        Some(found?.into_iter().map(|index| index as Piece).collect())
+    }
+
     /// The piece that a number stands for, at a place in a text.
     pub fn numbered(&self, place: usize, number: u64) -> Piece {
         match place {

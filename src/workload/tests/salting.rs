@@ -34,8 +34,9 @@ fn a_salt_keeps_lengths_and_sharing_and_leaves_nothing_for_an_earlier_cache() {
     ] {
         let tokenizer = crate::testing::sentencepiece();
         let settings = [&["source.input_tokens=64", "load.requests=8"], settings].concat();
-        let entries = population(&tokenizer, &settings).unwrap().entries;
-        let salter = Salter::new(spec(&settings).unwrap().settings(), &tokenizer).unwrap();
+        let population = population(&tokenizer, &settings).unwrap();
+        let entries = &population.entries;
+        let salter = Salter::new(spec(&settings).unwrap().settings(), &population, &tokenizer).unwrap();
         let salted =
             |salt| entries.iter().map(|entry| salter.apply(entry, salt, &tokenizer).unwrap()).collect::<Vec<_>>();
         let common = |one: &Entry, other: &Entry| {
