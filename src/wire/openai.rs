@@ -1,7 +1,7 @@
 //! Reads the replies of OpenAI's completions and chat routes, in all the ways that servers spell them.
 
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, value::RawValue};
 
 use super::{count, is_error, usage::Counts};
 use crate::request::{Event, Usage};
@@ -13,10 +13,16 @@ struct Chunk {
     usage: Option<Box<Counts>>,
     timings: Option<Timings>,
     x_groq: Option<Box<GroqBlock>>,
-    error: Value,
-    object: Value,
-    #[serde(rename = "type")]
-    kind: Value,
+    error: Option<Box<Value>>,
+    #[serde(rename = "object", deserialize_with = "is_the_word_error")]
+    is_error_object: bool,
+    #[serde(rename = "type", deserialize_with = "is_the_word_error")]
+    is_error_type: bool,
+}
+
+/// Every chunk has such a field, so it is compared where it lies and not copied.
+fn is_the_word_error<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    Ok(<&RawValue>::deserialize(from)?.get() == r#""error""#)
 }
 
 /// Only one choice is ever asked for, so a choice's index says nothing. Some gateways number content blocks with it.
@@ -30,7 +36,7 @@ struct Choice {
     usage: Option<Box<Counts>>,
     token_ids: Option<Box<Value>>,
     logprobs: Option<Box<Value>>,
-    error: Value,
+    error: Option<Box<Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -138,9 +144,10 @@ impl super::Decoder for Decoder {
             Err(error) => return emit(super::malformed(&error, data)),
         };
         let choices = chunk.choices.unwrap_or_default();
-        let has_error = choices.iter().map(|choice| &choice.error).chain([&chunk.error]).any(is_error)
-            || chunk.x_groq.as_ref().is_some_and(|groq| is_error(&groq.error));
-        if has_error || chunk.object == "error" || chunk.kind == "error" {
+        let has_error =
+            choices.iter().map(|choice| &choice.error).chain([&chunk.error]).flatten().any(|error| is_error(error))
+                || chunk.x_groq.as_ref().is_some_and(|groq| is_error(&groq.error));
+        if has_error || chunk.is_error_object || chunk.is_error_type {
             return emit(super::server_error(data));
         }
 

@@ -125,11 +125,14 @@ pub(super) fn unclosed_quote() -> Fault {
     Fault::new("a quote on this line is never closed", "close it, or remove it")
 }
 
+/// The text below a header: what was read to find the header, the rest of the file, and the end mark.
+type BodyText<'a> = io::Chain<io::Chain<Cursor<Vec<u8>>, Lines<Box<dyn BufRead + 'a>>>, &'static [u8]>;
+
 /// The records below a file's header.
 pub(super) struct Records<'a> {
     pub header: Header,
     file: &'a DataFile,
-    reader: csv::Reader<io::Chain<io::Chain<Cursor<Vec<u8>>, Lines<Box<dyn BufRead + 'a>>>, &'static [u8]>>,
+    reader: csv::Reader<BodyText<'a>>,
     /// The lines that the reader has not seen: the header and those above it.
     skipped_lines: u64,
 }

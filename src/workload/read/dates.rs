@@ -13,9 +13,12 @@ const IMPLAUSIBLE_GAP: i128 = 300 * 86_400 * 1_000_000_000;
 /// The order of the numbers in a date that does not start with a year of four digits.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Order {
-    MonthFirst,
-    DayFirst,
-    YearFirst,
+    /// Month, day, year.
+    Mdy,
+    /// Day, month, year.
+    Dmy,
+    /// Year, month, day.
+    Ymd,
 }
 
 /// Finds the order of a column's dates, by reading them in every order that fits.
@@ -35,7 +38,7 @@ struct Reading {
 impl OrderFinder {
     pub fn new() -> Self {
         let reading = |order| Reading { order, times: None, has_implausible_gap: false, disagreements: Vec::new() };
-        Self { readings: [Order::MonthFirst, Order::DayFirst, Order::YearFirst].map(reading).into() }
+        Self { readings: [Order::Mdy, Order::Dmy, Order::Ymd].map(reading).into() }
     }
 
     pub fn add(&mut self, text: &str, line: u32) -> Result<(), Fault> {
@@ -64,11 +67,11 @@ impl OrderFinder {
         if self.readings.iter().any(|reading| !reading.has_implausible_gap) {
             self.readings.retain(|reading| !reading.has_implausible_gap);
         }
-        let Some(first) = self.readings.first() else { return Ok(Order::MonthFirst) };
+        let Some(first) = self.readings.first() else { return Ok(Order::Mdy) };
         let is_left = |order: Order| self.readings.iter().any(|reading| reading.order == order);
         match first.disagreements.iter().find(|(other, ..)| is_left(*other)) {
             Some((other, line, text)) => {
-                let part = if *other == Order::YearFirst { "year" } else { "month" };
+                let part = if *other == Order::Ymd { "year" } else { "month" };
                 Err((*line, Fault::new(format!("in `{text}`, either number could be the {part}"), FIX)))
             }
             None => Ok(first.order),
@@ -126,15 +129,15 @@ fn day(text: &str, order: Order) -> Option<Date> {
     let parts: Vec<&str> = text.split(|c: char| !c.is_ascii_digit()).filter(|part| !part.is_empty()).collect();
     let numbers: Vec<i16> = parts.iter().map(|part| part.parse().ok()).collect::<Option<_>>()?;
     let has_long_year = parts.iter().any(|part| part.len() == 4);
-    let year_first = if has_long_year { parts[0].len() == 4 } else { order == Order::YearFirst };
-    if order == Order::YearFirst && !year_first {
+    let year_first = if has_long_year { parts[0].len() == 4 } else { order == Order::Ymd };
+    if order == Order::Ymd && !year_first {
         return None;
     }
     let (year, month, day) = match (named, &numbers[..]) {
         (Some(month), &[year, day]) if year_first => (year, month, day),
         (Some(month), &[day, year]) => (year, month, day),
         (None, &[year, month, day]) if year_first => (year, month, day),
-        (None, &[day, month, year]) if order == Order::DayFirst || text.contains('.') => (year, month, day),
+        (None, &[day, month, year]) if order == Order::Dmy || text.contains('.') => (year, month, day),
         (None, &[month, day, year]) => (year, month, day),
         _ => return None,
     };
