@@ -79,9 +79,9 @@ def test_junitparser_reads_a_testcase_for_each_gate_on_each_case(url, tmp_path, 
     assert sorted(outcomes(tmp_path / "out"), key=str) == sorted([None, Failure, inconclusive] * 2, key=str)
 
 
-def test_a_case_without_gates_is_one_passing_testcase(url, tmp_path):
+def test_a_run_without_gates_has_a_testcase_for_each_case_and_a_skipped_one(url, tmp_path):
     run(tmp_path / "out", url, load={"concurrency": [1, 2], "requests": 6})
-    assert outcomes(tmp_path / "out") == [None, None]
+    assert outcomes(tmp_path / "out") == [None, None, Skipped]
 
 
 def test_a_servers_error_stays_text_in_junit(failing, tmp_path):
