@@ -89,9 +89,10 @@ fn open_manifest(path: &Path) -> Result<(Folder, Manifest)> {
 
 /// The run in a folder, as something to compare with.
 pub(crate) fn open_baseline(path: &Path) -> Result<Baseline> {
-    let Saved { manifest, accounts, .. } = Saved::open(path).map_err(|error| error.at("the baseline"))?;
+    let Saved { manifest, accounts, baseline, .. } = Saved::open(path).map_err(|error| error.at("the baseline"))?;
     let name = local_path(path, Path::new(".")).display().to_string();
-    Ok(Baseline::new(name, analysis::conclude(&manifest, &accounts, None), &accounts))
+    // A run that its own baseline may have warmed the server for keeps that doubt.
+    Ok(Baseline::new(name, analysis::conclude(&manifest, &accounts, baseline.as_ref()), &accounts))
 }
 
 /// Refuses gates that would have nothing to compare with.

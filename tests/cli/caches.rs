@@ -98,9 +98,8 @@ fn prompts_that_cannot_be_salted_pass_no_gate_on_a_warm_server() {
         let warm = sandbox.run(&["run", "spec.yaml", "--baseline", "base", "--out", "warm"]).exits(4);
         assert!(warm.stderr.contains(words), "{}", warm.stderr);
         assert_eq!(sandbox.json("warm/summary.json")["fit_for_baseline"], false);
-        if reports_counts {
-            sandbox.run(&["compare", "warm", "base", "--max-regression", "10%"]).exits(4);
-        }
+        sandbox.run(&["compare", "warm", "base", "--max-regression", "10%"]).exits(4);
+        sandbox.run(&["run", "spec.yaml", "--baseline", "warm", "--out", "again"]).exits(4);
     }
 }
 
