@@ -126,7 +126,7 @@ impl Output {
             0 => ending.tokens.saturating_sub(hidden),
             _ => ending.tokens.saturating_sub(ending.reasoning_tokens),
         };
-        let mut times = self.spread(timed, Ending { tokens, ..ending }, tokenizer)?;
+        let mut times = self.divide_tokens(timed, Ending { tokens, ..ending }, tokenizer)?;
         let summary: Vec<Instant> =
             summary.iter().filter(|chunk| chunk.kind != ChunkKind::Blank).map(|chunk| chunk.at).collect();
         times.decode_window.start_chunk += summary.len();
@@ -169,23 +169,24 @@ impl Output {
     }
 
     /// Divides `ending.tokens` among `all` chunks.
-    fn spread(&self, all: &[Chunk], ending: Ending, tokenizer: &Tokenizer) -> Result<TokenTimes> {
+    fn divide_tokens(&self, all: &[Chunk], ending: Ending, tokenizer: &Tokenizer) -> Result<TokenTimes> {
         let mut tokens = ending.tokens;
-        let sure = all.iter().filter(|chunk| chunk.kind != ChunkKind::Blank).count() as u64;
-        let blanks = all.len() as u64 - sure;
-        if ending.is_natural && sure > 0 && tokens == sure + 1 {
+        let token_chunks = all.iter().filter(|chunk| chunk.kind != ChunkKind::Blank).count() as u64;
+        let blanks = all.len() as u64 - token_chunks;
+        if ending.is_natural && token_chunks > 0 && tokens == token_chunks + 1 {
             tokens -= 1;
         }
-        let in_text = if tokens <= sure { sure } else { self.count(all, tokenizer)?.max(sure) };
+        let text_tokens =
+            if tokens <= token_chunks { token_chunks } else { self.count(all, tokenizer)?.max(token_chunks) };
 
-        let mut chunks = chunks_with_tokens(all, tokens, in_text);
-        let taken_blanks = chunks.len() as u64 - sure;
+        let mut chunks = chunks_with_tokens(all, tokens, text_tokens);
+        let taken_blanks = chunks.len() as u64 - token_chunks;
         // The chunk with the finish reason holds the last token where the other blank chunks each held one.
         if taken_blanks > 0 && tokens == chunks.len() as u64 + 1 && !ending.is_natural {
             chunks.push(Chunk { at: ending.finished, start: 0, end: 0, kind: ChunkKind::Blank });
         }
-        let seen = in_text + chunks.len() as u64 - sure;
-        let missing = tokens.saturating_sub(seen);
+        let evident_tokens = text_tokens + chunks.len() as u64 - token_chunks;
+        let missing = tokens.saturating_sub(evident_tokens);
         let mut times = TokenTimes { chunks: chunks.iter().map(|chunk| chunk.at).collect(), ..TokenTimes::default() };
         // A server that sends nothing for a token without text was still generating until it finished.
         if chunks.is_empty() || missing > 2 + tokens / 10 {
@@ -194,11 +195,11 @@ impl Output {
         let silence = chunks.last().map_or(Duration::ZERO, |last| ending.finished - last.at);
         let span = chunks.first().zip(chunks.last()).map_or(Duration::ZERO, |(first, last)| last.at - first.at);
         // Where the chunks and the tokenizer agree, only a silence before the end can explain many more tokens.
-        let is_contradicted = in_text <= sure + sure / 10 + 1
-            && silence.as_secs_f64() * (seen as f64) < 0.5 * span.as_secs_f64() * missing as f64;
+        let is_contradicted = text_tokens <= token_chunks + token_chunks / 10 + 1
+            && silence.as_secs_f64() * (evident_tokens as f64) < 0.5 * span.as_secs_f64() * missing as f64;
         let most_tokens = match is_contradicted {
-            true => (2 * seen + 4).min(seen + seen / 4 + MARKUP_TOKENS),
-            false => 2 * (in_text + blanks) + 4,
+            true => (2 * evident_tokens + 4).min(evident_tokens + evident_tokens / 4 + MARKUP_TOKENS),
+            false => 2 * (text_tokens + blanks) + 4,
         };
         if tokens > most_tokens + if ending.has_tools { TOOL_MARKUP_TOKENS } else { 0 } {
             times.unseen_tokens = Some(missing);
@@ -209,9 +210,9 @@ impl Output {
         let (Some(first), false) = (head.first(), rest.is_empty()) else { return Ok(times) };
         let mut head_tokens = head.len() as u64;
         if tokens > chunks.len() as u64 {
-            let share = self.count(head, tokenizer)? as f64 / seen as f64;
+            let share = self.count(head, tokenizer)? as f64 / evident_tokens as f64;
             // Tokens that no text explains are not in the first chunk, unless the two tokenizers differ throughout.
-            let in_chunks = if silence > span / 10 { tokens.min(seen) } else { tokens };
+            let in_chunks = if silence > span / 10 { tokens.min(evident_tokens) } else { tokens };
             head_tokens = ((in_chunks as f64 * share).round() as u64).clamp(head_tokens, tokens - rest.len() as u64);
         }
         let window_tokens = tokens.saturating_sub(head_tokens);
@@ -223,19 +224,19 @@ impl Output {
 }
 
 /// The chunks that are not blank, and those blank ones that the count of `tokens` needs.
-fn chunks_with_tokens(all: &[Chunk], tokens: u64, in_text: u64) -> Vec<Chunk> {
+fn chunks_with_tokens(all: &[Chunk], tokens: u64, text_tokens: u64) -> Vec<Chunk> {
     let is_blank = |chunk: &Chunk| chunk.kind == ChunkKind::Blank;
     if !all.iter().any(is_blank) {
         return all.to_vec();
     }
     // The last token may have come with the finish reason.
     let is_one_each = all.len() > 1 && (all.len() as u64..=all.len() as u64 + 1).contains(&tokens);
-    if is_one_each && in_text < all.len() as u64 {
+    if is_one_each && text_tokens < all.len() as u64 {
         return all.to_vec();
     }
     // A blank chunk before any text may be a mere sign of life, so it never counts as the first token here.
     let first_text = all.iter().position(|chunk| !is_blank(chunk)).unwrap_or(all.len());
-    let mut needed = if is_one_each { u64::MAX } else { tokens.saturating_sub(in_text) };
+    let mut needed = if is_one_each { u64::MAX } else { tokens.saturating_sub(text_tokens) };
     let mut kept = Vec::with_capacity(all.len());
     for chunk in all[first_text..].iter().rev() {
         if !is_blank(chunk) {

@@ -18,7 +18,7 @@ const SECRET_KEYS: [&str; 4] = ["url", "headers", "extra_body", "datasets"];
 /// Only an inline catalog has keys under this one. Otherwise it is the path of a file.
 const INLINE_CATALOG: &str = "catalog";
 /// The name under which a key is registered, if the key itself came from a variable.
-const A_KEY: &str = "<key>";
+const MAP_KEY: &str = "<key>";
 
 /// Placeholders are made of private-use characters: one that numbers the reference, then filler.
 const FIRST: u32 = 0x10_0000;
@@ -135,7 +135,7 @@ impl References {
                         entries.insert(key, value);
                         continue;
                     };
-                    let own_path = [&path[..], &[A_KEY.into()]].concat();
+                    let own_path = [&path[..], &[MAP_KEY.into()]].concat();
                     expansion.register_secrets(&own_path, &expansion.text.as_str().into());
                     entries.insert(expansion.text, value);
                 }
@@ -258,7 +258,7 @@ pub(crate) fn restore_references(key: &str, value: &mut Value) {
                 .into_iter()
                 .map(|(key, mut value)| {
                     restore_references(&key, &mut value);
-                    let template = secrets::template_of(A_KEY, &key.as_str().into());
+                    let template = secrets::template_of(MAP_KEY, &key.as_str().into());
                     (template.unwrap_or_else(|| key.replace("${", "$${")), value)
                 })
                 .collect();

@@ -1,13 +1,12 @@
 //! Reads the body of a completion. A field is honoured, or cannot change the output, or is refused by name.
 
-use std::hash::{BuildHasher, RandomState};
-
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Refusal;
 use crate::{
     engine::{Front, Request},
+    random,
     request::Message,
     serve::check_stops,
     text::{Date, TemplateVariables, excerpt},
@@ -92,7 +91,7 @@ impl Ask {
             .saturating_sub(prompt.len() + front.prefix_length(given("state").and_then(Value::as_str)));
         let most = if route == Route::Chat { DEFAULT_CHAT_TOKENS } else { DEFAULT_TOKENS };
         let (mut request, mut manner) = (Request::new(prompt, room.clamp(1, most)), Manner::default());
-        (request.sampling.temperature, request.sampling.seed) = (1.0, RandomState::new().hash_one(()));
+        (request.sampling.temperature, request.sampling.seed) = (1.0, random::unpredictable());
 
         for (key, value) in body.iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.as_str(), value))
         {
@@ -178,8 +177,8 @@ fn conversation(value: Option<&Value>, variables: Option<&Value>, front: &Front)
     let mut messages = messages.ok_or_else(|| wrong("messages", "a list of objects with a `role` and a `content`"))?;
     for message in &mut messages {
         // Ai00's clients write roles with a capital.
-        message.role = message.role.to_lowercase().replace("developer", "system");
-        if !["system", "user", "assistant", "tool", "observation"].contains(&&*message.role) {
+        message.role = message.role.to_lowercase();
+        if !["system", "developer", "user", "assistant", "tool", "observation"].contains(&&*message.role) {
             return Err(wrong(
                 "messages",
                 &format!("of the roles system, user, assistant and tool, not `{}`", excerpt(&message.role, 40)),

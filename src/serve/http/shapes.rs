@@ -1,15 +1,13 @@
 //! Collects tokens into the JSON of a reply or of one chunk.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::{Route, ask::Manner};
 use crate::{
     engine::{FinishReason, Logprob, Token},
+    random,
     serve::loaded::Loaded,
 };
 
@@ -34,11 +32,7 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new(route: Route, model: Arc<Loaded>, prompt_tokens: usize, manner: &mut Manner) -> Self {
-        let id = format!(
-            "{}-{:016x}",
-            if route == Route::Chat { "chatcmpl" } else { "cmpl" },
-            RandomState::new().hash_one(())
-        );
+        let id = format!("{}-{:016x}", if route == Route::Chat { "chatcmpl" } else { "cmpl" }, random::unpredictable());
         let (created, text, scores) = (jiff::Timestamp::now().as_second(), String::new(), Vec::new());
         Self {
             route,

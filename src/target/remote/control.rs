@@ -63,6 +63,11 @@ impl Control {
         Ok(Self { client, base: url.as_str().trim_end_matches('/').into(), url, headers })
     }
 
+    /// The JSON that a route answers with. It is null if the server has no such route, or does not answer.
+    pub async fn get_json(&self, path: &str) -> Value {
+        self.ask(Method::GET, path).await.map(|answer| answer.json()).unwrap_or_default()
+    }
+
     /// The error is its cause in words.
     pub async fn ask(&self, method: Method, path: &str) -> Result<Answer, String> {
         let failed = |error: reqwest::Error| {

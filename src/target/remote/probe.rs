@@ -35,14 +35,10 @@ fn longest_prompt(info: &Value) -> Option<u64> {
     info["max_input_tokens"].as_u64().or(info["max_input_length"].as_u64())
 }
 
-async fn get_json(control: &Control, path: &str) -> Value {
-    control.ask(Method::GET, path).await.map(|answer| answer.json()).unwrap_or_default()
-}
-
 pub(super) async fn tgi(control: &Control, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Facts> {
     let answer = ready(control, "/info", endpoint, progress).await?;
     let info = answer.json();
-    if info.is_null() && get_json(control, "/v1/models").await["data"].is_array() {
+    if info.is_null() && control.get_json("/v1/models").await["data"].is_array() {
         progress.warning(
             "the server has OpenAI's /v1/models and not TGI's /info, so it probably needs `kind: openai` in place of `kind: tgi`",
         );
@@ -66,7 +62,7 @@ pub(super) async fn openai(control: &Control, endpoint: &Endpoint, progress: &dy
     let listed = list["data"].as_array().map_or(&[][..], Vec::as_slice);
     let first = listed.first().unwrap_or(&Value::Null);
     let Some(asked) = endpoint.model.as_deref().or(first["id"].as_str()) else {
-        let fix = match get_json(control, "/info").await["router"].is_string() {
+        let fix = match control.get_json("/info").await["router"].is_string() {
             true => "this looks like TGI without OpenAI's routes, so use `kind: tgi`",
             false => "set `target.model`, and check `target.url`",
         };
@@ -78,7 +74,7 @@ pub(super) async fn openai(control: &Control, endpoint: &Endpoint, progress: &dy
         None => detect(control, first).await,
     };
     let (model, own) = choose_model(asked, listed, server, progress)?;
-    let info = if server == Server::Tgi { get_json(control, "/info").await } else { Value::Null };
+    let info = if server == Server::Tgi { control.get_json("/info").await } else { Value::Null };
     let limits = [&own["max_model_len"], &own["meta"]["n_ctx"], &info["max_total_tokens"]];
     Ok(Facts {
         model: Some(model.into()),

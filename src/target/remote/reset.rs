@@ -73,11 +73,10 @@ async fn clear_sglang(control: &Control) -> Outcome {
             flushed["workers_flushed"], flushed["total_workers"]
         ));
     }
-    let info = control.ask(Method::GET, "/get_server_info").await.map(|answer| answer.json()).unwrap_or_default();
-    let info = match info {
-        Value::Null => control.ask(Method::GET, "/server_info").await.map(|answer| answer.json()).unwrap_or_default(),
-        info => info,
-    };
+    let mut info = control.get_json("/get_server_info").await;
+    if info.is_null() {
+        info = control.get_json("/server_info").await;
+    }
     if info["enable_lmcache"] == true {
         return Err("the server uses LMCache, which /flush_cache does not empty".into());
     }

@@ -176,3 +176,15 @@ fn a_prompt_can_be_scored_without_output_and_a_seed_of_minus_one_draws_anew() {
     let (status, refusal) = server.post("/v1/completions", &json!({"prompt": "a ".repeat(1 << 20)}));
     assert!(status == 400 && refusal.to_string().contains("tokens alone"), "{refusal}");
 }
+
+#[test]
+fn a_load_takes_ai00s_spelling_of_an_adapter_and_refuses_a_format_that_it_lacks() {
+    let server = Serving::start(sandbox(), "tiny", &["--models-dir=models"]);
+    let status_with = |key: &str, value| {
+        let mut request = reload("rwkv.st");
+        request[key] = value;
+        server.post("/admin/models/load", &request).0
+    };
+    assert_eq!(status_with("adapter", json!({"Auto": {}})), 200);
+    assert_eq!(status_with("quant_type", json!("SF4")), 400);
+}
