@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::{
-    assets::Origin,
+    assets::DataOrigin,
     error::Result,
     progress::Progress,
     report::Table,
@@ -59,8 +59,8 @@ impl Catalog {
         }
         for file in listing.files(name) {
             let place = match &file.origin {
-                Origin::Url(text) | Origin::Bundled(text) => text.clone(),
-                Origin::Path(path) => path.display().to_string(),
+                DataOrigin::Url(text) | DataOrigin::Bundled(text) => text.clone(),
+                DataOrigin::Path(path) => path.display().to_string(),
             };
             table.row(["file", &format!("{place} ({})", status(&file))]);
             file.sha256.iter().for_each(|pin| table.row(["  sha256", pin]));
@@ -91,10 +91,10 @@ impl Catalog {
 
 fn status(file: &Selection) -> &'static str {
     match (&file.origin, file.origin.is_here(file.sha256.as_deref())) {
-        (Origin::Bundled(_), _) => "built in",
-        (Origin::Path(_), true) => "local",
-        (Origin::Path(_), false) => "missing",
-        (Origin::Url(_), true) => "cached",
-        (Origin::Url(_), false) => "not cached",
+        (DataOrigin::Bundled(_), _) => "built in",
+        (DataOrigin::Path(_), true) => "local",
+        (DataOrigin::Path(_), false) => "missing",
+        (DataOrigin::Url(_), true) => "cached",
+        (DataOrigin::Url(_), false) => "not cached",
     }
 }

@@ -20,7 +20,7 @@ pub(crate) struct Contention {
 }
 
 /// Running totals in seconds.
-struct Counters {
+struct CpuTimes {
     /// The time that this process ran, and that its threads waited for a core.
     own: f64,
     waited: f64,
@@ -32,15 +32,15 @@ struct Counters {
 impl Contention {
     pub fn during<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let started = Instant::now();
-        let before = Counters::read();
+        let before = CpuTimes::read();
         let outcome = work();
-        if let Some((before, after)) = before.zip(Counters::read()) {
+        if let Some((before, after)) = before.zip(CpuTimes::read()) {
             self.add(started.elapsed(), &before, &after);
         }
         outcome
     }
 
-    fn add(&mut self, wall: Duration, before: &Counters, after: &Counters) {
+    fn add(&mut self, wall: Duration, before: &CpuTimes, after: &CpuTimes) {
         let own = after.own - before.own;
         let others = after.busy - before.busy - own;
         // The process's threads also wait for each other, and others may run on cores that it does not need.
@@ -57,7 +57,7 @@ impl Contention {
     }
 }
 
-impl Counters {
+impl CpuTimes {
     fn read() -> Option<Self> {
         let threads = fs::read_dir("/proc/self/task").ok()?.flatten();
         let waited = threads.filter_map(|thread| {
@@ -113,8 +113,8 @@ mod tests {
     fn time_is_lost_only_where_threads_waited_while_others_ran() {
         let share = |own, waited, busy| {
             let mut contention = Contention::default();
-            let start = Counters { own: 0.0, waited: 0.0, busy: 0.0, stolen: 0.0 };
-            contention.add(Duration::from_secs(1), &start, &Counters { own, waited, busy, stolen: 0.0 });
+            let start = CpuTimes { own: 0.0, waited: 0.0, busy: 0.0, stolen: 0.0 };
+            contention.add(Duration::from_secs(1), &start, &CpuTimes { own, waited, busy, stolen: 0.0 });
             contention.lost_share().unwrap()
         };
         assert_eq!(share(1.0, 1.0, 2.0), 0.5, "another process took half of two cores");

@@ -13,19 +13,20 @@ use crate::{
 };
 
 /// Says whether the input was accepted.
-pub type Parser = fn(&[u8]) -> bool;
+pub type FuzzTarget = fn(&[u8]) -> bool;
 
 /// Each is named as its folder in `tests/fixtures/fuzz`.
-pub const PARSERS: [(&str, Parser); 5] =
+pub const PARSERS: [(&str, FuzzTarget); 5] =
     [("sse", reply), ("rows", rows), ("pickle", pickle), ("weights", weights), ("spec", spec)];
 
 /// A whole HTTP reply, which must mean the same however it is cut into reads.
 fn reply(bytes: &[u8]) -> bool {
     let in_reads_of = |size: usize| {
-        let (mut framing, mut stream, mut events) = (http::Parser::default(), sse::Parser::default(), Vec::new());
+        let (mut framing, mut stream, mut events) =
+            (http::ResponseParser::default(), sse::SseParser::default(), Vec::new());
         let mut keep = |data: &[u8], is_error| events.push((data.to_vec(), is_error));
-        let mut take = |part: http::Part| {
-            if let http::Part::Body(body) = part {
+        let mut take = |part: http::ResponsePart| {
+            if let http::ResponsePart::Body(body) = part {
                 stream.push(body, &mut keep).expect("no input is that long");
             }
         };
@@ -37,7 +38,7 @@ fn reply(bytes: &[u8]) -> bool {
     if !events.is_empty() {
         assert_eq!(in_reads_of(1 + bytes.len() % 7).as_ref(), Some(&events));
     }
-    let (mut openai, mut tgi) = (openai::Decoder::default(), tgi::Decoder::default());
+    let (mut openai, mut tgi) = (openai::OpenAiDecoder::default(), tgi::TgiDecoder::default());
     for (data, is_error) in &events {
         openai.read(data, *is_error, &mut drop);
         tgi.read(data, *is_error, &mut drop);

@@ -12,9 +12,9 @@ use rand::{Rng, SeedableRng, rngs::ChaCha8Rng};
 use sha2::{Digest, Sha256};
 
 /// One independent stream for each (seed, purpose, index).
-pub(crate) struct Stream(ChaCha8Rng);
+pub(crate) struct RandomStream(ChaCha8Rng);
 
-impl Stream {
+impl RandomStream {
     pub fn new(seed: u64, purpose: &str, index: &[u64]) -> Self {
         let mut key = Sha256::new();
         key.update(seed.to_le_bytes());
@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_uniform_range_includes_both_ends_equally() {
-        let (mut stream, mut seen) = (Stream::new(1, "test", &[]), [0; 3]);
+        let (mut stream, mut seen) = (RandomStream::new(1, "test", &[]), [0; 3]);
         for _ in 0..30_000 {
             seen[stream.between(5, 7) as usize - 5] += 1;
         }
@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_normal_has_its_mean_and_deviation() {
-        let mut stream = Stream::new(1, "test", &[]);
+        let mut stream = RandomStream::new(1, "test", &[]);
         let values: Vec<f64> = (0..20_000).map(|_| stream.normal(500.0, 40.0, 1, u32::MAX).into()).collect();
         let mean = values.iter().sum::<f64>() / 20_000.0;
         let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / 20_000.0;
@@ -126,7 +126,7 @@ mod tests {
 
     #[test]
     fn a_normal_stays_in_its_range_at_any_deviation() {
-        let mut stream = Stream::new(1, "test", &[]);
+        let mut stream = RandomStream::new(1, "test", &[]);
         for stddev in [0.0, 1e-300, 0.01, 3.0, 1e300] {
             assert!((0..200).all(|_| (9..=12).contains(&stream.normal(10.5, stddev, 9, 12))));
         }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::request::{EngineAccount, Failure};
+use crate::request::{EngineRequestStats, Failure};
 
 /// One line of `records.jsonl`. Times are nanoseconds since the run started, on a monotonic clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,15 +45,15 @@ pub(crate) struct Record {
     /// False if the reply came whole, so that its one chunk is no first token.
     pub streamed: bool,
     /// The lengths that the entry asked for.
-    pub asked: Asked,
+    pub asked: RequestedLengths,
     /// The prompt's tokens.
     pub input_tokens: u64,
     /// Who counted `input_tokens`.
-    pub input_counted_by: Counter,
+    pub input_counted_by: TokenCountSource,
     /// The output's tokens, never the requested length. Null for a failed request that the target did not count.
     pub output_tokens: Option<u64>,
     /// Who counted `output_tokens`.
-    pub output_counted_by: Option<Counter>,
+    pub output_counted_by: Option<TokenCountSource>,
     /// The part of `output_tokens` that was reasoning which the server never sent. Null if it did not say.
     pub hidden_tokens: Option<u64>,
     /// The part of `output_tokens` that neither text, chunks nor reasoning explain, if that is too much to believe.
@@ -63,7 +63,7 @@ pub(crate) struct Record {
     pub cached_tokens: Option<u64>,
     /// Where its time went in the embedded engine. Left out for other targets, and if it failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub engine: Option<EngineAccount>,
+    pub engine: Option<EngineRequestStats>,
     /// The SHA-256 of the output's text.
     pub output_sha256: String,
     /// The target's finish reason, in its own word.
@@ -119,7 +119,8 @@ impl Record {
 
 /// The lengths that an entry asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Asked {
+#[schemars(rename = "Asked")]
+pub(crate) struct RequestedLengths {
     /// The prompt's tokens, without those that a server adds.
     pub input_tokens: u64,
     /// The limit on the output.
@@ -155,7 +156,8 @@ pub(crate) enum Phase {
 /// The source of a token count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Counter {
+#[schemars(rename = "Counter")]
+pub(crate) enum TokenCountSource {
     /// The server, or the embedded engine.
     Server,
     /// The spec's tokenizer, as the server gave no count.

@@ -100,7 +100,7 @@ pub(crate) enum Event {
     /// A reply that was not streamed arrived, so there is no first token to time.
     Whole(String),
     Usage(Usage),
-    Account(EngineAccount),
+    Account(EngineRequestStats),
     /// The target gave this finish reason.
     Finished(String),
     Failed(Failure),
@@ -119,7 +119,8 @@ pub(crate) struct Usage {
 
 /// The embedded engine's account of one request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct EngineAccount {
+#[schemars(rename = "EngineAccount")]
+pub(crate) struct EngineRequestStats {
     /// From being submitted to the start of its first step.
     pub queue_ns: u64,
     /// From then to its first token.

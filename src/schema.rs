@@ -30,7 +30,7 @@ impl Schema {
         Self { name: "summary", generate: || schema_for!(Summary) },
         Self { name: "run", generate: || schema_for!(Manifest) },
         Self { name: "baseline", generate: || schema_for!(Baseline) },
-        Self { name: "engine", generate: || schema_for!(engine::Settings) },
+        Self { name: "engine", generate: || schema_for!(engine::EngineSettings) },
     ];
 
     /// The name that `inferlab schema` knows it by.

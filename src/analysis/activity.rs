@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Tally;
+use super::MetricsAccumulator;
 use crate::record::{Outcome, Phase, Record};
 
 const GOLDEN: f64 = 0.618_033_988_749_895;
@@ -22,12 +22,12 @@ pub(crate) struct Activity {
 }
 
 /// Due, sent, first output and end, in seconds from the start; whether it succeeded; prompt and output tokens.
-type Row = (f64, Option<f64>, Option<f64>, f64, u8, u64, Option<u64>);
+type RequestTimes = (f64, Option<f64>, Option<f64>, f64, u8, u64, Option<u64>);
 
 #[derive(Default, Serialize)]
 struct Timeline {
     total: u64,
-    rows: Vec<Row>,
+    rows: Vec<RequestTimes>,
 }
 
 #[derive(Default, Serialize)]
@@ -40,7 +40,7 @@ struct Throughput {
 
 impl Activity {
     /// For records that `tally` has seen already, with a timeline of about `rows` at most.
-    pub fn new(tally: &Tally, rows: u64) -> Self {
+    pub fn new(tally: &MetricsAccumulator, rows: u64) -> Self {
         let Some(window) = tally.windows.get(&0) else { return Self::default() };
         let (start, total) = (window.due.first, window.due.count);
         let steps = (total / REQUESTS_A_STEP).clamp(1, MOST_STEPS) as usize;

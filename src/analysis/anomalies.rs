@@ -1,8 +1,8 @@
 //! Counts the records of a case that are unusual in some way.
 
-use super::tally::ratio;
+use super::accumulator::ratio;
 use crate::{
-    record::{Asked, Counter, Outcome, Phase, Record},
+    record::{Outcome, Phase, Record, RequestedLengths, TokenCountSource},
     request::Failure,
 };
 
@@ -58,7 +58,7 @@ pub(crate) struct Anomalies {
 }
 
 /// The most tokens that a server may add to a prompt. `None` if there is no telling.
-fn added_tokens(asked: Asked) -> Option<u64> {
+fn added_tokens(asked: RequestedLengths) -> Option<u64> {
     match asked.messages {
         _ if asked.media || asked.tools => None,
         0 => Some(SPECIAL_TOKENS),
@@ -98,7 +98,7 @@ impl Anomalies {
     fn note_output(&mut self, record: &Record) {
         let chunks = record.chunks_ns.len() as u64;
         let tokens = record.output_tokens.unwrap_or(0);
-        self.counted_here += u64::from(record.output_counted_by == Some(Counter::Tokenizer));
+        self.counted_here += u64::from(record.output_counted_by == Some(TokenCountSource::Tokenizer));
         self.at_limit += u64::from(record.finish_reason.as_deref() == Some("length"));
         self.without_chunks += u64::from(chunks == 0);
         let has_no_span = record.tpot_ns().unwrap_or(0) == 0;

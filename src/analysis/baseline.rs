@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Account, CaseLoad, CaseSummary, Curves, Environment, FORMAT, Summary, Verdict, account::Output};
+use super::{
+    CaseLoad, CaseStats, CaseSummary, Curves, Environment, FORMAT, Summary, Verdict, case_stats::OutputSample,
+};
 use crate::text::{excerpt, name_of};
 
 /// What a run keeps of its baseline, so that its folder stands alone.
@@ -20,17 +22,17 @@ pub(crate) struct Baseline {
     /// For each case, from a series to the shares and values of its percentile curve.
     pub curves: Vec<Curves>,
     /// For each case, the repeat, the entry and the start of the output's digest of each successful request, in order.
-    pub(super) outputs: Vec<Vec<Output>>,
+    pub(super) outputs: Vec<Vec<OutputSample>>,
 }
 
 impl Baseline {
-    pub fn new(folder: String, summary: Summary, accounts: &[Account]) -> Self {
+    pub fn new(folder: String, summary: Summary, accounts: &[CaseStats]) -> Self {
         Self {
             format: FORMAT,
             folder,
             summary,
-            curves: accounts.iter().map(Account::curves).collect(),
-            outputs: accounts.iter().map(Account::outputs).collect(),
+            curves: accounts.iter().map(CaseStats::curves).collect(),
+            outputs: accounts.iter().map(CaseStats::outputs).collect(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Notices when a prefix cache may have favoured one repeat, run or variant over another.
 
-use super::{CacheSummary, CaseSummary, Figures, Scope, TargetSummary};
+use super::{CacheSummary, CaseSummary, Figures, IssueScope, TargetSummary};
 use crate::spec::{CachePolicy, Pace};
 
 /// Two runs of the same prompts have about the same share of them cached.
@@ -13,7 +13,7 @@ const WARM_REPEAT: f64 = 0.75;
 
 /// A case, with the target that it was sent to.
 #[derive(Clone, Copy)]
-pub(super) struct Side<'a> {
+pub(super) struct CaseOnTarget<'a> {
     pub case: &'a CaseSummary,
     pub target: &'a TargetSummary,
     pub cache: &'a CacheSummary,
@@ -27,12 +27,12 @@ pub(super) fn check_repeats(case: &mut CaseSummary, cache: &CacheSummary) {
         cache.may_be_warm() && cache.policy != CachePolicy::Fresh && case.pooled.metrics.cached_ratio.is_none();
     if may_be_warm && later.iter().all(|repeat| has_gained(first, repeat, WARM_REPEAT)) {
         let reason = "the later repeats sent the same prompts as the first and were much quicker, so they look cached; use `cache: fresh`, or turn the server's prefix cache off";
-        case.add_doubt(Scope::Cache, reason.into());
+        case.add_doubt(IssueScope::Cache, reason.into());
     }
 }
 
 /// Why a case and its reference did different work, if their servers cached different shares of the prompts.
-pub(super) fn other_cached_share(own: Side, reference: Side) -> Option<String> {
+pub(super) fn other_cached_share(own: CaseOnTarget, reference: CaseOnTarget) -> Option<String> {
     let now = own.case.pooled.metrics.cached_ratio?;
     let before = reference.case.pooled.metrics.cached_ratio?;
     // The embedded engine's cache holds only what this run put there, so a difference is the engine's own merit.
@@ -47,14 +47,14 @@ pub(super) fn other_cached_share(own: Side, reference: Side) -> Option<String> {
 }
 
 /// Why a case looks warmed by its reference, if it does.
-pub(super) fn warmed_by_reference(own: Side, reference: Side) -> Option<String> {
+pub(super) fn warmed_by_reference(own: CaseOnTarget, reference: CaseOnTarget) -> Option<String> {
     (may_share_cache(own, reference) && has_gained(&reference.case.pooled, &own.case.pooled, WARM_RUN)).then(|| {
         "the reference sent the same prompts to the same server, whose cache could not be cleared, so the gain in TTFT may be the cache's; restart the server before each run and make the baseline again, or use a `random` source".into()
     })
 }
 
 /// Why a case looks warmed by another case of its run, if it does.
-pub(super) fn warmed_by_case(own: Side, other: Side) -> Option<String> {
+pub(super) fn warmed_by_case(own: CaseOnTarget, other: CaseOnTarget) -> Option<String> {
     // A lighter load is quicker without any cache.
     let is_no_lighter = match (own.case.load.pace, other.case.load.pace) {
         (Pace::Closed { concurrency }, Pace::Closed { concurrency: other }) => concurrency >= other,
@@ -72,14 +72,14 @@ pub(super) fn warmed_by_case(own: Side, other: Side) -> Option<String> {
 }
 
 /// What to say of a case that may have been warm, although nothing shows it.
-pub(super) fn warning(own: Side, reference: Side) -> Option<String> {
+pub(super) fn warning(own: CaseOnTarget, reference: CaseOnTarget) -> Option<String> {
     (may_share_cache(own, reference) && !own.cache.cleared).then(|| {
         "the reference sent the same prompts to the same server, whose cache could not be cleared; unless the server was restarted since, or has no prefix cache, this case looks faster than it is".into()
     })
 }
 
 /// Whether a case may have met the reference's prompts in a cache, with no counts to tell.
-fn may_share_cache(own: Side, reference: Side) -> bool {
+fn may_share_cache(own: CaseOnTarget, reference: CaseOnTarget) -> bool {
     own.case.pooled.metrics.cached_ratio.is_none()
         && own.cache.may_be_warm()
         && own.target.is_same_server(reference.target)

@@ -13,7 +13,7 @@ const MOST_REPEATS: usize = 1000;
 
 /// Noise is mostly in proportion, so this works on logarithms. Where a value is zero, it works on differences.
 #[derive(Clone, Copy)]
-pub(super) struct Change {
+pub(super) struct RelativeChange {
     /// The means of the repeats: geometric ones, on logarithms.
     pub reference: f64,
     pub value: f64,
@@ -68,7 +68,7 @@ pub(super) fn interval_of_mean(values: &[f64]) -> Option<[f64; 2]> {
     Some(Spread::of_mean(values)?.around(mean(values)).map(|end| end.max(0.0)))
 }
 
-impl Change {
+impl RelativeChange {
     /// Neither side is empty. With `is_paired`, each repeat is held against the one of the same number.
     pub fn between(reference: &[f64], values: &[f64], is_paired: bool) -> Self {
         let is_logarithmic = reference.iter().chain(values).all(|&value| value > 0.0);

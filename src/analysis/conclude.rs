@@ -1,10 +1,10 @@
 //! From a run's manifest and the accounts of its records to its summary.
 
 use super::{
-    Account, Baseline, CaseSummary, FORMAT, GateResult, Manifest, Scope, SearchResult, Summary, VariantSummary,
+    Baseline, CaseStats, CaseSummary, FORMAT, GateResult, IssueScope, Manifest, SearchResult, Summary, VariantSummary,
     Verdict,
-    account::Output,
-    cache_contamination::{self, Side},
+    cache_contamination::{self, CaseOnTarget},
+    case_stats::OutputSample,
     gates::{self, Reference},
     search::Trial,
     search_step,
@@ -12,7 +12,7 @@ use super::{
 use crate::spec::{CachePolicy, Gate, Pace};
 
 /// There is an account for each of the manifest's cases, and the manifest has a variant.
-pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Option<&Baseline>) -> Summary {
+pub(crate) fn conclude(manifest: &Manifest, accounts: &[CaseStats], baseline: Option<&Baseline>) -> Summary {
     let first = &manifest.variants[0];
     let mut summary = Summary {
         format: FORMAT,
@@ -62,7 +62,7 @@ pub(crate) fn conclude(manifest: &Manifest, accounts: &[Account], baseline: Opti
 }
 
 /// A cache counts as cleared only if the server's own counts agree.
-fn withdraw_cleared(summary: &mut Summary, accounts: &[Account]) {
+fn withdraw_cleared(summary: &mut Summary, accounts: &[CaseStats]) {
     let first = summary.cases.first().and_then(|case| case.variant.clone());
     let variants = summary.variants.iter_mut().map(|variant| (variant.name.clone(), &mut variant.cache));
     for (name, cache) in variants.chain([(first, &mut summary.cache)]) {
@@ -85,12 +85,12 @@ fn worst(manifest: &Manifest, verdicts: impl IntoIterator<Item = Verdict>) -> Ve
 }
 
 /// The rate of a search's case, and what the gates say of it.
-pub(crate) fn rate_verdict(manifest: &Manifest, index: usize, account: &Account) -> Option<Trial> {
+pub(crate) fn rate_verdict(manifest: &Manifest, index: usize, account: &CaseStats) -> Option<Trial> {
     trial(manifest, &summarize(manifest, index, account), account)
 }
 
 /// An inconclusive rate never counts as passed: that would report a capacity that was not shown.
-fn trial(manifest: &Manifest, case: &CaseSummary, account: &Account) -> Option<Trial> {
+fn trial(manifest: &Manifest, case: &CaseSummary, account: &CaseStats) -> Option<Trial> {
     let Pace::Open { rate, .. } = case.load.pace else { return None };
     let worst = results_of(manifest, case, account, Reference::None).into_iter().map(|gate| gate.verdict).max();
     let worst = worst.unwrap_or(Verdict::Pass);
@@ -99,7 +99,7 @@ fn trial(manifest: &Manifest, case: &CaseSummary, account: &Account) -> Option<T
     Some(Trial { rate, verdict, is_server_lost })
 }
 
-fn results_of(manifest: &Manifest, case: &CaseSummary, account: &Account, reference: Reference) -> Vec<GateResult> {
+fn results_of(manifest: &Manifest, case: &CaseSummary, account: &CaseStats, reference: Reference) -> Vec<GateResult> {
     let mut results = gates::judge(case, reference, &manifest.gates);
     if manifest.search.is_some() {
         results.extend(search_step::checks(case, account));
@@ -111,23 +111,23 @@ fn results_of(manifest: &Manifest, case: &CaseSummary, account: &Account, refere
 fn doubt_warmed_cases(summary: &mut Summary) {
     for index in 0..summary.cases.len() {
         let own = side(summary, index);
-        if !own.cache.may_be_warm() || own.case.doubts.iter().any(|doubt| doubt.scope == Scope::Cache) {
+        if !own.cache.may_be_warm() || own.case.doubts.iter().any(|doubt| doubt.scope == IssueScope::Cache) {
             continue;
         }
         let mut earlier = (0..index).map(|other| side(summary, other));
         if let Some(reason) = earlier.find_map(|other| cache_contamination::warmed_by_case(own, other)) {
-            summary.cases[index].add_doubt(Scope::Cache, reason);
+            summary.cases[index].add_doubt(IssueScope::Cache, reason);
         }
     }
 }
 
-fn side(summary: &Summary, index: usize) -> Side<'_> {
+fn side(summary: &Summary, index: usize) -> CaseOnTarget<'_> {
     let case = &summary.cases[index];
     let (target, cache) = summary.variant_of(case);
-    Side { case, target, cache }
+    CaseOnTarget { case, target, cache }
 }
 
-fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], baseline: Option<&Baseline>) {
+fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[CaseStats], baseline: Option<&Baseline>) {
     let obstacle = baseline.and_then(|baseline| baseline.obstacle(summary));
     summary.warnings.extend(obstacle.clone());
     summary.warnings.extend(baseline.map(|baseline| baseline.warnings(summary)).unwrap_or_default());
@@ -144,7 +144,7 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
     for (index, other_index) in references.iter().enumerate().filter_map(|(index, other)| Some((index, (*other)?))) {
         let own = side(summary, index);
         let other = side(baseline.map_or(&*summary, |baseline| &baseline.summary), other_index);
-        let outputs: Vec<Output> = match baseline {
+        let outputs: Vec<OutputSample> = match baseline {
             _ if own.cache.salt != other.cache.salt => Vec::new(),
             Some(baseline) => baseline.outputs.get(other_index).cloned().unwrap_or_default(),
             None => accounts[other_index].outputs(),
@@ -155,7 +155,7 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
         let case = &mut summary.cases[index];
         case.pooled.metrics.output_match = accounts[index].output_match(&outputs);
         match warmed {
-            Some(reason) => case.add_doubt(Scope::Cache, reason),
+            Some(reason) => case.add_doubt(IssueScope::Cache, reason),
             None => case.warnings.extend(warning),
         }
     }
@@ -185,7 +185,7 @@ fn judge(summary: &mut Summary, manifest: &Manifest, accounts: &[Account], basel
     (summary.gates, summary.comparisons) = (results, comparisons);
 }
 
-fn summarize(manifest: &Manifest, index: usize, account: &Account) -> CaseSummary {
+fn summarize(manifest: &Manifest, index: usize, account: &CaseStats) -> CaseSummary {
     let mut case = account.summarize(&manifest.cases[index]);
     if let Some(variant) = manifest.variants.iter().find(|variant| variant.name == case.variant) {
         cache_contamination::check_repeats(&mut case, &variant.cache);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     CaseSummary, Figures, Verdict,
-    change::{Change, interval_of_mean},
+    change::{RelativeChange, interval_of_mean},
     uncertainty::{self, too_few},
 };
 use crate::{
@@ -96,7 +96,7 @@ impl Comparison {
         }
     }
 
-    fn of(metric: Metric, case: &CaseSummary, change: &Change) -> Self {
+    fn of(metric: Metric, case: &CaseSummary, change: &RelativeChange) -> Self {
         Self {
             value: Some(change.value),
             reference: Some(change.reference),
@@ -238,7 +238,7 @@ fn own_or_reference_doubt(metric: Metric, case: &CaseSummary, reference: &CaseSu
 fn doubt_about_failure(
     metric: Metric,
     allowance: f64,
-    change: &Change,
+    change: &RelativeChange,
     case: &CaseSummary,
     reference: &CaseSummary,
 ) -> Option<String> {
@@ -307,7 +307,7 @@ fn less_work(metric: Metric, case: &CaseSummary, reference: &CaseSummary) -> Opt
 }
 
 /// The error says why there is nothing to compare.
-fn compare(metric: Metric, case: &CaseSummary, reference: Reference) -> Result<Change, String> {
+fn compare(metric: Metric, case: &CaseSummary, reference: Reference) -> Result<RelativeChange, String> {
     let (reference, is_fresh) = match reference {
         Reference::None => return Err("there is no reference".into()),
         Reference::Unfit(why) => return Err(why.into()),
@@ -335,5 +335,5 @@ fn compare(metric: Metric, case: &CaseSummary, reference: Reference) -> Result<C
         repeats.iter().map(value).collect()
     };
     let after = values(after, "")?;
-    Ok(Change::between(&values(before, " of the reference")?, &after, is_paired))
+    Ok(RelativeChange::between(&values(before, " of the reference")?, &after, is_paired))
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CaseLoad, ClientLoad, Doubt, Environment, PopulationSummary, ShardSummary, VariantSummary};
+use super::{CaseLoad, ClientLoad, Environment, PopulationSummary, ShardSummary, ValidityIssue, VariantSummary};
 use crate::spec::{Gate, Search, Slo};
 
 /// The version of a results folder and of everything in it.
@@ -55,7 +55,7 @@ pub(crate) struct CasePlan {
     /// How hard the client worked. Null for the embedded target.
     pub client: Option<ClientLoad>,
     /// What went wrong around its requests.
-    pub doubts: Vec<Doubt>,
+    pub doubts: Vec<ValidityIssue>,
 }
 
 impl CasePlan {
@@ -63,7 +63,7 @@ impl CasePlan {
         Self { name: name.into(), variant: variant.map(String::from), load, client: None, doubts: Vec::new() }
     }
 
-    pub fn doubt(&mut self, doubt: Option<Doubt>) {
+    pub fn doubt(&mut self, doubt: Option<ValidityIssue>) {
         self.doubts.extend(doubt.filter(|doubt| !self.doubts.contains(doubt)));
     }
 }

@@ -1,17 +1,17 @@
 //! What a search asks of a rate beside the spec's gates: that it was sent, and that the server kept up with it.
 
-use super::{Account, Backlog, CaseSummary, GateResult, Scope, Verdict, validity::Lag, warnings};
+use super::{Backlog, CaseStats, CaseSummary, GateResult, IssueScope, Verdict, validity::Lag, warnings};
 use crate::{metric::Plain, request::FailureKind};
 
-pub(super) fn checks(case: &CaseSummary, account: &Account) -> impl Iterator<Item = GateResult> {
+pub(super) fn checks(case: &CaseSummary, account: &CaseStats) -> impl Iterator<Item = GateResult> {
     [unsent_rate(case), backlog(case, account)].into_iter().flatten()
 }
 
 /// Whether the server, or its gateway, found nobody listening, or it did not recover after the step. That is no limit of its speed.
-pub(super) fn is_server_lost(case: &CaseSummary, account: &Account) -> bool {
+pub(super) fn is_server_lost(case: &CaseSummary, account: &CaseStats) -> bool {
     case.errors.iter().any(|group| group.kind == FailureKind::Connect)
         || account.anomalies.bad_gateways > 0
-        || case.doubts.iter().any(|doubt| doubt.scope == Scope::ServerLost)
+        || case.doubts.iter().any(|doubt| doubt.scope == IssueScope::ServerLost)
 }
 
 fn unsent_rate(case: &CaseSummary) -> Option<GateResult> {
@@ -25,9 +25,9 @@ fn unsent_rate(case: &CaseSummary) -> Option<GateResult> {
     Some(GateResult { at_least, ..GateResult::new(Plain::SentRate.name(), case, verdict, reason) })
 }
 
-fn backlog(case: &CaseSummary, account: &Account) -> Option<GateResult> {
+fn backlog(case: &CaseSummary, account: &CaseStats) -> Option<GateResult> {
     // A client or a machine that was slow makes requests late too.
-    let is_server_alone = !case.doubts.iter().any(|doubt| doubt.scope == Scope::Machine);
+    let is_server_alone = !case.doubts.iter().any(|doubt| doubt.scope == IssueScope::Machine);
     let lag_ms = Lag::of(case).from_due_ms;
     let (verdict, reason) = match account.backlog(case)? {
         Backlog::Stable => return None,

@@ -92,7 +92,7 @@ pub(crate) struct CaseSummary {
     /// How hard the client worked. Null for the embedded target.
     pub client: Option<ClientLoad>,
     /// Why some of its gates cannot be decided. The warnings say the same.
-    pub doubts: Vec<Doubt>,
+    pub doubts: Vec<ValidityIssue>,
     /// What a reader should know before trusting the figures.
     pub warnings: Vec<String>,
 }
@@ -112,9 +112,10 @@ pub(crate) struct ClientLoad {
 
 /// A reason why gates cannot be decided.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Doubt {
+#[schemars(rename = "Doubt")]
+pub(crate) struct ValidityIssue {
     /// The gates that it concerns.
-    pub scope: Scope,
+    pub scope: IssueScope,
     /// The cause and its fix.
     pub reason: String,
 }
@@ -122,7 +123,8 @@ pub(crate) struct Doubt {
 /// Which gates a doubt concerns.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Scope {
+#[schemars(rename = "Scope")]
+pub(crate) enum IssueScope {
     /// Replies arrived all at once. It concerns gates on TPOT and ITL.
     Gaps,
     /// The client lagged. It concerns gates on the SLO, and on any time but the send delay.
@@ -186,9 +188,9 @@ impl CaseSummary {
     }
 
     /// Adds a doubt, and the warning that says the same.
-    pub(super) fn add_doubt(&mut self, scope: Scope, reason: String) {
+    pub(super) fn add_doubt(&mut self, scope: IssueScope, reason: String) {
         self.warnings.push(reason.clone());
-        self.doubts.push(Doubt { scope, reason });
+        self.doubts.push(ValidityIssue { scope, reason });
     }
 
     /// Whether so many requests failed that the figures of the rest are no standard for another run.
@@ -198,7 +200,8 @@ impl CaseSummary {
 
     /// Whether another run can be held to this case. Replies that came in one piece still have a sound latency.
     pub(super) fn is_sound(&self) -> bool {
-        !self.has_many_failures() && self.doubts.iter().all(|doubt| matches!(doubt.scope, Scope::Gaps | Scope::Slo))
+        !self.has_many_failures()
+            && self.doubts.iter().all(|doubt| matches!(doubt.scope, IssueScope::Gaps | IssueScope::Slo))
     }
 
     /// The figures of each repeat.

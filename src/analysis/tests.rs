@@ -4,14 +4,14 @@ use rand_distr::{Distribution as _, Normal};
 use serde_json::json;
 
 use super::{
-    change::Change,
+    change::RelativeChange,
     gates::{self, Reference},
     search::Trial,
     *,
 };
 use crate::{
     metric::Worse,
-    random::Stream,
+    random::RandomStream,
     record::Record,
     spec::{Arrival, Gate, Pace, Percent, Search, Slo},
 };
@@ -35,7 +35,7 @@ fn case(pace: Pace, slo: Option<Slo>, records: &[Record]) -> CaseSummary {
     let repeats = records.iter().map(|record| record.repeat + 1).max().unwrap();
     let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats, stream: true, grammar: false };
     let plan = CasePlan::new("case", None, load);
-    let mut account = Account::new(&plan, slo);
+    let mut account = CaseStats::new(&plan, slo);
     records.iter().for_each(|record| account.add(record));
     account.summarize(&plan)
 }
@@ -58,11 +58,12 @@ fn regression(metric: &str, reference: &CaseSummary, new: &CaseSummary) -> GateR
 #[test]
 fn with_3_percent_noise_and_5_repeats_unchanged_runs_rarely_fail_and_slower_ones_nearly_always_do() {
     const TRIALS: usize = 10_000;
-    let (mut stream, noise) = (Stream::new(1, "simulation", &[]), Normal::new(1.0, 0.03).unwrap());
+    let (mut stream, noise) = (RandomStream::new(1, "simulation", &[]), Normal::new(1.0, 0.03).unwrap());
     let mut shares = |worse: Worse, factor: f64| {
         let mut side = |factor: f64| -> [f64; 5] { std::array::from_fn(|_| factor * noise.sample(stream.rng())) };
-        let verdicts: Vec<Verdict> =
-            (0..TRIALS).map(|_| Change::between(&side(1.0), &side(factor), false).verdict(worse, 0.05)).collect();
+        let verdicts: Vec<Verdict> = (0..TRIALS)
+            .map(|_| RelativeChange::between(&side(1.0), &side(factor), false).verdict(worse, 0.05))
+            .collect();
         let shares = [Verdict::Pass, Verdict::Inconclusive, Verdict::Fail]
             .map(|one| verdicts.iter().filter(|&&verdict| verdict == one).count() as f64 / TRIALS as f64);
         println!("{worse:?} is worse, times {factor:.3}: pass, inconclusive, fail: {shares:?}");
@@ -78,7 +79,8 @@ fn with_3_percent_noise_and_5_repeats_unchanged_runs_rarely_fail_and_slower_ones
 fn the_interval_is_welchs_on_logarithms() {
     // Logarithms of 0, 1, 2 against 1, 2, 3 hundredths: a standard error of √(2/3), and t(4) = 2.776445.
     let side = |logarithms: [f64; 3]| logarithms.map(|logarithm| (logarithm / 100.0).exp());
-    let [low, high] = Change::between(&side([0.0, 1.0, 2.0]), &side([1.0, 2.0, 3.0]), false).interval().unwrap();
+    let [low, high] =
+        RelativeChange::between(&side([0.0, 1.0, 2.0]), &side([1.0, 2.0, 3.0]), false).interval().unwrap();
     let reach = 2.776_445 * (2.0f64 / 3.0).sqrt();
     for (end, expected) in [(low, 1.0 - reach), (high, 1.0 + reach)] {
         assert!((100.0 * end.ln_1p() - expected).abs() < 1e-5, "{end}");
@@ -103,18 +105,18 @@ fn a_regression_gate_knows_which_way_is_worse_and_says_how_it_decided() {
         let result = regression(metric, &repeats(ALONE, old), &repeats(ALONE, new));
         assert!(result.verdict == verdict && result.reason.contains(words), "{result:?}");
     }
-    assert_eq!(Change::between(&[0.0], &[0.01], false).verdict(Worse::Higher, 0.05), Verdict::Fail);
-    assert_eq!(Change::between(&[100.0], &[90.0], false).verdict(Worse::Either, 0.05), Verdict::Fail);
+    assert_eq!(RelativeChange::between(&[0.0], &[0.01], false).verdict(Worse::Higher, 0.05), Verdict::Fail);
+    assert_eq!(RelativeChange::between(&[100.0], &[90.0], false).verdict(Worse::Either, 0.05), Verdict::Fail);
 }
 
 #[test]
 fn the_repeats_that_are_asked_for_settle_it() {
     let (old, new) = ([100.0, 103.0, 97.0, 100.0], [102.0, 105.0, 99.0, 102.0]);
-    let change = Change::between(&old, &new, false);
+    let change = RelativeChange::between(&old, &new, false);
     assert_eq!(change.verdict(Worse::Higher, 0.05), Verdict::Inconclusive);
     let total = 4 + change.more_repeats(Worse::Higher, 0.05).unwrap();
     let [old, new] = [old, new].map(|side| side.into_iter().cycle().take(total).collect::<Vec<_>>());
-    assert!(total < 20 && Change::between(&old, &new, false).verdict(Worse::Higher, 0.05) == Verdict::Pass);
+    assert!(total < 20 && RelativeChange::between(&old, &new, false).verdict(Worse::Higher, 0.05) == Verdict::Pass);
 }
 
 #[test]
@@ -215,7 +217,7 @@ fn a_lagging_client_excuses_only_the_failures_that_its_lag_can_explain() {
         let load = case(ALONE, None, &[record(0, 0.0, 0.0, 1.0)]).load;
         let client = Some(ClientLoad { seconds: 5.0, cpu_share: None, max_lag_ms: 105.0, stalled_ms: 105.0 });
         let plan = CasePlan { client, ..CasePlan::new("case", None, load) };
-        let mut account = Account::new(&plan, Some(Slo { ttft_ms: Some(100.0), ..Slo::default() }));
+        let mut account = CaseStats::new(&plan, Some(Slo { ttft_ms: Some(100.0), ..Slo::default() }));
         for index in 0..100 {
             account.add(&Record { in_flight: 90, ..record(0, 0.0, 0.0, if index < 18 { 50.0 } else { ttft }) });
         }
@@ -249,7 +251,7 @@ fn a_backlog_on_one_replica_is_seen_and_varying_lengths_are_no_backlog() {
     let backlog = |rate: f64, latency_ms: &mut dyn FnMut(u32, f64) -> f64| {
         let pace = Pace::Open { rate, arrival: Arrival::Constant, max_concurrency: None };
         let plan = CasePlan::new("case", None, case(pace, None, &[record(0, 0.0, 0.0, 1.0)]).load);
-        let mut account = Account::new(&plan, None);
+        let mut account = CaseStats::new(&plan, None);
         for index in 0..(30.0 * rate) as u32 {
             let due = f64::from(index) * 1e3 / rate;
             account.add(&record(0, due, due, due + latency_ms(index, due)));
@@ -266,7 +268,7 @@ fn a_backlog_on_one_replica_is_seen_and_varying_lengths_are_no_backlog() {
     });
     assert!(matches!(two_replicas, Backlog::Growing { .. }), "{two_replicas:?}");
     for seed in 0..40 {
-        let mut stream = Stream::new(seed, "latencies", &[]);
+        let mut stream = RandomStream::new(seed, "latencies", &[]);
         assert_eq!(backlog(1.0, &mut |_, _| 100.0 + 1150.0 * stream.unit()), Backlog::Stable, "{seed}");
     }
 }

@@ -4,7 +4,7 @@
 
 use statrs::distribution::{Binomial, DiscreteCDF};
 
-use super::{CaseSummary, Distribution, Figures, Scope, validity::Lag};
+use super::{CaseSummary, Distribution, Figures, IssueScope, validity::Lag};
 use crate::metric::{Metric, Plain, Series, Worse};
 
 /// A percentile of few samples fails only if a server that meets its bound would give such samples this rarely.
@@ -20,7 +20,7 @@ enum Effect {
     Unknown,
 }
 
-fn effect(scope: Scope, metric: Metric) -> Option<Effect> {
+fn effect(scope: IssueScope, metric: Metric) -> Option<Effect> {
     let is_gap = matches!(metric, Metric::Of(Series::Tpot | Series::Itl, _));
     let rests_on_counts = metric.is_token_rate()
         || matches!(
@@ -32,18 +32,18 @@ fn effect(scope: Scope, metric: Metric) -> Option<Effect> {
         Metric::Of(Series::SendDelay, _) | Metric::Plain(Plain::PeakConcurrency | Plain::OfferedRate | Plain::SentRate)
     );
     match scope {
-        Scope::All | Scope::ServerLost if metric == Metric::Plain(Plain::ErrorRate) => Some(Effect::Flatters),
-        Scope::All | Scope::ServerLost => Some(Effect::Unknown),
-        Scope::TokenCounts if rests_on_counts => Some(Effect::Unknown),
+        IssueScope::All | IssueScope::ServerLost if metric == Metric::Plain(Plain::ErrorRate) => Some(Effect::Flatters),
+        IssueScope::All | IssueScope::ServerLost => Some(Effect::Unknown),
+        IssueScope::TokenCounts if rests_on_counts => Some(Effect::Unknown),
         // A load that was never applied says nothing about the failures, or anything else, that it would cause.
-        Scope::Load if !metric.is_speed() && !describes_load => Some(Effect::Flatters),
+        IssueScope::Load if !metric.is_speed() && !describes_load => Some(Effect::Flatters),
         _ if !metric.is_speed() => None,
-        Scope::Gaps => is_gap.then_some(Effect::Unknown),
-        Scope::Slo => metric.follows_slo().then_some(Effect::Delays),
-        Scope::Latencies => (matches!(metric, Metric::Of(..)) || metric.follows_slo()).then_some(Effect::Delays),
-        Scope::Load if metric.is_throughput() || metric == Metric::Plain(Plain::Duration) => Some(Effect::Unknown),
-        Scope::Work | Scope::Load | Scope::Cache | Scope::TokenCounts => Some(Effect::Flatters),
-        Scope::Machine => Some(Effect::Unknown),
+        IssueScope::Gaps => is_gap.then_some(Effect::Unknown),
+        IssueScope::Slo => metric.follows_slo().then_some(Effect::Delays),
+        IssueScope::Latencies => (matches!(metric, Metric::Of(..)) || metric.follows_slo()).then_some(Effect::Delays),
+        IssueScope::Load if metric.is_throughput() || metric == Metric::Plain(Plain::Duration) => Some(Effect::Unknown),
+        IssueScope::Work | IssueScope::Load | IssueScope::Cache | IssueScope::TokenCounts => Some(Effect::Flatters),
+        IssueScope::Machine => Some(Effect::Unknown),
     }
 }
 
@@ -77,7 +77,7 @@ fn with_full_lengths(metric: Metric, case: &CaseSummary) -> Option<f64> {
     let figures = &case.pooled;
     let value = figures.value(metric)?;
     match metric {
-        _ if !case.doubts.iter().any(|doubt| doubt.scope == Scope::Work) => Some(value),
+        _ if !case.doubts.iter().any(|doubt| doubt.scope == IssueScope::Work) => Some(value),
         Metric::Plain(Plain::TotalTokensPerSecond) => {
             Some(value.max(figures.asked_tokens as f64 / figures.duration_s?))
         }

@@ -1,6 +1,6 @@
 //! Finds the ways in which a case did not measure what it names. Each gives a doubt, which keeps gates from passing.
 
-use super::{CaseSummary, Doubt, Scope, Tally, anomalies::Anomalies};
+use super::{CaseSummary, IssueScope, MetricsAccumulator, ValidityIssue, anomalies::Anomalies};
 use crate::{request::FailureKind, spec::Pace};
 
 /// Outputs of a fixed length have done their work with this share of their tokens.
@@ -11,22 +11,22 @@ const LEAST_NATURAL_OUTPUT: [(f64, u64); 2] = [(0.1, 8), (0.02, 16)];
 /// The shortest delay of the client that counts as a stall.
 const STALL_MS: f64 = 25.0;
 
-pub(super) fn doubts(anomalies: &Anomalies, tally: &Tally, case: &CaseSummary) -> Vec<Doubt> {
+pub(super) fn doubts(anomalies: &Anomalies, tally: &MetricsAccumulator, case: &CaseSummary) -> Vec<ValidityIssue> {
     let found = [
-        (Scope::Latencies, client_lag(case)),
-        (Scope::Latencies, client_cpu(case)),
-        (Scope::Load, client_connections(case)),
-        (Scope::Load, unreached_concurrency(case)),
-        (Scope::Load, held_back(anomalies, case)),
-        (Scope::Gaps, buffered(anomalies, case)),
-        (Scope::Work, short_outputs(anomalies, case)),
-        (Scope::Work, truncated_prompts(anomalies, case)),
-        (Scope::TokenCounts, unseen_tokens(tally)),
-        (Scope::Slo, undecided_slo(tally, case)),
-        (Scope::Cache, warm_cache(anomalies)),
-        (Scope::All, failed_primer(anomalies)),
+        (IssueScope::Latencies, client_lag(case)),
+        (IssueScope::Latencies, client_cpu(case)),
+        (IssueScope::Load, client_connections(case)),
+        (IssueScope::Load, unreached_concurrency(case)),
+        (IssueScope::Load, held_back(anomalies, case)),
+        (IssueScope::Gaps, buffered(anomalies, case)),
+        (IssueScope::Work, short_outputs(anomalies, case)),
+        (IssueScope::Work, truncated_prompts(anomalies, case)),
+        (IssueScope::TokenCounts, unseen_tokens(tally)),
+        (IssueScope::Slo, undecided_slo(tally, case)),
+        (IssueScope::Cache, warm_cache(anomalies)),
+        (IssueScope::All, failed_primer(anomalies)),
     ];
-    found.into_iter().filter_map(|(scope, reason)| Some(Doubt { scope, reason: reason? })).collect()
+    found.into_iter().filter_map(|(scope, reason)| Some(ValidityIssue { scope, reason: reason? })).collect()
 }
 
 fn client_lag(case: &CaseSummary) -> Option<String> {
@@ -110,13 +110,13 @@ fn truncated_prompts(anomalies: &Anomalies, case: &CaseSummary) -> Option<String
     .filter(|_| 100 * anomalies.truncated >= case.pooled.requests.ok)
 }
 
-fn unseen_tokens(tally: &Tally) -> Option<String> {
+fn unseen_tokens(tally: &MetricsAccumulator) -> Option<String> {
     tally.has_unseen_tokens().then(|| {
         "the server counted far more output tokens than it sent, so there is no TPOT or token rate for them; check its usage figures and `tokenizer`, or try `request.ignore_eos: false`".into()
     })
 }
 
-fn undecided_slo(tally: &Tally, case: &CaseSummary) -> Option<String> {
+fn undecided_slo(tally: &MetricsAccumulator, case: &CaseSummary) -> Option<String> {
     let slo = tally.slo.as_ref()?;
     let attempted = case.pooled.requests.attempted;
     slo.good(attempted).is_none().then(|| {
@@ -151,7 +151,7 @@ pub(super) struct Lag {
 
 impl Lag {
     pub fn of(case: &CaseSummary) -> Self {
-        let is_doubted = case.doubts.iter().any(|doubt| doubt.scope == Scope::Latencies);
+        let is_doubted = case.doubts.iter().any(|doubt| doubt.scope == IssueScope::Latencies);
         let Some(client) = case.client.filter(|_| is_doubted) else { return Self::default() };
         let metrics = &case.pooled.metrics;
         // A stall can delay both the sending of a request and the reading of its reply.

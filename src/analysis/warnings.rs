@@ -1,6 +1,6 @@
 //! What a reader should know about a case, although its gates are still judged. Each warning names its fix.
 
-use super::{CaseSummary, Scope, anomalies::Anomalies};
+use super::{CaseSummary, IssueScope, anomalies::Anomalies};
 
 /// The share of the offered rate at which requests still count as sent on time.
 pub(super) const KEPT_UP: f64 = 0.9;
@@ -61,7 +61,7 @@ pub(super) fn about(anomalies: &Anomalies, case: &CaseSummary) -> Vec<String> {
 
 fn output_lengths(case: &CaseSummary) -> Option<String> {
     let share = case.pooled.metrics.output_length_ratio?;
-    let is_doubted = case.doubts.iter().any(|doubt| doubt.scope == Scope::Work);
+    let is_doubted = case.doubts.iter().any(|doubt| doubt.scope == IssueScope::Work);
     if share > 1.05 {
         return Some(format!(
             "outputs were longer than asked, with {:.0}% of the tokens; check `target.server`, which decides the limit's field",

@@ -10,7 +10,7 @@ use reqwest::Method;
 use url::Url;
 
 use super::{
-    download::{MAX_RATE_LIMIT_WAIT, Remote, retry},
+    download::{MAX_RATE_LIMIT_WAIT, RemoteFile, retry},
     hub,
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Origin {
+pub(crate) enum DataOrigin {
     Url(String),
     Path(PathBuf),
     Bundled(String),
@@ -71,7 +71,7 @@ fn cache_path(sha256: &str) -> Result<PathBuf> {
     Ok(super::cache_root()?.join("datasets/sha256").join(sha256))
 }
 
-impl Origin {
+impl DataOrigin {
     /// Whether `fetch` can do without the network.
     pub fn is_here(&self, pin: Option<&str>) -> bool {
         match self {
@@ -115,7 +115,7 @@ fn download(url: &str, pin: &str, path: &Path, progress: &dyn Progress) -> Resul
     let on_hub = url.strip_prefix(hub::HUB).filter(|rest| rest.starts_with('/'));
     let address = on_hub.map_or(url.into(), |rest| hub::endpoint() + rest);
     let token = on_hub.and_then(|_| hub::token());
-    let remote = Remote {
+    let remote = RemoteFile {
         url: Url::parse(&address).map_err(|error| Error::input(format!("{address}: {error}")))?,
         token: token.as_deref(),
         max_wait: MAX_RATE_LIMIT_WAIT,

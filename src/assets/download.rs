@@ -27,7 +27,7 @@ const MAX_REDIRECTS: usize = 10;
 pub(super) const MAX_RATE_LIMIT_WAIT: Duration = Duration::from_secs(310);
 
 /// A file on a server.
-pub(super) struct Remote<'a> {
+pub(super) struct RemoteFile<'a> {
     pub url: Url,
     /// Sent to `url`'s origin only, never to a host that it redirects to.
     pub token: Option<&'a str>,
@@ -37,13 +37,13 @@ pub(super) struct Remote<'a> {
 }
 
 /// The end of a chain of redirects.
-pub(super) struct Answer {
+pub(super) struct FinalResponse {
     response: Response,
     /// The headers of every hop, the earliest winning: a hub describes a file when it redirects.
     headers: HeaderMap,
 }
 
-impl Answer {
+impl FinalResponse {
     pub fn status(&self) -> StatusCode {
         self.response.status()
     }
@@ -84,13 +84,13 @@ impl Answer {
     }
 }
 
-impl Remote<'_> {
-    pub fn ask(&self, method: Method) -> Result<Answer> {
+impl RemoteFile<'_> {
+    pub fn ask(&self, method: Method) -> Result<FinalResponse> {
         self.ask_from(method, 0)
     }
 
     /// Asks for the file from `offset` on, and waits as long as a busy server says.
-    fn ask_from(&self, method: Method, offset: u64) -> Result<Answer> {
+    fn ask_from(&self, method: Method, offset: u64) -> Result<FinalResponse> {
         let mut wait_left = self.max_wait;
         loop {
             let answer = self.follow_redirects(&method, offset)?;
@@ -109,7 +109,7 @@ impl Remote<'_> {
         }
     }
 
-    fn follow_redirects(&self, method: &Method, offset: u64) -> Result<Answer> {
+    fn follow_redirects(&self, method: &Method, offset: u64) -> Result<FinalResponse> {
         let mut url = self.url.clone();
         let mut headers = HeaderMap::new();
         for _ in 0..MAX_REDIRECTS {
@@ -128,7 +128,7 @@ impl Remote<'_> {
             let next = response.headers().get(LOCATION).and_then(|to| url.join(to.to_str().ok()?).ok());
             match next {
                 Some(next) if response.status().is_redirection() => url = next,
-                _ => return Ok(Answer { response, headers }),
+                _ => return Ok(FinalResponse { response, headers }),
             }
         }
         Err(self.failed("too many redirects"))
@@ -140,7 +140,7 @@ impl Remote<'_> {
     /// breaks goes on from where it stopped, for as long as each connection brings something new.
     pub fn save(
         &self,
-        mut answer: Answer,
+        mut answer: FinalResponse,
         path: &Path,
         label: &str,
         accept: impl FnOnce(&str) -> Result<()>,

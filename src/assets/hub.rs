@@ -10,8 +10,8 @@ use reqwest::{Method, StatusCode};
 use url::Url;
 
 use super::{
-    download::{Answer, MAX_RATE_LIMIT_WAIT, Remote, remember, retry},
-    seal::Seal,
+    checksum_file::ChecksumFile,
+    download::{FinalResponse, MAX_RATE_LIMIT_WAIT, RemoteFile, remember, retry},
     variable,
 };
 use crate::{
@@ -124,7 +124,7 @@ impl Repo {
 
     /// The file, downloaded if need be, or `None` if the repository has no such file.
     pub fn get(&self, file: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Option<PathBuf>> {
-        let seal = Seal(self.caches[0].join(".sha256").join(&self.commit).join(file));
+        let seal = ChecksumFile(self.caches[0].join(".sha256").join(&self.commit).join(file));
         if let Some(path) = self.cached(file) {
             let damaged = format!("{} is damaged", path.display());
             match pin.map(|pin| digest::verify(path.display(), Some(pin), &digest::of_file(&path)?)) {
@@ -184,7 +184,7 @@ impl Repo {
             .fix("check the id and the revision; a local path is relative to the spec's folder")
     }
 
-    fn existing(&self, file: &str, answer: Answer) -> Result<Option<Answer>> {
+    fn existing(&self, file: &str, answer: FinalResponse) -> Result<Option<FinalResponse>> {
         match answer.status() {
             status if status.is_success() => Ok(Some(answer)),
             StatusCode::NOT_FOUND => {
@@ -214,13 +214,13 @@ impl Repo {
         self.caches.iter().map(|cache| cache.join(kind).join(&self.commit).join(file)).find(|path| path.is_file())
     }
 
-    fn remote<'a>(&'a self, file: &str, progress: &'a dyn Progress) -> Result<Remote<'a>> {
+    fn remote<'a>(&'a self, file: &str, progress: &'a dyn Progress) -> Result<RemoteFile<'a>> {
         let (endpoint, commit) = (&self.endpoint, self.commit.replace('/', "%2F"));
         let url = Url::parse(&format!("{endpoint}/{}/resolve/{commit}/{file}", self.id)).map_err(|error| {
             Error::input(format!("HF_ENDPOINT is not a URL: {error}"))
                 .fix("set it to one such as https://huggingface.co")
         })?;
-        Ok(Remote { url, token: self.token.as_deref(), max_wait: MAX_RATE_LIMIT_WAIT, progress })
+        Ok(RemoteFile { url, token: self.token.as_deref(), max_wait: MAX_RATE_LIMIT_WAIT, progress })
     }
 
     fn refused(&self, status: StatusCode) -> Error {

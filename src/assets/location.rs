@@ -54,27 +54,27 @@ impl Location {
     }
 
     /// Opens an anchored location. A file gives its folder, and its own name too.
-    pub fn open(text: &str, progress: &dyn Progress) -> Result<(Folder, Option<String>)> {
+    pub fn open(text: &str, progress: &dyn Progress) -> Result<(ModelFolder, Option<String>)> {
         // Anchoring made every local path absolute, so the working folder has no say here.
         match Self::parse(text, Path::new("/nonexistent")) {
-            Self::Hub { id, revision } => Ok((Folder::Hub(Repo::open(&id, &revision, progress)?), None)),
+            Self::Hub { id, revision } => Ok((ModelFolder::Hub(Repo::open(&id, &revision, progress)?), None)),
             Self::Local(path) => match path.metadata().map_err(|error| Error::reading(&path, &error))?.is_dir() {
-                true => Ok((Folder::Local(path), None)),
+                true => Ok((ModelFolder::Local(path), None)),
                 false => {
                     let name = path.file_name().map(|name| name.to_string_lossy().into_owned());
-                    Ok((Folder::Local(path.parent().unwrap_or(&path).into()), name))
+                    Ok((ModelFolder::Local(path.parent().unwrap_or(&path).into()), name))
                 }
             },
         }
     }
 }
 
-pub(crate) enum Folder {
+pub(crate) enum ModelFolder {
     Local(PathBuf),
     Hub(Repo),
 }
 
-impl Folder {
+impl ModelFolder {
     /// A name that opens the same files later.
     pub fn pinned(&self) -> String {
         match self {

@@ -1,15 +1,15 @@
 //! Where files come from: local folders, the model hub, and the cache between them.
 
+mod checksum_file;
 mod data;
 mod download;
 mod hub;
 mod location;
-mod seal;
 
 use std::{env, path::PathBuf};
 
-pub(crate) use data::{DataFile, Origin, bundled};
-pub(crate) use location::{Folder, Location, local_path};
+pub(crate) use data::{DataFile, DataOrigin, bundled};
+pub(crate) use location::{Location, ModelFolder, local_path};
 
 use crate::error::{Error, Result};
 

@@ -3,19 +3,19 @@
 use serde_json::json;
 
 use super::{
-    exit::{Exit, Outcome},
+    exit::{CommandResult, Exit},
     output::{harmless, print},
 };
 
 /// List the devices that the engine can run on. `adapter: {manual: N}` picks row N.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AdaptersArgs {
     /// Print JSON instead of a table.
     #[arg(long)]
     json: bool,
 }
 
-pub fn execute(args: &Args) -> Outcome {
+pub fn execute(args: &AdaptersArgs) -> CommandResult {
     let devices = inferlab::engine::adapters();
     if args.json {
         print(&format!("{:#}\n", json!(devices)))?;

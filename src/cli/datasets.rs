@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use inferlab::Catalog;
 
 use super::{
-    exit::{Exit, Outcome},
+    exit::{CommandResult, Exit},
     output::{harmless, print},
     progress::Stderr,
 };
 
 /// List, show and download the datasets of a catalog.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DatasetsArgs {
     #[command(subcommand)]
     action: Option<Action>,
     /// Your own catalog [default: the built-in one].
@@ -39,7 +39,7 @@ enum Action {
     },
 }
 
-pub fn execute(args: Args) -> Outcome {
+pub fn execute(args: DatasetsArgs) -> CommandResult {
     let catalog = Catalog::load(args.catalog.as_deref())?;
     print(&harmless(&match args.action.unwrap_or(Action::List) {
         Action::List => catalog.list(),

@@ -17,22 +17,22 @@ pub enum Exit {
     Interrupted = 130,
 }
 
-pub type Outcome<T = Exit> = Result<T, Failure>;
+pub type CommandResult<T = Exit> = Result<T, CommandError>;
 
 /// A command that could not do its job.
-pub struct Failure {
+pub struct CommandError {
     pub exit: Exit,
     pub message: String,
 }
 
-impl Failure {
+impl CommandError {
     pub fn report(self) -> Exit {
         super::output::note(&format!("error: {}", self.message));
         self.exit
     }
 }
 
-impl From<inferlab::Error> for Failure {
+impl From<inferlab::Error> for CommandError {
     fn from(error: inferlab::Error) -> Self {
         Self {
             exit: if error.kind() == ErrorKind::Input { Exit::BadInput } else { Exit::CouldNotRun },

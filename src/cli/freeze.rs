@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use inferlab::Spec;
 
 use super::{
-    exit::{Exit, Outcome},
+    exit::{CommandResult, Exit},
     output::{note, print},
     progress::Stderr,
 };
 
 /// Write a spec's population to a file, and print its digest and a block that replays it.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct FreezeArgs {
     /// The spec, in YAML.
     spec: PathBuf,
     /// The file to write, in JSON Lines, or - for standard output.
@@ -23,7 +23,7 @@ pub struct Args {
     set: Vec<String>,
 }
 
-pub fn execute(args: &Args) -> Outcome {
+pub fn execute(args: &FreezeArgs) -> CommandResult {
     let frozen = inferlab::freeze(&Spec::load(&args.spec, &args.set)?, &args.output, &Stderr)?;
     if frozen.is_on_standard_output() {
         note(frozen.to_string().trim_end());

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{
     engine_flags::EngineFlags,
-    exit::{Exit, Outcome},
+    exit::{CommandResult, Exit},
     output::{harmless, note, print},
     progress::Stderr,
 };
@@ -18,7 +18,7 @@ use super::{
 /// Generate text with the embedded engine. It is greedy unless a temperature is given.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true))]
-pub struct Args {
+pub struct GenerateArgs {
     /// Text to continue.
     #[arg(long, group = "input", value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
@@ -110,7 +110,7 @@ struct Generated<'a> {
     profile: Vec<KernelTime>,
 }
 
-pub fn execute(args: Args) -> Outcome {
+pub fn execute(args: GenerateArgs) -> CommandResult {
     let engine = Engine::load(&args.engine.load()?, &Stderr)?;
     let prompt_ids = match (&args.prompt, &args.chat) {
         (Some(text), _) => engine.encode(text)?,

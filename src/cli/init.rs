@@ -7,23 +7,23 @@ use std::{
 };
 
 use super::{
-    exit::{Exit, Failure, Outcome},
+    exit::{CommandError, CommandResult, Exit},
     output::{harmless, print},
 };
 
 /// Write a commented starter spec.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct InitArgs {
     /// What to start from.
-    #[arg(value_enum, default_value_t = Template::Quickstart)]
-    template: Template,
+    #[arg(value_enum, default_value_t = Starter::Quickstart)]
+    template: Starter,
     /// The file to write, which must not exist, or `-` for standard output.
     #[arg(short, long, visible_alias = "out", value_name = "FILE", default_value = "spec.yaml")]
     output: PathBuf,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Template {
+enum Starter {
     /// A small model on the embedded engine, with the built-in conversations.
     Quickstart,
     /// A concurrency sweep against a server.
@@ -36,13 +36,13 @@ enum Template {
     Search,
 }
 
-pub fn execute(args: &Args) -> Outcome {
+pub fn execute(args: &InitArgs) -> CommandResult {
     let text = match args.template {
-        Template::Quickstart => include_str!("templates/quickstart.yaml"),
-        Template::Remote => include_str!("templates/remote.yaml"),
-        Template::Ci => include_str!("templates/ci.yaml"),
-        Template::Variants => include_str!("templates/variants.yaml"),
-        Template::Search => include_str!("templates/search.yaml"),
+        Starter::Quickstart => include_str!("templates/quickstart.yaml"),
+        Starter::Remote => include_str!("templates/remote.yaml"),
+        Starter::Ci => include_str!("templates/ci.yaml"),
+        Starter::Variants => include_str!("templates/variants.yaml"),
+        Starter::Search => include_str!("templates/search.yaml"),
     };
     if args.output.as_os_str() == "-" {
         return print(text).map(|()| Exit::Passed);
@@ -50,12 +50,12 @@ pub fn execute(args: &Args) -> Outcome {
     let path = args.output.display();
     File::create_new(&args.output).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
         let exit = if error.kind() == ErrorKind::AlreadyExists { Exit::BadInput } else { Exit::CouldNotRun };
-        Failure {
+        CommandError {
             exit,
             message: format!("cannot write {path}: {error}\n  fix: name a new file in a writable folder with `-o`"),
         }
     })?;
-    let flags = if matches!(args.template, Template::Ci) { " --out baseline --set gates=null" } else { "" };
+    let flags = if matches!(args.template, Starter::Ci) { " --out baseline --set gates=null" } else { "" };
     print(&harmless(&format!("wrote {path}; next: inferlab run {path}{flags}\n")))?;
     Ok(Exit::Passed)
 }

@@ -31,18 +31,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Init(init::Args),
-    Run(run::Args),
+    Init(init::InitArgs),
+    Run(run::RunArgs),
     Report(results::ReportArgs),
     Compare(results::CompareArgs),
     Merge(results::MergeArgs),
-    Validate(validate::Args),
-    Schema(schema::Args),
-    Freeze(freeze::Args),
-    Datasets(datasets::Args),
-    Generate(Box<generate::Args>),
-    Serve(Box<serve::Args>),
-    Adapters(adapters::Args),
+    Validate(validate::ValidateArgs),
+    Schema(schema::SchemaArgs),
+    Freeze(freeze::FreezeArgs),
+    Datasets(datasets::DatasetsArgs),
+    Generate(Box<generate::GenerateArgs>),
+    Serve(Box<serve::ServeArgs>),
+    Adapters(adapters::AdaptersArgs),
     /// Print a completion script for a shell.
     Completions {
         shell: clap_complete::Shell,
@@ -65,10 +65,10 @@ pub fn main() -> ExitCode {
         Command::Adapters(args) => adapters::execute(&args),
         Command::Completions { shell } => completions(shell),
     };
-    outcome.unwrap_or_else(exit::Failure::report).into()
+    outcome.unwrap_or_else(exit::CommandError::report).into()
 }
 
-fn completions(shell: clap_complete::Shell) -> exit::Outcome {
+fn completions(shell: clap_complete::Shell) -> exit::CommandResult {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "inferlab", &mut script);
     output::print(&String::from_utf8_lossy(&script)).map(|()| exit::Exit::Passed)

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::exit::{Exit, Failure, Outcome};
+use super::exit::{CommandError, CommandResult, Exit};
 
-pub fn print(text: &str) -> Outcome<()> {
+pub fn print(text: &str) -> CommandResult<()> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Ok(()) => Ok(()),
@@ -13,7 +13,7 @@ pub fn print(text: &str) -> Outcome<()> {
             note("warning: standard output was closed before everything was written to it");
             Ok(())
         }
-        Err(error) => Err(Failure {
+        Err(error) => Err(CommandError {
             exit: Exit::CouldNotRun,
             message: format!("cannot write to standard output: {error}\n  fix: send it somewhere that has room"),
         }),

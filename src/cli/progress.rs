@@ -31,7 +31,7 @@ impl Progress for Stderr {
     fn start(&self, label: &str, total: Option<u64>, unit: Unit) -> Box<dyn Task> {
         if !io::stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|term| term == "dumb") {
             let now = Instant::now();
-            return Box::new(Lines {
+            return Box::new(LineProgress {
                 label: label.into(),
                 total,
                 unit,
@@ -70,7 +70,7 @@ impl Drop for Bar {
     }
 }
 
-struct Lines {
+struct LineProgress {
     label: String,
     total: Option<u64>,
     unit: Unit,
@@ -79,7 +79,7 @@ struct Lines {
     printed: Mutex<Instant>,
 }
 
-impl Lines {
+impl LineProgress {
     fn print(&self) {
         let amount =
             |count: u64| if self.unit == Unit::Bytes { HumanBytes(count).to_string() } else { count.to_string() };
@@ -93,7 +93,7 @@ impl Lines {
     }
 }
 
-impl Task for Lines {
+impl Task for LineProgress {
     fn advance(&self, amount: u64) {
         let done = self.done.fetch_add(amount, Relaxed) + amount;
         let mut printed = self.printed.lock().unwrap_or_else(PoisonError::into_inner);
@@ -104,7 +104,7 @@ impl Task for Lines {
     }
 }
 
-impl Drop for Lines {
+impl Drop for LineProgress {
     fn drop(&mut self) {
         self.print();
     }

@@ -6,7 +6,7 @@ use clap::builder::PossibleValuesParser;
 use inferlab::{CompareOptions, Format, MergeOptions, Progress, Results};
 
 use super::{
-    exit::{Exit, Outcome},
+    exit::{CommandResult, Exit},
     output::print,
     progress::Stderr,
 };
@@ -64,17 +64,17 @@ pub struct MergeArgs {
     showing: Showing,
 }
 
-pub fn report(args: &ReportArgs) -> Outcome {
+pub fn report(args: &ReportArgs) -> CommandResult {
     args.showing.show(&inferlab::report(&args.folder, &Stderr)?)
 }
 
-pub fn compare(args: CompareArgs) -> Outcome {
+pub fn compare(args: CompareArgs) -> CommandResult {
     let mut options = CompareOptions::default();
     (options.out, options.max_regression) = (args.out, args.max_regression);
     args.showing.show(&inferlab::compare(&args.base, &args.new, &options, &Stderr)?)
 }
 
-pub fn merge(args: MergeArgs) -> Outcome {
+pub fn merge(args: MergeArgs) -> CommandResult {
     let mut options = MergeOptions::default();
     options.baseline = args.baseline;
     args.showing.show(&inferlab::merge(&args.shards, &args.out, &options, &Stderr)?)
@@ -86,7 +86,7 @@ impl Showing {
         named.copied().unwrap_or(if self.json { Format::Json } else { Format::Terminal })
     }
 
-    pub fn show(&self, results: &Results) -> Outcome {
+    pub fn show(&self, results: &Results) -> CommandResult {
         if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
             let file = OpenOptions::new().create(true).append(true).open(&path);
             if let Err(error) = file.and_then(|mut file| file.write_all(results.render(Format::Markdown).as_bytes())) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use inferlab::{Format, Progress, RunOptions, Spec};
 
 use super::{
-    exit::{Exit, Failure, Outcome},
+    exit::{CommandError, CommandResult, Exit},
     output::print,
     progress::Stderr,
     results::Showing,
@@ -15,7 +15,7 @@ use super::{
 
 /// Run a benchmark.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RunArgs {
     /// The spec, in YAML.
     spec: PathBuf,
     /// The results folder. `{shard}` stands for a shard's index [default: results/NAME-TIME].
@@ -36,7 +36,7 @@ pub struct Args {
     shards: ShardFlags,
 }
 
-pub fn execute(args: Args) -> Outcome {
+pub fn execute(args: RunArgs) -> CommandResult {
     let spec = Spec::load(&args.spec, &args.set)?;
     let mut options = RunOptions::default();
     (options.out, options.baseline) = (args.out, args.baseline);
@@ -48,7 +48,7 @@ pub fn execute(args: Args) -> Outcome {
             format => {
                 let message =
                     format!("a dry run has no {} report\n  fix: use `--json`, or no `--format`", format.name());
-                return Err(Failure { exit: Exit::BadInput, message });
+                return Err(CommandError { exit: Exit::BadInput, message });
             }
         })?;
         return Ok(Exit::Passed);

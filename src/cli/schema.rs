@@ -6,13 +6,13 @@ use clap::builder::PossibleValuesParser;
 use inferlab::Schema;
 
 use super::{
-    exit::{Exit, Failure, Outcome},
+    exit::{CommandError, CommandResult, Exit},
     output::{note, print},
 };
 
 /// Print a JSON Schema.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SchemaArgs {
     /// The format [default: spec, or with --out, all of them].
     #[arg(value_parser = PossibleValuesParser::new(Schema::ALL.iter().map(Schema::name)))]
     format: Option<String>,
@@ -21,7 +21,7 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-pub fn execute(args: &Args) -> Outcome {
+pub fn execute(args: &SchemaArgs) -> CommandResult {
     let mut chosen = Schema::ALL.iter().filter(|schema| args.format.as_ref().is_none_or(|name| name == schema.name()));
     let Some(folder) = &args.out else {
         print(&chosen.next().map(Schema::to_json).unwrap_or_default())?;
@@ -29,7 +29,7 @@ pub fn execute(args: &Args) -> Outcome {
     };
     for schema in chosen {
         let path = folder.join(format!("{}.schema.json", schema.name()));
-        fs::create_dir_all(folder).and_then(|()| fs::write(&path, schema.to_json())).map_err(|error| Failure {
+        fs::create_dir_all(folder).and_then(|()| fs::write(&path, schema.to_json())).map_err(|error| CommandError {
             exit: Exit::CouldNotRun,
             message: format!("cannot write {}: {error}\n  fix: name a writable folder with `--out`", path.display()),
         })?;

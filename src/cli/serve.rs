@@ -6,7 +6,7 @@ use inferlab::{Progress, ServeOptions};
 
 use super::{
     engine_flags::EngineFlags,
-    exit::{Exit, Outcome},
+    exit::{CommandResult, Exit},
     progress::Stderr,
     signals,
 };
@@ -14,7 +14,7 @@ use super::{
 /// Serve the embedded engine on OpenAI's routes, and on TGI's gRPC shard protocol.
 #[derive(clap::Args)]
 #[command(mut_arg("model_path", |model| model.required_unless_present("models_dir")))]
-pub struct Args {
+pub struct ServeArgs {
     /// The address to listen on. Any but a loopback one needs --api-key-env.
     #[arg(long, value_name = "ADDRESS", default_value_t = ServeOptions::default().host, value_parser = address)]
     host: IpAddr,
@@ -58,7 +58,7 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
         .ok_or("write a time from 1ms to 365d, such as 30s")
 }
 
-pub fn execute(args: Args) -> Outcome {
+pub fn execute(args: ServeArgs) -> CommandResult {
     let config = args.engine.load_if_given()?;
     let mut options = ServeOptions::default();
     (options.host, options.port, options.grpc_port) = (args.host, args.port, args.grpc_port);

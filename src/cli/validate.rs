@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use inferlab::Spec;
 
 use super::{
-    exit::{Exit, Failure, Outcome},
+    exit::{CommandError, CommandResult, Exit},
     output::{harmless, print},
 };
 
 /// Check specs, offline, and report every error.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ValidateArgs {
     /// The specs.
     #[arg(required = true, value_name = "SPEC")]
     specs: Vec<PathBuf>,
@@ -20,12 +20,12 @@ pub struct Args {
     set: Vec<String>,
 }
 
-pub fn execute(args: &Args) -> Outcome {
+pub fn execute(args: &ValidateArgs) -> CommandResult {
     let mut exit = Exit::Passed;
     for path in &args.specs {
         match Spec::load(path, &args.set) {
             Ok(_) => print(&harmless(&format!("{}: valid\n", path.display())))?,
-            Err(error) => exit = Failure::from(error).report(),
+            Err(error) => exit = CommandError::from(error).report(),
         }
     }
     Ok(exit)

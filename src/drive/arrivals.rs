@@ -5,9 +5,9 @@ use std::{thread, time::Duration};
 use rand_distr::{Distribution, Gamma};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::Label;
+use super::PhaseId;
 use crate::{
-    random::Stream,
+    random::RandomStream,
     record::Phase,
     spec::{Arrival, Pace},
 };
@@ -17,7 +17,7 @@ const MOST_FITTED: usize = 100_000;
 
 /// How much all machines together send in one phase.
 #[derive(Clone, Default)]
-pub(crate) struct Extent {
+pub(crate) struct PhaseLimits {
     pub entries: usize,
     /// No request falls due after this. Those in flight then are waited for.
     pub duration: Option<Duration>,
@@ -26,12 +26,12 @@ pub(crate) struct Extent {
 }
 
 /// That of all machines together. At a rate it has no end, and a closed loop has none.
-pub(crate) fn schedule(pace: Pace, seed: u64, label: Label, extent: &Extent) -> Option<Schedule> {
+pub(crate) fn schedule(pace: Pace, seed: u64, label: PhaseId, extent: &PhaseLimits) -> Option<ArrivalSchedule> {
     match pace {
         Pace::Closed { .. } => None,
         Pace::Open { rate, arrival, .. } => {
             let place = [label.repeat.into(), (label.phase == Phase::Measured).into()];
-            let gaps = || gaps(arrival, Stream::new(seed, "arrivals", &place));
+            let gaps = || gaps(arrival, RandomStream::new(seed, "arrivals", &place));
             // Left to chance, 100 Poisson arrivals miss their rate by 10%, and a search would report the wrong one.
             let in_time =
                 extent.duration.map_or(usize::MAX, |duration| (rate * duration.as_secs_f64()).ceil() as usize);
@@ -50,17 +50,17 @@ pub(crate) fn schedule(pace: Pace, seed: u64, label: Label, extent: &Extent) -> 
 }
 
 /// They have a mean of 1 and are scaled afterwards, so every rate sees the same pattern.
-fn gaps(arrival: Arrival, mut stream: Stream) -> impl Iterator<Item = f64> + Send {
+fn gaps(arrival: Arrival, mut stream: RandomStream) -> impl Iterator<Item = f64> + Send {
     let gamma =
         arrival.shape().map(|shape| Gamma::new(shape, 1.0 / shape).expect("the schema keeps the shape positive"));
     std::iter::repeat_with(move || gamma.map_or(1.0, |gamma| gamma.sample(stream.rng())))
 }
 
 /// Offsets from the start, in order, each with the index of its request.
-pub(crate) type Schedule = Box<dyn Iterator<Item = (Duration, usize)> + Send>;
+pub(crate) type ArrivalSchedule = Box<dyn Iterator<Item = (Duration, usize)> + Send>;
 
 /// The entries' own times, from the earliest.
-pub(super) fn timestamps(milliseconds: impl Iterator<Item = f64>, speed: f64) -> Schedule {
+pub(super) fn timestamps(milliseconds: impl Iterator<Item = f64>, speed: f64) -> ArrivalSchedule {
     let mut times: Vec<(f64, usize)> = milliseconds.zip(0..).collect();
     times.sort_by(|a, b| a.0.total_cmp(&b.0));
     let first = times.first().map_or(0.0, |first| first.0);
@@ -72,10 +72,10 @@ pub(super) fn timestamps(milliseconds: impl Iterator<Item = f64>, speed: f64) ->
 }
 
 /// Gives out each due time of a schedule, which starts now, when it comes.
-pub(crate) type Pacer = fn(Schedule) -> mpsc::UnboundedReceiver<(Instant, usize)>;
+pub(crate) type Pacer = fn(ArrivalSchedule) -> mpsc::UnboundedReceiver<(Instant, usize)>;
 
 /// tokio's timers tick at 1 ms, so a thread sleeps instead. Deadlines are absolute: a late wake-up moves no later one.
-pub(crate) fn pace_by_thread(schedule: Schedule) -> mpsc::UnboundedReceiver<(Instant, usize)> {
+pub(crate) fn pace_by_thread(schedule: ArrivalSchedule) -> mpsc::UnboundedReceiver<(Instant, usize)> {
     let (sender, receiver) = mpsc::unbounded_channel();
     thread::spawn(move || {
         let start = Instant::now();

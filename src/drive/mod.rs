@@ -1,12 +1,12 @@
 //! The closed and the open loop.
 
 mod arrivals;
+mod client_lag;
 mod finish;
 mod output;
+mod request_state;
 #[cfg(test)]
 pub(crate) mod tests;
-mod trace;
-mod watch;
 
 use std::sync::{
     Arc,
@@ -17,9 +17,9 @@ use std::sync::{
 use tokio::{task::JoinSet, time::Instant};
 
 pub(crate) use self::{
-    arrivals::{Extent, Pacer, pace_by_thread, schedule},
-    trace::{Label, Trace},
-    watch::Watch,
+    arrivals::{Pacer, PhaseLimits, pace_by_thread, schedule},
+    client_lag::ClientLagMonitor,
+    request_state::{PhaseId, RequestState},
 };
 use crate::{
     interrupt::Interrupt,
@@ -28,7 +28,7 @@ use crate::{
     target::Target,
 };
 
-pub(crate) struct Driver<T> {
+pub(crate) struct LoadDriver<T> {
     pub target: T,
     pub timeouts: Timeouts,
     pub seed: u64,
@@ -37,35 +37,35 @@ pub(crate) struct Driver<T> {
 }
 
 /// One phase of one case: what to send, and how.
-pub(crate) struct Leg<T: Target> {
-    pub label: Label,
+pub(crate) struct PhaseRun<T: Target> {
+    pub label: PhaseId,
     pub pace: Pace,
-    pub extent: Extent,
+    pub extent: PhaseLimits,
     pub requests: Vec<T::Request>,
     /// The part of an open loop's schedule that `requests` is.
-    pub share: Share,
-    pub traces: mpsc::Sender<Trace>,
+    pub share: ShardShare,
+    pub traces: mpsc::Sender<RequestState>,
 }
 
 /// Of `count` machines that take turns, the one numbered `index`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Share {
+pub(crate) struct ShardShare {
     pub index: usize,
     pub count: usize,
 }
 
-impl Share {
+impl ShardShare {
     pub const WHOLE: Self = Self { index: 0, count: 1 };
 }
 
 struct Running<T: Target> {
-    driver: Arc<Driver<T>>,
-    leg: Leg<T>,
+    driver: Arc<LoadDriver<T>>,
+    leg: PhaseRun<T>,
     in_flight: AtomicU32,
     ran_out: AtomicBool,
 }
 
-impl<T: Target> Leg<T> {
+impl<T: Target> PhaseRun<T> {
     /// The connections worth opening first. An open loop gets those of its first 50 ms: an idle one may hold a server's thread.
     pub fn streams(&self) -> usize {
         let wanted = match self.pace {
@@ -80,9 +80,9 @@ impl<T: Target> Leg<T> {
     }
 }
 
-impl<T: Target> Driver<T> {
+impl<T: Target> LoadDriver<T> {
     /// Returns when the last request has ended. True if the requests ran out before the duration did.
-    pub async fn drive(self: &Arc<Self>, leg: Leg<T>) -> bool {
+    pub async fn drive(self: &Arc<Self>, leg: PhaseRun<T>) -> bool {
         let running = Arc::new(Running {
             driver: self.clone(),
             leg,
@@ -94,7 +94,7 @@ impl<T: Target> Driver<T> {
             running.closed_loop(concurrency as usize, &mut tasks);
         }
         if let Some(all) = schedule(leg.pace, self.seed, leg.label, &leg.extent) {
-            let Share { index, count } = leg.share;
+            let ShardShare { index, count } = leg.share;
             let own =
                 all.filter(move |(_, number)| number % count == index).map(move |(at, number)| (at, number / count));
             let schedule = Box::new(own.take(leg.requests.len()));
@@ -132,7 +132,7 @@ impl<T: Target> Running<T> {
     }
 
     /// A request is due when the schedule says. One that must wait for a turn keeps its due time, and is still sent.
-    async fn open_loop(self: &Arc<Self>, schedule: arrivals::Schedule, tasks: &mut JoinSet<()>) {
+    async fn open_loop(self: &Arc<Self>, schedule: arrivals::ArrivalSchedule, tasks: &mut JoinSet<()>) {
         let (duration, most) =
             (self.leg.extent.duration, self.leg.pace.most_in_flight().map_or(usize::MAX, |most| most as usize));
         let mut ticks = (self.driver.pacer)(Box::new(
@@ -152,8 +152,8 @@ impl<T: Target> Running<T> {
 
     /// Returns when the reply ended.
     async fn exchange(&self, index: usize, due: Instant) -> Instant {
-        let Driver { target, timeouts, interrupt, .. } = &*self.driver;
-        let mut trace = Trace::new(self.leg.label, index, due);
+        let LoadDriver { target, timeouts, interrupt, .. } = &*self.driver;
+        let mut trace = RequestState::new(self.leg.label, index, due);
         trace.in_flight = self.in_flight.fetch_add(1, Relaxed) + 1;
         let mut trace = trace.follow(target, &self.leg.requests[index], timeouts, interrupt.drained()).await;
         self.in_flight.fetch_sub(1, Relaxed);

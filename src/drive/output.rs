@@ -26,7 +26,7 @@ pub(super) enum ChunkKind {
 }
 
 #[derive(Clone, Copy)]
-struct Chunk {
+struct OutputChunk {
     at: Instant,
     /// Where its part of the text starts and ends.
     start: u32,
@@ -35,9 +35,9 @@ struct Chunk {
 }
 
 #[derive(Default)]
-pub(super) struct Output {
+pub(super) struct ReceivedOutput {
     pub text: String,
-    chunks: Vec<Chunk>,
+    chunks: Vec<OutputChunk>,
     /// The chunks that are not blank.
     pub chunk_count: usize,
 }
@@ -69,22 +69,22 @@ pub(super) struct TokenTimes {
     pub unseen_tokens: Option<u64>,
 }
 
-impl Chunk {
+impl OutputChunk {
     fn text_range(&self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
 }
 
-impl Output {
+impl ReceivedOutput {
     pub fn push(&mut self, at: Instant, kind: ChunkKind, text: &str) {
         let start = self.text.len() as u32;
         self.text += text;
-        self.chunks.push(Chunk { at, start, end: self.text.len() as u32, kind });
+        self.chunks.push(OutputChunk { at, start, end: self.text.len() as u32, kind });
         self.chunk_count += usize::from(kind != ChunkKind::Blank);
     }
 
     pub fn bytes(&self) -> usize {
-        self.text.len() + size_of::<Chunk>() * self.chunks.len()
+        self.text.len() + size_of::<OutputChunk>() * self.chunks.len()
     }
 
     /// When the chunks that surely held tokens arrived.
@@ -142,7 +142,7 @@ impl Output {
         if reasoning == 0 || self.end_of_inline_reasoning() > 0 {
             return Ok((0, 0));
         }
-        let is_reasoning = |chunk: &Chunk| chunk.kind == ChunkKind::Reasoning;
+        let is_reasoning = |chunk: &OutputChunk| chunk.kind == ChunkKind::Reasoning;
         let Some(last) = self.chunks.iter().rposition(is_reasoning) else {
             // Reasoning that came as ordinary text leaves more chunks than the answer has tokens.
             return Ok((if self.chunk_count as u64 > answer + 1 { 0 } else { reasoning }, 0));
@@ -163,13 +163,13 @@ impl Output {
     }
 
     /// The tokenizer's count of the text of consecutive chunks.
-    fn count(&self, chunks: &[Chunk], tokenizer: &Tokenizer) -> Result<u64> {
+    fn count(&self, chunks: &[OutputChunk], tokenizer: &Tokenizer) -> Result<u64> {
         let Some((first, last)) = chunks.first().zip(chunks.last()) else { return Ok(0) };
         Ok(tokenizer.count(&self.text[first.start as usize..last.end as usize])? as u64)
     }
 
     /// Divides `ending.tokens` among `all` chunks.
-    fn divide_tokens(&self, all: &[Chunk], ending: Ending, tokenizer: &Tokenizer) -> Result<TokenTimes> {
+    fn divide_tokens(&self, all: &[OutputChunk], ending: Ending, tokenizer: &Tokenizer) -> Result<TokenTimes> {
         let mut tokens = ending.tokens;
         let token_chunks = all.iter().filter(|chunk| chunk.kind != ChunkKind::Blank).count() as u64;
         let blanks = all.len() as u64 - token_chunks;
@@ -183,7 +183,7 @@ impl Output {
         let taken_blanks = chunks.len() as u64 - token_chunks;
         // The chunk with the finish reason holds the last token where the other blank chunks each held one.
         if taken_blanks > 0 && tokens == chunks.len() as u64 + 1 && !ending.is_natural {
-            chunks.push(Chunk { at: ending.finished, start: 0, end: 0, kind: ChunkKind::Blank });
+            chunks.push(OutputChunk { at: ending.finished, start: 0, end: 0, kind: ChunkKind::Blank });
         }
         let evident_tokens = text_tokens + chunks.len() as u64 - token_chunks;
         let missing = tokens.saturating_sub(evident_tokens);
@@ -224,8 +224,8 @@ impl Output {
 }
 
 /// The chunks that are not blank, and those blank ones that the count of `tokens` needs.
-fn chunks_with_tokens(all: &[Chunk], tokens: u64, text_tokens: u64) -> Vec<Chunk> {
-    let is_blank = |chunk: &Chunk| chunk.kind == ChunkKind::Blank;
+fn chunks_with_tokens(all: &[OutputChunk], tokens: u64, text_tokens: u64) -> Vec<OutputChunk> {
+    let is_blank = |chunk: &OutputChunk| chunk.kind == ChunkKind::Blank;
     if !all.iter().any(is_blank) {
         return all.to_vec();
     }
@@ -251,9 +251,9 @@ fn chunks_with_tokens(all: &[Chunk], tokens: u64, text_tokens: u64) -> Vec<Chunk
 }
 
 /// How many chunks arrived together with the first. Their tokens were generated before any of them was sent.
-fn first_burst(chunks: &[Chunk], span: Duration) -> usize {
+fn first_burst(chunks: &[OutputChunk], span: Duration) -> usize {
     let longest_gap = BURST_GAP.min(span / (8 * chunks.len().max(1) as u32));
-    chunks.chunk_by(|one, next| next.at - one.at <= longest_gap).next().map_or(0, <[Chunk]>::len)
+    chunks.chunk_by(|one, next| next.at - one.at <= longest_gap).next().map_or(0, <[OutputChunk]>::len)
 }
 
 /// Whether a reply was held back and then let go at once: after a long wait, its tokens came faster than is plausible.

@@ -6,11 +6,11 @@ use tokio::time::sleep_until;
 
 use super::*;
 use crate::{
-    analysis::{Account, CaseLoad, CasePlan, CaseSummary, ClientLoad},
-    record::{Asked, Outcome, Phase, Record},
+    analysis::{CaseLoad, CasePlan, CaseStats, CaseSummary, ClientLoad},
+    record::{Outcome, Phase, Record, RequestedLengths},
     request::{Event, FailureKind, Usage},
-    spec::{Arrival, Span},
-    target::{ClearOrder, Clearing, Sink},
+    spec::{Arrival, HumanDuration},
+    target::{CacheResetOutcome, CacheResetRequest, Sink},
     text::Tokenizer,
     workload::Entry,
 };
@@ -23,12 +23,12 @@ impl Target for Script {
 
     const IS_REMOTE: bool = true;
 
-    fn prepare(&self, _: &Entry, _: usize, _: &Clearing) -> crate::Result<()> {
+    fn prepare(&self, _: &Entry, _: usize, _: &CacheResetOutcome) -> crate::Result<()> {
         Ok(())
     }
 
-    async fn clear_cache(&self, _: &ClearOrder) -> Clearing {
-        Clearing::Absent
+    async fn clear_cache(&self, _: &CacheResetRequest) -> CacheResetOutcome {
+        CacheResetOutcome::Absent
     }
 
     async fn send(&self, (): &(), sink: &impl Sink) {
@@ -42,7 +42,9 @@ impl Target for Script {
     }
 }
 
-pub(crate) fn pace_by_timer(schedule: arrivals::Schedule) -> tokio::sync::mpsc::UnboundedReceiver<(Instant, usize)> {
+pub(crate) fn pace_by_timer(
+    schedule: arrivals::ArrivalSchedule,
+) -> tokio::sync::mpsc::UnboundedReceiver<(Instant, usize)> {
     let ((sender, receiver), start) = (tokio::sync::mpsc::unbounded_channel(), Instant::now());
     tokio::spawn(async move {
         for (offset, index) in schedule {
@@ -65,8 +67,8 @@ fn counted(tokens: u64) -> Event {
     Event::Usage(Usage { output: Some(tokens), ..Usage::default() })
 }
 
-fn driver(events: Vec<(u64, Event)>) -> Driver<Script> {
-    Driver {
+fn driver(events: Vec<(u64, Event)>) -> LoadDriver<Script> {
+    LoadDriver {
         target: Script(events),
         timeouts: Timeouts::default(),
         seed: 0,
@@ -75,34 +77,34 @@ fn driver(events: Vec<(u64, Event)>) -> Driver<Script> {
     }
 }
 
-async fn play(driver: Driver<Script>, pace: Pace, requests: usize) -> (Vec<Record>, CaseSummary) {
+async fn play(driver: LoadDriver<Script>, pace: Pace, requests: usize) -> (Vec<Record>, CaseSummary) {
     let (records, case, _) = play_for(driver, pace, requests, None).await;
     (records, case)
 }
 
 /// Also says whether the requests ran out.
 async fn play_for(
-    driver: Driver<Script>,
+    driver: LoadDriver<Script>,
     pace: Pace,
     count: usize,
     duration: Option<Duration>,
 ) -> (Vec<Record>, CaseSummary, bool) {
     let ((traces, received), origin, label) =
-        (mpsc::channel(), Instant::now(), Label { repeat: 0, phase: Phase::Measured });
+        (mpsc::channel(), Instant::now(), PhaseId { repeat: 0, phase: Phase::Measured });
     let ran_out = Arc::new(driver)
-        .drive(Leg {
+        .drive(PhaseRun {
             label,
             pace,
-            extent: Extent { entries: count, duration, timestamps: Vec::new() },
+            extent: PhaseLimits { entries: count, duration, timestamps: Vec::new() },
             requests: vec![(); count],
-            share: Share::WHOLE,
+            share: ShardShare::WHOLE,
             traces,
         })
         .await;
-    let asked = Asked { input_tokens: 2, output_tokens: 4, ..Asked::default() };
+    let asked = RequestedLengths { input_tokens: 2, output_tokens: 4, ..RequestedLengths::default() };
     let records: Vec<_> =
         received.iter().map(|trace| trace.into_record("case", asked, origin, &Tokenizer::bytes()).unwrap()).collect();
-    let mut account = Account::new(&plan(pace), None);
+    let mut account = CaseStats::new(&plan(pace), None);
     records.iter().for_each(|record| account.add(record));
     (records, account.summarize(&plan(pace)), ran_out)
 }
@@ -233,7 +235,7 @@ fn a_client_is_doubted_for_stalls_or_a_full_core_and_not_for_a_hiccup() {
     {
         let client = Some(ClientLoad { seconds, cpu_share: Some(cpu), max_lag_ms: stalled_ms, stalled_ms });
         let plan = CasePlan { client, ..plan(ALONE) };
-        let case = Account::new(&plan, None).summarize(&plan);
+        let case = CaseStats::new(&plan, None).summarize(&plan);
         assert_eq!(
             case.doubts.iter().map(|doubt| doubt.reason.contains(words.unwrap_or("?"))).collect::<Vec<_>>(),
             vec![true; words.iter().len()]
@@ -244,9 +246,9 @@ fn a_client_is_doubted_for_stalls_or_a_full_core_and_not_for_a_hiccup() {
 #[test]
 fn arrivals_have_exactly_their_rate_and_about_their_spread() {
     let times = |arrival, entries, seconds: Option<u64>| -> Vec<f64> {
-        let extent = Extent { entries, duration: seconds.map(Duration::from_secs), timestamps: Vec::new() };
+        let extent = PhaseLimits { entries, duration: seconds.map(Duration::from_secs), timestamps: Vec::new() };
         let (pace, label) =
-            (Pace::Open { rate: 50.0, arrival, max_concurrency: None }, Label { repeat: 0, phase: Phase::Measured });
+            (Pace::Open { rate: 50.0, arrival, max_concurrency: None }, PhaseId { repeat: 0, phase: Phase::Measured });
         schedule(pace, 3, label, &extent).unwrap().take(entries).map(|(at, _)| at.as_secs_f64()).collect()
     };
     for (arrival, variation) in [(Arrival::Constant, 0.0), (Arrival::Poisson, 1.0), (Arrival::Burstiness(0.25), 2.0)] {
@@ -284,7 +286,7 @@ async fn a_request_succeeds_only_on_evidence() {
 
 #[tokio::test(start_paused = true)]
 async fn each_timeout_fires_at_its_time() {
-    let [connect, first_token, stall, request] = [1, 4, 2, 9].map(Span::seconds);
+    let [connect, first_token, stall, request] = [1, 4, 2, 9].map(HumanDuration::seconds);
     let trickle = |event: Event| (1..20).map(move |second| (second * 1000, event.clone()));
     for (events, name, at) in [
         (vec![(99_000, Event::Sent)], "connect", 1000),
@@ -292,9 +294,12 @@ async fn each_timeout_fires_at_its_time() {
         (vec![(0, Event::Sent), (100, output("a")), (1900, output("b")), (99_000, output("c"))], "stall", 3900),
         ([(0, Event::Sent)].into_iter().chain(trickle(output("a"))).collect(), "request", 9000),
     ] {
-        let (records, _) =
-            play(Driver { timeouts: Timeouts { connect, first_token, stall, request }, ..driver(events) }, ALONE, 1)
-                .await;
+        let (records, _) = play(
+            LoadDriver { timeouts: Timeouts { connect, first_token, stall, request }, ..driver(events) },
+            ALONE,
+            1,
+        )
+        .await;
         assert!(records[0].error.as_ref().unwrap().message.contains(name));
         assert_eq!(records[0].done_ns, at * 1_000_000, "{name}");
     }

@@ -2,7 +2,7 @@
 
 use super::{
     config::Precision,
-    model::Front,
+    loader::ModelFrontend,
     program::{PAGE, Program, Rows},
 };
 use crate::{
@@ -32,7 +32,7 @@ pub(super) struct Capacity {
 }
 
 impl Capacity {
-    pub fn wanted(Front { settings, limits, prefixes, .. }: &Front, program: &Program) -> Self {
+    pub fn wanted(ModelFrontend { settings, limits, prefixes, .. }: &ModelFrontend, program: &Program) -> Self {
         let (batch, asked) = (settings.max_batch, settings.cache_tokens);
         let (pinned, pool) = if program.is_recurrent() {
             let snapshots = asked.map_or((4 * batch).clamp(16, 256), |tokens| tokens.div_ceil(TOKENS_A_SNAPSHOT));

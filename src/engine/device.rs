@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::{
     capacity::Capacity,
-    config::{AdapterChoice, Settings},
+    config::{AdapterChoice, EngineSettings},
     cpu::{CpuExecutor, Isa},
-    gpu::{Adapter, GpuExecutor},
+    gpu::{GpuAdapter, GpuExecutor},
     program::{Executor, Program},
 };
 use crate::{
@@ -55,7 +55,7 @@ pub fn adapters() -> Vec<DeviceInfo> {
 
 pub(crate) enum Device {
     Cpu { threads: usize },
-    Gpu(Adapter),
+    Gpu(GpuAdapter),
 }
 
 impl Device {
@@ -64,10 +64,10 @@ impl Device {
     }
 
     fn all(threads: Option<usize>) -> Vec<Self> {
-        Adapter::all().into_iter().map(Self::Gpu).chain([Self::cpu(threads)]).collect()
+        GpuAdapter::all().into_iter().map(Self::Gpu).chain([Self::cpu(threads)]).collect()
     }
 
-    pub fn choose(settings: &Settings, progress: &dyn Progress) -> Result<Self> {
+    pub fn choose(settings: &EngineSettings, progress: &dyn Progress) -> Result<Self> {
         if settings.adapter == AdapterChoice::Cpu {
             return Ok(Self::cpu(settings.threads));
         }

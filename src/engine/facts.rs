@@ -13,14 +13,14 @@ use crate::{
 
 /// The memory that a model is expected to need.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Estimate {
+pub(crate) struct MemoryEstimate {
     pub weight_bytes: u64,
     pub activation_bytes: u64,
     /// When it is full.
     pub cache_bytes: u64,
 }
 
-impl Estimate {
+impl MemoryEstimate {
     /// It fetches no weights, and refuses a model that cannot fit.
     pub fn before_download(model: &Model, device: &Device, progress: &dyn Progress) -> Result<Self> {
         let program = model.likely_program(progress)?;
@@ -33,7 +33,7 @@ impl Estimate {
     }
 }
 
-impl fmt::Display for Estimate {
+impl fmt::Display for MemoryEstimate {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let [weights, activations, cache] = [self.weight_bytes, self.activation_bytes, self.cache_bytes].map(bytes);
         write!(out, "about {weights} of weights, {activations} of activations and up to {cache} of cache")
@@ -42,7 +42,8 @@ impl fmt::Display for Estimate {
 
 /// The embedded engine, as it was loaded.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Facts {
+#[schemars(rename = "Facts")]
+pub(crate) struct EngineFacts {
     /// Such as `llama`, `qwen3` or `rwkv7`.
     pub architecture: String,
     /// `vulkan`, `metal`, `dx12` or `cpu`.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Front, Request};
+use super::{ModelFrontend, Request};
 use crate::{
     error::{Error, Result},
     random,
@@ -17,7 +17,7 @@ const KNOWN: &str = "temperature, top_p, top_k, typical_p, repetition_penalty, p
 
 impl Request {
     /// What the engine cannot do is refused by name. A null changes nothing.
-    pub(crate) fn set(&mut self, key: &str, value: &Value, front: &Front) -> Result<()> {
+    pub(crate) fn set(&mut self, key: &str, value: &Value, front: &ModelFrontend) -> Result<()> {
         match (key, value) {
             (_, Value::Null) => Ok(()),
             ("bnf_schema", Value::String(text)) if text.is_empty() => Ok(()),
@@ -31,7 +31,7 @@ impl Request {
     }
 
     /// Makes the reply to a conversation end with its turn, where the model has no token for that.
-    pub(crate) fn end_with_turn(&mut self, front: &Front) {
+    pub(crate) fn end_with_turn(&mut self, front: &ModelFrontend) {
         self.stop.extend(front.tokenizer.end_of_turn().filter(|_| !self.ignore_eos).map(String::from));
     }
 

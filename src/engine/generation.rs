@@ -4,10 +4,10 @@ use std::{sync::mpsc::Sender, time::Instant};
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{Grammar, Logprob, Sampling, scheduler::Id, worker::Command};
+use super::{Grammar, Logprob, Sampling, scheduler::SequenceId, worker::WorkerCommand};
 use crate::{
     error::{Error, Result},
-    request::{EngineAccount, FinishReason},
+    request::{EngineRequestStats, FinishReason},
 };
 
 /// What to generate.
@@ -75,7 +75,7 @@ pub struct Token {
     /// On the first token, if the request asked: one for each token of the prompt after its first.
     pub prompt: Vec<Scored>,
     /// Set on the last token.
-    pub(crate) account: Option<EngineAccount>,
+    pub(crate) account: Option<EngineRequestStats>,
 }
 
 /// What the model made of a token of the prompt.
@@ -90,22 +90,22 @@ pub struct Scored {
 
 /// The tokens of one request. Dropping it cancels the request. Iterating blocks the thread.
 pub struct Generation {
-    pub(super) id: Id,
+    pub(super) id: SequenceId,
     tokens: UnboundedReceiver<Result<Token>>,
-    inbox: Sender<Command>,
+    inbox: Sender<WorkerCommand>,
     ended: bool,
 }
 
 impl Drop for Generation {
     fn drop(&mut self) {
         if !self.ended {
-            let _ = self.inbox.send(Command::Cancel(self.id));
+            let _ = self.inbox.send(WorkerCommand::Cancel(self.id));
         }
     }
 }
 
 impl Generation {
-    pub(super) fn new(id: Id, tokens: UnboundedReceiver<Result<Token>>, inbox: Sender<Command>) -> Self {
+    pub(super) fn new(id: SequenceId, tokens: UnboundedReceiver<Result<Token>>, inbox: Sender<WorkerCommand>) -> Self {
         Self { id, tokens, inbox, ended: false }
     }
 

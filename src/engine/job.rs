@@ -7,26 +7,26 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{
     Request, Scored, Token,
     grammar::Matcher,
-    model::Front,
+    loader::ModelFrontend,
     program::{Logits, MOST_CANDIDATES},
     sample::{Mask, Sampler},
-    scheduler::{Turn, Wish},
+    scheduler::{ScheduledSequence, SequenceRequest},
 };
 use crate::{
     error::{Error, Result},
-    request::{EngineAccount, FinishReason},
+    request::{EngineRequestStats, FinishReason},
     text::{Detokenizer, StopFilter},
 };
 
 /// Who decides when a request takes its next step.
-pub(super) enum Pace {
+pub(super) enum Stepping {
     Free,
     /// Its caller does. Meanwhile its last token waits here.
     Held(Option<u32>),
 }
 
 pub(super) struct Job {
-    pub pace: Pace,
+    pub pace: Stepping,
     /// Its prompt follows its state's tokens here.
     request: Request,
     prefix: usize,
@@ -38,7 +38,7 @@ pub(super) struct Job {
     stop: StopFilter,
     tokens: UnboundedSender<Result<Token>>,
     cached_tokens: usize,
-    account: EngineAccount,
+    account: EngineRequestStats,
     /// When its current phase began: the queue, the prefill or the decode.
     since: Instant,
 }
@@ -47,11 +47,11 @@ impl Job {
     /// `prefix` is the tokens of `origin`.
     pub fn new(
         mut request: Request,
-        front: &Front,
+        front: &ModelFrontend,
         origin: usize,
         prefix: &[u32],
         tokens: UnboundedSender<Result<Token>>,
-    ) -> (Self, Wish) {
+    ) -> (Self, SequenceRequest) {
         // The prefix has the start token already. A scored prompt is taken as it is.
         let start =
             front.tokenizer.start_token().filter(|start| prefix.first() == Some(start) && !request.prompt_logprobs);
@@ -60,7 +60,7 @@ impl Job {
 
         let is_plain = request.grammar.is_none() && request.min_tokens == 0 && !request.prompt_logprobs;
         let candidates = request.sampling.candidates().map(|count| count.max(request.logprobs.unwrap_or(0)));
-        let wish = Wish {
+        let wish = SequenceRequest {
             origin,
             tokens: request.prompt.clone(),
             max_tokens: request.max_tokens,
@@ -76,9 +76,9 @@ impl Job {
             detokenizer: Detokenizer::new(&front.tokenizer, &request.prompt),
             stop: StopFilter::new(&request.stop),
             tokens,
-            pace: Pace::Free,
+            pace: Stepping::Free,
             cached_tokens: 0,
-            account: EngineAccount::default(),
+            account: EngineRequestStats::default(),
             since: Instant::now(),
             request,
         };
@@ -92,9 +92,9 @@ impl Job {
     /// Takes its part of a step that began at `started` and served `sharing` requests. Gives its next token, if any.
     pub fn advance(
         &mut self,
-        turn: &Turn,
+        turn: &ScheduledSequence,
         rows: &[Logits],
-        front: &Front,
+        front: &ModelFrontend,
         started: Instant,
         sharing: usize,
     ) -> Result<Option<Token>> {
@@ -124,7 +124,12 @@ impl Job {
         now.saturating_duration_since(std::mem::replace(&mut self.since, now)).as_nanos() as u64
     }
 
-    fn generate(&mut self, logits: Logits, best: f32, Front { tokenizer, end_tokens, .. }: &Front) -> Result<Token> {
+    fn generate(
+        &mut self,
+        logits: Logits,
+        best: f32,
+        ModelFrontend { tokenizer, end_tokens, .. }: &ModelFrontend,
+    ) -> Result<Token> {
         let Request { max_tokens, min_tokens, ignore_eos, logprobs, .. } = self.request;
         let masked: &[u32] = if self.generated < min_tokens && !ignore_eos { end_tokens } else { &[] };
         let chosen = match &mut self.matcher {

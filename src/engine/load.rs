@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Device, DeviceInfo, Engine, Estimate, Facts, Front, Model,
+    Device, DeviceInfo, Engine, EngineFacts, MemoryEstimate, Model, ModelFrontend,
     capacity::Capacity,
     program::{Executor, Op, PAGE, Program},
     scheduler::Scheduler,
@@ -32,11 +32,11 @@ impl Engine {
         load: impl FnOnce(&Arc<Program>, Capacity) -> Result<(Box<dyn Executor>, Capacity)>,
     ) -> Result<Self> {
         if !model.downloads().is_empty() {
-            Estimate::before_download(model, device, progress)?;
+            MemoryEstimate::before_download(model, device, progress)?;
         }
         let (program, started) = (Arc::new(model.program(progress)?), Instant::now());
         let capacity = device.fit(&program, Capacity::wanted(&model.front, &program))?;
-        let (name, estimate) = (&model.front.settings.model_path, Estimate::of(&program, capacity));
+        let (name, estimate) = (&model.front.settings.model_path, MemoryEstimate::of(&program, capacity));
         progress.notice(&format!("loading {name} on {}: {estimate}", device.describe()));
         let (executor, capacity) = load(&program, capacity)?;
         let front = settle(model.front.clone(), &program, capacity, device, progress);
@@ -52,7 +52,7 @@ impl Engine {
 
         let allocated = |ops: std::ops::Range<usize>| ops.map(|op| worker.executor.weight_bytes(op)).sum();
         let DeviceInfo { backend, driver, .. } = device.info();
-        let facts = Facts {
+        let facts = EngineFacts {
             architecture: model.architecture.name(),
             backend,
             driver,
@@ -77,7 +77,13 @@ fn bytes_in_f16(op: &Op) -> u64 {
 }
 
 /// Fills in the values that the device decided.
-fn settle(mut front: Front, program: &Program, capacity: Capacity, device: &Device, progress: &dyn Progress) -> Front {
+fn settle(
+    mut front: ModelFrontend,
+    program: &Program,
+    capacity: Capacity,
+    device: &Device,
+    progress: &dyn Progress,
+) -> ModelFrontend {
     front.settings.threads = if let Device::Cpu { threads } = device { Some(*threads) } else { None };
     if !program.is_recurrent() {
         let pool = (capacity.pages - capacity.pinned) * PAGE;

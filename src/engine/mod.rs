@@ -1,5 +1,6 @@
 //! The embedded inference engine. It knows nothing of benchmarks.
 
+mod architectures;
 mod capacity;
 mod config;
 mod cpu;
@@ -11,8 +12,7 @@ mod gpu;
 mod grammar;
 mod job;
 mod load;
-mod model;
-mod models;
+mod loader;
 mod profile;
 mod program;
 mod sample;
@@ -33,12 +33,12 @@ use std::{
 };
 
 pub(crate) use self::{
-    config::{Bnf, Pins, Precision, Settings},
+    config::{Bnf, EngineSettings, Pins, Precision},
     device::Device,
-    facts::{Estimate, Facts},
+    facts::{EngineFacts, MemoryEstimate},
     grammar::{FILE as GRAMMAR_FILE, check as check_grammar},
-    model::{Front, Model, SIDE_FILES},
-    worker::Census,
+    loader::{Model, ModelFrontend, SIDE_FILES},
+    worker::SchedulerStats,
 };
 pub use self::{
     device::{DeviceInfo, DeviceKind, adapters},
@@ -49,33 +49,33 @@ pub use self::{
 };
 use self::{
     job::Job,
-    scheduler::{Id, Wish},
-    worker::{Board, Command},
+    scheduler::{SequenceId, SequenceRequest},
+    worker::{SharedStatus, WorkerCommand},
 };
 pub use crate::request::FinishReason;
 use crate::{
     error::{Error, Result},
     progress::Progress,
     request::Message,
-    text::Date,
+    text::TemplateDate,
 };
 
 /// Checked settings for an [`Engine`]: the keys of `inferlab schema engine`.
 #[derive(Clone, Debug)]
-pub struct EngineConfig(pub(crate) Settings);
+pub struct EngineConfig(pub(crate) EngineSettings);
 
 /// A loaded model, and the thread that batches requests to it.
 pub struct Engine {
-    inbox: mpsc::Sender<Command>,
+    inbox: mpsc::Sender<WorkerCommand>,
     thread: Option<JoinHandle<()>>,
     next_id: AtomicU64,
-    board: Arc<Mutex<Board>>,
+    board: Arc<Mutex<SharedStatus>>,
     /// With the values that the model and the device decided.
-    pub(crate) front: Front,
+    pub(crate) front: ModelFrontend,
     /// The scheduler's origin for each of the settings' states.
     origins: Vec<usize>,
     device: String,
-    facts: Facts,
+    facts: EngineFacts,
     page_bytes: u64,
 }
 
@@ -95,8 +95,8 @@ impl Engine {
         self.facts.weight_bytes
     }
 
-    pub(crate) fn facts(&self) -> Facts {
-        Facts { cache_peak_bytes: self.census().peak_pages as u64 * self.page_bytes, ..self.facts.clone() }
+    pub(crate) fn facts(&self) -> EngineFacts {
+        EngineFacts { cache_peak_bytes: self.census().peak_pages as u64 * self.page_bytes, ..self.facts.clone() }
     }
 
     /// Whether its last step failed, or its thread has died.
@@ -104,7 +104,7 @@ impl Engine {
         worker::read(&self.board).has_failed || self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    pub(crate) fn census(&self) -> Census {
+    pub(crate) fn census(&self) -> SchedulerStats {
         worker::read(&self.board).census
     }
 
@@ -116,7 +116,7 @@ impl Engine {
     /// The ids of `(role, content)` turns under the model's chat template.
     pub fn encode_chat(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>> {
         let messages: Vec<_> = turns.iter().map(|(role, content)| Message::new(role, *content)).collect();
-        self.front.encode_chat(&messages, Date::Today, &Default::default())
+        self.front.encode_chat(&messages, TemplateDate::Today, &Default::default())
     }
 
     /// The text with which the model ends its turn in a chat, if it has no token for that.
@@ -137,7 +137,7 @@ impl Engine {
     /// Queues a request, or says why it can never run.
     pub fn submit(&self, request: Request) -> Result<Generation> {
         let (request, generation) = self.prepare(request)?;
-        self.command(Command::Submit(Box::new(request))).map(|()| generation)
+        self.command(WorkerCommand::Submit(Box::new(request))).map(|()| generation)
     }
 
     /// Admits the requests at once, if there is room for all. After each token, they wait for `resume`.
@@ -145,16 +145,16 @@ impl Engine {
         let (requests, generations) =
             requests.into_iter().map(|request| self.prepare(request)).collect::<Result<_>>()?;
         let (answer, fits) = tokio::sync::oneshot::channel();
-        self.command(Command::Hold(requests, answer))?;
+        self.command(WorkerCommand::Hold(requests, answer))?;
         Ok(fits.await.map_err(stopped)?.then_some(generations))
     }
 
     /// Gives each of these held requests one more token, in the same step.
     pub(crate) fn resume<'a>(&self, generations: impl Iterator<Item = &'a Generation>) -> Result<()> {
-        self.command(Command::Resume(generations.map(|generation| generation.id).collect()))
+        self.command(WorkerCommand::Resume(generations.map(|generation| generation.id).collect()))
     }
 
-    fn prepare(&self, request: Request) -> Result<((Id, Job, Wish), Generation)> {
+    fn prepare(&self, request: Request) -> Result<((SequenceId, Job, SequenceRequest), Generation)> {
         let (origin, prefix) = match self.front.check(&request)? {
             Some(state) => (self.origins[state], &self.front.prefixes[state][..]),
             None => (0, &[][..]),
@@ -166,7 +166,7 @@ impl Engine {
 
     /// Empties the prefix cache: no later request reuses anything of an earlier one.
     pub fn clear_cache(&self) -> Result<()> {
-        self.command(Command::ClearCache)
+        self.command(WorkerCommand::ClearCache)
     }
 
     /// Times every kernel from now on, which slows the engine a little.
@@ -179,7 +179,7 @@ impl Engine {
         worker::read(&self.board).profile.take().unwrap_or_default().0
     }
 
-    fn command(&self, command: Command) -> Result<()> {
+    fn command(&self, command: WorkerCommand) -> Result<()> {
         self.inbox.send(command).map_err(stopped)
     }
 }
@@ -191,7 +191,7 @@ fn stopped<E>(_: E) -> Error {
 impl Drop for Engine {
     /// Waits for the thread: a driver that is still at work when the process exits may crash it.
     fn drop(&mut self) {
-        let _ = self.command(Command::Stop);
+        let _ = self.command(WorkerCommand::Stop);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

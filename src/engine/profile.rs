@@ -30,9 +30,9 @@ pub struct KernelTime {
 }
 
 #[derive(Default)]
-pub(super) struct Profile(pub Vec<KernelTime>);
+pub(super) struct KernelProfile(pub Vec<KernelTime>);
 
-impl Profile {
+impl KernelProfile {
     /// An op without a time did not run, or was fused into the next.
     pub fn add(&mut self, program: &Program, precision: Precision, step: &Step, times: &[Duration]) {
         let phase = if step.tokens.len() == step.spans.len() { "decode" } else { "prefill" };

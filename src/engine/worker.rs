@@ -12,37 +12,37 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    job::{Job, Pace},
-    model::Front,
-    profile::Profile,
+    job::{Job, Stepping},
+    loader::ModelFrontend,
+    profile::KernelProfile,
     program::{Executor, Program},
-    scheduler::{Id, Scheduler, Wish},
+    scheduler::{Scheduler, SequenceId, SequenceRequest},
 };
 use crate::error::Result;
 
-pub(super) enum Command {
-    Submit(Box<(Id, Job, Wish)>),
+pub(super) enum WorkerCommand {
+    Submit(Box<(SequenceId, Job, SequenceRequest)>),
     /// Admits them all at once or not at all, and says which. Each then waits for `Resume` after every token.
-    Hold(Vec<(Id, Job, Wish)>, oneshot::Sender<bool>),
-    Resume(Vec<Id>),
-    Cancel(Id),
+    Hold(Vec<(SequenceId, Job, SequenceRequest)>, oneshot::Sender<bool>),
+    Resume(Vec<SequenceId>),
+    Cancel(SequenceId),
     ClearCache,
     Stop,
 }
 
 /// What the worker shows of itself.
 #[derive(Default)]
-pub(super) struct Board {
-    pub census: Census,
+pub(super) struct SharedStatus {
+    pub census: SchedulerStats,
     /// Whether the last step failed.
     pub has_failed: bool,
     /// Kept up to date while it is there.
-    pub profile: Option<Profile>,
+    pub profile: Option<KernelProfile>,
 }
 
 /// What the engine holds. Pages are of the KV cache, or the slots of a recurrent model's states.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Census {
+pub(crate) struct SchedulerStats {
     pub running: usize,
     pub waiting: usize,
     /// By requests.
@@ -53,7 +53,7 @@ pub(crate) struct Census {
     pub peak_pages: usize,
 }
 
-pub(super) fn read(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
+pub(super) fn read(board: &Mutex<SharedStatus>) -> MutexGuard<'_, SharedStatus> {
     board.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -61,16 +61,21 @@ pub(super) struct Worker {
     pub program: Arc<Program>,
     pub executor: Box<dyn Executor>,
     pub scheduler: Scheduler,
-    pub front: Front,
-    pub board: Arc<Mutex<Board>>,
-    pub jobs: BTreeMap<Id, Job>,
+    pub front: ModelFrontend,
+    pub board: Arc<Mutex<SharedStatus>>,
+    pub jobs: BTreeMap<SequenceId, Job>,
 }
 
 impl Worker {
     /// Computes a text once, and gives the origin from which requests continue it.
     pub fn prefill(&mut self, tokens: &[u32]) -> Result<usize> {
-        let wish =
-            Wish { origin: 0, tokens: tokens.to_vec(), max_tokens: 1, sample_from: tokens.len(), candidates: None };
+        let wish = SequenceRequest {
+            origin: 0,
+            tokens: tokens.to_vec(),
+            max_tokens: 1,
+            sample_from: tokens.len(),
+            candidates: None,
+        };
         self.scheduler.add(0, wish);
         while let (step, turns) = self.scheduler.step()
             && !turns.is_empty()
@@ -82,11 +87,11 @@ impl Worker {
     }
 
     /// Returns when the engine is dropped.
-    pub fn serve(mut self, inbox: &Receiver<Command>) {
+    pub fn serve(mut self, inbox: &Receiver<WorkerCommand>) {
         let mut is_idle = false;
         loop {
             match if is_idle { inbox.recv().map_err(TryRecvError::from) } else { inbox.try_recv() } {
-                Ok(Command::Stop) | Err(TryRecvError::Disconnected) => return,
+                Ok(WorkerCommand::Stop) | Err(TryRecvError::Disconnected) => return,
                 Ok(command) => {
                     self.obey(command);
                     is_idle = false;
@@ -96,17 +101,17 @@ impl Worker {
         }
     }
 
-    fn obey(&mut self, command: Command) {
+    fn obey(&mut self, command: WorkerCommand) {
         let Self { scheduler, jobs, .. } = self;
         match command {
-            Command::Submit(request) => {
+            WorkerCommand::Submit(request) => {
                 let (id, job, wish) = *request;
                 jobs.insert(id, job);
                 scheduler.add(id, wish);
             }
-            Command::Hold(requests, answer) => {
-                let held = |(id, mut job, wish): (Id, Job, Wish)| {
-                    job.pace = Pace::Held(None);
+            WorkerCommand::Hold(requests, answer) => {
+                let held = |(id, mut job, wish): (SequenceId, Job, SequenceRequest)| {
+                    job.pace = Stepping::Held(None);
                     ((id, job), (id, wish))
                 };
                 let (new, wishes): (Vec<_>, Vec<_>) = requests.into_iter().map(held).unzip();
@@ -114,19 +119,19 @@ impl Worker {
                 jobs.extend(new.into_iter().filter(|_| fits));
                 let _ = answer.send(fits);
             }
-            Command::Resume(ids) => {
+            WorkerCommand::Resume(ids) => {
                 for id in ids {
-                    if let Some(Pace::Held(token)) = jobs.get_mut(&id).map(|job| &mut job.pace) {
+                    if let Some(Stepping::Held(token)) = jobs.get_mut(&id).map(|job| &mut job.pace) {
                         token.take().into_iter().for_each(|token| scheduler.append(id, token));
                     }
                 }
             }
-            Command::Cancel(id) => {
+            WorkerCommand::Cancel(id) => {
                 jobs.remove(&id);
                 scheduler.remove(id);
             }
-            Command::ClearCache => scheduler.clear_cache(),
-            Command::Stop => {}
+            WorkerCommand::ClearCache => scheduler.clear_cache(),
+            WorkerCommand::Stop => {}
         }
     }
 
@@ -138,7 +143,7 @@ impl Worker {
             let (mut board, [running, waiting, held_pages, cached_pages]) = (read(&self.board), scheduler.census());
             let peak_pages = board.census.peak_pages.max(held_pages + cached_pages);
             let held_pages = held_pages - scheduler.pinned();
-            board.census = Census { running, waiting, held_pages, cached_pages, peak_pages };
+            board.census = SchedulerStats { running, waiting, held_pages, cached_pages, peak_pages };
             board.profile.as_ref().map(|_| vec![Duration::ZERO; self.program.ops.len() + 1])
         };
         if turns.is_empty() {
@@ -169,8 +174,8 @@ impl Worker {
             let next = outcome.as_ref().ok().filter(|token| token.finish.is_none()).map(|token| token.id);
             job.send(outcome);
             match (next, &mut job.pace) {
-                (Some(token), Pace::Free) => scheduler.append(turn.id, token),
-                (Some(token), Pace::Held(waiting)) => *waiting = Some(token),
+                (Some(token), Stepping::Free) => scheduler.append(turn.id, token),
+                (Some(token), Stepping::Held(waiting)) => *waiting = Some(token),
                 (None, _) => {
                     jobs.remove(&turn.id);
                     scheduler.remove(turn.id);

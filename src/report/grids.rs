@@ -10,14 +10,14 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub(super) struct Grid {
+pub(super) struct ReportGrid {
     pub title: String,
     pub head: Vec<String>,
     pub numeric: Vec<bool>,
     pub rows: Vec<Vec<String>>,
 }
 
-impl Grid {
+impl ReportGrid {
     /// Each column is a heading, which starts with `>` if it is of numbers. One that no row fills is left out.
     fn new(title: &str, columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
         let rows: Vec<Vec<String>> = rows.into_iter().collect();
@@ -130,7 +130,7 @@ pub(crate) fn source_facts(population: &PopulationSummary) -> Vec<(String, Strin
 }
 
 /// Those that have rows: what the verdict rests on, and then the figures.
-pub(super) fn all(summary: &Summary) -> Vec<Grid> {
+pub(super) fn all(summary: &Summary) -> Vec<ReportGrid> {
     let grids = [search(summary), gates(summary), overview(summary), changes(summary)];
     grids.into_iter().filter(|grid| !grid.rows.is_empty()).collect()
 }
@@ -147,7 +147,7 @@ fn signed(share: f64) -> String {
     format!("{:+.1}%", 100.0 * share)
 }
 
-fn overview(summary: &Summary) -> Grid {
+fn overview(summary: &Summary) -> ReportGrid {
     let row = |case: &CaseSummary| {
         let metrics = &case.pooled.metrics;
         let rates = [metrics.requests_per_s, metrics.output_tokens_per_s, metrics.total_tokens_per_s];
@@ -163,14 +163,14 @@ fn overview(summary: &Summary) -> Grid {
     };
     let columns =
         "case,>requests/s,>output tok/s,>total tok/s,>TTFT,>TPOT,>ITL,>latency,>failed,>good,>goodput/s,>output match";
-    Grid::new(
+    ReportGrid::new(
         "throughput, and median times in ms",
         &columns.split(',').collect::<Vec<_>>(),
         summary.cases.iter().map(row),
     )
 }
 
-fn changes(summary: &Summary) -> Grid {
+fn changes(summary: &Summary) -> ReportGrid {
     let row = |one: &Comparison| {
         let interval = one.interval.map(|[low, high]| format!("{} to {}", signed(low), signed(high)));
         vec![
@@ -187,7 +187,7 @@ fn changes(summary: &Summary) -> Grid {
         _ => "the baseline",
     };
     let columns = ["case", "metric", ">reference", ">value", ">change", ">95% interval"];
-    Grid::new(&format!("changes against {reference}"), &columns, summary.comparisons.iter().map(row))
+    ReportGrid::new(&format!("changes against {reference}"), &columns, summary.comparisons.iter().map(row))
 }
 
 /// Its value, bound and interval.
@@ -211,31 +211,31 @@ pub(super) fn gate_cells(gate: &GateResult) -> [String; 3] {
     ]
 }
 
-fn gates(summary: &Summary) -> Grid {
+fn gates(summary: &Summary) -> ReportGrid {
     let row = |gate: &GateResult| {
         let Comparison { case, variant, metric, .. } = &gate.measured;
         let start = [name_of(gate.verdict), label(case, variant.as_deref()), metric.clone()];
         start.into_iter().chain(gate_cells(gate)).chain([gate.reason.clone()]).collect()
     };
     let columns = ["verdict", "case", "metric", ">value", "bound", ">95% interval", "reason"];
-    Grid::new("gates", &columns, summary.gates.iter().map(row))
+    ReportGrid::new("gates", &columns, summary.gates.iter().map(row))
 }
 
-fn search(summary: &Summary) -> Grid {
+fn search(summary: &Summary) -> ReportGrid {
     let rate = |rate: Option<f64>| rate.map_or("-".into(), |rate| rate.to_string());
     let rows = summary.search.iter().map(|found| {
         let (passing, failing) = (rate(found.highest_passing_rate), rate(found.lowest_failing_rate));
         vec![name_of(found.verdict), found.variant.clone().unwrap_or_default(), passing, failing, found.reason.clone()]
     });
     let columns = ["verdict", "variant", ">highest passing", ">lowest failing", "outcome"];
-    Grid::new("search, in requests a second", &columns, rows)
+    ReportGrid::new("search, in requests a second", &columns, rows)
 }
 
-pub(super) fn errors(summary: &Summary) -> Grid {
+pub(super) fn errors(summary: &Summary) -> ReportGrid {
     let rows = summary.cases.iter().flat_map(|case| {
         case.errors
             .iter()
             .map(|group| vec![case.label(), name_of(group.kind), group.count.to_string(), group.message.clone()])
     });
-    Grid::new("errors", &["case", "kind", ">requests", "first message"], rows)
+    ReportGrid::new("errors", &["case", "kind", ">requests", "first message"], rows)
 }

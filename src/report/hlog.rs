@@ -10,9 +10,9 @@ use hdrhistogram::serialization::{
     interval_log::{IntervalLogWriterBuilder, Tag},
 };
 
-use crate::analysis::{Account, Summary};
+use crate::analysis::{CaseStats, Summary};
 
-pub(crate) fn write(mut out: &mut dyn Write, summary: &Summary, accounts: &[Account]) -> io::Result<()> {
+pub(crate) fn write(mut out: &mut dyn Write, summary: &Summary, accounts: &[CaseStats]) -> io::Result<()> {
     let started = summary.environment.started_at.parse::<jiff::Timestamp>().and_then(SystemTime::try_from);
     let started = started.unwrap_or(SystemTime::UNIX_EPOCH);
     let mut serializer = V2DeflateSerializer::new();
@@ -21,7 +21,7 @@ pub(crate) fn write(mut out: &mut dyn Write, summary: &Summary, accounts: &[Acco
         .with_start_time(started)
         .with_base_time(started)
         .begin_log_with(&mut out, &mut serializer)?;
-    for (case, Account { pooled: tally, .. }) in summary.cases.iter().zip(accounts) {
+    for (case, CaseStats { pooled: tally, .. }) in summary.cases.iter().zip(accounts) {
         let start = tally.windows.values().map(|window| window.due.first).min().unwrap_or(0);
         let length = Duration::from_secs_f64(case.pooled.duration_s.unwrap_or(0.0));
         for (series, samples) in tally.all_samples() {

@@ -1,6 +1,6 @@
 //! The report in GitHub's Markdown.
 
-use super::grids::{self, Grid};
+use super::grids::{self, ReportGrid};
 use crate::{
     analysis::{Summary, Verdict},
     text::printable,
@@ -24,7 +24,7 @@ pub(super) fn render(summary: &Summary) -> String {
     blocks.join("\n") + "\n"
 }
 
-fn table(grid: &Grid) -> String {
+fn table(grid: &ReportGrid) -> String {
     if grid.rows.is_empty() {
         return String::new();
     }

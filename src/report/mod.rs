@@ -15,7 +15,7 @@ pub(crate) use self::{
     grids::{source_facts, target_facts},
     table::Table,
 };
-use crate::analysis::{Account, Activity, Baseline, Summary};
+use crate::analysis::{Activity, Baseline, CaseStats, Summary};
 
 /// A form of report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +83,7 @@ impl Format {
 /// All that a report is made from. The lists go with the summary's cases.
 pub(crate) struct Report {
     pub summary: Summary,
-    pub accounts: Vec<Account>,
+    pub accounts: Vec<CaseStats>,
     pub activities: Vec<Activity>,
     pub baseline: Option<Baseline>,
 }

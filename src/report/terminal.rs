@@ -4,7 +4,7 @@ use std::fmt::{Formatter, Result};
 
 use super::{Table, bars, grids, number, optional};
 use crate::{
-    analysis::{Account, CaseSummary, Summary, Tally},
+    analysis::{CaseStats, CaseSummary, MetricsAccumulator, Summary},
     metric::{Series, Statistic},
     spec::Pace,
     text::{name_of, printable},
@@ -13,7 +13,7 @@ use crate::{
 const COLUMNS: [Statistic; 6] =
     [Statistic::Mean, Statistic::Min, Statistic::P50, Statistic::P90, Statistic::P99, Statistic::Max];
 
-pub(super) fn write(out: &mut Formatter, summary: &Summary, accounts: &[Account]) -> Result {
+pub(super) fn write(out: &mut Formatter, summary: &Summary, accounts: &[CaseStats]) -> Result {
     writeln!(out, "{}", printable(&summary.name))?;
     let mut facts = Table::new("<<");
     grids::facts(summary).into_iter().for_each(|(label, text)| facts.row([label, text]));
@@ -44,7 +44,7 @@ pub(crate) fn describe(pace: Pace) -> String {
     }
 }
 
-fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &Tally) -> Result {
+fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &MetricsAccumulator) -> Result {
     if case.pooled.requests.attempted == 0 {
         return writeln!(out, "\n{}: {}, no request was measured", printable(&case.label()), describe(case.load.pace));
     }

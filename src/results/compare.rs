@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Folder, Results, Saved, open_baseline};
+use super::{Results, ResultsFolder, SavedRun, open_baseline};
 use crate::{
     analysis::ShardSummary,
     error::{Error, Result},
@@ -32,8 +32,8 @@ pub struct CompareOptions {
 
 /// Judges the run in `new` by its own gates, with the one in `base` as its baseline. It changes neither folder.
 pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn Progress) -> Result<Results> {
-    options.out.as_deref().map(Folder::check).transpose()?;
-    let (baseline, mut saved) = (open_baseline(base)?, Saved::open(new)?);
+    options.out.as_deref().map(ResultsFolder::check).transpose()?;
+    let (baseline, mut saved) = (open_baseline(base)?, SavedRun::open(new)?);
     if saved.manifest.search.is_some() {
         return Err(Error::input(format!("{} is a search, which chooses its own rates", new.display()))
             .fix("read each search's highest passing rate, or compare runs with a `load.rate`"));
@@ -65,7 +65,7 @@ pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn
     saved.baseline = Some(baseline);
     let mut results = saved.conclude(progress)?;
     if let Some(out) = &options.out {
-        results.folder = Folder::create(out)?;
+        results.folder = ResultsFolder::create(out)?;
         results.save()?;
     }
     Ok(results)

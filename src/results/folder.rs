@@ -23,9 +23,9 @@ pub(crate) const SPEC: &str = "spec.yaml";
 pub(crate) const HISTOGRAMS: &str = "histograms.hlog";
 
 #[derive(Clone)]
-pub(crate) struct Folder(pub PathBuf);
+pub(crate) struct ResultsFolder(pub PathBuf);
 
-impl Folder {
+impl ResultsFolder {
     /// Refuses early, before any slow work, a folder that `create` would refuse.
     pub fn check(path: &Path) -> Result<()> {
         if path.exists() && !path.is_dir() {

@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    Folder, Results, Saved, check_reference,
+    Results, ResultsFolder, SavedRun, check_reference,
     folder::{BASELINE, MANIFEST, POPULATION, RECORDS, SPEC},
     open_baseline, open_manifest, records,
 };
@@ -30,8 +30,8 @@ pub struct MergeOptions {
     pub baseline: Option<PathBuf>,
 }
 
-struct Shard {
-    folder: Folder,
+struct ShardResults {
+    folder: ResultsFolder,
     manifest: Manifest,
     index: u32,
     count: u32,
@@ -39,8 +39,8 @@ struct Shard {
 
 /// Joins the records of all the shards of one run into a new results folder, and judges the gates on them.
 pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &dyn Progress) -> Result<Results> {
-    Folder::check(out)?;
-    let mut shards = shards.iter().map(|path| Shard::open(path)).collect::<Result<Vec<_>>>()?;
+    ResultsFolder::check(out)?;
+    let mut shards = shards.iter().map(|path| ShardResults::open(path)).collect::<Result<Vec<_>>>()?;
     check_set(&mut shards)?;
     let baseline = options.baseline.as_deref().map(open_baseline).transpose()?;
     let mut manifest = shards[0].manifest.clone();
@@ -72,9 +72,9 @@ pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &
     digest::verify(population.display(), Some(&manifest.population.sha256), &digest::of_file(&population)?)
         .map_err(|error| error.fix("copy the file from another shard, as all have the same"))?;
 
-    let folder = Folder::create(out)?;
+    let folder = ResultsFolder::create(out)?;
     let (mut joined, unwritable) = (folder.open(RECORDS)?, |error| Error::writing(&out.join(RECORDS), &error));
-    for Shard { folder, manifest, .. } in &shards {
+    for ShardResults { folder, manifest, .. } in &shards {
         records::read(&folder.0.join(RECORDS), manifest, |_, _, line| {
             joined.write_all(line).and_then(|()| writeln!(joined)).map_err(unwritable)
         })?;
@@ -95,7 +95,7 @@ pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &
     }
     folder.write_json(MANIFEST, &manifest)?;
 
-    let results = Saved { warnings, ..Saved::open(out)? }.conclude(progress)?;
+    let results = SavedRun { warnings, ..SavedRun::open(out)? }.conclude(progress)?;
     results.save().map(|()| results)
 }
 
@@ -109,7 +109,7 @@ fn worst(one: ClientLoad, other: ClientLoad) -> ClientLoad {
     }
 }
 
-impl Shard {
+impl ShardResults {
     fn open(path: &Path) -> Result<Self> {
         let (folder, manifest) = open_manifest(path)?;
         match manifest.shard.as_ref().and_then(|shard| Some((shard.index?, shard.count))) {
@@ -142,10 +142,10 @@ impl Shard {
 }
 
 /// Puts the shards in order, if they are exactly those of one run.
-fn check_set(shards: &mut [Shard]) -> Result<()> {
-    let name = |shard: &Shard| shard.folder.0.display().to_string();
+fn check_set(shards: &mut [ShardResults]) -> Result<()> {
+    let name = |shard: &ShardResults| shard.folder.0.display().to_string();
     // The stranger is the one that fewest agree with.
-    let agreeing = |shard: &&Shard| shards.iter().filter(|other| other.identity() == shard.identity()).count();
+    let agreeing = |shard: &&ShardResults| shards.iter().filter(|other| other.identity() == shard.identity()).count();
     let Some(usual) = shards.iter().rev().max_by_key(agreeing) else {
         return Err(Error::input("there is nothing to merge").fix("name the folder of each shard"));
     };

@@ -7,13 +7,13 @@ mod records;
 
 use std::{fmt, path::Path};
 
-pub(crate) use self::folder::Folder;
+pub(crate) use self::folder::ResultsFolder;
 pub use self::{
     compare::{CompareOptions, compare},
     merge::{MergeOptions, merge},
 };
 use crate::{
-    analysis::{self, Account, Activity, Baseline, Manifest, Verdict},
+    analysis::{self, Activity, Baseline, CaseStats, Manifest, Verdict},
     assets::local_path,
     error::{Error, Result},
     progress::Progress,
@@ -30,15 +30,15 @@ const MOST_ROWS: u64 = 300;
 /// The results of a run. `Display` gives the terminal report.
 pub struct Results {
     report: Report,
-    folder: Folder,
+    folder: ResultsFolder,
 }
 
 /// A folder, with its records folded.
-pub(crate) struct Saved {
-    pub folder: Folder,
+pub(crate) struct SavedRun {
+    pub folder: ResultsFolder,
     pub manifest: Manifest,
     /// One for each of the manifest's cases.
-    pub accounts: Vec<Account>,
+    pub accounts: Vec<CaseStats>,
     pub baseline: Option<Baseline>,
     /// What was wrong with the folder.
     pub warnings: Vec<String>,
@@ -48,7 +48,7 @@ pub(crate) struct Saved {
 ///
 /// The folder's files stay as they are if it is read-only, or if its summary covers more requests than the records do.
 pub fn report(folder: &Path, progress: &dyn Progress) -> Result<Results> {
-    let results = Saved::open(folder)?.conclude(progress)?;
+    let results = SavedRun::open(folder)?.conclude(progress)?;
     let rebuilt: u64 = results.report.summary.cases.iter().map(|case| case.pooled.requests.attempted).sum();
     let stored = requests_in_summary(&results.folder);
     if stored > rebuilt {
@@ -64,14 +64,14 @@ pub fn report(folder: &Path, progress: &dyn Progress) -> Result<Results> {
 }
 
 /// How many measured requests the folder's saved summary covers. A missing or damaged summary covers none.
-fn requests_in_summary(folder: &Folder) -> u64 {
+fn requests_in_summary(folder: &ResultsFolder) -> u64 {
     let summary: serde_json::Value = folder.read_json(Format::Json.file().unwrap_or_default()).unwrap_or_default();
     let cases = summary["cases"].as_array().into_iter().flatten();
     cases.filter_map(|case| case["requests"]["attempted"].as_u64()).fold(0, u64::saturating_add)
 }
 
-fn open_manifest(path: &Path) -> Result<(Folder, Manifest)> {
-    let folder = Folder(path.into());
+fn open_manifest(path: &Path) -> Result<(ResultsFolder, Manifest)> {
+    let folder = ResultsFolder(path.into());
     if !path.join(folder::MANIFEST).exists() {
         let cause = if path.exists() { format!("it has no {}", folder::MANIFEST) } else { "it does not exist".into() };
         return Err(Error::input(format!("{} is not a results folder: {cause}", path.display()))
@@ -89,7 +89,8 @@ fn open_manifest(path: &Path) -> Result<(Folder, Manifest)> {
 
 /// The run in a folder, as something to compare with.
 pub(crate) fn open_baseline(path: &Path) -> Result<Baseline> {
-    let Saved { manifest, accounts, baseline, .. } = Saved::open(path).map_err(|error| error.at("the baseline"))?;
+    let SavedRun { manifest, accounts, baseline, .. } =
+        SavedRun::open(path).map_err(|error| error.at("the baseline"))?;
     let name = local_path(path, Path::new(".")).display().to_string();
     // A run that its own baseline may have warmed the server for keeps that doubt.
     Ok(Baseline::new(name, analysis::conclude(&manifest, &accounts, baseline.as_ref()), &accounts))
@@ -108,13 +109,13 @@ pub(crate) fn check_reference(gates: &[Gate], variants: usize, has_baseline: boo
     }
 }
 
-impl Saved {
+impl SavedRun {
     fn open(path: &Path) -> Result<Self> {
         let (folder, mut manifest) = open_manifest(path)?;
         let baseline = manifest.has_baseline.then(|| folder.read_json(folder::BASELINE)).transpose()?;
         let is_merged = manifest.shard.as_ref().is_some_and(|shard| shard.index.is_none());
         let mut accounts: Vec<_> =
-            manifest.cases.iter().map(|plan| Account::new(plan, manifest.slo).keeping(true, is_merged)).collect();
+            manifest.cases.iter().map(|plan| CaseStats::new(plan, manifest.slo).keeping(true, is_merged)).collect();
         let path = path.join(folder::RECORDS);
         let reading = records::read(&path, &manifest, |case, record, _| {
             accounts[case].add(record);

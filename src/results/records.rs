@@ -17,7 +17,7 @@ use crate::{
 const LONGEST_LINE: u64 = 256 << 20;
 
 #[derive(Default)]
-pub(super) struct Reading {
+pub(super) struct RecordsRead {
     pub count: u64,
     pub is_torn: bool,
 }
@@ -27,10 +27,10 @@ pub(super) fn read(
     path: &Path,
     manifest: &Manifest,
     mut each: impl FnMut(usize, &Record, &[u8]) -> Result<()>,
-) -> Result<Reading> {
+) -> Result<RecordsRead> {
     let unreadable = |error| Error::reading(path, &error);
     let mut lines = file::decoding(BufReader::new(File::open(path).map_err(unreadable)?), path)?;
-    let (mut reading, mut line, mut case) = (Reading::default(), Vec::new(), 0);
+    let (mut reading, mut line, mut case) = (RecordsRead::default(), Vec::new(), 0);
     let is_blank = |byte: std::io::Result<u8>| byte.is_ok_and(|byte| byte.is_ascii_whitespace());
     for number in 1u64.. {
         line.clear();
@@ -64,7 +64,7 @@ pub(super) fn read(
     Ok(reading)
 }
 
-impl Reading {
+impl RecordsRead {
     /// Marks the run as unfinished if records are missing, and says so.
     pub fn settle(&self, path: &Path, manifest: &mut Manifest) -> Result<Vec<String>> {
         let mut warnings = Vec::new();

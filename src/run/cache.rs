@@ -1,13 +1,13 @@
 //! Carries out the spec's `cache` policy, and keeps the account of what it achieved.
 
-use super::{lane::Lane, prepare::Workload};
+use super::{lane::BlockingTarget, prepare::Workload};
 use crate::{
-    analysis::{CacheSummary, Doubt, Scope},
+    analysis::{CacheSummary, IssueScope, ValidityIssue},
     error::{Error, Result},
     progress::Progress,
     request::{Message, Prompt},
     spec::{CachePolicy, Settings},
-    target::{ClearOrder, Clearing},
+    target::{CacheResetOutcome, CacheResetRequest},
     text::{name_of, printable},
     workload::Entry,
 };
@@ -22,13 +22,13 @@ pub(super) struct CacheRole {
     pub compares_outputs: bool,
 }
 
-pub(super) struct Keeper {
+pub(super) struct CacheController {
     pub policy: CachePolicy,
-    order: ClearOrder,
+    order: CacheResetRequest,
     /// The outcome of the trial reset at start-up. The first case uses it instead of resetting again.
-    startup_reset: Option<Clearing>,
+    startup_reset: Option<CacheResetOutcome>,
     /// The first failure, else the latest success.
-    achieved: Clearing,
+    achieved: CacheResetOutcome,
     is_sharded: bool,
     /// Whether the spec lets generated prompts be salted, and has any.
     may_salt: bool,
@@ -43,25 +43,25 @@ fn has_media(entry: &Entry) -> bool {
     matches!(&entry.prompt, Prompt::Chat(messages) if messages.iter().any(Message::has_media))
 }
 
-impl Keeper {
+impl CacheController {
     /// Tries the policy once, so that one which cannot be carried out stops the run before it starts.
     pub fn new(
         spec: &Settings,
         workload: &Workload,
-        lane: &dyn Lane,
+        lane: &dyn BlockingTarget,
         role: CacheRole,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let entries = &workload.population.entries;
         let shares = workload.population.shares_prefixes();
-        let order = ClearOrder {
+        let order = CacheResetRequest {
             keep_sharing: shares && matches!(spec.cache, Some(CachePolicy::Fresh | CachePolicy::Primed)),
             has_images: workload.gallery.is_some() || entries.iter().any(has_media),
             resets: role.resets,
             salt: None,
         };
         let clearing = match spec.cache {
-            Some(CachePolicy::Uncontrolled) => Clearing::Untouched("nothing was done".into()),
+            Some(CachePolicy::Uncontrolled) => CacheResetOutcome::Untouched("nothing was done".into()),
             _ => lane.clear_cache(&order),
         };
         let may_salt = matches!(spec.cache, None | Some(CachePolicy::Fresh))
@@ -71,7 +71,7 @@ impl Keeper {
         let salt_covers_all = entries.iter().all(|entry| entry.facts.is_generated)
             && spec.source.images().is_none_or(|images| images.source.is_none());
         let policy = match (spec.cache, &clearing) {
-            (Some(policy @ (CachePolicy::Cold | CachePolicy::Primed)), Clearing::Untouched(reason)) => {
+            (Some(policy @ (CachePolicy::Cold | CachePolicy::Primed)), CacheResetOutcome::Untouched(reason)) => {
                 return Err(Error::unavailable(format!(
                     "`cache: {}` needs a verified reset, but {}",
                     name_of(policy),
@@ -79,13 +79,13 @@ impl Keeper {
                 ))
                 .fix("use `cache: fresh`, or set `target.server` to the server's dialect if that has a reset"));
             }
-            (Some(CachePolicy::Primed), Clearing::Absent) => {
+            (Some(CachePolicy::Primed), CacheResetOutcome::Absent) => {
                 return Err(Error::input("`cache: primed` has nothing to prime: this target has no prefix cache")
                     .fix("use `cache: cold`, or turn `prefix_cache` on"));
             }
             (Some(policy), _) => policy,
-            (None, Clearing::Untouched(_)) if may_salt && salt_covers_all => CachePolicy::Uncontrolled,
-            (None, Clearing::Untouched(reason)) => {
+            (None, CacheResetOutcome::Untouched(_)) if may_salt && salt_covers_all => CachePolicy::Uncontrolled,
+            (None, CacheResetOutcome::Untouched(reason)) => {
                 progress.warning(&format!(
                     "the cache is uncontrolled, as {}; repeated prompts may look faster than they are",
                     printable(reason)
@@ -94,7 +94,7 @@ impl Keeper {
             }
             (None, _) => CachePolicy::Cold,
         };
-        if shares && clearing == Clearing::Disabled {
+        if shares && clearing == CacheResetOutcome::Disabled {
             progress.warning("this server can only turn its cache off, so shared prefixes are not reused; use `cache: fresh` to measure them");
         }
         Ok(Self {
@@ -125,30 +125,34 @@ impl Keeper {
         self.salts_after(&self.achieved)
     }
 
-    pub fn salts_after(&self, clearing: &Clearing) -> bool {
+    pub fn salts_after(&self, clearing: &CacheResetOutcome) -> bool {
         let is_verified = match clearing {
-            Clearing::Disabled | Clearing::Absent => true,
+            CacheResetOutcome::Disabled | CacheResetOutcome::Absent => true,
             // Only shard 0 knows whether its reset worked, and all shards must send alike.
-            Clearing::Reset => !self.is_sharded,
+            CacheResetOutcome::Reset => !self.is_sharded,
             // A gateway may drop `cache_salt` without a word.
-            Clearing::Salted(_) | Clearing::Delegated | Clearing::Untouched(_) => false,
+            CacheResetOutcome::Salted(_) | CacheResetOutcome::Delegated | CacheResetOutcome::Untouched(_) => false,
         };
         self.may_salt && !is_verified
     }
 
     /// Clears the cache if the policy says so. The doubt is that of a strict policy which failed.
-    pub fn clear(&mut self, lane: &dyn Lane, cache_salt: Option<String>) -> (Clearing, Option<Doubt>) {
+    pub fn clear(
+        &mut self,
+        lane: &dyn BlockingTarget,
+        cache_salt: Option<String>,
+    ) -> (CacheResetOutcome, Option<ValidityIssue>) {
         let clearing = self.startup_reset.take().unwrap_or_else(|| match self.policy {
             CachePolicy::Uncontrolled => self.achieved.clone(),
-            _ => lane.clear_cache(&ClearOrder { salt: cache_salt, ..self.order.clone() }),
+            _ => lane.clear_cache(&CacheResetRequest { salt: cache_salt, ..self.order.clone() }),
         });
-        if !matches!(self.achieved, Clearing::Untouched(_)) {
+        if !matches!(self.achieved, CacheResetOutcome::Untouched(_)) {
             self.achieved = clearing.clone();
         }
         self.has_salted |= self.salts_after(&clearing);
         let doubt = match &clearing {
-            Clearing::Untouched(reason) if self.is_strict() => Some(Doubt {
-                scope: Scope::Cache,
+            CacheResetOutcome::Untouched(reason) if self.is_strict() => Some(ValidityIssue {
+                scope: IssueScope::Cache,
                 reason: format!("the cache could not be reset ({reason}); run again, or use `cache: fresh`"),
             }),
             _ => None,
@@ -158,20 +162,20 @@ impl Keeper {
 
     pub fn summary(&self) -> CacheSummary {
         let how = match &self.achieved {
-            Clearing::Reset => "the target confirmed each reset",
-            Clearing::Salted(_) => "each case had a new cache_salt",
-            Clearing::Disabled => "requests set cache_prompt to false",
-            Clearing::Delegated => "it was left to shard 0",
-            Clearing::Absent => "the target has no prefix cache",
-            Clearing::Untouched(reason) => reason,
+            CacheResetOutcome::Reset => "the target confirmed each reset",
+            CacheResetOutcome::Salted(_) => "each case had a new cache_salt",
+            CacheResetOutcome::Disabled => "requests set cache_prompt to false",
+            CacheResetOutcome::Delegated => "it was left to shard 0",
+            CacheResetOutcome::Absent => "the target has no prefix cache",
+            CacheResetOutcome::Untouched(reason) => reason,
         };
         let is_salted = self.has_salted || self.salts();
         CacheSummary {
             policy: self.policy,
-            cleared: !matches!(self.achieved, Clearing::Untouched(_) | Clearing::Delegated),
+            cleared: !matches!(self.achieved, CacheResetOutcome::Untouched(_) | CacheResetOutcome::Delegated),
             detail: if is_salted { format!("{how}; generated prompts were salted") } else { how.into() },
             salt: is_salted.then(|| format!("{:016x}", self.salt)),
-            by_cache_salt: matches!(self.achieved, Clearing::Salted(_)),
+            by_cache_salt: matches!(self.achieved, CacheResetOutcome::Salted(_)),
             all_salted: is_salted && self.salt_covers_all,
         }
     }

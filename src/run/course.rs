@@ -1,42 +1,42 @@
 //! The order of a run: its repeats, cases and variants, or the steps of its search.
 
 use super::{
-    arms::Arms,
+    arms::VariantTargets,
     measure::Measurement,
     prepare::{Workload, case_load},
     recorder::Recorder,
     shard::Timetable,
 };
 use crate::{
-    analysis::{self, Account, CaseLoad, CasePlan, Manifest},
-    drive::Watch,
+    analysis::{self, CaseLoad, CasePlan, CaseStats, Manifest},
+    drive::ClientLagMonitor,
     error::Result,
     interrupt::Interrupt,
     progress::Progress,
-    results::{Folder, folder::MANIFEST},
+    results::{ResultsFolder, folder::MANIFEST},
     spec::{Pace, RequestSettings, Search, Settings},
     text::name_of,
 };
 
-pub(super) struct Course<'a> {
+pub(super) struct Runner<'a> {
     pub spec: &'a Settings,
     /// The `request` of each variant.
     pub settings: Vec<RequestSettings>,
     pub workload: &'a Workload,
-    pub folder: &'a Folder,
+    pub folder: &'a ResultsFolder,
     pub progress: &'a dyn Progress,
     pub interrupt: &'a Interrupt,
-    pub arms: Arms,
+    pub arms: VariantTargets,
     pub recorder: Recorder<'a>,
     pub timetable: Option<Timetable>,
     pub manifest: Manifest,
     /// One for each of the manifest's cases.
-    pub accounts: Vec<(Account, Watch)>,
+    pub accounts: Vec<(CaseStats, ClientLagMonitor)>,
 }
 
 /// One case of one variant.
 #[derive(Clone, Copy)]
-struct Turn {
+struct CaseRun {
     /// Among the spec's cases, or the search's steps.
     case: usize,
     variant: usize,
@@ -44,8 +44,8 @@ struct Turn {
     account: usize,
 }
 
-impl Course<'_> {
-    pub fn run(mut self) -> Result<(Manifest, Vec<Account>)> {
+impl Runner<'_> {
+    pub fn run(mut self) -> Result<(Manifest, Vec<CaseStats>)> {
         match &self.spec.load.search {
             Some(search) => self.search(search)?,
             None => self.sweep()?,
@@ -81,7 +81,7 @@ impl Course<'_> {
             }
             self.save()?;
             (0..self.spec.load.repeats()).try_for_each(|repeat| self.repeat(&turns, repeat))?;
-            for Turn { variant, account, .. } in turns.into_iter().filter(|_| !self.interrupt.is_requested()) {
+            for CaseRun { variant, account, .. } in turns.into_iter().filter(|_| !self.interrupt.is_requested()) {
                 if let Some(trial) = analysis::rate_verdict(&self.manifest, account, &self.accounts[account].0) {
                     let CasePlan { name, variant: own, .. } = &self.manifest.cases[account];
                     self.progress.notice(&format!(
@@ -96,18 +96,19 @@ impl Course<'_> {
         Ok(())
     }
 
-    fn enter(&mut self, case: usize, variant: usize, load: CaseLoad) -> Turn {
+    fn enter(&mut self, case: usize, variant: usize, load: CaseLoad) -> CaseRun {
         let own = &self.arms.all[variant].variant;
         let load = CaseLoad { stream: own.spec.request.stream, grammar: own.spec.request.grammar.is_some(), ..load };
         let plan = CasePlan::new(&load.pace.name(), own.name.as_deref(), load);
         let is_compared = self.arms.all.len() > 1 || self.manifest.has_baseline;
-        self.accounts.push((Account::new(&plan, self.manifest.slo).keeping(is_compared, false), Watch::default()));
+        self.accounts
+            .push((CaseStats::new(&plan, self.manifest.slo).keeping(is_compared, false), ClientLagMonitor::default()));
         self.manifest.cases.push(plan);
-        Turn { case, variant, account: self.accounts.len() - 1 }
+        CaseRun { case, variant, account: self.accounts.len() - 1 }
     }
 
     /// Every other repeat takes the variants backwards (A B, B A), so that a machine's drift falls on all alike.
-    fn repeat(&mut self, turns: &[Turn], repeat: u32) -> Result<()> {
+    fn repeat(&mut self, turns: &[CaseRun], repeat: u32) -> Result<()> {
         let rounds = &self.workload.population.rounds;
         let first = repeat as usize * (rounds.len() / self.spec.load.repeats() as usize);
         for position in 0..turns.len() {

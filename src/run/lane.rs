@@ -14,12 +14,12 @@ use tokio::{
 
 use crate::{
     analysis::ClientLoad,
-    drive::{Driver, Extent, Label, Leg, Share, Trace, Watch, pace_by_thread},
-    engine::Facts,
+    drive::{ClientLagMonitor, LoadDriver, PhaseId, PhaseLimits, PhaseRun, RequestState, ShardShare, pace_by_thread},
+    engine::EngineFacts,
     error::{Error, Result},
     interrupt::Interrupt,
     spec::{Pace, Settings},
-    target::{ClearOrder, Clearing, Target},
+    target::{CacheResetOutcome, CacheResetRequest, Target},
     workload::Entry,
 };
 
@@ -30,31 +30,31 @@ const OPEN_AHEAD: Duration = Duration::from_secs(1);
 pub(super) type Salting<'a> = dyn Fn(&Entry) -> Result<Entry> + Sync + 'a;
 
 /// One phase of one case.
-pub(super) struct Batch<'a> {
-    pub label: Label,
+pub(super) struct PhaseSpec<'a> {
+    pub label: PhaseId,
     pub pace: Pace,
-    pub extent: Extent,
+    pub extent: PhaseLimits,
     /// This machine's entries, each with its line in the population.
     pub entries: &'a [(usize, &'a Entry)],
-    pub share: Share,
-    pub clearing: &'a Clearing,
+    pub share: ShardShare,
+    pub clearing: &'a CacheResetOutcome,
     /// Changes each entry just before its request is made.
     pub salt: Option<&'a Salting<'a>>,
     /// Default: as soon as all is ready.
     pub start: Option<Instant>,
-    pub watch: Option<&'a mut Watch>,
+    pub watch: Option<&'a mut ClientLagMonitor>,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> PhaseSpec<'a> {
     /// All of them, from this machine, at once.
-    pub fn new(label: Label, pace: Pace, entries: &'a [(usize, &'a Entry)], clearing: &'a Clearing) -> Self {
-        let extent = Extent { entries: entries.len(), ..Extent::default() };
-        Self { label, pace, extent, entries, share: Share::WHOLE, clearing, salt: None, start: None, watch: None }
+    pub fn new(label: PhaseId, pace: Pace, entries: &'a [(usize, &'a Entry)], clearing: &'a CacheResetOutcome) -> Self {
+        let extent = PhaseLimits { entries: entries.len(), ..PhaseLimits::default() };
+        Self { label, pace, extent, entries, share: ShardShare::WHOLE, clearing, salt: None, start: None, watch: None }
     }
 }
 
 /// It runs on a thread of its own, until the phase has ended.
-pub(super) type Consumer<'a> = &'a mut (dyn FnMut(mpsc::Receiver<Trace>) -> Result<()> + Send);
+pub(super) type Consumer<'a> = &'a mut (dyn FnMut(mpsc::Receiver<RequestState>) -> Result<()> + Send);
 
 pub(super) struct Sent {
     /// The entries ran out before the duration did.
@@ -63,17 +63,17 @@ pub(super) struct Sent {
     pub late: Duration,
 }
 
-pub(super) trait Lane {
-    fn clear_cache(&self, order: &ClearOrder) -> Clearing;
-    fn send(&self, batch: Batch, consumer: Consumer) -> Result<Sent>;
+pub(super) trait BlockingTarget {
+    fn clear_cache(&self, order: &CacheResetRequest) -> CacheResetOutcome;
+    fn send(&self, batch: PhaseSpec, consumer: Consumer) -> Result<Sent>;
     /// Lets go of the server, for another variant to use.
     fn rest(&self);
-    fn facts(&self) -> Option<Facts>;
-    fn client_load(&self, watch: &Watch) -> Option<ClientLoad>;
+    fn facts(&self) -> Option<EngineFacts>;
+    fn client_load(&self, watch: &ClientLagMonitor) -> Option<ClientLoad>;
 }
 
-struct Wired<T> {
-    driver: Arc<Driver<T>>,
+struct TargetRuntime<T> {
+    driver: Arc<LoadDriver<T>>,
     runtime: Runtime,
 }
 
@@ -86,25 +86,33 @@ pub(super) fn runtime(threads: usize) -> Result<Runtime> {
         .map_err(|error| Error::unavailable(format!("cannot start the async runtime: {error}")))
 }
 
-pub(super) fn new(target: impl Target, runtime: Runtime, spec: &Settings, interrupt: &Interrupt) -> Box<dyn Lane> {
+pub(super) fn new(
+    target: impl Target,
+    runtime: Runtime,
+    spec: &Settings,
+    interrupt: &Interrupt,
+) -> Box<dyn BlockingTarget> {
     let (timeouts, seed, interrupt) = (spec.timeouts, spec.seed, interrupt.clone());
-    Box::new(Wired { driver: Arc::new(Driver { target, timeouts, seed, interrupt, pacer: pace_by_thread }), runtime })
+    Box::new(TargetRuntime {
+        driver: Arc::new(LoadDriver { target, timeouts, seed, interrupt, pacer: pace_by_thread }),
+        runtime,
+    })
 }
 
-impl<T: Target> Lane for Wired<T> {
-    fn clear_cache(&self, order: &ClearOrder) -> Clearing {
+impl<T: Target> BlockingTarget for TargetRuntime<T> {
+    fn clear_cache(&self, order: &CacheResetRequest) -> CacheResetOutcome {
         self.runtime.block_on(self.driver.target.clear_cache(order))
     }
 
-    fn send(&self, batch: Batch, consumer: Consumer) -> Result<Sent> {
+    fn send(&self, batch: PhaseSpec, consumer: Consumer) -> Result<Sent> {
         let (Self { driver, runtime }, (sender, traces)) = (self, mpsc::channel());
-        let Batch { label, pace, extent, entries, share, clearing, salt, start, watch } = batch;
+        let PhaseSpec { label, pace, extent, entries, share, clearing, salt, start, watch } = batch;
         let requests = entries.par_iter().map(|&(number, entry)| match salt.filter(|_| entry.facts.is_generated) {
             Some(salt) => driver.target.prepare(&salt(entry)?, number, clearing),
             None => driver.target.prepare(entry, number, clearing),
         });
         let requests = requests.collect::<Result<_>>()?;
-        let leg = Leg { label, pace, extent, requests, share, traces: sender };
+        let leg = PhaseRun { label, pace, extent, requests, share, traces: sender };
         start
             .and_then(|start| start.checked_sub(OPEN_AHEAD))
             .into_iter()
@@ -133,11 +141,11 @@ impl<T: Target> Lane for Wired<T> {
         self.driver.target.rest();
     }
 
-    fn facts(&self) -> Option<Facts> {
+    fn facts(&self) -> Option<EngineFacts> {
         self.driver.target.facts()
     }
 
-    fn client_load(&self, watch: &Watch) -> Option<ClientLoad> {
+    fn client_load(&self, watch: &ClientLagMonitor) -> Option<ClientLoad> {
         watch.load(self.runtime.metrics().num_workers())
     }
 }

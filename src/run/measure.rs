@@ -5,22 +5,22 @@ use std::{ops::Range, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    cache::Keeper,
-    lane::{Batch, Lane, Salting},
+    cache::CacheController,
+    lane::{BlockingTarget, PhaseSpec, Salting},
     prepare::Workload,
-    recorder::{Part, Recorder},
+    recorder::{RecordLabels, Recorder},
     shard::{self, Timetable},
 };
 use crate::{
-    analysis::{Account, CasePlan, Doubt, Scope, label},
-    drive::{self, Extent, Label, Share, Watch},
+    analysis::{CasePlan, CaseStats, IssueScope, ValidityIssue, label},
+    drive::{self, ClientLagMonitor, PhaseId, PhaseLimits, ShardShare},
     error::Result,
     interrupt::Interrupt,
     progress::{Progress, Unit},
-    random::Stream,
+    random::RandomStream,
     record::Phase,
     spec::{CachePolicy, Pace, RequestSettings, Settings},
-    target::Clearing,
+    target::CacheResetOutcome,
     workload::{self, Entry, Round},
 };
 
@@ -43,16 +43,16 @@ pub(super) struct Measurement<'a, 'run> {
     pub interrupt: &'run Interrupt,
     pub recorder: &'a mut Recorder<'run>,
     pub timetable: Option<&'a mut Timetable>,
-    pub lane: &'a dyn Lane,
-    pub keeper: &'a mut Keeper,
+    pub lane: &'a dyn BlockingTarget,
+    pub keeper: &'a mut CacheController,
     pub plan: &'a mut CasePlan,
-    pub account: &'a mut Account,
-    pub watch: &'a mut Watch,
+    pub account: &'a mut CaseStats,
+    pub watch: &'a mut ClientLagMonitor,
 }
 
 impl Measurement<'_, '_> {
     pub fn run(mut self, round: &Round) -> Result<()> {
-        let label = |phase| Label { repeat: round.repeat, phase };
+        let label = |phase| PhaseId { repeat: round.repeat, phase };
         let is_primed = self.keeper.policy == CachePolicy::Primed;
         if let Some(timetable) = self.timetable.as_mut().filter(|_| is_primed && round.warmup.is_empty()) {
             timetable.leave_gap();
@@ -73,7 +73,7 @@ impl Measurement<'_, '_> {
             && let Some((index, primer)) = workload::primer(measured, &self.workload.tokenizer)?
         {
             let entries = [(round.measured.start + index, &primer)];
-            self.send(Batch::new(label(Phase::Primer), Pace::Closed { concurrency: 1 }, &entries, &clearing))?;
+            self.send(PhaseSpec::new(label(Phase::Primer), Pace::Closed { concurrency: 1 }, &entries, &clearing))?;
         }
         let failed_before = self.account.pooled.failed();
         let ran_out = self.phase(round.measured.clone(), label(Phase::Measured), &clearing, salt)?;
@@ -82,7 +82,7 @@ impl Measurement<'_, '_> {
                 "its {} entries ran out before `load.duration` had passed; set `load.requests` to the most that it may need, or if the source has no more, shorten the duration",
                 measured.len()
             );
-            self.plan.doubt(Some(Doubt { scope: Scope::Load, reason }));
+            self.plan.doubt(Some(ValidityIssue { scope: IssueScope::Load, reason }));
         }
         self.plan.client = self.lane.client_load(self.watch);
         self.check_contention();
@@ -93,34 +93,34 @@ impl Measurement<'_, '_> {
     }
 
     /// The salt of the prompts that follow a round's first or second clearing, if they need one.
-    fn salt(&self, round: &Round, clearing: &Clearing, clearings_before: u64) -> Option<u64> {
+    fn salt(&self, round: &Round, clearing: &CacheResetOutcome, clearings_before: u64) -> Option<u64> {
         let place = [round.case as u64, round.repeat.into(), clearings_before];
-        self.keeper.salts_after(clearing).then(|| Stream::new(self.keeper.salt, "round", &place).next_u64())
+        self.keeper.salts_after(clearing).then(|| RandomStream::new(self.keeper.salt, "round", &place).next_u64())
     }
 
     /// The doubt covers the repeats so far, so it replaces an earlier one.
     fn check_contention(&mut self) {
         if let Some(share) = self.watch.contention.lost_share().filter(|&share| share > MOST_CONTENTION) {
-            self.plan.doubts.retain(|doubt| doubt.scope != Scope::Machine);
+            self.plan.doubts.retain(|doubt| doubt.scope != IssueScope::Machine);
             let reason = format!(
                 "other processes took {:.0}% of the engine's processor time, so it looks slower than it is; run again on a quiet machine",
                 100.0 * share
             );
-            self.plan.doubt(Some(Doubt { scope: Scope::Machine, reason }));
+            self.plan.doubt(Some(ValidityIssue { scope: IssueScope::Machine, reason }));
         }
     }
 
     /// A server may still be working on requests that the client gave up on, which would spoil the next step.
     ///
     /// This sends one request at a time until their latency stops falling.
-    fn wait_until_drained(&mut self, round: &Round, clearing: &Clearing) -> Result<()> {
+    fn wait_until_drained(&mut self, round: &Round, clearing: &CacheResetOutcome) -> Result<()> {
         let entries = [(round.measured.start, &self.workload.population.entries[round.measured.start])];
-        let label = Label { repeat: round.repeat, phase: Phase::Probe };
+        let label = PhaseId { repeat: round.repeat, phase: Phase::Probe };
         let deadline = Instant::now() + LONGEST_DRAIN;
         let mut previous_latency = None;
         let mut refusals = 0;
         while Instant::now() < deadline && refusals < MOST_REFUSED_PROBES && !self.interrupt.is_requested() {
-            self.send(Batch::new(label, Pace::Closed { concurrency: 1 }, &entries, clearing))?;
+            self.send(PhaseSpec::new(label, Pace::Closed { concurrency: 1 }, &entries, clearing))?;
             match self.account.anomalies.last_probe.take() {
                 Some(Ok(latency)) if previous_latency.is_some_and(|previous| 5 * latency >= 4 * previous) => {
                     return Ok(());
@@ -137,16 +137,16 @@ impl Measurement<'_, '_> {
         }
         if !self.interrupt.is_requested() {
             let reason = "the server did not recover after this step; read its log".into();
-            self.plan.doubt(Some(Doubt { scope: Scope::ServerLost, reason }));
+            self.plan.doubt(Some(ValidityIssue { scope: IssueScope::ServerLost, reason }));
         }
         Ok(())
     }
 
-    fn share(&self) -> Share {
-        self.timetable.as_ref().map_or(Share::WHOLE, |timetable| timetable.share)
+    fn share(&self) -> ShardShare {
+        self.timetable.as_ref().map_or(ShardShare::WHOLE, |timetable| timetable.share)
     }
 
-    fn clear(&mut self) -> (Clearing, Option<Doubt>) {
+    fn clear(&mut self) -> (CacheResetOutcome, Option<ValidityIssue>) {
         let timetable = self.timetable.as_deref();
         if let Some(middle) = timetable.filter(|_| self.share().index == 0).and_then(Timetable::interval) {
             self.interrupt.sleep_until(middle);
@@ -155,13 +155,19 @@ impl Measurement<'_, '_> {
     }
 
     /// Sends this machine's share of some lines of the population. True if they ran out before the duration did.
-    fn phase(&mut self, lines: Range<usize>, label: Label, clearing: &Clearing, salt: Option<u64>) -> Result<bool> {
+    fn phase(
+        &mut self,
+        lines: Range<usize>,
+        label: PhaseId,
+        clearing: &CacheResetOutcome,
+        salt: Option<u64>,
+    ) -> Result<bool> {
         let (all, load, share) = (&self.workload.population.entries, self.plan.load, self.share());
         let (pace, own) = shard::split(share, load.pace, lines.clone());
         let entries: Vec<(usize, &Entry)> = own.map(|line| (line, &all[line])).collect();
         let duration = load.duration_s.filter(|_| label.phase == Phase::Measured).map(Duration::from_secs_f64);
         let timestamps = all[lines.clone()].iter().filter_map(Entry::milliseconds).collect();
-        let extent = Extent { entries: lines.len(), duration, timestamps };
+        let extent = PhaseLimits { entries: lines.len(), duration, timestamps };
         let (mut start, mut is_short) = (None, None);
         if let Some(timetable) = &mut self.timetable {
             let schedule = drive::schedule(load.pace, self.spec.seed, label, &extent);
@@ -174,18 +180,19 @@ impl Measurement<'_, '_> {
         let salting =
             salt.map(|salt| move |entry: &Entry| workload.salter(spec)?.apply(entry, salt, &workload.tokenizer));
         let salt = salting.as_ref().map(|salting| salting as &Salting);
-        let batch = Batch { extent, share, salt, start, ..Batch::new(label, pace, &entries, clearing) };
+        let batch = PhaseSpec { extent, share, salt, start, ..PhaseSpec::new(label, pace, &entries, clearing) };
         let ran_out = self.send(batch)?;
         Ok(is_short.unwrap_or(ran_out))
     }
 
-    fn send(&mut self, batch: Batch) -> Result<bool> {
+    fn send(&mut self, batch: PhaseSpec) -> Result<bool> {
         if self.interrupt.is_requested() {
             return Ok(false);
         }
         let Self { plan, account, recorder, progress, settings, .. } = self;
-        let (Label { repeat, phase }, repeats, shard) = (batch.label, plan.load.repeats, batch.share.index);
-        let part = Part { case: &plan.name, variant: plan.variant.as_deref(), settings, entries: batch.entries };
+        let (PhaseId { repeat, phase }, repeats, shard) = (batch.label, plan.load.repeats, batch.share.index);
+        let part =
+            RecordLabels { case: &plan.name, variant: plan.variant.as_deref(), settings, entries: batch.entries };
         let title = format!(
             "{}{}{}",
             label(part.case, part.variant),
@@ -199,7 +206,7 @@ impl Measurement<'_, '_> {
         );
         let total =
             (batch.extent.duration.is_none() || plan.load.requests.is_some()).then_some(part.entries.len() as u64);
-        let batch = Batch { watch: Some(&mut *self.watch).filter(|_| phase == Phase::Measured), ..batch };
+        let batch = PhaseSpec { watch: Some(&mut *self.watch).filter(|_| phase == Phase::Measured), ..batch };
         let mut consumer =
             |traces| recorder.drain(traces, &part, account, &*progress.start(&title, total, Unit::Items));
         let sent = self.lane.send(batch, &mut consumer)?;
@@ -209,7 +216,7 @@ impl Measurement<'_, '_> {
                 sent.late.as_secs_f64()
             );
             match phase {
-                Phase::Measured => plan.doubt(Some(Doubt { scope: Scope::All, reason })),
+                Phase::Measured => plan.doubt(Some(ValidityIssue { scope: IssueScope::All, reason })),
                 _ => progress.warning(&reason),
             }
         }

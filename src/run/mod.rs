@@ -17,7 +17,7 @@ use std::time::SystemTime;
 use serde_json::json;
 use tokio::time::Instant;
 
-use self::{arms::Arms, cache::CacheRole, course::Course, recorder::Recorder, shard::Timetable};
+use self::{arms::VariantTargets, cache::CacheRole, course::Runner, recorder::Recorder, shard::Timetable};
 pub use self::{
     freeze::{Frozen, freeze},
     options::RunOptions,
@@ -30,15 +30,15 @@ use crate::{
     error::{Error, Result},
     machine,
     progress::Progress,
-    random::{self, Stream},
-    results::{Folder, Results, Saved, folder},
+    random::{self, RandomStream},
+    results::{Results, ResultsFolder, SavedRun, folder},
     spec::{self, Spec, Variant},
 };
 
 /// Runs a benchmark and writes its results folder. Failed requests and gates are results, not errors.
 pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     let RunOptions { shard, start_at, interrupt, .. } = options;
-    options.out().as_deref().map(Folder::check).transpose()?;
+    options.out().as_deref().map(ResultsFolder::check).transpose()?;
     let baseline = options.check(spec)?;
     if shard.is_some() && start_at.is_none() {
         return Err(Error::input("`--shard` needs `--start-at`, so that the shards send together")
@@ -50,7 +50,7 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
         is_sharded: shard.is_some(),
         compares_outputs: spec.compares_outputs,
     };
-    let (mut arms, workload) = Arms::connect(spec, role, interrupt, progress)?;
+    let (mut arms, workload) = VariantTargets::connect(spec, role, interrupt, progress)?;
     if arms.all.iter().any(|arm| arm.keeper.salts()) {
         workload.salter(spec.settings())?;
     }
@@ -98,7 +98,7 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
     let identity = format!("{} {}", manifest.environment.started_at, manifest.population.sha256);
     // Shards work out one salt from what they have in common.
     arms.assign_salts(if shard.is_some() {
-        Stream::new(0, &identity, &[]).next_u64()
+        RandomStream::new(0, &identity, &[]).next_u64()
     } else {
         random::unpredictable()
     });
@@ -109,7 +109,7 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
     let recorder = Recorder::new(records, &folder, origin, shard.as_ref().map_or(0, |shard| shard.index), &workload);
     let (workload, accounts) = (&workload, Vec::new());
     let settings = variants.into_iter().map(|variant| variant.spec.request).collect();
-    let course = Course {
+    let course = Runner {
         spec,
         settings,
         workload,
@@ -123,7 +123,7 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
         accounts,
     };
     let (manifest, accounts) = course.run()?;
-    let results = Saved { folder, manifest, accounts, baseline, warnings: Vec::new() }.conclude(progress)?;
+    let results = SavedRun { folder, manifest, accounts, baseline, warnings: Vec::new() }.conclude(progress)?;
     results.save().map(|()| results)
 }
 

@@ -8,8 +8,8 @@ use crate::{
     error::{Error, Result},
     interrupt::Interrupt,
     machine,
-    results::{self, Folder},
-    spec::{Case, Spec, Target},
+    results::{self, ResultsFolder},
+    spec::{Case, Spec, TargetSpec},
 };
 
 /// The descriptors that a run needs beside its connections.
@@ -62,14 +62,18 @@ impl RunOptions {
         })
     }
 
-    pub(super) fn create_folder(&self, name: &str) -> Result<Folder> {
+    pub(super) fn create_folder(&self, name: &str) -> Result<ResultsFolder> {
         let suffix = self.shard.as_ref().map_or(String::new(), |shard| format!("-shard{}", shard.index));
-        self.out().map_or_else(|| Folder::create_named(name, &suffix), |out| Folder::create(&out))
+        self.out().map_or_else(|| ResultsFolder::create_named(name, &suffix), |out| ResultsFolder::create(&out))
     }
 
     /// Each stream is a connection, and running out of descriptors would look like a failing server.
     pub(super) fn check_file_limit(&self, spec: &Spec) -> Result<()> {
-        if !spec.variants.iter().any(|variant| matches!(variant.spec.target, Target::Openai(_) | Target::Tgi(_))) {
+        if !spec
+            .variants
+            .iter()
+            .any(|variant| matches!(variant.spec.target, TargetSpec::Openai(_) | TargetSpec::Tgi(_)))
+        {
             return Ok(());
         }
         let streams = |case: Case| {

@@ -10,12 +10,12 @@ use super::{
 };
 use crate::{
     analysis::{CaseLoad, PopulationSummary, TargetSummary},
-    engine::{Device, Estimate, Model},
+    engine::{Device, MemoryEstimate, Model},
     error::Result,
     progress::{self, Progress},
     report::{Table, source_facts, target_facts, terminal},
-    spec::{Spec, Target},
-    target::Embedded,
+    spec::{Spec, TargetSpec},
+    target::EmbeddedTarget,
     text::printable,
 };
 
@@ -27,7 +27,7 @@ pub struct Plan {
     population: PopulationSummary,
     cases: Vec<PlannedCase>,
     downloads: Vec<Download>,
-    memory: Option<Estimate>,
+    memory: Option<MemoryEstimate>,
     variants: Vec<PlannedVariant>,
 }
 
@@ -35,7 +35,7 @@ pub struct Plan {
 struct PlannedVariant {
     name: Option<String>,
     target: TargetSummary,
-    memory: Option<Estimate>,
+    memory: Option<MemoryEstimate>,
 }
 
 #[derive(Serialize)]
@@ -61,17 +61,17 @@ pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Resul
     for variant in &spec.variants {
         let mut check = || {
             let (name, spec) = (variant.name.clone(), &variant.spec);
-            let Target::Embedded(settings) = &spec.target else {
+            let TargetSpec::Embedded(settings) = &spec.target else {
                 return Ok(PlannedVariant { name, target: describe_target(&spec.target, None), memory: None });
             };
             let model = model.take().map_or_else(|| Model::open(settings, progress), Ok)?;
-            Embedded::check(&model.front, spec, &workload.population.entries)?;
+            EmbeddedTarget::check(&model.front, spec, &workload.population.entries)?;
             let (settings, device) = (model.front.settings.clone(), Device::choose(&model.front.settings, progress)?);
-            let memory = Some(Estimate::before_download(&model, &device, progress)?);
+            let memory = Some(MemoryEstimate::before_download(&model, &device, progress)?);
             downloads.extend(model.downloads().into_iter().filter(|new| !downloads.contains(new)).collect::<Vec<_>>());
             Ok(PlannedVariant {
                 name,
-                target: describe_target(&Target::Embedded(settings), Some(device.describe())),
+                target: describe_target(&TargetSpec::Embedded(settings), Some(device.describe())),
                 memory,
             })
         };

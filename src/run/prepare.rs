@@ -13,19 +13,19 @@ use crate::{
     engine::Model,
     error::{Error, Result},
     progress::Progress,
-    record::Asked,
+    record::RequestedLengths,
     request::{Message, Prompt},
     secrets,
-    spec::{CachePolicy, Case, Endpoint, RequestSettings, Settings, Target, restore_references},
+    spec::{CachePolicy, Case, Endpoint, RequestSettings, Settings, TargetSpec, restore_references},
     text::{Tokenizer, printable},
-    workload::{self, Entry, Gallery, Population, Salter},
+    workload::{self, Entry, ImagePool, Population, Salter},
 };
 
 /// A population, its images, and the tokenizer that it was counted with.
 pub(super) struct Workload {
     pub tokenizer: Arc<Tokenizer>,
     pub population: Population,
-    pub gallery: Option<Arc<Gallery>>,
+    pub gallery: Option<Arc<ImagePool>>,
     /// It is made when the first prompt is to be salted.
     salter: OnceLock<Result<Salter>>,
 }
@@ -47,7 +47,7 @@ impl Workload {
         let gallery = spec
             .source
             .images()
-            .map(|images| Gallery::new(images, &population.entries, at_once).map(Arc::new))
+            .map(|images| ImagePool::new(images, &population.entries, at_once).map(Arc::new))
             .transpose()?;
         Ok(Self { tokenizer, population, gallery, salter: OnceLock::new() })
     }
@@ -55,11 +55,11 @@ impl Workload {
     /// Without a word to the target. An embedded one's model is opened, but its weights are not fetched.
     pub fn offline(spec: &Settings, progress: &dyn Progress) -> Result<(Self, Option<Model>)> {
         match &spec.target {
-            Target::Embedded(settings) => {
+            TargetSpec::Embedded(settings) => {
                 let model = Model::open(settings, progress)?;
                 Ok((Self::new(spec, || Ok(model.front.tokenizer.clone()), progress)?, Some(model)))
             }
-            Target::Openai(endpoint) | Target::Tgi(endpoint) | Target::TgiGrpc(endpoint) => {
+            TargetSpec::Openai(endpoint) | TargetSpec::Tgi(endpoint) | TargetSpec::TgiGrpc(endpoint) => {
                 Ok((Self::for_served(spec, endpoint.model.as_deref(), progress)?, None))
             }
         }
@@ -86,11 +86,11 @@ impl Workload {
     }
 
     /// What an entry asks of a target with these settings.
-    pub fn asked(&self, entry: &Entry, settings: &RequestSettings) -> Asked {
+    pub fn asked(&self, entry: &Entry, settings: &RequestSettings) -> RequestedLengths {
         let messages = if let Prompt::Chat(messages) = &entry.prompt { &messages[..] } else { &[] };
         let has_field = |name: &str| entry.extra_field(name).or(settings.extra_body.get(name)).is_some();
         let has_calls = messages.iter().any(|message| message.more.contains_key("tool_calls"));
-        Asked {
+        RequestedLengths {
             input_tokens: entry.facts.input_length.into(),
             output_tokens: entry.output_length.into(),
             shared_tokens: entry.facts.reusable_length.into(),
@@ -144,7 +144,7 @@ pub(super) fn describe_request(settings: &RequestSettings) -> Option<Map<String,
     value.as_object().cloned()
 }
 
-pub(super) fn describe_target(target: &Target, device: Option<String>) -> TargetSummary {
+pub(super) fn describe_target(target: &TargetSpec, device: Option<String>) -> TargetSummary {
     let remote = |kind: &str, Endpoint { url, model, server, .. }: &Endpoint| TargetSummary {
         kind: kind.into(),
         model: model.as_deref().map(secrets::hide),
@@ -157,7 +157,7 @@ pub(super) fn describe_target(target: &Target, device: Option<String>) -> Target
         loaded: None,
     };
     match target {
-        Target::Embedded(settings) => TargetSummary {
+        TargetSpec::Embedded(settings) => TargetSummary {
             kind: "embedded".into(),
             model: Some(settings.model_path.clone()),
             url: None,
@@ -168,8 +168,8 @@ pub(super) fn describe_target(target: &Target, device: Option<String>) -> Target
             engine: Some(settings.clone()),
             loaded: None,
         },
-        Target::Openai(endpoint) => remote("openai", endpoint),
-        Target::Tgi(endpoint) => remote("tgi", endpoint),
-        Target::TgiGrpc(endpoint) => remote("tgi_grpc", endpoint),
+        TargetSpec::Openai(endpoint) => remote("openai", endpoint),
+        TargetSpec::Tgi(endpoint) => remote("tgi", endpoint),
+        TargetSpec::TgiGrpc(endpoint) => remote("tgi_grpc", endpoint),
     }
 }

@@ -13,11 +13,11 @@ use tokio::time::Instant;
 
 use super::prepare::Workload;
 use crate::{
-    analysis::Account,
-    drive::Trace,
+    analysis::CaseStats,
+    drive::RequestState,
     error::{Error, Result},
     progress::Task,
-    results::{Folder, folder::RECORDS},
+    results::{ResultsFolder, folder::RECORDS},
     spec::RequestSettings,
     workload::Entry,
 };
@@ -36,7 +36,7 @@ pub(super) struct Recorder<'a> {
 }
 
 /// The entries of one phase of one case.
-pub(super) struct Part<'a> {
+pub(super) struct RecordLabels<'a> {
     pub case: &'a str,
     pub variant: Option<&'a str>,
     pub settings: &'a RequestSettings,
@@ -46,16 +46,22 @@ pub(super) struct Part<'a> {
 
 impl<'a> Recorder<'a> {
     /// Times are counted from `origin`.
-    pub fn new(file: BufWriter<File>, folder: &Folder, origin: Instant, shard: u32, workload: &'a Workload) -> Self {
+    pub fn new(
+        file: BufWriter<File>,
+        folder: &ResultsFolder,
+        origin: Instant,
+        shard: u32,
+        workload: &'a Workload,
+    ) -> Self {
         Self { file, path: folder.0.join(RECORDS), origin, shard, count: 0, workload }
     }
 
     /// Returns when the phase has ended and all its records are in the file.
     pub fn drain(
         &mut self,
-        traces: mpsc::Receiver<Trace>,
-        part: &Part,
-        account: &mut Account,
+        traces: mpsc::Receiver<RequestState>,
+        part: &RecordLabels,
+        account: &mut CaseStats,
         task: &dyn Task,
     ) -> Result<()> {
         let (unwritable, mut line) = (|error| Error::writing(&self.path, &error), Vec::new());

@@ -9,9 +9,9 @@ use tokio::time::Instant;
 
 use crate::{
     analysis::ShardSummary,
-    drive::Share,
+    drive::ShardShare,
     error::{Error, Result},
-    spec::{Pace, Spec, Target},
+    spec::{Pace, Spec, TargetSpec},
 };
 
 /// Later than this, a start is more likely a slip, such as milliseconds for seconds.
@@ -51,14 +51,14 @@ impl Shard {
         }
         for variant in &spec.variants {
             match variant.spec.target {
-                Target::Embedded(_) => {
+                TargetSpec::Embedded(_) => {
                     let fix = "host it with `inferlab serve`, and use `kind: openai`";
                     return refuse("each shard would measure an embedded engine of its own".into(), fix);
                 }
-                Target::TgiGrpc(_) => {
+                TargetSpec::TgiGrpc(_) => {
                     return refuse("a `tgi_grpc` target has room for one router".into(), "run without `--shard`");
                 }
-                Target::Openai(_) | Target::Tgi(_) => {}
+                TargetSpec::Openai(_) | TargetSpec::Tgi(_) => {}
             }
         }
         if load.search.is_some() {
@@ -98,7 +98,7 @@ pub(super) fn instant_of(time: SystemTime) -> Result<Instant> {
 
 /// The times at which the phases start. Every shard works out the same ones, so none needs to hear from another.
 pub(super) struct Timetable {
-    pub share: Share,
+    pub share: ShardShare,
     pub gap: Duration,
     origin: Instant,
     /// The next phase's start.
@@ -109,7 +109,7 @@ pub(super) struct Timetable {
 
 impl Timetable {
     pub fn new(shard: &Shard, origin: Instant, run: String) -> Self {
-        let share = Share { index: shard.index as usize, count: shard.count as usize };
+        let share = ShardShare { index: shard.index as usize, count: shard.count as usize };
         Self { share, gap: shard.gap, origin, next: Duration::ZERO, run }
     }
 
@@ -137,7 +137,7 @@ impl Timetable {
 }
 
 /// This machine's part of a load, and the lines among `entries` that it sends.
-pub(super) fn split(share: Share, pace: Pace, entries: Range<usize>) -> (Pace, impl Iterator<Item = usize>) {
+pub(super) fn split(share: ShardShare, pace: Pace, entries: Range<usize>) -> (Pace, impl Iterator<Item = usize>) {
     let own = |all: u32| (all as usize).saturating_sub(share.index).div_ceil(share.count) as u32;
     let (pace, streams) = match pace {
         Pace::Closed { concurrency } => (Pace::Closed { concurrency: own(concurrency) }, concurrency as usize),

@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use super::{ServeOptions, fence::Fence, http::AllowList, key::Key, loaded::Loaded, metrics::Counters};
+use super::{
+    ServeOptions, http::AllowList, key::ApiKey, loaded::Loaded, metrics::ServerCounters, path_sandbox::PathSandbox,
+};
 use crate::{
     engine::{Generation, Token},
     error::{Error, Result},
@@ -21,11 +23,11 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub(super) struct Host {
     pub options: ServeOptions,
-    pub key: Option<Key>,
+    pub key: Option<ApiKey>,
     pub allow_list: AllowList,
-    pub fence: Option<Fence>,
+    pub fence: Option<PathSandbox>,
     pub progress: Box<dyn Progress + Send>,
-    pub counters: Counters,
+    pub counters: ServerCounters,
     /// Held while a model is being loaded.
     pub loading: Arc<tokio::sync::Mutex<()>>,
     current: Mutex<Option<Arc<Loaded>>>,
@@ -36,9 +38,9 @@ pub(super) struct Host {
 impl Host {
     pub fn new(
         options: ServeOptions,
-        key: Option<Key>,
+        key: Option<ApiKey>,
         allow_list: AllowList,
-        fence: Option<Fence>,
+        fence: Option<PathSandbox>,
         model: Option<Arc<Loaded>>,
         progress: Box<dyn Progress + Send>,
     ) -> Self {
@@ -98,7 +100,7 @@ pub(super) struct Served {
     pub prompt_tokens: usize,
     pub generated: usize,
     host: Arc<Host>,
-    outcome: fn(&Counters) -> &AtomicU64,
+    outcome: fn(&ServerCounters) -> &AtomicU64,
 }
 
 impl Served {

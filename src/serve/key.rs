@@ -6,9 +6,9 @@ use subtle::ConstantTimeEq;
 use crate::{assets, digest, error::Result};
 
 /// Only its digest is kept, so comparing reveals nothing, not even its length.
-pub(super) struct Key(String);
+pub(super) struct ApiKey(String);
 
-impl Key {
+impl ApiKey {
     pub fn from_variable(variable: &str) -> Result<Self> {
         assets::api_key("--api-key-env", variable).map(|key| Self(digest::of_bytes(key.as_bytes())))
     }

@@ -6,13 +6,13 @@ use std::{
 };
 
 use super::host::Host;
-use crate::engine::Census;
+use crate::engine::SchedulerStats;
 
 /// In seconds.
 const BUCKETS: [f64; 14] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0, f64::INFINITY];
 
 #[derive(Default)]
-pub(super) struct Counters {
+pub(super) struct ServerCounters {
     pub finished: AtomicU64,
     pub cancelled: AtomicU64,
     pub failed: AtomicU64,
@@ -59,8 +59,9 @@ pub(super) fn render(host: &Host) -> String {
     let (models, counters, mut text) = (host.resident(), &host.counters, String::new());
     let one = |value: f64| vec![(String::new(), value)];
     let read = |counter: &AtomicU64| one(counter.load(Relaxed) as f64);
-    let sum =
-        |part: fn(Census) -> usize| one(models.iter().map(|model| part(model.engine.census())).sum::<usize>() as f64);
+    let sum = |part: fn(SchedulerStats) -> usize| {
+        one(models.iter().map(|model| part(model.engine.census())).sum::<usize>() as f64)
+    };
     let outcomes = [("finished", &counters.finished), ("cancelled", &counters.cancelled), ("failed", &counters.failed)];
     let outcomes = outcomes.map(|(name, count)| (format!("{{outcome=\"{name}\"}}"), count.load(Relaxed) as f64));
     for (name, kind, help, samples) in [

@@ -1,12 +1,12 @@
 //! Puts the engine behind OpenAI's routes and TGI's shard protocol. Both use the engine's own loop.
 
-mod fence;
 mod grpc;
 mod host;
 mod http;
 mod key;
 mod loaded;
 mod metrics;
+mod path_sandbox;
 
 use std::{
     net::{IpAddr, Ipv4Addr},
@@ -17,7 +17,7 @@ use std::{
 
 use tokio::net::TcpListener;
 
-use self::{fence::Fence, host::Host, key::Key, loaded::Loaded};
+use self::{host::Host, key::ApiKey, loaded::Loaded, path_sandbox::PathSandbox};
 use crate::{
     engine::EngineConfig,
     error::{Error, Result},
@@ -77,7 +77,7 @@ pub fn serve(
     options: &ServeOptions,
     progress: impl Progress + Send + 'static,
 ) -> Result<()> {
-    let key = options.api_key_env.as_deref().map(Key::from_variable).transpose()?;
+    let key = options.api_key_env.as_deref().map(ApiKey::from_variable).transpose()?;
     if key.is_none() && !options.host.to_canonical().is_loopback() {
         return Err(Error::input(format!(
             "listening on {} would open the engine to the network without a key",
@@ -86,7 +86,7 @@ pub fn serve(
         .fix("put a key in an environment variable, and name that with --api-key-env"));
     }
     let allow_list = http::AllowList::new(options)?;
-    let fence = options.models_dir.as_deref().map(Fence::new).transpose()?;
+    let fence = options.models_dir.as_deref().map(PathSandbox::new).transpose()?;
     let model = config.map(|config| Loaded::new(config, &progress)).transpose()?;
     crate::machine::raise_file_limit();
     let host = Arc::new(Host::new(options.clone(), key, allow_list, fence, model, Box::new(progress)));

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Document, Problem, settings, values::anchor};
 use crate::{
-    assets::{self, Origin},
+    assets::{self, DataOrigin},
     digest::Pin,
     error::Result,
     text::closest,
@@ -32,13 +32,14 @@ pub(crate) struct CatalogFile {
     #[schemars(range(min = 1))]
     pub version: u32,
     /// The datasets, by name.
-    pub datasets: BTreeMap<String, Listing>,
+    pub datasets: BTreeMap<String, CatalogEntry>,
 }
 
 /// One dataset. Its file is one of `url`, `path` and `bundled`, here or in each profile.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Listing {
+#[schemars(rename = "Listing")]
+pub(crate) struct CatalogEntry {
     /// What it holds, and who made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
@@ -47,7 +48,7 @@ pub(crate) struct Listing {
     pub license: Option<String>,
     /// The format that its file must have. Default: whichever is found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub format: Option<Format>,
+    pub format: Option<DatasetFormat>,
     /// False if its rows have no answers, so that a spec must give `output_tokens`.
     #[serde(default = "yes")]
     pub answers: bool,
@@ -93,7 +94,8 @@ pub(crate) struct Profile {
 /// The format of a dataset's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Format {
+#[schemars(rename = "Format")]
+pub(crate) enum DatasetFormat {
     /// Rows with `conversations: [{from, value}]`.
     Sharegpt,
     /// Rows with `messages: [{role, content}]`.
@@ -119,9 +121,9 @@ pub(crate) enum Format {
 /// One file, and which of its rows are wanted.
 pub(crate) struct Selection {
     pub name: String,
-    pub origin: Origin,
+    pub origin: DataOrigin,
     pub sha256: Option<String>,
-    pub format: Option<Format>,
+    pub format: Option<DatasetFormat>,
     pub filter: BTreeMap<String, String>,
 }
 
@@ -140,7 +142,7 @@ impl CatalogFile {
 
     fn from_document(mut document: Document) -> Result<Self> {
         let mut catalog: Self = document.check(|document| {
-            let listings = document.part::<BTreeMap<String, Listing>>("datasets").unwrap_or_default();
+            let listings = document.part::<BTreeMap<String, CatalogEntry>>("datasets").unwrap_or_default();
             let problems =
                 listings.iter().flat_map(|(name, listing)| listing.check(&["datasets".into(), name.clone()]));
             problems.chain(settings::check_version(document)).collect()
@@ -149,7 +151,7 @@ impl CatalogFile {
         Ok(catalog)
     }
 
-    pub fn find(&self, name: Option<&str>) -> Result<&Listing, Problem> {
+    pub fn find(&self, name: Option<&str>) -> Result<&CatalogEntry, Problem> {
         match name {
             Some(name) => self.datasets.get(name).ok_or_else(|| {
                 Problem::new(
@@ -174,15 +176,15 @@ fn advice<T>(word: &str, known: &BTreeMap<String, T>) -> String {
     }
 }
 
-fn origins(url: Option<&String>, path: Option<&PathBuf>, bundled: Option<&String>) -> Vec<Origin> {
-    [url.cloned().map(Origin::Url), path.cloned().map(Origin::Path), bundled.cloned().map(Origin::Bundled)]
+fn origins(url: Option<&String>, path: Option<&PathBuf>, bundled: Option<&String>) -> Vec<DataOrigin> {
+    [url.cloned().map(DataOrigin::Url), path.cloned().map(DataOrigin::Path), bundled.cloned().map(DataOrigin::Bundled)]
         .into_iter()
         .flatten()
         .collect()
 }
 
-impl Listing {
-    fn origins(&self) -> Vec<Origin> {
+impl CatalogEntry {
+    fn origins(&self) -> Vec<DataOrigin> {
         origins(self.url.as_ref(), self.path.as_ref(), self.bundled.as_ref())
     }
 
@@ -257,16 +259,18 @@ impl Listing {
     }
 }
 
-fn file_fault(origins: &[Origin], pinned: bool, required: bool) -> Option<(&'static str, &'static str)> {
+fn file_fault(origins: &[DataOrigin], pinned: bool, required: bool) -> Option<(&'static str, &'static str)> {
     match origins {
         [] if required => Some(("this names no file", "add `url` and `sha256`, or `path`")),
         [] if pinned => Some(("this has a `sha256` but no file", "put it beside the `url` or `path` that it pins")),
         [_, _, ..] => Some(("this names more than one file", "keep one of `url`, `path` and `bundled`")),
-        [Origin::Url(url)] if !url::Url::parse(url).is_ok_and(|url| url.scheme().starts_with("http")) => {
+        [DataOrigin::Url(url)] if !url::Url::parse(url).is_ok_and(|url| url.scheme().starts_with("http")) => {
             Some(("`url` is not an HTTP address", "start it with https://, or use `path`"))
         }
-        [Origin::Url(_)] if !pinned => Some(("a `url` needs its `sha256`", "add what `sha256sum` prints for the file")),
-        [Origin::Bundled(name)] if assets::bundled(name).is_none() => {
+        [DataOrigin::Url(_)] if !pinned => {
+            Some(("a `url` needs its `sha256`", "add what `sha256sum` prints for the file"))
+        }
+        [DataOrigin::Bundled(name)] if assets::bundled(name).is_none() => {
             Some(("no file of this name is built in", "use `path` for your own file"))
         }
         _ => None,

@@ -138,7 +138,7 @@ fn choose_branch(error: &ValidationError, branches: &[Vec<ValidationError<'stati
     let meant = fitting.iter().filter(|branch| !branch.iter().any(|inner| is_tag(&inner)));
     let explained = meant.map(|branch| branch.iter().flat_map(|inner| explain(inner, schema)).collect::<Vec<_>>());
     explained.min_by_key(Vec::len).unwrap_or_else(|| {
-        let words: Vec<_> = kinds.iter().map(|kind| Form::Word((*kind).into())).collect();
+        let words: Vec<_> = kinds.iter().map(|kind| SchemaForm::Word((*kind).into())).collect();
         fitting[0].iter().filter(is_tag).map(|inner| not_one_of(inner, &words)).collect()
     })
 }
@@ -156,7 +156,7 @@ fn rejects_outright(error: &ValidationError, here: &str) -> bool {
 }
 
 #[derive(PartialEq)]
-enum Form {
+enum SchemaForm {
     Word(String),
     /// Any text, described.
     Text(String),
@@ -165,8 +165,8 @@ enum Form {
 }
 
 /// The forms that would have been accepted where `error` arose.
-fn accepted(error: &ValidationError, schema: &Value) -> Vec<Form> {
-    let word = |value: &Value| Form::Word(value.as_str().map_or_else(|| value.to_string(), String::from));
+fn accepted(error: &ValidationError, schema: &Value) -> Vec<SchemaForm> {
+    let word = |value: &Value| SchemaForm::Word(value.as_str().map_or_else(|| value.to_string(), String::from));
     match error.kind() {
         Kind::Constant { expected_value } => vec![word(expected_value)],
         Kind::Enum { options } => {
@@ -188,12 +188,12 @@ fn accepted(error: &ValidationError, schema: &Value) -> Vec<Form> {
                 TypeKind::Multiple(set) => set.iter().collect(),
             };
             let forms = types.into_iter().filter_map(|name| match &*name.to_string() {
-                "string" if rules.get("enum").or(rules.get("const")).is_none() => Some(Form::Text(form(rules))),
-                "integer" => Some(Form::Scalar("a whole number")),
-                "number" => Some(Form::Scalar("a number")),
-                "boolean" => Some(Form::Scalar("true or false")),
-                "array" => Some(Form::Other("a list")),
-                "object" => Some(Form::Other("a mapping")),
+                "string" if rules.get("enum").or(rules.get("const")).is_none() => Some(SchemaForm::Text(form(rules))),
+                "integer" => Some(SchemaForm::Scalar("a whole number")),
+                "number" => Some(SchemaForm::Scalar("a number")),
+                "boolean" => Some(SchemaForm::Scalar("true or false")),
+                "array" => Some(SchemaForm::Other("a list")),
+                "object" => Some(SchemaForm::Other("a mapping")),
                 _ => None,
             });
             forms.collect()
@@ -202,15 +202,16 @@ fn accepted(error: &ValidationError, schema: &Value) -> Vec<Form> {
     }
 }
 
-fn not_one_of(error: &ValidationError, forms: &[Form]) -> Finding {
+fn not_one_of(error: &ValidationError, forms: &[SchemaForm]) -> Finding {
     let path = from_pointer(error.instance_path().as_str());
-    let words = forms.iter().filter_map(|form| if let Form::Word(word) = form { Some(word.as_str()) } else { None });
+    let words =
+        forms.iter().filter_map(|form| if let SchemaForm::Word(word) = form { Some(word.as_str()) } else { None });
     let mut choices: Vec<String> = Vec::new();
     for form in forms {
         let choice = match form {
-            Form::Word(word) => format!("`{word}`"),
-            Form::Text(text) => text.clone(),
-            Form::Scalar(text) | Form::Other(text) => (*text).into(),
+            SchemaForm::Word(word) => format!("`{word}`"),
+            SchemaForm::Text(text) => text.clone(),
+            SchemaForm::Scalar(text) | SchemaForm::Other(text) => (*text).into(),
         };
         // Ai00's spellings differ from ours only in case.
         if !choices.iter().any(|listed| listed.eq_ignore_ascii_case(&choice)) {
@@ -218,9 +219,9 @@ fn not_one_of(error: &ValidationError, forms: &[Form]) -> Finding {
         }
     }
     let wanted = forms.iter().find_map(|form| match form {
-        Form::Text(_) => Some(Scalar::Text),
-        Form::Scalar(_) => Some(Scalar::NumberOrFlag),
-        Form::Word(_) | Form::Other(_) => None,
+        SchemaForm::Text(_) => Some(Scalar::Text),
+        SchemaForm::Scalar(_) => Some(Scalar::NumberOrFlag),
+        SchemaForm::Word(_) | SchemaForm::Other(_) => None,
     });
     let fix = match error.instance().as_str().and_then(|written| closest(written, words)) {
         Some(close) => format!("did you mean `{close}`?"),

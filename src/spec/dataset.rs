@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Problem, TimeUnit,
-    catalog::{CatalogFile, Listing, Selection},
+    catalog::{CatalogEntry, CatalogFile, Selection},
     length::Tokens,
     values::anchor,
 };
-use crate::{assets::Origin, digest::Pin};
+use crate::{assets::DataOrigin, digest::Pin};
 
 /// Rows drawn from a dataset. Give `dataset` or `path`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -50,7 +50,7 @@ pub(crate) enum OwnCatalog {
     /// The path of a catalog file.
     File(PathBuf),
     /// One entry.
-    Inline(Box<Listing>),
+    Inline(Box<CatalogEntry>),
 }
 
 impl Dataset {
@@ -92,7 +92,7 @@ impl Dataset {
                 .at_key()),
                 None => Ok(Selection {
                     name: path.display().to_string(),
-                    origin: Origin::Path(path.clone()),
+                    origin: DataOrigin::Path(path.clone()),
                     sha256: None,
                     format: None,
                     filter: Default::default(),

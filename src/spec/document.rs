@@ -14,7 +14,7 @@ use super::{
     problem::{Keys, Problem, to_pointer},
     snippet,
     variables::References,
-    variants::Change,
+    variants::VariantSetting,
     yaml::{self, Position},
 };
 use crate::{
@@ -172,9 +172,9 @@ impl Document {
     }
 
     /// The document with a variant's changes made.
-    pub(super) fn changed(&self, changes: &[Change]) -> Result<Self, Vec<Problem>> {
+    pub(super) fn changed(&self, changes: &[VariantSetting]) -> Result<Self, Vec<Problem>> {
         let (mut value, mut loose) = (self.value.clone(), self.loose.clone());
-        for Change { origin, path, value: new } in changes {
+        for VariantSetting { origin, path, value: new } in changes {
             let setting = Override { path: path.clone(), text: String::new(), value: new.clone() };
             setting.apply(&mut value).map_err(|error| vec![Problem::of(&path.join("."), error)])?;
             loose.retain(|(old, _)| !old.starts_with(path));

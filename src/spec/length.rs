@@ -80,14 +80,15 @@ pub(crate) enum PrefixSharing {
 /// A part of each prompt's length.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Share {
+#[schemars(rename = "Share")]
+pub(crate) enum PrefixShare {
     /// This many tokens.
     Tokens(#[schemars(range(max = 16_777_216))] u32),
     /// This share of the length, rounded down.
     Ratio(#[schemars(range(min = 0, max = 1))] f64),
 }
 
-impl From<PrefixSharing> for Share {
+impl From<PrefixSharing> for PrefixShare {
     fn from(sharing: PrefixSharing) -> Self {
         match sharing {
             PrefixSharing::SharedPrefixTokens(tokens) => Self::Tokens(tokens),
@@ -96,7 +97,7 @@ impl From<PrefixSharing> for Share {
     }
 }
 
-impl Share {
+impl PrefixShare {
     pub fn of(self, length: u32) -> u32 {
         match self {
             Self::Tokens(tokens) => tokens,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Problem, Search, Span,
+    HumanDuration, Problem, Search,
     values::{Count, OneOrMany},
 };
 
@@ -39,7 +39,7 @@ pub(crate) struct Load {
     pub requests: Option<OneOrMany<Requests>>,
     /// How long each case sends requests for. With `requests`, whichever ends first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub duration: Option<Span>,
+    pub duration: Option<HumanDuration>,
     /// Requests sent before each case, with entries of their own, and never counted.
     #[serde(default)]
     #[schemars(range(max = 100_000_000))]
@@ -153,7 +153,7 @@ pub(crate) struct Case {
     pub warmup: usize,
     /// With neither this nor a duration, the case sends a whole file.
     pub requests: Option<usize>,
-    pub duration: Option<Span>,
+    pub duration: Option<HumanDuration>,
 }
 
 impl Load {

@@ -19,7 +19,6 @@ mod problem;
 mod request;
 mod saved;
 mod search;
-mod server;
 mod settings;
 mod slo;
 mod snippet;
@@ -37,28 +36,27 @@ use std::path::Path;
 
 pub(crate) use self::{
     cache::CachePolicy,
-    catalog::{CatalogFile, Format, Selection},
+    catalog::{CatalogFile, DatasetFormat, Selection},
     dataset::Dataset,
     document::Document,
     gate::{Gate, Surroundings},
     grammar::GrammarSource,
-    length::{Length, Share},
+    length::{Length, PrefixShare},
     load::{Arrival, Case, Load, Pace, Rate},
     problem::Problem,
     request::{OWNED_FIELDS, RequestSettings, Timeouts},
     saved::saved_yaml,
     search::Search,
-    server::Server,
     settings::{PromptKind, Settings, TokenizerChoice},
     slo::Slo,
-    source::{Corpus, Images, Replay, Shape, Source},
-    target::{Endpoint, Target},
+    source::{CorpusFile, Images, Replay, Shape, Source},
+    target::{Endpoint, TargetSpec, check_engine},
     time_unit::TimeUnit,
-    values::{Percent, Span},
+    values::{HumanDuration, Percent},
     variables::restore_references,
     variants::Variant,
 };
-use crate::{engine::EngineConfig, error::Result, metric::Plain};
+use crate::{error::Result, metric::Plain};
 
 /// YAML that reads back as `value`, even where its text looks like a variable.
 pub(crate) fn to_yaml(mut value: serde_json::Value) -> String {
@@ -97,32 +95,5 @@ impl Spec {
     /// The first variant. The others differ only in their `target`, `request` and `timeouts`.
     pub(crate) fn settings(&self) -> &Settings {
         &self.variants[0].spec
-    }
-}
-
-impl EngineConfig {
-    /// Settings that came over the network, with their paths as they were written. The environment has no say.
-    pub(crate) fn from_request(value: serde_json::Value) -> Result<Self> {
-        Self::checked(&mut Document::parse(Path::new("the request"), to_yaml(value), &[], &|_| None)?)
-    }
-
-    /// Reads settings from a YAML or JSON file, from `KEY=VALUE` overrides, or both.
-    ///
-    /// A path in the file is relative to the file, and one in an override to the working folder.
-    pub fn load(path: Option<&Path>, overrides: &[String]) -> Result<Self> {
-        let mut document = match path {
-            Some(path) => Document::read(path, overrides)?,
-            None => Document::parse(Path::new(""), String::new(), overrides, &|_| None)?,
-        };
-        let mut config = Self::checked(&mut document)?;
-        config.0.anchor(|key| if document.is_overridden(key) { Path::new(".") } else { document.folder() });
-        Ok(config)
-    }
-
-    fn checked(document: &mut Document) -> Result<Self> {
-        let meaning = |document: &Document| {
-            document.part("").map_or_else(Vec::new, |settings| target::check_engine(&settings, ""))
-        };
-        document.check(meaning).map(Self)
     }
 }

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Problem, Server, Target,
+    Problem, TargetSpec,
     grammar::GrammarSource,
-    values::{Count, OneOrMany, Span},
+    values::{Count, HumanDuration, OneOrMany},
 };
+use crate::wire;
 
 /// What every request asks for.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -116,14 +117,14 @@ impl RequestSettings {
         ignores_eos && !ends_early && self.stop.is_none() && self.grammar.is_none()
     }
 
-    /// The first key that is set and that a server of this dialect would pass over. `None` stands for TGI's own protocol.
-    pub fn lost_on(&self, server: Option<Server>) -> Option<&'static str> {
+    /// Returns the first optional key that is set and is not among those that a server supports.
+    pub fn first_unsupported_field(&self, supported: &[&str]) -> Option<&'static str> {
         let settings = serde_json::json!(self);
-        Server::first_lost_field(server, |key| !settings[key].is_null())
+        wire::first_unsupported_field(supported, |key| !settings[key].is_null())
     }
 
-    pub(super) fn check(&self, target: Option<&Target>, folder: &Path) -> Vec<Problem> {
-        let engine = if let Some(Target::Embedded(engine)) = target { Some(engine) } else { None };
+    pub(super) fn check(&self, target: Option<&TargetSpec>, folder: &Path) -> Vec<Problem> {
+        let engine = if let Some(TargetSpec::Embedded(engine)) = target { Some(engine) } else { None };
         let mut problems = Vec::from_iter(
             self.grammar.as_ref().and_then(|grammar| grammar.check(folder, engine.map(|engine| &engine.bnf))),
         );
@@ -140,8 +141,10 @@ impl RequestSettings {
             problems.push(Problem::new("request.stop", "a stop sequence is empty", "remove it"));
         }
         let lost_on_tgi = match target {
-            Some(Target::Tgi(_)) => self.lost_on(None),
-            Some(Target::TgiGrpc(_)) => self.lost_on(None).or(self.frequency_penalty.map(|_| "frequency_penalty")),
+            Some(TargetSpec::Tgi(_)) => self.first_unsupported_field(wire::tgi::OPTIONAL_FIELDS),
+            Some(TargetSpec::TgiGrpc(_)) => self
+                .first_unsupported_field(wire::tgi::OPTIONAL_FIELDS)
+                .or(self.frequency_penalty.map(|_| "frequency_penalty")),
             _ => None,
         };
         if let Some(key) = lost_on_tgi {
@@ -150,7 +153,7 @@ impl RequestSettings {
             );
         }
         let bodiless = match target {
-            Some(Target::TgiGrpc(_)) => Some("a gRPC shard"),
+            Some(TargetSpec::TgiGrpc(_)) => Some("a gRPC shard"),
             _ => engine.map(|_| "the embedded engine"),
         };
         if let Some(name) = bodiless {
@@ -186,22 +189,22 @@ impl RequestSettings {
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Timeouts {
     /// To get a connection and write the request.
-    pub connect: Span,
+    pub connect: HumanDuration,
     /// From then to the first output.
-    pub first_token: Span,
+    pub first_token: HumanDuration,
     /// Between two events of a reply. Keep-alive comments are not events.
-    pub stall: Span,
+    pub stall: HumanDuration,
     /// For the whole request.
-    pub request: Span,
+    pub request: HumanDuration,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
         Self {
-            connect: Span::seconds(10),
-            first_token: Span::seconds(300),
-            stall: Span::seconds(60),
-            request: Span::seconds(1800),
+            connect: HumanDuration::seconds(10),
+            first_token: HumanDuration::seconds(300),
+            stall: HumanDuration::seconds(60),
+            request: HumanDuration::seconds(1800),
         }
     }
 }

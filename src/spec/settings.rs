@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    CachePolicy, Document, Gate, Load, Problem, RequestSettings, Slo, Source, Surroundings, Target, Timeouts, variants,
+    CachePolicy, Document, Gate, Load, Problem, RequestSettings, Slo, Source, Surroundings, TargetSpec, Timeouts,
+    variants,
 };
 use crate::{digest::Pin, text::Tokenizer};
 
@@ -36,7 +37,7 @@ pub(crate) struct Settings {
     #[serde(default)]
     pub prompt: Option<PromptKind>,
     /// What is being measured: `kind: embedded` with a `model_path`, or `kind: openai` with a `url`.
-    pub target: Target,
+    pub target: TargetSpec,
     /// Where the requests come from, such as `{kind: random, input_tokens: 128, output_tokens: 64}`.
     pub source: Source,
     /// How requests are paced.
@@ -85,12 +86,12 @@ pub(super) fn check_version(document: &Document) -> Option<Problem> {
 fn check_pairs(
     source: &Source,
     prompt: Option<PromptKind>,
-    target: Option<&Target>,
+    target: Option<&TargetSpec>,
     load: Option<&Load>,
 ) -> Vec<Problem> {
     let mut problems = Vec::new();
     match (target, source.needs_messages()) {
-        (Some(Target::Embedded(_)), _) if source.images().is_some() => {
+        (Some(TargetSpec::Embedded(_)), _) if source.images().is_some() => {
             problems.push(
                 Problem::new(
                     "source.images",
@@ -193,10 +194,10 @@ impl Settings {
                 "write `tokenizer: bytes`",
             ));
         }
-        let target = document.part::<Target>("target");
+        let target = document.part::<TargetSpec>("target");
         let load = document.part_or_default::<Load>("load");
         let request = document.part_or_default::<RequestSettings>("request");
-        problems.extend(target.iter().flat_map(Target::check));
+        problems.extend(target.iter().flat_map(TargetSpec::check));
         if let Some(source) = document.part::<Source>("source") {
             let (prompt, cache) = (document.part("prompt"), document.part::<CachePolicy>("cache"));
             problems.extend(source.check(prompt, document.folder()));
@@ -235,7 +236,7 @@ impl Settings {
         if let Some(TokenizerChoice::Named(path) | TokenizerChoice::Pinned { path, .. }) = &mut self.tokenizer {
             *path = Tokenizer::anchor(path, folder);
         }
-        if let Target::Embedded(engine) = &mut self.target {
+        if let TargetSpec::Embedded(engine) = &mut self.target {
             engine.anchor(|_| folder);
         }
         self.request.grammar.iter_mut().for_each(|grammar| grammar.anchor(folder));

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Length, Problem, PromptKind, Share, TimeUnit,
+    Length, PrefixShare, Problem, PromptKind, TimeUnit,
     dataset::Dataset,
     length::PrefixSharing,
     values::{Count, anchor},
@@ -40,10 +40,10 @@ pub(crate) struct Random {
     pub prefix_sharing: Option<PrefixSharing>,
     /// A common system message, with the rest of the length in the user's. `server_chat` only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shared_system_content: Option<Share>,
+    pub shared_system_content: Option<PrefixShare>,
     /// A text file that prompts are cut from, instead of being made up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub corpus: Option<Corpus>,
+    pub corpus: Option<CorpusFile>,
     /// Images to attach to each request. `server_chat` only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub images: Option<Images>,
@@ -100,7 +100,8 @@ pub(crate) struct Replay {
 /// A text file that prompts are cut from.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Corpus {
+#[schemars(rename = "Corpus")]
+pub(crate) struct CorpusFile {
     /// The file. It must be at least as long as the longest prompt.
     pub path: PathBuf,
     /// The digest that it must have.
@@ -157,7 +158,7 @@ impl Source {
         }
     }
 
-    pub fn system_share(&self) -> Option<Share> {
+    pub fn system_share(&self) -> Option<PrefixShare> {
         if let Self::Random(random) = self { random.shared_system_content } else { None }
     }
 
@@ -180,7 +181,7 @@ impl Source {
     /// Holds the source's file to the digest that it had in this run.
     pub fn pin(&mut self, sha256: &str) {
         match self {
-            Self::Random(Random { corpus: Some(Corpus { expected_sha256, .. }), .. })
+            Self::Random(Random { corpus: Some(CorpusFile { expected_sha256, .. }), .. })
             | Self::Dataset(Dataset { expected_sha256, .. })
             | Self::Replay(Replay { expected_sha256, .. }) => *expected_sha256 = Some(Pin(sha256.into())),
             Self::Random(_) | Self::RandomMixture(_) => {}
@@ -228,7 +229,7 @@ impl Source {
         let mut add = |key: &str, message: String, fix: &str| {
             problems.push(Problem::new(&format!("source.{key}"), message, fix).at_key())
         };
-        let prefix = self.prefix_sharing().map(Share::from);
+        let prefix = self.prefix_sharing().map(PrefixShare::from);
         match (self.needs_messages(), prompt) {
             (Some(key), _) if prefix.is_some() => add(
                 "prefix_sharing",

@@ -7,15 +7,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Problem, Server, Span, variables::is_name};
-use crate::engine;
+use super::{HumanDuration, Problem, variables::is_name};
+use crate::{engine, wire::Dialect};
 
 /// What is being measured.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub(crate) enum Target {
+#[schemars(rename = "Target")]
+pub(crate) enum TargetSpec {
     /// The engine inside inferlab.
-    Embedded(engine::Settings),
+    Embedded(engine::EngineSettings),
     /// A server with OpenAI's completions and chat routes.
     Openai(Endpoint),
     /// Text Generation Inference, on its own `/generate_stream` route.
@@ -35,10 +36,10 @@ pub(crate) struct Endpoint {
     pub model: Option<String>,
     /// The request dialect of an `openai` target. Default: detected, else `generic`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub server: Option<Server>,
+    pub server: Option<Dialect>,
     /// How long to wait for the server to come up and load its model. Default: it must be ready now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wait_ready: Option<Span>,
+    pub wait_ready: Option<HumanDuration>,
     /// The environment variable that holds the API key, which is sent as a bearer token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_key_env: Option<String>,
@@ -47,7 +48,7 @@ pub(crate) struct Endpoint {
     pub headers: BTreeMap<String, String>,
 }
 
-impl Target {
+impl TargetSpec {
     pub(super) fn check(&self) -> Vec<Problem> {
         match self {
             Self::Embedded(settings) => check_engine(settings, "target"),
@@ -79,7 +80,7 @@ impl Target {
     }
 }
 
-pub(super) fn check_engine(settings: &engine::Settings, at: &str) -> Vec<Problem> {
+pub(crate) fn check_engine(settings: &engine::EngineSettings, at: &str) -> Vec<Problem> {
     let mut problems = Vec::new();
     if let Some((context, cache)) =
         settings.max_context.zip(settings.cache_tokens).filter(|(context, cache)| cache < context)

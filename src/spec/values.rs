@@ -54,9 +54,9 @@ impl<const MAX: u32> JsonSchema for Count<MAX> {
 
 /// A length of time with its unit. A bare number is refused: it could mean seconds or milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Span(pub Duration);
+pub(crate) struct HumanDuration(pub Duration);
 
-impl Span {
+impl HumanDuration {
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
@@ -68,26 +68,26 @@ impl Span {
     }
 }
 
-impl std::fmt::Display for Span {
+impl std::fmt::Display for HumanDuration {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         humantime::format_duration(self.0).fmt(out)
     }
 }
 
-impl Serialize for Span {
+impl Serialize for HumanDuration {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         out.collect_str(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for HumanDuration {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         // Past the schema's pattern only an overflow fails, and `check` refuses that with its place.
         Ok(Self(humantime::parse_duration(&String::deserialize(from)?).unwrap_or(Duration::MAX)))
     }
 }
 
-impl JsonSchema for Span {
+impl JsonSchema for HumanDuration {
     fn schema_name() -> Cow<'static, str> {
         "Duration".into()
     }

@@ -34,7 +34,7 @@ impl Variant {
 }
 
 /// One value that a variant sets.
-pub(super) struct Change {
+pub(super) struct VariantSetting {
     /// Where it is written.
     pub origin: Keys,
     /// What it sets.
@@ -43,7 +43,7 @@ pub(super) struct Change {
 }
 
 /// Keys may be dotted or nested. A mapping is merged key by key, but a target with a `kind` is a whole new one.
-fn changes(origin: &Keys, path: &Keys, value: &Value) -> Vec<Change> {
+fn changes(origin: &Keys, path: &Keys, value: &Value) -> Vec<VariantSetting> {
     let is_new_target = path == &["target"] && value.get("kind").is_some();
     let is_verbatim = path.last().is_some_and(|key| key == "headers" || key == "extra_body");
     match value.as_object() {
@@ -55,7 +55,7 @@ fn changes(origin: &Keys, path: &Keys, value: &Value) -> Vec<Change> {
             })
             .collect(),
         _ if path.is_empty() => Vec::new(),
-        _ => vec![Change { origin: origin.clone(), path: path.clone(), value: value.clone() }],
+        _ => vec![VariantSetting { origin: origin.clone(), path: path.clone(), value: value.clone() }],
     }
 }
 
@@ -74,7 +74,7 @@ pub(super) fn check(variants: &Map<String, Value>) -> Vec<Problem> {
             let message = format!("`{}` cannot name a variant", excerpt(name, 70));
             problems.push(Problem::at(place(name), message, "use up to 64 letters, digits, `_`, `-` and `.`").at_key());
         }
-        for Change { origin, path, .. } in changes(&place(name), &Keys::new(), value) {
+        for VariantSetting { origin, path, .. } in changes(&place(name), &Keys::new(), value) {
             if !PARTS.contains(&&*path[0]) || path.iter().any(String::is_empty) {
                 let message = format!("a variant cannot set `{}`", excerpt(&path.join("."), 70));
                 let fix = "set keys under `target`, `request` or `timeouts`, such as `target.url`: all variants get the same population and load";

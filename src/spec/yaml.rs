@@ -119,9 +119,9 @@ pub(super) fn locate(text: &str, path: &[String], key: bool) -> Option<Position>
 const FOUND: &str = "the place that was sought";
 
 /// Accepts nothing.
-struct Stop;
+struct StopSeed;
 
-impl Visitor<'_> for Stop {
+impl Visitor<'_> for StopSeed {
     type Value = ();
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -139,7 +139,7 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<(), D::Error> {
-        if self.path.is_empty() { node.deserialize_any(Stop) } else { node.deserialize_any(self) }
+        if self.path.is_empty() { node.deserialize_any(StopSeed) } else { node.deserialize_any(self) }
     }
 }
 
@@ -152,7 +152,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         while let Some(matches) =
-            entries.next_key_seed(Key { name: &self.path[0], stop: self.key && self.path.len() == 1 })?
+            entries.next_key_seed(KeySeed { name: &self.path[0], stop: self.key && self.path.len() == 1 })?
         {
             if matches {
                 entries.next_value_seed(Walk { path: &self.path[1..], ..self })?;
@@ -172,12 +172,12 @@ impl<'de> Visitor<'de> for Walk<'_> {
 }
 
 /// Says whether a key is `name`, or with `stop`, fails there.
-struct Key<'a> {
+struct KeySeed<'a> {
     name: &'a str,
     stop: bool,
 }
 
-impl<'de> DeserializeSeed<'de> for Key<'_> {
+impl<'de> DeserializeSeed<'de> for KeySeed<'_> {
     type Value = bool;
 
     fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<bool, D::Error> {
@@ -185,7 +185,7 @@ impl<'de> DeserializeSeed<'de> for Key<'_> {
     }
 }
 
-impl Visitor<'_> for Key<'_> {
+impl Visitor<'_> for KeySeed<'_> {
     type Value = bool;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {

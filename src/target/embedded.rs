@@ -4,34 +4,34 @@ use std::ops::ControlFlow;
 
 use tokio::time::Instant;
 
-use super::{ClearOrder, Clearing, Sink, Target, check_all};
+use super::{CacheResetOutcome, CacheResetRequest, Sink, Target, check_all};
 use crate::{
-    engine::{Device, Engine, Facts, Front, Model, Request, Sampling},
+    engine::{Device, Engine, EngineFacts, Model, ModelFrontend, Request, Sampling},
     error::{Error, Result},
     progress::Progress,
-    random::Stream,
+    random::RandomStream,
     request::{Event, Failure, FailureKind, Prompt, Usage},
     spec::Settings,
-    text::{Date, template_variables},
+    text::{TemplateDate, template_variables},
     workload::Entry,
 };
 
-pub(crate) struct Embedded {
+pub(crate) struct EmbeddedTarget {
     pub engine: Engine,
     translator: Translator,
 }
 
 /// Turns entries into the engine's requests.
 struct Translator {
-    front: Front,
+    front: ModelFrontend,
     /// What all of them share.
     pattern: Request,
     seed: u64,
 }
 
-impl Embedded {
+impl EmbeddedTarget {
     /// Refuses the run if an entry can never fit. It needs no weights.
-    pub fn check(front: &Front, spec: &Settings, entries: &[Entry]) -> Result<()> {
+    pub fn check(front: &ModelFrontend, spec: &Settings, entries: &[Entry]) -> Result<()> {
         let translator = Translator::new(front, spec)?;
         check_all(entries, |number, entry| front.check(&translator.request(entry, number)?).map(drop))
     }
@@ -79,24 +79,24 @@ impl Embedded {
     }
 }
 
-impl Target for Embedded {
+impl Target for EmbeddedTarget {
     type Request = Request;
 
     const IS_REMOTE: bool = false;
 
-    fn prepare(&self, entry: &Entry, number: usize, _: &Clearing) -> Result<Request> {
+    fn prepare(&self, entry: &Entry, number: usize, _: &CacheResetOutcome) -> Result<Request> {
         self.translator.request(entry, number)
     }
 
-    async fn clear_cache(&self, _: &ClearOrder) -> Clearing {
+    async fn clear_cache(&self, _: &CacheResetRequest) -> CacheResetOutcome {
         match self.engine.clear_cache() {
-            _ if !self.engine.front.settings.prefix_cache => Clearing::Absent,
-            Ok(()) => Clearing::Reset,
-            Err(error) => Clearing::Untouched(error.one_line()),
+            _ if !self.engine.front.settings.prefix_cache => CacheResetOutcome::Absent,
+            Ok(()) => CacheResetOutcome::Reset,
+            Err(error) => CacheResetOutcome::Untouched(error.one_line()),
         }
     }
 
-    fn facts(&self) -> Option<Facts> {
+    fn facts(&self) -> Option<EngineFacts> {
         Some(self.engine.facts())
     }
 
@@ -106,7 +106,7 @@ impl Target for Embedded {
 }
 
 impl Translator {
-    fn new(front: &Front, spec: &Settings) -> Result<Self> {
+    fn new(front: &ModelFrontend, spec: &Settings) -> Result<Self> {
         let (settings, narrow) = (&spec.request, |number: Option<f64>| number.map(|number| number as f32));
         let sampling = Sampling {
             temperature: settings.temperature as f32,
@@ -140,10 +140,10 @@ impl Translator {
         let variables = entry.extra.as_deref().map(template_variables).unwrap_or_default();
         let prompt = match &entry.prompt {
             Prompt::Text(text) => self.front.tokenizer.encode_prompt(text)?,
-            Prompt::Chat(messages) => self.front.encode_chat(messages, Date::Fixed, &variables)?,
+            Prompt::Chat(messages) => self.front.encode_chat(messages, TemplateDate::Fixed, &variables)?,
         };
         let mut request = Request { prompt, max_tokens: entry.output_length as usize, ..self.pattern.clone() };
-        request.sampling.seed = Stream::new(self.seed, "request", &[number as u64]).next_u64();
+        request.sampling.seed = RandomStream::new(self.seed, "request", &[number as u64]).next_u64();
         let is_chat = matches!(entry.prompt, Prompt::Chat(_));
         let is_for_template = |key: &str| is_chat && ["tools", "chat_template_kwargs"].contains(&key);
         for (key, value) in entry.extra.iter().flat_map(|extra| extra.iter()).filter(|(key, _)| !is_for_template(key)) {

@@ -3,14 +3,14 @@
 mod credentials;
 mod embedded;
 mod remote;
-mod shard;
+mod tgi_grpc;
 
 use std::ops::ControlFlow;
 
 use tokio::time::Instant;
 
-pub(crate) use self::{embedded::Embedded, remote::Remote, shard::Shard};
-use crate::{engine::Facts, error::Result, request::Event, workload::Entry};
+pub(crate) use self::{embedded::EmbeddedTarget, remote::HttpTarget, tgi_grpc::TgiGrpcTarget};
+use crate::{engine::EngineFacts, error::Result, request::Event, workload::Entry};
 
 pub(crate) trait Target: Send + Sync + 'static {
     /// An entry, with nothing left to do but to send it.
@@ -20,10 +20,10 @@ pub(crate) trait Target: Send + Sync + 'static {
     const IS_REMOTE: bool;
 
     /// `number` is the entry's line in the population.
-    fn prepare(&self, entry: &Entry, number: usize, clearing: &Clearing) -> Result<Self::Request>;
+    fn prepare(&self, entry: &Entry, number: usize, clearing: &CacheResetOutcome) -> Result<Self::Request>;
 
     /// Makes the prefix cache forget earlier requests.
-    fn clear_cache(&self, order: &ClearOrder) -> impl Future<Output = Clearing>;
+    fn clear_cache(&self, order: &CacheResetRequest) -> impl Future<Output = CacheResetOutcome>;
 
     /// Gets ready for this many requests at once, before the clock starts.
     fn open(&self, _streams: usize) -> impl Future<Output = ()> {
@@ -37,7 +37,7 @@ pub(crate) trait Target: Send + Sync + 'static {
     fn send(&self, request: &Self::Request, sink: &impl Sink) -> impl Future<Output = ()> + Send;
 
     /// What the embedded engine says of itself.
-    fn facts(&self) -> Option<Facts> {
+    fn facts(&self) -> Option<EngineFacts> {
         None
     }
 }
@@ -48,7 +48,7 @@ impl<F: Fn(Instant, Event) -> ControlFlow<()> + Sync> Sink for F {}
 
 /// How a prefix cache is to be cleared.
 #[derive(Clone, Debug)]
-pub(crate) struct ClearOrder {
+pub(crate) struct CacheResetRequest {
     /// The entries share prefixes on purpose, so turning the cache off is no way to clear it.
     pub keep_sharing: bool,
     /// Requests carry images, which a server may cache apart from their prompts.
@@ -61,7 +61,7 @@ pub(crate) struct ClearOrder {
 
 /// What was done about a target's prefix cache.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Clearing {
+pub(crate) enum CacheResetOutcome {
     /// The server confirmed a reset.
     Reset,
     /// Requests carry this salt, under which nothing is cached yet.

@@ -11,7 +11,7 @@ mod world;
 
 pub(crate) use detokenizer::Detokenizer;
 pub(crate) use stop::StopFilter;
-pub(crate) use template::{Date, TemplateVariables, template_variables};
+pub(crate) use template::{TemplateDate, TemplateVariables, template_variables};
 pub(crate) use tokenizer::Tokenizer;
 
 /// Other people's text, made safe for a terminal: control characters are spelled out.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json};
 
 use super::{file, python_json::to_json};
 use crate::{
-    assets::Folder,
+    assets::ModelFolder,
     error::{Error, Result},
     progress::Progress,
     request::Message,
@@ -26,13 +26,13 @@ const RWKV: &str = "{% for m in messages %}{{ 'Observation' if m.role == 'tool' 
 
 /// What a template that asks for the date is told.
 #[derive(Clone, Copy)]
-pub(crate) enum Date {
+pub(crate) enum TemplateDate {
     Today,
     /// 1 January 2025, so that a population is the same on every day.
     Fixed,
 }
 
-pub(super) struct Template {
+pub(super) struct ChatTemplate {
     /// A template that does not compile is an error only to those who render it.
     environment: Result<Environment<'static>, String>,
     path: PathBuf,
@@ -51,7 +51,7 @@ pub(crate) fn template_variables(fields: &Map<String, Json>) -> TemplateVariable
 }
 
 /// A folder's `tokenizer_config.json`, with the special tokens that an older folder keeps in a file of their own.
-pub(super) fn tokenizer_config(folder: &Folder, progress: &dyn Progress) -> Result<Map<String, Json>> {
+pub(super) fn tokenizer_config(folder: &ModelFolder, progress: &dyn Progress) -> Result<Map<String, Json>> {
     let read = |path: Option<PathBuf>| -> Result<Map<String, Json>> {
         Ok(path.as_deref().map(file::read_json).transpose()?.unwrap_or_default())
     };
@@ -64,7 +64,7 @@ pub(super) fn tokenizer_config(folder: &Folder, progress: &dyn Progress) -> Resu
 }
 
 /// A file that few folders have. A tokenizer that is cached works without it while the hub is away.
-fn if_reachable(folder: &Folder, name: &str, progress: &dyn Progress) -> Result<Option<PathBuf>> {
+fn if_reachable(folder: &ModelFolder, name: &str, progress: &dyn Progress) -> Result<Option<PathBuf>> {
     match folder.optional(name, progress) {
         Err(error) if error.kind() == crate::ErrorKind::Unavailable => {
             progress.warning(&format!("the hub did not answer, so the tokenizer is used without any {name}"));
@@ -80,20 +80,24 @@ pub(super) fn token_text(token: &Json) -> Option<&str> {
 }
 
 /// The template of `chat_template.jinja`, else of `tokenizer_config.json`, else of `chat_template.json`.
-pub(super) fn find(folder: &Folder, config: &Map<String, Json>, progress: &dyn Progress) -> Result<Option<Template>> {
+pub(super) fn find(
+    folder: &ModelFolder,
+    config: &Map<String, Json>,
+    progress: &dyn Progress,
+) -> Result<Option<ChatTemplate>> {
     if let Some(path) = folder.optional("chat_template.jinja", progress)? {
-        return Ok(Template::new(&file::read(&path)?.into(), config, path));
+        return Ok(ChatTemplate::new(&file::read(&path)?.into(), config, path));
     }
     if let Some(sources) = config.get("chat_template").filter(|sources| !sources.is_null()) {
         let path = folder.optional("tokenizer_config.json", progress)?.unwrap_or_default();
-        return Ok(Template::new(sources, config, path));
+        return Ok(ChatTemplate::new(sources, config, path));
     }
     let Some(path) = if_reachable(folder, "chat_template.json", progress)? else { return Ok(None) };
     let contents: Json = file::read_json(&path)?;
-    Ok(Template::new(&contents["chat_template"], config, path))
+    Ok(ChatTemplate::new(&contents["chat_template"], config, path))
 }
 
-impl Template {
+impl ChatTemplate {
     /// `sources` is one template's text, or a list of named templates. Without a default one there is no template.
     fn new(sources: &Json, config: &Map<String, Json>, path: PathBuf) -> Option<Self> {
         let named = |name: &str| sources.as_array()?.iter().find(|one| one["name"] == name)?["template"].as_str();
@@ -110,15 +114,15 @@ impl Template {
         Self { environment, path: "RWKV's built-in format".into(), end_of_turn: Some("\n\nUser:") }
     }
 
-    pub fn render(&self, messages: &[Message], date: Date, variables: &TemplateVariables) -> Result<String> {
+    pub fn render(&self, messages: &[Message], date: TemplateDate, variables: &TemplateVariables) -> Result<String> {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::input(format!("the chat template in {} failed: {cause}", self.path.display()))
                 .fix("use a plain-text prompt, or correct the template")
         };
         let environment = self.environment.as_ref().map_err(|error| failed(error))?;
         let now = match date {
-            Date::Today => jiff::Timestamp::now(),
-            Date::Fixed => jiff::Timestamp::UNIX_EPOCH + jiff::SignedDuration::from_secs(1_735_689_600),
+            TemplateDate::Today => jiff::Timestamp::now(),
+            TemplateDate::Fixed => jiff::Timestamp::UNIX_EPOCH + jiff::SignedDuration::from_secs(1_735_689_600),
         };
         let strftime_now = Value::from_function(move |format: &str| {
             jiff::fmt::strtime::format(format, now).map_err(|error| invalid(error.to_string()))
@@ -201,8 +205,8 @@ mod tests {
 
     fn render(source: &str) -> Result<String> {
         let config = serde_json::json!({"bos_token": {"content": "<s>"}, "eos_token": "</s>"});
-        let template = Template::new(&source.into(), config.as_object().unwrap(), "t.jinja".into()).unwrap();
-        template.render(&[Message::new("user", " a <b> é ")], Date::Fixed, &Map::new())
+        let template = ChatTemplate::new(&source.into(), config.as_object().unwrap(), "t.jinja".into()).unwrap();
+        template.render(&[Message::new("user", " a <b> é ")], TemplateDate::Fixed, &Map::new())
     }
 
     #[test]
@@ -211,12 +215,12 @@ mod tests {
             {"name": "default", "template": "plain"},
             {"name": "tool_use", "template": "{{ tools[0] }} {{ messages[0].tool_calls[0].function.arguments.town }}"},
         ]);
-        let template = Template::new(&sources, &Map::new(), "t".into()).unwrap();
+        let template = ChatTemplate::new(&sources, &Map::new(), "t".into()).unwrap();
         let call = serde_json::json!({"role": "assistant", "tool_calls": [{"function": {"arguments": "{\"town\": \"Alby\"}"}}]});
         let messages = [serde_json::from_value(call).unwrap()];
         let tools = Map::from_iter([("tools".into(), serde_json::json!(["forecast"]))]);
-        assert_eq!(template.render(&messages, Date::Fixed, &Map::new()).unwrap(), "plain");
-        assert_eq!(template.render(&messages, Date::Fixed, &tools).unwrap(), "forecast Alby");
+        assert_eq!(template.render(&messages, TemplateDate::Fixed, &Map::new()).unwrap(), "plain");
+        assert_eq!(template.render(&messages, TemplateDate::Fixed, &tools).unwrap(), "forecast Alby");
     }
 
     #[test]
@@ -247,7 +251,7 @@ mod tests {
     fn rwkv_turns_have_no_blank_line_inside() {
         let turns = [Message::new("system", "Be brief."), Message::new("user", " a\r\n \n\n b\n")];
         assert_eq!(
-            Template::rwkv().render(&turns, Date::Fixed, &Map::new()).unwrap(),
+            ChatTemplate::rwkv().render(&turns, TemplateDate::Fixed, &Map::new()).unwrap(),
             "System: Be brief.\n\nUser: a\n b\n\nAssistant:"
         );
     }

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use super::{
-    Date, TemplateVariables,
+    TemplateDate, TemplateVariables,
     file::{self, Limit},
     pieces,
-    template::{self, Template},
+    template::{self, ChatTemplate},
     world::World,
 };
 use crate::{
-    assets::{Folder, Location},
+    assets::{Location, ModelFolder},
     digest,
     error::{Error, Result},
     progress::Progress,
@@ -20,8 +20,8 @@ use crate::{
 const FILE: Limit = Limit { bytes: 128 << 20, of: "a tokenizer", fix: "name a tokenizer.json, or a World vocabulary" };
 
 pub(crate) struct Tokenizer {
-    model: Model,
-    template: Option<Template>,
+    model: TokenizerBackend,
+    template: Option<ChatTemplate>,
     /// The `eos_token` of the tokenizer's config. A tuned model's may differ from the one in its `config.json`.
     pub end_token: Option<u32>,
     /// A location that opens this tokenizer again.
@@ -30,7 +30,7 @@ pub(crate) struct Tokenizer {
     pub sha256: Option<String>,
 }
 
-enum Model {
+enum TokenizerBackend {
     /// id = byte.
     Bytes,
     File(Box<tokenizers::Tokenizer>),
@@ -41,7 +41,7 @@ impl Tokenizer {
     pub const BYTES: &str = "bytes";
 
     pub fn bytes() -> Self {
-        Self { model: Model::Bytes, template: None, end_token: None, name: Self::BYTES.into(), sha256: None }
+        Self { model: TokenizerBackend::Bytes, template: None, end_token: None, name: Self::BYTES.into(), sha256: None }
     }
 
     /// A tokenizer's location in a form that means the same from any folder.
@@ -62,7 +62,7 @@ impl Tokenizer {
         Ok(tokenizer)
     }
 
-    pub fn in_folder(folder: &Folder, name: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Self> {
+    pub fn in_folder(folder: &ModelFolder, name: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Self> {
         let path = folder.require(name, pin, progress)?;
         let bytes = FILE.read_bytes(&path)?;
         let text = file::decode(&bytes, &path)?;
@@ -74,7 +74,7 @@ impl Tokenizer {
     }
 
     fn from_world(text: &str) -> Result<Self> {
-        Ok(Self { model: Model::World(World::parse(text)?), ..Self::bytes() }.or_rwkv_template())
+        Ok(Self { model: TokenizerBackend::World(World::parse(text)?), ..Self::bytes() }.or_rwkv_template())
     }
 
     pub fn from_json(json: &str) -> Result<Self> {
@@ -85,17 +85,17 @@ impl Tokenizer {
         let mut model: tokenizers::Tokenizer = json.parse().map_err(unusable)?;
         // Some files ask for these, and either would falsify every count.
         model.with_truncation(None).map_err(unusable)?.with_padding(None);
-        Ok(Self { model: Model::File(Box::new(model)), name: String::new(), ..Self::bytes() })
+        Ok(Self { model: TokenizerBackend::File(Box::new(model)), name: String::new(), ..Self::bytes() })
     }
 
     /// Takes the chat template and the end token from `folder`, unless it has them already.
-    pub fn or_template_of(mut self, folder: &Folder, progress: &dyn Progress) -> Result<Self> {
+    pub fn or_template_of(mut self, folder: &ModelFolder, progress: &dyn Progress) -> Result<Self> {
         if self.template.is_some() {
             return Ok(self);
         }
         let config = template::tokenizer_config(folder, progress)?;
         self.template = template::find(folder, &config, progress)?;
-        if let Model::File(model) = &self.model {
+        if let TokenizerBackend::File(model) = &self.model {
             let end_token = config.get("eos_token").and_then(template::token_text);
             self.end_token = self.end_token.or(end_token.and_then(|text| model.token_to_id(text)));
         }
@@ -103,7 +103,7 @@ impl Tokenizer {
     }
 
     pub fn or_rwkv_template(mut self) -> Self {
-        self.template.get_or_insert_with(Template::rwkv);
+        self.template.get_or_insert_with(ChatTemplate::rwkv);
         self
     }
 
@@ -126,9 +126,9 @@ impl Tokenizer {
     /// With `framed`, the tokenizer adds its special tokens, as a server does on the completions route.
     pub fn encode(&self, text: &str, framed: bool) -> Result<Vec<u32>> {
         match &self.model {
-            Model::Bytes => Ok(text.bytes().map(u32::from).collect()),
-            Model::World(_) => Ok(self.locate(text)?.into_iter().map(|(id, _)| id).collect()),
-            Model::File(model) => match model.encode_fast(text, framed) {
+            TokenizerBackend::Bytes => Ok(text.bytes().map(u32::from).collect()),
+            TokenizerBackend::World(_) => Ok(self.locate(text)?.into_iter().map(|(id, _)| id).collect()),
+            TokenizerBackend::File(model) => match model.encode_fast(text, framed) {
                 Ok(encoding) => Ok(encoding.get_ids().to_vec()),
                 Err(error) => Err(self.cannot_encode(&error)),
             },
@@ -173,15 +173,15 @@ impl Tokenizer {
     /// Each token's id, and the byte at which it starts. The tokens of one character start together.
     pub fn locate(&self, text: &str) -> Result<Vec<(u32, usize)>> {
         match &self.model {
-            Model::Bytes => {
+            TokenizerBackend::Bytes => {
                 Ok(text.bytes().enumerate().map(|(at, byte)| (byte.into(), text.floor_char_boundary(at))).collect())
             }
-            Model::World(world) => {
+            TokenizerBackend::World(world) => {
                 let found =
                     world.locate(text).map_err(|byte| self.cannot_encode(&format!("no token has byte {byte:#04x}")))?;
                 Ok(found.into_iter().map(|(id, at)| (id, text.floor_char_boundary(at))).collect())
             }
-            Model::File(model) => {
+            TokenizerBackend::File(model) => {
                 let encoding = model.encode(text, false).map_err(|error| self.cannot_encode(&error))?;
                 let starts = encoding.get_offsets().iter().map(|&(start, _)| text.floor_char_boundary(start));
                 Ok(encoding.get_ids().iter().copied().zip(starts).collect())
@@ -204,38 +204,42 @@ impl Tokenizer {
 
     /// The tokens that are matched in the text before the model sees it.
     pub fn added_tokens(&self) -> Vec<String> {
-        let Model::File(model) = &self.model else { return Vec::new() };
+        let TokenizerBackend::File(model) = &self.model else { return Vec::new() };
         model.get_added_tokens_decoder().into_values().map(|token| token.content).collect()
     }
 
     /// Special and unknown ids give no text. Broken characters become U+FFFD.
     pub fn decode(&self, ids: &[u32]) -> String {
         match &self.model {
-            Model::Bytes => {
+            TokenizerBackend::Bytes => {
                 let bytes: Vec<u8> = ids.iter().filter_map(|&id| u8::try_from(id).ok()).collect();
                 String::from_utf8_lossy(&bytes).into_owned()
             }
-            Model::World(world) => {
+            TokenizerBackend::World(world) => {
                 let bytes: Vec<u8> =
                     ids.iter().filter_map(|&id| world.tokens.get(id as usize)).flatten().copied().collect();
                 String::from_utf8_lossy(&bytes).into_owned()
             }
             // No decoder of the library fails on ids that it was able to look up.
-            Model::File(model) => model.decode(ids, true).unwrap_or_default(),
+            TokenizerBackend::File(model) => model.decode(ids, true).unwrap_or_default(),
         }
     }
 
     /// A token as its file spells it. Empty if the file lacks it.
     pub fn spelling(&self, id: u32) -> String {
-        if let Model::File(model) = &self.model { model.id_to_token(id).unwrap_or_default() } else { String::new() }
+        if let TokenizerBackend::File(model) = &self.model {
+            model.id_to_token(id).unwrap_or_default()
+        } else {
+            String::new()
+        }
     }
 
     /// The bytes that each id below `count` adds to a text.
     pub fn pieces(&self, count: usize) -> Vec<Vec<u8>> {
         match &self.model {
-            Model::Bytes => (0..=255).take(count).map(|byte| vec![byte]).collect(),
-            Model::World(world) => world.tokens.iter().take(count).cloned().collect(),
-            Model::File(model) => pieces::list(model, count),
+            TokenizerBackend::Bytes => (0..=255).take(count).map(|byte| vec![byte]).collect(),
+            TokenizerBackend::World(world) => world.tokens.iter().take(count).cloned().collect(),
+            TokenizerBackend::File(model) => pieces::list(model, count),
         }
     }
 
@@ -243,9 +247,9 @@ impl Tokenizer {
     pub fn spellings(&self) -> Vec<(u32, String)> {
         let spell = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).replace(' ', "Ġ");
         let model = match &self.model {
-            Model::Bytes => return Vec::new(),
-            Model::World(world) => return (0..).zip(world.tokens.iter().map(spell)).collect(),
-            Model::File(model) => model,
+            TokenizerBackend::Bytes => return Vec::new(),
+            TokenizerBackend::World(world) => return (0..).zip(world.tokens.iter().map(spell)).collect(),
+            TokenizerBackend::File(model) => model,
         };
         let added = model.get_added_tokens_decoder();
         let mut tokens: Vec<_> = model.get_vocab(false).into_iter().map(|(text, id)| (id, text)).collect();
@@ -255,11 +259,16 @@ impl Tokenizer {
     }
 
     /// The conversation as the model expects it, ending where the assistant is to speak.
-    pub fn render(&self, messages: &[Message], date: Date) -> Result<String> {
+    pub fn render(&self, messages: &[Message], date: TemplateDate) -> Result<String> {
         self.render_with(messages, date, &TemplateVariables::new())
     }
 
-    pub fn render_with(&self, messages: &[Message], date: Date, variables: &TemplateVariables) -> Result<String> {
+    pub fn render_with(
+        &self,
+        messages: &[Message],
+        date: TemplateDate,
+        variables: &TemplateVariables,
+    ) -> Result<String> {
         let template = self.template.as_ref().ok_or_else(|| {
             Error::input(format!("tokenizer {} has no chat template", self.name))
                 .fix("use a plain-text prompt, or an instruction-tuned model with its tokenizer_config.json")
@@ -299,10 +308,10 @@ mod tests {
         let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
         write("special_tokens_map.json", r#"{"eos_token": {"content": "<s>"}}"#);
         write("chat_template.json", r#"{"chat_template": "a{{ eos_token }}"}"#);
-        let folder = crate::assets::Folder::Local(folder.path().into());
+        let folder = crate::assets::ModelFolder::Local(folder.path().into());
         let tokenizer = super::Tokenizer { template: None, ..testing::sentencepiece() };
         let tokenizer = tokenizer.or_template_of(&folder, &()).unwrap();
-        assert_eq!(tokenizer.render(&[], super::Date::Fixed).unwrap(), "a<s>");
+        assert_eq!(tokenizer.render(&[], super::TemplateDate::Fixed).unwrap(), "a<s>");
         assert_eq!(tokenizer.end_token, Some(0));
     }
 

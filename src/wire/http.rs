@@ -6,22 +6,22 @@ const MAX_HEAD_BYTES: usize = 1 << 18;
 const MAX_HEADERS: usize = 256;
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Part<'a> {
+pub(crate) enum ResponsePart<'a> {
     /// The status, and the `Content-Encoding`, which is empty if there is none.
     Head(StatusCode, &'a str),
     Body(&'a [u8]),
 }
 
 #[derive(Default)]
-pub(crate) struct Parser {
-    state: State,
+pub(crate) struct ResponseParser {
+    state: ParserState,
     head: Vec<u8>,
     /// The server will close after this reply, or the bytes after it cannot be trusted.
     is_last: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum State {
+enum ParserState {
     #[default]
     Head,
     /// This many bytes of a body of known length are left.
@@ -39,27 +39,27 @@ enum State {
     Done,
 }
 
-impl Parser {
+impl ResponseParser {
     /// The error says what is not HTTP about the bytes.
-    pub fn push(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(Part)) -> Result<(), String> {
+    pub fn push(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(ResponsePart)) -> Result<(), String> {
         while let Some(&byte) = bytes.first() {
             let mut body = |most: u64| {
                 let count = most.min(bytes.len() as u64);
-                emit(Part::Body(&bytes[..count as usize]));
+                emit(ResponsePart::Body(&bytes[..count as usize]));
                 (count as usize, most - count)
             };
             let (taken, next) = match self.state {
-                State::Head => self.take_head(bytes, emit)?,
-                State::UntilClose => (body(u64::MAX).0, State::UntilClose),
-                State::Sized(left) => match body(left) {
-                    (taken, 0) => (taken, State::Done),
-                    (taken, left) => (taken, State::Sized(left)),
+                ParserState::Head => self.take_head(bytes, emit)?,
+                ParserState::UntilClose => (body(u64::MAX).0, ParserState::UntilClose),
+                ParserState::Sized(left) => match body(left) {
+                    (taken, 0) => (taken, ParserState::Done),
+                    (taken, left) => (taken, ParserState::Sized(left)),
                 },
-                State::ChunkData(left) => match body(left) {
-                    (taken, 0) => (taken, State::ChunkEnd),
-                    (taken, left) => (taken, State::ChunkData(left)),
+                ParserState::ChunkData(left) => match body(left) {
+                    (taken, 0) => (taken, ParserState::ChunkEnd),
+                    (taken, left) => (taken, ParserState::ChunkData(left)),
                 },
-                State::Done => {
+                ParserState::Done => {
                     self.is_last = true;
                     break;
                 }
@@ -70,7 +70,7 @@ impl Parser {
         Ok(())
     }
 
-    fn take_head(&mut self, bytes: &[u8], emit: &mut impl FnMut(Part)) -> Result<(usize, State), String> {
+    fn take_head(&mut self, bytes: &[u8], emit: &mut impl FnMut(ResponsePart)) -> Result<(usize, ParserState), String> {
         let earlier = self.head.len();
         self.head.extend(bytes);
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
@@ -78,7 +78,7 @@ impl Parser {
         let length = match head.parse(&self.head).map_err(|error| error.to_string())? {
             httparse::Status::Complete(length) => length,
             httparse::Status::Partial if self.head.len() > MAX_HEAD_BYTES => return Err("its head does not end".into()),
-            httparse::Status::Partial => return Ok((bytes.len(), State::Head)),
+            httparse::Status::Partial => return Ok((bytes.len(), ParserState::Head)),
         };
         let status = StatusCode::from_u16(head.code.unwrap_or(0)).map_err(|error| error.to_string())?;
         let values = |name: &str| -> Vec<String> {
@@ -90,13 +90,13 @@ impl Parser {
         };
         let (connection, lengths) = (values("connection"), values("content-length"));
         let state = match (values("transfer-encoding").last(), lengths.first()) {
-            _ if status.is_informational() => State::Head,
-            _ if matches!(status.as_u16(), 204 | 304) => State::Done,
-            (Some(coding), _) if coding == "chunked" => State::ChunkSize(None),
-            (Some(_), _) | (None, None) => State::UntilClose,
+            _ if status.is_informational() => ParserState::Head,
+            _ if matches!(status.as_u16(), 204 | 304) => ParserState::Done,
+            (Some(coding), _) if coding == "chunked" => ParserState::ChunkSize(None),
+            (Some(_), _) | (None, None) => ParserState::UntilClose,
             (None, Some(first)) => match first.parse().ok().filter(|_| lengths.iter().all(|other| other == first)) {
-                Some(0) => State::Done,
-                Some(length) => State::Sized(length),
+                Some(0) => ParserState::Done,
+                Some(length) => ParserState::Sized(length),
                 None => return Err("its content-length is malformed".into()),
             },
         };
@@ -104,23 +104,23 @@ impl Parser {
         self.is_last = says("close") || (head.version == Some(0) && !says("keep-alive"));
         let encoding = values("content-encoding").join(", ");
         self.head = Vec::new();
-        if state != State::Head {
-            emit(Part::Head(status, &encoding));
+        if state != ParserState::Head {
+            emit(ResponsePart::Head(status, &encoding));
         }
         Ok((length - earlier, state))
     }
 
     pub fn has_head(&self) -> bool {
-        self.state != State::Head
+        self.state != ParserState::Head
     }
 
     pub fn is_done(&self) -> bool {
-        self.state == State::Done
+        self.state == ParserState::Done
     }
 
     /// Whether the reply is whole if the connection closes now.
     pub fn may_close(&self) -> bool {
-        matches!(self.state, State::Done | State::UntilClose)
+        matches!(self.state, ParserState::Done | ParserState::UntilClose)
     }
 
     /// Whether the connection can carry another request.
@@ -130,20 +130,22 @@ impl Parser {
 }
 
 /// One byte of what stands between the data of two chunks.
-fn between_chunks(state: State, byte: u8) -> Option<State> {
+fn between_chunks(state: ParserState, byte: u8) -> Option<ParserState> {
     Some(match (state, byte, char::from(byte).to_digit(16)) {
-        (State::ChunkSize(size), _, Some(digit)) => {
-            State::ChunkSize(Some(size.unwrap_or(0).checked_mul(16)? + u64::from(digit)))
+        (ParserState::ChunkSize(size), _, Some(digit)) => {
+            ParserState::ChunkSize(Some(size.unwrap_or(0).checked_mul(16)? + u64::from(digit)))
         }
-        (State::ChunkSize(Some(0)) | State::ChunkLine(0), b'\n', _) => State::Trailer { at_line_start: true },
-        (State::ChunkSize(Some(size)) | State::ChunkLine(size), b'\n', _) => State::ChunkData(size),
-        (State::ChunkSize(Some(size)), b'\r' | b';' | b' ' | b'\t', _) | (State::ChunkLine(size), ..) => {
-            State::ChunkLine(size)
+        (ParserState::ChunkSize(Some(0)) | ParserState::ChunkLine(0), b'\n', _) => {
+            ParserState::Trailer { at_line_start: true }
         }
-        (State::ChunkEnd | State::Trailer { .. }, b'\r', _) => state,
-        (State::ChunkEnd, b'\n', _) => State::ChunkSize(None),
-        (State::Trailer { at_line_start: true }, b'\n', _) => State::Done,
-        (State::Trailer { .. }, ..) => State::Trailer { at_line_start: byte == b'\n' },
+        (ParserState::ChunkSize(Some(size)) | ParserState::ChunkLine(size), b'\n', _) => ParserState::ChunkData(size),
+        (ParserState::ChunkSize(Some(size)), b'\r' | b';' | b' ' | b'\t', _) | (ParserState::ChunkLine(size), ..) => {
+            ParserState::ChunkLine(size)
+        }
+        (ParserState::ChunkEnd | ParserState::Trailer { .. }, b'\r', _) => state,
+        (ParserState::ChunkEnd, b'\n', _) => ParserState::ChunkSize(None),
+        (ParserState::Trailer { at_line_start: true }, b'\n', _) => ParserState::Done,
+        (ParserState::Trailer { .. }, ..) => ParserState::Trailer { at_line_start: byte == b'\n' },
         _ => return None,
     })
 }
@@ -152,11 +154,11 @@ fn between_chunks(state: State, byte: u8) -> Option<State> {
 mod tests {
     use super::*;
 
-    fn parse(pieces: &[&[u8]]) -> Result<(String, Parser), String> {
-        let (mut parser, mut seen) = (Parser::default(), String::new());
-        let mut emit = |part: Part| match part {
-            Part::Head(status, _) => seen += &format!("{} ", status.as_u16()),
-            Part::Body(bytes) => seen += std::str::from_utf8(bytes).unwrap(),
+    fn parse(pieces: &[&[u8]]) -> Result<(String, ResponseParser), String> {
+        let (mut parser, mut seen) = (ResponseParser::default(), String::new());
+        let mut emit = |part: ResponsePart| match part {
+            ResponsePart::Head(status, _) => seen += &format!("{} ", status.as_u16()),
+            ResponsePart::Body(bytes) => seen += std::str::from_utf8(bytes).unwrap(),
         };
         pieces.iter().try_for_each(|piece| parser.push(piece, &mut emit))?;
         Ok((seen, parser))

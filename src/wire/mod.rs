@@ -1,6 +1,7 @@
 //! What travels over HTTP: its framing, server-sent events, and the messages of OpenAI and TGI.
 
 pub(crate) mod compression;
+mod dialect;
 pub(crate) mod grpc;
 pub(crate) mod http;
 pub(crate) mod openai;
@@ -11,6 +12,7 @@ mod usage;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 
+pub(crate) use self::dialect::{Dialect, first_unsupported_field};
 use crate::{
     request::{Event, Failure, FailureKind},
     text::excerpt,

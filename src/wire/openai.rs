@@ -3,14 +3,14 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, value::RawValue};
 
-use super::{count, is_error, usage::Counts};
+use super::{count, is_error, usage::UsageBlock};
 use crate::request::{Event, Usage};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Chunk {
     choices: Option<Vec<Choice>>,
-    usage: Option<Box<Counts>>,
+    usage: Option<Box<UsageBlock>>,
     timings: Option<Timings>,
     x_groq: Option<Box<GroqBlock>>,
     error: Option<Box<Value>>,
@@ -33,7 +33,7 @@ struct Choice {
     delta: Option<Box<Delta>>,
     message: Option<Box<Delta>>,
     finish_reason: Option<String>,
-    usage: Option<Box<Counts>>,
+    usage: Option<Box<UsageBlock>>,
     token_ids: Option<Box<Value>>,
     logprobs: Option<Box<Value>>,
     error: Option<Box<Value>>,
@@ -63,7 +63,7 @@ struct Timings {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct GroqBlock {
-    usage: Option<Box<Counts>>,
+    usage: Option<Box<UsageBlock>>,
     error: Value,
 }
 
@@ -132,12 +132,12 @@ impl Content {
 }
 
 #[derive(Default)]
-pub(crate) struct Decoder {
+pub(crate) struct OpenAiDecoder {
     /// The latest count of output tokens. Some servers send a running count with every chunk.
     counted: u64,
 }
 
-impl super::Decoder for Decoder {
+impl super::Decoder for OpenAiDecoder {
     fn read(&mut self, data: &[u8], whole: bool, emit: &mut impl FnMut(Event)) {
         let chunk: Chunk = match super::parse_leniently(data) {
             Ok(chunk) => chunk,

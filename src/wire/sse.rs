@@ -7,7 +7,7 @@ pub(crate) const MAX_EVENT_BYTES: usize = 16 << 20;
 pub(crate) struct TooLarge;
 
 #[derive(Default)]
-pub(crate) struct Parser {
+pub(crate) struct SseParser {
     /// The start of a line whose end has not arrived.
     line: Vec<u8>,
     data: Vec<u8>,
@@ -19,7 +19,7 @@ pub(crate) struct Parser {
     after_cr: bool,
 }
 
-impl Parser {
+impl SseParser {
     /// Calls `emit(data, is_error)` for each event that `bytes` completes.
     pub fn push(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(&[u8], bool)) -> Result<(), TooLarge> {
         while let Some(&first) = bytes.first() {
@@ -100,7 +100,7 @@ mod tests {
     use super::*;
 
     fn events(pieces: &[&[u8]]) -> Vec<(String, bool)> {
-        let (mut parser, mut seen) = (Parser::default(), Vec::new());
+        let (mut parser, mut seen) = (SseParser::default(), Vec::new());
         let mut emit = |data: &[u8], is_error| seen.push((String::from_utf8(data.into()).unwrap(), is_error));
         pieces.iter().for_each(|piece| parser.push(piece, &mut emit).unwrap());
         parser.finish(&mut emit);
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn an_endless_event_is_refused() {
         for piece in [&[b'x'; 1 << 20][..], &[b"data:", &[b'x'; 1 << 20][..], b"\n"].concat()] {
-            let mut parser = Parser::default();
+            let mut parser = SseParser::default();
             assert_eq!((0..17).try_for_each(|_| parser.push(piece, &mut |_, _| {})), Err(TooLarge));
         }
     }

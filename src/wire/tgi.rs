@@ -6,25 +6,28 @@ use serde_json::Value;
 use super::count;
 use crate::request::{Event, Usage};
 
+/// The optional request fields that TGI's own routes honour.
+pub(crate) const OPTIONAL_FIELDS: &[&str] = &["top_k", "typical_p", "repetition_penalty", "frequency_penalty"];
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Message {
-    token: Option<Token>,
+struct TgiMessage {
+    token: Option<TgiToken>,
     generated_text: Option<String>,
-    details: Option<Details>,
+    details: Option<TgiDetails>,
     error: Value,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Token {
+struct TgiToken {
     text: Option<String>,
     special: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Details {
+struct TgiDetails {
     finish_reason: Option<String>,
     #[serde(deserialize_with = "count")]
     generated_tokens: Option<u64>,
@@ -33,13 +36,13 @@ struct Details {
 }
 
 #[derive(Default)]
-pub(crate) struct Decoder {
+pub(crate) struct TgiDecoder {
     tokens: u64,
 }
 
-impl super::Decoder for Decoder {
+impl super::Decoder for TgiDecoder {
     fn read(&mut self, data: &[u8], whole: bool, emit: &mut impl FnMut(Event)) {
-        let message: Message = match super::parse_leniently(data) {
+        let message: TgiMessage = match super::parse_leniently(data) {
             Ok(message) => message,
             Err(error) => return emit(super::malformed(&error, data)),
         };

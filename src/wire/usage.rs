@@ -7,15 +7,15 @@ use crate::request::Usage;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Counts {
+pub(super) struct UsageBlock {
     #[serde(deserialize_with = "count")]
     prompt_tokens: Option<u64>,
     #[serde(deserialize_with = "count")]
     completion_tokens: Option<u64>,
     #[serde(deserialize_with = "count")]
     total_tokens: Option<u64>,
-    prompt_tokens_details: Option<Details>,
-    completion_tokens_details: Option<Details>,
+    prompt_tokens_details: Option<UsageDetails>,
+    completion_tokens_details: Option<UsageDetails>,
     /// Ai00's name for the prompt tokens.
     #[serde(deserialize_with = "count")]
     prompt: Option<u64>,
@@ -41,15 +41,15 @@ pub(super) struct Counts {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Details {
+struct UsageDetails {
     #[serde(deserialize_with = "count")]
     cached_tokens: Option<u64>,
     #[serde(deserialize_with = "count")]
     reasoning_tokens: Option<u64>,
 }
 
-impl From<Counts> for Usage {
-    fn from(counts: Counts) -> Self {
+impl From<UsageBlock> for Usage {
+    fn from(counts: UsageBlock) -> Self {
         let mut input = counts.prompt_tokens.or(counts.prompt);
         let mut output = counts.completion_tokens.or(counts.completion);
         let details = counts.completion_tokens_details.unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Context, layout,
+    SourceContext, layout,
     read::{Body, Row, Visitor},
 };
 use crate::error::Result;
@@ -24,7 +24,7 @@ pub(super) struct Chosen {
 }
 
 /// A row to send, or the reason why it is passed over.
-pub(super) type Verdict = Result<Chosen, &'static str>;
+pub(super) type RowDecision = Result<Chosen, &'static str>;
 
 struct PassedOver {
     reason: &'static str,
@@ -34,7 +34,7 @@ struct PassedOver {
 }
 
 #[derive(Default)]
-pub(super) struct Choice {
+pub(super) struct RowSelector {
     pub chosen: Vec<Chosen>,
     passed_over: Vec<PassedOver>,
     /// The rows of a trace that were read but not held, and the earliest of their times.
@@ -42,8 +42,8 @@ pub(super) struct Choice {
     earliest_later_time: Option<f64>,
 }
 
-impl Choice {
-    pub fn add(&mut self, timestamp: Option<f64>, verdict: Verdict) {
+impl RowSelector {
+    pub fn add(&mut self, timestamp: Option<f64>, verdict: RowDecision) {
         match verdict {
             Ok(chosen) => self.chosen.push(chosen),
             Err(reason) => self.passed_over.push(PassedOver { reason, position: self.chosen.len(), timestamp }),
@@ -56,7 +56,7 @@ impl Choice {
     /// window still ends within the start, nothing is missing. `judge` adds rows to a choice, and `longest` is the most
     /// input tokens that it lets pass.
     pub fn in_order(
-        context: Context,
+        context: SourceContext,
         longest: u32,
         read: impl Fn(&mut Visitor) -> Result<()>,
         judge: impl Fn(Vec<Row>, &mut Self) -> Result<()>,
@@ -103,7 +103,7 @@ impl Choice {
     /// Chooses again from a trace that is far out of order, and holds only the rows that may be due in its one window.
     fn of_unordered_trace(
         &self,
-        context: Context,
+        context: SourceContext,
         window: f64,
         read: impl Fn(&mut Visitor) -> Result<()>,
         judge: impl Fn(Vec<Row>, &mut Self) -> Result<()>,
@@ -138,13 +138,13 @@ impl Choice {
     }
 
     /// Each slice's warm-up and measured rows. The error is how many rows are needed.
-    pub fn sizes(&self, context: Context) -> Result<Vec<(usize, usize)>, usize> {
+    pub fn sizes(&self, context: SourceContext) -> Result<Vec<(usize, usize)>, usize> {
         let time = |row: usize| self.chosen.get(row).map_or(self.earliest_later_time, |chosen| chosen.row.timestamp);
         context.layout.allot(self.chosen.len() + self.later_rows, time)
     }
 
     /// The rows that were passed over among those that slices of these `sizes` play, by reason.
-    pub fn dropped(&self, context: Context, sizes: &[(usize, usize)]) -> BTreeMap<String, u64> {
+    pub fn dropped(&self, context: SourceContext, sizes: &[(usize, usize)]) -> BTreeMap<String, u64> {
         let played = total(sizes);
         let last_slice = &self.chosen[played - sizes.last().map_or(0, |&(_, measured)| measured)..played];
         let start = last_slice.iter().filter_map(|chosen| chosen.row.timestamp).reduce(f64::min);

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::{
-    Context,
-    choice::{Choice, Chosen, Verdict},
+    SourceContext,
+    choice::{Chosen, RowDecision, RowSelector},
     compose::Frame,
     conversation,
-    population::Harvest,
+    population::SourceOutput,
     read::{self, Body, Options, Row, Visitor},
     row_checks, rows,
 };
@@ -17,10 +17,10 @@ use crate::{
     assets::DataFile,
     digest,
     error::{Error, Result},
-    random::Stream,
+    random::RandomStream,
     request::{Message, Prompt},
-    spec::{Dataset, Format, Problem, PromptKind},
-    text::{Date, TemplateVariables, template_variables},
+    spec::{Dataset, DatasetFormat, Problem, PromptKind},
+    text::{TemplateDate, TemplateVariables, template_variables},
 };
 
 /// Rows that are tokenized together.
@@ -31,14 +31,14 @@ const CHAT_FIELDS: [&str; 6] =
     ["tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "chat_template_kwargs"];
 
 struct Drawing<'a> {
-    context: Context<'a>,
+    context: SourceContext<'a>,
     settings: &'a Dataset,
     file: &'a DataFile,
     name: &'a str,
     options: Options,
 }
 
-pub(super) fn harvest(context: Context, settings: &Dataset) -> Result<Harvest> {
+pub(super) fn harvest(context: SourceContext, settings: &Dataset) -> Result<SourceOutput> {
     let selection = settings.select().map_err(Problem::into_error)?;
     let own_pin = settings.expected_sha256.as_ref().map(|pin| &*pin.0);
     // A pin that contradicts the catalog's is found before any download.
@@ -57,7 +57,7 @@ pub(super) fn harvest(context: Context, settings: &Dataset) -> Result<Harvest> {
         None => {
             let longest = settings.max_input_tokens.map_or(u32::MAX, |most| most.0);
             let read = |visit: &mut Visitor| read::rows(&file, &drawing.options, visit);
-            Choice::in_order(context, longest, read, |rows, choice| drawing.judge_all(rows, choice))?
+            RowSelector::in_order(context, longest, read, |rows, choice| drawing.judge_all(rows, choice))?
         }
     };
     if choice.chosen.is_empty() && choice.dropped(context, &[]).contains_key(NO_ANSWER) {
@@ -68,8 +68,8 @@ pub(super) fn harvest(context: Context, settings: &Dataset) -> Result<Harvest> {
 }
 
 impl Drawing<'_> {
-    fn draw(&self, wanted: usize) -> Result<Choice> {
-        let mut choice = Choice::default();
+    fn draw(&self, wanted: usize) -> Result<RowSelector> {
+        let mut choice = RowSelector::default();
         let mut after = None;
         let mut window = wanted.saturating_mul(2).saturating_add(BATCH);
         while choice.chosen.len() < wanted {
@@ -89,7 +89,7 @@ impl Drawing<'_> {
         Ok(choice)
     }
 
-    fn judge_all(&self, rows: Vec<Row>, choice: &mut Choice) -> Result<()> {
+    fn judge_all(&self, rows: Vec<Row>, choice: &mut RowSelector) -> Result<()> {
         let judged: Vec<_> = rows.into_par_iter().map(|row| (row.line, row.timestamp, self.judge(row))).collect();
         for (line, timestamp, verdict) in judged {
             choice.add(timestamp, verdict.map_err(|error| error.at(format!("{}:{line}", self.name)))?);
@@ -102,11 +102,11 @@ impl Drawing<'_> {
     fn candidates(&self, after: Option<(u64, u64)>, window: usize) -> Result<BTreeMap<(u64, u64), Row>> {
         let mut kept = BTreeMap::new();
         read::rows(self.file, &self.options, &mut |row| {
-            let is_timed =
-                row.timestamp.is_some() && (row.format == Format::Frozen || self.context.spec.load.trace.is_some());
+            let is_timed = row.timestamp.is_some()
+                && (row.format == DatasetFormat::Frozen || self.context.spec.load.trace.is_some());
             let is_trace = is_timed || matches!(row.body, Body::Length { .. });
             let key = (
-                if is_trace { 0 } else { Stream::new(self.context.spec.seed, "draw", &[row.number]).next_u64() },
+                if is_trace { 0 } else { RandomStream::new(self.context.spec.seed, "draw", &[row.number]).next_u64() },
                 row.number,
             );
             if Some(key) > after {
@@ -124,8 +124,8 @@ impl Drawing<'_> {
         self.settings.max_input_tokens.is_none_or(|most| tokens <= most.0)
     }
 
-    fn judge(&self, mut row: Row) -> Result<Verdict> {
-        let Context { spec, tokenizer, .. } = self.context;
+    fn judge(&self, mut row: Row) -> Result<RowDecision> {
+        let SourceContext { spec, tokenizer, .. } = self.context;
         let asked = self.settings.output_tokens.map(|tokens| tokens.0).or(row.output_length);
         let has_media = matches!(&row.body, Body::Conversation(messages) | Body::Prompt(Prompt::Chat(messages)) if messages.iter().any(Message::has_media));
         if has_media && spec.chat_kind() != PromptKind::ServerChat {
@@ -153,7 +153,7 @@ impl Drawing<'_> {
         Ok(self.accept(row, Body::Prompt(prompt), tokens, asked))
     }
 
-    fn accept(&self, mut row: Row, body: Body, tokens: u32, output_length: Option<u32>) -> Verdict {
+    fn accept(&self, mut row: Row, body: Body, tokens: u32, output_length: Option<u32>) -> RowDecision {
         if !self.fits(tokens) {
             return Err("too_long");
         }
@@ -175,7 +175,7 @@ impl Drawing<'_> {
     }
 
     /// Holds out the last answer whose prompt fits, which loses whole trailing exchanges and never part of a message.
-    fn judge_conversation(&self, row: Row, mut messages: Vec<Message>, asked: Option<u32>) -> Result<Verdict> {
+    fn judge_conversation(&self, row: Row, mut messages: Vec<Message>, asked: Option<u32>) -> Result<RowDecision> {
         let first = conversation::normalize(&mut messages);
         if !conversation::is_in_turn(&messages[first..]) {
             return Ok(Err("roles_out_of_turn"));
@@ -219,7 +219,7 @@ impl Drawing<'_> {
             PromptKind::ServerChat => Prompt::Chat(messages.to_vec()),
             PromptKind::RenderedChat => {
                 let variables = row.extra.as_deref().map_or_else(TemplateVariables::new, template_variables);
-                Prompt::Text(self.context.tokenizer.render_with(messages, Date::Fixed, &variables)?)
+                Prompt::Text(self.context.tokenizer.render_with(messages, TemplateDate::Fixed, &variables)?)
             }
             PromptKind::Flat => Prompt::Text(messages.iter().map(Message::text).collect::<Vec<_>>().join("\n\n")),
         })

@@ -15,7 +15,7 @@ use crate::{
     digest,
     error::{Error, Result},
     progress::bytes,
-    random::Stream,
+    random::RandomStream,
     request::Prompt,
     spec::Images,
     text::file::Limit,
@@ -27,7 +27,7 @@ const FILE: Limit = Limit { bytes: 128 << 20, of: "a picture", fix: "remove it f
 /// Of a picture in a folder. Its file's size says nothing of the room that its pixels take.
 const LONGEST_SIDE: u32 = 16_384;
 
-pub(crate) struct Gallery {
+pub(crate) struct ImagePool {
     settings: Images,
     /// Without pictures, each image is noise of its own.
     pictures: Vec<String>,
@@ -35,7 +35,7 @@ pub(crate) struct Gallery {
     pub sha256: String,
 }
 
-impl Gallery {
+impl ImagePool {
     /// `at_once` is the most entries that one case sends.
     pub fn new(settings: &Images, entries: &[Entry], at_once: usize) -> Result<Self> {
         let has_user = |entry: &&Entry| matches!(&entry.prompt, Prompt::Chat(messages) if messages.iter().any(|message| message.role == "user"));
@@ -67,13 +67,13 @@ impl Gallery {
     }
 
     pub fn urls(&self, entry: &Entry) -> Vec<String> {
-        let mut stream = Stream::new(0, &format!("images {}", digest::of_bytes(&entry.line())), &[]);
+        let mut stream = RandomStream::new(0, &format!("images {}", digest::of_bytes(&entry.line())), &[]);
         let image =
             |_| if self.pictures.is_empty() { self.noise(&mut stream) } else { stream.pick(&self.pictures).clone() };
         (0..self.settings.count.0).map(image).collect()
     }
 
-    fn noise(&self, stream: &mut Stream) -> String {
+    fn noise(&self, stream: &mut RandomStream) -> String {
         let (width, height) = (self.settings.width.0, self.settings.height.0);
         let pixels: Vec<u8> = std::iter::repeat_with(|| stream.next_u64().to_le_bytes())
             .flatten()

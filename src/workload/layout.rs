@@ -16,7 +16,7 @@ const ENTRY_TOKENS: u64 = 64;
 const MOST_ROUNDS: usize = 100_000;
 const GUESS_A_STREAM: usize = 1000;
 
-pub(super) struct Layout {
+pub(super) struct PopulationLayout {
     cases: Vec<Case>,
     repeats: u32,
     /// Each case and repeat has its own slice. Otherwise all send the same one.
@@ -24,7 +24,7 @@ pub(super) struct Layout {
     is_search: bool,
 }
 
-impl Layout {
+impl PopulationLayout {
     pub fn new(spec: &Settings) -> Result<Self> {
         let (cases, repeats) = (spec.load.cases(), spec.load.repeats());
         if cases.len().saturating_mul(repeats as usize) > MOST_ROUNDS {

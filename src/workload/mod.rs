@@ -21,10 +21,10 @@ use std::collections::HashSet;
 
 use rayon::prelude::*;
 
-use self::layout::Layout;
+use self::layout::PopulationLayout;
 pub(crate) use self::{
-    images::Gallery,
-    population::{Entry, Facts, Population, Round},
+    images::ImagePool,
+    population::{Entry, EntryMetadata, Population, Round},
     salt::Salter,
 };
 use crate::{
@@ -37,15 +37,15 @@ use crate::{
 
 /// What every source works from.
 #[derive(Clone, Copy)]
-struct Context<'a> {
+struct SourceContext<'a> {
     spec: &'a Settings,
-    layout: &'a Layout,
+    layout: &'a PopulationLayout,
     tokenizer: &'a Tokenizer,
     progress: &'a dyn Progress,
 }
 
 pub(crate) fn materialize(spec: &Settings, tokenizer: &Tokenizer, progress: &dyn Progress) -> Result<Population> {
-    let context = Context { spec, layout: &Layout::new(spec)?, tokenizer, progress };
+    let context = SourceContext { spec, layout: &PopulationLayout::new(spec)?, tokenizer, progress };
     let harvest = match &spec.source {
         Source::Random(random) => random::harvest(context, random.corpus.as_ref())?,
         Source::RandomMixture(_) => random::harvest(context, None)?,
@@ -87,7 +87,7 @@ fn warn_of_repeats(entries: &[Entry], progress: &dyn Progress) {
     }
 }
 
-impl Context<'_> {
+impl SourceContext<'_> {
     /// Makes entries on all cores. The order, and the first error, are the same on any number of them.
     fn make_all<T: Send>(
         &self,
@@ -112,6 +112,6 @@ pub(crate) fn primer(entries: &[Entry], tokenizer: &Tokenizer) -> Result<Option<
         // Most chat templates refuse a conversation without a user's turn.
         Prompt::Chat(messages) => Prompt::Chat(vec![messages[0].clone(), Message::new("user", ".")]),
     };
-    let facts = Facts { input_length: tokenizer.measure(&prompt)? as u32, ..Facts::default() };
+    let facts = EntryMetadata { input_length: tokenizer.measure(&prompt)? as u32, ..EntryMetadata::default() };
     Ok(Some((index, Entry::new("primer".into(), prompt, 1, facts))))
 }

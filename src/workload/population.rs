@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value};
 
-use super::{compose::Words, layout::Layout};
+use super::{compose::Words, layout::PopulationLayout};
 use crate::{digest::Hasher, request::Prompt};
 
 /// One line of a frozen population: one request.
@@ -32,12 +32,12 @@ pub(crate) struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra: Option<Box<Map<String, Value>>>,
     #[serde(skip)]
-    pub facts: Facts,
+    pub facts: EntryMetadata,
 }
 
 /// What is known of an entry beside its frozen bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Facts {
+pub(crate) struct EntryMetadata {
     /// The prompt's length under the spec's tokenizer.
     pub input_length: u32,
     /// How much of that it is meant to share with other entries.
@@ -51,7 +51,7 @@ pub(crate) struct Facts {
 }
 
 impl Entry {
-    pub fn new(session_id: String, prompt: Prompt, output_length: u32, facts: Facts) -> Self {
+    pub fn new(session_id: String, prompt: Prompt, output_length: u32, facts: EntryMetadata) -> Self {
         Self { session_id, output_length, prompt, timestamp: None, extra: None, facts }
     }
 
@@ -83,7 +83,7 @@ impl Entry {
 }
 
 /// What a source gives: its entries, how they are cut into slices, and where they came from.
-pub(super) struct Harvest {
+pub(super) struct SourceOutput {
     pub entries: Vec<Entry>,
     /// Each slice's warm-up and measured entries.
     pub sizes: Vec<(usize, usize)>,
@@ -129,7 +129,10 @@ pub(crate) struct Round {
 }
 
 impl Population {
-    pub(super) fn new(Harvest { entries, sizes, provenance, words }: Harvest, layout: &Layout) -> Self {
+    pub(super) fn new(
+        SourceOutput { entries, sizes, provenance, words }: SourceOutput,
+        layout: &PopulationLayout,
+    ) -> Self {
         let (mut slices, mut whole, mut start) = (Vec::new(), Hasher::default(), 0);
         for (warmup, measured) in sizes {
             let (range, mut own) = (start..start + warmup + measured, Hasher::default());

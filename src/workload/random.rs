@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 
 use super::{
-    Context, Entry, Facts,
-    compose::{Corpus, Frame, Parting, Trunk, Words},
-    population::{Harvest, Provenance},
+    Entry, EntryMetadata, SourceContext,
+    compose::{Corpus, Frame, PrefixPermutation, Trunk, Words},
+    population::{Provenance, SourceOutput},
     sharing,
 };
 use crate::{
     error::{Error, Result},
-    random::Stream,
+    random::RandomStream,
     request::{Message, Prompt},
-    spec::{self, Length, Shape, Share},
+    spec::{self, Length, PrefixShare, Shape},
 };
 
 /// The most head lengths that a corpus's trunk is checked for. They are found from the spec, never from a count.
@@ -26,7 +26,7 @@ const COMMON_OPENING_TOKENS: u32 = 4;
 
 /// An entry's place in a population. A generated entry depends on this, and on no count.
 #[derive(Clone, Copy)]
-struct Place {
+struct EntryPosition {
     slice: usize,
     is_measured: bool,
     index: usize,
@@ -41,13 +41,13 @@ enum Material {
 struct Generator<'a> {
     seed: u64,
     shapes: Vec<Shape>,
-    prefix: Option<Share>,
-    system: Option<Share>,
+    prefix: Option<PrefixShare>,
+    system: Option<PrefixShare>,
     frame: Frame<'a>,
     material: Material,
 }
 
-pub(super) fn harvest(context: Context, corpus: Option<&spec::Corpus>) -> Result<Harvest> {
+pub(super) fn harvest(context: SourceContext, corpus: Option<&spec::CorpusFile>) -> Result<SourceOutput> {
     let generator = Generator::new(context, corpus)?;
     let typical = |shape: &Shape| match shape.input_tokens {
         Length::Normal { mean, .. } => mean,
@@ -57,12 +57,12 @@ pub(super) fn harvest(context: Context, corpus: Option<&spec::Corpus>) -> Result
         generator.shapes.iter().map(|shape| typical(shape) * shape.weight).sum::<f64>() / generator.total_weight();
     let sizes = context.layout.generate(tokens as u64)?;
     let places = sizes.iter().enumerate().flat_map(|(slice, &(warmup, measured))| {
-        [(false, warmup), (true, measured)]
-            .into_iter()
-            .flat_map(move |(is_measured, count)| (0..count).map(move |index| Place { slice, is_measured, index }))
+        [(false, warmup), (true, measured)].into_iter().flat_map(move |(is_measured, count)| {
+            (0..count).map(move |index| EntryPosition { slice, is_measured, index })
+        })
     });
     let entries = context.make_all(places.collect::<Vec<_>>().into_par_iter(), |place| generator.entry(place))?;
-    let mut harvest = Harvest { entries, sizes, provenance: Provenance::default(), words: None };
+    let mut harvest = SourceOutput { entries, sizes, provenance: Provenance::default(), words: None };
     match generator.material {
         Material::Corpus(corpus, _) => {
             check_overlap(&corpus, &harvest.entries, &harvest.sizes)?;
@@ -82,7 +82,7 @@ fn check_overlap(corpus: &Corpus, entries: &[Entry], sizes: &[(usize, usize)]) -
         let mut accidental = 0;
         let mut own = 0;
         for (entry, shared) in slice.iter().zip(sharing::reusable_tokens(slice)) {
-            let Facts { input_length, reusable_length, .. } = entry.facts;
+            let EntryMetadata { input_length, reusable_length, .. } = entry.facts;
             // Bytes give only an estimate of the tokens in a declared prefix.
             let declared = reusable_length + reusable_length / 8 + COMMON_OPENING_TOKENS;
             accidental += u64::from(shared.saturating_sub(declared));
@@ -97,16 +97,19 @@ fn check_overlap(corpus: &Corpus, entries: &[Entry], sizes: &[(usize, usize)]) -
 }
 
 impl<'a> Generator<'a> {
-    fn new(Context { spec, tokenizer, .. }: Context<'a>, corpus: Option<&spec::Corpus>) -> Result<Self> {
+    fn new(
+        SourceContext { spec, tokenizer, .. }: SourceContext<'a>,
+        corpus: Option<&spec::CorpusFile>,
+    ) -> Result<Self> {
         let (shapes, frame) = (spec.source.shapes(), Frame::new(tokenizer, spec.text_kind())?);
-        let (prefix, system) = (spec.source.prefix_sharing().map(Share::from), spec.source.system_share());
+        let (prefix, system) = (spec.source.prefix_sharing().map(PrefixShare::from), spec.source.system_share());
         let ranges = || shapes.iter().map(|shape| shape.input_tokens.range());
         let longest = ranges().map(|range| range.1).max().unwrap_or(0);
         check_frame(&frame, ranges().map(|range| range.0).min().unwrap_or(0), prefix)?;
 
         let share = prefix.or(system);
         let own = |length| share.map_or(0, |share| (share.of(length) as usize).saturating_sub(frame.head));
-        let mut stream = Stream::new(spec.seed, "prefix", &[]);
+        let mut stream = RandomStream::new(spec.seed, "prefix", &[]);
         let material = match corpus {
             Some(corpus) => {
                 let corpus = Corpus::read(corpus, tokenizer, longest as usize - frame.overhead)?;
@@ -130,8 +133,8 @@ impl<'a> Generator<'a> {
     }
 
     /// Lengths leave out the slice, so that every case sees the same sequence of them.
-    fn lengths(&self, place: Place) -> (u32, u32) {
-        let stream = |purpose| Stream::new(self.seed, purpose, &[place.is_measured.into(), place.index as u64]);
+    fn lengths(&self, place: EntryPosition) -> (u32, u32) {
+        let stream = |purpose| RandomStream::new(self.seed, purpose, &[place.is_measured.into(), place.index as u64]);
         let (last, others) = self.shapes.split_last().expect("the schema asks for a shape");
         let mut left = if others.is_empty() { 0.0 } else { stream("shape").unit() * self.total_weight() };
         let drawn = others.iter().find(|shape| {
@@ -147,7 +150,7 @@ impl<'a> Generator<'a> {
         (draw(shape.input_tokens, "input_tokens"), draw(shape.output_tokens, "output_tokens"))
     }
 
-    fn entry(&self, place: Place) -> Result<Entry> {
+    fn entry(&self, place: EntryPosition) -> Result<Entry> {
         let (input_length, output_length) = self.lengths(place);
         let shared_length = self.prefix.or(self.system).map_or(0, |share| share.of(input_length));
         let (tokens, shared) = (input_length as usize, shared_length as usize);
@@ -162,7 +165,7 @@ impl<'a> Generator<'a> {
         };
         let name = format!("s{}-{}{}", place.slice, if place.is_measured { 'm' } else { 'w' }, place.index);
         let reusable_length = shared_length.max(self.frame.head as u32);
-        let facts = Facts { input_length, shared_length, reusable_length, line: 0, is_generated: true };
+        let facts = EntryMetadata { input_length, shared_length, reusable_length, line: 0, is_generated: true };
         Ok(Entry::new(name, prompt, output_length, facts))
     }
 
@@ -177,10 +180,11 @@ impl<'a> Generator<'a> {
     }
 
     /// A user's text, of which the first `shared` tokens are the shared stream's.
-    fn text(&self, place: Place, tokens: usize, shared: Option<usize>) -> Result<String> {
+    fn text(&self, place: EntryPosition, tokens: usize, shared: Option<usize>) -> Result<String> {
         let (frame, phase) = (&self.frame, u32::from(place.is_measured));
-        let stream = &mut Stream::new(self.seed, "text", &[place.slice as u64, phase.into(), place.index as u64]);
-        let parting = Parting { seed: self.seed, group: 2 * place.slice as u32 + phase, index: place.index as u64 };
+        let stream = &mut RandomStream::new(self.seed, "text", &[place.slice as u64, phase.into(), place.index as u64]);
+        let parting =
+            PrefixPermutation { seed: self.seed, group: 2 * place.slice as u32 + phase, index: place.index as u64 };
         match (&self.material, shared) {
             (Material::Words(words, _), None) => words.text(Vec::new(), stream, tokens, frame),
             (Material::Words(words, trunk), Some(shared)) => {
@@ -197,7 +201,7 @@ impl<'a> Generator<'a> {
 }
 
 /// A rendered prompt starts and ends with the template's tokens. What holds for the shortest holds for all.
-fn check_frame(frame: &Frame, shortest: u32, prefix: Option<Share>) -> Result<()> {
+fn check_frame(frame: &Frame, shortest: u32, prefix: Option<PrefixShare>) -> Result<()> {
     let Frame { overhead, head, .. } = *frame;
     if shortest as usize <= overhead {
         return Err(Error::input(format!(

@@ -3,28 +3,28 @@
 use rayon::prelude::*;
 
 use super::{
-    Context, Entry,
-    choice::{Choice, Chosen},
+    Entry, SourceContext,
+    choice::{Chosen, RowSelector},
     compose::common_prefix,
-    population::Harvest,
-    read::{self, Body, Fault, Options, Row, Visitor},
+    population::SourceOutput,
+    read::{self, Body, Options, Row, RowError, Visitor},
     row_checks, rows,
 };
 use crate::{
     assets::DataFile,
     error::{Error, Result},
     request::Prompt,
-    spec::{Format, PromptKind, Replay, Share},
+    spec::{DatasetFormat, PrefixShare, PromptKind, Replay},
 };
 
-pub(super) fn harvest(context: Context, replay: &Replay) -> Result<Harvest> {
+pub(super) fn harvest(context: SourceContext, replay: &Replay) -> Result<SourceOutput> {
     let file = DataFile::local(&replay.path, replay.expected_sha256.as_ref().map(|pin| &*pin.0))?;
     let options = Options {
         timestamp_unit: replay.timestamp_unit,
         plays_times: context.spec.load.trace.is_some(),
         ..Options::default()
     };
-    let is_failed = |row: &Row| row.format == Format::Burstgpt && row.output_length == Some(0);
+    let is_failed = |row: &Row| row.format == DatasetFormat::Burstgpt && row.output_length == Some(0);
     // Rows past those that are sent are still read, so that a broken file is never half accepted.
     let read = |visit: &mut Visitor| {
         read::rows(&file, &options, &mut |row| {
@@ -34,7 +34,7 @@ pub(super) fn harvest(context: Context, replay: &Replay) -> Result<Harvest> {
             visit(row)
         })
     };
-    let add = |row: Row, choice: &mut Choice| {
+    let add = |row: Row, choice: &mut RowSelector| {
         let output_length = row.output_length.unwrap_or(0);
         match is_failed(&row) {
             true => choice.add(row.timestamp, Err("failed_request")),
@@ -43,7 +43,7 @@ pub(super) fn harvest(context: Context, replay: &Replay) -> Result<Harvest> {
     };
     let choice = match context.layout.wanted() {
         Some(wanted) => {
-            let mut choice = Choice::default();
+            let mut choice = RowSelector::default();
             read(&mut |row| {
                 if choice.chosen.len() < wanted {
                     add(row, &mut choice);
@@ -52,7 +52,7 @@ pub(super) fn harvest(context: Context, replay: &Replay) -> Result<Harvest> {
             })?;
             choice
         }
-        None => Choice::in_order(context, u32::MAX, read, |rows, choice| {
+        None => RowSelector::in_order(context, u32::MAX, read, |rows, choice| {
             rows.into_iter().for_each(|row| add(row, choice));
             Ok(())
         })?,
@@ -65,29 +65,29 @@ pub(super) fn harvest(context: Context, replay: &Replay) -> Result<Harvest> {
 }
 
 /// Refuses a row that cannot be sent as it is.
-fn check(row: &Row, kind: Option<PromptKind>) -> Result<(), Fault> {
+fn check(row: &Row, kind: Option<PromptKind>) -> Result<(), RowError> {
     let as_dataset = "correct the row, or use `kind: dataset`, which takes `output_tokens` and passes over such rows";
     let verbatim = "remove `prompt` from the spec: a replay sends its prompts as they are";
     match (&row.body, row.output_length, kind) {
-        (Body::Conversation(_), ..) | (_, None, _) => Err(Fault::new("this row has no `output_length`", as_dataset)),
-        (_, Some(0), _) => Err(Fault::new("this row asks for no output tokens", as_dataset)),
-        (Body::Length { tokens: 0, .. }, ..) => Err(Fault::new("this row has no input tokens", as_dataset)),
-        (Body::Prompt(prompt), ..) if prompt.is_empty() => Err(Fault::new("this row's prompt is empty", as_dataset)),
+        (Body::Conversation(_), ..) | (_, None, _) => Err(RowError::new("this row has no `output_length`", as_dataset)),
+        (_, Some(0), _) => Err(RowError::new("this row asks for no output tokens", as_dataset)),
+        (Body::Length { tokens: 0, .. }, ..) => Err(RowError::new("this row has no input tokens", as_dataset)),
+        (Body::Prompt(prompt), ..) if prompt.is_empty() => Err(RowError::new("this row's prompt is empty", as_dataset)),
         (Body::Prompt(Prompt::Text(_)), _, Some(PromptKind::ServerChat)) => {
-            Err(Fault::new("this row is text, and the spec needs messages", verbatim))
+            Err(RowError::new("this row is text, and the spec needs messages", verbatim))
         }
         (Body::Prompt(Prompt::Chat(_)), _, Some(PromptKind::Flat | PromptKind::RenderedChat)) => {
-            Err(Fault::new("this row is messages, and the spec needs text", verbatim))
+            Err(RowError::new("this row is messages, and the spec needs text", verbatim))
         }
         (body, ..) if row_checks::is_placeholder(body) => {
-            Err(Fault::new("this row holds a dataset's notice in place of its prompt", as_dataset))
+            Err(RowError::new("this row holds a dataset's notice in place of its prompt", as_dataset))
         }
         _ => Ok(()),
     }
 }
 
 /// Holds the prompts to what the spec declares: each starts with its share of one stream.
-fn check_sharing(context: Context, entries: &mut [Entry], share: Share) -> Result<()> {
+fn check_sharing(context: SourceContext, entries: &mut [Entry], share: PrefixShare) -> Result<()> {
     let refuse = |entry: &Entry, cause: String| {
         Error::input(format!("{}: {cause}", entry.label()))
             .fix("correct `source.prefix_sharing` or the `tokenizer`, or remove the declaration")

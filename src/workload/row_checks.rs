@@ -1,6 +1,6 @@
 //! What the chosen rows of a file show: whether they hold real prompts, and the size of a trace's blocks.
 
-use super::read::{Body, Fault, Row};
+use super::read::{Body, Row, RowError};
 use crate::{
     error::{Error, Result},
     request::Prompt,
@@ -37,7 +37,9 @@ pub(super) fn block_size<'a>(name: &str, rows: impl Iterator<Item = &'a Row>) ->
         if smallest_without_id > largest {
             let cause =
                 format!("{ids} `hash_ids` do not fit {tokens} tokens in blocks of the size that the other rows have");
-            return Err(Fault::new(cause, "give every row one id for each block, of one size").in_file(name, row.line));
+            return Err(
+                RowError::new(cause, "give every row one id for each block, of one size").in_file(name, row.line)
+            );
         }
     }
     let powers_of_two = [smallest_with_id, smallest_without_id].map(u32::next_power_of_two);

@@ -6,17 +6,17 @@ use rayon::prelude::*;
 use serde_json::Number;
 
 use super::{
-    Context, Entry, Facts,
-    choice::{self, Choice, Chosen},
+    Entry, EntryMetadata, SourceContext,
+    choice::{self, Chosen, RowSelector},
     compose::{Frame, Words},
     layout,
-    population::{Harvest, Provenance},
+    population::{Provenance, SourceOutput},
     read::{Body, Row},
     row_checks, sharing,
 };
 use crate::{
     error::{Error, Result},
-    random::Stream,
+    random::RandomStream,
     text::excerpt,
 };
 
@@ -35,7 +35,7 @@ pub(super) fn describe(dropped: &BTreeMap<String, u64>) -> String {
 }
 
 /// Cuts the chosen rows into slices, and makes the entries that they take. `name` and `sha256` are the file's.
-pub(super) fn harvest(context: Context, name: &str, sha256: String, choice: Choice) -> Result<Harvest> {
+pub(super) fn harvest(context: SourceContext, name: &str, sha256: String, choice: RowSelector) -> Result<SourceOutput> {
     let sizes = choice.sizes(context).map_err(|needed| too_few(context, name, &choice, needed))?;
     let dropped = choice.dropped(context, &sizes);
     let mut chosen = choice.chosen;
@@ -73,10 +73,10 @@ pub(super) fn harvest(context: Context, name: &str, sha256: String, choice: Choi
     for (reusable, entry) in sharing::reusable_tokens(&entries).into_iter().zip(&mut entries) {
         entry.facts.reusable_length = reusable;
     }
-    Ok(Harvest { entries, sizes, provenance, words: material.map(|material| material.words) })
+    Ok(SourceOutput { entries, sizes, provenance, words: material.map(|material| material.words) })
 }
 
-fn too_few(context: Context, name: &str, choice: &Choice, needed: usize) -> Error {
+fn too_few(context: SourceContext, name: &str, choice: &RowSelector, needed: usize) -> Error {
     let dropped = choice.dropped(context, &[]);
     if choice.chosen.is_empty() && dropped.is_empty() {
         return Error::input(format!("{name} has no rows")).fix("check the file, and the filter of any profile");
@@ -93,9 +93,9 @@ fn too_few(context: Context, name: &str, choice: &Choice, needed: usize) -> Erro
     Error::input(format!("{name} gives {} entries{dropped}, and the run needs {needed}", choice.chosen.len())).fix(fix)
 }
 
-fn entry(context: Context, chosen: Chosen, material: Option<&TraceMaterial>) -> Result<Entry> {
+fn entry(context: SourceContext, chosen: Chosen, material: Option<&TraceMaterial>) -> Result<Entry> {
     let Chosen { mut row, output_length, input_length } = chosen;
-    let mut facts = Facts { line: row.line, ..Facts::default() };
+    let mut facts = EntryMetadata { line: row.line, ..EntryMetadata::default() };
     let prompt = match (row.body, material) {
         (Body::Prompt(prompt), _) => {
             let measure = || context.tokenizer.measure(&prompt).map(|tokens| tokens as u32);
@@ -131,8 +131,8 @@ impl TraceMaterial<'_> {
         if !blocks.is_empty() {
             words.require_additive("`hash_ids`")?;
         }
-        let block = |&id: &u64| words.block(Stream::new(seed, "block", &[id]), count.min(*block_tokens as usize));
+        let block = |&id: &u64| words.block(RandomStream::new(seed, "block", &[id]), count.min(*block_tokens as usize));
         let pieces = blocks.iter().flat_map(block).take(count).collect();
-        words.text(pieces, &mut Stream::new(seed, "trace", &[row]), tokens, frame)
+        words.text(pieces, &mut RandomStream::new(seed, "trace", &[row]), tokens, frame)
     }
 }

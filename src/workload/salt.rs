@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    random::Stream,
+    random::RandomStream,
     request::Prompt,
     spec::Settings,
     text::Tokenizer,
@@ -103,7 +103,7 @@ impl Salter {
         let old_ids: Vec<u64> = old_ids.iter().map(|&id| id.into()).collect();
         let piece = |place: usize| {
             // Adding the old token to a draw that does not depend on it keeps different tokens different.
-            let draw = Stream::new(salt, "salt", &old_ids[..place]).next_u64() >> 1;
+            let draw = RandomStream::new(salt, "salt", &old_ids[..place]).next_u64() >> 1;
             self.words.numbered(place, draw + old_ids.get(place).copied().unwrap_or(0))
         };
         self.words.spell(&(0..count).map(piece).collect::<Vec<_>>())

@@ -7,60 +7,66 @@ use std::sync::{Arc, mpsc};
 use proptest::prelude::*;
 use tokio::time::Instant;
 
-use self::server::{Behaviour, Chunking, Counts, Fault, OUTPUT_TOKENS, PROMPT_TOKENS, Server, Truth};
+use self::server::{
+    Behaviour, Chunking, OUTPUT_TOKENS, PROMPT_TOKENS, ServerFault, SimulatedServer, Truth, UsageReporting,
+};
 use super::{
-    Account, CaseLoad, CasePlan, CaseSummary, Distribution, SearchResult, Verdict,
+    CaseLoad, CasePlan, CaseStats, CaseSummary, Distribution, SearchResult, Verdict,
     gates::{self, Reference},
     next_rate,
     search::Trial,
     search_step,
 };
 use crate::{
-    drive::{Driver, Extent, Label, Leg, Share, tests::pace_by_timer},
+    drive::{LoadDriver, PhaseId, PhaseLimits, PhaseRun, ShardShare, tests::pace_by_timer},
     interrupt::Interrupt,
-    record::{Asked, Phase},
-    spec::{Arrival, Gate, Pace, Percent, Search, Slo, Span, Timeouts},
+    record::{Phase, RequestedLengths},
+    spec::{Arrival, Gate, HumanDuration, Pace, Percent, Search, Slo, Timeouts},
     testing,
     text::Tokenizer,
 };
 
 const TIMEOUT_MS: f64 = 60_000.0;
 
-struct Outcome {
+struct SimulatedRun {
     case: CaseSummary,
-    account: Account,
+    account: CaseStats,
     truths: Vec<Truth>,
 }
 
-fn run(behaviour: Behaviour, pace: Pace, requests: usize, slo: Option<Slo>, seed: u64) -> Outcome {
+fn run(behaviour: Behaviour, pace: Pace, requests: usize, slo: Option<Slo>, seed: u64) -> SimulatedRun {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let timeouts = Timeouts { first_token: Span::seconds(TIMEOUT_MS as u64 / 1000), ..Timeouts::default() };
-    let target = Server::new(behaviour);
-    let driver = Arc::new(Driver { target, timeouts, seed, interrupt: Interrupt::default(), pacer: pace_by_timer });
+    let timeouts = Timeouts { first_token: HumanDuration::seconds(TIMEOUT_MS as u64 / 1000), ..Timeouts::default() };
+    let target = SimulatedServer::new(behaviour);
+    let driver = Arc::new(LoadDriver { target, timeouts, seed, interrupt: Interrupt::default(), pacer: pace_by_timer });
     let (traces, received) = mpsc::channel();
     let origin = runtime.block_on(async { Instant::now() });
-    runtime.block_on(driver.drive(Leg {
-        label: Label { repeat: 0, phase: Phase::Measured },
+    runtime.block_on(driver.drive(PhaseRun {
+        label: PhaseId { repeat: 0, phase: Phase::Measured },
         pace,
-        extent: Extent { entries: requests, ..Extent::default() },
+        extent: PhaseLimits { entries: requests, ..PhaseLimits::default() },
         requests: (0..requests).collect(),
-        share: Share::WHOLE,
+        share: ShardShare::WHOLE,
         traces,
     }));
 
     let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true, grammar: false };
     let plan = CasePlan::new("case", None, load);
-    let asked =
-        Asked { input_tokens: PROMPT_TOKENS, output_tokens: OUTPUT_TOKENS, fixed_length: true, ..Asked::default() };
-    let mut account = Account::new(&plan, slo);
+    let asked = RequestedLengths {
+        input_tokens: PROMPT_TOKENS,
+        output_tokens: OUTPUT_TOKENS,
+        fixed_length: true,
+        ..RequestedLengths::default()
+    };
+    let mut account = CaseStats::new(&plan, slo);
     for trace in received {
         account.add(&trace.into_record("case", asked, origin, &Tokenizer::bytes()).unwrap());
     }
     let truths = driver.target.truths.lock().unwrap().clone();
-    Outcome { case: account.summarize(&plan), account, truths }
+    SimulatedRun { case: account.summarize(&plan), account, truths }
 }
 
-fn run_closed(behaviour: Behaviour, concurrency: u32, slo: Option<Slo>) -> Outcome {
+fn run_closed(behaviour: Behaviour, concurrency: u32, slo: Option<Slo>) -> SimulatedRun {
     run(behaviour, Pace::Closed { concurrency }, 40, slo, 0)
 }
 
@@ -94,16 +100,16 @@ proptest! {
 
     #[test]
     fn every_figure_is_right_or_null(behaviour in Behaviour::any(), concurrency in 1..8u32) {
-        let Outcome { case, truths, .. } = run_closed(behaviour, concurrency, None);
+        let SimulatedRun { case, truths, .. } = run_closed(behaviour, concurrency, None);
         let metrics = &case.pooled.metrics;
-        let fails = matches!(behaviour.fault, Fault::Refuses | Fault::GivesUp | Fault::Hangs);
+        let fails = matches!(behaviour.fault, ServerFault::Refuses | ServerFault::GivesUp | ServerFault::Hangs);
         prop_assert_eq!(metrics.error_rate, Some(if fails { 0.2 } else { 0.0 }));
-        prop_assert!(metrics.cached_ratio.is_none_or(|share| share == f64::from(behaviour.fault == Fault::Warm)));
+        prop_assert!(metrics.cached_ratio.is_none_or(|share| share == f64::from(behaviour.fault == ServerFault::Warm)));
         assert_near_or_null("TPOT", metrics.tpot_ms.map(|tpot| tpot.p50), behaviour.token_ms as f64, 0.02);
 
         let tokens = truths.iter().map(|truth| truth.tokens).sum::<u64>() as f64;
         assert_near_or_null("the token rate", metrics.output_tokens_per_s, tokens / case.pooled.duration_s.unwrap(), 0.001);
-        if behaviour.fault == Fault::Hangs {
+        if behaviour.fault == ServerFault::Hangs {
             prop_assert!(metrics.ttft_ms.unwrap().p90 >= TIMEOUT_MS && metrics.latency_ms.unwrap().p90 >= TIMEOUT_MS);
             return Ok(());
         }
@@ -112,7 +118,7 @@ proptest! {
         let answers = truths.iter().filter_map(|truth| truth.first_answer_ms);
         assert_near_or_null("the answer's TTFT", average(metrics.answer_ttft_ms), mean(answers), 0.001);
         assert_near_or_null("latency", average(metrics.latency_ms), mean(truths.iter().map(|truth| truth.last_token_ms)), 0.001);
-        if behaviour.fault == Fault::None {
+        if behaviour.fault == ServerFault::None {
             let rate = behaviour.capacity().min(f64::from(concurrency) * 1e3 / behaviour.service_ms());
             prop_assert!(metrics.steady_requests_per_s.is_some());
             assert_near_or_null("the steady rate", metrics.steady_requests_per_s, rate, 0.05);
@@ -136,7 +142,7 @@ proptest! {
             at_least("output_tokens_per_s", too_many * OUTPUT_TOKENS as f64),
             at_least("good_ratio", 0.1),
         ];
-        if behaviour.fault == Fault::Hangs {
+        if behaviour.fault == ServerFault::Hangs {
             gates.push(at_most("latency_ms.p90", 2.0 * TIMEOUT_MS));
         }
         for gate in gates {
@@ -146,7 +152,7 @@ proptest! {
 
     #[test]
     fn a_server_that_became_slower_never_passes_against_its_reference(behaviour in Behaviour::any()) {
-        let before = Behaviour { chunking: Chunking::Fixed(1), counts: Counts::AtEnd, fault: Fault::None, ..behaviour };
+        let before = Behaviour { chunking: Chunking::Fixed(1), counts: UsageReporting::AtEnd, fault: ServerFault::None, ..behaviour };
         let after = Behaviour { prefill_ms: 3 * before.prefill_ms / 2, token_ms: 3 * before.token_ms / 2, ..behaviour };
         let before = run_closed(before, 1, None).case;
         let after = run_closed(after, 1, None).case;
@@ -159,7 +165,7 @@ proptest! {
 
     #[test]
     fn a_sound_server_has_its_figures_and_no_warning(behaviour in Behaviour::any(), size in 1..9u64) {
-        let sound = Behaviour { chunking: Chunking::Fixed(size), counts: Counts::AtEnd, fault: Fault::None, ..behaviour };
+        let sound = Behaviour { chunking: Chunking::Fixed(size), counts: UsageReporting::AtEnd, fault: ServerFault::None, ..behaviour };
         let case = run_closed(sound, 1, None).case;
         prop_assert_eq!(&case.warnings, &Vec::<String>::new());
         for gate in [at_most("tpot_ms.p90", 1.05 * sound.token_ms as f64), at_most("latency_ms.p90", 1.05 * sound.service_ms())] {
@@ -200,7 +206,7 @@ fn a_search_finds_the_capacity_and_not_the_rate_that_a_short_queue_hides() {
         let mut tried = Vec::new();
         while let Some(rate) = next_rate(&search, &tried) {
             let pace = Pace::Open { rate, arrival: Arrival::Poisson, max_concurrency: None };
-            let Outcome { case, account, .. } = run(behaviour, pace, (30.0 * rate) as usize, slo, seed);
+            let SimulatedRun { case, account, .. } = run(behaviour, pace, (30.0 * rate) as usize, slo, seed);
             let checks = search_step::checks(&case, &account).map(|check| check.verdict);
             let verdict = checks.fold(verdict(&case, Reference::None, at_least("good_ratio", 0.95)), Verdict::max);
             tried.push(Trial { rate, verdict, is_server_lost: false });
@@ -214,7 +220,7 @@ fn a_search_finds_the_capacity_and_not_the_rate_that_a_short_queue_hides() {
 #[test]
 fn a_step_that_is_too_short_to_show_a_backlog_is_inconclusive() {
     let pace = Pace::Open { rate: 20.0, arrival: Arrival::Constant, max_concurrency: None };
-    let Outcome { case, account, .. } = run(Behaviour { slots: 30, ..Behaviour::PLAIN }, pace, 20, None, 0);
+    let SimulatedRun { case, account, .. } = run(Behaviour { slots: 30, ..Behaviour::PLAIN }, pace, 20, None, 0);
     let checks: Vec<_> = search_step::checks(&case, &account).collect();
     assert!(checks[0].verdict == Verdict::Inconclusive && checks[0].reason.contains("at least 3 s"), "{checks:?}");
 }

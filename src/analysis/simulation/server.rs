@@ -13,7 +13,7 @@ use tokio::{
 
 use crate::{
     request::{Event, Failure, FailureKind},
-    target::{ClearOrder, Clearing, Sink, Target},
+    target::{CacheResetOutcome, CacheResetRequest, Sink, Target},
     wire::{Decoder, openai},
     workload::Entry,
 };
@@ -50,7 +50,7 @@ pub(super) enum Reasoning {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Counts {
+pub(super) enum UsageReporting {
     AtEnd,
     InChoice,
     /// The count is five times what was generated, and what was asked for.
@@ -59,7 +59,7 @@ pub(super) enum Counts {
 
 /// What goes wrong. A failure hits every fifth request.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fault {
+pub(super) enum ServerFault {
     None,
     Refuses,
     GivesUp,
@@ -80,8 +80,8 @@ pub(super) struct Behaviour {
     pub token_ms: u64,
     pub chunking: Chunking,
     pub reasoning: Reasoning,
-    pub counts: Counts,
-    pub fault: Fault,
+    pub counts: UsageReporting,
+    pub fault: ServerFault,
 }
 
 /// What really happened to a request that succeeded, in milliseconds from its arrival.
@@ -93,7 +93,7 @@ pub(super) struct Truth {
     pub tokens: u64,
 }
 
-pub(super) struct Server {
+pub(super) struct SimulatedServer {
     behaviour: Behaviour,
     slots: Semaphore,
     pub truths: Mutex<Vec<Truth>>,
@@ -106,8 +106,8 @@ impl Behaviour {
         token_ms: 10,
         chunking: Chunking::Fixed(1),
         reasoning: Reasoning::None,
-        counts: Counts::AtEnd,
-        fault: Fault::None,
+        counts: UsageReporting::AtEnd,
+        fault: ServerFault::None,
     };
 
     pub fn any() -> impl Strategy<Value = Self> {
@@ -124,9 +124,14 @@ impl Behaviour {
             use Reasoning::*;
             select(vec![None, None, Streamed, CountedApart, Hidden, Summarized])
         };
-        let counts = select(vec![Counts::AtEnd, Counts::AtEnd, Counts::InChoice, Counts::Inflated]);
+        let counts = select(vec![
+            UsageReporting::AtEnd,
+            UsageReporting::AtEnd,
+            UsageReporting::InChoice,
+            UsageReporting::Inflated,
+        ]);
         let fault = {
-            use Fault::*;
+            use ServerFault::*;
             select(vec![None, None, None, Refuses, GivesUp, Hangs, EndsEarly, Truncates, Warm])
         };
         (1..6usize, 40..400u64, 4..30u64, chunking, reasoning, counts, fault).prop_map(
@@ -157,15 +162,15 @@ impl Behaviour {
     }
 
     fn usage(self, tokens: u64) -> Value {
-        let prompt = if self.fault == Fault::Truncates { PROMPT_TOKENS / 4 } else { PROMPT_TOKENS };
+        let prompt = if self.fault == ServerFault::Truncates { PROMPT_TOKENS / 4 } else { PROMPT_TOKENS };
         let reasoning = self.reasoning_tokens(tokens);
-        let total = if self.counts == Counts::Inflated { 5 * tokens } else { tokens };
+        let total = if self.counts == UsageReporting::Inflated { 5 * tokens } else { tokens };
         json!({
             "prompt_tokens": prompt,
             "completion_tokens": if self.reasoning == Reasoning::CountedApart { total - reasoning } else { total },
             "total_tokens": prompt + total,
             "completion_tokens_details": {"reasoning_tokens": reasoning},
-            "prompt_tokens_details": {"cached_tokens": if self.fault == Fault::Warm { prompt } else { 0 }},
+            "prompt_tokens_details": {"cached_tokens": if self.fault == ServerFault::Warm { prompt } else { 0 }},
         })
     }
 
@@ -183,7 +188,7 @@ impl Behaviour {
     }
 }
 
-impl Server {
+impl SimulatedServer {
     pub fn new(behaviour: Behaviour) -> Self {
         Self { behaviour, slots: Semaphore::new(behaviour.slots), truths: Mutex::default() }
     }
@@ -193,10 +198,11 @@ impl Server {
         let arrived = Instant::now();
         let elapsed_ms = || arrived.elapsed().as_secs_f64() * 1e3;
         let _slot = self.slots.acquire().await;
-        let is_quick = matches!(behaviour.fault, Fault::Warm | Fault::Truncates);
+        let is_quick = matches!(behaviour.fault, ServerFault::Warm | ServerFault::Truncates);
         sleep(Duration::from_millis(behaviour.prefill_ms / if is_quick { 4 } else { 1 })).await;
-        let gives_up = is_hit && behaviour.fault == Fault::GivesUp;
-        let tokens = if gives_up || behaviour.fault == Fault::EndsEarly { OUTPUT_TOKENS / 3 } else { OUTPUT_TOKENS };
+        let gives_up = is_hit && behaviour.fault == ServerFault::GivesUp;
+        let tokens =
+            if gives_up || behaviour.fault == ServerFault::EndsEarly { OUTPUT_TOKENS / 3 } else { OUTPUT_TOKENS };
 
         let mut first_text_ms = None;
         let mut first_answer_ms = None;
@@ -238,12 +244,12 @@ impl Server {
         }
         let reason = match behaviour.fault {
             _ if gives_up => "insufficient_system_resource",
-            Fault::EndsEarly => "stop",
+            ServerFault::EndsEarly => "stop",
             _ => "length",
         };
         let usage = behaviour.usage(tokens);
         send(match behaviour.counts {
-            Counts::InChoice => json!({"choices": [{"finish_reason": reason, "usage": usage}]}),
+            UsageReporting::InChoice => json!({"choices": [{"finish_reason": reason, "usage": usage}]}),
             _ => json!({"choices": [{"finish_reason": reason}], "usage": usage}),
         });
         if let Some(first_text_ms) = first_text_ms.filter(|_| !gives_up) {
@@ -257,18 +263,18 @@ impl Server {
     }
 }
 
-impl Target for Server {
+impl Target for SimulatedServer {
     /// The request's number.
     type Request = usize;
 
     const IS_REMOTE: bool = true;
 
-    fn prepare(&self, _: &Entry, number: usize, _: &Clearing) -> crate::Result<usize> {
+    fn prepare(&self, _: &Entry, number: usize, _: &CacheResetOutcome) -> crate::Result<usize> {
         Ok(number)
     }
 
-    async fn clear_cache(&self, _: &ClearOrder) -> Clearing {
-        Clearing::Absent
+    async fn clear_cache(&self, _: &CacheResetRequest) -> CacheResetOutcome {
+        CacheResetOutcome::Absent
     }
 
     async fn send(&self, number: &usize, sink: &impl Sink) {
@@ -276,10 +282,10 @@ impl Target for Server {
         tell(Event::Sent);
         let is_hit = number % 5 == 4;
         match self.behaviour.fault {
-            Fault::Refuses if is_hit => tell(Event::Failed(Failure::new(FailureKind::HttpStatus, "HTTP 429"))),
-            Fault::Hangs if is_hit => std::future::pending().await,
+            ServerFault::Refuses if is_hit => tell(Event::Failed(Failure::new(FailureKind::HttpStatus, "HTTP 429"))),
+            ServerFault::Hangs if is_hit => std::future::pending().await,
             _ => {
-                let mut decoder = openai::Decoder::default();
+                let mut decoder = openai::OpenAiDecoder::default();
                 self.generate(is_hit, |chunk| decoder.read(chunk.to_string().as_bytes(), false, &mut { tell })).await;
             }
         }

@@ -1,6 +1,7 @@
 //! The engine's settings. They carry the names and the spellings of Ai00's `ReloadRequest`.
 
 mod choices;
+mod file;
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -8,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::choices::{AdapterChoice, Layers, Precision, QuantType};
-use super::models::RANDOM;
+use super::architectures::RANDOM;
 use crate::{
     assets::{Location, local_path},
     digest::Pin,
@@ -20,7 +21,8 @@ use crate::{
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "inferlab engine settings")]
-pub(crate) struct Settings {
+#[schemars(rename = "Settings")]
+pub(crate) struct EngineSettings {
     /// A Hugging Face model folder; a hub id, `org/name[@revision]`; an RWKV `.st` or `.pth` file; or
     /// made-up weights of some shape, such as `random:7b`.
     #[schemars(length(min = 1))]
@@ -37,7 +39,7 @@ pub(crate) struct Settings {
     pub lora: Vec<Lora>,
     /// Initial states, which a request picks by name or id.
     #[serde(default)]
-    pub state: Vec<State>,
+    pub state: Vec<InitialState>,
     /// Quantize this many of the first layers, or `all`, which also puts the output head in Int8.
     #[serde(default)]
     pub quant: Layers,
@@ -97,7 +99,8 @@ pub(crate) struct Lora {
 /// A state from which requests can start.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct State {
+#[schemars(rename = "State")]
+pub(crate) struct InitialState {
     /// A state-tuned file of an RWKV model; or a text file, which is prefilled once and precedes each prompt.
     #[schemars(length(min = 1))]
     pub path: String,
@@ -112,7 +115,7 @@ pub(crate) struct State {
     pub default: bool,
 }
 
-impl State {
+impl InitialState {
     /// What requests may call it.
     pub fn names(&self) -> Vec<&str> {
         let path = Path::new(&self.path);
@@ -152,7 +155,7 @@ fn default_max_batch() -> usize {
     8
 }
 
-impl Settings {
+impl EngineSettings {
     /// Makes the paths independent of the folder that `base` gives for their key.
     pub fn anchor<'a>(&mut self, base: impl Fn(&str) -> &'a Path) {
         if !self.model_path.starts_with(RANDOM) {
@@ -177,7 +180,7 @@ impl Settings {
             }
             Some(name) => match self.state.iter().position(|state| state.names().contains(&name)) {
                 None if name != "none" => {
-                    let names: Vec<&str> = self.state.iter().flat_map(State::names).chain(["none"]).collect();
+                    let names: Vec<&str> = self.state.iter().flat_map(InitialState::names).chain(["none"]).collect();
                     Err(Error::input(format!("there is no state `{}`", printable(&excerpt(name, 80)))).fix(format!(
                         "add it to the engine's `state`, or use one of: {}",
                         printable(&names.join(", "))

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{
-    cache::{Pages, padded},
-    memory::View,
-    simd::{Kernel, Simd},
+    cache::{KvPages, padded},
+    memory::ActivationView,
+    simd::{Simd, SimdKernel},
     tile::{self, Stored, share, with_rows},
 };
 use crate::engine::{
@@ -17,20 +17,20 @@ use crate::engine::{
 const QUERIES: usize = 6;
 
 /// Some queries of one span that use the same KV head. They are numbered by token, then by head.
-pub(super) struct Task {
+pub(super) struct AttentionTask {
     span: usize,
     kv_head: usize,
     queries: Range<usize>,
 }
 
 /// The same for every layer. The dearest come first, so that the threads finish together.
-pub(super) fn plan(step: &Step, heads: Heads) -> Vec<Task> {
+pub(super) fn plan(step: &Step, heads: Heads) -> Vec<AttentionTask> {
     let (mut tasks, group) = (Vec::new(), heads.query / heads.kv);
     for (span, tokens) in step.spans.iter().enumerate() {
         let count = tokens.rows.len() * group;
         let parts = count.div_ceil(QUERIES);
         for kv_head in 0..heads.kv {
-            tasks.extend((0..parts).map(|part| Task { span, kv_head, queries: share(count, parts, part) }));
+            tasks.extend((0..parts).map(|part| AttentionTask { span, kv_head, queries: share(count, parts, part) }));
         }
     }
     tasks.sort_by_key(|task| std::cmp::Reverse((step.spans[task.span].position + task.queries.end / group) / PAGE));
@@ -39,15 +39,15 @@ pub(super) fn plan(step: &Step, heads: Heads) -> Vec<Task> {
 
 /// Safe to run where `queries` and `output` have a row for each token of the step.
 pub(super) struct Attend<'a> {
-    pub queries: View,
-    pub output: View,
-    pub pages: Pages,
+    pub queries: ActivationView,
+    pub output: ActivationView,
+    pub pages: KvPages,
     pub window: usize,
     pub step: &'a Step,
-    pub tasks: &'a [Task],
+    pub tasks: &'a [AttentionTask],
 }
 
-impl Kernel for Attend<'_> {
+impl SimdKernel for Attend<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
         let task = &self.tasks[task];
@@ -64,7 +64,7 @@ impl Kernel for Attend<'_> {
 impl Attend<'_> {
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "one index runs through several arrays")]
-    unsafe fn attend<S: Simd, W: Stored, const ROWS: usize>(&self, span: &Span, task: &Task) {
+    unsafe fn attend<S: Simd, W: Stored, const ROWS: usize>(&self, span: &Span, task: &AttentionTask) {
         let Heads { query, kv, size } = self.pages.heads;
         let (group, across, width) = (query / kv, 2 * S::LANES, padded(size));
         let (mut queries, mut outputs, mut visible) =

@@ -6,9 +6,9 @@ use half::{f16, slice::HalfFloatSliceExt};
 use memmap2::MmapMut;
 
 use super::{
-    memory::{self, Shared, View},
+    memory::{self, ActivationView, Shared},
     norm::dot,
-    simd::{Kernel, Simd, WIDEST},
+    simd::{Simd, SimdKernel, WIDEST},
 };
 use crate::engine::{
     config::Precision,
@@ -34,8 +34,8 @@ impl Cache {
         self.memory.copy_within(from as usize * bytes..(from as usize + 1) * bytes, to as usize * bytes);
     }
 
-    pub fn view(&mut self) -> Pages {
-        Pages {
+    pub fn view(&mut self) -> KvPages {
+        KvPages {
             start: Shared(self.memory.as_mut_ptr()),
             count: self.pages,
             heads: self.heads,
@@ -49,14 +49,14 @@ pub(super) fn padded(size: usize) -> usize {
     size.next_multiple_of(2 * WIDEST)
 }
 
-pub(super) struct Pages {
+pub(super) struct KvPages {
     start: Shared<u8>,
     count: usize,
     pub heads: Heads,
     pub precision: Precision,
 }
 
-impl Pages {
+impl KvPages {
     /// Panels that run across the page's tokens, each as deep as the head.
     #[inline(always)]
     pub fn keys(&self, page: usize, head: usize) -> *mut u8 {
@@ -75,9 +75,9 @@ impl Pages {
 /// Safe to run where the buffers have a row for each slot, and the slots differ.
 pub(super) struct RopeAndCache<'a> {
     pub op: &'a Rope,
-    pub qkv: View,
-    pub queries: View,
-    pub pages: Pages,
+    pub qkv: ActivationView,
+    pub queries: ActivationView,
+    pub pages: KvPages,
     pub slots: &'a [usize],
     /// `[token, head size]`.
     pub rotations: &'a [f32],
@@ -113,7 +113,7 @@ impl RopeAndCache<'_> {
     }
 }
 
-impl Kernel for RopeAndCache<'_> {
+impl SimdKernel for RopeAndCache<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
         let Heads { query, kv, size } = self.pages.heads;

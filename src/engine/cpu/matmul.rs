@@ -4,16 +4,16 @@ use std::mem::MaybeUninit;
 
 use super::{
     Isa, coded, launch,
-    memory::View,
+    memory::ActivationView,
     pack::Packed,
-    part::{ACROSS, Codes, Floats, MOST_STREAMED, Method, Part, Slabs},
-    pool::Pool,
-    simd::{Kernel, Simd, WIDEST},
+    part::{ACROSS, Codes, Floats, MOST_STREAMED, MatmulBlock, Method, Slabs},
+    pool::ThreadPool,
+    simd::{Simd, SimdKernel, WIDEST},
     tile::{self, Stored, share},
 };
 use crate::engine::{
     program::{DECAY_BOUND, Epilogue, Matmul},
-    weights::{Format, Width},
+    weights::{DType, WeightFormat},
 };
 
 /// The rows whose sums are kept at a time.
@@ -26,14 +26,14 @@ pub(super) struct Multiply<'a> {
     pub weight: &'a Packed,
     /// The weight's own part of the arena.
     pub panels: &'a [u8],
-    pub input: View,
-    pub output: View,
-    pub gate: Option<View>,
+    pub input: ActivationView,
+    pub output: ActivationView,
+    pub gate: Option<ActivationView>,
     pub rows: usize,
     pub tasks: usize,
 }
 
-impl<M: Method> Kernel for (&Multiply<'_>, M) {
+impl<M: Method> SimdKernel for (&Multiply<'_>, M) {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
         unsafe { self.0.run::<S>(self.1, task) }
@@ -41,14 +41,14 @@ impl<M: Method> Kernel for (&Multiply<'_>, M) {
 }
 
 impl Multiply<'_> {
-    pub fn launch(&self, pool: &mut Pool, isa: Isa) {
+    pub fn launch(&self, pool: &mut ThreadPool, isa: Isa) {
         match self.op.weight.format() {
             format if self.rows > MOST_STREAMED => launch(pool, isa, self.tasks, &(self, Slabs(format))),
-            Format::Float(Width::Bf16) => launch(pool, isa, self.tasks, &(self, Floats(tile::Bf16))),
-            Format::Float(Width::F16) => launch(pool, isa, self.tasks, &(self, Floats(tile::F16))),
-            Format::Float(Width::F32) => launch(pool, isa, self.tasks, &(self, Floats(tile::F32))),
-            Format::Int8 => launch(pool, isa, self.tasks, &(self, Codes(coded::Int8))),
-            Format::Nf4 => launch(pool, isa, self.tasks, &(self, Codes(coded::Nf4))),
+            WeightFormat::Float(DType::Bf16) => launch(pool, isa, self.tasks, &(self, Floats(tile::Bf16))),
+            WeightFormat::Float(DType::F16) => launch(pool, isa, self.tasks, &(self, Floats(tile::F16))),
+            WeightFormat::Float(DType::F32) => launch(pool, isa, self.tasks, &(self, Floats(tile::F32))),
+            WeightFormat::Int8 => launch(pool, isa, self.tasks, &(self, Codes(coded::Int8))),
+            WeightFormat::Nf4 => launch(pool, isa, self.tasks, &(self, Codes(coded::Nf4))),
         }
     }
 
@@ -61,7 +61,7 @@ impl Multiply<'_> {
             let (rows, mut panel) = (MOST_ROWS.min(self.rows - first_row), units.start * unit);
             while panel < count.min(units.end * unit) {
                 let across = if panel + unit <= count { unit } else { 1 };
-                let part = Part::<S> {
+                let part = MatmulBlock::<S> {
                     sums: sums.as_mut_ptr().cast(),
                     rows,
                     across,

@@ -41,20 +41,20 @@ impl Activations {
     }
 
     /// A view of the first `rows` rows.
-    pub fn view(&mut self, rows: usize) -> View {
+    pub fn view(&mut self, rows: usize) -> ActivationView {
         assert!(4 * rows * self.stride <= self.memory.len(), "a step has more rows than were allocated");
-        View { start: Shared(self.memory.as_mut_ptr().cast()), width: self.width, stride: self.stride }
+        ActivationView { start: Shared(self.memory.as_mut_ptr().cast()), width: self.width, stride: self.stride }
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct View {
+pub(super) struct ActivationView {
     start: Shared<f32>,
     pub width: usize,
     pub stride: usize,
 }
 
-impl View {
+impl ActivationView {
     /// # Safety
     /// The view has this row, and no other task writes these columns of it.
     #[inline(always)]

@@ -25,12 +25,12 @@ use self::{
     attention::Attend,
     cache::{Cache, RopeAndCache},
     matmul::Multiply,
-    memory::{Activations, View},
+    memory::{ActivationView, Activations},
     norm::Normalize,
     pack::Packed,
-    pool::Pool,
-    recurrent::{Recurrent, State},
-    simd::Kernel,
+    pool::ThreadPool,
+    recurrent::{Recurrent, RecurrentState},
+    simd::SimdKernel,
 };
 use super::{
     capacity::{Capacity, too_large},
@@ -46,13 +46,13 @@ pub(super) struct CpuExecutor {
     program: Arc<Program>,
     precision: Precision,
     isa: Isa,
-    pool: Pool,
+    pool: ThreadPool,
     arena: memmap2::MmapMut,
     /// For each op that is a matmul.
     weights: Vec<Option<Packed>>,
     buffers: Vec<Activations>,
     caches: Vec<Cache>,
-    states: Vec<State>,
+    states: Vec<RecurrentState>,
 }
 
 impl CpuExecutor {
@@ -61,7 +61,7 @@ impl CpuExecutor {
         let (arena, weights) = pack::pack(&program.ops, isa.layout(), no_room)?;
         let buffers = program.buffers.iter().map(|buffer| Activations::new(capacity.rows(buffer.rows), buffer.width));
         let caches = (0..program.cache_layers()).map(|_| Cache::new(capacity.pages, program.heads, capacity.precision));
-        let states = program.states.iter().map(|&length| State::new(capacity.pages, length));
+        let states = program.states.iter().map(|&length| RecurrentState::new(capacity.pages, length));
         let mut states = states.collect::<io::Result<Vec<_>>>().map_err(no_room)?;
         for (slot, tensors) in program.initial.iter().enumerate() {
             tensors.iter().for_each(|(state, values)| states[*state].write(slot, values));
@@ -75,7 +75,7 @@ impl CpuExecutor {
             buffers: buffers.collect::<io::Result<_>>().map_err(no_room)?,
             caches: caches.collect::<io::Result<_>>().map_err(no_room)?,
             states,
-            pool: Pool::new(threads).map_err(no_room)?,
+            pool: ThreadPool::new(threads).map_err(no_room)?,
         })
     }
 }
@@ -85,7 +85,7 @@ fn tasks(blocks: usize, rows: usize, threads: usize) -> usize {
     if rows == 1 { blocks.div_ceil(2).min(threads * TASKS_A_THREAD / 2) } else { blocks.min(threads * TASKS_A_THREAD) }
 }
 
-fn launch(pool: &mut Pool, isa: Isa, tasks: usize, kernel: &(impl Kernel + Sync)) {
+fn launch(pool: &mut ThreadPool, isa: Isa, tasks: usize, kernel: &(impl SimdKernel + Sync)) {
     // SAFETY: each kernel gets views of distinct buffers, of the widths that its op was built with
     // and with their row counts checked, and the pool runs each task once.
     pool.each(tasks, &|task| unsafe { isa.run(kernel, task) });
@@ -106,7 +106,8 @@ impl Executor for CpuExecutor {
         let attention = if program.heads.kv == 0 { Vec::new() } else { attention::plan(step, program.heads) };
         let (every_row, sampled): (Vec<_>, Vec<_>) = ((0..step.tokens.len()).collect(), step.sampled_rows().collect());
         let rows = |buffer: usize| if program.buffers[buffer].rows == Rows::Tokens { &every_row } else { &sampled };
-        let views: Vec<View> = buffers.iter_mut().enumerate().map(|(id, buffer)| buffer.view(rows(id).len())).collect();
+        let views: Vec<ActivationView> =
+            buffers.iter_mut().enumerate().map(|(id, buffer)| buffer.view(rows(id).len())).collect();
 
         for (index, op) in program.ops.iter().enumerate() {
             let started = times.is_some().then(Instant::now);

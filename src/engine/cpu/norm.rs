@@ -1,8 +1,8 @@
 //! RMS and layer normalization.
 
 use super::{
-    memory::View,
-    simd::{Kernel, Simd},
+    memory::ActivationView,
+    simd::{Simd, SimdKernel},
 };
 use crate::engine::program::Norm;
 
@@ -13,8 +13,8 @@ const ROWS: usize = 16;
 /// for each, and both are as wide as the weight.
 pub(super) struct Normalize<'a> {
     pub op: &'a Norm,
-    pub input: View,
-    pub output: View,
+    pub input: ActivationView,
+    pub output: ActivationView,
     pub sources: &'a [usize],
 }
 
@@ -24,7 +24,7 @@ impl Normalize<'_> {
     }
 }
 
-impl Kernel for Normalize<'_> {
+impl SimdKernel for Normalize<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
         let (Norm { weight, bias, epsilon, .. }, all) = (self.op, 0..self.op.weight.len());

@@ -8,12 +8,12 @@ use rayon::prelude::*;
 use super::{
     coded::GROUP,
     memory,
-    simd::{Layout, WIDEST},
+    simd::{SimdLayout, WIDEST},
 };
 use crate::{
     engine::{
         program::{Matmul, Op},
-        weights::{BLOCK, Encoded, Format, Width},
+        weights::{BLOCK, DType, Encoded, WeightFormat},
     },
     error::{Error, Result},
 };
@@ -30,7 +30,7 @@ pub(super) struct Packed {
 /// All the matrices in one mapping, so that huge pages can cover it, and the place of each op's.
 pub(super) fn pack(
     ops: &[Op],
-    layout: Layout,
+    layout: SimdLayout,
     no_room: impl Fn(std::io::Error) -> Error,
 ) -> Result<(MmapMut, Vec<Option<Packed>>)> {
     let (mut end, lanes) = (0, layout.lanes);
@@ -57,7 +57,7 @@ pub(super) fn pack(
     Ok((arena, places))
 }
 
-fn fill(op: &Matmul, panel: usize, out: &mut [u8], row: &mut Encoded, layout: Layout) -> Result<()> {
+fn fill(op: &Matmul, panel: usize, out: &mut [u8], row: &mut Encoded, layout: SimdLayout) -> Result<()> {
     let (format, lanes) = (op.weight.format(), layout.lanes);
     for (slot, index) in op.panel_rows(lanes, panel).enumerate() {
         // A row of padding keeps its zero weights, or its zero scales.
@@ -65,10 +65,10 @@ fn fill(op: &Matmul, panel: usize, out: &mut [u8], row: &mut Encoded, layout: La
         op.weight.encode_row(index, row)?;
         let paired = slot % lanes * 2 + slot / lanes;
         match format {
-            Format::Float(Width::Bf16) => scatter::<2>(&row.weights, out, paired, 2 * lanes),
-            Format::Float(Width::F16) => scatter::<2>(&row.weights, out, slot, 2 * lanes),
-            Format::Float(Width::F32) => scatter::<4>(&row.weights, out, slot, 2 * lanes),
-            Format::Int8 | Format::Nf4 => scatter_blocks(row, format, out, slot, paired, layout),
+            WeightFormat::Float(DType::Bf16) => scatter::<2>(&row.weights, out, paired, 2 * lanes),
+            WeightFormat::Float(DType::F16) => scatter::<2>(&row.weights, out, slot, 2 * lanes),
+            WeightFormat::Float(DType::F32) => scatter::<4>(&row.weights, out, slot, 2 * lanes),
+            WeightFormat::Int8 | WeightFormat::Nf4 => scatter_blocks(row, format, out, slot, paired, layout),
         }
     }
     Ok(())
@@ -83,18 +83,18 @@ fn scatter<const BYTES: usize>(row: &[u8], panel: &mut [u8], column: usize, colu
 /// The same for a quantized row, in the layout that `coded` describes.
 fn scatter_blocks(
     row: &Encoded,
-    format: Format,
+    format: WeightFormat,
     panel: &mut [u8],
     slot: usize,
     paired: usize,
-    Layout { lanes, nibble }: Layout,
+    SimdLayout { lanes, nibble }: SimdLayout,
 ) {
     let nibbles: [usize; GROUP] = std::array::from_fn(|depth| nibble(2 * depth + slot / lanes, slot % lanes));
     let blocks = panel.chunks_exact_mut(2 * lanes * format.row_bytes(BLOCK));
     for ((block, codes), scale) in blocks.zip(row.weights.chunks(BLOCK)).zip(&row.scales) {
         let (scales, weights) = block.split_at_mut(4 * lanes);
         scales.as_chunks_mut().0[paired] = scale.to_le_bytes();
-        if format == Format::Int8 {
+        if format == WeightFormat::Int8 {
             scatter::<1>(codes, weights, slot, 2 * lanes);
             continue;
         }

@@ -7,7 +7,7 @@ use super::{
     simd::Simd,
     tile::{self, Stored, share, with_rows},
 };
-use crate::engine::weights::{BLOCK, Format, Width};
+use crate::engine::weights::{BLOCK, DType, WeightFormat};
 
 /// One row takes this many panels at a time. That gives it enough sums to hide the latency of a multiply,
 /// and enough streams to keep the memory busy.
@@ -26,7 +26,7 @@ const fn direct<S: Simd>() -> usize {
 
 /// Some rows of the input against one panel, or one row against `ACROSS`.
 #[derive(Clone, Copy)]
-pub(super) struct Part<S> {
+pub(super) struct MatmulBlock<S> {
     /// The sums so far: `[row, panel]`.
     pub sums: *mut [S; 2],
     pub rows: usize,
@@ -39,7 +39,7 @@ pub(super) struct Part<S> {
 pub(super) trait Method: Copy + Sync {
     /// # Safety
     /// The part's pointers are valid for its rows and this depth, and the weights for its panels.
-    unsafe fn apply<S: Simd>(self, part: Part<S>, weights: *const u8, depth: usize);
+    unsafe fn apply<S: Simd>(self, part: MatmulBlock<S>, weights: *const u8, depth: usize);
 }
 
 /// Streams floats.
@@ -50,11 +50,11 @@ pub(super) struct Floats<W>(pub W);
 pub(super) struct Codes<C>(pub C);
 /// Decodes any format a slab at a time.
 #[derive(Clone, Copy)]
-pub(super) struct Slabs(pub Format);
+pub(super) struct Slabs(pub WeightFormat);
 
 impl<W: Stored + Copy + Sync> Method for Floats<W> {
     #[inline(always)]
-    unsafe fn apply<S: Simd>(self, part: Part<S>, weights: *const u8, depth: usize) {
+    unsafe fn apply<S: Simd>(self, part: MatmulBlock<S>, weights: *const u8, depth: usize) {
         // The later tiles find the panel in the cache, and meanwhile bring in the next.
         let ahead = if part.rows <= S::TILE { 2 * AHEAD } else { 2 * S::LANES * W::BYTES * depth };
         unsafe {
@@ -68,7 +68,7 @@ impl<W: Stored + Copy + Sync> Method for Floats<W> {
 
 impl<C: Coded + Copy + Sync> Method for Codes<C> {
     #[inline(always)]
-    unsafe fn apply<S: Simd>(self, part: Part<S>, weights: *const u8, depth: usize) {
+    unsafe fn apply<S: Simd>(self, part: MatmulBlock<S>, weights: *const u8, depth: usize) {
         let (blocks, tiles) = (depth.div_ceil(BLOCK), part.rows.div_ceil(direct::<S>()));
         if part.across == ACROSS {
             return unsafe { coded::accumulate::<S, C, 1, ACROSS>(part.sums, [part.input], weights, blocks, AHEAD) };
@@ -85,18 +85,18 @@ impl<C: Coded + Copy + Sync> Method for Codes<C> {
 
 impl Method for Slabs {
     #[inline(always)]
-    unsafe fn apply<S: Simd>(self, part: Part<S>, weights: *const u8, depth: usize) {
+    unsafe fn apply<S: Simd>(self, part: MatmulBlock<S>, weights: *const u8, depth: usize) {
         let mut slab = MaybeUninit::<[[S; 2]; SLAB]>::uninit();
         let (slab, bytes) = (slab.as_mut_ptr().cast::<[S; 2]>(), 2 * S::LANES * self.0.row_bytes(SLAB));
         for first in (0..depth).step_by(SLAB) {
             unsafe {
                 let (from, count) = (weights.add(first / SLAB * bytes), SLAB.min(depth - first));
                 match self.0 {
-                    Format::Float(Width::Bf16) => widen::<S, tile::Bf16>(from, count, slab, bytes),
-                    Format::Float(Width::F16) => widen::<S, tile::F16>(from, count, slab, bytes),
-                    Format::Float(Width::F32) => widen::<S, tile::F32>(from, count, slab, bytes),
-                    Format::Int8 => coded::expand::<S, coded::Int8>(from, count.div_ceil(BLOCK), slab, bytes),
-                    Format::Nf4 => coded::expand::<S, coded::Nf4>(from, count.div_ceil(BLOCK), slab, bytes),
+                    WeightFormat::Float(DType::Bf16) => widen::<S, tile::Bf16>(from, count, slab, bytes),
+                    WeightFormat::Float(DType::F16) => widen::<S, tile::F16>(from, count, slab, bytes),
+                    WeightFormat::Float(DType::F32) => widen::<S, tile::F32>(from, count, slab, bytes),
+                    WeightFormat::Int8 => coded::expand::<S, coded::Int8>(from, count.div_ceil(BLOCK), slab, bytes),
+                    WeightFormat::Nf4 => coded::expand::<S, coded::Nf4>(from, count.div_ceil(BLOCK), slab, bytes),
                 }
                 part.deeper(first).tiles::<tile::F32>(slab.cast(), count, None);
             }
@@ -116,7 +116,7 @@ unsafe fn widen<S: Simd, W: Stored>(from: *const u8, depth: usize, to: *mut [S; 
     }
 }
 
-impl<S: Simd> Part<S> {
+impl<S: Simd> MatmulBlock<S> {
     /// The same rows from this depth on.
     #[inline(always)]
     fn deeper(self, depth: usize) -> Self {

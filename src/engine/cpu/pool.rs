@@ -18,27 +18,27 @@ use std::{
 /// Longer than the sampling between two steps.
 const SPIN: Duration = Duration::from_millis(1);
 
-pub(super) struct Pool {
-    shared: Arc<Shared>,
+pub(super) struct ThreadPool {
+    shared: Arc<PoolState>,
     workers: Vec<JoinHandle<()>>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct PoolState {
     /// Valid from before `unclaimed` is raised until `unfinished` is zero.
-    job: AtomicPtr<Job<'static>>,
+    job: AtomicPtr<PoolJob<'static>>,
     unclaimed: AtomicUsize,
     unfinished: AtomicUsize,
     panicked: AtomicBool,
     closed: AtomicBool,
 }
 
-struct Job<'a> {
+struct PoolJob<'a> {
     tasks: usize,
     run: &'a (dyn Fn(usize) + Sync),
 }
 
-impl Pool {
+impl ThreadPool {
     /// `threads` counts the caller, which works too.
     pub fn new(threads: usize) -> std::io::Result<Self> {
         let mut pool = Self { shared: Arc::default(), workers: Vec::new() };
@@ -60,7 +60,7 @@ impl Pool {
         if tasks <= 1 || self.workers.is_empty() {
             return (0..tasks).for_each(run);
         }
-        let (job, shared) = (Job { tasks, run }, &*self.shared);
+        let (job, shared) = (PoolJob { tasks, run }, &*self.shared);
         shared.job.store(ptr::from_ref(&job).cast_mut().cast(), Relaxed);
         shared.unfinished.store(tasks, Relaxed);
         shared.unclaimed.store(tasks, Release);
@@ -74,7 +74,7 @@ impl Pool {
     }
 }
 
-impl Shared {
+impl PoolState {
     /// Runs tasks until none is unclaimed, and says whether there were any.
     fn work(&self) -> bool {
         let mut worked = false;
@@ -114,7 +114,7 @@ fn pause(spins: &mut u32) -> bool {
     *spins == 0
 }
 
-impl Drop for Pool {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
         self.shared.closed.store(true, Relaxed);
         for worker in self.workers.drain(..) {
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn every_task_runs_exactly_once() {
-        let mut pool = Pool::new(4).unwrap();
+        let mut pool = ThreadPool::new(4).unwrap();
         for tasks in (0..40).cycle().take(4_000) {
             let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
             pool.each(tasks, &|task| _ = runs[task].fetch_add(1, Relaxed));

@@ -6,24 +6,24 @@ use half::{f16, slice::HalfFloatSliceExt};
 use memmap2::MmapMut;
 
 use super::{
-    memory::{self, Shared, View},
+    memory::{self, ActivationView, Shared},
     norm::{dot, normalize},
-    simd::{Kernel, Simd},
+    simd::{Simd, SimdKernel},
 };
-use crate::engine::program::{Average, Decay, Delta, HeadNorm, Op, Recur, Rule, Shift, Span, Step};
+use crate::engine::program::{Average, Decay, DeltaRule, HeadNorm, Op, Recur, Rule, Shift, Span, Step};
 
 /// The tokens, or for RWKV-4's recurrence the columns, of one task.
 const TOKENS: usize = 16;
 const COLUMNS: usize = 256;
 
 /// One tensor of the state, in every slot.
-pub(super) struct State {
+pub(super) struct RecurrentState {
     memory: MmapMut,
     start: Shared<f32>,
     length: usize,
 }
 
-impl State {
+impl RecurrentState {
     pub fn new(slots: usize, length: usize) -> io::Result<Self> {
         let mut memory = memory::zeroed(4 * slots * length)?;
         Ok(Self { start: Shared(memory.as_mut_ptr().cast()), memory, length })
@@ -67,8 +67,8 @@ impl State {
 /// Safe to run where `views` are all the program's buffers, with a row for each token of the step.
 pub(super) struct Recurrent<'a> {
     pub op: &'a Op,
-    pub views: &'a [View],
-    pub states: &'a [State],
+    pub views: &'a [ActivationView],
+    pub states: &'a [RecurrentState],
     pub step: &'a Step,
     /// Whether the inputs of the matmuls are rounded to f16.
     pub rounds: bool,
@@ -93,7 +93,7 @@ impl Recurrent<'_> {
     }
 }
 
-impl Kernel for Recurrent<'_> {
+impl SimdKernel for Recurrent<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
         let ((columns, parts), rows) = (self.columns(), task * TOKENS..self.step.tokens.len().min((task + 1) * TOKENS));
@@ -178,7 +178,7 @@ impl Recurrent<'_> {
     }
 
     #[inline(always)]
-    unsafe fn delta<S: Simd>(&self, op: &Delta, rows: Range<usize>) {
+    unsafe fn delta<S: Simd>(&self, op: &DeltaRule, rows: Range<usize>) {
         let (all, views) = (0..op.rate_share.len(), self.views);
         for row in rows {
             // SAFETY: the row is this task's own.
@@ -223,7 +223,7 @@ impl Recurrent<'_> {
                     Rule::Bonus(bonus) => (None, &bonus[columns.clone()]),
                     Rule::Delta { removal, rate } => (Some(of(*removal)), of(*rate)),
                 };
-                let token = Token { r: of(op.receptance), k: of(op.key), v: of(op.value), decay, removal, other };
+                let token = HeadInputs { r: of(op.receptance), k: of(op.key), v: of(op.value), decay, removal, other };
                 let (output, mut done) = (self.views[op.output].part_mut(row, &columns), 0);
                 token.update::<32>(matrix, output, &mut done);
                 token.update::<8>(matrix, output, &mut done);
@@ -271,7 +271,7 @@ impl Recurrent<'_> {
 }
 
 /// One head of one token. `other` is the rate of the delta rule, or else the bonus.
-struct Token<'a> {
+struct HeadInputs<'a> {
     r: &'a [f32],
     k: &'a [f32],
     v: &'a [f32],
@@ -280,7 +280,7 @@ struct Token<'a> {
     other: &'a [f32],
 }
 
-impl Token<'_> {
+impl HeadInputs<'_> {
     /// The columns of the state do not affect each other, so this takes `N` at a time, in registers, from `done` on.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "one index runs through several arrays")]

@@ -3,9 +3,9 @@
 use super::{Tuning, tuning::Tiled};
 use crate::engine::{DeviceInfo, DeviceKind};
 
-pub(crate) struct Adapter(pub(super) wgpu::Adapter);
+pub(crate) struct GpuAdapter(pub(super) wgpu::Adapter);
 
-impl Adapter {
+impl GpuAdapter {
     pub fn all() -> Vec<Self> {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         descriptor.flags = wgpu::InstanceFlags::empty();

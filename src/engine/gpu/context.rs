@@ -7,23 +7,23 @@ use std::{
 
 use wgpu::BufferUsages as Usage;
 
-use super::Adapter;
+use super::GpuAdapter;
 use crate::error::{Error, Result, root_cause};
 
-pub(in crate::engine) struct Context {
+pub(in crate::engine) struct GpuContext {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub name: String,
     /// The largest buffer that a kernel can see, in bytes.
     pub binding_limit: usize,
-    pub counters: Cell<Counters>,
+    pub counters: Cell<CallCounts>,
     /// The first thing that went wrong. wgpu reports through callbacks.
     fault: Arc<Mutex<Option<String>>>,
 }
 
 /// What has been asked of the device so far. Every such call goes through the context.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(in crate::engine) struct Counters {
+pub(in crate::engine) struct CallCounts {
     pub buffers: usize,
     pub bind_groups: usize,
     pub submits: usize,
@@ -32,10 +32,10 @@ pub(in crate::engine) struct Counters {
 }
 
 /// The device has no room for a buffer.
-pub(in crate::engine) struct NoRoom(pub String);
+pub(in crate::engine) struct OutOfDeviceMemory(pub String);
 
-impl Context {
-    pub fn new(adapter: &Adapter) -> Result<Self> {
+impl GpuContext {
+    pub fn new(adapter: &GpuAdapter) -> Result<Self> {
         let (name, limits) = (adapter.info().name, adapter.0.limits());
         // Kernels index with 32 bits.
         let binding_limit = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
@@ -56,10 +56,10 @@ impl Context {
     }
 
     /// A zeroed buffer that kernels can bind.
-    pub fn storage(&self, bytes: usize) -> Result<wgpu::Buffer, NoRoom> {
+    pub fn storage(&self, bytes: usize) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
         if bytes > self.binding_limit {
             let size = |count: usize| crate::progress::bytes(count as u64);
-            return Err(NoRoom(format!(
+            return Err(OutOfDeviceMemory(format!(
                 "one buffer needs {}, and the limit is {}",
                 size(bytes),
                 size(self.binding_limit)
@@ -68,22 +68,22 @@ impl Context {
         self.buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)
     }
 
-    pub fn readback(&self, bytes: usize) -> Result<wgpu::Buffer, NoRoom> {
+    pub fn readback(&self, bytes: usize) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
         self.buffer(bytes, Usage::MAP_READ | Usage::COPY_DST)
     }
 
-    pub fn staging(&self, bytes: usize) -> Result<wgpu::Buffer, NoRoom> {
+    pub fn staging(&self, bytes: usize) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
         self.buffer(bytes, Usage::MAP_WRITE | Usage::COPY_SRC)
     }
 
-    pub fn filled(&self, contents: &[u8]) -> Result<wgpu::Buffer, NoRoom> {
+    pub fn filled(&self, contents: &[u8]) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
         let buffer = self.storage(contents.len())?;
         self.guarded(|| {
             self.queue.write_buffer(&buffer, 0, contents);
             self.queue.submit([]);
         })?;
         // Waiting frees the staging copy, so that loading never holds a model twice.
-        self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| NoRoom(error.to_string()))?;
+        self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| OutOfDeviceMemory(error.to_string()))?;
         Ok(buffer)
     }
 
@@ -92,7 +92,7 @@ impl Context {
         layout: &wgpu::BindGroupLayout,
         buffers: impl Iterator<Item = &'a wgpu::Buffer>,
     ) -> wgpu::BindGroup {
-        self.counters.update(|old| Counters { bind_groups: old.bind_groups + 1, ..old });
+        self.counters.update(|old| CallCounts { bind_groups: old.bind_groups + 1, ..old });
         let entries: Vec<_> = (0..)
             .zip(buffers)
             .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() })
@@ -101,7 +101,7 @@ impl Context {
     }
 
     pub fn submit(&self, encoder: wgpu::CommandEncoder, dispatches: usize) {
-        self.counters.update(|old| Counters {
+        self.counters.update(|old| CallCounts {
             submits: old.submits + 1,
             dispatches: old.dispatches + dispatches,
             ..old
@@ -109,17 +109,17 @@ impl Context {
         self.queue.submit([encoder.finish()]);
     }
 
-    pub fn buffer(&self, bytes: usize, usage: Usage) -> Result<wgpu::Buffer, NoRoom> {
-        self.counters.update(|old| Counters { buffers: old.buffers + 1, ..old });
+    pub fn buffer(&self, bytes: usize, usage: Usage) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
+        self.counters.update(|old| CallCounts { buffers: old.buffers + 1, ..old });
         let descriptor = wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
         self.guarded(|| self.device.create_buffer(&descriptor))
     }
 
-    fn guarded<T>(&self, allocate: impl FnOnce() -> T) -> Result<T, NoRoom> {
+    fn guarded<T>(&self, allocate: impl FnOnce() -> T) -> Result<T, OutOfDeviceMemory> {
         let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
         let made = allocate();
         match pollster::block_on(scope.pop()) {
-            Some(_) => Err(NoRoom("it ran out of memory".into())),
+            Some(_) => Err(OutOfDeviceMemory("it ran out of memory".into())),
             None => Ok(made),
         }
     }
@@ -149,7 +149,7 @@ impl Context {
             // Steps must not pile up in the queue: a request that arrives now belongs in the next one.
             return self.wait();
         }
-        self.counters.update(|old| Counters { bytes_read: old.bytes_read + bytes, ..old });
+        self.counters.update(|old| CallCounts { bytes_read: old.bytes_read + bytes, ..old });
         // If mapping fails, so does getting the range.
         buffer.map_async(wgpu::MapMode::Read, ..bytes as u64, |_| {});
         self.wait()?;

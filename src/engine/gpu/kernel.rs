@@ -5,7 +5,7 @@ use std::{collections::HashMap, ops::RangeInclusive};
 use minijinja::{Environment, UndefinedBehavior, Value, context, syntax::SyntaxConfig, value::Serde};
 use serde::Serialize;
 
-use super::{Tuning, context::Context, memory::Tensor, upload::Shape};
+use super::{Tuning, context::GpuContext, memory::GpuTensor, upload::StepShape};
 use crate::engine::program::Rows;
 
 /// A shader's name and template.
@@ -46,11 +46,11 @@ impl<'a> Binding<'a> {
         Self { name: name.into(), buffer, item, stride, written: false, is_streamed: false }
     }
 
-    pub fn quads(name: &str, tensor: &'a Tensor) -> Self {
+    pub fn quads(name: &str, tensor: &'a GpuTensor) -> Self {
         Self::new(name, &tensor.buffer, if tensor.half { "vec2<u32>" } else { "vec4<f32>" }, tensor.stride)
     }
 
-    pub fn floats(name: &str, tensor: &'a Tensor) -> Self {
+    pub fn floats(name: &str, tensor: &'a GpuTensor) -> Self {
         assert!(!tensor.half, "only a wide buffer has single floats");
         Self::new(name, &tensor.buffer, "f32", 4 * tensor.stride)
     }
@@ -77,7 +77,7 @@ impl<'a> Binding<'a> {
 
 /// The steps in which a kernel runs, and its workgroups.
 #[derive(Clone)]
-pub(super) struct Grid {
+pub(super) struct DispatchGrid {
     /// Along x.
     pub columns: usize,
     /// Along y, a workgroup takes `rows_a_group` of these. `None` stands for the spans.
@@ -86,35 +86,35 @@ pub(super) struct Grid {
     /// The counts of those for which it is chosen.
     pub counts: RangeInclusive<usize>,
     /// Along z. Zero leaves it out of the step.
-    pub depth: fn(&Shape) -> usize,
+    pub depth: fn(&StepShape) -> usize,
 }
 
-impl Grid {
+impl DispatchGrid {
     /// The same workgroups for each row, in every step.
     pub fn each(rows: Option<Rows>, columns: usize) -> Self {
         Self { columns, rows, rows_a_group: 1, counts: 1..=usize::MAX, depth: |_| 1 }
     }
 
-    pub fn groups(&self, shape: &Shape) -> Option<[u32; 3]> {
+    pub fn groups(&self, shape: &StepShape) -> Option<[u32; 3]> {
         let (count, depth) = (self.rows.map_or(shape.spans, |rows| shape.rows(rows)), (self.depth)(shape));
         (self.counts.contains(&count) && depth > 0)
             .then(|| [self.columns, count.div_ceil(self.rows_a_group), depth].map(|axis| axis as u32))
     }
 }
 
-pub(super) struct Kernel<'a> {
+pub(super) struct GpuKernel<'a> {
     pub shader: Shader,
     pub threads: usize,
     pub constants: Value,
     pub bindings: Vec<Binding<'a>>,
-    pub grid: Grid,
+    pub grid: DispatchGrid,
 }
 
 /// A compiled kernel on its buffers.
 pub(super) struct Dispatch {
     /// The op that it belongs to.
     pub op: usize,
-    pub grid: Grid,
+    pub grid: DispatchGrid,
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
 }
@@ -128,7 +128,7 @@ impl Dispatch {
 }
 
 pub(super) struct Compiler<'a> {
-    context: &'a Context,
+    context: &'a GpuContext,
     /// Every kernel's first binding.
     step: &'a wgpu::Buffer,
     subgroups: bool,
@@ -139,7 +139,7 @@ pub(super) struct Compiler<'a> {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(context: &'a Context, step: &'a wgpu::Buffer, tuning: Tuning) -> Self {
+    pub fn new(context: &'a GpuContext, step: &'a wgpu::Buffer, tuning: Tuning) -> Self {
         let mut templates = Environment::new();
         templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         templates
@@ -149,7 +149,11 @@ impl<'a> Compiler<'a> {
         Self { context, step, subgroups, pairs_words, templates, pipelines: HashMap::new() }
     }
 
-    pub fn compile(&mut self, op: usize, Kernel { shader, threads, constants, bindings, grid }: Kernel) -> Dispatch {
+    pub fn compile(
+        &mut self,
+        op: usize,
+        GpuKernel { shader, threads, constants, bindings, grid }: GpuKernel,
+    ) -> Dispatch {
         let bindings: Vec<_> =
             bindings.into_iter().map(|one| if self.pairs_words { one.paired() } else { one }).collect();
         let constants = context! { threads, subgroups => self.subgroups, bindings => value(&bindings), ..constants };

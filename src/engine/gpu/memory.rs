@@ -1,6 +1,6 @@
 //! What a program keeps on the device beside its weights: activations, and the KV cache or the recurrent states.
 
-use super::context::{Context, NoRoom};
+use super::context::{GpuContext, OutOfDeviceMemory};
 use crate::{
     engine::{
         capacity::Capacity,
@@ -14,20 +14,20 @@ use crate::{
 pub(super) const CHUNK: usize = 8;
 
 /// `[rows, stride]` quads. A row is padded with zeros to whole chunks.
-pub(super) struct Tensor {
+pub(super) struct GpuTensor {
     pub buffer: wgpu::Buffer,
     pub stride: usize,
     pub half: bool,
 }
 
-impl Tensor {
-    pub fn new(context: &Context, rows: usize, width: usize, half: bool) -> Result<Self, NoRoom> {
+impl GpuTensor {
+    pub fn new(context: &GpuContext, rows: usize, width: usize, half: bool) -> Result<Self, OutOfDeviceMemory> {
         let stride = width.next_multiple_of(CHUNK) / 4;
         Ok(Self { buffer: context.storage(rows * stride * if half { 8 } else { 16 })?, stride, half })
     }
 
     /// The rows are equally long.
-    pub fn filled(context: &Context, rows: &[&Vec<f32>]) -> Result<Self, NoRoom> {
+    pub fn filled(context: &GpuContext, rows: &[&Vec<f32>]) -> Result<Self, OutOfDeviceMemory> {
         let width = rows[0].len().next_multiple_of(CHUNK);
         let values: Vec<f32> =
             rows.iter().flat_map(|row| row.iter().copied().chain([0.0; CHUNK]).take(width)).collect();
@@ -42,7 +42,11 @@ impl Tensor {
 /// Tensors with a row for each page or slot: a recurrent model's states, or each layer's keys and then its values.
 ///
 /// They are as large as wanted or, where the size is not fixed, as the device allows.
-pub(super) fn allocate_pool(context: &Context, program: &Program, wanted: Capacity) -> Result<(Vec<Tensor>, Capacity)> {
+pub(super) fn allocate_pool(
+    context: &GpuContext,
+    program: &Program,
+    wanted: Capacity,
+) -> Result<(Vec<GpuTensor>, Capacity)> {
     let (widths, half) = match program.is_recurrent() {
         true => (program.states.clone(), false),
         false => (
@@ -56,7 +60,7 @@ pub(super) fn allocate_pool(context: &Context, program: &Program, wanted: Capaci
         let fewest = capacity.fewest_pages(program);
         match widths
             .iter()
-            .map(|&width| Tensor::new(context, capacity.pages, width, half))
+            .map(|&width| GpuTensor::new(context, capacity.pages, width, half))
             .collect::<Result<Vec<_>, _>>()
         {
             Ok(pool) => break pool,

@@ -13,16 +13,16 @@ mod weights;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use self::{adapter::Adapter, tuning::Tuning};
+pub(crate) use self::{adapter::GpuAdapter, tuning::Tuning};
 use self::{
-    context::{Context, NoRoom},
+    context::{GpuContext, OutOfDeviceMemory},
     kernel::{Compiler, Dispatch},
     lower::{Lowering, Splitting},
-    memory::Tensor,
+    memory::GpuTensor,
     readback::Readback,
     timer::Timer,
-    upload::{Shape, Upload},
-    weights::Weights,
+    upload::{StepShape, Upload},
+    weights::GpuWeights,
 };
 use super::{
     capacity::{Capacity, too_large},
@@ -33,11 +33,11 @@ use crate::error::Result;
 
 pub(super) struct GpuExecutor {
     program: Arc<Program>,
-    pub(super) context: Context,
+    pub(super) context: GpuContext,
     dispatches: Vec<Dispatch>,
     weight_bytes: Vec<u64>,
-    tensors: Vec<Tensor>,
-    pool: Vec<Tensor>,
+    tensors: Vec<GpuTensor>,
+    pool: Vec<GpuTensor>,
     /// A page passes through this, as a buffer cannot be copied within itself.
     spare_page: wgpu::Buffer,
     splitting: Splitting,
@@ -52,15 +52,15 @@ pub(super) struct GpuExecutor {
 impl GpuExecutor {
     /// The executor, and the part of `wanted` that the device had room for.
     pub fn new(
-        adapter: &Adapter,
+        adapter: &GpuAdapter,
         tuning: Tuning,
         program: &Arc<Program>,
         wanted: Capacity,
     ) -> Result<(Self, Capacity)> {
-        let context = Context::new(adapter)?;
-        let no_room = |NoRoom(cause)| too_large(program, &context.name, &cause);
+        let context = GpuContext::new(adapter)?;
+        let no_room = |OutOfDeviceMemory(cause)| too_large(program, &context.name, &cause);
         let tensor = |&Buffer { width, rows, wide }| {
-            Tensor::new(&context, wanted.rows(rows), width, !wide && wanted.precision == Precision::Fp16)
+            GpuTensor::new(&context, wanted.rows(rows), width, !wide && wanted.precision == Precision::Fp16)
         };
         let tensors = program.buffers.iter().map(tensor).collect::<Result<Vec<_>, _>>().map_err(no_room)?;
         let readback = Readback::new(&context, wanted.rows(Rows::Sampled), program.buffers[program.logits].width)
@@ -69,7 +69,7 @@ impl GpuExecutor {
         let upload = Upload::new(4 * tensors[program.input].stride);
         let step = context.storage(upload.most_bytes(program, &wanted)).map_err(no_room)?;
         let staging = context.staging(step.size() as usize).map_err(no_room)?;
-        let weights = program.ops.iter().map(|op| Weights::upload(&context, op, tuning.splits_depth, no_room));
+        let weights = program.ops.iter().map(|op| GpuWeights::upload(&context, op, tuning.splits_depth, no_room));
         let weights = weights.collect::<Result<Vec<_>>>()?;
         // The pool comes last, as it takes what is left.
         let (pool, capacity) = memory::allocate_pool(&context, program, wanted)?;
@@ -90,7 +90,7 @@ impl GpuExecutor {
         let picks = lowering.pick(&readback).map(|kernel| (program.ops.len(), kernel));
         let mut compiler = Compiler::new(&context, &step, tuning);
         let dispatches = kernels.chain(picks).map(|(op, kernel)| compiler.compile(op, kernel)).collect();
-        let (program, weight_bytes) = (program.clone(), weights.iter().map(Weights::bytes).collect());
+        let (program, weight_bytes) = (program.clone(), weights.iter().map(GpuWeights::bytes).collect());
         let executor = Self {
             program,
             context,
@@ -129,7 +129,7 @@ impl GpuExecutor {
     }
 
     /// Starts a step's commands with its upload and its copies.
-    fn begin(&mut self, step: &Step, shape: Shape) -> Result<wgpu::CommandEncoder> {
+    fn begin(&mut self, step: &Step, shape: StepShape) -> Result<wgpu::CommandEncoder> {
         let (bytes, embeddings_at) = self.upload.pack(&self.program, step, shape)?;
         self.context.write(&self.staging, bytes)?;
         let mut encoder = self.context.device.create_command_encoder(&Default::default());
@@ -153,7 +153,7 @@ impl Executor for GpuExecutor {
         if times.is_some() && self.timer.is_none() {
             self.timer = Some(Timer::new(&self.context, self.dispatches.len())?);
         }
-        let shape = Shape::new(step, self.splitting.splits(step));
+        let shape = StepShape::new(step, self.splitting.splits(step));
         let mut encoder = self.begin(step, shape)?;
         let chosen: Vec<_> = self.dispatches.iter().filter_map(|one| Some((one, one.grid.groups(&shape)?))).collect();
         let timing = self.timer.as_ref().zip(times);

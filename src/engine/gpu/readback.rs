@@ -1,9 +1,9 @@
 //! Brings a step's logits to the host: a few candidates of each row, and whole rows only where a request needs them.
 
 use super::{
-    context::{Context, NoRoom},
-    memory::Tensor,
-    upload::Shape,
+    context::{GpuContext, OutOfDeviceMemory},
+    memory::GpuTensor,
+    upload::StepShape,
 };
 use crate::{
     engine::program::{Candidate, Logits, MOST_CANDIDATES, Step},
@@ -35,7 +35,7 @@ fn needs_whole(step: &Step) -> impl Iterator<Item = bool> {
 }
 
 impl Readback {
-    pub fn new(context: &Context, rows: usize, width: usize) -> Result<Self, NoRoom> {
+    pub fn new(context: &GpuContext, rows: usize, width: usize) -> Result<Self, OutOfDeviceMemory> {
         let picked = rows * result_bytes(MOST_CANDIDATES);
         Ok(Self {
             width,
@@ -49,7 +49,13 @@ impl Readback {
     }
 
     /// Records the copies, and says how many bytes they make.
-    pub fn request(&self, encoder: &mut wgpu::CommandEncoder, logits: &Tensor, step: &Step, shape: Shape) -> usize {
+    pub fn request(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        logits: &GpuTensor,
+        step: &Step,
+        shape: StepShape,
+    ) -> usize {
         let mut size = shape.sampled * result_bytes(shape.candidates);
         encoder.copy_buffer_to_buffer(&self.picked, 0, &self.mapped, 0, size as u64);
         for (row, _) in (0..).zip(needs_whole(step)).filter(|(_, is_whole)| *is_whole) {
@@ -66,7 +72,13 @@ impl Readback {
     }
 
     /// Waits for the step.
-    pub fn collect(&mut self, context: &Context, size: usize, step: &Step, shape: Shape) -> Result<Vec<Logits<'_>>> {
+    pub fn collect(
+        &mut self,
+        context: &GpuContext,
+        size: usize,
+        step: &Step,
+        shape: StepShape,
+    ) -> Result<Vec<Logits<'_>>> {
         let Self { candidates, log_totals, whole, width, .. } = self;
         candidates.clear();
         log_totals.clear();

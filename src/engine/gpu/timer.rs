@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    context::{Context, NoRoom},
+    context::{GpuContext, OutOfDeviceMemory},
     kernel::Dispatch,
 };
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ pub(super) struct Timer {
 }
 
 impl Timer {
-    pub fn new(context: &Context, dispatches: usize) -> Result<Self> {
+    pub fn new(context: &GpuContext, dispatches: usize) -> Result<Self> {
         let refuse = |cause: &str| {
             Error::unavailable(format!("{} cannot be profiled: {cause}", context.name)).fix("run without a profile")
         };
@@ -30,8 +30,8 @@ impl Timer {
             context.buffer(16 * dispatches, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
         Ok(Self {
             sets: (0..dispatches.div_ceil(SET)).map(|_| context.device.create_query_set(&set)).collect(),
-            resolved: resolved.map_err(|NoRoom(cause)| refuse(&cause))?,
-            mapped: context.readback(16 * dispatches).map_err(|NoRoom(cause)| refuse(&cause))?,
+            resolved: resolved.map_err(|OutOfDeviceMemory(cause)| refuse(&cause))?,
+            mapped: context.readback(16 * dispatches).map_err(|OutOfDeviceMemory(cause)| refuse(&cause))?,
         })
     }
 
@@ -58,7 +58,12 @@ impl Timer {
     }
 
     /// Waits for the step, and adds each dispatch's time to its op's.
-    pub fn collect(&self, context: &Context, chosen: &[(&Dispatch, [u32; 3])], times: &mut [Duration]) -> Result<()> {
+    pub fn collect(
+        &self,
+        context: &GpuContext,
+        chosen: &[(&Dispatch, [u32; 3])],
+        times: &mut [Duration],
+    ) -> Result<()> {
         let nanoseconds_a_tick = f64::from(context.queue.get_timestamp_period());
         context.read(&self.mapped, 16 * chosen.len(), |bytes| {
             for ((dispatch, _), [start, end]) in chosen.iter().zip(bytemuck::cast_slice::<_, [u64; 2]>(bytes)) {

@@ -17,7 +17,7 @@ const NO_SLOT: u32 = u32::MAX;
 
 /// What decides which kernels a step runs.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(super) struct StepShape {
     pub tokens: usize,
     pub sampled: usize,
     pub spans: usize,
@@ -27,7 +27,7 @@ pub(super) struct Shape {
     pub splits: usize,
 }
 
-impl Shape {
+impl StepShape {
     pub fn new(step: &Step, splits: usize) -> Self {
         let candidates =
             step.spans.iter().filter(|span| span.sampled > 0).filter_map(|span| span.candidates).max().unwrap_or(0);
@@ -65,8 +65,8 @@ impl Upload {
     }
 
     /// The bytes, and where the embeddings start in them.
-    pub fn pack(&mut self, program: &Program, step: &Step, shape: Shape) -> Result<(&[u8], usize)> {
-        let (Shape { tokens, sampled, spans, candidates, splits }, words) = (shape, &mut self.words);
+    pub fn pack(&mut self, program: &Program, step: &Step, shape: StepShape) -> Result<(&[u8], usize)> {
+        let (StepShape { tokens, sampled, spans, candidates, splits }, words) = (shape, &mut self.words);
         let (sampled_at, rotations_at) = (3 * tokens, 3 * tokens + sampled);
         words.clear();
         words.extend([tokens, sampled, spans, candidates, splits, sampled_at, rotations_at].map(|word| word as u32));

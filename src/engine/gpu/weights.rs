@@ -11,13 +11,13 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{
-    context::{Context, NoRoom},
-    memory::{CHUNK, Tensor},
+    context::{GpuContext, OutOfDeviceMemory},
+    memory::{CHUNK, GpuTensor},
 };
 use crate::{
     engine::{
         program::{Matmul, Op},
-        weights::{BLOCK, Encoded, Format, Width},
+        weights::{BLOCK, DType, Encoded, WeightFormat},
     },
     error::{Error, Result},
 };
@@ -28,14 +28,14 @@ const LINE: usize = 16;
 const MOST_GROUPS: usize = 65_535;
 
 #[derive(Default)]
-pub(super) struct Weights {
+pub(super) struct GpuWeights {
     /// A row for each of the op's vectors.
-    pub vectors: Option<Tensor>,
+    pub vectors: Option<GpuTensor>,
     /// A large matrix is split, so that each part fits one binding and one dispatch.
-    pub parts: Vec<Part>,
+    pub parts: Vec<WeightChunk>,
 }
 
-pub(super) struct Part {
+pub(super) struct WeightChunk {
     pub panels: Range<usize>,
     pub weights: wgpu::Buffer,
     pub bias: Option<wgpu::Buffer>,
@@ -43,7 +43,7 @@ pub(super) struct Part {
 
 /// Of one panel, in lines.
 #[derive(Clone, Copy, Serialize)]
-pub(super) struct Layout {
+pub(super) struct PanelLayout {
     pub chunks: usize,
     line_stride: usize,
     chunk_stride: usize,
@@ -51,31 +51,31 @@ pub(super) struct Layout {
     pub length: usize,
 }
 
-impl Layout {
+impl PanelLayout {
     pub fn new(op: &Matmul, splits_depth: bool) -> Self {
         let (columns, chunks) = (op.weight.columns(), op.weight.columns().div_ceil(CHUNK));
         let (lines, blocks) = match op.weight.format() {
-            Format::Float(width) => (4 * width.bytes(), 0),
-            Format::Int8 => (4, columns.div_ceil(BLOCK)),
-            Format::Nf4 => (2, columns.div_ceil(BLOCK)),
+            WeightFormat::Float(width) => (4 * width.bytes(), 0),
+            WeightFormat::Int8 => (4, columns.div_ceil(BLOCK)),
+            WeightFormat::Nf4 => (2, columns.div_ceil(BLOCK)),
         };
         let (line_stride, chunk_stride) = if splits_depth { (chunks, 1) } else { (1, lines) };
         Self { chunks, line_stride, chunk_stride, scales_at: lines * chunks, length: lines * chunks + blocks }
     }
 
-    fn place(&self, format: Format, row: &Encoded, slot: usize, panel: &mut [u8]) {
-        let read = if let Format::Float(width) = format { CHUNK * width.bytes() } else { CHUNK };
+    fn place(&self, format: WeightFormat, row: &Encoded, slot: usize, panel: &mut [u8]) {
+        let read = if let WeightFormat::Float(width) = format { CHUNK * width.bytes() } else { CHUNK };
         for (chunk, weights) in row.weights.chunks(read).take(self.chunks).enumerate() {
             let mut bytes = [0; 2 * LINE];
             bytes[..weights.len()].copy_from_slice(weights);
             let length = match format {
-                Format::Float(Width::Bf16) => {
+                WeightFormat::Float(DType::Bf16) => {
                     let pairs = bytes.as_chunks_mut::<2>().0;
                     let paired = [0, 4, 1, 5, 2, 6, 3, 7].map(|from| pairs[from]);
                     pairs[..CHUNK].copy_from_slice(&paired);
                     read
                 }
-                Format::Nf4 => {
+                WeightFormat::Nf4 => {
                     (0..CHUNK / 2).for_each(|at| bytes[at] = bytes[2 * at] | bytes[2 * at + 1] << 4);
                     read / 2
                 }
@@ -92,14 +92,19 @@ impl Layout {
     }
 }
 
-impl Weights {
-    pub fn upload(context: &Context, op: &Op, splits_depth: bool, no_room: impl Fn(NoRoom) -> Error) -> Result<Self> {
+impl GpuWeights {
+    pub fn upload(
+        context: &GpuContext,
+        op: &Op,
+        splits_depth: bool,
+        no_room: impl Fn(OutOfDeviceMemory) -> Error,
+    ) -> Result<Self> {
         let Op::Matmul(op) = op else {
             let vectors = op.vectors();
-            let vectors = (!vectors.is_empty()).then(|| Tensor::filled(context, &vectors)).transpose();
+            let vectors = (!vectors.is_empty()).then(|| GpuTensor::filled(context, &vectors)).transpose();
             return Ok(Self { vectors: vectors.map_err(no_room)?, ..Self::default() });
         };
-        let (count, layout) = (op.panels(LANES), Layout::new(op, splits_depth));
+        let (count, layout) = (op.panels(LANES), PanelLayout::new(op, splits_depth));
         let most = (context.binding_limit / (LINE * layout.length)).clamp(1, MOST_GROUPS);
         let parts = (0..count).step_by(most).map(|first| {
             let panels = first..count.min(first + most);
@@ -115,7 +120,7 @@ impl Weights {
                 },
             )?;
             let bias = op.panel_bias(LANES, panels.clone()).map(|bias| context.filled(bytemuck::cast_slice(&bias)));
-            Ok(Part {
+            Ok(WeightChunk {
                 weights: context.filled(&bytes).map_err(&no_room)?,
                 bias: bias.transpose().map_err(&no_room)?,
                 panels,

@@ -14,9 +14,9 @@ const DEEPEST: usize = 32;
 /// The most parts of one sequence that may be empty.
 const MOST_UNSURE: usize = 4;
 
-type Alternatives<'a> = Vec<Vec<Part<'a>>>;
+type Alternatives<'a> = Vec<Vec<Symbol<'a>>>;
 
-struct Part<'a> {
+struct Symbol<'a> {
     kind: Kind<'a>,
     /// `?`, `*`, `+` or nothing.
     suffix: &'a str,
@@ -29,14 +29,14 @@ enum Kind<'a> {
     Bracket(char, Alternatives<'a>, char),
 }
 
-struct Reader<'a> {
+struct RuleParser<'a> {
     text: &'a str,
     rest: &'a str,
 }
 
 /// The grammar as kbnf is to get it.
 pub(super) fn vet(text: &str) -> Result<String> {
-    let (mut reader, mut rules) = (Reader { text, rest: text }, BTreeMap::<_, Alternatives>::new());
+    let (mut reader, mut rules) = (RuleParser { text, rest: text }, BTreeMap::<_, Alternatives>::new());
     while reader.peek().is_some() || rules.is_empty() {
         let name = reader.name().ok_or_else(|| reader.wrong())?;
         reader.eat("::=").or_else(|| reader.eat("=")).ok_or_else(|| reader.wrong())?;
@@ -67,7 +67,7 @@ pub(super) fn vet(text: &str) -> Result<String> {
     Ok(written.concat() + &writer.helpers.concat())
 }
 
-impl<'a> Reader<'a> {
+impl<'a> RuleParser<'a> {
     fn wrong(&self) -> Error {
         let read = &self.text[..self.text.len() - self.rest.len()];
         let (line, column) = (read.split('\n').count(), 1 + read.chars().rev().take_while(|&c| c != '\n').count());
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
                     .or_else(|| self.literal().map(Kind::Literal))
                     .ok_or_else(|| self.wrong())?,
             };
-            sequence.push(Part {
+            sequence.push(Symbol {
                 kind,
                 suffix: ["?", "*", "+"].iter().find_map(|suffix| self.eat(suffix)).unwrap_or_default(),
             });
@@ -164,14 +164,14 @@ impl<'a> Known<'a> {
     }
 
     fn of_alternatives(&self, body: &Alternatives) -> (bool, bool) {
-        let of_sequence = |sequence: &Vec<Part>| {
+        let of_sequence = |sequence: &Vec<Symbol>| {
             let parts = sequence.iter().map(|part| self.of_part(part));
             parts.fold((true, false), |(vanishes, writes), own| (vanishes && own.0, writes || vanishes && own.1))
         };
         body.iter().map(of_sequence).fold((false, false), |any, own| (any.0 || own.0, any.1 || own.1))
     }
 
-    fn of_part(&self, part: &Part) -> (bool, bool) {
+    fn of_part(&self, part: &Symbol) -> (bool, bool) {
         let (vanishes, writes) = match &part.kind {
             Kind::Literal(literal) => {
                 (literal.len() == 2, literal.trim_start_matches(|c| !"'\"".contains(c)).len() > 2)
@@ -214,9 +214,9 @@ impl Writer {
         body.iter().map(|sequence| self.sequence(sequence)).collect::<Vec<_>>().join(" | ")
     }
 
-    fn sequence(&mut self, parts: &[Part]) -> String {
+    fn sequence(&mut self, parts: &[Symbol]) -> String {
         let (mut written, mut unsure) = (String::new(), 0);
-        for Part { kind, suffix } in parts {
+        for Symbol { kind, suffix } in parts {
             let is_sure = matches!(kind, Kind::Literal(literal) if !literal.starts_with('#')) && suffix.is_empty();
             if !is_sure && unsure == MOST_UNSURE {
                 (written, unsure) = (self.helper(written), 1);

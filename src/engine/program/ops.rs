@@ -9,7 +9,7 @@ pub(in crate::engine) enum Op {
     Attention(Attention),
     Shift(Shift),
     Average(Average),
-    Delta(Delta),
+    Delta(DeltaRule),
     Recur(Recur),
     HeadNorm(HeadNorm),
 }
@@ -70,7 +70,7 @@ pub(in crate::engine) struct Average {
 }
 
 /// The terms of RWKV-7's delta rule. Its buffers are wide.
-pub(in crate::engine) struct Delta {
+pub(in crate::engine) struct DeltaRule {
     pub key: BufferId,
     /// The learning rate `a`, which becomes `removal * a`.
     pub rate: BufferId,

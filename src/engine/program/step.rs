@@ -29,12 +29,12 @@ pub(in crate::engine) struct Span {
     pub candidates: Option<usize>,
     /// A transformer's pages, up to that of the span's last token.
     pub pages: Vec<u32>,
-    pub slots: Slots,
+    pub slots: StateSlots,
 }
 
 /// Where a recurrent model keeps a span's state. No slot that a step writes is read by another span.
 #[derive(Debug, Default)]
-pub(in crate::engine) struct Slots {
+pub(in crate::engine) struct StateSlots {
     /// Holds the state before the first token.
     pub from: u32,
     /// Receives the state after the last.
@@ -57,7 +57,7 @@ pub(in crate::engine) struct Candidate {
     pub logit: f32,
 }
 
-impl Slots {
+impl StateSlots {
     pub fn snapshot(&self, row: usize) -> Option<u32> {
         self.snapshots.iter().find(|(after, _)| *after == row).map(|(_, slot)| *slot)
     }

@@ -8,7 +8,7 @@ pub use self::logits::Logprob;
 use super::program::{Candidate, Logits};
 use crate::{
     error::{Error, Result},
-    random::Stream,
+    random::RandomStream,
 };
 
 /// How tokens are chosen. The default is greedy.
@@ -82,7 +82,7 @@ pub(super) enum Mask<'a> {
 
 pub(super) struct Sampler {
     sampling: Sampling,
-    stream: Stream,
+    stream: RandomStream,
     /// The tokens of the prompt and the output, and how often the output has each. Kept only for penalties.
     seen: BTreeSet<u32>,
     counts: BTreeMap<u32, f32>,
@@ -91,7 +91,7 @@ pub(super) struct Sampler {
 impl Sampler {
     pub fn new(sampling: Sampling, prompt: &[u32]) -> Self {
         let seen = prompt.iter().copied().filter(|_| sampling.adjusts()).collect();
-        Self { stream: Stream::new(sampling.seed, "sampling", &[]), sampling, seen, counts: BTreeMap::new() }
+        Self { stream: RandomStream::new(sampling.seed, "sampling", &[]), sampling, seen, counts: BTreeMap::new() }
     }
 
     /// `best` is the largest of the logits, which are finite. `None` if the mask leaves no token.

@@ -10,19 +10,19 @@ mod tests;
 
 use std::{collections::VecDeque, ops::Range};
 
-use self::{pages::Pages, slots::Slots};
+use self::{pages::PageStore, slots::SlotStore};
 use super::{
     capacity::Capacity,
     program::{PAGE, Rows, Span, Step},
 };
 
-pub(super) type Id = u64;
+pub(super) type SequenceId = u64;
 
 /// A shorter prefix is not reused: prompts share that much by chance.
 const LEAST_REUSE: usize = PAGE;
 
 /// What a request asks of the scheduler. With its output, it fits the pool.
-pub(super) struct Wish {
+pub(super) struct SequenceRequest {
     /// Where it starts: 0, a tuned state's slot, or what `pin` gave.
     pub origin: usize,
     /// The origin's tokens, then the prompt, which is not empty.
@@ -34,17 +34,17 @@ pub(super) struct Wish {
 }
 
 /// The memory of requests, and the prefixes that it keeps after them.
-trait Store: Send {
+trait SequenceStore: Send {
     /// Reserves all that a request can need, and says how many of its tokens are computed already.
-    fn admit(&mut self, id: Id, wish: &Wish, copies: &mut Vec<(u32, u32)>) -> Option<usize>;
+    fn admit(&mut self, id: SequenceId, wish: &SequenceRequest, copies: &mut Vec<(u32, u32)>) -> Option<usize>;
     /// Tells a span where its memory is. `tokens` are the request's, up to the span's last.
-    fn place(&mut self, id: Id, tokens: &[u32], span: &mut Span);
+    fn place(&mut self, id: SequenceId, tokens: &[u32], span: &mut Span);
     /// The step that reached the last of `tokens` has succeeded.
-    fn commit(&mut self, id: Id, tokens: &[u32]);
+    fn commit(&mut self, id: SequenceId, tokens: &[u32]);
     /// Ends a request that has committed `tokens`.
-    fn release(&mut self, id: Id, tokens: &[u32]);
+    fn release(&mut self, id: SequenceId, tokens: &[u32]);
     /// Keeps a request's memory for good, as a new origin.
-    fn pin(&mut self, id: Id, length: usize) -> usize;
+    fn pin(&mut self, id: SequenceId, length: usize) -> usize;
     /// Forgets every prefix, those of running requests too.
     fn clear(&mut self);
     /// The pages or slots that are held by requests and origins, and those that only cache a prefix.
@@ -55,8 +55,8 @@ trait Store: Send {
 
 /// One request's part in a step.
 #[derive(Debug, PartialEq)]
-pub(super) struct Turn {
-    pub id: Id,
+pub(super) struct ScheduledSequence {
+    pub id: SequenceId,
     /// The positions whose logits the step gives. After its last position, a request must be appended to or removed.
     pub sampled: Range<usize>,
     /// How many tokens it did not have to compute, its origin's included.
@@ -65,16 +65,16 @@ pub(super) struct Turn {
 
 pub(super) struct Scheduler {
     capacity: Capacity,
-    store: Box<dyn Store>,
-    waiting: VecDeque<(Id, Wish)>,
+    store: Box<dyn SequenceStore>,
+    waiting: VecDeque<(SequenceId, SequenceRequest)>,
     running: Vec<Sequence>,
     copies: Vec<(u32, u32)>,
 }
 
 struct Sequence {
-    id: Id,
+    id: SequenceId,
     /// Its tokens go on with what was generated.
-    wish: Wish,
+    wish: SequenceRequest,
     prompt: usize,
     reused: usize,
     /// How many tokens the finished steps have computed, and how many the current one will have.
@@ -85,20 +85,20 @@ struct Sequence {
 impl Scheduler {
     /// A recurrent model has `initial` slots filled from the start, and a transformer has none.
     pub fn new(capacity: Capacity, initial: usize, prefix_cache: bool) -> Self {
-        let store: Box<dyn Store> = match initial {
-            0 => Box::new(Pages::new(capacity.pages, prefix_cache)),
-            _ => Box::new(Slots::new(capacity.pages, initial, capacity.pages - capacity.pinned - capacity.batch)),
+        let store: Box<dyn SequenceStore> = match initial {
+            0 => Box::new(PageStore::new(capacity.pages, prefix_cache)),
+            _ => Box::new(SlotStore::new(capacity.pages, initial, capacity.pages - capacity.pinned - capacity.batch)),
         };
         Self { capacity, store, waiting: VecDeque::new(), running: Vec::new(), copies: Vec::new() }
     }
 
-    pub fn add(&mut self, id: Id, wish: Wish) {
+    pub fn add(&mut self, id: SequenceId, wish: SequenceRequest) {
         self.waiting.push_back((id, wish));
     }
 
     /// Admits all of them now, or none. Those that wait keep their claim to a slot.
-    pub fn add_at_once(&mut self, wishes: Vec<(Id, Wish)>) -> bool {
-        let ids: Vec<Id> = wishes.iter().map(|(id, _)| *id).collect();
+    pub fn add_at_once(&mut self, wishes: Vec<(SequenceId, SequenceRequest)>) -> bool {
+        let ids: Vec<SequenceId> = wishes.iter().map(|(id, _)| *id).collect();
         let fits = self.running.len() + self.waiting.len() + ids.len() <= self.capacity.batch
             && wishes.into_iter().all(|(id, wish)| self.admit(id, wish).is_ok());
         ids.into_iter().filter(|_| !fits).for_each(|id| self.remove(id));
@@ -106,13 +106,13 @@ impl Scheduler {
     }
 
     /// Continues a request with the token that was sampled for it. Until then, steps pass it over.
-    pub fn append(&mut self, id: Id, token: u32) {
+    pub fn append(&mut self, id: SequenceId, token: u32) {
         if let Some(sequence) = self.running.iter_mut().find(|sequence| sequence.id == id) {
             sequence.wish.tokens.push(token);
         }
     }
 
-    pub fn remove(&mut self, id: Id) {
+    pub fn remove(&mut self, id: SequenceId) {
         self.waiting.retain(|(waiting, _)| *waiting != id);
         for sequence in self.running.extract_if(.., |sequence| sequence.id == id) {
             self.store.release(id, &sequence.wish.tokens[..sequence.computed]);
@@ -140,7 +140,7 @@ impl Scheduler {
     }
 
     /// The next step, which is empty if nothing can go on. Call `commit` if it succeeds.
-    pub fn step(&mut self) -> (Step, Vec<Turn>) {
+    pub fn step(&mut self) -> (Step, Vec<ScheduledSequence>) {
         let (mut step, mut turns) = (Step::default(), Vec::new());
         // A request starts to decode only after a step that had room for it and for all that
         // decoded already, so those that decode always fit, unless their callers held them back.
@@ -174,7 +174,7 @@ impl Scheduler {
     }
 
     /// Gives a request a slot and all the memory that it can need, so that it is never evicted or starved.
-    fn admit(&mut self, id: Id, wish: Wish) -> Result<(), Wish> {
+    fn admit(&mut self, id: SequenceId, wish: SequenceRequest) -> Result<(), SequenceRequest> {
         let has_slot = self.running.len() < self.capacity.batch;
         let Some(reused) = has_slot.then(|| self.store.admit(id, &wish, &mut self.copies)).flatten() else {
             return Err(wish);
@@ -183,7 +183,7 @@ impl Scheduler {
         Ok(())
     }
 
-    fn plan(&mut self, index: usize, step: &mut Step) -> Option<Turn> {
+    fn plan(&mut self, index: usize, step: &mut Step) -> Option<ScheduledSequence> {
         let Sequence { id, ref wish, reused, computed: position, ref mut planned, .. } = self.running[index];
         let (row, first_sampled) = (step.tokens.len(), wish.sample_from.max(position));
         let spare_logits = self.capacity.rows(Rows::Sampled) - step.count(Rows::Sampled);
@@ -197,7 +197,7 @@ impl Scheduler {
         let mut span = Span { rows, position, sampled: sampled.len(), candidates: wish.candidates, ..Span::default() };
         self.store.place(id, &wish.tokens[..*planned], &mut span);
         step.spans.push(span);
-        Some(Turn { id, sampled, reused })
+        Some(ScheduledSequence { id, sampled, reused })
     }
 }
 

@@ -5,40 +5,40 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Free, Id, LEAST_REUSE, Store, Wish, common_prefix};
+use super::{Free, LEAST_REUSE, SequenceId, SequenceRequest, SequenceStore, common_prefix};
 use crate::engine::program::{PAGE, Span};
 
 type NodeId = u64;
-type Key = (NodeId, Vec<u32>);
+type PrefixKey = (NodeId, Vec<u32>);
 
-pub(super) struct Pages {
+pub(super) struct PageStore {
     free: Free,
     keeps_prefixes: bool,
-    origins: Vec<Origin>,
-    leases: HashMap<Id, Lease>,
+    origins: Vec<PrefixRoot>,
+    leases: HashMap<SequenceId, PageLease>,
     nodes: HashMap<NodeId, Node>,
     /// In this order, the sibling that shares most with some tokens is next to where they would stand.
-    index: BTreeMap<Key, NodeId>,
+    index: BTreeMap<PrefixKey, NodeId>,
     /// The nodes without users, by when they lost the last. A child always comes before its parent.
     idle: BTreeMap<u64, NodeId>,
     /// Gives both ids and times.
     clock: u64,
 }
 
-struct Origin {
+struct PrefixRoot {
     pages: Vec<u32>,
     length: usize,
     root: NodeId,
 }
 
 struct Node {
-    key: Key,
+    key: PrefixKey,
     page: u32,
     users: usize,
     idle_since: u64,
 }
 
-struct Lease {
+struct PageLease {
     pages: Vec<u32>,
     /// Whether each is its own, and not a node's or its origin's.
     is_own: Vec<bool>,
@@ -49,19 +49,19 @@ struct Lease {
     reused: usize,
 }
 
-impl Lease {
+impl PageLease {
     /// The first page that is not in the tree.
     fn frontier(&self) -> usize {
         self.origin_length / PAGE + self.chain.len()
     }
 }
 
-impl Pages {
+impl PageStore {
     pub fn new(count: usize, keeps_prefixes: bool) -> Self {
         Self {
             free: Free::new(0..count),
             keeps_prefixes,
-            origins: vec![Origin { pages: Vec::new(), length: 0, root: 0 }],
+            origins: vec![PrefixRoot { pages: Vec::new(), length: 0, root: 0 }],
             leases: HashMap::new(),
             nodes: HashMap::new(),
             index: BTreeMap::new(),
@@ -76,7 +76,7 @@ impl Pages {
     }
 
     /// The whole pages of `tokens` that the tree has, how many tokens match in all, and the page with the rest of those.
-    fn look_up(&self, origin: &Origin, tokens: &[u32]) -> (Vec<NodeId>, usize, Option<u32>) {
+    fn look_up(&self, origin: &PrefixRoot, tokens: &[u32]) -> (Vec<NodeId>, usize, Option<u32>) {
         let (mut chain, mut matched, mut partial) = (Vec::new(), origin.length / PAGE * PAGE, None);
         for part in tokens[matched..].chunks(PAGE) {
             let key = (chain.last().copied().unwrap_or(origin.root), part.to_vec());
@@ -115,7 +115,7 @@ impl Pages {
     }
 
     /// Puts a lease's next page into the tree. If another request was quicker, it keeps its own.
-    fn publish(&mut self, lease: &mut Lease, tokens: &[u32]) {
+    fn publish(&mut self, lease: &mut PageLease, tokens: &[u32]) {
         let (at, fresh) = (lease.frontier(), self.tick());
         let key = (
             lease.chain.last().copied().unwrap_or(lease.root),
@@ -131,8 +131,8 @@ impl Pages {
     }
 }
 
-impl Store for Pages {
-    fn admit(&mut self, id: Id, wish: &Wish, copies: &mut Vec<(u32, u32)>) -> Option<usize> {
+impl SequenceStore for PageStore {
+    fn admit(&mut self, id: SequenceId, wish: &SequenceRequest, copies: &mut Vec<(u32, u32)>) -> Option<usize> {
         let origin = &self.origins[wish.origin];
         let (chain, reused, partial) =
             self.look_up(origin, &wish.tokens[..wish.sample_from.min(wish.tokens.len() - 1)]);
@@ -151,15 +151,15 @@ impl Store for Pages {
         // The source may just have been evicted, but nothing overwrites it before the copy.
         copies.extend(partial.map(|from| (from, pages[shared])).filter(|(from, to)| from != to));
         let is_own = (0..total).map(|at| at >= shared).collect();
-        self.leases.insert(id, Lease { pages, is_own, chain, root, origin_length, reused });
+        self.leases.insert(id, PageLease { pages, is_own, chain, root, origin_length, reused });
         Some(reused)
     }
 
-    fn place(&mut self, id: Id, tokens: &[u32], span: &mut Span) {
+    fn place(&mut self, id: SequenceId, tokens: &[u32], span: &mut Span) {
         span.pages = self.leases[&id].pages[..tokens.len().div_ceil(PAGE)].to_vec();
     }
 
-    fn commit(&mut self, id: Id, tokens: &[u32]) {
+    fn commit(&mut self, id: SequenceId, tokens: &[u32]) {
         let Some(mut lease) = self.leases.remove(&id) else { return };
         while self.keeps_prefixes && lease.frontier() < tokens.len() / PAGE {
             self.publish(&mut lease, tokens);
@@ -167,7 +167,7 @@ impl Store for Pages {
         self.leases.insert(id, lease);
     }
 
-    fn release(&mut self, id: Id, tokens: &[u32]) {
+    fn release(&mut self, id: SequenceId, tokens: &[u32]) {
         let Some(mut lease) = self.leases.remove(&id) else { return };
         let is_worth_keeping = tokens.len() > lease.reused && tokens.len() >= lease.origin_length + LEAST_REUSE;
         if self.keeps_prefixes && is_worth_keeping && lease.frontier() * PAGE < tokens.len() {
@@ -186,9 +186,9 @@ impl Store for Pages {
         }
     }
 
-    fn pin(&mut self, id: Id, length: usize) -> usize {
+    fn pin(&mut self, id: SequenceId, length: usize) -> usize {
         let (pages, root) = (self.leases.remove(&id).map(|lease| lease.pages).unwrap_or_default(), self.tick());
-        self.origins.push(Origin { pages, length, root });
+        self.origins.push(PrefixRoot { pages, length, root });
         // Its nodes keep their user for good, and must not be found by a request without this origin.
         self.clear();
         self.origins.len() - 1

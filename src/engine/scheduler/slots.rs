@@ -5,15 +5,15 @@
 
 use std::collections::HashMap;
 
-use super::{Free, Id, LEAST_REUSE, Store, Wish, common_prefix};
+use super::{Free, LEAST_REUSE, SequenceId, SequenceRequest, SequenceStore, common_prefix};
 use crate::engine::program::{self, Span};
 
-pub(super) struct Slots {
+pub(super) struct SlotStore {
     free: Free,
     most_snapshots: usize,
     /// The slot of each, and how many tokens it stands for.
     origins: Vec<(u32, usize)>,
-    leases: HashMap<Id, Lease>,
+    leases: HashMap<SequenceId, SlotLease>,
     /// The least recently used come first.
     snapshots: Vec<Snapshot>,
 }
@@ -24,10 +24,10 @@ struct Snapshot {
     tokens: Vec<u32>,
     slot: u32,
     /// The request whose current step writes it.
-    writer: Option<Id>,
+    writer: Option<SequenceId>,
 }
 
-struct Lease {
+struct SlotLease {
     origin: usize,
     /// Its own slot, and the one that its next span starts from.
     own: u32,
@@ -36,7 +36,7 @@ struct Lease {
     marks: Vec<usize>,
 }
 
-impl Slots {
+impl SlotStore {
     pub fn new(count: usize, initial: usize, most_snapshots: usize) -> Self {
         let origins = (0..initial as u32).map(|slot| (slot, 0)).collect();
         Self { free: Free::new(initial..count), most_snapshots, origins, leases: HashMap::new(), snapshots: Vec::new() }
@@ -49,7 +49,7 @@ impl Slots {
         found.map(|index| self.free.returned.push(self.snapshots.remove(index).slot)).is_some()
     }
 
-    fn snapshot(&mut self, id: Id, origin: usize, tokens: &[u32]) -> Option<u32> {
+    fn snapshot(&mut self, id: SequenceId, origin: usize, tokens: &[u32]) -> Option<u32> {
         let is_known = self.snapshots.iter().any(|one| one.origin == Some(origin) && one.tokens == tokens);
         if is_known || (self.snapshots.len() >= self.most_snapshots && !self.evict()) {
             return None;
@@ -60,8 +60,8 @@ impl Slots {
     }
 }
 
-impl Store for Slots {
-    fn admit(&mut self, id: Id, wish: &Wish, _: &mut Vec<(u32, u32)>) -> Option<usize> {
+impl SequenceStore for SlotStore {
+    fn admit(&mut self, id: SequenceId, wish: &SequenceRequest, _: &mut Vec<(u32, u32)>) -> Option<usize> {
         let (own, (mut from, mut reused)) = (self.free.take()?, self.origins[wish.origin]);
         // The last token is always computed, as its logits are needed.
         let (end, least) = (wish.tokens.len() - 1, reused + LEAST_REUSE);
@@ -78,31 +78,31 @@ impl Store for Slots {
         let marks = [parting, end].into_iter().chain(guesses).filter(|&mark| mark > reused && mark >= least);
         // One request must not push out all that the others left.
         let marks = marks.take(self.most_snapshots.div_ceil(2)).collect();
-        self.leases.insert(id, Lease { origin: wish.origin, own, from, marks });
+        self.leases.insert(id, SlotLease { origin: wish.origin, own, from, marks });
         Some(reused)
     }
 
-    fn place(&mut self, id: Id, tokens: &[u32], span: &mut Span) {
-        let Lease { origin, own, from, ref marks } = self.leases[&id];
+    fn place(&mut self, id: SequenceId, tokens: &[u32], span: &mut Span) {
+        let SlotLease { origin, own, from, ref marks } = self.leases[&id];
         let mut due: Vec<usize> =
             marks.iter().copied().filter(|mark| (span.position + 1..=tokens.len()).contains(mark)).collect();
         due.sort_unstable();
         let snapshot =
             |mark| Some((span.rows.end - 1 - (tokens.len() - mark), self.snapshot(id, origin, &tokens[..mark])?));
-        span.slots = program::Slots { from, to: own, snapshots: due.into_iter().filter_map(snapshot).collect() };
+        span.slots = program::StateSlots { from, to: own, snapshots: due.into_iter().filter_map(snapshot).collect() };
     }
 
-    fn commit(&mut self, id: Id, _: &[u32]) {
+    fn commit(&mut self, id: SequenceId, _: &[u32]) {
         self.leases.entry(id).and_modify(|lease| lease.from = lease.own);
         self.snapshots.iter_mut().for_each(|one| _ = one.writer.take_if(|writer| *writer == id));
     }
 
-    fn release(&mut self, id: Id, _: &[u32]) {
+    fn release(&mut self, id: SequenceId, _: &[u32]) {
         self.free.returned.extend(self.snapshots.extract_if(.., |one| one.writer == Some(id)).map(|one| one.slot));
         self.free.returned.extend(self.leases.remove(&id).map(|lease| lease.own));
     }
 
-    fn pin(&mut self, id: Id, length: usize) -> usize {
+    fn pin(&mut self, id: SequenceId, length: usize) -> usize {
         self.origins.extend(self.leases.remove(&id).map(|lease| (lease.own, length)));
         self.clear();
         self.origins.len() - 1

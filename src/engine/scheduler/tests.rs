@@ -12,8 +12,8 @@ struct Bench {
     /// By page and place in it. A slot is a page of one place.
     memory: HashMap<(u32, usize), Vec<u32>>,
     /// Each request's tokens, and how many more it is to generate.
-    requests: HashMap<Id, (Vec<u32>, usize)>,
-    reused: HashMap<Id, usize>,
+    requests: HashMap<SequenceId, (Vec<u32>, usize)>,
+    reused: HashMap<SequenceId, usize>,
 }
 
 impl Bench {
@@ -30,13 +30,14 @@ impl Bench {
         }
     }
 
-    fn add(&mut self, id: Id, origin: usize, tokens: Vec<u32>, max_tokens: usize) {
+    fn add(&mut self, id: SequenceId, origin: usize, tokens: Vec<u32>, max_tokens: usize) {
         self.requests.insert(id, (tokens.clone(), max_tokens));
-        self.scheduler.add(id, Wish { origin, sample_from: tokens.len() - 1, tokens, max_tokens, candidates: None });
+        self.scheduler
+            .add(id, SequenceRequest { origin, sample_from: tokens.len() - 1, tokens, max_tokens, candidates: None });
     }
 
     /// Computes a step, and asserts that each span finds its own past and nobody else's.
-    fn compute(&mut self) -> (Step, Vec<Turn>) {
+    fn compute(&mut self) -> (Step, Vec<ScheduledSequence>) {
         let (step, turns) = self.scheduler.step();
         for (&(from, to), place) in step.copies.iter().flat_map(|copy| (0..PAGE).map(move |place| (copy, place))) {
             self.memory.insert((to, place), self.memory.get(&(from, place)).cloned().unwrap_or_default());
@@ -78,7 +79,7 @@ impl Bench {
     }
 
     /// Runs a prompt of `shared` zeros and `own` other tokens, and says how many it reused.
-    fn alone(&mut self, id: Id, shared: usize, own: usize) -> usize {
+    fn alone(&mut self, id: SequenceId, shared: usize, own: usize) -> usize {
         self.add(id, 0, [vec![0; shared], vec![id as u32 + 2; own]].concat(), 1);
         while !self.step().is_empty() {}
         self.reused[&id]

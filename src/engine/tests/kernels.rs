@@ -7,17 +7,17 @@ use super::{
     programs::{F32, VOCABULARY, attention, counts, mlp, recurrent_step, rwkv, step},
 };
 use crate::engine::{
+    architectures::rwkv::Version,
     capacity::Capacity,
     config::Precision,
     cpu::{CpuExecutor, Isa},
     gpu::{GpuExecutor, Tuning},
-    models::rwkv::Version,
     program::{Executor, Logits, Op, PAGE, Program, Step},
-    weights::{Format, Width},
+    weights::{DType, WeightFormat},
 };
 
-const BF16: Format = Format::Float(Width::Bf16);
-const F16: Format = Format::Float(Width::F16);
+const BF16: WeightFormat = WeightFormat::Float(DType::Bf16);
+const F16: WeightFormat = WeightFormat::Float(DType::F16);
 
 type Maker = Box<dyn Fn(&Arc<Program>, Capacity) -> Box<dyn Executor>>;
 
@@ -95,8 +95,8 @@ fn matmuls_at_awkward_sizes(executors: &[(String, Maker)]) {
         (37, 531, 259, BF16, true, Precision::Fp32),
         (130, 67, 33, F16, false, Precision::Fp16),
         (523, 19, 70, F32, true, Precision::Fp16),
-        (229, 41, 70, Format::Int8, true, Precision::Fp32),
-        (75, 451, 37, Format::Nf4, false, Precision::Fp32),
+        (229, 41, 70, WeightFormat::Int8, true, Precision::Fp32),
+        (75, 451, 37, WeightFormat::Nf4, false, Precision::Fp32),
     ] {
         compare(
             executors,

@@ -10,12 +10,12 @@ mod programs;
 mod reference;
 mod requests;
 
-use super::{Engine, EngineConfig, Request, Token, gpu::Adapter};
+use super::{Engine, EngineConfig, Request, Token, gpu::GpuAdapter};
 use crate::testing;
 
 /// In CI a missing adapter is a failure, so this never skips.
-fn adapter() -> Adapter {
-    Adapter::all()
+fn adapter() -> GpuAdapter {
+    GpuAdapter::all()
         .into_iter()
         .min_by_key(|adapter| adapter.info().kind)
         .expect("no wgpu adapter: install a Vulkan driver")

@@ -3,36 +3,36 @@
 use super::config;
 use crate::{
     engine::{
-        models::{Architecture, Storage, rwkv},
+        architectures::{Architecture, Storage, rwkv},
         program::{
-            Attention, Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, PAGE, Program, Rope, Rows, Slots, Span,
-            Step,
+            Attention, Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, PAGE, Program, Rope, Rows, Span,
+            StateSlots, Step,
         },
-        weights::{Checkpoint, Format, Matrix, Tensor, Width},
+        weights::{Checkpoint, DType, Matrix, Tensor, WeightFormat},
     },
-    random::Stream,
+    random::RandomStream,
 };
 
 /// The last token's embedding is NaN.
 pub const VOCABULARY: usize = 40;
-pub const F32: Format = Format::Float(Width::F32);
+pub const F32: WeightFormat = WeightFormat::Float(DType::F32);
 
-struct Builder {
+struct TestProgramBuilder {
     program: Program,
-    stream: Stream,
+    stream: RandomStream,
 }
 
-fn random(stream: &mut Stream, count: usize, scale: f32) -> Vec<f32> {
+fn random(stream: &mut RandomStream, count: usize, scale: f32) -> Vec<f32> {
     (0..count).map(|_| (stream.unit() as f32 - 0.5) * 2.0 * scale).collect()
 }
 
-fn matrix(values: &[f32], format: Format, columns: usize) -> Matrix {
-    Matrix::new(Tensor::of(values, Width::F32, vec![values.len() / columns, columns])).stored_as(format)
+fn matrix(values: &[f32], format: WeightFormat, columns: usize) -> Matrix {
+    Matrix::new(Tensor::of(values, DType::F32, vec![values.len() / columns, columns])).stored_as(format)
 }
 
-impl Builder {
+impl TestProgramBuilder {
     fn new(width: usize, heads: Heads) -> Self {
-        let mut stream = Stream::new(width as u64, "kernels", &[]);
+        let mut stream = RandomStream::new(width as u64, "kernels", &[]);
         let table = [random(&mut stream, (VOCABULARY - 1) * width, 2.0), vec![f32::NAN; width]].concat();
         let program = Program {
             buffers: vec![Buffer { width, rows: Rows::Tokens, wide: true }],
@@ -62,7 +62,14 @@ impl Builder {
     }
 
     /// `Add` writes to the input's embeddings, and the others to a new buffer.
-    fn matmul(&mut self, input: BufferId, width: usize, format: Format, epilogue: Epilogue, biased: bool) -> BufferId {
+    fn matmul(
+        &mut self,
+        input: BufferId,
+        width: usize,
+        format: WeightFormat,
+        epilogue: Epilogue,
+        biased: bool,
+    ) -> BufferId {
         let Buffer { width: depth, rows, .. } = self.program.buffers[input];
         let output = if epilogue == Epilogue::Add { 0 } else { self.buffer(width, rows, rows == Rows::Sampled) };
         let count = if epilogue == Epilogue::SwiGlu { 2 * width } else { width };
@@ -72,15 +79,15 @@ impl Builder {
         output
     }
 
-    fn head(mut self, vocabulary: usize, format: Format) -> Program {
+    fn head(mut self, vocabulary: usize, format: WeightFormat) -> Program {
         let last = self.norm(Rows::Sampled);
         self.program.logits = self.matmul(last, vocabulary, format, Epilogue::Store, false);
         self.program
     }
 }
 
-pub fn mlp(width: usize, inner: usize, vocabulary: usize, format: Format, biased: bool) -> Program {
-    let mut builder = Builder::new(width, Heads::default());
+pub fn mlp(width: usize, inner: usize, vocabulary: usize, format: WeightFormat, biased: bool) -> Program {
+    let mut builder = TestProgramBuilder::new(width, Heads::default());
     let normed = builder.norm(Rows::Tokens);
     let gated = builder.matmul(normed, inner, format, Epilogue::SwiGlu, biased);
     builder.matmul(gated, width, format, Epilogue::Add, biased);
@@ -89,7 +96,7 @@ pub fn mlp(width: usize, inner: usize, vocabulary: usize, format: Format, biased
 
 /// With a window, the heads have their norms too.
 pub fn attention(query: usize, kv: usize, size: usize, window: Option<usize>) -> Program {
-    let mut builder = Builder::new(12, Heads { query, kv, size });
+    let mut builder = TestProgramBuilder::new(12, Heads { query, kv, size });
     let qkv = builder.matmul(0, (query + 2 * kv) * size, F32, Epilogue::Store, false);
     let [queries, output] = [(); 2].map(|()| builder.buffer(query * size, Rows::Tokens, false));
     let norm = window.map(|_| ([(); 2].map(|()| random(&mut builder.stream, size, 2.0)), 0.01));
@@ -101,7 +108,7 @@ pub fn attention(query: usize, kv: usize, size: usize, window: Option<usize>) ->
 pub fn rwkv(version: rwkv::Version, heads: usize, head_size: usize) -> Program {
     let ranks = rwkv::Ranks { mix: 5, decay: 9, rate: 9, value: 9, gate: 9 };
     let width = heads * head_size;
-    let shape = rwkv::Shape { version, layers: 2, width, inner: width, vocabulary: VOCABULARY, head_size, ranks };
+    let shape = rwkv::RwkvShape { version, layers: 2, width, inner: width, vocabulary: VOCABULARY, head_size, ranks };
     Architecture::Rwkv(shape)
         .build(&Checkpoint::random(String::new()), &[], Storage::new(&config("random:7b", &[]).0))
         .unwrap()
@@ -140,7 +147,7 @@ pub fn recurrent_step(spans: &[(u32, u32, usize, Option<u32>)]) -> Step {
     for (span, &(from, to, _, snapshot)) in step.spans.iter_mut().zip(spans) {
         span.pages.clear();
         span.slots =
-            Slots { from, to, snapshots: snapshot.map(|slot| (span.rows.start + 1, slot)).into_iter().collect() };
+            StateSlots { from, to, snapshots: snapshot.map(|slot| (span.rows.start + 1, slot)).into_iter().collect() };
     }
     step
 }

@@ -6,7 +6,7 @@ use super::{Engine, Request, Token, generate, load, load_tiny, outside, rwkv_fix
 use crate::{
     request::Message,
     testing,
-    text::{Date, Tokenizer, file},
+    text::{TemplateDate, Tokenizer, file},
 };
 
 const PRECISIONS: [(&str, f32); 2] = [("precision=fp32", 0.005), ("precision=fp16", 0.03)];
@@ -15,7 +15,7 @@ const CHUNKS: [&str; 3] = ["token_chunk_size=1", "token_chunk_size=7", "token_ch
 /// An RWKV case has all the first logits, and only the smallest margin.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Case {
+struct ReferenceCase {
     model: String,
     lora: Option<String>,
     alpha: Option<f32>,
@@ -34,8 +34,8 @@ struct Case {
     greedy_text: Option<String>,
 }
 
-fn read_cases(path: &str, wanted: impl Fn(&Case) -> bool) -> Vec<Case> {
-    let mut cases: Vec<Case> = file::read_json(path.as_ref()).unwrap();
+fn read_cases(path: &str, wanted: impl Fn(&ReferenceCase) -> bool) -> Vec<ReferenceCase> {
+    let mut cases: Vec<ReferenceCase> = file::read_json(path.as_ref()).unwrap();
     cases.retain(wanted);
     assert!(!cases.is_empty());
     for case in cases.iter_mut().filter(|case| !case.logits.is_empty()) {
@@ -46,11 +46,11 @@ fn read_cases(path: &str, wanted: impl Fn(&Case) -> bool) -> Vec<Case> {
     cases
 }
 
-fn cases(folder: &str, wanted: impl Fn(&Case) -> bool) -> Vec<Case> {
+fn cases(folder: &str, wanted: impl Fn(&ReferenceCase) -> bool) -> Vec<ReferenceCase> {
     read_cases(&testing::fixture(&format!("{folder}/expected.json")), wanted)
 }
 
-impl Case {
+impl ReferenceCase {
     fn request(&self) -> Request {
         let (logprobs, state) = (Some(self.top_ids.len().max(20)), self.state.clone());
         Request { ignore_eos: true, logprobs, state, ..Request::new(self.prompt_ids.clone(), self.greedy_ids.len()) }
@@ -97,13 +97,13 @@ impl Case {
     }
 }
 
-fn check_together(engine: &Engine, cases: &[Case], tolerance: f32) -> f32 {
-    let outputs = generate(engine, cases.iter().map(Case::request));
+fn check_together(engine: &Engine, cases: &[ReferenceCase], tolerance: f32) -> f32 {
+    let outputs = generate(engine, cases.iter().map(ReferenceCase::request));
     cases.iter().zip(outputs).map(|(case, tokens)| case.check(&tokens, tolerance)).fold(0.0, f32::max)
 }
 
 /// At each precision and chunk size: alone, where each request reuses the memory of the last, and in a mixed batch.
-fn check_every_way(name: &str, cases: &[Case], load: impl Fn(&[&str]) -> Engine) {
+fn check_every_way(name: &str, cases: &[ReferenceCase], load: impl Fn(&[&str]) -> Engine) {
     for (precision, tolerance) in PRECISIONS {
         let errors = CHUNKS.map(|chunk| {
             let engine = load(&[precision, chunk, "prefix_cache=false"]);
@@ -181,7 +181,7 @@ fn the_world_tokenizer_matches() {
             (case["ids"].clone(), case["text"].clone())
         );
     }
-    assert_eq!(tokenizer.render(&[Message::new("user", "hello")], Date::Fixed).unwrap(), cases[0]["text"]);
+    assert_eq!(tokenizer.render(&[Message::new("user", "hello")], TemplateDate::Fixed).unwrap(), cases[0]["text"]);
 }
 
 #[test]
@@ -244,7 +244,7 @@ fn smollm2_matches_on_the_cpu() {
     for case in &plain {
         match &case.messages {
             Some(messages) => {
-                assert_eq!(Some(engine.front.tokenizer.render(messages, Date::Today).unwrap()), case.rendered);
+                assert_eq!(Some(engine.front.tokenizer.render(messages, TemplateDate::Today).unwrap()), case.rendered);
                 let turns: Vec<_> =
                     messages.iter().map(|message| (&*message.role, message.content.as_str().unwrap())).collect();
                 assert_eq!(engine.encode_chat(&turns).unwrap(), case.prompt_ids);
@@ -295,7 +295,7 @@ fn quantized_smollm2(adapter: &str) {
     for (quant_type, most_error, most_memory) in [("quant_type=int8", 0.05, 0.55), ("quant_type=nf4", 0.40, 0.30)] {
         for layers in ["quant=30", "quant=all"] {
             let engine = smollm2(adapter, &[layers, quant_type]);
-            let feed = |case: &Case| Request {
+            let feed = |case: &ReferenceCase| Request {
                 prompt_logprobs: true,
                 ..Request::new([&case.prompt_ids[..], &case.greedy_ids].concat(), 1)
             };

@@ -18,7 +18,7 @@ pub(super) const LONGEST_NAME: usize = 512;
 pub(super) const MOST_AXES: usize = 8;
 
 /// The tensors of a file. One of a type that cannot be read has that type's name.
-pub(super) type Listing = BTreeMap<String, Result<Tensor, String>>;
+pub(super) type TensorIndex = BTreeMap<String, Result<Tensor, String>>;
 
 #[derive(Clone)]
 pub(crate) struct Checkpoint {
@@ -28,7 +28,7 @@ pub(crate) struct Checkpoint {
     pub is_pickled: bool,
     /// The fix for tensors that do not fit the model.
     pub advice: &'static str,
-    tensors: Listing,
+    tensors: TensorIndex,
     pub(super) updates: BTreeMap<String, Vec<Arc<Update>>>,
     /// The tensors that an adapter has replaced whole.
     pub(super) replaced: BTreeSet<String>,
@@ -50,7 +50,7 @@ impl Checkpoint {
             name,
             is_pickled: false,
             advice: "config.json and the weights must come from the same model: download both again",
-            tensors: Listing::new(),
+            tensors: TensorIndex::new(),
             updates: BTreeMap::new(),
             replaced: BTreeSet::new(),
             is_random,

@@ -7,7 +7,7 @@ use super::BLOCK;
 /// A floating-point type of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Width {
+pub(crate) enum DType {
     Bf16,
     F16,
     F32,
@@ -15,13 +15,13 @@ pub(crate) enum Width {
 
 /// How a matrix is stored on the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
-    Float(Width),
+pub(crate) enum WeightFormat {
+    Float(DType),
     Int8,
     Nf4,
 }
 
-impl Width {
+impl DType {
     pub fn bytes(self) -> usize {
         if self == Self::F32 { 4 } else { 2 }
     }
@@ -51,7 +51,7 @@ impl Width {
     }
 }
 
-impl Format {
+impl WeightFormat {
     /// The bytes of one row, with the scales of its blocks.
     pub fn row_bytes(self, columns: usize) -> usize {
         match self {
@@ -63,9 +63,9 @@ impl Format {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Float(Width::Bf16) => "bf16",
-            Self::Float(Width::F16) => "f16",
-            Self::Float(Width::F32) => "f32",
+            Self::Float(DType::Bf16) => "bf16",
+            Self::Float(DType::F16) => "f16",
+            Self::Float(DType::F32) => "f32",
             Self::Int8 => "int8",
             Self::Nf4 => "nf4",
         }

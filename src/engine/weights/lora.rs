@@ -44,14 +44,14 @@ const ENDINGS: &[(&str, &str)] = &[
 ];
 
 #[derive(Clone)]
-pub(crate) struct Adapter {
+pub(crate) struct LoraAdapter {
     pub tensors: Checkpoint,
     pub alpha: f32,
     /// Divides by the rank's square root instead.
     is_rank_stabilized: bool,
 }
 
-impl Adapter {
+impl LoraAdapter {
     /// Opens a PEFT folder or hub id, or a file.
     pub fn open(location: &str, alpha: Option<f32>, progress: &dyn Progress) -> Result<Self> {
         let (folder, named) = Location::open(location, progress)?;

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{BLOCK, Format, Tensor, Width, quantize};
+use super::{BLOCK, DType, Tensor, WeightFormat, quantize};
 use crate::error::Result;
 
 /// A low-rank change to a tensor: `up · down`.
@@ -17,7 +17,7 @@ pub(crate) struct Update {
 /// `[rows, columns]`: a row holds the weights of one output.
 #[derive(Clone)]
 pub(crate) struct Matrix {
-    format: Format,
+    format: WeightFormat,
     columns: usize,
     parts: Vec<(Tensor, Vec<Arc<Update>>)>,
     /// Each row's part, and its row there.
@@ -39,7 +39,7 @@ impl Matrix {
     pub fn new(tensor: Tensor) -> Self {
         let columns = tensor.shape[tensor.shape.len() - 1];
         let rows = (0..tensor.shape.iter().product::<usize>() / columns).map(|row| (0, row as u32)).collect();
-        Self { format: Format::Float(tensor.width), columns, rows, parts: vec![(tensor, Vec::new())] }
+        Self { format: WeightFormat::Float(tensor.width), columns, rows, parts: vec![(tensor, Vec::new())] }
     }
 
     pub(super) fn updated(mut self, updates: &[Arc<Update>]) -> Self {
@@ -54,7 +54,7 @@ impl Matrix {
             whole.rows.extend(part.rows.iter().map(|&(source, row)| (whole.parts.len() as u32 + source, row)));
             whole.parts.extend(part.parts);
             if part.format != whole.format {
-                whole.format = Format::Float(Width::F32);
+                whole.format = WeightFormat::Float(DType::F32);
             }
         }
         whole
@@ -66,7 +66,7 @@ impl Matrix {
         Self { rows, parts: self.parts.clone(), ..*self }
     }
 
-    pub fn stored_as(self, format: Format) -> Self {
+    pub fn stored_as(self, format: WeightFormat) -> Self {
         Self { format, ..self }
     }
 
@@ -74,7 +74,7 @@ impl Matrix {
         self.parts.iter().any(|(_, updates)| !updates.is_empty())
     }
 
-    pub fn format(&self) -> Format {
+    pub fn format(&self) -> WeightFormat {
         self.format
     }
 
@@ -106,7 +106,7 @@ impl Matrix {
 
     pub fn encode_row(&self, row: usize, Encoded { weights, scales, floats }: &mut Encoded) -> Result<()> {
         let ((tensor, updates), own_row) = (&self.parts[self.rows[row].0 as usize], self.rows[row].1 as usize);
-        if self.format == Format::Float(tensor.width) && updates.is_empty() {
+        if self.format == WeightFormat::Float(tensor.width) && updates.is_empty() {
             weights.resize(self.format.row_bytes(self.columns), 0);
             return tensor.read_bytes(own_row * self.columns, weights);
         }
@@ -114,12 +114,12 @@ impl Matrix {
         floats.resize(self.columns.next_multiple_of(BLOCK), 0.0);
         self.read_row(row, floats)?;
         let round = match self.format {
-            Format::Float(width) => {
+            WeightFormat::Float(width) => {
                 *weights = width.narrow(&floats[..self.columns]);
                 return Ok(());
             }
-            Format::Int8 => quantize::int8,
-            Format::Nf4 => quantize::nf4,
+            WeightFormat::Int8 => quantize::int8,
+            WeightFormat::Nf4 => quantize::nf4,
         };
         weights.resize(floats.len(), 0);
         scales.clear();
@@ -136,11 +136,11 @@ impl Matrix {
         for (index, out) in values.chunks_mut(self.columns).enumerate() {
             self.encode_row(index, &mut row).unwrap();
             let level = |code: u8| match self.format {
-                Format::Nf4 => quantize::widen(super::NF4_LEVELS[code as usize]),
+                WeightFormat::Nf4 => quantize::widen(super::NF4_LEVELS[code as usize]),
                 _ => f32::from(code as i8),
             };
             match self.format {
-                Format::Float(width) => width.widen(&row.weights, out),
+                WeightFormat::Float(width) => width.widen(&row.weights, out),
                 _ => (0..out.len())
                     .for_each(|at| out[at] = level(row.weights[at]) * quantize::widen(row.scales[at / BLOCK])),
             }

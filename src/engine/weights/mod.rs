@@ -12,8 +12,8 @@ mod torch;
 
 pub(super) use self::{
     checkpoint::{Checkpoint, Cursor},
-    format::{Format, Width},
-    lora::Adapter,
+    format::{DType, WeightFormat},
+    lora::LoraAdapter,
     matrix::{Encoded, Matrix},
     quantize::{BLOCK, NF4_LEVELS},
     tensor::Tensor,

@@ -9,45 +9,48 @@ use std::collections::HashMap;
 /// Far more than any checkpoint's index has.
 const MOST_STEPS: usize = 4_000_000;
 
-pub(super) type Id = usize;
+pub(super) type ObjectId = usize;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Object<'a> {
+pub(super) enum PickleObject<'a> {
     /// None, a float, or anything else that no tensor needs.
     Other,
     Integer(i64),
     Text(&'a str),
     /// A tuple or a list.
-    Sequence(Vec<Id>),
+    Sequence(Vec<ObjectId>),
     /// Keys and values in turn.
-    Dictionary(Vec<Id>),
+    Dictionary(Vec<ObjectId>),
     /// The name within its module.
     Global(&'a str),
     Call {
-        callee: Id,
-        arguments: Id,
+        callee: ObjectId,
+        arguments: ObjectId,
     },
     /// Data that is stored outside the pickle.
-    Outside(Id),
+    Outside(ObjectId),
 }
 
 struct Machine<'a> {
     rest: &'a [u8],
-    objects: Vec<Object<'a>>,
-    stack: Vec<Id>,
+    objects: Vec<PickleObject<'a>>,
+    stack: Vec<ObjectId>,
     marks: Vec<usize>,
-    memo: HashMap<usize, Id>,
+    memo: HashMap<usize, ObjectId>,
     is_allowed: fn(&str, &str) -> bool,
 }
 
-type Outcome<T> = Result<T, String>;
+type PickleResult<T> = Result<T, String>;
 
-fn malformed<T>() -> Outcome<T> {
+fn malformed<T>() -> PickleResult<T> {
     Err("has a damaged pickle".into())
 }
 
 /// The objects, and which of them is the whole. An error completes a sentence about the file.
-pub(super) fn read(bytes: &[u8], is_allowed: fn(&str, &str) -> bool) -> Outcome<(Vec<Object<'_>>, Id)> {
+pub(super) fn read(
+    bytes: &[u8],
+    is_allowed: fn(&str, &str) -> bool,
+) -> PickleResult<(Vec<PickleObject<'_>>, ObjectId)> {
     let mut machine = Machine {
         rest: bytes,
         objects: Vec::new(),
@@ -72,48 +75,50 @@ pub(super) fn read(bytes: &[u8], is_allowed: fn(&str, &str) -> bool) -> Outcome<
 
 impl<'a> Machine<'a> {
     /// Carries out one instruction, and gives the new object if it makes one.
-    fn step(&mut self, code: u8) -> Outcome<Option<Object<'a>>> {
+    fn step(&mut self, code: u8) -> PickleResult<Option<PickleObject<'a>>> {
         Ok(Some(match code {
-            b'N' => Object::Other,
-            b'G' => self.take(8).map(|_| Object::Other)?,
-            0x88 | 0x89 => Object::Integer((code == 0x88).into()),
-            b'K' => Object::Integer(self.number(1)? as i64),
-            b'M' => Object::Integer(self.number(2)? as i64),
-            b'J' => Object::Integer((self.number(4)? as i32).into()),
+            b'N' => PickleObject::Other,
+            b'G' => self.take(8).map(|_| PickleObject::Other)?,
+            0x88 | 0x89 => PickleObject::Integer((code == 0x88).into()),
+            b'K' => PickleObject::Integer(self.number(1)? as i64),
+            b'M' => PickleObject::Integer(self.number(2)? as i64),
+            b'J' => PickleObject::Integer((self.number(4)? as i32).into()),
             0x8a => match self.counted(1)? {
-                digits @ [.., top] if digits.len() <= 8 => Object::Integer(
+                digits @ [.., top] if digits.len() <= 8 => PickleObject::Integer(
                     digits
                         .iter()
                         .rev()
                         .fold(i64::from(*top as i8 >> 7), |number, &digit| number << 8 | i64::from(digit)),
                 ),
-                [] => Object::Integer(0),
-                _ => Object::Other,
+                [] => PickleObject::Integer(0),
+                _ => PickleObject::Other,
             },
-            b'X' | 0x8c => Object::Text(text(self.counted(if code == b'X' { 4 } else { 1 })?)?),
-            b')' | b']' => Object::Sequence(Vec::new()),
-            b'}' => Object::Dictionary(Vec::new()),
-            b't' => Object::Sequence(self.since_mark()?),
-            0x85..=0x87 => Object::Sequence(self.last(usize::from(code - 0x84))?),
+            b'X' | 0x8c => PickleObject::Text(text(self.counted(if code == b'X' { 4 } else { 1 })?)?),
+            b')' | b']' => PickleObject::Sequence(Vec::new()),
+            b'}' => PickleObject::Dictionary(Vec::new()),
+            b't' => PickleObject::Sequence(self.since_mark()?),
+            0x85..=0x87 => PickleObject::Sequence(self.last(usize::from(code - 0x84))?),
             b'c' => {
                 let (module, name) = (self.line()?, self.line()?);
                 self.global(module, name)?
             }
             0x93 => match self.last(2)?.iter().map(|&id| &self.objects[id]).collect::<Vec<_>>()[..] {
-                [&Object::Text(module), &Object::Text(name)] => self.global(module, name)?,
+                [&PickleObject::Text(module), &PickleObject::Text(name)] => self.global(module, name)?,
                 _ => return malformed(),
             },
             b'R' => match (self.pop()?, self.pop()?) {
-                (_, callee) if self.objects[callee] == Object::Global("OrderedDict") => Object::Dictionary(Vec::new()),
-                (arguments, callee) => Object::Call { callee, arguments },
+                (_, callee) if self.objects[callee] == PickleObject::Global("OrderedDict") => {
+                    PickleObject::Dictionary(Vec::new())
+                }
+                (arguments, callee) => PickleObject::Call { callee, arguments },
             },
-            b'Q' => Object::Outside(self.pop()?),
+            b'Q' => PickleObject::Outside(self.pop()?),
             _ => return self.rearrange(code).map(|()| None),
         }))
     }
 
     /// The instructions that make no object.
-    fn rearrange(&mut self, code: u8) -> Outcome<()> {
+    fn rearrange(&mut self, code: u8) -> PickleResult<()> {
         match code {
             0x80 => _ = self.take(1)?,
             0x95 => _ = self.take(8)?,
@@ -137,8 +142,8 @@ impl<'a> Machine<'a> {
                 };
                 let top = self.top()?;
                 match (&mut self.objects[top], code) {
-                    (Object::Sequence(items), b'a' | b'e') => items.extend(new),
-                    (Object::Dictionary(items), b's' | b'u') if new.len() % 2 == 0 => items.extend(new),
+                    (PickleObject::Sequence(items), b'a' | b'e') => items.extend(new),
+                    (PickleObject::Dictionary(items), b's' | b'u') if new.len() % 2 == 0 => items.extend(new),
                     _ => return malformed(),
                 }
             }
@@ -147,9 +152,9 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
-    fn global(&self, module: &str, name: &'a str) -> Outcome<Object<'a>> {
+    fn global(&self, module: &str, name: &'a str) -> PickleResult<PickleObject<'a>> {
         match (self.is_allowed)(module, name) {
-            true => Ok(Object::Global(name)),
+            true => Ok(PickleObject::Global(name)),
             false => {
                 let named = crate::text::printable(&crate::text::excerpt(&format!("{module}.{name}"), 80));
                 Err(format!("asks to run {named}, and inferlab never runs a checkpoint's code"))
@@ -157,44 +162,44 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn take(&mut self, count: usize) -> Outcome<&'a [u8]> {
+    fn take(&mut self, count: usize) -> PickleResult<&'a [u8]> {
         self.rest.split_off(..count).map_or_else(malformed, Ok)
     }
 
-    fn number(&mut self, bytes: usize) -> Outcome<usize> {
+    fn number(&mut self, bytes: usize) -> PickleResult<usize> {
         Ok(self.take(bytes)?.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
     }
 
     /// Bytes that follow their own count.
-    fn counted(&mut self, count_bytes: usize) -> Outcome<&'a [u8]> {
+    fn counted(&mut self, count_bytes: usize) -> PickleResult<&'a [u8]> {
         let count = self.number(count_bytes)?;
         self.take(count)
     }
 
-    fn line(&mut self) -> Outcome<&'a str> {
+    fn line(&mut self) -> PickleResult<&'a str> {
         let end = memchr::memchr(b'\n', self.rest).map_or_else(malformed, Ok)?;
         text(&self.take(end + 1)?[..end])
     }
 
-    fn top(&self) -> Outcome<Id> {
+    fn top(&self) -> PickleResult<ObjectId> {
         self.stack.last().copied().map_or_else(malformed, Ok)
     }
 
-    fn pop(&mut self) -> Outcome<Id> {
+    fn pop(&mut self) -> PickleResult<ObjectId> {
         self.stack.pop().map_or_else(malformed, Ok)
     }
 
-    fn last(&mut self, count: usize) -> Outcome<Vec<Id>> {
+    fn last(&mut self, count: usize) -> PickleResult<Vec<ObjectId>> {
         self.stack.len().checked_sub(count).map_or_else(malformed, |start| Ok(self.stack.split_off(start)))
     }
 
-    fn since_mark(&mut self) -> Outcome<Vec<Id>> {
+    fn since_mark(&mut self) -> PickleResult<Vec<ObjectId>> {
         let count = self.marks.pop().and_then(|mark| self.stack.len().checked_sub(mark));
         count.map_or_else(malformed, |count| self.last(count))
     }
 }
 
-fn text(bytes: &[u8]) -> Outcome<&str> {
+fn text(bytes: &[u8]) -> PickleResult<&str> {
     str::from_utf8(bytes).or_else(|_| malformed())
 }
 
@@ -216,7 +221,7 @@ mod tests {
     fn integers_of_every_width_keep_their_sign() {
         let (objects, _) =
             read(b"K\xffM\0\x01J\xfe\xff\xff\xff\x8a\x05\0\0\0\0\x01\x8a\x01\xfd.", |_, _| false).unwrap();
-        assert_eq!(objects, [255, 256, -2, 1 << 32, -3].map(Object::Integer));
+        assert_eq!(objects, [255, 256, -2, 1 << 32, -3].map(PickleObject::Integer));
     }
 
     proptest! {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use safetensors::{Dtype, tensor::Metadata};
 
 use super::{
-    Tensor, Width,
-    checkpoint::{LONGEST_NAME, Listing, MOST_AXES},
+    DType, Tensor,
+    checkpoint::{LONGEST_NAME, MOST_AXES, TensorIndex},
     tensor::Opened,
 };
 use crate::{
@@ -23,7 +23,7 @@ pub(super) fn is_start(start: &[u8]) -> bool {
     matches!(start, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
 }
 
-pub(super) fn list(file: &Arc<Opened>) -> Result<Listing> {
+pub(super) fn list(file: &Arc<Opened>) -> Result<TensorIndex> {
     let cut = || {
         file.damaged(format!("is truncated or damaged: its {} bytes are not what its header describes", file.length))
     };
@@ -54,9 +54,9 @@ pub(super) fn list(file: &Arc<Opened>) -> Result<Listing> {
             )));
         }
         let width = match info.dtype {
-            Dtype::BF16 => Ok(Width::Bf16),
-            Dtype::F16 => Ok(Width::F16),
-            Dtype::F32 => Ok(Width::F32),
+            Dtype::BF16 => Ok(DType::Bf16),
+            Dtype::F16 => Ok(DType::F16),
+            Dtype::F32 => Ok(DType::F32),
             other => Err(format!("{other:?}")),
         };
         let offset = 8 + length + info.data_offsets.0 as u64;

@@ -7,10 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use super::Width;
+use super::DType;
 use crate::{
     error::{Error, Result},
-    random::Stream,
+    random::RandomStream,
 };
 
 /// An open weights file.
@@ -52,7 +52,7 @@ fn read_at(mut file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
 }
 
 #[derive(Clone)]
-enum Source {
+enum TensorSource {
     File(Arc<Opened>, u64),
     Memory(Arc<Vec<u8>>),
     /// Uniform from the first bound to the second, made as it is read.
@@ -62,33 +62,37 @@ enum Source {
 /// Row-major values of one width.
 #[derive(Clone)]
 pub(crate) struct Tensor {
-    source: Source,
-    pub width: Width,
+    source: TensorSource,
+    pub width: DType,
     pub shape: Vec<usize>,
 }
 
 impl Tensor {
     /// The caller has checked that the file holds all of it.
-    pub(super) fn in_file(file: Arc<Opened>, offset: u64, width: Width, shape: Vec<usize>) -> Self {
-        Self { source: Source::File(file, offset), width, shape }
+    pub(super) fn in_file(file: Arc<Opened>, offset: u64, width: DType, shape: Vec<usize>) -> Self {
+        Self { source: TensorSource::File(file, offset), width, shape }
     }
 
-    pub fn of(values: &[f32], width: Width, shape: Vec<usize>) -> Self {
-        Self { source: Source::Memory(Arc::new(width.narrow(values))), width, shape }
+    pub fn of(values: &[f32], width: DType, shape: Vec<usize>) -> Self {
+        Self { source: TensorSource::Memory(Arc::new(width.narrow(values))), width, shape }
     }
 
     /// The same name always gives the same values.
     pub fn random(name: &str, bounds: [f32; 2], shape: Vec<usize>) -> Self {
-        Self { source: Source::Random(Stream::new(0, name, &[]).next_u64(), bounds), width: Width::Bf16, shape }
+        Self {
+            source: TensorSource::Random(RandomStream::new(0, name, &[]).next_u64(), bounds),
+            width: DType::Bf16,
+            shape,
+        }
     }
 
     /// Fills `out` with the stored bytes from value `first` on.
     pub fn read_bytes(&self, first: usize, out: &mut [u8]) -> Result<()> {
         let start = first * self.width.bytes();
         match &self.source {
-            Source::File(file, offset) => file.read(offset + start as u64, out)?,
-            Source::Memory(bytes) => out.copy_from_slice(&bytes[start..][..out.len()]),
-            Source::Random(seed, [low, high]) => {
+            TensorSource::File(file, offset) => file.read(offset + start as u64, out)?,
+            TensorSource::Memory(bytes) => out.copy_from_slice(&bytes[start..][..out.len()]),
+            TensorSource::Random(seed, [low, high]) => {
                 for (bytes, at) in out.as_chunks_mut::<2>().0.iter_mut().zip(first as u64..) {
                     let mixed = seed.wrapping_add(at).wrapping_mul(0x9e37_79b9_7f4a_7c15);
                     let unit = ((mixed ^ mixed >> 32).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 48) as u16;

@@ -5,9 +5,9 @@ use std::{fs::File, io::BufReader, sync::Arc};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::{
-    Tensor, Width,
-    checkpoint::{LONGEST_NAME, Listing, MOST_AXES},
-    pickle::{self, Id, Object},
+    DType, Tensor,
+    checkpoint::{LONGEST_NAME, MOST_AXES, TensorIndex},
+    pickle::{self, ObjectId, PickleObject},
     tensor::Opened,
 };
 use crate::{
@@ -50,7 +50,7 @@ struct Archive<'a> {
 }
 
 /// A tensor as the index describes it. The offset and the strides count values.
-struct View<'a> {
+struct TensorView<'a> {
     kind: &'a str,
     storage: &'a str,
     offset: usize,
@@ -58,12 +58,12 @@ struct View<'a> {
     strides: Vec<usize>,
 }
 
-impl View<'_> {
-    fn width(&self) -> Option<Width> {
+impl TensorView<'_> {
+    fn width(&self) -> Option<DType> {
         match self.kind {
-            "BFloat16Storage" => Some(Width::Bf16),
-            "HalfStorage" => Some(Width::F16),
-            "FloatStorage" => Some(Width::F32),
+            "BFloat16Storage" => Some(DType::Bf16),
+            "HalfStorage" => Some(DType::F16),
+            "FloatStorage" => Some(DType::F32),
             _ => None,
         }
     }
@@ -95,7 +95,7 @@ fn refuse_cut(file: &Opened) -> Result<()> {
 }
 
 /// Holds the tensors to the limits before any is read.
-fn refuse_excess(objects: &[Object], weights: Id, file: &Opened) -> Result<()> {
+fn refuse_excess(objects: &[PickleObject], weights: ObjectId, file: &Opened) -> Result<()> {
     if entries(objects, weights).count() > MOST_TENSORS {
         return Err(file.damaged(format!("has more than {MOST_TENSORS} tensors")).fix(SAVE_AGAIN));
     }
@@ -108,7 +108,7 @@ fn refuse_excess(objects: &[Object], weights: Id, file: &Opened) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn list(file: &Arc<Opened>) -> Result<Listing> {
+pub(super) fn list(file: &Arc<Opened>) -> Result<TensorIndex> {
     refuse_cut(file)?;
     let zip = ZipArchive::new(BufReader::new(&file.file))
         .map_err(|error| file.damaged(format!("is truncated or damaged ({error})")))?;
@@ -124,7 +124,7 @@ pub(super) fn list(file: &Arc<Opened>) -> Result<Listing> {
     let inner = entries(&objects, whole).find(|(key, _)| matches!(*key, "state_dict" | "module" | "model"));
     let weights = inner.map_or(whole, |(_, id)| id);
     refuse_excess(&objects, weights, file)?;
-    let mut listing = Listing::new();
+    let mut listing = TensorIndex::new();
     for (name, id) in entries(&objects, weights) {
         let wrong = |cause: &str| file.damaged(format!("has an entry {} that {cause}", printable(name)));
         let view = view(&objects, id).ok_or_else(|| wrong("is not a tensor").fix(SAVE_AGAIN))?;
@@ -138,31 +138,34 @@ pub(super) fn list(file: &Arc<Opened>) -> Result<Listing> {
     Ok(listing)
 }
 
-fn entries<'a>(objects: &'a [Object], dictionary: Id) -> impl Iterator<Item = (&'a str, Id)> {
-    let items = if let Object::Dictionary(items) = &objects[dictionary] { &items[..] } else { &[] };
+fn entries<'a>(objects: &'a [PickleObject], dictionary: ObjectId) -> impl Iterator<Item = (&'a str, ObjectId)> {
+    let items = if let PickleObject::Dictionary(items) = &objects[dictionary] { &items[..] } else { &[] };
     items.as_chunks().0.iter().filter_map(|&[key, value]| Some((text(objects, key)?, value)))
 }
 
-fn text<'a>(objects: &'a [Object], id: Id) -> Option<&'a str> {
-    let (Object::Text(text) | Object::Global(text)) = objects[id] else { return None };
+fn text<'a>(objects: &'a [PickleObject], id: ObjectId) -> Option<&'a str> {
+    let (PickleObject::Text(text) | PickleObject::Global(text)) = objects[id] else { return None };
     Some(text).filter(|text| text.len() <= LONGEST_NAME)
 }
 
-fn view<'a>(objects: &'a [Object], id: Id) -> Option<View<'a>> {
-    let items = |id: Id| if let Object::Sequence(items) = &objects[id] { Some(&items[..]) } else { None };
-    let number = |id: Id| if let Object::Integer(number) = objects[id] { usize::try_from(number).ok() } else { None };
-    let axes =
-        |id: Id| items(id).filter(|axes| axes.len() <= MOST_AXES)?.iter().map(|&id| number(id)).collect::<Option<_>>();
-    let call = |id: Id, name: &str| match objects[id] {
-        Object::Call { callee, arguments } if objects[callee] == Object::Global(name) => items(arguments),
+fn view<'a>(objects: &'a [PickleObject], id: ObjectId) -> Option<TensorView<'a>> {
+    let items = |id: ObjectId| if let PickleObject::Sequence(items) = &objects[id] { Some(&items[..]) } else { None };
+    let number = |id: ObjectId| {
+        if let PickleObject::Integer(number) = objects[id] { usize::try_from(number).ok() } else { None }
+    };
+    let axes = |id: ObjectId| {
+        items(id).filter(|axes| axes.len() <= MOST_AXES)?.iter().map(|&id| number(id)).collect::<Option<_>>()
+    };
+    let call = |id: ObjectId, name: &str| match objects[id] {
+        PickleObject::Call { callee, arguments } if objects[callee] == PickleObject::Global(name) => items(arguments),
         _ => None,
     };
     let id = call(id, "_rebuild_parameter").and_then(|arguments| arguments.first().copied()).unwrap_or(id);
     let &[storage, offset, shape, strides, ..] = call(id, "_rebuild_tensor_v2")? else { return None };
-    let Object::Outside(storage) = objects[storage] else { return None };
+    let PickleObject::Outside(storage) = objects[storage] else { return None };
     let &[_, kind, storage, ..] = items(storage)? else { return None };
     let (kind, storage) = (text(objects, kind)?, text(objects, storage)?);
-    Some(View { kind, storage, offset: number(offset)?, shape: axes(shape)?, strides: axes(strides)? })
+    Some(TensorView { kind, storage, offset: number(offset)?, shape: axes(shape)?, strides: axes(strides)? })
         .filter(|view| view.shape.len() == view.strides.len())
 }
 
@@ -191,9 +194,9 @@ impl Archive<'_> {
     }
 
     /// `None` if the view does not lie within its storage.
-    fn tensor(&mut self, view: View, width: Width) -> Result<Option<Tensor>> {
+    fn tensor(&mut self, view: TensorView, width: DType) -> Result<Option<Tensor>> {
         let (count, reach) = (view.count(), view.reach());
-        let View { storage, offset, shape, strides, .. } = view;
+        let TensorView { storage, offset, shape, strides, .. } = view;
         let (start, length) = self.locate(&format!("data/{storage}"))?;
         let axes = || shape.iter().zip(&strides).rev();
         if count == 0 || offset.saturating_add(reach.max(count)) > length as usize / width.bytes() {

@@ -9,7 +9,7 @@ use std::{
 use tonic::Status;
 
 use super::{
-    member::{Member, Plan},
+    member::{BatchMember, ReplySettings},
     status,
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// By id, with the time of their last call. `None` stands for one that a call is working on.
-type Cached = HashMap<u64, Option<(Vec<Member>, Instant)>>;
+type Cached = HashMap<u64, Option<(Vec<BatchMember>, Instant)>>;
 
 pub(super) struct Batches {
     host: Arc<Host>,
@@ -42,7 +42,7 @@ impl Drop for Claim<'_> {
 
 type Stepped = Result<(Vec<Generation>, Option<CachedBatch>), Status>;
 
-fn describe(id: u64, members: &[Member]) -> CachedBatch {
+fn describe(id: u64, members: &[BatchMember]) -> CachedBatch {
     let max_tokens = members.iter().map(|member| member.most_tokens).sum::<usize>().try_into().unwrap_or(u32::MAX);
     CachedBatch {
         id,
@@ -61,7 +61,7 @@ fn refuse_repeats(what: &str, mut ids: impl Iterator<Item = u64>) -> Result<(), 
     }
 }
 
-fn members(cached: &Cached, id: u64) -> Result<&[Member], Status> {
+fn members(cached: &Cached, id: u64) -> Result<&[BatchMember], Status> {
     match cached.get(&id) {
         Some(Some((members, _))) => Ok(members),
         Some(None) => Err(Status::aborted(format!("another call is working on batch {id}"))),
@@ -136,7 +136,7 @@ impl Batches {
 
     pub async fn decode(&self, ids: &[u64]) -> Stepped {
         refuse_repeats("batch", ids.iter().copied())?;
-        let joined: Vec<Member> = self.change(|cached| {
+        let joined: Vec<BatchMember> = self.change(|cached| {
             let parts = ids.iter().map(|&id| members(cached, id)).collect::<Result<Vec<_>, _>>()?;
             refuse_repeats("request", parts.into_iter().flatten().map(|member| member.id))?;
             let joined = ids.iter().filter_map(|id| cached.remove(id)?).flat_map(|(members, _)| members).collect();
@@ -151,7 +151,7 @@ impl Batches {
         self.collect(claim, joined).await
     }
 
-    async fn admit(&self, model: &Arc<Loaded>, requests: Vec<Request>) -> Result<Vec<Member>, Status> {
+    async fn admit(&self, model: &Arc<Loaded>, requests: Vec<Request>) -> Result<Vec<BatchMember>, Status> {
         let (count, most) = (requests.len(), model.engine.front.settings.max_batch);
         let full = || {
             Status::resource_exhausted(format!(
@@ -163,20 +163,20 @@ impl Batches {
         }
         let reader = model.clone();
         let read = tokio::task::spawn_blocking(move || {
-            requests.into_iter().map(|request| Plan::read(request, &reader)).collect()
+            requests.into_iter().map(|request| ReplySettings::read(request, &reader)).collect()
         });
-        let read: Result<(Vec<Plan>, Vec<_>), Status> =
+        let read: Result<(Vec<ReplySettings>, Vec<_>), Status> =
             read.await.map_err(|error| Status::internal(error.to_string()))?;
         let (plans, requests) = read?;
         let generations = model.engine.hold(requests).await.map_err(status)?.ok_or_else(full)?;
-        let member = |(plan, generation): (Plan, _)| {
-            Member::new(Served::new(&self.host, model, plan.prompt.len(), generation), plan)
+        let member = |(plan, generation): (ReplySettings, _)| {
+            BatchMember::new(Served::new(&self.host, model, plan.prompt.len(), generation), plan)
         };
         Ok(plans.into_iter().zip(generations).map(member).collect())
     }
 
     /// Waits for one token of each request, and caches those that go on.
-    async fn collect(&self, claim: Claim<'_>, members: Vec<Member>) -> Stepped {
+    async fn collect(&self, claim: Claim<'_>, members: Vec<BatchMember>) -> Stepped {
         let (mut generations, mut kept) = (Vec::new(), Vec::new());
         for mut member in members {
             let generation = member.next().await?;

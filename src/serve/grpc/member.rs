@@ -13,7 +13,7 @@ use crate::{
 const MOST_TOP_TOKENS: u32 = 128;
 
 /// What the replies need to know of a request.
-pub(super) struct Plan {
+pub(super) struct ReplySettings {
     id: u64,
     pub prompt: Vec<u32>,
     max_new_tokens: usize,
@@ -22,7 +22,7 @@ pub(super) struct Plan {
     seed: Option<u64>,
 }
 
-impl Plan {
+impl ReplySettings {
     pub fn read(wanted: Request, model: &Loaded) -> Result<(Self, engine::Request), Status> {
         let (id, choice, stopping) =
             (wanted.id, wanted.parameters.unwrap_or_default(), wanted.stopping_parameters.unwrap_or_default());
@@ -80,7 +80,7 @@ impl Plan {
     }
 }
 
-pub(super) struct Member {
+pub(super) struct BatchMember {
     pub id: u64,
     pub served: Served,
     /// Its prompt and its longest output.
@@ -91,8 +91,11 @@ pub(super) struct Member {
     text: String,
 }
 
-impl Member {
-    pub fn new(served: Served, Plan { id, prompt, max_new_tokens, scores_prompt, seed }: Plan) -> Self {
+impl BatchMember {
+    pub fn new(
+        served: Served,
+        ReplySettings { id, prompt, max_new_tokens, scores_prompt, seed }: ReplySettings,
+    ) -> Self {
         Self {
             id,
             served,

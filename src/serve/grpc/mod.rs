@@ -26,13 +26,13 @@ use crate::{
 
 const SWEEP_EVERY: Duration = Duration::from_millis(100);
 
-struct Shard {
+struct GenerationService {
     host: Arc<Host>,
     address: SocketAddr,
     batches: Batches,
 }
 
-type Reply<T> = Result<Response<T>, Status>;
+type GrpcResult<T> = Result<Response<T>, Status>;
 
 fn status(error: Error) -> Status {
     if error.kind() == ErrorKind::Input {
@@ -44,7 +44,7 @@ fn status(error: Error) -> Status {
 
 /// Returns once the server was interrupted and its last batch has ended or expired.
 pub(super) async fn serve(host: Arc<Host>, address: SocketAddr, listener: TcpListener) -> Result<()> {
-    let shard = Arc::new(Shard { host: host.clone(), address, batches: Batches::new(host.clone()) });
+    let shard = Arc::new(GenerationService { host: host.clone(), address, batches: Batches::new(host.clone()) });
     let drained = async {
         while shard.batches.sweep() > 0 || !shard.host.options.interrupt.is_requested() {
             tokio::time::sleep(SWEEP_EVERY).await;
@@ -65,8 +65,8 @@ pub(super) async fn serve(host: Arc<Host>, address: SocketAddr, listener: TcpLis
 }
 
 #[tonic::async_trait]
-impl TextGenerationService for Shard {
-    async fn info(&self, _: Request<InfoRequest>) -> Reply<InfoResponse> {
+impl TextGenerationService for GenerationService {
+    async fn info(&self, _: Request<InfoRequest>) -> GrpcResult<InfoResponse> {
         let model = self.host.model().map_err(status)?;
         let dtype = if model.engine.front.settings.precision == Precision::Fp32 { "float32" } else { "float16" }.into();
         // Memory is reserved for a request's whole length, so a router must not count on a window.
@@ -78,13 +78,16 @@ impl TextGenerationService for Shard {
         }))
     }
 
-    async fn service_discovery(&self, request: Request<ServiceDiscoveryRequest>) -> Reply<ServiceDiscoveryResponse> {
+    async fn service_discovery(
+        &self,
+        request: Request<ServiceDiscoveryRequest>,
+    ) -> GrpcResult<ServiceDiscoveryResponse> {
         Ok(Response::new(ServiceDiscoveryResponse {
             urls: vec![format!("http://{}", request.local_addr().unwrap_or(self.address))],
         }))
     }
 
-    async fn clear_cache(&self, request: Request<ClearCacheRequest>) -> Reply<ClearCacheResponse> {
+    async fn clear_cache(&self, request: Request<ClearCacheRequest>) -> GrpcResult<ClearCacheResponse> {
         let (id, mut response) = (request.get_ref().id, Response::new(ClearCacheResponse {}));
         self.batches.clear(id)?;
         if id.is_none() && self.host.model().and_then(|model| model.engine.clear_cache()).is_ok() {
@@ -93,12 +96,12 @@ impl TextGenerationService for Shard {
         Ok(response)
     }
 
-    async fn filter_batch(&self, request: Request<FilterBatchRequest>) -> Reply<FilterBatchResponse> {
+    async fn filter_batch(&self, request: Request<FilterBatchRequest>) -> GrpcResult<FilterBatchResponse> {
         let FilterBatchRequest { batch_id, request_ids } = request.into_inner();
         Ok(Response::new(FilterBatchResponse { batch: Some(self.batches.filter(batch_id, &request_ids)?) }))
     }
 
-    async fn warmup(&self, request: Request<WarmupRequest>) -> Reply<WarmupResponse> {
+    async fn warmup(&self, request: Request<WarmupRequest>) -> GrpcResult<WarmupResponse> {
         let model = self.host.healthy().map_err(status)?;
         self.batches.try_out(&model, request.into_inner().batch.unwrap_or_default().requests).await?;
         let pool =
@@ -108,30 +111,30 @@ impl TextGenerationService for Shard {
         }))
     }
 
-    async fn prefill(&self, request: Request<PrefillRequest>) -> Reply<PrefillResponse> {
+    async fn prefill(&self, request: Request<PrefillRequest>) -> GrpcResult<PrefillResponse> {
         let model = self.host.healthy().map_err(status)?;
         let (generations, batch) = self.batches.prefill(&model, request.into_inner().batch.unwrap_or_default()).await?;
         Ok(Response::new(PrefillResponse { generations, batch }))
     }
 
-    async fn decode(&self, request: Request<DecodeRequest>) -> Reply<DecodeResponse> {
+    async fn decode(&self, request: Request<DecodeRequest>) -> GrpcResult<DecodeResponse> {
         let ids: Vec<u64> = request.get_ref().batches.iter().map(|batch| batch.id).collect();
         let (generations, batch) = self.batches.decode(&ids).await?;
         Ok(Response::new(DecodeResponse { generations, batch }))
     }
 
-    async fn health(&self, _: Request<HealthRequest>) -> Reply<HealthResponse> {
+    async fn health(&self, _: Request<HealthRequest>) -> GrpcResult<HealthResponse> {
         self.host.healthy().map(|_| Response::new(HealthResponse {})).map_err(status)
     }
 }
 
 #[tonic::async_trait]
-impl Greeter for Shard {
-    async fn say_hello(&self, request: Request<HelloRequest>) -> Reply<HelloReply> {
+impl Greeter for GenerationService {
+    async fn say_hello(&self, request: Request<HelloRequest>) -> GrpcResult<HelloReply> {
         Ok(Response::new(HelloReply { message: format!("Hello {}", request.get_ref().name) }))
     }
 
-    async fn decode(&self, request: Request<DecodeRequest>) -> Reply<DecodeResponse> {
+    async fn decode(&self, request: Request<DecodeRequest>) -> GrpcResult<DecodeResponse> {
         TextGenerationService::decode(self, request).await
     }
 }

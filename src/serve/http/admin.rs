@@ -7,13 +7,13 @@ use http::{
 };
 use serde_json::{Value, json};
 
-use super::{Answer, Refusal, Shared, aside, json_reply, read_object};
+use super::{AppState, HttpResult, Refusal, aside, json_reply, read_object};
 use crate::{
     engine::{self, EngineConfig},
     serve::{
-        fence::{Fence, Outside},
         host::Host,
         loaded::Loaded,
+        path_sandbox::{OutsideSandbox, PathSandbox},
     },
 };
 
@@ -34,20 +34,20 @@ fn not_json() -> Refusal {
     Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this route takes only `Content-Type: application/json`")
 }
 
-fn fence(host: &Host) -> Result<&Fence, Refusal> {
+fn fence(host: &Host) -> Result<&PathSandbox, Refusal> {
     host.fence.as_ref().ok_or_else(|| {
         Refusal::new(StatusCode::FORBIDDEN, "loading and unloading are off; start the server with --models-dir")
     })
 }
 
-pub(super) async fn reset(State(host): Shared, headers: HeaderMap) -> Answer {
+pub(super) async fn reset(State(host): AppState, headers: HeaderMap) -> HttpResult {
     refuse_forgery(&headers)?;
     host.model()?.engine.clear_cache()?;
     Ok(json_reply(&json!({"success": true})))
 }
 
 /// The old model serves until the new one is ready, so both must fit at once. To avoid that, unload first.
-pub(super) async fn load(State(host): Shared, request: Request) -> Answer {
+pub(super) async fn load(State(host): AppState, request: Request) -> HttpResult {
     refuse_forgery(request.headers())?;
     fence(&host)?;
     request.headers().get(CONTENT_TYPE).ok_or_else(not_json)?;
@@ -68,7 +68,7 @@ pub(super) async fn load(State(host): Shared, request: Request) -> Answer {
         .map_err(|_| Refusal::new(StatusCode::CONFLICT, "another model is being loaded"))?;
     aside(move || {
         let mut config = EngineConfig::from_request(settings.into())?;
-        fence(&host)?.enclose(&mut config.0).map_err(|Outside(path)| {
+        fence(&host)?.enclose(&mut config.0).map_err(|OutsideSandbox(path)| {
             Refusal::new(
                 StatusCode::FORBIDDEN,
                 format!("`{path}` is outside the models folder, or has a link that leads outside"),
@@ -82,7 +82,7 @@ pub(super) async fn load(State(host): Shared, request: Request) -> Answer {
     .await
 }
 
-pub(super) async fn unload(State(host): Shared, headers: HeaderMap) -> Answer {
+pub(super) async fn unload(State(host): AppState, headers: HeaderMap) -> HttpResult {
     refuse_forgery(&headers)?;
     fence(&host)?;
     let _turn = host.loading.clone().lock_owned().await;
@@ -93,7 +93,7 @@ pub(super) async fn unload(State(host): Shared, headers: HeaderMap) -> Answer {
     .await
 }
 
-pub(super) async fn info(State(host): Shared) -> Answer {
+pub(super) async fn info(State(host): AppState) -> HttpResult {
     Ok(json_reply(&describe(&*host.model()?)))
 }
 
@@ -114,7 +114,7 @@ fn describe(Loaded { engine, name, .. }: &Loaded) -> Value {
 }
 
 /// In the order that `{"Manual": N}` counts.
-pub(super) async fn adapters() -> Answer {
+pub(super) async fn adapters() -> HttpResult {
     aside(|| Ok(json_reply(&engine::adapters().iter().map(|one| format!("{} ({})", one.name, one.backend)).collect())))
         .await
 }

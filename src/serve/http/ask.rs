@@ -5,11 +5,11 @@ use serde_json::{Map, Value, json};
 
 use super::Refusal;
 use crate::{
-    engine::{Front, Request},
+    engine::{ModelFrontend, Request},
     random,
     request::Message,
     serve::check_stops,
-    text::{Date, TemplateVariables, excerpt},
+    text::{TemplateDate, TemplateVariables, excerpt},
 };
 
 /// OpenAI's default on the completions route.
@@ -79,7 +79,7 @@ fn wrong(key: &str, wanted: &str) -> Refusal {
 }
 
 impl Ask {
-    pub fn read(route: Route, body: &Map<String, Value>, front: &Front) -> Result<Self, Refusal> {
+    pub fn read(route: Route, body: &Map<String, Value>, front: &ModelFrontend) -> Result<Self, Refusal> {
         let given = |key: &str| body.get(key).filter(|value| !value.is_null());
         let prompt = match route {
             Route::Completions => prompt(given("prompt"), front)?,
@@ -156,7 +156,7 @@ impl Ask {
     }
 }
 
-fn prompt(value: Option<&Value>, front: &Front) -> Result<Vec<u32>, Refusal> {
+fn prompt(value: Option<&Value>, front: &ModelFrontend) -> Result<Vec<u32>, Refusal> {
     match value {
         Some(Value::String(text)) => Ok(front.encode_prompt(text)?),
         Some(Value::Array(items)) if items.len() == 1 && !items[0].is_number() => prompt(items.first(), front),
@@ -166,7 +166,7 @@ fn prompt(value: Option<&Value>, front: &Front) -> Result<Vec<u32>, Refusal> {
     }
 }
 
-fn conversation(value: Option<&Value>, variables: Option<&Value>, front: &Front) -> Result<Vec<u32>, Refusal> {
+fn conversation(value: Option<&Value>, variables: Option<&Value>, front: &ModelFrontend) -> Result<Vec<u32>, Refusal> {
     let variables = match variables {
         Some(Value::Object(variables)) => variables,
         Some(_) => return Err(wrong("chat_template_kwargs", "an object")),
@@ -191,5 +191,5 @@ fn conversation(value: Option<&Value>, variables: Option<&Value>, front: &Front)
             return Err(wrong("messages", "objects whose `content` is text"));
         }
     }
-    front.encode_chat(&messages, Date::Today, variables).map_err(|error| Refusal::from(error).of("messages"))
+    front.encode_chat(&messages, TemplateDate::Today, variables).map_err(|error| Refusal::from(error).of("messages"))
 }

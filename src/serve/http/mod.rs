@@ -28,8 +28,8 @@ use crate::error::Result;
 
 const LARGEST_BODY: usize = 4 << 20;
 
-type Shared = State<Arc<Host>>;
-type Answer = Result<Response, Refusal>;
+type AppState = State<Arc<Host>>;
+type HttpResult = Result<Response, Refusal>;
 
 /// Returns once the server was interrupted and its last reply is out.
 pub(super) async fn serve(host: Arc<Host>, listener: TcpListener) -> Result<()> {
@@ -66,7 +66,7 @@ pub(super) async fn serve(host: Arc<Host>, listener: TcpListener) -> Result<()> 
     Ok(())
 }
 
-async fn guard(State(host): Shared, request: Request, next: Next) -> Answer {
+async fn guard(State(host): AppState, request: Request, next: Next) -> HttpResult {
     match host.admits(request.headers()) {
         true => Ok(next.run(request).await),
         false => Err(Refusal::new(
@@ -109,12 +109,12 @@ async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T, Refusal> + Se
     tokio::task::spawn_blocking(work).await.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
 }
 
-async fn health(State(host): Shared) -> Answer {
+async fn health(State(host): AppState) -> HttpResult {
     host.healthy()?;
     Ok(json_reply(&json!({"status": "ok"})))
 }
 
-async fn models(State(host): Shared) -> Response {
+async fn models(State(host): AppState) -> Response {
     let listed = host.model().ok().map(|model| {
         let context = model.engine.front.limits.context;
         json!({"id": model.name, "object": "model", "created": model.created, "owned_by": "inferlab", "max_model_len": context})
@@ -122,6 +122,6 @@ async fn models(State(host): Shared) -> Response {
     json_reply(&json!({"object": "list", "data": Vec::from_iter(listed)}))
 }
 
-async fn scrape(State(host): Shared) -> Response {
+async fn scrape(State(host): AppState) -> Response {
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&host)).into_response()
 }

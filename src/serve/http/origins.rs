@@ -8,7 +8,7 @@ use axum::{
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use url::Url;
 
-use super::{Answer, Refusal, Shared};
+use super::{AppState, HttpResult, Refusal};
 use crate::{
     assets,
     error::{Error, Result},
@@ -80,7 +80,7 @@ fn parse_host(text: &str) -> Result<String> {
 }
 
 /// Refuses foreign origins and hosts, and gives an allowed origin the CORS headers that its browser needs.
-pub(super) async fn guard(State(host): Shared, request: Request, next: Next) -> Answer {
+pub(super) async fn guard(State(host): AppState, request: Request, next: Next) -> HttpResult {
     host.allow_list.check(request.headers())?;
     let Some(origin) = request.headers().get(header::ORIGIN).cloned() else { return Ok(next.run(request).await) };
     let mut response = if request.method() == Method::OPTIONS {

@@ -17,7 +17,7 @@ use http::{
 use tokio::sync::mpsc;
 
 use super::{
-    Answer, Refusal, Route, Shared, aside,
+    AppState, HttpResult, Refusal, Route, aside,
     ask::{Ask, Manner},
     json_reply, read_object,
     shapes::Draft,
@@ -28,17 +28,17 @@ use crate::serve::host::{Host, Served};
 const BACKLOG: usize = 64;
 
 /// A place among the requests in flight.
-struct Place(Arc<Host>);
+struct InFlightPermit(Arc<Host>);
 
-impl Drop for Place {
+impl Drop for InFlightPermit {
     fn drop(&mut self) {
         self.0.counters.http_requests.fetch_sub(1, Relaxed);
     }
 }
 
-pub(super) async fn complete(State(host): Shared, route: Route, request: Request) -> Answer {
+pub(super) async fn complete(State(host): AppState, route: Route, request: Request) -> HttpResult {
     let (body, model) = (read_object(&host, request).await?, host.healthy()?);
-    let (before, place) = (host.counters.http_requests.fetch_add(1, Relaxed), Place(host.clone()));
+    let (before, place) = (host.counters.http_requests.fetch_add(1, Relaxed), InFlightPermit(host.clone()));
     if before as usize >= model.engine.front.settings.max_batch.saturating_add(host.options.max_queue) {
         return Err(Refusal::new(
             StatusCode::TOO_MANY_REQUESTS,

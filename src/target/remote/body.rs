@@ -2,28 +2,29 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::wire::Dialect;
 use crate::{
     request::{Message, Prompt},
-    spec::{RequestSettings, Server},
-    target::Clearing,
+    spec::RequestSettings,
+    target::CacheResetOutcome,
     workload::Entry,
 };
 
-type Object = Map<String, Value>;
+type JsonObjectWriter = Map<String, Value>;
 
 /// The fields that are not null.
-fn object<const N: usize>(fields: [(&str, Value); N]) -> Object {
+fn object<const N: usize>(fields: [(&str, Value); N]) -> JsonObjectWriter {
     fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value)).collect()
 }
 
 pub(super) fn openai(
-    server: Server,
+    server: Dialect,
     model: &str,
     settings: &RequestSettings,
     entry: &Entry,
     images: &[String],
-    clearing: &Clearing,
-) -> Object {
+    clearing: &CacheResetOutcome,
+) -> JsonObjectWriter {
     let (prompt, limit) = match &entry.prompt {
         Prompt::Text(text) => (("prompt", json!(text)), "max_tokens"),
         Prompt::Chat(messages) => (
@@ -41,7 +42,7 @@ pub(super) fn openai(
         ("top_k", json!(settings.top_k)),
         ("typical_p", json!(settings.typical_p)),
         (
-            if server == Server::LlamaCpp { "repeat_penalty" } else { "repetition_penalty" },
+            if server == Dialect::LlamaCpp { "repeat_penalty" } else { "repetition_penalty" },
             json!(settings.repetition_penalty),
         ),
         ("presence_penalty", json!(settings.presence_penalty)),
@@ -50,10 +51,10 @@ pub(super) fn openai(
         ("bnf_schema", json!(settings.grammar)),
         ("state", json!(settings.state)),
         // Left to itself, Ai00 stops at a blank line.
-        ("stop", json!(settings.stop().or((server == Server::Ai00).then_some(&[])))),
+        ("stop", json!(settings.stop().or((server == Dialect::Ai00).then_some(&[])))),
         ("ignore_eos", json!((settings.ignore_eos && server.honours_ignore_eos()).then_some(true))),
         ("stream", json!(settings.stream)),
-        ("stream_options", json!((settings.stream && server != Server::Ai00).then(|| json!({"include_usage": true})))),
+        ("stream_options", json!((settings.stream && server != Dialect::Ai00).then(|| json!({"include_usage": true})))),
     ]);
     for (key, value) in neutral_sampling(server, samples) {
         body.entry(key).or_insert(value);
@@ -62,10 +63,10 @@ pub(super) fn openai(
     entry.extra.iter().for_each(|extra| merge(&mut body, extra));
     // TGI refuses a `top_p` of 1, and samples at any lower one, whatever the temperature.
     let narrows = samples && body.get("top_p").and_then(Value::as_f64).is_some_and(|share| share < 1.0);
-    if server == Server::Tgi && !narrows && !settings.extra_body.contains_key("top_p") {
+    if server == Dialect::Tgi && !narrows && !settings.extra_body.contains_key("top_p") {
         body.shift_remove("top_p");
     }
-    if server == Server::LlamaCpp
+    if server == Dialect::LlamaCpp
         && let Some(penalty) = body.shift_remove("repetition_penalty")
     {
         body.insert("repeat_penalty".into(), penalty);
@@ -80,9 +81,12 @@ pub(super) fn openai(
     }
     // Last, so that an entry cannot undo it.
     match clearing {
-        Clearing::Salted(salt) => _ = body.insert("cache_salt".into(), json!(salt)),
-        Clearing::Disabled => _ = body.insert("cache_prompt".into(), json!(false)),
-        Clearing::Reset | Clearing::Delegated | Clearing::Absent | Clearing::Untouched(_) => {}
+        CacheResetOutcome::Salted(salt) => _ = body.insert("cache_salt".into(), json!(salt)),
+        CacheResetOutcome::Disabled => _ = body.insert("cache_prompt".into(), json!(false)),
+        CacheResetOutcome::Reset
+        | CacheResetOutcome::Delegated
+        | CacheResetOutcome::Absent
+        | CacheResetOutcome::Untouched(_) => {}
     }
     body
 }
@@ -94,37 +98,37 @@ fn temperature(settings: &RequestSettings, entry: &Entry) -> f64 {
 }
 
 /// The values that turn off what a server would otherwise take from its model's files or from its own defaults.
-fn neutral_sampling(server: Server, samples: bool) -> Object {
+fn neutral_sampling(server: Dialect, samples: bool) -> JsonObjectWriter {
     let when_sampling = |value: Value| if samples { value } else { Value::Null };
     match server {
-        Server::Vllm | Server::Sglang => object([
+        Dialect::Vllm | Dialect::Sglang => object([
             ("repetition_penalty", json!(1.0)),
             ("top_p", when_sampling(json!(1.0))),
             ("top_k", when_sampling(json!(-1))),
         ]),
-        Server::LlamaCpp => object([
+        Dialect::LlamaCpp => object([
             ("top_p", when_sampling(json!(1.0))),
             ("top_k", when_sampling(json!(0))),
             ("min_p", when_sampling(json!(0.0))),
         ]),
-        _ => Object::new(),
+        _ => JsonObjectWriter::new(),
     }
 }
 
 /// A server puts the start token in front of any text, so a rendered chat that brings its own would have two.
-pub(super) fn keep_one_start_token(body: &mut Object, server: Option<Server>, start_token: &str) {
+pub(super) fn keep_one_start_token(body: &mut JsonObjectWriter, server: Option<Dialect>, start_token: &str) {
     let key = if server.is_some() { "prompt" } else { "inputs" };
     let rest = body.get(key).and_then(|prompt| prompt.as_str()?.strip_prefix(start_token));
     let Some(rest) = rest.filter(|_| !body.contains_key("add_special_tokens")).map(Value::from) else { return };
     match server {
-        Some(Server::Inferlab) => {}
-        Some(Server::Vllm | Server::TensorrtLlm) => _ = body.insert("add_special_tokens".into(), false.into()),
+        Some(Dialect::Inferlab) => {}
+        Some(Dialect::Vllm | Dialect::TensorrtLlm) => _ = body.insert("add_special_tokens".into(), false.into()),
         _ => body[key] = rest,
     }
 }
 
 /// The spec's `extra_body` is the whole body's. An entry's `extra` names parameters, as it does on OpenAI's routes.
-pub(super) fn tgi(settings: &RequestSettings, entry: &Entry, text: &str) -> Object {
+pub(super) fn tgi(settings: &RequestSettings, entry: &Entry, text: &str) -> JsonObjectWriter {
     let samples = temperature(settings, entry) > 0.0;
     let mut parameters = object([
         ("max_new_tokens", json!(entry.output_length)),
@@ -166,7 +170,7 @@ fn with_images(messages: &[Message], images: &[String]) -> Value {
 }
 
 /// As in a JSON merge patch: objects merge, and a null removes a field.
-fn merge(body: &mut Object, extra: &Object) {
+fn merge(body: &mut JsonObjectWriter, extra: &JsonObjectWriter) {
     for (key, value) in extra {
         match (body.get_mut(key), value) {
             (Some(Value::Object(ours)), Value::Object(theirs)) => merge(ours, theirs),

@@ -23,20 +23,20 @@ thread_local! {
     static LANDING: RefCell<[u8; 1 << 14]> = const { RefCell::new([0; 1 << 14]) };
 }
 
-pub(super) enum Stream {
+pub(super) enum Transport {
     Plain(Socket),
     Tls(Box<TlsStream<Socket>>),
 }
 
 pub(super) struct Connection {
-    pub stream: Stream,
+    pub stream: Transport,
     /// How long the TCP handshake took: about one round trip.
     pub round_trip: Duration,
     /// It has carried a whole reply.
     pub is_reused: bool,
 }
 
-impl Stream {
+impl Transport {
     pub fn socket(&mut self) -> &mut Socket {
         match self {
             Self::Plain(socket) => socket,

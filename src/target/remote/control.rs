@@ -17,7 +17,7 @@ use crate::{
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
-pub(super) struct Control {
+pub(super) struct ControlClient {
     client: reqwest::Client,
     /// The target's address up to its path prefix, without `/v1` or a final slash.
     pub base: String,
@@ -25,20 +25,20 @@ pub(super) struct Control {
     pub headers: HeaderMap,
 }
 
-pub(super) struct Answer {
+pub(super) struct ControlResponse {
     pub status: StatusCode,
     pub body: Bytes,
     pub from: Option<SocketAddr>,
 }
 
-impl Answer {
+impl ControlResponse {
     /// Null unless it is a success with a JSON body.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).ok().filter(|_| self.status.is_success()).unwrap_or_default()
     }
 }
 
-impl Control {
+impl ControlClient {
     pub fn new(endpoint: &Endpoint, patience: Duration) -> Result<Self> {
         let routes = ["/generate_stream", "/chat/completions", "/completions", "/v1"];
         let base = routes
@@ -69,7 +69,7 @@ impl Control {
     }
 
     /// The error is its cause in words.
-    pub async fn ask(&self, method: Method, path: &str) -> Result<Answer, String> {
+    pub async fn ask(&self, method: Method, path: &str) -> Result<ControlResponse, String> {
         let failed = |error: reqwest::Error| {
             if error.is_timeout() { "no answer within `timeouts.connect`".into() } else { root_cause(&error) }
         };
@@ -88,6 +88,6 @@ impl Control {
                 }
             }
         }
-        Ok(Answer { status: response.status(), body: body.into(), from: response.remote_addr() })
+        Ok(ControlResponse { status: response.status(), body: body.into(), from: response.remote_addr() })
     }
 }

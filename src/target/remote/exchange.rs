@@ -4,14 +4,14 @@ use std::{io, ops::ControlFlow, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 
-use super::{connection::Connection, pool::Pool, reader::Reader};
+use super::{connection::Connection, pool::ConnectionPool, reader::BodyReader};
 use crate::{
     error::root_cause,
     request::{Event, Failure, FailureKind},
     target::Sink,
     wire::{
         Decoder,
-        http::{Parser, Part},
+        http::{ResponseParser, ResponsePart},
     },
 };
 
@@ -22,19 +22,23 @@ const LINGERING: Duration = Duration::from_secs(2);
 const RESET_WITHIN: Duration = Duration::from_millis(100);
 
 /// Why an exchange stopped short: it failed, or with `None`, the sink has seen enough.
-type Stop = Option<Failure>;
+type ExchangeError = Option<Failure>;
 
-pub(super) async fn exchange<D: Decoder>(pool: &Arc<Pool>, request: &[u8], sink: &impl Sink) {
+pub(super) async fn exchange<D: Decoder>(pool: &Arc<ConnectionPool>, request: &[u8], sink: &impl Sink) {
     if let Err(Some(failure)) = attempt::<D>(pool, request, sink).await {
         let _ = sink(Instant::now(), Event::Failed(failure));
     }
 }
 
-fn heed(flow: ControlFlow<()>) -> Result<(), Stop> {
+fn heed(flow: ControlFlow<()>) -> Result<(), ExchangeError> {
     flow.continue_value().ok_or(None)
 }
 
-async fn attempt<D: Decoder>(pool: &Arc<Pool>, request: &[u8], sink: &impl Sink) -> Result<(), Stop> {
+async fn attempt<D: Decoder>(
+    pool: &Arc<ConnectionPool>,
+    request: &[u8],
+    sink: &impl Sink,
+) -> Result<(), ExchangeError> {
     let mut idle = pool.take();
     loop {
         let was_idle = idle.is_some();
@@ -44,7 +48,7 @@ async fn attempt<D: Decoder>(pool: &Arc<Pool>, request: &[u8], sink: &impl Sink)
         };
         // A server that refuses a large request may close before it is all written, so the reply is read either way.
         let written = connection.stream.write(request, |at| _ = sink(at, Event::Sent)).await;
-        let mut reply = Reply::<D> { framing: Parser::default(), reader: None, last_body: None };
+        let mut reply = ReplyState::<D> { framing: ResponseParser::default(), reader: None, last_body: None };
         let cause = match connection.stream.read(|bytes, at| reply.take(bytes, at, sink)).await {
             Ok(Some(outcome)) => {
                 outcome?;
@@ -85,15 +89,15 @@ fn cannot_connect(error: &io::Error) -> Failure {
     }
 }
 
-struct Reply<D> {
-    framing: Parser,
+struct ReplyState<D> {
+    framing: ResponseParser,
     /// From the head on.
-    reader: Option<Reader<D>>,
+    reader: Option<BodyReader<D>>,
     /// When the latest bytes of the body arrived.
     last_body: Option<Instant>,
 }
 
-impl<D: Decoder> Reply<D> {
+impl<D: Decoder> ReplyState<D> {
     fn is_refusal(&self) -> bool {
         self.reader.as_ref().is_some_and(|reader| !reader.status.is_success())
     }
@@ -108,18 +112,20 @@ impl<D: Decoder> Reply<D> {
     }
 
     /// Breaks at the end of the body, at `[DONE]`, at a status other than 2xx, or with the reason to stop.
-    fn take(&mut self, bytes: &[u8], at: Instant, sink: &impl Sink) -> ControlFlow<Result<(), Stop>> {
+    fn take(&mut self, bytes: &[u8], at: Instant, sink: &impl Sink) -> ControlFlow<Result<(), ExchangeError>> {
         let mut outcome = Ok(());
         let framed = self.framing.push(bytes, &mut |part| match (part, &mut self.reader) {
-            (Part::Head(status, encoding), reader) => *reader = Some(Reader::new(status).with_encoding(encoding)),
-            (Part::Body(bytes), Some(reader)) if outcome.is_ok() => {
+            (ResponsePart::Head(status, encoding), reader) => {
+                *reader = Some(BodyReader::new(status).with_encoding(encoding))
+            }
+            (ResponsePart::Body(bytes), Some(reader)) if outcome.is_ok() => {
                 self.last_body = Some(at);
                 let mut flow = ControlFlow::Continue(());
                 let pushed =
                     reader.push(bytes, &mut |event| flow = if flow.is_continue() { sink(at, event) } else { flow });
                 outcome = heed(flow).and(pushed.map_err(Some));
             }
-            (Part::Body(_), _) => {}
+            (ResponsePart::Body(_), _) => {}
         });
         let is_done =
             self.framing.is_done() || self.is_refusal() || self.reader.as_ref().is_some_and(|reader| reader.is_done);
@@ -134,7 +140,7 @@ impl<D: Decoder> Reply<D> {
     }
 
     /// The reply ends at `at`, however long ago its last event was.
-    fn finish(self, at: Instant, sink: &impl Sink) -> Parser {
+    fn finish(self, at: Instant, sink: &impl Sink) -> ResponseParser {
         let mut flow = ControlFlow::Continue(());
         let mut emit = |at, event| flow = if flow.is_continue() { sink(at, event) } else { flow };
         if let Some(reader) = self.reader {
@@ -147,7 +153,7 @@ impl<D: Decoder> Reply<D> {
 }
 
 /// A connection is of use again once its body has ended, but no stream should wait long for that.
-async fn release(pool: &Arc<Pool>, mut connection: Connection, mut framing: Parser) {
+async fn release(pool: &Arc<ConnectionPool>, mut connection: Connection, mut framing: ResponseParser) {
     if framing.is_done() || timeout(CLOSING, drain(&mut connection, &mut framing)).await.is_ok() {
         if framing.is_reusable() {
             pool.give_back(connection);
@@ -162,7 +168,7 @@ async fn release(pool: &Arc<Pool>, mut connection: Connection, mut framing: Pars
     });
 }
 
-async fn drain(connection: &mut Connection, framing: &mut Parser) {
+async fn drain(connection: &mut Connection, framing: &mut ResponseParser) {
     let until_done = |bytes: &[u8], _| match framing.push(bytes, &mut |_| {}) {
         Ok(()) if !framing.is_done() => ControlFlow::Continue(()),
         _ => ControlFlow::Break(()),

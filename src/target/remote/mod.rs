@@ -25,38 +25,39 @@ use http::{
 use serde_json::Value;
 use url::Position;
 
-use self::{control::Control, exchange::exchange, pool::Pool, probe::Facts};
-use super::{ClearOrder, Clearing, Sink, Target, check_all};
+use self::{control::ControlClient, exchange::exchange, pool::ConnectionPool, probe::ServerInfo};
+use super::{CacheResetOutcome, CacheResetRequest, Sink, Target, check_all};
+use crate::wire::Dialect;
 use crate::{
     error::{Error, Result},
     progress::Progress,
     request::Prompt,
-    spec::{self, Endpoint, PromptKind, RequestSettings, Server, Settings},
+    spec::{self, Endpoint, PromptKind, RequestSettings, Settings},
     text::{Tokenizer, name_of},
     wire,
-    workload::{Entry, Gallery},
+    workload::{Entry, ImagePool},
 };
 
-pub(crate) struct Remote {
-    control: Control,
-    pool: Arc<Pool>,
-    facts: Facts,
+pub(crate) struct HttpTarget {
+    control: ControlClient,
+    pool: Arc<ConnectionPool>,
+    facts: ServerInfo,
     settings: RequestSettings,
     patience: Duration,
     /// The start of a request, up to its length: for text, and for messages.
     heads: [Vec<u8>; 2],
-    gallery: Option<Arc<Gallery>>,
+    gallery: Option<Arc<ImagePool>>,
     /// The text of the token that the server puts in front of every text prompt.
     start_token: Option<String>,
 }
 
-impl Remote {
+impl HttpTarget {
     /// Checks that the server answers, and learns what the spec does not say of it.
     pub async fn connect(spec: &Settings, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Self> {
         let (patience, settings) = (spec.timeouts.connect.0, spec.request.clone());
-        let control = Control::new(endpoint, patience)?;
+        let control = ControlClient::new(endpoint, patience)?;
         let (facts, paths) = match (&spec.target, settings.stream) {
-            (spec::Target::Tgi(_), stream) => (
+            (spec::TargetSpec::Tgi(_), stream) => (
                 probe::tgi(&control, endpoint, progress).await?,
                 [if stream { "/generate_stream" } else { "/generate" }; 2],
             ),
@@ -67,7 +68,7 @@ impl Remote {
             Error::unavailable(format!("cannot connect to {}: {cause}", control.base))
                 .fix("check `target.url` and the proxy variables")
         };
-        let pool = Pool::new(&control.url, facts.address, facts.server != Some(Server::LlamaCpp))
+        let pool = ConnectionPool::new(&control.url, facts.address, facts.server != Some(Dialect::LlamaCpp))
             .map_err(|error| unusable(&error))?;
 
         let host = HeaderValue::try_from(&control.url[Position::BeforeHost..Position::AfterPort])
@@ -104,7 +105,7 @@ impl Remote {
     }
 
     /// Refuses the run if the server could never take one of its entries.
-    pub fn admit(&mut self, entries: &[Entry], gallery: Option<Arc<Gallery>>, tokenizer: &Tokenizer) -> Result<()> {
+    pub fn admit(&mut self, entries: &[Entry], gallery: Option<Arc<ImagePool>>, tokenizer: &Tokenizer) -> Result<()> {
         self.gallery = gallery;
         self.start_token = tokenizer.start_token_text();
         check_all(entries, |_, entry| {
@@ -116,7 +117,10 @@ impl Remote {
                 ("repetition_penalty" | "typical_p", Some(value)) => value.as_f64() != Some(1.0),
                 (_, Some(value)) => value.as_f64() != Some(0.0),
             };
-            if let Some(field) = Server::first_lost_field(self.facts.server, is_set) {
+            if let Some(field) = wire::first_unsupported_field(
+                self.facts.server.map_or(wire::tgi::OPTIONAL_FIELDS, Dialect::optional_fields),
+                is_set,
+            ) {
                 let dialect = self.facts.server.map_or("tgi".into(), name_of);
                 return Err(Error::input(format!(
                     "a server of dialect `{dialect}` is not known to honour this row's `{field}`"
@@ -146,19 +150,21 @@ fn no_chat_route() -> Error {
 }
 
 /// Refuses what the server would reject, and says what it would silently do otherwise.
-fn check_dialect(server: Option<Server>, spec: &Settings, progress: &dyn Progress) -> Result<()> {
-    if let Some(key) = spec.request.lost_on(server) {
+fn check_dialect(server: Option<Dialect>, spec: &Settings, progress: &dyn Progress) -> Result<()> {
+    if let Some(key) =
+        spec.request.first_unsupported_field(server.map_or(wire::tgi::OPTIONAL_FIELDS, Dialect::optional_fields))
+    {
         let dialect = server.map_or("tgi".into(), name_of);
         return Err(Error::input(format!("a server of dialect `{dialect}` is not known to honour `request.{key}`"))
             .fix("remove it, set `target.server`, or send the server's own field with `request.extra_body`"));
     }
     let name = server.map_or("tgi".into(), name_of);
-    if spec.request.ignore_eos && !server.is_some_and(Server::honours_ignore_eos) {
+    if spec.request.ignore_eos && !server.is_some_and(Dialect::honours_ignore_eos) {
         progress.warning(&format!(
             "`{name}` has no `ignore_eos`, so outputs may end early; set `request.ignore_eos: false` to accept that"
         ));
     }
-    if server == Some(Server::Ollama) && spec.prompt.is_some_and(|kind| kind != PromptKind::ServerChat) {
+    if server == Some(Dialect::Ollama) && spec.prompt.is_some_and(|kind| kind != PromptKind::ServerChat) {
         progress.warning(
             "Ollama applies its chat template on the completions route too, so prompts grow; use `prompt: server_chat`",
         );
@@ -166,13 +172,13 @@ fn check_dialect(server: Option<Server>, spec: &Settings, progress: &dyn Progres
     Ok(())
 }
 
-impl Target for Remote {
+impl Target for HttpTarget {
     /// The bytes to write.
     type Request = Box<[u8]>;
 
     const IS_REMOTE: bool = true;
 
-    fn prepare(&self, entry: &Entry, _: usize, clearing: &Clearing) -> Result<Box<[u8]>> {
+    fn prepare(&self, entry: &Entry, _: usize, clearing: &CacheResetOutcome) -> Result<Box<[u8]>> {
         let mut body = match (self.facts.server, &entry.prompt) {
             (Some(server), _) => {
                 let images = self.gallery.as_ref().map(|gallery| gallery.urls(entry)).unwrap_or_default();
@@ -189,11 +195,11 @@ impl Target for Remote {
         Ok([head, format!("content-length: {}\r\n\r\n", body.len()).as_bytes(), &body].concat().into())
     }
 
-    async fn clear_cache(&self, order: &ClearOrder) -> Clearing {
+    async fn clear_cache(&self, order: &CacheResetRequest) -> CacheResetOutcome {
         if let Some(field) =
             ["cache_salt", "cache_prompt"].iter().find(|field| self.settings.extra_body.contains_key(**field))
         {
-            return Clearing::Untouched(format!("`extra_body` sets `{field}` itself"));
+            return CacheResetOutcome::Untouched(format!("`extra_body` sets `{field}` itself"));
         }
         // An idle connection may hold the only thread that could answer.
         self.pool.close_idle();
@@ -210,8 +216,8 @@ impl Target for Remote {
 
     async fn send(&self, request: &Self::Request, sink: &impl Sink) {
         match self.facts.server {
-            Some(_) => exchange::<wire::openai::Decoder>(&self.pool, request, sink).await,
-            None => exchange::<wire::tgi::Decoder>(&self.pool, request, sink).await,
+            Some(_) => exchange::<wire::openai::OpenAiDecoder>(&self.pool, request, sink).await,
+            None => exchange::<wire::tgi::TgiDecoder>(&self.pool, request, sink).await,
         }
     }
 }

@@ -20,12 +20,12 @@ use tokio::{
 use url::Url;
 
 use super::{
-    connection::{Connection, Stream},
+    connection::{Connection, Transport},
     socket::Socket,
 };
 use crate::{
     assets,
-    wire::http::{Parser, Part},
+    wire::http::{ResponseParser, ResponsePart},
 };
 
 /// Connections that are opened at a time before a case. More would overflow a server's accept queue.
@@ -33,7 +33,7 @@ const OPENING: usize = 32;
 /// A longer handshake had a packet sent again, and says nothing of the distance.
 const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(300);
 
-pub(super) struct Pool {
+pub(super) struct ConnectionPool {
     /// Of the server or its proxy. They are resolved once, and the one that answered comes first.
     addresses: Vec<SocketAddr>,
     tls: Option<(tokio_rustls::TlsConnector, ServerName<'static>)>,
@@ -45,7 +45,7 @@ pub(super) struct Pool {
     idle: Mutex<Vec<Connection>>,
 }
 
-impl Pool {
+impl ConnectionPool {
     /// `answered` is the address at which the server, or its proxy, is known to be.
     pub fn new(url: &Url, answered: Option<SocketAddr>, reuses: bool) -> io::Result<Self> {
         let host = url.host_str().unwrap_or_default();
@@ -112,14 +112,14 @@ impl Pool {
     pub fn connect(&self) -> Pin<Box<impl Future<Output = io::Result<Connection>>>> {
         Box::pin(async move {
             let started = Instant::now();
-            let mut stream = Stream::Plain(Socket::new(self.dial().await?)?);
+            let mut stream = Transport::Plain(Socket::new(self.dial().await?)?);
             let round_trip = started.elapsed().min(LONGEST_ROUND_TRIP);
             if let Some(proxy) = self.proxy.as_ref().filter(|_| self.tls.is_some()) {
                 self.tunnel(proxy, &mut stream).await?;
             }
             let stream = match (&self.tls, stream) {
-                (Some((connector, name)), Stream::Plain(socket)) => {
-                    Stream::Tls(Box::new(connector.connect(name.clone(), socket).await?))
+                (Some((connector, name)), Transport::Plain(socket)) => {
+                    Transport::Tls(Box::new(connector.connect(name.clone(), socket).await?))
                 }
                 (_, plain) => plain,
             };
@@ -139,7 +139,7 @@ impl Pool {
         Err(failure.unwrap_or_else(|| io::Error::other("the host has no address")))
     }
 
-    async fn tunnel(&self, proxy: &Intercept, stream: &mut Stream) -> io::Result<()> {
+    async fn tunnel(&self, proxy: &Intercept, stream: &mut Transport) -> io::Result<()> {
         let credentials = proxy
             .basic_auth()
             .and_then(|value| value.to_str().ok())
@@ -147,11 +147,12 @@ impl Pool {
         stream
             .write(format!("CONNECT {0} HTTP/1.1\r\nhost: {0}\r\n{credentials}\r\n", self.authority).as_bytes(), drop)
             .await?;
-        let mut parser = Parser::default();
+        let mut parser = ResponseParser::default();
         let head = stream.read(|bytes, _| {
             let mut status = None;
-            let parsed = parser
-                .push(bytes, &mut |part| status = if let Part::Head(said, _) = part { Some(said) } else { status });
+            let parsed = parser.push(bytes, &mut |part| {
+                status = if let ResponsePart::Head(said, _) = part { Some(said) } else { status }
+            });
             parsed.map(|()| status).transpose().map_or(ControlFlow::Continue(()), ControlFlow::Break)
         });
         match head.await? {

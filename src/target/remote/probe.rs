@@ -6,12 +6,13 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::control::{Answer, Control};
+use super::control::{ControlClient, ControlResponse};
+use crate::wire::Dialect;
 use crate::{
     error::{Error, Result},
     progress::Progress,
     secrets::hide,
-    spec::{Endpoint, Server},
+    spec::Endpoint,
     text::{excerpt, printable},
     wire,
 };
@@ -19,14 +20,14 @@ use crate::{
 const POLL_EVERY: Duration = Duration::from_millis(250);
 
 /// What a server says of itself.
-pub(super) struct Facts {
+pub(super) struct ServerInfo {
     pub model: Option<String>,
     /// The longest request that it takes.
     pub context: Option<u64>,
     /// The longest prompt that it takes, where that has a limit of its own.
     pub longest_prompt: Option<u64>,
     /// `None` for TGI's own protocol.
-    pub server: Option<Server>,
+    pub server: Option<Dialect>,
     pub address: Option<SocketAddr>,
 }
 
@@ -35,7 +36,7 @@ fn longest_prompt(info: &Value) -> Option<u64> {
     info["max_input_tokens"].as_u64().or(info["max_input_length"].as_u64())
 }
 
-pub(super) async fn tgi(control: &Control, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Facts> {
+pub(super) async fn tgi(control: &ControlClient, endpoint: &Endpoint, progress: &dyn Progress) -> Result<ServerInfo> {
     let answer = ready(control, "/info", endpoint, progress).await?;
     let info = answer.json();
     if info.is_null() && control.get_json("/v1/models").await["data"].is_array() {
@@ -47,7 +48,7 @@ pub(super) async fn tgi(control: &Control, endpoint: &Endpoint, progress: &dyn P
     if let Some((asked, served)) = endpoint.model.as_deref().zip(served).filter(|(asked, served)| asked != served) {
         progress.warning(&answers_as(asked, served));
     }
-    Ok(Facts {
+    Ok(ServerInfo {
         model: served.or(endpoint.model.as_deref()).map(String::from),
         context: info["max_total_tokens"].as_u64(),
         longest_prompt: longest_prompt(&info),
@@ -56,7 +57,11 @@ pub(super) async fn tgi(control: &Control, endpoint: &Endpoint, progress: &dyn P
     })
 }
 
-pub(super) async fn openai(control: &Control, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Facts> {
+pub(super) async fn openai(
+    control: &ControlClient,
+    endpoint: &Endpoint,
+    progress: &dyn Progress,
+) -> Result<ServerInfo> {
     let answer = ready(control, "/v1/models", endpoint, progress).await?;
     let list = answer.json();
     let listed = list["data"].as_array().map_or(&[][..], Vec::as_slice);
@@ -74,9 +79,9 @@ pub(super) async fn openai(control: &Control, endpoint: &Endpoint, progress: &dy
         None => detect(control, first).await,
     };
     let (model, own) = choose_model(asked, listed, server, progress)?;
-    let info = if server == Server::Tgi { control.get_json("/info").await } else { Value::Null };
+    let info = if server == Dialect::Tgi { control.get_json("/info").await } else { Value::Null };
     let limits = [&own["max_model_len"], &own["meta"]["n_ctx"], &info["max_total_tokens"]];
-    Ok(Facts {
+    Ok(ServerInfo {
         model: Some(model.into()),
         context: limits.into_iter().find_map(Value::as_u64).filter(|&tokens| tokens > 0),
         longest_prompt: longest_prompt(&info),
@@ -89,7 +94,7 @@ pub(super) async fn openai(control: &Control, endpoint: &Endpoint, progress: &dy
 fn choose_model<'a>(
     asked: &'a str,
     listed: &'a [Value],
-    server: Server,
+    server: Dialect,
     progress: &dyn Progress,
 ) -> Result<(&'a str, &'a Value)> {
     let is_asked = |entry: &&Value| {
@@ -105,9 +110,9 @@ fn choose_model<'a>(
     let unlisted =
         printable(&format!("the server does not list the model `{asked}`, only {}", excerpt(&names.join(", "), 200)));
     match (server, listed) {
-        (Server::Vllm, _) => Err(Error::input(unlisted).fix("set `target.model` to one of those, or remove it")),
+        (Dialect::Vllm, _) => Err(Error::input(unlisted).fix("set `target.model` to one of those, or remove it")),
         // These servers have one model, which answers to any name.
-        (Server::LlamaCpp | Server::Inferlab | Server::Tgi, [only]) => {
+        (Dialect::LlamaCpp | Dialect::Inferlab | Dialect::Tgi, [only]) => {
             progress.warning(&answers_as(asked, names[0]));
             Ok((names[0], only))
         }
@@ -125,24 +130,24 @@ fn answers_as(asked: &str, served: &str) -> String {
     printable(&hide(&text))
 }
 
-fn dialect_of_owner(model: &Value) -> Option<Server> {
+fn dialect_of_owner(model: &Value) -> Option<Dialect> {
     match &*model["owned_by"].as_str()?.to_lowercase() {
-        "inferlab" => Some(Server::Inferlab),
-        "vllm" => Some(Server::Vllm),
-        "sglang" => Some(Server::Sglang),
-        "llamacpp" | "llama.cpp" => Some(Server::LlamaCpp),
-        "tensorrt_llm" => Some(Server::TensorrtLlm),
+        "inferlab" => Some(Dialect::Inferlab),
+        "vllm" => Some(Dialect::Vllm),
+        "sglang" => Some(Dialect::Sglang),
+        "llamacpp" | "llama.cpp" => Some(Dialect::LlamaCpp),
+        "tensorrt_llm" => Some(Dialect::TensorrtLlm),
         _ => None,
     }
 }
 
-async fn detect(control: &Control, model: &Value) -> Server {
+async fn detect(control: &ControlClient, model: &Value) -> Dialect {
     let host = control.url.host_str().unwrap_or_default();
     match dialect_of_owner(model) {
         Some(server) => return server,
-        _ if host == "api.openai.com" => return Server::Openai,
-        _ if host.ends_with(".openai.azure.com") => return Server::AzureOpenai,
-        _ if control.base.ends_with("/api/oai") => return Server::Ai00,
+        _ if host == "api.openai.com" => return Dialect::Openai,
+        _ if host.ends_with(".openai.azure.com") => return Dialect::AzureOpenai,
+        _ if control.base.ends_with("/api/oai") => return Dialect::Ai00,
         _ => {}
     }
     // Some servers answer every GET with 200, so only a body counts.
@@ -151,32 +156,37 @@ async fn detect(control: &Control, model: &Value) -> Server {
         .await
         .is_some_and(|info| info.json()["router"].as_str().is_some_and(|name| name.starts_with("text-generation")))
     {
-        Server::Tgi
+        Dialect::Tgi
     } else if get("/").await.is_some_and(|root| root.body.starts_with(b"Ollama is running")) {
-        Server::Ollama
+        Dialect::Ollama
     } else {
-        Server::Generic
+        Dialect::Generic
     }
 }
 
 /// Whether `/health` speaks of the model. A gateway's speaks of all that is behind it, or of something else altogether.
-fn is_own_health(health: &Answer, listing: &Answer, endpoint: &Endpoint) -> bool {
+fn is_own_health(health: &ControlResponse, listing: &ControlResponse, endpoint: &Endpoint) -> bool {
     let listing = listing.json();
     let dialect = endpoint.server.or_else(|| dialect_of_owner(&listing["data"][0]));
-    let is_self_hosted = dialect.is_some_and(|server| server != Server::Generic && !server.is_strict());
+    let is_self_hosted = dialect.is_some_and(|server| server != Dialect::Generic && !server.is_strict());
     is_self_hosted
         || listing["router"].is_string()
         || wire::error_message(&health.body).to_lowercase().contains("loading")
 }
 
 /// The answer to a GET, once the server is up and has loaded its model.
-async fn ready(control: &Control, path: &str, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Answer> {
+async fn ready(
+    control: &ControlClient,
+    path: &str,
+    endpoint: &Endpoint,
+    progress: &dyn Progress,
+) -> Result<ControlResponse> {
     let deadline = Instant::now() + endpoint.wait_ready.map_or(Duration::ZERO, |span| span.0);
     let failed = |cause: String, fix: &str| {
         Error::unavailable(format!("GET {}{path}: {}", control.base, printable(&hide(&cause)))).fix(fix)
     };
-    let said = |answer: &Answer| format!("HTTP {}: {}", answer.status, wire::error_message(&answer.body));
-    let is_loading = |answer: &Answer| matches!(answer.status.as_u16(), 502..=504);
+    let said = |answer: &ControlResponse| format!("HTTP {}: {}", answer.status, wire::error_message(&answer.body));
+    let is_loading = |answer: &ControlResponse| matches!(answer.status.as_u16(), 502..=504);
     let mut has_said = false;
     loop {
         let not_yet = match control.ask(Method::GET, path).await {

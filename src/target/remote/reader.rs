@@ -8,28 +8,28 @@ use crate::{
 };
 
 /// The first byte decides how a body is read: servers mislabel streams, and answer errors whole.
-pub(super) struct Reader<D> {
+pub(super) struct BodyReader<D> {
     pub status: StatusCode,
     decoder: D,
     decompressor: Option<Box<Decompressor>>,
-    form: Form,
+    form: BodyFormat,
     /// `[DONE]` has arrived.
     pub is_done: bool,
 }
 
-enum Form {
+enum BodyFormat {
     Unknown,
-    Stream(sse::Parser),
+    Stream(sse::SseParser),
     Whole(Vec<u8>),
 }
 
-impl<D: Decoder> Reader<D> {
+impl<D: Decoder> BodyReader<D> {
     pub fn new(status: StatusCode) -> Self {
         Self {
             status,
             decoder: D::default(),
             decompressor: None,
-            form: if status.is_success() { Form::Unknown } else { Form::Whole(Vec::new()) },
+            form: if status.is_success() { BodyFormat::Unknown } else { BodyFormat::Whole(Vec::new()) },
             is_done: false,
         }
     }
@@ -52,23 +52,23 @@ impl<D: Decoder> Reader<D> {
     }
 
     fn push_plain(&mut self, bytes: &[u8], emit: &mut impl FnMut(Event)) -> Result<(), Failure> {
-        if let Form::Unknown = self.form {
+        if let BodyFormat::Unknown = self.form {
             self.form = match bytes.trim_ascii_start().first() {
                 None => return Ok(()),
                 // A comment, one of the four fields of an event, or a byte order mark.
-                Some(b':' | b'd' | b'e' | b'i' | b'r' | 0xef) => Form::Stream(sse::Parser::default()),
-                Some(_) => Form::Whole(Vec::new()),
+                Some(b':' | b'd' | b'e' | b'i' | b'r' | 0xef) => BodyFormat::Stream(sse::SseParser::default()),
+                Some(_) => BodyFormat::Whole(Vec::new()),
             };
         }
         let fits = match &mut self.form {
-            Form::Stream(parser) => parser
+            BodyFormat::Stream(parser) => parser
                 .push(bytes, &mut |data, is_error| event(&mut self.decoder, &mut self.is_done, data, is_error, emit))
                 .is_ok(),
-            Form::Whole(body) => {
+            BodyFormat::Whole(body) => {
                 body.extend(bytes);
                 body.len() <= sse::MAX_EVENT_BYTES
             }
-            Form::Unknown => true,
+            BodyFormat::Unknown => true,
         };
         fits.then_some(()).ok_or_else(|| {
             Failure::new(
@@ -80,12 +80,12 @@ impl<D: Decoder> Reader<D> {
 
     pub fn finish(mut self, emit: &mut impl FnMut(Event)) {
         match &mut self.form {
-            Form::Stream(parser) => {
+            BodyFormat::Stream(parser) => {
                 parser.finish(&mut |data, is_error| event(&mut self.decoder, &mut self.is_done, data, is_error, emit))
             }
-            Form::Whole(body) if self.status.is_success() => self.decoder.read(body, true, emit),
-            Form::Whole(body) => emit(Event::Failed(refusal(self.status, body))),
-            Form::Unknown => {}
+            BodyFormat::Whole(body) if self.status.is_success() => self.decoder.read(body, true, emit),
+            BodyFormat::Whole(body) => emit(Event::Failed(refusal(self.status, body))),
+            BodyFormat::Unknown => {}
         }
     }
 }

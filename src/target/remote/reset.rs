@@ -5,12 +5,12 @@ use std::time::Duration;
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use super::control::Control;
+use super::control::ControlClient;
+use crate::wire::Dialect;
 use crate::{
     random,
     secrets::hide,
-    spec::Server,
-    target::{ClearOrder, Clearing},
+    target::{CacheResetOutcome, CacheResetRequest},
     text::name_of,
     wire,
 };
@@ -20,26 +20,32 @@ const ATTEMPTS: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(150);
 
 /// The error says why a cache may not be empty.
-type Outcome<T = ()> = Result<T, String>;
+type ResetResult<T = ()> = Result<T, String>;
 
-pub(super) async fn clear(control: &Control, server: Option<Server>, order: &ClearOrder) -> Clearing {
+pub(super) async fn clear(
+    control: &ControlClient,
+    server: Option<Dialect>,
+    order: &CacheResetRequest,
+) -> CacheResetOutcome {
     let outcome = match server {
-        Some(Server::Vllm) => clear_vllm(control, order).await,
-        Some(Server::Inferlab | Server::Sglang) if !order.resets => Ok(Clearing::Delegated),
-        Some(Server::Inferlab) => reset_prefix_cache(control, "/reset_prefix_cache").await.map(|()| Clearing::Reset),
-        Some(Server::Sglang) => clear_sglang(control).await.map(|()| Clearing::Reset),
-        Some(Server::LlamaCpp) if order.keep_sharing => {
+        Some(Dialect::Vllm) => clear_vllm(control, order).await,
+        Some(Dialect::Inferlab | Dialect::Sglang) if !order.resets => Ok(CacheResetOutcome::Delegated),
+        Some(Dialect::Inferlab) => {
+            reset_prefix_cache(control, "/reset_prefix_cache").await.map(|()| CacheResetOutcome::Reset)
+        }
+        Some(Dialect::Sglang) => clear_sglang(control).await.map(|()| CacheResetOutcome::Reset),
+        Some(Dialect::LlamaCpp) if order.keep_sharing => {
             Err("llama.cpp can only turn its cache off, which would hide the shared prefix".into())
         }
-        Some(Server::LlamaCpp) => Ok(Clearing::Disabled),
+        Some(Dialect::LlamaCpp) => Ok(CacheResetOutcome::Disabled),
         Some(other) => Err(format!("a server of dialect `{}` has no way to reset its cache", name_of(other))),
         None => Err("TGI has no way to reset its cache".into()),
     };
-    outcome.unwrap_or_else(|cause| Clearing::Untouched(hide(&cause)))
+    outcome.unwrap_or_else(|cause| CacheResetOutcome::Untouched(hide(&cause)))
 }
 
 /// vLLM has these routes only in its development mode. A new `cache_salt` needs none, but it does not cover images.
-async fn clear_vllm(control: &Control, order: &ClearOrder) -> Outcome<Clearing> {
+async fn clear_vllm(control: &ControlClient, order: &CacheResetRequest) -> ResetResult<CacheResetOutcome> {
     let mut is_reset = false;
     if order.resets {
         is_reset = reset_prefix_cache(control, "/reset_prefix_cache?reset_external=true").await.is_ok();
@@ -50,21 +56,21 @@ async fn clear_vllm(control: &Control, order: &ClearOrder) -> Outcome<Clearing> 
     }
     // Only the machine that resets knows whether that worked, so the shards of a run always salt.
     Ok(match &order.salt {
-        Some(salt) => Clearing::Salted(salt.clone()),
-        None if is_reset => Clearing::Reset,
-        None => Clearing::Salted(format!("{:016x}", random::unpredictable())),
+        Some(salt) => CacheResetOutcome::Salted(salt.clone()),
+        None if is_reset => CacheResetOutcome::Reset,
+        None => CacheResetOutcome::Salted(format!("{:016x}", random::unpredictable())),
     })
 }
 
 /// vLLM before 0.26 answers with an empty 200 even when the reset failed, so the body must confirm it.
-async fn reset_prefix_cache(control: &Control, path: &str) -> Outcome {
+async fn reset_prefix_cache(control: &ControlClient, path: &str) -> ResetResult {
     match post(control, path).await?["success"] == true {
         true => Ok(()),
         false => Err(format!("POST {path} did not confirm the reset")),
     }
 }
 
-async fn clear_sglang(control: &Control) -> Outcome {
+async fn clear_sglang(control: &ControlClient) -> ResetResult {
     let flushed = post(control, "/flush_cache").await?;
     // SGLang's gateway says how many of its workers it reached.
     if flushed["workers_flushed"].as_u64() < flushed["total_workers"].as_u64() {
@@ -87,7 +93,7 @@ async fn clear_sglang(control: &Control) -> Outcome {
 }
 
 /// The JSON of a whole success, which is null if the answer has none.
-async fn post(control: &Control, path: &str) -> Outcome<Value> {
+async fn post(control: &ControlClient, path: &str) -> ResetResult<Value> {
     let mut attempt = 1;
     loop {
         let answer = control.ask(Method::POST, path).await.map_err(|cause| format!("POST {path}: {cause}"))?;

@@ -129,7 +129,7 @@ mod platform {
 
     /// Room for one timestamp message, aligned as the kernel wants it.
     #[repr(align(8))]
-    struct Control([u8; 64]);
+    struct ControlMessageBuffer([u8; 64]);
 
     /// Where this is refused, reads are stamped when they return.
     pub fn ask_for_stamps(stream: &TcpStream) {
@@ -139,7 +139,7 @@ mod platform {
     pub fn receive(stream: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Instant)> {
         let (room, mut received) = (buffer.len(), None);
         let attempt = stream.try_io(Interest::READABLE, || {
-            let (mut parts, mut control) = ([IoSliceMut::new(buffer)], Control([0; 64]));
+            let (mut parts, mut control) = ([IoSliceMut::new(buffer)], ControlMessageBuffer([0; 64]));
             let message = recvmsg::<()>(stream.as_raw_fd(), &mut parts, Some(&mut control.0), MsgFlags::empty())?;
             let stamp = message.cmsgs().into_iter().flatten().find_map(|part| match part {
                 ControlMessageOwned::ScmTimestampns(time) => Some(SystemTime::UNIX_EPOCH + Duration::from(time)),

@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde_json::Value;
 
-use super::reader::Reader;
+use super::reader::BodyReader;
 use crate::{
     request::{Event, Usage},
     testing,
@@ -11,7 +11,7 @@ use crate::{
 };
 
 fn decode<D: Decoder>(status: u16, pieces: &[&[u8]]) -> Vec<Event> {
-    let (mut reader, mut events) = (Reader::<D>::new(StatusCode::from_u16(status).unwrap()), Vec::new());
+    let (mut reader, mut events) = (BodyReader::<D>::new(StatusCode::from_u16(status).unwrap()), Vec::new());
     pieces.iter().for_each(|piece| reader.push(piece, &mut |event| events.push(event)).unwrap());
     reader.finish(&mut |event| events.push(event));
     events
@@ -25,7 +25,7 @@ fn cases() -> Vec<(Vec<u8>, Box<Decode>)> {
     let case = |case: Value| {
         let body: String = case["writes"].as_array().unwrap().iter().map(|write| write[1].as_str().unwrap()).collect();
         let (status, is_tgi) = (case["status"].as_u64().unwrap_or(200) as u16, case["route"] == "tgi");
-        let decode = if is_tgi { decode::<tgi::Decoder> } else { decode::<openai::Decoder> };
+        let decode = if is_tgi { decode::<tgi::TgiDecoder> } else { decode::<openai::OpenAiDecoder> };
         (body.into_bytes(), Box::new(move |pieces: &[&[u8]]| decode(status, pieces)) as Box<Decode>)
     };
     cases.into_iter().map(case).collect()
@@ -95,7 +95,7 @@ fn other_odd_messages_mean_what_they_should() {
             counts(Some(9), Some(5)),
         ),
     ] {
-        assert_eq!(decode::<openai::Decoder>(200, &[b"data: ", data, b"\n\n"]), expected);
+        assert_eq!(decode::<openai::OpenAiDecoder>(200, &[b"data: ", data, b"\n\n"]), expected);
     }
     for body in [
         "data: {\"object\":\"error\",\"message\":\"boom\"}\n\n",
@@ -108,7 +108,7 @@ fn other_odd_messages_mean_what_they_should() {
         "Model went boom",
     ] {
         assert!(
-            matches!(&decode::<openai::Decoder>(200, &[body.as_bytes()])[..], [Event::Failed(failure)] if failure.message.contains("boom")),
+            matches!(&decode::<openai::OpenAiDecoder>(200, &[body.as_bytes()])[..], [Event::Failed(failure)] if failure.message.contains("boom")),
             "{body}"
         );
     }
@@ -118,7 +118,7 @@ fn other_odd_messages_mean_what_they_should() {
 fn a_compressed_stream_gives_each_event_as_it_arrives_and_an_unknown_encoding_is_named() {
     use std::io::Write;
 
-    let mut reader = Reader::<openai::Decoder>::new(StatusCode::OK).with_encoding("gzip");
+    let mut reader = BodyReader::<openai::OpenAiDecoder>::new(StatusCode::OK).with_encoding("gzip");
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     for text in ["a", "b"] {
         write!(gzip, "data: {{\"choices\":[{{\"text\":\"{text}\"}}]}}\n\n").and_then(|()| gzip.flush()).unwrap();
@@ -128,6 +128,6 @@ fn a_compressed_stream_gives_each_event_as_it_arrives_and_an_unknown_encoding_is
         }
         assert_eq!(events, [Event::Output(text.into())]);
     }
-    let mut reader = Reader::<openai::Decoder>::new(StatusCode::OK).with_encoding("br");
+    let mut reader = BodyReader::<openai::OpenAiDecoder>::new(StatusCode::OK).with_encoding("br");
     assert!(reader.push(b"x", &mut |_| {}).unwrap_err().message.contains("`br`"));
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::{Frame, Parting, common_prefix};
+use super::{Frame, PrefixPermutation, common_prefix};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
-    random::Stream,
+    random::RandomStream,
     spec,
     text::{Tokenizer, file::Limit},
 };
@@ -37,7 +37,7 @@ pub(in crate::workload) struct Trunk {
 }
 
 impl Corpus {
-    pub fn read(settings: &spec::Corpus, tokenizer: &Tokenizer, longest: usize) -> Result<Self> {
+    pub fn read(settings: &spec::CorpusFile, tokenizer: &Tokenizer, longest: usize) -> Result<Self> {
         let (path, name) = (&settings.path, settings.path.display().to_string());
         FILE.check_stated(path)?;
         let sha256 = DataFile::local(path, settings.expected_sha256.as_ref().map(|pin| &*pin.0))?.sha256()?;
@@ -104,7 +104,7 @@ impl Corpus {
     }
 
     /// The starts of a cut of `count` tokens: `first`, and then random ones.
-    fn starts(&self, first: Option<usize>, count: usize, stream: &mut Stream) -> impl Iterator<Item = usize> {
+    fn starts(&self, first: Option<usize>, count: usize, stream: &mut RandomStream) -> impl Iterator<Item = usize> {
         let choices = self.choices(count) as u64;
         first.into_iter().chain(std::iter::repeat_with(move || stream.below(choices) as usize)).take(MOST_STARTS)
     }
@@ -114,7 +114,13 @@ impl Corpus {
     }
 
     /// One stretch of the file. Entries start at different places while there are any.
-    pub fn text(&self, parting: Parting, stream: &mut Stream, tokens: usize, frame: &Frame) -> Result<String> {
+    pub fn text(
+        &self,
+        parting: PrefixPermutation,
+        stream: &mut RandomStream,
+        tokens: usize,
+        frame: &Frame,
+    ) -> Result<String> {
         let count = tokens - frame.overhead;
         for start in self.starts(Some(parting.first(self.choices(count))), count, stream) {
             if let Some((text, _)) = self.fit("", start, count, tokens, frame)? {
@@ -125,7 +131,7 @@ impl Corpus {
     }
 
     /// A stretch that can be cut after each of `lengths` tokens of its own.
-    pub fn trunk(&self, lengths: &[usize], stream: &mut Stream, frame: &Frame) -> Result<Trunk> {
+    pub fn trunk(&self, lengths: &[usize], stream: &mut RandomStream, frame: &Frame) -> Result<Trunk> {
         let longest = lengths.iter().copied().max().unwrap_or(0);
         for start in self.starts(None, longest, stream) {
             let ids = frame.encode(self.cut(start, longest + 8))?;
@@ -154,8 +160,8 @@ impl Corpus {
         &self,
         trunk: &Trunk,
         shared: usize,
-        parting: Parting,
-        stream: &mut Stream,
+        parting: PrefixPermutation,
+        stream: &mut RandomStream,
         tokens: usize,
         frame: &Frame,
     ) -> Result<String> {

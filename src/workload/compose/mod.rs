@@ -1,19 +1,19 @@
 //! Text of an exact token count, made up or cut from a corpus, and put as a prompt.
 
 mod corpus;
-mod parting;
+mod prefix_permutation;
 mod words;
 
 pub(super) use self::{
     corpus::{Corpus, Trunk},
-    parting::Parting,
+    prefix_permutation::PrefixPermutation,
     words::Words,
 };
 use crate::{
     error::Result,
     request::{Message, Prompt},
     spec::PromptKind,
-    text::{Date, Tokenizer},
+    text::{TemplateDate, Tokenizer},
 };
 
 /// What stands around a user's text in a prompt: nothing, or a chat template.
@@ -50,7 +50,7 @@ impl<'a> Frame<'a> {
     }
 
     fn render(&self, content: String) -> Result<String> {
-        self.tokenizer.render(&[Message::new("user", content)], Date::Fixed)
+        self.tokenizer.render(&[Message::new("user", content)], TemplateDate::Fixed)
     }
 
     /// The tokens that a prompt with this content is measured by.

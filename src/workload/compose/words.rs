@@ -8,10 +8,10 @@ use std::collections::HashSet;
 
 use rayon::prelude::*;
 
-use super::{Frame, Parting};
+use super::{Frame, PrefixPermutation};
 use crate::{
     error::{Error, Result},
-    random::Stream,
+    random::RandomStream,
     text::Tokenizer,
 };
 
@@ -75,7 +75,7 @@ impl Words {
         };
         // The vocabulary rules out merges across pieces. A sample rules out a pre-tokenizer that cuts by position.
         let mut sample = Vec::new();
-        words.extend(&mut sample, &mut Stream::new(0, "sample", &[]), 4096);
+        words.extend(&mut sample, &mut RandomStream::new(0, "sample", &[]), 4096);
         words.is_additive =
             !spellings.iter().chain(&tokenizer.added_tokens()).any(spans) && has(&words.spell(&sample), sample.len());
         Ok(words)
@@ -91,17 +91,17 @@ impl Words {
     }
 
     /// Adds random pieces until there are `count`.
-    pub fn extend(&self, pieces: &mut Vec<Piece>, stream: &mut Stream, count: usize) {
+    pub fn extend(&self, pieces: &mut Vec<Piece>, stream: &mut RandomStream, count: usize) {
         while pieces.len() < count {
             pieces.push(if pieces.is_empty() { self.opener(stream) } else { self.follower(stream) });
         }
     }
 
-    fn opener(&self, stream: &mut Stream) -> Piece {
+    fn opener(&self, stream: &mut RandomStream) -> Piece {
         *stream.pick(&self.openers)
     }
 
-    fn follower(&self, stream: &mut Stream) -> Piece {
+    fn follower(&self, stream: &mut RandomStream) -> Piece {
         stream.below(self.pieces.len() as u64) as Piece
     }
 
@@ -127,14 +127,14 @@ impl Words {
     }
 
     /// A run of pieces that reads the same at the start of a text and within one.
-    pub fn block(&self, mut stream: Stream, count: usize) -> Vec<Piece> {
+    pub fn block(&self, mut stream: RandomStream, count: usize) -> Vec<Piece> {
         let mut pieces = Vec::with_capacity(count);
         self.extend(&mut pieces, &mut stream, count);
         pieces
     }
 
     /// Adds pieces that spell out an entry's number, up to `count` in all. The first is never `avoid`.
-    pub fn part(&self, pieces: &mut Vec<Piece>, parting: Parting, avoid: Piece, count: usize) {
+    pub fn part(&self, pieces: &mut Vec<Piece>, parting: PrefixPermutation, avoid: Piece, count: usize) {
         let (start, opens) = (pieces.len(), pieces.is_empty());
         let choices = if opens { self.openers.len() } else { self.pieces.len() } - 1;
         let choice = |index: usize| if opens { self.openers[index] } else { index as Piece };
@@ -153,7 +153,13 @@ impl Words {
     }
 
     /// Text that starts with `pieces` and has `tokens` tokens in its frame.
-    pub fn text(&self, mut pieces: Vec<Piece>, stream: &mut Stream, tokens: usize, frame: &Frame) -> Result<String> {
+    pub fn text(
+        &self,
+        mut pieces: Vec<Piece>,
+        stream: &mut RandomStream,
+        tokens: usize,
+        frame: &Frame,
+    ) -> Result<String> {
         let mut wanted = tokens - frame.overhead;
         for _ in 0..MOST_REPAIRS {
             self.extend(&mut pieces, stream, wanted);

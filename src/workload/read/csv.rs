@@ -4,11 +4,11 @@ use std::io::{self, BufRead, Cursor, Read};
 
 use csv::{ByteRecord, ReaderBuilder};
 
-use super::{Fault, plain};
+use super::{RowError, plain};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
-    spec::Format,
+    spec::DatasetFormat,
     text::file,
 };
 
@@ -17,9 +17,9 @@ const LONGEST_TRACE_RECORD: usize = 1 << 20;
 const LONGEST_PROMPT_RECORD: usize = 128 << 20;
 /// How far down a header may be, below titles and notes.
 const HEADER_LINES: usize = 50;
-const TRACES: [(Format, [&str; 3]); 2] = [
-    (Format::Azure, ["timestamp", "contexttokens", "generatedtokens"]),
-    (Format::Burstgpt, ["timestamp", "requesttokens", "responsetokens"]),
+const TRACES: [(DatasetFormat, [&str; 3]); 2] = [
+    (DatasetFormat::Azure, ["timestamp", "contexttokens", "generatedtokens"]),
+    (DatasetFormat::Burstgpt, ["timestamp", "requesttokens", "responsetokens"]),
 ];
 const PROMPT_COLUMNS: [&str; 4] = ["prompt", "text", "textinput", "question"];
 /// DOS marked the end of a file with this byte. It is taken out, and then put on a last line of its own: a record that
@@ -32,11 +32,11 @@ pub(super) struct Header {
     pub written: Vec<String>,
     pub names: Vec<String>,
     /// A trace's format, and the columns of its time, input and output. `None` in a file of prompts.
-    pub trace: Option<(Format, [usize; 3])>,
+    pub trace: Option<(DatasetFormat, [usize; 3])>,
 }
 
 /// Text with line feeds for all its line endings.
-struct Lines<R> {
+struct NormalizedLines<R> {
     text: R,
     after_cr: bool,
     /// The bytes given out since the last whole record, and the most that there may be.
@@ -44,7 +44,7 @@ struct Lines<R> {
     limit: usize,
 }
 
-impl<R: Read> Read for Lines<R> {
+impl<R: Read> Read for NormalizedLines<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.pending > self.limit {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -111,7 +111,7 @@ impl Header {
         };
         trace.or_else(prompts).ok_or_else(|| {
             let fix = "use JSON Lines, a JSON array, Parquet, or CSV with a `prompt` column, or with one column each of TIMESTAMP, ContextTokens, GeneratedTokens or of Timestamp, Request tokens, Response tokens";
-            Fault::new("the format of this file is not known", fix).at(file, 1)
+            RowError::new("the format of this file is not known", fix).at(file, 1)
         })
     }
 }
@@ -121,12 +121,12 @@ pub(super) fn trimmed(cell: &str) -> &str {
     cell.trim().trim_matches('"').trim()
 }
 
-pub(super) fn unclosed_quote() -> Fault {
-    Fault::new("a quote on this line is never closed", "close it, or remove it")
+pub(super) fn unclosed_quote() -> RowError {
+    RowError::new("a quote on this line is never closed", "close it, or remove it")
 }
 
 /// The text below a header: what was read to find the header, the rest of the file, and the end mark.
-type BodyText<'a> = io::Chain<io::Chain<Cursor<Vec<u8>>, Lines<Box<dyn BufRead + 'a>>>, &'static [u8]>;
+type BodyText<'a> = io::Chain<io::Chain<Cursor<Vec<u8>>, NormalizedLines<Box<dyn BufRead + 'a>>>, &'static [u8]>;
 
 /// The records below a file's header.
 pub(super) struct Records<'a> {
@@ -140,7 +140,7 @@ pub(super) struct Records<'a> {
 impl<'a> Records<'a> {
     pub fn open(file: &'a DataFile) -> Result<Self> {
         let text: Box<dyn BufRead> = Box::new(file::decoding(file.open()?, &file.path)?);
-        let mut lines = Lines { text, after_cr: false, pending: 0, limit: LONGEST_TRACE_RECORD };
+        let mut lines = NormalizedLines { text, after_cr: false, pending: 0, limit: LONGEST_TRACE_RECORD };
         let mut start = Vec::new();
         let read = lines.by_ref().take(1 << 16).read_to_end(&mut start);
         read.map_err(|error| Error::reading(&file.path, &error))?;
@@ -165,8 +165,8 @@ impl<'a> Records<'a> {
         if let Err(error) = read {
             let cause = format!("this line is longer than {} MiB, or has a quote that is never closed", limit >> 20);
             let fault = match was_too_long {
-                true => Fault::new(cause, "write one row a line"),
-                false => Fault::new(error.to_string(), "save the file again as CSV"),
+                true => RowError::new(cause, "write one row a line"),
+                false => RowError::new(error.to_string(), "save the file again as CSV"),
             };
             return Err(fault.at(self.file, to_line(record.position().map_or(1, csv::Position::line))));
         }

@@ -1,10 +1,10 @@
 //! Numbers as spreadsheets write them, with either separator for thousands and for decimals.
 
-use super::Fault;
+use super::RowError;
 use crate::text::excerpt;
 
 /// A count has no fraction, which settles what most separators mean.
-pub(super) fn count(text: &str, delimiter: u8) -> Result<Option<f64>, Fault> {
+pub(super) fn count(text: &str, delimiter: u8) -> Result<Option<f64>, RowError> {
     if let Ok(count) = text.parse::<u32>() {
         return Ok(Some(count.into()));
     }
@@ -20,19 +20,19 @@ pub(super) fn count(text: &str, delimiter: u8) -> Result<Option<f64>, Fault> {
     }
 }
 
-pub(super) fn time(text: &str, delimiter: u8) -> Result<f64, Fault> {
+pub(super) fn time(text: &str, delimiter: u8) -> Result<f64, RowError> {
     let text = without_spacing(text);
     if lone_separator(&text).is_some_and(|separator| separator == ',' || delimiter == b';') {
         return Err(ambiguous(&text));
     }
     decimal(&text).filter(|time| time.abs() < 1e19).ok_or_else(|| {
         let cause = format!("the timestamp `{}` is not a number", excerpt(&text, 40));
-        Fault::new(cause, "write it in seconds, or in the unit of `source.timestamp_unit`")
+        RowError::new(cause, "write it in seconds, or in the unit of `source.timestamp_unit`")
     })
 }
 
-fn ambiguous(text: &str) -> Fault {
-    Fault::new(
+fn ambiguous(text: &str) -> RowError {
+    RowError::new(
         format!("in `{text}`, the separator could mark thousands or decimals"),
         "write numbers without thousands separators, and with a decimal point",
     )

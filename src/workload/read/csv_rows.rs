@@ -6,7 +6,7 @@ use csv::ByteRecord;
 use serde_json::{Map, Value};
 
 use super::{
-    Body, Fault, Filter, Row, Visitor,
+    Body, Filter, Row, RowError, Visitor,
     csv::{Header, Records, trimmed, unclosed_quote},
     csv_numbers,
     dates::{self, Order, OrderFinder},
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     assets::DataFile,
     error::Result,
-    spec::{Format, TimeUnit},
+    spec::{DatasetFormat, TimeUnit},
 };
 
 const IMAGES_COLUMN: &str = "numimages";
@@ -30,12 +30,12 @@ pub(super) fn read(file: &DataFile, interpreter: &mut Interpreter, visit: &mut V
     }
 }
 
-fn check_width(header: &Header, cells: &[impl AsRef<str>], needed: usize) -> Result<(), Fault> {
+fn check_width(header: &Header, cells: &[impl AsRef<str>], needed: usize) -> Result<(), RowError> {
     let named = header.width();
     if cells.len() >= needed && cells.iter().skip(named).all(|cell| cell.as_ref().trim().is_empty()) {
         return Ok(());
     }
-    Err(Fault::new(
+    Err(RowError::new(
         format!("this row has {} cells, and the header has {named}", cells.len()),
         "give it one cell for each column, and quote any that holds the separator",
     ))
@@ -50,7 +50,7 @@ fn read_prompts(
     let mut record = ByteRecord::new();
     let mut number = 0;
     while let Some(line) = records.next(&mut record)? {
-        let located = |fault: Fault| fault.at(file, line);
+        let located = |fault: RowError| fault.at(file, line);
         let Some(object) = prompt_fields(&records.header, &record).map_err(located)? else { continue };
         interpreter.row(object, number, line, false).map_err(located)?.map(&mut *visit).transpose()?;
         number += 1;
@@ -59,9 +59,9 @@ fn read_prompts(
 }
 
 /// A record as the fields of a row, unless it is blank, a second header or the end of a Markdown block.
-fn prompt_fields(header: &Header, record: &ByteRecord) -> Result<Option<Map<String, Value>>, Fault> {
+fn prompt_fields(header: &Header, record: &ByteRecord) -> Result<Option<Map<String, Value>>, RowError> {
     let cells: Vec<&str> = (record.iter().map(std::str::from_utf8).collect::<Result<_, _>>())
-        .map_err(|_| Fault::new("this is not UTF-8 text", "save the file as CSV in UTF-8"))?;
+        .map_err(|_| RowError::new("this is not UTF-8 text", "save the file as CSV in UTF-8"))?;
     let is_header = cells.iter().map(|cell| trimmed(cell)).eq(&header.written);
     if is_header || cells == ["```"] || cells.iter().all(|cell| cell.trim().is_empty()) {
         return Ok(None);
@@ -124,7 +124,7 @@ fn each_trace_row(
 fn read_trace(
     file: &DataFile,
     records: Records,
-    format: Format,
+    format: DatasetFormat,
     columns: [usize; 3],
     interpreter: &mut Interpreter,
     visit: &mut Visitor,
@@ -140,7 +140,7 @@ fn read_trace(
     let mut dates = DateColumn { file, columns, filter: &options.filter, order: None, first: None };
 
     each_trace_row(file, records, columns, &options.filter, |header, cells, number, line| {
-        let located = |fault: Fault| fault.at(file, line);
+        let located = |fault: RowError| fault.at(file, line);
         check_width(header, cells, time.max(input).max(output) + 1).map_err(located)?;
         let count = |name, column: usize| {
             let cell = cells.get(column).copied().unwrap_or("");
@@ -154,9 +154,9 @@ fn read_trace(
             && cells.get(*column).is_some_and(|cell| !cell.is_empty())
             && count("the number of images", *column).map_err(located)? > 0
         {
-            row.obstacle = Some(Box::new(Fault::images(name)));
+            row.obstacle = Some(Box::new(RowError::images(name)));
         }
-        let is_date = cells[time].contains(':') || (format == Format::Azure && options.timestamp_unit.is_none());
+        let is_date = cells[time].contains(':') || (format == DatasetFormat::Azure && options.timestamp_unit.is_none());
         row.timestamp = Some(match is_date {
             true => dates.milliseconds(cells[time], line)?,
             false => {

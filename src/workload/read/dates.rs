@@ -2,7 +2,7 @@
 
 use jiff::{Timestamp, civil::Date, fmt::temporal::Pieces, tz::Offset};
 
-use super::Fault;
+use super::RowError;
 use crate::text::excerpt;
 
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
@@ -23,10 +23,10 @@ pub(super) enum Order {
 
 /// Finds the order of a column's dates, by reading them in every order that fits.
 pub(super) struct OrderFinder {
-    readings: Vec<Reading>,
+    readings: Vec<DateReading>,
 }
 
-struct Reading {
+struct DateReading {
     order: Order,
     /// The first and the latest time so far.
     times: Option<(i128, i128)>,
@@ -37,11 +37,11 @@ struct Reading {
 
 impl OrderFinder {
     pub fn new() -> Self {
-        let reading = |order| Reading { order, times: None, has_implausible_gap: false, disagreements: Vec::new() };
+        let reading = |order| DateReading { order, times: None, has_implausible_gap: false, disagreements: Vec::new() };
         Self { readings: [Order::Mdy, Order::Dmy, Order::Ymd].map(reading).into() }
     }
 
-    pub fn add(&mut self, text: &str, line: u32) -> Result<(), Fault> {
+    pub fn add(&mut self, text: &str, line: u32) -> Result<(), RowError> {
         self.readings.retain_mut(|reading| {
             let Some(time) = nanoseconds(text, reading.order) else { return false };
             let (first, previous) = reading.times.unwrap_or((time, time));
@@ -49,7 +49,7 @@ impl OrderFinder {
             reading.times = Some((first, time));
             true
         });
-        let elapsed = |reading: &Reading| reading.times.map(|(first, latest)| latest - first);
+        let elapsed = |reading: &DateReading| reading.times.map(|(first, latest)| latest - first);
         let all: Vec<_> = self.readings.iter().map(|reading| (reading.order, elapsed(reading))).collect();
         for reading in &mut self.readings {
             for &(other, other_elapsed) in &all {
@@ -63,7 +63,7 @@ impl OrderFinder {
     }
 
     /// Only differences count, so 01/02 needs no settling while the date stays the same. The error has its line.
-    pub fn finish(mut self) -> Result<Order, (u32, Fault)> {
+    pub fn finish(mut self) -> Result<Order, (u32, RowError)> {
         if self.readings.iter().any(|reading| !reading.has_implausible_gap) {
             self.readings.retain(|reading| !reading.has_implausible_gap);
         }
@@ -72,15 +72,15 @@ impl OrderFinder {
         match first.disagreements.iter().find(|(other, ..)| is_left(*other)) {
             Some((other, line, text)) => {
                 let part = if *other == Order::Ymd { "year" } else { "month" };
-                Err((*line, Fault::new(format!("in `{text}`, either number could be the {part}"), FIX)))
+                Err((*line, RowError::new(format!("in `{text}`, either number could be the {part}"), FIX)))
             }
             None => Ok(first.order),
         }
     }
 }
 
-pub(super) fn not_a_date(text: &str) -> Fault {
-    Fault::new(format!("`{}` is not a date with a time", excerpt(text, 40)), FIX)
+pub(super) fn not_a_date(text: &str) -> RowError {
+    RowError::new(format!("`{}` is not a date with a time", excerpt(text, 40)), FIX)
 }
 
 /// An ISO 8601 date with a time, in nanoseconds since the Unix epoch. Without an offset it is in UTC.

@@ -3,36 +3,36 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    Body, Fault, Options, Row, dates, messages, plain, plain_letters, request_fields,
+    Body, Options, Row, RowError, dates, messages, plain, plain_letters, request_fields,
     sessions::Sessions,
     timestamps::{Clock, FormatUnit},
 };
 use crate::{
     request::{Message, Prompt},
-    spec::{Format, OWNED_FIELDS, TimeUnit},
+    spec::{DatasetFormat, OWNED_FIELDS, TimeUnit},
     text::excerpt,
 };
 
-type Object = Map<String, Value>;
+type JsonObject = Map<String, Value>;
 
 /// The names of a row's output length, in the order in which they are looked for.
 pub(super) const OUTPUT_LENGTHS: [&str; 4] = ["output_length", "output_tokens", "max_tokens", "max_completion_tokens"];
 /// The fields that hold a prompt, and the format that each stands for.
-pub(super) const PROMPT_FIELDS: [(&str, Format); 7] = [
-    ("text_input", Format::Frozen),
-    ("messages", Format::Messages),
-    ("conversations", Format::Sharegpt),
-    ("question", Format::QuestionAnswer),
-    ("turns", Format::Prompts),
-    ("prompt", Format::Prompts),
-    ("text", Format::Prompts),
+pub(super) const PROMPT_FIELDS: [(&str, DatasetFormat); 7] = [
+    ("text_input", DatasetFormat::Frozen),
+    ("messages", DatasetFormat::Messages),
+    ("conversations", DatasetFormat::Sharegpt),
+    ("question", DatasetFormat::QuestionAnswer),
+    ("turns", DatasetFormat::Prompts),
+    ("prompt", DatasetFormat::Prompts),
+    ("text", DatasetFormat::Prompts),
 ];
 
 /// An object whose names are compared without case or punctuation. A null is a field left out.
 pub(super) struct Fields(Vec<(String, Value)>);
 
 impl Fields {
-    pub fn new(object: Object) -> Self {
+    pub fn new(object: JsonObject) -> Self {
         Self(object.into_iter().filter(|(_, value)| !value.is_null()).collect())
     }
 
@@ -51,18 +51,19 @@ impl Fields {
         self.position(name).map(|at| self.0.remove(at).1)
     }
 
-    pub fn text(&mut self, name: &str) -> Result<Option<String>, Fault> {
+    pub fn text(&mut self, name: &str) -> Result<Option<String>, RowError> {
         self.take(name)
             .map(|value| {
-                scalar(&value).ok_or_else(|| Fault::new(format!("`{name}` is not text"), "write it as a JSON string"))
+                scalar(&value)
+                    .ok_or_else(|| RowError::new(format!("`{name}` is not text"), "write it as a JSON string"))
             })
             .transpose()
     }
 
-    fn list(&mut self, name: &str) -> Result<Option<Vec<Value>>, Fault> {
+    fn list(&mut self, name: &str) -> Result<Option<Vec<Value>>, RowError> {
         match self.take(name) {
             Some(Value::Array(items)) => Ok(Some(items)),
-            Some(_) => Err(Fault::new(format!("`{name}` is not a list"), "write it as a JSON array")),
+            Some(_) => Err(RowError::new(format!("`{name}` is not a list"), "write it as a JSON array")),
             None => Ok(None),
         }
     }
@@ -72,7 +73,7 @@ impl Fields {
     }
 
     /// The first of `names` that is there.
-    fn length(&mut self, names: &[&str]) -> Result<Option<u32>, Fault> {
+    fn length(&mut self, names: &[&str]) -> Result<Option<u32>, RowError> {
         let found = names.iter().find_map(|name| Some((name, self.take(name)?)));
         found.map(|(name, value)| super::length(&format!("`{name}`"), &value, number(&value))).transpose()
     }
@@ -103,7 +104,13 @@ impl Interpreter {
     }
 
     /// The row, unless the filter leaves it out. `is_frozen` says that inferlab itself wrote it, as an entry.
-    pub fn row(&mut self, object: Object, number: u64, line: u32, is_frozen: bool) -> Result<Option<Row>, Fault> {
+    pub fn row(
+        &mut self,
+        object: JsonObject,
+        number: u64,
+        line: u32,
+        is_frozen: bool,
+    ) -> Result<Option<Row>, RowError> {
         let is_null = |name: &str| {
             object.iter().any(|(key, value)| value.is_null() && plain_letters(key).eq(plain_letters(name)))
         };
@@ -119,7 +126,7 @@ impl Interpreter {
             false if is_frozen => FormatUnit::Frozen,
             false => FormatUnit::Unknown,
         };
-        let mut row = Row::new(number, line, Format::Prompts, Body::Prompt(Prompt::Text(String::new())));
+        let mut row = Row::new(number, line, DatasetFormat::Prompts, Body::Prompt(Prompt::Text(String::new())));
         row.name = fields.text("session_id")?;
         match fields.position("body").filter(|&at| fields.0[at].1.is_object()) {
             Some(_) => read_batch_request(&mut fields, &mut row)?,
@@ -136,10 +143,11 @@ impl Interpreter {
         Ok(Some(row))
     }
 
-    fn read_timestamp(&mut self, fields: &mut Fields, format_unit: FormatUnit, row: &mut Row) -> Result<(), Fault> {
+    fn read_timestamp(&mut self, fields: &mut Fields, format_unit: FormatUnit, row: &mut Row) -> Result<(), RowError> {
         let Some(value) = fields.take("timestamp") else { return Ok(()) };
         // In other formats, a timestamp may be only a note of when the words were said.
-        let is_needed = self.options.plays_times || matches!(row.format, Format::Frozen | Format::Mooncake);
+        let is_needed =
+            self.options.plays_times || matches!(row.format, DatasetFormat::Frozen | DatasetFormat::Mooncake);
         row.timestamp = match number(&value) {
             Some(time) if is_needed || self.options.timestamp_unit.is_some() => {
                 Some(self.clock.milliseconds(time, format_unit))
@@ -152,7 +160,7 @@ impl Interpreter {
         match row.timestamp {
             Some(_) => {}
             None if is_needed => {
-                return Err(Fault::new(
+                return Err(RowError::new(
                     format!("`timestamp` is {}", excerpt(&value.to_string(), 40)),
                     "write a number, in the unit of `source.timestamp_unit`, or a date such as 2023-11-16T18:17:03.979Z",
                 ));
@@ -163,7 +171,7 @@ impl Interpreter {
     }
 }
 
-fn read_request(fields: &mut Fields, null_prompt: Option<Format>, row: &mut Row) -> Result<(), Fault> {
+fn read_request(fields: &mut Fields, null_prompt: Option<DatasetFormat>, row: &mut Row) -> Result<(), RowError> {
     let has_object_turns = take_first_turn(fields)?;
     let has_api_limit = fields.has("max_tokens") || fields.has("max_completion_tokens");
     let is_body = has_api_limit && (fields.has("model") || fields.has("stream"));
@@ -176,7 +184,7 @@ fn read_request(fields: &mut Fields, null_prompt: Option<Format>, row: &mut Row)
     };
     let is_filled = |name| fields.get(name).is_some_and(|value| *value != "" && *value != "[]" && *value != json!([]));
     let is_chat = has_object_turns || ["system", "system_prompt", "tools"].into_iter().any(is_filled);
-    if let (Format::Prompts, Body::Prompt(Prompt::Text(text)), true) = (row.format, &row.body, is_chat)
+    if let (DatasetFormat::Prompts, Body::Prompt(Prompt::Text(text)), true) = (row.format, &row.body, is_chat)
         && !text.is_empty()
     {
         row.body = Body::Prompt(Prompt::Chat(vec![Message::new("user", text)]));
@@ -206,7 +214,7 @@ fn read_request(fields: &mut Fields, null_prompt: Option<Format>, row: &mut Row)
 }
 
 /// Makes the first of AIPerf's `turns` of objects the row's own fields. True if the row has such turns.
-fn take_first_turn(fields: &mut Fields) -> Result<bool, Fault> {
+fn take_first_turn(fields: &mut Fields) -> Result<bool, RowError> {
     if !fields.position("turns").is_some_and(|at| fields.0[at].1[0].is_object()) {
         return Ok(false);
     }
@@ -241,83 +249,83 @@ fn add_system_message(fields: &mut Fields, messages: &mut Vec<Message>) {
 }
 
 /// Why a trace's row cannot be sent as a request of its own, if it cannot.
-fn trace_obstacle(fields: &mut Fields) -> Option<Fault> {
+fn trace_obstacle(fields: &mut Fields) -> Option<RowError> {
     let mut count = |name| fields.take(name).as_ref().and_then(number);
     if count("num_images").is_some_and(|images| images > 0.0) {
-        return Some(Fault::images("num_images"));
+        return Some(RowError::images("num_images"));
     }
     let parent = count("parent_chat_id")?;
     if parent >= 0.0 {
-        return Some(Fault::new(
+        return Some(RowError::new(
             "this row's `parent_chat_id` makes it a later turn of a conversation, which inferlab does not play",
             "keep only the first turns, or remove the field to send each row as a request of its own",
         ));
     }
-    fields.position("type").filter(|&at| fields.0[at].1 == "image").map(|_| Fault::images("type"))
+    fields.position("type").filter(|&at| fields.0[at].1 == "image").map(|_| RowError::images("type"))
 }
 
 /// `None` if the row has no prompt.
-fn body(fields: &mut Fields, has_length: bool) -> Result<Option<(Format, Body)>, Fault> {
+fn body(fields: &mut Fields, has_length: bool) -> Result<Option<(DatasetFormat, Body)>, RowError> {
     if fields.has("text_input") && fields.has("messages") {
-        return Err(Fault::new("this row has both `text_input` and `messages`", "keep one of the two"));
+        return Err(RowError::new("this row has both `text_input` and `messages`", "keep one of the two"));
     }
     if has_length && fields.has("delay") {
-        return Err(Fault::new(
+        return Err(RowError::new(
             "`delay` is a pause within a session, which inferlab does not play",
             "give the row a `timestamp` instead",
         ));
     }
     if let Some(media) = ["image", "images", "audio", "audios", "video", "videos"].iter().find(|name| fields.has(name))
     {
-        return Err(Fault::new(
+        return Err(RowError::new(
             format!("this row's `{media}` would not be sent"),
             "put media in the parts of `messages`, or use `source.images`",
         ));
     }
     let text = |text| Body::Prompt(Prompt::Text(text));
     if let Some(input) = fields.text("text_input")? {
-        return Ok(Some((Format::Frozen, text(input))));
+        return Ok(Some((DatasetFormat::Frozen, text(input))));
     }
     if let Some(items) = fields.list("messages")? {
         let messages = messages::openai(items)?;
         return Ok(Some(match has_length {
-            true => (Format::Frozen, Body::Prompt(Prompt::Chat(messages))),
-            false => (Format::Messages, Body::Conversation(messages)),
+            true => (DatasetFormat::Frozen, Body::Prompt(Prompt::Chat(messages))),
+            false => (DatasetFormat::Messages, Body::Conversation(messages)),
         }));
     }
     if let Some(items) = fields.list("conversations")? {
-        return Ok(Some((Format::Sharegpt, Body::Conversation(messages::sharegpt(items)?))));
+        return Ok(Some((DatasetFormat::Sharegpt, Body::Conversation(messages::sharegpt(items)?))));
     }
     if let Some(question) = fields.text("question")? {
         let mut messages = vec![Message::new("user", question)];
         messages.extend(fields.text("answer")?.map(|answer| Message::new("assistant", answer)));
-        return Ok(Some((Format::QuestionAnswer, Body::Conversation(messages))));
+        return Ok(Some((DatasetFormat::QuestionAnswer, Body::Conversation(messages))));
     }
     if let Some(turns) = fields.list("turns")? {
         let turns: Vec<&str> = turns.iter().filter_map(Value::as_str).filter(|turn| !turn.trim().is_empty()).collect();
         note_later_turns(fields, turns.len());
         let first = turns.first().map(|turn| Message::new("user", *turn));
-        return Ok(Some((Format::Prompts, Body::Conversation(first.into_iter().collect()))));
+        return Ok(Some((DatasetFormat::Prompts, Body::Conversation(first.into_iter().collect()))));
     }
     for name in ["prompt", "text"] {
         if let Some(prompt) = fields.text(name)? {
-            return Ok(Some((Format::Prompts, text(prompt))));
+            return Ok(Some((DatasetFormat::Prompts, text(prompt))));
         }
     }
     let Some(tokens) = fields.length(&["input_length"])? else { return Ok(None) };
     let blocks = block_ids(fields.list("hash_ids")?.unwrap_or_default())?;
-    Ok(Some((Format::Mooncake, Body::Length { tokens, blocks })))
+    Ok(Some((DatasetFormat::Mooncake, Body::Length { tokens, blocks })))
 }
 
-fn no_prompt(fields: &Fields) -> Fault {
+fn no_prompt(fields: &Fields) -> RowError {
     let names: Vec<&str> = fields.0.iter().map(|(name, _)| &**name).collect();
-    Fault::new(
+    RowError::new(
         format!("no prompt was found among the fields [{}]", excerpt(&names.join(", "), 200)),
         "give each row `text_input`, `messages`, `conversations`, `question`, `prompt`, `text`, `turns` or `input_length`",
     )
 }
 
-fn block_ids(ids: Vec<Value>) -> Result<Vec<u64>, Fault> {
+fn block_ids(ids: Vec<Value>) -> Result<Vec<u64>, RowError> {
     let id = |id: &Value| {
         id.as_u64().or_else(|| {
             Some(id.as_i64().or_else(|| number(id).filter(|id| id.fract() == 0.0).map(|id| id as i64))? as u64)
@@ -326,25 +334,25 @@ fn block_ids(ids: Vec<Value>) -> Result<Vec<u64>, Fault> {
     ids.iter()
         .map(id)
         .collect::<Option<_>>()
-        .ok_or_else(|| Fault::new("one of the `hash_ids` is not a whole number", "write a list of whole numbers"))
+        .ok_or_else(|| RowError::new("one of the `hash_ids` is not a whole number", "write a list of whole numbers"))
 }
 
-fn extra(value: Option<Value>) -> Result<Object, Fault> {
+fn extra(value: Option<Value>) -> Result<JsonObject, RowError> {
     match value {
         None => Ok(Map::new()),
         Some(Value::Object(extra)) => match OWNED_FIELDS.iter().find(|(field, _)| extra.contains_key(*field)) {
-            Some((field, _)) => Err(Fault::new(
+            Some((field, _)) => Err(RowError::new(
                 format!("a row cannot add `{field}` to its request"),
                 "remove it: the row's own fields and the spec decide it",
             )),
             None => Ok(extra),
         },
-        Some(_) => Err(Fault::new("`extra` is not an object", "write it as a JSON object")),
+        Some(_) => Err(RowError::new("`extra` is not an object", "write it as a JSON object")),
     }
 }
 
 /// A line of an OpenAI batch file. The spec decides the model and the streaming.
-fn read_batch_request(line: &mut Fields, row: &mut Row) -> Result<(), Fault> {
+fn read_batch_request(line: &mut Fields, row: &mut Row) -> Result<(), RowError> {
     let Some(Value::Object(mut body)) = line.take("body") else { return Ok(()) };
     row.name = line.text("custom_id")?;
     // The body itself shows the route.
@@ -357,13 +365,13 @@ fn read_batch_request(line: &mut Fields, row: &mut Row) -> Result<(), Fault> {
         (Some(items), _) => Prompt::Chat(messages::openai(items)?),
         (None, Some(text)) => Prompt::Text(text),
         (None, None) => {
-            return Err(Fault::new(
+            return Err(RowError::new(
                 "this batch request has no `messages` or `prompt`",
                 "keep only requests to the chat and completions routes",
             ));
         }
     };
-    row.format = Format::OpenaiBatch;
+    row.format = DatasetFormat::OpenaiBatch;
     row.body = Body::Prompt(prompt);
     row.output_length = fields.length(&["max_completion_tokens", "max_tokens"])?;
     row.extra = Some(Box::new(extra(Some(body.into()))?));

@@ -5,7 +5,7 @@ use std::io::BufRead;
 use serde_json::{Map, Value};
 
 use super::{
-    Fault, Visitor,
+    RowError, Visitor,
     fields::{Interpreter, PROMPT_FIELDS},
 };
 use crate::{
@@ -58,7 +58,7 @@ struct Splitter {
 
 impl Splitter {
     /// Takes bytes up to the end of a row or of a top-level array. Returns how many, and whether one has ended.
-    fn feed(&mut self, bytes: &[u8]) -> Result<(usize, bool), (u32, Fault)> {
+    fn feed(&mut self, bytes: &[u8]) -> Result<(usize, bool), (u32, RowError)> {
         let (mut at, mut from) = (0, 0);
         while at < bytes.len() {
             if self.in_string && !self.escaped {
@@ -76,7 +76,7 @@ impl Splitter {
                 b'\n' if self.in_string => {
                     return Err((
                         line,
-                        Fault::new(
+                        RowError::new(
                             "a text has no closing quote on its line",
                             "close it, and write a line break inside a text as \\n",
                         ),
@@ -106,7 +106,7 @@ impl Splitter {
                     return Ok((at, true));
                 }
                 _ if is_comment(byte) => self.in_comment = true,
-                _ => return Err((line, Fault::new("this is not a JSON object", REPAIR))),
+                _ => return Err((line, RowError::new("this is not a JSON object", REPAIR))),
             }
             if self.depth > DEEPEST {
                 return Err(self.past(format!("is nested more than {DEEPEST} levels deep")));
@@ -125,14 +125,14 @@ impl Splitter {
         }
         if self.gap > MAX_ROW_BYTES {
             let cause = format!("there is no row in the {} MiB up to here", MAX_ROW_BYTES >> 20);
-            return Err((self.breaks.saturating_add(1), Fault::new(cause, REPAIR)));
+            return Err((self.breaks.saturating_add(1), RowError::new(cause, REPAIR)));
         }
         Ok((bytes.len(), false))
     }
 
-    fn past(&self, limit: String) -> (u32, Fault) {
+    fn past(&self, limit: String) -> (u32, RowError) {
         let fix = "make the row smaller, or close it; each row is a JSON object of its own";
-        (self.row_line, Fault::new(format!("the row that starts here {limit}"), fix))
+        (self.row_line, RowError::new(format!("the row that starts here {limit}"), fix))
     }
 }
 
@@ -149,7 +149,7 @@ pub(super) fn read(
     loop {
         let bytes = text.fill_buf().map_err(|error| Error::reading(&file.path, &error))?;
         if bytes.is_empty() {
-            let cut = |cause| Fault::new(cause, "close it; if the file was cut short, fetch it again");
+            let cut = |cause| RowError::new(cause, "close it; if the file was cut short, fetch it again");
             return match splitter {
                 Splitter { depth: 1.., row_line, .. } => {
                     Err(cut("the row that starts here never ends").at(file, row_line))
@@ -206,17 +206,17 @@ fn is_message(item: &Map<String, Value>) -> bool {
 }
 
 /// The error has the number of lines from the row's start.
-fn parse(bytes: &[u8]) -> Result<Value, (u32, Fault)> {
+fn parse(bytes: &[u8]) -> Result<Value, (u32, RowError)> {
     let text = std::str::from_utf8(bytes).map_err(|error| {
         let within = memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
-        (within as u32, Fault::new("this is not UTF-8 text", "save the file as UTF-8"))
+        (within as u32, RowError::new("this is not UTF-8 text", "save the file as UTF-8"))
     })?;
     crate::wire::parse_leniently(text.as_bytes()).map_err(|error| {
         let cause = error.to_string();
         let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
         (
             error.line().saturating_sub(1) as u32,
-            Fault::new(format!("this is not valid JSON: {cause}, at column {}", error.column()), REPAIR),
+            RowError::new(format!("this is not valid JSON: {cause}, at column {}", error.column()), REPAIR),
         )
     })
 }

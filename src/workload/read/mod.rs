@@ -26,7 +26,7 @@ use crate::{
     assets::DataFile,
     error::{Error, Result},
     request::{Message, Prompt},
-    spec::{Format, TimeUnit},
+    spec::{DatasetFormat, TimeUnit},
     text::{file, name_of},
 };
 
@@ -40,7 +40,7 @@ pub(super) struct Row {
     /// From 0, among the file's rows. Unlike its line, it is the same however the file was saved.
     pub number: u64,
     pub line: u32,
-    pub format: Format,
+    pub format: DatasetFormat,
     pub body: Body,
     pub name: Option<String>,
     pub output_length: Option<u32>,
@@ -54,11 +54,11 @@ pub(super) struct Row {
     /// The names of the fields that were not used.
     pub ignored: Arc<[String]>,
     /// Why the row cannot be sent. That is an error only if the row is chosen.
-    pub obstacle: Option<Box<Fault>>,
+    pub obstacle: Option<Box<RowError>>,
 }
 
 impl Row {
-    fn new(number: u64, line: u32, format: Format, body: Body) -> Self {
+    fn new(number: u64, line: u32, format: DatasetFormat, body: Body) -> Self {
         Self {
             number,
             line,
@@ -80,7 +80,7 @@ impl Row {
 #[derive(Clone, Default)]
 pub(super) struct Options {
     /// The format that the file must have.
-    pub format: Option<Format>,
+    pub format: Option<DatasetFormat>,
     pub filter: Filter,
     pub timestamp_unit: Option<TimeUnit>,
     /// Whether the rows are sent at their own times.
@@ -114,15 +114,16 @@ pub(super) fn rows(file: &DataFile, options: &Options, visit: &mut Visitor) -> R
         return Err(Error::input(format!("{} is compressed, or a spreadsheet", file.path.display()))
             .fix("unpack it, or save it as CSV"));
     }
-    let mut checked =
-        |row: Row| match format.filter(|&listed| listed != row.format && !(is_parquet && listed == Format::Parquet)) {
-            Some(listed) => Err(Fault::new(
-                format!("this row is `{}`, but the catalog says `{}`", name_of(row.format), name_of(listed)),
-                "correct the catalog's `format`",
-            )
-            .at(file, row.line)),
-            None => visit(row),
-        };
+    let mut checked = |row: Row| match format
+        .filter(|&listed| listed != row.format && !(is_parquet && listed == DatasetFormat::Parquet))
+    {
+        Some(listed) => Err(RowError::new(
+            format!("this row is `{}`, but the catalog says `{}`", name_of(row.format), name_of(listed)),
+            "correct the catalog's `format`",
+        )
+        .at(file, row.line)),
+        None => visit(row),
+    };
     let filter = options.filter.iter().map(|(name, value)| (plain(name), value.clone())).collect();
     let mut interpreter = fields::Interpreter::new(Options { filter, ..options.clone() });
     if is_parquet {
@@ -141,12 +142,12 @@ pub(super) fn rows(file: &DataFile, options: &Options, visit: &mut Visitor) -> R
 
 /// What is wrong with a row, before it is known where the row is.
 #[derive(Debug, PartialEq)]
-pub(super) struct Fault {
+pub(super) struct RowError {
     cause: String,
     fix: &'static str,
 }
 
-impl Fault {
+impl RowError {
     pub fn new(cause: impl Into<String>, fix: &'static str) -> Self {
         Self { cause: cause.into(), fix }
     }
@@ -178,10 +179,10 @@ fn plain_letters(name: &str) -> impl Iterator<Item = char> {
 }
 
 /// A count of tokens, which may have been written as `8.0`.
-fn length(name: &str, written: &dyn std::fmt::Display, value: Option<f64>) -> Result<u32, Fault> {
+fn length(name: &str, written: &dyn std::fmt::Display, value: Option<f64>) -> Result<u32, RowError> {
     match value {
         Some(value) if value.fract() == 0.0 && (0.0..=MAX_LENGTH).contains(&value) => Ok(value as u32),
-        _ => Err(Fault::new(
+        _ => Err(RowError::new(
             format!("{name} is {}, which is not a count of tokens", crate::text::excerpt(&written.to_string(), 40)),
             "write a whole number from 0 to 16777216",
         )),

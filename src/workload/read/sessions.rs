@@ -5,8 +5,8 @@ use std::{
     hash::{BuildHasher, RandomState},
 };
 
-use super::{Fault, Row};
-use crate::{spec::Format, text::excerpt};
+use super::{Row, RowError};
+use crate::{spec::DatasetFormat, text::excerpt};
 
 /// The line on which each session was first seen, by a hash of its name.
 #[derive(Default)]
@@ -16,12 +16,13 @@ pub(super) struct Sessions {
 }
 
 impl Sessions {
-    pub fn add(&mut self, row: &Row) -> Result<(), Fault> {
+    pub fn add(&mut self, row: &Row) -> Result<(), RowError> {
         // A row of the other formats holds its whole conversation.
-        let may_be_a_turn = matches!(row.format, Format::Frozen | Format::Prompts | Format::Mooncake);
+        let may_be_a_turn =
+            matches!(row.format, DatasetFormat::Frozen | DatasetFormat::Prompts | DatasetFormat::Mooncake);
         let Some(session) = row.name.as_ref().filter(|_| may_be_a_turn) else { return Ok(()) };
         let Some(earlier) = self.lines.insert(self.hasher.hash_one(session), row.line) else { return Ok(()) };
-        Err(Fault::new(
+        Err(RowError::new(
             format!(
                 "this row and line {earlier} have the `session_id` `{}`, so they are turns of one conversation, which inferlab does not play",
                 excerpt(session, 60)

@@ -11,8 +11,8 @@ fn whole_text(entry: &Entry) -> String {
 }
 
 fn corpus(words: usize) -> tempfile::NamedTempFile {
-    let mut stream = crate::random::Stream::new(1, "corpus", &[]);
-    let letter = |stream: &mut crate::random::Stream| char::from(b'a' + stream.below(26) as u8);
+    let mut stream = crate::random::RandomStream::new(1, "corpus", &[]);
+    let letter = |stream: &mut crate::random::RandomStream| char::from(b'a' + stream.below(26) as u8);
     let text: String = (0..words).flat_map(|_| [letter(&mut stream), letter(&mut stream), ' ']).collect();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();

@@ -77,7 +77,7 @@ pub(super) trait Simd: Copy {
 }
 
 /// Work that is generic over the instruction set.
-pub(super) trait Kernel {
+pub(super) trait SimdKernel {
     /// Must be `#[inline(always)]`.
     ///
     /// # Safety
@@ -87,12 +87,12 @@ pub(super) trait Kernel {
 
 /// What packing must know of a [`Simd`].
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(super) struct SimdLayout {
     pub lanes: usize,
     pub nibble: fn(usize, usize) -> usize,
 }
 
-impl Layout {
+impl SimdLayout {
     fn of<S: Simd>() -> Self {
         Self { lanes: S::LANES, nibble: S::nibble }
     }
@@ -149,15 +149,15 @@ impl Isa {
         Self::available()[0]
     }
 
-    fn facts(self) -> (&'static str, Layout) {
+    fn facts(self) -> (&'static str, SimdLayout) {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Set::Avx512 => ("AVX-512", Layout::of::<x86::Avx512>()),
+            Set::Avx512 => ("AVX-512", SimdLayout::of::<x86::Avx512>()),
             #[cfg(target_arch = "x86_64")]
-            Set::Avx2 => ("AVX2", Layout::of::<x86::Avx2>()),
+            Set::Avx2 => ("AVX2", SimdLayout::of::<x86::Avx2>()),
             #[cfg(target_arch = "aarch64")]
-            Set::Neon => ("NEON", Layout::of::<neon::Neon>()),
-            Set::Portable => ("portable", Layout::of::<portable::Portable>()),
+            Set::Neon => ("NEON", SimdLayout::of::<neon::Neon>()),
+            Set::Portable => ("portable", SimdLayout::of::<portable::Portable>()),
         }
     }
 
@@ -165,13 +165,13 @@ impl Isa {
         self.facts().0
     }
 
-    pub(super) fn layout(self) -> Layout {
+    pub(super) fn layout(self) -> SimdLayout {
         self.facts().1
     }
 
     /// # Safety
     /// The kernel's own conditions hold.
-    pub(super) unsafe fn run(self, kernel: &impl Kernel, task: usize) {
+    pub(super) unsafe fn run(self, kernel: &impl SimdKernel, task: usize) {
         // SAFETY: an `Isa` exists only for a set that was detected.
         unsafe {
             match self.0 {

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Kernel, NF4_BYTES, Simd, intrinsics, zipped_nibble};
+use super::{NF4_BYTES, Simd, SimdKernel, intrinsics, zipped_nibble};
 use crate::engine::weights::NF4_LEVELS;
 
 pub(super) fn has_avx2() -> bool {
@@ -10,13 +10,13 @@ pub(super) fn has_avx2() -> bool {
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-pub(super) unsafe fn run_avx2(kernel: &impl Kernel, task: usize) {
+pub(super) unsafe fn run_avx2(kernel: &impl SimdKernel, task: usize) {
     // SAFETY: the caller's conditions are the same.
     unsafe { kernel.run::<Avx2>(task) }
 }
 
 #[target_feature(enable = "avx512f,avx2,fma,f16c")]
-pub(super) unsafe fn run_avx512(kernel: &impl Kernel, task: usize) {
+pub(super) unsafe fn run_avx512(kernel: &impl SimdKernel, task: usize) {
     // SAFETY: the caller's conditions are the same.
     unsafe { kernel.run::<Avx512>(task) }
 }

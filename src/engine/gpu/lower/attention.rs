@@ -6,8 +6,8 @@ use super::{Lowering, literal};
 use crate::engine::{
     gpu::{
         Tuning,
-        context::{Context, NoRoom},
-        kernel::{Binding, Grid, Kernel, shader, value},
+        context::{GpuContext, OutOfDeviceMemory},
+        kernel::{Binding, DispatchGrid, GpuKernel, shader, value},
     },
     program::{Attention, Heads, PAGE, Rope, Rows, Step},
 };
@@ -26,7 +26,7 @@ pub(in crate::engine::gpu) struct Splitting {
 }
 
 impl Splitting {
-    pub fn new(context: &Context, tuning: Tuning, heads: Heads) -> Result<Self, NoRoom> {
+    pub fn new(context: &GpuContext, tuning: Tuning, heads: Heads) -> Result<Self, OutOfDeviceMemory> {
         let (quads, groups) = ((heads.size / 4).max(1), tuning.attention_groups);
         let teams = (tuning.attention_threads / quads).max(1);
         Ok(Self {
@@ -49,14 +49,14 @@ impl<'a> Lowering<'a> {
         [Binding::quads("keys", &self.pool[2 * layer]), Binding::quads("values", &self.pool[2 * layer + 1])]
     }
 
-    pub(super) fn rope(&self, op: &Rope, index: usize) -> Kernel<'a> {
+    pub(super) fn rope(&self, op: &Rope, index: usize) -> GpuKernel<'a> {
         let (threads, mut bindings) =
             (self.tuning.row_threads, vec![self.quads("qkv", op.qkv), self.quads("queries", op.queries).written()]);
         bindings
             .extend(self.cache(op.layer).map(Binding::written).into_iter().chain(self.vectors(index, Binding::quads)));
         let epsilon = op.norm.as_ref().map(|(_, epsilon)| literal(*epsilon));
-        let grid = Grid::each(Some(Rows::Tokens), self.tensors[op.qkv].stride.div_ceil(threads));
-        Kernel {
+        let grid = DispatchGrid::each(Some(Rows::Tokens), self.tensors[op.qkv].stride.div_ceil(threads));
+        GpuKernel {
             shader: shader!("rope_and_cache"),
             threads,
             constants: context! { epsilon, heads => value(&self.program.heads) },
@@ -65,9 +65,9 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    pub(super) fn attention(&self, op: &Attention) -> Vec<Kernel<'a>> {
+    pub(super) fn attention(&self, op: &Attention) -> Vec<GpuKernel<'a>> {
         let (Splitting { parts, teams, threads, groups, .. }, heads) = (self.splitting, self.program.heads);
-        let attend = |output: Binding<'a>, splits: bool, depth| Kernel {
+        let attend = |output: Binding<'a>, splits: bool, depth| GpuKernel {
             shader: shader!("attention"),
             threads: *threads,
             constants: context! { teams, splits, heads => value(&heads), page => PAGE, window => op.window },
@@ -75,19 +75,19 @@ impl<'a> Lowering<'a> {
                 .into_iter()
                 .chain(self.cache(op.layer))
                 .collect(),
-            grid: Grid { depth, ..Grid::each(Some(Rows::Tokens), heads.query) },
+            grid: DispatchGrid { depth, ..DispatchGrid::each(Some(Rows::Tokens), heads.query) },
         };
         let mut kernels = vec![attend(self.quads("output", op.output), false, |shape| usize::from(shape.splits == 1))];
         if *groups >= 2 * heads.query {
             let (parts, threads) = (|name| Binding::new(name, parts, "vec4<f32>", 0), self.tuning.row_threads);
-            let grid = Grid::each(Some(Rows::Tokens), self.tensors[op.output].stride.div_ceil(threads));
+            let grid = DispatchGrid::each(Some(Rows::Tokens), self.tensors[op.output].stride.div_ceil(threads));
             kernels.push(attend(parts("output"), true, |shape| if shape.splits > 1 { shape.splits } else { 0 }));
-            kernels.push(Kernel {
+            kernels.push(GpuKernel {
                 shader: shader!("attention_merge"),
                 threads,
                 constants: context! { heads => value(&heads) },
                 bindings: vec![parts("parts"), self.quads("output", op.output).written()],
-                grid: Grid { depth: |shape| usize::from(shape.splits > 1), ..grid },
+                grid: DispatchGrid { depth: |shape| usize::from(shape.splits > 1), ..grid },
             });
         }
         kernels

@@ -5,8 +5,8 @@ use minijinja::{context, value::merge_maps};
 use super::{Lowering, literal};
 use crate::engine::{
     gpu::{
-        kernel::{Binding, Grid, Kernel, shader, value},
-        weights::{Layout, Part},
+        kernel::{Binding, DispatchGrid, GpuKernel, shader, value},
+        weights::{PanelLayout, WeightChunk},
     },
     program::{DECAY_BOUND, Epilogue, Matmul},
     weights::NF4_LEVELS,
@@ -16,13 +16,13 @@ use crate::engine::{
 pub(super) const FEW: usize = 8;
 
 impl<'a> Lowering<'a> {
-    pub(super) fn matmul(&self, op: &Matmul, index: usize) -> Vec<Kernel<'a>> {
+    pub(super) fn matmul(&self, op: &Matmul, index: usize) -> Vec<GpuKernel<'a>> {
         self.weights[index].parts.iter().flat_map(|part| self.regimes(op, index, part)).collect()
     }
 
-    fn regimes(&self, op: &Matmul, index: usize, part: &'a Part) -> Vec<Kernel<'a>> {
+    fn regimes(&self, op: &Matmul, index: usize, part: &'a WeightChunk) -> Vec<GpuKernel<'a>> {
         let (tuning, rows, panels) = (self.tuning, self.program.buffers[op.output].rows, part.panels.len());
-        let layout = Layout::new(op, tuning.splits_depth);
+        let layout = PanelLayout::new(op, tuning.splits_depth);
         let mut shared = vec![
             self.quads("output", op.output).written(),
             Binding::new("weights", &part.weights, "vec4<u32>", layout.length).streamed(),
@@ -46,7 +46,7 @@ impl<'a> Lowering<'a> {
             let threads =
                 if tuning.splits_depth { (layout.chunks / 4).next_power_of_two().max(32).min(most) } else { most };
             let columns = if tuning.splits_depth { panels } else { panels.div_ceil(threads) };
-            Kernel {
+            GpuKernel {
                 shader: shader!("matmul_streamed", after "matmul"),
                 threads,
                 constants: context! {
@@ -62,20 +62,20 @@ impl<'a> Lowering<'a> {
                     .concat(),
                     None => plain.clone(),
                 },
-                grid: Grid { rows_a_group: tokens, counts, ..Grid::each(Some(rows), columns) },
+                grid: DispatchGrid { rows_a_group: tokens, counts, ..DispatchGrid::each(Some(rows), columns) },
             }
         };
         let many = match tuning.many {
             None => streamed(FEW, FEW + 1..=usize::MAX, false),
-            Some(tile) => Kernel {
+            Some(tile) => GpuKernel {
                 shader: shader!("matmul_tiled", after "matmul"),
                 threads: tile.across * tile.down,
                 constants: merge_maps([value(&tile), constants.clone()]),
                 bindings: plain.clone(),
-                grid: Grid {
+                grid: DispatchGrid {
                     rows_a_group: tile.down * tile.tokens,
                     counts: FEW + 1..=usize::MAX,
-                    ..Grid::each(Some(rows), panels.div_ceil(tile.across))
+                    ..DispatchGrid::each(Some(rows), panels.div_ceil(tile.across))
                 },
             },
         };

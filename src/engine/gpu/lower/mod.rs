@@ -9,10 +9,10 @@ use minijinja::context;
 pub(super) use self::attention::Splitting;
 use super::{
     Tuning,
-    kernel::{Binding, Grid, Kernel, shader, value},
-    memory::Tensor,
+    kernel::{Binding, DispatchGrid, GpuKernel, shader, value},
+    memory::GpuTensor,
     readback::{GROUPS, Readback},
-    weights::Weights,
+    weights::GpuWeights,
 };
 use crate::engine::{
     capacity::Capacity,
@@ -23,9 +23,9 @@ pub(super) struct Lowering<'a> {
     pub program: &'a Program,
     pub tuning: Tuning,
     pub capacity: Capacity,
-    pub tensors: &'a [Tensor],
-    pub weights: &'a [Weights],
-    pub pool: &'a [Tensor],
+    pub tensors: &'a [GpuTensor],
+    pub weights: &'a [GpuWeights],
+    pub pool: &'a [GpuTensor],
     pub splitting: &'a Splitting,
 }
 
@@ -36,7 +36,7 @@ fn literal(number: f32) -> String {
 
 impl<'a> Lowering<'a> {
     /// Those that no step is large enough for are left out, as compiling takes time.
-    pub fn kernels(&self, index: usize) -> Vec<Kernel<'a>> {
+    pub fn kernels(&self, index: usize) -> Vec<GpuKernel<'a>> {
         let mut kernels = match &self.program.ops[index] {
             Op::Norm(op) => vec![self.norm(op, index)],
             Op::Matmul(op) => self.matmul(op, index),
@@ -48,24 +48,24 @@ impl<'a> Lowering<'a> {
             Op::Recur(op) => vec![self.recur(op, index)],
             Op::HeadNorm(op) => vec![self.head_norm(op, index)],
         };
-        kernels.retain(|Kernel { grid, .. }| {
+        kernels.retain(|GpuKernel { grid, .. }| {
             *grid.counts.start() <= self.capacity.rows(grid.rows.unwrap_or(Rows::Tokens))
         });
         kernels
     }
 
     /// The two passes that pick the largest logits.
-    pub fn pick(&self, readback: &'a Readback) -> [Kernel<'a>; 2] {
-        let pass = |first: bool, input, output| Kernel {
+    pub fn pick(&self, readback: &'a Readback) -> [GpuKernel<'a>; 2] {
+        let pass = |first: bool, input, output| GpuKernel {
             shader: shader!("pick"),
             // A thread goes through its logits again for each candidate that it wins. With fewer threads, 128
             // candidates of a large vocabulary pass the number of iterations at which llvmpipe leaves a loop.
             threads: self.tuning.row_threads.max(64),
             constants: context! { first, groups => GROUPS, width => self.program.buffers[self.program.logits].width },
             bindings: vec![input, Binding::new("output", output, "u32", 0).written()],
-            grid: Grid {
+            grid: DispatchGrid {
                 depth: |shape| shape.candidates.min(1),
-                ..Grid::each(Some(Rows::Sampled), if first { GROUPS } else { 1 })
+                ..DispatchGrid::each(Some(Rows::Sampled), if first { GROUPS } else { 1 })
             },
         };
         [
@@ -83,7 +83,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// The vectors of an op, if it has any.
-    fn vectors(&self, index: usize, seen_as: fn(&str, &'a Tensor) -> Binding<'a>) -> Option<Binding<'a>> {
+    fn vectors(&self, index: usize, seen_as: fn(&str, &'a GpuTensor) -> Binding<'a>) -> Option<Binding<'a>> {
         self.weights[index].vectors.as_ref().map(|vectors| seen_as("vectors", vectors))
     }
 
@@ -102,10 +102,10 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn norm(&self, op: &Norm, index: usize) -> Kernel<'a> {
+    fn norm(&self, op: &Norm, index: usize) -> GpuKernel<'a> {
         let (rows, fewest) =
             (self.program.buffers[op.output].rows, if self.fusable(index).is_some() { matmul::FEW + 1 } else { 1 });
-        Kernel {
+        GpuKernel {
             shader: shader!("norm"),
             threads: self.tuning.row_threads,
             constants: context! {
@@ -116,7 +116,7 @@ impl<'a> Lowering<'a> {
                 .into_iter()
                 .chain(self.vectors(index, Binding::quads))
                 .collect(),
-            grid: Grid { counts: fewest..=usize::MAX, ..Grid::each(Some(rows), 1) },
+            grid: DispatchGrid { counts: fewest..=usize::MAX, ..DispatchGrid::each(Some(rows), 1) },
         }
     }
 }

@@ -4,12 +4,12 @@ use minijinja::{Value, context};
 
 use super::{Lowering, literal};
 use crate::engine::{
-    gpu::kernel::{Binding, Grid, Kernel, Shader, shader},
-    program::{Average, BufferId, Decay, Delta, HeadNorm, Recur, Rows, Rule, Shift},
+    gpu::kernel::{Binding, DispatchGrid, GpuKernel, Shader, shader},
+    program::{Average, BufferId, Decay, DeltaRule, HeadNorm, Recur, Rows, Rule, Shift},
 };
 
 impl<'a> Lowering<'a> {
-    pub(super) fn shift(&self, op: &Shift, index: usize) -> Kernel<'a> {
+    pub(super) fn shift(&self, op: &Shift, index: usize) -> GpuKernel<'a> {
         let mut bindings = vec![self.quads("input", op.input), Binding::quads("state", &self.pool[op.state]).written()];
         bindings.extend(
             op.outputs.iter().enumerate().map(|(at, &output)| self.quads(&format!("output{at}"), output).written()),
@@ -18,27 +18,27 @@ impl<'a> Lowering<'a> {
         let constants =
             context! { outputs => op.outputs.len(), fixed => !op.shares.is_empty(), advances => op.advances };
         let threads = self.tuning.row_threads;
-        let grid = Grid::each(Some(Rows::Tokens), self.tensors[op.input].stride.div_ceil(threads));
-        Kernel { shader: shader!("shift"), threads, constants, bindings, grid }
+        let grid = DispatchGrid::each(Some(Rows::Tokens), self.tensors[op.input].stride.div_ceil(threads));
+        GpuKernel { shader: shader!("shift"), threads, constants, bindings, grid }
     }
 
-    pub(super) fn average(&self, op: &Average, index: usize) -> Kernel<'a> {
+    pub(super) fn average(&self, op: &Average, index: usize) -> GpuKernel<'a> {
         let mut bindings = self.named(&["receptance", "key", "value"], [op.receptance, op.key, op.value]);
         bindings.extend(
             [self.floats("output", op.output), Binding::floats("state", &self.pool[op.state])].map(Binding::written),
         );
         bindings.extend(self.vectors(index, Binding::floats));
         let (width, threads) = (op.decay.len(), self.tuning.head_threads);
-        Kernel {
+        GpuKernel {
             shader: shader!("average"),
             threads,
             constants: context! { width },
             bindings,
-            grid: Grid::each(None, width.div_ceil(threads)),
+            grid: DispatchGrid::each(None, width.div_ceil(threads)),
         }
     }
 
-    pub(super) fn delta(&self, op: &Delta, index: usize) -> Kernel<'a> {
+    pub(super) fn delta(&self, op: &DeltaRule, index: usize) -> GpuKernel<'a> {
         let written = [op.rate, op.removal, op.written].into_iter().chain(op.residual.map(|[value, ..]| value));
         let mut bindings: Vec<_> =
             self.named(&["rate", "removal", "written", "value"], written).into_iter().map(Binding::written).collect();
@@ -50,7 +50,7 @@ impl<'a> Lowering<'a> {
         self.over_heads(shader!("delta", after "heads"), Some(Rows::Tokens), op.key, op.head_size, constants, bindings)
     }
 
-    pub(super) fn recur(&self, op: &Recur, index: usize) -> Kernel<'a> {
+    pub(super) fn recur(&self, op: &Recur, index: usize) -> GpuKernel<'a> {
         let lanes = if op.head_size.is_multiple_of(4) { 4 } else { 1 };
         let seen_as = if lanes == 4 { Binding::quads } else { Binding::floats };
         let mut pieces = vec![("receptance", op.receptance), ("key", op.key)];
@@ -70,7 +70,7 @@ impl<'a> Lowering<'a> {
         self.over_heads(shader!("recur", after "heads"), None, op.key, op.head_size, constants, bindings)
     }
 
-    pub(super) fn head_norm(&self, op: &HeadNorm, index: usize) -> Kernel<'a> {
+    pub(super) fn head_norm(&self, op: &HeadNorm, index: usize) -> GpuKernel<'a> {
         let read = [op.input, op.gate].into_iter().chain(op.bonus.iter().flat_map(|(terms, _)| *terms));
         let mut bindings = self.named(&["input", "gate", "receptance", "key", "value"], read);
         bindings.extend(
@@ -101,11 +101,11 @@ impl<'a> Lowering<'a> {
         size: usize,
         constants: Value,
         bindings: Vec<Binding<'a>>,
-    ) -> Kernel<'a> {
+    ) -> GpuKernel<'a> {
         // The recurrence keeps a column in each thread's registers.
         let sharers = if rows.is_none() { size } else { size.min(self.tuning.head_sharers) };
         let (heads, threads) = (self.program.buffers[buffer].width / size, self.tuning.head_threads);
-        let grid = Grid::each(rows, (heads * sharers).div_ceil(threads));
-        Kernel { shader, threads, constants: context! { size, heads, sharers, ..constants }, bindings, grid }
+        let grid = DispatchGrid::each(rows, (heads * sharers).div_ceil(threads));
+        GpuKernel { shader, threads, constants: context! { size, heads, sharers, ..constants }, bindings, grid }
     }
 }

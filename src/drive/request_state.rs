@@ -9,13 +9,13 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     finish::Finish,
-    output::{ChunkKind, Ending, Output, TokenTimes},
+    output::{ChunkKind, Ending, ReceivedOutput, TokenTimes},
 };
 use crate::{
     error::Result,
-    record::{Asked, Counter, Outcome, Phase, Record},
-    request::{EngineAccount, Event, Failure, FailureKind, Usage},
-    spec::{Span, Timeouts},
+    record::{Outcome, Phase, Record, RequestedLengths, TokenCountSource},
+    request::{EngineRequestStats, Event, Failure, FailureKind, Usage},
+    spec::{HumanDuration, Timeouts},
     target::Target,
     text::Tokenizer,
 };
@@ -25,14 +25,14 @@ const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// Which part of a run a request belongs to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Label {
+pub(crate) struct PhaseId {
     pub repeat: u32,
     pub phase: Phase,
 }
 
 /// What was seen of one request.
-pub(crate) struct Trace {
-    pub label: Label,
+pub(crate) struct RequestState {
+    pub label: PhaseId,
     /// Its index among the requests of its phase.
     pub entry: usize,
     pub(super) in_flight: u32,
@@ -40,19 +40,19 @@ pub(crate) struct Trace {
     due: Instant,
     started: Instant,
     sent: Option<Instant>,
-    output: Output,
+    output: ReceivedOutput,
     pub(super) last_event: Instant,
     streamed: bool,
     usage: Usage,
-    account: Option<EngineAccount>,
+    account: Option<EngineRequestStats>,
     pub(super) finish: Option<String>,
     finished: Option<Instant>,
     pub(super) failure: Option<Failure>,
     pub(super) cancelled: bool,
 }
 
-impl Trace {
-    pub(super) fn new(label: Label, entry: usize, due: Instant) -> Self {
+impl RequestState {
+    pub(super) fn new(label: PhaseId, entry: usize, due: Instant) -> Self {
         let started = Instant::now();
         Self {
             label,
@@ -62,7 +62,7 @@ impl Trace {
             due,
             started,
             sent: None,
-            output: Output::default(),
+            output: ReceivedOutput::default(),
             last_event: started,
             streamed: true,
             usage: Usage::default(),
@@ -119,7 +119,7 @@ impl Trace {
     }
 
     /// The next moment at which the request fails, and the timeout that says so.
-    fn deadline(&self, timeouts: &Timeouts) -> (Instant, &'static str, Span) {
+    fn deadline(&self, timeouts: &Timeouts) -> (Instant, &'static str, HumanDuration) {
         let (since, name, limit) = match self.sent {
             None => (self.started, "connect", timeouts.connect),
             Some(sent) if self.output.chunk_count == 0 && self.finish.is_none() => {
@@ -176,7 +176,7 @@ impl Trace {
     }
 
     /// A request succeeds only on evidence. This gives the number of its output tokens, or why it failed.
-    fn conclude(&mut self, asked: Asked, tokenizer: &Tokenizer) -> Result<Result<u64, Failure>> {
+    fn conclude(&mut self, asked: RequestedLengths, tokenizer: &Tokenizer) -> Result<Result<u64, Failure>> {
         if let Some(failure) = self.failure.take() {
             return Ok(Err(failure));
         }
@@ -196,7 +196,7 @@ impl Trace {
         Ok(if is_cut_short { Err(ended_by_server(reason)) } else { Ok(tokens) })
     }
 
-    fn token_times(&self, tokens: u64, asked: Asked, tokenizer: &Tokenizer) -> Result<TokenTimes> {
+    fn token_times(&self, tokens: u64, asked: RequestedLengths, tokenizer: &Tokenizer) -> Result<TokenTimes> {
         let ending = Ending {
             sent: self.sent.unwrap_or(self.started),
             finished: self.finished.unwrap_or(self.last_event),
@@ -209,7 +209,7 @@ impl Trace {
     }
 
     /// The prompt's tokens, and those of them that were cached.
-    fn prompt_tokens(&self, asked: Asked) -> (u64, Option<u64>) {
+    fn prompt_tokens(&self, asked: RequestedLengths) -> (u64, Option<u64>) {
         let mut input = self.usage.input.unwrap_or(asked.input_tokens);
         // Some gateways leave the cached tokens out of the prompt's count.
         if let Some(cached) = self.usage.cached
@@ -222,7 +222,13 @@ impl Trace {
     }
 
     /// Hashing and counting happen here, off the measuring path.
-    pub fn into_record(mut self, case: &str, asked: Asked, origin: Instant, tokenizer: &Tokenizer) -> Result<Record> {
+    pub fn into_record(
+        mut self,
+        case: &str,
+        asked: RequestedLengths,
+        origin: Instant,
+        tokenizer: &Tokenizer,
+    ) -> Result<Record> {
         let (outcome, output_tokens, error) = match self.conclude(asked, tokenizer)? {
             _ if self.cancelled => (Outcome::Cancelled, self.usage.output, None),
             Ok(tokens) => (Outcome::Ok, Some(tokens), None),
@@ -233,7 +239,8 @@ impl Trace {
             None => TokenTimes { chunks: self.output.chunk_times(), ..TokenTimes::default() },
         };
         let nanoseconds = |at: Instant| at.duration_since(origin).as_nanos() as u64;
-        let counter = |count: Option<u64>| if count.is_some() { Counter::Server } else { Counter::Tokenizer };
+        let counter =
+            |count: Option<u64>| if count.is_some() { TokenCountSource::Server } else { TokenCountSource::Tokenizer };
         let (input_tokens, cached_tokens) = self.prompt_tokens(asked);
         Ok(Record {
             case: case.into(),

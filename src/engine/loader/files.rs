@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
-    assets::Folder,
+    assets::ModelFolder,
     engine::{config::Pins, weights::Checkpoint},
     error::{Error, Result},
     progress::Progress,
@@ -18,14 +18,19 @@ use crate::{
 const SINGLE_FILE: &str = "model.safetensors";
 
 pub(super) struct Files {
-    pub folder: Folder,
+    pub folder: ModelFolder,
     names: Vec<String>,
     pins: BTreeMap<String, String>,
 }
 
 impl Files {
     /// Those of the folder's index, unless `named` is some other file.
-    pub fn find(folder: Folder, named: Option<String>, pins: Option<&Pins>, progress: &dyn Progress) -> Result<Self> {
+    pub fn find(
+        folder: ModelFolder,
+        named: Option<String>,
+        pins: Option<&Pins>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         let names = match (shards(&folder, progress)?, named) {
             (Some(shards), named) if named.as_ref().is_none_or(|name| shards.contains(name)) => shards,
             (_, named) => vec![named.unwrap_or_else(|| SINGLE_FILE.into())],
@@ -67,7 +72,7 @@ fn by_file(pins: Option<&Pins>, files: &[String]) -> Result<BTreeMap<String, Str
 }
 
 /// The files that the index lists, if the model has one.
-fn shards(folder: &Folder, progress: &dyn Progress) -> Result<Option<Vec<String>>> {
+fn shards(folder: &ModelFolder, progress: &dyn Progress) -> Result<Option<Vec<String>>> {
     #[derive(Deserialize)]
     struct Index {
         weight_map: BTreeMap<String, String>,

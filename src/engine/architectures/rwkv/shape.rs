@@ -4,7 +4,7 @@
 //! last two axes of its low-rank matrices and states the other way round.
 
 use crate::{
-    engine::{models::config::LARGEST_DIMENSION, weights::Checkpoint},
+    engine::{architectures::config::LARGEST_DIMENSION, weights::Checkpoint},
     error::{Error, Result},
 };
 
@@ -17,7 +17,7 @@ pub(crate) enum Version {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Shape {
+pub(crate) struct RwkvShape {
     pub version: Version,
     pub layers: usize,
     pub width: usize,
@@ -63,7 +63,7 @@ pub(crate) fn normalize(checkpoint: &mut Checkpoint) -> Result<()> {
     Ok(())
 }
 
-impl Shape {
+impl RwkvShape {
     pub fn detect(checkpoint: &mut Checkpoint) -> Result<Self> {
         checkpoint.advice =
             "use a whole RWKV model of version 4, 5.2, 6 or 7; an adapter goes under `lora`, and a state under `state`";

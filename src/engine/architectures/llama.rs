@@ -4,7 +4,7 @@
 
 use super::{
     ModelConfig, Storage,
-    builder::{Builder, Linear},
+    builder::{Linear, ProgramBuilder},
 };
 use crate::{
     engine::{
@@ -30,7 +30,7 @@ pub(super) fn build(config: &ModelConfig, checkpoint: &Checkpoint, storage: Stor
         (config.hidden_size, config.intermediate_size, config.heads(), config.epsilon());
     let (query_width, kv_width, biases) = (heads.query * heads.size, heads.kv * heads.size, config.biases());
 
-    let mut builder = Builder::new(storage);
+    let mut builder = ProgramBuilder::new(storage);
     let (residual, last) = (builder.wide(hidden), builder.sampled(hidden));
     let [normed, qkv, queries, attended, gated] =
         [hidden, query_width + 2 * kv_width, query_width, query_width, inner].map(|width| builder.buffer(width));

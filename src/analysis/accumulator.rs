@@ -13,7 +13,7 @@ use crate::{
 /// If more than this share of the counted output tokens was never seen, no rate of tokens is known.
 const MOST_UNSEEN: f64 = 0.05;
 
-pub(crate) struct Tally {
+pub(crate) struct MetricsAccumulator {
     completed: BTreeMap<Series, Samples>,
     /// How long the requests that timed out had waited.
     timeouts: BTreeMap<Series, Samples>,
@@ -65,7 +65,7 @@ pub(super) fn ratio(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }
 
-impl Tally {
+impl MetricsAccumulator {
     pub fn new(slo: Option<Slo>, pace: Pace) -> Self {
         Self {
             completed: BTreeMap::new(),

@@ -3,24 +3,24 @@
 use std::ops::Range;
 
 use crate::engine::{
-    config::{Layers, Precision, QuantType, Settings},
+    config::{EngineSettings, Layers, Precision, QuantType},
     program::{Buffer, BufferId, Epilogue, Heads, Matmul, Op, Program, Rows, StateId},
-    weights::{Format, Matrix, Width},
+    weights::{DType, Matrix, WeightFormat},
 };
 
 /// What the settings ask of the weights.
 #[derive(Clone, Copy)]
 pub(in crate::engine) struct Storage {
     quant: Layers,
-    format: Format,
+    format: WeightFormat,
     precision: Precision,
 }
 
 impl Storage {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &EngineSettings) -> Self {
         Self {
             quant: if settings.quant_type == QuantType::None { Layers::First(0) } else { settings.quant },
-            format: if settings.quant_type == QuantType::Nf4 { Format::Nf4 } else { Format::Int8 },
+            format: if settings.quant_type == QuantType::Nf4 { WeightFormat::Nf4 } else { WeightFormat::Int8 },
             precision: settings.precision,
         }
     }
@@ -52,7 +52,7 @@ impl Linear {
     }
 }
 
-pub(super) struct Builder {
+pub(super) struct ProgramBuilder {
     storage: Storage,
     buffers: Vec<Buffer>,
     ops: Vec<Op>,
@@ -61,7 +61,7 @@ pub(super) struct Builder {
     quantized: Range<usize>,
 }
 
-impl Builder {
+impl ProgramBuilder {
     pub fn new(storage: Storage) -> Self {
         Self {
             storage,
@@ -121,11 +121,11 @@ impl Builder {
     ) {
         let Linear { weight, bias, is_delicate } = linear.into();
         let format = match weight.format() {
-            _ if self.is_quantizing && is_delicate => Format::Int8,
+            _ if self.is_quantizing && is_delicate => WeightFormat::Int8,
             _ if self.is_quantizing => self.storage.format,
             // bfloat16 is too coarse to hold an adapter's small changes.
-            Format::Float(Width::Bf16 | Width::F16) if weight.is_blended() => {
-                Format::Float(if self.storage.precision == Precision::Fp32 { Width::F32 } else { Width::F16 })
+            WeightFormat::Float(DType::Bf16 | DType::F16) if weight.is_blended() => {
+                WeightFormat::Float(if self.storage.precision == Precision::Fp32 { DType::F32 } else { DType::F16 })
             }
             stored => stored,
         };

@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::files::Files;
 use crate::{
-    assets::{Folder, Location},
+    assets::{Location, ModelFolder},
     engine::{
-        Settings,
-        models::{Architecture, ModelConfig, RANDOM, rwkv},
+        EngineSettings,
+        architectures::{Architecture, ModelConfig, RANDOM, rwkv},
         weights::Checkpoint,
     },
     error::{Error, Result},
@@ -36,7 +36,7 @@ const RWKV_END_TOKEN: u32 = 0;
 const RWKV_TOKENIZERS: [&str; 4] =
     ["rwkv_vocab_v20230424.json", "rwkv_vocab_v20230424.txt", "world_vocab.json", "tokenizer.json"];
 
-pub(super) enum Weights {
+pub(super) enum WeightFiles {
     Opened(Checkpoint),
     /// They may have to be downloaded.
     Unopened(Files),
@@ -45,13 +45,13 @@ pub(super) enum Weights {
 /// What each kind of `model_path` comes to.
 pub(super) struct Found {
     pub architecture: Architecture,
-    pub weights: Weights,
+    pub weights: WeightFiles,
     pub tokenizer: Tokenizer,
     pub end_tokens: Vec<u32>,
 }
 
 /// Also pins `model_path` to the revision that it found.
-pub(super) fn find(settings: &mut Settings, progress: &dyn Progress) -> Result<Found> {
+pub(super) fn find(settings: &mut EngineSettings, progress: &dyn Progress) -> Result<Found> {
     let named_tokenizer = || {
         let opened = settings.tokenizer_path.as_ref().map(|path| Tokenizer::open(path, None, progress));
         opened.transpose().map_err(|error| error.at("tokenizer_path"))
@@ -63,7 +63,7 @@ pub(super) fn find(settings: &mut Settings, progress: &dyn Progress) -> Result<F
         }
         return Ok(Found {
             architecture: Architecture::random(shape).map_err(|error| error.at("model_path"))?,
-            weights: Weights::Opened(Checkpoint::random(settings.model_path.clone())),
+            weights: WeightFiles::Opened(Checkpoint::random(settings.model_path.clone())),
             tokenizer: named_tokenizer()?.unwrap_or_else(Tokenizer::bytes),
             end_tokens: Vec::new(),
         });
@@ -73,16 +73,18 @@ pub(super) fn find(settings: &mut Settings, progress: &dyn Progress) -> Result<F
     let files = Files::find(folder, named, settings.expected_sha256.as_ref(), progress)?;
     let mut opened = is_file.then(|| files.open(progress)).transpose()?;
     if let Some(mut checkpoint) = opened.take_if(|checkpoint| rwkv::is_rwkv(checkpoint)) {
-        let shape = rwkv::Shape::detect(&mut checkpoint)?;
+        let shape = rwkv::RwkvShape::detect(&mut checkpoint)?;
         let tokenizer = named_tokenizer()?.map_or_else(|| rwkv_tokenizer(&files.folder, &shape, progress), Ok)?;
-        let (architecture, weights) = (Architecture::Rwkv(shape), Weights::Opened(checkpoint));
+        let (architecture, weights) = (Architecture::Rwkv(shape), WeightFiles::Opened(checkpoint));
         return Ok(Found { architecture, weights, tokenizer, end_tokens: vec![RWKV_END_TOKEN] });
     }
 
     let folder = &files.folder;
     let config = folder.require("config.json", None, progress).map_err(|error| match folder {
-        Folder::Local(_) => error.fix("name a Hugging Face model's folder, or an RWKV model's own .st or .pth file"),
-        Folder::Hub(_) => error,
+        ModelFolder::Local(_) => {
+            error.fix("name a Hugging Face model's folder, or an RWKV model's own .st or .pth file")
+        }
+        ModelFolder::Hub(_) => error,
     });
     let config = ModelConfig::read(&config?, progress)?;
     let tokenizer = match named_tokenizer()? {
@@ -101,11 +103,11 @@ pub(super) fn find(settings: &mut Settings, progress: &dyn Progress) -> Result<F
     if !is_file {
         settings.model_path = folder.pinned();
     }
-    let weights = opened.map_or(Weights::Unopened(files), Weights::Opened);
+    let weights = opened.map_or(WeightFiles::Unopened(files), WeightFiles::Opened);
     Ok(Found { architecture: Architecture::Transformer(config), weights, tokenizer, end_tokens })
 }
 
-fn rwkv_tokenizer(folder: &Folder, shape: &rwkv::Shape, progress: &dyn Progress) -> Result<Tokenizer> {
+fn rwkv_tokenizer(folder: &ModelFolder, shape: &rwkv::RwkvShape, progress: &dyn Progress) -> Result<Tokenizer> {
     if shape.vocabulary == 256 {
         return Ok(Tokenizer::bytes());
     }

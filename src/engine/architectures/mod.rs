@@ -15,7 +15,7 @@ use crate::error::Result;
 /// A model's family and sizes.
 pub(super) enum Architecture {
     Transformer(ModelConfig),
-    Rwkv(rwkv::Shape),
+    Rwkv(rwkv::RwkvShape),
 }
 
 impl Architecture {

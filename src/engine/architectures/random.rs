@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     Architecture, ModelConfig,
-    rwkv::{Ranks, Shape, Version},
+    rwkv::{Ranks, RwkvShape, Version},
 };
 use crate::{
     error::{Error, Result},
@@ -61,7 +61,7 @@ impl Architecture {
                 value: rank(1.3, 0.5),
                 gate: rank(0.6, 0.8),
             };
-            return Ok(Self::Rwkv(Shape {
+            return Ok(Self::Rwkv(RwkvShape {
                 version: Version::V7,
                 layers,
                 width,

@@ -3,8 +3,8 @@
 mod shape;
 mod time;
 
-pub(crate) use self::shape::{Ranks, Shape, Version, is_rwkv, normalize};
-use super::{Storage, builder::Builder};
+pub(crate) use self::shape::{Ranks, RwkvShape, Version, is_rwkv, normalize};
+use super::{Storage, builder::ProgramBuilder};
 use crate::{
     engine::{
         program::{BufferId, Epilogue, Norm, Op, Program, Shift, StateId},
@@ -17,8 +17,8 @@ const EPSILON: f32 = 1e-5;
 
 /// The buffers that every block uses, and the program so far.
 struct Blocks<'a> {
-    shape: &'a Shape,
-    builder: Builder,
+    shape: &'a RwkvShape,
+    builder: ProgramBuilder,
     residual: BufferId,
     normed: BufferId,
     /// The outputs of a token shift.
@@ -32,13 +32,13 @@ struct Blocks<'a> {
 }
 
 pub(super) fn build(
-    shape: &Shape,
+    shape: &RwkvShape,
     checkpoint: &Checkpoint,
     states: &[&Checkpoint],
     storage: Storage,
 ) -> Result<Program> {
-    let (Shape { width, vocabulary, .. }, root) = (*shape, checkpoint.root());
-    let mut builder = Builder::new(storage);
+    let (RwkvShape { width, vocabulary, .. }, root) = (*shape, checkpoint.root());
+    let mut builder = ProgramBuilder::new(storage);
     let [embedded, residual, normed, squared] = [width, width, width, shape.inner].map(|width| builder.wide(width));
     let (mixed, last) = ([(); 6].map(|()| builder.buffer(width)), builder.sampled(width));
     let terms = time::Terms::new(&mut builder, shape);
@@ -73,7 +73,7 @@ pub(super) fn build(
 
 impl Blocks<'_> {
     fn channel_mix(&mut self, at: &Cursor) -> Result<()> {
-        let (Shape { width, inner, version, .. }, [for_key, for_gate, ..]) = (*self.shape, self.mixed);
+        let (RwkvShape { width, inner, version, .. }, [for_key, for_gate, ..]) = (*self.shape, self.mixed);
         let mut epilogue = Epilogue::Add;
         if version == Version::V7 {
             self.shift(at, "k")?;
@@ -130,7 +130,7 @@ impl Blocks<'_> {
     }
 
     fn tuned_state(&self, file: &Checkpoint) -> Result<Vec<(StateId, Vec<f32>)>> {
-        let Shape { version, width, head_size, .. } = *self.shape;
+        let RwkvShape { version, width, head_size, .. } = *self.shape;
         if version == Version::V4 {
             return Err(
                 Error::input(format!("{}: RWKV-4 has no tuned states", file.name)).fix("use a text file as its state")

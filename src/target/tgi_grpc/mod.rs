@@ -17,11 +17,11 @@ use tonic::{
 };
 
 use self::router::{Router, Ticket};
-use super::{ClearOrder, Clearing, Sink, Target, check_all, credentials};
+use super::{CacheResetOutcome, CacheResetRequest, Sink, Target, check_all, credentials};
 use crate::{
     error::{Error, Result, root_cause},
     progress::Progress,
-    random::Stream,
+    random::RandomStream,
     request::{Event, Prompt},
     secrets::hide,
     spec::{Endpoint, RequestSettings, Settings},
@@ -49,7 +49,7 @@ impl Interceptor for WithHeaders {
     }
 }
 
-pub(crate) struct Shard {
+pub(crate) struct TgiGrpcTarget {
     client: Client,
     tickets: mpsc::UnboundedSender<Ticket>,
     settings: RequestSettings,
@@ -70,7 +70,7 @@ fn explain(status: &Status) -> String {
     )
 }
 
-impl Shard {
+impl TgiGrpcTarget {
     /// Waits for the shard and warms it up, as a router does when it starts.
     pub async fn connect(spec: &Settings, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Self> {
         let headers = credentials::headers(endpoint)?;
@@ -128,12 +128,14 @@ impl Shard {
     /// Refuses the run if the shard could never take one of its entries.
     pub fn admit(&mut self, entries: &[Entry], tokenizer: &Tokenizer) -> Result<()> {
         self.start_token = tokenizer.start_token_text();
-        check_all(entries, |number, entry| match (self.prepare(entry, number, &Clearing::Absent)?.1, self.pool) {
-            (tokens, Some(pool)) if tokens > pool => {
-                Err(Error::input(format!("{tokens} prompt and output tokens do not fit the shard's cache of {pool}"))
-                    .fix("use shorter lengths"))
+        check_all(entries, |number, entry| {
+            match (self.prepare(entry, number, &CacheResetOutcome::Absent)?.1, self.pool) {
+                (tokens, Some(pool)) if tokens > pool => Err(Error::input(format!(
+                    "{tokens} prompt and output tokens do not fit the shard's cache of {pool}"
+                ))
+                .fix("use shorter lengths")),
+                _ => Ok(()),
             }
-            _ => Ok(()),
         })
     }
 }
@@ -168,19 +170,19 @@ fn request(settings: &RequestSettings, text: &str, max_new_tokens: u32, seed: u6
     }
 }
 
-impl Target for Shard {
+impl Target for TgiGrpcTarget {
     /// With the tokens that it can grow to.
     type Request = (Request, u32);
 
     const IS_REMOTE: bool = true;
 
-    fn prepare(&self, entry: &Entry, number: usize, _: &Clearing) -> Result<Self::Request> {
+    fn prepare(&self, entry: &Entry, number: usize, _: &CacheResetOutcome) -> Result<Self::Request> {
         let Prompt::Text(text) = &entry.prompt else {
             return Err(Error::input("a `tgi_grpc` target takes no messages").fix("use `prompt: rendered_chat`"));
         };
         // The shard adds the start token, so a rendered chat must not bring its own.
         let text = self.start_token.as_ref().and_then(|start| text.strip_prefix(start)).unwrap_or(text);
-        let seed = Stream::new(self.seed, "request", &[number as u64]).next_u64();
+        let seed = RandomStream::new(self.seed, "request", &[number as u64]).next_u64();
         let mut request = request(&self.settings, text, entry.output_length, seed);
         for (key, value) in entry.extra.iter().flat_map(|extra| extra.iter()).filter(|(_, value)| !value.is_null()) {
             let stopping = request.stopping_parameters.get_or_insert_default();
@@ -200,11 +202,13 @@ impl Target for Shard {
         Ok((request, entry.facts.input_length.saturating_add(entry.output_length)))
     }
 
-    async fn clear_cache(&self, _: &ClearOrder) -> Clearing {
+    async fn clear_cache(&self, _: &CacheResetRequest) -> CacheResetOutcome {
         match within(self.patience, self.client.clone().clear_cache(ClearCacheRequest { id: None })).await {
-            Ok(reply) if reply.metadata().contains_key(PREFIXES_CLEARED) => Clearing::Reset,
-            Ok(_) => Clearing::Untouched("the shard did not say that ClearCache emptied its prefix cache".into()),
-            Err(status) => Clearing::Untouched(hide(&format!("ClearCache gave {}", explain(&status)))),
+            Ok(reply) if reply.metadata().contains_key(PREFIXES_CLEARED) => CacheResetOutcome::Reset,
+            Ok(_) => {
+                CacheResetOutcome::Untouched("the shard did not say that ClearCache emptied its prefix cache".into())
+            }
+            Err(status) => CacheResetOutcome::Untouched(hide(&format!("ClearCache gave {}", explain(&status)))),
         }
     }
 

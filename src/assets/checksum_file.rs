@@ -13,9 +13,9 @@ use crate::digest;
 const ALWAYS_HASHED: u64 = 64 << 20;
 
 /// A note of a file's digest, and of its size and time when it last had that digest.
-pub(super) struct Seal(pub PathBuf);
+pub(super) struct ChecksumFile(pub PathBuf);
 
-impl Seal {
+impl ChecksumFile {
     pub fn set(&self, file: &Path, sha256: &str) {
         remember(&self.0, &format!("{sha256} {}", stamp(file).unwrap_or_default()));
     }
@@ -56,7 +56,7 @@ mod tests {
     #[test]
     fn a_large_file_is_hashed_only_once_it_has_changed() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, seal) = (folder.path().join("weights"), Seal(folder.path().join("seal")));
+        let (path, seal) = (folder.path().join("weights"), ChecksumFile(folder.path().join("seal")));
         let file = fs::File::create(&path).unwrap();
         file.set_len(ALWAYS_HASHED + 1).unwrap();
         seal.set(&path, &"a".repeat(64));

@@ -12,7 +12,7 @@ const STALL: Duration = Duration::from_millis(25);
 
 /// Sums over the measured parts of a case.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Watch {
+pub(crate) struct ClientLagMonitor {
     wall: Duration,
     cpu: Option<Duration>,
     max_lag: Duration,
@@ -21,7 +21,7 @@ pub(crate) struct Watch {
     pub contention: Contention,
 }
 
-impl Watch {
+impl ClientLagMonitor {
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let (started, cpu) = (Instant::now(), machine::cpu_time());
         // The probe comes first, so that it sees a stall even if the work ended during it.

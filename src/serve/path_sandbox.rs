@@ -6,17 +6,17 @@ use std::{
 };
 
 use crate::{
-    engine::{Pins, SIDE_FILES, Settings},
+    engine::{EngineSettings, Pins, SIDE_FILES},
     error::{Error, Result},
     text::{Tokenizer, excerpt, printable},
 };
 
-pub(super) struct Fence(PathBuf);
+pub(super) struct PathSandbox(PathBuf);
 
 /// A path that is or leads outside, as the request wrote it.
-pub(super) struct Outside(pub String);
+pub(super) struct OutsideSandbox(pub String);
 
-impl Fence {
+impl PathSandbox {
     pub fn new(folder: &Path) -> Result<Self> {
         let real = folder.canonicalize().and_then(|real| real.read_dir().map(|_| real));
         real.map(Self).map_err(|error| Error::reading(folder, &error).at("--models-dir"))
@@ -24,7 +24,7 @@ impl Fence {
 
     /// Makes each path an absolute one within the folder, so that none can be taken for a hub id. It takes the
     /// settings as the loader will, since reading them is free to change any text.
-    pub fn enclose(&self, settings: &mut Settings) -> Result<(), Outside> {
+    pub fn enclose(&self, settings: &mut EngineSettings) -> Result<(), OutsideSandbox> {
         let tokenizer = settings.tokenizer_path.iter_mut().filter(|path| *path != Tokenizer::BYTES);
         let extras = settings
             .lora
@@ -40,9 +40,9 @@ impl Fence {
         pins.keys().try_for_each(|name| self.replace(&mut folder.join(name).display().to_string()))
     }
 
-    fn replace(&self, written: &mut String) -> Result<(), Outside> {
+    fn replace(&self, written: &mut String) -> Result<(), OutsideSandbox> {
         let path = self.resolve(Path::new(written)).and_then(|path| path.into_os_string().into_string().ok());
-        *written = path.ok_or_else(|| Outside(printable(&excerpt(written, 200))))?;
+        *written = path.ok_or_else(|| OutsideSandbox(printable(&excerpt(written, 200))))?;
         Ok(())
     }
 

@@ -2,19 +2,19 @@
 
 mod files;
 mod find;
-mod front;
+mod frontend;
 mod limits;
 
 use std::{path::Path, sync::Arc};
 
-use self::find::{Found, Weights, find};
-pub(crate) use self::{find::SIDE_FILES, front::Front, limits::Limits};
+use self::find::{Found, WeightFiles, find};
+pub(crate) use self::{find::SIDE_FILES, frontend::ModelFrontend, limits::Limits};
 use super::{
-    config::{Layers, QuantType, Settings},
+    architectures::{Architecture, Storage, rwkv},
+    config::{EngineSettings, Layers, QuantType},
     grammar::Grammars,
-    models::{Architecture, Storage, rwkv},
     program::Program,
-    weights::{Adapter, Checkpoint},
+    weights::{Checkpoint, LoraAdapter},
 };
 use crate::{
     error::{Error, Result},
@@ -27,16 +27,16 @@ const ENDLESS: usize = 1 << 24;
 
 /// A model that is found and understood, but not loaded.
 pub(crate) struct Model {
-    pub front: Front,
+    pub front: ModelFrontend,
     pub(super) architecture: Architecture,
-    weights: Weights,
-    adapters: Vec<Adapter>,
+    weights: WeightFiles,
+    adapters: Vec<LoraAdapter>,
     /// For each of the settings' states, its tensors if it is a tuned one.
     pub(super) tuned: Vec<Option<Checkpoint>>,
 }
 
 impl Model {
-    pub fn open(settings: &Settings, progress: &dyn Progress) -> Result<Self> {
+    pub fn open(settings: &EngineSettings, progress: &dyn Progress) -> Result<Self> {
         let mut settings = settings.clone();
         let Found { architecture, weights, tokenizer, end_tokens } = find(&mut settings, progress)?;
         let limits = Limits { context: context(&settings, &architecture)?, vocabulary: architecture.vocabulary() };
@@ -47,7 +47,7 @@ impl Model {
         let mut adapters = Vec::new();
         for lora in &mut settings.lora {
             let alpha = lora.alpha.map(|alpha| alpha as f32);
-            let mut adapter = Adapter::open(&lora.path, alpha, progress).map_err(|error| error.at("lora"))?;
+            let mut adapter = LoraAdapter::open(&lora.path, alpha, progress).map_err(|error| error.at("lora"))?;
             if is_rwkv {
                 rwkv::normalize(&mut adapter.tensors)?;
             }
@@ -57,19 +57,19 @@ impl Model {
         let states = settings.state.iter().map(|state| open_state(state.path.as_ref(), is_rwkv, &tokenizer, limits));
         let (prefixes, tuned) = states.collect::<Result<_>>().map_err(|error| error.at("state"))?;
         let grammars = Arc::new(Grammars::new(&settings.bnf, tokenizer.clone(), limits.vocabulary, &end_tokens));
-        let front = Front { settings, tokenizer, limits, end_tokens, prefixes, grammars };
+        let front = ModelFrontend { settings, tokenizer, limits, end_tokens, prefixes, grammars };
         Ok(Self { front, architecture, weights, adapters, tuned })
     }
 
     /// The weights files that loading would download, with their sizes where known.
     pub fn downloads(&self) -> Vec<(String, Option<u64>)> {
-        if let Weights::Unopened(files) = &self.weights { files.downloads() } else { Vec::new() }
+        if let WeightFiles::Unopened(files) = &self.weights { files.downloads() } else { Vec::new() }
     }
 
     pub(super) fn program(&self, progress: &dyn Progress) -> Result<Program> {
         let mut checkpoint = match &self.weights {
-            Weights::Opened(checkpoint) => checkpoint.clone(),
-            Weights::Unopened(files) => files.open(progress)?,
+            WeightFiles::Opened(checkpoint) => checkpoint.clone(),
+            WeightFiles::Unopened(files) => files.open(progress)?,
         };
         self.architecture.normalize(&mut checkpoint)?;
         self.adapters
@@ -126,7 +126,7 @@ fn open_state(
     Ok((tokens, None))
 }
 
-fn warn_of_idle_quantization(settings: &Settings, progress: &dyn Progress) {
+fn warn_of_idle_quantization(settings: &EngineSettings, progress: &dyn Progress) {
     match (settings.quant == Layers::First(0), settings.quant_type) {
         (true, QuantType::Nf4) => {
             progress.warning("`quant` is 0, so no layer is in NF4; set it to a number of layers, or `all`")
@@ -138,7 +138,7 @@ fn warn_of_idle_quantization(settings: &Settings, progress: &dyn Progress) {
     }
 }
 
-fn context(settings: &Settings, architecture: &Architecture) -> Result<usize> {
+fn context(settings: &EngineSettings, architecture: &Architecture) -> Result<usize> {
     let Architecture::Transformer(config) = architecture else { return Ok(settings.max_context.unwrap_or(ENDLESS)) };
     match (settings.max_context, config.context()) {
         (Some(asked), trained) if asked > trained => {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{
     options::{self, malformed, unsupported},
-    rope::Rope,
+    rope::RopeConfig,
 };
 use crate::{
     engine::program::Heads,
@@ -61,7 +61,7 @@ pub(crate) struct ModelConfig {
     #[serde(default)]
     pub eos_token_id: Value,
     #[serde(skip)]
-    pub(super) rope: Rope,
+    pub(super) rope: RopeConfig,
 }
 
 fn default_window() -> Option<usize> {
@@ -102,7 +102,7 @@ impl ModelConfig {
         }
         let unknown = options::check(json)?;
         let mut config: Self = serde_json::from_value(json.clone().into()).map_err(malformed)?;
-        config.rope = Rope::parse(json)?;
+        config.rope = RopeConfig::parse(json)?;
         config.check()?;
         // `transformers` would pass over a window here, so nobody can say what such a model computes.
         let has_sliding_layers = config.layer_types.iter().flatten().any(|&kind| kind == LayerType::SlidingAttention);

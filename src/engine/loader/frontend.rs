@@ -5,17 +5,17 @@ use std::sync::Arc;
 use super::Limits;
 use crate::{
     engine::{
-        Request, Settings,
+        EngineSettings, Request,
         grammar::{Grammar, Grammars},
     },
     error::{Error, Result},
     request::Message,
-    text::{Date, TemplateVariables, Tokenizer},
+    text::{TemplateDate, TemplateVariables, Tokenizer},
 };
 
 #[derive(Clone)]
-pub(crate) struct Front {
-    pub settings: Settings,
+pub(crate) struct ModelFrontend {
+    pub settings: EngineSettings,
     pub tokenizer: Arc<Tokenizer>,
     pub limits: Limits,
     pub(in crate::engine) end_tokens: Vec<u32>,
@@ -24,7 +24,7 @@ pub(crate) struct Front {
     pub(super) grammars: Arc<Grammars>,
 }
 
-impl Front {
+impl ModelFrontend {
     /// Refuses a request that can never run, and gives the index of its state.
     pub fn check(&self, request: &Request) -> Result<Option<usize>> {
         let state = self.settings.state_named(request.state.as_deref())?;
@@ -55,7 +55,12 @@ impl Front {
     }
 
     /// The ids of a conversation, up to where the assistant is to speak.
-    pub fn encode_chat(&self, messages: &[Message], date: Date, variables: &TemplateVariables) -> Result<Vec<u32>> {
+    pub fn encode_chat(
+        &self,
+        messages: &[Message],
+        date: TemplateDate,
+        variables: &TemplateVariables,
+    ) -> Result<Vec<u32>> {
         if messages.iter().any(Message::has_media) {
             return Err(Error::input("the embedded engine takes no images or other media").fix("send only text"));
         }

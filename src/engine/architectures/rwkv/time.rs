@@ -1,10 +1,10 @@
 //! The time mix of each RWKV version.
 
-use super::{Blocks, Ranks, Shape, Version};
+use super::{Blocks, Ranks, RwkvShape, Version};
 use crate::{
     engine::{
-        models::builder::{Builder, Linear},
-        program::{Average, BufferId, Decay, Delta, Epilogue, HeadNorm, Op, Recur, Rule, Shift},
+        architectures::builder::{Linear, ProgramBuilder},
+        program::{Average, BufferId, Decay, DeltaRule, Epilogue, HeadNorm, Op, Recur, Rule, Shift},
         weights::{Cursor, Matrix},
     },
     error::Result,
@@ -32,7 +32,7 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    pub fn new(builder: &mut Builder, shape: &Shape) -> Self {
+    pub fn new(builder: &mut ProgramBuilder, shape: &RwkvShape) -> Self {
         let Ranks { mix, decay, rate, value, gate } = shape.ranks;
         let narrow = [mix, decay, rate, value, gate].map(|rank| (builder.buffer(rank.max(1)), rank));
         let [receptance, key, value, gate, decay, rate, removal, written, first_value, value_share, recalled, output] =
@@ -106,7 +106,7 @@ impl Blocks<'_> {
     fn v7(&mut self, at: &Cursor, layer: usize) -> Result<()> {
         use Epilogue::{BoundedDecay, Sigmoid, Store, Tanh};
         let Terms { receptance, key, gate, decay, rate, removal, written, first_value, value_share, .. } = self.terms;
-        let (Shape { width, head_size, .. }, [_, _, for_v, for_g, for_w, for_a]) = (*self.shape, self.mixed);
+        let (RwkvShape { width, head_size, .. }, [_, _, for_v, for_g, for_w, for_a]) = (*self.shape, self.mixed);
         let [_, narrow_decay, narrow_rate, narrow_value, narrow_gate] = self.terms.narrow;
         let (value, bias) =
             (if layer == 0 { first_value } else { self.terms.value }, |name| at.vector(name, width).map(Some));
@@ -120,7 +120,7 @@ impl Blocks<'_> {
         }
         let residual = (layer > 0).then_some([value, first_value, value_share]);
         let (removal_scale, rate_share) = (at.vector("k_k", width)?, at.vector("k_a", width)?);
-        self.builder.push(Op::Delta(Delta {
+        self.builder.push(Op::Delta(DeltaRule {
             key,
             rate,
             removal,
@@ -175,7 +175,8 @@ impl Blocks<'_> {
     }
 
     fn norm_heads(&mut self, at: &Cursor, bonus: Option<([BufferId; 3], Vec<f32>)>) -> Result<()> {
-        let (Terms { recalled: input, gate, output, .. }, Shape { width, head_size, .. }) = (self.terms, *self.shape);
+        let (Terms { recalled: input, gate, output, .. }, RwkvShape { width, head_size, .. }) =
+            (self.terms, *self.shape);
         let (weight, bias) = (at.vector("ln_x.weight", width)?, at.vector("ln_x.bias", width)?);
         self.builder.push(Op::HeadNorm(HeadNorm {
             input,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Backlog, CasePlan, CaseSummary, Tally,
+    Backlog, CasePlan, CaseSummary, MetricsAccumulator,
+    accumulator::ratio,
     anomalies::Anomalies,
-    tally::ratio,
     time_series::{TimeSeries, Work},
     validity::{self, Lag},
     warnings,
@@ -16,27 +16,27 @@ use crate::{
 };
 
 /// A successful request's repeat and entry, and the start of its output's digest.
-pub(super) type Output = (u32, u32, u64);
+pub(super) type OutputSample = (u32, u32, u64);
 
 /// From a series' name to shares and their values.
 pub(crate) type Curves = BTreeMap<String, Vec<(f64, f64)>>;
 
-pub(crate) struct Account {
-    pub pooled: Tally,
+pub(crate) struct CaseStats {
+    pub pooled: MetricsAccumulator,
     /// Empty if there is only one.
-    repeats: Vec<Tally>,
+    repeats: Vec<MetricsAccumulator>,
     /// By repeat.
     time_series: BTreeMap<u32, TimeSeries>,
     pub anomalies: Anomalies,
     /// These two grow with the run, so they are kept only on request.
-    outputs: Option<Vec<Output>>,
+    outputs: Option<Vec<OutputSample>>,
     /// For each repeat, the times at which a request started (+1) or ended (−1).
     edges: Option<BTreeMap<u32, Vec<(u64, i8)>>>,
 }
 
-impl Account {
+impl CaseStats {
     pub fn new(plan: &CasePlan, slo: Option<Slo>) -> Self {
-        let tally = || Tally::new(slo, plan.load.pace);
+        let tally = || MetricsAccumulator::new(slo, plan.load.pace);
         let repeats = if plan.load.repeats > 1 { plan.load.repeats } else { 0 };
         let repeats = (0..repeats).map(|_| tally()).collect();
         Self {
@@ -77,14 +77,14 @@ impl Account {
     }
 
     /// In order.
-    pub(super) fn outputs(&self) -> Vec<Output> {
+    pub(super) fn outputs(&self) -> Vec<OutputSample> {
         let mut outputs = self.outputs.clone().unwrap_or_default();
         outputs.sort_unstable();
         outputs
     }
 
     /// The share of its outputs that equal the reference's, which are in order, of the entries that both have.
-    pub(super) fn output_match(&self, reference: &[Output]) -> Option<f64> {
+    pub(super) fn output_match(&self, reference: &[OutputSample]) -> Option<f64> {
         let (mut both, mut equal) = (0u64, 0u64);
         for &(repeat, entry, digest) in self.outputs.iter().flatten() {
             if let Ok(found) = reference.binary_search_by_key(&(repeat, entry), |&(repeat, entry, _)| (repeat, entry)) {

@@ -8,7 +8,7 @@ use super::options::{malformed, unsupported};
 use crate::error::Result;
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Rope {
+pub(super) struct RopeConfig {
     theta: f32,
     scaling: Scaling,
 }
@@ -29,7 +29,7 @@ enum Scaling {
     },
 }
 
-impl Rope {
+impl RopeConfig {
     /// Reads `rope_parameters`, or the older `rope_theta` and `rope_scaling`.
     pub fn parse(config: &Map<String, Value>) -> Result<Self> {
         let block = ["rope_scaling", "rope_parameters"].iter().find_map(|key| config.get(*key)?.as_object());
@@ -97,7 +97,7 @@ mod tests {
             json!({"rope_theta": 100, "rope_scaling": {"type": "linear", "factor": 2}}),
             json!({"rope_parameters": {"rope_theta": 100, "rope_type": "linear", "factor": 2}}),
         ] {
-            assert_eq!(Rope::parse(config.as_object().unwrap()).unwrap().frequencies(4), [0.5, 0.05]);
+            assert_eq!(RopeConfig::parse(config.as_object().unwrap()).unwrap().frequencies(4), [0.5, 0.05]);
         }
     }
 }

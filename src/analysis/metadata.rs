@@ -6,10 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::{
-    assets, digest, engine,
-    spec::{CachePolicy, Server},
-};
+use crate::wire::Dialect;
+use crate::{assets, digest, engine, spec::CachePolicy};
 
 /// The requests of a run.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -88,16 +86,16 @@ pub(crate) struct TargetSummary {
     #[serde(default)]
     pub address_sha256: Option<String>,
     /// An `openai` target's dialect.
-    pub server: Option<Server>,
+    pub server: Option<Dialect>,
     /// The spec's `request`, with each secret as its `${NAME}`. Null in the results of release 0.1.0.
     #[serde(default)]
     pub request: Option<serde_json::Map<String, serde_json::Value>>,
     /// The embedded engine's device.
     pub device: Option<String>,
     /// The embedded engine's settings, with the values that the model and the device decided.
-    pub engine: Option<engine::Settings>,
+    pub engine: Option<engine::EngineSettings>,
     /// The embedded engine's driver, load time and memory.
-    pub loaded: Option<engine::Facts>,
+    pub loaded: Option<engine::EngineFacts>,
 }
 
 impl TargetSummary {
