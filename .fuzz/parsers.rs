@@ -1,16 +1,18 @@
-//! Fuzzes the parser that `PARSER` names. They share a binary, as linking one is slow.
+//! Fuzzes the parser that the `PARSER` environment variable names. All parsers share one binary, as linking is slow.
 #![no_main]
 
 use std::sync::LazyLock;
 
-use inferlab::fuzzing::{PARSERS, Parser};
+use inferlab::fuzzing::{FuzzTarget, PARSERS};
 
-static CHOSEN: LazyLock<Parser> = LazyLock::new(|| {
-    let wanted = std::env::var("PARSER").unwrap_or_default();
-    let found = PARSERS.iter().find(|(name, _)| *name == wanted);
-    found.unwrap_or_else(|| panic!("set PARSER to one of {:?}", PARSERS.map(|(name, _)| name))).1
+static TARGET: LazyLock<FuzzTarget> = LazyLock::new(|| {
+    let requested = std::env::var("PARSER").unwrap_or_default();
+    match PARSERS.iter().find(|(name, _)| *name == requested) {
+        Some((_, target)) => *target,
+        None => panic!("set PARSER to one of {:?}", PARSERS.map(|(name, _)| name)),
+    }
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    CHOSEN(bytes);
+    TARGET(bytes);
 });

@@ -1,6 +1,6 @@
-//! How fast populations are made, and in how much memory, beside `vllm-rs` if it is given.
+//! Benchmarks the time and memory that building a population takes, and compares it with `vllm-rs` if that is given.
 //!
-//! It needs Linux. docs/performance.md has the method.
+//! This needs Linux. docs/performance.md has the method.
 
 mod common;
 
@@ -14,109 +14,176 @@ use std::{
 };
 
 use clap::Parser;
-use common::{Beside, Cost, Fallible, INFERLAB, cost, median};
+use common::{
+    BenchResult, ClosedLoad, ComparisonArgs, INFERLAB, ResourceUsage, TokenLengths, measure_command, median, write_spec,
+};
 use serde_json::{Value, json};
+
+const PROMPTS: usize = 5000;
+const PROMPT_TOKENS: usize = 2048;
+const SHAREGPT_FILE_BYTES: usize = 670_000_000;
+const ACCEPT_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 #[derive(Parser)]
 struct Args {
     #[command(flatten)]
-    beside: Beside,
+    comparison: ComparisonArgs,
 }
 
-const PROMPTS: usize = 5000;
-const TOKENS: usize = 2048;
-
-fn spec(tokenizer: &str, url: &str, source: &Value, requests: usize) -> Value {
-    json!({"tokenizer": tokenizer, "target": {"kind": "openai", "url": url}, "source": source, "load": {"requests": requests}})
+fn main() -> BenchResult {
+    let args = Args::parse().comparison;
+    let tokenizer = args.tokenizer()?;
+    bench_random_prompts(&args, &tokenizer)?;
+    bench_large_dataset(&tokenizer)
 }
 
-fn random() -> Value {
-    json!({"kind": "random", "input_tokens": TOKENS, "output_tokens": 1})
+/// Prints how long each client takes to generate random prompts, and how inferlab's time scales with their number.
+fn bench_random_prompts(args: &ComparisonArgs, tokenizer: &str) -> BenchResult {
+    let source = json!({"kind": "random", "input_tokens": PROMPT_TOKENS, "output_tokens": 1});
+    let mut inferlab_times = Vec::new();
+    let mut vllm_times = Vec::new();
+    let mut small_freeze_times = Vec::new();
+    let mut large_freeze_times = Vec::new();
+    for _ in 0..args.rounds {
+        inferlab_times.push(time_inferlab_startup(tokenizer, &source)?);
+        if let Some(program) = &args.vllm_rs {
+            vllm_times.push(time_vllm_rs_startup(program, tokenizer)?);
+        }
+        small_freeze_times.push(measure_freeze(tokenizer, &source, PROMPTS)?.wall_s);
+        large_freeze_times.push(measure_freeze(tokenizer, &source, 10 * PROMPTS)?.wall_s);
+    }
+
+    let inferlab = median(inferlab_times);
+    let mut comparison = String::new();
+    if !vllm_times.is_empty() {
+        let vllm = median(vllm_times);
+        comparison = format!(", vllm-rs {vllm:.2} s, ratio {:.3}", inferlab / vllm);
+    }
+    println!(
+        "{PROMPTS} prompts of {PROMPT_TOKENS} tokens, to the first request: inferlab {inferlab:.2} s{comparison}."
+    );
+
+    let small = median(small_freeze_times);
+    let large = median(large_freeze_times);
+    let ratio = large / small;
+    println!("Freezing {PROMPTS} takes {small:.2} s, and ten times as many {large:.2} s: {ratio:.1} times as long.");
+    Ok(())
 }
 
-/// Seconds from a client's start to its first completion request, by when it has made all its prompts.
-fn until_first_request(client: impl FnOnce(&str, &Path) -> Fallible<Command>) -> Fallible<f64> {
-    let (listener, folder) = (TcpListener::bind("127.0.0.1:0")?, tempfile::tempdir()?);
-    let mut command = client(&format!("http://{}", listener.local_addr()?), folder.path())?;
+/// Prints the time and memory that it takes to pick a few entries from a large file.
+fn bench_large_dataset(tokenizer: &str) -> BenchResult {
+    let file = tempfile::NamedTempFile::new()?;
+    write_sharegpt_file(file.path())?;
+
+    let source = json!({"kind": "dataset", "path": file.path(), "max_input_tokens": 2048});
+    let usage = measure_freeze(tokenizer, &source, 1000)?;
+    println!("1,000 entries from a ShareGPT-shaped file of 670 MB: {:.1} s and {:.0} MB.", usage.wall_s, usage.peak_mb);
+    Ok(())
+}
+
+fn build_spec(tokenizer: &str, url: &str, source: &Value, requests: usize) -> Value {
+    json!({
+        "tokenizer": tokenizer,
+        "target": {"kind": "openai", "url": url},
+        "source": source,
+        "load": {"requests": requests},
+    })
+}
+
+fn time_inferlab_startup(tokenizer: &str, source: &Value) -> BenchResult<f64> {
+    seconds_to_first_request(|url, folder| {
+        let spec = build_spec(tokenizer, url, source, PROMPTS);
+        let mut command = Command::new(INFERLAB);
+        command.arg("run").arg(write_spec(folder, &spec)?);
+        Ok(command)
+    })
+}
+
+fn time_vllm_rs_startup(program: &Path, tokenizer: &str) -> BenchResult<f64> {
+    let lengths = TokenLengths { input: PROMPT_TOKENS, output: 1 };
+    let load = ClosedLoad { lengths, concurrency: 1, requests: PROMPTS };
+    seconds_to_first_request(|url, _folder| {
+        let mut command = Command::new(program.canonicalize()?);
+        command.args(load.vllm_rs_arguments(url, tokenizer));
+        Ok(command)
+    })
+}
+
+/// Times a client from its start to its first completion request, by which time it has generated all its prompts.
+///
+/// `build_command` gets the URL of a stub server and a working folder, and returns the client's command.
+fn seconds_to_first_request(build_command: impl FnOnce(&str, &Path) -> BenchResult<Command>) -> BenchResult<f64> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
     listener.set_nonblocking(true)?;
-    let (started, mut child) =
-        (Instant::now(), command.current_dir(folder.path()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    let folder = tempfile::tempdir()?;
+    let mut command = build_command(&format!("http://{}", listener.local_addr()?), folder.path())?;
+    command.current_dir(folder.path()).stdout(Stdio::null()).stderr(Stdio::null());
+
+    let started = Instant::now();
+    let mut child = command.spawn()?;
     while child.try_wait()?.is_none() {
         let Ok((mut stream, _)) = listener.accept() else {
-            std::thread::sleep(Duration::from_millis(2));
+            std::thread::sleep(ACCEPT_POLL_INTERVAL);
             continue;
         };
-        let mut head = vec![0; 1 << 16];
-        if stream.read(&mut head)? > 0 && head.starts_with(b"POST /v1/completions") {
+        let mut buffer = vec![0; 64 << 10];
+        let length = stream.read(&mut buffer)?;
+        let request = &buffer[..length];
+        if request.starts_with(b"POST /v1/completions") {
             let seconds = started.elapsed().as_secs_f64();
-            child.kill().and_then(|()| child.wait())?;
+            child.kill()?;
+            child.wait()?;
             return Ok(seconds);
         }
-        let (status, body) =
-            if head.starts_with(b"GET") { (200, r#"{"data":[{"id":"referee"}]}"#) } else { (404, "{}") };
-        write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
+
+        // Any other request is the client probing the server.
+        if request.starts_with(b"GET") {
+            write_response(&mut stream, 200, r#"{"data":[{"id":"referee"}]}"#)?;
+        } else {
+            write_response(&mut stream, 404, "{}")?;
+        }
     }
     Err(format!("{command:?} ended without a request").into())
 }
 
-fn freeze(tokenizer: &str, source: &Value, requests: usize) -> Fallible<Cost> {
-    let folder = tempfile::tempdir()?;
-    let spec = common::spec(folder.path(), &spec(tokenizer, "http://127.0.0.1", source, requests))?;
-    cost(Command::new(INFERLAB).arg("freeze").arg(spec).arg("-o").arg(folder.path().join("frozen.jsonl")))
+fn write_response(stream: &mut impl Write, status: u16, body: &str) -> std::io::Result<()> {
+    write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
 }
 
-/// One JSON array of 670 MB, with ShareGPT's fields and about its 7 kB a conversation.
-fn write_sharegpt(path: &Path) -> Fallible {
+/// Runs `inferlab freeze` for `requests` entries of `source`.
+fn measure_freeze(tokenizer: &str, source: &Value, requests: usize) -> BenchResult<ResourceUsage> {
+    let folder = tempfile::tempdir()?;
+    let spec = write_spec(folder.path(), &build_spec(tokenizer, "http://127.0.0.1", source, requests))?;
+    measure_command(Command::new(INFERLAB).arg("freeze").arg(spec).arg("-o").arg(folder.path().join("frozen.jsonl")))
+}
+
+/// Writes one JSON array with ShareGPT's fields, its total size, and about its 7 kB for each conversation.
+fn write_sharegpt_file(path: &Path) -> BenchResult {
     let paragraphs: Vec<&str> =
         include_str!("../datasets/corpus.txt").lines().filter(|line| line.len() > 100).collect();
-    let (mut out, mut written) = (BufWriter::new(File::create(path)?), 0);
-    for number in 0.. {
-        let turn = |turn: usize| json!({"from": (["human", "gpt"][turn % 2]), "value": format!("{number}. {}", paragraphs[(number * 7 + turn) % paragraphs.len()])});
-        let row = json!({"id": number.to_string(), "conversations": (0..2 + 2 * (number % 14)).map(turn).collect::<Vec<_>>()});
-        let row = format!("{}\n{row:#}", if number == 0 { '[' } else { ',' });
-        out.write_all(row.as_bytes())?;
-        written += row.len();
-        if written >= 670_000_000 {
+    let mut out = BufWriter::new(File::create(path)?);
+    let mut bytes_written = 0;
+    for index in 0.. {
+        let separator = if index == 0 { '[' } else { ',' };
+        let text = format!("{separator}\n{:#}", sharegpt_row(index, &paragraphs));
+        out.write_all(text.as_bytes())?;
+        bytes_written += text.len();
+        if bytes_written >= SHAREGPT_FILE_BYTES {
             break;
         }
     }
-    Ok(out.write_all(b"\n]").and_then(|()| out.flush())?)
+    out.write_all(b"\n]")?;
+    Ok(out.flush()?)
 }
 
-fn main() -> Fallible {
-    let args = Args::parse().beside;
-    let tokenizer = &args.tokenizer()?;
-    let (mut ours, mut theirs, mut few, mut many) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..args.rounds {
-        ours.push(until_first_request(|url, folder| {
-            let mut command = Command::new(INFERLAB);
-            command.arg("run").arg(common::spec(folder, &spec(tokenizer, url, &random(), PROMPTS))?);
-            Ok(command)
-        })?);
-        if let Some(peer) = &args.vllm_rs {
-            theirs.push(until_first_request(|url, _| {
-                let mut command = Command::new(peer.canonicalize()?);
-                command.args(common::vllm_rs_arguments(url, tokenizer, [TOKENS, 1, 1, PROMPTS]));
-                Ok(command)
-            })?);
-        }
-        few.push(freeze(tokenizer, &random(), PROMPTS)?.wall_s);
-        many.push(freeze(tokenizer, &random(), 10 * PROMPTS)?.wall_s);
+/// Builds a conversation of 1 to 14 exchanges, in which each turn is one of `paragraphs`.
+fn sharegpt_row(index: usize, paragraphs: &[&str]) -> Value {
+    let exchanges = 1 + index % 14;
+    let mut turns = Vec::new();
+    for turn in 0..2 * exchanges {
+        let speaker = ["human", "gpt"][turn % 2];
+        let paragraph = paragraphs[(index * 7 + turn) % paragraphs.len()];
+        turns.push(json!({"from": speaker, "value": format!("{index}. {paragraph}")}));
     }
-    let ours = median(ours);
-    let peer = (!theirs.is_empty())
-        .then(|| median(theirs))
-        .map_or(String::new(), |peer| format!(", vllm-rs {peer:.2} s, ratio {:.3}", ours / peer));
-    println!("{PROMPTS} prompts of {TOKENS} tokens, to the first request: inferlab {ours:.2} s{peer}.");
-    let (few, many) = (median(few), median(many));
-    println!(
-        "Freezing {PROMPTS} takes {few:.2} s, and ten times as many {many:.2} s: {:.1} times as long.",
-        many / few
-    );
-
-    let file = tempfile::NamedTempFile::new()?;
-    write_sharegpt(file.path())?;
-    let spent = freeze(tokenizer, &json!({"kind": "dataset", "path": file.path(), "max_input_tokens": 2048}), 1000)?;
-    println!("1,000 entries from a ShareGPT-shaped file of 670 MB: {:.1} s and {:.0} MB.", spent.wall_s, spent.peak_mb);
-    Ok(())
+    json!({"id": index.to_string(), "conversations": turns})
 }

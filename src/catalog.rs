@@ -1,100 +1,123 @@
-//! A catalog of datasets, as `inferlab datasets` shows and fetches it.
+//! Lists, describes and downloads the datasets of a catalog, for `inferlab datasets`.
 
 use std::path::{Path, PathBuf};
 
 use crate::{
     assets::DataOrigin,
+    document::Problem,
     error::Result,
     progress::Progress,
-    report::Table,
+    report::{
+        Alignment::{Left, Right},
+        TextTable,
+    },
     secrets,
-    spec::{CatalogFile, Problem, Selection},
-    text::{name_of, printable},
+    spec::{CatalogEntry, CatalogFile, Selection},
+    text::{escape_for_terminal, serialized_name},
 };
 
 /// Named datasets, each pinned by SHA-256.
 pub struct Catalog(CatalogFile);
 
 impl Catalog {
-    /// A catalog file, or without one, the built-in catalog.
+    /// Reads a catalog file. Without a path, it returns the built-in catalog.
     pub fn load(path: Option<&Path>) -> Result<Self> {
-        path.map_or_else(|| Ok(CatalogFile::built_in()), CatalogFile::read).map(Self)
+        match path {
+            Some(path) => Ok(Self(CatalogFile::read(path)?)),
+            None => Ok(Self(CatalogFile::built_in())),
+        }
     }
 
-    /// A table of the datasets.
+    /// Returns a table of the datasets.
     pub fn list(&self) -> String {
-        let mut table = Table::new("<<><<<");
-        table.row(["name", "format", "profiles", "files", "licence", "description"]);
-        for (name, listing) in &self.0.datasets {
-            let files = listing.files(name);
-            let here = files.iter().filter(|file| file.origin.is_here(file.sha256.as_deref())).count();
-            let status =
-                if let [only] = &files[..] { status(only).into() } else { format!("{here} of {} here", files.len()) };
-            let [license, description] =
-                [&listing.license, &listing.description].map(|text| text.clone().unwrap_or_default());
-            table.row([
+        let mut table = TextTable::with_columns([Left, Left, Right, Left, Left, Left]);
+        table.push_row(["name", "format", "profiles", "files", "licence", "description"]);
+        for (name, entry) in &self.0.datasets {
+            table.push_row([
                 name.clone(),
-                listing.format.map(name_of).unwrap_or_default(),
-                listing.profiles.len().to_string(),
-                status,
-                license,
-                description,
+                entry.format.map(serialized_name).unwrap_or_default(),
+                entry.profiles.len().to_string(),
+                files_status(&entry.files(name)),
+                entry.license.clone().unwrap_or_default(),
+                entry.description.clone().unwrap_or_default(),
             ]);
         }
-        secrets::hide(&table.to_string())
+        secrets::redact(&table.to_string())
     }
 
-    /// One dataset's licence, files, pins and profiles.
+    /// Returns a table of one dataset's licence, files, pins and profiles.
     pub fn show(&self, name: &str) -> Result<String> {
-        let listing = self.0.find(Some(name)).map_err(Problem::into_error)?;
-        let mut table = Table::new("<<");
-        let answers = (!listing.answers).then(|| "none, so a spec must give `output_tokens`".to_owned());
-        for (label, value) in [
-            ("description", &listing.description),
-            ("licence", &listing.license),
-            ("format", &listing.format.map(name_of)),
-            ("answers", &answers),
-        ] {
-            value.iter().for_each(|value| table.row([label, value]));
+        let entry = self.entry(name)?;
+        let mut table = TextTable::with_columns([Left, Left]);
+        if let Some(description) = &entry.description {
+            table.push_row(["description", description]);
         }
-        for file in listing.files(name) {
-            let place = match &file.origin {
+        if let Some(license) = &entry.license {
+            table.push_row(["licence", license]);
+        }
+        if let Some(format) = entry.format {
+            table.push_row(["format", &serialized_name(format)]);
+        }
+        if !entry.answers {
+            table.push_row(["answers", "none, so a spec must give `output_tokens`"]);
+        }
+        for file in entry.files(name) {
+            let location = match &file.origin {
                 DataOrigin::Url(text) | DataOrigin::Bundled(text) => text.clone(),
                 DataOrigin::Path(path) => path.display().to_string(),
             };
-            table.row(["file", &format!("{place} ({})", status(&file))]);
-            file.sha256.iter().for_each(|pin| table.row(["  sha256", pin]));
-            let is_of_file = |profile: &&String| {
-                listing.select(name, Some(profile)).is_ok_and(|selection| selection.origin == file.origin)
-            };
-            listing.profiles.keys().filter(is_of_file).for_each(|profile| table.row(["  profile", profile]));
+            table.push_row(["file", &format!("{location} ({})", file_status(&file))]);
+            if let Some(sha256) = &file.sha256 {
+                table.push_row(["  sha256", sha256]);
+            }
+            for profile in entry.profiles.keys() {
+                if entry.select(name, Some(profile)).is_ok_and(|selection| selection.origin == file.origin) {
+                    table.push_row(["  profile", profile]);
+                }
+            }
         }
-        Ok(secrets::hide(&format!("{}\n{table}", printable(name))))
+        Ok(secrets::redact(&format!("{}\n{table}", escape_for_terminal(name))))
     }
 
-    /// Makes sure that a dataset's files, or one profile's, are here and verified. Gives each one's digest and path.
+    /// Makes sure that a dataset's files, or one profile's, are on disk and verified. Returns each one's digest and path.
     pub fn pull(&self, name: &str, profile: Option<&str>, progress: &dyn Progress) -> Result<Vec<(String, PathBuf)>> {
-        let listing = self.0.find(Some(name)).map_err(Problem::into_error)?;
-        let files = if profile.is_some() {
-            vec![listing.select(name, profile).map_err(Problem::into_error)?]
-        } else {
-            listing.files(name)
+        let entry = self.entry(name)?;
+        let selections = match profile {
+            Some(_) => vec![entry.select(name, profile).map_err(Problem::into_error)?],
+            None => entry.files(name),
         };
-        files
-            .iter()
-            .map(|file| {
-                file.origin.fetch(file.sha256.as_deref(), progress).and_then(|file| Ok((file.sha256()?, file.path)))
-            })
-            .collect()
+        let mut pulled = Vec::new();
+        for selection in selections {
+            let file = selection.origin.fetch(selection.sha256.as_deref(), progress)?;
+            pulled.push((file.sha256()?, file.path));
+        }
+        Ok(pulled)
+    }
+
+    fn entry(&self, name: &str) -> Result<&CatalogEntry> {
+        self.0.find(Some(name)).map_err(Problem::into_error)
     }
 }
 
-fn status(file: &Selection) -> &'static str {
-    match (&file.origin, file.origin.is_here(file.sha256.as_deref())) {
-        (DataOrigin::Bundled(_), _) => "built in",
-        (DataOrigin::Path(_), true) => "local",
-        (DataOrigin::Path(_), false) => "missing",
-        (DataOrigin::Url(_), true) => "cached",
-        (DataOrigin::Url(_), false) => "not cached",
+fn is_on_disk(file: &Selection) -> bool {
+    file.origin.is_available_locally(file.sha256.as_deref())
+}
+
+/// Returns the status of a dataset's only file, or else how many of its files are on disk.
+fn files_status(files: &[Selection]) -> String {
+    if let [file] = files {
+        return file_status(file).into();
+    }
+    let on_disk = files.iter().filter(|file| is_on_disk(file)).count();
+    format!("{on_disk} of {} here", files.len())
+}
+
+fn file_status(file: &Selection) -> &'static str {
+    match file.origin {
+        DataOrigin::Bundled(_) => "built in",
+        DataOrigin::Path(_) if is_on_disk(file) => "local",
+        DataOrigin::Path(_) => "missing",
+        DataOrigin::Url(_) if is_on_disk(file) => "cached",
+        DataOrigin::Url(_) => "not cached",
     }
 }

@@ -1,12 +1,23 @@
-//! SHA-256 digests, as the lower-case hex that `sha256sum` prints.
+//! Computes SHA-256 digests, in the lower-case hex that `sha256sum` prints, and checks files against their pins.
+//!
+//! A pin is the digest that a spec or a catalog says a file must have.
 
-use std::{fmt::Write as _, fs::File, io::Read, path::Path};
+use std::{
+    fmt::{Display, Write as _},
+    fs::File,
+    io::Read,
+    path::Path,
+};
 
 use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
 
-/// A digest of bytes that arrive in pieces.
+/// The number of hex digits in a SHA-256 digest.
+const SHA256_HEX_DIGITS: usize = 64;
+const READ_BUFFER_BYTES: usize = 256 << 10;
+
+/// Computes the digest of bytes that arrive in pieces.
 #[derive(Default)]
 pub(crate) struct Hasher(Sha256);
 
@@ -15,11 +26,13 @@ impl Hasher {
         self.0.update(bytes);
     }
 
+    /// Returns the digest in lower-case hex.
     pub fn finish(self) -> String {
-        self.0.finalize().iter().fold(String::with_capacity(64), |mut hex, byte| {
+        let mut hex = String::with_capacity(SHA256_HEX_DIGITS);
+        for byte in self.0.finalize() {
             let _ = write!(hex, "{byte:02x}");
-            hex
-        })
+        }
+        hex
     }
 }
 
@@ -30,33 +43,41 @@ pub(crate) fn of_bytes(bytes: &[u8]) -> String {
 }
 
 pub(crate) fn of_file(path: &Path) -> Result<String> {
-    let failed = |error| Error::reading(path, &error);
-    let mut file = File::open(path).map_err(failed)?;
-    let (mut hasher, mut buffer) = (Hasher::default(), vec![0; 1 << 18]);
+    let read_error = |error| Error::reading(path, &error);
+    let mut file = File::open(path).map_err(read_error)?;
+    let mut hasher = Hasher::default();
+    let mut buffer = vec![0; READ_BUFFER_BYTES];
     loop {
-        match file.read(&mut buffer).map_err(failed)? {
+        match file.read(&mut buffer).map_err(read_error)? {
             0 => return Ok(hasher.finish()),
-            read => hasher.update(&buffer[..read]),
+            length => hasher.update(&buffer[..length]),
         }
     }
 }
 
-/// Holds the file called `name` to its pin, if it has one.
-pub(crate) fn verify(name: impl std::fmt::Display, expected: Option<&str>, actual: &str) -> Result<()> {
-    match expected {
-        Some(expected) if !expected.eq_ignore_ascii_case(actual) => Err(Error::input(format!(
-            "{name} does not match its pin\n  expected SHA-256 {expected}\n     found SHA-256 {actual}"
-        ))
-        .fix("restore the pinned file, or if the change is meant, update the pin")),
-        _ => Ok(()),
+/// Fails if the file called `name` is pinned to an `expected` digest that differs from its `actual` one.
+pub(crate) fn verify(name: impl Display, expected: Option<&str>, actual: &str) -> Result<()> {
+    if let Some(expected) = expected
+        && !expected.eq_ignore_ascii_case(actual)
+    {
+        let message =
+            format!("{name} does not match its pin\n  expected SHA-256 {expected}\n     found SHA-256 {actual}");
+        return Err(Error::input(message).fix("restore the pinned file, or if the change is meant, update the pin"));
     }
+    Ok(())
 }
 
+/// Returns whether `text` has the form of a SHA-256 digest.
+pub(crate) fn is_sha256(text: &str) -> bool {
+    is_hex(text, SHA256_HEX_DIGITS)
+}
+
+/// Returns whether `text` consists of exactly this many hex digits.
 pub(crate) fn is_hex(text: &str, digits: usize) -> bool {
     text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// A pin as a user writes it: the schema holds it to 64 hex digits.
+/// A pin as the user writes it. The schema requires 64 hex digits.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[schemars(inline, description = "A SHA-256 digest, as `sha256sum` prints it.")]
 pub(crate) struct Pin(

@@ -1,13 +1,13 @@
-//! The one error type: what went wrong, whose problem it is, and how to fix it.
+//! The crate's error type, which says what went wrong, whether the input was at fault, and how to fix it.
 
 use std::{fmt, io, path::Path};
 
-use crate::secrets::hide;
+use crate::secrets::redact;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Whose problem an [`Error`] is.
+/// Whether an [`Error`] was caused by the input or by the environment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -17,7 +17,7 @@ pub enum ErrorKind {
     Unavailable,
 }
 
-/// A failure that names its place and cause, and where there is one, its fix. Its text holds no secret.
+/// A failure with its location, its cause and, if one is known, a suggested fix. Secrets are redacted from its text.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}{}", fix.as_ref().map(|fix| format!("\n  fix: {fix}")).unwrap_or_default())]
 pub struct Error {
@@ -27,14 +27,17 @@ pub struct Error {
 }
 
 impl Error {
+    /// Creates an error for a mistake in the command, the spec or an input file.
     pub(crate) fn input(message: impl fmt::Display) -> Self {
-        Self { kind: ErrorKind::Input, message: hide(&message.to_string()), fix: None }
+        Self { kind: ErrorKind::Input, message: redact(&message.to_string()), fix: None }
     }
 
+    /// Creates an error for a failure of the target, the network, the disk or the device.
     pub(crate) fn unavailable(message: impl fmt::Display) -> Self {
-        Self { kind: ErrorKind::Unavailable, message: hide(&message.to_string()), fix: None }
+        Self { kind: ErrorKind::Unavailable, message: redact(&message.to_string()), fix: None }
     }
 
+    /// Creates an input error for a file that cannot be read.
     pub(crate) fn reading(path: &Path, error: &io::Error) -> Self {
         let (cause, fix) = match error.kind() {
             io::ErrorKind::NotFound => ("it does not exist".into(), "check the path"),
@@ -44,39 +47,43 @@ impl Error {
         Self::input(format!("cannot read {}: {cause}", path.display())).fix(fix)
     }
 
+    /// Creates an [`ErrorKind::Unavailable`] error for a file that cannot be written.
     pub(crate) fn writing(path: &Path, error: &io::Error) -> Self {
         Self::unavailable(format!("cannot write {}: {error}", path.display()))
             .fix("check that the folder is writable and that the disk has room")
     }
 
+    /// Sets the suggested fix, replacing any earlier one.
     pub(crate) fn fix(mut self, fix: impl fmt::Display) -> Self {
-        self.fix = Some(hide(&fix.to_string()));
+        self.fix = Some(redact(&fix.to_string()));
         self
     }
 
-    /// Says where the error arose, in front of its cause.
-    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
-        self.message = format!("{}: {}", hide(&place.to_string()), self.message);
+    /// Prefixes the message with where the error arose, such as a path or a key of the spec.
+    pub(crate) fn at(mut self, context: impl fmt::Display) -> Self {
+        self.message = format!("{}: {}", redact(&context.to_string()), self.message);
         self
     }
 
-    /// The cause and the fix.
+    /// Returns the message and the fix. The fix is empty if there is none.
     pub(crate) fn into_parts(self) -> (String, String) {
         (self.message, self.fix.unwrap_or_default())
     }
 
-    /// Both on one line, for a record or a reply.
+    /// Returns the message with the fix appended on the same line, for a record or a server's reply.
     pub(crate) fn one_line(&self) -> String {
         self.to_string().replace("\n  fix:", ";")
     }
 
-    /// Whose problem this is.
+    /// Returns whether the input or the environment caused this error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 }
 
-/// The innermost cause. Network libraries wrap "connection refused" in layers that say nothing.
+/// Returns the message of the innermost source of `error`.
+///
+/// Network libraries wrap "connection refused" in layers that add no information.
 pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;

@@ -1,4 +1,4 @@
-//! A way to end a run early and keep what it measured, or to stop a server.
+//! Graceful shutdown: ends a run early and keeps what it measured, or stops a server.
 
 use std::{
     sync::{
@@ -10,46 +10,57 @@ use std::{
 
 use tokio::{sync::watch, time::Instant};
 
-/// How long requests in flight may go on after an interrupt.
-const DRAIN: Duration = Duration::from_secs(2);
+/// How long requests in flight may continue after an interrupt.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a sleeping thread checks for an interrupt.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A handle with which another thread ends a run or a server. Either drains first, and a run writes its results.
+/// A handle with which another thread ends a run or a server.
+///
+/// Both first give the requests in flight time to finish, and a run then writes its results.
 #[derive(Clone, Debug, Default)]
 pub struct Interrupt {
-    requested: watch::Sender<bool>,
-    armed: Arc<AtomicBool>,
+    stop_requested: watch::Sender<bool>,
+    needs_graceful_shutdown: Arc<AtomicBool>,
 }
 
 impl Interrupt {
-    /// Asks it to end. True if it has results to write or requests to finish, and so should be waited for.
+    /// Asks the run or the server to end.
+    ///
+    /// Returns true if the caller should wait for it, because it has results to write or requests to finish.
     pub fn request(&self) -> bool {
-        self.requested.send_replace(true);
-        self.armed.load(SeqCst)
+        self.stop_requested.send_replace(true);
+        self.needs_graceful_shutdown.load(SeqCst)
     }
 
-    /// From now on the run has a results folder, or the server takes requests.
-    pub(crate) fn arm(&self) {
-        self.armed.store(true, SeqCst);
+    /// Makes [`Self::request`] tell its caller to wait. A run calls this once it has a results folder, and a server
+    /// once it accepts requests.
+    pub(crate) fn enable_graceful_shutdown(&self) {
+        self.needs_graceful_shutdown.store(true, SeqCst);
     }
 
     pub(crate) fn is_requested(&self) -> bool {
-        *self.requested.borrow()
+        *self.stop_requested.borrow()
     }
 
+    /// Waits until an interrupt is requested.
     pub(crate) async fn requested(&self) {
-        // The sender is `self`, so the channel cannot close.
-        let _ = self.requested.subscribe().wait_for(|&requested| requested).await;
+        // `self` holds the sender, so the channel cannot close.
+        let _ = self.stop_requested.subscribe().wait_for(|&is_requested| is_requested).await;
     }
 
-    /// Blocks until then, or until it is requested.
-    pub(crate) fn sleep_until(&self, time: Instant) {
-        while let Some(left) = time.checked_duration_since(Instant::now()).filter(|_| !self.is_requested()) {
-            std::thread::sleep(left.min(Duration::from_millis(20)));
+    /// Blocks the thread until `deadline`, or until an interrupt is requested.
+    pub(crate) fn sleep_until(&self, deadline: Instant) {
+        while let Some(remaining) = deadline.checked_duration_since(Instant::now())
+            && !self.is_requested()
+        {
+            std::thread::sleep(remaining.min(POLL_INTERVAL));
         }
     }
 
-    pub(crate) async fn drained(&self) {
+    /// Waits until an interrupt is requested and the requests in flight have had their time to finish.
+    pub(crate) async fn drain_timeout_elapsed(&self) {
         self.requested().await;
-        tokio::time::sleep(DRAIN).await;
+        tokio::time::sleep(DRAIN_TIMEOUT).await;
     }
 }

@@ -13,9 +13,11 @@
 
 mod analysis;
 mod assets;
+mod case_key;
 mod catalog;
 mod contention;
 mod digest;
+mod document;
 mod drive;
 pub mod engine;
 mod error;
@@ -24,6 +26,7 @@ pub mod fuzzing;
 mod interrupt;
 mod machine;
 mod metric;
+mod mutex;
 mod progress;
 mod random;
 mod record;

@@ -1,9 +1,9 @@
-//! Facts about the computer that this process runs on.
+//! Queries the operating system for this machine's processor, memory and limit on open files.
 
 use sysinfo::{CpuRefreshKind, System};
 
-/// The cores that this process may use.
-pub(crate) fn cores() -> usize {
+/// Returns the number of cores that this process may use.
+pub(crate) fn core_count() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
@@ -14,15 +14,19 @@ pub(crate) fn cpu_name() -> Option<String> {
     (!name.is_empty()).then(|| name.to_owned())
 }
 
-/// Raises the limit on open files as far as allowed, and gives it. `None` where there is no such limit.
+/// Raises the limit on open files as far as allowed. Returns the new limit, or `None` on a platform without one.
 #[cfg(unix)]
 pub(crate) fn raise_file_limit() -> Option<u64> {
     use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 
     let (soft, hard) = getrlimit(RLIMIT_NOFILE).ok()?;
-    // macOS reports no hard limit, and refuses all but a modest one.
-    let mut tries = [hard, 1 << 20, 1 << 16, 10_240].into_iter().filter(|&limit| soft < limit && limit <= hard);
-    Some(tries.find(|&limit| setrlimit(RLIMIT_NOFILE, limit, hard).is_ok()).unwrap_or(soft))
+    // macOS reports an unlimited hard limit but accepts only a modest one, so smaller limits are tried too.
+    for limit in [hard, 1 << 20, 1 << 16, 10_240] {
+        if soft < limit && limit <= hard && setrlimit(RLIMIT_NOFILE, limit, hard).is_ok() {
+            return Some(limit);
+        }
+    }
+    Some(soft)
 }
 
 #[cfg(not(unix))]
@@ -30,7 +34,7 @@ pub(crate) fn raise_file_limit() -> Option<u64> {
     None
 }
 
-/// The processor time that this process has used, on all its threads.
+/// Returns the CPU time that this process has used, summed over all its threads.
 #[cfg(unix)]
 pub(crate) fn cpu_time() -> Option<std::time::Duration> {
     nix::time::ClockId::CLOCK_PROCESS_CPUTIME_ID.now().ok().map(Into::into)
@@ -41,10 +45,13 @@ pub(crate) fn cpu_time() -> Option<std::time::Duration> {
     None
 }
 
-/// Bytes of memory, within a container's limit. `None` where the platform does not say.
-pub(crate) fn memory() -> Option<u64> {
+/// Returns the bytes of memory, capped at a container's limit, or `None` if the platform does not report them.
+pub(crate) fn memory_bytes() -> Option<u64> {
     let mut system = System::new();
     system.refresh_memory();
-    let total = Some(system.total_memory()).filter(|&total| total > 0)?;
+    let total = system.total_memory();
+    if total == 0 {
+        return None;
+    }
     Some(system.cgroup_limits().map_or(total, |limits| limits.total_memory.min(total)))
 }

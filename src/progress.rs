@@ -1,4 +1,4 @@
-//! How the library tells its caller what it is doing. It never prints.
+//! The traits through which the library reports progress to its caller. The library itself never prints.
 
 /// What a [`Task`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,35 +12,36 @@ pub enum Unit {
 
 /// Receives notices and progress. Every method does nothing by default, and `()` is silent.
 pub trait Progress: Sync {
-    /// Something that the user may want to know.
+    /// Reports something that the user may want to know.
     fn notice(&self, _text: &str) {}
 
-    /// Something that the user should act on.
+    /// Reports something that the user should act on.
     fn warning(&self, _text: &str) {}
 
-    /// A piece of work begins. It ends when the task is dropped.
+    /// Reports that a piece of work begins. The work ends when the returned task is dropped.
     fn start(&self, _label: &str, _total: Option<u64>, _unit: Unit) -> Box<dyn Task> {
         Box::new(())
     }
 }
 
-/// A piece of work under way.
+/// A piece of work in progress.
 pub trait Task: Send + Sync {
-    /// `amount` more units are done.
+    /// Reports that `amount` more units are done.
     fn advance(&self, _amount: u64) {}
 }
 
 impl Progress for () {}
 impl Task for () {}
 
-/// A size for a message, such as "256.6 MiB".
-pub(crate) fn bytes(count: u64) -> String {
-    let power = (count.max(1).ilog2() / 10).min(4);
-    match power {
-        0 => format!("{count} B"),
-        _ => {
-            let unit = ["KiB", "MiB", "GiB", "TiB"][power as usize - 1];
-            format!("{:.1} {unit}", count as f64 / (1u64 << (10 * power)) as f64)
-        }
+/// Formats a number of bytes for a message, such as "256.6 MiB".
+pub(crate) fn format_bytes(count: u64) -> String {
+    const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+
+    let power = (count.max(1).ilog(1024) as usize).min(UNITS.len() - 1);
+    let unit = UNITS[power];
+    if power == 0 {
+        return format!("{count} {unit}");
     }
+    let unit_bytes = 1024u64.pow(power as u32);
+    format!("{:.1} {unit}", count as f64 / unit_bytes as f64)
 }

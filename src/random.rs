@@ -1,7 +1,8 @@
-//! Seeded random streams whose values never change.
+//! Seeded random streams that give the same values in every release and on every platform.
 //!
-//! Populations are drawn from these, and a population's digest is a promise. So the samplers are
-//! our own, and use only integer arithmetic and the IEEE operations that every platform rounds alike.
+//! Populations are drawn from these streams, and a population's digest must never change. The samplers are therefore
+//! written here instead of taken from a library. They use only integer arithmetic and the IEEE operations that every
+//! platform rounds alike.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -11,10 +12,14 @@ use std::{
 use rand::{Rng, SeedableRng, rngs::ChaCha8Rng};
 use sha2::{Digest, Sha256};
 
-/// One independent stream for each (seed, purpose, index).
+/// The normal sampler draws no value that is more than this many standard deviations from the mean.
+const MAX_DEVIATIONS: f64 = 8.0;
+
+/// A reproducible stream of random numbers.
 pub(crate) struct RandomStream(ChaCha8Rng);
 
 impl RandomStream {
+    /// Creates a stream that is independent of those with any other `seed`, `purpose` or `index`.
     pub fn new(seed: u64, purpose: &str, index: &[u64]) -> Self {
         let mut key = Sha256::new();
         key.update(seed.to_le_bytes());
@@ -30,69 +35,85 @@ impl RandomStream {
         self.0.next_u64()
     }
 
-    /// Uniform in `0..bound`, without bias.
+    /// Draws uniformly from `0..bound`, without bias, by Lemire's multiply-and-reject method.
     pub fn below(&mut self, bound: u64) -> u64 {
-        let uneven = bound.wrapping_neg() % bound;
+        let rejection_threshold = bound.wrapping_neg() % bound;
         loop {
-            let wide = u128::from(self.next_u64()) * u128::from(bound);
-            if wide as u64 >= uneven {
-                return (wide >> 64) as u64;
+            let product = u128::from(self.next_u64()) * u128::from(bound);
+            if product as u64 >= rejection_threshold {
+                return (product >> 64) as u64;
             }
         }
     }
 
-    /// Uniform in `min..=max`.
+    /// Draws uniformly from `min..=max`.
     pub fn between(&mut self, min: u32, max: u32) -> u32 {
         min + self.below(u64::from(max - min) + 1) as u32
     }
 
-    pub fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
+    /// Draws one of `items`, which must not be empty.
+    pub fn choose<'a, T>(&mut self, items: &'a [T]) -> &'a T {
         &items[self.below(items.len() as u64) as usize]
     }
 
-    /// Uniform in `[0, 1)`.
-    pub fn unit(&mut self) -> f64 {
-        (self.next_u64() >> 11) as f64 / (1u64 << 53) as f64
+    /// Draws uniformly from `[0, 1)`.
+    pub fn unit_interval(&mut self) -> f64 {
+        let mantissa = self.next_u64() >> (u64::BITS - f64::MANTISSA_DIGITS);
+        mantissa as f64 / (1u64 << f64::MANTISSA_DIGITS) as f64
     }
 
-    /// An integer in `min..=max`, weighted by a normal density. `mean` must lie in that range.
+    /// Draws an integer from `min..=max`, weighted by a normal density. `mean` must lie in that range.
     ///
-    /// Values outside the range are drawn again, not clamped, so the ends get no pile-up.
+    /// This is rejection sampling. Nothing is clamped, so values do not pile up at the ends of the range.
     pub fn normal(&mut self, mean: f64, stddev: f64, min: u32, max: u32) -> u32 {
         if stddev == 0.0 {
             return mean.round() as u32;
         }
-        let low = min.max((mean - 8.0 * stddev).floor() as u32);
-        let high = max.min((mean + 8.0 * stddev).ceil() as u32);
-        let square = |value: f64| (value - mean) * (value - mean);
+        let low = min.max((mean - MAX_DEVIATIONS * stddev).floor() as u32);
+        let high = max.min((mean + MAX_DEVIATIONS * stddev).ceil() as u32);
+        let squared_distance = |value: f64| (value - mean) * (value - mean);
         loop {
-            let value = self.between(low, high);
-            // Relative to the likeliest integer, which is then always accepted.
-            let excess = square(f64::from(value)) - square(mean.round());
-            if excess == 0.0 || self.unit() < decay(excess / (2.0 * stddev * stddev)) {
-                return value;
+            let candidate = self.between(low, high);
+            // The density is taken relative to that of the likeliest integer, which is therefore always accepted.
+            let excess = squared_distance(f64::from(candidate)) - squared_distance(mean.round());
+            if excess == 0.0 || self.unit_interval() < exp_negative(excess / (2.0 * stddev * stddev)) {
+                return candidate;
             }
         }
     }
 
-    /// For draws that enter no digest.
+    /// Returns the generator, for use with a library's samplers. Their values may change, so none may enter a digest.
     pub fn rng(&mut self) -> &mut impl Rng {
         &mut self.0
     }
 }
 
-/// A number that differs from call to call and from run to run. It enters no digest.
-pub(crate) fn unpredictable() -> u64 {
+/// Returns a number that differs from call to call and from run to run. It must not enter a digest.
+pub(crate) fn unseeded_u64() -> u64 {
     RandomState::new().hash_one(SystemTime::now())
 }
 
-/// e^-x for x >= 0, without the platform's `exp`.
-fn decay(x: f64) -> f64 {
-    if x > 64.0 {
+/// Computes e^-x for x >= 0 without the platform's `exp`, whose rounding varies.
+///
+/// A Taylor series gives e^(x/256), and eight squarings turn that into e^x.
+fn exp_negative(x: f64) -> f64 {
+    /// Above this argument, the result is treated as zero.
+    const MAX_ARGUMENT: f64 = 64.0;
+    const SERIES_TERMS: i32 = 12;
+    const SQUARINGS: u32 = 8;
+
+    if x > MAX_ARGUMENT {
         return 0.0;
     }
-    let series = (1..=12).rev().fold(1.0, |sum, n| 1.0 + sum * (x / 256.0) / f64::from(n));
-    1.0 / (0..8).fold(series, |value, _| value * value)
+    let reduced = x / f64::from(1u32 << SQUARINGS);
+    let mut exp = 1.0;
+    for term in (1..=SERIES_TERMS).rev() {
+        exp = 1.0 + exp * reduced / f64::from(term);
+    }
+    for _ in 0..SQUARINGS {
+        exp *= exp;
+    }
+    1.0 / exp
 }
 
 #[cfg(test)]
@@ -100,23 +121,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn decay_is_the_exponential() {
+    fn exp_negative_matches_the_standard_library() {
         for x in [0.0, 0.001, 0.5, 3.0, 32.0] {
-            assert!((decay(x) / (-x).exp() - 1.0).abs() < 1e-12, "{x}");
+            assert!((exp_negative(x) / (-x).exp() - 1.0).abs() < 1e-12, "{x}");
         }
     }
 
     #[test]
     fn a_uniform_range_includes_both_ends_equally() {
-        let (mut stream, mut seen) = (RandomStream::new(1, "test", &[]), [0; 3]);
+        let mut stream = RandomStream::new(1, "test", &[]);
+        let mut counts = [0; 3];
         for _ in 0..30_000 {
-            seen[stream.between(5, 7) as usize - 5] += 1;
+            counts[stream.between(5, 7) as usize - 5] += 1;
         }
-        assert!(seen.iter().all(|count| (9_700..10_300).contains(count)), "{seen:?}");
+        assert!(counts.iter().all(|count| (9_700..10_300).contains(count)), "{counts:?}");
     }
 
     #[test]
-    fn a_normal_has_its_mean_and_deviation() {
+    fn normal_draws_have_the_requested_mean_and_deviation() {
         let mut stream = RandomStream::new(1, "test", &[]);
         let values: Vec<f64> = (0..20_000).map(|_| stream.normal(500.0, 40.0, 1, u32::MAX).into()).collect();
         let mean = values.iter().sum::<f64>() / 20_000.0;
@@ -125,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn a_normal_stays_in_its_range_at_any_deviation() {
+    fn normal_draws_stay_in_range_at_any_deviation() {
         let mut stream = RandomStream::new(1, "test", &[]);
         for stddev in [0.0, 1e-300, 0.01, 3.0, 1e300] {
             assert!((0..200).all(|_| (9..=12).contains(&stream.normal(10.5, stddev, 9, 12))));

@@ -1,9 +1,12 @@
-//! The record of one request. Every figure in a summary is a fold over these.
+//! The record of one request, as `records.jsonl` stores it. Every figure in a summary is computed from records.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::request::{EngineRequestStats, Failure};
+use crate::{
+    case_key::CaseKey,
+    request::{EngineRequestStats, Failure},
+};
 
 /// One line of `records.jsonl`. Times are nanoseconds since the run started, on a monotonic clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,7 +48,8 @@ pub(crate) struct Record {
     /// False if the reply came whole, so that its one chunk is no first token.
     pub streamed: bool,
     /// The lengths that the entry asked for.
-    pub asked: RequestedLengths,
+    #[serde(rename = "asked")]
+    pub requested: RequestedLengths,
     /// The prompt's tokens.
     pub input_tokens: u64,
     /// Who counted `input_tokens`.
@@ -84,36 +88,54 @@ pub(crate) struct DecodeWindow {
 }
 
 impl Record {
-    /// When the first token arrived.
-    pub fn first_token_ns(&self) -> Option<u64> {
-        self.chunks_ns.first().copied().filter(|_| self.streamed)
+    pub fn case_key(&self) -> CaseKey<'_> {
+        CaseKey::new(&self.case, self.variant.as_deref())
     }
 
-    /// When the last token of a successful request arrived.
+    /// Returns whether the request enters the figures: it was measured, and an interrupt did not cancel it.
+    pub fn is_counted(&self) -> bool {
+        self.phase == Phase::Measured && self.outcome != Outcome::Cancelled
+    }
+
+    /// Returns when the first token arrived. A reply that was not streamed has no first token.
+    pub fn first_token_ns(&self) -> Option<u64> {
+        if self.streamed { self.chunks_ns.first().copied() } else { None }
+    }
+
+    /// Returns when the last token of a successful request arrived.
     pub fn last_token_ns(&self) -> u64 {
         self.output_end_ns.or(self.chunks_ns.last().copied()).unwrap_or(self.done_ns)
     }
 
-    /// The output tokens that were not hidden reasoning.
+    /// Returns the times at which output arrived. Output without any chunk arrived when the reply ended.
+    pub fn output_times_ns(&self) -> &[u64] {
+        if self.chunks_ns.is_empty() { std::slice::from_ref(&self.done_ns) } else { &self.chunks_ns }
+    }
+
+    /// Returns the number of output tokens that were not hidden reasoning.
     pub fn visible_tokens(&self) -> u64 {
         self.output_tokens.unwrap_or(0).saturating_sub(self.hidden_tokens.unwrap_or(0))
     }
 
-    /// The decode window, if it has any tokens.
-    pub fn decoding(&self) -> Option<DecodeWindow> {
-        // A record without a window does not say what its first chunk held, so that counts as one token.
-        let from_chunks = || {
-            let has_several = self.streamed && self.chunks_ns.len() > 1;
-            has_several.then(|| DecodeWindow { start_chunk: 0, tokens: self.visible_tokens().saturating_sub(1) })
+    /// Returns the tokens over which TPOT is measured, if there are any.
+    pub fn tpot_window(&self) -> Option<DecodeWindow> {
+        let window = match self.decode_window {
+            Some(window) => window,
+            // A record of release 0.1.0 has no window. Its first chunk is taken to hold one token.
+            None if self.streamed && self.chunks_ns.len() > 1 => {
+                DecodeWindow { start_chunk: 0, tokens: self.visible_tokens().saturating_sub(1) }
+            }
+            None => return None,
         };
-        self.decode_window.or_else(from_chunks).filter(|window| window.tokens > 0)
+        (window.tokens > 0).then_some(window)
     }
 
-    /// The time per output token of a successful request.
+    /// Returns the time per output token of a successful request, rounded to the nearest nanosecond.
     pub fn tpot_ns(&self) -> Option<u64> {
-        let DecodeWindow { start_chunk, tokens } = self.decoding()?;
+        let DecodeWindow { start_chunk, tokens } = self.tpot_window()?;
         let start_ns = *self.chunks_ns.get(start_chunk)?;
-        Some(self.last_token_ns().saturating_sub(start_ns).saturating_add(tokens / 2) / tokens)
+        let decode_ns = self.last_token_ns().saturating_sub(start_ns);
+        Some(decode_ns.saturating_add(tokens / 2) / tokens)
     }
 }
 

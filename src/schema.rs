@@ -1,9 +1,10 @@
-//! The JSON Schemas of everything that users write or store, generated from the types that read it.
+//! Generates the JSON Schema of each file that users write or store, from the type that reads it.
 
 use schemars::{
     schema_for,
     transform::{RecursiveTransform, Transform},
 };
+use serde_json::Value;
 
 use crate::{
     analysis::{Baseline, Manifest, Summary},
@@ -21,7 +22,7 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// Every schema, the spec's first.
+    /// This lists every schema, and the spec's comes first.
     pub const ALL: &[Self] = &[
         Self { name: "spec", generate: || schema_for!(spec::Settings) },
         Self { name: "catalog", generate: || schema_for!(spec::CatalogFile) },
@@ -33,24 +34,26 @@ impl Schema {
         Self { name: "engine", generate: || schema_for!(engine::EngineSettings) },
     ];
 
-    /// The name that `inferlab schema` knows it by.
+    /// Returns the name by which `inferlab schema` knows the schema.
     pub fn name(&self) -> &'static str {
         self.name
     }
 
-    /// The schema as indented JSON, with a final newline.
+    /// Returns the schema as indented JSON, with a final newline.
     pub fn to_json(&self) -> String {
         let mut schema = (self.generate)();
-        RecursiveTransform(describe_fields).transform(&mut schema);
+        RecursiveTransform(describe_variant_fields).transform(&mut schema);
         format!("{:#}\n", schema.as_value())
     }
 }
 
-/// schemars leaves the fields that stand for an enum's variant undescribed. They get the variant's description.
-fn describe_fields(schema: &mut schemars::Schema) {
+/// Gives an enum variant's description to the fields that stand for the variant, which schemars leaves undescribed.
+fn describe_variant_fields(schema: &mut schemars::Schema) {
     let Some(description) = schema.get("description").cloned() else { return };
-    let fields = schema.get_mut("properties").and_then(|fields| fields.as_object_mut());
-    for field in fields.into_iter().flat_map(|fields| fields.values_mut()).filter_map(|field| field.as_object_mut()) {
-        field.entry("description").or_insert_with(|| description.clone());
+    let Some(Value::Object(fields)) = schema.get_mut("properties") else { return };
+    for field in fields.values_mut() {
+        if let Value::Object(field_schema) = field {
+            field_schema.entry("description").or_insert_with(|| description.clone());
+        }
     }
 }

@@ -1,170 +1,235 @@
-//! The one place that keeps secrets out of files, reports and messages.
+//! Keeps secrets out of files, reports and messages.
 //!
-//! Whatever reads a secret registers it here, with the text that is shown in its place. Every [`crate::Error`], and all
-//! text that comes from a server, passes through [`hide`]. The registry belongs to the process, as its environment does.
+//! Code that reads a secret registers it here, with the text to show in its place. Every error message, and all text
+//! that comes from a server, is then redacted with [`redact`]. The registry is global, like the environment that the
+//! secrets come from.
 
 use std::{
     cmp::Reverse,
     ops::Range,
-    sync::{PoisonError, RwLock},
+    sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 use url::{Position, Url};
 
-/// Shorter values are not keys, and hiding them in free text would garble ordinary words.
-const SHORTEST_SECRET: usize = 6;
-/// A shorter part of a secret URL is an ordinary word, such as `openai`, if it has only lower-case letters.
-const SHORTEST_PATH_SEGMENT: usize = 12;
-const HIDDEN: &str = "[hidden]";
+/// A shorter value is not a key, and redacting it in free text would garble ordinary words.
+const MIN_SECRET_LENGTH: usize = 6;
+/// A part of a secret URL counts as an ordinary word, such as `openai`, if it is shorter than this and has only
+/// lower-case letters.
+const MIN_LOWERCASE_SECRET_LENGTH: usize = 12;
+/// The replacement for a secret that has no `${VAR}` reference to show instead.
+const REDACTED: &str = "[hidden]";
+/// The characters that the URL parser escapes in a path.
+const ESCAPED_IN_PATHS: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
 
-static REGISTRY: RwLock<Registry> = RwLock::new(Registry { texts: Vec::new(), settings: Vec::new() });
+static REGISTRY: RwLock<SecretRegistry> = RwLock::new(SecretRegistry { redactions: Vec::new(), settings: Vec::new() });
 
+/// All secrets that this process has read.
 #[derive(Default)]
-struct Registry {
-    /// Each secret and what is shown for it, longest first.
-    texts: Vec<(String, String)>,
-    settings: Vec<FilledSetting>,
+struct SecretRegistry {
+    /// Sorted with the longest secret first, so that a secret which contains another is replaced whole.
+    redactions: Vec<Redaction>,
+    settings: Vec<InterpolatedSetting>,
 }
 
-/// A setting that was filled in from the environment.
-#[derive(PartialEq)]
-struct FilledSetting {
+/// A secret and the text that is shown in its place.
+struct Redaction {
+    secret: String,
+    replacement: String,
+}
+
+/// A setting whose value was filled in from environment variables.
+struct InterpolatedSetting {
     key: String,
     value: Value,
-    /// The setting with its `${VAR}` references.
+    /// The value as the user wrote it, with its `${VAR}` references.
     template: String,
 }
 
+fn read_registry() -> RwLockReadGuard<'static, SecretRegistry> {
+    REGISTRY.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn write_registry() -> RwLockWriteGuard<'static, SecretRegistry> {
+    REGISTRY.write().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Registers an API key or a header's value.
-pub(crate) fn add_credential(value: &str) {
-    let mut registry = REGISTRY.write().unwrap_or_else(PoisonError::into_inner);
-    registry.add_text(value, HIDDEN);
+pub(crate) fn register_credential(value: &str) {
+    let mut registry = write_registry();
+    registry.insert_secret(value, REDACTED);
     // A server may quote the token without its scheme.
-    if let Some((_, token)) = value.split_once(' ') {
-        registry.add_text(token, HIDDEN);
+    if let Some((_scheme, token)) = value.split_once(' ') {
+        registry.insert_secret(token, REDACTED);
     }
 }
 
-/// Registers the value of an environment variable.
-pub(crate) fn add_variable(name: &str, value: &str) {
-    REGISTRY.write().unwrap_or_else(PoisonError::into_inner).add_variable(name, value);
+/// Registers the value of an environment variable, which is then shown as `${NAME}`.
+pub(crate) fn register_variable(name: &str, value: &str) {
+    write_registry().insert_variable(name, value);
 }
 
-/// Registers a setting whose value was made from `template`.
-pub(crate) fn add_setting(key: &str, value: &Value, template: &str) {
-    let setting = FilledSetting { key: key.into(), value: value.clone(), template: template.into() };
-    let mut registry = REGISTRY.write().unwrap_or_else(PoisonError::into_inner);
+/// Registers a setting whose `value` was made by expanding the `${VAR}` references in `template`.
+pub(crate) fn register_setting(key: &str, value: &Value, template: &str) {
+    let mut registry = write_registry();
     if let Some(text) = value.as_str() {
-        registry.add_text(text, template);
+        registry.insert_secret(text, template);
     }
-    registry.settings.retain(|old| (&old.key, &old.value) != (&setting.key, &setting.value));
-    registry.settings.push(setting);
+    registry.settings.retain(|setting| setting.key != key || setting.value != *value);
+    registry.settings.push(InterpolatedSetting { key: key.into(), value: value.clone(), template: template.into() });
 }
 
-/// The `${VAR}` references that the value of a setting called `key` was made from, if it was.
+/// Returns the text with `${VAR}` references that was expanded to `value` for a setting called `key`, if there is one.
 pub(crate) fn template_of(key: &str, value: &Value) -> Option<String> {
-    let registry = REGISTRY.read().unwrap_or_else(PoisonError::into_inner);
-    let found = registry.settings.iter().find(|setting| {
-        // A number from a variable becomes text where the spec needs text.
-        let is_same = setting.value == *value || value.as_str() == Some(&setting.value.to_string());
-        setting.key == key && is_same
-    });
-    found.map(|setting| setting.template.clone())
+    let registry = read_registry();
+    let setting = registry.settings.iter().find(|setting| {
+        // A number from a variable becomes a string where the spec needs a string.
+        let has_same_value = setting.value == *value || value.as_str() == Some(&setting.value.to_string());
+        setting.key == key && has_same_value
+    })?;
+    Some(setting.template.clone())
 }
 
-/// `text` without any registered secret, and without the credentials and query of any URL.
-pub(crate) fn hide(text: &str) -> String {
-    REGISTRY.read().unwrap_or_else(PoisonError::into_inner).hide(text)
+/// Returns `text` with every registered secret replaced, and with the credentials, query and fragment of every URL
+/// masked.
+pub(crate) fn redact(text: &str) -> String {
+    read_registry().apply(text)
 }
 
-impl Registry {
-    fn add_variable(&mut self, name: &str, value: &str) {
+impl SecretRegistry {
+    fn insert_variable(&mut self, name: &str, value: &str) {
         let reference = format!("${{{name}}}");
-        self.add_text(value, &reference);
-        // A message may show only a part of a URL, such as its host or its path.
-        let Some(url) = Url::parse(value.trim()).ok().filter(Url::has_host) else { return };
-        let base = url[..Position::AfterPath].trim_end_matches('/').trim_end_matches("/v1");
-        self.add_text(base, &reference);
-        self.add_text(&url[Position::BeforeHost..Position::AfterPort], HIDDEN);
-        let segments = url.path_segments().into_iter().flatten();
-        let is_word =
-            |part: &str| part.len() < SHORTEST_PATH_SEGMENT && part.bytes().all(|byte| byte.is_ascii_lowercase());
-        for part in segments.chain(url.domain()).filter(|part| !is_word(part)) {
-            self.add_text(part, HIDDEN);
+        self.insert_secret(value, &reference);
+        if let Ok(url) = Url::parse(value.trim())
+            && url.has_host()
+        {
+            self.insert_url_parts(&url, &reference);
         }
     }
 
-    fn add_text(&mut self, secret: &str, shown: &str) {
+    /// Registers the parts of a secret URL, because a message may show only its host or its path.
+    fn insert_url_parts(&mut self, url: &Url, reference: &str) {
+        let base_url = url[..Position::AfterPath].trim_end_matches('/').trim_end_matches("/v1");
+        self.insert_secret(base_url, reference);
+
+        let host_and_port = &url[Position::BeforeHost..Position::AfterPort];
+        self.insert_secret(host_and_port, REDACTED);
+
+        let path_segments = url.path_segments().into_iter().flatten();
+        for part in path_segments.chain(url.domain()) {
+            if !is_ordinary_word(part) {
+                self.insert_secret(part, REDACTED);
+            }
+        }
+    }
+
+    fn insert_secret(&mut self, secret: &str, replacement: &str) {
         let secret = secret.trim();
-        if secret.len() < SHORTEST_SECRET {
+        if secret.len() < MIN_SECRET_LENGTH {
             return;
         }
-        let in_json = secret.replace('\\', "\\\\").replace('"', "\\\"");
-        let in_url = percent_encoding::utf8_percent_encode(secret, ESCAPED_IN_PATHS).to_string();
-        let escape = |unit: u16| if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
-        let in_ascii_json = in_json.encode_utf16().map(escape).collect();
-        // Some servers write a slash in JSON as `\/`, and a URL's host is shown in lower case.
-        for form in
-            [secret.to_owned(), in_json.replace('/', "\\/"), in_json, in_ascii_json, in_url, secret.to_lowercase()]
-        {
-            if !self.texts.iter().any(|(known, _)| *known == form) {
-                self.texts.push((form, shown.into()));
+        for form in encoded_forms(secret) {
+            if !self.redactions.iter().any(|known| known.secret == form) {
+                self.redactions.push(Redaction { secret: form, replacement: replacement.into() });
             }
         }
-        self.texts.sort_by_key(|(secret, _)| Reverse(secret.len()));
+        self.redactions.sort_by_key(|redaction| Reverse(redaction.secret.len()));
     }
 
-    fn hide(&self, text: &str) -> String {
+    /// Returns `text` with all redactions applied.
+    fn apply(&self, text: &str) -> String {
         let mut text = text.to_owned();
-        for (secret, shown) in &self.texts {
-            text = text.replace(secret, shown);
+        for redaction in &self.redactions {
+            text = text.replace(&redaction.secret, &redaction.replacement);
         }
-        // A long message is cut short, perhaps in the middle of a secret.
-        let mut pieces: Vec<String> = text.split('…').map(String::from).collect();
-        for piece in pieces.iter_mut().rev().skip(1) {
-            if let Some(kept) = self.texts.iter().find_map(|(secret, _)| without_start_of(piece, secret)) {
-                *piece = format!("{kept}{HIDDEN}");
-            }
-        }
-        let mut text = pieces.join("…");
-        for range in keys_in_urls(&text).into_iter().rev() {
+
+        let mut text = self.redact_truncated_secrets(&text);
+        for range in secret_ranges_in_urls(&text).into_iter().rev() {
             text.replace_range(range, "***");
         }
         text
     }
+
+    /// Redacts the start of a secret in front of an ellipsis, as a long message may be cut in the middle of one.
+    fn redact_truncated_secrets(&self, text: &str) -> String {
+        let mut pieces: Vec<String> = text.split('…').map(String::from).collect();
+        // No ellipsis follows the last piece.
+        for piece in pieces.iter_mut().rev().skip(1) {
+            let stripped = self.redactions.iter().find_map(|redaction| strip_partial_secret(piece, &redaction.secret));
+            if let Some(stripped) = stripped {
+                *piece = format!("{stripped}{REDACTED}");
+            }
+        }
+        pieces.join("…")
+    }
 }
 
-/// The characters that the URL parser escapes in a path.
-const ESCAPED_IN_PATHS: &percent_encoding::AsciiSet =
-    &percent_encoding::CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
-
-/// `text` without the start of `secret` that it ends in.
-fn without_start_of<'a>(text: &'a str, secret: &str) -> Option<&'a str> {
-    (SHORTEST_SECRET..secret.len()).rev().find_map(|length| text.strip_suffix(secret.get(..length)?))
+fn is_ordinary_word(url_part: &str) -> bool {
+    url_part.len() < MIN_LOWERCASE_SECRET_LENGTH && url_part.bytes().all(|byte| byte.is_ascii_lowercase())
 }
 
-/// Where the URLs in `text` have credentials, a query or a fragment, in order.
-pub(crate) fn keys_in_urls(text: &str) -> Vec<Range<usize>> {
+/// Returns the forms in which `secret` may appear in a message: as it is, or escaped for JSON or for a URL.
+fn encoded_forms(secret: &str) -> [String; 6] {
+    let json = secret.replace('\\', "\\\\").replace('"', "\\\"");
+    // Some servers write a slash in JSON as `\/`.
+    let json_with_escaped_slashes = json.replace('/', "\\/");
+    let ascii_json = escape_non_ascii(&json);
+    let url_path = utf8_percent_encode(secret, ESCAPED_IN_PATHS).to_string();
+    // A URL's host is shown in lower case.
+    let url_host = secret.to_lowercase();
+    [secret.to_owned(), json_with_escaped_slashes, json, ascii_json, url_path, url_host]
+}
+
+/// Replaces each character outside ASCII with JSON's `\uXXXX` escapes.
+fn escape_non_ascii(text: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    text.encode_utf16().map(escape).collect()
+}
+
+/// If `text` ends with a prefix of `secret`, returns `text` without the longest such prefix.
+fn strip_partial_secret<'a>(text: &'a str, secret: &str) -> Option<&'a str> {
+    (MIN_SECRET_LENGTH..secret.len()).rev().find_map(|length| text.strip_suffix(secret.get(..length)?))
+}
+
+/// Returns the byte ranges of the credentials, queries and fragments of the URLs in `text`, in order.
+pub(crate) fn secret_ranges_in_urls(text: &str) -> Vec<Range<usize>> {
     let mut ranges = Vec::new();
     let mut position = 0;
     while let Some(scheme_end) = text[position..].find("://") {
         let start = position + scheme_end + "://".len();
-        let rest = &text[start..];
-        let length = rest.find(|c: char| c.is_whitespace() || "\"`".contains(c)).unwrap_or(rest.len());
-        let url = rest[..length].trim_end_matches([':', ',', ';', ')', '\'']);
-        let query = url.find(['?', '#']);
-        let address = &url[..query.unwrap_or(url.len())];
-        // A password may hold a slash. It then looks like a port that is no number.
-        let authority = address.split('/').next().unwrap_or_default();
-        let has_password = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
-        let credentials_end = if has_password { address.rfind('@') } else { authority.rfind('@') };
-        ranges.extend(credentials_end.map(|at| start..start + at));
-        ranges.extend(query.map(|mark| start + mark + 1..start + url.len()));
+        let url = leading_url(&text[start..]);
+        let query_mark = url.find(['?', '#']);
+        let address = &url[..query_mark.unwrap_or(url.len())];
+
+        if let Some(end) = credentials_end(address) {
+            ranges.push(start..start + end);
+        }
+        if let Some(mark) = query_mark {
+            ranges.push(start + mark + 1..start + url.len());
+        }
         position = start + url.len();
     }
     ranges.retain(|range| !range.is_empty());
     ranges
+}
+
+/// Returns the URL at the start of `text`, without the punctuation of the sentence around it.
+fn leading_url(text: &str) -> &str {
+    let length = text.find(|c: char| c.is_whitespace() || "\"`".contains(c)).unwrap_or(text.len());
+    text[..length].trim_end_matches([':', ',', ';', ')', '\''])
+}
+
+/// Returns the offset of the `@` that ends the credentials of `address`, which is a URL without its scheme and query.
+fn credentials_end(address: &str) -> Option<usize> {
+    let authority = address.split('/').next().unwrap_or_default();
+    // A password may contain a slash. Its first part then looks like a port that is not a number.
+    let has_password = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    if has_password { address.rfind('@') } else { authority.rfind('@') }
 }
 
 #[cfg(test)]
@@ -172,10 +237,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_secret_is_hidden_whole_escaped_cut_short_or_as_part_of_a_url() {
-        let mut registry = Registry::default();
-        registry.add_variable("TOKEN", "made/up key");
-        registry.add_variable("URL", "https://private.example/a-long-made-up-token/v1");
+    fn a_secret_is_redacted_when_whole_escaped_truncated_or_part_of_a_url() {
+        let mut registry = SecretRegistry::default();
+        registry.insert_variable("TOKEN", "made/up key");
+        registry.insert_variable("URL", "https://private.example/a-long-made-up-token/v1");
         for (text, expected) in [
             ("bad key made/up key.", "bad key ${TOKEN}."),
             (r"made\/up key, /made/up%20key/v1", "${TOKEN}, /${TOKEN}/v1"),
@@ -186,7 +251,7 @@ mod tests {
             ("http://me:a/b@host/v1#key", "http://***@host/v1#***"),
             ("see http://host/a@b? It is made up.", "see http://host/a@b? It is made up."),
         ] {
-            assert_eq!(registry.hide(text), expected);
+            assert_eq!(registry.apply(text), expected);
         }
     }
 }

@@ -1,21 +1,31 @@
-//! The engine's speed through the scheduler and sampler that users get, beside each peer that is given.
+//! Benchmarks the engine through the scheduler and sampler that users get, and compares it with the given peers.
 //!
 //! `cargo bench --bench engine -- --help` lists the options. docs/performance.md has the method.
 
 #[path = "../common/mod.rs"]
 mod common;
-mod limits;
 mod peers;
+mod roofline;
 mod table;
-mod work;
+mod workload;
 
-use std::{path::PathBuf, process::Command, time::Instant};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    time::Instant,
+};
 
 use clap::{Parser, ValueEnum};
-use common::{Fallible, INFERLAB, SMOLLM2, cost, median};
+use common::{BenchResult, INFERLAB, SMOLLM2, measure_command, median, read_json, run_command, write_spec};
 use inferlab::engine::{Engine, EngineConfig};
-use table::Table;
-use work::Work;
+use peers::{LlamaBackend, LlamaCpp, Peer, WebRwkv};
+use serde_json::json;
+use table::SpeedTable;
+use workload::{Workload, seconds_to_first_token, synthetic_prompt};
+
+/// This variable is set in a child process that runs only the wgpu section, on one Vulkan driver.
+const CHILD_PROCESS_VARIABLE: &str = "INFERLAB_BENCH_DRIVER";
+const RWKV_TITLE: &str = "RWKV-7 0.1B";
 
 #[derive(Parser)]
 struct Args {
@@ -27,7 +37,7 @@ struct Args {
     set: Vec<String>,
     /// The parts to run [default: all but wgpu].
     #[arg(long, value_delimiter = ',')]
-    only: Vec<Part>,
+    only: Vec<Section>,
     /// Run the wgpu part on this Vulkan driver too. May be repeated.
     #[arg(long, value_name = "ICD_JSON")]
     vulkan_driver: Vec<PathBuf>,
@@ -55,7 +65,7 @@ struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Part {
+enum Section {
     Cpu,
     Rwkv,
     Prefix,
@@ -63,143 +73,243 @@ enum Part {
     Wgpu,
 }
 
-/// Each format's name, its settings, and the name of llama.cpp's counterpart.
-const FORMATS: [(&str, [&str; 2], &str); 3] = [
-    ("16-bit", ["quant=0", "quant_type=int8"], "F16"),
-    ("Int8", ["quant=all", "quant_type=int8"], "Q8_0"),
-    ("NF4", ["quant=all", "quant_type=nf4"], "Q4_0"),
+impl Args {
+    fn includes(&self, section: Section) -> bool {
+        if self.only.is_empty() { section != Section::Wgpu } else { self.only.contains(&section) }
+    }
+}
+
+/// A format of the weights in which SmolLM2 is measured.
+struct WeightFormat {
+    name: &'static str,
+    /// The engine's settings that select the format.
+    settings: [&'static str; 2],
+    /// The name of llama.cpp's nearest format.
+    llama_cpp_name: &'static str,
+}
+
+/// The formats, in the order in which `--gguf` lists llama.cpp's files.
+const WEIGHT_FORMATS: [WeightFormat; 3] = [
+    WeightFormat { name: "16-bit", settings: ["quant=0", "quant_type=int8"], llama_cpp_name: "F16" },
+    WeightFormat { name: "Int8", settings: ["quant=all", "quant_type=int8"], llama_cpp_name: "Q8_0" },
+    WeightFormat { name: "NF4", settings: ["quant=all", "quant_type=nf4"], llama_cpp_name: "Q4_0" },
 ];
 
-fn load(model: &str, settings: &[&str]) -> Fallible<Engine> {
-    let model = format!("model_path={}", serde_json::json!(model));
-    let settings: Vec<String> =
-        [&*model, "tokenizer_path=bytes", "max_context=2304"].iter().chain(settings).map(|&one| one.into()).collect();
-    Ok(Engine::load(&EngineConfig::load(None, &settings)?, &())?)
-}
-
-fn main() -> Fallible {
+fn main() -> BenchResult {
     let args = Args::parse();
-    let table = Table { rounds: args.rounds };
     if let Some(model) = &args.model {
-        let engine = load(model, &args.set.iter().map(String::as_str).collect::<Vec<_>>())?;
-        return table.print(model, &engine, &[Work::Prefill(512), Work::decode(64, 1), Work::decode(64, 8)], None);
+        return bench_single_model(&args, model);
     }
-    let runs = |part| args.only.contains(&part) || (args.only.is_empty() && part != Part::Wgpu);
-    // A driver is chosen once in a process, so each gets a process of its own.
-    const CHILD: &str = "INFERLAB_BENCH_DRIVER";
-    if std::env::var_os(CHILD).is_some() {
-        return on_wgpu(&args, &table);
+    if std::env::var_os(CHILD_PROCESS_VARIABLE).is_some() {
+        return bench_wgpu(&args);
     }
-    if runs(Part::Cpu) {
-        on_the_cpu(&args, &table)?;
+
+    if args.includes(Section::Cpu) {
+        bench_smollm2_on_cpu(&args)?;
     }
-    if runs(Part::Rwkv) {
-        table.print(
-            "RWKV-7 0.1B",
-            &load(&args.rwkv, &["adapter=cpu"])?,
-            &[Work::Prefill(512), Work::decode(128, 1), Work::decode(128, 8)],
-            None,
-        )?;
+    if args.includes(Section::Rwkv) {
+        bench_rwkv_on_cpu(&args)?;
     }
-    if runs(Part::Prefix) {
-        shared_prefix(&args)?;
+    if args.includes(Section::Prefix) {
+        bench_prefix_cache(&args)?;
     }
-    if runs(Part::Load) {
-        loading(&args)?;
+    if args.includes(Section::Load) {
+        bench_loading(&args)?;
     }
-    if runs(Part::Wgpu) && args.vulkan_driver.is_empty() {
-        on_wgpu(&args, &table)?;
+    if args.includes(Section::Wgpu) && args.vulkan_driver.is_empty() {
+        bench_wgpu(&args)?;
     }
     for driver in &args.vulkan_driver {
-        let variables = [CHILD, "VK_DRIVER_FILES", "VK_ICD_FILENAMES"].map(|name| (name, driver));
-        if !Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).envs(variables).status()?.success()
-        {
-            return Err(format!("the benchmark failed on {}", driver.display()).into());
-        }
+        bench_wgpu_in_child_process(driver)?;
     }
     Ok(())
 }
 
-fn on_the_cpu(args: &Args, table: &Table) -> Fallible {
-    let works = [
-        Work::Prefill(512),
-        Work::decode(128, 1),
-        Work::decode(128, 8),
-        Work::Decode { steps: 128, streams: 1, depth: 2048 },
+/// Loads `model` with the byte tokenizer. Each of `settings` is a `KEY=VALUE` override.
+fn load_engine(model: &str, settings: &[&str]) -> BenchResult<Engine> {
+    let mut overrides =
+        vec![format!("model_path={}", json!(model)), "tokenizer_path=bytes".into(), "max_context=2304".into()];
+    overrides.extend(settings.iter().map(|&setting| setting.to_owned()));
+    Ok(Engine::load(&EngineConfig::load(None, &overrides)?, &())?)
+}
+
+fn bench_single_model(args: &Args, model: &str) -> BenchResult {
+    let settings: Vec<&str> = args.set.iter().map(String::as_str).collect();
+    let table = SpeedTable {
+        title: model,
+        engine: &load_engine(model, &settings)?,
+        workloads: &[Workload::Prefill(512), Workload::decode(64, 1), Workload::decode(64, 8)],
+        peer: None,
+        rounds: args.rounds,
+    };
+    table.measure_and_print()
+}
+
+fn bench_smollm2_on_cpu(args: &Args) -> BenchResult {
+    let workloads = [
+        Workload::Prefill(512),
+        Workload::decode(128, 1),
+        Workload::decode(128, 8),
+        Workload::Decode { steps: 128, streams: 1, depth: 2048 },
     ];
-    for (index, (name, settings, theirs)) in FORMATS.into_iter().enumerate() {
-        let engine = load(SMOLLM2, &[&["adapter=cpu"], &settings[..]].concat())?;
-        let peer = args.llama_cpp.as_ref().zip(args.gguf.get(index));
-        let peer = peer.map(|(folder, gguf)| {
-            peers::llama_cpp(format!("llama.cpp {theirs}"), folder.join("llama-bench"), gguf, false)
+    for (index, format) in WEIGHT_FORMATS.iter().enumerate() {
+        let llama_cpp = args.llama_cpp.as_ref().zip(args.gguf.get(index)).map(|(folder, gguf)| LlamaCpp {
+            name: format!("llama.cpp {}", format.llama_cpp_name),
+            llama_bench: folder.join("llama-bench"),
+            gguf: gguf.clone(),
+            backend: LlamaBackend::Cpu,
         });
-        table.print(&format!("SmolLM2, {name}"), &engine, &works, peer)?;
-    }
-    Ok(())
-}
-
-/// Short works, as a software adapter is slow.
-fn on_wgpu(args: &Args, table: &Table) -> Fallible {
-    let works = [Work::Prefill(32), Work::decode(8, 1), Work::decode(8, 8)];
-    let peer = args.llama_vulkan.as_ref().zip(args.gguf.first());
-    let peer = peer.map(|(program, gguf)| peers::llama_cpp("llama.cpp Vulkan".into(), program.clone(), gguf, true));
-    table.print("SmolLM2, 16-bit", &load(SMOLLM2, &["adapter=wgpu", "max_context=64"])?, &works, peer)?;
-    let peer = args.web_rwkv.as_ref().map(|program| peers::web_rwkv(program, &args.rwkv));
-    table.print("RWKV-7 0.1B", &load(&args.rwkv, &["adapter=wgpu"])?, &works, peer)
-}
-
-fn shared_prefix(args: &Args) -> Fallible {
-    println!("\n| TTFT of 1,000 tokens, 900 shared, in ms | Cache off | Cache on | Ratio |\n|---|---|---|---|");
-    for (name, model) in [("SmolLM2", SMOLLM2), ("RWKV-7 0.1B", &args.rwkv)] {
-        let engines = [load(model, &["adapter=cpu", "prefix_cache=false"])?, load(model, &["adapter=cpu"])?];
-        let mut times = [Vec::new(), Vec::new()];
-        for round in 0..=args.rounds as usize {
-            for (engine, times) in engines.iter().zip(&mut times) {
-                times.push(
-                    1e3 * work::time_to_first_token(
-                        engine,
-                        [work::prompt(900, 0), work::prompt(100, 1 + round)].concat(),
-                    )?,
-                );
-            }
-        }
-        // The first request fills the cache.
-        let [off, on] = times.map(|times| median(times.into_iter().skip(1)));
-        println!("| {name} | {off:.0} | {on:.0} | {:.1} |", off / on);
-    }
-    Ok(())
-}
-
-fn loading(args: &Args) -> Fallible {
-    println!(
-        "\n| SmolLM2 on the CPU | Load (s) | Weights (MB) | Cache in use (MB) | Peak (MB) | Peak over those |\n|---|---|---|---|---|---|"
-    );
-    for (name, settings, _) in FORMATS {
-        let folder = tempfile::tempdir()?;
-        let spec = serde_json::json!({
-            "target": {"kind": "embedded", "model_path": SMOLLM2, "adapter": "cpu"},
-            "source": {"kind": "random", "input_tokens": 512, "output_tokens": 128},
-            "load": {"concurrency": 8, "requests": 8},
-        });
-        let (spec, out) = (common::spec(folder.path(), &spec)?, folder.path().join("out"));
-        let sets = settings.iter().flat_map(|setting| ["--set".into(), format!("target.{setting}")]);
-        let peak = cost(Command::new(INFERLAB).arg("run").arg(spec).arg("--out").arg(&out).args(sets))?.peak_mb;
-        let summary: serde_json::Value = serde_json::from_slice(&std::fs::read(out.join("summary.json"))?)?;
-        let [weights, cache] = ["weight_bytes", "cache_peak_bytes"]
-            .map(|key| summary["target"]["loaded"][key].as_f64().unwrap_or(f64::NAN) / 1e6);
-
-        // From the start of the process to the end of one token, the tokenizer included.
-        let whole = |_| -> Fallible<f64> {
-            let (started, flags) = (Instant::now(), settings.map(|setting| format!("--{}", setting.replace('_', "-"))));
-            common::output(
-                Command::new(INFERLAB)
-                    .args(["generate", "--adapter=cpu", "--prompt=a", "--max-tokens=1", "--model", SMOLLM2])
-                    .args(flags),
-            )?;
-            Ok(started.elapsed().as_secs_f64())
+        let settings = [&["adapter=cpu"], &format.settings[..]].concat();
+        let table = SpeedTable {
+            title: &format!("SmolLM2, {}", format.name),
+            engine: &load_engine(SMOLLM2, &settings)?,
+            workloads: &workloads,
+            peer: llama_cpp.as_ref().map(|peer| peer as &dyn Peer),
+            rounds: args.rounds,
         };
-        let seconds = median((0..args.rounds).map(whole).collect::<Fallible<Vec<_>>>()?);
-        println!("| {name} | {seconds:.2} | {weights:.0} | {cache:.0} | {peak:.0} | {:.2} |", peak / (weights + cache));
+        table.measure_and_print()?;
     }
     Ok(())
+}
+
+fn bench_rwkv_on_cpu(args: &Args) -> BenchResult {
+    let table = SpeedTable {
+        title: RWKV_TITLE,
+        engine: &load_engine(&args.rwkv, &["adapter=cpu"])?,
+        workloads: &[Workload::Prefill(512), Workload::decode(128, 1), Workload::decode(128, 8)],
+        peer: None,
+        rounds: args.rounds,
+    };
+    table.measure_and_print()
+}
+
+fn bench_wgpu(args: &Args) -> BenchResult {
+    // The workloads are short, because a software adapter is slow.
+    let workloads = [Workload::Prefill(32), Workload::decode(8, 1), Workload::decode(8, 8)];
+    bench_smollm2_on_wgpu(args, &workloads)?;
+    bench_rwkv_on_wgpu(args, &workloads)
+}
+
+fn bench_smollm2_on_wgpu(args: &Args, workloads: &[Workload]) -> BenchResult {
+    let llama_cpp = args.llama_vulkan.as_ref().zip(args.gguf.first()).map(|(program, gguf)| LlamaCpp {
+        name: "llama.cpp Vulkan".into(),
+        llama_bench: program.clone(),
+        gguf: gguf.clone(),
+        backend: LlamaBackend::Vulkan,
+    });
+    let table = SpeedTable {
+        title: "SmolLM2, 16-bit",
+        engine: &load_engine(SMOLLM2, &["adapter=wgpu", "max_context=64"])?,
+        workloads,
+        peer: llama_cpp.as_ref().map(|peer| peer as &dyn Peer),
+        rounds: args.rounds,
+    };
+    table.measure_and_print()
+}
+
+fn bench_rwkv_on_wgpu(args: &Args, workloads: &[Workload]) -> BenchResult {
+    let web_rwkv = args.web_rwkv.as_ref().map(|program| WebRwkv { program: program.clone(), model: args.rwkv.clone() });
+    let table = SpeedTable {
+        title: RWKV_TITLE,
+        engine: &load_engine(&args.rwkv, &["adapter=wgpu"])?,
+        workloads,
+        peer: web_rwkv.as_ref().map(|peer| peer as &dyn Peer),
+        rounds: args.rounds,
+    };
+    table.measure_and_print()
+}
+
+/// Runs this program again on the given Vulkan driver, because a process can choose its driver only once.
+fn bench_wgpu_in_child_process(driver: &Path) -> BenchResult {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(std::env::args_os().skip(1));
+    for variable in [CHILD_PROCESS_VARIABLE, "VK_DRIVER_FILES", "VK_ICD_FILENAMES"] {
+        command.env(variable, driver);
+    }
+    if !command.status()?.success() {
+        return Err(format!("the benchmark failed on {}", driver.display()).into());
+    }
+    Ok(())
+}
+
+/// Compares the time to first token with and without the prefix cache, for prompts that share most of their tokens.
+fn bench_prefix_cache(args: &Args) -> BenchResult {
+    println!("\n| TTFT of 1,000 tokens, 900 shared, in ms | Cache off | Cache on | Ratio |\n|---|---|---|---|");
+    for (title, model) in [("SmolLM2", SMOLLM2), (RWKV_TITLE, &args.rwkv)] {
+        let uncached_engine = load_engine(model, &["adapter=cpu", "prefix_cache=false"])?;
+        let cached_engine = load_engine(model, &["adapter=cpu"])?;
+
+        let mut uncached_ms = Vec::new();
+        let mut cached_ms = Vec::new();
+        for round in 0..=args.rounds as usize {
+            let prompt = [synthetic_prompt(900, 0), synthetic_prompt(100, 1 + round)].concat();
+            uncached_ms.push(1e3 * seconds_to_first_token(&uncached_engine, prompt.clone())?);
+            cached_ms.push(1e3 * seconds_to_first_token(&cached_engine, prompt)?);
+        }
+
+        // The first round only fills the cache.
+        let uncached = median(uncached_ms.into_iter().skip(1));
+        let cached = median(cached_ms.into_iter().skip(1));
+        println!("| {title} | {uncached:.0} | {cached:.0} | {:.1} |", uncached / cached);
+    }
+    Ok(())
+}
+
+/// Measures the start-up time and the memory of the `inferlab` command with each format of the weights.
+fn bench_loading(args: &Args) -> BenchResult {
+    println!("\n| SmolLM2 on the CPU | Load (s) | Weights (MB) | Cache in use (MB) | Peak (MB) | Peak over those |");
+    println!("|---|---|---|---|---|---|");
+    for format in &WEIGHT_FORMATS {
+        let MemoryUse { weights_mb, cache_mb, peak_mb } = measure_memory(format)?;
+        let overhead = peak_mb / (weights_mb + cache_mb);
+
+        let mut startup_times = Vec::new();
+        for _ in 0..args.rounds {
+            startup_times.push(measure_startup_seconds(format)?);
+        }
+        let seconds = median(startup_times);
+
+        let name = format.name;
+        println!("| {name} | {seconds:.2} | {weights_mb:.0} | {cache_mb:.0} | {peak_mb:.0} | {overhead:.2} |");
+    }
+    Ok(())
+}
+
+/// The memory of a short run: what the engine reports for its weights and its cache, and the process's peak.
+struct MemoryUse {
+    weights_mb: f64,
+    cache_mb: f64,
+    peak_mb: f64,
+}
+
+fn measure_memory(format: &WeightFormat) -> BenchResult<MemoryUse> {
+    let folder = tempfile::tempdir()?;
+    let out = folder.path().join("out");
+    let spec = json!({
+        "target": {"kind": "embedded", "model_path": SMOLLM2, "adapter": "cpu"},
+        "source": {"kind": "random", "input_tokens": 512, "output_tokens": 128},
+        "load": {"concurrency": 8, "requests": 8},
+    });
+
+    let mut command = Command::new(INFERLAB);
+    command.arg("run").arg(write_spec(folder.path(), &spec)?).arg("--out").arg(&out);
+    for setting in format.settings {
+        command.arg("--set").arg(format!("target.{setting}"));
+    }
+    let peak_mb = measure_command(&mut command)?.peak_mb;
+
+    let summary = read_json(&out.join("summary.json"))?;
+    let reported_mb = |key: &str| summary["target"]["loaded"][key].as_f64().unwrap_or(f64::NAN) / 1e6;
+    Ok(MemoryUse { weights_mb: reported_mb("weight_bytes"), cache_mb: reported_mb("cache_peak_bytes"), peak_mb })
+}
+
+/// Times a whole process that generates one token, which includes loading the tokenizer.
+fn measure_startup_seconds(format: &WeightFormat) -> BenchResult<f64> {
+    let mut command = Command::new(INFERLAB);
+    command.args(["generate", "--adapter=cpu", "--prompt=a", "--max-tokens=1", "--model", SMOLLM2]);
+    command.args(format.settings.map(|setting| format!("--{}", setting.replace('_', "-"))));
+
+    let started = Instant::now();
+    run_command(&mut command)?;
+    Ok(started.elapsed().as_secs_f64())
 }

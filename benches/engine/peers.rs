@@ -1,66 +1,122 @@
-//! Runs the peers' own benchmarks.
+//! Runs the benchmark programs of the engines that inferlab is compared with: llama.cpp and web-rwkv.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{path::PathBuf, process::Command};
 
 use serde_json::Value;
 
 use crate::{
-    common::{Fallible, output},
-    work::Work,
+    common::{BenchResult, run_command},
+    workload::Workload,
 };
 
-/// Gives the peer's tokens a second, for work that it has a benchmark of.
-type Rate<'a> = Box<dyn Fn(Work) -> Fallible<Option<f64>> + 'a>;
+/// Another engine, with a model to run.
+pub trait Peer {
+    /// Returns the heading of the peer's column.
+    fn name(&self) -> &str;
 
-pub struct Peer<'a> {
-    pub name: String,
-    pub rate: Rate<'a>,
+    /// Returns the peer's tokens per second, or `None` if it has no benchmark for `workload`.
+    fn measure_rate(&self, workload: Workload) -> BenchResult<Option<f64>>;
 }
 
-pub fn llama_cpp(name: String, llama_bench: PathBuf, gguf: &Path, on_vulkan: bool) -> Peer<'_> {
-    let rate = move |work| {
-        let (threads, layers) = (std::thread::available_parallelism()?, if on_vulkan { 999 } else { 0 });
-        let (program, options, key) = match work {
-            Work::Prefill(tokens) => (llama_bench.clone(), format!("-r 1 -o jsonl -p {tokens} -n 0"), "avg_ts"),
-            Work::Decode { steps, streams: 1, depth } => {
-                (llama_bench.clone(), format!("-r 1 -o jsonl -p 0 -n {steps} -d {depth}"), "avg_ts")
+#[derive(Clone, Copy, PartialEq)]
+pub enum LlamaBackend {
+    Cpu,
+    Vulkan,
+}
+
+pub struct LlamaCpp {
+    pub name: String,
+    /// The path of `llama-bench`. For the CPU, `llama-batched-bench` must be in the same folder.
+    pub llama_bench: PathBuf,
+    pub gguf: PathBuf,
+    pub backend: LlamaBackend,
+}
+
+/// One run of a llama.cpp benchmark.
+struct LlamaInvocation {
+    program: PathBuf,
+    options: String,
+    /// The field of the JSON result that holds the rate.
+    rate_key: &'static str,
+}
+
+impl LlamaCpp {
+    fn invocation(&self, workload: Workload) -> Option<LlamaInvocation> {
+        let single_stream =
+            |options| LlamaInvocation { program: self.llama_bench.clone(), options, rate_key: "avg_ts" };
+        match workload {
+            Workload::Prefill(tokens) => Some(single_stream(format!("-r 1 -o jsonl -p {tokens} -n 0"))),
+            Workload::Decode { steps, streams: 1, depth } => {
+                Some(single_stream(format!("-r 1 -o jsonl -p 0 -n {steps} -d {depth}")))
             }
-            Work::Decode { .. } if on_vulkan => return Ok(None),
-            Work::Decode { steps, streams, .. } => {
-                let options = format!("-c 2048 --output-format jsonl -npp 1 -ntg {steps} -npl {streams}");
-                (llama_bench.with_file_name("llama-batched-bench"), options, "speed_tg")
-            }
-        };
+            Workload::Decode { .. } if self.backend == LlamaBackend::Vulkan => None,
+            Workload::Decode { steps, streams, .. } => Some(LlamaInvocation {
+                program: self.llama_bench.with_file_name("llama-batched-bench"),
+                options: format!("-c 2048 --output-format jsonl -npp 1 -ntg {steps} -npl {streams}"),
+                rate_key: "speed_tg",
+            }),
+        }
+    }
+}
+
+impl Peer for LlamaCpp {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn measure_rate(&self, workload: Workload) -> BenchResult<Option<f64>> {
+        const ALL_LAYERS: u32 = 999;
+
+        let Some(LlamaInvocation { program, options, rate_key }) = self.invocation(workload) else { return Ok(None) };
+        let is_vulkan = self.backend == LlamaBackend::Vulkan;
+        let threads = std::thread::available_parallelism()?;
+        let gpu_layers = if is_vulkan { ALL_LAYERS } else { 0 };
+
         let mut command = Command::new(program);
-        // Unless it is named, llama.cpp passes over a software adapter.
-        command.env("GGML_VK_VISIBLE_DEVICES", "0").arg("-m").arg(gguf);
-        let lines = output(command.args(format!("-t {threads} -ngl {layers} {options}").split(' ')))?;
-        let result = lines
-            .lines()
-            .find_map(|line| serde_json::from_str::<Value>(line).ok())
-            .ok_or("llama.cpp gave no result")?;
-        if on_vulkan && !result["backends"].as_str().is_some_and(|backends| backends.contains("Vulkan")) {
+        // llama.cpp skips a software adapter unless it is named.
+        command.env("GGML_VK_VISIBLE_DEVICES", "0");
+        command.arg("-m").arg(&self.gguf);
+        command.args(format!("-t {threads} -ngl {gpu_layers} {options}").split(' '));
+        let stdout = run_command(&mut command)?;
+
+        let result: Value =
+            stdout.lines().find_map(|line| serde_json::from_str(line).ok()).ok_or("llama.cpp gave no result")?;
+        if is_vulkan && !result["backends"].as_str().is_some_and(|backends| backends.contains("Vulkan")) {
             return Err("this llama-bench did not use Vulkan".into());
         }
-        Ok(Some(result[key].as_f64().ok_or("llama.cpp gave no rate")?))
-    };
-    Peer { name, rate: Box::new(rate) }
+        Ok(Some(result[rate_key].as_f64().ok_or("llama.cpp gave no rate")?))
+    }
 }
 
-pub fn web_rwkv<'a>(program: &'a Path, model: &'a str) -> Peer<'a> {
-    let rate = move |work| {
-        let (prefill, decode, test) = match work {
-            Work::Prefill(tokens) => (tokens, 0, " pp"),
-            Work::Decode { steps, streams: 1, depth: 0 } => (0, steps, " tg"),
-            Work::Decode { .. } => return Ok(None),
-        };
-        let options = format!("--adapter --prefill-length {prefill} --generation-length {decode} --model");
-        let table = output(Command::new(program).args(options.split(' ')).arg(model))?;
-        let row = table.lines().find(|line| line.starts_with('|') && line.contains(test));
-        Ok(Some(row.and_then(|row| row.rsplit('|').nth(1)?.trim().parse().ok()).ok_or("web-rwkv gave no rate")?))
-    };
-    Peer { name: "web-rwkv".into(), rate: Box::new(rate) }
+pub struct WebRwkv {
+    /// The path of web-rwkv's `bench` example.
+    pub program: PathBuf,
+    pub model: String,
+}
+
+impl WebRwkv {
+    /// Runs the benchmark, and returns the last cell of the row in its Markdown table that contains `row_marker`.
+    fn run(&self, prefill_tokens: usize, decode_tokens: usize, row_marker: &str) -> BenchResult<f64> {
+        let options =
+            format!("--adapter --prefill-length {prefill_tokens} --generation-length {decode_tokens} --model");
+        let table = run_command(Command::new(&self.program).args(options.split(' ')).arg(&self.model))?;
+
+        let row = table.lines().find(|line| line.starts_with('|') && line.contains(row_marker));
+        let rate = row.and_then(|row| row.rsplit('|').nth(1)?.trim().parse().ok());
+        Ok(rate.ok_or("web-rwkv gave no rate")?)
+    }
+}
+
+impl Peer for WebRwkv {
+    fn name(&self) -> &str {
+        "web-rwkv"
+    }
+
+    fn measure_rate(&self, workload: Workload) -> BenchResult<Option<f64>> {
+        match workload {
+            Workload::Prefill(tokens) => self.run(tokens, 0, " pp").map(Some),
+            Workload::Decode { steps, streams: 1, depth: 0 } => self.run(0, steps, " tg").map(Some),
+            Workload::Decode { .. } => Ok(None),
+        }
+    }
 }

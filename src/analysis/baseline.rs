@@ -1,13 +1,17 @@
-//! An earlier run to compare with, and whether it can be. A results folder keeps it as `baseline.json`.
+//! An earlier run to compare with, and the checks of whether it did the same work. It is stored as `baseline.json`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    CaseLoad, CaseStats, CaseSummary, Curves, Environment, FORMAT, Summary, Verdict, case_stats::OutputSample,
+    format::{CaseLoad, CaseSummary, Environment, FORMAT, PopulationSummary, Summary, Verdict},
+    stats::{CaseStats, Curves, OutputSample},
 };
-use crate::text::{excerpt, name_of};
+use crate::text::{excerpt, serialized_name};
+
+/// The fix for a baseline that did other work.
+const REMAKE: &str = "make it again with this spec";
 
 /// What a run keeps of its baseline, so that its folder stands alone.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,105 +30,90 @@ pub(crate) struct Baseline {
 }
 
 impl Baseline {
-    pub fn new(folder: String, summary: Summary, accounts: &[CaseStats]) -> Self {
+    /// Builds a baseline from a run's summary and the statistics of each of its cases.
+    pub fn new(folder: String, summary: Summary, stats: &[CaseStats]) -> Self {
         Self {
             format: FORMAT,
             folder,
             summary,
-            curves: accounts.iter().map(CaseStats::curves).collect(),
-            outputs: accounts.iter().map(CaseStats::outputs).collect(),
+            curves: stats.iter().map(CaseStats::curves).collect(),
+            outputs: stats.iter().map(CaseStats::sorted_outputs).collect(),
         }
     }
 
-    /// The index of its case that is like `case`. Where only one of the runs has variants, it is its first of that name.
+    /// Returns the index of the baseline's case that `case` is compared with.
     pub(super) fn counterpart(&self, case: &CaseSummary) -> Option<usize> {
-        self.summary.cases.iter().position(|old| {
-            old.name == case.name && (old.variant == case.variant || old.variant.is_none() || case.variant.is_none())
-        })
+        self.summary.cases.iter().position(|old| case.key().matches_baseline(old.key()))
     }
 
-    /// Why the two runs did not do the same work, if they did not.
-    pub fn obstacle(&self, new: &Summary) -> Option<String> {
+    /// Returns why the new run cannot be compared with the baseline, or `None` if it can.
+    pub fn incompatibility(&self, new: &Summary) -> Option<String> {
         let old = &self.summary;
-        let names = |summary: &Summary| {
-            let mut names: Vec<&str> = summary.cases.iter().map(|case| case.name.as_str()).collect();
-            names.dedup();
-            names.join(", ")
-        };
-        let again = "make it again with this spec";
         if old.verdict == Verdict::Interrupted {
-            return Some(format!("the baseline was interrupted; {again}"));
+            return Some(format!("the baseline was interrupted; {REMAKE}"));
         }
         if old.is_partial() {
             return Some("the baseline is a single shard; merge it with the others first".into());
         }
-        if names(old) != names(new) {
-            return Some(format!("the baseline has other cases, {} and not {}; {again}", names(old), names(new)));
+        let old_names = case_names(old);
+        let new_names = case_names(new);
+        if old_names != new_names {
+            return Some(format!("the baseline has other cases, {old_names} and not {new_names}; {REMAKE}"));
         }
-        for case in &new.cases {
-            let Some(index) = self.counterpart(case) else {
-                return Some(format!("the baseline has no case {}; {again}", case.label()));
-            };
-            if old.cases[index].pooled.requests.ok == 0 {
-                return Some(format!("no request of the baseline succeeded in {}; {again}", case.label()));
-            }
-            if let Some(key) = other_load(old.cases[index].load, case.load) {
-                return Some(format!("the baseline has another load in {}: its `{key}` differs; {again}", case.name));
-            }
+        if let Some(reason) = new.cases.iter().find_map(|case| self.case_incompatibility(case)) {
+            return Some(reason);
         }
         if old.cache.policy != new.cache.policy {
-            return Some(format!("the baseline ran with `cache: {}`; {again}", name_of(old.cache.policy)));
+            return Some(format!("the baseline ran with `cache: {}`; {REMAKE}", serialized_name(old.cache.policy)));
         }
-        let (before, after) = (&old.population, &new.population);
-        let mut slices = before.slices.iter().zip(&after.slices).enumerate();
-        if let Some((number, (before, after))) = slices.find(|(_, (before, after))| before.sha256 != after.sha256) {
-            return Some(format!(
-                "the baseline sent other requests: the digest of its slice {number} is {:.12}…, not {:.12}…; use the same source, seed and tokenizer",
-                before.sha256, after.sha256
-            ));
-        }
-        // The images' digest covers all repeats.
-        let has_other_images = match before.entries == after.entries {
-            true => before.images_sha256 != after.images_sha256,
-            false => before.images_sha256.is_some() != after.images_sha256.is_some(),
-        };
-        has_other_images.then(|| format!("the baseline sent other images; {again}"))
+        population_incompatibility(&old.population, &new.population)
     }
 
-    /// What else differs, and may be just what is being tested.
+    fn case_incompatibility(&self, case: &CaseSummary) -> Option<String> {
+        let Some(index) = self.counterpart(case) else {
+            return Some(format!("the baseline has no case {}; {REMAKE}", case.key()));
+        };
+        let old = &self.summary.cases[index];
+        if old.pooled.requests.ok == 0 {
+            return Some(format!("no request of the baseline succeeded in {}; {REMAKE}", case.key()));
+        }
+        let key = first_differing_key(old.load, case.load)?;
+        Some(format!("the baseline has another load in {}: its `{key}` differs; {REMAKE}", case.name))
+    }
+
+    /// Returns the differences that do not prevent a comparison, because they may be just what is being tested.
     pub(super) fn warnings(&self, new: &Summary) -> Vec<String> {
-        let machine = |Environment { os, arch, cpu, cores, .. }: &Environment| {
-            format!("{cores} cores of {}, {os} on {arch}", cpu.as_deref().unwrap_or("an unnamed processor"))
+        let old = &self.summary;
+        let mut warnings = Vec::new();
+        let mut warn_if_changed = |what: &str, describe: fn(&Summary) -> String| {
+            let before = describe(old);
+            let after = describe(new);
+            if before != after {
+                warnings.push(format!("the baseline {what} ({before}, against {after}); make sure that this is meant"));
+            }
         };
-        let shown = |value: &Option<String>| value.clone().unwrap_or_else(|| "none".into());
-        let facts = [
-            ("ran on a different machine", [&self.summary, new].map(|run| machine(&run.environment))),
-            ("ran on a different device", [&self.summary, new].map(|run| shown(&run.target.device))),
-            ("had a different model", [&self.summary, new].map(|run| shown(&run.target.model))),
-        ];
-        let differing = facts.into_iter().filter(|(_, [old, new])| old != new);
-        let failed: u64 = self.summary.cases.iter().map(|case| case.pooled.requests.failed).sum();
-        let failures =
-            (failed > 0).then(|| format!("{failed} of the baseline's requests failed, which lowers its rates"));
-        differing
-            .map(|(what, [old, new])| {
-                format!("the baseline {what} ({old}, against {new}); make sure that this is meant")
-            })
-            .chain(failures)
-            .chain(self.other_request_settings(new))
-            .collect()
+        warn_if_changed("ran on a different machine", |run| describe_machine(&run.environment));
+        warn_if_changed("ran on a different device", |run| run.target.device.as_deref().unwrap_or("none").into());
+        warn_if_changed("had a different model", |run| run.target.model.as_deref().unwrap_or("none").into());
+
+        let failed: u64 = old.cases.iter().map(|case| case.pooled.requests.failed).sum();
+        if failed > 0 {
+            warnings.push(format!("{failed} of the baseline's requests failed, which lowers its rates"));
+        }
+        warnings.extend(self.changed_request_settings(new));
+        warnings
     }
 
-    fn other_request_settings(&self, new: &Summary) -> Option<String> {
+    /// Returns a warning that lists the changed keys of `request`. Results of release 0.1.0 do not have those keys.
+    fn changed_request_settings(&self, new: &Summary) -> Option<String> {
+        let show = |value: Option<&Value>| value.map_or("unset".into(), |value| excerpt(&value.to_string(), 60));
         let mut changes = Vec::new();
         for case in &new.cases {
             let Some(index) = self.counterpart(case) else { continue };
-            let before = self.summary.variant_of(&self.summary.cases[index]).0.request.as_ref()?;
-            let after = new.variant_of(case).0.request.as_ref()?;
-            let shown = |value: Option<&Value>| value.map_or("unset".into(), |value| excerpt(&value.to_string(), 60));
+            let before = self.summary.target_of(&self.summary.cases[index]).request.as_ref()?;
+            let after = new.target_of(case).request.as_ref()?;
             for key in before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key)) {
-                let change =
-                    format!("`request.{key}` was {}, and is {}", shown(before.get(key)), shown(after.get(key)));
+                let change = format!("`request.{key}` was {}, and is {}", show(before.get(key)), show(after.get(key)));
                 if !changes.contains(&change) {
                     changes.push(change);
                 }
@@ -135,8 +124,40 @@ impl Baseline {
     }
 }
 
-/// The first key that differs. More repeats only add to a run.
-fn other_load(old: CaseLoad, new: CaseLoad) -> Option<String> {
-    let [old, new] = [CaseLoad { repeats: new.repeats, ..old }, new].map(|load| serde_json::json!(load));
-    new.as_object()?.iter().find(|(key, value)| old[*key] != **value).map(|(key, _)| key.clone())
+/// Returns the names of a run's cases as a list, with each name once however many variants it has.
+fn case_names(summary: &Summary) -> String {
+    let mut names: Vec<&str> = summary.cases.iter().map(|case| case.name.as_str()).collect();
+    names.dedup();
+    names.join(", ")
+}
+
+fn describe_machine(environment: &Environment) -> String {
+    let Environment { os, arch, cpu, cores, .. } = environment;
+    format!("{cores} cores of {}, {os} on {arch}", cpu.as_deref().unwrap_or("an unnamed processor"))
+}
+
+/// Returns the first key in which two loads differ. The number of repeats may differ, because more only add to a run.
+fn first_differing_key(old: CaseLoad, new: CaseLoad) -> Option<String> {
+    let old = json!(CaseLoad { repeats: new.repeats, ..old });
+    let new = json!(new);
+    let (key, _) = new.as_object()?.iter().find(|(key, value)| old[*key] != **value)?;
+    Some(key.clone())
+}
+
+fn population_incompatibility(old: &PopulationSummary, new: &PopulationSummary) -> Option<String> {
+    for (number, (old_slice, new_slice)) in old.slices.iter().zip(&new.slices).enumerate() {
+        if old_slice.sha256 != new_slice.sha256 {
+            return Some(format!(
+                "the baseline sent other requests: the digest of its slice {number} is {:.12}…, not {:.12}…; use the same source, seed and tokenizer",
+                old_slice.sha256, new_slice.sha256
+            ));
+        }
+    }
+    // The images' digest covers all repeats, so it can be compared only if both runs have as many entries.
+    let has_other_images = if old.entries == new.entries {
+        old.images_sha256 != new.images_sha256
+    } else {
+        old.images_sha256.is_some() != new.images_sha256.is_some()
+    };
+    has_other_images.then(|| format!("the baseline sent other images; {REMAKE}"))
 }

@@ -1,46 +1,34 @@
-//! Summaries, comparisons, gates and the verdict, as pure functions of records.
+//! Turns records into figures, validity issues, gate results and a verdict. Nothing here does any I/O.
+//!
+//! `stats` accumulates the records of a case, and `case_summary` turns that into figures and checks them with `validity`.
+//! `run_summary` then compares the cases with their references and applies the `gates`. The stored types are in `format`.
 
-mod accumulator;
-mod activity;
-mod anomalies;
 mod baseline;
-mod cache_contamination;
-mod case_stats;
-mod change;
-mod conclude;
-mod figures;
+mod case_summary;
+mod format;
 mod gates;
-mod manifest;
-mod metadata;
-mod samples;
+mod run_summary;
 mod search;
 mod search_step;
 #[cfg(test)]
 mod simulation;
-mod slo;
-mod summary;
+mod stats;
 #[cfg(test)]
 mod tests;
-mod time_series;
-mod uncertainty;
 mod validity;
-mod warnings;
 
-pub use self::summary::Verdict;
+#[cfg(test)]
+pub(crate) use self::case_summary::summarize_case;
+pub use self::format::Verdict;
 pub(crate) use self::{
-    accumulator::MetricsAccumulator,
-    activity::Activity,
     baseline::Baseline,
-    case_stats::{CaseStats, Curves},
-    conclude::{conclude, rate_verdict},
-    figures::{Distribution, Figures, Metrics, RequestCounts},
-    gates::{Comparison, GateResult, MAIN_METRICS, interval_of},
-    manifest::{CasePlan, FORMAT, Manifest},
-    metadata::{
-        CacheSummary, Environment, PopulationSummary, ShardSummary, SliceSummary, TargetSummary, VariantSummary,
+    format::{
+        CacheSummary, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison, Environment, FORMAT, GateResult,
+        IssueScope, Manifest, PopulationSummary, SearchResult, ShardSummary, SliceSummary, Summary, TargetSummary,
+        ValidityIssue, VariantSummary,
     },
-    samples::Samples,
-    search::{SearchResult, next_rate},
-    summary::{CaseLoad, CaseSummary, ClientLoad, ErrorGroup, IssueScope, Summary, ValidityIssue, label},
-    time_series::Backlog,
+    gates::{MAIN_METRICS, confidence_interval},
+    run_summary::{judge_search_case, summarize_run},
+    search::{Trial, next_rate},
+    stats::{Activity, CaseStats, Curves, MetricsAccumulator, Samples, StatsOptions},
 };

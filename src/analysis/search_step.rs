@@ -1,47 +1,55 @@
-//! What a search asks of a rate beside the spec's gates: that it was sent, and that the server kept up with it.
+//! The checks that a search adds to the spec's gates: that each rate was really sent, and that the server kept up with it.
 
-use super::{Backlog, CaseStats, CaseSummary, GateResult, IssueScope, Verdict, validity::Lag, warnings};
-use crate::{metric::Plain, request::FailureKind};
+use super::{
+    format::{CaseSummary, GateResult, IssueScope, Verdict},
+    gates::gate_result,
+    stats::{Backlog, CaseStats},
+    validity::{LagBounds, MIN_SENT_SHARE, RateShortfall},
+};
+use crate::{metric::Scalar, request::FailureKind};
 
-pub(super) fn checks(case: &CaseSummary, account: &CaseStats) -> impl Iterator<Item = GateResult> {
-    [unsent_rate(case), backlog(case, account)].into_iter().flatten()
+/// Returns a result for each check that does not pass.
+pub(super) fn checks(case: &CaseSummary, stats: &CaseStats) -> impl Iterator<Item = GateResult> {
+    [check_sent_rate(case), check_backlog(case, stats)].into_iter().flatten()
 }
 
-/// Whether the server, or its gateway, found nobody listening, or it did not recover after the step. That is no limit of its speed.
-pub(super) fn is_server_lost(case: &CaseSummary, account: &CaseStats) -> bool {
+/// Returns whether the server became unreachable, or did not recover after the step. That is not a limit of its speed.
+pub(super) fn is_server_lost(case: &CaseSummary, stats: &CaseStats) -> bool {
     case.errors.iter().any(|group| group.kind == FailureKind::Connect)
-        || account.anomalies.bad_gateways > 0
-        || case.doubts.iter().any(|doubt| doubt.scope == IssueScope::ServerLost)
+        || stats.anomalies.bad_gateways > 0
+        || case.has_issue(IssueScope::ServerLost)
 }
 
-fn unsent_rate(case: &CaseSummary) -> Option<GateResult> {
-    let (offered, sent) = warnings::unsent(case)?;
-    let (verdict, cause) = match case.load.pace.most_in_flight() {
+fn check_sent_rate(case: &CaseSummary) -> Option<GateResult> {
+    let RateShortfall { offered, sent } = RateShortfall::of(case)?;
+    let (verdict, cause) = match case.load.pace.max_in_flight() {
         Some(_) => (Verdict::Fail, "`load.max_concurrency` held them back"),
         None => (Verdict::Inconclusive, "the client fell behind"),
     };
     let reason = format!("requests went out at {sent:.1} a second and not at {offered:.1}, as {cause}");
-    let at_least = Some(warnings::KEPT_UP * offered);
-    Some(GateResult { at_least, ..GateResult::new(Plain::SentRate.name(), case, verdict, reason) })
+    let at_least = Some(MIN_SENT_SHARE * offered);
+    Some(GateResult { at_least, ..gate_result(Scalar::SentRate.name(), case, verdict, reason) })
 }
 
-fn backlog(case: &CaseSummary, account: &CaseStats) -> Option<GateResult> {
-    // A client or a machine that was slow makes requests late too.
-    let is_server_alone = !case.doubts.iter().any(|doubt| doubt.scope == IssueScope::Machine);
-    let lag_ms = Lag::of(case).from_due_ms;
-    let (verdict, reason) = match account.backlog(case)? {
-        Backlog::Stable => return None,
-        Backlog::Unknown { needed_s } => (
-            Verdict::Inconclusive,
-            format!(
+fn check_backlog(case: &CaseSummary, stats: &CaseStats) -> Option<GateResult> {
+    let metric_name = Scalar::RequestsPerSecond.name();
+    match stats.pooled.backlog()? {
+        Backlog::Stable => None,
+        Backlog::Unknown { needed_s } => {
+            let reason = format!(
                 "the step was too short to show whether a backlog grows; give it at least {} s with `load.duration` or `load.requests`",
                 needed_s.ceil()
-            ),
-        ),
-        Backlog::Growing { growth_ms } => (
-            if is_server_alone && growth_ms > lag_ms { Verdict::Fail } else { Verdict::Inconclusive },
-            format!("the server did not keep up: its backlog grew by {growth_ms:.0} ms of work during the step"),
-        ),
-    };
-    Some(GateResult::new(Plain::RequestsPerSecond.name(), case, verdict, reason))
+            );
+            Some(gate_result(metric_name, case, Verdict::Inconclusive, reason))
+        }
+        Backlog::Growing { growth_ms } => {
+            // A lagging client or a busy machine makes requests late too.
+            let is_server_at_fault =
+                !case.has_issue(IssueScope::Machine) && growth_ms > LagBounds::of(case).from_due_ms;
+            let verdict = if is_server_at_fault { Verdict::Fail } else { Verdict::Inconclusive };
+            let reason =
+                format!("the server did not keep up: its backlog grew by {growth_ms:.0} ms of work during the step");
+            Some(gate_result(metric_name, case, verdict, reason))
+        }
+    }
 }

@@ -1,90 +1,139 @@
-//! Gates, statistics and searches on made-up records, whose truth is known.
+//! Tests gates, statistics and searches on made-up records, whose true figures are known.
 
-use rand_distr::{Distribution as _, Normal};
 use serde_json::json;
 
 use super::{
-    change::RelativeChange,
-    gates::{self, Reference},
-    search::Trial,
-    *,
+    CaseLoad, CasePlan, CaseStats, CaseSummary, ClientLoad, GateResult, StatsOptions, Trial, Verdict,
+    format::SearchResult,
+    gates::{self, Reference, ReferenceCase},
+    next_rate,
+    search::summarize_search,
+    stats::Backlog,
+    summarize_case,
 };
 use crate::{
-    metric::Worse,
+    case_key::CaseKey,
     random::RandomStream,
-    record::Record,
+    record::{Outcome, Phase, Record},
+    request::{EngineRequestStats, Failure, FailureKind},
     spec::{Arrival, Gate, Pace, Percent, Search, Slo},
 };
 
-const ALONE: Pace = Pace::Closed { concurrency: 1 };
+const ONE_STREAM: Pace = Pace::Closed { concurrency: 1 };
 
-/// Times are in milliseconds. There are two chunks, 10 ms apart.
-fn record(repeat: u32, due: f64, sent: f64, first: f64) -> Record {
-    let [due, sent, first, last] = [due, sent, first, first + 10.0].map(|time| (time * 1e6).round() as u64);
-    let asked = json!({"input_tokens": 8, "output_tokens": 2, "shared_tokens": 0, "messages": 0, "media": false});
+fn constant_rate(rate: f64) -> Pace {
+    Pace::Open { rate, arrival: Arrival::Constant, max_concurrency: None }
+}
+
+/// Returns the record of a successful request with two chunks that are 10 ms apart.
+fn record(due_ms: f64, sent_ms: f64, first_token_ms: f64) -> Record {
+    let nanoseconds = |milliseconds: f64| (milliseconds * 1e6).round() as u64;
+    let last_token_ns = nanoseconds(first_token_ms + 10.0);
     serde_json::from_value(json!({
-        "case": "case", "repeat": repeat, "shard": 0, "entry": 0, "phase": "measured", "due_ns": due, "sent_ns": sent,
-        "chunks_ns": [first, last], "done_ns": last, "in_flight": 1, "reconnected": false, "streamed": true,
-        "asked": asked, "input_tokens": 8, "input_counted_by": "server", "output_tokens": 2, "output_sha256": "",
-        "outcome": "ok",
+        "case": "case", "repeat": 0, "shard": 0, "entry": 0, "phase": "measured",
+        "due_ns": nanoseconds(due_ms), "sent_ns": nanoseconds(sent_ms),
+        "chunks_ns": [nanoseconds(first_token_ms), last_token_ns], "done_ns": last_token_ns,
+        "in_flight": 1, "reconnected": false, "streamed": true,
+        "asked": {"input_tokens": 8, "output_tokens": 2, "shared_tokens": 0, "messages": 0, "media": false},
+        "input_tokens": 8, "input_counted_by": "server", "output_tokens": 2, "output_sha256": "", "outcome": "ok",
     }))
     .unwrap()
 }
 
-fn case(pace: Pace, slo: Option<Slo>, records: &[Record]) -> CaseSummary {
-    let repeats = records.iter().map(|record| record.repeat + 1).max().unwrap();
+fn with_ttft(ttft_ms: f64) -> Record {
+    record(0.0, 0.0, ttft_ms)
+}
+
+fn failed(kind: FailureKind, record: Record) -> Record {
+    Record { outcome: Outcome::Failed, error: Some(Failure::new(kind, "no")), ..record }
+}
+
+fn plan(pace: Pace, repeats: u32) -> CasePlan {
     let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats, stream: true, grammar: false };
-    let plan = CasePlan::new("case", None, load);
-    let mut account = CaseStats::new(&plan, slo);
-    records.iter().for_each(|record| account.add(record));
-    account.summarize(&plan)
+    CasePlan::new(CaseKey::new("case", None), load)
 }
 
-/// One request a repeat, with these times to its first token.
-fn repeats(pace: Pace, times: &[f64]) -> CaseSummary {
-    case(pace, None, &(0..).zip(times).map(|(repeat, &time)| record(repeat, 0.0, 0.0, time)).collect::<Vec<_>>())
+fn accumulate(plan: &CasePlan, slo: Option<Slo>, records: &[Record]) -> CaseStats {
+    let mut stats = CaseStats::new(plan.load, StatsOptions { slo, ..StatsOptions::default() });
+    for record in records {
+        stats.add(record);
+    }
+    stats
 }
 
-fn regression(metric: &str, reference: &CaseSummary, new: &CaseSummary) -> GateResult {
+fn summarize(pace: Pace, slo: Option<Slo>, records: &[Record]) -> CaseSummary {
+    let repeats = records.iter().map(|record| record.repeat + 1).max().unwrap();
+    let plan = plan(pace, repeats);
+    summarize_case(&plan, &accumulate(&plan, slo, records))
+}
+
+/// Returns a case with one request in each repeat.
+fn case_with_repeats(pace: Pace, ttfts_ms: &[f64]) -> CaseSummary {
+    let records: Vec<_> =
+        (0..).zip(ttfts_ms).map(|(repeat, &ttft_ms)| Record { repeat, ..with_ttft(ttft_ms) }).collect();
+    summarize(pace, None, &records)
+}
+
+fn judge_regression(metric: &str, reference: &CaseSummary, case: &CaseSummary) -> GateResult {
     let gate = Gate { metric: metric.into(), max_regression: Some(Percent::Written("5%".into())), ..Gate::default() };
-    gates::judge(
-        new,
-        Reference::Fit { case: reference, is_fresh: true, has_same_slo: true, cache_doubt: None },
-        &[gate],
-    )
-    .remove(0)
+    let reference =
+        ReferenceCase { case: reference, has_fresh_repeats: true, has_same_slo: true, cache_mismatch: None };
+    gates::judge(case, Reference::Case(reference), &[gate]).remove(0)
 }
 
+fn judge_at_most(case: &CaseSummary, metric: &str, bound: f64) -> Verdict {
+    let gate = Gate { metric: metric.into(), at_most: Some(bound), ..Gate::default() };
+    gates::judge(case, Reference::None, &[gate])[0].verdict
+}
+
+fn judge_at_least(case: &CaseSummary, metric: &str, bound: f64) -> Verdict {
+    let gate = Gate { metric: metric.into(), at_least: Some(bound), ..Gate::default() };
+    gates::judge(case, Reference::None, &[gate])[0].verdict
+}
+
+/// A run merges the statistics of its phases, and `inferlab report` adds the records one by one. The two must agree.
 #[test]
-fn with_3_percent_noise_and_5_repeats_unchanged_runs_rarely_fail_and_slower_ones_nearly_always_do() {
-    const TRIALS: usize = 10_000;
-    let (mut stream, noise) = (RandomStream::new(1, "simulation", &[]), Normal::new(1.0, 0.03).unwrap());
-    let mut shares = |worse: Worse, factor: f64| {
-        let mut side = |factor: f64| -> [f64; 5] { std::array::from_fn(|_| factor * noise.sample(stream.rng())) };
-        let verdicts: Vec<Verdict> = (0..TRIALS)
-            .map(|_| RelativeChange::between(&side(1.0), &side(factor), false).verdict(worse, 0.05))
-            .collect();
-        let shares = [Verdict::Pass, Verdict::Inconclusive, Verdict::Fail]
-            .map(|one| verdicts.iter().filter(|&&verdict| verdict == one).count() as f64 / TRIALS as f64);
-        println!("{worse:?} is worse, times {factor:.3}: pass, inconclusive, fail: {shares:?}");
-        shares
+fn merging_phases_gives_the_same_summary_as_adding_their_records() {
+    let mut random = RandomStream::new(1, "records", &[]);
+    let mut draw_phase = |repeat: u32, phase: Phase| -> Vec<Record> {
+        let draw_record = |index: u32| {
+            let due_ms = f64::from(100 * repeat + index) * 100.0;
+            let record = Record {
+                repeat,
+                phase,
+                in_flight: 1 + index % (repeat + 2),
+                reconnected: index == 3,
+                input_tokens: [8, 8, 3, 30][index as usize % 4],
+                // Only the second repeat reports cached tokens, so the others must count as zero.
+                cached_tokens: (repeat == 1).then_some(8),
+                engine: Some(EngineRequestStats { steps: 2, own_steps: random.unit_interval(), ..Default::default() }),
+                ..record(due_ms, due_ms + 1.0, due_ms + 2.0 + 90.0 * random.unit_interval())
+            };
+            match index % 20 {
+                7 => failed(FailureKind::Timeout, record),
+                9 if repeat > 0 => failed(FailureKind::Server, record),
+                _ => record,
+            }
+        };
+        (0..60).map(draw_record).collect()
     };
-    for (worse, slower) in [(Worse::Higher, 1.15), (Worse::Lower, 1.0 / 1.15)] {
-        assert!(shares(worse, 1.0)[2] < 0.01);
-        assert!(shares(worse, slower)[2] > 0.95);
+    let mut phases = Vec::new();
+    for repeat in 0..3 {
+        phases.push(draw_phase(repeat, Phase::Warmup));
+        phases.push(draw_phase(repeat, Phase::Measured));
     }
-}
 
-#[test]
-fn the_interval_is_welchs_on_logarithms() {
-    // Logarithms of 0, 1, 2 against 1, 2, 3 hundredths: a standard error of √(2/3), and t(4) = 2.776445.
-    let side = |logarithms: [f64; 3]| logarithms.map(|logarithm| (logarithm / 100.0).exp());
-    let [low, high] =
-        RelativeChange::between(&side([0.0, 1.0, 2.0]), &side([1.0, 2.0, 3.0]), false).interval().unwrap();
-    let reach = 2.776_445 * (2.0f64 / 3.0).sqrt();
-    for (end, expected) in [(low, 1.0 - reach), (high, 1.0 + reach)] {
-        assert!((100.0 * end.ln_1p() - expected).abs() < 1e-5, "{end}");
+    let plan = plan(constant_rate(10.0), 3);
+    let slo = Some(Slo { ttft_ms: Some(50.0), ..Slo::default() });
+    let mut merged = accumulate(&plan, slo, &[]);
+    for records in &phases {
+        merged.merge(accumulate(&plan, slo, records));
     }
+    let whole = accumulate(&plan, slo, &phases.concat());
+
+    let summary = summarize_case(&plan, &merged);
+    assert_eq!(summary.pooled.metrics.cached_tokens.unwrap().count, summary.pooled.requests.ok);
+    assert_eq!(json!(summary), json!(summarize_case(&plan, &whole)));
 }
 
 #[test]
@@ -102,173 +151,174 @@ fn a_regression_gate_knows_which_way_is_worse_and_says_how_it_decided() {
         ("cached_ratio", &steady, &steady, Verdict::Inconclusive, "not measured"),
         ("error_rate", &steady, &steady, Verdict::Pass, "interval is within"),
     ] {
-        let result = regression(metric, &repeats(ALONE, old), &repeats(ALONE, new));
+        let result = judge_regression(metric, &case_with_repeats(ONE_STREAM, old), &case_with_repeats(ONE_STREAM, new));
         assert!(result.verdict == verdict && result.reason.contains(words), "{result:?}");
     }
-    assert_eq!(RelativeChange::between(&[0.0], &[0.01], false).verdict(Worse::Higher, 0.05), Verdict::Fail);
-    assert_eq!(RelativeChange::between(&[100.0], &[90.0], false).verdict(Worse::Either, 0.05), Verdict::Fail);
 }
 
 #[test]
-fn the_repeats_that_are_asked_for_settle_it() {
-    let (old, new) = ([100.0, 103.0, 97.0, 100.0], [102.0, 105.0, 99.0, 102.0]);
-    let change = RelativeChange::between(&old, &new, false);
-    assert_eq!(change.verdict(Worse::Higher, 0.05), Verdict::Inconclusive);
-    let total = 4 + change.more_repeats(Worse::Higher, 0.05).unwrap();
-    let [old, new] = [old, new].map(|side| side.into_iter().cycle().take(total).collect::<Vec<_>>());
-    assert!(total < 20 && RelativeChange::between(&old, &new, false).verdict(Worse::Higher, 0.05) == Verdict::Pass);
-}
-
-#[test]
-fn repeats_that_differ_by_design_are_paired_and_only_those_that_both_have() {
-    let poisson = Pace::Open { rate: 1.0, arrival: Arrival::Poisson, max_concurrency: None };
-    let (old, new) = ([100.0, 200.0, 400.0], [110.0, 221.0, 439.0, 1.0]);
-    let verdict = |pace| regression("ttft_ms.mean", &repeats(pace, &old), &repeats(pace, &new)).verdict;
-    assert_eq!([verdict(poisson), verdict(ALONE)], [Verdict::Fail, Verdict::Inconclusive]);
+fn repeats_that_differ_by_design_are_paired_and_an_extra_repeat_is_left_out() {
+    let verdict_at = |pace| {
+        let reference = case_with_repeats(pace, &[100.0, 200.0, 400.0]);
+        let case = case_with_repeats(pace, &[110.0, 221.0, 439.0, 1.0]);
+        judge_regression("ttft_ms.mean", &reference, &case).verdict
+    };
+    assert_eq!(verdict_at(Pace::Open { rate: 1.0, arrival: Arrival::Poisson, max_concurrency: None }), Verdict::Fail);
+    assert_eq!(verdict_at(ONE_STREAM), Verdict::Inconclusive);
 }
 
 #[test]
 fn good_requests_are_counted_over_all_attempts_and_from_due_in_an_open_loop() {
-    let failure = serde_json::from_value(json!({"kind": "server", "message": "no"})).unwrap();
-    let failed = Record { outcome: crate::record::Outcome::Failed, error: failure, ..record(0, 0.0, 0.0, 1.0) };
-    let whole = Record { streamed: false, ..record(0, 0.0, 0.0, 1.0) };
-    let records = [record(0, 0.0, 0.0, 50.0), record(0, 0.0, 0.0, 51.0), record(0, 0.0, 980.0, 990.0), whole, failed];
-    let good = |pace, slo| {
-        let metrics = case(pace, slo, &records).pooled.metrics;
+    let records = [
+        with_ttft(50.0),
+        with_ttft(51.0),
+        record(0.0, 980.0, 990.0),
+        Record { streamed: false, ..with_ttft(1.0) },
+        failed(FailureKind::Server, with_ttft(1.0)),
+    ];
+    let good_ratio_and_goodput = |pace, slo| {
+        let metrics = summarize(pace, slo, &records).pooled.metrics;
         metrics.good_ratio.zip(metrics.goodput_per_s)
     };
-    let open = Pace::Open { rate: 1.0, arrival: Arrival::Constant, max_concurrency: None };
-    let prompt = Some(Slo { ttft_ms: Some(50.0), ..Slo::default() });
-    assert_eq!(
-        [good(ALONE, prompt), good(open, prompt), good(ALONE, None)],
-        [Some((0.6, 3.0)), Some((0.4, 0.4)), None]
-    );
-    // The reply that came whole has no TPOT, and it is a fifth of the requests.
-    assert_eq!(good(ALONE, Some(Slo { tpot_ms: Some(9.9), ..Slo::default() })), None);
+    let ttft_slo = Some(Slo { ttft_ms: Some(50.0), ..Slo::default() });
+    assert_eq!(good_ratio_and_goodput(ONE_STREAM, ttft_slo), Some((0.6, 3.0)));
+    assert_eq!(good_ratio_and_goodput(constant_rate(1.0), ttft_slo), Some((0.4, 0.4)));
+    assert_eq!(good_ratio_and_goodput(ONE_STREAM, None), None);
+    // The reply that was not streamed has no TPOT, and it is a fifth of the requests.
+    assert_eq!(good_ratio_and_goodput(ONE_STREAM, Some(Slo { tpot_ms: Some(9.9), ..Slo::default() })), None);
 }
 
 fn trial(rate: f64, verdict: Verdict) -> Trial {
     Trial { rate, verdict, is_server_lost: false }
 }
 
-/// Searches a server that takes requests one at a time, `capacity` a second.
-fn search(capacity: f64, settings: serde_json::Value) -> (SearchResult, Vec<f64>) {
-    let (search, service): (Search, _) = (serde_json::from_value(settings).unwrap(), 1000.0 / capacity);
-    let gate = Gate { metric: "ttft_from_due_ms.max".into(), at_most: Some(1.01 * service), ..Gate::default() };
-    let mut tried = Vec::new();
-    while let Some(rate) = next_rate(&search, &tried) {
-        let mut free = 0.0;
-        let serve = |due: f64| {
-            free = due.max(free) + service;
-            record(0, due, due, free)
-        };
-        let records: Vec<_> = (0..100).map(|index| f64::from(index) * 1000.0 / rate).map(serve).collect();
-        let case = case(Pace::Open { rate, arrival: Arrival::Constant, max_concurrency: None }, None, &records);
-        tried.push(trial(rate, gates::judge(&case, Reference::None, std::slice::from_ref(&gate))[0].verdict));
+/// Searches a server that serves one request at a time, `capacity` a second. Also returns the rates that were tried.
+fn run_search(capacity: f64, settings: serde_json::Value) -> (SearchResult, Vec<f64>) {
+    let search: Search = serde_json::from_value(settings).unwrap();
+    let service_ms = 1000.0 / capacity;
+    let mut trials = Vec::new();
+    while let Some(rate) = next_rate(&search, &trials) {
+        let mut server_free_ms = 0.0;
+        let mut records = Vec::new();
+        for index in 0..100 {
+            let due_ms = f64::from(index) * 1000.0 / rate;
+            server_free_ms = due_ms.max(server_free_ms) + service_ms;
+            records.push(record(due_ms, due_ms, server_free_ms));
+        }
+        let case = summarize(constant_rate(rate), None, &records);
+        trials.push(trial(rate, judge_at_most(&case, "ttft_from_due_ms.max", 1.01 * service_ms)));
     }
-    (SearchResult::new(&search, None, &tried), tried.into_iter().map(|trial| trial.rate).collect())
+    (summarize_search(&search, None, &trials), trials.iter().map(|trial| trial.rate).collect())
 }
 
 #[test]
 fn a_search_finds_a_known_capacity_within_its_resolution() {
     for (capacity, resolution) in [(0.3, 0.1), (13.0, 0.1), (37.5, 0.01), (900.0, 0.05)] {
-        let (found, rates) = search(capacity, json!({"max_steps": 24, "resolution": resolution}));
-        let (low, high) = found.highest_passing_rate.zip(found.lowest_failing_rate).unwrap();
-        assert!(found.found_limit && rates.contains(&low) && rates.contains(&high), "{found:?}");
-        assert!(low <= capacity * 1.0002 && capacity < high && high <= low * (1.0 + resolution), "{found:?}");
+        let (result, rates) = run_search(capacity, json!({"max_steps": 24, "resolution": resolution}));
+        let low = result.highest_passing_rate.unwrap();
+        let high = result.lowest_failing_rate.unwrap();
+        assert!(result.found_limit && rates.contains(&low) && rates.contains(&high), "{result:?}");
+        assert!(low <= capacity * 1.0002 && capacity < high && high <= low * (1.0 + resolution), "{result:?}");
     }
-    assert_eq!(search(13.0, json!({})).1, [1.0, 2.0, 4.0, 8.0, 16.0, 12.0, 14.0, 13.0]);
+    let (_, rates) = run_search(13.0, json!({}));
+    assert_eq!(rates, [1.0, 2.0, 4.0, 8.0, 16.0, 12.0, 14.0, 13.0]);
 }
 
 #[test]
 fn a_search_that_runs_out_of_steps_says_that_it_found_no_limit() {
-    for (capacity, highest, verdict) in
+    for (capacity, highest_passing_rate, verdict) in
         [(1e4, Some(4.0), Verdict::Pass), (1.5, Some(1.5), Verdict::Pass), (0.01, None, Verdict::Fail)]
     {
-        let (found, rates) = search(capacity, json!({"max_steps": 3}));
-        assert_eq!(
-            (found.found_limit, found.highest_passing_rate, found.verdict, rates.len()),
-            (false, highest, verdict, 3)
-        );
+        let (result, rates) = run_search(capacity, json!({"max_steps": 3}));
+        assert!(!result.found_limit);
+        assert_eq!(result.highest_passing_rate, highest_passing_rate);
+        assert_eq!(result.verdict, verdict);
+        assert_eq!(rates.len(), 3);
     }
-    let unsure =
-        SearchResult::new(&Search::default(), None, &[trial(1.0, Verdict::Pass), trial(1.05, Verdict::Inconclusive)]);
-    assert!(!unsure.found_limit && unsure.reason.contains("inconclusive at 1.05"));
-}
-
-fn bounded(case: &CaseSummary, metric: &str, at_least: Option<f64>, at_most: Option<f64>) -> Verdict {
-    let gate = Gate { metric: metric.into(), at_least, at_most, ..Gate::default() };
-    gates::judge(case, Reference::None, &[gate])[0].verdict
+    let trials = [trial(1.0, Verdict::Pass), trial(1.05, Verdict::Inconclusive)];
+    let result = summarize_search(&Search::default(), None, &trials);
+    assert!(!result.found_limit && result.reason.contains("inconclusive at 1.05"));
 }
 
 #[test]
 fn too_few_samples_cannot_pass_a_percentile_but_can_fail_it() {
-    let with_slow = |slow: usize| {
-        let records: Vec<_> =
-            (0..30).map(|index| record(0, 0.0, 0.0, if index < slow { 400.0 } else { 50.0 })).collect();
-        bounded(&case(ALONE, None, &records), "ttft_ms.p99", None, Some(100.0))
+    let verdict_with_slow = |slow: usize| {
+        let records: Vec<_> = (0..30).map(|index| with_ttft(if index < slow { 400.0 } else { 50.0 })).collect();
+        judge_at_most(&summarize(ONE_STREAM, None, &records), "ttft_ms.p99", 100.0)
     };
-    assert_eq!([0, 1, 30].map(with_slow), [Verdict::Inconclusive, Verdict::Inconclusive, Verdict::Fail]);
+    assert_eq!([0, 1, 30].map(verdict_with_slow), [Verdict::Inconclusive, Verdict::Inconclusive, Verdict::Fail]);
 }
 
 #[test]
 fn a_lagging_client_excuses_only_the_failures_that_its_lag_can_explain() {
-    let with_misses_at = |ttft: f64| {
-        let load = case(ALONE, None, &[record(0, 0.0, 0.0, 1.0)]).load;
+    let verdicts_with_ttft = |ttft_ms: f64| {
         let client = Some(ClientLoad { seconds: 5.0, cpu_share: None, max_lag_ms: 105.0, stalled_ms: 105.0 });
-        let plan = CasePlan { client, ..CasePlan::new("case", None, load) };
-        let mut account = CaseStats::new(&plan, Some(Slo { ttft_ms: Some(100.0), ..Slo::default() }));
-        for index in 0..100 {
-            account.add(&Record { in_flight: 90, ..record(0, 0.0, 0.0, if index < 18 { 50.0 } else { ttft }) });
-        }
-        let case = account.summarize(&plan);
-        [bounded(&case, "good_ratio", Some(0.95), None), bounded(&case, "ttft_ms.p50", None, Some(100.0))]
+        let plan = CasePlan { client, ..plan(ONE_STREAM, 1) };
+        let slo = Some(Slo { ttft_ms: Some(100.0), ..Slo::default() });
+        let ttfts_ms = (0..100).map(|index| if index < 18 { 50.0 } else { ttft_ms });
+        let records: Vec<_> = ttfts_ms.map(|ttft_ms| Record { in_flight: 90, ..with_ttft(ttft_ms) }).collect();
+        let case = summarize_case(&plan, &accumulate(&plan, slo, &records));
+        [judge_at_least(&case, "good_ratio", 0.95), judge_at_most(&case, "ttft_ms.p50", 100.0)]
     };
-    assert_eq!(with_misses_at(2000.0), [Verdict::Fail; 2]);
-    assert_eq!(with_misses_at(150.0), [Verdict::Inconclusive; 2]);
-    assert_eq!(with_misses_at(60.0), [Verdict::Inconclusive; 2]);
+    assert_eq!(verdicts_with_ttft(2000.0), [Verdict::Fail; 2]);
+    assert_eq!(verdicts_with_ttft(150.0), [Verdict::Inconclusive; 2]);
+    assert_eq!(verdicts_with_ttft(60.0), [Verdict::Inconclusive; 2]);
+}
+
+#[test]
+fn a_client_has_an_issue_for_stalls_or_a_full_core_and_not_for_a_brief_delay() {
+    let issues_of = |seconds, cpu_share, stalled_ms| {
+        let client = Some(ClientLoad { seconds, cpu_share: Some(cpu_share), max_lag_ms: stalled_ms, stalled_ms });
+        let plan = CasePlan { client, ..plan(ONE_STREAM, 1) };
+        summarize_case(&plan, &accumulate(&plan, None, &[])).validity_issues
+    };
+    assert_eq!(issues_of(60.0, 0.5, 200.0), []);
+    assert!(matches!(&issues_of(10.0, 0.5, 200.0)[..], [issue] if issue.reason.contains("lagged")));
+    assert!(matches!(&issues_of(10.0, 0.97, 0.0)[..], [issue] if issue.reason.contains("short of CPU")));
 }
 
 #[test]
 fn a_metric_that_most_requests_lack_is_inconclusive() {
-    let without_text = Record { chunks_ns: Vec::new(), ..record(0, 0.0, 0.0, 300.0) };
-    let case = case(ALONE, None, &[record(0, 0.0, 0.0, 1.0), without_text.clone(), without_text]);
-    assert_eq!(bounded(&case, "ttft_ms.p50", None, Some(100.0)), Verdict::Inconclusive);
-    assert_eq!(bounded(&case, "latency_ms.p50", None, Some(100.0)), Verdict::Fail);
+    let without_text = Record { chunks_ns: Vec::new(), ..with_ttft(300.0) };
+    let case = summarize(ONE_STREAM, None, &[with_ttft(1.0), without_text.clone(), without_text]);
+    assert_eq!(judge_at_most(&case, "ttft_ms.p50", 100.0), Verdict::Inconclusive);
+    assert_eq!(judge_at_most(&case, "latency_ms.p50", 100.0), Verdict::Fail);
 }
 
 #[test]
 fn a_reference_in_which_many_requests_failed_passes_nothing() {
-    let error = serde_json::from_value(json!({"kind": "server", "message": "no"})).unwrap();
-    let failed = Record { outcome: crate::record::Outcome::Failed, error, ..record(0, 0.0, 0.0, 500.0) };
-    let reference = case(ALONE, None, &[record(0, 0.0, 0.0, 50.0), failed]);
-    let result = regression("requests_per_s", &reference, &repeats(ALONE, &[100.0]));
+    let reference = summarize(ONE_STREAM, None, &[with_ttft(50.0), failed(FailureKind::Server, with_ttft(500.0))]);
+    let result = judge_regression("requests_per_s", &reference, &case_with_repeats(ONE_STREAM, &[100.0]));
     assert!(result.verdict == Verdict::Inconclusive && result.reason.contains("1 of 2 requests failed"), "{result:?}");
 }
 
+/// Returns the backlog of 30 seconds at `rate`. `ttft_ms` gets each request's index and due time.
+fn backlog_at(rate: f64, mut ttft_ms: impl FnMut(u32, f64) -> f64) -> Backlog {
+    let mut records = Vec::new();
+    for index in 0..(30.0 * rate) as u32 {
+        let due_ms = f64::from(index) * 1e3 / rate;
+        records.push(record(due_ms, due_ms, due_ms + ttft_ms(index, due_ms)));
+    }
+    accumulate(&plan(constant_rate(rate), 1), None, &records).pooled.backlog().unwrap()
+}
+
 #[test]
-fn a_backlog_on_one_replica_is_seen_and_varying_lengths_are_no_backlog() {
-    let backlog = |rate: f64, latency_ms: &mut dyn FnMut(u32, f64) -> f64| {
-        let pace = Pace::Open { rate, arrival: Arrival::Constant, max_concurrency: None };
-        let plan = CasePlan::new("case", None, case(pace, None, &[record(0, 0.0, 0.0, 1.0)]).load);
-        let mut account = CaseStats::new(&plan, None);
-        for index in 0..(30.0 * rate) as u32 {
-            let due = f64::from(index) * 1e3 / rate;
-            account.add(&record(0, due, due, due + latency_ms(index, due)));
-        }
-        account.backlog(&account.summarize(&plan)).unwrap()
-    };
-    let mut slow_is_free = 0.0;
-    let two_replicas = backlog(16.0, &mut |index, due| {
+fn a_backlog_on_one_of_two_replicas_is_seen() {
+    let mut slow_replica_free_ms = 0.0;
+    let backlog = backlog_at(16.0, |index, due_ms| {
         if index % 2 == 0 {
             return 20.0;
         }
-        slow_is_free = due.max(slow_is_free) + 200.0;
-        slow_is_free - due
+        slow_replica_free_ms = due_ms.max(slow_replica_free_ms) + 200.0;
+        slow_replica_free_ms - due_ms
     });
-    assert!(matches!(two_replicas, Backlog::Growing { .. }), "{two_replicas:?}");
+    assert!(matches!(backlog, Backlog::Growing { .. }), "{backlog:?}");
+}
+
+#[test]
+fn latencies_that_vary_are_not_a_backlog() {
     for seed in 0..40 {
-        let mut stream = RandomStream::new(seed, "latencies", &[]);
-        assert_eq!(backlog(1.0, &mut |_, _| 100.0 + 1150.0 * stream.unit()), Backlog::Stable, "{seed}");
+        let mut random = RandomStream::new(seed, "latencies", &[]);
+        assert_eq!(backlog_at(1.0, |_, _| 100.0 + 1150.0 * random.unit_interval()), Backlog::Stable, "{seed}");
     }
 }

@@ -1,7 +1,14 @@
-//! One revision of a Hugging Face repository, fetched file by file into the cache.
+//! Fetches the files of one revision of a Hugging Face repository into the cache, each when it is first needed.
+//!
+//! A repository's folder in the cache has the layout of `huggingface_hub`, with checksums added:
+//!
+//! - `refs/REVISION` holds the commit that a branch or a tag last named.
+//! - `snapshots/COMMIT/FILE` is a downloaded file.
+//! - `.no_exist/COMMIT/FILE` marks a file that the commit does not have.
+//! - `.sha256/COMMIT/FILE` is the [`ChecksumFile`] of a downloaded file.
 
 use std::{
-    fs,
+    fs, iter,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -10,9 +17,10 @@ use reqwest::{Method, StatusCode};
 use url::Url;
 
 use super::{
+    cache,
     checksum_file::ChecksumFile,
-    download::{FinalResponse, MAX_RATE_LIMIT_WAIT, RemoteFile, remember, retry},
-    variable,
+    download::{FinalResponse, MAX_RATE_LIMIT_WAIT, RemoteFile, retry},
+    hub_env,
 };
 use crate::{
     digest,
@@ -20,231 +28,275 @@ use crate::{
     progress::Progress,
 };
 
-pub(super) const HUB: &str = "https://huggingface.co";
-const LOG_IN: &str = "for a private or gated model, set HF_TOKEN or run `hf auth login`";
+const REFS_FOLDER: &str = "refs";
+const SNAPSHOTS_FOLDER: &str = "snapshots";
+const MISSING_FILES_FOLDER: &str = ".no_exist";
+const CHECKSUMS_FOLDER: &str = ".sha256";
 
-pub(super) fn endpoint() -> String {
-    variable("HF_ENDPOINT").map_or(HUB.into(), |mirror| mirror.trim_end_matches('/').into())
-}
+/// The file whose headers are requested to resolve a revision or to check access.
+const PROBE_FILE: &str = "config.json";
+const COMMIT_HEX_DIGITS: usize = 40;
+const LOGIN_HINT: &str = "for a private or gated model, set HF_TOKEN or run `hf auth login`";
 
-pub(super) fn is_offline() -> bool {
-    is_on("HF_HUB_OFFLINE")
-}
-
-fn is_on(name: &str) -> bool {
-    variable(name).is_some_and(|on| matches!(&*on.to_lowercase(), "1" | "true" | "yes" | "on"))
-}
-
-/// The user's token, from the places that `huggingface_hub` looks in, in its order.
-pub(super) fn token() -> Option<String> {
-    if is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
-        return None;
-    }
-    let saved_login = || {
-        let path = variable("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(hugging_face_home()?.join("token")))?;
-        fs::read_to_string(path).ok()
-    };
-    let token = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")).or_else(saved_login)?;
-    Some(token.trim().to_owned()).filter(|token| !token.is_empty())
-}
-
-pub(crate) struct Repo {
+/// One revision of a model repository on the hub.
+pub(crate) struct HubRepo {
+    /// The repository's `org/name`.
     id: String,
-    /// The commit that the revision named, or the revision itself on a mirror that names none.
+    /// The commit that the revision resolved to, or the revision itself on a mirror that reports no commits.
     commit: String,
     endpoint: String,
     token: Option<String>,
-    offline: bool,
-    /// The status with which the hub refused access, when the cache stands in for it.
-    refusal: Option<StatusCode>,
-    /// Our cache, then Hugging Face's own, which we only read. Both have its layout.
-    caches: Vec<PathBuf>,
+    is_offline: bool,
+    /// Whether the hub denied access when the revision was resolved, so that the cached commit is used instead.
+    was_access_denied: bool,
+    /// The repository's folder in inferlab's cache.
+    cache_folder: PathBuf,
+    /// The repository's folder in Hugging Face's own cache, which is searched second and never written to.
+    read_only_cache_folder: Option<PathBuf>,
 }
 
-impl Repo {
-    /// A full commit hash needs no network. A branch is looked up, or taken from the cache when the hub is away.
+impl HubRepo {
+    /// Resolves `revision` to a commit.
+    ///
+    /// A full commit hash needs no network. A branch is looked up on the hub, or in the cache if the hub is unreachable.
     pub fn open(id: &str, revision: &str, progress: &dyn Progress) -> Result<Self> {
-        let name = format!("models--{}", id.replace('/', "--"));
-        let roots = [Some(super::cache_root()?.join("hub")), their_cache()];
+        let folder_name = format!("models--{}", id.replace('/', "--"));
         let mut repo = Self {
             id: id.into(),
             commit: revision.into(),
-            endpoint: endpoint(),
-            token: token(),
-            offline: is_offline(),
-            refusal: None,
-            caches: roots.into_iter().flatten().map(|root| root.join(&name)).collect(),
+            cache_folder: cache::root()?.join("hub").join(&folder_name),
+            read_only_cache_folder: hub_env::hugging_face_cache().map(|root| root.join(&folder_name)),
+            endpoint: hub_env::endpoint(),
+            token: hub_env::token(),
+            is_offline: hub_env::is_offline(),
+            was_access_denied: false,
         };
-        if !digest::is_hex(revision, 40) {
-            repo.commit = repo.resolve(revision, progress)?;
+        if !is_commit_hash(revision) {
+            repo.commit = repo.resolve_revision(revision, progress)?;
         }
         Ok(repo)
     }
 
-    fn resolve(&mut self, revision: &str, progress: &dyn Progress) -> Result<String> {
-        let reference = Path::new("refs").join(revision);
-        let known = self.caches.iter().find_map(|cache| fs::read_to_string(cache.join(&reference)).ok());
-        let known = known.map(|commit| commit.trim().to_owned());
-        if self.offline {
-            return known.ok_or_else(|| self.not_cached("any file"));
+    /// Returns the commit that a branch or a tag names.
+    fn resolve_revision(&mut self, revision: &str, progress: &dyn Progress) -> Result<String> {
+        let ref_path = Path::new(REFS_FOLDER).join(revision);
+        let ref_text = self.cache_folders().find_map(|folder| fs::read_to_string(folder.join(&ref_path)).ok());
+        let cached_commit = ref_text.map(|text| text.trim().to_owned());
+        if self.is_offline {
+            return cached_commit.ok_or_else(|| self.not_cached_error("any file"));
         }
-        let mut remote = self.remote("config.json", progress)?;
-        if known.is_some() {
-            remote.max_wait = Duration::ZERO;
+
+        let mut probe = self.remote_file(PROBE_FILE, progress)?;
+        // A rate limit is not worth waiting for if the cache can answer.
+        if cached_commit.is_some() {
+            probe.max_wait = Duration::ZERO;
         }
-        let answer = match (retry(|| remote.ask(Method::HEAD)), &known) {
-            (Ok(answer), _) => answer,
-            (Err(_), Some(commit)) => {
+        let response = match retry(|| probe.request(Method::HEAD)) {
+            Ok(response) => response,
+            Err(error) => {
+                let commit = cached_commit.ok_or(error)?;
                 progress.warning(&format!("the hub did not answer; using the cached {}@{commit}", self.id));
-                return Ok(commit.clone());
+                return Ok(commit);
             }
-            (Err(error), None) => return Err(error),
         };
-        if is_refusal(answer.status()) {
-            let commit = known.ok_or_else(|| self.refused(answer.status()))?;
+        if is_access_denied(response.status()) {
+            let commit = cached_commit.ok_or_else(|| self.status_error(response.status()))?;
             progress.notice(&format!("the hub refused access; using the cached {}@{commit}", self.id));
-            self.refusal = Some(answer.status());
+            self.was_access_denied = true;
             return Ok(commit);
         }
-        let named = answer.header("x-repo-commit").filter(|commit| digest::is_hex(commit, 40));
-        if named.is_some() || answer.status().is_success() {
-            remember(&self.caches[0].join(reference), named.unwrap_or(revision));
+
+        let reported_commit = response.header("x-repo-commit").filter(|commit| is_commit_hash(commit));
+        let commit = reported_commit.unwrap_or(revision);
+        if reported_commit.is_some() || response.status().is_success() {
+            cache::write_metadata(&self.cache_folder.join(ref_path), commit);
         }
-        Ok(named.unwrap_or(revision).into())
+        Ok(commit.into())
     }
 
-    /// `org/name@commit`, which names the same files for ever.
-    pub fn pinned(&self) -> String {
+    /// Returns `org/name@commit`, which always names the same files.
+    pub fn pinned_id(&self) -> String {
         format!("{}@{}", self.id, self.commit)
     }
 
-    pub fn cached(&self, file: &str) -> Option<PathBuf> {
-        self.find("snapshots", file)
+    /// Returns the path of `file` if either cache has it.
+    pub fn cached_path(&self, file: &str) -> Option<PathBuf> {
+        self.find_in_caches(SNAPSHOTS_FOLDER, file)
     }
 
-    /// The file, downloaded if need be, or `None` if the repository has no such file.
-    pub fn get(&self, file: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Option<PathBuf>> {
-        let seal = ChecksumFile(self.caches[0].join(".sha256").join(&self.commit).join(file));
-        if let Some(path) = self.cached(file) {
-            let damaged = format!("{} is damaged", path.display());
-            match pin.map(|pin| digest::verify(path.display(), Some(pin), &digest::of_file(&path)?)) {
-                Some(Ok(())) => return Ok(Some(path)),
-                Some(Err(error)) if self.offline => return Err(error),
-                // Either the copy is damaged or the pin is wrong. The hub will say which.
-                Some(Err(_)) => {}
-                None if seal.holds(&path) => return Ok(Some(path)),
-                None if self.offline => {
-                    return Err(Error::unavailable(format!("{damaged}, and HF_HUB_OFFLINE is set"))
-                        .fix("unset HF_HUB_OFFLINE for one run, which fetches it again"));
-                }
-                None => progress.warning(&format!("{damaged}, so it is fetched again")),
+    /// Returns the path of `file`, downloading it if necessary, or `None` if the repository has no such file.
+    ///
+    /// A file that is not cached also gives `None` when offline or without access. [`Self::missing_file_error`] tells
+    /// these cases apart.
+    pub fn fetch(&self, file: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Option<PathBuf>> {
+        if let Some(path) = self.cached_path(file) {
+            if self.is_cached_copy_usable(file, &path, pin, progress)? {
+                return Ok(Some(path));
             }
-        } else if self.offline || self.refusal.is_some() || self.find(".no_exist", file).is_some() {
+        } else if self.is_offline || self.was_access_denied || self.is_known_to_be_missing(file) {
             return Ok(None);
         }
-        let path = self.caches[0].join("snapshots").join(&self.commit).join(file);
-        let remote = self.remote(file, progress)?;
-        let name = format!("{}/{file}", self.pinned());
-        retry(|| {
-            let Some(answer) = self.existing(file, remote.ask(Method::GET)?)? else { return Ok(None) };
-            // The tag of a large file is its SHA-256, so a wrong pin costs no download.
-            let tag =
-                answer.header("x-linked-etag").or(answer.header("etag")).map(|tag| tag.trim_matches('"').to_owned());
-            let announced = tag.filter(|tag| digest::is_hex(tag, 64));
-            if let Some(announced) = &announced {
-                digest::verify(&name, pin, announced)?;
+
+        let remote = self.remote_file(file, progress)?;
+        retry(|| self.download(&remote, file, pin))
+    }
+
+    /// Checks the copy of `file` at `path`. A bad copy is an error when offline, as it cannot be downloaded again.
+    fn is_cached_copy_usable(
+        &self,
+        file: &str,
+        path: &Path,
+        pin: Option<&str>,
+        progress: &dyn Progress,
+    ) -> Result<bool> {
+        if pin.is_some() {
+            return match digest::of_file(path).and_then(|actual| digest::verify(path.display(), pin, &actual)) {
+                Ok(()) => Ok(true),
+                Err(error) if self.is_offline => Err(error),
+                // Either the copy is damaged or the pin is wrong. The download will show which.
+                Err(_) => Ok(false),
+            };
+        }
+        if self.checksum_file(file).is_intact(path) {
+            return Ok(true);
+        }
+
+        let damaged = format!("{} is damaged", path.display());
+        if self.is_offline {
+            return Err(Error::unavailable(format!("{damaged}, and HF_HUB_OFFLINE is set"))
+                .fix("unset HF_HUB_OFFLINE for one run, which fetches it again"));
+        }
+        progress.warning(&format!("{damaged}, so it is fetched again"));
+        Ok(false)
+    }
+
+    /// Makes one attempt to download `file` into the cache. Returns `None` if the hub does not provide it.
+    fn download(&self, remote: &RemoteFile, file: &str, pin: Option<&str>) -> Result<Option<PathBuf>> {
+        let response = remote.request(Method::GET)?;
+        match response.status() {
+            status if status.is_success() => {}
+            StatusCode::NOT_FOUND => {
+                self.record_as_missing(file);
+                return Ok(None);
             }
-            let sha256 = remote.save(answer, &path, file, |actual| match &announced {
-                Some(announced) if !announced.eq_ignore_ascii_case(actual) => {
-                    Err(remote.failed(format!("it arrived with SHA-256 {actual}, but the hub lists {announced}")))
-                }
-                _ => digest::verify(&name, pin, actual),
-            })?;
-            seal.set(&path, &sha256);
-            Ok(Some(path.clone()))
-        })
+            // Like `transformers`, this continues with the cached files of a repository that the user may not read.
+            status if is_access_denied(status) && self.has_snapshot() => return Ok(None),
+            status => return Err(self.status_error(status)),
+        }
+
+        // Checking the pin against the headers first means that a wrong pin costs no download.
+        let name = format!("{}/{file}", self.pinned_id());
+        let listed_sha256 = sha256_from_etag(&response);
+        if let Some(listed) = &listed_sha256 {
+            digest::verify(&name, pin, listed)?;
+        }
+
+        let path = self.commit_folder(SNAPSHOTS_FOLDER).join(file);
+        let sha256 = remote.save(response, &path, file, |actual| match &listed_sha256 {
+            Some(listed) if !listed.eq_ignore_ascii_case(actual) => {
+                Err(remote.download_error(format!("it arrived with SHA-256 {actual}, but the hub lists {listed}")))
+            }
+            _ => digest::verify(&name, pin, actual),
+        })?;
+        self.checksum_file(file).write(&path, &sha256);
+        Ok(Some(path))
     }
 
-    /// The size of a download, where the hub says.
-    pub fn size(&self, file: &str) -> Option<u64> {
-        let remote = self.remote(file, &()).ok().filter(|_| !self.offline)?;
-        remote.ask(Method::HEAD).ok().filter(|answer| answer.status().is_success())?.size()
+    /// Asks the hub for the size of `file`. Returns `None` when offline, or if the hub does not report it.
+    pub fn download_size(&self, file: &str) -> Option<u64> {
+        if self.is_offline {
+            return None;
+        }
+        let response = self.remote_file(file, &()).ok()?.request(Method::HEAD).ok()?;
+        if response.status().is_success() { response.content_length() } else { None }
     }
 
-    /// The error for a file that is needed, and for which `get` gave `None`.
-    pub fn lacks(&self, file: &str) -> Error {
-        if self.offline {
-            return self.not_cached(file);
+    /// Returns the error for a required file for which [`Self::fetch`] returned `None`.
+    pub fn missing_file_error(&self, file: &str) -> Error {
+        if self.is_offline {
+            return self.not_cached_error(file);
         }
-        if self.refusal.is_some() || !self.is_open() {
-            let cause = format!("the cache does not hold {file} of {}, and the hub refuses access", self.pinned());
-            return Error::input(cause).fix(LOG_IN);
+        let pinned_id = self.pinned_id();
+        if self.was_access_denied || self.is_access_denied_now() {
+            return Error::input(format!("the cache does not hold {file} of {pinned_id}, and the hub refuses access"))
+                .fix(LOGIN_HINT);
         }
-        Error::input(format!("the hub has no {file} in {}, and there is no local path of that name", self.pinned()))
+        Error::input(format!("the hub has no {file} in {pinned_id}, and there is no local path of that name"))
             .fix("check the id and the revision; a local path is relative to the spec's folder")
     }
 
-    fn existing(&self, file: &str, answer: FinalResponse) -> Result<Option<FinalResponse>> {
-        match answer.status() {
-            status if status.is_success() => Ok(Some(answer)),
-            StatusCode::NOT_FOUND => {
-                // A commit never gains a file. A repository that is not there at all may yet appear.
-                if digest::is_hex(&self.commit, 40) && self.caches[0].join("snapshots").join(&self.commit).exists() {
-                    remember(&self.caches[0].join(".no_exist").join(&self.commit).join(file), "");
-                }
-                Ok(None)
-            }
-            // Like `transformers`, this goes on with the cached files of a repository that it may not read.
-            status if is_refusal(status) && self.has_snapshot() => Ok(None),
-            status => Err(self.refused(status)),
+    /// Asks the hub whether it denies this user access to the repository.
+    fn is_access_denied_now(&self) -> bool {
+        let response = self.remote_file(PROBE_FILE, &()).and_then(|probe| probe.request(Method::HEAD));
+        response.is_ok_and(|response| is_access_denied(response.status()))
+    }
+
+    fn record_as_missing(&self, file: &str) {
+        // A commit never gains a file. But if none of its files is cached, the whole repository may be missing, and
+        // may appear later.
+        if is_commit_hash(&self.commit) && self.commit_folder(SNAPSHOTS_FOLDER).exists() {
+            cache::write_metadata(&self.commit_folder(MISSING_FILES_FOLDER).join(file), "");
         }
     }
 
+    fn is_known_to_be_missing(&self, file: &str) -> bool {
+        self.find_in_caches(MISSING_FILES_FOLDER, file).is_some()
+    }
+
     fn has_snapshot(&self) -> bool {
-        self.caches.iter().any(|cache| cache.join("snapshots").join(&self.commit).is_dir())
+        self.cache_folders().any(|folder| folder.join(SNAPSHOTS_FOLDER).join(&self.commit).is_dir())
     }
 
-    /// Whether the hub lets this user read the repository.
-    fn is_open(&self) -> bool {
-        let answer = self.remote("config.json", &()).and_then(|remote| remote.ask(Method::HEAD));
-        !answer.is_ok_and(|answer| is_refusal(answer.status()))
+    fn checksum_file(&self, file: &str) -> ChecksumFile {
+        ChecksumFile::new(self.commit_folder(CHECKSUMS_FOLDER).join(file))
     }
 
-    fn find(&self, kind: &str, file: &str) -> Option<PathBuf> {
-        self.caches.iter().map(|cache| cache.join(kind).join(&self.commit).join(file)).find(|path| path.is_file())
+    /// Returns this commit's folder under `subfolder` in inferlab's cache.
+    fn commit_folder(&self, subfolder: &str) -> PathBuf {
+        self.cache_folder.join(subfolder).join(&self.commit)
     }
 
-    fn remote<'a>(&'a self, file: &str, progress: &'a dyn Progress) -> Result<RemoteFile<'a>> {
-        let (endpoint, commit) = (&self.endpoint, self.commit.replace('/', "%2F"));
-        let url = Url::parse(&format!("{endpoint}/{}/resolve/{commit}/{file}", self.id)).map_err(|error| {
+    /// Returns the repository's folder in each cache, in the order in which they are searched.
+    fn cache_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        iter::once(&self.cache_folder).chain(&self.read_only_cache_folder)
+    }
+
+    fn find_in_caches(&self, subfolder: &str, file: &str) -> Option<PathBuf> {
+        let mut candidates = self.cache_folders().map(|folder| folder.join(subfolder).join(&self.commit).join(file));
+        candidates.find(|path| path.is_file())
+    }
+
+    fn remote_file<'a>(&'a self, file: &str, progress: &'a dyn Progress) -> Result<RemoteFile<'a>> {
+        let revision = self.commit.replace('/', "%2F");
+        let address = format!("{}/{}/resolve/{revision}/{file}", self.endpoint, self.id);
+        let url = Url::parse(&address).map_err(|error| {
             Error::input(format!("HF_ENDPOINT is not a URL: {error}"))
                 .fix("set it to one such as https://huggingface.co")
         })?;
         Ok(RemoteFile { url, token: self.token.as_deref(), max_wait: MAX_RATE_LIMIT_WAIT, progress })
     }
 
-    fn refused(&self, status: StatusCode) -> Error {
+    fn status_error(&self, status: StatusCode) -> Error {
         Error::input(format!("the hub refused {} (HTTP {status}), and there is no local path of that name", self.id))
-            .fix(format!("check the id or the path; {LOG_IN}"))
+            .fix(format!("check the id or the path; {LOGIN_HINT}"))
     }
 
-    fn not_cached(&self, file: &str) -> Error {
-        Error::unavailable(format!("HF_HUB_OFFLINE is set, and the cache does not hold {file} of {}", self.pinned()))
+    fn not_cached_error(&self, file: &str) -> Error {
+        Error::unavailable(format!("HF_HUB_OFFLINE is set, and the cache does not hold {file} of {}", self.pinned_id()))
             .fix("unset HF_HUB_OFFLINE for one run, or use a local folder")
     }
 }
 
-fn is_refusal(status: StatusCode) -> bool {
+/// Returns the digest that the hub lists for a large file, whose ETag is its SHA-256.
+fn sha256_from_etag(response: &FinalResponse) -> Option<String> {
+    let etag = response.header("x-linked-etag").or(response.header("etag"))?.trim_matches('"');
+    digest::is_sha256(etag).then(|| etag.to_owned())
+}
+
+fn is_commit_hash(revision: &str) -> bool {
+    digest::is_hex(revision, COMMIT_HEX_DIGITS)
+}
+
+fn is_access_denied(status: StatusCode) -> bool {
     matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-}
-
-fn hugging_face_home() -> Option<PathBuf> {
-    variable("HF_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(Path::new(&variable("XDG_CACHE_HOME")?).join("huggingface")))
-        .or_else(|| Some(dirs::home_dir()?.join(".cache/huggingface")))
-}
-
-fn their_cache() -> Option<PathBuf> {
-    variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(hugging_face_home()?.join("hub")))
 }

@@ -1,127 +1,97 @@
-//! Tells a local path from a hub id, and gives both the same face: a folder of named files.
+//! Decides whether the name of a model, a tokenizer or an adapter is a local path or a hub id, and opens it.
 
 use std::path::{Path, PathBuf};
 
-use super::hub::Repo;
+use super::{hub::HubRepo, model_folder::ModelFolder};
 use crate::{
-    digest,
     error::{Error, Result},
     progress::Progress,
 };
 
-/// A path that a user wrote, relative to `base` or to `~`, made absolute.
-pub(crate) fn local_path(path: &Path, base: &Path) -> PathBuf {
-    let path = match path.strip_prefix("~").ok().zip(dirs::home_dir()) {
-        Some((rest, home)) => home.join(rest),
-        None => base.join(path),
+/// A name that ends in one of these is a file, even if it has the form of a hub id.
+const FILE_EXTENSIONS: [&str; 7] = [".json", ".safetensors", ".gguf", ".st", ".pth", ".lora", ".txt"];
+
+/// Returns the absolute form of a path that the user wrote relative to `base` or to `~`.
+pub(crate) fn resolve_local_path(path: &Path, base: &Path) -> PathBuf {
+    let joined = if let Ok(in_home) = path.strip_prefix("~")
+        && let Some(home) = dirs::home_dir()
+    {
+        home.join(in_home)
+    } else {
+        base.join(path)
     };
-    std::path::absolute(&path).unwrap_or(path)
+    std::path::absolute(&joined).unwrap_or(joined)
 }
 
+/// Where a model, a tokenizer or an adapter is.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Location {
+    /// The absolute path of a file or a folder.
     Local(PathBuf),
+    /// A repository on the Hugging Face hub, with a branch, a tag or a commit.
     Hub { id: String, revision: String },
 }
 
+/// The files at a [`Location`].
+pub(crate) struct OpenedLocation {
+    pub folder: ModelFolder,
+    /// The name of the file in `folder`, if the location is a single file.
+    pub file_name: Option<String>,
+}
+
 impl Location {
-    /// Reads `text` as a path under `base`, unless it has the form `org/name[@revision]` and no such path exists.
+    /// Parses `text` as a hub id if it has the form `org/name[@revision]` and `base` has no folder called `org`.
+    /// Anything else is a path relative to `base`.
     pub fn parse(text: &str, base: &Path) -> Self {
         let (id, revision) = text.split_once('@').unwrap_or((text, "main"));
-        let word = |part: &str| {
-            part.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        };
-        let is_id = id.split_once('/').is_some_and(|(org, name)| word(org) && word(name) && !base.join(org).is_dir());
-        let is_file = [".json", ".safetensors", ".gguf", ".st", ".pth", ".lora", ".txt"]
-            .iter()
-            .any(|ending| id.ends_with(ending));
-        if is_id && !is_file && revision.split('/').all(word) {
+        let is_repo_id = id
+            .split_once('/')
+            .is_some_and(|(org, name)| is_hub_name(org) && is_hub_name(name) && !base.join(org).is_dir());
+        let is_file = FILE_EXTENSIONS.iter().any(|extension| id.ends_with(extension));
+
+        if is_repo_id && !is_file && revision.split('/').all(is_hub_name) {
             Self::Hub { id: id.into(), revision: revision.into() }
         } else {
-            Self::Local(local_path(Path::new(text), base))
+            Self::Local(resolve_local_path(Path::new(text), base))
         }
     }
 
-    /// `text` in a form that means the same from any folder.
-    pub fn anchor(text: &str, base: &Path) -> String {
+    /// Resolves `text` against `base`, so that it means the same from any working folder. A hub id is unchanged.
+    pub fn resolve(text: &str, base: &Path) -> String {
         match Self::parse(text, base) {
-            Self::Local(path) => {
-                path.canonicalize().ok().filter(|real| real.is_dir()).unwrap_or(path).display().to_string()
-            }
             Self::Hub { .. } => text.into(),
-        }
-    }
-
-    /// Opens an anchored location. A file gives its folder, and its own name too.
-    pub fn open(text: &str, progress: &dyn Progress) -> Result<(ModelFolder, Option<String>)> {
-        // Anchoring made every local path absolute, so the working folder has no say here.
-        match Self::parse(text, Path::new("/nonexistent")) {
-            Self::Hub { id, revision } => Ok((ModelFolder::Hub(Repo::open(&id, &revision, progress)?), None)),
-            Self::Local(path) => match path.metadata().map_err(|error| Error::reading(&path, &error))?.is_dir() {
-                true => Ok((ModelFolder::Local(path), None)),
-                false => {
-                    let name = path.file_name().map(|name| name.to_string_lossy().into_owned());
-                    Ok((ModelFolder::Local(path.parent().unwrap_or(&path).into()), name))
-                }
+            Self::Local(path) => match path.canonicalize() {
+                Ok(canonical) if canonical.is_dir() => canonical.display().to_string(),
+                _ => path.display().to_string(),
             },
         }
     }
-}
 
-pub(crate) enum ModelFolder {
-    Local(PathBuf),
-    Hub(Repo),
-}
-
-impl ModelFolder {
-    /// A name that opens the same files later.
-    pub fn pinned(&self) -> String {
-        match self {
-            Self::Local(path) => path.display().to_string(),
-            Self::Hub(repo) => repo.pinned(),
-        }
-    }
-
-    pub fn optional(&self, file: &str, progress: &dyn Progress) -> Result<Option<PathBuf>> {
-        match self {
-            Self::Local(folder) => Ok(Some(folder.join(file)).filter(|path| path.exists())),
-            Self::Hub(repo) => repo.get(file, None, progress),
-        }
-    }
-
-    /// A file that must be there, held to `pin`.
-    pub fn require(&self, file: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<PathBuf> {
-        match self {
-            Self::Local(folder) => {
-                let path = self.optional(file, progress)?.ok_or_else(|| {
-                    Error::input(format!("{} has no {file}", folder.display()))
-                        .fix("download the whole model again, or name the folder that holds it")
-                })?;
-                if pin.is_some() {
-                    digest::verify(path.display(), pin, &digest::of_file(&path)?)?;
-                }
-                Ok(path)
+    /// Opens a location that is already resolved.
+    pub fn open(text: &str, progress: &dyn Progress) -> Result<OpenedLocation> {
+        // Every resolved local path is absolute, so the working folder must not influence the parse.
+        let path = match Self::parse(text, Path::new("/nonexistent")) {
+            Self::Local(path) => path,
+            Self::Hub { id, revision } => {
+                let repo = HubRepo::open(&id, &revision, progress)?;
+                return Ok(OpenedLocation { folder: ModelFolder::Hub(repo), file_name: None });
             }
-            Self::Hub(repo) => repo.get(file, pin, progress)?.ok_or_else(|| repo.lacks(file)),
-        }
-    }
+        };
 
-    /// Whether `file` is on this machine already.
-    pub fn is_present(&self, file: &str) -> bool {
-        match self {
-            Self::Local(folder) => folder.join(file).exists(),
-            Self::Hub(repo) => repo.cached(file).is_some(),
+        let metadata = path.metadata().map_err(|error| Error::reading(&path, &error))?;
+        if metadata.is_dir() {
+            return Ok(OpenedLocation { folder: ModelFolder::Local(path), file_name: None });
         }
+        let folder = ModelFolder::Local(path.parent().unwrap_or(&path).into());
+        let file_name = path.file_name().map(|name| name.to_string_lossy().into_owned());
+        Ok(OpenedLocation { folder, file_name })
     }
+}
 
-    /// If `require` would download `file`, its size where that is known.
-    pub fn pending(&self, file: &str) -> Option<Option<u64>> {
-        match self {
-            Self::Hub(repo) if repo.cached(file).is_none() => Some(repo.size(file)),
-            _ => None,
-        }
-    }
+/// Returns whether `part` could name an organization, a repository or one segment of a revision.
+fn is_hub_name(part: &str) -> bool {
+    part.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 #[cfg(test)]
@@ -129,7 +99,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_id_is_a_hub_id_unless_it_could_be_a_path() {
+    fn org_slash_name_is_a_hub_id_unless_it_could_be_a_path() {
         let base = tempfile::tempdir().unwrap();
         std::fs::create_dir(base.path().join("models")).unwrap();
         let hub = |id: &str, revision: &str| Location::Hub { id: id.into(), revision: revision.into() };

@@ -1,10 +1,11 @@
-//! `inferlab adapters`.
+//! `inferlab adapters`, which lists the devices that the engine can use.
 
+use inferlab::engine::DeviceInfo;
 use serde_json::json;
 
 use super::{
     exit::{CommandResult, Exit},
-    output::{harmless, print},
+    output::{print_stdout, sanitize},
 };
 
 /// List the devices that the engine can run on. `adapter: {manual: N}` picks row N.
@@ -18,20 +19,19 @@ pub struct AdaptersArgs {
 pub fn execute(args: &AdaptersArgs) -> CommandResult {
     let devices = inferlab::engine::adapters();
     if args.json {
-        print(&format!("{:#}\n", json!(devices)))?;
-        return Ok(Exit::Passed);
+        print_stdout(&format!("{:#}\n", json!(devices)))?;
+    } else {
+        print_stdout(&sanitize(&format_table(&devices)))?;
     }
-    let mut table = String::from("row  kind        backend  name (driver)\n");
-    for (row, device) in devices.iter().enumerate() {
-        let kind = json!(device.kind);
-        table += &format!(
-            "{row:<3}  {:<10}  {:<7}  {} ({})\n",
-            kind.as_str().unwrap_or_default(),
-            device.backend,
-            device.name,
-            device.driver
-        );
-    }
-    print(&harmless(&table))?;
     Ok(Exit::Passed)
+}
+
+fn format_table(devices: &[DeviceInfo]) -> String {
+    let mut table = String::from("row  kind        backend  name (driver)\n");
+    for (row, DeviceInfo { kind, backend, name, driver, .. }) in devices.iter().enumerate() {
+        let serialized_kind = json!(kind);
+        let kind = serialized_kind.as_str().unwrap_or_default();
+        table += &format!("{row:<3}  {kind:<10}  {backend:<7}  {name} ({driver})\n");
+    }
+    table
 }

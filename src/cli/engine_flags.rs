@@ -1,9 +1,11 @@
-//! The engine's settings as flags. They become overrides, so one schema checks flags and files alike.
+//! The flags with which `generate` and `serve` configure the engine.
+//!
+//! Each flag becomes a `KEY=VALUE` override of the config file, so one schema validates flags and files alike.
 
 use std::path::PathBuf;
 
 use inferlab::engine::EngineConfig;
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Engine")]
@@ -65,49 +67,66 @@ pub struct EngineFlags {
 }
 
 impl EngineFlags {
-    pub fn load(&self) -> inferlab::Result<EngineConfig> {
+    /// Loads the config file, if there is one, and applies the flags on top of it.
+    pub fn load_config(&self) -> inferlab::Result<EngineConfig> {
         EngineConfig::load(self.config.as_deref(), &self.overrides())
     }
 
-    pub fn load_if_given(&self) -> inferlab::Result<Option<EngineConfig>> {
-        (self.config.is_some() || !self.overrides().is_empty()).then(|| self.load()).transpose()
+    /// Loads the config, or returns `None` if no engine flag was given.
+    pub fn load_config_if_given(&self) -> inferlab::Result<Option<EngineConfig>> {
+        if self.config.is_none() && self.overrides().is_empty() {
+            return Ok(None);
+        }
+        self.load_config().map(Some)
     }
 
+    /// Returns a `KEY=VALUE` override for each flag that was given. The values are in YAML.
     fn overrides(&self) -> Vec<String> {
-        let quoted = |text: &Option<String>| text.as_ref().map(|text| json!(text).to_string());
-        let number = |count: Option<u32>| count.map(|count| count.to_string());
-        let adapter = self
-            .adapter
-            .clone()
-            .map(|name| if name.parse::<u32>().is_ok() { format!("{{manual: {name}}}") } else { name });
-        let list = |items: Vec<serde_json::Value>| (!items.is_empty()).then(|| json!(items).to_string());
-        let lora = |flag: &String| match flag
-            .rsplit_once('=')
-            .and_then(|(path, alpha)| Some((path, alpha.parse::<f64>().ok()?)))
-        {
-            Some((path, alpha)) => json!({"path": path, "alpha": alpha}),
-            None => json!({"path": flag}),
-        };
+        let loras = self.lora.iter().map(|flag| lora_setting(flag));
         let states = self.state.iter().enumerate().map(|(index, path)| json!({"path": path, "default": index == 0}));
-        let flags = [
-            ("lora", list(self.lora.iter().map(lora).collect())),
-            ("state", list(states.collect())),
+        let settings = [
+            ("lora", non_empty_list(loras.collect())),
+            ("state", non_empty_list(states.collect())),
             ("quant", self.quant.clone()),
             ("quant_type", self.quant_type.clone()),
-            ("bnf.start_nonterminal", quoted(&self.start_nonterminal)),
-            ("bnf.enable_bytes_cache", self.enable_bytes_cache.map(|on| on.to_string())),
-            ("prefix_cache", self.prefix_cache.map(|on| on.to_string())),
-            ("model_path", quoted(&self.model_path)),
+            ("bnf.start_nonterminal", self.start_nonterminal.as_deref().map(quote)),
+            ("bnf.enable_bytes_cache", self.enable_bytes_cache.map(|enabled| enabled.to_string())),
+            ("prefix_cache", self.prefix_cache.map(|enabled| enabled.to_string())),
+            ("model_path", self.model_path.as_deref().map(quote)),
             ("expected_sha256", self.expected_sha256.clone()),
-            ("tokenizer_path", quoted(&self.tokenizer_path)),
+            ("tokenizer_path", self.tokenizer_path.as_deref().map(quote)),
             ("precision", self.precision.clone()),
-            ("adapter", adapter),
-            ("token_chunk_size", number(self.token_chunk_size)),
-            ("max_batch", number(self.max_batch)),
-            ("max_context", number(self.max_context)),
-            ("cache_tokens", number(self.cache_tokens)),
-            ("threads", number(self.threads)),
+            ("adapter", self.adapter.as_deref().map(adapter_setting)),
+            ("token_chunk_size", self.token_chunk_size.map(|count| count.to_string())),
+            ("max_batch", self.max_batch.map(|count| count.to_string())),
+            ("max_context", self.max_context.map(|count| count.to_string())),
+            ("cache_tokens", self.cache_tokens.map(|count| count.to_string())),
+            ("threads", self.threads.map(|count| count.to_string())),
         ];
-        flags.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", value?))).collect()
+        settings.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", value?))).collect()
     }
+}
+
+/// Quotes `text`, so that YAML reads it as a string whatever it contains.
+fn quote(text: &str) -> String {
+    json!(text).to_string()
+}
+
+fn non_empty_list(items: Vec<Value>) -> Option<String> {
+    (!items.is_empty()).then(|| json!(items).to_string())
+}
+
+/// Converts `--lora PATH[=ALPHA]`. If no number follows the last `=`, the whole text is the path.
+fn lora_setting(flag: &str) -> Value {
+    if let Some((path, alpha)) = flag.rsplit_once('=')
+        && let Ok(alpha) = alpha.parse::<f64>()
+    {
+        return json!({"path": path, "alpha": alpha});
+    }
+    json!({"path": flag})
+}
+
+/// Converts `--adapter`, where a number stands for a row of `inferlab adapters`.
+fn adapter_setting(flag: &str) -> String {
+    if flag.parse::<u32>().is_ok() { format!("{{manual: {flag}}}") } else { flag.into() }
 }

@@ -1,12 +1,13 @@
-//! Exit codes.
+//! The exit codes, and the error type with which a subcommand chooses one.
 
 use std::process::ExitCode;
 
 use inferlab::{ErrorKind, Verdict};
 
-pub const HELP: &str = "Exit codes: 0 passed, 1 a gate or a request failed, 2 bad usage, spec or input file, 3 could not run, \
-                        4 a gate was inconclusive, 130 interrupted.";
+pub const EXIT_CODES_HELP: &str = "Exit codes: 0 passed, 1 a gate or a request failed, 2 bad usage, spec or input file, \
+                                   3 could not run, 4 a gate was inconclusive, 130 interrupted.";
 
+/// An exit code of the process. [`EXIT_CODES_HELP`] gives the meaning of each.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
     Passed = 0,
@@ -19,25 +20,16 @@ pub enum Exit {
 
 pub type CommandResult<T = Exit> = Result<T, CommandError>;
 
-/// A command that could not do its job.
+/// The failure of a subcommand: the message to print, and the code to exit with.
 pub struct CommandError {
     pub exit: Exit,
     pub message: String,
 }
 
-impl CommandError {
-    pub fn report(self) -> Exit {
-        super::output::note(&format!("error: {}", self.message));
-        self.exit
-    }
-}
-
 impl From<inferlab::Error> for CommandError {
     fn from(error: inferlab::Error) -> Self {
-        Self {
-            exit: if error.kind() == ErrorKind::Input { Exit::BadInput } else { Exit::CouldNotRun },
-            message: error.to_string(),
-        }
+        let exit = if error.kind() == ErrorKind::Input { Exit::BadInput } else { Exit::CouldNotRun };
+        Self { exit, message: error.to_string() }
     }
 }
 

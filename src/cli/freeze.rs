@@ -1,4 +1,4 @@
-//! `inferlab freeze`.
+//! `inferlab freeze`, which writes the requests that a spec would send to a file that can be replayed.
 
 use std::path::PathBuf;
 
@@ -6,8 +6,8 @@ use inferlab::Spec;
 
 use super::{
     exit::{CommandResult, Exit},
-    output::{note, print},
-    progress::Stderr,
+    output::{print_stderr, print_stdout},
+    progress::StderrProgress,
 };
 
 /// Write a spec's population to a file, and print its digest and a block that replays it.
@@ -24,11 +24,13 @@ pub struct FreezeArgs {
 }
 
 pub fn execute(args: &FreezeArgs) -> CommandResult {
-    let frozen = inferlab::freeze(&Spec::load(&args.spec, &args.set)?, &args.output, &Stderr)?;
+    let spec = Spec::load(&args.spec, &args.set)?;
+    let frozen = inferlab::freeze(&spec, &args.output, &StderrProgress)?;
+    // If the population went to stdout, its description must not be mixed into it.
     if frozen.is_on_standard_output() {
-        note(frozen.to_string().trim_end());
+        print_stderr(frozen.to_string().trim_end());
     } else {
-        print(&frozen.to_string())?;
+        print_stdout(&frozen.to_string())?;
     }
     Ok(Exit::Passed)
 }

@@ -1,4 +1,6 @@
-//! The command line: the only user of clap, indicatif and exit codes.
+//! Parses the command line and dispatches to one module for each subcommand.
+//!
+//! This is the only code that uses clap, indicatif or exit codes. Doc comments on the clap types are the help text.
 
 mod adapters;
 mod datasets;
@@ -9,6 +11,7 @@ mod generate;
 mod init;
 mod output;
 mod progress;
+mod result_flags;
 mod results;
 mod run;
 mod schema;
@@ -21,9 +24,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::exit::{CommandResult, Exit};
+
 /// Benchmarks LLM inference, against a remote endpoint or its own engine.
 #[derive(Parser)]
-#[command(version, after_help = exit::HELP)]
+#[command(version, after_help = exit::EXIT_CODES_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -49,8 +54,9 @@ enum Command {
     },
 }
 
+/// Runs the subcommand that the process's arguments name, and prints its error if it fails.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let result = match Cli::parse().command {
         Command::Init(args) => init::execute(&args),
         Command::Run(args) => run::execute(args),
         Command::Report(args) => results::report(&args),
@@ -60,16 +66,23 @@ pub fn main() -> ExitCode {
         Command::Schema(args) => schema::execute(&args),
         Command::Freeze(args) => freeze::execute(&args),
         Command::Datasets(args) => datasets::execute(args),
-        Command::Generate(args) => generate::execute(*args),
+        Command::Generate(args) => generate::execute(&args),
         Command::Serve(args) => serve::execute(*args),
         Command::Adapters(args) => adapters::execute(&args),
-        Command::Completions { shell } => completions(shell),
+        Command::Completions { shell } => print_completions(shell),
     };
-    outcome.unwrap_or_else(exit::CommandError::report).into()
+    match result {
+        Ok(exit) => exit.into(),
+        Err(error) => {
+            output::print_error(&error);
+            error.exit.into()
+        }
+    }
 }
 
-fn completions(shell: clap_complete::Shell) -> exit::CommandResult {
+fn print_completions(shell: clap_complete::Shell) -> CommandResult {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "inferlab", &mut script);
-    output::print(&String::from_utf8_lossy(&script)).map(|()| exit::Exit::Passed)
+    output::print_stdout(&String::from_utf8_lossy(&script))?;
+    Ok(Exit::Passed)
 }

@@ -1,16 +1,17 @@
-//! Results go to stdout, and everything else to stderr. Neither panics when it is closed.
+//! Writes results to stdout, and everything else to stderr. Unlike `println!`, nothing here panics on a closed stream.
 
 use std::io::{self, Write};
 
 use super::exit::{CommandError, CommandResult, Exit};
 
-pub fn print(text: &str) -> CommandResult<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+/// Writes `text` to stdout as it is, and flushes it. A closed pipe only causes a warning.
+pub fn print_stdout(text: &str) -> CommandResult<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Ok(()) => Ok(()),
-        // A reader such as `head` has all that it wants, and the exit code must still be the verdict's.
+        // A reader such as `head` closes the pipe once it has enough. The exit code must still report the verdict.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            note("warning: standard output was closed before everything was written to it");
+            print_stderr("warning: standard output was closed before everything was written to it");
             Ok(())
         }
         Err(error) => Err(CommandError {
@@ -20,11 +21,16 @@ pub fn print(text: &str) -> CommandResult<()> {
     }
 }
 
-pub fn note(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", harmless(line));
+/// Writes a sanitized line to stderr, and ignores a failure to do so.
+pub fn print_stderr(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", sanitize(line));
 }
 
-/// Text without the control characters that could drive a terminal.
-pub fn harmless(text: &str) -> String {
+pub fn print_error(error: &CommandError) {
+    print_stderr(&format!("error: {}", error.message));
+}
+
+/// Replaces the control characters that could drive a terminal. Line breaks and tabs are kept.
+pub fn sanitize(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }

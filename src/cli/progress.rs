@@ -1,4 +1,4 @@
-//! Progress on stderr: bars on a terminal, and plain lines otherwise.
+//! Shows the library's progress on stderr: as bars on a terminal, and as plain lines otherwise.
 
 use std::{
     io::{self, IsTerminal},
@@ -12,34 +12,44 @@ use std::{
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use inferlab::{Progress, Task, Unit};
 
-use super::output::note;
+use super::output::print_stderr;
 
-/// Often enough that a CI job is not taken for dead.
-const LINE_EVERY: Duration = Duration::from_secs(5);
+/// The time between plain progress lines. It is short enough that a CI system does not take the job for hung.
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
+const BAR_REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Stderr;
+/// The command line's implementation of [`Progress`].
+pub struct StderrProgress;
 
-impl Progress for Stderr {
+impl Progress for StderrProgress {
     fn notice(&self, text: &str) {
-        note(text);
+        print_stderr(text);
     }
 
     fn warning(&self, text: &str) {
-        note(&format!("warning: {text}"));
+        print_stderr(&format!("warning: {text}"));
     }
 
     fn start(&self, label: &str, total: Option<u64>, unit: Unit) -> Box<dyn Task> {
-        if !io::stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|term| term == "dumb") {
-            let now = Instant::now();
-            return Box::new(LineProgress {
-                label: label.into(),
-                total,
-                unit,
-                done: AtomicU64::new(0),
-                started: now,
-                printed: Mutex::new(now),
-            });
+        if can_draw_bars() {
+            Box::new(BarProgress::new(label, total, unit))
+        } else {
+            Box::new(LineProgress::new(label, total, unit))
         }
+    }
+}
+
+fn can_draw_bars() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// A task that is drawn as a bar, or as a spinner if its total is unknown, and is erased when it ends.
+struct BarProgress {
+    bar: ProgressBar,
+}
+
+impl BarProgress {
+    fn new(label: &str, total: Option<u64>, unit: Unit) -> Self {
         let template = match (total, unit) {
             (Some(_), Unit::Bytes) => "{msg:34!} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}",
             (None, Unit::Bytes) => "{msg:34!} {spinner} {bytes} {bytes_per_sec}",
@@ -47,65 +57,72 @@ impl Progress for Stderr {
             (None, _) => "{msg:34!} {spinner} {pos} {elapsed}",
         };
         let style = ProgressStyle::with_template(template).expect("the templates are valid");
-        let bar = total
-            .map_or_else(ProgressBar::no_length, ProgressBar::new)
-            .with_style(style)
-            .with_message(label.to_owned());
-        bar.enable_steady_tick(Duration::from_millis(250));
-        Box::new(Bar(bar))
+
+        let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+        let bar = bar.with_style(style).with_message(label.to_owned());
+        bar.enable_steady_tick(BAR_REDRAW_INTERVAL);
+        Self { bar }
     }
 }
 
-struct Bar(ProgressBar);
-
-impl Task for Bar {
+impl Task for BarProgress {
     fn advance(&self, amount: u64) {
-        self.0.inc(amount);
+        self.bar.inc(amount);
     }
 }
 
-impl Drop for Bar {
+impl Drop for BarProgress {
     fn drop(&mut self) {
-        self.0.finish_and_clear();
+        self.bar.finish_and_clear();
     }
 }
 
+/// A task that prints a line at intervals, and once more when it ends.
 struct LineProgress {
     label: String,
     total: Option<u64>,
     unit: Unit,
     done: AtomicU64,
     started: Instant,
-    printed: Mutex<Instant>,
+    last_printed: Mutex<Instant>,
 }
 
 impl LineProgress {
-    fn print(&self) {
-        let amount =
-            |count: u64| if self.unit == Unit::Bytes { HumanBytes(count).to_string() } else { count.to_string() };
-        let total = self.total.map_or(String::new(), |total| format!(" of {}", amount(total)));
-        note(&format!(
-            "{}: {}{total} in {:.1} s",
-            self.label,
-            amount(self.done.load(Relaxed)),
-            self.started.elapsed().as_secs_f64()
-        ));
+    fn new(label: &str, total: Option<u64>, unit: Unit) -> Self {
+        let now = Instant::now();
+        Self { label: label.into(), total, unit, done: AtomicU64::new(0), started: now, last_printed: Mutex::new(now) }
+    }
+
+    fn print_line(&self) {
+        let done = self.format_amount(self.done.load(Relaxed));
+        let of_total = match self.total {
+            Some(total) => format!(" of {}", self.format_amount(total)),
+            None => String::new(),
+        };
+        let seconds = self.started.elapsed().as_secs_f64();
+        print_stderr(&format!("{}: {done}{of_total} in {seconds:.1} s", self.label));
+    }
+
+    fn format_amount(&self, amount: u64) -> String {
+        if self.unit == Unit::Bytes { HumanBytes(amount).to_string() } else { amount.to_string() }
     }
 }
 
 impl Task for LineProgress {
     fn advance(&self, amount: u64) {
         let done = self.done.fetch_add(amount, Relaxed) + amount;
-        let mut printed = self.printed.lock().unwrap_or_else(PoisonError::into_inner);
-        if printed.elapsed() >= LINE_EVERY && self.total != Some(done) {
-            *printed = Instant::now();
-            self.print();
+        // A complete task prints its line when it is dropped.
+        let is_complete = self.total == Some(done);
+        let mut last_printed = self.last_printed.lock().unwrap_or_else(PoisonError::into_inner);
+        if last_printed.elapsed() >= LINE_INTERVAL && !is_complete {
+            *last_printed = Instant::now();
+            self.print_line();
         }
     }
 }
 
 impl Drop for LineProgress {
     fn drop(&mut self) {
-        self.print();
+        self.print_line();
     }
 }

@@ -1,25 +1,10 @@
-//! `inferlab report`, `compare` and `merge`, and how they and `run` show results.
+//! `inferlab report`, `compare` and `merge`, which work on existing results folders.
 
-use std::{fs::OpenOptions, io::Write, path::PathBuf};
+use std::path::PathBuf;
 
-use clap::builder::PossibleValuesParser;
-use inferlab::{CompareOptions, Format, MergeOptions, Progress, Results};
+use inferlab::{CompareOptions, MergeOptions};
 
-use super::{
-    exit::{CommandResult, Exit},
-    output::print,
-    progress::Stderr,
-};
-
-#[derive(clap::Args)]
-pub struct Showing {
-    /// What to print [default: terminal].
-    #[arg(long, value_parser = PossibleValuesParser::new(Format::ALL.iter().map(|format| format.name())))]
-    format: Option<String>,
-    /// The same as --format json.
-    #[arg(long, conflicts_with = "format")]
-    json: bool,
-}
+use super::{exit::CommandResult, progress::StderrProgress, result_flags::ResultFlags};
 
 /// Rebuild a results folder's summary and reports from its records, after a crash too.
 #[derive(clap::Args)]
@@ -28,7 +13,7 @@ pub struct ReportArgs {
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     #[command(flatten)]
-    showing: Showing,
+    result_flags: ResultFlags,
 }
 
 /// Judge one results folder by its gates, with another as its baseline.
@@ -45,7 +30,7 @@ pub struct CompareArgs {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    showing: Showing,
+    result_flags: ResultFlags,
 }
 
 /// Join the results folders of a run's shards, and judge the gates on all their records.
@@ -61,49 +46,27 @@ pub struct MergeArgs {
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
     #[command(flatten)]
-    showing: Showing,
+    result_flags: ResultFlags,
 }
 
 pub fn report(args: &ReportArgs) -> CommandResult {
-    args.showing.show(&inferlab::report(&args.folder, &Stderr)?)
+    let results = inferlab::report(&args.folder, &StderrProgress)?;
+    args.result_flags.print_results(&results)
 }
 
 pub fn compare(args: CompareArgs) -> CommandResult {
     let mut options = CompareOptions::default();
-    (options.out, options.max_regression) = (args.out, args.max_regression);
-    args.showing.show(&inferlab::compare(&args.base, &args.new, &options, &Stderr)?)
+    options.out = args.out;
+    options.max_regression = args.max_regression;
+
+    let results = inferlab::compare(&args.base, &args.new, &options, &StderrProgress)?;
+    args.result_flags.print_results(&results)
 }
 
 pub fn merge(args: MergeArgs) -> CommandResult {
     let mut options = MergeOptions::default();
     options.baseline = args.baseline;
-    args.showing.show(&inferlab::merge(&args.shards, &args.out, &options, &Stderr)?)
-}
 
-impl Showing {
-    pub fn format(&self) -> Format {
-        let named = Format::ALL.iter().find(|format| Some(format.name()) == self.format.as_deref());
-        named.copied().unwrap_or(if self.json { Format::Json } else { Format::Terminal })
-    }
-
-    pub fn show(&self, results: &Results) -> CommandResult {
-        if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
-            let file = OpenOptions::new().create(true).append(true).open(&path);
-            if let Err(error) = file.and_then(|mut file| file.write_all(results.render(Format::Markdown).as_bytes())) {
-                Stderr
-                    .warning(&format!("cannot append to {}, which GITHUB_STEP_SUMMARY names: {error}", path.display()));
-            }
-        }
-        match self.format() {
-            Format::Terminal => print(&results.to_string())?,
-            format => {
-                Stderr.notice(&format!("results: {}", results.folder().display()));
-                print(&results.render(format))?;
-            }
-        }
-        Ok(match results.verdict().into() {
-            exit if exit != Exit::Interrupted && results.engine_failed() => Exit::CouldNotRun,
-            exit => exit,
-        })
-    }
+    let results = inferlab::merge(&args.shards, &args.out, &options, &StderrProgress)?;
+    args.result_flags.print_results(&results)
 }

@@ -1,4 +1,4 @@
-//! `inferlab run`.
+//! `inferlab run`, which runs the benchmark that a spec describes, or with `--dry-run` prints its plan.
 
 use std::path::PathBuf;
 
@@ -6,9 +6,9 @@ use inferlab::{Format, Progress, RunOptions, Spec};
 
 use super::{
     exit::{CommandError, CommandResult, Exit},
-    output::print,
-    progress::Stderr,
-    results::Showing,
+    output::print_stdout,
+    progress::StderrProgress,
+    result_flags::ResultFlags,
     shard_flags::ShardFlags,
     signals,
 };
@@ -31,33 +31,38 @@ pub struct RunArgs {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    showing: Showing,
+    result_flags: ResultFlags,
     #[command(flatten)]
-    shards: ShardFlags,
+    shard_flags: ShardFlags,
 }
 
 pub fn execute(args: RunArgs) -> CommandResult {
     let spec = Spec::load(&args.spec, &args.set)?;
     let mut options = RunOptions::default();
-    (options.out, options.baseline) = (args.out, args.baseline);
-    (options.shard, options.start_at) = (args.shards.shard(), args.shards.start_at);
+    options.out = args.out;
+    options.baseline = args.baseline;
+    options.shard = args.shard_flags.shard();
+    options.start_at = args.shard_flags.start_at;
     if args.dry_run {
-        print(&match args.showing.format() {
-            Format::Terminal => inferlab::plan(&spec, &options, &Stderr)?.to_string(),
-            Format::Json => inferlab::plan(&spec, &options, &Stderr)?.to_json() + "\n",
-            format => {
-                let message =
-                    format!("a dry run has no {} report\n  fix: use `--json`, or no `--format`", format.name());
-                return Err(CommandError { exit: Exit::BadInput, message });
-            }
-        })?;
-        return Ok(Exit::Passed);
+        return print_plan(&spec, &options, args.result_flags.format());
     }
-    if let Err(error) = signals::forward(
-        options.interrupt.clone(),
-        "interrupted: finishing the requests in flight and writing the results",
-    ) {
-        Stderr.warning(&format!("Ctrl-C will end the run without a summary: {error}"));
+
+    let notice = "interrupted: finishing the requests in flight and writing the results";
+    if let Err(error) = signals::install_handlers(options.interrupt.clone(), notice) {
+        StderrProgress.warning(&format!("Ctrl-C will end the run without a summary: {error}"));
     }
-    args.showing.show(&inferlab::run(&spec, &options, &Stderr)?)
+    let results = inferlab::run(&spec, &options, &StderrProgress)?;
+    args.result_flags.print_results(&results)
+}
+
+fn print_plan(spec: &Spec, options: &RunOptions, format: Format) -> CommandResult {
+    if !matches!(format, Format::Terminal | Format::Json) {
+        let message = format!("a dry run has no {} report\n  fix: use `--json`, or no `--format`", format.name());
+        return Err(CommandError { exit: Exit::BadInput, message });
+    }
+
+    let plan = inferlab::plan(spec, options, &StderrProgress)?;
+    let text = if matches!(format, Format::Json) { plan.to_json() + "\n" } else { plan.to_string() };
+    print_stdout(&text)?;
+    Ok(Exit::Passed)
 }

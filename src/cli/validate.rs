@@ -1,4 +1,4 @@
-//! `inferlab validate`.
+//! `inferlab validate`, which checks specs without running them.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use inferlab::Spec;
 
 use super::{
     exit::{CommandError, CommandResult, Exit},
-    output::{harmless, print},
+    output::{print_error, print_stdout, sanitize},
 };
 
 /// Check specs, offline, and report every error.
@@ -24,8 +24,12 @@ pub fn execute(args: &ValidateArgs) -> CommandResult {
     let mut exit = Exit::Passed;
     for path in &args.specs {
         match Spec::load(path, &args.set) {
-            Ok(_) => print(&harmless(&format!("{}: valid\n", path.display())))?,
-            Err(error) => exit = CommandError::from(error).report(),
+            Ok(_) => print_stdout(&sanitize(&format!("{}: valid\n", path.display())))?,
+            Err(error) => {
+                let error = CommandError::from(error);
+                print_error(&error);
+                exit = error.exit;
+            }
         }
     }
     Ok(exit)

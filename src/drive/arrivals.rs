@@ -1,87 +1,102 @@
-//! When an open loop's requests are due, and the thread that keeps those times.
+//! Computes when an open loop's requests are due, and keeps those times on a thread of its own.
 
 use std::{thread, time::Duration};
 
 use rand_distr::{Distribution, Gamma};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::PhaseId;
+use super::phase::{PhaseId, PhaseLimits};
 use crate::{
     random::RandomStream,
     record::Phase,
     spec::{Arrival, Pace},
 };
 
-/// The mean of this many random gaps is near enough to the true one, and drawing more would delay the start.
-const MOST_FITTED: usize = 100_000;
+/// The mean of this many random gaps is near enough to the true mean, and drawing more would delay the start.
+const MAX_FITTED_GAPS: usize = 100_000;
 
-/// How much all machines together send in one phase.
-#[derive(Clone, Default)]
-pub(crate) struct PhaseLimits {
-    pub entries: usize,
-    /// No request falls due after this. Those in flight then are waited for.
-    pub duration: Option<Duration>,
-    /// Each entry's time in a trace, in milliseconds.
-    pub timestamps: Vec<f64>,
+#[derive(Clone, Copy)]
+pub(crate) struct ScheduledArrival {
+    /// The time from the start of the phase.
+    pub offset: Duration,
+    pub session: usize,
 }
 
-/// That of all machines together. At a rate it has no end, and a closed loop has none.
-pub(crate) fn schedule(pace: Pace, seed: u64, label: PhaseId, extent: &PhaseLimits) -> Option<ArrivalSchedule> {
+/// The arrivals of a phase, in order of time.
+pub(crate) type ArrivalSchedule = Box<dyn Iterator<Item = ScheduledArrival> + Send>;
+
+/// Returns the arrivals of all shards together. Those at a rate never end, and a closed loop has no schedule.
+pub(crate) fn arrival_schedule(pace: Pace, seed: u64, id: PhaseId, limits: &PhaseLimits) -> Option<ArrivalSchedule> {
     match pace {
         Pace::Closed { .. } => None,
         Pace::Open { rate, arrival, .. } => {
-            let place = [label.repeat.into(), (label.phase == Phase::Measured).into()];
-            let gaps = || gaps(arrival, RandomStream::new(seed, "arrivals", &place));
-            // Left to chance, 100 Poisson arrivals miss their rate by 10%, and a search would report the wrong one.
-            let in_time =
-                extent.duration.map_or(usize::MAX, |duration| (rate * duration.as_secs_f64()).ceil() as usize);
-            let fitted = extent.entries.saturating_sub(1).min(in_time).min(MOST_FITTED);
-            let mean = Some(gaps().take(fitted).sum::<f64>() / fitted as f64).filter(|mean| mean.is_normal());
-            let (per_second, mut elapsed) = (rate * mean.unwrap_or(1.0), 0.0);
-            let due = move |gap| {
-                let due = Duration::from_nanos((elapsed / per_second * 1e9_f64).round() as u64);
-                elapsed += gap;
-                due
-            };
-            Some(Box::new(gaps().map(due).zip(0..)))
+            let stream_key = [id.repeat.into(), (id.phase == Phase::Measured).into()];
+            let gaps = || unit_gaps(arrival, RandomStream::new(seed, "arrivals", &stream_key));
+            // Left to chance, 100 Poisson arrivals miss their rate by 10%, and a search would report the wrong rate.
+            // So the gaps are scaled by the mean of those that the phase will use.
+            let count = gaps_in_phase(rate, limits).min(MAX_FITTED_GAPS);
+            let mean_gap = gaps().take(count).sum::<f64>() / count as f64;
+            let units_per_second = if mean_gap.is_normal() { rate * mean_gap } else { rate };
+            Some(accumulate_gaps(gaps(), units_per_second))
         }
-        Pace::Trace { trace, .. } => Some(timestamps(extent.timestamps.iter().copied(), trace.speed)),
+        Pace::Trace { trace, .. } => Some(trace_schedule(&limits.timestamps_ms, trace.speed)),
     }
 }
 
-/// They have a mean of 1 and are scaled afterwards, so every rate sees the same pattern.
-fn gaps(arrival: Arrival, mut stream: RandomStream) -> impl Iterator<Item = f64> + Send {
+fn gaps_in_phase(rate: f64, limits: &PhaseLimits) -> usize {
+    let between_entries = limits.entries.saturating_sub(1);
+    match limits.duration {
+        Some(duration) => between_entries.min((rate * duration.as_secs_f64()).ceil() as usize),
+        None => between_entries,
+    }
+}
+
+/// Draws gaps with a mean of 1. They are scaled afterwards, so that every rate sees the same pattern.
+fn unit_gaps(arrival: Arrival, mut stream: RandomStream) -> impl Iterator<Item = f64> + Send {
     let gamma =
-        arrival.shape().map(|shape| Gamma::new(shape, 1.0 / shape).expect("the schema keeps the shape positive"));
+        arrival.gamma_shape().map(|shape| Gamma::new(shape, 1.0 / shape).expect("the schema keeps the shape positive"));
     std::iter::repeat_with(move || gamma.map_or(1.0, |gamma| gamma.sample(stream.rng())))
 }
 
-/// Offsets from the start, in order, each with the index of its request.
-pub(crate) type ArrivalSchedule = Box<dyn Iterator<Item = (Duration, usize)> + Send>;
-
-/// The entries' own times, from the earliest.
-pub(super) fn timestamps(milliseconds: impl Iterator<Item = f64>, speed: f64) -> ArrivalSchedule {
-    let mut times: Vec<(f64, usize)> = milliseconds.zip(0..).collect();
-    times.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let first = times.first().map_or(0.0, |first| first.0);
-    Box::new(
-        times
-            .into_iter()
-            .map(move |(time, index)| (Duration::from_nanos(((time - first) / speed * 1e6).round() as u64), index)),
-    )
+fn accumulate_gaps(gaps: impl Iterator<Item = f64> + Send + 'static, units_per_second: f64) -> ArrivalSchedule {
+    let mut elapsed_units = 0.0;
+    Box::new(gaps.enumerate().map(move |(session, gap)| {
+        let offset_ns: f64 = elapsed_units / units_per_second * 1e9;
+        elapsed_units += gap;
+        ScheduledArrival { offset: Duration::from_nanos(offset_ns.round() as u64), session }
+    }))
 }
 
-/// Gives out each due time of a schedule, which starts now, when it comes.
-pub(crate) type Pacer = fn(ArrivalSchedule) -> mpsc::UnboundedReceiver<(Instant, usize)>;
+/// Returns the entries' own times, counted from the earliest and divided by `speed`.
+pub(super) fn trace_schedule(timestamps_ms: &[f64], speed: f64) -> ArrivalSchedule {
+    let mut sessions: Vec<(usize, f64)> = timestamps_ms.iter().copied().enumerate().collect();
+    sessions.sort_by(|(_, left_ms), (_, right_ms)| left_ms.total_cmp(right_ms));
+    let first_ms = sessions.first().map_or(0.0, |&(_, time_ms)| time_ms);
+    Box::new(sessions.into_iter().map(move |(session, time_ms)| {
+        let offset_ns = (time_ms - first_ms) / speed * 1e6;
+        ScheduledArrival { offset: Duration::from_nanos(offset_ns.round() as u64), session }
+    }))
+}
 
-/// tokio's timers tick at 1 ms, so a thread sleeps instead. Deadlines are absolute: a late wake-up moves no later one.
-pub(crate) fn pace_by_thread(schedule: ArrivalSchedule) -> mpsc::UnboundedReceiver<(Instant, usize)> {
+/// An arrival whose time has come.
+pub(crate) struct DueSession {
+    pub due: Instant,
+    pub session: usize,
+}
+
+/// Starts a schedule now, and sends each of its arrivals when it is due. Tests use one on tokio's paused clock.
+pub(crate) type Pacer = fn(ArrivalSchedule) -> mpsc::UnboundedReceiver<DueSession>;
+
+/// The pacer of real runs. It sleeps on a thread, because tokio's timers tick only every millisecond.
+/// Its deadlines are absolute, so one late wake-up delays no later arrival.
+pub(crate) fn pace_by_thread(schedule: ArrivalSchedule) -> mpsc::UnboundedReceiver<DueSession> {
     let (sender, receiver) = mpsc::unbounded_channel();
     thread::spawn(move || {
         let start = Instant::now();
-        for (due, index) in schedule.map(|(offset, index)| (start + offset, index)) {
+        for ScheduledArrival { offset, session } in schedule {
+            let due = start + offset;
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            if sender.send((due, index)).is_err() {
+            if sender.send(DueSession { due, session }).is_err() {
                 break;
             }
         }

@@ -1,24 +1,40 @@
-//! A simulated target on tokio's paused clock, so that the arithmetic is exact.
+//! Tests of the load loops against a scripted target. They run on tokio's paused clock, so every time is exact.
 
-use std::time::Duration;
+use std::{
+    borrow::Cow,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
-use tokio::time::sleep_until;
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, unbounded_channel},
+    time::{Instant, sleep_until},
+};
 
-use super::*;
+use super::{
+    arrivals::{ArrivalSchedule, DueSession},
+    feed::{NextRequest, RequestFeed},
+    *,
+};
 use crate::{
-    analysis::{CaseLoad, CasePlan, CaseStats, CaseSummary, ClientLoad},
+    analysis::{CaseLoad, CasePlan, CaseStats, CaseSummary, StatsOptions, summarize_case},
+    case_key::CaseKey,
+    interrupt::Interrupt,
     record::{Outcome, Phase, Record, RequestedLengths},
-    request::{Event, FailureKind, Usage},
-    spec::{Arrival, HumanDuration},
-    target::{CacheResetOutcome, CacheResetRequest, Sink},
+    request::{Event, FailureKind, Finish, Usage},
+    spec::{Arrival, HumanDuration, Pace, Timeouts},
+    target::{CacheResetOutcome, CacheResetRequest, Sink, Target},
     text::Tokenizer,
     workload::Entry,
 };
 
-/// Every request gets these events, at these milliseconds after it is started.
-struct Script(Vec<(u64, Event)>);
+const ONE_STREAM: Pace = Pace::Closed { concurrency: 1 };
+const MEASURED: PhaseId = PhaseId { repeat: 0, phase: Phase::Measured };
 
-impl Target for Script {
+/// A target that answers every request with these events, each at its number of milliseconds after the start.
+struct ScriptedTarget(Vec<(u64, Event)>);
+
+impl Target for ScriptedTarget {
     type Request = ();
 
     const IS_REMOTE: bool = true;
@@ -33,8 +49,8 @@ impl Target for Script {
 
     async fn send(&self, (): &(), sink: &impl Sink) {
         let start = Instant::now();
-        for (after, event) in self.0.clone() {
-            sleep_until(start + Duration::from_millis(after)).await;
+        for (after_ms, event) in self.0.clone() {
+            sleep_until(start + Duration::from_millis(after_ms)).await;
             if sink(Instant::now(), event).is_break() {
                 break;
             }
@@ -42,34 +58,78 @@ impl Target for Script {
     }
 }
 
-pub(crate) fn pace_by_timer(
-    schedule: arrivals::ArrivalSchedule,
-) -> tokio::sync::mpsc::UnboundedReceiver<(Instant, usize)> {
-    let ((sender, receiver), start) = (tokio::sync::mpsc::unbounded_channel(), Instant::now());
+/// A pacer that follows tokio's clock, which a test can pause.
+pub(crate) fn pace_by_timer(schedule: ArrivalSchedule) -> UnboundedReceiver<DueSession> {
+    let (sender, receiver) = unbounded_channel();
+    let start = Instant::now();
     tokio::spawn(async move {
-        for (offset, index) in schedule {
-            sleep_until(start + offset).await;
-            let _ = sender.send((start + offset, index));
+        for arrival in schedule {
+            let due = start + arrival.offset;
+            sleep_until(due).await;
+            let _ = sender.send(DueSession { due, session: arrival.session });
         }
     });
     receiver
 }
 
+/// The results of one measured phase.
+pub(crate) struct Measured {
+    pub records: Vec<Record>,
+    pub stats: CaseStats,
+    pub case: CaseSummary,
+    pub end: PhaseEnd,
+}
+
+/// Sends one measured phase, and summarizes it as a case of its own.
+pub(crate) async fn measure<T: Target>(
+    driver: &Arc<LoadDriver<T>>,
+    pace: Pace,
+    duration: Option<Duration>,
+    feed: impl RequestFeed<T::Request> + 'static,
+    options: StatsOptions,
+) -> Measured {
+    let (sender, ended_requests) = mpsc::channel();
+    let context = RecordContext {
+        case: CaseKey::new("case", None),
+        shard: 0,
+        origin: Instant::now(),
+        tokenizer: &Tokenizer::bytes(),
+    };
+    let phase = PhaseRun {
+        id: MEASURED,
+        pace,
+        limits: PhaseLimits { entries: feed.session_count(), duration, timestamps_ms: Vec::new() },
+        share: ShardShare::WHOLE,
+        feed: Box::new(feed),
+        ended_requests: sender,
+    };
+    let end = driver.drive(phase).await;
+
+    let records: Vec<_> = ended_requests.iter().map(|state| state.into_record(context).unwrap()).collect();
+    let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true, grammar: false };
+    let mut stats = CaseStats::new(load, options);
+    for record in &records {
+        stats.add(record);
+    }
+    let case = summarize_case(&CasePlan::new(context.case, load), &stats);
+    Measured { records, stats, case, end }
+}
+
 fn output(text: &str) -> Event {
-    Event::Output(text.into())
+    Event::Text(text.into())
 }
 
 fn finished(reason: &str) -> Event {
-    Event::Finished(reason.into())
+    Event::Finished(Finish::from_common_reason(reason))
 }
 
 fn counted(tokens: u64) -> Event {
     Event::Usage(Usage { output: Some(tokens), ..Usage::default() })
 }
 
-fn driver(events: Vec<(u64, Event)>) -> LoadDriver<Script> {
+fn driver(events: Vec<(u64, Event)>) -> LoadDriver<ScriptedTarget> {
     LoadDriver {
-        target: Script(events),
+        target: ScriptedTarget(events),
         timeouts: Timeouts::default(),
         seed: 0,
         interrupt: Interrupt::default(),
@@ -77,57 +137,73 @@ fn driver(events: Vec<(u64, Event)>) -> LoadDriver<Script> {
     }
 }
 
-async fn play(driver: LoadDriver<Script>, pace: Pace, requests: usize) -> (Vec<Record>, CaseSummary) {
-    let (records, case, _) = play_for(driver, pace, requests, None).await;
-    (records, case)
+/// Returns a feed of requests for two input and four output tokens.
+fn independent(count: usize) -> IndependentRequests<()> {
+    let lengths = RequestedLengths { input_tokens: 2, output_tokens: 4, ..RequestedLengths::default() };
+    IndependentRequests(
+        (0..count).map(|line| PreparedRequest { request: (), entry: EntryInfo { line, lengths } }).collect(),
+    )
 }
 
-/// Also says whether the requests ran out.
-async fn play_for(
-    driver: LoadDriver<Script>,
-    pace: Pace,
-    count: usize,
-    duration: Option<Duration>,
-) -> (Vec<Record>, CaseSummary, bool) {
-    let ((traces, received), origin, label) =
-        (mpsc::channel(), Instant::now(), PhaseId { repeat: 0, phase: Phase::Measured });
-    let ran_out = Arc::new(driver)
-        .drive(PhaseRun {
-            label,
-            pace,
-            extent: PhaseLimits { entries: count, duration, timestamps: Vec::new() },
-            requests: vec![(); count],
-            share: ShardShare::WHOLE,
-            traces,
-        })
-        .await;
-    let asked = RequestedLengths { input_tokens: 2, output_tokens: 4, ..RequestedLengths::default() };
-    let records: Vec<_> =
-        received.iter().map(|trace| trace.into_record("case", asked, origin, &Tokenizer::bytes()).unwrap()).collect();
-    let mut account = CaseStats::new(&plan(pace), None);
-    records.iter().for_each(|record| account.add(record));
-    (records, account.summarize(&plan(pace)), ran_out)
+async fn send(driver: LoadDriver<ScriptedTarget>, pace: Pace, requests: usize) -> Measured {
+    measure(&Arc::new(driver), pace, None, independent(requests), StatsOptions::default()).await
 }
 
-fn plan(pace: Pace) -> CasePlan {
-    let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true, grammar: false };
-    CasePlan::new("case", None, load)
+/// A feed of two sessions. Each has a second turn, due a second after the first, whose prompt is the first reply.
+struct TwoTurnSessions;
+
+impl RequestFeed<()> for TwoTurnSessions {
+    fn session_count(&self) -> usize {
+        2
+    }
+
+    fn next_request(&self, session: usize, previous: Option<&RequestState>) -> Option<NextRequest<'_, ()>> {
+        let first_line = 2 * session;
+        let mut next = NextRequest { request: Cow::Owned(()), entry: EntryInfo::default(), delay: Duration::ZERO };
+        match previous {
+            None => next.entry.line = first_line,
+            Some(previous) if previous.entry.line == first_line => {
+                next.entry.line = first_line + 1;
+                next.entry.lengths.input_tokens = previous.output.text.len() as u64;
+                next.delay = Duration::from_secs(1);
+            }
+            Some(_) => return None,
+        }
+        Some(next)
+    }
 }
 
-const ALONE: Pace = Pace::Closed { concurrency: 1 };
+#[tokio::test(start_paused = true)]
+async fn a_feed_can_build_a_request_from_the_previous_reply() {
+    let events = vec![(0, Event::Sent), (300, output("abc")), (300, finished("stop"))];
+    let one_per_second = Pace::Open { rate: 1.0, arrival: Arrival::Constant, max_concurrency: None };
+    // Each expected record is its entry, its due time in milliseconds, and its input tokens.
+    for (pace, duration_ms, expected) in [
+        (ONE_STREAM, 9000, vec![[0, 0, 0], [1, 1300, 3], [2, 1600, 0], [3, 2900, 3]]),
+        (ONE_STREAM, 1000, vec![[0, 0, 0]]),
+        (one_per_second, 9000, vec![[0, 0, 0], [2, 1000, 0], [1, 1300, 3], [3, 2300, 3]]),
+    ] {
+        let driver = Arc::new(driver(events.clone()));
+        let duration = Some(Duration::from_millis(duration_ms));
+        let records = measure(&driver, pace, duration, TwoTurnSessions, StatsOptions::default()).await.records;
+        let seen: Vec<_> =
+            records.iter().map(|record| [record.entry, record.due_ns / 1_000_000, record.input_tokens]).collect();
+        assert_eq!(seen, expected);
+    }
+}
 
 #[tokio::test(start_paused = true)]
 async fn each_metric_is_its_definition() {
     let events = vec![
         (5, Event::Sent),
-        (20, Event::Alive),
+        (20, Event::Heartbeat),
         (55, output("a")),
         (65, output("bc")),
         (85, output("d")),
         (100, counted(4)),
         (100, finished("length")),
     ];
-    let (_, case) = play(driver(events), Pace::Closed { concurrency: 2 }, 6).await;
+    let case = send(driver(events), Pace::Closed { concurrency: 2 }, 6).await.case;
     let metrics = case.pooled.metrics;
     let means = [
         metrics.send_delay_ms,
@@ -137,7 +213,7 @@ async fn each_metric_is_its_definition() {
         metrics.latency_ms,
         metrics.latency_from_due_ms,
     ];
-    assert_eq!(means.map(|one| one.unwrap().mean), [5.0, 50.0, 55.0, 10.0, 80.0, 85.0]);
+    assert_eq!(means.map(|distribution| distribution.unwrap().mean), [5.0, 50.0, 55.0, 10.0, 80.0, 85.0]);
     let gaps = metrics.itl_ms.unwrap();
     assert_eq!((gaps.count, gaps.min, gaps.max), (12, 10.0, 20.0));
     assert_eq!(
@@ -148,13 +224,15 @@ async fn each_metric_is_its_definition() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn waiting_for_a_turn_shows_in_the_latency_from_due() {
+async fn waiting_for_max_concurrency_shows_in_the_latency_from_due() {
     let events = vec![(0, Event::Sent), (500, output("a")), (500, finished("stop"))];
-    let (_, case) =
-        play(driver(events), Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: Some(1) }, 8).await;
+    let case = send(driver(events), Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: Some(1) }, 8)
+        .await
+        .case;
     let metrics = case.pooled.metrics;
     assert_eq!(
-        [metrics.latency_ms, metrics.latency_from_due_ms, metrics.send_delay_ms].map(|one| one.unwrap().max),
+        [metrics.latency_ms, metrics.latency_from_due_ms, metrics.send_delay_ms]
+            .map(|distribution| distribution.unwrap().max),
         [500.0, 3300.0, 2800.0]
     );
     assert_eq!((metrics.tpot_ms, metrics.itl_ms), (None, None));
@@ -167,8 +245,9 @@ async fn waiting_for_a_turn_shows_in_the_latency_from_due() {
 #[tokio::test(start_paused = true)]
 async fn an_open_loop_does_not_wait_for_a_slow_target() {
     let events = vec![(0, Event::Sent), (9000, output("a")), (9000, finished("stop"))];
-    let (_, case) =
-        play(driver(events), Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: None }, 11).await;
+    let case = send(driver(events), Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: None }, 11)
+        .await
+        .case;
     assert_eq!((case.pooled.metrics.send_delay_ms.unwrap().max, case.pooled.duration_s), (0.0, Some(10.0)));
 }
 
@@ -176,13 +255,16 @@ async fn an_open_loop_does_not_wait_for_a_slow_target() {
 async fn a_duration_ends_the_sending_and_what_is_in_flight_drains() {
     let queued = Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: Some(1) };
     for (pace, entries, expected) in [
-        (Pace::Closed { concurrency: 2 }, 99, (8, 1.2, false)),
-        (ALONE, 3, (3, 0.9, true)),
-        (queued, 99, (10, 3.0, false)),
+        (Pace::Closed { concurrency: 2 }, 99, (8, 1.2, PhaseEnd::Normal)),
+        (ONE_STREAM, 3, (3, 0.9, PhaseEnd::OutOfEntries)),
+        (queued, 99, (10, 3.0, PhaseEnd::Normal)),
     ] {
         let events = vec![(0, Event::Sent), (300, output("a")), (300, finished("stop"))];
-        let (_, case, ran_out) = play_for(driver(events), pace, entries, Some(Duration::from_secs(1))).await;
-        assert_eq!((case.pooled.requests.ok, case.pooled.duration_s.unwrap(), ran_out), expected);
+        let driver = Arc::new(driver(events));
+        let duration = Some(Duration::from_secs(1));
+        let Measured { case, end, .. } =
+            measure(&driver, pace, duration, independent(entries), StatsOptions::default()).await;
+        assert_eq!((case.pooled.requests.ok, case.pooled.duration_s.unwrap(), end), expected);
     }
 }
 
@@ -197,8 +279,8 @@ async fn hidden_reasoning_is_output_but_does_not_shorten_tpot() {
         (920, usage),
         (920, finished("stop")),
     ];
-    let metrics = play(driver(events), ALONE, 1).await.1.pooled.metrics;
-    assert_eq!([metrics.tpot_ms, metrics.output_tokens].map(|one| one.unwrap().mean), [10.0, 103.0]);
+    let metrics = send(driver(events), ONE_STREAM, 1).await.case.pooled.metrics;
+    assert_eq!([metrics.tpot_ms, metrics.output_tokens].map(|distribution| distribution.unwrap().mean), [10.0, 103.0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -207,8 +289,9 @@ async fn an_end_token_that_was_counted_and_not_sent_is_no_step_and_the_answer_fo
     let mut events = vec![(0, Event::Sent)];
     events.extend((100..).step_by(10).zip(texts.map(output)));
     events.extend([(150, counted(6)), (150, finished("stop"))]);
-    let metrics = play(driver(events), ALONE, 1).await.1.pooled.metrics;
-    let means = [metrics.ttft_ms, metrics.answer_ttft_ms, metrics.tpot_ms].map(|one| one.unwrap().mean);
+    let metrics = send(driver(events), ONE_STREAM, 1).await.case.pooled.metrics;
+    let means =
+        [metrics.ttft_ms, metrics.answer_ttft_ms, metrics.tpot_ms].map(|distribution| distribution.unwrap().mean);
     assert_eq!(means, [100.0, 140.0, 10.0]);
 }
 
@@ -216,7 +299,7 @@ async fn an_end_token_that_was_counted_and_not_sent_is_no_step_and_the_answer_fo
 async fn cached_tokens_are_never_more_than_the_prompt() {
     let usage = Event::Usage(Usage { input: Some(2), cached: Some(16), ..Usage::default() });
     let events = vec![(0, Event::Sent), (1, output("a")), (1, usage), (1, finished("length"))];
-    assert_eq!(play(driver(events), ALONE, 1).await.1.pooled.metrics.cached_ratio, Some(1.0));
+    assert_eq!(send(driver(events), ONE_STREAM, 1).await.case.pooled.metrics.cached_ratio, Some(1.0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -224,32 +307,17 @@ async fn a_count_that_both_the_chunks_and_the_text_contradict_gives_no_tpot_or_t
     let mut events = vec![(0, Event::Sent)];
     events.extend((1..=32).map(|token| (20 * token, output("a"))));
     events.extend([(640, counted(64)), (640, finished("length"))]);
-    let metrics = play(driver(events), ALONE, 1).await.1.pooled.metrics;
+    let metrics = send(driver(events), ONE_STREAM, 1).await.case.pooled.metrics;
     assert_eq!((metrics.tpot_ms, metrics.output_tokens_per_s), (None, None));
-}
-
-#[test]
-fn a_client_is_doubted_for_stalls_or_a_full_core_and_not_for_a_hiccup() {
-    for (seconds, cpu, stalled_ms, words) in
-        [(60.0, 0.5, 200.0, None), (10.0, 0.5, 200.0, Some("lagged")), (10.0, 0.97, 0.0, Some("short of CPU"))]
-    {
-        let client = Some(ClientLoad { seconds, cpu_share: Some(cpu), max_lag_ms: stalled_ms, stalled_ms });
-        let plan = CasePlan { client, ..plan(ALONE) };
-        let case = CaseStats::new(&plan, None).summarize(&plan);
-        assert_eq!(
-            case.doubts.iter().map(|doubt| doubt.reason.contains(words.unwrap_or("?"))).collect::<Vec<_>>(),
-            vec![true; words.iter().len()]
-        );
-    }
 }
 
 #[test]
 fn arrivals_have_exactly_their_rate_and_about_their_spread() {
     let times = |arrival, entries, seconds: Option<u64>| -> Vec<f64> {
-        let extent = PhaseLimits { entries, duration: seconds.map(Duration::from_secs), timestamps: Vec::new() };
-        let (pace, label) =
-            (Pace::Open { rate: 50.0, arrival, max_concurrency: None }, PhaseId { repeat: 0, phase: Phase::Measured });
-        schedule(pace, 3, label, &extent).unwrap().take(entries).map(|(at, _)| at.as_secs_f64()).collect()
+        let limits = PhaseLimits { entries, duration: seconds.map(Duration::from_secs), timestamps_ms: Vec::new() };
+        let pace = Pace::Open { rate: 50.0, arrival, max_concurrency: None };
+        let schedule = arrival_schedule(pace, 3, MEASURED, &limits).unwrap();
+        schedule.take(entries).map(|arrival| arrival.offset.as_secs_f64()).collect()
     };
     for (arrival, variation) in [(Arrival::Constant, 0.0), (Arrival::Poisson, 1.0), (Arrival::Burstiness(0.25), 2.0)] {
         assert_eq!([times(arrival, 101, None)[100], times(arrival, 999, Some(2))[100]], [2.0, 2.0]);
@@ -274,8 +342,9 @@ async fn a_request_succeeds_only_on_evidence() {
         (vec![output("abcd"), finished("some_new_reason")], None),
         (vec![counted(3), finished("length")], None),
     ] {
-        let (records, case) =
-            play(driver([Event::Sent].into_iter().chain(events).map(|event| (1, event)).collect()), ALONE, 1).await;
+        let Measured { records, case, .. } =
+            send(driver([Event::Sent].into_iter().chain(events).map(|event| (1, event)).collect()), ONE_STREAM, 1)
+                .await;
         assert_eq!(records[0].error.as_ref().map(|error| error.kind), expected);
         assert_eq!(
             (case.pooled.metrics.latency_ms.is_some(), case.pooled.metrics.error_rate),
@@ -290,13 +359,13 @@ async fn each_timeout_fires_at_its_time() {
     let trickle = |event: Event| (1..20).map(move |second| (second * 1000, event.clone()));
     for (events, name, at) in [
         (vec![(99_000, Event::Sent)], "connect", 1000),
-        ([(500, Event::Sent)].into_iter().chain(trickle(Event::Alive)).collect(), "first_token", 4500),
+        ([(500, Event::Sent)].into_iter().chain(trickle(Event::Heartbeat)).collect(), "first_token", 4500),
         (vec![(0, Event::Sent), (100, output("a")), (1900, output("b")), (99_000, output("c"))], "stall", 3900),
         ([(0, Event::Sent)].into_iter().chain(trickle(output("a"))).collect(), "request", 9000),
     ] {
-        let (records, _) = play(
+        let Measured { records, .. } = send(
             LoadDriver { timeouts: Timeouts { connect, first_token, stall, request }, ..driver(events) },
-            ALONE,
+            ONE_STREAM,
             1,
         )
         .await;
@@ -314,7 +383,7 @@ async fn an_interrupt_drains_briefly_and_counts_only_what_ended() {
             tokio::time::sleep(Duration::from_secs(1)).await;
             interrupt.request()
         });
-        let (records, case) = play(driver, ALONE, 5).await;
+        let Measured { records, case, .. } = send(driver, ONE_STREAM, 5).await;
         assert_eq!((records.len(), records[0].outcome, case.pooled.requests.attempted), (1, outcome, attempted));
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use super::{
     capacity::Capacity,
     config::{AdapterChoice, EngineSettings},
     cpu::{CpuExecutor, Isa},
+    device_info::{DeviceInfo, DeviceKind},
     gpu::{GpuAdapter, GpuExecutor},
-    program::{Executor, Program},
+    loaded_executor::LoadedExecutor,
+    program::Program,
 };
 use crate::{
     error::{Error, Result},
@@ -17,42 +17,12 @@ use crate::{
     progress::Progress,
 };
 
-/// What kind of hardware a device is. The order is from fastest to slowest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum DeviceKind {
-    /// A GPU with its own memory.
-    Discrete,
-    /// A GPU that shares the machine's memory.
-    Integrated,
-    /// A GPU behind a hypervisor, or one that does not say what it is.
-    Other,
-    /// The CPU executor.
-    Cpu,
-    /// A wgpu driver that runs on the CPU. It is far slower than the CPU executor.
-    Software,
-}
-
-/// A device that the engine can run on.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct DeviceInfo {
-    /// The name that its maker gives it.
-    pub name: String,
-    /// What kind of hardware it is.
-    pub kind: DeviceKind,
-    /// `vulkan`, `metal`, `dx12` or `cpu`.
-    pub backend: String,
-    /// The driver, or the CPU executor's instruction set.
-    pub driver: String,
-}
-
-/// The wgpu adapters, then the CPU executor. `adapter: {manual: N}` is an index into this list.
+/// Lists the wgpu adapters, followed by the CPU executor. `adapter: {manual: N}` is an index into this list.
 pub fn adapters() -> Vec<DeviceInfo> {
     Device::all(None).iter().map(Device::info).collect()
 }
 
+/// A device onto which a program can be loaded.
 pub(crate) enum Device {
     Cpu { threads: usize },
     Gpu(GpuAdapter),
@@ -60,20 +30,21 @@ pub(crate) enum Device {
 
 impl Device {
     fn cpu(threads: Option<usize>) -> Self {
-        Self::Cpu { threads: threads.unwrap_or_else(machine::cores) }
+        Self::Cpu { threads: threads.unwrap_or_else(machine::core_count) }
     }
 
     fn all(threads: Option<usize>) -> Vec<Self> {
         GpuAdapter::all().into_iter().map(Self::Gpu).chain([Self::cpu(threads)]).collect()
     }
 
+    /// Returns the device that the `adapter` setting asks for.
     pub fn choose(settings: &EngineSettings, progress: &dyn Progress) -> Result<Self> {
         if settings.adapter == AdapterChoice::Cpu {
             return Ok(Self::cpu(settings.threads));
         }
         let mut devices = Self::all(settings.threads);
         let kinds: Vec<_> = devices.iter().map(|device| device.info().kind).collect();
-        let device = devices.swap_remove(pick(settings.adapter, &kinds)?);
+        let device = devices.swap_remove(select_device(settings.adapter, &kinds)?);
         match device {
             Self::Cpu { .. } if !matches!(settings.adapter, AdapterChoice::Manual(_)) => {
                 progress.notice("no hardware GPU was found, so the model runs on the CPU executor");
@@ -98,6 +69,7 @@ impl Device {
         }
     }
 
+    /// Returns a one-line description for messages and reports.
     pub fn describe(&self) -> String {
         let DeviceInfo { name, backend, driver, .. } = self.info();
         match self {
@@ -107,45 +79,51 @@ impl Device {
         }
     }
 
-    /// The part of `wanted` that there is memory for. wgpu cannot say how much a card has, so there `load` finds out.
-    pub(super) fn fit(&self, program: &Program, wanted: Capacity) -> Result<Capacity> {
-        let shares_memory = matches!(self.info().kind, DeviceKind::Cpu | DeviceKind::Software | DeviceKind::Integrated);
-        let memory = machine::memory().filter(|_| shares_memory);
-        memory.map_or(Ok(wanted), |memory| wanted.within_memory(program, memory, &self.describe()))
+    /// Shrinks the capacity to fit the machine's memory, if the device uses that memory.
+    ///
+    /// wgpu cannot report how much memory a graphics card has, so for a card only `load` finds out.
+    pub(super) fn fit_capacity(&self, program: &Program, requested: Capacity) -> Result<Capacity> {
+        let uses_host_memory =
+            matches!(self.info().kind, DeviceKind::Cpu | DeviceKind::Software | DeviceKind::Integrated);
+        match machine::memory_bytes() {
+            Some(memory_bytes) if uses_host_memory => {
+                requested.limit_to_memory(program, memory_bytes, &self.describe())
+            }
+            _ => Ok(requested),
+        }
     }
 
-    /// The executor, and the part of `capacity` that the device had room for.
-    pub(super) fn load(&self, program: &Arc<Program>, capacity: Capacity) -> Result<(Box<dyn Executor>, Capacity)> {
+    /// Loads a program with as much of `capacity` as the device has room for.
+    pub(super) fn load(&self, program: &Arc<Program>, capacity: Capacity) -> Result<LoadedExecutor> {
         match self {
             Self::Cpu { threads } => {
-                Ok((Box::new(CpuExecutor::new(program, capacity, *threads, Isa::best())?), capacity))
+                let executor = CpuExecutor::new(program, capacity, *threads, Isa::best())?;
+                Ok(LoadedExecutor { executor, capacity }.boxed())
             }
-            Self::Gpu(adapter) => {
-                let (executor, capacity) = GpuExecutor::new(adapter, adapter.tuning(), program, capacity)?;
-                Ok((Box::new(executor), capacity))
-            }
+            Self::Gpu(adapter) => Ok(GpuExecutor::new(adapter, adapter.tuning(), program, capacity)?.boxed()),
         }
     }
 }
 
-/// The row of `kinds` that a choice means.
-fn pick(choice: AdapterChoice, kinds: &[DeviceKind]) -> Result<usize> {
-    let rows = 0..kinds.len();
-    let row = match choice {
-        AdapterChoice::Auto => rows.min_by_key(|&row| kinds[row]),
-        AdapterChoice::Economical => rows.min_by_key(|&row| (kinds[row] != DeviceKind::Integrated, kinds[row])),
-        AdapterChoice::Wgpu => rows.filter(|&row| kinds[row] != DeviceKind::Cpu).min_by_key(|&row| kinds[row]),
-        AdapterChoice::Cpu => kinds.iter().position(|&kind| kind == DeviceKind::Cpu),
-        AdapterChoice::Manual(row) if row < kinds.len() => Some(row),
-        AdapterChoice::Manual(row) => {
-            return Err(Error::unavailable(format!(
-                "there is no adapter {row}: the rows here are 0 to {}",
-                kinds.len() - 1
-            ))
-            .fix("pick a row of `inferlab adapters`"));
+/// Returns the index of the device that `choice` selects from devices of these kinds.
+fn select_device(choice: AdapterChoice, kinds: &[DeviceKind]) -> Result<usize> {
+    let indexes = 0..kinds.len();
+    let first_of_kind = |wanted: DeviceKind| kinds.iter().position(|&kind| kind == wanted);
+    let fastest = indexes.clone().min_by_key(|&index| kinds[index]);
+    let selected = match choice {
+        AdapterChoice::Auto => fastest,
+        AdapterChoice::Economical => first_of_kind(DeviceKind::Integrated).or(fastest),
+        AdapterChoice::Wgpu => {
+            indexes.filter(|&index| kinds[index] != DeviceKind::Cpu).min_by_key(|&index| kinds[index])
+        }
+        AdapterChoice::Cpu => first_of_kind(DeviceKind::Cpu),
+        AdapterChoice::Manual(index) if index < kinds.len() => Some(index),
+        AdapterChoice::Manual(index) => {
+            let cause = format!("there is no adapter {index}: the rows here are 0 to {}", kinds.len() - 1);
+            return Err(Error::unavailable(cause).fix("pick a row of `inferlab adapters`"));
         }
     };
-    row.ok_or_else(|| {
+    selected.ok_or_else(|| {
         Error::unavailable("wgpu found no adapter")
             .fix("install a Vulkan driver (Debian: mesa-vulkan-drivers), or set `adapter: cpu`")
     })
@@ -153,22 +131,21 @@ fn pick(choice: AdapterChoice, kinds: &[DeviceKind]) -> Result<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::{AdapterChoice::*, DeviceKind as Kind, pick};
+    use super::{AdapterChoice::*, DeviceKind, select_device};
 
     #[test]
-    fn each_choice_picks_its_row() {
-        let laptop = [Kind::Software, Kind::Integrated, Kind::Discrete, Kind::Cpu];
-        let rows = [Auto, Economical, Wgpu, Cpu, Manual(0)].map(|choice| pick(choice, &laptop).unwrap());
-        assert_eq!(rows, [2, 1, 2, 3, 0]);
-        assert!(pick(Manual(4), &laptop).is_err());
+    fn each_choice_selects_its_device() {
+        let laptop = [DeviceKind::Software, DeviceKind::Integrated, DeviceKind::Discrete, DeviceKind::Cpu];
+        let selected = [Auto, Economical, Wgpu, Cpu, Manual(0)].map(|choice| select_device(choice, &laptop).unwrap());
+        assert_eq!(selected, [2, 1, 2, 3, 0]);
+        assert!(select_device(Manual(4), &laptop).is_err());
     }
 
     #[test]
     fn a_software_adapter_is_used_only_on_request() {
-        assert_eq!(
-            [Auto, Economical, Wgpu].map(|choice| pick(choice, &[Kind::Software, Kind::Cpu]).unwrap()),
-            [1, 1, 0]
-        );
-        assert!(pick(Wgpu, &[Kind::Cpu]).is_err());
+        let without_gpu = [DeviceKind::Software, DeviceKind::Cpu];
+        let selected = [Auto, Economical, Wgpu].map(|choice| select_device(choice, &without_gpu).unwrap());
+        assert_eq!(selected, [1, 1, 0]);
+        assert!(select_device(Wgpu, &[DeviceKind::Cpu]).is_err());
     }
 }

@@ -1,14 +1,14 @@
-//! What an engine needs of its device, before and after it is loaded.
+//! Reports an engine's memory use, as an estimate before it is loaded and as a measurement afterwards.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Device, Model, capacity::Capacity, program::Program};
+use super::{capacity::Capacity, device::Device, loader::Model, program::Program};
 use crate::{
     error::Result,
-    progress::{Progress, bytes},
+    progress::{Progress, format_bytes},
 };
 
 /// The memory that a model is expected to need.
@@ -16,26 +16,32 @@ use crate::{
 pub(crate) struct MemoryEstimate {
     pub weight_bytes: u64,
     pub activation_bytes: u64,
-    /// When it is full.
+    /// The cache reaches this size when it is full.
     pub cache_bytes: u64,
 }
 
 impl MemoryEstimate {
-    /// It fetches no weights, and refuses a model that cannot fit.
+    /// Estimates the memory without downloading weights, and fails if the model cannot fit the device.
     pub fn before_download(model: &Model, device: &Device, progress: &dyn Progress) -> Result<Self> {
-        let program = model.likely_program(progress)?;
-        Ok(Self::of(&program, device.fit(&program, Capacity::wanted(&model.front, &program))?))
+        let program = model.program_without_download(progress)?;
+        let capacity = device.fit_capacity(&program, Capacity::requested(&model.frontend, &program))?;
+        Ok(Self::new(&program, capacity))
     }
 
-    pub(super) fn of(program: &Program, capacity: Capacity) -> Self {
-        let (activation_bytes, cache_bytes) = (capacity.activation_bytes(program), capacity.cache_bytes(program));
-        Self { weight_bytes: program.weight_bytes(), activation_bytes, cache_bytes }
+    pub(super) fn new(program: &Program, capacity: Capacity) -> Self {
+        Self {
+            weight_bytes: program.weight_bytes(),
+            activation_bytes: capacity.activation_bytes(program),
+            cache_bytes: capacity.cache_bytes(program),
+        }
     }
 }
 
 impl fmt::Display for MemoryEstimate {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let [weights, activations, cache] = [self.weight_bytes, self.activation_bytes, self.cache_bytes].map(bytes);
+        let weights = format_bytes(self.weight_bytes);
+        let activations = format_bytes(self.activation_bytes);
+        let cache = format_bytes(self.cache_bytes);
         write!(out, "about {weights} of weights, {activations} of activations and up to {cache} of cache")
     }
 }

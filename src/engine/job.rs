@@ -1,183 +1,257 @@
-//! The engine's side of a request: from its logits to its tokens.
+//! Turns the logits of one request into its tokens, by sampling, detokenizing and checking for its end.
 
 use std::time::Instant;
 
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    Request, Scored, Token,
-    grammar::Matcher,
+    grammar::{MatchState, Matcher},
     loader::ModelFrontend,
-    program::{Logits, MOST_CANDIDATES},
+    program::{Logits, MAX_TOP_K},
+    request::Request,
     sample::{Mask, Sampler},
-    scheduler::{ScheduledSequence, SequenceRequest},
+    scheduler::{InitialStateId, ScheduledSequence, SequenceId, SequenceRequest},
+    token::{Scored, Token},
 };
 use crate::{
     error::{Error, Result},
     request::{EngineRequestStats, FinishReason},
-    text::{Detokenizer, StopFilter},
+    text::{Detokenizer, StopFilter, Tokenizer},
 };
 
 /// Who decides when a request takes its next step.
 pub(super) enum Stepping {
-    Free,
-    /// Its caller does. Meanwhile its last token waits here.
-    Held(Option<u32>),
+    /// The scheduler continues the request as soon as it can.
+    Automatic,
+    /// The caller resumes the request. Until then, its last token waits here.
+    Manual { pending_token: Option<u32> },
 }
 
+/// The initial state that a request names, as the scheduler and the prompt need it.
+#[derive(Clone, Copy)]
+pub(super) struct ResolvedState<'a> {
+    pub id: InitialStateId,
+    /// The tokens that the state stands for. A tuned state has none.
+    pub tokens: &'a [u32],
+}
+
+/// What a request's statistics need to know about a step.
+#[derive(Clone, Copy)]
+pub(super) struct StepInfo {
+    pub started: Instant,
+    /// How many requests shared the step.
+    pub batch_size: usize,
+}
+
+/// The worker's state for one request.
 pub(super) struct Job {
-    pub pace: Stepping,
-    /// Its prompt follows its state's tokens here.
+    pub stepping: Stepping,
+    /// The request, with the tokens of its initial state put in front of its prompt.
     request: Request,
-    prefix: usize,
-    generated: usize,
-    scored: Vec<Scored>,
+    initial_state: InitialStateId,
+    initial_state_tokens: usize,
+    generated_tokens: usize,
+    cached_tokens: usize,
+    prompt_logprobs: Vec<Scored>,
     sampler: Sampler,
     matcher: Option<Matcher>,
     detokenizer: Detokenizer,
-    stop: StopFilter,
-    tokens: UnboundedSender<Result<Token>>,
-    cached_tokens: usize,
-    account: EngineRequestStats,
-    /// When its current phase began: the queue, the prefill or the decode.
-    since: Instant,
+    stop_filter: StopFilter,
+    output: UnboundedSender<Result<Token>>,
+    stats: EngineRequestStats,
+    /// When the current phase began. The phases are the wait in the queue, the prefill and each decoded token.
+    phase_started: Instant,
 }
 
 impl Job {
-    /// `prefix` is the tokens of `origin`.
     pub fn new(
         mut request: Request,
-        front: &ModelFrontend,
-        origin: usize,
-        prefix: &[u32],
-        tokens: UnboundedSender<Result<Token>>,
-    ) -> (Self, SequenceRequest) {
-        // The prefix has the start token already. A scored prompt is taken as it is.
-        let start =
-            front.tokenizer.start_token().filter(|start| prefix.first() == Some(start) && !request.prompt_logprobs);
-        let prompt = start.and_then(|start| request.prompt.strip_prefix(&[start])).filter(|rest| !rest.is_empty());
-        request.prompt = [prefix, prompt.unwrap_or(&request.prompt)].concat();
-
-        let is_plain = request.grammar.is_none() && request.min_tokens == 0 && !request.prompt_logprobs;
-        let candidates = request.sampling.candidates().map(|count| count.max(request.logprobs.unwrap_or(0)));
-        let wish = SequenceRequest {
-            origin,
-            tokens: request.prompt.clone(),
-            max_tokens: request.max_tokens,
-            sample_from: if request.prompt_logprobs { prefix.len() } else { request.prompt.len() - 1 },
-            candidates: candidates.filter(|&count| is_plain && count <= MOST_CANDIDATES),
-        };
-        let job = Self {
-            prefix: prefix.len(),
-            generated: 0,
-            scored: Vec::new(),
+        frontend: &ModelFrontend,
+        initial_state: ResolvedState,
+        output: UnboundedSender<Result<Token>>,
+    ) -> Self {
+        request.prompt = full_prompt(&request, initial_state.tokens, &frontend.tokenizer);
+        Self {
+            stepping: Stepping::Automatic,
+            initial_state: initial_state.id,
+            initial_state_tokens: initial_state.tokens.len(),
+            generated_tokens: 0,
+            cached_tokens: 0,
+            prompt_logprobs: Vec::new(),
             sampler: Sampler::new(request.sampling.clone(), &request.prompt),
             matcher: None,
-            detokenizer: Detokenizer::new(&front.tokenizer, &request.prompt),
-            stop: StopFilter::new(&request.stop),
-            tokens,
-            pace: Stepping::Free,
-            cached_tokens: 0,
-            account: EngineRequestStats::default(),
-            since: Instant::now(),
+            detokenizer: Detokenizer::new(&frontend.tokenizer, &request.prompt),
+            stop_filter: StopFilter::new(&request.stop),
+            output,
+            stats: EngineRequestStats::default(),
+            phase_started: Instant::now(),
             request,
-        };
-        (job, wish)
+        }
     }
 
-    pub fn send(&self, outcome: Result<Token>) {
-        let _ = self.tokens.send(outcome);
+    /// Returns what the scheduler needs to know about this request.
+    pub fn sequence_request(&self, id: SequenceId) -> SequenceRequest {
+        let request = &self.request;
+        SequenceRequest {
+            id,
+            initial_state: self.initial_state,
+            tokens: request.prompt.clone(),
+            max_tokens: request.max_tokens,
+            sample_from: if request.prompt_logprobs { self.initial_state_tokens } else { request.prompt.len() - 1 },
+            candidates: candidate_count(request),
+        }
     }
 
-    /// Takes its part of a step that began at `started` and served `sharing` requests. Gives its next token, if any.
+    /// Sends a token or an error to the caller. A caller that is gone has cancelled the request already.
+    pub fn send(&self, item: Result<Token>) {
+        let _ = self.output.send(item);
+    }
+
+    /// Processes this request's logits from one step. Returns the next token, or `None` during the prefill.
     pub fn advance(
         &mut self,
-        turn: &ScheduledSequence,
+        scheduled: &ScheduledSequence,
         rows: &[Logits],
-        front: &ModelFrontend,
-        started: Instant,
-        sharing: usize,
+        frontend: &ModelFrontend,
+        step: StepInfo,
     ) -> Result<Option<Token>> {
-        if self.account.steps == 0 {
-            self.account.queue_ns = self.lap(started);
-            self.cached_tokens = turn.reused - self.prefix;
+        if self.stats.steps == 0 {
+            self.stats.queue_ns = self.end_phase(step.started);
+            self.cached_tokens = scheduled.reused_tokens - self.initial_state_tokens;
             self.matcher = self.request.grammar.as_ref().map(Matcher::new);
         }
-        self.account.steps += 1;
-        self.account.own_steps += 1.0 / sharing as f64;
-        for (position, &logits) in turn.sampled.clone().zip(rows) {
-            let best = logits.largest().ok_or_else(|| {
+        self.stats.steps += 1;
+        self.stats.own_steps += 1.0 / step.batch_size as f64;
+
+        for (position, &logits) in scheduled.sampled_positions.clone().zip(rows) {
+            let max_logit = logits.max_logit().ok_or_else(|| {
                 Error::unavailable("the model's logits are not finite")
                     .fix("try `precision: fp32`; if that fails too, the weights are damaged")
             })?;
-            let Some(&next) = self.request.prompt.get(position + 1) else {
-                return self.generate(logits, best, front).map(Some);
+            let Some(&next_prompt_token) = self.request.prompt.get(position + 1) else {
+                return self.generate(logits, max_logit, frontend).map(Some);
             };
-            let (logprob, top) = logits.logprobs(best, next, self.request.logprobs.unwrap_or(0));
-            self.scored.push(Scored { logprob, top });
+            let (logprob, top) = logits.logprobs(max_logit, next_prompt_token, self.request.logprobs.unwrap_or(0));
+            self.prompt_logprobs.push(Scored { logprob, top });
         }
         Ok(None)
     }
 
-    /// Ends the current phase, and says how many nanoseconds it took.
-    fn lap(&mut self, now: Instant) -> u64 {
-        now.saturating_duration_since(std::mem::replace(&mut self.since, now)).as_nanos() as u64
-    }
-
-    fn generate(
-        &mut self,
-        logits: Logits,
-        best: f32,
-        ModelFrontend { tokenizer, end_tokens, .. }: &ModelFrontend,
-    ) -> Result<Token> {
-        let Request { max_tokens, min_tokens, ignore_eos, logprobs, .. } = self.request;
-        let masked: &[u32] = if self.generated < min_tokens && !ignore_eos { end_tokens } else { &[] };
-        let chosen = match &mut self.matcher {
-            Some(matcher) => self.sampler.choose(logits, best, Mask::Only(&mut matcher.allowed())),
-            None => self.sampler.choose(logits, best, Mask::Without(masked)),
+    fn generate(&mut self, logits: Logits, max_logit: f32, frontend: &ModelFrontend) -> Result<Token> {
+        let id = self.sample(logits, max_logit, &frontend.eos_tokens)?;
+        let completes_grammar = match &mut self.matcher {
+            Some(matcher) => matcher.accept(id)? == MatchState::Complete,
+            None => false,
         };
-        let id = chosen.ok_or_else(|| {
-            Error::input("no token of this model can continue the output")
-                .fix("use a grammar whose text the tokenizer can spell")
-        })?;
-        let is_complete = self.matcher.as_mut().map_or(Ok(false), |matcher| matcher.accept(id))?;
-        self.generated += 1;
+        self.generated_tokens += 1;
 
-        let at_end = !ignore_eos && end_tokens.contains(&id);
-        let endings = [
-            (at_end, FinishReason::EosToken),
-            (is_complete, FinishReason::StopSequence),
-            (self.generated == max_tokens, FinishReason::Length),
-        ];
-        let mut finish = endings.into_iter().find_map(|(holds, reason)| holds.then_some(reason));
-        let mut text = if at_end { String::new() } else { self.detokenizer.push(tokenizer, id) };
-        if finish.is_some() {
-            text += &self.detokenizer.finish(tokenizer);
-        }
-        let (mut text, stopped) = if self.generated > min_tokens { self.stop.push(&text) } else { (text, false) };
-        if stopped {
-            finish = Some(FinishReason::StopSequence);
-        } else if finish.is_some() {
-            text += &self.stop.finish();
-        }
+        let finish = if !self.request.ignore_eos && frontend.eos_tokens.contains(&id) {
+            Some(FinishReason::EosToken)
+        } else if completes_grammar {
+            Some(FinishReason::StopSequence)
+        } else if self.generated_tokens == self.request.max_tokens {
+            Some(FinishReason::Length)
+        } else {
+            None
+        };
+        let text = self.detokenize(id, finish, &frontend.tokenizer);
+        let (text, finish) = self.apply_stop_sequences(text, finish);
+        let (logprob, top) = self.request.logprobs.map(|count| logits.logprobs(max_logit, id, count)).unzip();
 
-        let (logprob, top) = logprobs.map(|top| logits.logprobs(best, id, top)).unzip();
-        let at = Instant::now();
-        match self.lap(at) {
-            lap if self.generated == 1 => self.account.prefill_ns = lap,
-            lap => self.account.decode_ns += lap,
+        let now = Instant::now();
+        let phase_ns = self.end_phase(now);
+        if self.generated_tokens == 1 {
+            self.stats.prefill_ns = phase_ns;
+        } else {
+            self.stats.decode_ns += phase_ns;
         }
-        let (prompt, account) = (std::mem::take(&mut self.scored), finish.map(|_| self.account));
         Ok(Token {
             id,
             text,
             logprob,
             top: top.unwrap_or_default(),
             finish,
-            at,
+            at: now,
             cached_tokens: self.cached_tokens,
-            prompt,
-            account,
+            prompt: std::mem::take(&mut self.prompt_logprobs),
+            stats: finish.is_some().then_some(self.stats),
         })
     }
+
+    fn sample(&mut self, logits: Logits, max_logit: f32, end_tokens: &[u32]) -> Result<u32> {
+        let sampled = match &mut self.matcher {
+            Some(matcher) => self.sampler.sample(logits, max_logit, Mask::Only(&mut matcher.allowed_tokens())),
+            None => {
+                let must_continue = self.generated_tokens < self.request.min_tokens && !self.request.ignore_eos;
+                let banned = if must_continue { end_tokens } else { &[] };
+                self.sampler.sample(logits, max_logit, Mask::Without(banned))
+            }
+        };
+        sampled.ok_or_else(|| {
+            Error::input("no token of this model can continue the output")
+                .fix("use a grammar whose text the tokenizer can spell")
+        })
+    }
+
+    /// Returns the text that a token adds. The last token also brings out any text that was held back.
+    fn detokenize(&mut self, id: u32, finish: Option<FinishReason>, tokenizer: &Tokenizer) -> String {
+        let is_end_token = finish == Some(FinishReason::EosToken);
+        let mut text = if is_end_token { String::new() } else { self.detokenizer.push(tokenizer, id) };
+        if finish.is_some() {
+            text += &self.detokenizer.finish(tokenizer);
+        }
+        text
+    }
+
+    /// Returns the text that can be sent, and the finish reason, which a stop sequence overrides.
+    fn apply_stop_sequences(
+        &mut self,
+        mut text: String,
+        finish: Option<FinishReason>,
+    ) -> (String, Option<FinishReason>) {
+        if self.generated_tokens > self.request.min_tokens {
+            let released = self.stop_filter.push(&text);
+            if released.is_stopped {
+                return (released.text, Some(FinishReason::StopSequence));
+            }
+            text = released.text;
+        }
+        if finish.is_some() {
+            text += &self.stop_filter.finish();
+        }
+        (text, finish)
+    }
+
+    /// Starts the next phase at `now`, and returns how many nanoseconds the current one took.
+    fn end_phase(&mut self, now: Instant) -> u64 {
+        let elapsed = now.saturating_duration_since(self.phase_started);
+        self.phase_started = now;
+        elapsed.as_nanos() as u64
+    }
+}
+
+/// Joins the tokens of the initial state and the prompt.
+///
+/// If both begin with the start token, the prompt loses its own, unless that would leave it empty. A prompt whose
+/// log-probabilities are wanted is taken as it is.
+fn full_prompt(request: &Request, state_tokens: &[u32], tokenizer: &Tokenizer) -> Vec<u32> {
+    let mut prompt = &request.prompt[..];
+    if !request.prompt_logprobs
+        && let Some(start_token) = tokenizer.bos_token_id()
+        && state_tokens.first() == Some(&start_token)
+        && let Some(rest) = prompt.strip_prefix(&[start_token])
+        && !rest.is_empty()
+    {
+        prompt = rest;
+    }
+    [state_tokens, prompt].concat()
+}
+
+/// Returns how many of the largest logits are enough for a request, or `None` if it needs the whole row.
+fn candidate_count(request: &Request) -> Option<usize> {
+    if request.grammar.is_some() || request.min_tokens > 0 || request.prompt_logprobs {
+        return None;
+    }
+    let count = request.sampling.candidate_count()?.max(request.logprobs.unwrap_or(0));
+    (count <= MAX_TOP_K).then_some(count)
 }

@@ -1,17 +1,25 @@
 //! Puts a model on a device, and starts the engine's thread.
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, mpsc},
+    ops::Range,
+    sync::{Arc, atomic::AtomicU64, mpsc},
     thread,
     time::Instant,
 };
 
 use super::{
-    Device, DeviceInfo, Engine, EngineFacts, MemoryEstimate, Model, ModelFrontend,
     capacity::Capacity,
-    program::{Executor, Op, PAGE, Program},
-    scheduler::Scheduler,
+    config::EngineConfig,
+    device::Device,
+    device_info::DeviceInfo,
+    facts::{EngineFacts, MemoryEstimate},
+    handle::Engine,
+    job_table::JobTable,
+    loaded_executor::LoadedExecutor,
+    loader::{Model, ModelFrontend},
+    model_runner::ModelRunner,
+    program::{Executor, Op, PAGE_SIZE, Program},
+    scheduler::{CacheLayout, EMPTY_STATE, InitialStateId, Scheduler},
     worker::Worker,
 };
 use crate::{
@@ -20,78 +28,131 @@ use crate::{
 };
 
 impl Engine {
+    /// Downloads the model if necessary, and loads it. This blocks, so call it outside an async runtime.
+    pub fn load(config: &EngineConfig, progress: &dyn Progress) -> Result<Self> {
+        let model = Model::open(&config.0, progress)?;
+        let device = Device::choose(&config.0, progress)?;
+        Self::start(&model, &device, progress)
+    }
+
     pub(crate) fn start(model: &Model, device: &Device, progress: &dyn Progress) -> Result<Self> {
         Self::start_with(model, device, progress, |program, capacity| device.load(program, capacity))
     }
 
-    /// `load` gives the executor, and the part of the capacity that it had room for.
+    /// Starts an engine on the executor from `create_executor`.
     pub(super) fn start_with(
         model: &Model,
         device: &Device,
         progress: &dyn Progress,
-        load: impl FnOnce(&Arc<Program>, Capacity) -> Result<(Box<dyn Executor>, Capacity)>,
+        create_executor: impl FnOnce(&Arc<Program>, Capacity) -> Result<LoadedExecutor>,
     ) -> Result<Self> {
-        if !model.downloads().is_empty() {
+        if !model.pending_downloads().is_empty() {
             MemoryEstimate::before_download(model, device, progress)?;
         }
-        let (program, started) = (Arc::new(model.program(progress)?), Instant::now());
-        let capacity = device.fit(&program, Capacity::wanted(&model.front, &program))?;
-        let (name, estimate) = (&model.front.settings.model_path, MemoryEstimate::of(&program, capacity));
-        progress.notice(&format!("loading {name} on {}: {estimate}", device.describe()));
-        let (executor, capacity) = load(&program, capacity)?;
-        let front = settle(model.front.clone(), &program, capacity, device, progress);
+        let program = Arc::new(model.build_program(progress)?);
+        let started = Instant::now();
+        let capacity = device.fit_capacity(&program, Capacity::requested(&model.frontend, &program))?;
+        let estimate = MemoryEstimate::new(&program, capacity);
+        let model_path = &model.frontend.settings.model_path;
+        progress.notice(&format!("loading {model_path} on {}: {estimate}", device.describe()));
+        let LoadedExecutor { executor, capacity } = create_executor(&program, capacity)?;
+        let frontend = resolve_device_settings(model.frontend.clone(), &program, capacity, device, progress);
 
-        let scheduler = Scheduler::new(capacity, program.initial.len(), front.settings.prefix_cache);
-        let (board, jobs) = (Arc::default(), BTreeMap::new());
-        let mut worker = Worker { program: program.clone(), executor, scheduler, front: front.clone(), board, jobs };
-        // The tuned states follow the model's own in the first slots.
-        let mut tuned = 1..;
-        let origin =
-            |prefix: &Vec<u32>| if prefix.is_empty() { Ok(tuned.next().unwrap_or(0)) } else { worker.prefill(prefix) };
-        let origins = front.prefixes.iter().map(origin).collect::<Result<_>>()?;
+        let layout = match program.initial_states.len() {
+            0 => CacheLayout::KvPages { prefix_cache: frontend.settings.prefix_cache },
+            preloaded_states => CacheLayout::StateSlots { preloaded_states },
+        };
+        let mut worker = Worker {
+            runner: ModelRunner { program: program.clone(), executor, precision: frontend.settings.precision },
+            scheduler: Scheduler::new(capacity, layout),
+            status: Arc::default(),
+            jobs: JobTable::new(frontend.clone()),
+        };
+        let initial_states = prepare_initial_states(&mut worker, &frontend)?;
 
-        let allocated = |ops: std::ops::Range<usize>| ops.map(|op| worker.executor.weight_bytes(op)).sum();
+        let executor = &*worker.runner.executor;
         let DeviceInfo { backend, driver, .. } = device.info();
         let facts = EngineFacts {
             architecture: model.architecture.name(),
             backend,
             driver,
             load_s: started.elapsed().as_secs_f64(),
-            weight_bytes: allocated(0..program.ops.len()),
-            quantized_layer_bytes: allocated(program.quantized.clone()),
-            quantized_layer_f16_bytes: program.ops[program.quantized.clone()].iter().map(bytes_in_f16).sum(),
+            weight_bytes: allocated_weight_bytes(executor, 0..program.ops.len()),
+            quantized_layer_bytes: allocated_weight_bytes(executor, program.quantized_ops.clone()),
+            quantized_layer_f16_bytes: program.ops[program.quantized_ops.clone()].iter().map(f16_weight_bytes).sum(),
             cache_bytes: capacity.cache_bytes(&program),
             cache_peak_bytes: 0,
         };
-        let ((inbox, commands), board) = (mpsc::channel(), worker.board.clone());
-        let thread = thread::Builder::new().name("engine".into()).spawn(move || worker.serve(&commands));
-        let thread =
-            thread.map_err(|error| Error::unavailable(format!("cannot start the engine's thread: {error}")))?;
-        let (device, page_bytes) = (device.describe(), capacity.page_bytes(&program));
-        Ok(Self { inbox, thread: Some(thread), next_id: 0.into(), board, front, origins, device, facts, page_bytes })
+
+        let status = worker.status.clone();
+        let (commands, receiver) = mpsc::channel();
+        let thread = thread::Builder::new()
+            .name("engine".into())
+            .spawn(move || worker.run(&receiver))
+            .map_err(|error| Error::unavailable(format!("cannot start the engine's thread: {error}")))?;
+        Ok(Self {
+            commands,
+            thread: Some(thread),
+            next_id: AtomicU64::new(0),
+            status,
+            frontend,
+            initial_states,
+            device: device.describe(),
+            facts,
+            page_bytes: capacity.page_bytes(&program),
+        })
     }
 }
 
-fn bytes_in_f16(op: &Op) -> u64 {
-    op.vector_bytes() + if let Op::Matmul(op) = op { (2 * op.weight.rows() * op.weight.columns()) as u64 } else { 0 }
+/// Returns the scheduler's id for each state in the settings. A state that is given as text is computed here.
+fn prepare_initial_states(worker: &mut Worker, frontend: &ModelFrontend) -> Result<Vec<InitialStateId>> {
+    // Tuned states have no tokens. They are loaded into the first slots, after the empty state.
+    let mut next_tuned_state = EMPTY_STATE + 1;
+    let mut ids = Vec::new();
+    for tokens in &frontend.state_prefixes {
+        if tokens.is_empty() {
+            ids.push(next_tuned_state);
+            next_tuned_state += 1;
+        } else {
+            ids.push(worker.prefill_initial_state(tokens)?);
+        }
+    }
+    Ok(ids)
 }
 
-/// Fills in the values that the device decided.
-fn settle(
-    mut front: ModelFrontend,
+fn allocated_weight_bytes(executor: &dyn Executor, ops: Range<usize>) -> u64 {
+    ops.map(|op| executor.weight_bytes(op)).sum()
+}
+
+/// Returns how many bytes an op's weights would take without quantization.
+fn f16_weight_bytes(op: &Op) -> u64 {
+    let matrix_values = match op {
+        Op::Matmul(matmul) => matmul.weight.rows() * matmul.weight.columns(),
+        _ => 0,
+    };
+    op.vector_bytes() + (matrix_values * size_of::<half::f16>()) as u64
+}
+
+/// Fills in the settings that depend on the device: the thread count, the context and the size of the cache.
+fn resolve_device_settings(
+    mut frontend: ModelFrontend,
     program: &Program,
     capacity: Capacity,
     device: &Device,
     progress: &dyn Progress,
 ) -> ModelFrontend {
-    front.settings.threads = if let Device::Cpu { threads } = device { Some(*threads) } else { None };
+    frontend.settings.threads = match device {
+        Device::Cpu { threads } => Some(*threads),
+        Device::Gpu(_) => None,
+    };
     if !program.is_recurrent() {
-        let pool = (capacity.pages - capacity.pinned) * PAGE;
-        if pool < front.limits.context {
-            progress.warning(&format!("the device has room for a context of only {pool} tokens"));
-            front.limits.context = pool;
+        let cache_tokens = (capacity.pages - capacity.pinned_pages) * PAGE_SIZE;
+        if cache_tokens < frontend.limits.max_context {
+            progress.warning(&format!("the device has room for a context of only {cache_tokens} tokens"));
+            frontend.limits.max_context = cache_tokens;
         }
-        (front.settings.max_context, front.settings.cache_tokens) = (Some(front.limits.context), Some(pool));
+        frontend.settings.max_context = Some(frontend.limits.max_context);
+        frontend.settings.cache_tokens = Some(cache_tokens);
     }
-    front
+    frontend
 }

@@ -1,4 +1,4 @@
-//! Where the time of the engine's steps goes.
+//! Sums the time, memory traffic and arithmetic of each kernel over the engine's steps.
 
 use std::time::Duration;
 
@@ -9,72 +9,112 @@ use super::{
     program::{Op, Program, Rows, Step},
 };
 
+const F32_BYTES: usize = size_of::<f32>();
+const BYTES_PER_GB: f64 = 1e9;
+
 /// The work of one kernel in one phase, summed over its layers and steps.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct KernelTime {
-    /// `decode` for steps of one token a request, else `prefill`.
+    /// The phase is `decode` for steps with one token per request, and `prefill` for all others.
     pub phase: &'static str,
-    /// What it computes.
+    /// The kernel's name.
     pub kernel: &'static str,
-    /// How often it ran.
+    /// How often the kernel ran.
     pub calls: u64,
-    /// By the device's timestamps, or on the CPU by the clock.
+    /// The kernel's time, from the device's timestamps on a GPU and from the clock on the CPU.
     pub seconds: f64,
-    /// The least that it had to move: its weights, its activations and its part of the cache, once each.
+    /// The least that the kernel had to move: its weights, its activations and its part of the cache, once each.
     pub bytes: u64,
-    /// `bytes` over `seconds`, in billions.
+    /// The bandwidth, which is `bytes` over `seconds`, in billions.
     pub gb_per_s: f64,
-    /// The multiplications and additions of a matmul, and zero for other kernels.
+    /// The multiplications and additions of a matmul. Other kernels report zero.
     pub flops: u64,
 }
 
 #[derive(Default)]
-pub(super) struct KernelProfile(pub Vec<KernelTime>);
+pub(super) struct KernelProfile {
+    pub kernels: Vec<KernelTime>,
+}
+
+/// The work of one call of a kernel.
+struct KernelCall {
+    kernel: &'static str,
+    bytes: u64,
+    flops: u64,
+}
 
 impl KernelProfile {
-    /// An op without a time did not run, or was fused into the next.
-    pub fn add(&mut self, program: &Program, precision: Precision, step: &Step, times: &[Duration]) {
+    /// Adds one step. `op_times` has an entry for each op, and a last one for picking the largest logits.
+    pub fn add_step(&mut self, program: &Program, precision: Precision, step: &Step, op_times: &[Duration]) {
         let phase = if step.tokens.len() == step.spans.len() { "decode" } else { "prefill" };
-        let logits = (4 * program.buffers[program.logits].width * step.count(Rows::Sampled)) as u64;
-        let flops = |op: &Op| match op {
-            Op::Matmul(op) => 2 * op.weight.rows() * op.weight.columns() * step.count(program.buffers[op.output].rows),
-            _ => 0,
-        };
-        let work = program
-            .ops
-            .iter()
-            .map(|op| (op.name(), traffic(program, precision, step, op), flops(op)))
-            .chain([("pick", logits, 0)]);
-        for ((kernel, bytes, flops), time) in work.zip(times).filter(|(_, time)| !time.is_zero()) {
-            let index = self.0.iter().position(|row| (row.phase, row.kernel) == (phase, kernel)).unwrap_or_else(|| {
-                self.0.push(KernelTime { phase, kernel, calls: 0, seconds: 0.0, bytes: 0, gb_per_s: 0.0, flops: 0 });
-                self.0.len() - 1
-            });
-            let row = &mut self.0[index];
-            (row.calls, row.seconds, row.bytes) = (row.calls + 1, row.seconds + time.as_secs_f64(), row.bytes + bytes);
-            (row.gb_per_s, row.flops) = (row.bytes as f64 / row.seconds / 1e9, row.flops + flops as u64);
+        let op_calls = program.ops.iter().map(|op| KernelCall {
+            kernel: op.name(),
+            bytes: bytes_moved(program, precision, step, op),
+            flops: flops(program, step, op),
+        });
+        let logit_count = program.buffers[program.logits].width * step.row_count(Rows::Sampled);
+        let pick_call = KernelCall { kernel: "pick", bytes: (logit_count * F32_BYTES) as u64, flops: 0 };
+
+        for (call, time) in op_calls.chain([pick_call]).zip(op_times) {
+            // An op without a time did not run, or was fused into the next.
+            if time.is_zero() {
+                continue;
+            }
+            let totals = self.totals_for(phase, call.kernel);
+            totals.calls += 1;
+            totals.seconds += time.as_secs_f64();
+            totals.bytes += call.bytes;
+            totals.flops += call.flops;
+            totals.gb_per_s = totals.bytes as f64 / totals.seconds / BYTES_PER_GB;
         }
+    }
+
+    /// Returns a kernel's totals in a phase, which start at zero.
+    fn totals_for(&mut self, phase: &'static str, kernel: &'static str) -> &mut KernelTime {
+        let known = self.kernels.iter().position(|totals| totals.phase == phase && totals.kernel == kernel);
+        let index = known.unwrap_or(self.kernels.len());
+        if known.is_none() {
+            self.kernels.push(KernelTime { phase, kernel, calls: 0, seconds: 0.0, bytes: 0, gb_per_s: 0.0, flops: 0 });
+        }
+        &mut self.kernels[index]
     }
 }
 
-fn traffic(program: &Program, precision: Precision, step: &Step, op: &Op) -> u64 {
-    let activations = op.buffers().into_iter().map(|id| program.buffers[id]);
-    let activations =
-        activations.map(|one| step.count(one.rows) * one.width * if one.wide { 4 } else { precision.bytes() });
-    let keys_and_values = 2 * program.heads.kv * program.heads.size * precision.bytes();
-    let state = |id: usize| 2 * 4 * program.states[id] * step.spans.len();
-    let memory = match op {
-        Op::Rope(_) => step.tokens.len() * keys_and_values,
-        Op::Attention(op) => {
-            let seen =
-                step.spans.iter().map(|span| span.rows.len() + span.position.min(op.window.unwrap_or(usize::MAX) - 1));
-            seen.sum::<usize>() * keys_and_values
+fn flops(program: &Program, step: &Step, op: &Op) -> u64 {
+    let Op::Matmul(matmul) = op else { return 0 };
+    let rows = step.row_count(program.buffers[matmul.output].rows);
+    // Each weight takes one multiplication and one addition per row.
+    (2 * matmul.weight.rows() * matmul.weight.columns() * rows) as u64
+}
+
+/// Returns the least that an op must read and write in a step.
+fn bytes_moved(program: &Program, precision: Precision, step: &Step, op: &Op) -> u64 {
+    let mut activation_bytes = 0;
+    for id in op.buffers() {
+        let buffer = program.buffers[id];
+        let value_bytes = if buffer.is_f32 { F32_BYTES } else { precision.bytes() };
+        activation_bytes += step.row_count(buffer.rows) * buffer.width * value_bytes;
+    }
+    op.weight_bytes() + (activation_bytes + cache_bytes_moved(program, precision, step, op)) as u64
+}
+
+/// Returns how much of the KV cache or of the recurrent states an op must read and write in a step.
+fn cache_bytes_moved(program: &Program, precision: Precision, step: &Step, op: &Op) -> usize {
+    // A token has a key and a value.
+    let kv_bytes_per_token = 2 * program.heads.kv * program.heads.size * precision.bytes();
+    // Each span reads its state and writes it back.
+    let state_bytes = |state: usize| 2 * F32_BYTES * program.state_lengths[state] * step.spans.len();
+    match op {
+        Op::Rope(_) => step.tokens.len() * kv_bytes_per_token,
+        Op::Attention(attention) => {
+            let max_past_tokens = attention.window.unwrap_or(usize::MAX) - 1;
+            let attended = step.spans.iter().map(|span| span.rows.len() + span.position.min(max_past_tokens));
+            attended.sum::<usize>() * kv_bytes_per_token
         }
-        Op::Shift(op) => state(op.state),
-        Op::Average(op) => state(op.state),
-        Op::Recur(op) => state(op.state),
-        Op::Norm(_) | Op::Matmul(_) | Op::Delta(_) | Op::HeadNorm(_) => 0,
-    };
-    op.weight_bytes() + (activations.sum::<usize>() + memory) as u64
+        Op::TokenShift(shift) => state_bytes(shift.state),
+        Op::Wkv4(average) => state_bytes(average.state),
+        Op::MatrixWkv(recur) => state_bytes(recur.state),
+        Op::Norm(_) | Op::Matmul(_) | Op::DeltaTerms(_) | Op::HeadNorm(_) => 0,
+    }
 }

@@ -1,45 +1,86 @@
-//! The bins of a histogram that is drawn.
+//! Groups samples into the bins of the histograms that the terminal and HTML reports draw.
 
-use serde::Serialize;
+use std::ops::{Range, RangeInclusive};
+
+use serde::{Serialize, Serializer};
 
 use crate::analysis::Samples;
 
+const NANOS_PER_MILLI: f64 = 1e6;
+
+/// The ratios of the longest time to the shortest at which bins are spaced logarithmically.
+///
+/// With linear bins, a long tail would squeeze all other samples into one bin. With logarithmic bins, a time of almost
+/// zero would do the same, so the range has an upper end.
+const LOGARITHMIC_RATIOS: Range<f64> = 8.0..1e5;
+
+/// The bins of one histogram, in ascending order.
 #[derive(Serialize)]
-pub(super) struct Bins {
-    /// The bins grow by a factor.
-    log: bool,
-    /// Low, high and count.
-    pub bins: Vec<(f64, f64, u64)>,
+pub(super) struct HistogramBins {
+    /// Whether each bin is wider than the one before by a constant factor.
+    #[serde(rename = "log")]
+    is_logarithmic: bool,
+    pub bins: Vec<HistogramBin>,
 }
 
-impl Bins {
-    /// Up to `most` bins of the times from `low` to `high`, in milliseconds.
-    pub fn of_times(samples: &Samples, (low, high): (u64, u64), most: usize) -> Self {
-        let (floor, ceiling) = (low.max(1) as f64, high.max(1) as f64);
-        // Bins narrower than the labels can tell apart would only show rounding.
-        let count = (((ceiling / floor - 1.0) * 100.0) as usize).clamp(1, most);
-        // A long tail would squeeze everything else into one bin. So would a gap of nothing, on a logarithmic axis.
-        let log = (8.0..1e5).contains(&(ceiling / floor));
-        let edge = |bin: usize| match bin as f64 / count as f64 {
-            share if log => floor * (ceiling / floor).powf(share),
-            share => floor + (ceiling - floor) * share,
+/// The number of samples between two edges.
+pub(super) struct HistogramBin {
+    pub low: f64,
+    pub high: f64,
+    pub count: u64,
+}
+
+impl Serialize for HistogramBin {
+    /// Writes `[low, high, count]`, which keeps the HTML report small.
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.low, self.high, self.count).serialize(serializer)
+    }
+}
+
+impl HistogramBins {
+    /// Groups times into at most `max_bins` bins that cover `range_ns`. The bins' edges are in milliseconds.
+    pub fn of_times(samples: &Samples, range_ns: RangeInclusive<u64>, max_bins: usize) -> Self {
+        let low = (*range_ns.start()).max(1) as f64;
+        let high = (*range_ns.end()).max(1) as f64;
+        let ratio = high / low;
+        let is_logarithmic = LOGARITHMIC_RATIOS.contains(&ratio);
+        // Labels have three digits, so bins narrower than 1% of the shortest time would only show rounding.
+        let spread_percent = (ratio - 1.0) * 100.0;
+        let bin_count = (spread_percent as usize).clamp(1, max_bins);
+
+        let edge_ns = |index: usize| {
+            let fraction = index as f64 / bin_count as f64;
+            if is_logarithmic { low * ratio.powf(fraction) } else { low + (high - low) * fraction }
         };
-        let edges: Vec<f64> = (0..=count).map(edge).collect();
-        let mut bins: Vec<_> = edges.windows(2).map(|pair| (pair[0] / 1e6, pair[1] / 1e6, 0)).collect();
-        for (value, times) in samples.values() {
-            bins[edges[1..count].partition_point(|&edge| edge <= value as f64)].2 += times;
+        let edges_ns: Vec<f64> = (0..=bin_count).map(edge_ns).collect();
+        let mut bins: Vec<_> = edges_ns
+            .windows(2)
+            .map(|edges| HistogramBin { low: edges[0] / NANOS_PER_MILLI, high: edges[1] / NANOS_PER_MILLI, count: 0 })
+            .collect();
+
+        let inner_edges_ns = &edges_ns[1..bin_count];
+        for (value, count) in samples.values() {
+            let index = inner_edges_ns.partition_point(|&edge| edge <= value as f64);
+            bins[index].count += count;
         }
-        Self { log, bins }
+        Self { is_logarithmic, bins }
     }
 
-    /// The same for counts. Each bin holds as many whole numbers, its `high` included.
-    pub fn of_counts(samples: &Samples, (low, high): (u64, u64), most: usize) -> Self {
-        let width = (high - low + 1).div_ceil(most as u64);
-        let starts = (low..=high).step_by(width as usize);
-        let mut bins: Vec<_> = starts.map(|start| (start as f64, (start + width - 1) as f64, 0)).collect();
-        for (value, times) in samples.values() {
-            bins[((value - low) / width) as usize].2 += times;
+    /// Groups whole numbers, such as token counts, into at most `max_bins` bins that cover `range`.
+    ///
+    /// The bins are equally wide, and each includes both of its edges.
+    pub fn of_counts(samples: &Samples, range: RangeInclusive<u64>, max_bins: usize) -> Self {
+        let low = *range.start();
+        let bin_width = (range.end() - low + 1).div_ceil(max_bins as u64);
+        let mut bins: Vec<_> = range
+            .step_by(bin_width as usize)
+            .map(|start| HistogramBin { low: start as f64, high: (start + bin_width - 1) as f64, count: 0 })
+            .collect();
+
+        for (value, count) in samples.values() {
+            let index = ((value - low) / bin_width) as usize;
+            bins[index].count += count;
         }
-        Self { log: false, bins }
+        Self { is_logarithmic: false, bins }
     }
 }

@@ -1,4 +1,4 @@
-//! `histograms.hlog`: HdrHistogram's interval log, with one histogram for each case and series.
+//! Writes `histograms.hlog`, an HdrHistogram interval log with one histogram for each series of each case.
 
 use std::{
     io::{self, Write},
@@ -12,21 +12,27 @@ use hdrhistogram::serialization::{
 
 use crate::analysis::{CaseStats, Summary};
 
-pub(crate) fn write(mut out: &mut dyn Write, summary: &Summary, accounts: &[CaseStats]) -> io::Result<()> {
-    let started = summary.environment.started_at.parse::<jiff::Timestamp>().and_then(SystemTime::try_from);
-    let started = started.unwrap_or(SystemTime::UNIX_EPOCH);
+const HEADER_COMMENT: &str = "inferlab: tags are CASE/METRIC or CASE/VARIANT/METRIC; \
+                              times are in nanoseconds, whatever unit the metric's name has";
+
+/// Writes the log. `case_stats` is in the order of `summary.cases`.
+pub(crate) fn write(mut out: &mut dyn Write, summary: &Summary, case_stats: &[CaseStats]) -> io::Result<()> {
+    let started_at = summary.environment.started_at.parse::<jiff::Timestamp>();
+    let run_start = started_at.and_then(SystemTime::try_from).unwrap_or(SystemTime::UNIX_EPOCH);
     let mut serializer = V2DeflateSerializer::new();
     let mut log = IntervalLogWriterBuilder::new()
-        .add_comment("inferlab: tags are CASE/METRIC or CASE/VARIANT/METRIC; times are in nanoseconds, whatever unit the metric's name has")
-        .with_start_time(started)
-        .with_base_time(started)
+        .add_comment(HEADER_COMMENT)
+        .with_start_time(run_start)
+        .with_base_time(run_start)
         .begin_log_with(&mut out, &mut serializer)?;
-    for (case, CaseStats { pooled: tally, .. }) in summary.cases.iter().zip(accounts) {
-        let start = tally.windows.values().map(|window| window.due.first).min().unwrap_or(0);
-        let length = Duration::from_secs_f64(case.pooled.duration_s.unwrap_or(0.0));
-        for (series, samples) in tally.all_samples() {
-            let tag = format!("{}/{}", case.label(), series.name());
-            log.write_histogram(&samples.histogram(), Duration::from_nanos(start), length, Tag::new(&tag))
+
+    for (case, stats) in summary.cases.iter().zip(case_stats) {
+        let first_due_ns = stats.pooled.repeats.values().map(|timing| timing.due.first_ns).min();
+        let case_start = Duration::from_nanos(first_due_ns.unwrap_or(0));
+        let duration = Duration::from_secs_f64(case.pooled.duration_s.unwrap_or(0.0));
+        for (series, samples) in stats.pooled.all_samples() {
+            let tag = format!("{}/{}", case.key(), series.name());
+            log.write_histogram(&samples.histogram(), case_start, duration, Tag::new(&tag))
                 .map_err(io::Error::other)?;
         }
     }

@@ -1,4 +1,4 @@
-//! JUnit XML: a test case for each gate on each case.
+//! Renders `junit.xml`, with a test case for each gate on each case.
 
 use std::io;
 
@@ -7,129 +7,196 @@ use quick_xml::{
     events::{BytesDecl, BytesText, Event},
 };
 
-use super::grids;
+use super::{
+    properties::{RunProperty, source_properties},
+    tables::GateCells,
+    verdict::headline,
+};
 use crate::{
-    analysis::{CaseSummary, Summary, Verdict},
-    text::{name_of, printable},
+    analysis::{CaseSummary, GateResult, SearchResult, Summary, Verdict},
+    text::{escape_for_terminal, serialized_name},
 };
 
-struct Test {
+type XmlWriter = Writer<Vec<u8>>;
+
+/// One `<testcase>` element.
+struct JunitTest {
+    /// The part of the `classname` attribute that follows the run's name.
     class: String,
     name: String,
-    /// The element that says how it did not pass.
-    outcome: Option<&'static str>,
+    status: JunitStatus,
     message: String,
 }
 
-fn tests(summary: &Summary) -> Vec<Test> {
-    let test = |class: &str, name: String, verdict, message| Test {
-        class: format!("{}.{class}", summary.name),
-        name,
-        outcome: match verdict {
-            Verdict::Pass => None,
-            Verdict::Fail => Some("failure"),
-            Verdict::Inconclusive if summary.allow_inconclusive => Some("skipped"),
-            Verdict::Inconclusive | Verdict::Interrupted => Some("error"),
-        },
-        message,
-    };
-    let mut tests = Vec::new();
-    if summary.verdict == Verdict::Interrupted {
-        tests.push(test("run", "comes to its end".into(), summary.verdict, grids::headline(summary)));
-    }
-    // A search is meant to try rates that fail.
-    for found in &summary.search {
-        let rate = found.highest_passing_rate.map_or("none".into(), |rate| rate.to_string());
-        let message = format!("highest passing rate: {rate}; {}", found.reason);
-        tests.push(test(
-            found.variant.as_deref().unwrap_or("search"),
-            "some rate passes".into(),
-            found.verdict,
-            message,
-        ));
-    }
-    for case in summary.cases.iter().filter(|_| summary.search.is_empty()) {
-        let (label, count) = (case.label(), tests.len());
-        for gate in
-            summary.gates.iter().filter(|gate| gate.measured.case == case.name && gate.measured.variant == case.variant)
-        {
-            let [value, bound, interval] = grids::gate_cells(gate);
-            let (metric, verdict) = (&gate.measured.metric, name_of(gate.verdict));
-            let message =
-                format!("{verdict}: {metric} is {value} (95% interval: {interval}); {}{}", gate.reason, errors(case));
-            tests.push(test(&label, format!("{label}: {metric} {bound}"), gate.verdict, message));
-        }
-        if tests.len() == count && case.pooled.requests.attempted > 0 {
-            let message =
-                format!("{} of {} requests succeeded", case.pooled.requests.ok, case.pooled.requests.attempted);
-            tests.push(test(&label, format!("{label}: requests succeed"), Verdict::Pass, message));
-        }
-    }
-    if summary.has_no_gates() {
-        let skipped = test("run", "no gates".into(), Verdict::Pass, grids::headline(summary));
-        tests.push(Test { outcome: Some("skipped"), ..skipped });
-    }
-    tests
+/// The outcome of a test case, in JUnit's terms.
+#[derive(Clone, Copy, PartialEq)]
+enum JunitStatus {
+    Passed,
+    Failure,
+    Error,
+    Skipped,
 }
 
-fn errors(case: &CaseSummary) -> String {
-    case.errors
-        .iter()
-        .map(|group| format!("; {} failed ({}): {}", group.count, name_of(group.kind), group.message))
-        .collect()
-}
+impl JunitStatus {
+    fn of_verdict(verdict: Verdict, summary: &Summary) -> Self {
+        match verdict {
+            Verdict::Pass => Self::Passed,
+            Verdict::Fail => Self::Failure,
+            Verdict::Inconclusive if summary.allow_inconclusive => Self::Skipped,
+            Verdict::Inconclusive | Verdict::Interrupted => Self::Error,
+        }
+    }
 
-/// XML has no way to write control characters, or these two.
-fn legal(text: &str) -> String {
-    printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+    /// Returns the name of the element that holds the test case's message.
+    fn element_name(self) -> &'static str {
+        match self {
+            Self::Passed => "system-out",
+            Self::Failure => "failure",
+            Self::Error => "error",
+            Self::Skipped => "skipped",
+        }
+    }
 }
 
 pub(super) fn render(summary: &Summary) -> String {
     let mut writer = Writer::new_with_indent(Vec::new(), ' ', 2);
-    write(&mut writer, summary).expect("memory takes any write");
+    write_document(&mut writer, summary).expect("writing to memory cannot fail");
     String::from_utf8_lossy(&writer.into_inner()).into_owned() + "\n"
 }
 
-fn write(writer: &mut Writer<Vec<u8>>, summary: &Summary) -> io::Result<()> {
-    let tests = tests(summary);
-    let count = |outcome| tests.iter().filter(|test| test.outcome == Some(outcome)).count().to_string();
-    let seconds: f64 = summary.cases.iter().filter_map(|case| case.pooled.duration_s).sum();
-    let totals = [
-        ("name", legal(&summary.name)),
-        ("tests", tests.len().to_string()),
-        ("failures", count("failure")),
-        ("errors", count("error")),
-        ("skipped", count("skipped")),
-        ("time", format!("{:.3}", seconds + 0.0)),
-    ];
-    let source = grids::source_facts(&summary.population);
-    let write_properties = |writer: &mut Writer<Vec<u8>>| {
-        source.iter().try_for_each(|(name, value)| {
-            let property = writer.create_element("property");
-            property.with_attributes([("name", name.as_str()), ("value", &legal(value))]).write_empty().map(drop)
-        })
-    };
-    let totals = || totals.iter().map(|(key, value)| (*key, value.as_str()));
-    let write_test = |writer: &mut Writer<Vec<u8>>, test: &Test| {
-        let [class, name, message] = [&test.class, &test.name, &test.message].map(|text| legal(text));
-        let element = writer.create_element("testcase").with_attributes([("classname", &*class), ("name", &*name)]);
-        element.write_inner_content(|writer| {
-            let element = writer.create_element(test.outcome.unwrap_or("system-out"));
-            let element = element.with_attributes(test.outcome.map(|_| ("message", &*message)));
-            element.write_text_content(BytesText::new(&message)).map(drop)
-        })?;
-        Ok(())
-    };
+fn collect_tests(summary: &Summary) -> Vec<JunitTest> {
+    let mut tests = Vec::new();
+    if summary.verdict == Verdict::Interrupted {
+        tests.push(whole_run_test(summary, "comes to its end", JunitStatus::Error));
+    }
+    if summary.search.is_empty() {
+        tests.extend(summary.cases.iter().flat_map(|case| case_tests(summary, case)));
+    } else {
+        // A search is meant to try rates that fail, so only its result is a test, and its cases are not.
+        tests.extend(summary.search.iter().map(|search| search_test(summary, search)));
+    }
+    if summary.has_no_gates() {
+        tests.push(whole_run_test(summary, "no gates", JunitStatus::Skipped));
+    }
+    tests
+}
+
+fn whole_run_test(summary: &Summary, name: &str, status: JunitStatus) -> JunitTest {
+    JunitTest { class: "run".into(), name: name.into(), status, message: headline(summary) }
+}
+
+fn search_test(summary: &Summary, search: &SearchResult) -> JunitTest {
+    let rate = search.highest_passing_rate.map_or("none".into(), |rate| rate.to_string());
+    JunitTest {
+        class: search.variant.as_deref().unwrap_or("search").into(),
+        name: "some rate passes".into(),
+        status: JunitStatus::of_verdict(search.verdict, summary),
+        message: format!("highest passing rate: {rate}; {}", search.reason),
+    }
+}
+
+/// Returns a test for each gate on a case. A case that sent requests and has no gate gets one passing test instead.
+fn case_tests(summary: &Summary, case: &CaseSummary) -> Vec<JunitTest> {
+    let gates =
+        summary.gates.iter().filter(|gate| gate.measured.case == case.name && gate.measured.variant == case.variant);
+    let mut tests: Vec<JunitTest> = gates.map(|gate| gate_test(summary, case, gate)).collect();
+
+    let requests = case.pooled.requests;
+    if tests.is_empty() && requests.attempted > 0 {
+        tests.push(JunitTest {
+            class: case.key().to_string(),
+            name: format!("{}: requests succeed", case.key()),
+            status: JunitStatus::Passed,
+            message: format!("{} of {} requests succeeded", requests.ok, requests.attempted),
+        });
+    }
+    tests
+}
+
+fn gate_test(summary: &Summary, case: &CaseSummary, gate: &GateResult) -> JunitTest {
+    let GateCells { value, bound, interval } = GateCells::new(gate);
+    let metric = &gate.measured.metric;
+    let verdict = serialized_name(gate.verdict);
+
+    let mut message = format!("{verdict}: {metric} is {value} (95% interval: {interval}); {}", gate.reason);
+    for group in &case.errors {
+        message += &format!("; {} failed ({}): {}", group.count, serialized_name(group.kind), group.message);
+    }
+    JunitTest {
+        class: case.key().to_string(),
+        name: format!("{}: {metric} {bound}", case.key()),
+        status: JunitStatus::of_verdict(gate.verdict, summary),
+        message,
+    }
+}
+
+fn write_document(writer: &mut XmlWriter, summary: &Summary) -> io::Result<()> {
+    let tests = collect_tests(summary);
+    let attributes = suite_attributes(summary, &tests);
+    let attributes = attributes.iter().map(|(name, value)| (*name, value.as_str()));
+
     writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
-    writer.create_element("testsuites").with_attributes(totals()).write_inner_content(|writer| {
-        let suite = writer.create_element("testsuite").with_attributes(totals());
-        suite.write_inner_content(|writer| {
-            if !source.is_empty() {
-                writer.create_element("properties").write_inner_content(write_properties)?;
+    writer.create_element("testsuites").with_attributes(attributes.clone()).write_inner_content(|writer| {
+        writer.create_element("testsuite").with_attributes(attributes).write_inner_content(|writer| {
+            write_properties(writer, &source_properties(&summary.population))?;
+            for test in &tests {
+                write_test(writer, &summary.name, test)?;
             }
-            tests.iter().try_for_each(|test| write_test(writer, test))
+            Ok(())
         })?;
         Ok(())
     })?;
     Ok(())
+}
+
+/// Returns the name and the totals, which both `<testsuites>` and its only `<testsuite>` carry.
+fn suite_attributes(summary: &Summary, tests: &[JunitTest]) -> [(&'static str, String); 6] {
+    let count = |status| tests.iter().filter(|test| test.status == status).count().to_string();
+    let seconds: f64 = summary.cases.iter().filter_map(|case| case.pooled.duration_s).sum();
+    [
+        ("name", sanitize(&summary.name)),
+        ("tests", tests.len().to_string()),
+        ("failures", count(JunitStatus::Failure)),
+        ("errors", count(JunitStatus::Error)),
+        ("skipped", count(JunitStatus::Skipped)),
+        // An empty sum is -0.0, and adding zero removes the sign.
+        ("time", format!("{:.3}", seconds + 0.0)),
+    ]
+}
+
+fn write_properties(writer: &mut XmlWriter, properties: &[RunProperty]) -> io::Result<()> {
+    if properties.is_empty() {
+        return Ok(());
+    }
+    writer.create_element("properties").write_inner_content(|writer| {
+        for (name, value) in properties {
+            let value = sanitize(value);
+            let attributes = [("name", name.as_str()), ("value", value.as_str())];
+            writer.create_element("property").with_attributes(attributes).write_empty()?;
+        }
+        Ok(())
+    })?;
+    Ok(())
+}
+
+fn write_test(writer: &mut XmlWriter, run_name: &str, test: &JunitTest) -> io::Result<()> {
+    let class = sanitize(&format!("{run_name}.{}", test.class));
+    let name = sanitize(&test.name);
+    let message = sanitize(&test.message);
+
+    let attributes = [("classname", class.as_str()), ("name", name.as_str())];
+    writer.create_element("testcase").with_attributes(attributes).write_inner_content(|writer| {
+        let mut element = writer.create_element(test.status.element_name());
+        if test.status != JunitStatus::Passed {
+            element = element.with_attribute(("message", message.as_str()));
+        }
+        element.write_text_content(BytesText::new(&message))?;
+        Ok(())
+    })?;
+    Ok(())
+}
+
+/// Replaces the characters that XML cannot hold even when escaped: control characters, U+FFFE and U+FFFF.
+fn sanitize(text: &str) -> String {
+    escape_for_terminal(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

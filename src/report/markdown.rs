@@ -1,61 +1,97 @@
-//! The report in GitHub's Markdown.
+//! Renders `report.md` in GitHub Flavored Markdown, for a pull request or a job summary.
 
-use super::grids::{self, ReportGrid};
+use super::{
+    properties::run_properties,
+    tables::{ReportTable, error_table, result_tables},
+    text_table::Alignment,
+    verdict::{headline, verdict_label},
+};
 use crate::{
     analysis::{Summary, Verdict},
-    text::printable,
+    text::escape_for_terminal,
 };
 
 pub(super) fn render(summary: &Summary) -> String {
-    let sign = match summary.verdict {
+    let mut blocks = vec![render_title(summary), escape(&headline(summary)) + "\n", render_warnings(summary)];
+    blocks.extend(result_tables(summary).iter().map(render_table));
+    blocks.push(render_table(&error_table(summary)));
+    blocks.push(render_properties(summary));
+
+    blocks.retain(|block| !block.is_empty());
+    blocks.join("\n") + "\n"
+}
+
+fn render_title(summary: &Summary) -> String {
+    let icon = match summary.verdict {
         Verdict::Pass if summary.has_no_gates() => "➖",
         Verdict::Pass => "✅",
         Verdict::Fail => "❌",
         Verdict::Inconclusive | Verdict::Interrupted => "⚠️",
     };
-    let mut blocks = vec![format!("## {sign} {}: {}\n", escape(&summary.name), grids::verdict(summary))];
-    blocks.push(escape(&grids::headline(summary)) + "\n");
-    blocks.push(summary.all_warnings().iter().map(|warning| format!("- **Warning:** {}\n", escape(warning))).collect());
-    blocks.extend(grids::all(summary).iter().chain([&grids::errors(summary)]).map(table));
-    blocks.push(
-        grids::facts(summary).iter().map(|(label, text)| format!("- {}: {}\n", escape(label), escape(text))).collect(),
-    );
-    blocks.retain(|block| !block.is_empty());
-    blocks.join("\n") + "\n"
+    format!("## {icon} {}: {}\n", escape(&summary.name), verdict_label(summary))
 }
 
-fn table(grid: &ReportGrid) -> String {
-    if grid.rows.is_empty() {
+fn render_warnings(summary: &Summary) -> String {
+    summary.all_warnings().iter().map(|warning| format!("- **Warning:** {}\n", escape(warning))).collect()
+}
+
+fn render_properties(summary: &Summary) -> String {
+    run_properties(summary).iter().map(|(label, value)| format!("- {}: {}\n", escape(label), escape(value))).collect()
+}
+
+/// Renders a table under its title, or returns an empty string if the table has no rows.
+fn render_table(table: &ReportTable) -> String {
+    if table.rows.is_empty() {
         return String::new();
     }
-    let line = |cells: &Vec<String>| {
-        format!("| {} |\n", cells.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | "))
-    };
-    let rule: String = grid.numeric.iter().map(|&is_numeric| if is_numeric { "--:|" } else { "---|" }).collect();
-    let title = grid.title[..1].to_uppercase() + &escape(&grid.title[1..]);
-    format!("### {title}\n\n{}|{rule}\n{}", line(&grid.head), grid.rows.iter().map(line).collect::<String>())
+    let (first_letter, rest) = table.title.split_at(1);
+    let title = first_letter.to_uppercase() + &escape(rest);
+    let header = render_row(&table.headings);
+    let delimiters: String = table
+        .alignments
+        .iter()
+        .map(|alignment| match alignment {
+            Alignment::Left => "---|",
+            Alignment::Right => "--:|",
+        })
+        .collect();
+    let body: String = table.rows.iter().map(|row| render_row(row)).collect();
+    format!("### {title}\n\n{header}|{delimiters}\n{body}")
 }
 
-/// Text that makes no markup, link, mention or table cell. It is never at the start of a line.
+fn render_row(cells: &[String]) -> String {
+    let escaped: Vec<String> = cells.iter().map(|cell| escape(cell)).collect();
+    format!("| {} |\n", escaped.join(" | "))
+}
+
+/// Escapes text so that it cannot form markup, a link, a mention or a new table cell.
+///
+/// Untrusted text must not start a line, since markup that only works there, such as a list marker, is not escaped.
 fn escape(text: &str) -> String {
-    let (text, mut escaped) = (printable(text), String::new());
-    for (at, c) in text.char_indices() {
-        let (before, after) = (&text[..at], &text[at + c.len_utf8()..]);
+    let text = escape_for_terminal(text);
+    let mut escaped = String::new();
+    for (offset, character) in text.char_indices() {
+        let before = &text[..offset];
+        let after = &text[offset + character.len_utf8()..];
         let is_inside_word = before.ends_with(char::is_alphanumeric) && after.starts_with(char::is_alphanumeric);
-        match c {
+        match character {
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",
             '&' => escaped += "&amp;",
-            // Mentions and mail addresses are found after escapes are undone, so a word joiner breaks them.
+            // GitHub finds mentions and mail addresses after it has undone escapes, so a word joiner breaks them up.
             '@' => escaped += "@&#8288;",
-            '\\' | '`' | '*' | '[' | ']' | '|' | '~' | '$' | '#' | '!' => escaped.extend(['\\', c]),
+            '\\' | '`' | '*' | '[' | ']' | '|' | '~' | '$' | '#' | '!' => escaped.extend(['\\', character]),
             '_' if !is_inside_word => escaped += "\\_",
+            // GitHub turns text with `://` or `www.` into a link.
             ':' if after.starts_with('/') => escaped += "\\:",
-            '.' if before.get(at.saturating_sub(3)..).is_some_and(|end| end.eq_ignore_ascii_case("www")) => {
-                escaped += "\\."
-            }
-            _ => escaped.push(c),
+            '.' if ends_with_www(before) => escaped += "\\.",
+            _ => escaped.push(character),
         }
     }
     escaped
+}
+
+fn ends_with_www(text: &str) -> bool {
+    let start = text.len().saturating_sub("www".len());
+    text.get(start..).is_some_and(|end| end.eq_ignore_ascii_case("www"))
 }

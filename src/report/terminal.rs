@@ -1,42 +1,49 @@
-//! The report that a run prints.
+//! Writes the plain-text report that a run prints when it ends.
 
 use std::fmt::{Formatter, Result};
 
-use super::{Table, bars, grids, number, optional};
+use super::{
+    numbers::{format_number, format_optional},
+    properties::run_properties,
+    tables::{ReportTable, result_tables},
+    text_histogram,
+    text_table::{Alignment, TextTable},
+    verdict::{headline, verdict_label},
+};
 use crate::{
     analysis::{CaseStats, CaseSummary, MetricsAccumulator, Summary},
-    metric::{Series, Statistic},
+    metric::{Metrics, Series, Statistic},
     spec::Pace,
-    text::{name_of, printable},
+    text::{escape_for_terminal, serialized_name},
 };
 
-const COLUMNS: [Statistic; 6] =
+/// The columns of a case's table of statistics.
+const STATISTICS: [Statistic; 6] =
     [Statistic::Mean, Statistic::Min, Statistic::P50, Statistic::P90, Statistic::P99, Statistic::Max];
 
-pub(super) fn write(out: &mut Formatter, summary: &Summary, accounts: &[CaseStats]) -> Result {
-    writeln!(out, "{}", printable(&summary.name))?;
-    let mut facts = Table::new("<<");
-    grids::facts(summary).into_iter().for_each(|(label, text)| facts.row([label, text]));
-    write!(out, "{facts}")?;
-    for (case, account) in summary.cases.iter().zip(accounts) {
-        write_case(out, case, &account.pooled)?;
+/// Writes the whole report. `case_stats` is in the order of `summary.cases`.
+pub(super) fn write(out: &mut Formatter, summary: &Summary, case_stats: &[CaseStats]) -> Result {
+    writeln!(out, "{}", escape_for_terminal(&summary.name))?;
+    write_properties(out, summary)?;
+    for (case, stats) in summary.cases.iter().zip(case_stats) {
+        write_case(out, case, &stats.pooled)?;
     }
-    // The end is what stays in view, so what decides the verdict comes last.
-    let (deciding, figures): (Vec<_>, Vec<_>) =
-        grids::all(summary).into_iter().partition(|grid| grid.head[0] == "verdict");
-    for grid in figures.iter().chain(deciding.iter().rev()) {
-        let mut table =
-            Table::new(&grid.numeric.iter().map(|&is_numeric| if is_numeric { '>' } else { '<' }).collect::<String>());
-        [&grid.head].into_iter().chain(&grid.rows).for_each(|row| table.row(row));
-        write!(out, "\n{}\n{table}", printable(&grid.title))?;
+
+    // The end of the output stays on the screen, so the tables that decide the verdict come last.
+    let (verdict_tables, metric_tables): (Vec<_>, Vec<_>) =
+        result_tables(summary).into_iter().partition(ReportTable::has_verdicts);
+    for table in metric_tables.iter().chain(verdict_tables.iter().rev()) {
+        write_table(out, table)?;
     }
+
     if summary.has_no_gates() {
-        write!(out, "\n{}", grids::headline(summary))?;
+        write!(out, "\n{}", headline(summary))?;
     }
-    writeln!(out, "\nverdict: {}", grids::verdict(summary))
+    writeln!(out, "\nverdict: {}", verdict_label(summary))
 }
 
-pub(crate) fn describe(pace: Pace) -> String {
+/// Returns a case's load in words, such as `concurrency 16`.
+pub(crate) fn describe_load(pace: Pace) -> String {
     match pace {
         Pace::Closed { concurrency } => format!("concurrency {concurrency}"),
         Pace::Open { rate, .. } => format!("a rate of {rate} a second"),
@@ -44,37 +51,68 @@ pub(crate) fn describe(pace: Pace) -> String {
     }
 }
 
-fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &MetricsAccumulator) -> Result {
-    if case.pooled.requests.attempted == 0 {
-        return writeln!(out, "\n{}: {}, no request was measured", printable(&case.label()), describe(case.load.pace));
+fn write_properties(out: &mut Formatter, summary: &Summary) -> Result {
+    let mut table = TextTable::with_columns([Alignment::Left; 2]);
+    for (label, value) in run_properties(summary) {
+        table.push_row([label, value]);
     }
-    let (requests, seconds) = (case.pooled.requests, optional(case.pooled.duration_s));
-    writeln!(
-        out,
-        "\n{}: {}, {} of {} requests succeeded in {seconds} s",
-        printable(&case.label()),
-        describe(case.load.pace),
-        requests.ok,
-        requests.attempted
-    )?;
-    let mut rows = vec![
-        (Series::Ttft, "TTFT (ms)"),
-        (Series::Tpot, "TPOT (ms)"),
-        (Series::Itl, "ITL (ms)"),
-        (Series::Latency, "latency (ms)"),
-    ];
+    write!(out, "{table}")
+}
+
+fn write_table(out: &mut Formatter, table: &ReportTable) -> Result {
+    let mut text_table = TextTable::with_columns(table.alignments.iter().copied());
+    text_table.push_row(&table.headings);
+    for row in &table.rows {
+        text_table.push_row(row);
+    }
+    write!(out, "\n{}\n{text_table}", escape_for_terminal(&table.title))
+}
+
+fn write_case(out: &mut Formatter, case: &CaseSummary, accumulator: &MetricsAccumulator) -> Result {
+    let label = escape_for_terminal(&case.key().to_string());
+    let load = describe_load(case.load.pace);
+    let requests = case.pooled.requests;
+    if requests.attempted == 0 {
+        return writeln!(out, "\n{label}: {load}, no request was measured");
+    }
+
+    let seconds = format_optional(case.pooled.duration_s);
+    writeln!(out, "\n{label}: {load}, {} of {} requests succeeded in {seconds} s", requests.ok, requests.attempted)?;
+    if requests.ok > 0 {
+        write!(out, "{}", statistics_table(case))?;
+    }
+    write_achieved_load(out, &case.pooled.metrics)?;
+    write_histogram(out, accumulator)?;
+    write_reconnects_and_errors(out, case)
+}
+
+/// Returns a table with a row for each series of a case, and a column for each statistic.
+fn statistics_table(case: &CaseSummary) -> TextTable {
+    let mut table = TextTable::with_columns([Alignment::Left].into_iter().chain([Alignment::Right; STATISTICS.len()]));
+    table.push_row([""].into_iter().chain(STATISTICS.map(Statistic::name)));
+    for (series, label) in series_to_show(case) {
+        let cells = STATISTICS.map(|statistic| format_statistic(&case.pooled.metrics, series, statistic));
+        table.push_row([label.into()].into_iter().chain(cells));
+    }
+    table
+}
+
+/// Returns the series that apply to a case, each with the label of its row.
+fn series_to_show(case: &CaseSummary) -> Vec<(Series, &'static str)> {
     let metrics = &case.pooled.metrics;
+    let mut rows = vec![(Series::Ttft, "TTFT (ms)")];
     if metrics.answer_ttft_ms.is_some() && metrics.answer_ttft_ms != metrics.ttft_ms {
-        rows.insert(1, (Series::AnswerTtft, "TTFT of the answer (ms)"));
+        rows.push((Series::AnswerTtft, "TTFT of the answer (ms)"));
     }
-    if case.load.pace.is_open() {
+    rows.extend([(Series::Tpot, "TPOT (ms)"), (Series::Itl, "ITL (ms)"), (Series::Latency, "latency (ms)")]);
+    if case.load.pace.is_open_loop() {
         rows.extend([
             (Series::SendDelay, "send delay (ms)"),
             (Series::TtftFromDue, "TTFT from due (ms)"),
             (Series::LatencyFromDue, "latency from due (ms)"),
         ]);
     }
-    if case.pooled.metrics.queue_ms.is_some() {
+    if metrics.queue_ms.is_some() {
         rows.extend([
             (Series::Queue, "queued (ms)"),
             (Series::Prefill, "prefill (ms)"),
@@ -82,41 +120,56 @@ fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &MetricsAccumulato
         ]);
     }
     rows.extend([(Series::InputTokens, "input tokens"), (Series::OutputTokens, "output tokens")]);
-    rows.extend(case.pooled.metrics.cached_tokens.map(|_| (Series::CachedTokens, "cached tokens")));
-    let mut table = Table::new("<>>>>>>");
-    table.row([""].into_iter().chain(COLUMNS.map(Statistic::name)));
-    for (series, label) in rows {
-        let cell = |statistic| match case.pooled.metrics.series(series).map(|distribution| distribution.get(statistic))
-        {
-            Some(tokens) if !series.is_time() && tokens.fract() == 0.0 => tokens.to_string(),
-            value => optional(value),
-        };
-        table.row([label.into()].into_iter().chain(COLUMNS.map(cell)));
+    if metrics.cached_tokens.is_some() {
+        rows.push((Series::CachedTokens, "cached tokens"));
     }
-    if requests.ok > 0 {
-        write!(out, "{table}")?;
+    rows
+}
+
+/// Formats one statistic of a series. A whole number of tokens is shown without decimals.
+fn format_statistic(metrics: &Metrics, series: Series, statistic: Statistic) -> String {
+    let value = metrics.series(series).map(|distribution| distribution.get(statistic));
+    match value {
+        Some(tokens) if !series.is_time() && tokens.fract() == 0.0 => tokens.to_string(),
+        _ => format_optional(value),
     }
-    if let (offered @ Some(_), Some(peak)) =
-        (case.pooled.metrics.offered_requests_per_s, case.pooled.metrics.peak_concurrency)
+}
+
+/// Writes the open loop's rates, the steady-state throughput and the engine's batch size, each if it was measured.
+fn write_achieved_load(out: &mut Formatter, metrics: &Metrics) -> Result {
+    if let Some(offered) = metrics.offered_requests_per_s
+        && let Some(peak) = metrics.peak_concurrency
     {
-        let [offered, sent, done] =
-            [offered, case.pooled.metrics.sent_requests_per_s, case.pooled.metrics.requests_per_s].map(optional);
+        let offered = format_number(offered);
+        let sent = format_optional(metrics.sent_requests_per_s);
+        let completed = format_optional(metrics.requests_per_s);
         writeln!(
             out,
-            "\n  requests a second: {offered} offered, {sent} sent, {done} completed; at most {peak} in flight"
+            "\n  requests a second: {offered} offered, {sent} sent, {completed} completed; at most {peak} in flight"
         )?;
     }
     if let Some(requests) = metrics.steady_requests_per_s {
-        let tokens = optional(metrics.steady_output_tokens_per_s);
-        writeln!(out, "\n  at full load: {} requests and {tokens} output tokens a second", number(requests))?;
+        let requests = format_number(requests);
+        let tokens = format_optional(metrics.steady_output_tokens_per_s);
+        writeln!(out, "\n  at full load: {requests} requests and {tokens} output tokens a second")?;
     }
-    if let Some(occupancy) = case.pooled.metrics.batch_occupancy {
-        writeln!(out, "\n  requests in a step of the engine: {} on average", number(occupancy))?;
+    if let Some(occupancy) = metrics.batch_occupancy {
+        writeln!(out, "\n  requests in a step of the engine: {} on average", format_number(occupancy))?;
     }
-    let mut drawable = [(Series::Ttft, "TTFT"), (Series::Latency, "latency")].into_iter();
-    if let Some((samples, label)) = drawable.find_map(|(series, label)| Some((tally.samples(series)?, label))) {
-        write!(out, "\n  requests by {label} (ms)\n{}", bars::histogram(&samples))?;
+    Ok(())
+}
+
+/// Writes a histogram of TTFT, or of latency if the case has no TTFT.
+fn write_histogram(out: &mut Formatter, accumulator: &MetricsAccumulator) -> Result {
+    for (series, label) in [(Series::Ttft, "TTFT"), (Series::Latency, "latency")] {
+        if let Some(samples) = accumulator.samples(series) {
+            return write!(out, "\n  requests by {label} (ms)\n{}", text_histogram::render(&samples));
+        }
     }
+    Ok(())
+}
+
+fn write_reconnects_and_errors(out: &mut Formatter, case: &CaseSummary) -> Result {
     if case.reconnects > 0 {
         writeln!(
             out,
@@ -125,7 +178,13 @@ fn write_case(out: &mut Formatter, case: &CaseSummary, tally: &MetricsAccumulato
         )?;
     }
     for group in &case.errors {
-        writeln!(out, "  {} failed ({}): {}", group.count, name_of(group.kind), printable(&group.message))?;
+        writeln!(
+            out,
+            "  {} failed ({}): {}",
+            group.count,
+            serialized_name(group.kind),
+            escape_for_terminal(&group.message)
+        )?;
     }
     Ok(())
 }

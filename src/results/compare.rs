@@ -1,23 +1,27 @@
-//! One saved run against another.
+//! The `compare` command, which judges one saved run with another as its baseline.
 
 use std::path::{Path, PathBuf};
 
-use super::{Results, ResultsFolder, SavedRun, open_baseline};
+use super::{
+    folder::ResultsFolder,
+    run_results::Results,
+    saved_run::{SavedRun, open_baseline},
+};
 use crate::{
-    analysis::ShardSummary,
+    analysis::{Baseline, Manifest, ShardSummary},
     error::{Error, Result},
-    metric::{Metric, Plain, Series, Statistic},
+    metric::{Metric, Scalar, Series, Statistic},
     progress::Progress,
-    spec::{Gate, Percent, Surroundings},
-    text::printable,
+    spec::{Gate, GateContext, Percent},
+    text::escape_for_terminal,
 };
 
-/// What an allowance without a metric applies to, where both runs measured it.
-const USUAL: [Metric; 4] = [
-    Metric::Plain(Plain::OutputTokensPerSecond),
-    Metric::Of(Series::Ttft, Statistic::P50),
-    Metric::Of(Series::Tpot, Statistic::P50),
-    Metric::Of(Series::Latency, Statistic::P50),
+/// An allowance without a metric applies to each of these that the baseline measured.
+const DEFAULT_METRICS: [Metric; 4] = [
+    Metric::Scalar(Scalar::OutputTokensPerSecond),
+    Metric::Series(Series::Ttft, Statistic::P50),
+    Metric::Series(Series::Tpot, Statistic::P50),
+    Metric::Series(Series::Latency, Statistic::P50),
 ];
 
 /// How to compare two runs.
@@ -32,41 +36,62 @@ pub struct CompareOptions {
 
 /// Judges the run in `new` by its own gates, with the one in `base` as its baseline. It changes neither folder.
 pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn Progress) -> Result<Results> {
-    options.out.as_deref().map(ResultsFolder::check).transpose()?;
-    let (baseline, mut saved) = (open_baseline(base)?, SavedRun::open(new)?);
-    if saved.manifest.search.is_some() {
-        return Err(Error::input(format!("{} is a search, which chooses its own rates", new.display()))
-            .fix("read each search's highest passing rate, or compare runs with a `load.rate`"));
+    if let Some(out) = &options.out {
+        ResultsFolder::check_available(out)?;
     }
-    if saved.manifest.shard.as_ref().is_some_and(ShardSummary::is_partial) {
-        return Err(Error::input(format!("{} is a single shard", new.display()))
-            .fix("join it to the others with `inferlab merge`, which takes `--baseline` too"));
-    }
-    let is_measured =
-        |metric: &&Metric| baseline.summary.cases.iter().any(|case| case.pooled.value(**metric).is_some());
+    let baseline = open_baseline(base)?;
+    let mut run = SavedRun::open(new)?;
+    check_comparable(&run.manifest, new)?;
     for flag in &options.max_regression {
-        let place = format!("--max-regression {}", printable(flag));
-        let (metrics, allowance) = match flag.split_once('=') {
-            Some((metric, allowance)) => (vec![metric.into()], allowance),
-            None => (USUAL.iter().filter(is_measured).map(Metric::to_string).collect(), flag.as_str()),
-        };
-        let allowance = Percent::parse(allowance).ok_or_else(|| {
-            Error::input(format!("{place}: this is no allowance")).fix("write one such as `5%` or `ttft_ms.p90=10%`")
-        })?;
-        for metric in metrics {
-            let gate = Gate { metric, max_regression: Some(allowance.clone()), ..Gate::default() };
-            let around = Surroundings { lacks_slo: saved.manifest.slo.is_none(), ..Surroundings::default() };
-            if let Some(problem) = gate.check("", around).into_iter().next() {
-                return Err(problem.into_error().at(place));
-            }
-            saved.manifest.gates.push(gate);
-        }
+        let gates = gates_from_flag(flag, &baseline, &run.manifest)?;
+        run.manifest.gates.extend(gates);
     }
-    saved.baseline = Some(baseline);
-    let mut results = saved.conclude(progress)?;
+    run.baseline = Some(baseline);
+
+    let mut results = run.into_results(progress)?;
     if let Some(out) = &options.out {
         results.folder = ResultsFolder::create(out)?;
         results.save()?;
     }
     Ok(results)
+}
+
+fn check_comparable(manifest: &Manifest, path: &Path) -> Result<()> {
+    if manifest.search.is_some() {
+        return Err(Error::input(format!("{} is a search, which chooses its own rates", path.display()))
+            .fix("read each search's highest passing rate, or compare runs with a `load.rate`"));
+    }
+    if manifest.shard.as_ref().is_some_and(ShardSummary::is_partial) {
+        return Err(Error::input(format!("{} is a single shard", path.display()))
+            .fix("join it to the others with `inferlab merge`, which takes `--baseline` too"));
+    }
+    Ok(())
+}
+
+/// Returns the gates that one value of `--max-regression` stands for.
+fn gates_from_flag(flag: &str, baseline: &Baseline, manifest: &Manifest) -> Result<Vec<Gate>> {
+    let location = format!("--max-regression {}", escape_for_terminal(flag));
+    let (metrics, allowance) = match flag.split_once('=') {
+        Some((metric, allowance)) => (vec![metric.into()], allowance),
+        None => (default_metric_names(baseline), flag),
+    };
+    let allowance = Percent::parse(allowance).ok_or_else(|| {
+        Error::input(format!("{location}: this is no allowance")).fix("write one such as `5%` or `ttft_ms.p90=10%`")
+    })?;
+
+    let mut gates = Vec::new();
+    for metric in metrics {
+        let gate = Gate { metric, max_regression: Some(allowance.clone()), ..Gate::default() };
+        let context = GateContext { lacks_slo: manifest.slo.is_none(), ..GateContext::default() };
+        if let Some(problem) = gate.check("", context).into_iter().next() {
+            return Err(problem.into_error().at(location));
+        }
+        gates.push(gate);
+    }
+    Ok(gates)
+}
+
+fn default_metric_names(baseline: &Baseline) -> Vec<String> {
+    let is_measured = |metric: &Metric| baseline.summary.cases.iter().any(|case| case.pooled.value(*metric).is_some());
+    DEFAULT_METRICS.into_iter().filter(is_measured).map(|metric| metric.to_string()).collect()
 }

@@ -1,92 +1,113 @@
-//! Reads `records.jsonl`, whose last line a crash may have torn.
+//! Reads `records.jsonl`, whose last line a crash may have cut short.
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read},
     path::Path,
 };
 
+use super::folder::RESTORE_FIX;
 use crate::{
     analysis::Manifest,
     error::{Error, Result},
     record::Record,
-    text::{excerpt, file},
+    text::{encoding, excerpt},
 };
 
-/// Above the longest that a run writes: 8 million chunk times.
-const LONGEST_LINE: u64 = 256 << 20;
+/// This is above the longest line that a run writes, which has 8 million chunk times.
+const MAX_LINE_BYTES: u64 = 256 << 20;
 
-#[derive(Default)]
-pub(super) struct RecordsRead {
-    pub count: u64,
-    pub is_torn: bool,
+/// One line of the file.
+pub(super) struct RecordLine<'a> {
+    pub record: &'a Record,
+    /// The position of the record's case in the manifest.
+    pub case_index: usize,
+    /// The line as it is stored, without its ending.
+    pub bytes: &'a [u8],
 }
 
-/// Gives `each` the index of every record's case among the manifest's, the record, and its line without the ending.
+/// How much of a file could be read.
+#[derive(Default)]
+pub(super) struct RecordsRead {
+    count: u64,
+    is_last_line_cut: bool,
+}
+
+/// Passes each record of a file to `visit`, in order.
 pub(super) fn read(
     path: &Path,
     manifest: &Manifest,
-    mut each: impl FnMut(usize, &Record, &[u8]) -> Result<()>,
+    mut visit: impl FnMut(RecordLine) -> Result<()>,
 ) -> Result<RecordsRead> {
-    let unreadable = |error| Error::reading(path, &error);
-    let mut lines = file::decoding(BufReader::new(File::open(path).map_err(unreadable)?), path)?;
-    let (mut reading, mut line, mut case) = (RecordsRead::default(), Vec::new(), 0);
-    let is_blank = |byte: std::io::Result<u8>| byte.is_ok_and(|byte| byte.is_ascii_whitespace());
-    for number in 1u64.. {
+    let read_error = |error| Error::reading(path, &error);
+    let mut reader = encoding::decoding_reader(BufReader::new(File::open(path).map_err(read_error)?), path)?;
+    let mut records_read = RecordsRead::default();
+    let mut line = Vec::new();
+    let mut case_index = 0;
+    for line_number in 1u64.. {
         line.clear();
-        let length = lines.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).map_err(unreadable)? as u64;
-        let wrong = |cause: String| {
-            Error::input(format!("{}:{number}: {cause}", path.display())).fix("restore the file as inferlab wrote it")
-        };
+        let length = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(read_error)? as u64;
+        let damaged =
+            |cause: String| Error::input(format!("{}:{line_number}: {cause}", path.display())).fix(RESTORE_FIX);
         let record: Record = match serde_json::from_slice(&line) {
             Ok(record) => record,
             Err(_) if length == 0 => break,
-            Err(_) if length == LONGEST_LINE => return Err(wrong("this line is over 256 MiB long".into())),
+            Err(_) if length == MAX_LINE_BYTES => return Err(damaged("this line is over 256 MiB long".into())),
             Err(_) if line.trim_ascii().is_empty() => continue,
-            Err(error) if !error.is_data() && lines.by_ref().bytes().all(is_blank) => {
-                reading.is_torn = true;
+            Err(error) if !error.is_data() && has_only_whitespace(&mut reader) => {
+                records_read.is_last_line_cut = true;
                 break;
             }
-            Err(error) => return Err(wrong(format!("this is not a record: {error}"))),
+            Err(error) => return Err(damaged(format!("this is not a record: {error}"))),
         };
-        let fits = |index: &usize| {
-            let plan = &manifest.cases[*index];
-            plan.name == record.case && plan.variant == record.variant && record.repeat < plan.load.repeats
-        };
-        // Records come in runs of one case.
-        case = (case..manifest.cases.len()).chain(0..case).find(fits).ok_or_else(|| {
-            let name = crate::analysis::label(&record.case, record.variant.as_deref());
-            wrong(format!("this run has no repeat {} of a case `{}`", record.repeat, excerpt(&name, 80)))
+
+        case_index = find_case(manifest, &record, case_index).ok_or_else(|| {
+            let label = excerpt(&record.case_key().to_string(), 80);
+            damaged(format!("this run has no repeat {} of a case `{label}`", record.repeat))
         })?;
-        each(case, &record, line.trim_ascii())?;
-        reading.count += 1;
+        visit(RecordLine { record: &record, case_index, bytes: line.trim_ascii() })?;
+        records_read.count += 1;
     }
-    Ok(reading)
+    Ok(records_read)
+}
+
+fn has_only_whitespace(reader: impl BufRead) -> bool {
+    reader.bytes().all(|byte: io::Result<u8>| byte.is_ok_and(|byte| byte.is_ascii_whitespace()))
+}
+
+/// Returns the position of a record's case. The search starts at the previous record's case, which is usually the same.
+fn find_case(manifest: &Manifest, record: &Record, previous_index: usize) -> Option<usize> {
+    let mut indices = (previous_index..manifest.cases.len()).chain(0..previous_index);
+    indices.find(|&index| {
+        let plan = &manifest.cases[index];
+        plan.key() == record.case_key() && record.repeat < plan.load.repeats
+    })
 }
 
 impl RecordsRead {
-    /// Marks the run as unfinished if records are missing, and says so.
-    pub fn settle(&self, path: &Path, manifest: &mut Manifest) -> Result<Vec<String>> {
+    /// Compares the file with the manifest's count. If records are missing, marks the run as unfinished and warns of it.
+    pub fn reconcile(&self, path: &Path, manifest: &mut Manifest) -> Result<Vec<String>> {
+        let count = self.count;
         let mut warnings = Vec::new();
         match manifest.records {
-            Some(written) if self.count > written => {
+            Some(written) if count > written => {
                 return Err(Error::input(format!(
-                    "{} has {} records, and the run wrote {written}",
-                    path.display(),
-                    self.count
+                    "{} has {count} records, and the run wrote {written}",
+                    path.display()
                 ))
-                .fix("restore the file as inferlab wrote it; to join shards, use `inferlab merge`"));
+                .fix(format!("{RESTORE_FIX}; to join shards, use `inferlab merge`")));
             }
-            Some(written) if self.count < written => {
-                warnings.push(format!(
-                    "only {} of the run's {written} records are left; the figures are theirs",
-                    self.count
-                ));
+            Some(written) if count < written => {
+                warnings.push(format!("only {count} of the run's {written} records are left; the figures are theirs"));
             }
             _ => {}
         }
-        warnings.extend(self.is_torn.then(|| "the last record was cut short, and is left out".into()));
-        manifest.records = manifest.records.filter(|_| warnings.is_empty());
+        if self.is_last_line_cut {
+            warnings.push("the last record was cut short, and is left out".into());
+        }
+        if !warnings.is_empty() {
+            manifest.records = None;
+        }
         Ok(warnings)
     }
 }

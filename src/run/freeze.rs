@@ -1,4 +1,4 @@
-//! Writes a population to a file of its own.
+//! `inferlab freeze`, which writes a population to a file so that later runs can replay it.
 
 use std::{
     fmt,
@@ -9,15 +9,16 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::prepare::Workload;
+use super::workload::Workload;
 use crate::{
-    assets::local_path,
+    assets::resolve_local_path,
     digest::{self, Pin},
+    document,
     error::{Error, Result},
     progress::Progress,
-    results::folder::{MANIFEST, replace},
-    spec::{self, Replay, Source, Spec},
-    text::printable,
+    results::folder::{MANIFEST, write_atomically},
+    spec::{Replay, Source, Spec},
+    text::escape_for_terminal,
     workload::{Entry, Population},
 };
 
@@ -27,14 +28,15 @@ pub struct Frozen {
     heading: String,
     is_on_standard_output: bool,
     /// The `load` and `cache` that cut the file into the same slices.
-    pacing: Value,
-    block: Value,
+    slicing_settings: Value,
+    /// The `source` of a spec that replays the file.
+    replay_source: Value,
 }
 
 /// The names that stand for standard output.
 const STANDARD_OUTPUT: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
 /// A line that is longer than this is not an entry.
-const LONGEST_LINE: u64 = 256 << 20;
+const MAX_LINE_BYTES: u64 = 256 << 20;
 
 /// Makes a spec's population and writes it to `path`. It contacts no target.
 ///
@@ -43,12 +45,14 @@ const LONGEST_LINE: u64 = 256 << 20;
 pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Frozen> {
     let spec = spec.settings();
     let is_standard_output = STANDARD_OUTPUT.iter().any(|name| path == Path::new(name));
-    let mut path = local_path(path, Path::new("."));
-    let is_stream = is_standard_output || path.metadata().is_ok_and(|facts| !facts.is_file() && !facts.is_dir());
+    let mut path = resolve_local_path(path, Path::new("."));
+    let is_stream =
+        is_standard_output || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir());
     if !is_stream {
         check_replaceable(&path)?;
     }
-    let population = Workload::offline(spec, progress)?.0.population;
+    let (workload, _) = Workload::offline(spec, progress)?;
+    let population = workload.population;
 
     let count = population.entries.len();
     let heading = if is_stream {
@@ -74,14 +78,14 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         sha256: population.sha256,
         heading,
         is_on_standard_output: is_standard_output,
-        pacing: json!({"load": spec.load, "cache": spec.cache}),
-        block: json!({"source": Source::Replay(replay)}),
+        slicing_settings: json!({"load": spec.load, "cache": spec.cache}),
+        replay_source: json!({"source": Source::Replay(replay)}),
     })
 }
 
 fn write_stream(population: &Population, stream: impl Write) -> io::Result<()> {
     let mut out = BufWriter::new(stream);
-    match population.write(&mut out).and_then(|()| out.flush()) {
+    match population.write_json_lines(&mut out).and_then(|()| out.flush()) {
         // A reader such as `head` has all that it wants.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
@@ -89,15 +93,16 @@ fn write_stream(population: &Population, stream: impl Write) -> io::Result<()> {
 }
 
 fn write_file(population: &Population, path: &Path) -> Result<()> {
-    let is_source =
-        |source: &String| *source != population.sha256 && digest::of_file(path).is_ok_and(|there| there == *source);
-    if population.provenance.sha256.as_ref().is_some_and(is_source) {
+    if let Some(source_sha256) = &population.provenance.sha256
+        && *source_sha256 != population.sha256
+        && digest::of_file(path).is_ok_and(|existing| existing == *source_sha256)
+    {
         return Err(refusal(path, "holds the source's own data, which would be lost"));
     }
     fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).map_err(|error| Error::writing(path, &error))?;
     // The file behind a symbolic link is replaced, and the link stays.
     let file = path.canonicalize().unwrap_or(path.into());
-    replace(&file, |out| population.write(out))
+    write_atomically(&file, |out| population.write_json_lines(out))
 }
 
 /// Refuses a file whose contents could not be made again.
@@ -115,12 +120,12 @@ fn check_replaceable(path: &Path) -> Result<()> {
     }
 }
 
-/// Whether every line of the file is an entry exactly as `freeze` writes it.
+/// Returns whether every line of the file is an entry exactly as `freeze` writes it.
 fn is_frozen_population(path: &Path) -> io::Result<bool> {
     let mut reader = BufReader::new(File::open(path)?);
     let mut line = Vec::new();
-    while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
-        if !serde_json::from_slice::<Entry>(&line).is_ok_and(|entry| entry.line() == line) {
+    while reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
+        if !serde_json::from_slice::<Entry>(&line).is_ok_and(|entry| entry.to_json_line() == line) {
             return Ok(false);
         }
         line.clear();
@@ -133,12 +138,12 @@ fn refusal(path: &Path, cause: &str) -> Error {
 }
 
 impl Frozen {
-    /// The file's SHA-256.
+    /// Returns the file's SHA-256.
     pub fn sha256(&self) -> &str {
         &self.sha256
     }
 
-    /// Whether the entries went to standard output, where nothing else should follow them.
+    /// Returns whether the entries went to standard output, where nothing else should follow them.
     pub fn is_on_standard_output(&self) -> bool {
         self.is_on_standard_output
     }
@@ -146,12 +151,15 @@ impl Frozen {
 
 impl fmt::Display for Frozen {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(out, "# {}\n# sha256 {}", printable(&self.heading), self.sha256)?;
-        out.write_str(&spec::to_yaml(self.block.clone()))?;
+        writeln!(out, "# {}\n# sha256 {}", escape_for_terminal(&self.heading), self.sha256)?;
+        out.write_str(&document::to_yaml(self.replay_source.clone()))?;
         writeln!(out, "# For each case to send the entries that it has now, keep these too:")?;
-        ["load", "cache"]
-            .iter()
-            .filter(|key| !self.pacing[key].is_null())
-            .try_for_each(|key| writeln!(out, "# {key}: {}", self.pacing[key]))
+        for key in ["load", "cache"] {
+            let value = &self.slicing_settings[key];
+            if !value.is_null() {
+                writeln!(out, "# {key}: {value}")?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,8 +1,8 @@
-//! How to run a spec, and whether that goes with the spec.
+//! The options of a run that are not part of its spec, and the checks that they fit the spec.
 
 use std::{path::PathBuf, time::SystemTime};
 
-use super::Shard;
+use super::{shard::Shard, timetable::to_instant};
 use crate::{
     analysis::Baseline,
     error::{Error, Result},
@@ -12,8 +12,8 @@ use crate::{
     spec::{Case, Spec, TargetSpec},
 };
 
-/// The descriptors that a run needs beside its connections.
-const OTHER_FILES: u64 = 32;
+/// A run needs this many file descriptors beside those of its connections.
+const OTHER_DESCRIPTORS: u64 = 32;
 
 /// How to run a spec.
 #[derive(Clone, Debug, Default)]
@@ -32,64 +32,80 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
-    /// Refuses what cannot work, before anything slow is done, and reads the baseline.
-    pub(super) fn check(&self, spec: &Spec) -> Result<Option<Baseline>> {
+    /// Refuses options that do not fit each other or the spec.
+    pub(super) fn check(&self, spec: &Spec) -> Result<()> {
         let settings = spec.settings();
-        self.start_at.map(super::shard::instant_of).transpose()?;
-        match (&self.shard, &self.baseline) {
-            (Some(_), Some(_)) => {
-                Err(Error::input("a shard has only a part of the records to compare with `--baseline`")
-                    .fix("give `--baseline` to `inferlab merge`"))
-            }
-            (_, Some(_)) if settings.load.search.is_some() => {
-                Err(Error::input("a search chooses its own rates, so it has no like cases in `--baseline`")
-                    .fix("remove `--baseline`, or use `load.rate`"))
-            }
-            (Some(shard), None) if shard.count > 1 => shard.check(spec),
-            (shard, baseline) => {
-                shard.iter().try_for_each(|shard| shard.check(spec))?;
-                results::check_reference(&settings.gates, spec.variants.len(), baseline.is_some())
-            }
-        }?;
+        if let Some(start_at) = self.start_at {
+            to_instant(start_at)?;
+        }
+        if self.baseline.is_some() && self.shard.is_some() {
+            return Err(Error::input("a shard has only a part of the records to compare with `--baseline`")
+                .fix("give `--baseline` to `inferlab merge`"));
+        }
+        if self.baseline.is_some() && settings.load.search.is_some() {
+            return Err(Error::input("a search chooses its own rates, so it has no like cases in `--baseline`")
+                .fix("remove `--baseline`, or use `load.rate`"));
+        }
+        if let Some(shard) = &self.shard {
+            shard.check(spec)?;
+        }
+        // One of several shards gets its baseline later, from `inferlab merge`.
+        if self.baseline.is_none() && self.shard_count() == 1 {
+            results::require_reference(&settings.gates, spec.variants.len())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_baseline(&self) -> Result<Option<Baseline>> {
         self.baseline.as_deref().map(results::open_baseline).transpose()
     }
 
-    pub(super) fn out(&self) -> Option<PathBuf> {
-        let out = self.out.as_deref()?;
-        Some(match (&self.shard, out.to_str()) {
+    fn shard_count(&self) -> u32 {
+        self.shard.as_ref().map_or(1, |shard| shard.count)
+    }
+
+    /// Returns `out`, with the shard's index in place of `{shard}`.
+    pub(super) fn output_path(&self) -> Option<PathBuf> {
+        let path = self.out.as_deref()?;
+        Some(match (&self.shard, path.to_str()) {
             (Some(shard), Some(text)) => text.replace("{shard}", &shard.index.to_string()).into(),
-            _ => out.into(),
+            _ => path.into(),
         })
     }
 
-    pub(super) fn create_folder(&self, name: &str) -> Result<ResultsFolder> {
+    pub(super) fn create_folder(&self, run_name: &str) -> Result<ResultsFolder> {
+        if let Some(path) = self.output_path() {
+            return ResultsFolder::create(&path);
+        }
         let suffix = self.shard.as_ref().map_or(String::new(), |shard| format!("-shard{}", shard.index));
-        self.out().map_or_else(|| ResultsFolder::create_named(name, &suffix), |out| ResultsFolder::create(&out))
+        ResultsFolder::create_named(run_name, &suffix)
     }
 
-    /// Each stream is a connection, and running out of descriptors would look like a failing server.
+    /// Raises the limit on open files, and refuses a load that needs more. Each HTTP stream is a connection, and
+    /// running out of descriptors would look like a failing server.
     pub(super) fn check_file_limit(&self, spec: &Spec) -> Result<()> {
-        if !spec
-            .variants
-            .iter()
-            .any(|variant| matches!(variant.spec.target, TargetSpec::Openai(_) | TargetSpec::Tgi(_)))
-        {
+        let mut targets = spec.variants.iter().map(|variant| &variant.settings.target);
+        if !targets.any(|target| matches!(target, TargetSpec::Openai(_) | TargetSpec::Tgi(_))) {
             return Ok(());
         }
-        let streams = |case: Case| {
-            let entries = case.requests.map_or(usize::MAX, |count| count.max(case.warmup));
-            Some((case.pace.most_in_flight()? as usize).min(entries) as u64)
-        };
-        let most = spec.settings().load.cases().into_iter().filter_map(streams).max().unwrap_or(0);
-        let needed = most.div_ceil(self.shard.as_ref().map_or(1, |shard| shard.count.into())) + OTHER_FILES;
-        match machine::raise_file_limit() {
-            Some(limit) if limit < needed => Err(Error::unavailable(format!(
-                "this load needs {needed} open files, and the descriptor limit cannot be raised above {limit}"
-            ))
-            .fix(format!(
+        let streams = spec.settings().load.cases().iter().filter_map(max_streams).max().unwrap_or(0);
+        let needed = streams.div_ceil(self.shard_count().into()) + OTHER_DESCRIPTORS;
+        if let Some(limit) = machine::raise_file_limit()
+            && limit < needed
+        {
+            let cause =
+                format!("this load needs {needed} open files, and the descriptor limit cannot be raised above {limit}");
+            return Err(Error::unavailable(cause).fix(format!(
                 "run `ulimit -Hn {needed}` as root or raise the container's nofile limit, or lower the concurrency"
-            ))),
-            _ => Ok(()),
+            )));
         }
+        Ok(())
     }
+}
+
+/// Returns the most requests that a case can have in flight, or `None` for an open loop without a limit.
+fn max_streams(case: &Case) -> Option<u64> {
+    let concurrency = case.pace.max_in_flight()? as usize;
+    let longest_phase = case.requests.map_or(usize::MAX, |count| count.max(case.warmup));
+    Some(concurrency.min(longest_phase) as u64)
 }

@@ -1,33 +1,40 @@
-//! A dry run: what a spec would do.
+//! The dry run, which shows what a spec would do without sending anything.
 
 use std::fmt;
 
 use serde::Serialize;
 
 use super::{
-    RunOptions,
-    prepare::{Workload, case_load, describe_target},
+    describe::{case_load, describe_target},
+    options::RunOptions,
+    workload::Workload,
 };
 use crate::{
     analysis::{CaseLoad, PopulationSummary, TargetSummary},
+    assets::PendingDownload,
     engine::{Device, MemoryEstimate, Model},
     error::Result,
     progress::{self, Progress},
-    report::{Table, source_facts, target_facts, terminal},
-    spec::{Spec, TargetSpec},
+    report::{
+        Alignment::{Left, Right},
+        TextTable, source_properties, target_properties, terminal,
+    },
+    spec::{Spec, TargetSpec, Variant},
     target::EmbeddedTarget,
-    text::printable,
+    text::escape_for_terminal,
 };
 
 /// What a run would do. `Display` gives it as text.
 #[derive(Serialize)]
 pub struct Plan {
     name: String,
+    /// The target of the first variant.
     target: TargetSummary,
     population: PopulationSummary,
     cases: Vec<PlannedCase>,
-    downloads: Vec<Download>,
+    downloads: Vec<PendingDownload>,
     memory: Option<MemoryEstimate>,
+    /// This is empty for a spec without `variants`.
     variants: Vec<PlannedVariant>,
 }
 
@@ -42,55 +49,40 @@ struct PlannedVariant {
 struct PlannedCase {
     name: String,
     load: CaseLoad,
-    /// The measured entries of its first repeat, and the slice that they are in.
+    /// The number of measured entries in the first repeat.
     entries: usize,
+    /// The index of the population's slice that those entries are in.
     slice: usize,
-}
-
-#[derive(Serialize)]
-struct Download {
-    file: String,
-    bytes: Option<u64>,
 }
 
 /// Makes the population and checks it, without contacting the target or fetching any weights.
 pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Plan> {
     options.check(spec)?;
-    let (workload, mut model) = Workload::offline(spec.settings(), progress)?;
-    let (mut variants, mut downloads) = (Vec::new(), Vec::new());
+    options.read_baseline()?;
+    let settings = spec.settings();
+    let (workload, mut first_model) = Workload::offline(settings, progress)?;
+
+    let mut variants = Vec::new();
+    let mut downloads = Vec::new();
     for variant in &spec.variants {
-        let mut check = || {
-            let (name, spec) = (variant.name.clone(), &variant.spec);
-            let TargetSpec::Embedded(settings) = &spec.target else {
-                return Ok(PlannedVariant { name, target: describe_target(&spec.target, None), memory: None });
-            };
-            let model = model.take().map_or_else(|| Model::open(settings, progress), Ok)?;
-            EmbeddedTarget::check(&model.front, spec, &workload.population.entries)?;
-            let (settings, device) = (model.front.settings.clone(), Device::choose(&model.front.settings, progress)?);
-            let memory = Some(MemoryEstimate::before_download(&model, &device, progress)?);
-            downloads.extend(model.downloads().into_iter().filter(|new| !downloads.contains(new)).collect::<Vec<_>>());
-            Ok(PlannedVariant {
-                name,
-                target: describe_target(&TargetSpec::Embedded(settings), Some(device.describe())),
-                memory,
-            })
-        };
-        variants.push(check().map_err(|error| variant.locate(error))?);
+        let planned = plan_variant(variant, first_model.take(), &workload, &mut downloads, progress);
+        variants.push(planned.map_err(|error| variant.add_name_to_error(error))?);
     }
-    let (spec, target, memory) = (spec.settings(), variants[0].target.clone(), variants[0].memory);
+    let target = variants[0].target.clone();
+    let memory = variants[0].memory;
     variants.retain(|variant| variant.name.is_some());
-    let cases = spec.load.cases().into_iter().zip(&workload.population.rounds);
-    let cases = cases.map(|(case, round)| PlannedCase {
-        load: case_load(spec, &case),
+
+    let first_rounds = settings.load.cases().into_iter().zip(&workload.population.rounds);
+    let cases = first_rounds.map(|(case, round)| PlannedCase {
+        load: case_load(&case, settings.load.repeats(), &settings.request),
         name: case.name,
         entries: round.measured.len(),
         slice: round.slice,
     });
-    let downloads = downloads.into_iter().map(|(file, bytes)| Download { file, bytes }).collect();
     Ok(Plan {
-        name: spec.name().into(),
+        name: settings.name().into(),
         target,
-        population: workload.summary(spec),
+        population: workload.summary(),
         cases: cases.collect(),
         downloads,
         memory,
@@ -98,45 +90,103 @@ pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Resul
     })
 }
 
+/// Describes a variant's target. For an embedded one, it checks the entries and adds the files that would be fetched.
+fn plan_variant(
+    variant: &Variant,
+    opened_model: Option<Model>,
+    workload: &Workload,
+    downloads: &mut Vec<PendingDownload>,
+    progress: &dyn Progress,
+) -> Result<PlannedVariant> {
+    let name = variant.name.clone();
+    let TargetSpec::Embedded(settings) = &variant.settings.target else {
+        return Ok(PlannedVariant { name, target: describe_target(&variant.settings.target, None), memory: None });
+    };
+    let model = match opened_model {
+        Some(model) => model,
+        None => Model::open(settings, progress)?,
+    };
+    EmbeddedTarget::check_entries(&model.frontend, &variant.settings, &workload.population.entries)?;
+    let device = Device::choose(&model.frontend.settings, progress)?;
+    let memory = MemoryEstimate::before_download(&model, &device, progress)?;
+    for download in model.pending_downloads() {
+        if !downloads.contains(&download) {
+            downloads.push(download);
+        }
+    }
+    let target = describe_target(&TargetSpec::Embedded(model.frontend.settings.clone()), Some(device.describe()));
+    Ok(PlannedVariant { name, target, memory: Some(memory) })
+}
+
 impl Plan {
-    /// The plan as indented JSON.
+    /// Returns the plan as indented JSON.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a plan is plain data")
+    }
+
+    fn properties_table(&self) -> TextTable {
+        let mut table = TextTable::with_columns([Left, Left]);
+        if self.variants.is_empty() {
+            add_target_rows(&mut table, &self.target, self.memory);
+        }
+        for variant in &self.variants {
+            table.push_row(["variant", variant.name.as_deref().unwrap_or_default()]);
+            add_target_rows(&mut table, &variant.target, variant.memory);
+        }
+
+        let population = &self.population;
+        table.push_row(["tokenizer", &population.tokenizer]);
+        table.push_row(["population", &format!("{} entries, sha256 {}", population.entries, population.sha256)]);
+        for (label, digest) in [("source", &population.source_sha256), ("images", &population.images_sha256)] {
+            if let Some(digest) = digest {
+                table.push_row([label, &format!("sha256 {digest}")]);
+            }
+        }
+        for (label, text) in source_properties(population) {
+            table.push_row([label, text]);
+        }
+
+        for PendingDownload { file, bytes } in &self.downloads {
+            let size = bytes.map_or("size unknown".into(), progress::format_bytes);
+            table.push_row(["download", &format!("{file} ({size})")]);
+        }
+        if self.downloads.is_empty() {
+            table.push_row(["download", "nothing"]);
+        }
+        table
+    }
+
+    fn cases_table(&self) -> TextTable {
+        let mut table = TextTable::with_columns([Left, Left, Right, Right, Right, Left]);
+        table.push_row(["case", "load", "repeats", "warm-up", "entries", "first slice's sha256"]);
+        for case in &self.cases {
+            // A step of a search is planned at the highest rate that it may try.
+            let prefix = if case.name.starts_with("step") { "up to " } else { "" };
+            table.push_row([
+                case.name.clone(),
+                format!("{prefix}{}", terminal::describe_load(case.load.pace)),
+                case.load.repeats.to_string(),
+                case.load.warmup.to_string(),
+                case.entries.to_string(),
+                self.population.slices[case.slice].sha256.clone(),
+            ]);
+        }
+        table
+    }
+}
+
+fn add_target_rows(table: &mut TextTable, target: &TargetSummary, memory: Option<MemoryEstimate>) {
+    for (label, text) in target_properties(target) {
+        table.push_row([label, text]);
+    }
+    if let Some(memory) = memory {
+        table.push_row(["memory", &memory.to_string()]);
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (mut facts, population) = (Table::new("<<"), &self.population);
-        let only = [PlannedVariant { name: None, target: self.target.clone(), memory: self.memory }];
-        for PlannedVariant { name, target, memory } in if self.variants.is_empty() { &only[..] } else { &self.variants }
-        {
-            name.iter().for_each(|name| facts.row(["variant", name]));
-            target_facts(target).into_iter().for_each(|(label, text)| facts.row([label, text]));
-            memory.iter().for_each(|memory| facts.row(["memory", &memory.to_string()]));
-        }
-        facts.row(["tokenizer", &population.tokenizer]);
-        facts.row(["population", &format!("{} entries, sha256 {}", population.entries, population.sha256)]);
-        for (label, digest) in [("source", &population.source_sha256), ("images", &population.images_sha256)] {
-            digest.iter().for_each(|digest| facts.row([label, &format!("sha256 {digest}")]));
-        }
-        source_facts(population).into_iter().for_each(|(label, text)| facts.row([label, text]));
-        for Download { file, bytes } in &self.downloads {
-            facts.row(["download", &format!("{file} ({})", bytes.map_or("size unknown".into(), progress::bytes))]);
-        }
-        if self.downloads.is_empty() {
-            facts.row(["download", "nothing"]);
-        }
-        let mut cases = Table::new("<<>>><");
-        cases.row(["case", "load", "repeats", "warm-up", "entries", "first slice's sha256"]);
-        for PlannedCase { name, load, entries, slice } in &self.cases {
-            let counts = [load.repeats.into(), load.warmup, *entries as u64].map(|count: u64| count.to_string());
-            let pace = match name.starts_with("step") {
-                true => format!("up to {}", terminal::describe(load.pace)),
-                false => terminal::describe(load.pace),
-            };
-            cases.row([name.clone(), pace].into_iter().chain(counts).chain([population.slices[*slice].sha256.clone()]));
-        }
-        write!(out, "{}: a dry run, so nothing was sent\n{facts}\n{cases}", printable(&self.name))
+        writeln!(out, "{}: a dry run, so nothing was sent", escape_for_terminal(&self.name))?;
+        write!(out, "{}\n{}", self.properties_table(), self.cases_table())
     }
 }

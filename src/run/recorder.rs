@@ -1,93 +1,63 @@
-//! Turns finished requests into records, writes them as the run goes, and tallies them.
+//! Turns ended requests into records, and appends them to `records.jsonl` while the run goes on.
 
 use std::{
     fs::File,
     io::{BufWriter, Write},
     path::PathBuf,
-    sync::mpsc,
+    sync::mpsc::{Receiver, TryRecvError},
     thread,
     time::Duration,
 };
 
-use tokio::time::Instant;
-
-use super::prepare::Workload;
 use crate::{
-    analysis::CaseStats,
-    drive::RequestState,
+    drive::{RecordContext, RequestState},
     error::{Error, Result},
-    progress::Task,
+    record::Record,
     results::{ResultsFolder, folder::RECORDS},
-    spec::RequestSettings,
-    workload::Entry,
 };
 
-/// How long records may sit in memory. Waking for each would take time from the measuring.
-const WRITE_EVERY: Duration = Duration::from_millis(20);
+/// Ended requests wait at most this long to be written. Waking for each one would take time from the measuring path.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub(super) struct Recorder<'a> {
+pub(super) struct Recorder {
     file: BufWriter<File>,
     path: PathBuf,
-    origin: Instant,
-    shard: u32,
-    /// The records written.
-    pub count: u64,
-    workload: &'a Workload,
+    /// The number of records that have been written.
+    pub record_count: u64,
 }
 
-/// The entries of one phase of one case.
-pub(super) struct RecordLabels<'a> {
-    pub case: &'a str,
-    pub variant: Option<&'a str>,
-    pub settings: &'a RequestSettings,
-    /// Each with its line in the population.
-    pub entries: &'a [(usize, &'a Entry)],
-}
-
-impl<'a> Recorder<'a> {
-    /// Times are counted from `origin`.
-    pub fn new(
-        file: BufWriter<File>,
-        folder: &ResultsFolder,
-        origin: Instant,
-        shard: u32,
-        workload: &'a Workload,
-    ) -> Self {
-        Self { file, path: folder.0.join(RECORDS), origin, shard, count: 0, workload }
+impl Recorder {
+    pub fn new(file: BufWriter<File>, folder: &ResultsFolder) -> Self {
+        Self { file, path: folder.path.join(RECORDS), record_count: 0 }
     }
 
-    /// Returns when the phase has ended and all its records are in the file.
-    pub fn drain(
+    /// Writes a record for each request and passes it to `on_record`. It returns when the channel has closed and all
+    /// records are in the file.
+    pub fn record_all(
         &mut self,
-        traces: mpsc::Receiver<RequestState>,
-        part: &RecordLabels,
-        account: &mut CaseStats,
-        task: &dyn Task,
+        ended_requests: Receiver<RequestState>,
+        context: RecordContext,
+        mut on_record: impl FnMut(&Record),
     ) -> Result<()> {
-        let (unwritable, mut line) = (|error| Error::writing(&self.path, &error), Vec::new());
+        let write_error = |error| Error::writing(&self.path, &error);
+        let mut line = Vec::new();
         loop {
-            match traces.try_recv() {
-                Ok(trace) => {
-                    let (number, entry) = part.entries[trace.entry];
-                    let asked = self.workload.asked(entry, part.settings);
-                    let mut record = trace.into_record(part.case, asked, self.origin, &self.workload.tokenizer)?;
-                    (record.variant, record.shard, record.entry) =
-                        (part.variant.map(String::from), self.shard, number as u64);
+            match ended_requests.try_recv() {
+                Ok(request) => {
+                    let record = request.into_record(context)?;
+                    // A line is written in one call, so that the buffer never flushes half of one.
                     line.clear();
                     serde_json::to_writer(&mut line, &record).expect("a record is plain data");
                     line.push(b'\n');
-                    self.file.write_all(&line).map_err(unwritable)?;
-                    account.add(&record);
-                    self.count += 1;
-                    task.advance(1);
+                    self.file.write_all(&line).map_err(write_error)?;
+                    self.record_count += 1;
+                    on_record(&record);
                 }
-                Err(idle) => {
-                    self.file.flush().map_err(unwritable)?;
-                    if idle == mpsc::TryRecvError::Disconnected {
-                        return Ok(());
-                    }
-                    thread::park_timeout(WRITE_EVERY);
+                Err(TryRecvError::Empty) => {
+                    self.file.flush().map_err(write_error)?;
+                    thread::park_timeout(POLL_INTERVAL);
                 }
+                Err(TryRecvError::Disconnected) => return self.file.flush().map_err(write_error),
             }
         }
     }

@@ -1,12 +1,8 @@
-//! Which share of the load this machine sends, and the timetable that keeps it in step with the others.
+//! Splits a run's load among several machines, and refuses the runs that cannot be split.
 
-use std::{
-    ops::Range,
-    time::{Duration, SystemTime},
-};
+use std::{ops::Range, time::Duration};
 
-use tokio::time::Instant;
-
+use super::schedule;
 use crate::{
     analysis::ShardSummary,
     drive::ShardShare,
@@ -14,141 +10,103 @@ use crate::{
     spec::{Pace, Spec, TargetSpec},
 };
 
-/// Later than this, a start is more likely a slip, such as milliseconds for seconds.
-const FURTHEST_START: Duration = Duration::from_secs(7 * 86_400);
+const DEFAULT_GAP: Duration = Duration::from_secs(5);
+const MAX_GAP: Duration = Duration::from_secs(86_400);
 
 /// One of several machines that send one run's load together. They must agree on all but `index`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Shard {
-    /// Which one, from 0.
+    /// The number of this machine, from 0.
     pub index: u32,
-    /// How many there are.
+    /// The number of machines.
     pub count: u32,
     /// The time between two phases, for the replies in flight and for resetting the cache.
     pub gap: Duration,
 }
 
 impl Shard {
-    /// Shard `index` of `count`, with a gap of five seconds.
+    /// Returns shard `index` of `count`, with a gap of five seconds.
     pub fn new(index: u32, count: u32) -> Self {
-        Self { index, count, gap: Duration::from_secs(5) }
+        Self { index, count, gap: DEFAULT_GAP }
+    }
+
+    pub(super) fn share(&self) -> ShardShare {
+        ShardShare { index: self.index as usize, count: self.count as usize }
     }
 
     pub(super) fn summary(&self) -> ShardSummary {
         ShardSummary { index: Some(self.index), count: self.count, gap_s: self.gap.as_secs_f64() }
     }
 
-    /// Refuses what cannot be split.
+    /// Refuses a spec that cannot be split among these shards.
     pub(super) fn check(&self, spec: &Spec) -> Result<()> {
-        let refuse = |cause: String, fix: &str| Err(Error::input(format!("--shard: {cause}")).fix(fix));
-        let (load, count) = (&spec.settings().load, self.count);
+        let refuse = |cause: &str, fix: &str| Err(Error::input(format!("--shard: {cause}")).fix(fix));
+        let count = self.count;
         if self.index >= count {
-            return refuse(format!("there is no shard {} of {count}", self.index), "number the shards from 0");
+            return refuse(&format!("there is no shard {} of {count}", self.index), "number the shards from 0");
         }
-        if self.gap > Duration::from_secs(86_400) {
-            return refuse("the gap is over a day".into(), "lower `--shard-gap`");
+        if self.gap > MAX_GAP {
+            return refuse("the gap is over a day", "lower `--shard-gap`");
         }
         for variant in &spec.variants {
-            match variant.spec.target {
+            match variant.settings.target {
                 TargetSpec::Embedded(_) => {
                     let fix = "host it with `inferlab serve`, and use `kind: openai`";
-                    return refuse("each shard would measure an embedded engine of its own".into(), fix);
+                    return refuse("each shard would measure an embedded engine of its own", fix);
                 }
                 TargetSpec::TgiGrpc(_) => {
-                    return refuse("a `tgi_grpc` target has room for one router".into(), "run without `--shard`");
+                    return refuse("a `tgi_grpc` target has room for one router", "run without `--shard`");
                 }
                 TargetSpec::Openai(_) | TargetSpec::Tgi(_) => {}
             }
         }
-        if load.search.is_some() {
-            return refuse(
-                "a search needs all the records of a rate to choose the next".into(),
-                "list rates in `load.rate`",
-            );
+        if schedule::for_spec(spec).is_adaptive() {
+            return refuse("a search needs all the records of a rate to choose the next", "list rates in `load.rate`");
         }
+
+        let load = &spec.settings().load;
         let cases = load.cases();
-        if let Some(most) = cases.iter().filter_map(|case| case.pace.most_in_flight()).find(|&most| most < count) {
-            return refuse(
-                format!("a concurrency of {most} cannot be split among {count} shards"),
-                "use fewer shards, or a higher concurrency",
-            );
+        let mut concurrencies = cases.iter().filter_map(|case| case.pace.max_in_flight());
+        if let Some(concurrency) = concurrencies.find(|&concurrency| concurrency < count) {
+            let cause = format!("a concurrency of {concurrency} cannot be split among {count} shards");
+            return refuse(&cause, "use fewer shards, or a higher concurrency");
         }
         let rounds = cases.len() * load.repeats() as usize * spec.variants.len();
-        if rounds > 1 && !cases[0].pace.is_open() && load.duration.is_none() {
+        if rounds > 1 && !cases[0].pace.is_open_loop() && load.duration.is_none() {
             let cause =
                 "without `load.duration`, no shard can know when the others' closed loops end, and the next begins";
-            return refuse(cause.into(), "set `load.duration`, or run one case and one repeat at a time");
+            return refuse(cause, "set `load.duration`, or run one case and one repeat at a time");
         }
         Ok(())
     }
 }
 
-/// The instant of a time of day.
-pub(super) fn instant_of(time: SystemTime) -> Result<Instant> {
-    let (now, ahead) = (Instant::now(), time.duration_since(SystemTime::now()));
-    match ahead {
-        Ok(ahead) => Some(now + ahead.min(FURTHEST_START)).filter(|_| ahead <= FURTHEST_START),
-        Err(past) => now.checked_sub(past.duration()),
-    }
-    .ok_or_else(|| {
-        Error::input("`--start-at` is too far from now").fix("give a time within a week, in Unix seconds or RFC 3339")
-    })
-}
-
-/// The times at which the phases start. Every shard works out the same ones, so none needs to hear from another.
-pub(super) struct Timetable {
-    pub share: ShardShare,
-    pub gap: Duration,
-    origin: Instant,
-    /// The next phase's start.
-    next: Duration,
-    /// What sets this run's salts apart from another's.
-    run: String,
-}
-
-impl Timetable {
-    pub fn new(shard: &Shard, origin: Instant, run: String) -> Self {
-        let share = ShardShare { index: shard.index as usize, count: shard.count as usize };
-        Self { share, gap: shard.gap, origin, next: Duration::ZERO, run }
-    }
-
-    /// The start of the next phase, which sends for `length`.
-    pub fn book(&mut self, length: Duration) -> Instant {
-        let start = self.origin + self.next;
-        self.next += length + self.gap;
-        start
-    }
-
-    /// Makes room for something to be done after the start and before the first phase.
-    pub fn leave_gap(&mut self) {
-        self.next = self.next.max(self.gap);
-    }
-
-    /// The middle of the gap before the next phase, if there is such a gap.
-    pub fn interval(&self) -> Option<Instant> {
-        (!self.next.is_zero()).then(|| self.origin + self.next.saturating_sub(self.gap / 2))
-    }
-
-    /// One that all shards use for the next phase, so that they share prefixes as one client would.
-    pub fn salt(&self) -> String {
-        crate::digest::of_bytes(format!("{} {:?}", self.run, self.next).as_bytes())[..16].into()
-    }
-}
-
-/// This machine's part of a load, and the lines among `entries` that it sends.
-pub(super) fn split(share: ShardShare, pace: Pace, entries: Range<usize>) -> (Pace, impl Iterator<Item = usize>) {
-    let own = |all: u32| (all as usize).saturating_sub(share.index).div_ceil(share.count) as u32;
-    let (pace, streams) = match pace {
-        Pace::Closed { concurrency } => (Pace::Closed { concurrency: own(concurrency) }, concurrency as usize),
+/// Returns the pace with this shard's part of the concurrency. The rate stays that of all shards, because each shard
+/// picks its own arrivals out of the whole schedule.
+pub(super) fn own_pace(share: ShardShare, pace: Pace) -> Pace {
+    let own_part = |total: u32| (total as usize).saturating_sub(share.index).div_ceil(share.count) as u32;
+    match pace {
+        Pace::Closed { concurrency } => Pace::Closed { concurrency: own_part(concurrency) },
         Pace::Open { rate, arrival, max_concurrency } => {
-            (Pace::Open { rate, arrival, max_concurrency: max_concurrency.map(own) }, usize::MAX)
+            Pace::Open { rate, arrival, max_concurrency: max_concurrency.map(own_part) }
         }
-        Pace::Trace { trace, max_concurrency } => {
-            (Pace::Trace { trace, max_concurrency: max_concurrency.map(own) }, usize::MAX)
-        }
+        Pace::Trace { trace, max_concurrency } => Pace::Trace { trace, max_concurrency: max_concurrency.map(own_part) },
+    }
+}
+
+/// Returns those of a phase's lines that this shard sends.
+///
+/// A closed loop assigns entries to its streams in turn, and streams to the shards in turn, so a shard with one more
+/// stream has more entries. An open loop assigns entries to the shards in turn.
+pub(super) fn own_lines(share: ShardShare, pace: Pace, lines: Range<usize>) -> impl Iterator<Item = usize> {
+    let streams = match pace {
+        Pace::Closed { concurrency } => concurrency as usize,
+        Pace::Open { .. } | Pace::Trace { .. } => usize::MAX,
     };
-    // Entries are dealt to the streams and streams to the shards, so a shard with a stream more has more entries.
-    let first = entries.start;
-    (pace, entries.filter(move |line| (line - first) % streams % share.count == share.index))
+    let first_line = lines.start;
+    lines.filter(move |line| {
+        let stream = (line - first_line) % streams;
+        stream % share.count == share.index
+    })
 }

@@ -1,105 +1,106 @@
-//! The server's counters, and their text for Prometheus.
+//! Keeps the server's metrics, and encodes them for Prometheus.
 
-use std::{
-    fmt::Write,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+        histogram::Histogram,
+    },
+    registry::Registry,
 };
 
-use super::host::Host;
 use crate::engine::SchedulerStats;
 
-/// In seconds.
-const BUCKETS: [f64; 14] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0, f64::INFINITY];
+/// The media type of the text that `ServerMetrics::encode` returns.
+pub(super) const OPENMETRICS_CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-#[derive(Default)]
-pub(super) struct ServerCounters {
-    pub finished: AtomicU64,
-    pub cancelled: AtomicU64,
-    pub failed: AtomicU64,
-    pub prompt_tokens: AtomicU64,
-    pub cached_tokens: AtomicU64,
-    pub generated_tokens: AtomicU64,
-    /// How many there are now.
-    pub http_requests: AtomicU64,
-    pub cached_batches: AtomicU64,
-    pub time_to_first_token: Histogram,
-    pub latency: Histogram,
+const LATENCY_BUCKETS_SECONDS: [f64; 13] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
+
+/// The label that says how a request ended.
+#[derive(Clone, Copy)]
+pub(super) enum OutcomeLabel {
+    Finished,
+    Cancelled,
+    Failed,
 }
 
-#[derive(Default)]
-pub(super) struct Histogram {
-    /// Each counts the samples up to its bound.
-    counts: [AtomicU64; BUCKETS.len()],
-    nanoseconds: AtomicU64,
-}
+type LabelSet = [(&'static str, &'static str); 1];
 
-impl Histogram {
-    pub fn add(&self, nanoseconds: u64) {
-        self.nanoseconds.fetch_add(nanoseconds, Relaxed);
-        let reached = self.counts.iter().zip(BUCKETS).filter(|(_, bound)| nanoseconds as f64 / 1e9 <= *bound);
-        reached.for_each(|(count, _)| _ = count.fetch_add(1, Relaxed));
-    }
+impl OutcomeLabel {
+    const ALL: [Self; 3] = [Self::Finished, Self::Cancelled, Self::Failed];
 
-    fn samples(&self) -> Vec<(String, f64)> {
-        let label = |bound: f64| {
-            format!("_bucket{{le=\"{}\"}}", if bound.is_finite() { bound.to_string() } else { "+Inf".into() })
+    fn label_set(self) -> LabelSet {
+        let value = match self {
+            Self::Finished => "finished",
+            Self::Cancelled => "cancelled",
+            Self::Failed => "failed",
         };
-        let mut samples: Vec<_> =
-            self.counts.iter().zip(BUCKETS).map(|(count, bound)| (label(bound), count.load(Relaxed) as f64)).collect();
-        samples.extend([
-            ("_count".into(), samples[BUCKETS.len() - 1].1),
-            ("_sum".into(), self.nanoseconds.load(Relaxed) as f64 / 1e9),
-        ]);
-        samples
+        [("outcome", value)]
     }
 }
 
-/// The gauges are sums over every model in memory, so one that was replaced cannot hide a leak.
-pub(super) fn render(host: &Host) -> String {
-    let (models, counters, mut text) = (host.resident(), &host.counters, String::new());
-    let one = |value: f64| vec![(String::new(), value)];
-    let read = |counter: &AtomicU64| one(counter.load(Relaxed) as f64);
-    let sum = |part: fn(SchedulerStats) -> usize| {
-        one(models.iter().map(|model| part(model.engine.census())).sum::<usize>() as f64)
-    };
-    let outcomes = [("finished", &counters.finished), ("cancelled", &counters.cancelled), ("failed", &counters.failed)];
-    let outcomes = outcomes.map(|(name, count)| (format!("{{outcome=\"{name}\"}}"), count.load(Relaxed) as f64));
-    for (name, kind, help, samples) in [
-        ("requests_total", "counter", "Requests that have ended.", outcomes.to_vec()),
-        (
-            "prompt_tokens_total",
-            "counter",
-            "Prompt tokens of requests that got a token.",
-            read(&counters.prompt_tokens),
-        ),
-        (
-            "cached_tokens_total",
-            "counter",
-            "Those of them that came from the prefix cache.",
-            read(&counters.cached_tokens),
-        ),
-        ("generated_tokens_total", "counter", "Tokens given out.", read(&counters.generated_tokens)),
-        (
-            "time_to_first_token_seconds",
-            "histogram",
-            "In the engine, of finished requests.",
-            counters.time_to_first_token.samples(),
-        ),
-        ("request_latency_seconds", "histogram", "In the engine, of finished requests.", counters.latency.samples()),
-        ("requests_running", "gauge", "Requests that hold a slot.", sum(|census| census.running)),
-        ("requests_waiting", "gauge", "Requests that wait for one.", sum(|census| census.waiting)),
-        ("pages_held", "gauge", "KV pages or RWKV states that requests hold.", sum(|census| census.held_pages)),
-        ("pages_cached", "gauge", "Those that only the prefix cache holds.", sum(|census| census.cached_pages)),
-        ("cached_batches", "gauge", "gRPC batches that wait for their next call.", read(&counters.cached_batches)),
-        (
-            "models_resident",
-            "gauge",
-            "The current model, and older ones with requests in flight.",
-            one(models.len() as f64),
-        ),
-    ] {
-        let _ = writeln!(text, "# HELP inferlab_{name} {help}\n# TYPE inferlab_{name} {kind}");
-        samples.iter().for_each(|(ending, value)| _ = writeln!(text, "inferlab_{name}{ending} {value}"));
+pub(super) struct ServerMetrics {
+    requests: Family<LabelSet, Counter>,
+    pub prompt_tokens: Counter,
+    pub cached_tokens: Counter,
+    pub generated_tokens: Counter,
+    pub time_to_first_token: Histogram,
+    pub request_latency: Histogram,
+    pub cached_batches: Gauge,
+}
+
+impl ServerMetrics {
+    pub fn new() -> Self {
+        let requests = Family::default();
+        // Every outcome is reported from the start, as zero, so that its first increase shows in a rate.
+        for outcome in OutcomeLabel::ALL {
+            requests.get_or_create_owned(&outcome.label_set());
+        }
+        Self {
+            requests,
+            prompt_tokens: Counter::default(),
+            cached_tokens: Counter::default(),
+            generated_tokens: Counter::default(),
+            time_to_first_token: Histogram::new(LATENCY_BUCKETS_SECONDS),
+            request_latency: Histogram::new(LATENCY_BUCKETS_SECONDS),
+            cached_batches: Gauge::default(),
+        }
     }
-    text
+
+    pub fn count_request(&self, outcome: OutcomeLabel) {
+        self.requests.get_or_create(&outcome.label_set()).inc();
+    }
+
+    /// Returns the metrics as OpenMetrics text.
+    ///
+    /// `engines` has an entry for every model in memory. The gauges sum them, so a replaced model cannot hide a leak.
+    pub fn encode(&self, engines: &[SchedulerStats]) -> String {
+        let total = |count: fn(&SchedulerStats) -> usize| ConstGauge::new(engines.iter().map(count).sum::<usize>());
+
+        // The registry adds `_total` to the name of each counter, and a full stop to each help text.
+        let mut registry = Registry::with_prefix("inferlab");
+        registry.register("requests", "Requests that have ended", self.requests.clone());
+        registry.register("prompt_tokens", "Prompt tokens of requests that got a token", self.prompt_tokens.clone());
+        registry.register("cached_tokens", "Those of them that came from the prefix cache", self.cached_tokens.clone());
+        registry.register("generated_tokens", "Tokens given out", self.generated_tokens.clone());
+        let latency_help = "In the engine, of finished requests";
+        registry.register("time_to_first_token_seconds", latency_help, self.time_to_first_token.clone());
+        registry.register("request_latency_seconds", latency_help, self.request_latency.clone());
+        registry.register("requests_running", "Requests that hold a slot", total(|stats| stats.running));
+        registry.register("requests_waiting", "Requests that wait for one", total(|stats| stats.waiting));
+        registry.register("pages_held", "KV pages or RWKV states that requests hold", total(|stats| stats.held_pages));
+        registry.register("pages_cached", "Those that only the prefix cache holds", total(|stats| stats.cached_pages));
+        registry.register("cached_batches", "gRPC batches that wait for their next call", self.cached_batches.clone());
+        registry.register(
+            "models_resident",
+            "The current model, and older ones with requests in flight",
+            ConstGauge::new(engines.len()),
+        );
+
+        let mut encoded = String::new();
+        text::encode(&mut encoded, &registry).expect("writing to a string cannot fail");
+        encoded
+    }
 }

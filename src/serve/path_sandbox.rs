@@ -1,4 +1,4 @@
-//! Keeps every file that a load request makes the server read inside the models folder.
+//! Ensures that every file which a load request makes the server read is inside the models folder.
 
 use std::{
     collections::BTreeSet,
@@ -6,76 +6,127 @@ use std::{
 };
 
 use crate::{
-    engine::{EngineSettings, Pins, SIDE_FILES},
+    engine::{COMPANION_FILES, EngineSettings, Pins},
     error::{Error, Result},
-    text::{Tokenizer, excerpt, printable},
+    text::{Tokenizer, escape_for_terminal, excerpt},
 };
 
-pub(super) struct PathSandbox(PathBuf);
+const SHARD_INDEX_FILE: &str = "model.safetensors.index.json";
+const PATH_EXCERPT_LENGTH: usize = 200;
 
-/// A path that is or leads outside, as the request wrote it.
+pub(super) struct PathSandbox {
+    /// The canonical path of the models folder.
+    root: PathBuf,
+}
+
+/// The error for a path that is outside the sandbox or leads outside. It holds the path as the request wrote it.
 pub(super) struct OutsideSandbox(pub String);
 
 impl PathSandbox {
     pub fn new(folder: &Path) -> Result<Self> {
-        let real = folder.canonicalize().and_then(|real| real.read_dir().map(|_| real));
-        real.map(Self).map_err(|error| Error::reading(folder, &error).at("--models-dir"))
+        let explain = |error| Error::reading(folder, &error).at("--models-dir");
+        let root = folder.canonicalize().map_err(explain)?;
+        root.read_dir().map_err(explain)?;
+        Ok(Self { root })
     }
 
-    /// Makes each path an absolute one within the folder, so that none can be taken for a hub id. It takes the
-    /// settings as the loader will, since reading them is free to change any text.
-    pub fn enclose(&self, settings: &mut EngineSettings) -> Result<(), OutsideSandbox> {
-        let tokenizer = settings.tokenizer_path.iter_mut().filter(|path| *path != Tokenizer::BYTES);
-        let extras = settings
-            .lora
-            .iter_mut()
-            .map(|lora| &mut lora.path)
-            .chain(settings.state.iter_mut().map(|state| &mut state.path));
-        tokenizer.chain(extras).chain([&mut settings.model_path]).try_for_each(|path| self.replace(path))?;
-        // A pin makes the loader read the file that it names, in the model's folder or beside its file.
-        let (model, Some(Pins::ByFile(pins))) = (Path::new(&settings.model_path), &settings.expected_sha256) else {
-            return Ok(());
-        };
-        let folder = model.parent().filter(|_| model.is_file()).unwrap_or(model);
-        pins.keys().try_for_each(|name| self.replace(&mut folder.join(name).display().to_string()))
-    }
+    /// Makes each path in the settings an absolute one inside the folder, so that none can be taken for a hub id.
+    ///
+    /// This takes the settings as the loader will get them, because parsing them is free to change any text.
+    pub fn confine(&self, settings: &mut EngineSettings) -> Result<(), OutsideSandbox> {
+        if let Some(path) = &mut settings.tokenizer_path
+            && path != Tokenizer::BYTES
+        {
+            *path = self.confine_path(path)?;
+        }
+        for lora in &mut settings.lora {
+            lora.path = self.confine_path(&lora.path)?;
+        }
+        for state in &mut settings.state {
+            state.path = self.confine_path(&state.path)?;
+        }
+        settings.model_path = self.confine_path(&settings.model_path)?;
 
-    fn replace(&self, written: &mut String) -> Result<(), OutsideSandbox> {
-        let path = self.resolve(Path::new(written)).and_then(|path| path.into_os_string().into_string().ok());
-        *written = path.ok_or_else(|| OutsideSandbox(printable(&excerpt(written, 200))))?;
+        // The loader reads each file that has an expected digest, in the model's folder or beside the model's file.
+        if let Some(Pins::ByFile(digests)) = &settings.expected_sha256 {
+            let model = Path::new(&settings.model_path);
+            let folder = if model.is_file() { model.parent().unwrap_or(model) } else { model };
+            for name in digests.keys() {
+                self.confine_path(&folder.join(name).display().to_string())?;
+            }
+        }
         Ok(())
     }
 
-    fn resolve(&self, written: &Path) -> Option<PathBuf> {
-        // Ai00's clients may write the folder's own path in front.
-        let from_here = std::path::absolute(written)
-            .ok()
-            .filter(|path| path.canonicalize().is_ok_and(|real| real.starts_with(&self.0)));
-        let path = Some(self.0.join(written)).filter(|path| path.exists() || from_here.is_none()).or(from_here)?;
-        let is_inside = if path.exists() {
-            self.holds_all(&path, &mut BTreeSet::new()) && (path.is_dir() || self.holds_side_files(path.parent()?))
-        } else {
-            // The loader will say that it is missing, which must tell nothing of what is outside.
-            let nearest = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
-            !path.components().any(|part| part == Component::ParentDir)
-                && nearest.canonicalize().ok()?.starts_with(&self.0)
-        };
-        is_inside.then_some(path)
+    /// Returns the absolute form of a path, if all that the loader would read through it is inside.
+    fn confine_path(&self, requested: &str) -> Result<String, OutsideSandbox> {
+        let path = self.absolute_path(Path::new(requested));
+        let is_inside =
+            if path.exists() { self.is_existing_path_inside(&path) } else { self.is_missing_path_inside(&path) };
+        match path.to_str() {
+            Some(path) if is_inside => Ok(path.into()),
+            _ => Err(OutsideSandbox(escape_for_terminal(&excerpt(requested, PATH_EXCERPT_LENGTH)))),
+        }
     }
 
-    /// Whether a file, or everything in a folder, really is inside. A broken link leads nowhere.
-    fn holds_all(&self, path: &Path, seen: &mut BTreeSet<PathBuf>) -> bool {
-        let Ok(real) = path.canonicalize() else { return true };
-        real.starts_with(&self.0)
-            && (!seen.insert(real)
-                || path.read_dir().into_iter().flatten().flatten().all(|entry| self.holds_all(&entry.path(), seen)))
+    /// Resolves a path against the models folder. Ai00's clients may write the folder's own path in front, so a path
+    /// that is not found there is also tried against the working folder.
+    fn absolute_path(&self, requested: &Path) -> PathBuf {
+        let from_root = self.root.join(requested);
+        if !from_root.exists()
+            && let Ok(from_working_folder) = std::path::absolute(requested)
+            && self.is_target_inside(&from_working_folder)
+        {
+            return from_working_folder;
+        }
+        from_root
     }
 
-    /// The files that are read beside a named one. An index can name any other.
-    fn holds_side_files(&self, folder: &Path) -> bool {
-        let mut seen = BTreeSet::new();
-        folder.canonicalize().is_ok_and(|real| real.starts_with(&self.0))
-            && SIDE_FILES.iter().all(|name| self.holds_all(&folder.join(name), &mut seen))
-            && (!folder.join("model.safetensors.index.json").exists() || self.holds_all(folder, &mut seen))
+    fn is_existing_path_inside(&self, path: &Path) -> bool {
+        if !self.is_tree_inside(path, &mut BTreeSet::new()) {
+            return false;
+        }
+        path.is_dir() || path.parent().is_some_and(|folder| self.has_side_files_inside(folder))
+    }
+
+    /// The loader will report such a path as missing, which must reveal nothing about what is outside.
+    fn is_missing_path_inside(&self, path: &Path) -> bool {
+        if path.components().any(|component| component == Component::ParentDir) {
+            return false;
+        }
+        let nearest_existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok());
+        nearest_existing.is_some_and(|ancestor| self.is_target_inside(ancestor))
+    }
+
+    /// Returns whether a path exists and is inside once its links are followed.
+    fn is_target_inside(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|target| target.starts_with(&self.root))
+    }
+
+    /// Returns whether a file, or a folder with everything in it, is inside once its links are followed.
+    fn is_tree_inside(&self, path: &Path, visited: &mut BTreeSet<PathBuf>) -> bool {
+        // A missing file or a broken link leads nowhere.
+        let Ok(target) = path.canonicalize() else { return true };
+        if !target.starts_with(&self.root) {
+            return false;
+        }
+        let is_first_visit = visited.insert(target);
+        if is_first_visit && let Ok(entries) = path.read_dir() {
+            return entries.flatten().all(|entry| self.is_tree_inside(&entry.path(), visited));
+        }
+        true
+    }
+
+    /// Returns whether the files that the loader reads beside a named file are inside.
+    fn has_side_files_inside(&self, folder: &Path) -> bool {
+        if !self.is_target_inside(folder) {
+            return false;
+        }
+        let mut visited = BTreeSet::new();
+        if !COMPANION_FILES.iter().all(|name| self.is_tree_inside(&folder.join(name), &mut visited)) {
+            return false;
+        }
+        // An index of shards can name any other file in the folder.
+        !folder.join(SHARD_INDEX_FILE).exists() || self.is_tree_inside(folder, &mut visited)
     }
 }

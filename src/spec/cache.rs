@@ -1,9 +1,10 @@
-//! The spec's `cache`: what is done about the target's prefix cache, which makes a repeated prompt look far faster.
+//! Defines the spec's `cache`: the policy for the target's prefix cache, which makes a repeated prompt look far faster.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Load, Problem, Source};
+use super::{load::Load, source::Source};
+use crate::document::Problem;
 
 /// What is done about the target's prefix cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -21,18 +22,17 @@ pub(crate) enum CachePolicy {
 
 impl CachePolicy {
     pub(super) fn check(self, source: &Source, load: &Load) -> Option<Problem> {
-        let is_repeated = load.cases().len() > 1 || load.repeats() > 1;
+        let has_shared_prefix = source.prefix_sharing().is_some() || source.shared_system_content().is_some();
+        let is_run_repeatedly = load.cases().len() > 1 || load.repeats() > 1;
         match self {
-            Self::Primed if source.prefix_sharing().is_none() && source.system_share().is_none() => Some(Problem::new(
-                "cache",
-                "`primed` has no shared prefix to send",
-                "give the source `prefix_sharing` or `shared_system_content`, or use `cold`",
-            )),
-            Self::Fresh if is_repeated && load.is_whole(matches!(source, Source::Replay(_))) => Some(Problem::new(
-                "cache",
-                "`fresh` needs new entries for each case and repeat, but each sends the whole file",
-                "set `load.requests`, or use `cold`",
-            )),
+            Self::Primed if !has_shared_prefix => {
+                let fix = "give the source `prefix_sharing` or `shared_system_content`, or use `cold`";
+                Some(Problem::new("cache", "`primed` has no shared prefix to send", fix))
+            }
+            Self::Fresh if is_run_repeatedly && load.is_whole_file(source) => {
+                let message = "`fresh` needs new entries for each case and repeat, but each sends the whole file";
+                Some(Problem::new("cache", message, "set `load.requests`, or use `cold`"))
+            }
             _ => None,
         }
     }

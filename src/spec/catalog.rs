@@ -1,4 +1,4 @@
-//! Catalogs: named datasets, each pinned to one immutable file.
+//! Defines catalog files, which name datasets and pin each to one immutable file.
 
 use std::{
     collections::BTreeMap,
@@ -7,16 +7,23 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
-use super::{Document, Problem, settings, values::anchor};
+use super::{
+    dataset_format::DatasetFormat,
+    values::resolve_path,
+    version::{check_version, current_version},
+};
 use crate::{
     assets::{self, DataOrigin},
     digest::Pin,
+    document::{Document, Problem, child_path},
     error::Result,
-    text::closest,
+    text::closest_match,
 };
 
-const BUILT_IN: [(&str, &str); 3] = [
+/// These are the names and the texts of the files that make up the built-in catalog.
+const BUILT_IN_FILES: [(&str, &str); 3] = [
     ("chat.yaml", include_str!("../../catalogs/chat.yaml")),
     ("speed_bench.yaml", include_str!("../../catalogs/speed_bench.yaml")),
     ("traces.yaml", include_str!("../../catalogs/traces.yaml")),
@@ -28,7 +35,7 @@ const BUILT_IN: [(&str, &str); 3] = [
 #[schemars(title = "inferlab dataset catalog")]
 pub(crate) struct CatalogFile {
     /// The version of the catalog format.
-    #[serde(default = "settings::version")]
+    #[serde(default = "current_version")]
     #[schemars(range(min = 1))]
     pub version: u32,
     /// The datasets, by name.
@@ -50,7 +57,7 @@ pub(crate) struct CatalogEntry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<DatasetFormat>,
     /// False if its rows have no answers, so that a spec must give `output_tokens`.
-    #[serde(default = "yes")]
+    #[serde(default = "default_answers")]
     pub answers: bool,
     /// An immutable address of the file. It needs `sha256`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -69,7 +76,7 @@ pub(crate) struct CatalogEntry {
     pub profiles: BTreeMap<String, Profile>,
 }
 
-fn yes() -> bool {
+fn default_answers() -> bool {
     true
 }
 
@@ -91,34 +98,7 @@ pub(crate) struct Profile {
     pub filter: BTreeMap<String, String>,
 }
 
-/// The format of a dataset's file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[schemars(rename = "Format")]
-pub(crate) enum DatasetFormat {
-    /// Rows with `conversations: [{from, value}]`.
-    Sharegpt,
-    /// Rows with `messages: [{role, content}]`.
-    Messages,
-    /// Rows with `question` and `answer`.
-    QuestionAnswer,
-    /// Rows with a `prompt`, a `text` or a list of `turns`, in JSON or CSV.
-    Prompts,
-    /// Parquet, with the columns of any other format.
-    Parquet,
-    /// A frozen population.
-    Frozen,
-    /// An OpenAI batch file.
-    OpenaiBatch,
-    /// A Mooncake trace.
-    Mooncake,
-    /// An Azure trace, in CSV.
-    Azure,
-    /// A BurstGPT trace, in CSV.
-    Burstgpt,
-}
-
-/// One file, and which of its rows are wanted.
+/// One file of a dataset, and the filter that picks the wanted rows from it.
 pub(crate) struct Selection {
     pub name: String,
     pub origin: DataOrigin,
@@ -129,11 +109,14 @@ pub(crate) struct Selection {
 
 impl CatalogFile {
     pub fn built_in() -> Self {
-        let parse = |(name, text): (&str, &str)| {
-            Self::from_document(Document::parse(Path::new(name), text.into(), &[], &|_| None)?)
-        };
-        let files = BUILT_IN.map(|file| parse(file).expect("a test validates the built-in catalogs"));
-        Self { version: settings::version(), datasets: files.into_iter().flat_map(|file| file.datasets).collect() }
+        let mut datasets = BTreeMap::new();
+        for (file_name, text) in BUILT_IN_FILES {
+            let catalog = Document::parse(Path::new(file_name), text.into(), &[], &|_| None)
+                .and_then(Self::from_document)
+                .expect("a test validates the built-in catalogs");
+            datasets.extend(catalog.datasets);
+        }
+        Self { version: current_version(), datasets }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -141,117 +124,120 @@ impl CatalogFile {
     }
 
     fn from_document(mut document: Document) -> Result<Self> {
-        let mut catalog: Self = document.check(|document| {
-            let listings = document.part::<BTreeMap<String, CatalogEntry>>("datasets").unwrap_or_default();
-            let problems =
-                listings.iter().flat_map(|(name, listing)| listing.check(&["datasets".into(), name.clone()]));
-            problems.chain(settings::check_version(document)).collect()
-        })?;
-        catalog.datasets.values_mut().for_each(|listing| listing.anchor(document.folder()));
+        let mut catalog: Self = document.validate(Self::check)?;
+        for entry in catalog.datasets.values_mut() {
+            entry.resolve_paths(document.folder());
+        }
         Ok(catalog)
     }
 
-    pub fn find(&self, name: Option<&str>) -> Result<&CatalogEntry, Problem> {
-        match name {
-            Some(name) => self.datasets.get(name).ok_or_else(|| {
-                Problem::new(
-                    "source.dataset",
-                    format!("the catalog has no dataset `{name}`"),
-                    advice(name, &self.datasets),
-                )
-            }),
-            None => {
-                Err(Problem::new("source", "a `dataset` source needs `dataset` or `path`", advice("", &self.datasets))
-                    .at_key())
-            }
+    fn check(document: &Document) -> Vec<Problem> {
+        let entries: BTreeMap<String, CatalogEntry> = document.valid_section("datasets").unwrap_or_default();
+        let mut problems = Vec::new();
+        for (name, entry) in entries {
+            problems.extend(entry.check(&["datasets".into(), name]));
         }
+        problems.extend(check_version(document));
+        problems
+    }
+
+    /// Returns the dataset called `name`. The problem for a missing or unknown name is placed in a spec's `source`.
+    pub fn find(&self, name: Option<&str>) -> Result<&CatalogEntry, Problem> {
+        let Some(name) = name else {
+            let message = "a `dataset` source needs `dataset` or `path`";
+            return Err(Problem::new("source", message, suggest_name("", &self.datasets)).at_key());
+        };
+        self.datasets.get(name).ok_or_else(|| {
+            let message = format!("the catalog has no dataset `{name}`");
+            Problem::new("source.dataset", message, suggest_name(name, &self.datasets))
+        })
     }
 }
 
-fn advice<T>(word: &str, known: &BTreeMap<String, T>) -> String {
-    match closest(word, known.keys().map(String::as_str)) {
-        Some(close) => format!("did you mean `{close}`?"),
-        None if known.is_empty() => "remove it, as there are none".into(),
-        None => format!("use one of {}", known.keys().cloned().collect::<Vec<_>>().join(", ")),
+/// Returns the fix for a name that is not among the keys of `known`.
+fn suggest_name<T>(written: &str, known: &BTreeMap<String, T>) -> String {
+    let names: Vec<&str> = known.keys().map(String::as_str).collect();
+    match closest_match(written, names.iter().copied()) {
+        Some(suggestion) => format!("did you mean `{suggestion}`?"),
+        None if names.is_empty() => "remove it, as there are none".into(),
+        None => format!("use one of {}", names.join(", ")),
     }
-}
-
-fn origins(url: Option<&String>, path: Option<&PathBuf>, bundled: Option<&String>) -> Vec<DataOrigin> {
-    [url.cloned().map(DataOrigin::Url), path.cloned().map(DataOrigin::Path), bundled.cloned().map(DataOrigin::Bundled)]
-        .into_iter()
-        .flatten()
-        .collect()
 }
 
 impl CatalogEntry {
-    fn origins(&self) -> Vec<DataOrigin> {
-        origins(self.url.as_ref(), self.path.as_ref(), self.bundled.as_ref())
+    fn file_keys(&self) -> FileKeys<'_> {
+        let mut origins = Vec::new();
+        origins.extend(self.url.clone().map(DataOrigin::Url));
+        origins.extend(self.path.clone().map(DataOrigin::Path));
+        origins.extend(self.bundled.clone().map(DataOrigin::Bundled));
+        FileKeys { origins, sha256: self.sha256.as_ref() }
     }
 
-    pub(super) fn anchor(&mut self, folder: &Path) {
-        let paths = self.profiles.values_mut().map(|profile| &mut profile.path).chain([&mut self.path]);
-        paths.flatten().for_each(|path| anchor(path, folder));
-    }
-
-    pub(super) fn check(&self, at: &[String]) -> Vec<Problem> {
-        let own = self.origins();
-        let mut faults = vec![(at.to_vec(), file_fault(&own, self.sha256.is_some(), self.profiles.is_empty()))];
-        for (name, profile) in &self.profiles {
-            let fault = file_fault(
-                &origins(profile.url.as_ref(), profile.path.as_ref(), None),
-                profile.sha256.is_some(),
-                own.is_empty(),
-            );
-            faults.push(([at, &["profiles".into(), name.clone()]].concat(), fault));
+    pub(super) fn resolve_paths(&mut self, folder: &Path) {
+        if let Some(path) = &mut self.path {
+            resolve_path(path, folder);
         }
-        faults
-            .into_iter()
-            .filter_map(|(path, fault)| fault.map(|(message, fix)| Problem::at(path, message, fix).at_key()))
-            .collect()
+        for profile in self.profiles.values_mut() {
+            if let Some(path) = &mut profile.path {
+                resolve_path(path, folder);
+            }
+        }
     }
 
-    pub fn select(&self, name: &str, profile: Option<&str>) -> Result<Selection, Problem> {
-        let own = self.origins().pop().map(|origin| (origin, &self.sha256));
-        let (file, filter) = match profile.map(|wanted| (wanted, self.profiles.get(wanted))) {
-            None => (own, BTreeMap::new()),
-            Some((_, Some(profile))) => {
-                let file = origins(profile.url.as_ref(), profile.path.as_ref(), None)
-                    .pop()
-                    .map(|origin| (origin, &profile.sha256));
-                (file.or(own), profile.filter.clone())
+    /// Checks the files of the entry, which is at `path` in its document, and of its profiles.
+    pub(super) fn check(&self, path: &[String]) -> Vec<Problem> {
+        let entry_file = self.file_keys();
+        let mut problems = Vec::new();
+        if entry_file.is_empty() && self.profiles.is_empty() {
+            problems.push(no_file_problem(path));
+        } else {
+            problems.extend(entry_file.check(path));
+        }
+        for (name, profile) in &self.profiles {
+            let profile_path = child_path(&child_path(path, "profiles"), name);
+            let profile_file = profile.file_keys();
+            if profile_file.is_empty() && entry_file.is_empty() {
+                problems.push(no_file_problem(&profile_path));
+            } else {
+                problems.extend(profile_file.check(&profile_path));
             }
-            Some((wanted, None)) => {
-                return Err(Problem::new(
-                    "source.profile",
-                    format!("{name} has no profile `{wanted}`"),
-                    advice(wanted, &self.profiles),
-                ));
+        }
+        problems
+    }
+
+    /// Returns the file and the filter of one profile, or of the whole dataset. `name` is the dataset's name.
+    pub fn select(&self, name: &str, profile_name: Option<&str>) -> Result<Selection, Problem> {
+        let mut file = self.file_keys();
+        let mut filter = BTreeMap::new();
+        let mut selection_name = name.to_owned();
+        if let Some(profile_name) = profile_name {
+            let Some(profile) = self.profiles.get(profile_name) else {
+                let message = format!("{name} has no profile `{profile_name}`");
+                return Err(Problem::new("source.profile", message, suggest_name(profile_name, &self.profiles)));
+            };
+            let profile_file = profile.file_keys();
+            if !profile_file.is_empty() {
+                file = profile_file;
             }
+            filter = profile.filter.clone();
+            selection_name = format!("{name} ({profile_name})");
+        }
+        let Some(origin) = file.origins.pop() else {
+            let message = format!("{name} needs a `profile`");
+            return Err(Problem::new("source.dataset", message, suggest_name("", &self.profiles)));
         };
-        let (origin, pin) = file.ok_or_else(|| {
-            Problem::new("source.dataset", format!("{name} needs a `profile`"), advice("", &self.profiles))
-        })?;
-        let name = profile.map_or(name.into(), |profile| format!("{name} ({profile})"));
-        Ok(Selection {
-            name,
-            origin,
-            sha256: pin.as_ref().map(|pin| pin.0.to_lowercase()),
-            format: self.format,
-            filter,
-        })
+        let sha256 = file.sha256.map(|pin| pin.0.to_lowercase());
+        Ok(Selection { name: selection_name, origin, sha256, format: self.format, filter })
     }
 
-    /// Each file of the dataset, once.
+    /// Returns each file of the dataset once: those of its profiles, and then its own.
     pub fn files(&self, name: &str) -> Vec<Selection> {
+        let profile_names = self.profiles.keys().map(|profile_name| Some(profile_name.as_str()));
         let mut files: Vec<Selection> = Vec::new();
-        for selection in self
-            .profiles
-            .keys()
-            .map(|profile| Some(&**profile))
-            .chain([None])
-            .filter_map(|profile| self.select(name, profile).ok())
-        {
-            if files.iter().all(|known| known.origin != selection.origin) {
+        for profile_name in profile_names.chain([None]) {
+            if let Ok(selection) = self.select(name, profile_name)
+                && files.iter().all(|known| known.origin != selection.origin)
+            {
                 files.push(selection);
             }
         }
@@ -259,20 +245,52 @@ impl CatalogEntry {
     }
 }
 
-fn file_fault(origins: &[DataOrigin], pinned: bool, required: bool) -> Option<(&'static str, &'static str)> {
-    match origins {
-        [] if required => Some(("this names no file", "add `url` and `sha256`, or `path`")),
-        [] if pinned => Some(("this has a `sha256` but no file", "put it beside the `url` or `path` that it pins")),
-        [_, _, ..] => Some(("this names more than one file", "keep one of `url`, `path` and `bundled`")),
-        [DataOrigin::Url(url)] if !url::Url::parse(url).is_ok_and(|url| url.scheme().starts_with("http")) => {
-            Some(("`url` is not an HTTP address", "start it with https://, or use `path`"))
-        }
-        [DataOrigin::Url(_)] if !pinned => {
-            Some(("a `url` needs its `sha256`", "add what `sha256sum` prints for the file"))
-        }
-        [DataOrigin::Bundled(name)] if assets::bundled(name).is_none() => {
-            Some(("no file of this name is built in", "use `path` for your own file"))
-        }
-        _ => None,
+impl Profile {
+    fn file_keys(&self) -> FileKeys<'_> {
+        let mut origins = Vec::new();
+        origins.extend(self.url.clone().map(DataOrigin::Url));
+        origins.extend(self.path.clone().map(DataOrigin::Path));
+        FileKeys { origins, sha256: self.sha256.as_ref() }
     }
+}
+
+/// The keys with which an entry or a profile names its file.
+struct FileKeys<'a> {
+    /// There is one origin for each of `url`, `path` and `bundled` that is set. A valid catalog has at most one.
+    origins: Vec<DataOrigin>,
+    sha256: Option<&'a Pin>,
+}
+
+impl FileKeys<'_> {
+    fn is_empty(&self) -> bool {
+        self.origins.is_empty()
+    }
+
+    fn check(&self, path: &[String]) -> Option<Problem> {
+        let problem = |message: &str, fix: &str| Some(Problem::at_path(path.to_vec(), message, fix).at_key());
+        match self.origins.as_slice() {
+            [] if self.sha256.is_some() => {
+                problem("this has a `sha256` but no file", "put it beside the `url` or `path` that it pins")
+            }
+            [_, _, ..] => problem("this names more than one file", "keep one of `url`, `path` and `bundled`"),
+            [DataOrigin::Url(url)] if !is_http_url(url) => {
+                problem("`url` is not an HTTP address", "start it with https://, or use `path`")
+            }
+            [DataOrigin::Url(_)] if self.sha256.is_none() => {
+                problem("a `url` needs its `sha256`", "add what `sha256sum` prints for the file")
+            }
+            [DataOrigin::Bundled(name)] if assets::bundled_file(name).is_none() => {
+                problem("no file of this name is built in", "use `path` for your own file")
+            }
+            _ => None,
+        }
+    }
+}
+
+fn is_http_url(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| url.scheme().starts_with("http"))
+}
+
+fn no_file_problem(path: &[String]) -> Problem {
+    Problem::at_path(path.to_vec(), "this names no file", "add `url` and `sha256`, or `path`").at_key()
 }

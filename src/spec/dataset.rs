@@ -1,17 +1,20 @@
-//! The `dataset` source, and the way from its names to one file.
+//! Defines the `dataset` source, and resolves its names to one file.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Problem, TimeUnit,
     catalog::{CatalogEntry, CatalogFile, Selection},
     length::Tokens,
-    values::anchor,
+    time_unit::TimeUnit,
+    values::resolve_path,
 };
-use crate::{assets::DataOrigin, digest::Pin};
+use crate::{assets::DataOrigin, digest::Pin, document::Problem};
 
 /// Rows drawn from a dataset. Give `dataset` or `path`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -54,68 +57,76 @@ pub(crate) enum OwnCatalog {
 }
 
 impl Dataset {
-    pub(super) fn anchor(&mut self, folder: &Path) {
-        self.path.iter_mut().for_each(|path| anchor(path, folder));
+    pub(super) fn resolve_paths(&mut self, folder: &Path) {
+        if let Some(path) = &mut self.path {
+            resolve_path(path, folder);
+        }
         match &mut self.catalog {
-            Some(OwnCatalog::File(path)) => anchor(path, folder),
-            Some(OwnCatalog::Inline(listing)) => listing.anchor(folder),
+            Some(OwnCatalog::File(path)) => resolve_path(path, folder),
+            Some(OwnCatalog::Inline(entry)) => entry.resolve_paths(folder),
             None => {}
         }
     }
 
     pub(super) fn check(&self, folder: &Path) -> Vec<Problem> {
-        if let Some(OwnCatalog::Inline(listing)) = &self.catalog {
-            let problems = listing.check(&["source".into(), "catalog".into()]);
+        if let Some(OwnCatalog::Inline(entry)) = &self.catalog {
+            let problems = entry.check(&["source".into(), "catalog".into()]);
             if !problems.is_empty() {
                 return problems;
             }
         }
-        let mut anchored = self.clone();
-        anchored.anchor(folder);
-        anchored.select().err().into_iter().collect()
+        let mut resolved = self.clone();
+        resolved.resolve_paths(folder);
+        match resolved.select() {
+            Ok(_) => Vec::new(),
+            Err(problem) => vec![problem],
+        }
     }
 
-    /// The file and the filter that the keys name. The paths are anchored.
+    /// Returns the file and the row filter that the keys name. The paths must have been resolved.
     pub fn select(&self) -> Result<Selection, Problem> {
-        if let Some(path) = &self.path {
-            let others = [
-                ("dataset", self.dataset.is_some()),
-                ("profile", self.profile.is_some()),
-                ("catalog", self.catalog.is_some()),
-            ];
-            return match others.into_iter().find(|(_, set)| *set) {
-                Some((key, _)) => Err(Problem::new(
-                    &format!("source.{key}"),
-                    format!("`{key}` cannot go with `path`"),
-                    "keep one of the two",
-                )
-                .at_key()),
-                None => Ok(Selection {
-                    name: path.display().to_string(),
-                    origin: DataOrigin::Path(path.clone()),
-                    sha256: None,
-                    format: None,
-                    filter: Default::default(),
-                }),
-            };
+        match &self.path {
+            Some(path) => self.select_local_file(path),
+            None => self.select_from_catalog(),
         }
+    }
+
+    fn select_local_file(&self, path: &Path) -> Result<Selection, Problem> {
+        for (key, is_set) in [
+            ("dataset", self.dataset.is_some()),
+            ("profile", self.profile.is_some()),
+            ("catalog", self.catalog.is_some()),
+        ] {
+            if is_set {
+                let message = format!("`{key}` cannot go with `path`");
+                return Err(Problem::new(&format!("source.{key}"), message, "keep one of the two").at_key());
+            }
+        }
+        Ok(Selection {
+            name: path.display().to_string(),
+            origin: DataOrigin::Path(path.into()),
+            sha256: None,
+            format: None,
+            filter: BTreeMap::new(),
+        })
+    }
+
+    fn select_from_catalog(&self) -> Result<Selection, Problem> {
         let name = self.dataset.as_deref();
-        let listing = match &self.catalog {
-            Some(OwnCatalog::Inline(listing)) => (**listing).clone(),
+        let entry = match &self.catalog {
+            Some(OwnCatalog::Inline(entry)) => entry.as_ref().clone(),
             Some(OwnCatalog::File(path)) => {
-                CatalogFile::read(path).map_err(|error| Problem::nested("source.catalog", error))?.find(name)?.clone()
+                let catalog =
+                    CatalogFile::read(path).map_err(|error| Problem::in_other_file("source.catalog", error))?;
+                catalog.find(name)?.clone()
             }
             None => CatalogFile::built_in().find(name)?.clone(),
         };
         let name = name.unwrap_or("the inline dataset");
-        let selection = listing.select(name, self.profile.as_deref())?;
-        if !listing.answers && self.output_tokens.is_none() {
-            return Err(Problem::new(
-                "source",
-                format!("{name} has no answers to take output lengths from"),
-                "add `output_tokens`",
-            )
-            .at_key());
+        let selection = entry.select(name, self.profile.as_deref())?;
+        if !entry.answers && self.output_tokens.is_none() {
+            let message = format!("{name} has no answers to take output lengths from");
+            return Err(Problem::new("source", message, "add `output_tokens`").at_key());
         }
         Ok(selection)
     }

@@ -1,10 +1,13 @@
-//! The spec's `gates`: the bounds that decide whether a run passes.
+//! Defines the spec's `gates`: the bounds that decide whether a run passes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Load, Percent, Problem, RequestSettings};
-use crate::metric::{Metric, Plain, Worse};
+use super::{load::Load, request::RequestSettings, values::Percent};
+use crate::{
+    document::Problem,
+    metric::{Direction, Metric, Scalar, Tag},
+};
 
 /// A bound on one metric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,98 +29,149 @@ pub(crate) struct Gate {
     pub case: Option<String>,
 }
 
-/// The parts of a spec that a gate must go with. `None` is a part with errors of its own.
+/// The other sections of a spec that a gate is checked against. `None` is a section with problems of its own.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct GateContext<'a> {
     pub load: Option<&'a Load>,
     pub request: Option<&'a RequestSettings>,
     pub lacks_slo: bool,
 }
 
+impl GateContext<'_> {
+    pub(super) fn is_search(self) -> bool {
+        self.load.is_some_and(|load| load.search.is_some())
+    }
+
+    fn is_streaming_off(self) -> bool {
+        self.request.is_some_and(|request| !request.stream)
+    }
+}
+
+/// Whether a case's failed requests can be compared with those of a reference.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Comparability {
+    Comparable,
+    Incomparable,
+}
+
 impl Gate {
-    pub fn applies_to(&self, case: &str) -> bool {
-        self.case.as_deref().is_none_or(|only| only == case)
+    pub fn applies_to(&self, case_name: &str) -> bool {
+        self.case.as_deref().is_none_or(|only_case| only_case == case_name)
     }
 
-    pub fn is_on(&self, plain: Plain) -> bool {
-        self.metric == plain.name()
+    /// Returns whether the gate bounds `metric`.
+    pub fn is_on_metric(&self, metric: Scalar) -> bool {
+        self.metric == metric.name()
     }
 
-    pub fn has_bound(&self) -> bool {
-        self.at_most.or(self.at_least).is_some()
+    /// Returns whether the gate has an absolute bound, as opposed to only a `max_regression`.
+    pub fn has_absolute_bound(&self) -> bool {
+        self.at_most.is_some() || self.at_least.is_some()
     }
 
-    /// Whether it means nothing without a baseline or a first variant.
+    /// Returns whether the gate means nothing without a baseline or a first variant to compare with.
     pub fn needs_reference(&self) -> bool {
-        self.max_regression.is_some() || self.is_on(Plain::OutputMatch)
+        self.max_regression.is_some() || self.is_on_metric(Scalar::OutputMatch)
     }
 
-    /// Whether it says how many requests may fail. A `max_regression` does only if it `can_compare`.
-    pub fn allows_failures(&self, can_compare: bool) -> bool {
-        let is_relative = self.max_regression.is_some() && can_compare;
-        (self.is_on(Plain::ErrorRate) && (self.at_most.is_some() || is_relative))
-            || (self.is_on(Plain::GoodRatio) && (self.at_least.is_some() || is_relative))
+    /// Returns whether the gate says how many requests may fail. A `max_regression` does only if the case is comparable.
+    pub fn allows_failures(&self, comparability: Comparability) -> bool {
+        let is_relative = self.max_regression.is_some() && comparability == Comparability::Comparable;
+        let bounds_error_rate = self.is_on_metric(Scalar::ErrorRate) && (self.at_most.is_some() || is_relative);
+        let bounds_good_ratio = self.is_on_metric(Scalar::GoodRatio) && (self.at_least.is_some() || is_relative);
+        bounds_error_rate || bounds_good_ratio
     }
 
-    pub fn check(&self, at: &str, Surroundings { load, request, lacks_slo }: Surroundings) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        let mut add = |key: &str, message: String, fix: &str| {
-            problems.push(Problem::new(&format!("{at}.{key}"), message, fix));
-        };
-        let metric = Metric::parse(&self.metric);
-        match metric {
-            None => add("metric", format!("`{}` is not a metric", self.metric), &Metric::advice(&self.metric)),
-            Some(Metric::Of(series, _))
-                if series.needs_streaming() && request.is_some_and(|request| !request.stream) =>
-            {
+    /// Checks the gate, which is at the dotted `path` of its spec.
+    pub fn check(&self, path: &str, context: GateContext) -> Vec<Problem> {
+        let mut problems = self.check_metric(path, context);
+        problems.extend(self.check_bounds(path));
+        problems.extend(self.check_max_regression(path));
+        if context.is_search() && self.needs_reference() {
+            let message = "a search chooses its own rates, so there is no like case to compare with";
+            problems.push(Problem::new(path, message, "give it a bound on one case's own figures, or use `load.rate`"));
+        }
+        if let Some(load) = context.load {
+            problems.extend(self.check_case(path, load));
+        }
+        problems
+    }
+
+    fn check_metric(&self, path: &str, context: GateContext) -> Vec<Problem> {
+        let name = &self.metric;
+        let at_metric = |message: String, fix: &str| vec![Problem::new(path, message, fix).under("metric")];
+        match Metric::parse(name) {
+            None => at_metric(format!("`{name}` is not a metric"), &Metric::suggest_fix(name)),
+            Some(Metric::Series(series, _)) if series.has_tag(Tag::NeedsStreaming) && context.is_streaming_off() => {
                 let message = format!("there is no {} without streaming", series.name());
-                add("metric", message, "gate `latency_ms`, or set `request.stream: true`");
+                at_metric(message, "gate `latency_ms`, or set `request.stream: true`")
             }
-            Some(Metric::Plain(Plain::GoodRatio | Plain::Goodput)) if lacks_slo => {
-                let message = format!("`{}` needs an `slo` to say which requests are good", self.metric);
-                add("metric", message, "add one, such as `slo: {ttft_ms: 500}`, or gate `error_rate`");
+            Some(Metric::Scalar(Scalar::GoodRatio | Scalar::Goodput)) if context.lacks_slo => {
+                let message = format!("`{name}` needs an `slo` to say which requests are good");
+                at_metric(message, "add one, such as `slo: {ttft_ms: 500}`, or gate `error_rate`")
             }
-            Some(Metric::Plain(Plain::ErrorRate | Plain::GoodRatio | Plain::OutputMatch | Plain::CachedRatio)) => {
-                for (key, bound) in [("at_most", self.at_most), ("at_least", self.at_least)] {
-                    if bound.is_some_and(|share| share > 1.0) {
-                        add(key, format!("`{}` is a share from 0 to 1", self.metric), "write 0.05 for 5%");
-                    }
-                }
+            Some(Metric::Scalar(Scalar::ErrorRate | Scalar::GoodRatio | Scalar::OutputMatch | Scalar::CachedRatio)) => {
+                self.check_ratio_bounds(path)
             }
-            Some(_) => {}
+            Some(_) => Vec::new(),
         }
-        match (self.at_least, self.at_most, &self.max_regression) {
-            (None, None, None) => {
-                add("", "this gate has no bound".into(), "add `at_most`, `at_least` or `max_regression`")
-            }
-            (Some(least), Some(most), _) if least > most => {
-                add("at_least", format!("no value is at least {least} and at most {most}"), "swap them")
-            }
-            _ => {}
-        }
-        let is_search = load.is_some_and(|load| load.search.is_some());
-        if let Some(allowance) = &self.max_regression {
-            if let Some((message, fix)) = allowance.ambiguity() {
-                add("max_regression", message, &fix);
-            } else if allowance.share() >= 1.0 && metric.is_some_and(|metric| metric.worse() == Worse::Lower) {
-                let message = format!("`{}` cannot fall by more than 100%, so this gate could never fail", self.metric);
-                add("max_regression", message, "allow less");
-            } else if self.is_on(Plain::OutputMatch) {
-                add("max_regression", "`output_match` is a comparison already".into(), "use `at_least`");
-            }
-        }
-        if is_search && self.needs_reference() {
-            let message = "a search chooses its own rates, so there is no like case to compare with".into();
-            add("", message, "give it a bound on one case's own figures, or use `load.rate`");
-        }
-        if let Some((case, load)) = self.case.as_ref().zip(load) {
-            let names: Vec<String> = load.cases().into_iter().map(|case| case.name).collect();
-            if is_search {
-                add("case", "a search holds every rate to every gate".into(), "remove `case`");
-            } else if !names.contains(case) {
-                add("case", format!("there is no case `{case}`"), &format!("use one of {}", names.join(", ")));
+    }
+
+    /// Refuses a bound above 1 on a metric that is a ratio.
+    fn check_ratio_bounds(&self, path: &str) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (key, bound) in [("at_most", self.at_most), ("at_least", self.at_least)] {
+            if bound.is_some_and(|ratio| ratio > 1.0) {
+                let message = format!("`{}` is a share from 0 to 1", self.metric);
+                problems.push(Problem::new(path, message, "write 0.05 for 5%").under(key));
             }
         }
         problems
+    }
+
+    fn check_bounds(&self, path: &str) -> Option<Problem> {
+        if !self.has_absolute_bound() && self.max_regression.is_none() {
+            return Some(Problem::new(path, "this gate has no bound", "add `at_most`, `at_least` or `max_regression`"));
+        }
+        if let Some(at_least) = self.at_least
+            && let Some(at_most) = self.at_most
+            && at_least > at_most
+        {
+            let message = format!("no value is at least {at_least} and at most {at_most}");
+            return Some(Problem::new(path, message, "swap them").under("at_least"));
+        }
+        None
+    }
+
+    fn check_max_regression(&self, gate_path: &str) -> Option<Problem> {
+        let max_regression = self.max_regression.as_ref()?;
+        let path = format!("{gate_path}.max_regression");
+        if let Some(problem) = max_regression.check(&path) {
+            return Some(problem);
+        }
+        let is_lower_worse =
+            Metric::parse(&self.metric).is_some_and(|metric| metric.worse_direction() == Direction::Lower);
+        if max_regression.fraction() >= 1.0 && is_lower_worse {
+            let message = format!("`{}` cannot fall by more than 100%, so this gate could never fail", self.metric);
+            return Some(Problem::new(&path, message, "allow less"));
+        }
+        if self.is_on_metric(Scalar::OutputMatch) {
+            return Some(Problem::new(&path, "`output_match` is a comparison already", "use `at_least`"));
+        }
+        None
+    }
+
+    fn check_case(&self, gate_path: &str, load: &Load) -> Option<Problem> {
+        let case_name = self.case.as_ref()?;
+        let path = format!("{gate_path}.case");
+        if load.search.is_some() {
+            return Some(Problem::new(&path, "a search holds every rate to every gate", "remove `case`"));
+        }
+        let case_names: Vec<String> = load.cases().into_iter().map(|case| case.name).collect();
+        if case_names.contains(case_name) {
+            return None;
+        }
+        let fix = format!("use one of {}", case_names.join(", "));
+        Some(Problem::new(&path, format!("there is no case `{case_name}`"), fix))
     }
 }

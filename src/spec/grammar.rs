@@ -1,12 +1,13 @@
-//! The spec's `request.grammar`.
+//! Defines the spec's `request.grammar`, which constrains every output.
 
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, values::anchor};
+use super::values::resolve_path;
 use crate::{
+    document::Problem,
     engine::{Bnf, GRAMMAR_FILE, check_grammar},
     error::Result,
 };
@@ -25,42 +26,51 @@ pub(crate) enum GrammarSource {
 }
 
 impl GrammarSource {
+    /// Returns the path of the grammar's file, unless the grammar is written inline.
     fn path(&self) -> Option<&Path> {
         match self {
-            Self::Text(text)
-                if text.contains("::=") || text.trim_end().ends_with(';') || text.trim().contains('\n') =>
-            {
-                None
-            }
+            Self::Text(text) if is_inline_grammar(text) => None,
             Self::Text(path) => Some(path.as_ref()),
             Self::File { path } => Some(path),
         }
     }
 
-    pub(super) fn anchor(&mut self, folder: &Path) {
+    /// Turns a path in either form into an absolute `File`.
+    pub(super) fn resolve_path(&mut self, folder: &Path) {
         if let Some(mut path) = self.path().map(PathBuf::from) {
-            anchor(&mut path, folder);
+            resolve_path(&mut path, folder);
             *self = Self::File { path };
         }
     }
 
+    /// Returns the grammar itself. Its path must have been resolved.
     pub fn text(&self) -> Result<String> {
         match self {
             Self::Text(text) => Ok(text.clone()),
-            Self::File { path } => GRAMMAR_FILE.read(path),
+            Self::File { path } => GRAMMAR_FILE.read_text(path),
         }
     }
 
     /// Replaces a file by its text.
-    pub fn embed(&mut self) -> Result<()> {
-        self.text().map(|text| *self = Self::Text(text))
+    pub fn inline_file(&mut self) -> Result<()> {
+        *self = Self::Text(self.text()?);
+        Ok(())
     }
 
-    /// Only the embedded target says at which rule a grammar starts, so only there is it compiled.
-    pub(super) fn check(&self, folder: &Path, settings: Option<&Bnf>) -> Option<Problem> {
-        let mut anchored = self.clone();
-        anchored.anchor(folder);
-        let compile = |text: String| settings.map_or(Ok(()), |settings| check_grammar(&text, settings));
-        anchored.text().and_then(compile).err().map(|error| Problem::of("request.grammar", error))
+    /// Checks that the grammar can be read, and that it compiles with the embedded engine's `bnf` settings.
+    ///
+    /// Only the embedded target says at which rule a grammar starts, so it is not compiled for other targets.
+    pub(super) fn check(&self, folder: &Path, bnf: Option<&Bnf>) -> Option<Problem> {
+        let mut resolved = self.clone();
+        resolved.resolve_path(folder);
+        let outcome = resolved.text().and_then(|text| match bnf {
+            Some(bnf) => check_grammar(&text, bnf),
+            None => Ok(()),
+        });
+        outcome.err().map(|error| Problem::from_error("request.grammar", error))
     }
+}
+
+fn is_inline_grammar(text: &str) -> bool {
+    text.contains("::=") || text.trim_end().ends_with(';') || text.trim().contains('\n')
 }

@@ -1,12 +1,18 @@
-//! Lengths in tokens, and the part of a length that prompts share.
+//! Defines the distributions of prompt and output lengths, and the part of a length that prompts share.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, values::Count};
+use super::values::Count;
+use crate::document::Problem;
+
+const MAX_TOKENS: u32 = 16_777_216;
+
+/// A normal distribution without `min` or `max` is cut off this many standard deviations from its mean.
+const NORMAL_CUTOFF_STDDEVS: f64 = 8.0;
 
 /// A number of tokens.
-pub(crate) type Tokens = Count<16_777_216>;
+pub(crate) type Tokens = Count<MAX_TOKENS>;
 
 /// How the length of each request is chosen.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -38,32 +44,43 @@ pub(crate) enum Length {
     },
 }
 
+/// The shortest and the longest length that can be drawn, in tokens.
+#[derive(Clone, Copy)]
+pub(crate) struct LengthBounds {
+    pub min: u32,
+    pub max: u32,
+}
+
 impl Length {
-    /// The shortest and the longest that can be drawn.
-    pub fn range(self) -> (u32, u32) {
+    pub fn bounds(self) -> LengthBounds {
         match self {
-            Self::Fixed(tokens) => (tokens.0, tokens.0),
-            Self::Uniform { min, max } => (min.0, max.0),
+            Self::Fixed(tokens) => LengthBounds { min: tokens.0, max: tokens.0 },
+            Self::Uniform { min, max } => LengthBounds { min: min.0, max: max.0 },
             Self::Normal { mean, stddev, min, max } => {
-                let reach = (mean + 8.0 * stddev).ceil().min(16_777_216.0) as u32;
-                (min.map_or(((mean - 8.0 * stddev).floor() as u32).max(1), |min| min.0), max.map_or(reach, |max| max.0))
+                let spread = NORMAL_CUTOFF_STDDEVS * stddev;
+                let default_min = ((mean - spread).floor() as u32).max(1);
+                let default_max = (mean + spread).ceil().min(MAX_TOKENS.into()) as u32;
+                LengthBounds {
+                    min: min.map_or(default_min, |tokens| tokens.0),
+                    max: max.map_or(default_max, |tokens| tokens.0),
+                }
             }
         }
     }
 
     pub(super) fn check(self, path: &str) -> Option<Problem> {
-        let (min, max) = self.range();
-        match self {
-            Self::Normal { mean, .. } if mean < min.into() || mean > max.into() => Some(Problem::new(
-                &format!("{path}.mean"),
-                format!("the mean of {mean} is outside min and max"),
-                "move it between them, or widen them",
-            )),
-            _ if min > max => {
-                Some(Problem::new(&format!("{path}.min"), format!("min is {min}, above max of {max}"), "swap them"))
-            }
-            _ => None,
+        let LengthBounds { min, max } = self.bounds();
+        if let Self::Normal { mean, .. } = self
+            && (mean < min.into() || mean > max.into())
+        {
+            let message = format!("the mean of {mean} is outside min and max");
+            return Some(Problem::new(&format!("{path}.mean"), message, "move it between them, or widen them"));
         }
+        if min > max {
+            let message = format!("min is {min}, above max of {max}");
+            return Some(Problem::new(&format!("{path}.min"), message, "swap them"));
+        }
+        None
     }
 }
 
@@ -98,11 +115,13 @@ impl From<PrefixSharing> for PrefixShare {
 }
 
 impl PrefixShare {
-    pub fn of(self, length: u32) -> u32 {
+    /// Returns the number of shared tokens in a prompt of `prompt_tokens`.
+    pub fn shared_tokens(self, prompt_tokens: u32) -> u32 {
+        // In binary, 100 × 0.29 falls just short of 29, so the product is raised a little before it is rounded down.
+        const ROUNDING_MARGIN: f64 = 1.0 + 4.0 * f64::EPSILON;
         match self {
             Self::Tokens(tokens) => tokens,
-            // In binary, 100 × 0.29 falls just short of 29.
-            Self::Ratio(ratio) => (f64::from(length) * ratio * (1.0 + 4.0 * f64::EPSILON)) as u32,
+            Self::Ratio(ratio) => (f64::from(prompt_tokens) * ratio * ROUNDING_MARGIN) as u32,
         }
     }
 }

@@ -1,15 +1,22 @@
-//! The spec's `load`: how requests are paced, and the cases that this makes.
+//! Defines the spec's `load`, and expands it into the cases of a run.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    HumanDuration, Problem, Search,
-    values::{Count, OneOrMany},
+    pace::{Arrival, Pace, Rate, TracePace},
+    search::Search,
+    source::Source,
+    values::{Count, HumanDuration, OneOrMany},
 };
+use crate::document::Problem;
 
-type Streams = Count<1_000_000>;
-type Requests = Count<100_000_000>;
+type StreamCount = Count<1_000_000>;
+type RequestCount = Count<100_000_000>;
+
+const DEFAULT_REQUESTS_PER_STREAM: u32 = 10;
+const MIN_DEFAULT_CLOSED_LOOP_REQUESTS: u32 = 20;
+const DEFAULT_OPEN_LOOP_REQUESTS: u32 = 100;
 
 /// How requests are paced. The default is one at a time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +24,7 @@ type Requests = Count<100_000_000>;
 pub(crate) struct Load {
     /// A closed loop: this many streams, each sending its next request when its last one ends. A list makes one case each.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub concurrency: Option<OneOrMany<Streams>>,
+    pub concurrency: Option<OneOrMany<StreamCount>>,
     /// An open loop: requests a second, whatever the target does. A list makes one case each.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate: Option<OneOrMany<Rate>>,
@@ -32,11 +39,11 @@ pub(crate) struct Load {
     pub search: Option<Search>,
     /// Most requests in flight in an open loop. The wait for a turn shows in `send_delay_ms`. Default: no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub max_concurrency: Option<Streams>,
+    pub max_concurrency: Option<StreamCount>,
     /// Measured requests a case, or a list with one number for each case. Default: ten a stream and
     /// at least 20; 100 at a rate; the whole file of a replay or a trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub requests: Option<OneOrMany<Requests>>,
+    pub requests: Option<OneOrMany<RequestCount>>,
     /// How long each case sends requests for. With `requests`, whichever ends first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration: Option<HumanDuration>,
@@ -49,103 +56,7 @@ pub(crate) struct Load {
     pub repeats: Option<Count<10_000>>,
 }
 
-/// Requests a second.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(inline)]
-pub(crate) struct Rate(#[schemars(range(min = Rate::LOWEST, max = Rate::HIGHEST))] pub f64);
-
-impl Rate {
-    pub const LOWEST: f64 = 0.0001;
-    pub const HIGHEST: f64 = 1e7;
-}
-
-/// How a trace's timestamps are followed.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct TracePace {
-    /// 2 plays the trace in half its time.
-    #[serde(default = "real_time")]
-    #[schemars(range(min = 0.0001, max = 1e9))]
-    pub speed: f64,
-}
-
-fn real_time() -> f64 {
-    1.0
-}
-
-/// The gaps between an open loop's requests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Arrival {
-    /// Exponential gaps, as from many independent users.
-    #[default]
-    Poisson,
-    /// Equal gaps.
-    Constant,
-    /// Gamma-distributed gaps of this shape: 1 is Poisson, less is burstier, more is more even.
-    Burstiness(#[schemars(range(min = 0.001, max = 1_000_000))] f64),
-}
-
-impl Arrival {
-    /// The gamma distribution's shape. Constant gaps have none.
-    pub fn shape(self) -> Option<f64> {
-        match self {
-            Self::Constant => None,
-            Self::Poisson => Some(1.0),
-            Self::Burstiness(shape) => Some(shape),
-        }
-    }
-}
-
-/// The load of one case.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub(crate) enum Pace {
-    /// A closed loop.
-    Closed {
-        /// The number of streams.
-        concurrency: u32,
-    },
-    /// An open loop at a rate.
-    Open {
-        /// Requests a second.
-        rate: f64,
-        /// The gaps between them.
-        arrival: Arrival,
-        /// Most requests in flight, or null for no limit.
-        max_concurrency: Option<u32>,
-    },
-    /// An open loop on a trace.
-    Trace {
-        /// How its timestamps are followed.
-        trace: TracePace,
-        /// Most requests in flight, or null for no limit.
-        max_concurrency: Option<u32>,
-    },
-}
-
-impl Pace {
-    pub fn is_open(self) -> bool {
-        !matches!(self, Self::Closed { .. })
-    }
-
-    pub fn name(self) -> String {
-        match self {
-            Self::Closed { concurrency } => format!("c{concurrency}"),
-            Self::Open { rate, .. } => format!("r{rate}"),
-            Self::Trace { .. } => "trace".into(),
-        }
-    }
-
-    /// Most requests in flight, if there is a limit.
-    pub fn most_in_flight(self) -> Option<u32> {
-        match self {
-            Self::Closed { concurrency } => Some(concurrency),
-            Self::Open { max_concurrency, .. } | Self::Trace { max_concurrency, .. } => max_concurrency,
-        }
-    }
-}
-
+/// One load level of a run, which is measured and reported by itself.
 #[derive(Clone, Debug)]
 pub(crate) struct Case {
     pub name: String,
@@ -157,113 +68,123 @@ pub(crate) struct Case {
 }
 
 impl Load {
-    fn paces(&self) -> Vec<Pace> {
-        let (arrival, max_concurrency) = (self.arrival.unwrap_or_default(), self.max_concurrency.map(|most| most.0));
-        if let Some(search) = &self.search {
-            return search.ceilings().into_iter().map(|rate| Pace::Open { rate, arrival, max_concurrency }).collect();
+    /// Returns the cases in order. Those of a search are its steps, each at the highest rate that it may try.
+    pub fn cases(&self) -> Vec<Case> {
+        let request_counts = self.requests.as_ref().map(OneOrMany::as_slice).unwrap_or_default();
+        let mut cases = Vec::new();
+        for (index, pace) in self.paces().into_iter().enumerate() {
+            // A single count applies to every case.
+            let request_count = request_counts.get(index).or(request_counts.first());
+            cases.push(Case {
+                name: if self.search.is_some() { format!("step{}", index + 1) } else { pace.name() },
+                pace,
+                warmup: self.warmup as usize,
+                requests: request_count.map(|count| count.0 as usize),
+                duration: self.duration,
+            });
         }
-        match (&self.concurrency, &self.rate, self.trace) {
-            (Some(streams), ..) => {
-                streams.as_slice().iter().map(|count| Pace::Closed { concurrency: count.0 }).collect()
-            }
-            (_, Some(rates), _) => {
-                rates.as_slice().iter().map(|rate| Pace::Open { rate: rate.0, arrival, max_concurrency }).collect()
-            }
-            (.., Some(trace)) => vec![Pace::Trace { trace, max_concurrency }],
-            (None, None, None) => vec![Pace::Closed { concurrency: 1 }],
-        }
+        cases
     }
 
-    /// Those of a search are its steps, each at the highest rate that it may try.
-    pub fn cases(&self) -> Vec<Case> {
-        let counts = self.requests.as_ref().map_or(&[][..], OneOrMany::as_slice);
-        let case = |(index, pace): (usize, Pace)| {
-            let requests = counts.get(index).or(counts.first()).map(|count| count.0 as usize);
-            let name = if self.search.is_some() { format!("step{}", index + 1) } else { pace.name() };
-            Case { name, pace, warmup: self.warmup as usize, requests, duration: self.duration }
-        };
-        self.paces().into_iter().enumerate().map(case).collect()
+    fn paces(&self) -> Vec<Pace> {
+        let arrival = self.arrival.unwrap_or_default();
+        let max_concurrency = self.max_concurrency.map(|count| count.0);
+        if let Some(search) = &self.search {
+            search.max_rates().into_iter().map(|rate| Pace::Open { rate, arrival, max_concurrency }).collect()
+        } else if let Some(stream_counts) = &self.concurrency {
+            stream_counts.as_slice().iter().map(|count| Pace::Closed { concurrency: count.0 }).collect()
+        } else if let Some(rates) = &self.rate {
+            rates.as_slice().iter().map(|rate| Pace::Open { rate: rate.0, arrival, max_concurrency }).collect()
+        } else if let Some(trace) = self.trace {
+            vec![Pace::Trace { trace, max_concurrency }]
+        } else {
+            vec![Pace::Closed { concurrency: 1 }]
+        }
     }
 
     pub fn repeats(&self) -> u32 {
         self.repeats.map_or(1, |count| count.0)
     }
 
-    /// Whether each case sends a whole file.
-    pub fn is_whole(&self, is_replay: bool) -> bool {
-        self.requests.is_none() && self.duration.is_none() && (is_replay || self.trace.is_some())
+    /// Returns whether each case sends the whole file of `source`.
+    pub(super) fn is_whole_file(&self, source: &Source) -> bool {
+        !self.has_stop_condition() && (matches!(source, Source::Replay(_)) || self.trace.is_some())
+    }
+
+    fn has_stop_condition(&self) -> bool {
+        self.requests.is_some() || self.duration.is_some()
     }
 
     fn has_rates(&self) -> bool {
         self.rate.is_some() || self.search.is_some()
     }
 
-    pub(super) fn fill_defaults(&mut self, is_replay: bool) {
-        if self.requests.is_none() && self.duration.is_none() && !self.is_whole(is_replay) {
-            let default =
-                |pace| Count(if let Pace::Closed { concurrency } = pace { (10 * concurrency).max(20) } else { 100 });
-            let counts: Vec<Requests> = self.paces().into_iter().map(default).collect();
-            self.requests = Some(if counts.iter().all(|count| *count == counts[0]) {
-                OneOrMany::One(counts[0])
-            } else {
-                OneOrMany::Many(counts)
-            });
+    fn is_open_loop(&self) -> bool {
+        self.has_rates() || self.trace.is_some()
+    }
+
+    pub(super) fn fill_defaults(&mut self, source: &Source) {
+        if !self.has_stop_condition() && !self.is_whole_file(source) {
+            let counts: Vec<RequestCount> = self.paces().into_iter().map(default_request_count).collect();
+            let is_uniform = counts.iter().all(|count| *count == counts[0]);
+            self.requests = Some(if is_uniform { OneOrMany::One(counts[0]) } else { OneOrMany::Many(counts) });
         }
         self.repeats = Some(Count(self.repeats()));
         if self.has_rates() {
             self.arrival.get_or_insert_default();
-        } else if self.trace.is_none() {
+        }
+        if !self.is_open_loop() {
             self.concurrency.get_or_insert(OneOrMany::One(Count(1)));
         }
     }
 
     pub(super) fn check(&self) -> Vec<Problem> {
-        let mut problems: Vec<Problem> =
-            self.duration.and_then(|span| span.check("load.duration")).into_iter().collect();
-        let models = [
+        let mut problems = Vec::new();
+        if let Some(duration) = self.duration {
+            problems.extend(duration.check("load.duration"));
+        }
+        if let [first, second, ..] = self.load_model_keys()[..] {
+            let message = format!("`{first}` and `{second}` are different load models");
+            let fix = "keep one; to cap an open loop, use `max_concurrency`";
+            problems.push(Problem::new(&format!("load.{second}"), message, fix).at_key());
+        }
+        if let Some(search) = &self.search {
+            problems.extend(search.check());
+        }
+        if self.arrival.is_some() && !self.has_rates() {
+            problems.push(needs_open_loop("arrival"));
+        }
+        if self.max_concurrency.is_some() && !self.is_open_loop() {
+            problems.push(needs_open_loop("max_concurrency"));
+        }
+        problems.extend(self.check_cases());
+        problems
+    }
+
+    /// Returns the keys that are set among those that choose a load model.
+    fn load_model_keys(&self) -> Vec<&'static str> {
+        let keys = [
             ("concurrency", self.concurrency.is_some()),
             ("rate", self.rate.is_some()),
             ("trace", self.trace.is_some()),
             ("search", self.search.is_some()),
         ];
-        let models: Vec<&str> = models.into_iter().filter_map(|(key, set)| set.then_some(key)).collect();
-        if let [first, second, ..] = models[..] {
-            let message = format!("`{first}` and `{second}` are different load models");
-            problems.push(
-                Problem::new(
-                    &format!("load.{second}"),
-                    message,
-                    "keep one; to cap an open loop, use `max_concurrency`",
-                )
-                .at_key(),
-            );
-        }
-        problems.extend(self.search.iter().flat_map(Search::check));
-        let is_open = self.has_rates() || self.trace.is_some();
-        for (key, stray) in [
-            ("arrival", self.arrival.is_some() && !self.has_rates()),
-            ("max_concurrency", self.max_concurrency.is_some() && !is_open),
-        ] {
-            if stray {
-                problems.push(
-                    Problem::new(
-                        &format!("load.{key}"),
-                        format!("`{key}` belongs to an open loop"),
-                        "add `rate`, or remove it",
-                    )
-                    .at_key(),
-                );
-            }
-        }
-        let (cases, list) = (self.cases(), format!("load.{}", models.first().unwrap_or(&"concurrency")));
+        keys.into_iter().filter(|&(_, is_set)| is_set).map(|(key, _)| key).collect()
+    }
+
+    fn check_cases(&self) -> Vec<Problem> {
+        let cases = self.cases();
+        let list_path = format!("load.{}", self.load_model_keys().first().unwrap_or(&"concurrency"));
+        let mut problems = Vec::new();
         if cases.is_empty() {
-            problems.push(Problem::new(&list, format!("`{list}` is empty"), "list at least one value"));
+            problems.push(Problem::new(&list_path, format!("`{list_path}` is empty"), "list at least one value"));
         }
         for (index, case) in cases.iter().enumerate() {
             if cases[..index].iter().any(|earlier| earlier.name == case.name) {
+                let message = format!("case {} is listed twice", case.name);
                 problems.push(Problem::new(
-                    &format!("{list}.{index}"),
-                    format!("case {} is listed twice", case.name),
+                    &format!("{list_path}.{index}"),
+                    message,
                     "list it once, and use `repeats`",
                 ));
             }
@@ -276,4 +197,18 @@ impl Load {
         }
         problems
     }
+}
+
+fn default_request_count(pace: Pace) -> RequestCount {
+    Count(match pace {
+        Pace::Closed { concurrency } => {
+            (DEFAULT_REQUESTS_PER_STREAM * concurrency).max(MIN_DEFAULT_CLOSED_LOOP_REQUESTS)
+        }
+        Pace::Open { .. } | Pace::Trace { .. } => DEFAULT_OPEN_LOOP_REQUESTS,
+    })
+}
+
+fn needs_open_loop(key: &str) -> Problem {
+    let message = format!("`{key}` belongs to an open loop");
+    Problem::new(&format!("load.{key}"), message, "add `rate`, or remove it").at_key()
 }

@@ -1,99 +1,60 @@
-//! The spec: its types, and the way from a YAML file to them.
+//! Defines the spec's types and checks their meaning.
 //!
-//! A file is parsed, its variables and overrides are applied, it is held to the generated schema,
-//! and then its meaning is checked. Nothing here touches the network or a model.
+//! `document` parses a file and validates it against the schema that is generated from these types, so their doc
+//! comments are published. Nothing here touches the network or a model.
 
-mod bare_keys;
 mod cache;
 mod catalog;
-mod conform;
+mod checks;
 mod dataset;
-mod document;
+mod dataset_format;
 mod gate;
 mod grammar;
+mod images;
 mod length;
-mod limits;
 mod load;
-mod overrides;
-mod problem;
+mod pace;
+mod prompt;
 mod request;
 mod saved;
 mod search;
 mod settings;
 mod slo;
-mod snippet;
 mod source;
+mod spec_file;
 mod target;
 #[cfg(test)]
 mod tests;
 mod time_unit;
+mod timeouts;
+mod tokenizer;
 mod values;
-mod variables;
+mod variant_edits;
 mod variants;
-mod yaml;
+mod version;
 
-use std::path::Path;
-
+pub use self::spec_file::Spec;
 pub(crate) use self::{
     cache::CachePolicy,
-    catalog::{CatalogFile, DatasetFormat, Selection},
+    catalog::{CatalogEntry, CatalogFile, Selection},
     dataset::Dataset,
-    document::Document,
-    gate::{Gate, Surroundings},
-    grammar::GrammarSource,
-    length::{Length, PrefixShare},
-    load::{Arrival, Case, Load, Pace, Rate},
-    problem::Problem,
-    request::{OWNED_FIELDS, RequestSettings, Timeouts},
+    dataset_format::DatasetFormat,
+    gate::{Comparability, Gate, GateContext},
+    images::Images,
+    length::{Length, LengthBounds, PrefixShare},
+    load::Case,
+    pace::{Arrival, Pace, Rate},
+    prompt::PromptKind,
+    request::{RESERVED_BODY_FIELDS, RequestSettings},
     saved::saved_yaml,
     search::Search,
-    settings::{PromptKind, Settings, TokenizerChoice},
+    settings::Settings,
     slo::Slo,
-    source::{CorpusFile, Images, Replay, Shape, Source},
-    target::{Endpoint, TargetSpec, check_engine},
+    source::{CorpusFile, Replay, Shape, Source},
+    target::{Endpoint, TargetSpec},
     time_unit::TimeUnit,
+    timeouts::Timeouts,
+    tokenizer::{TokenizerChoice, TokenizerSource},
     values::{HumanDuration, Percent},
-    variables::restore_references,
     variants::Variant,
 };
-use crate::{error::Result, metric::Plain};
-
-/// YAML that reads back as `value`, even where its text looks like a variable.
-pub(crate) fn to_yaml(mut value: serde_json::Value) -> String {
-    variables::escape(&mut value);
-    yaml::write(&value)
-}
-
-/// A checked spec.
-#[derive(Clone)]
-pub struct Spec {
-    /// One for each variant, or a single one without a name.
-    pub(crate) variants: Vec<Variant>,
-    /// Whether it has an `output_match` gate, or had one before its overrides. A baseline is made with its gates removed.
-    pub(crate) compares_outputs: bool,
-}
-
-impl Spec {
-    /// Reads a spec, applies `KEY=VALUE` overrides, and checks it. The error lists every problem found.
-    pub fn load(path: &Path, overrides: &[String]) -> Result<Self> {
-        Self::from_document(Document::read(path, overrides)?, &path.file_stem().unwrap_or_default().to_string_lossy())
-    }
-
-    pub(crate) fn from_document(mut document: Document, stem: &str) -> Result<Self> {
-        let mut settings: Settings = document.check(Settings::check)?;
-        let metric = Plain::OutputMatch;
-        let compares_outputs =
-            settings.gates.iter().any(|gate| gate.is_on(metric)) || document.had_gate_on(metric.name());
-        if !settings.variants.is_empty() {
-            return variants::resolve(&mut document, &settings, stem)
-                .map(|variants| Self { variants, compares_outputs });
-        }
-        settings.settle(stem, document.folder());
-        Ok(Self { variants: vec![Variant { name: None, spec: settings }], compares_outputs })
-    }
-
-    /// The first variant. The others differ only in their `target`, `request` and `timeouts`.
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.variants[0].spec
-    }
-}

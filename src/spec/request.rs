@@ -1,4 +1,4 @@
-//! The spec's `request` and `timeouts`: what every request asks for, and how long it may take.
+//! Defines the spec's `request`: the sampling settings and body fields of every request.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -7,11 +7,39 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Problem, TargetSpec,
     grammar::GrammarSource,
-    values::{Count, HumanDuration, OneOrMany},
+    target::TargetSpec,
+    values::{Count, OneOrMany},
 };
-use crate::wire;
+use crate::{document::Problem, wire};
+
+const MAX_LOGIT_BIAS: f64 = 100.0;
+
+/// A request with one of these body fields may end before its output limit.
+const EARLY_STOP_FIELDS: [&str; 3] = ["stop", "response_format", "bnf_schema"];
+
+/// A body field that users may not set.
+pub(crate) struct ReservedField {
+    pub name: &'static str,
+    /// The advice for a user who tries to set it.
+    pub advice: &'static str,
+}
+
+/// Users may not set these body fields, as the results would then describe other requests than were sent.
+pub(crate) const RESERVED_BODY_FIELDS: &[ReservedField] = &[
+    ReservedField { name: "prompt", advice: "the `source` sets it" },
+    ReservedField { name: "messages", advice: "the `source` sets it" },
+    ReservedField { name: "max_tokens", advice: "use the source's `output_tokens`" },
+    ReservedField { name: "max_completion_tokens", advice: "use the source's `output_tokens`" },
+    ReservedField { name: "max_new_tokens", advice: "use the source's `output_tokens`" },
+    ReservedField { name: "n_predict", advice: "use the source's `output_tokens`" },
+    ReservedField { name: "best_of", advice: "a request is timed as one output" },
+    ReservedField { name: "inputs", advice: "the `source` sets it" },
+    ReservedField { name: "model", advice: "use `target.model`" },
+    ReservedField { name: "stream", advice: "use `request.stream`" },
+    ReservedField { name: "n", advice: "a request is timed as one output" },
+    ReservedField { name: "echo", advice: "the prompt would be timed as output" },
+];
 
 /// What every request asks for.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -84,37 +112,24 @@ impl Default for RequestSettings {
     }
 }
 
-/// Body fields that would make the results describe other requests than were sent, and what sets them.
-pub(crate) const OWNED_FIELDS: &[(&str, &str)] = &[
-    ("prompt", "the `source` sets it"),
-    ("messages", "the `source` sets it"),
-    ("max_tokens", "use the source's `output_tokens`"),
-    ("max_completion_tokens", "use the source's `output_tokens`"),
-    ("max_new_tokens", "use the source's `output_tokens`"),
-    ("n_predict", "use the source's `output_tokens`"),
-    ("best_of", "a request is timed as one output"),
-    ("inputs", "the `source` sets it"),
-    ("model", "use `target.model`"),
-    ("stream", "use `request.stream`"),
-    ("n", "a request is timed as one output"),
-    ("echo", "the prompt would be timed as output"),
-];
-
 impl RequestSettings {
-    pub fn stop(&self) -> Option<&[String]> {
+    /// Returns the stop sequences, if there are any.
+    pub fn stop_sequences(&self) -> Option<&[String]> {
         self.stop.as_ref().map(OneOrMany::as_slice)
     }
 
-    /// Whether outputs are to have exactly their limit. `own` gives the fields that an entry adds to its request.
-    pub fn fixes_length<'a>(&self, own: impl Fn(&str) -> Option<&'a Value>) -> bool {
-        let field = |name| own(name).cloned().or_else(|| self.extra_body.get(name).cloned());
-        let flag =
-            self.extra_body.get("ignore_eos").filter(|flag| **flag == true).cloned().or_else(|| field("ignore_eos"));
-        let ignores_eos = flag.map_or(self.ignore_eos, |flag| flag == true);
-        let ends_early = ["stop", "response_format", "bnf_schema"]
-            .into_iter()
-            .any(|name| field(name).is_some_and(|value| !value.is_null()));
-        ignores_eos && !ends_early && self.stop.is_none() && self.grammar.is_none()
+    /// Returns whether an output must have exactly as many tokens as its limit.
+    ///
+    /// `entry_field` looks up the body fields that a population entry adds to its request.
+    pub fn has_fixed_output_length<'a>(&self, entry_field: impl Fn(&str) -> Option<&'a Value>) -> bool {
+        let body_field = |name: &str| entry_field(name).or_else(|| self.extra_body.get(name));
+        // An entry's field takes precedence over `extra_body`, except that it cannot turn `ignore_eos` off.
+        let is_forced = self.extra_body.get("ignore_eos").is_some_and(|value| *value == true);
+        let ignores_eos = is_forced || body_field("ignore_eos").map_or(self.ignore_eos, |value| *value == true);
+        let may_stop_early = self.stop.is_some()
+            || self.grammar.is_some()
+            || EARLY_STOP_FIELDS.iter().any(|name| body_field(name).is_some_and(|value| !value.is_null()));
+        ignores_eos && !may_stop_early
     }
 
     /// Returns the first optional key that is set and is not among those that a server supports.
@@ -123,100 +138,87 @@ impl RequestSettings {
         wire::first_unsupported_field(supported, |key| !settings[key].is_null())
     }
 
+    /// Checks the settings by themselves and against `target`, which is `None` if it has problems of its own.
     pub(super) fn check(&self, target: Option<&TargetSpec>, folder: &Path) -> Vec<Problem> {
         let engine = if let Some(TargetSpec::Embedded(engine)) = target { Some(engine) } else { None };
-        let mut problems = Vec::from_iter(
-            self.grammar.as_ref().and_then(|grammar| grammar.check(folder, engine.map(|engine| &engine.bnf))),
-        );
-        if let Some(Err(error)) = engine.map(|engine| engine.state_named(self.state.as_deref())) {
-            problems.push(Problem::of("request.state", error));
+        let mut problems = Vec::new();
+        if let Some(grammar) = &self.grammar {
+            problems.extend(grammar.check(folder, engine.map(|engine| &engine.bnf)));
         }
-        for (id, _) in
-            self.logit_bias.iter().flatten().filter(|(id, bias)| id.parse::<u32>().is_err() || bias.abs() > 100.0)
+        if let Some(engine) = engine
+            && let Err(error) = engine.state_index(self.state.as_deref())
         {
-            let fix = "write a token's id and a number from -100 to 100, such as `{13: -5}`";
-            problems.push(Problem::new("request.logit_bias", "this is no bias of a token", fix).under(id).at_key());
+            problems.push(Problem::from_error("request.state", error));
         }
-        if self.stop().is_some_and(|stops| stops.iter().any(String::is_empty)) {
+        problems.extend(self.check_logit_bias());
+        if self.stop_sequences().is_some_and(|sequences| sequences.iter().any(String::is_empty)) {
             problems.push(Problem::new("request.stop", "a stop sequence is empty", "remove it"));
         }
-        let lost_on_tgi = match target {
-            Some(TargetSpec::Tgi(_)) => self.first_unsupported_field(wire::tgi::OPTIONAL_FIELDS),
-            Some(TargetSpec::TgiGrpc(_)) => self
-                .first_unsupported_field(wire::tgi::OPTIONAL_FIELDS)
-                .or(self.frequency_penalty.map(|_| "frequency_penalty")),
-            _ => None,
-        };
-        if let Some(key) = lost_on_tgi {
-            problems.push(
-                Problem::new(&format!("request.{key}"), "TGI's own protocols have no such field", "remove it").at_key(),
-            );
+        if let Some(target) = target {
+            problems.extend(self.check_tgi_fields(target));
+            problems.extend(self.check_http_only_settings(target));
         }
-        let bodiless = match target {
-            Some(TargetSpec::TgiGrpc(_)) => Some("a gRPC shard"),
-            _ => engine.map(|_| "the embedded engine"),
-        };
-        if let Some(name) = bodiless {
-            if !self.extra_body.is_empty() {
-                problems.push(
-                    Problem::new("request.extra_body", format!("{name} has no request body"), "remove `extra_body`")
-                        .at_key(),
-                );
+        problems.extend(self.check_extra_body());
+        problems
+    }
+
+    fn check_logit_bias(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (token_id, bias) in self.logit_bias.iter().flatten() {
+            if token_id.parse::<u32>().is_err() || bias.abs() > MAX_LOGIT_BIAS {
+                let fix = "write a token's id and a number from -100 to 100, such as `{13: -5}`";
+                let problem = Problem::new("request.logit_bias", "this is no bias of a token", fix);
+                problems.push(problem.under(token_id).at_key());
             }
-            if !self.stream {
-                problems.push(Problem::new(
-                    "request.stream",
-                    format!("{name} always streams"),
-                    "remove `stream: false`",
-                ));
-            }
-        }
-        // TGI has its fields under `parameters`.
-        let nested = self.extra_body.get("parameters").unwrap_or(&Value::Null);
-        let sets = |field: &str| self.extra_body.contains_key(field) || nested.get(field).is_some();
-        for (field, instead) in OWNED_FIELDS.iter().filter(|(field, _)| sets(field)) {
-            let message = format!("`extra_body` cannot set `{field}`");
-            problems.push(
-                Problem::new("request.extra_body", message, format!("remove it: {instead}")).under(field).at_key(),
-            );
         }
         problems
     }
-}
 
-/// How long a request may take before it fails.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub(crate) struct Timeouts {
-    /// To get a connection and write the request.
-    pub connect: HumanDuration,
-    /// From then to the first output.
-    pub first_token: HumanDuration,
-    /// Between two events of a reply. Keep-alive comments are not events.
-    pub stall: HumanDuration,
-    /// For the whole request.
-    pub request: HumanDuration,
-}
-
-impl Default for Timeouts {
-    fn default() -> Self {
-        Self {
-            connect: HumanDuration::seconds(10),
-            first_token: HumanDuration::seconds(300),
-            stall: HumanDuration::seconds(60),
-            request: HumanDuration::seconds(1800),
-        }
+    /// Refuses a setting that a TGI target would silently lose.
+    fn check_tgi_fields(&self, target: &TargetSpec) -> Option<Problem> {
+        let unsupported_key = match target {
+            TargetSpec::Tgi(_) => self.first_unsupported_field(wire::dialect::TGI_NATIVE.optional_fields)?,
+            TargetSpec::TgiGrpc(_) => match self.first_unsupported_field(wire::dialect::TGI_NATIVE.optional_fields) {
+                Some(key) => key,
+                None if self.frequency_penalty.is_some() => "frequency_penalty",
+                None => return None,
+            },
+            TargetSpec::Embedded(_) | TargetSpec::Openai(_) => return None,
+        };
+        let path = format!("request.{unsupported_key}");
+        Some(Problem::new(&path, "TGI's own protocols have no such field", "remove it").at_key())
     }
-}
 
-impl Timeouts {
-    pub(super) fn check(&self) -> Vec<Problem> {
-        let all = [
-            ("connect", self.connect),
-            ("first_token", self.first_token),
-            ("stall", self.stall),
-            ("request", self.request),
-        ];
-        all.into_iter().filter_map(|(key, span)| span.check(&format!("timeouts.{key}"))).collect()
+    /// Refuses `extra_body` and `stream: false` for a target that takes no HTTP requests.
+    fn check_http_only_settings(&self, target: &TargetSpec) -> Vec<Problem> {
+        let target_name = match target {
+            TargetSpec::TgiGrpc(_) => "a gRPC shard",
+            TargetSpec::Embedded(_) => "the embedded engine",
+            TargetSpec::Openai(_) | TargetSpec::Tgi(_) => return Vec::new(),
+        };
+        let mut problems = Vec::new();
+        if !self.extra_body.is_empty() {
+            let message = format!("{target_name} has no request body");
+            problems.push(Problem::new("request.extra_body", message, "remove `extra_body`").at_key());
+        }
+        if !self.stream {
+            let message = format!("{target_name} always streams");
+            problems.push(Problem::new("request.stream", message, "remove `stream: false`"));
+        }
+        problems
+    }
+
+    fn check_extra_body(&self) -> Vec<Problem> {
+        // TGI has its fields under `parameters`.
+        let tgi_parameters = self.extra_body.get("parameters").unwrap_or(&Value::Null);
+        let mut problems = Vec::new();
+        for &ReservedField { name: field, advice } in RESERVED_BODY_FIELDS {
+            if self.extra_body.contains_key(field) || tgi_parameters.get(field).is_some() {
+                let message = format!("`extra_body` cannot set `{field}`");
+                let problem = Problem::new("request.extra_body", message, format!("remove it: {advice}"));
+                problems.push(problem.under(field).at_key());
+            }
+        }
+        problems
     }
 }

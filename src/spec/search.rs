@@ -1,13 +1,16 @@
-//! The spec's `load.search`.
+//! Defines the spec's `load.search`, which looks for the highest rate that passes the gates.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Percent, Problem,
-    load::Rate,
-    values::{Count, OneOrMany},
+    pace::Rate,
+    values::{Count, OneOrMany, Percent},
 };
+use crate::document::Problem;
+
+/// At a finer resolution than this, a step would be lost in the rounding of rates.
+const MIN_RESOLUTION: f64 = 0.001;
 
 /// Looks for the highest rate that passes the gates, by doubling and then by bisection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,39 +31,49 @@ impl Default for Search {
 }
 
 impl Search {
-    /// Finer than this, a step would be lost in the rounding of rates.
-    const FINEST: f64 = 0.001;
-
     pub fn initial_rates(&self) -> Vec<f64> {
         self.initial_rates.as_slice().iter().map(|rate| rate.0).collect()
     }
 
-    /// The highest rate that each step may try, for which its entries are made.
-    pub(super) fn ceilings(&self) -> Vec<f64> {
-        let initial = self.initial_rates();
-        let highest = initial.iter().copied().fold(Rate::LOWEST, f64::max);
-        let doubled = (1..).map(|times| (highest * 2f64.powi(times)).min(Rate::HIGHEST));
-        initial.into_iter().chain(doubled).take(self.max_steps.0 as usize).collect()
+    /// Returns the highest rate that each step may try. The step's population entries are made for that rate.
+    pub(super) fn max_rates(&self) -> Vec<f64> {
+        let initial_rates = self.initial_rates();
+        let highest_initial = initial_rates.iter().copied().fold(Rate::MIN, f64::max);
+        let doubled_rates = (1..).map(|doublings| (highest_initial * 2f64.powi(doublings)).min(Rate::MAX));
+        initial_rates.into_iter().chain(doubled_rates).take(self.max_steps.0 as usize).collect()
     }
 
     pub(super) fn check(&self) -> Vec<Problem> {
-        let (mut problems, rates) = (Vec::new(), self.initial_rates());
-        let mut add = |key: &str, message: String, fix: &str| {
-            problems.push(Problem::new(&format!("load.search.{key}"), message, fix));
-        };
-        if rates.is_empty() {
-            add("initial_rates", "`initial_rates` is empty".into(), "list at least one rate");
-        } else if rates.len() > self.max_steps.0 as usize {
-            let message = format!("{} initial rates are more than `max_steps`", rates.len());
-            add("initial_rates", message, "raise `max_steps`, which counts them too");
-        } else if let Some(index) = (0..rates.len()).find(|&index| rates[..index].contains(&rates[index])) {
-            add(&format!("initial_rates.{index}"), format!("rate {} is listed twice", rates[index]), "list it once");
-        }
-        if let Some((message, fix)) = self.resolution.ambiguity() {
-            add("resolution", message, &fix);
-        } else if self.resolution.share() < Self::FINEST {
-            add("resolution", "`resolution` is finer than a search can tell".into(), "use 0.1% or more");
-        }
+        let mut problems = Vec::new();
+        problems.extend(self.check_initial_rates());
+        problems.extend(self.check_resolution());
         problems
+    }
+
+    fn check_initial_rates(&self) -> Option<Problem> {
+        let path = "load.search.initial_rates";
+        let rates = self.initial_rates();
+        if rates.is_empty() {
+            return Some(Problem::new(path, "`initial_rates` is empty", "list at least one rate"));
+        }
+        if rates.len() > self.max_steps.0 as usize {
+            let message = format!("{} initial rates are more than `max_steps`", rates.len());
+            return Some(Problem::new(path, message, "raise `max_steps`, which counts them too"));
+        }
+        for (index, rate) in rates.iter().enumerate() {
+            if rates[..index].contains(rate) {
+                let message = format!("rate {rate} is listed twice");
+                return Some(Problem::new(&format!("{path}.{index}"), message, "list it once"));
+            }
+        }
+        None
+    }
+
+    fn check_resolution(&self) -> Option<Problem> {
+        let path = "load.search.resolution";
+        if self.resolution.fraction() < MIN_RESOLUTION {
+            return Some(Problem::new(path, "`resolution` is finer than a search can tell", "use 0.1% or more"));
+        }
+        self.resolution.check(path)
     }
 }

@@ -1,9 +1,10 @@
-//! The spec's `slo`: what makes one request good.
+//! Defines the spec's `slo`: the latency limits within which a request counts as good.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, RequestSettings};
+use super::request::RequestSettings;
+use crate::document::Problem;
 
 /// A request is good if it succeeds within all of these. In an open loop, times run from when it was due.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,21 +25,21 @@ pub(crate) struct Slo {
 }
 
 impl Slo {
+    /// Checks the limits by themselves and against `request`, which is `None` if it has problems of its own.
     pub(super) fn check(&self, request: Option<&RequestSettings>) -> Vec<Problem> {
         if *self == Self::default() {
-            return vec![
-                Problem::new("slo", "`slo` has no limit", "add `ttft_ms`, `tpot_ms` or `latency_ms`").at_key(),
-            ];
+            let fix = "add `ttft_ms`, `tpot_ms` or `latency_ms`";
+            return vec![Problem::new("slo", "`slo` has no limit", fix).at_key()];
         }
-        let is_whole = request.is_some_and(|request| !request.stream);
-        let problem = |key| {
-            let fix = "use `latency_ms`, or set `request.stream: true`";
-            Problem::new(&format!("slo.{key}"), format!("there is no {key} without streaming"), fix).at_key()
-        };
-        [("ttft_ms", self.ttft_ms), ("tpot_ms", self.tpot_ms)]
-            .into_iter()
-            .filter(|(_, limit)| is_whole && limit.is_some())
-            .map(|(key, _)| problem(key))
-            .collect()
+        let is_streaming_off = request.is_some_and(|request| !request.stream);
+        let mut problems = Vec::new();
+        for (key, limit) in [("ttft_ms", self.ttft_ms), ("tpot_ms", self.tpot_ms)] {
+            if is_streaming_off && limit.is_some() {
+                let message = format!("there is no {key} without streaming");
+                let fix = "use `latency_ms`, or set `request.stream: true`";
+                problems.push(Problem::new(&format!("slo.{key}"), message, fix).at_key());
+            }
+        }
+        problems
     }
 }

@@ -1,4 +1,4 @@
-//! The spec's `source`: where the requests come from.
+//! Defines the spec's `source`: where the requests come from.
 
 use std::path::{Path, PathBuf};
 
@@ -6,12 +6,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Length, PrefixShare, Problem, PromptKind, TimeUnit,
     dataset::Dataset,
-    length::PrefixSharing,
-    values::{Count, anchor},
+    images::Images,
+    length::{Length, PrefixShare, PrefixSharing},
+    prompt::PromptKind,
+    time_unit::TimeUnit,
+    values::resolve_path,
 };
-use crate::digest::Pin;
+use crate::{digest::Pin, document::Problem};
+
+/// `total_weight` may differ from the sum of the weights by this fraction, which allows for rounding.
+const WEIGHT_TOLERANCE: f64 = 1e-12;
 
 /// Where the requests come from.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -109,36 +114,8 @@ pub(crate) struct CorpusFile {
     pub expected_sha256: Option<Pin>,
 }
 
-/// Images, attached at run time. They stay out of the frozen file, and have their own digest.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Images {
-    /// In pixels.
-    pub width: Count<8192>,
-    /// In pixels.
-    pub height: Count<8192>,
-    /// Images a request.
-    #[serde(default = "one")]
-    pub count: Count<1024>,
-    /// Pictures to resize and send. Default: seeded noise.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<Pictures>,
-}
-
-fn one() -> Count<1024> {
-    Count(1)
-}
-
-/// A folder of pictures.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Pictures {
-    /// The folder. Its PNG and JPEG files are used.
-    pub path: PathBuf,
-}
-
 impl Source {
-    /// The shapes of a generated source.
+    /// Returns the shapes of a generated source. A source that is a file has none.
     pub fn shapes(&self) -> Vec<Shape> {
         match self {
             &Self::Random(Random { input_tokens, output_tokens, .. }) => {
@@ -158,7 +135,8 @@ impl Source {
         }
     }
 
-    pub fn system_share(&self) -> Option<PrefixShare> {
+    /// Returns the part of each prompt that is a common system message.
+    pub fn shared_system_content(&self) -> Option<PrefixShare> {
         if let Self::Random(random) = self { random.shared_system_content } else { None }
     }
 
@@ -169,16 +147,23 @@ impl Source {
         }
     }
 
+    /// Returns whether the prompts are made up, and not read from a dataset or a trace.
     pub fn is_generated(&self) -> bool {
         matches!(self, Self::Random(_) | Self::RandomMixture(_))
     }
 
-    /// The key that puts this source on the chat route, if any does.
-    pub fn needs_messages(&self) -> Option<&'static str> {
-        self.system_share().map(|_| "shared_system_content").or(self.images().map(|_| "images"))
+    /// Returns the key of this source that works only on the chat route, if one is set.
+    pub(super) fn chat_only_key(&self) -> Option<&'static str> {
+        if self.shared_system_content().is_some() {
+            Some("shared_system_content")
+        } else if self.images().is_some() {
+            Some("images")
+        } else {
+            None
+        }
     }
 
-    /// Holds the source's file to the digest that it had in this run.
+    /// Pins the source's file to the digest that it had in this run.
     pub fn pin(&mut self, sha256: &str) {
         match self {
             Self::Random(Random { corpus: Some(CorpusFile { expected_sha256, .. }), .. })
@@ -188,81 +173,104 @@ impl Source {
         }
     }
 
-    pub(super) fn anchor(&mut self, folder: &Path) {
-        let (file, images) = match self {
-            Self::Random(random) => (random.corpus.as_mut().map(|corpus| &mut corpus.path), &mut random.images),
-            Self::Replay(replay) => (Some(&mut replay.path), &mut replay.images),
-            Self::Dataset(dataset) => return dataset.anchor(folder),
-            Self::RandomMixture(_) => return,
-        };
-        let pictures = images.as_mut().and_then(|images| images.source.as_mut()).map(|source| &mut source.path);
-        file.into_iter().chain(pictures).for_each(|path| anchor(path, folder));
+    pub(super) fn resolve_paths(&mut self, folder: &Path) {
+        match self {
+            Self::Random(random) => {
+                if let Some(corpus) = &mut random.corpus {
+                    resolve_path(&mut corpus.path, folder);
+                }
+                if let Some(images) = &mut random.images {
+                    images.resolve_path(folder);
+                }
+            }
+            Self::Replay(replay) => {
+                resolve_path(&mut replay.path, folder);
+                if let Some(images) = &mut replay.images {
+                    images.resolve_path(folder);
+                }
+            }
+            Self::Dataset(dataset) => dataset.resolve_paths(folder),
+            Self::RandomMixture(_) => {}
+        }
     }
 
     pub(super) fn check(&self, prompt: Option<PromptKind>, folder: &Path) -> Vec<Problem> {
-        let mut problems = self.check_sharing(prompt);
+        let mut problems = Vec::new();
+        problems.extend(self.check_route(prompt));
+        problems.extend(self.check_shared_lengths());
         for (index, shape) in self.shapes().iter().enumerate() {
-            let at = if let Self::Random(_) = self { "source".into() } else { format!("source.shapes.{index}") };
-            problems.extend(shape.input_tokens.check(&format!("{at}.input_tokens")));
-            problems.extend(shape.output_tokens.check(&format!("{at}.output_tokens")));
+            let path = if let Self::Random(_) = self { "source".into() } else { format!("source.shapes.{index}") };
+            problems.extend(shape.input_tokens.check(&format!("{path}.input_tokens")));
+            problems.extend(shape.output_tokens.check(&format!("{path}.output_tokens")));
         }
         match self {
-            Self::RandomMixture(Mixture { shapes, total_weight: Some(total), .. }) => {
-                let sum: f64 = shapes.iter().map(|shape| shape.weight).sum();
-                if (sum - total).abs() > 1e-12 * sum {
-                    let message = format!("`total_weight` is {total}, but the weights add up to {sum}");
-                    problems.push(Problem::new(
-                        "source.total_weight",
-                        message,
-                        "correct it or the weights, or leave it out",
-                    ));
-                }
-            }
+            Self::RandomMixture(mixture) => problems.extend(mixture.check_total_weight()),
             Self::Dataset(dataset) => problems.extend(dataset.check(folder)),
-            _ => {}
+            Self::Random(_) | Self::Replay(_) => {}
         }
         problems
     }
 
-    fn check_sharing(&self, prompt: Option<PromptKind>) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        let mut add = |key: &str, message: String, fix: &str| {
-            problems.push(Problem::new(&format!("source.{key}"), message, fix).at_key())
-        };
-        let prefix = self.prefix_sharing().map(PrefixShare::from);
-        match (self.needs_messages(), prompt) {
-            (Some(key), _) if prefix.is_some() => add(
-                "prefix_sharing",
-                format!("`prefix_sharing` cannot go with `{key}`, which needs the chat route"),
-                "keep one of the two",
-            ),
+    /// Checks that the source's keys and `prompt` agree on whether requests go to the chat route.
+    fn check_route(&self, prompt: Option<PromptKind>) -> Option<Problem> {
+        let has_prefix_sharing = self.prefix_sharing().is_some();
+        match (self.chat_only_key(), prompt) {
+            (Some(key), _) if has_prefix_sharing => {
+                let message = format!("`prefix_sharing` cannot go with `{key}`, which needs the chat route");
+                Some(problem_at_key("prefix_sharing", message, "keep one of the two"))
+            }
             (Some(key), Some(PromptKind::Flat | PromptKind::RenderedChat)) => {
-                add(key, format!("`{key}` needs messages"), "use `prompt: server_chat`")
+                Some(problem_at_key(key, format!("`{key}` needs messages"), "use `prompt: server_chat`"))
             }
-            (None, Some(PromptKind::ServerChat)) if prefix.is_some() => {
-                let message = "a shared prefix cannot be exact when the server applies the template".into();
-                add("prefix_sharing", message, "use `prompt: rendered_chat`, or `shared_system_content`");
+            (None, Some(PromptKind::ServerChat)) if has_prefix_sharing => {
+                let message = "a shared prefix cannot be exact when the server applies the template";
+                let fix = "use `prompt: rendered_chat`, or `shared_system_content`";
+                Some(problem_at_key("prefix_sharing", message, fix))
             }
-            _ => {}
+            _ => None,
         }
-        let Some(shortest) = self.shapes().iter().map(|shape| shape.input_tokens.range().0).min() else {
-            return problems;
+    }
+
+    /// Checks that a shared prefix or system message fits the shortest prompt.
+    fn check_shared_lengths(&self) -> Vec<Problem> {
+        let Some(shortest) = self.shapes().iter().map(|shape| shape.input_tokens.bounds().min).min() else {
+            return Vec::new();
         };
-        if let Some(shared) = prefix.map(|share| share.of(shortest)).filter(|&shared| shared > shortest) {
-            add(
-                "prefix_sharing",
-                format!("a prefix of {shared} tokens is longer than the shortest prompt, of {shortest}"),
-                "shorten it, or lengthen the prompts",
-            );
+        let mut problems = Vec::new();
+        if let Some(sharing) = self.prefix_sharing() {
+            let prefix_tokens = PrefixShare::from(sharing).shared_tokens(shortest);
+            if prefix_tokens > shortest {
+                let message =
+                    format!("a prefix of {prefix_tokens} tokens is longer than the shortest prompt, of {shortest}");
+                problems.push(problem_at_key("prefix_sharing", message, "shorten it, or lengthen the prompts"));
+            }
         }
-        if let Some(shared) =
-            self.system_share().map(|share| share.of(shortest)).filter(|shared| !(1..shortest).contains(shared))
-        {
-            let message = format!(
-                "a system message of {shared} tokens in a prompt of {shortest} leaves one of the two messages empty"
-            );
-            add("shared_system_content", message, "leave each at least one token");
+        if let Some(share) = self.shared_system_content() {
+            let system_tokens = share.shared_tokens(shortest);
+            if system_tokens == 0 || system_tokens >= shortest {
+                let message = format!(
+                    "a system message of {system_tokens} tokens in a prompt of {shortest} \
+                     leaves one of the two messages empty"
+                );
+                problems.push(problem_at_key("shared_system_content", message, "leave each at least one token"));
+            }
         }
         problems
     }
+}
+
+impl Mixture {
+    fn check_total_weight(&self) -> Option<Problem> {
+        let total_weight = self.total_weight?;
+        let sum: f64 = self.shapes.iter().map(|shape| shape.weight).sum();
+        if (sum - total_weight).abs() > WEIGHT_TOLERANCE * sum {
+            let message = format!("`total_weight` is {total_weight}, but the weights add up to {sum}");
+            return Some(Problem::new("source.total_weight", message, "correct it or the weights, or leave it out"));
+        }
+        None
+    }
+}
+
+fn problem_at_key(source_key: &str, message: impl Into<String>, fix: &str) -> Problem {
+    Problem::new(&format!("source.{source_key}"), message, fix).at_key()
 }

@@ -1,4 +1,4 @@
-//! The spec's `target`: what is being measured.
+//! Defines the spec's `target`: the engine or the server that is being measured.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{HumanDuration, Problem, variables::is_name};
-use crate::{engine, wire::Dialect};
+use super::values::HumanDuration;
+use crate::{
+    document::{Problem, is_variable_name},
+    engine,
+    wire::Dialect,
+};
+
+const HTTP_SCHEMES: &[&str] = &["http", "https"];
+const GRPC_SCHEMES: &[&str] = &["http", "grpc", "unix"];
+
+/// These headers decide how requests and replies are framed, so a spec may not set them.
+const FRAMING_HEADERS: [&str; 3] = ["content-length", "transfer-encoding", "accept-encoding"];
 
 /// What is being measured.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -49,24 +59,7 @@ pub(crate) struct Endpoint {
 }
 
 impl TargetSpec {
-    pub(super) fn check(&self) -> Vec<Problem> {
-        match self {
-            Self::Embedded(settings) => check_engine(settings, "target"),
-            Self::Tgi(Endpoint { server: Some(_), .. }) | Self::TgiGrpc(Endpoint { server: Some(_), .. }) => {
-                vec![
-                    Problem::new(
-                        "target.server",
-                        "`server` is a dialect of `kind: openai`",
-                        "remove it, or use `kind: openai`",
-                    )
-                    .at_key(),
-                ]
-            }
-            Self::Openai(endpoint) | Self::Tgi(endpoint) => endpoint.check(&["http", "https"]),
-            Self::TgiGrpc(endpoint) => endpoint.check(&["http", "grpc", "unix"]),
-        }
-    }
-
+    /// Returns the server, unless the target is the embedded engine.
     pub fn endpoint(&self) -> Option<&Endpoint> {
         match self {
             Self::Embedded(_) => None,
@@ -74,84 +67,74 @@ impl TargetSpec {
         }
     }
 
-    /// TGI's own protocols take only text.
-    pub fn takes_messages(&self) -> bool {
+    /// Returns whether the target accepts chat messages. TGI's own protocols take only text.
+    pub(super) fn has_chat_route(&self) -> bool {
         !matches!(self, Self::Tgi(_) | Self::TgiGrpc(_))
     }
-}
 
-pub(crate) fn check_engine(settings: &engine::EngineSettings, at: &str) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    if let Some((context, cache)) =
-        settings.max_context.zip(settings.cache_tokens).filter(|(context, cache)| cache < context)
-    {
-        problems.push(Problem::new(
-            &format!("{at}.cache_tokens"),
-            format!("a cache of {cache} tokens cannot hold one request of max_context {context}"),
-            format!("raise cache_tokens to {context} or more, or lower max_context"),
-        ));
-    }
-    for (index, state) in settings.state.iter().enumerate() {
-        let (place, earlier) = (format!("{at}.state.{index}"), &settings.state[..index]);
-        if state.default && earlier.iter().any(|other| other.default) {
-            problems.push(Problem::new(&format!("{place}.default"), "two states are the default", "keep one"));
-        }
-        if let Some(name) =
-            state.names().into_iter().find(|name| earlier.iter().any(|other| other.names().contains(name)))
-        {
-            problems.push(Problem::new(
-                &place,
-                format!("two states are called `{name}`"),
-                "give each a `name` of its own",
-            ));
+    pub(super) fn check(&self) -> Vec<Problem> {
+        match self {
+            Self::Embedded(engine) => engine.check_meaning("target"),
+            Self::Tgi(endpoint) | Self::TgiGrpc(endpoint) if endpoint.server.is_some() => {
+                let message = "`server` is a dialect of `kind: openai`";
+                vec![Problem::new("target.server", message, "remove it, or use `kind: openai`").at_key()]
+            }
+            Self::Openai(endpoint) | Self::Tgi(endpoint) => endpoint.check(HTTP_SCHEMES),
+            Self::TgiGrpc(endpoint) => endpoint.check(GRPC_SCHEMES),
         }
     }
-    problems
 }
 
 impl Endpoint {
     fn check(&self, schemes: &[&str]) -> Vec<Problem> {
-        let mut problems: Vec<Problem> =
-            self.wait_ready.and_then(|span| span.check("target.wait_ready")).into_iter().collect();
-        let mut url = |message: &str, fix: &str| problems.push(Problem::new("target.url", message, fix));
-        match Url::parse(&self.url).ok().filter(|url| schemes.contains(&url.scheme())) {
-            None => url(
-                "`target.url` is not an HTTP address of this target",
-                &format!("write one such as http://127.0.0.1:8000; the schemes are {}", schemes.join(", ")),
-            ),
-            Some(parsed) if !parsed.username().is_empty() || parsed.password().is_some() => {
-                url(
-                    "`target.url` holds credentials, which would end up in the results",
-                    "use `api_key_env` or `headers`",
-                );
-            }
-            Some(parsed) if parsed.query().is_some() || parsed.fragment().is_some() => {
-                url("`target.url` has a query or a fragment", "give only the address and its path prefix");
-            }
-            Some(_) => {}
+        let mut problems = Vec::new();
+        if let Some(wait_ready) = self.wait_ready {
+            problems.extend(wait_ready.check("target.wait_ready"));
         }
-        if self.api_key_env.as_deref().is_some_and(|name| !is_name(name)) {
+        problems.extend(self.check_url(schemes));
+        if self.api_key_env.as_deref().is_some_and(|name| !is_variable_name(name)) {
+            let message = "`target.api_key_env` is not the name of a variable";
             let fix = "put the key in an environment variable, and write that variable's name here";
-            problems.push(Problem::new(
-                "target.api_key_env",
-                "`target.api_key_env` is not the name of a variable",
-                fix,
-            ));
+            problems.push(Problem::new("target.api_key_env", message, fix));
         }
         for (name, value) in &self.headers {
-            let header = |message: &str, fix: &str| {
-                Problem::new("target.headers", format!("header `{name}` {message}"), fix).under(name).at_key()
-            };
-            if HeaderName::try_from(name).is_err() {
-                problems.push(header("has a name that HTTP does not allow", "use letters, digits and `-`"));
-            } else if HeaderValue::try_from(value).is_err() {
-                problems.push(header("has a value that HTTP does not allow", "use only printable ASCII, on one line"));
-            } else if ["content-length", "transfer-encoding", "accept-encoding"].contains(&&*name.to_lowercase()) {
-                problems.push(header("would change how requests and replies are framed", "remove it"));
-            } else if name.eq_ignore_ascii_case("authorization") && self.api_key_env.is_some() {
-                problems.push(header("is also set by `api_key_env`", "keep one of the two"));
-            }
+            problems.extend(self.check_header(name, value));
         }
         problems
+    }
+
+    fn check_url(&self, schemes: &[&str]) -> Option<Problem> {
+        let problem = |message: &str, fix: &str| Some(Problem::new("target.url", message, fix));
+        let Some(url) = Url::parse(&self.url).ok().filter(|url| schemes.contains(&url.scheme())) else {
+            let fix = format!("write one such as http://127.0.0.1:8000; the schemes are {}", schemes.join(", "));
+            return problem("`target.url` is not an HTTP address of this target", &fix);
+        };
+        if !url.username().is_empty() || url.password().is_some() {
+            problem(
+                "`target.url` holds credentials, which would end up in the results",
+                "use `api_key_env` or `headers`",
+            )
+        } else if url.query().is_some() || url.fragment().is_some() {
+            problem("`target.url` has a query or a fragment", "give only the address and its path prefix")
+        } else {
+            None
+        }
+    }
+
+    fn check_header(&self, name: &str, value: &str) -> Option<Problem> {
+        let problem = |cause: &str, fix: &str| {
+            Some(Problem::new("target.headers", format!("header `{name}` {cause}"), fix).under(name).at_key())
+        };
+        if HeaderName::try_from(name).is_err() {
+            problem("has a name that HTTP does not allow", "use letters, digits and `-`")
+        } else if HeaderValue::try_from(value).is_err() {
+            problem("has a value that HTTP does not allow", "use only printable ASCII, on one line")
+        } else if FRAMING_HEADERS.contains(&name.to_lowercase().as_str()) {
+            problem("would change how requests and replies are framed", "remove it")
+        } else if name.eq_ignore_ascii_case("authorization") && self.api_key_env.is_some() {
+            problem("is also set by `api_key_env`", "keep one of the two")
+        } else {
+            None
+        }
     }
 }

@@ -1,15 +1,25 @@
-use super::*;
-use crate::testing::spec;
+//! Tests that specs load with the right values, and that each mistake is reported at its place with a fix.
 
-const BASE: &str =
+use serde_json::{Value, json};
+
+use super::{Case, saved_yaml};
+use crate::testing::parse_spec;
+
+const MINIMAL_SPEC: &str =
     "target: {kind: openai, url: 'http://localhost'}\nsource: {kind: random, input_tokens: 8, output_tokens: 4}\n";
 
-fn refusal(text: &str, overrides: &[&str]) -> String {
-    spec(text, overrides).err().unwrap_or_else(|| panic!("accepted: {text} {overrides:?}")).to_string()
+/// Returns the error for a spec that must be refused.
+fn error_message(text: &str, overrides: &[&str]) -> String {
+    match parse_spec(text, overrides) {
+        Ok(_) => panic!("accepted: {text} {overrides:?}"),
+        Err(error) => error.to_string(),
+    }
 }
 
-fn json(text: &str, overrides: &[&str]) -> serde_json::Value {
-    serde_json::to_value(spec(text, overrides).unwrap_or_else(|error| panic!("{error}")).settings()).unwrap()
+/// Returns the settings of a spec that must be accepted.
+fn settings_json(text: &str, overrides: &[&str]) -> Value {
+    let spec = parse_spec(text, overrides).unwrap_or_else(|error| panic!("{error}"));
+    serde_json::to_value(spec.settings()).unwrap()
 }
 
 #[test]
@@ -40,12 +50,12 @@ error: `ttft.p99` is not a metric
   |              ^^^^^^^^
   |
   = fix: did you mean `ttft_ms.p99`?";
-    assert_eq!(refusal(text, &[]), expected);
+    assert_eq!(error_message(text, &[]), expected);
 }
 
 #[test]
 fn each_mistake_gets_one_message_at_its_place() {
-    for (line, place, words) in [
+    for (line, position, expected) in [
         ("load: {concurrency: [1, 0]}", "3:25", "at least 1"),
         ("load: {concurrency: many}", "3:21", "a whole number or a list"),
         ("load: {concurrency: [2, 2]}", "3:25", "listed twice"),
@@ -77,15 +87,18 @@ fn each_mistake_gets_one_message_at_its_place() {
         ("source: 1", "3:1", "each key once"),
         ("load:\n\trate: 1", "4:1", "not tabs"),
     ] {
-        let message = refusal(&format!("{BASE}{line}\n"), &[]);
-        assert!(message.contains(&format!("spec.yaml:{place}\n")) && message.contains(words), "{line}:\n{message}");
+        let message = error_message(&format!("{MINIMAL_SPEC}{line}\n"), &[]);
+        assert!(
+            message.contains(&format!("spec.yaml:{position}\n")) && message.contains(expected),
+            "{line}:\n{message}"
+        );
         assert_eq!(message.matches("fix:").count(), 1, "{line}:\n{message}");
     }
 }
 
 #[test]
-fn a_choice_of_forms_reports_the_one_that_was_meant() {
-    for (setting, words) in [
+fn a_value_with_several_forms_gets_the_error_of_the_intended_form() {
+    for (argument, expected) in [
         ("target.kind=opnai", "did you mean `openai`"),
         ("target.kind=null", "one of embedded, openai"),
         ("target.url=null", "needs `url`"),
@@ -104,8 +117,8 @@ fn a_choice_of_forms_reports_the_one_that_was_meant() {
         ("source.input_tokens={mean: 30, stdev: 2}", "did you mean `stddev`"),
         ("source.input_tokens={mean: 30, stddev: 2, max: 9}", "outside min and max"),
     ] {
-        let message = refusal(BASE, &[setting]);
-        assert!(message.contains(words) && message.matches("fix:").count() == 1, "{setting}:\n{message}");
+        let message = error_message(MINIMAL_SPEC, &[argument]);
+        assert!(message.contains(expected) && message.matches("fix:").count() == 1, "{argument}:\n{message}");
     }
 }
 
@@ -113,18 +126,18 @@ fn a_choice_of_forms_reports_the_one_that_was_meant() {
 fn variables_are_values_and_never_syntax() {
     let text = "# ${UNSET}\nname: ${NAME}\ntarget: {kind: openai, url: http://h:${N}, model: ${HOST}}\n\
                 source: {kind: random, input_tokens: ${N}, output_tokens: ${UNSET:-7}}\nrequest: {stop: '$${N}'}";
-    let json = json(text, &[]);
+    let settings = settings_json(text, &[]);
     assert_eq!(
-        [&json["name"], &json["target"]["url"], &json["target"]["model"], &json["request"]["stop"]],
+        [&settings["name"], &settings["target"]["url"], &settings["target"]["model"], &settings["request"]["stop"]],
         ["007", "http://h:4", "a: #b", "${N}"]
     );
-    assert_eq!([&json["source"]["input_tokens"], &json["source"]["output_tokens"]], [4, 7]);
+    assert_eq!([&settings["source"]["input_tokens"], &settings["source"]["output_tokens"]], [4, 7]);
 }
 
 #[test]
 fn overrides_set_add_and_remove() {
-    let text = format!("{BASE}name: ${{UNSET}}\nload: {{concurrency: 2}}");
-    let json = json(
+    let text = format!("{MINIMAL_SPEC}name: ${{UNSET}}\nload: {{concurrency: 2}}");
+    let settings = settings_json(
         &text,
         &[
             "load.concurrency=null",
@@ -134,25 +147,29 @@ fn overrides_set_add_and_remove() {
             "gates.0.case=r2.5",
         ],
     );
-    assert_eq!(json["load"]["rate"], serde_json::json!([1.0, 2.5]));
-    assert_eq!([&json["name"], &json["gates"][0]["case"]], ["1.10", "r2.5"]);
-    assert!(refusal(BASE, &["load.concurency=2"]).contains("the command line"));
+    assert_eq!(settings["load"]["rate"], json!([1.0, 2.5]));
+    assert_eq!([&settings["name"], &settings["gates"][0]["case"]], ["1.10", "r2.5"]);
+    assert!(error_message(MINIMAL_SPEC, &["load.concurency=2"]).contains("the command line"));
 }
 
 #[test]
 fn ordinary_spellings_mean_the_same() {
-    let spelt = "---\r\ntarget: &t\r\n  <<: {kind: openai}\r\n  url: \"http://localhost\"\r\n\r\nload:\r\nsource: {kind: random, input_tokens: 8.0, output_tokens: '4'}";
-    assert_eq!(json(spelt, &[]), json(BASE, &[]));
-    let engine = |rest: &str| json(BASE, &[&format!("target={{kind: embedded, model_path: org/name, {rest}}}")]);
+    let other_spelling = "---\r\ntarget: &t\r\n  <<: {kind: openai}\r\n  url: \"http://localhost\"\r\n\r\nload:\r\nsource: {kind: random, input_tokens: 8.0, output_tokens: '4'}";
+    assert_eq!(settings_json(other_spelling, &[]), settings_json(MINIMAL_SPEC, &[]));
+    let engine = |rest: &str| {
+        settings_json(MINIMAL_SPEC, &[&format!("target={{kind: embedded, model_path: org/name, {rest}}}")])
+    };
     assert_eq!(engine("precision: Fp32, adapter: {Manual: 1}"), engine("precision: fp32, adapter: {manual: 1}"));
 }
 
 #[test]
 fn a_saved_spec_reads_back_as_itself_with_its_defaults_filled_in() {
-    let first = spec(BASE, &["load.concurrency=[1, 4]", "request.stop=['${x}', '1']", "timeouts.stall=1.5s"]).unwrap();
-    let saved = super::saved_yaml(&first.variants);
+    let original =
+        parse_spec(MINIMAL_SPEC, &["load.concurrency=[1, 4]", "request.stop=['${x}', '1']", "timeouts.stall=1.5s"])
+            .unwrap();
+    let saved = saved_yaml(&original.variants);
     assert!(saved.contains("requests:\n  - 20\n  - 40") && saved.contains("first_token: 5m"), "{saved}");
-    assert_eq!(json(&saved, &[]), serde_json::to_value(first.settings()).unwrap());
+    assert_eq!(settings_json(&saved, &[]), serde_json::to_value(original.settings()).unwrap());
 }
 
 #[test]
@@ -165,24 +182,20 @@ fn header_values_reach_no_message_and_no_saved_spec() {
         "target:\n  kind: openai\n  url: http://h\n  api_key: hunter2",
         "target:\n  kind: openai\n  url: http://me:hunter2@h",
     ] {
-        let message = refusal(&format!("{target}\nsource: {{kind: random, input_tokens: 8, output_tokens: 4}}"), &[]);
+        let message =
+            error_message(&format!("{target}\nsource: {{kind: random, input_tokens: 8, output_tokens: 4}}"), &[]);
         assert!(!message.contains("hunter2"), "{message}");
     }
-    let saved = super::saved_yaml(&spec(BASE, &["target.headers.X-Key=hunter2"]).unwrap().variants);
+    let saved = saved_yaml(&parse_spec(MINIMAL_SPEC, &["target.headers.X-Key=hunter2"]).unwrap().variants);
     assert!(saved.contains("${INFERLAB_HEADER_X_KEY}") && !saved.contains("hunter2"), "{saved}");
 }
 
 #[test]
-fn defaults_follow_the_load() {
-    let cases = |setting| -> Vec<_> {
-        spec(BASE, &[setting])
-            .unwrap()
-            .settings()
-            .load
-            .cases()
-            .into_iter()
-            .map(|Case { name, requests, .. }| format!("{name} {}", requests.unwrap()))
-            .collect()
+fn default_request_counts_depend_on_the_load() {
+    let cases = |argument| -> Vec<String> {
+        let spec = parse_spec(MINIMAL_SPEC, &[argument]).unwrap();
+        let cases = spec.settings().load.cases();
+        cases.into_iter().map(|Case { name, requests, .. }| format!("{name} {}", requests.unwrap())).collect()
     };
     assert_eq!(cases("load.concurrency=[1, 16]"), ["c1 20", "c16 160"]);
     assert_eq!(cases("load.rate=[2, 2.5]"), ["r2 100", "r2.5 100"]);
@@ -191,7 +204,7 @@ fn defaults_follow_the_load() {
 #[test]
 fn variants_merge_remove_and_replace_and_are_saved_without_their_secrets() {
     let text = format!(
-        "{BASE}
+        "{MINIMAL_SPEC}
 request: {{top_k: 4, extra_body: {{a: 1}}}}
 variants:
   z: {{target.model: first}}
@@ -200,28 +213,36 @@ variants:
   nested: {{target: {{model: 7}}, request: {{extra_body: null}}}}
   whole: {{target: {{kind: embedded, model_path: /m}}, request.extra_body: null}}"
     );
-    let all = |text: &str| -> Vec<_> {
-        let variants = spec(text, &[]).unwrap_or_else(|error| panic!("{error}")).variants;
-        variants.into_iter().map(|one| (one.name.unwrap(), serde_json::to_value(one.spec).unwrap())).collect()
+    let names_and_settings = |text: &str| -> Vec<(String, Value)> {
+        let variants = parse_spec(text, &[]).unwrap_or_else(|error| panic!("{error}")).variants;
+        variants.into_iter().map(|variant| (variant.name.unwrap(), json!(variant.settings))).collect()
     };
-    let variants = all(&text);
-    assert_eq!(variants.iter().map(|one| &*one.0).collect::<Vec<_>>(), ["z", "bare", "dotted", "nested", "whole"]);
-    let [bare, dotted, nested, whole] = [1, 2, 3, 4].map(|index| &variants[index].1);
+    let variants = names_and_settings(&text);
+    let names: Vec<&str> = variants.iter().map(|(name, _)| name.as_str()).collect();
+    assert_eq!(names, ["z", "bare", "dotted", "nested", "whole"]);
+    let bare = &variants[1].1;
+    let dotted = &variants[2].1;
+    let nested = &variants[3].1;
+    let whole = &variants[4].1;
     assert!(bare["target"]["model"].is_null() && dotted["request"]["top_k"].is_null());
-    assert_eq!(dotted["request"]["extra_body"], serde_json::json!({"a": 1, "b": null}));
-    assert_eq!((&nested["target"]["url"], &nested["target"]["model"]), (&bare["target"]["url"], &"7".into()));
+    assert_eq!(dotted["request"]["extra_body"], json!({"a": 1, "b": null}));
+    assert_eq!(nested["target"]["url"], bare["target"]["url"]);
+    assert_eq!(nested["target"]["model"], "7");
     assert!(whole["target"]["kind"] == "embedded" && whole["target"]["url"].is_null());
-    assert_eq!(all(&super::saved_yaml(&spec(&text, &[]).unwrap().variants)), variants);
+    assert_eq!(names_and_settings(&saved_yaml(&parse_spec(&text, &[]).unwrap().variants)), variants);
 
-    let secret = spec(&format!("{BASE}\nvariants: {{a: {{}}, b: {{target.headers.X-Key: hunter2}}}}"), &[]).unwrap();
-    let saved = super::saved_yaml(&secret.variants);
+    let with_header =
+        parse_spec(&format!("{MINIMAL_SPEC}\nvariants: {{a: {{}}, b: {{target.headers.X-Key: hunter2}}}}"), &[])
+            .unwrap();
+    let saved = saved_yaml(&with_header.variants);
     assert!(saved.contains("${INFERLAB_HEADER_B_X_KEY}") && !saved.contains("hunter2"), "{saved}");
 }
 
 #[test]
 fn gates_slos_searches_and_variants_that_cannot_work_are_refused_in_place() {
-    let (base, gate) = (BASE.trim_end(), "gates: [{metric: ttft_ms.p50, at_most: 1}]");
-    for (lines, words) in [
+    let base = MINIMAL_SPEC.trim_end();
+    let gate = "gates: [{metric: ttft_ms.p50, at_most: 1}]";
+    for (lines, expected) in [
         ("variants: {a: {}, b: {target.ur: x}}", "in variant `b`, unknown key `ur`"),
         ("variants: {a: {}, b: {target.url: nope}}", "in variant `b`, `target.url` is not"),
         ("variants: {a: {source.input_tokens: 9}}", "a variant cannot set `source.input_tokens`"),
@@ -236,15 +257,15 @@ fn gates_slos_searches_and_variants_that_cannot_work_are_refused_in_place() {
         (&format!("load: {{search: {{resolution: 2}}}}\n{gate}"), "such as `2%`"),
         (&format!("load: {{search: {{}}, rate: 1}}\n{gate}"), "different load models"),
     ] {
-        let message = refusal(&format!("{base}\n{lines}"), &[]);
-        let place = format!(":{}:", base.lines().count() + 1);
-        assert!(message.contains(words) && message.contains(&place), "{message}");
+        let message = error_message(&format!("{base}\n{lines}"), &[]);
+        let position = format!(":{}:", base.lines().count() + 1);
+        assert!(message.contains(expected) && message.contains(&position), "{message}");
     }
 }
 
 #[test]
 fn a_stray_comma_or_a_missing_space_is_named_and_an_empty_unknown_key_is_an_error() {
-    for (line, words) in [
+    for (line, expected) in [
         ("load: {requests: 2,048}", "follows a comma"),
         ("load: {concurrency: 1,4,16}", "[1, 4, 16]"),
         ("load: {concurrency:16, requests: 32}", "space after the colon"),
@@ -256,23 +277,23 @@ fn a_stray_comma_or_a_missing_space_is_named_and_an_empty_unknown_key_is_an_erro
         ("load: {rquests: null}", "did you mean `requests`"),
         ("variants: {a: {}, b: {request.top_kk: null}}", "did you mean `top_k`"),
     ] {
-        let refusal = refusal(&format!("{BASE}{line}\n"), &[]);
-        assert!(refusal.contains(words), "{line}: {refusal}");
+        let message = error_message(&format!("{MINIMAL_SPEC}{line}\n"), &[]);
+        assert!(message.contains(expected), "{line}: {message}");
     }
-    assert!(refusal(BASE, &["gatse=null"]).contains("did you mean `gates`"));
-    assert!(refusal(BASE, &["load={requests: 2,048}"]).contains("follows a comma"));
+    assert!(error_message(MINIMAL_SPEC, &["gatse=null"]).contains("did you mean `gates`"));
+    assert!(error_message(MINIMAL_SPEC, &["load={requests: 2,048}"]).contains("follows a comma"));
 
     let empty_keys = "gates:\nload: {requests: , 'warmup': null}\nrequest: {extra_body: {'7': null, a: }}\n";
-    let accepted = json(&format!("{BASE}{empty_keys}"), &["slo=null"]);
-    assert_eq!(accepted["request"]["extra_body"], serde_json::json!({"7": null, "a": null}));
+    let accepted = settings_json(&format!("{MINIMAL_SPEC}{empty_keys}"), &["slo=null"]);
+    assert_eq!(accepted["request"]["extra_body"], json!({"7": null, "a": null}));
 }
 
 #[test]
 fn a_key_in_a_url_is_not_shown() {
-    let refusal = refusal(&BASE.replace("localhost", "localhost/v1?key=made-up"), &[]);
-    assert!(refusal.contains("has a query") && !refusal.contains("made-up"), "{refusal}");
+    let message = error_message(&MINIMAL_SPEC.replace("localhost", "localhost/v1?key=made-up"), &[]);
+    assert!(message.contains("has a query") && !message.contains("made-up"), "{message}");
     for url in ["host:1/v1?key=made-up", "me:made-up@host/v1", "http://me:a/made-up@host", "http://host/v1#made-up"] {
-        assert!(!self::refusal(&BASE.replace("http://localhost", url), &[]).contains("made-up"), "{url}");
+        assert!(!error_message(&MINIMAL_SPEC.replace("http://localhost", url), &[]).contains("made-up"), "{url}");
     }
 }
 
@@ -282,6 +303,6 @@ fn a_key_in_the_url_of_an_inline_catalog_is_not_saved() {
         "source={{kind: dataset, catalog: {{url: 'http://localhost/d?key=made-up', sha256: '{}'}}}}",
         "a".repeat(64)
     );
-    let saved = saved_yaml(&spec(BASE, &[&catalog]).unwrap().variants);
+    let saved = saved_yaml(&parse_spec(MINIMAL_SPEC, &[&catalog]).unwrap().variants);
     assert!(saved.contains("/d?${INFERLAB_URL_KEY_") && !saved.contains("made-up"), "{saved}");
 }

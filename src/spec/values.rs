@@ -1,7 +1,8 @@
-//! Small value types that several parts of a spec use.
+//! Defines the small value types that several sections of a spec use.
 
 use std::{
     borrow::Cow,
+    fmt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -9,11 +10,11 @@ use std::{
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Problem;
+use crate::{assets::resolve_local_path, document::Problem};
 
 /// Makes a path that is relative to `folder` absolute.
-pub(super) fn anchor(path: &mut PathBuf, folder: &Path) {
-    *path = crate::assets::local_path(path, folder);
+pub(super) fn resolve_path(path: &mut PathBuf, folder: &Path) {
+    *path = resolve_local_path(path, folder);
 }
 
 /// A value, or a list of them.
@@ -28,8 +29,8 @@ pub(crate) enum OneOrMany<T> {
 impl<T> OneOrMany<T> {
     pub fn as_slice(&self) -> &[T] {
         match self {
-            Self::One(one) => std::slice::from_ref(one),
-            Self::Many(many) => many,
+            Self::One(value) => std::slice::from_ref(value),
+            Self::Many(values) => values,
         }
     }
 }
@@ -57,33 +58,38 @@ impl<const MAX: u32> JsonSchema for Count<MAX> {
 pub(crate) struct HumanDuration(pub Duration);
 
 impl HumanDuration {
+    const MAX: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
 
     pub(super) fn check(self, path: &str) -> Option<Problem> {
-        let sensible = !self.0.is_zero() && self.0 <= Duration::from_secs(365 * 86_400);
-        (!sensible)
-            .then(|| Problem::new(path, format!("`{path}` is out of range"), "use a time above zero and up to 365d"))
+        if self.0.is_zero() || self.0 > Self::MAX {
+            let message = format!("`{path}` is out of range");
+            return Some(Problem::new(path, message, "use a time above zero and up to 365d"));
+        }
+        None
     }
 }
 
-impl std::fmt::Display for HumanDuration {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        humantime::format_duration(self.0).fmt(out)
+impl fmt::Display for HumanDuration {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(formatter)
     }
 }
 
 impl Serialize for HumanDuration {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(self)
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
 impl<'de> Deserialize<'de> for HumanDuration {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        // Past the schema's pattern only an overflow fails, and `check` refuses that with its place.
-        Ok(Self(humantime::parse_duration(&String::deserialize(from)?).unwrap_or(Duration::MAX)))
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        // Text that matches the schema's pattern fails only by overflow, and `check` refuses that with its position.
+        Ok(Self(humantime::parse_duration(&text).unwrap_or(Duration::MAX)))
     }
 }
 
@@ -113,25 +119,25 @@ pub(crate) enum Percent {
 }
 
 impl Percent {
-    /// From the command line.
+    /// Parses `5%` or `0.05` from the command line.
     pub fn parse(text: &str) -> Option<Self> {
         let percent = if text.ends_with('%') { Self::Written(text.into()) } else { Self::Share(text.parse().ok()?) };
-        (percent.share().is_finite() && percent.share() >= 0.0).then_some(percent)
+        let fraction = percent.fraction();
+        (fraction.is_finite() && fraction >= 0.0).then_some(percent)
     }
 
-    pub fn share(&self) -> f64 {
+    /// Returns the value as a fraction, so that `5%` is 0.05.
+    pub fn fraction(&self) -> f64 {
         match self {
             Self::Written(text) => text.trim_end_matches('%').trim().parse().unwrap_or(f64::NAN) / 100.0,
-            Self::Share(share) => *share,
+            Self::Share(fraction) => *fraction,
         }
     }
 
-    /// A bare 5 is far more likely meant as 5% than as 500%. The message, and its fix.
-    pub(super) fn ambiguity(&self) -> Option<(String, String)> {
+    /// Refuses a bare number of 1 or more, because a bare 5 is far more likely meant as 5% than as 500%.
+    pub(super) fn check(&self, path: &str) -> Option<Problem> {
         let &Self::Share(number @ 1.0..) = self else { return None };
-        Some((
-            format!("a bare {number} would mean {}%", number * 100.0),
-            format!("write a percentage, such as `{number}%`"),
-        ))
+        let message = format!("a bare {number} would mean {}%", number * 100.0);
+        Some(Problem::new(path, message, format!("write a percentage, such as `{number}%`")))
     }
 }

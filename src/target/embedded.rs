@@ -1,78 +1,91 @@
-//! The embedded engine as a target. Every token is an output chunk, stamped as the engine gives it out.
+//! The embedded engine as a target. Every token is one chunk, with the time at which the engine produced it.
 
 use std::ops::ControlFlow;
 
 use tokio::time::Instant;
 
-use super::{CacheResetOutcome, CacheResetRequest, Sink, Target, check_all};
+use super::{
+    cache_reset::{CacheResetOutcome, CacheResetRequest},
+    check::check_all,
+    interface::{Sink, Target},
+};
 use crate::{
     engine::{Device, Engine, EngineFacts, Model, ModelFrontend, Request, Sampling},
     error::{Error, Result},
     progress::Progress,
     random::RandomStream,
-    request::{Event, Failure, FailureKind, Prompt, Usage},
-    spec::Settings,
+    request::{Event, Failure, FailureKind, Finish, Prompt, Usage},
+    spec::{RequestSettings, Settings},
     text::{TemplateDate, template_variables},
     workload::Entry,
 };
 
+/// The extra fields of a chat entry that go to the chat template, and not to the engine.
+const TEMPLATE_FIELDS: [&str; 2] = ["tools", "chat_template_kwargs"];
+
 pub(crate) struct EmbeddedTarget {
     pub engine: Engine,
-    translator: Translator,
-}
-
-/// Turns entries into the engine's requests.
-struct Translator {
-    front: ModelFrontend,
-    /// What all of them share.
-    pattern: Request,
-    seed: u64,
+    builder: RequestBuilder,
 }
 
 impl EmbeddedTarget {
-    /// Refuses the run if an entry can never fit. It needs no weights.
-    pub fn check(front: &ModelFrontend, spec: &Settings, entries: &[Entry]) -> Result<()> {
-        let translator = Translator::new(front, spec)?;
-        check_all(entries, |number, entry| front.check(&translator.request(entry, number)?).map(drop))
+    /// Refuses the run if the model can never take one of the entries. It needs no weights.
+    pub fn check_entries(frontend: &ModelFrontend, spec: &Settings, entries: &[Entry]) -> Result<()> {
+        let builder = RequestBuilder::new(frontend, spec)?;
+        check_all(entries, |line, entry| frontend.check_request(&builder.build(entry, line)?).map(drop))
     }
 
-    pub fn start(model: &Model, spec: &Settings, entries: &[Entry], progress: &dyn Progress) -> Result<Self> {
-        Self::check(&model.front, spec, entries)?;
-        let loaded = Self::load(model, spec, progress)?;
-        if loaded.engine.front.limits.context < model.front.limits.context {
-            Self::check(&loaded.engine.front, spec, entries)?;
+    /// Checks the entries and loads the model.
+    pub fn check_and_load(model: &Model, spec: &Settings, entries: &[Entry], progress: &dyn Progress) -> Result<Self> {
+        Self::check_entries(&model.frontend, spec, entries)?;
+        let target = Self::load(model, spec, progress)?;
+        // The device may have room for a shorter context than the model allows.
+        if target.engine.frontend.limits.max_context < model.frontend.limits.max_context {
+            Self::check_entries(&target.engine.frontend, spec, entries)?;
         }
-        Ok(loaded)
+        Ok(target)
     }
 
-    /// For entries that have been checked.
+    /// Loads the model for entries that have been checked before.
     pub fn load(model: &Model, spec: &Settings, progress: &dyn Progress) -> Result<Self> {
-        let engine = Engine::start(model, &Device::choose(&model.front.settings, progress)?, progress)?;
-        Ok(Self { translator: Translator::new(&engine.front, spec)?, engine })
+        let device = Device::choose(&model.frontend.settings, progress)?;
+        let engine = Engine::start(model, &device, progress)?;
+        let builder = RequestBuilder::new(&engine.frontend, spec)?;
+        Ok(Self { engine, builder })
     }
 
-    async fn stream(&self, request: Request, sink: &impl Sink) -> ControlFlow<()> {
-        let failed =
-            |error: Error| sink(Instant::now(), Event::Failed(Failure::new(FailureKind::Engine, error.one_line())));
-        let mut usage = Usage { input: Some(request.prompt.len() as u64), ..Usage::default() };
+    async fn generate(&self, request: Request, sink: &impl Sink) -> ControlFlow<()> {
+        let report_failure = |error: Error| {
+            let failure = Failure::new(FailureKind::Engine, error.one_line());
+            sink(Instant::now(), Event::Failed(failure))
+        };
+        let input_tokens = request.prompt.len() as u64;
+        let mut output_tokens = 0;
         sink(Instant::now(), Event::Sent)?;
         let mut generation = match self.engine.submit(request) {
             Ok(generation) => generation,
-            Err(error) => return failed(error),
+            Err(error) => return report_failure(error),
         };
         while let Some(received) = generation.receive().await {
             let token = match received {
                 Ok(token) => token,
-                Err(error) => return failed(error),
+                Err(error) => return report_failure(error),
             };
             let at = Instant::from_std(token.at);
-            *usage.output.get_or_insert(0) += 1;
-            sink(at, Event::Output(token.text))?;
+            output_tokens += 1;
+            sink(at, Event::Text(token.text))?;
             if let Some(reason) = token.finish {
-                usage.cached = Some(token.cached_tokens as u64);
+                let usage = Usage {
+                    input: Some(input_tokens),
+                    output: Some(output_tokens),
+                    cached: Some(token.cached_tokens as u64),
+                    reasoning: None,
+                };
                 sink(at, Event::Usage(usage))?;
-                token.account.into_iter().try_for_each(|account| sink(at, Event::Account(account)))?;
-                sink(at, Event::Finished(reason.name().into()))?;
+                if let Some(stats) = token.stats {
+                    sink(at, Event::EngineStats(stats))?;
+                }
+                sink(at, Event::Finished(Finish::from_common_reason(reason.name())))?;
             }
         }
         ControlFlow::Continue(())
@@ -84,74 +97,89 @@ impl Target for EmbeddedTarget {
 
     const IS_REMOTE: bool = false;
 
-    fn prepare(&self, entry: &Entry, number: usize, _: &CacheResetOutcome) -> Result<Request> {
-        self.translator.request(entry, number)
+    fn prepare(&self, entry: &Entry, line: usize, _: &CacheResetOutcome) -> Result<Request> {
+        self.builder.build(entry, line)
     }
 
     async fn clear_cache(&self, _: &CacheResetRequest) -> CacheResetOutcome {
-        match self.engine.clear_cache() {
-            _ if !self.engine.front.settings.prefix_cache => CacheResetOutcome::Absent,
+        let cleared = self.engine.clear_cache();
+        if !self.engine.frontend.settings.prefix_cache {
+            return CacheResetOutcome::Absent;
+        }
+        match cleared {
             Ok(()) => CacheResetOutcome::Reset,
             Err(error) => CacheResetOutcome::Untouched(error.one_line()),
         }
     }
 
-    fn facts(&self) -> Option<EngineFacts> {
+    fn engine_facts(&self) -> Option<EngineFacts> {
         Some(self.engine.facts())
     }
 
     async fn send(&self, request: &Request, sink: &impl Sink) {
-        let _ = self.stream(request.clone(), sink).await;
+        let _ = self.generate(request.clone(), sink).await;
     }
 }
 
-impl Translator {
-    fn new(front: &ModelFrontend, spec: &Settings) -> Result<Self> {
-        let (settings, narrow) = (&spec.request, |number: Option<f64>| number.map(|number| number as f32));
-        let sampling = Sampling {
-            temperature: settings.temperature as f32,
-            top_k: settings.top_k.map(|count| count.0 as usize),
-            top_p: narrow(settings.top_p),
-            typical_p: narrow(settings.typical_p),
-            repetition_penalty: narrow(settings.repetition_penalty),
-            presence_penalty: narrow(settings.presence_penalty).unwrap_or(0.0),
-            frequency_penalty: narrow(settings.frequency_penalty).unwrap_or(0.0),
-            logit_bias: settings
-                .logit_bias
-                .iter()
-                .flatten()
-                .filter_map(|(id, bias)| Some((id.parse().ok()?, *bias as f32)))
-                .collect(),
-            seed: 0,
-        };
-        let grammar = settings.grammar.as_ref().map(|grammar| front.grammar(&grammar.text()?)).transpose();
-        let pattern = Request {
-            sampling,
-            stop: settings.stop().unwrap_or_default().to_vec(),
+/// Turns entries into the engine's requests.
+struct RequestBuilder {
+    frontend: ModelFrontend,
+    /// A request without a prompt, which has the settings that all requests share.
+    shared: Request,
+    /// The spec's seed, from which each request's sampling seed is derived.
+    seed: u64,
+}
+
+impl RequestBuilder {
+    fn new(frontend: &ModelFrontend, spec: &Settings) -> Result<Self> {
+        let settings = &spec.request;
+        let grammar = settings.grammar.as_ref().map(|grammar| frontend.compile_grammar(&grammar.text()?));
+        let shared = Request {
+            sampling: sampling(settings),
+            stop: settings.stop_sequences().unwrap_or_default().to_vec(),
             ignore_eos: settings.ignore_eos,
-            grammar: grammar.map_err(|error| error.at("request.grammar"))?,
+            grammar: grammar.transpose().map_err(|error| error.at("request.grammar"))?,
             state: settings.state.clone(),
             ..Request::new(Vec::new(), 0)
         };
-        Ok(Self { front: front.clone(), pattern, seed: spec.seed })
+        Ok(Self { frontend: frontend.clone(), shared, seed: spec.seed })
     }
 
-    fn request(&self, entry: &Entry, number: usize) -> Result<Request> {
+    fn build(&self, entry: &Entry, line: usize) -> Result<Request> {
         let variables = entry.extra.as_deref().map(template_variables).unwrap_or_default();
         let prompt = match &entry.prompt {
-            Prompt::Text(text) => self.front.tokenizer.encode_prompt(text)?,
-            Prompt::Chat(messages) => self.front.encode_chat(messages, TemplateDate::Fixed, &variables)?,
+            Prompt::Text(text) => self.frontend.tokenizer.encode_prompt(text)?,
+            Prompt::Chat(messages) => self.frontend.encode_chat(messages, TemplateDate::Fixed, &variables)?,
         };
-        let mut request = Request { prompt, max_tokens: entry.output_length as usize, ..self.pattern.clone() };
-        request.sampling.seed = RandomStream::new(self.seed, "request", &[number as u64]).next_u64();
+        let mut request = Request { prompt, max_tokens: entry.output_length as usize, ..self.shared.clone() };
+        request.sampling.seed = RandomStream::new(self.seed, "request", &[line as u64]).next_u64();
+
         let is_chat = matches!(entry.prompt, Prompt::Chat(_));
-        let is_for_template = |key: &str| is_chat && ["tools", "chat_template_kwargs"].contains(&key);
-        for (key, value) in entry.extra.iter().flat_map(|extra| extra.iter()).filter(|(key, _)| !is_for_template(key)) {
-            request.set(key, value, &self.front)?;
+        for (key, value) in entry.extra.as_deref().into_iter().flatten() {
+            let is_for_template = is_chat && TEMPLATE_FIELDS.contains(&key.as_str());
+            if !is_for_template {
+                request.set_field(key, value, &self.frontend)?;
+            }
         }
         if is_chat {
-            request.end_with_turn(&self.front);
+            request.stop_at_end_of_turn(&self.frontend);
         }
         Ok(request)
+    }
+}
+
+fn sampling(settings: &RequestSettings) -> Sampling {
+    let to_f32 = |number: Option<f64>| number.map(|number| number as f32);
+    let biases = settings.logit_bias.iter().flatten();
+    Sampling {
+        temperature: settings.temperature as f32,
+        top_k: settings.top_k.map(|count| count.0 as usize),
+        top_p: to_f32(settings.top_p),
+        typical_p: to_f32(settings.typical_p),
+        repetition_penalty: to_f32(settings.repetition_penalty),
+        presence_penalty: to_f32(settings.presence_penalty).unwrap_or(0.0),
+        frequency_penalty: to_f32(settings.frequency_penalty).unwrap_or(0.0),
+        logit_bias: biases.filter_map(|(token, bias)| Some((token.parse().ok()?, *bias as f32))).collect(),
+        seed: 0,
     }
 }

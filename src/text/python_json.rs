@@ -1,16 +1,16 @@
-//! The `tojson` filter of chat templates, which is Python's `json.dumps`. Jinja's own filter escapes HTML.
+//! The `tojson` filter of chat templates, which writes JSON as Python's `json.dumps` does.
+//!
+//! Jinja's own filter of that name escapes HTML, so `transformers` replaces it too.
 
 use std::fmt::Write;
 
-use minijinja::{Error, Value, value::Kwargs};
+use minijinja::{Error, ErrorKind, Value, value::Kwargs};
 use serde_json::Value as Json;
 
-use super::template::invalid;
-
-const WIDEST_INDENT: usize = 64;
+const MAX_INDENT_SPACES: usize = 64;
 
 /// The options of `json.dumps` that `transformers` passes on.
-struct Style {
+struct DumpsOptions {
     ensure_ascii: bool,
     indent: Option<String>,
     item_separator: String,
@@ -18,59 +18,61 @@ struct Style {
     sort_keys: bool,
 }
 
-/// In `transformers`, the first positional argument is `ensure_ascii`.
-pub(super) fn to_json(value: &Value, ensure_ascii: Option<Value>, options: Kwargs) -> Result<String, Error> {
-    let option = |name| options.get::<Option<Value>>(name).map(|value| value.filter(|value| !value.is_none()));
-    let indent = option("indent")?.map(|indent| match indent.as_str() {
-        Some(text) => text.to_owned(),
-        None => " ".repeat(indent.as_usize().unwrap_or(0).min(WIDEST_INDENT)),
-    });
-    let (item_separator, key_separator) = match option("separators")? {
-        Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
-        None if indent.is_some() => (",".into(), ": ".into()),
-        None => (", ".into(), ": ".into()),
-    };
-    let style = Style {
-        ensure_ascii: option("ensure_ascii")?.or(ensure_ascii).is_some_and(|flag| flag.is_true()),
-        indent,
-        item_separator,
-        key_separator,
-        sort_keys: option("sort_keys")?.is_some_and(|flag| flag.is_true()),
-    };
-    options.assert_all_used()?;
-
-    let mut json = serde_json::to_value(value).map_err(|error| invalid(error.to_string()))?;
-    if style.sort_keys {
+/// Implements the filter. As in `transformers`, its first positional argument is `ensure_ascii`.
+pub(super) fn to_json(value: &Value, ensure_ascii: Option<Value>, kwargs: Kwargs) -> Result<String, Error> {
+    let options = DumpsOptions::from_arguments(ensure_ascii, &kwargs)?;
+    let mut json =
+        serde_json::to_value(value).map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))?;
+    if options.sort_keys {
         json.sort_all_objects();
     }
+
     let mut out = String::new();
-    style.write(&json, 0, &mut out);
+    options.write_value(&json, 0, &mut out);
     Ok(out)
 }
 
-/// A float as Python writes it. Rust changes to an exponent at the same sizes, but gives it no sign or padding.
-fn float(value: f64) -> String {
-    let text = format!("{value:?}");
-    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
-        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
-        None => text,
-    }
-}
+impl DumpsOptions {
+    fn from_arguments(positional_ensure_ascii: Option<Value>, kwargs: &Kwargs) -> Result<Self, Error> {
+        // An argument that is `none` counts as not given.
+        let argument = |name| kwargs.get::<Option<Value>>(name).map(|value| value.filter(|value| !value.is_none()));
 
-impl Style {
-    fn write(&self, value: &Json, depth: usize, out: &mut String) {
+        let indent = argument("indent")?.map(|indent| match indent.as_str() {
+            Some(text) => text.to_owned(),
+            None => " ".repeat(indent.as_usize().unwrap_or(0).min(MAX_INDENT_SPACES)),
+        });
+
+        let mut item_separator = String::from(if indent.is_some() { "," } else { ", " });
+        let mut key_separator = String::from(": ");
+        if let Some(separators) = argument("separators")? {
+            item_separator = separators.get_item_by_index(0)?.to_string();
+            key_separator = separators.get_item_by_index(1)?.to_string();
+        }
+
+        let ensure_ascii = argument("ensure_ascii")?.or(positional_ensure_ascii).is_some_and(|flag| flag.is_true());
+        let sort_keys = argument("sort_keys")?.is_some_and(|flag| flag.is_true());
+        kwargs.assert_all_used()?;
+        Ok(Self { ensure_ascii, indent, item_separator, key_separator, sort_keys })
+    }
+
+    fn write_value(&self, value: &Json, depth: usize, out: &mut String) {
         match value {
-            Json::Array(items) => self.write_members(['[', ']'], items.iter().map(|item| (None, item)), depth, out),
-            Json::Object(fields) => {
-                self.write_members(['{', '}'], fields.iter().map(|(key, item)| (Some(&**key), item)), depth, out);
+            Json::Array(items) => {
+                let members = items.iter().map(|item| (None, item));
+                self.write_container(['[', ']'], members, depth, out);
             }
-            Json::String(text) => self.write_text(text, out),
-            Json::Number(number) if number.is_f64() => out.push_str(&float(number.as_f64().unwrap_or_default())),
+            Json::Object(fields) => {
+                let members = fields.iter().map(|(key, item)| (Some(key.as_str()), item));
+                self.write_container(['{', '}'], members, depth, out);
+            }
+            Json::String(text) => self.write_string(text, out),
+            Json::Number(number) if number.is_f64() => out.push_str(&format_float(number.as_f64().unwrap_or_default())),
             other => out.push_str(&other.to_string()),
         }
     }
 
-    fn write_members<'a>(
+    /// Writes an array or an object. Each member is a value, with its key if it is in an object.
+    fn write_container<'a>(
         &self,
         [open, close]: [char; 2],
         members: impl ExactSizeIterator<Item = (Option<&'a str>, &'a Json)>,
@@ -83,28 +85,30 @@ impl Style {
             if index > 0 {
                 out.push_str(&self.item_separator);
             }
-            self.start_line(depth + 1, out);
+            self.write_line_break(depth + 1, out);
             if let Some(key) = key {
-                self.write_text(key, out);
+                self.write_string(key, out);
                 out.push_str(&self.key_separator);
             }
-            self.write(value, depth + 1, out);
+            self.write_value(value, depth + 1, out);
         }
         if !is_empty {
-            self.start_line(depth, out);
+            self.write_line_break(depth, out);
         }
         out.push(close);
     }
 
-    fn start_line(&self, depth: usize, out: &mut String) {
+    /// Starts an indented line. Without `indent`, everything stays on one line.
+    fn write_line_break(&self, depth: usize, out: &mut String) {
         if let Some(indent) = &self.indent {
             out.push('\n');
             out.push_str(&indent.repeat(depth));
         }
     }
 
-    fn write_text(&self, text: &str, out: &mut String) {
-        for character in Json::from(text).to_string().chars() {
+    fn write_string(&self, text: &str, out: &mut String) {
+        let quoted = Json::from(text).to_string();
+        for character in quoted.chars() {
             if self.ensure_ascii && character > '~' {
                 for unit in character.encode_utf16(&mut [0; 2]) {
                     let _ = write!(out, "\\u{unit:04x}");
@@ -114,4 +118,17 @@ impl Style {
             }
         }
     }
+}
+
+/// Formats a float as Python does.
+///
+/// Rust switches to an exponent at the same magnitudes, but writes the exponent without a plus sign or padding.
+fn format_float(value: f64) -> String {
+    let text = format!("{value:?}");
+    if let Some((digits, exponent)) = text.split_once('e')
+        && let Ok(exponent) = exponent.parse::<i32>()
+    {
+        return format!("{digits}e{exponent:+03}");
+    }
+    text
 }

@@ -1,269 +1,347 @@
-//! A tokenizer and the chat template that goes with it.
+//! One interface to the three kinds of tokenizer, together with the model's chat template.
 
-use std::path::Path;
+use std::{fmt::Display, path::Path};
 
 use super::{
-    TemplateDate, TemplateVariables,
-    file::{self, Limit},
-    pieces,
-    template::{self, ChatTemplate},
-    world::World,
+    encoding,
+    file::FileSizeLimit,
+    template::{ChatTemplate, TemplateDate, TemplateVariables},
+    token_bytes,
+    tokenizer_files::{TokenizerConfig, find_template},
+    world::WorldTokenizer,
+    world_file,
 };
 use crate::{
-    assets::{Location, ModelFolder},
+    assets::{Location, ModelFolder, OpenedLocation},
     digest,
     error::{Error, Result},
     progress::Progress,
     request::{Message, Prompt},
 };
 
-const FILE: Limit = Limit { bytes: 128 << 20, of: "a tokenizer", fix: "name a tokenizer.json, or a World vocabulary" };
+const FILE_LIMIT: FileSizeLimit =
+    FileSizeLimit { bytes: 128 << 20, file_kind: "a tokenizer", fix: "name a tokenizer.json, or a World vocabulary" };
 
+/// Converts between text and token ids, and renders conversations.
 pub(crate) struct Tokenizer {
-    model: TokenizerBackend,
+    backend: TokenizerBackend,
     template: Option<ChatTemplate>,
-    /// The `eos_token` of the tokenizer's config. A tuned model's may differ from the one in its `config.json`.
-    pub end_token: Option<u32>,
+    /// The id of the `eos_token` in the tokenizer's config. For a fine-tuned model it may differ from the id in the
+    /// model's `config.json`.
+    pub eos_token_id: Option<u32>,
     /// A location that opens this tokenizer again.
     pub name: String,
-    /// Of `tokenizer.json`. The `bytes` tokenizer has no file.
+    /// The digest of the tokenizer's file. The `bytes` tokenizer has no file.
     pub sha256: Option<String>,
 }
 
 enum TokenizerBackend {
-    /// id = byte.
+    /// Each byte is a token, whose id is the byte's value.
     Bytes,
-    File(Box<tokenizers::Tokenizer>),
-    World(World),
+    /// A `tokenizer.json`.
+    HuggingFace(Box<tokenizers::Tokenizer>),
+    /// RWKV's World vocabulary.
+    World(WorldTokenizer),
 }
 
+/// Whether encoding adds the tokenizer's special tokens, such as BOS, around the text.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SpecialTokens {
+    Add,
+    Omit,
+}
+
+/// A token, and where it is in the text that was encoded.
+#[derive(Clone, Copy)]
+pub(crate) struct TokenOffset {
+    pub id: u32,
+    /// The byte offset at which the token starts.
+    pub offset: usize,
+}
+
+// Loading.
 impl Tokenizer {
+    /// The location of the built-in byte tokenizer.
     pub const BYTES: &str = "bytes";
 
+    /// Returns the tokenizer in which each byte is a token.
     pub fn bytes() -> Self {
-        Self { model: TokenizerBackend::Bytes, template: None, end_token: None, name: Self::BYTES.into(), sha256: None }
+        Self {
+            backend: TokenizerBackend::Bytes,
+            template: None,
+            eos_token_id: None,
+            name: Self::BYTES.into(),
+            sha256: None,
+        }
     }
 
-    /// A tokenizer's location in a form that means the same from any folder.
-    pub fn anchor(location: &str, base: &Path) -> String {
-        if location == Self::BYTES { location.into() } else { Location::anchor(location, base) }
+    /// Resolves a tokenizer's location against `base`, so that it means the same from any working folder.
+    pub fn resolve_location(location: &str, base: &Path) -> String {
+        if location == Self::BYTES { location.into() } else { Location::resolve(location, base) }
     }
 
-    /// Opens `bytes`, or an anchored file, folder or hub id.
+    /// Opens `bytes`, or a resolved file, folder or hub id. The tokenizer's file must have the digest `pin`, if given.
     pub fn open(location: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Self> {
         if location == Self::BYTES {
             return Ok(Self::bytes());
         }
-        let (folder, file) = Location::open(location, progress)?;
-        let mut tokenizer = Self::in_folder(&folder, file.as_deref().unwrap_or("tokenizer.json"), pin, progress)?;
-        if file.is_some() {
+        let OpenedLocation { folder, file_name } = Location::open(location, progress)?;
+        let mut tokenizer =
+            Self::from_folder(&folder, file_name.as_deref().unwrap_or("tokenizer.json"), pin, progress)?;
+        if file_name.is_some() {
             tokenizer.name = location.into();
         }
         Ok(tokenizer)
     }
 
-    pub fn in_folder(folder: &ModelFolder, name: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Self> {
-        let path = folder.require(name, pin, progress)?;
-        let bytes = FILE.read_bytes(&path)?;
-        let text = file::decode(&bytes, &path)?;
-        let parsed = if World::is_vocabulary(&text) { Self::from_world(&text) } else { Self::from_json(&text) };
-        let mut tokenizer = parsed.map_err(|error| error.at(path.display()))?;
-        tokenizer.name = folder.pinned();
-        tokenizer.sha256 = Some(digest::of_bytes(&bytes));
-        tokenizer.or_template_of(folder, progress)
-    }
+    /// Loads a `tokenizer.json` or a World vocabulary from `folder`, with the chat template that goes with it.
+    pub fn from_folder(
+        folder: &ModelFolder,
+        file_name: &str,
+        pin: Option<&str>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let path = folder.require_file(file_name, pin, progress)?;
+        let contents = FILE_LIMIT.read_bytes(&path)?;
+        let text = encoding::decode(&contents, &path)?;
+        let backend = TokenizerBackend::parse(&text).map_err(|error| error.at(path.display()))?;
 
-    fn from_world(text: &str) -> Result<Self> {
-        Ok(Self { model: TokenizerBackend::World(World::parse(text)?), ..Self::bytes() }.or_rwkv_template())
-    }
-
-    pub fn from_json(json: &str) -> Result<Self> {
-        let unusable = |error| {
-            Error::input(format!("not a usable tokenizer.json: {error}"))
-                .fix("download it again, or name a Hugging Face tokenizer.json")
+        let is_rwkv = matches!(backend, TokenizerBackend::World(_));
+        let tokenizer = Self {
+            backend,
+            template: is_rwkv.then(ChatTemplate::rwkv),
+            eos_token_id: None,
+            name: folder.pinned_location(),
+            sha256: Some(digest::of_bytes(&contents)),
         };
-        let mut model: tokenizers::Tokenizer = json.parse().map_err(unusable)?;
-        // Some files ask for these, and either would falsify every count.
-        model.with_truncation(None).map_err(unusable)?.with_padding(None);
-        Ok(Self { model: TokenizerBackend::File(Box::new(model)), name: String::new(), ..Self::bytes() })
+        tokenizer.with_fallback_template_from(folder, progress)
     }
 
-    /// Takes the chat template and the end token from `folder`, unless it has them already.
-    pub fn or_template_of(mut self, folder: &ModelFolder, progress: &dyn Progress) -> Result<Self> {
+    /// If the tokenizer has no chat template, takes the one in `folder`, and also the EOS token if that is missing.
+    pub fn with_fallback_template_from(mut self, folder: &ModelFolder, progress: &dyn Progress) -> Result<Self> {
         if self.template.is_some() {
             return Ok(self);
         }
-        let config = template::tokenizer_config(folder, progress)?;
-        self.template = template::find(folder, &config, progress)?;
-        if let TokenizerBackend::File(model) = &self.model {
-            let end_token = config.get("eos_token").and_then(template::token_text);
-            self.end_token = self.end_token.or(end_token.and_then(|text| model.token_to_id(text)));
+        let config = TokenizerConfig::read(folder, progress)?;
+        if let Some(source) = find_template(folder, &config, progress)? {
+            self.template = ChatTemplate::new(source, &config);
+        }
+        if self.eos_token_id.is_none()
+            && let TokenizerBackend::HuggingFace(inner) = &self.backend
+            && let Some(eos_token) = config.eos_token()
+        {
+            self.eos_token_id = inner.token_to_id(eos_token);
         }
         Ok(self)
     }
 
-    pub fn or_rwkv_template(mut self) -> Self {
+    /// If the tokenizer has no chat template, gives it RWKV's.
+    pub fn with_fallback_rwkv_template(mut self) -> Self {
         self.template.get_or_insert_with(ChatTemplate::rwkv);
         self
     }
+}
 
-    /// The text that ends the assistant's turn, if the chat format has no token for that.
-    pub fn end_of_turn(&self) -> Option<&str> {
-        self.template.as_ref()?.end_of_turn
+impl TokenizerBackend {
+    /// Parses the text of a World vocabulary or of a `tokenizer.json`.
+    fn parse(text: &str) -> Result<Self> {
+        if world_file::is_vocabulary(text) {
+            return Ok(Self::World(WorldTokenizer::new(world_file::parse(text)?)));
+        }
+
+        let parse_error = |error| {
+            Error::input(format!("not a usable tokenizer.json: {error}"))
+                .fix("download it again, or name a Hugging Face tokenizer.json")
+        };
+        let mut inner: tokenizers::Tokenizer = text.parse().map_err(parse_error)?;
+        // Some files turn on truncation or padding, either of which would make every token count wrong.
+        inner.with_truncation(None).map_err(parse_error)?;
+        inner.with_padding(None);
+        Ok(Self::HuggingFace(Box::new(inner)))
     }
+}
 
-    /// The special token that goes in front of every prompt.
-    pub fn start_token(&self) -> Option<u32> {
-        let (framed, plain) = (self.encode("a", true).ok()?, self.encode("a", false).ok()?);
-        framed.first().copied().filter(|first| Some(first) != plain.first())
-    }
-
-    /// The start token as a chat template writes it.
-    pub fn start_token_text(&self) -> Option<String> {
-        self.start_token().map(|id| self.spelling(id)).filter(|text| !text.is_empty())
-    }
-
-    /// With `framed`, the tokenizer adds its special tokens, as a server does on the completions route.
-    pub fn encode(&self, text: &str, framed: bool) -> Result<Vec<u32>> {
-        match &self.model {
+// Encoding and decoding.
+impl Tokenizer {
+    /// Returns the token ids of `text`. A server adds the special tokens on its completions route.
+    pub fn encode(&self, text: &str, special_tokens: SpecialTokens) -> Result<Vec<u32>> {
+        match &self.backend {
             TokenizerBackend::Bytes => Ok(text.bytes().map(u32::from).collect()),
-            TokenizerBackend::World(_) => Ok(self.locate(text)?.into_iter().map(|(id, _)| id).collect()),
-            TokenizerBackend::File(model) => match model.encode_fast(text, framed) {
-                Ok(encoding) => Ok(encoding.get_ids().to_vec()),
-                Err(error) => Err(self.cannot_encode(&error)),
-            },
-        }
-    }
-
-    /// The ids of a completions prompt: framed, unless it is a rendered chat that brings its own start token.
-    pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
-        match self.encode(text, true)? {
-            framed if framed.len() > 1 && framed[0] == framed[1] => {
-                let plain = self.encode(text, false)?;
-                Ok(if framed[1..].starts_with(&plain) { plain } else { framed })
+            TokenizerBackend::World(_) => {
+                Ok(self.encode_with_offsets(text)?.into_iter().map(|token| token.id).collect())
             }
-            framed => Ok(framed),
+            TokenizerBackend::HuggingFace(inner) => {
+                let add_special_tokens = special_tokens == SpecialTokens::Add;
+                let encoding = inner.encode_fast(text, add_special_tokens).map_err(|error| self.encode_error(error))?;
+                Ok(encoding.get_ids().to_vec())
+            }
         }
     }
 
-    pub fn count(&self, text: &str) -> Result<usize> {
-        Ok(self.encode(text, false)?.len())
+    /// Encodes a completions prompt with special tokens, unless it is a rendered chat that already starts with BOS.
+    pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        let with_special = self.encode(text, SpecialTokens::Add)?;
+        let may_have_double_bos = matches!(with_special[..], [first, second, ..] if first == second);
+        if may_have_double_bos {
+            let plain = self.encode(text, SpecialTokens::Omit)?;
+            if with_special[1..].starts_with(&plain) {
+                return Ok(plain);
+            }
+        }
+        Ok(with_special)
     }
 
-    /// The end of `text` that surely has more than `tokens` tokens, or all of `text`.
+    /// Encodes `text` without special tokens, and returns each id with the byte offset at which its token starts.
     ///
-    /// Tokenizing takes over a hundred bytes of memory for each byte of text, so this counts one piece at a time.
-    pub fn tail<'a>(&self, text: &'a str, tokens: usize) -> Result<&'a str> {
-        const PIECE_BYTES: usize = 16 << 10;
-        /// A cut may split a token into several, but not into this many.
-        const TOKENS_PER_CUT: usize = 32;
-        let mut start = text.len();
-        let mut counted = 0;
-        while start > PIECE_BYTES && text.len() > tokens {
-            let cut = text.floor_char_boundary(start - PIECE_BYTES);
-            counted += self.count(&text[cut..start])?.saturating_sub(TOKENS_PER_CUT);
-            start = cut;
-            if counted > tokens {
-                return Ok(&text[start..]);
+    /// The tokens that make up one character all have the offset of that character.
+    pub fn encode_with_offsets(&self, text: &str) -> Result<Vec<TokenOffset>> {
+        let align = |(id, offset): (u32, usize)| TokenOffset { id, offset: text.floor_char_boundary(offset) };
+        match &self.backend {
+            TokenizerBackend::Bytes => Ok(text.bytes().map(u32::from).zip(0..text.len()).map(align).collect()),
+            TokenizerBackend::World(world) => match world.tokenize(text) {
+                Ok(tokens) => Ok(tokens.into_iter().map(align).collect()),
+                Err(byte) => Err(self.encode_error(format!("no token has byte {byte:#04x}"))),
+            },
+            TokenizerBackend::HuggingFace(inner) => {
+                let encoding = inner.encode(text, false).map_err(|error| self.encode_error(error))?;
+                let starts = encoding.get_offsets().iter().map(|&(start, _)| start);
+                Ok(encoding.get_ids().iter().copied().zip(starts).map(align).collect())
+            }
+        }
+    }
+
+    fn encode_error(&self, cause: impl Display) -> Error {
+        Error::input(format!("tokenizer {} cannot encode the text: {cause}", self.name))
+            .fix("use the model's own tokenizer")
+    }
+
+    /// Returns the number of tokens in `text`, without special tokens.
+    pub fn count_tokens(&self, text: &str) -> Result<usize> {
+        Ok(self.encode(text, SpecialTokens::Omit)?.len())
+    }
+
+    /// Returns the number of tokens in a prompt's text, or in the contents of its messages without the chat template.
+    pub fn count_prompt_tokens(&self, prompt: &Prompt) -> Result<usize> {
+        match prompt {
+            Prompt::Text(text) => self.count_tokens(text),
+            Prompt::Chat(messages) => messages.iter().map(|message| self.count_tokens(&message.text())).sum(),
+        }
+    }
+
+    /// Returns a suffix of `text` that certainly has more than `tokens` tokens, or else all of `text`.
+    ///
+    /// Tokenizing takes over a hundred bytes of memory for each byte of text, so this counts one chunk at a time.
+    pub fn suffix_longer_than<'a>(&self, text: &'a str, tokens: usize) -> Result<&'a str> {
+        const CHUNK_BYTES: usize = 16 << 10;
+        /// A cut between chunks may split a token into several, but not into this many.
+        const MAX_EXTRA_TOKENS_PER_CUT: usize = 32;
+
+        if text.len() <= tokens {
+            return Ok(text);
+        }
+        let mut suffix_start = text.len();
+        let mut min_suffix_tokens = 0;
+        while suffix_start > CHUNK_BYTES {
+            let chunk_start = text.floor_char_boundary(suffix_start - CHUNK_BYTES);
+            let chunk_tokens = self.count_tokens(&text[chunk_start..suffix_start])?;
+            min_suffix_tokens += chunk_tokens.saturating_sub(MAX_EXTRA_TOKENS_PER_CUT);
+            suffix_start = chunk_start;
+            if min_suffix_tokens > tokens {
+                return Ok(&text[suffix_start..]);
             }
         }
         Ok(text)
     }
 
-    /// Each token's id, and the byte at which it starts. The tokens of one character start together.
-    pub fn locate(&self, text: &str) -> Result<Vec<(u32, usize)>> {
-        match &self.model {
-            TokenizerBackend::Bytes => {
-                Ok(text.bytes().enumerate().map(|(at, byte)| (byte.into(), text.floor_char_boundary(at))).collect())
-            }
-            TokenizerBackend::World(world) => {
-                let found =
-                    world.locate(text).map_err(|byte| self.cannot_encode(&format!("no token has byte {byte:#04x}")))?;
-                Ok(found.into_iter().map(|(id, at)| (id, text.floor_char_boundary(at))).collect())
-            }
-            TokenizerBackend::File(model) => {
-                let encoding = model.encode(text, false).map_err(|error| self.cannot_encode(&error))?;
-                let starts = encoding.get_offsets().iter().map(|&(start, _)| text.floor_char_boundary(start));
-                Ok(encoding.get_ids().iter().copied().zip(starts).collect())
-            }
-        }
-    }
-
-    fn cannot_encode(&self, cause: &dyn std::fmt::Display) -> Error {
-        Error::input(format!("tokenizer {} cannot encode the text: {cause}", self.name))
-            .fix("use the model's own tokenizer")
-    }
-
-    /// The length of a prompt: that of its text, or of its messages' contents.
-    pub fn measure(&self, prompt: &Prompt) -> Result<usize> {
-        match prompt {
-            Prompt::Text(text) => self.count(text),
-            Prompt::Chat(messages) => messages.iter().map(|message| self.count(&message.text())).sum(),
-        }
-    }
-
-    /// The tokens that are matched in the text before the model sees it.
-    pub fn added_tokens(&self) -> Vec<String> {
-        let TokenizerBackend::File(model) = &self.model else { return Vec::new() };
-        model.get_added_tokens_decoder().into_values().map(|token| token.content).collect()
-    }
-
-    /// Special and unknown ids give no text. Broken characters become U+FFFD.
+    /// Returns the text of `ids`. Special and unknown ids give no text, and incomplete characters become U+FFFD.
     pub fn decode(&self, ids: &[u32]) -> String {
-        match &self.model {
-            TokenizerBackend::Bytes => {
-                let bytes: Vec<u8> = ids.iter().filter_map(|&id| u8::try_from(id).ok()).collect();
-                String::from_utf8_lossy(&bytes).into_owned()
-            }
+        let bytes: Vec<u8> = match &self.backend {
+            TokenizerBackend::Bytes => ids.iter().filter_map(|&id| u8::try_from(id).ok()).collect(),
             TokenizerBackend::World(world) => {
-                let bytes: Vec<u8> =
-                    ids.iter().filter_map(|&id| world.tokens.get(id as usize)).flatten().copied().collect();
-                String::from_utf8_lossy(&bytes).into_owned()
+                ids.iter().filter_map(|&id| world.tokens.get(id as usize)).flatten().copied().collect()
             }
-            // No decoder of the library fails on ids that it was able to look up.
-            TokenizerBackend::File(model) => model.decode(ids, true).unwrap_or_default(),
-        }
-    }
-
-    /// A token as its file spells it. Empty if the file lacks it.
-    pub fn spelling(&self, id: u32) -> String {
-        if let TokenizerBackend::File(model) = &self.model {
-            model.id_to_token(id).unwrap_or_default()
-        } else {
-            String::new()
-        }
-    }
-
-    /// The bytes that each id below `count` adds to a text.
-    pub fn pieces(&self, count: usize) -> Vec<Vec<u8>> {
-        match &self.model {
-            TokenizerBackend::Bytes => (0..=255).take(count).map(|byte| vec![byte]).collect(),
-            TokenizerBackend::World(world) => world.tokens.iter().take(count).cloned().collect(),
-            TokenizerBackend::File(model) => pieces::list(model, count),
-        }
-    }
-
-    /// The ordinary tokens in order of id, spelt as in a `tokenizer.json`. Empty for `bytes`.
-    pub fn spellings(&self) -> Vec<(u32, String)> {
-        let spell = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).replace(' ', "Ġ");
-        let model = match &self.model {
-            TokenizerBackend::Bytes => return Vec::new(),
-            TokenizerBackend::World(world) => return (0..).zip(world.tokens.iter().map(spell)).collect(),
-            TokenizerBackend::File(model) => model,
+            // None of the library's decoders fails on ids that it was able to look up.
+            TokenizerBackend::HuggingFace(inner) => return inner.decode(ids, true).unwrap_or_default(),
         };
-        let added = model.get_added_tokens_decoder();
-        let mut tokens: Vec<_> = model.get_vocab(false).into_iter().map(|(text, id)| (id, text)).collect();
-        tokens.retain(|(id, _)| !added.contains_key(id));
-        tokens.sort_unstable();
-        tokens
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+// The vocabulary.
+impl Tokenizer {
+    /// Returns the id of the special token that the tokenizer puts in front of every prompt, if there is one.
+    pub fn bos_token_id(&self) -> Option<u32> {
+        let with_special = self.encode("a", SpecialTokens::Add).ok()?;
+        let plain = self.encode("a", SpecialTokens::Omit).ok()?;
+        if with_special.first() == plain.first() {
+            return None;
+        }
+        with_special.first().copied()
     }
 
-    /// The conversation as the model expects it, ending where the assistant is to speak.
-    pub fn render(&self, messages: &[Message], date: TemplateDate) -> Result<String> {
-        self.render_with(messages, date, &TemplateVariables::new())
+    /// Returns the BOS token as a chat template writes it.
+    pub fn bos_token_text(&self) -> Option<String> {
+        let text = self.id_to_token(self.bos_token_id()?);
+        (!text.is_empty()).then_some(text)
     }
 
-    pub fn render_with(
+    /// Returns the added tokens, which are matched in the text before the rest of it is tokenized.
+    pub fn added_tokens(&self) -> Vec<String> {
+        let TokenizerBackend::HuggingFace(inner) = &self.backend else { return Vec::new() };
+        inner.get_added_tokens_decoder().into_values().map(|token| token.content).collect()
+    }
+
+    /// Returns a token as `tokenizer.json` writes it, or an empty string if there is no such token or file.
+    pub fn id_to_token(&self, id: u32) -> String {
+        let TokenizerBackend::HuggingFace(inner) = &self.backend else { return String::new() };
+        inner.id_to_token(id).unwrap_or_default()
+    }
+
+    /// Returns, for each id below `count`, the bytes that the token adds to a text.
+    pub fn token_bytes(&self, count: usize) -> Vec<Vec<u8>> {
+        match &self.backend {
+            TokenizerBackend::Bytes => (0..=u8::MAX).take(count).map(|byte| vec![byte]).collect(),
+            TokenizerBackend::World(world) => world.tokens.iter().take(count).cloned().collect(),
+            TokenizerBackend::HuggingFace(inner) => token_bytes::list(inner, count),
+        }
+    }
+
+    /// Returns the vocabulary without its added tokens, in order of id and written as in a `tokenizer.json`.
+    ///
+    /// The list is empty for the `bytes` tokenizer.
+    pub fn vocabulary(&self) -> Vec<(u32, String)> {
+        match &self.backend {
+            TokenizerBackend::Bytes => Vec::new(),
+            TokenizerBackend::World(world) => {
+                // Byte-level BPE writes a space as `Ġ`.
+                let tokens = world.tokens.iter().map(|bytes| String::from_utf8_lossy(bytes).replace(' ', "Ġ"));
+                (0..).zip(tokens).collect()
+            }
+            TokenizerBackend::HuggingFace(inner) => {
+                let added = inner.get_added_tokens_decoder();
+                let mut tokens: Vec<_> = inner.get_vocab(false).into_iter().map(|(text, id)| (id, text)).collect();
+                tokens.retain(|(id, _)| !added.contains_key(id));
+                tokens.sort_unstable();
+                tokens
+            }
+        }
+    }
+}
+
+// The chat template.
+impl Tokenizer {
+    /// Returns the text that ends the assistant's turn, if the chat format has no token for that.
+    pub fn end_of_turn(&self) -> Option<&str> {
+        self.template.as_ref()?.end_of_turn
+    }
+
+    /// Renders a conversation as the model expects it, ending where the assistant's reply begins.
+    pub fn apply_chat_template(&self, messages: &[Message], date: TemplateDate) -> Result<String> {
+        self.apply_chat_template_with(messages, date, &TemplateVariables::new())
+    }
+
+    /// Renders a conversation with additional template variables, such as `tools`.
+    pub fn apply_chat_template_with(
         &self,
         messages: &[Message],
         date: TemplateDate,
@@ -279,47 +357,50 @@ impl Tokenizer {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
     use crate::testing;
 
     #[test]
-    fn the_pieces_of_tokens_join_to_their_text() {
-        let (tokenizer, text) = (testing::sentencepiece(), "ab 東京\n🙂 cd");
-        let (pieces, ids) = (tokenizer.pieces(1000), tokenizer.encode(text, true).unwrap());
-        assert_eq!(
-            ids.iter().flat_map(|&id| pieces[id as usize].clone()).collect::<Vec<_>>(),
-            format!(" {text}").as_bytes()
-        );
+    fn the_bytes_of_tokens_join_to_their_text() {
+        let tokenizer = testing::sentencepiece_tokenizer();
+        let text = "ab 東京\n🙂 cd";
+        let bytes_by_id = tokenizer.token_bytes(1000);
+        let ids = tokenizer.encode(text, SpecialTokens::Add).unwrap();
+        let joined: Vec<u8> = ids.iter().flat_map(|&id| bytes_by_id[id as usize].clone()).collect();
+        assert_eq!(joined, format!(" {text}").as_bytes());
     }
 
     #[test]
-    fn a_tail_has_the_last_tokens_of_the_whole_text() {
-        let tokenizer = testing::sentencepiece();
+    fn a_suffix_has_the_last_tokens_of_the_whole_text() {
+        let tokenizer = testing::sentencepiece_tokenizer();
         let text = "ab 東京 cd ".repeat(8000);
-        let whole = tokenizer.encode(&text, false).unwrap();
-        let tail = tokenizer.encode(tokenizer.tail(&text, 100).unwrap(), false).unwrap();
-        assert!(tail.len() < whole.len() / 4);
-        assert_eq!(tail[tail.len() - 100..], whole[whole.len() - 100..]);
-        assert_eq!(tokenizer.tail(&text, whole.len()).unwrap().len(), text.len());
+        let whole = tokenizer.encode(&text, SpecialTokens::Omit).unwrap();
+        let suffix = tokenizer.encode(tokenizer.suffix_longer_than(&text, 100).unwrap(), SpecialTokens::Omit).unwrap();
+        assert!(suffix.len() < whole.len() / 4);
+        assert_eq!(suffix[suffix.len() - 100..], whole[whole.len() - 100..]);
+        assert_eq!(tokenizer.suffix_longer_than(&text, whole.len()).unwrap().len(), text.len());
     }
 
     #[test]
-    fn an_older_folder_gives_its_template_and_special_tokens_from_their_own_files() {
+    fn an_older_folder_has_its_template_and_special_tokens_in_separate_files() {
         let folder = tempfile::tempdir().unwrap();
         let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
         write("special_tokens_map.json", r#"{"eos_token": {"content": "<s>"}}"#);
         write("chat_template.json", r#"{"chat_template": "a{{ eos_token }}"}"#);
-        let folder = crate::assets::ModelFolder::Local(folder.path().into());
-        let tokenizer = super::Tokenizer { template: None, ..testing::sentencepiece() };
-        let tokenizer = tokenizer.or_template_of(&folder, &()).unwrap();
-        assert_eq!(tokenizer.render(&[], super::TemplateDate::Fixed).unwrap(), "a<s>");
-        assert_eq!(tokenizer.end_token, Some(0));
+
+        let without_template = Tokenizer { template: None, ..testing::sentencepiece_tokenizer() };
+        let tokenizer =
+            without_template.with_fallback_template_from(&ModelFolder::Local(folder.path().into()), &()).unwrap();
+        assert_eq!(tokenizer.apply_chat_template(&[], TemplateDate::Fixed).unwrap(), "a<s>");
+        assert_eq!(tokenizer.eos_token_id, Some(0));
     }
 
     #[test]
-    fn a_prompt_gets_one_start_token_whether_or_not_it_brings_its_own() {
-        let tokenizer = testing::sentencepiece();
-        let starts = |text| tokenizer.encode_prompt(text).unwrap().iter().filter(|&&id| id == 0).count();
-        assert_eq!([starts("ab cd"), starts("<s>ab cd")], [1, 1]);
-        assert_eq!(tokenizer.count("ab cd").unwrap(), 2);
+    fn a_prompt_gets_one_bos_token_whether_or_not_it_starts_with_one() {
+        let tokenizer = testing::sentencepiece_tokenizer();
+        let bos_count = |text| tokenizer.encode_prompt(text).unwrap().iter().filter(|&&id| id == 0).count();
+        assert_eq!(bos_count("ab cd"), 1);
+        assert_eq!(bos_count("<s>ab cd"), 1);
+        assert_eq!(tokenizer.count_tokens("ab cd").unwrap(), 2);
     }
 }

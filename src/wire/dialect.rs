@@ -1,10 +1,11 @@
-//! The dialects of OpenAI's protocol, and what each server does with a request.
+//! The dialects of OpenAI's protocol. All that differs between two servers is in their rows of `PROFILES`.
 
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+/// The kind of server behind an OpenAI-compatible endpoint, which a spec names as `target.server`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Dialect {
@@ -40,33 +41,6 @@ impl JsonSchema for Dialect {
     }
 }
 
-impl Dialect {
-    /// It rejects any field that OpenAI does not define.
-    pub fn is_strict(self) -> bool {
-        matches!(self, Self::Openai | Self::AzureOpenai)
-    }
-
-    pub fn optional_fields(self) -> &'static [&'static str] {
-        use Dialect::*;
-        match self {
-            Generic | LlamaCpp => {
-                &["top_k", "typical_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias"]
-            }
-            Vllm | Sglang => &["top_k", "repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias"],
-            TensorrtLlm => &["top_k", "repetition_penalty", "presence_penalty", "frequency_penalty"],
-            Tgi => &["frequency_penalty"],
-            Ollama => &["presence_penalty", "frequency_penalty"],
-            Openai | AzureOpenai => &["presence_penalty", "frequency_penalty", "logit_bias"],
-            Ai00 => &["top_k", "grammar", "state", "logit_bias"],
-            Inferlab => &OPTIONAL_FIELDS,
-        }
-    }
-
-    pub fn honours_ignore_eos(self) -> bool {
-        matches!(self, Self::Generic | Self::Vllm | Self::Sglang | Self::LlamaCpp | Self::TensorrtLlm | Self::Inferlab)
-    }
-}
-
 /// The request fields that only some servers honour.
 const OPTIONAL_FIELDS: [&str; 8] = [
     "top_k",
@@ -82,4 +56,280 @@ const OPTIONAL_FIELDS: [&str; 8] = [
 /// Returns the first optional field that is set and is not among the `supported` ones.
 pub(crate) fn first_unsupported_field(supported: &[&str], is_set: impl Fn(&str) -> bool) -> Option<&'static str> {
     OPTIONAL_FIELDS.into_iter().find(|field| is_set(field) && !supported.contains(field))
+}
+
+/// What a server can do, whichever wire API it is reached through.
+#[derive(Clone, Copy)]
+pub(crate) struct Capabilities {
+    /// The optional request fields that the server honours.
+    pub optional_fields: &'static [&'static str],
+    pub honours_ignore_eos: bool,
+    pub cache_reset: CacheResetMethod,
+    /// This is false for a server that closes each connection after its reply without saying so.
+    pub keeps_connections_open: bool,
+    /// The server applies its chat template to text prompts too, which makes them longer.
+    pub templates_text_prompts: bool,
+}
+
+/// The way in which a server's prefix cache is emptied or bypassed.
+#[derive(Clone, Copy)]
+pub(crate) enum CacheResetMethod {
+    Unavailable,
+    /// The server has `POST /reset_prefix_cache`.
+    ResetRoute,
+    /// The server may have vLLM's reset routes, and otherwise takes a `cache_salt`.
+    ResetRouteOrSalt,
+    /// The server has SGLang's `POST /flush_cache`.
+    FlushRoute,
+    /// A request turns the cache off with `cache_prompt: false`.
+    DisablePerRequest,
+}
+
+/// The capabilities of TGI on its own routes, as opposed to its OpenAI routes.
+pub(crate) const TGI_NATIVE: Capabilities = Capabilities {
+    optional_fields: &["top_k", "typical_p", "repetition_penalty", "frequency_penalty"],
+    honours_ignore_eos: false,
+    ..GENERIC.capabilities
+};
+
+/// How one kind of server speaks OpenAI's protocol.
+#[derive(Clone, Copy)]
+pub(crate) struct DialectProfile {
+    pub capabilities: Capabilities,
+    /// The values of `owned_by` in `/v1/models`, in lower case, by which the server is recognized.
+    pub owners: &'static [&'static str],
+    /// The server's `/health` route is about its model. A gateway's is about everything behind it.
+    pub health_is_of_model: bool,
+    /// The server states its length limits at `/info`.
+    pub has_info_route: bool,
+    pub unlisted_model: UnlistedModel,
+    /// The name of the output limit on the chat route.
+    pub chat_limit_field: &'static str,
+    pub repetition_penalty_field: &'static str,
+    /// The fields that turn off what the server would otherwise take from its model's files or its own defaults.
+    pub neutral_fields: &'static [NeutralField],
+    /// The server has stop sequences of its own, which only an empty `stop` turns off.
+    pub has_default_stop: bool,
+    pub accepts_stream_options: bool,
+    /// The server refuses a `top_p` of 1, and samples at any lower one, whatever the temperature.
+    pub top_p_turns_sampling_on: bool,
+    pub start_token: StartTokenHandling,
+}
+
+/// What a server does with a request for a model that it does not list.
+#[derive(Clone, Copy)]
+pub(crate) enum UnlistedModel {
+    Refused,
+    /// The server's only model answers to any name.
+    AnsweredByOnlyModel,
+    Unknown,
+}
+
+/// A sampling field with the value that makes it do nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct NeutralField {
+    pub name: &'static str,
+    /// The value, as JSON text.
+    pub value: &'static str,
+    /// The field changes the output at a temperature of 0 too.
+    pub affects_greedy: bool,
+}
+
+/// How a text prompt that begins with the start token is kept from getting a second one.
+#[derive(Clone, Copy)]
+pub(crate) enum StartTokenHandling {
+    /// The server always adds the token, so the prompt is sent without its own.
+    StripFromPrompt,
+    /// The request sets `add_special_tokens: false`.
+    DisableSpecialTokens,
+    /// The server adds the token only where it is missing.
+    LeaveToServer,
+}
+
+const NEUTRAL_TOP_P: NeutralField = NeutralField { name: "top_p", value: "1.0", affects_greedy: false };
+
+const GENERIC: DialectProfile = DialectProfile {
+    capabilities: Capabilities {
+        optional_fields: &[
+            "top_k",
+            "typical_p",
+            "repetition_penalty",
+            "presence_penalty",
+            "frequency_penalty",
+            "logit_bias",
+        ],
+        honours_ignore_eos: true,
+        cache_reset: CacheResetMethod::Unavailable,
+        keeps_connections_open: true,
+        templates_text_prompts: false,
+    },
+    owners: &[],
+    health_is_of_model: false,
+    has_info_route: false,
+    unlisted_model: UnlistedModel::Unknown,
+    chat_limit_field: "max_tokens",
+    repetition_penalty_field: "repetition_penalty",
+    neutral_fields: &[],
+    has_default_stop: false,
+    accepts_stream_options: true,
+    top_p_turns_sampling_on: false,
+    start_token: StartTokenHandling::StripFromPrompt,
+};
+
+const VLLM: DialectProfile = DialectProfile {
+    capabilities: Capabilities {
+        optional_fields: &["top_k", "repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias"],
+        cache_reset: CacheResetMethod::ResetRouteOrSalt,
+        ..GENERIC.capabilities
+    },
+    owners: &["vllm"],
+    health_is_of_model: true,
+    unlisted_model: UnlistedModel::Refused,
+    neutral_fields: &[
+        NeutralField { name: "repetition_penalty", value: "1.0", affects_greedy: true },
+        NEUTRAL_TOP_P,
+        NeutralField { name: "top_k", value: "-1", affects_greedy: false },
+    ],
+    start_token: StartTokenHandling::DisableSpecialTokens,
+    ..GENERIC
+};
+
+const SGLANG: DialectProfile = DialectProfile {
+    capabilities: Capabilities { cache_reset: CacheResetMethod::FlushRoute, ..VLLM.capabilities },
+    owners: &["sglang"],
+    health_is_of_model: true,
+    neutral_fields: VLLM.neutral_fields,
+    ..GENERIC
+};
+
+const LLAMA_CPP: DialectProfile = DialectProfile {
+    capabilities: Capabilities {
+        cache_reset: CacheResetMethod::DisablePerRequest,
+        keeps_connections_open: false,
+        ..GENERIC.capabilities
+    },
+    owners: &["llamacpp", "llama.cpp"],
+    health_is_of_model: true,
+    unlisted_model: UnlistedModel::AnsweredByOnlyModel,
+    repetition_penalty_field: "repeat_penalty",
+    neutral_fields: &[
+        NEUTRAL_TOP_P,
+        NeutralField { name: "top_k", value: "0", affects_greedy: false },
+        NeutralField { name: "min_p", value: "0.0", affects_greedy: false },
+    ],
+    ..GENERIC
+};
+
+const TGI: DialectProfile = DialectProfile {
+    capabilities: Capabilities { optional_fields: &["frequency_penalty"], ..TGI_NATIVE },
+    health_is_of_model: true,
+    has_info_route: true,
+    unlisted_model: UnlistedModel::AnsweredByOnlyModel,
+    top_p_turns_sampling_on: true,
+    ..GENERIC
+};
+
+const OLLAMA: DialectProfile = DialectProfile {
+    capabilities: Capabilities {
+        optional_fields: &["presence_penalty", "frequency_penalty"],
+        honours_ignore_eos: false,
+        templates_text_prompts: true,
+        ..GENERIC.capabilities
+    },
+    health_is_of_model: true,
+    ..GENERIC
+};
+
+const TENSORRT_LLM: DialectProfile = DialectProfile {
+    capabilities: Capabilities {
+        optional_fields: &["top_k", "repetition_penalty", "presence_penalty", "frequency_penalty"],
+        ..GENERIC.capabilities
+    },
+    owners: &["tensorrt_llm"],
+    health_is_of_model: true,
+    start_token: StartTokenHandling::DisableSpecialTokens,
+    ..GENERIC
+};
+
+/// OpenAI and Azure reject any field that OpenAI does not define.
+const OPENAI: DialectProfile = DialectProfile {
+    capabilities: Capabilities {
+        optional_fields: &["presence_penalty", "frequency_penalty", "logit_bias"],
+        honours_ignore_eos: false,
+        ..GENERIC.capabilities
+    },
+    chat_limit_field: "max_completion_tokens",
+    ..GENERIC
+};
+
+const AI00: DialectProfile = DialectProfile {
+    capabilities: Capabilities {
+        optional_fields: &["top_k", "grammar", "state", "logit_bias"],
+        honours_ignore_eos: false,
+        ..GENERIC.capabilities
+    },
+    health_is_of_model: true,
+    // Ai00 stops at a blank line unless it is told otherwise.
+    has_default_stop: true,
+    accepts_stream_options: false,
+    ..GENERIC
+};
+
+const INFERLAB: DialectProfile = DialectProfile {
+    capabilities: Capabilities {
+        optional_fields: &OPTIONAL_FIELDS,
+        cache_reset: CacheResetMethod::ResetRoute,
+        ..GENERIC.capabilities
+    },
+    owners: &["inferlab"],
+    health_is_of_model: true,
+    unlisted_model: UnlistedModel::AnsweredByOnlyModel,
+    start_token: StartTokenHandling::LeaveToServer,
+    ..GENERIC
+};
+
+const PROFILES: [(Dialect, &DialectProfile); 11] = [
+    (Dialect::Generic, &GENERIC),
+    (Dialect::Vllm, &VLLM),
+    (Dialect::Sglang, &SGLANG),
+    (Dialect::LlamaCpp, &LLAMA_CPP),
+    (Dialect::Tgi, &TGI),
+    (Dialect::Ollama, &OLLAMA),
+    (Dialect::TensorrtLlm, &TENSORRT_LLM),
+    (Dialect::Openai, &OPENAI),
+    (Dialect::AzureOpenai, &OPENAI),
+    (Dialect::Ai00, &AI00),
+    (Dialect::Inferlab, &INFERLAB),
+];
+
+impl Dialect {
+    pub fn profile(self) -> &'static DialectProfile {
+        let row = PROFILES.iter().find(|(dialect, _)| *dialect == self);
+        row.expect("every dialect has a row").1
+    }
+
+    /// Returns the dialect of the server that lists its models as owned by `owner`.
+    pub fn from_owner(owner: &str) -> Option<Self> {
+        let owner = owner.to_lowercase();
+        let row = PROFILES.iter().find(|(_, profile)| profile.owners.contains(&owner.as_str()));
+        row.map(|(dialect, _)| *dialect)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn every_dialect_of_the_schema_has_a_profile_whose_neutral_values_are_numbers() {
+        let schema = Dialect::json_schema(&mut SchemaGenerator::default());
+        for name in schema.get("enum").unwrap().as_array().unwrap() {
+            let dialect = Dialect::deserialize(name).unwrap();
+            for field in dialect.profile().neutral_fields {
+                assert!(field.value.parse::<Value>().unwrap().is_number(), "{name}: {}", field.name);
+            }
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The framing of an HTTP/1.1 reply. It lends out the body where it lies, and keeps none of it.
+//! An incremental parser of an HTTP/1.1 response. It passes on slices of the body without copying them.
 
 use http::StatusCode;
 
@@ -7,31 +7,39 @@ const MAX_HEADERS: usize = 256;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum ResponsePart<'a> {
-    /// The status, and the `Content-Encoding`, which is empty if there is none.
-    Head(StatusCode, &'a str),
+    Head {
+        status: StatusCode,
+        /// The `Content-Encoding`, which is empty if there is none.
+        encoding: &'a str,
+    },
     Body(&'a [u8]),
 }
 
 #[derive(Default)]
 pub(crate) struct ResponseParser {
     state: ParserState,
+    /// The bytes of a head that is not complete yet.
     head: Vec<u8>,
-    /// The server will close after this reply, or the bytes after it cannot be trusted.
-    is_last: bool,
+    /// The server will close the connection after this response, or has sent stray bytes after it.
+    must_close: bool,
 }
 
+/// What the parser expects next.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum ParserState {
     #[default]
     Head,
     /// This many bytes of a body of known length are left.
-    Sized(u64),
-    UntilClose,
-    /// The digits of a chunk's size so far.
+    SizedBody(u64),
+    /// The body lasts until the connection closes.
+    BodyUntilClose,
+    /// The parser is in a chunk's size, whose digits so far have this value.
     ChunkSize(Option<u64>),
-    /// The rest of the line that gave this size.
-    ChunkLine(u64),
+    /// The parser is in the rest of the line that gave this chunk size.
+    ChunkExtension(u64),
+    /// This many bytes of a chunk are left.
     ChunkData(u64),
+    /// The line break after a chunk's data comes next.
     ChunkEnd,
     Trailer {
         at_line_start: bool,
@@ -39,75 +47,79 @@ enum ParserState {
     Done,
 }
 
+/// The result of one step of the parser.
+struct Transition {
+    consumed_bytes: usize,
+    next: ParserState,
+}
+
 impl ResponseParser {
-    /// The error says what is not HTTP about the bytes.
+    /// Parses the next bytes of the response. The error says what about them is not HTTP.
     pub fn push(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(ResponsePart)) -> Result<(), String> {
         while let Some(&byte) = bytes.first() {
-            let mut body = |most: u64| {
-                let count = most.min(bytes.len() as u64);
-                emit(ResponsePart::Body(&bytes[..count as usize]));
-                (count as usize, most - count)
-            };
-            let (taken, next) = match self.state {
-                ParserState::Head => self.take_head(bytes, emit)?,
-                ParserState::UntilClose => (body(u64::MAX).0, ParserState::UntilClose),
-                ParserState::Sized(left) => match body(left) {
-                    (taken, 0) => (taken, ParserState::Done),
-                    (taken, left) => (taken, ParserState::Sized(left)),
-                },
-                ParserState::ChunkData(left) => match body(left) {
-                    (taken, 0) => (taken, ParserState::ChunkEnd),
-                    (taken, left) => (taken, ParserState::ChunkData(left)),
-                },
+            let transition = match self.state {
+                ParserState::Head => self.parse_head(bytes, emit)?,
+                ParserState::BodyUntilClose => {
+                    emit(ResponsePart::Body(bytes));
+                    Transition { consumed_bytes: bytes.len(), next: self.state }
+                }
+                ParserState::SizedBody(left) => {
+                    let count = emit_body(bytes, left, emit);
+                    let next = match left - count as u64 {
+                        0 => ParserState::Done,
+                        left => ParserState::SizedBody(left),
+                    };
+                    Transition { consumed_bytes: count, next }
+                }
+                ParserState::ChunkData(left) => {
+                    let count = emit_body(bytes, left, emit);
+                    let next = match left - count as u64 {
+                        0 => ParserState::ChunkEnd,
+                        left => ParserState::ChunkData(left),
+                    };
+                    Transition { consumed_bytes: count, next }
+                }
                 ParserState::Done => {
-                    self.is_last = true;
+                    self.must_close = true;
                     break;
                 }
-                between => (1, between_chunks(between, byte).ok_or("its chunks are malformed")?),
+                state => {
+                    let next = parse_chunk_framing(state, byte).ok_or("its chunks are malformed")?;
+                    Transition { consumed_bytes: 1, next }
+                }
             };
-            (bytes, self.state) = (&bytes[taken..], next);
+            bytes = &bytes[transition.consumed_bytes..];
+            self.state = transition.next;
         }
         Ok(())
     }
 
-    fn take_head(&mut self, bytes: &[u8], emit: &mut impl FnMut(ResponsePart)) -> Result<(usize, ParserState), String> {
-        let earlier = self.head.len();
+    fn parse_head(&mut self, bytes: &[u8], emit: &mut impl FnMut(ResponsePart)) -> Result<Transition, String> {
+        let earlier_bytes = self.head.len();
         self.head.extend(bytes);
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut head = httparse::Response::new(&mut headers);
-        let length = match head.parse(&self.head).map_err(|error| error.to_string())? {
+        let head_bytes = match head.parse(&self.head).map_err(|error| error.to_string())? {
             httparse::Status::Complete(length) => length,
             httparse::Status::Partial if self.head.len() > MAX_HEAD_BYTES => return Err("its head does not end".into()),
-            httparse::Status::Partial => return Ok((bytes.len(), ParserState::Head)),
+            httparse::Status::Partial => {
+                return Ok(Transition { consumed_bytes: bytes.len(), next: ParserState::Head });
+            }
         };
         let status = StatusCode::from_u16(head.code.unwrap_or(0)).map_err(|error| error.to_string())?;
-        let values = |name: &str| -> Vec<String> {
-            let lists = head.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
-            lists
-                .flat_map(|header| header.value.split(|&byte| byte == b','))
-                .map(|value| String::from_utf8_lossy(value).trim().to_lowercase())
-                .collect()
-        };
-        let (connection, lengths) = (values("connection"), values("content-length"));
-        let state = match (values("transfer-encoding").last(), lengths.first()) {
-            _ if status.is_informational() => ParserState::Head,
-            _ if matches!(status.as_u16(), 204 | 304) => ParserState::Done,
-            (Some(coding), _) if coding == "chunked" => ParserState::ChunkSize(None),
-            (Some(_), _) | (None, None) => ParserState::UntilClose,
-            (None, Some(first)) => match first.parse().ok().filter(|_| lengths.iter().all(|other| other == first)) {
-                Some(0) => ParserState::Done,
-                Some(length) => ParserState::Sized(length),
-                None => return Err("its content-length is malformed".into()),
-            },
-        };
-        let says = |word: &str| connection.iter().any(|said| said == word);
-        self.is_last = says("close") || (head.version == Some(0) && !says("keep-alive"));
-        let encoding = values("content-encoding").join(", ");
+        let next = state_after_head(status, &head)?;
+
+        let connection = header_values(&head, "connection");
+        let has_option = |option: &str| connection.iter().any(|value| value == option);
+        let is_http_1_0 = head.version == Some(0);
+        self.must_close = has_option("close") || (is_http_1_0 && !has_option("keep-alive"));
+
+        let encoding = header_values(&head, "content-encoding").join(", ");
         self.head = Vec::new();
-        if state != ParserState::Head {
-            emit(ResponsePart::Head(status, &encoding));
+        if !status.is_informational() {
+            emit(ResponsePart::Head { status, encoding: &encoding });
         }
-        Ok((length - earlier, state))
+        Ok(Transition { consumed_bytes: head_bytes - earlier_bytes, next })
     }
 
     pub fn has_head(&self) -> bool {
@@ -118,36 +130,78 @@ impl ResponseParser {
         self.state == ParserState::Done
     }
 
-    /// Whether the reply is whole if the connection closes now.
-    pub fn may_close(&self) -> bool {
-        matches!(self.state, ParserState::Done | ParserState::UntilClose)
+    /// Returns whether the response is complete if the connection closes now.
+    pub fn is_complete_on_close(&self) -> bool {
+        matches!(self.state, ParserState::Done | ParserState::BodyUntilClose)
     }
 
-    /// Whether the connection can carry another request.
+    /// Returns whether the connection can carry another request.
     pub fn is_reusable(&self) -> bool {
-        self.is_done() && !self.is_last
+        self.is_done() && !self.must_close
     }
 }
 
-/// One byte of what stands between the data of two chunks.
-fn between_chunks(state: ParserState, byte: u8) -> Option<ParserState> {
-    Some(match (state, byte, char::from(byte).to_digit(16)) {
-        (ParserState::ChunkSize(size), _, Some(digit)) => {
-            ParserState::ChunkSize(Some(size.unwrap_or(0).checked_mul(16)? + u64::from(digit)))
-        }
-        (ParserState::ChunkSize(Some(0)) | ParserState::ChunkLine(0), b'\n', _) => {
-            ParserState::Trailer { at_line_start: true }
-        }
-        (ParserState::ChunkSize(Some(size)) | ParserState::ChunkLine(size), b'\n', _) => ParserState::ChunkData(size),
-        (ParserState::ChunkSize(Some(size)), b'\r' | b';' | b' ' | b'\t', _) | (ParserState::ChunkLine(size), ..) => {
-            ParserState::ChunkLine(size)
-        }
-        (ParserState::ChunkEnd | ParserState::Trailer { .. }, b'\r', _) => state,
-        (ParserState::ChunkEnd, b'\n', _) => ParserState::ChunkSize(None),
-        (ParserState::Trailer { at_line_start: true }, b'\n', _) => ParserState::Done,
-        (ParserState::Trailer { .. }, ..) => ParserState::Trailer { at_line_start: byte == b'\n' },
+/// Emits at most `limit` of the bytes as body, and returns how many that was.
+fn emit_body(bytes: &[u8], limit: u64, emit: &mut impl FnMut(ResponsePart)) -> usize {
+    let count = limit.min(bytes.len() as u64) as usize;
+    emit(ResponsePart::Body(&bytes[..count]));
+    count
+}
+
+/// Returns the comma-separated values of all headers of this name, in lower case.
+fn header_values(head: &httparse::Response, name: &str) -> Vec<String> {
+    head.headers
+        .iter()
+        .filter(|header| header.name.eq_ignore_ascii_case(name))
+        .flat_map(|header| header.value.split(|&byte| byte == b','))
+        .map(|value| String::from_utf8_lossy(value).trim().to_lowercase())
+        .collect()
+}
+
+/// Decides how the body is framed, by the rules of RFC 9112, section 6.3.
+fn state_after_head(status: StatusCode, head: &httparse::Response) -> Result<ParserState, String> {
+    if status.is_informational() {
+        return Ok(ParserState::Head);
+    }
+    if matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+        return Ok(ParserState::Done);
+    }
+    if let Some(coding) = header_values(head, "transfer-encoding").last() {
+        return Ok(if coding == "chunked" { ParserState::ChunkSize(None) } else { ParserState::BodyUntilClose });
+    }
+    let lengths = header_values(head, "content-length");
+    let Some(first) = lengths.first() else {
+        return Ok(ParserState::BodyUntilClose);
+    };
+    let all_agree = lengths.iter().all(|length| length == first);
+    match first.parse() {
+        Ok(0) if all_agree => Ok(ParserState::Done),
+        Ok(length) if all_agree => Ok(ParserState::SizedBody(length)),
+        _ => Err("its content-length is malformed".into()),
+    }
+}
+
+/// Returns the state after one byte of the framing around chunks, or `None` if the byte does not belong there.
+fn parse_chunk_framing(state: ParserState, byte: u8) -> Option<ParserState> {
+    use ParserState::*;
+
+    if let ChunkSize(size) = state
+        && let Some(digit) = char::from(byte).to_digit(16)
+    {
+        let size = size.unwrap_or(0).checked_mul(16)? + u64::from(digit);
+        return Some(ChunkSize(Some(size)));
+    }
+    let next = match (state, byte) {
+        (ChunkSize(Some(0)) | ChunkExtension(0), b'\n') => Trailer { at_line_start: true },
+        (ChunkSize(Some(size)) | ChunkExtension(size), b'\n') => ChunkData(size),
+        (ChunkSize(Some(size)), b'\r' | b';' | b' ' | b'\t') | (ChunkExtension(size), _) => ChunkExtension(size),
+        (ChunkEnd | Trailer { .. }, b'\r') => state,
+        (ChunkEnd, b'\n') => ChunkSize(None),
+        (Trailer { at_line_start: true }, b'\n') => Done,
+        (Trailer { .. }, _) => Trailer { at_line_start: byte == b'\n' },
         _ => return None,
-    })
+    };
+    Some(next)
 }
 
 #[cfg(test)]
@@ -155,9 +209,10 @@ mod tests {
     use super::*;
 
     fn parse(pieces: &[&[u8]]) -> Result<(String, ResponseParser), String> {
-        let (mut parser, mut seen) = (ResponseParser::default(), String::new());
+        let mut parser = ResponseParser::default();
+        let mut seen = String::new();
         let mut emit = |part: ResponsePart| match part {
-            ResponsePart::Head(status, _) => seen += &format!("{} ", status.as_u16()),
+            ResponsePart::Head { status, .. } => seen += &format!("{} ", status.as_u16()),
             ResponsePart::Body(bytes) => seen += std::str::from_utf8(bytes).unwrap(),
         };
         pieces.iter().try_for_each(|piece| parser.push(piece, &mut emit))?;
@@ -180,11 +235,11 @@ mod tests {
             for (before, after) in (0..reply.len()).map(|cut| reply.as_bytes().split_at(cut)) {
                 let (seen, parser) = parse(&[before, after]).unwrap();
                 assert_eq!((&*seen, parser.is_done(), parser.is_reusable()), (expected, true, is_reusable));
-                assert!(!parse(&[before]).unwrap().1.may_close());
+                assert!(!parse(&[before]).unwrap().1.is_complete_on_close());
             }
         }
         let (seen, parser) = parse(&[b"HTTP/1.1 200 OK\r\n\r\nab", b"c"]).unwrap();
-        assert_eq!((&*seen, parser.may_close(), parser.is_reusable()), ("200 abc", true, false));
+        assert_eq!((&*seen, parser.is_complete_on_close(), parser.is_reusable()), ("200 abc", true, false));
         assert!(!parse(&[b"HTTP/1.1 204 X\r\n\r\nstray"]).unwrap().1.is_reusable());
     }
 

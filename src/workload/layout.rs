@@ -1,35 +1,80 @@
-//! How many entries a run needs, and which of them each case sends.
+//! Works out how many entries a run needs, how they are cut into slices, and which of them each case sends.
 
-use super::population::{Round, Slice};
+use std::ops::Range;
+
+use super::size_limit::{ENTRY_OVERHEAD_TOKENS, check_population_size};
 use crate::{
     error::{Error, Result},
     spec::{CachePolicy, Case, Pace, Settings},
 };
 
-/// The most prompt tokens in a population, all of which is held in memory: about 7 GB of text.
-const MAX_TOKENS: u64 = 1 << 30;
-/// The most that is made for one repeat of closed loops with only a duration, whose need is a guess: about 450 MB.
-const GUESS_TOKENS: u64 = 1 << 26;
-/// What an entry takes beside its prompt, counted as tokens.
-const ENTRY_TOKENS: u64 = 64;
-/// Cases times repeats.
-const MOST_ROUNDS: usize = 100_000;
-const GUESS_A_STREAM: usize = 1000;
+/// The limit on cases times repeats.
+const MAX_ROUNDS: usize = 100_000;
+/// A closed loop with only a duration sends an unknown number of requests. Each of its streams is given this many.
+const ESTIMATED_REQUESTS_PER_STREAM: usize = 1000;
+/// The most tokens that are generated for one repeat of such closed loops: about 450 MB.
+const MAX_ESTIMATED_TOKENS: u64 = 1 << 26;
 
+/// The numbers of entries in one slice.
+#[derive(Clone, Copy)]
+pub(super) struct SliceSize {
+    pub warmup: usize,
+    pub measured: usize,
+}
+
+/// Returns the number of entries in all slices together.
+pub(super) fn total_entries(sizes: &[SliceSize]) -> usize {
+    sizes.iter().map(|size| size.warmup + size.measured).sum()
+}
+
+/// Returns the range of the population's entries that each slice takes.
+pub(super) fn slice_ranges(sizes: &[SliceSize]) -> Vec<Range<usize>> {
+    let mut ranges = Vec::with_capacity(sizes.len());
+    let mut start = 0;
+    for size in sizes {
+        let end = start + size.warmup + size.measured;
+        ranges.push(start..end);
+        start = end;
+    }
+    ranges
+}
+
+/// One case of one repeat, and the entries that it sends.
+pub(crate) struct Round {
+    /// The index of the case among the load's cases.
+    pub case: usize,
+    pub repeat: u32,
+    /// The index of the slice that holds the round's entries.
+    pub slice: usize,
+    /// The warm-up entries, as indices into the whole population.
+    pub warmup: Range<usize>,
+    /// The measured entries, as indices into the whole population.
+    pub measured: Range<usize>,
+}
+
+/// The error of a file that has fewer rows than the run needs.
+pub(super) struct TooFewRows {
+    pub needed: usize,
+}
+
+/// The parts of a spec that decide the number and the sizes of the slices.
+///
+/// All cases have the same warm-up, duration and kind of pace, so those are read from the first case.
 pub(super) struct PopulationLayout {
     cases: Vec<Case>,
     repeats: u32,
-    /// Each case and repeat has its own slice. Otherwise all send the same one.
-    is_fresh: bool,
+    /// Whether each round has a slice of its own, as under `cache: fresh`. Otherwise all rounds send the same slice.
+    has_slice_per_round: bool,
     is_search: bool,
 }
 
 impl PopulationLayout {
     pub fn new(spec: &Settings) -> Result<Self> {
-        let (cases, repeats) = (spec.load.cases(), spec.load.repeats());
-        if cases.len().saturating_mul(repeats as usize) > MOST_ROUNDS {
+        let cases = spec.load.cases();
+        let repeats = spec.load.repeats();
+        if cases.len().saturating_mul(repeats as usize) > MAX_ROUNDS {
             let cause = format!(
-                "{} cases, {repeats} times each, are more than the {MOST_ROUNDS} that a run may have",
+                "{} cases, {repeats} times each, are more than the {MAX_ROUNDS} that a run may have",
                 cases.len()
             );
             return Err(Error::input(cause).fix("list fewer cases in `load`, or lower `load.repeats`"));
@@ -37,17 +82,24 @@ impl PopulationLayout {
         Ok(Self {
             cases,
             repeats,
-            is_fresh: spec.cache == Some(CachePolicy::Fresh),
+            has_slice_per_round: spec.cache == Some(CachePolicy::Fresh),
             is_search: spec.load.search.is_some(),
         })
     }
 
+    /// Returns the number of warm-up entries in each slice.
     pub fn warmup(&self) -> usize {
         self.cases[0].warmup
     }
 
-    /// How much of a trace one slice plays, in the trace's own milliseconds, if a duration alone decides that.
-    pub fn window_ms(&self) -> Option<f64> {
+    fn round_count(&self) -> usize {
+        self.cases.len() * self.repeats as usize
+    }
+
+    /// Returns the span of a trace that one slice plays, in the trace's own milliseconds.
+    ///
+    /// There is such a window only if a duration alone limits the trace.
+    pub fn trace_window_ms(&self) -> Option<f64> {
         match self.cases[0] {
             Case { pace: Pace::Trace { trace, .. }, duration: Some(duration), requests: None, .. } => {
                 Some(duration.0.as_secs_f64() * 1e3 * trace.speed)
@@ -56,134 +108,175 @@ impl PopulationLayout {
         }
     }
 
-    /// The same for all slices together.
-    pub fn windows_ms(&self) -> Option<f64> {
-        self.window_ms().map(|window| window * self.wishes().len() as f64)
+    /// Returns the sum of the trace windows of all slices.
+    pub fn total_trace_window_ms(&self) -> Option<f64> {
+        Some(self.trace_window_ms()? * self.slice_demands().len() as f64)
     }
 
-    /// The measured entries that each slice would like. `None` is all that there are.
-    fn wishes(&self) -> Vec<Option<usize>> {
-        let wishes = self.cases.iter().map(wish);
-        match self.is_fresh {
-            true => wishes.cycle().take(self.cases.len() * self.repeats as usize).collect(),
-            false => vec![wishes.collect::<Option<Vec<_>>>().and_then(|counts| counts.into_iter().max())],
+    /// Returns how many measured entries each slice could use. `None` stands for as many as the source has.
+    fn slice_demands(&self) -> Vec<Option<usize>> {
+        let demands = self.cases.iter().map(case_demand);
+        if self.has_slice_per_round {
+            return demands.cycle().take(self.round_count()).collect();
         }
+        let limited_demands: Option<Vec<usize>> = demands.collect();
+        vec![limited_demands.and_then(|counts| counts.into_iter().max())]
     }
 
-    /// The entries that would fill every wish. `None` is all that there are.
-    pub fn wanted(&self) -> Option<usize> {
-        self.wishes()
-            .into_iter()
-            .try_fold(0usize, |sum, wish| Some(sum.saturating_add(self.warmup()).saturating_add(wish?)))
-    }
-
-    /// The slices of a source without end, whose prompts have about `tokens` tokens.
-    pub fn generate(&self, tokens: u64) -> Result<Vec<(usize, usize)>> {
-        let is_guess = matches!(self.cases[0], Case { requests: None, pace: Pace::Closed { .. }, .. });
-        let mut wishes: Vec<usize> = self.wishes().into_iter().flatten().collect();
-        if is_guess {
-            // A budget for each repeat, so that more repeats only append.
-            let room = (GUESS_TOKENS / (tokens + ENTRY_TOKENS)) as usize;
-            wishes = wishes.chunks(self.cases.len()).flat_map(|repeat| shrink(repeat, room)).collect();
+    /// Returns how many entries the run could use, with warm-up. `None` stands for as many as the source has.
+    pub fn total_demand(&self) -> Option<usize> {
+        let mut total = 0usize;
+        for demand in self.slice_demands() {
+            total = total.saturating_add(self.warmup()).saturating_add(demand?);
         }
-        let entries =
-            wishes.iter().fold(0u64, |sum, &wish| sum.saturating_add(self.warmup() as u64).saturating_add(wish as u64));
-        check_size(entries, entries.saturating_mul(tokens))?;
-        Ok(wishes.into_iter().map(|measured| (self.warmup(), measured)).collect())
+        Some(total)
     }
 
-    /// The slices of `available` rows, of which `timestamp` gives the times. The error is how many are needed.
-    pub fn allot(
+    /// Returns the slice sizes for a source that can generate any number of prompts, of about `prompt_tokens` each.
+    pub fn sizes_for_generated(&self, prompt_tokens: u64) -> Result<Vec<SliceSize>> {
+        let mut counts: Vec<usize> = self.slice_demands().into_iter().flatten().collect();
+        let is_demand_estimated = matches!(self.cases[0], Case { requests: None, pace: Pace::Closed { .. }, .. });
+        if is_demand_estimated {
+            // Each repeat has its own budget, so that adding repeats only appends entries.
+            let budget = (MAX_ESTIMATED_TOKENS / (prompt_tokens + ENTRY_OVERHEAD_TOKENS)) as usize;
+            counts =
+                counts.chunks(self.cases.len()).flat_map(|repeat| allocate_in_proportion(repeat, budget)).collect();
+        }
+
+        let mut entries = 0u64;
+        for &measured in &counts {
+            entries = entries.saturating_add(self.warmup() as u64).saturating_add(measured as u64);
+        }
+        check_population_size(entries, entries.saturating_mul(prompt_tokens))?;
+        Ok(self.with_warmup(counts))
+    }
+
+    /// Returns the slice sizes for a source with `available` rows. `timestamp_of` gives the time of a row by its index.
+    pub fn sizes_for_rows(
         &self,
         available: usize,
-        timestamp: impl Fn(usize) -> Option<f64>,
-    ) -> Result<Vec<(usize, usize)>, usize> {
-        let (wishes, warmup) = (self.wishes(), self.warmup());
-        let is_exact = self.cases[0].requests.is_some();
-        let needed = if is_exact { self.wanted().unwrap_or(usize::MAX) } else { wishes.len() * (warmup + 1) };
-        if available < needed {
-            return Err(needed);
-        }
-        let room = available - wishes.len() * warmup;
-        let wishes: Vec<usize> = wishes.iter().map(|wish| wish.unwrap_or(room)).collect();
-        // A search's later steps wish for rates that it may never reach, and must not starve the first.
-        let mut sizes = if self.is_search { level(&wishes, room) } else { shrink(&wishes, room) };
-        if let Some(window) = self.window_ms() {
-            let mut first = 0;
-            for size in &mut sizes {
-                first += warmup;
-                let times = || (first..first + *size).filter_map(&timestamp);
-                let end = times().fold(f64::INFINITY, f64::min) + window;
-                // The rows may be in any order. One past the last that is due shows that the trace did not run out.
-                let last_due = (0..).zip(times()).filter(|(_, time)| *time < end).last().map_or(0, |(row, _)| row);
-                *size = (*size).min(last_due + 2);
-                first += *size;
-            }
-        }
-        Ok(sizes.into_iter().map(|measured| (warmup, measured)).collect())
-    }
-
-    pub fn rounds(&self, slices: &[Slice]) -> Vec<Round> {
-        let round = |number: usize| {
-            let (case, slice) = (number % self.cases.len(), if self.is_fresh { number } else { 0 });
-            let (start, end) = (slices[slice].entries.start, slices[slice].entries.end);
-            let middle = start + self.warmup();
-            let end = wish(&self.cases[case]).map_or(end, |count| end.min(middle.saturating_add(count)));
-            Round {
-                case,
-                repeat: (number / self.cases.len()) as u32,
-                slice,
-                warmup: start..middle,
-                measured: middle..end,
-            }
+        timestamp_of: impl Fn(usize) -> Option<f64>,
+    ) -> Result<Vec<SliceSize>, TooFewRows> {
+        let demands = self.slice_demands();
+        let needed = match self.cases[0].requests {
+            Some(_) => self.total_demand().unwrap_or(usize::MAX),
+            None => demands.len() * (self.warmup() + 1),
         };
-        (0..self.cases.len() * self.repeats as usize).map(round).collect()
-    }
-}
-
-fn wish(case: &Case) -> Option<usize> {
-    case.requests.or_else(|| match (case.pace, case.duration?.0.as_secs_f64()) {
-        (Pace::Closed { concurrency }, _) => Some(GUESS_A_STREAM * concurrency as usize),
-        // Six standard deviations above the expected count, and a burst more.
-        (Pace::Open { rate, arrival, .. }, seconds) => {
-            let (expected, spread) = (rate * seconds, arrival.shape().map_or(0.0, f64::recip));
-            Some((expected + 6.0 * (expected * spread).sqrt() + 16.0 * spread + 2.0) as usize)
+        if available < needed {
+            return Err(TooFewRows { needed });
         }
-        (Pace::Trace { .. }, _) => None,
-    })
+
+        let budget = available - demands.len() * self.warmup();
+        let demands: Vec<usize> = demands.iter().map(|demand| demand.unwrap_or(budget)).collect();
+        // The later steps of a search ask for rates that it may never reach, and must not starve the first steps.
+        let mut counts = if self.is_search {
+            allocate_max_min_fair(&demands, budget)
+        } else {
+            allocate_in_proportion(&demands, budget)
+        };
+
+        if let Some(window_ms) = self.trace_window_ms() {
+            let mut start = 0;
+            for count in &mut counts {
+                start += self.warmup();
+                let timestamps = (start..start + *count).filter_map(&timestamp_of);
+                *count = (*count).min(rows_to_cover_window(timestamps, window_ms));
+                start += *count;
+            }
+        }
+        Ok(self.with_warmup(counts))
+    }
+
+    fn with_warmup(&self, measured_counts: Vec<usize>) -> Vec<SliceSize> {
+        measured_counts.into_iter().map(|measured| SliceSize { warmup: self.warmup(), measured }).collect()
+    }
+
+    /// Assigns entries to each case of each repeat.
+    pub fn rounds(&self, sizes: &[SliceSize]) -> Vec<Round> {
+        let ranges = slice_ranges(sizes);
+        let round = |number: usize| {
+            let case = number % self.cases.len();
+            let repeat = (number / self.cases.len()) as u32;
+            let slice = if self.has_slice_per_round { number } else { 0 };
+
+            let entries = &ranges[slice];
+            let measured_start = entries.start + self.warmup();
+            let measured_end = match case_demand(&self.cases[case]) {
+                Some(count) => entries.end.min(measured_start.saturating_add(count)),
+                None => entries.end,
+            };
+            Round { case, repeat, slice, warmup: entries.start..measured_start, measured: measured_start..measured_end }
+        };
+        (0..self.round_count()).map(round).collect()
+    }
 }
 
-/// `wishes`, cut down in proportion to fill `room`. Each keeps at least one.
-fn shrink(wishes: &[usize], room: usize) -> Vec<usize> {
-    let total: u128 = wishes.iter().map(|&wish| wish as u128).sum();
-    if total <= room as u128 {
-        return wishes.into();
+/// Returns how many measured entries a case could use. `None` stands for as many as the source has.
+fn case_demand(case: &Case) -> Option<usize> {
+    if case.requests.is_some() {
+        return case.requests;
     }
-    let spare = room.saturating_sub(wishes.len()) as u128;
-    let mut sum = 0;
-    let share = |&wish: &usize| {
-        let before = sum * spare / total;
-        sum += wish as u128;
-        1 + (sum * spare / total - before) as usize
-    };
-    wishes.iter().map(share).collect()
+    let seconds = case.duration?.0.as_secs_f64();
+    match case.pace {
+        Pace::Closed { concurrency } => Some(ESTIMATED_REQUESTS_PER_STREAM * concurrency as usize),
+        Pace::Open { rate, arrival, .. } => {
+            let expected = rate * seconds;
+            // This is the variance of the number of arrivals, divided by its mean.
+            let dispersion = arrival.gamma_shape().map_or(0.0, f64::recip);
+            let standard_deviation = (expected * dispersion).sqrt();
+            let burst = 16.0 * dispersion;
+            Some((expected + 6.0 * standard_deviation + burst + 2.0) as usize)
+        }
+        Pace::Trace { .. } => None,
+    }
 }
 
-/// `wishes`, with the largest cut to one size, so that they fit `room`.
-fn level(wishes: &[usize], room: usize) -> Vec<usize> {
-    let (mut order, mut sizes, mut left): (Vec<usize>, _, _) = ((0..wishes.len()).collect(), wishes.to_vec(), room);
-    order.sort_by_key(|&index| wishes[index]);
-    for (done, index) in order.into_iter().enumerate() {
-        sizes[index] = wishes[index].min(left / (wishes.len() - done));
-        left -= sizes[index];
+/// Returns how many rows with these timestamps a slice needs to play `window_ms` from the earliest of them.
+///
+/// The rows may be in any order. The count includes one row after the last that is due, which shows that the trace did
+/// not run out.
+fn rows_to_cover_window(timestamps: impl Iterator<Item = f64> + Clone, window_ms: f64) -> usize {
+    let end = timestamps.clone().fold(f64::INFINITY, f64::min) + window_ms;
+    let mut last_due = 0;
+    for (index, timestamp) in timestamps.enumerate() {
+        if timestamp < end {
+            last_due = index;
+        }
     }
-    sizes
+    last_due + 2
 }
 
-pub(super) fn check_size(entries: u64, tokens: u64) -> Result<()> {
-    if entries.saturating_mul(ENTRY_TOKENS).saturating_add(tokens) > MAX_TOKENS {
-        return Err(Error::input(format!("{entries} entries with about {tokens} tokens are more than a population holds"))
-            .fix(format!("lower `load.requests`, `load.duration`, `load.repeats`, a search's `max_steps` or the lengths: the limit is {MAX_TOKENS} tokens, with {ENTRY_TOKENS} more for each entry")));
+/// Scales `demands` down in proportion so that they add up to `budget`, if they exceed it. Each gets at least one.
+fn allocate_in_proportion(demands: &[usize], budget: usize) -> Vec<usize> {
+    let total: u128 = demands.iter().map(|&demand| demand as u128).sum();
+    if total <= budget as u128 {
+        return demands.into();
     }
-    Ok(())
+
+    // Rounding the running total, and not each share, makes the shares add up exactly.
+    let distributable = budget.saturating_sub(demands.len()) as u128;
+    let mut shares = Vec::with_capacity(demands.len());
+    let mut running_total = 0;
+    for &demand in demands {
+        let start = running_total * distributable / total;
+        running_total += demand as u128;
+        let end = running_total * distributable / total;
+        shares.push(1 + (end - start) as usize);
+    }
+    shares
+}
+
+/// Meets the small `demands` in full, and cuts the large ones to one size, so that all fit in `budget`.
+fn allocate_max_min_fair(demands: &[usize], budget: usize) -> Vec<usize> {
+    let mut smallest_first: Vec<usize> = (0..demands.len()).collect();
+    smallest_first.sort_by_key(|&index| demands[index]);
+
+    let mut shares = vec![0; demands.len()];
+    let mut remaining = budget;
+    for (served, index) in smallest_first.into_iter().enumerate() {
+        let equal_share = remaining / (demands.len() - served);
+        shares[index] = demands[index].min(equal_share);
+        remaining -= shares[index];
+    }
+    shares
 }

@@ -1,182 +1,131 @@
-//! A frozen population: its entries, its slices and its digests.
+//! A population: all entries of a run, cut into slices, with their digests.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet, HashSet},
-    io::Write,
+    io::{self, Write},
     ops::Range,
     sync::Arc,
 };
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Number, Value};
-
-use super::{compose::Words, layout::PopulationLayout};
+use super::{
+    compose::WordList,
+    entry::Entry,
+    layout::{self, PopulationLayout, Round, SliceSize},
+};
 use crate::{digest::Hasher, request::Prompt};
 
-/// One line of a frozen population: one request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(title = "inferlab population entry")]
-pub(crate) struct Entry {
-    /// The entry's name.
-    pub session_id: String,
-    /// The most tokens to generate.
-    #[schemars(range(min = 1))]
-    pub output_length: u32,
-    #[serde(flatten)]
-    pub prompt: Prompt,
-    /// When `load.trace` sends it, in milliseconds. Only differences count.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub timestamp: Option<Number>,
-    /// Merged into the request's body.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub extra: Option<Box<Map<String, Value>>>,
-    #[serde(skip)]
-    pub facts: EntryMetadata,
-}
+/// Two text prompts that start with this many equal bytes are taken to share a prefix on purpose.
+const MIN_DELIBERATE_PREFIX_BYTES: usize = 512;
 
-/// What is known of an entry beside its frozen bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct EntryMetadata {
-    /// The prompt's length under the spec's tokenizer.
-    pub input_length: u32,
-    /// How much of that it is meant to share with other entries.
-    pub shared_length: u32,
-    /// How much of it a cache may rightly have from the entries before it.
-    pub reusable_length: u32,
-    /// Its line in the source's file, or 0.
-    pub line: u32,
-    /// Whether inferlab made up the prompt's text, which may then be salted.
-    pub is_generated: bool,
-}
-
-impl Entry {
-    pub fn new(session_id: String, prompt: Prompt, output_length: u32, facts: EntryMetadata) -> Self {
-        Self { session_id, output_length, prompt, timestamp: None, extra: None, facts }
-    }
-
-    /// The entry's bytes in the frozen file, which its digests are taken over.
-    pub fn line(&self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(self).expect("an entry is plain data");
-        line.push(b'\n');
-        line
-    }
-
-    /// A field that the entry adds to its request.
-    pub fn extra_field(&self, name: &str) -> Option<&Value> {
-        self.extra.as_ref()?.get(name)
-    }
-
-    /// How a message names it.
-    pub fn label(&self) -> String {
-        let name = crate::text::excerpt(&self.session_id, 60);
-        if self.facts.line == 0 {
-            format!("entry {name}")
-        } else {
-            format!("entry {name}, from line {} of the source", self.facts.line)
-        }
-    }
-
-    pub fn milliseconds(&self) -> Option<f64> {
-        self.timestamp.as_ref()?.as_f64()
-    }
-}
-
-/// What a source gives: its entries, how they are cut into slices, and where they came from.
+/// What a source returns: its entries, how they are cut into slices, and where they came from.
 pub(super) struct SourceOutput {
     pub entries: Vec<Entry>,
-    /// Each slice's warm-up and measured entries.
-    pub sizes: Vec<(usize, usize)>,
+    pub slice_sizes: Vec<SliceSize>,
     pub provenance: Provenance,
-    /// The words that its generated prompts are made of, if they are made of words.
-    pub words: Option<Words>,
+    /// The word list that the prompts were generated from, if they were.
+    pub word_list: Option<WordList>,
 }
 
+/// The file that a population came from, and what was left out of it.
 #[derive(Default)]
 pub(crate) struct Provenance {
     /// The digest of the dataset, the replayed file or the corpus.
     pub sha256: Option<String>,
-    /// Rows that were passed over, by reason.
+    /// The number of rows that were dropped, by reason.
     pub dropped: BTreeMap<String, u64>,
-    /// The fields of the chosen rows that were not used.
+    /// The names of the fields of the selected rows that were not used.
     pub ignored_fields: BTreeSet<String>,
 }
 
+/// Every request of a run.
 pub(crate) struct Population {
     pub entries: Vec<Entry>,
     pub slices: Vec<Slice>,
-    /// Each case of the first repeat, then of the second, and so on.
+    /// One round for each case of the first repeat, then for each case of the second, and so on.
     pub rounds: Vec<Round>,
-    /// `sha256sum` of the frozen file.
+    /// What `sha256sum` prints for the frozen file.
     pub sha256: String,
     pub provenance: Provenance,
-    /// Finding a tokenizer's words is slow, so they are kept for salting.
-    pub(super) words: Option<Arc<Words>>,
+    /// The source's word list, which is kept for salting because it is slow to build.
+    pub(super) word_list: Option<Arc<WordList>>,
 }
 
+/// A range of the population's entries: some for warm-up, followed by the measured ones.
 pub(crate) struct Slice {
     pub entries: Range<usize>,
     pub sha256: String,
 }
 
-/// One case of one repeat, and the entries that it sends.
-pub(crate) struct Round {
-    pub case: usize,
-    pub repeat: u32,
-    pub slice: usize,
-    pub warmup: Range<usize>,
-    pub measured: Range<usize>,
-}
-
 impl Population {
-    pub(super) fn new(
-        SourceOutput { entries, sizes, provenance, words }: SourceOutput,
-        layout: &PopulationLayout,
-    ) -> Self {
-        let (mut slices, mut whole, mut start) = (Vec::new(), Hasher::default(), 0);
-        for (warmup, measured) in sizes {
-            let (range, mut own) = (start..start + warmup + measured, Hasher::default());
-            for line in entries[range.clone()].iter().map(Entry::line) {
-                own.update(&line);
-                whole.update(&line);
+    pub(super) fn new(output: SourceOutput, layout: &PopulationLayout) -> Self {
+        let SourceOutput { entries, slice_sizes, provenance, word_list } = output;
+
+        let mut slices = Vec::new();
+        let mut population_hasher = Hasher::default();
+        for range in layout::slice_ranges(&slice_sizes) {
+            let mut slice_hasher = Hasher::default();
+            for entry in &entries[range.clone()] {
+                let line = entry.to_json_line();
+                slice_hasher.update(&line);
+                population_hasher.update(&line);
             }
-            start = range.end;
-            slices.push(Slice { entries: range, sha256: own.finish() });
+            slices.push(Slice { entries: range, sha256: slice_hasher.finish() });
         }
+
         Self {
             entries,
-            rounds: layout.rounds(&slices),
             slices,
-            sha256: whole.finish(),
+            rounds: layout.rounds(&slice_sizes),
+            sha256: population_hasher.finish(),
             provenance,
-            words: words.map(Arc::new),
+            word_list: word_list.map(Arc::new),
         }
     }
 
-    /// Whether the entries are meant to share prefixes. A frozen file does not say, but its contents
-    /// show it: a system message that all start with, or prompts with the same long opening.
+    /// Whether the entries are meant to share prefixes.
+    ///
+    /// A frozen file does not declare this, so the prompts themselves are examined too.
     pub fn shares_prefixes(&self) -> bool {
-        const OPENING_BYTES: usize = 512;
-        let system = |entry: &Entry| match &entry.prompt {
-            Prompt::Chat(messages) => {
-                messages.first().filter(|first| first.role == "system").map(|first| first.text().into_owned())
-            }
-            Prompt::Text(_) => None,
-        };
-        let first = self.entries.first().and_then(system);
-        let is_common = |entry| {
-            system(entry)
-                .zip(first.as_ref())
-                .is_some_and(|(own, first)| own.starts_with(first) || first.starts_with(&own))
-        };
-        let mut openings = HashSet::new();
-        let repeats_opening = |entry: &'_ Entry| matches!(&entry.prompt, Prompt::Text(text) if text.as_bytes().get(..OPENING_BYTES).is_some_and(|opening| !openings.insert(opening.to_vec())));
-        self.entries.iter().any(|entry| entry.facts.shared_length > 0)
-            || (self.entries.len() > 1 && self.entries.iter().all(is_common))
-            || self.entries.iter().any(repeats_opening)
+        let is_declared = self.entries.iter().any(|entry| entry.metadata.shared_length > 0);
+        is_declared || self.has_common_system_message() || self.has_long_common_prefix()
     }
 
-    pub fn write(&self, out: &mut dyn Write) -> std::io::Result<()> {
-        self.entries.iter().try_for_each(|entry| out.write_all(&entry.line()))
+    /// Whether there are several entries, and each one's system message is a prefix or an extension of the first one's.
+    fn has_common_system_message(&self) -> bool {
+        let [first_entry, _, ..] = &self.entries[..] else { return false };
+        let Some(first) = system_message(first_entry) else { return false };
+        self.entries.iter().all(|entry| {
+            system_message(entry).is_some_and(|other| other.starts_with(&*first) || first.starts_with(&*other))
+        })
     }
+
+    /// Whether any two text prompts have a long prefix in common.
+    fn has_long_common_prefix(&self) -> bool {
+        let mut prefixes = HashSet::new();
+        for entry in &self.entries {
+            if let Prompt::Text(text) = &entry.prompt
+                && let Some(prefix) = text.as_bytes().get(..MIN_DELIBERATE_PREFIX_BYTES)
+                && !prefixes.insert(prefix)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Writes the frozen file.
+    pub fn write_json_lines(&self, out: &mut dyn Write) -> io::Result<()> {
+        for entry in &self.entries {
+            out.write_all(&entry.to_json_line())?;
+        }
+        Ok(())
+    }
+}
+
+/// Returns the text of the system message that an entry's chat starts with.
+fn system_message(entry: &Entry) -> Option<Cow<'_, str>> {
+    let Prompt::Chat(messages) = &entry.prompt else { return None };
+    let first = messages.first()?;
+    (first.role == "system").then(|| first.text())
 }

@@ -1,14 +1,15 @@
-//! Makes generated prompts new to a server that may have cached them.
+//! Salts generated prompts, so that they are new to a server that may have cached them.
 //!
 //! A prefix cache is of no use beyond the first token that differs, so only the first few tokens of a prompt are
-//! replaced. Each new token follows from the salt and from the old tokens up to its place. So prompts that shared a prefix
-//! still share one of that length, and every prompt keeps its length.
+//! replaced. Each new token depends on the salt and on the old tokens up to its position. So prompts that shared a
+//! prefix still share one of the same length, and every prompt keeps its length.
 
 use std::{ops::Range, sync::Arc};
 
 use super::{
-    Entry, Population,
-    compose::{Frame, Words},
+    compose::{PromptWrapper, WordList},
+    entry::Entry,
+    population::Population,
 };
 use crate::{
     error::{Error, Result},
@@ -18,94 +19,134 @@ use crate::{
     text::Tokenizer,
 };
 
-/// Even with an alphabet of 62 letters, two salts give the same start less than once in a billion times.
+/// The number of tokens to replace. Even with an alphabet of 62 letters, two salts then give the same tokens less than
+/// once in a billion times.
 const SALTED_TOKENS: usize = 6;
-/// A cut may change how the text after it is tokenized. Then one token more is replaced, up to this many.
-const MOST_SALTED_TOKENS: usize = 48;
-/// How much text is tokenized for each token that is needed.
-const BYTES_PER_TOKEN: usize = 24;
-/// Stands for a user's text, to find where a chat template puts it.
-const MARKER: &str = "inferlabmarker";
+/// A replacement may change how the text after it is tokenized. One more token is then replaced, up to this many.
+const MAX_SALTED_TOKENS: usize = 48;
+/// How many bytes of the prompt are tokenized for each token that is needed.
+const WINDOW_BYTES_PER_TOKEN: usize = 24;
+/// A stand-in for the user's text, which shows where a chat template puts that text.
+const CONTENT_MARKER: &str = "inferlabmarker";
 
+/// Replaces the first tokens of generated prompts.
 pub(crate) struct Salter {
-    words: Arc<Words>,
-    /// Whether the prompts are made of those words and nothing else, so that no tokenizer is needed to count them.
-    is_plain: bool,
-    /// The bytes of a chat template before and after the generated text.
-    template_head: usize,
-    template_tail: usize,
+    word_list: Arc<WordList>,
+    /// Whether the prompts consist only of words from the list, so that counting their tokens needs no tokenizer.
+    prompts_are_only_words: bool,
+    /// The bytes that the chat template puts before the generated text.
+    template_prefix_bytes: usize,
+    /// The bytes that the chat template puts after the generated text.
+    template_suffix_bytes: usize,
+}
+
+/// An edit of a prompt's text.
+struct TextReplacement {
+    bytes: Range<usize>,
+    new_text: String,
 }
 
 impl Salter {
     pub fn new(spec: &Settings, population: &Population, tokenizer: &Tokenizer) -> Result<Self> {
-        let frame = Frame::new(tokenizer, spec.text_kind())?;
-        let framed = frame.prompt(MARKER.into())?;
-        let (head, tail) = match &framed {
-            Prompt::Text(text) => text.split_once(MARKER).unwrap_or_default(),
+        let wrapper = PromptWrapper::new(tokenizer, spec.text_prompt_kind())?;
+        let sample = wrapper.wrap(CONTENT_MARKER.into())?;
+        let (template_prefix, template_suffix) = match &sample {
+            Prompt::Text(text) => text.split_once(CONTENT_MARKER).unwrap_or_default(),
             Prompt::Chat(_) => ("", ""),
         };
-        let words = population.words.clone().map_or_else(|| Words::new(tokenizer).map(Arc::new), Ok)?;
-        let is_plain = population.words.is_some() && !frame.is_rendered();
-        Ok(Self { words, is_plain, template_head: head.len(), template_tail: tail.len() })
-    }
-
-    /// A generated entry with its prompt salted.
-    pub fn apply(&self, entry: &Entry, salt: u64, tokenizer: &Tokenizer) -> Result<Entry> {
-        let mut salted = entry.clone();
-        let done = match &mut salted.prompt {
-            Prompt::Text(text) => {
-                let own = self.template_head..text.len().saturating_sub(self.template_tail);
-                self.replace_start(text, own, salt, tokenizer)?
-            }
-            Prompt::Chat(messages) => {
-                let mut text = messages[0].text().into_owned();
-                let own = 0..text.len();
-                let done = self.replace_start(&mut text, own, salt, tokenizer)?;
-                messages[0].content = text.into();
-                done
-            }
+        let word_list = match &population.word_list {
+            Some(word_list) => Arc::clone(word_list),
+            None => Arc::new(WordList::new(tokenizer)?),
         };
-        done.then_some(salted).ok_or_else(|| {
-            Error::input(format!("{} cannot be salted without changing its length", entry.label()))
-                .fix("use longer prompts or another `tokenizer`, or send them as they are with `cache: uncontrolled`")
+        Ok(Self {
+            word_list,
+            prompts_are_only_words: population.word_list.is_some() && !wrapper.renders_template(),
+            template_prefix_bytes: template_prefix.len(),
+            template_suffix_bytes: template_suffix.len(),
         })
     }
 
-    /// Replaces the first tokens of the part `own` of `text`. False if every way to do so changes the token count.
-    fn replace_start(&self, text: &mut String, own: Range<usize>, salt: u64, tokenizer: &Tokenizer) -> Result<bool> {
-        let Some(content) = text.get(own.clone()) else { return Ok(false) };
-        if self.is_plain
-            && let Some(pieces) = self.words.first_pieces(content, SALTED_TOKENS)
-        {
-            text.replace_range(..self.words.spell(&pieces).len(), &self.new_start(&pieces, pieces.len(), salt));
-            return Ok(true);
+    /// Returns a copy of a generated entry with its prompt salted.
+    pub fn apply(&self, entry: &Entry, salt: u64, tokenizer: &Tokenizer) -> Result<Entry> {
+        let salt_text = |text: &mut String, generated: Range<usize>| -> Result<()> {
+            let Some(replacement) = self.find_replacement(text, generated, salt, tokenizer)? else {
+                return Err(Error::input(format!("{} cannot be salted without changing its length", entry.label()))
+                    .fix("use longer prompts or another `tokenizer`, or send them as they are with `cache: uncontrolled`"));
+            };
+            text.replace_range(replacement.bytes, &replacement.new_text);
+            Ok(())
+        };
+
+        let mut salted = entry.clone();
+        match &mut salted.prompt {
+            Prompt::Text(text) => {
+                let generated = self.template_prefix_bytes..text.len().saturating_sub(self.template_suffix_bytes);
+                salt_text(text, generated)?;
+            }
+            Prompt::Chat(messages) => {
+                let mut text = messages[0].text().into_owned();
+                let generated = 0..text.len();
+                salt_text(&mut text, generated)?;
+                messages[0].content = text.into();
+            }
         }
-        for wanted in SALTED_TOKENS..=MOST_SALTED_TOKENS {
-            let window = &content[..content.ceil_char_boundary((wanted + 2) * BYTES_PER_TOKEN)];
-            let tokens = tokenizer.locate(window)?;
-            let cut = tokens.get(wanted).map_or(window.len(), |&(_, start)| window[..start].trim_end().len());
-            let old_ids: Vec<u32> = tokens.iter().take(wanted).map(|&(id, _)| id).collect();
-            let before = &text[..own.start];
-            let length = tokenizer.count(&[before, window].concat())?;
-            // Inside a template, the old start may have a token more or less than it has alone.
-            for count in [old_ids.len(), old_ids.len().saturating_sub(1), old_ids.len() + 1] {
-                let start = self.new_start(&old_ids, count, salt.wrapping_add(wanted as u64));
-                if count > 0 && tokenizer.count(&[before, &start, &window[cut..]].concat())? == length {
-                    text.replace_range(own.start..own.start + cut, &start);
-                    return Ok(true);
+        Ok(salted)
+    }
+
+    /// Finds new first tokens for the `generated` bytes of `text`. Returns `None` if every try changes the token count.
+    fn find_replacement(
+        &self,
+        text: &str,
+        generated: Range<usize>,
+        salt: u64,
+        tokenizer: &Tokenizer,
+    ) -> Result<Option<TextReplacement>> {
+        let Some(content) = text.get(generated.clone()) else { return Ok(None) };
+        if self.prompts_are_only_words
+            && let Some(old_words) = self.word_list.leading_words(content, SALTED_TOKENS)
+        {
+            let bytes = 0..self.word_list.join(&old_words).len();
+            return Ok(Some(TextReplacement { bytes, new_text: self.salted_words(&old_words, old_words.len(), salt) }));
+        }
+
+        let template_prefix = &text[..generated.start];
+        for replaced_tokens in SALTED_TOKENS..=MAX_SALTED_TOKENS {
+            let window = &content[..content.ceil_char_boundary((replaced_tokens + 2) * WINDOW_BYTES_PER_TOKEN)];
+            let tokens = tokenizer.encode_with_offsets(window)?;
+            let replaced_bytes = match tokens.get(replaced_tokens) {
+                Some(token) => window[..token.offset].trim_end().len(),
+                None => window.len(),
+            };
+            let old_ids: Vec<u32> = tokens.iter().take(replaced_tokens).map(|token| token.id).collect();
+            let old_length = tokenizer.count_tokens(&[template_prefix, window].concat())?;
+
+            // Inside a template, the replaced text may have one token more or less than it has alone.
+            for word_count in [old_ids.len(), old_ids.len().saturating_sub(1), old_ids.len() + 1] {
+                if word_count == 0 {
+                    continue;
+                }
+                let new_text = self.salted_words(&old_ids, word_count, salt.wrapping_add(replaced_tokens as u64));
+                let new_length =
+                    tokenizer.count_tokens(&[template_prefix, &new_text, &window[replaced_bytes..]].concat())?;
+                if new_length == old_length {
+                    let bytes = generated.start..generated.start + replaced_bytes;
+                    return Ok(Some(TextReplacement { bytes, new_text }));
                 }
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
-    fn new_start(&self, old_ids: &[u32], count: usize, salt: u64) -> String {
+    /// Returns a text of `count` words, each of which depends on the salt and on the `old_ids` up to its position.
+    fn salted_words(&self, old_ids: &[u32], count: usize, salt: u64) -> String {
         let old_ids: Vec<u64> = old_ids.iter().map(|&id| id.into()).collect();
-        let piece = |place: usize| {
-            // Adding the old token to a draw that does not depend on it keeps different tokens different.
-            let draw = RandomStream::new(salt, "salt", &old_ids[..place]).next_u64() >> 1;
-            self.words.numbered(place, draw + old_ids.get(place).copied().unwrap_or(0))
-        };
-        self.words.spell(&(0..count).map(piece).collect::<Vec<_>>())
+        let mut words = Vec::with_capacity(count);
+        for position in 0..count {
+            // The draw does not depend on the old token, so adding that token keeps different tokens different.
+            let draw = RandomStream::new(salt, "salt", &old_ids[..position]).next_u64() >> 1;
+            let old_id = old_ids.get(position).copied().unwrap_or(0);
+            words.push(self.word_list.word_for_number(position, draw + old_id));
+        }
+        self.word_list.join(&words)
     }
 }

@@ -1,267 +1,206 @@
-//! Baselines, comparisons and searches.
+//! Tests how gates judge a run, alone and against a baseline.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    remote::against,
-    server::{Response, Server, complete},
-    support::{Ran, Sandbox, assert_conforms},
+    mock_server::{MockServer, Response, completion_response},
+    support::{
+        CommandOutput, Sandbox, assert_contains, assert_matches_schema, assert_not_contains,
+        exit_code::{BAD_INPUT, FAILED, INCONCLUSIVE, SUCCESS},
+        sandbox_targeting,
+    },
 };
 
-const GATE: &str = "gates=[{metric: ttft_ms.p50, max_regression: 5%}]";
-
-/// Gives each repeat's requests this time to their first token, in place of what the clock said.
-pub fn retime(sandbox: &Sandbox, folder: &str, milliseconds: &[u64]) {
-    let (records, run) = (format!("{folder}/records.jsonl"), format!("{folder}/run.json"));
-    let retimed = |(index, mut record): (u64, Value)| {
-        let (due, wait) =
-            (index * 1_000_000_000, milliseconds[record["repeat"].as_u64().unwrap() as usize] * 1_000_000);
-        let chunks = [0, 1, 2].map(|chunk| due + wait + chunk * 10_000_000);
-        (record["due_ns"], record["sent_ns"]) = (due.into(), due.into());
-        (record["chunks_ns"], record["done_ns"]) = (json!(chunks), chunks[2].into());
-        format!("{record}\n")
-    };
-    sandbox.write(&records, (0..).zip(sandbox.lines(&records)).map(retimed).collect::<String>());
-    let mut manifest = sandbox.json(&run);
-    manifest["cases"].as_array_mut().unwrap().iter_mut().for_each(|case| case["client"] = Value::Null);
-    sandbox.write(&run, manifest.to_string());
+/// Runs `spec.yaml` into `out`, with the results folder `base` as its baseline.
+fn run_with_baseline(sandbox: &Sandbox, out: &str, overrides: &[&str]) -> CommandOutput {
+    sandbox.run_spec_with_flags(&["--baseline", "base", "--out", out], overrides)
 }
 
 #[test]
-fn a_regression_gate_passes_fails_or_asks_for_repeats_alike_in_report_and_compare() {
-    let server = Server::openai(complete);
-    let sandbox = against(&server.url);
-    sandbox.run_spec("none", &[GATE]).refuses(2, &["nothing to compare against", "--baseline"]);
+fn gates_decide_the_exit_code() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    let cases = [
+        ("{metric: output_tokens.mean, at_least: 3, at_most: 3}", SUCCESS, "pass"),
+        ("{metric: output_tokens.p50, at_most: 2.9}", FAILED, "fail"),
+        ("{metric: cached_ratio, at_most: 1}", INCONCLUSIVE, "inconclusive"),
+        ("{metric: output_tokens.p99, at_most: 9}", INCONCLUSIVE, "inconclusive"),
+        ("{metric: cached_ratio, at_most: 1}, {metric: input_tokens.min, at_least: 13}", FAILED, "fail"),
+    ];
+    for (index, (gates, code, verdict)) in cases.into_iter().enumerate() {
+        let out = index.to_string();
+        sandbox.run_spec(&out, &[&format!("gates=[{gates}]")]).assert_exit_code(code);
+        assert_eq!(sandbox.summary(&out)["verdict"], verdict);
+    }
+}
+
+#[test]
+fn report_and_compare_agree_on_whether_a_regression_gate_passes_fails_or_needs_more_repeats() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    let gate = "gates=[{metric: ttft_ms.p50, max_regression: 5%}]";
+    sandbox.run_spec("none", &[gate]).assert_error(BAD_INPUT, &["nothing to compare against", "--baseline"]);
     assert!(server.requests().is_empty());
-    sandbox.run_spec("base", &["load.repeats=3"]).exits(0);
-    retime(&sandbox, "base", &[100, 101, 99]);
-    sandbox.run(&["run", "spec.yaml", "--out", "new", "--baseline", "base", "--set", "load.repeats=3", "--set", GATE]);
-    for (times, code, words) in [
-        ([100, 102, 101], 0, "within the allowance"),
-        ([130, 131, 129], 1, "+30.0%"),
-        ([95, 106, 100], 4, "more repeats"),
+
+    sandbox.run_spec("base", &["load.repeats=3"]).assert_exit_code(SUCCESS);
+    sandbox.overwrite_timings("base", &[100, 101, 99]);
+    run_with_baseline(&sandbox, "new", &["load.repeats=3", gate]);
+    for (ttft_ms_by_repeat, code, message) in [
+        ([100, 102, 101], SUCCESS, "within the allowance"),
+        ([130, 131, 129], FAILED, "+30.0%"),
+        ([95, 106, 100], INCONCLUSIVE, "more repeats"),
     ] {
-        retime(&sandbox, "new", &times);
-        for command in [&["compare", "base", "new"][..], &["report", "new"]] {
-            let stdout = sandbox.run(command).exits(code).stdout;
-            assert!(stdout.contains(words) && stdout.contains("at most 5% worse"), "{stdout}");
+        sandbox.overwrite_timings("new", &ttft_ms_by_repeat);
+        for arguments in [&["compare", "base", "new"][..], &["report", "new"]] {
+            let output = sandbox.run(arguments).assert_exit_code(code);
+            assert_contains(&output.stdout, message);
+            assert_contains(&output.stdout, "at most 5% worse");
         }
     }
-    let summary = sandbox.json("new/summary.json");
-    assert!(summary["cases"][0]["metrics"]["output_match"].is_null(), "the two runs had other salts");
+
+    let summary = sandbox.summary("new");
+    assert!(summary["cases"][0]["metrics"]["output_match"].is_null(), "the two runs had different salts");
     assert!(summary["gates"][0]["interval"][1].as_f64().unwrap() > 0.05);
     for name in ["summary", "run", "baseline"] {
-        assert_conforms(name, &sandbox.json(&format!("new/{name}.json")));
+        assert_matches_schema(name, &sandbox.read_json(&format!("new/{name}.json")));
     }
-    // The folder stands alone.
+
+    // A results folder holds its own copy of the baseline.
     std::fs::remove_dir_all(sandbox.path("base")).unwrap();
-    sandbox.run(&["report", "new"]).exits(4);
+    sandbox.run(&["report", "new"]).assert_exit_code(INCONCLUSIVE);
 }
 
 #[test]
-fn a_baseline_of_other_work_is_inconclusive_and_another_machine_is_a_warning() {
-    let server = Server::openai(complete);
-    let sandbox = against(&server.url);
+fn a_baseline_of_a_different_workload_is_inconclusive_and_one_from_another_machine_is_a_warning() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
     let gate = "gates=[{metric: output_tokens.mean, max_regression: 5%}]";
-    sandbox.run_spec("base", &[]).exits(0);
-    let run = |out: &str, settings: &[&str]| against_base(&sandbox, out, settings);
-    for (out, setting, words) in [
+    sandbox.run_spec("base", &[]).assert_exit_code(SUCCESS);
+    for (out, assignment, reason) in [
         ("seed", "seed=1", "digest of its slice 0"),
         ("cases", "load.concurrency=[1,2]", "other cases"),
         ("load", "load.warmup=1", "`warmup` differs"),
     ] {
-        let stdout = run(out, &[gate, setting]).exits(4).stdout;
-        assert!(stdout.contains(words), "{stdout}");
+        run_with_baseline(&sandbox, out, &[gate, assignment])
+            .assert_exit_code(INCONCLUSIVE)
+            .assert_stdout_contains(reason);
     }
-    run("allowed", &[gate, "seed=1", "allow_inconclusive=true"]).exits(0);
-    run("longer", &[gate, "load.repeats=2"]).exits(0);
-    run("ungated", &["seed=1"]).exits(4);
-    assert!(run("unused", &[]).exits(0).stderr.contains("no gate limits a regression"));
-    sandbox.run(&["freeze", "spec.yaml", "-o", "base/records.jsonl", "--set", "target.model=m"]).refuses(2, &["never"]);
+    run_with_baseline(&sandbox, "allowed", &[gate, "seed=1", "allow_inconclusive=true"]).assert_exit_code(SUCCESS);
+    run_with_baseline(&sandbox, "longer", &[gate, "load.repeats=2"]).assert_exit_code(SUCCESS);
+    run_with_baseline(&sandbox, "ungated", &["seed=1"]).assert_exit_code(INCONCLUSIVE);
+    run_with_baseline(&sandbox, "unused", &[])
+        .assert_exit_code(SUCCESS)
+        .assert_stderr_contains("no gate limits a regression");
 
-    let mut manifest = sandbox.json("base/run.json");
+    // The baseline's records cannot be overwritten by mistake.
+    let freeze = ["freeze", "spec.yaml", "-o", "base/records.jsonl", "--set", "target.model=m"];
+    sandbox.run(&freeze).assert_error(BAD_INPUT, &["never"]);
+
+    let mut manifest = sandbox.read_json("base/run.json");
     manifest["environment"]["cpu"] = "Another".into();
     sandbox.write("base/run.json", manifest.to_string());
-    assert!(run("moved", &[gate]).exits(0).stderr.contains("warning: the baseline ran on a different machine"));
+    run_with_baseline(&sandbox, "moved", &[gate])
+        .assert_exit_code(SUCCESS)
+        .assert_stderr_contains("warning: the baseline ran on a different machine");
 }
 
 #[test]
-fn compare_takes_gates_of_its_own_and_changes_neither_folder() {
-    let server = Server::openai(complete);
-    let sandbox = against(&server.url);
-    for (out, time) in [("base", 100), ("new", 130)] {
-        sandbox.run_spec(out, &[]).exits(0);
-        retime(&sandbox, out, &[time]);
+fn compare_takes_its_own_gates_and_changes_neither_folder() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    for (out, ttft_ms) in [("base", 100), ("new", 130)] {
+        sandbox.run_spec(out, &[]).assert_exit_code(SUCCESS);
+        sandbox.overwrite_timings(out, &[ttft_ms]);
     }
-    let before = sandbox.read("new/summary.json");
-    let ran = sandbox.run(&["compare", "base", "new"]).exits(0);
-    assert!(ran.stdout.contains("+30.0%") && ran.stderr.contains("no gate limits a regression"), "{}", ran.stdout);
-    sandbox.run(&["compare", "base", "new", "--max-regression", "5%", "--out", "both"]).exits(1);
-    sandbox.run(&["compare", "base", "new", "--max-regression", "ttft_ms.mean=31%"]).exits(0);
-    sandbox.run(&["compare", "base", "new", "--max-regression", "ttft=5%"]).refuses(2, &["not a metric"]);
-    sandbox.run(&["compare", "gone", "new"]).refuses(2, &["gone is not a results folder"]);
-    assert_eq!(
-        (sandbox.read("new/summary.json"), &sandbox.json("both/summary.json")["verdict"]),
-        (before, &json!("fail"))
-    );
+    let summary_before = sandbox.read("new/summary.json");
+
+    let ungated = sandbox.run(&["compare", "base", "new"]).assert_exit_code(SUCCESS);
+    assert_contains(&ungated.stdout, "+30.0%");
+    assert_contains(&ungated.stderr, "no gate limits a regression");
+    sandbox.run(&["compare", "base", "new", "--max-regression", "5%", "--out", "both"]).assert_exit_code(FAILED);
+    sandbox.run(&["compare", "base", "new", "--max-regression", "ttft_ms.mean=31%"]).assert_exit_code(SUCCESS);
+    sandbox.run(&["compare", "base", "new", "--max-regression", "ttft=5%"]).assert_error(BAD_INPUT, &["not a metric"]);
+    sandbox.run(&["compare", "gone", "new"]).assert_error(BAD_INPUT, &["gone is not a results folder"]);
+
+    assert_eq!(sandbox.read("new/summary.json"), summary_before);
+    assert_eq!(sandbox.summary("both")["verdict"], "fail");
 }
 
 #[test]
-fn a_gate_on_good_ratio_says_how_many_requests_may_fail() {
-    let count = AtomicUsize::new(0);
-    let server = Server::openai(move |request| match count.fetch_add(1, SeqCst) % 4 {
-        0 => Response::whole(500, "text/plain", "no"),
-        _ => complete(request),
+fn a_gate_on_good_ratio_sets_how_many_requests_may_fail() {
+    let server = MockServer::openai_indexed(|index, request| match index % 4 {
+        0 => Response::text(500, "no"),
+        _ => completion_response(request),
     });
-    let sandbox = against(&server.url);
+    let sandbox = sandbox_targeting(&server.url);
     sandbox.run_spec("out", &["slo.latency_ms=1e6", "gates=[{metric: good_ratio, at_least: 0.75}]"]);
-    retime(&sandbox, "out", &[1]);
-    let summary = sandbox.run(&["report", "out", "--json"]).exits(0).json();
+    sandbox.overwrite_timings("out", &[1]);
+    let summary = sandbox.run(&["report", "out", "--json"]).assert_exit_code(SUCCESS).json();
     assert_eq!(summary["cases"][0]["metrics"]["good_ratio"], 0.75);
 }
 
 #[test]
-fn a_search_doubles_bisects_and_passes_if_any_rate_does() {
-    // A step must last several latencies, and a reply that takes no time leaves the most room for a busy machine.
-    let server = Server::openai(|request| {
-        let mut response = complete(request);
-        response.chunks.iter_mut().for_each(|(pause, _)| *pause = std::time::Duration::ZERO);
-        response
-    });
-    let sandbox = against(&server.url);
-    // The offered rate is exact, so it can stand for a limit without a clock.
-    let settings = [
-        "load={search: {initial_rates: [20], resolution: 25%}, arrival: constant, duration: 1s}",
-        "gates=[{metric: offered_requests_per_s, at_most: 53}]",
-    ];
-    sandbox.run_spec("out", &settings).exits(0);
-    let summary = sandbox.json("out/summary.json");
-    let names: Vec<_> =
-        summary["cases"].as_array().unwrap().iter().map(|case| case["name"].as_str().unwrap()).collect();
-    assert_eq!(names, ["r20", "r40", "r80", "r60", "r50"]);
-    let found = &summary["search"][0];
-    assert_eq!([&found["highest_passing_rate"], &found["found_limit"]], [&json!(50.0), &json!(true)]);
-    let prompts: std::collections::HashSet<_> = server.posts().into_iter().map(|post| post.body).collect();
-    assert_eq!(prompts.len(), 250);
-    assert!(!sandbox.read("out/junit.xml").contains("<failure"));
-    assert_eq!(sandbox.run(&["report", "out", "--json"]).exits(0).json(), summary);
-    sandbox
-        .run_spec("none", &[settings[0], "load.search.max_steps=2", "gates=[{metric: output_tokens.min, at_least: 4}]"])
-        .exits(1);
-}
-
-fn against_base(sandbox: &Sandbox, out: &str, settings: &[&str]) -> Ran {
-    let sets = settings.iter().flat_map(|&setting| ["--set", setting]);
-    sandbox.run(&["run", "spec.yaml", "--baseline", "base", "--out", out].into_iter().chain(sets).collect::<Vec<_>>())
-}
-
-/// Answers as usual up to so many requests, and fails the rest.
-fn dying(after: usize) -> Server {
-    let count = AtomicUsize::new(0);
-    Server::openai(move |request| match count.fetch_add(1, SeqCst) < after {
-        true => complete(request),
-        false => Response::whole(500, "text/plain", "no"),
-    })
+fn a_regression_gate_on_errors_excuses_only_the_failures_that_it_judged() {
+    let server = MockServer::openai_failing_after(8);
+    let sandbox = sandbox_targeting(&server.url);
+    let gate = "gates=[{metric: error_rate, max_regression: 5%}]";
+    sandbox.run_spec("base", &["load.requests=4"]).assert_exit_code(SUCCESS);
+    run_with_baseline(&sandbox, "later", &[gate, "load={requests: 4, repeats: 3}"]).assert_exit_code(FAILED);
+    run_with_baseline(&sandbox, "unfit", &[gate, "seed=1", "allow_inconclusive=true"]).assert_exit_code(FAILED);
+    sandbox.run_spec("both", &[gate, "variants={a: {}, b: {}}"]).assert_exit_code(FAILED);
 }
 
 #[test]
-fn a_regression_gate_allows_no_failures_that_it_did_not_judge() {
-    let server = dying(8);
-    let (sandbox, gate) = (against(&server.url), "gates=[{metric: error_rate, max_regression: 5%}]");
-    sandbox.run_spec("base", &["load.requests=4"]).exits(0);
-    against_base(&sandbox, "later", &[gate, "load={requests: 4, repeats: 3}"]).exits(1);
-    against_base(&sandbox, "unfit", &[gate, "seed=1", "allow_inconclusive=true"]).exits(1);
-    sandbox.run_spec("both", &[gate, "variants={a: {}, b: {}}"]).exits(1);
+fn a_baseline_in_which_every_request_failed_is_inconclusive() {
+    let failing_server = MockServer::openai_failing_after(0);
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    sandbox.run_spec("base", &[&format!("target.url={}", failing_server.url)]).assert_exit_code(FAILED);
+    run_with_baseline(&sandbox, "new", &["gates=[{metric: requests_per_s, max_regression: 5%}]"])
+        .assert_exit_code(INCONCLUSIVE)
+        .assert_stdout_contains("no request of the baseline succeeded");
 }
 
 #[test]
-fn a_baseline_in_which_everything_failed_is_unfit() {
-    let (dead, server) = (dying(0), Server::openai(complete));
-    let sandbox = against(&server.url);
-    sandbox.run_spec("base", &[&format!("target.url={}", dead.url)]).exits(1);
-    let ran = against_base(&sandbox, "new", &["gates=[{metric: requests_per_s, max_regression: 5%}]"]).exits(4);
-    assert!(ran.stdout.contains("no request of the baseline succeeded"), "{}", ran.stdout);
-}
-
-#[test]
-fn a_warm_cache_or_shorter_outputs_cannot_pass_for_speed() {
-    let server = Server::openai(complete);
-    let sandbox = against(&server.url);
+fn a_warm_cache_or_shorter_outputs_do_not_count_as_a_speedup() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
     for out in ["base", "new"] {
-        sandbox.run_spec(out, &["cache=uncontrolled", "request.ignore_eos=false"]).exits(0);
-        retime(&sandbox, out, &[100]);
+        sandbox.run_spec(out, &["cache=uncontrolled", "request.ignore_eos=false"]).assert_exit_code(SUCCESS);
+        sandbox.overwrite_timings(out, &[100]);
     }
     let compare = ["compare", "base", "new", "--max-regression", "latency_ms.p50=5%"];
-    assert!(sandbox.run(&compare).exits(0).stderr.contains("unless the server was restarted"));
-    let records = sandbox.lines("new/records.jsonl");
-    for (key, value, words) in [
-        ("cached_tokens", records[0]["input_tokens"].clone(), "looks better than it is"),
+    sandbox.run(&compare).assert_exit_code(SUCCESS).assert_stderr_contains("unless the server was restarted");
+
+    let original_records = sandbox.records("new");
+    for (key, value, reason) in [
+        ("cached_tokens", original_records[0]["input_tokens"].clone(), "looks better than it is"),
         ("output_tokens", json!(2), "of the reference's tokens"),
     ] {
-        let changed = records.iter().cloned().map(|mut record| {
+        let mut records = original_records.clone();
+        for record in &mut records {
             record[key] = value.clone();
-            format!("{record}\n")
-        });
-        sandbox.write("new/records.jsonl", changed.collect::<String>());
-        let stdout = sandbox.run(&compare).exits(4).stdout;
-        assert!(stdout.contains(words), "{stdout}");
+        }
+        sandbox.write_records("new", &records);
+        sandbox.run(&compare).assert_exit_code(INCONCLUSIVE).assert_stdout_contains(reason);
     }
 }
 
 #[test]
-fn a_rate_that_was_held_back_does_not_pass_a_search() {
-    let server = Server::openai(|request| {
-        std::thread::sleep(std::time::Duration::from_millis(60));
-        complete(request)
-    });
-    let sandbox = against(&server.url);
-    let load = "load={search: {initial_rates: [500], max_steps: 1}, max_concurrency: 1, requests: 4}";
-    let stdout = sandbox.run_spec("out", &[load, "gates=[{metric: error_rate, at_most: 0}]"]).exits(1).stdout;
-    assert!(stdout.contains("held them back"), "{stdout}");
-    sandbox.run(&["compare", "out", "out"]).refuses(2, &["out is a search"]);
-}
+fn a_run_without_gates_says_so_in_every_report_and_settings_that_differ_from_a_baseline_are_named() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    let terminal_report = sandbox.run_spec("base", &["slo.latency_ms=0.001"]).assert_exit_code(SUCCESS).stdout;
+    assert_eq!(sandbox.summary("base")["verdict"], "pass");
 
-#[test]
-fn a_searchs_first_steps_get_their_entries_of_a_small_dataset() {
-    let server = Server::openai(complete);
-    let sandbox = against(&server.url);
-    let settings = [
-        "source={kind: dataset, dataset: conversations, output_tokens: 3}",
-        "load={search: {initial_rates: [100]}, duration: 100ms}",
-        "gates=[{metric: offered_requests_per_s, at_most: 1}]",
-    ];
-    sandbox.run_spec("out", &settings);
-    assert_eq!(sandbox.json("out/summary.json")["cases"][0]["requests"]["ok"], 10);
-}
-
-#[test]
-fn a_server_that_stops_answering_is_not_the_limit_of_a_search() {
-    let server = dying(20);
-    let sandbox = against(&server.url);
-    let load = "load={search: {initial_rates: [20]}, arrival: constant, requests: 20}";
-    sandbox.run_spec("out", &[load, "gates=[{metric: output_tokens.min, at_least: 1}]"]).exits(4);
-    let found = &sandbox.json("out/summary.json")["search"][0];
-    assert!(
-        found["found_limit"] == false && found["reason"].as_str().unwrap().contains("stopped answering at 40"),
-        "{found}"
-    );
-    assert!(sandbox.lines("out/records.jsonl").iter().any(|record| record["phase"] == "probe"));
-}
-
-#[test]
-fn a_run_without_gates_says_so_in_every_report_and_a_baseline_names_its_other_settings() {
-    let server = Server::openai(complete);
-    let sandbox = against(&server.url);
-    let terminal = sandbox.run_spec("base", &["slo.latency_ms=0.001"]).exits(0).stdout;
-    assert_eq!(sandbox.json("base/summary.json")["verdict"], "pass");
-    for report in
-        [terminal, sandbox.read("base/report.md"), sandbox.read("base/report.html"), sandbox.read("base/junit.xml")]
-    {
-        assert!(report.contains("no gates") && report.contains("0% of the requests met the SLO"), "{report}");
-        assert!(!report.contains('✅') && !report.contains("id=\"verdict\" data-verdict=\"pass\""));
+    let report_files = ["base/report.md", "base/report.html", "base/junit.xml"].map(|name| sandbox.read(name));
+    for report in report_files.iter().chain([&terminal_report]) {
+        assert_contains(report, "no gates");
+        assert_contains(report, "0% of the requests met the SLO");
+        assert_not_contains(report, "✅");
+        assert_not_contains(report, r#"id="verdict" data-verdict="pass""#);
     }
-    let stderr = against_base(&sandbox, "new", &["request.temperature=0.5"]).stderr;
-    assert!(stderr.contains("`request.temperature` was 0.0, and is 0.5"), "{stderr}");
+
+    run_with_baseline(&sandbox, "new", &["request.temperature=0.5"])
+        .assert_stderr_contains("`request.temperature` was 0.0, and is 0.5");
 }

@@ -1,4 +1,4 @@
-//! Black-box tests of the `inferlab` command. They are one binary, which links once.
+//! Black-box tests of the `inferlab` command. They share one test binary, so that it is linked only once.
 
 mod caches;
 mod crashes;
@@ -7,15 +7,19 @@ mod embedded;
 mod gates;
 mod hub;
 mod limits;
+mod mock_server;
+mod proxies;
 mod remote;
 mod reports;
 mod schemas;
+mod search;
+mod secrets;
 mod serve;
-mod server;
 mod settings;
 mod shards;
 mod stored;
 mod streams;
 mod support;
+mod validity;
 mod variants;
 mod workloads;

@@ -1,77 +1,87 @@
-//! Files of each released format, which every later release must open. The fixtures are never regenerated.
-
-use std::fs;
+//! Tests that files of each released format still open. Their fixtures must never be regenerated.
 
 use serde_json::Value;
 
-use crate::support::{Sandbox, repository, sha256};
+use crate::support::{
+    Sandbox,
+    exit_code::{BAD_INPUT, SUCCESS},
+    sha256,
+};
 
-fn stored() -> Sandbox {
+/// The keys that hold prose, which a later release may reword.
+const PROSE_KEYS: [&str; 2] = ["reason", "warnings"];
+/// Numbers are compared with a tolerance, because logarithms differ in their last digit between platforms.
+const RELATIVE_TOLERANCE: f64 = 1e-9;
+
+fn sandbox_with_format_1() -> Sandbox {
     let sandbox = Sandbox::new();
-    for folder in ["", "results/"] {
-        for file in fs::read_dir(repository(&format!("tests/fixtures/format-1/{folder}"))).unwrap().map(Result::unwrap)
-        {
-            if file.path().is_file() {
-                sandbox.write(&format!("{folder}{}", file.file_name().display()), fs::read(file.path()).unwrap());
-            }
-        }
-    }
+    sandbox.copy_fixtures("format-1", ".");
+    sandbox.copy_fixtures("format-1/results", "results");
     sandbox
 }
 
-/// A later release may add fields, and reword.
+/// Asserts that `new` has every value of `old`. A later release may add fields, so `new` may have more.
 #[track_caller]
-fn assert_holds(new: &Value, old: &Value, path: &str) {
-    match (old, new) {
-        (Value::Object(fields), _) => {
-            let kept = fields.iter().filter(|(key, _)| !["reason", "warnings"].contains(&key.as_str()));
-            kept.for_each(|(key, old)| assert_holds(&new[key], old, &format!("{path}/{key}")));
+fn assert_superset(new: &Value, old: &Value, path: &str) {
+    match (new, old) {
+        (_, Value::Object(old_fields)) => {
+            for (key, old_field) in old_fields {
+                if !PROSE_KEYS.contains(&key.as_str()) {
+                    assert_superset(&new[key], old_field, &format!("{path}/{key}"));
+                }
+            }
         }
-        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
-            old.iter().zip(new).for_each(|(old, new)| assert_holds(new, old, path));
+        (Value::Array(new_items), Value::Array(old_items)) if new_items.len() == old_items.len() => {
+            for (new_item, old_item) in new_items.iter().zip(old_items) {
+                assert_superset(new_item, old_item, path);
+            }
         }
-        // Logarithms differ in their last digit between platforms.
-        (Value::Number(old), Value::Number(new)) => {
-            let [old, new] = [old, new].map(|number| number.as_f64().unwrap());
-            assert!((old - new).abs() <= 1e-9 * old.abs().max(1.0), "{path}: {new} is not {old}");
+        (Value::Number(new), Value::Number(old)) => {
+            let new = new.as_f64().unwrap();
+            let old = old.as_f64().unwrap();
+            assert!((old - new).abs() <= RELATIVE_TOLERANCE * old.abs().max(1.0), "{path}: {new} is not {old}");
         }
         _ => assert_eq!(new, old, "{path}"),
     }
 }
 
 #[test]
-fn a_results_folder_of_format_1_is_rebuilt_whole_and_serves_as_a_baseline() {
-    let sandbox = stored();
-    let summary = sandbox.json("results/summary.json");
-    assert_holds(&sandbox.run(&["report", "results", "--json"]).exits(0).json(), &summary, "");
-    let compared = sandbox.run(&["compare", "results", "results", "--json"]).exits(0).json();
-    assert_eq!(compared["cases"][0]["metrics"]["output_match"], 1.0);
+fn a_results_folder_of_format_1_gives_the_same_summary_and_works_as_a_baseline() {
+    let sandbox = sandbox_with_format_1();
+    let stored_summary = sandbox.summary("results");
+    let rebuilt_summary = sandbox.run(&["report", "results", "--json"]).assert_exit_code(SUCCESS).json();
+    assert_superset(&rebuilt_summary, &stored_summary, "");
+
+    let comparison = sandbox.run(&["compare", "results", "results", "--json"]).assert_exit_code(SUCCESS).json();
+    assert_eq!(comparison["cases"][0]["metrics"]["output_match"], 1.0);
 }
 
 #[test]
 fn a_spec_a_catalog_and_a_population_of_format_1_keep_their_digests() {
-    let sandbox = stored();
-    let digest =
-        |spec: &str| sandbox.run(&["run", spec, "--dry-run", "--json"]).exits(0).json()["population"]["sha256"].clone();
-    assert_eq!(digest("results/spec.yaml"), sha256(sandbox.read("results/population.jsonl")));
-    for spec in ["spec.yaml", "replay.yaml"] {
-        assert_eq!(digest(spec), sha256(sandbox.read("frozen.jsonl")), "{spec}");
+    let sandbox = sandbox_with_format_1();
+    for (spec, population) in [
+        ("results/spec.yaml", "results/population.jsonl"),
+        ("spec.yaml", "frozen.jsonl"),
+        ("replay.yaml", "frozen.jsonl"),
+    ] {
+        let plan = sandbox.run(&["run", spec, "--dry-run", "--json"]).assert_exit_code(SUCCESS).json();
+        assert_eq!(plan["population"]["sha256"], sha256(sandbox.read(population)), "{spec}");
     }
 }
 
 #[test]
-fn a_newer_format_is_refused_by_name_and_left_alone() {
-    for (file, old, command) in [
+fn a_file_of_a_newer_format_is_refused_by_name_and_left_unchanged() {
+    for (file, version_key, arguments) in [
         ("results/run.json", "\"format\": ", &["report", "results"][..]),
         ("results/summary.json", "\"format\": ", &["report", "results"]),
         ("results/baseline.json", "\"format\":", &["compare", "results", "results"]),
         ("spec.yaml", "version: ", &["validate", "spec.yaml"]),
         ("catalog.yaml", "version: ", &["validate", "spec.yaml"]),
     ] {
-        let sandbox = stored();
-        let newer = sandbox.read(file).replacen(&format!("{old}1"), &format!("{old}2"), 1);
-        sandbox.write(file, &newer);
-        sandbox.run(command).refuses(2, &[file, " 2, and this inferlab reads", "upgrade"]);
-        assert_eq!(sandbox.read(file), newer);
+        let sandbox = sandbox_with_format_1();
+        let newer_text = sandbox.read(file).replacen(&format!("{version_key}1"), &format!("{version_key}2"), 1);
+        sandbox.write(file, &newer_text);
+        sandbox.run(arguments).assert_error(BAD_INPUT, &[file, " 2, and this inferlab reads", "upgrade"]);
+        assert_eq!(sandbox.read(file), newer_text);
     }
 }

@@ -1,4 +1,4 @@
-"""The tests' servers, all on loopback: `inferlab serve` with the tiny Llama, the referee, and one that only fails."""
+"""Fixtures that start servers on loopback: `inferlab serve` with a tiny Llama, the referee, and a failing server."""
 
 import json
 import os
@@ -7,23 +7,24 @@ import subprocess
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from support import HOSTILE, INFERLAB, ROOT, free_port, listening, running, wait_until
+from support import INFERLAB, MARKUP_PAYLOAD, ROOT, background_process, free_port, listening_addresses, wait_until
 
-KEY = "a-key-for-tests"
+API_KEY = "a-key-for-tests"
+SHUTDOWN_TIMEOUT_S = 40
 
 # On GitHub's runners, every run would add its report to the job's own page.
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
 
 @pytest.fixture(scope="session")
-def engine(tmp_path_factory):
+def engine_flags(tmp_path_factory):
+    """Returns the flags that load the tiny Llama on the CPU, with a chat template and four slots."""
     model = tmp_path_factory.mktemp("models") / "tiny"
-    shutil.copytree(Path(__file__).parent.parent / "fixtures/tiny/llama3", model)
+    shutil.copytree(ROOT / "tests/fixtures/tiny/llama3", model)
     (model / "chat_template.jinja").write_text(
         "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<reply>"
     )
@@ -31,53 +32,59 @@ def engine(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def generate(engine):
+def generate(engine_flags):
+    """Returns a function that runs `inferlab generate`, whose output is the reference for the server's replies."""
+
     def run(*flags):
-        return json.loads(subprocess.check_output([INFERLAB, "generate", "--json", *engine, *flags]))
+        return json.loads(subprocess.check_output([INFERLAB, "generate", "--json", *engine_flags, *flags]))
 
     return run
 
 
 @pytest.fixture(scope="session")
-def server(engine):
+def server(engine_flags):
+    """Starts `inferlab serve`, and yields its API key and its `http` and `grpc` URLs."""
     flags = ["--port=0", "--grpc-port=0", "--api-key-env=KEY", "--idle-timeout=3s"]
-    command = [INFERLAB, "serve", *engine, *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={**os.environ, "KEY": KEY}) as process:
+    command = [INFERLAB, "serve", *engine_flags, *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={**os.environ, "KEY": API_KEY}) as process:
         addresses = {}
         for line in process.stderr:
             if " is listening on " in line:
-                addresses[line.split()[0].lower()] = line.split()[-1]
+                protocol, *_, url = line.split()
+                addresses[protocol.lower()] = url
             if "http" in addresses:
                 break
-        yield SimpleNamespace(key=KEY, **addresses)
+        yield SimpleNamespace(key=API_KEY, **addresses)
         process.terminate()
-        assert process.wait(40) == 0
+        assert process.wait(SHUTDOWN_TIMEOUT_S) == 0
 
 
 @pytest.fixture(scope="session")
-def referee(tmp_path_factory):
-    """Starts a `benches/referee.c` with these times, and gives its URL."""
+def start_referee(tmp_path_factory):
+    """Yields a function that starts `benches/referee.c`, a mock server with known latencies, and returns its URL."""
     binary = tmp_path_factory.mktemp("referee") / "referee"
     subprocess.run(["cc", "-O2", "-o", binary, ROOT / "benches/referee.c"], check=True)
     with ExitStack() as stack:
 
         def start(first_token_ms, gap_ms):
             port = free_port()
-            process = stack.enter_context(running([binary, str(port), str(first_token_ms), str(gap_ms)]))
-            wait_until(lambda: listening(process), "the referee to listen")
+            process = stack.enter_context(background_process([binary, str(port), str(first_token_ms), str(gap_ms)]))
+            wait_until(lambda: listening_addresses(process), "the referee to listen")
             return f"http://127.0.0.1:{port}"
 
         yield start
 
 
-class Failing(BaseHTTPRequestHandler):
+class FailingHandler(BaseHTTPRequestHandler):
+    """Lists one model, and answers every completion request with HTTP 500."""
+
     def do_GET(self):
-        self.reply(200, {"data": [{"id": HOSTILE}]})
+        self.reply(200, {"data": [{"id": MARKUP_PAYLOAD}]})
 
     def do_POST(self):
         self.rfile.read(int(self.headers["content-length"]))
         # XML cannot hold the last three characters, even escaped.
-        self.reply(500, {"error": {"message": HOSTILE + " \x00\x1b\uffff"}})
+        self.reply(500, {"error": {"message": MARKUP_PAYLOAD + " \x00\x1b\uffff"}})
 
     def reply(self, status, body):
         data = json.dumps(body).encode()
@@ -93,9 +100,9 @@ class Failing(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="session")
-def failing():
-    """The URL of a server whose model's name, and whose every error, is markup."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Failing) as httpd:
+def failing_server():
+    """Yields the URL of a server that has markup in its model's name and in every error."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), FailingHandler) as httpd:
         threading.Thread(target=httpd.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{httpd.server_port}"
         httpd.shutdown()

@@ -1,4 +1,4 @@
-"""What the tests share: running inferlab and other programs, and reading their results."""
+"""Shared helpers that run inferlab and other programs, and read their results."""
 
 import ipaddress
 import json
@@ -13,62 +13,82 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 INFERLAB = os.path.abspath(os.environ["INFERLAB"])
-HOSTILE = """]]></failure></script><script>injected=1</script><img id="injected" src='x.png'> &amp; <!-- |"""
+# This text breaks out of XML, HTML and Markdown unless a report escapes it.
+MARKUP_PAYLOAD = """]]></failure></script><script>injected=1</script><img id="injected" src='x.png'> &amp; <!-- |"""
+
+EXIT_PASSED = 0
+EXIT_FAILED = 1
+EXIT_INCONCLUSIVE = 4
+
+COMMAND_TIMEOUT_S = 120
+TERMINATE_TIMEOUT_S = 20
+WAIT_TIMEOUT_S = 90
+POLL_INTERVAL_S = 0.05
+
+# `/proc/net/tcp` has this in the state column of a listening socket.
+TCP_LISTEN = "0A"
 
 
-def tool(name):
-    """A program from this Python's environment, from PATH, or from where Debian keeps daemons."""
+def find_tool(name):
+    """Returns the path of a program in this Python's environment, on PATH, or where Debian keeps daemons."""
     folders = [os.path.dirname(sys.executable), os.environ["PATH"], "/usr/sbin"]
     path = shutil.which(name, path=os.pathsep.join(folders))
     assert path, f"{name} is not installed; .ci/run shows how to install it"
     return path
 
 
-def call(*command, code=0, **options):
-    """Runs a command, which must exit with `code` unless that is None."""
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False, **options)
-    assert code in (None, done.returncode), f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
-    return done
+def run_command(*command, exit_code=EXIT_PASSED, **options):
+    """Runs a command, which must exit with `exit_code` unless that is None."""
+    completed = subprocess.run(
+        command, capture_output=True, text=True, timeout=COMMAND_TIMEOUT_S, check=False, **options
+    )
+    if exit_code is not None:
+        output = f"{completed.stdout}\n{completed.stderr}"
+        assert completed.returncode == exit_code, f"exit code {completed.returncode}\n{output}"
+    return completed
 
 
 def write_spec(path, url, **keys):
+    """Writes a spec that sends short random prompts to `url`. `keys` add to its top-level keys or replace them."""
     source = {"kind": "random", "input_tokens": {"min": 16, "max": 64}, "output_tokens": {"min": 4, "max": 12}}
     spec = {"tokenizer": "bytes", "target": {"kind": "openai", "url": url}, "source": source, **keys}
     path.write_text(json.dumps(spec))
     return path
 
 
-def run(out, url, *flags, code=0, **keys):
+def run_benchmark(out, url, *flags, exit_code=EXIT_PASSED, **keys):
     """Benchmarks `url` into the folder `out`, with a spec that has these keys."""
     spec = write_spec(out.with_suffix(".yaml"), url, **keys)
-    return call(INFERLAB, "run", spec, "--out", out, *flags, code=code)
+    return run_command(INFERLAB, "run", spec, "--out", out, *flags, exit_code=exit_code)
 
 
-def summary(folder):
+def read_summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
-def json_lines(path):
+def read_json_lines(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 @contextmanager
-def running(command, **options):
+def background_process(command, **options):
+    """Runs a command for the length of a `with` block."""
     with subprocess.Popen(command, **options) as process:
         try:
             yield process
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(20)
+                process.wait(TERMINATE_TIMEOUT_S)
             process.kill()
 
 
-def wait_until(condition, what):
-    deadline = time.monotonic() + 90
+def wait_until(condition, description):
+    """Polls `condition`, and returns its first true value."""
+    deadline = time.monotonic() + WAIT_TIMEOUT_S
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        assert time.monotonic() < deadline, f"gave up waiting for {description}"
+        time.sleep(POLL_INTERVAL_S)
     return value
 
 
@@ -77,15 +97,29 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def listening(process):
-    """The addresses at which a running process accepts TCP connections."""
+def listening_addresses(process):
+    """Returns the addresses at which a running process accepts TCP connections."""
     assert process.poll() is None, f"{process.args[0]} exited with {process.returncode}"
-    files = set()
+    open_files = set()
     for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
         with suppress(FileNotFoundError):
-            files.add(os.readlink(descriptor))
-    rows = [row.split() for table in Path("/proc/net").glob("tcp*") for row in table.read_text().splitlines()[1:]]
-    hosts = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in files]
-    # The kernel prints an address as 32-bit words in the machine's byte order.
-    words = [[int(host[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(host), 8)] for host in hosts]
-    return [ipaddress.ip_address(b"".join(parts)) for parts in words]
+            open_files.add(os.readlink(descriptor))
+
+    addresses = []
+    for table in Path("/proc/net").glob("tcp*"):
+        _header, *rows = table.read_text().splitlines()
+        for row in rows:
+            columns = row.split()
+            local_address = columns[1]
+            state = columns[3]
+            inode = columns[9]
+            if state == TCP_LISTEN and f"socket:[{inode}]" in open_files:
+                addresses.append(parse_kernel_address(local_address))
+    return addresses
+
+
+def parse_kernel_address(address_and_port):
+    """Parses an IP address that the kernel printed in hex, as 32-bit words in the machine's byte order."""
+    digits, _port = address_and_port.split(":")
+    words = [int(digits[start : start + 8], 16) for start in range(0, len(digits), 8)]
+    return ipaddress.ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words))

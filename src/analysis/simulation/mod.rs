@@ -1,37 +1,38 @@
-//! Holds the whole way from a stream to a verdict to a simulated server, whose truth is known.
+//! Tests the whole path from a stream of chunks to a verdict, against a simulated server whose true speed is known.
 
 mod server;
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use proptest::prelude::*;
-use tokio::time::Instant;
 
 use self::server::{
-    Behaviour, Chunking, OUTPUT_TOKENS, PROMPT_TOKENS, ServerFault, SimulatedServer, Truth, UsageReporting,
+    Behaviour, Chunking, OUTPUT_TOKENS, PROMPT_TOKENS, ServerFault, SimulatedServer, TrueTimes, UsageReporting,
 };
 use super::{
-    CaseLoad, CasePlan, CaseStats, CaseSummary, Distribution, SearchResult, Verdict,
-    gates::{self, Reference},
-    next_rate,
-    search::Trial,
+    CaseStats, CaseSummary, StatsOptions, Verdict,
+    gates::{self, Reference, ReferenceCase},
+    search::{Trial, next_rate, summarize_search},
     search_step,
 };
 use crate::{
-    drive::{LoadDriver, PhaseId, PhaseLimits, PhaseRun, ShardShare, tests::pace_by_timer},
+    drive::{
+        EntryInfo, IndependentRequests, LoadDriver, PreparedRequest,
+        tests::{measure, pace_by_timer},
+    },
     interrupt::Interrupt,
-    record::{Phase, RequestedLengths},
+    metric::Distribution,
+    record::RequestedLengths,
     spec::{Arrival, Gate, HumanDuration, Pace, Percent, Search, Slo, Timeouts},
     testing,
-    text::Tokenizer,
 };
 
 const TIMEOUT_MS: f64 = 60_000.0;
 
 struct SimulatedRun {
     case: CaseSummary,
-    account: CaseStats,
-    truths: Vec<Truth>,
+    stats: CaseStats,
+    truths: Vec<TrueTimes>,
 }
 
 fn run(behaviour: Behaviour, pace: Pace, requests: usize, slo: Option<Slo>, seed: u64) -> SimulatedRun {
@@ -39,31 +40,19 @@ fn run(behaviour: Behaviour, pace: Pace, requests: usize, slo: Option<Slo>, seed
     let timeouts = Timeouts { first_token: HumanDuration::seconds(TIMEOUT_MS as u64 / 1000), ..Timeouts::default() };
     let target = SimulatedServer::new(behaviour);
     let driver = Arc::new(LoadDriver { target, timeouts, seed, interrupt: Interrupt::default(), pacer: pace_by_timer });
-    let (traces, received) = mpsc::channel();
-    let origin = runtime.block_on(async { Instant::now() });
-    runtime.block_on(driver.drive(PhaseRun {
-        label: PhaseId { repeat: 0, phase: Phase::Measured },
-        pace,
-        extent: PhaseLimits { entries: requests, ..PhaseLimits::default() },
-        requests: (0..requests).collect(),
-        share: ShardShare::WHOLE,
-        traces,
-    }));
-
-    let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true, grammar: false };
-    let plan = CasePlan::new("case", None, load);
-    let asked = RequestedLengths {
+    let lengths = RequestedLengths {
         input_tokens: PROMPT_TOKENS,
         output_tokens: OUTPUT_TOKENS,
         fixed_length: true,
         ..RequestedLengths::default()
     };
-    let mut account = CaseStats::new(&plan, slo);
-    for trace in received {
-        account.add(&trace.into_record("case", asked, origin, &Tokenizer::bytes()).unwrap());
-    }
+    let prepared = (0..requests).map(|line| PreparedRequest { request: line, entry: EntryInfo { line, lengths } });
+    let feed = IndependentRequests(prepared.collect());
+    let options = StatsOptions { slo, ..StatsOptions::default() };
+
+    let measured = runtime.block_on(measure(&driver, pace, None, feed, options));
     let truths = driver.target.truths.lock().unwrap().clone();
-    SimulatedRun { case: account.summarize(&plan), account, truths }
+    SimulatedRun { case: measured.case, stats: measured.stats, truths }
 }
 
 fn run_closed(behaviour: Behaviour, concurrency: u32, slo: Option<Slo>) -> SimulatedRun {
@@ -96,7 +85,7 @@ fn mean(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 proptest! {
-    #![proptest_config(testing::seeded(200))]
+    #![proptest_config(testing::proptest_config(200))]
 
     #[test]
     fn every_figure_is_right_or_null(behaviour in Behaviour::any(), concurrency in 1..8u32) {
@@ -152,11 +141,11 @@ proptest! {
 
     #[test]
     fn a_server_that_became_slower_never_passes_against_its_reference(behaviour in Behaviour::any()) {
-        let before = Behaviour { chunking: Chunking::Fixed(1), counts: UsageReporting::AtEnd, fault: ServerFault::None, ..behaviour };
+        let before = Behaviour { chunking: Chunking::Fixed(1), usage: UsageReporting::AtEnd, fault: ServerFault::None, ..behaviour };
         let after = Behaviour { prefill_ms: 3 * before.prefill_ms / 2, token_ms: 3 * before.token_ms / 2, ..behaviour };
         let before = run_closed(before, 1, None).case;
         let after = run_closed(after, 1, None).case;
-        let reference = Reference::Fit { case: &before, is_fresh: true, has_same_slo: true, cache_doubt: None };
+        let reference = Reference::Case(ReferenceCase { case: &before, has_fresh_repeats: true, has_same_slo: true, cache_mismatch: None });
         for metric in ["ttft_ms.p50", "tpot_ms.p50", "latency_ms.p50", "requests_per_s", "output_tokens_per_s"] {
             let gate = Gate { metric: metric.into(), max_regression: Some(Percent::Share(0.1)), ..Gate::default() };
             prop_assert_ne!(verdict(&after, reference, gate), Verdict::Pass, "{}", metric);
@@ -164,11 +153,11 @@ proptest! {
     }
 
     #[test]
-    fn a_sound_server_has_its_figures_and_no_warning(behaviour in Behaviour::any(), size in 1..9u64) {
-        let sound = Behaviour { chunking: Chunking::Fixed(size), counts: UsageReporting::AtEnd, fault: ServerFault::None, ..behaviour };
-        let case = run_closed(sound, 1, None).case;
+    fn a_correct_server_has_its_figures_and_no_warning(behaviour in Behaviour::any(), size in 1..9u64) {
+        let correct = Behaviour { chunking: Chunking::Fixed(size), usage: UsageReporting::AtEnd, fault: ServerFault::None, ..behaviour };
+        let case = run_closed(correct, 1, None).case;
         prop_assert_eq!(&case.warnings, &Vec::<String>::new());
-        for gate in [at_most("tpot_ms.p90", 1.05 * sound.token_ms as f64), at_most("latency_ms.p90", 1.05 * sound.service_ms())] {
+        for gate in [at_most("tpot_ms.p90", 1.05 * correct.token_ms as f64), at_most("latency_ms.p90", 1.05 * correct.service_ms())] {
             prop_assert_eq!(verdict(&case, Reference::None, gate), Verdict::Pass);
         }
     }
@@ -203,24 +192,24 @@ fn a_search_finds_the_capacity_and_not_the_rate_that_a_short_queue_hides() {
     let search = Search { max_steps: serde_json::from_value(12.into()).unwrap(), ..Search::default() };
     for (seed, slots) in [(0, 2), (1, 4), (2, 7)] {
         let behaviour = Behaviour { slots, token_ms: 4, ..Behaviour::PLAIN };
-        let mut tried = Vec::new();
-        while let Some(rate) = next_rate(&search, &tried) {
+        let mut trials = Vec::new();
+        while let Some(rate) = next_rate(&search, &trials) {
             let pace = Pace::Open { rate, arrival: Arrival::Poisson, max_concurrency: None };
-            let SimulatedRun { case, account, .. } = run(behaviour, pace, (30.0 * rate) as usize, slo, seed);
-            let checks = search_step::checks(&case, &account).map(|check| check.verdict);
+            let SimulatedRun { case, stats, .. } = run(behaviour, pace, (30.0 * rate) as usize, slo, seed);
+            let checks = search_step::checks(&case, &stats).map(|check| check.verdict);
             let verdict = checks.fold(verdict(&case, Reference::None, at_least("good_ratio", 0.95)), Verdict::max);
-            tried.push(Trial { rate, verdict, is_server_lost: false });
+            trials.push(Trial { rate, verdict, is_server_lost: false });
         }
-        let found = SearchResult::new(&search, None, &tried);
+        let found = summarize_search(&search, None, &trials);
         let share = found.highest_passing_rate.unwrap() / behaviour.capacity();
-        assert!(found.found_limit && (0.8..=1.03).contains(&share), "{share} of the capacity: {tried:?}");
+        assert!(found.found_limit && (0.8..=1.03).contains(&share), "{share} of the capacity: {trials:?}");
     }
 }
 
 #[test]
 fn a_step_that_is_too_short_to_show_a_backlog_is_inconclusive() {
     let pace = Pace::Open { rate: 20.0, arrival: Arrival::Constant, max_concurrency: None };
-    let SimulatedRun { case, account, .. } = run(Behaviour { slots: 30, ..Behaviour::PLAIN }, pace, 20, None, 0);
-    let checks: Vec<_> = search_step::checks(&case, &account).collect();
+    let SimulatedRun { case, stats, .. } = run(Behaviour { slots: 30, ..Behaviour::PLAIN }, pace, 20, None, 0);
+    let checks: Vec<_> = search_step::checks(&case, &stats).collect();
     assert!(checks[0].verdict == Verdict::Inconclusive && checks[0].reason.contains("at least 3 s"), "{checks:?}");
 }

@@ -13,8 +13,7 @@ use tokio::{
 
 use crate::{
     request::{Event, Failure, FailureKind},
-    target::{CacheResetOutcome, CacheResetRequest, Sink, Target},
-    wire::{Decoder, openai},
+    target::{CacheResetOutcome, CacheResetRequest, Decoder, OpenAiDecoder, Sink, Target},
     workload::Entry,
 };
 
@@ -42,10 +41,10 @@ pub(super) enum Chunking {
 pub(super) enum Reasoning {
     None,
     Streamed,
-    /// It is streamed, and counted beside `completion_tokens`.
+    /// The reasoning is streamed, and counted beside `completion_tokens`.
     CountedApart,
     Hidden,
-    /// A few words about it are streamed when it is over.
+    /// A short summary is streamed when the reasoning is over.
     Summarized,
 }
 
@@ -57,7 +56,7 @@ pub(super) enum UsageReporting {
     Inflated,
 }
 
-/// What goes wrong. A failure hits every fifth request.
+/// What the server does wrong. `Refuses`, `GivesUp` and `Hangs` affect every fifth request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum ServerFault {
     None,
@@ -80,13 +79,13 @@ pub(super) struct Behaviour {
     pub token_ms: u64,
     pub chunking: Chunking,
     pub reasoning: Reasoning,
-    pub counts: UsageReporting,
+    pub usage: UsageReporting,
     pub fault: ServerFault,
 }
 
 /// What really happened to a request that succeeded, in milliseconds from its arrival.
 #[derive(Clone, Copy)]
-pub(super) struct Truth {
+pub(super) struct TrueTimes {
     pub first_text_ms: f64,
     pub first_answer_ms: Option<f64>,
     pub last_token_ms: f64,
@@ -96,7 +95,7 @@ pub(super) struct Truth {
 pub(super) struct SimulatedServer {
     behaviour: Behaviour,
     slots: Semaphore,
-    pub truths: Mutex<Vec<Truth>>,
+    pub truths: Mutex<Vec<TrueTimes>>,
 }
 
 impl Behaviour {
@@ -106,7 +105,7 @@ impl Behaviour {
         token_ms: 10,
         chunking: Chunking::Fixed(1),
         reasoning: Reasoning::None,
-        counts: UsageReporting::AtEnd,
+        usage: UsageReporting::AtEnd,
         fault: ServerFault::None,
     };
 
@@ -124,7 +123,7 @@ impl Behaviour {
             use Reasoning::*;
             select(vec![None, None, Streamed, CountedApart, Hidden, Summarized])
         };
-        let counts = select(vec![
+        let usage = select(vec![
             UsageReporting::AtEnd,
             UsageReporting::AtEnd,
             UsageReporting::InChoice,
@@ -134,25 +133,25 @@ impl Behaviour {
             use ServerFault::*;
             select(vec![None, None, None, Refuses, GivesUp, Hangs, EndsEarly, Truncates, Warm])
         };
-        (1..6usize, 40..400u64, 4..30u64, chunking, reasoning, counts, fault).prop_map(
-            |(slots, prefill_ms, token_ms, chunking, reasoning, counts, fault)| Self {
+        (1..6usize, 40..400u64, 4..30u64, chunking, reasoning, usage, fault).prop_map(
+            |(slots, prefill_ms, token_ms, chunking, reasoning, usage, fault)| Self {
                 slots,
                 prefill_ms,
                 token_ms,
                 chunking,
                 reasoning,
-                counts,
+                usage,
                 fault,
             },
         )
     }
 
-    /// How long a request takes when it has a slot, and all of its work is done.
+    /// Returns how long a request takes once it has a slot, if no fault shortens its work.
     pub fn service_ms(self) -> f64 {
         (self.prefill_ms + (OUTPUT_TOKENS - 1) * self.token_ms) as f64
     }
 
-    /// The requests that it can complete in a second.
+    /// Returns the number of requests that the server can complete in a second.
     pub fn capacity(self) -> f64 {
         self.slots as f64 * 1e3 / self.service_ms()
     }
@@ -161,10 +160,10 @@ impl Behaviour {
         if self.reasoning == Reasoning::None { 0 } else { REASONING_TOKENS.min(tokens / 2) }
     }
 
-    fn usage(self, tokens: u64) -> Value {
+    fn usage_block(self, tokens: u64) -> Value {
         let prompt = if self.fault == ServerFault::Truncates { PROMPT_TOKENS / 4 } else { PROMPT_TOKENS };
         let reasoning = self.reasoning_tokens(tokens);
-        let total = if self.counts == UsageReporting::Inflated { 5 * tokens } else { tokens };
+        let total = if self.usage == UsageReporting::Inflated { 5 * tokens } else { tokens };
         json!({
             "prompt_tokens": prompt,
             "completion_tokens": if self.reasoning == Reasoning::CountedApart { total - reasoning } else { total },
@@ -174,7 +173,7 @@ impl Behaviour {
         })
     }
 
-    /// The field and the text that a token adds to the stream. `None` if the token is not sent.
+    /// Returns the delta's field and the text that a token adds to the stream, or `None` if the token is not sent.
     fn text_of(self, token: u64, tokens: u64) -> Option<(&'static str, &'static str)> {
         let reasoning = self.reasoning_tokens(tokens);
         match (self.reasoning, self.chunking) {
@@ -193,14 +192,14 @@ impl SimulatedServer {
         Self { behaviour, slots: Semaphore::new(behaviour.slots), truths: Mutex::default() }
     }
 
-    async fn generate(&self, is_hit: bool, mut send: impl FnMut(Value)) {
+    async fn generate(&self, fault: ServerFault, mut send: impl FnMut(Value)) {
         let behaviour = self.behaviour;
         let arrived = Instant::now();
         let elapsed_ms = || arrived.elapsed().as_secs_f64() * 1e3;
         let _slot = self.slots.acquire().await;
         let is_quick = matches!(behaviour.fault, ServerFault::Warm | ServerFault::Truncates);
         sleep(Duration::from_millis(behaviour.prefill_ms / if is_quick { 4 } else { 1 })).await;
-        let gives_up = is_hit && behaviour.fault == ServerFault::GivesUp;
+        let gives_up = fault == ServerFault::GivesUp;
         let tokens =
             if gives_up || behaviour.fault == ServerFault::EndsEarly { OUTPUT_TOKENS / 3 } else { OUTPUT_TOKENS };
 
@@ -247,13 +246,13 @@ impl SimulatedServer {
             ServerFault::EndsEarly => "stop",
             _ => "length",
         };
-        let usage = behaviour.usage(tokens);
-        send(match behaviour.counts {
+        let usage = behaviour.usage_block(tokens);
+        send(match behaviour.usage {
             UsageReporting::InChoice => json!({"choices": [{"finish_reason": reason, "usage": usage}]}),
             _ => json!({"choices": [{"finish_reason": reason}], "usage": usage}),
         });
         if let Some(first_text_ms) = first_text_ms.filter(|_| !gives_up) {
-            self.truths.lock().unwrap().push(Truth {
+            self.truths.lock().unwrap().push(TrueTimes {
                 first_text_ms,
                 first_answer_ms,
                 last_token_ms: elapsed_ms(),
@@ -264,7 +263,7 @@ impl SimulatedServer {
 }
 
 impl Target for SimulatedServer {
-    /// The request's number.
+    /// A request is its position in the phase.
     type Request = usize;
 
     const IS_REMOTE: bool = true;
@@ -278,15 +277,21 @@ impl Target for SimulatedServer {
     }
 
     async fn send(&self, number: &usize, sink: &impl Sink) {
-        let tell = |event| _ = sink(Instant::now(), event);
-        tell(Event::Sent);
-        let is_hit = number % 5 == 4;
-        match self.behaviour.fault {
-            ServerFault::Refuses if is_hit => tell(Event::Failed(Failure::new(FailureKind::HttpStatus, "HTTP 429"))),
-            ServerFault::Hangs if is_hit => std::future::pending().await,
+        let emit = |event| _ = sink(Instant::now(), event);
+        emit(Event::Sent);
+        let fault = match self.behaviour.fault {
+            ServerFault::Refuses | ServerFault::GivesUp | ServerFault::Hangs if number % 5 != 4 => ServerFault::None,
+            fault => fault,
+        };
+        match fault {
+            ServerFault::Refuses => emit(Event::Failed(Failure::new(FailureKind::HttpStatus, "HTTP 429"))),
+            ServerFault::Hangs => std::future::pending().await,
             _ => {
-                let mut decoder = openai::OpenAiDecoder::default();
-                self.generate(is_hit, |chunk| decoder.read(chunk.to_string().as_bytes(), false, &mut { tell })).await;
+                let mut decoder = OpenAiDecoder::default();
+                let decode = |chunk: Value| {
+                    decoder.decode_event(chunk.to_string().as_bytes(), &mut |event| emit(event));
+                };
+                self.generate(fault, decode).await;
             }
         }
     }

@@ -1,145 +1,140 @@
-//! Collects a program's buffers and ops, and decides how each weight is stored.
+//! Collects the buffers, states and ops of a program while an architecture describes its forward pass.
 
 use std::ops::Range;
 
+use super::format_policy::{Sensitivity, WeightFormatPolicy};
 use crate::engine::{
-    config::{EngineSettings, Layers, Precision, QuantType},
-    program::{Buffer, BufferId, Epilogue, Heads, Matmul, Op, Program, Rows, StateId},
-    weights::{DType, Matrix, WeightFormat},
+    program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, Rows, StateId},
+    weights::Matrix,
 };
 
-/// What the settings ask of the weights.
-#[derive(Clone, Copy)]
-pub(in crate::engine) struct Storage {
-    quant: Layers,
-    format: WeightFormat,
-    precision: Precision,
-}
-
-impl Storage {
-    pub fn new(settings: &EngineSettings) -> Self {
-        Self {
-            quant: if settings.quant_type == QuantType::None { Layers::First(0) } else { settings.quant },
-            format: if settings.quant_type == QuantType::Nf4 { WeightFormat::Nf4 } else { WeightFormat::Int8 },
-            precision: settings.precision,
-        }
-    }
-}
-
-/// A weight and its bias.
+/// The parameters of a linear layer.
 pub(super) struct Linear {
     pub weight: Matrix,
     pub bias: Option<Vec<f32>>,
-    /// Small, or decisive for the output, so NF4's error is not worth its saving.
-    pub is_delicate: bool,
-}
-
-impl From<Matrix> for Linear {
-    fn from(weight: Matrix) -> Self {
-        Self { weight, bias: None, is_delicate: false }
-    }
+    sensitivity: Sensitivity,
 }
 
 impl Linear {
-    pub fn delicate(weight: Matrix, bias: Option<Vec<f32>>) -> Self {
-        Self { weight, bias, is_delicate: true }
+    pub fn new(weight: Matrix, bias: Option<Vec<f32>>) -> Self {
+        Self { weight, bias, sensitivity: Sensitivity::Normal }
     }
 
-    pub fn stack(parts: Vec<Self>) -> Self {
-        let (weights, biases): (Vec<_>, Vec<_>) = parts.into_iter().map(|part| (part.weight, part.bias)).unzip();
-        let bias = biases.into_iter().collect::<Option<Vec<_>>>().map(|biases| biases.concat());
-        Self { bias, ..Matrix::stack(weights).into() }
+    /// Returns a layer that is never quantized below Int8.
+    pub fn sensitive(weight: Matrix, bias: Option<Vec<f32>>) -> Self {
+        Self { weight, bias, sensitivity: Sensitivity::High }
+    }
+
+    /// Fuses layers that read the same input into one, whose output is the concatenation of theirs.
+    pub fn fuse(layers: Vec<Self>) -> Self {
+        let (weights, biases): (Vec<_>, Vec<_>) = layers.into_iter().map(|layer| (layer.weight, layer.bias)).unzip();
+        let biases: Option<Vec<_>> = biases.into_iter().collect();
+        Self::new(Matrix::stack(weights), biases.map(|biases| biases.concat()))
     }
 }
 
 pub(super) struct ProgramBuilder {
-    storage: Storage,
+    format_policy: WeightFormatPolicy,
     buffers: Vec<Buffer>,
     ops: Vec<Op>,
-    states: Vec<usize>,
+    state_lengths: Vec<usize>,
+    /// This is true while the ops that are added belong to a quantized layer.
     is_quantizing: bool,
-    quantized: Range<usize>,
+    quantized_ops: Range<usize>,
 }
 
 impl ProgramBuilder {
-    pub fn new(storage: Storage) -> Self {
+    pub fn new(format_policy: WeightFormatPolicy) -> Self {
         Self {
-            storage,
+            format_policy,
             buffers: Vec::new(),
             ops: Vec::new(),
-            states: Vec::new(),
+            state_lengths: Vec::new(),
             is_quantizing: false,
-            quantized: 0..0,
+            quantized_ops: 0..0,
         }
     }
 
-    fn add(&mut self, width: usize, rows: Rows, wide: bool) -> BufferId {
-        self.buffers.push(Buffer { width, rows, wide });
+    fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
+        self.buffers.push(buffer);
         self.buffers.len() - 1
     }
 
-    /// A buffer in the settings' precision.
+    /// Adds a buffer in the configured precision, with a row for each token.
     pub fn buffer(&mut self, width: usize) -> BufferId {
-        self.add(width, Rows::Tokens, false)
+        self.add_buffer(Buffer { width, rows: Rows::Tokens, is_f32: false })
     }
 
-    pub fn wide(&mut self, width: usize) -> BufferId {
-        self.add(width, Rows::Tokens, true)
+    /// Adds a buffer that is f32 at any precision, with a row for each token.
+    pub fn f32_buffer(&mut self, width: usize) -> BufferId {
+        self.add_buffer(Buffer { width, rows: Rows::Tokens, is_f32: true })
     }
 
-    pub fn sampled(&mut self, width: usize) -> BufferId {
-        self.add(width, Rows::Sampled, false)
+    /// Adds a buffer in the configured precision, with a row for each token whose logits are needed.
+    pub fn sampled_buffer(&mut self, width: usize) -> BufferId {
+        self.add_buffer(Buffer { width, rows: Rows::Sampled, is_f32: false })
     }
 
+    /// Adds a tensor to the recurrent state.
     pub fn state(&mut self, length: usize) -> StateId {
-        self.states.push(length);
-        self.states.len() - 1
+        self.state_lengths.push(length);
+        self.state_lengths.len() - 1
     }
 
-    /// The ops that follow belong to this layer.
-    pub fn layer(&mut self, layer: usize) {
-        self.is_quantizing = !matches!(self.storage.quant, Layers::First(count) if layer >= count);
+    /// Declares that the ops that follow belong to this layer.
+    pub fn begin_layer(&mut self, layer: usize) {
+        self.is_quantizing = self.format_policy.is_layer_quantized(layer);
         if layer == 0 {
-            self.quantized = self.ops.len()..self.ops.len();
+            self.quantized_ops = self.ops.len()..self.ops.len();
         }
     }
 
     pub fn push(&mut self, op: Op) {
         self.ops.push(op);
         if self.is_quantizing {
-            self.quantized.end = self.ops.len();
+            self.quantized_ops.end = self.ops.len();
         }
     }
 
+    /// Adds a linear layer. Profiles list it under `name`.
     pub fn matmul(
         &mut self,
         name: &'static str,
-        linear: impl Into<Linear>,
+        linear: Linear,
         input: BufferId,
         output: BufferId,
         epilogue: Epilogue,
     ) {
-        let Linear { weight, bias, is_delicate } = linear.into();
-        let format = match weight.format() {
-            _ if self.is_quantizing && is_delicate => WeightFormat::Int8,
-            _ if self.is_quantizing => self.storage.format,
-            // bfloat16 is too coarse to hold an adapter's small changes.
-            WeightFormat::Float(DType::Bf16 | DType::F16) if weight.is_blended() => {
-                WeightFormat::Float(if self.storage.precision == Precision::Fp32 { DType::F32 } else { DType::F16 })
-            }
-            stored => stored,
+        let Linear { weight, bias, sensitivity } = linear;
+        let format = if self.is_quantizing {
+            self.format_policy.quantized_format(sensitivity)
+        } else {
+            self.format_policy.unquantized_format(&weight)
         };
-        self.push(Op::Matmul(Matmul { name, input, output, weight: weight.stored_as(format), bias, epilogue }));
+        self.push(Op::Matmul(Matmul { name, input, output, weight: weight.with_format(format), bias, epilogue }));
     }
 
-    /// Ends the program with the last norm, which writes to `last`, and the head.
-    pub fn finish(mut self, embedding: Matrix, input: BufferId, norm: Op, last: BufferId, head: Matrix) -> Program {
-        let (quantized, logits) = (self.quantized.clone(), self.add(head.rows(), Rows::Sampled, true));
-        self.is_quantizing = self.storage.quant == Layers::All;
-        self.push(norm);
-        self.matmul("head", Linear::delicate(head, None), last, logits, Epilogue::Store);
-        let Self { buffers, ops, states, .. } = self;
-        let (heads, frequencies, initial) = (Heads::default(), Vec::new(), Vec::new());
-        Program { buffers, embedding, input, ops, logits, heads, frequencies, states, initial, quantized }
+    /// Ends the program with the final norm and the output head. `input` is the buffer that receives the embeddings.
+    pub fn finish(mut self, embedding: Matrix, input: BufferId, final_norm: Norm, head: Matrix) -> Program {
+        // The head is not part of a layer, even when it is quantized.
+        let quantized_layer_ops = self.quantized_ops.clone();
+        self.is_quantizing = self.format_policy.is_head_quantized();
+
+        let head_input = final_norm.output;
+        let logits = self.add_buffer(Buffer { width: head.rows(), rows: Rows::Sampled, is_f32: true });
+        self.push(Op::Norm(final_norm));
+        self.matmul("head", Linear::sensitive(head, None), head_input, logits, Epilogue::Store);
+        Program {
+            buffers: self.buffers,
+            embedding,
+            input,
+            ops: self.ops,
+            logits,
+            heads: Heads::default(),
+            rope_frequencies: Vec::new(),
+            state_lengths: self.state_lengths,
+            initial_states: Vec::new(),
+            quantized_ops: quantized_layer_ops,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The shapes of `model_path: random:…`, whose weights are made up: any model's cost, without its download.
+//! Parses `model_path: random:…`, which gives random weights of any size and so a model's cost without its download.
 
 use serde_json::json;
 
@@ -8,75 +8,114 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    text::printable,
+    text::escape_for_terminal,
 };
 
-pub(in crate::engine) const PREFIX: &str = "random:";
+const MAX_POSITION_EMBEDDINGS: usize = 8192;
+const SIZE_KEYS: &str = "layers, hidden, intermediate, heads, kv_heads, vocabulary";
 
-const SIZES: [&str; 6] = ["layers", "hidden", "intermediate", "heads", "kv_heads", "vocabulary"];
-const LARGEST: [usize; 6] = [1024, 1 << 16, 1 << 18, 1024, 1024, 1 << 20];
+#[derive(Clone, Copy)]
+struct Sizes {
+    layers: usize,
+    hidden: usize,
+    intermediate: usize,
+    heads: usize,
+    /// A transformer has KV heads, and RWKV-7 has none.
+    kv_heads: Option<usize>,
+    vocabulary: usize,
+}
 
-/// SmolLM2, Llama 3.2, Mistral and Llama 3.1; and RWKV-7, which has no KV heads.
-const PRESETS: &[(&str, [usize; 6])] = &[
-    ("135m", [30, 576, 1536, 9, 3, 49_152]),
-    ("1b", [16, 2048, 8192, 32, 8, 128_256]),
-    ("7b", [32, 4096, 14_336, 32, 8, 32_000]),
-    ("8b", [32, 4096, 14_336, 32, 8, 128_256]),
-    ("rwkv7-0.1b", [12, 768, 3072, 12, 0, 65_536]),
-    ("rwkv7-1.5b", [24, 2048, 8192, 32, 0, 65_536]),
-    ("rwkv7-7b", [32, 4096, 16_384, 64, 0, 65_536]),
+/// The transformers have the sizes of SmolLM2, Llama 3.2, Mistral and Llama 3.1, in that order.
+#[rustfmt::skip]
+const PRESETS: &[(&str, Sizes)] = &[
+    ("135m",       Sizes { layers: 30, hidden: 576,  intermediate: 1536,  heads: 9,  kv_heads: Some(3), vocabulary: 49152 }),
+    ("1b",         Sizes { layers: 16, hidden: 2048, intermediate: 8192,  heads: 32, kv_heads: Some(8), vocabulary: 128256 }),
+    ("7b",         Sizes { layers: 32, hidden: 4096, intermediate: 14336, heads: 32, kv_heads: Some(8), vocabulary: 32000 }),
+    ("8b",         Sizes { layers: 32, hidden: 4096, intermediate: 14336, heads: 32, kv_heads: Some(8), vocabulary: 128256 }),
+    ("rwkv7-0.1b", Sizes { layers: 12, hidden: 768,  intermediate: 3072,  heads: 12, kv_heads: None,    vocabulary: 65536 }),
+    ("rwkv7-1.5b", Sizes { layers: 24, hidden: 2048, intermediate: 8192,  heads: 32, kv_heads: None,    vocabulary: 65536 }),
+    ("rwkv7-7b",   Sizes { layers: 32, hidden: 4096, intermediate: 16384, heads: 64, kv_heads: None,    vocabulary: 65536 }),
 ];
 
-impl Architecture {
-    /// Reads a preset and changes to it, such as `7b,layers=4`.
-    pub fn random(text: &str) -> Result<Self> {
-        let wrong = |part: &str| {
-            let (presets, sizes) =
-                (PRESETS.iter().map(|preset| preset.0).collect::<Vec<_>>().join(", "), SIZES.join(", "));
-            Error::input(format!("`{}` is no shape of a random model", printable(part)))
-                .fix(format!("name one of {presets}; change it as in `random:7b,layers=4`, with any of {sizes}"))
-        };
-        let mut parts = text.split(',').map(str::trim);
-        let name = parts.next().unwrap_or_default();
-        let mut sizes = PRESETS.iter().find(|preset| preset.0.eq_ignore_ascii_case(name)).ok_or_else(|| wrong(name))?.1;
-        for part in parts {
-            let change = part.split_once('=').and_then(|(key, size)| {
-                let index = SIZES.iter().position(|known| *known == key).filter(|&index| sizes[index] > 0)?;
-                Some((index, size.parse().ok().filter(|size| (1..=LARGEST[index]).contains(size))?))
-            });
-            let (index, size) = change.ok_or_else(|| wrong(part))?;
-            sizes[index] = size;
-        }
-        let [layers, width, inner, heads, kv_heads, vocabulary] = sizes;
-        if !width.is_multiple_of(heads) {
-            return Err(wrong(text).fix("make `hidden` a multiple of `heads`"));
-        }
-        if kv_heads == 0 {
-            // The trainer's own rule, in multiples of 32.
-            let rank = |factor: f64, power| ((factor * (width as f64).powf(power) / 32.0).round() as usize).max(1) * 32;
-            let ranks = Ranks {
-                mix: 0,
-                decay: rank(1.8, 0.5),
-                rate: rank(1.8, 0.5),
-                value: rank(1.3, 0.5),
-                gate: rank(0.6, 0.8),
-            };
-            return Ok(Self::Rwkv(RwkvShape {
-                version: Version::V7,
-                layers,
-                width,
-                inner,
-                vocabulary,
-                head_size: width / heads,
-                ranks,
-            }));
-        }
-        let config = json!({
-            "model_type": "llama", "num_hidden_layers": layers, "hidden_size": width, "intermediate_size": inner,
-            "num_attention_heads": heads, "num_key_value_heads": kv_heads, "vocab_size": vocabulary,
-            "max_position_embeddings": 8192,
-        });
-        let parsed = ModelConfig::parse(config.as_object().expect("written as an object"));
-        Ok(Self::Transformer(parsed.map_err(|error| error.fix("choose other sizes"))?.0))
+/// Parses the name of a preset and any overrides of its sizes, such as `7b,layers=4`.
+pub(in crate::engine) fn parse_random_model(text: &str) -> Result<Architecture> {
+    let mut parts = text.split(',').map(str::trim);
+    let preset_name = parts.next().unwrap_or_default();
+    let Some(&(_, mut sizes)) = PRESETS.iter().find(|(name, _)| name.eq_ignore_ascii_case(preset_name)) else {
+        return Err(invalid_shape(preset_name));
+    };
+    for assignment in parts {
+        sizes = sizes.with_override(assignment).ok_or_else(|| invalid_shape(assignment))?;
     }
+    if !sizes.hidden.is_multiple_of(sizes.heads) {
+        return Err(invalid_shape(text).fix("make `hidden` a multiple of `heads`"));
+    }
+    Ok(match sizes.kv_heads {
+        Some(_) => Architecture::Transformer(sizes.llama_config()?),
+        None => Architecture::Rwkv(sizes.rwkv7_shape()),
+    })
+}
+
+impl Sizes {
+    /// Applies `key=value`. Returns `None` if the preset has no such size or the value is out of range.
+    fn with_override(mut self, assignment: &str) -> Option<Self> {
+        let (key, value) = assignment.split_once('=')?;
+        let value_up_to = |max: usize| value.parse().ok().filter(|size| (1..=max).contains(size));
+        match key {
+            "layers" => self.layers = value_up_to(1024)?,
+            "hidden" => self.hidden = value_up_to(1 << 16)?,
+            "intermediate" => self.intermediate = value_up_to(1 << 18)?,
+            "heads" => self.heads = value_up_to(1024)?,
+            "kv_heads" if self.kv_heads.is_some() => self.kv_heads = Some(value_up_to(1024)?),
+            "vocabulary" => self.vocabulary = value_up_to(1 << 20)?,
+            _ => return None,
+        }
+        Some(self)
+    }
+
+    fn llama_config(self) -> Result<ModelConfig> {
+        let config = json!({
+            "model_type": "llama",
+            "num_hidden_layers": self.layers,
+            "hidden_size": self.hidden,
+            "intermediate_size": self.intermediate,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "vocab_size": self.vocabulary,
+            "max_position_embeddings": MAX_POSITION_EMBEDDINGS,
+        });
+        ModelConfig::parse(config.as_object().expect("written as an object"))
+            .map_err(|error| error.fix("choose other sizes"))
+    }
+
+    fn rwkv7_shape(self) -> RwkvShape {
+        // RWKV-7's trainer uses `factor * hidden ^ exponent` as a rank, rounded to a multiple of 32.
+        const RANK_STEP: usize = 32;
+        let rank = |factor: f64, exponent: f64| {
+            let steps = (factor * (self.hidden as f64).powf(exponent) / RANK_STEP as f64).round() as usize;
+            steps.max(1) * RANK_STEP
+        };
+        let ranks = Ranks {
+            mix: 0,
+            decay: rank(1.8, 0.5),
+            learning_rate: rank(1.8, 0.5),
+            value: rank(1.3, 0.5),
+            gate: rank(0.6, 0.8),
+        };
+        RwkvShape {
+            version: Version::V7,
+            layers: self.layers,
+            hidden_size: self.hidden,
+            intermediate_size: self.intermediate,
+            vocab_size: self.vocabulary,
+            head_size: self.hidden / self.heads,
+            ranks,
+        }
+    }
+}
+
+fn invalid_shape(text: &str) -> Error {
+    let presets = PRESETS.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    Error::input(format!("`{}` is no shape of a random model", escape_for_terminal(text)))
+        .fix(format!("name one of {presets}; change it as in `random:7b,layers=4`, with any of {SIZE_KEYS}"))
 }

@@ -1,87 +1,123 @@
-//! The frequencies of rotary position embeddings, from either spelling of their settings.
+//! Reads the settings of rotary position embeddings (RoPE) from a `config.json`, and computes their frequencies.
 
 use std::f32::consts::TAU;
 
 use serde_json::{Map, Value};
 
-use super::options::{malformed, unsupported};
+use super::options::{ROPE_KEYS, malformed, unsupported};
 use crate::error::Result;
+
+const DEFAULT_THETA: f32 = 10_000.0;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct RopeConfig {
     theta: f32,
-    scaling: Scaling,
+    scaling: RopeScaling,
 }
 
 #[derive(Debug, Default, PartialEq)]
-enum Scaling {
+enum RopeScaling {
     #[default]
     None,
     Linear {
         factor: f32,
     },
-    /// Slows the long waves by `factor`, keeps the short ones, and blends those between.
+    /// Llama 3 divides the low frequencies by `factor`, keeps the high ones, and interpolates between the two.
     Llama3 {
         factor: f32,
-        low: f32,
-        high: f32,
-        context: f32,
+        low_freq_factor: f32,
+        high_freq_factor: f32,
+        original_context: f32,
     },
 }
 
 impl RopeConfig {
     /// Reads `rope_parameters`, or the older `rope_theta` and `rope_scaling`.
     pub fn parse(config: &Map<String, Value>) -> Result<Self> {
-        let block = ["rope_scaling", "rope_parameters"].iter().find_map(|key| config.get(*key)?.as_object());
-        let get = |key: &str| {
-            let places = [block, config.get("rope_parameters").and_then(Value::as_object), Some(config)];
-            places.into_iter().flatten().find_map(|place| place.get(key).filter(|value| !value.is_null()))
-        };
-        let number = |key: &str| {
-            let value = get(key).and_then(Value::as_f64).filter(|&value| value > 0.0);
-            value.map(|value| value as f32).ok_or_else(|| malformed(format!("RoPE needs a positive {key}")))
-        };
-        if let Some(share) = get("partial_rotary_factor").filter(|share| share.as_f64() != Some(1.0)) {
-            return Err(unsupported("partial_rotary_factor", share));
+        let options = RopeOptions::new(config);
+        if let Some(factor) = options.get("partial_rotary_factor").filter(|factor| factor.as_f64() != Some(1.0)) {
+            return Err(unsupported("partial_rotary_factor", factor));
         }
-        let scaling = match get("rope_type").or(get("type")) {
-            None => Scaling::None,
-            Some(kind) if kind == "default" => Scaling::None,
-            Some(kind) if kind == "linear" => Scaling::Linear { factor: number("factor")? },
-            Some(kind) if kind == "llama3" => Scaling::Llama3 {
-                factor: number("factor")?,
-                low: number("low_freq_factor")?,
-                high: number("high_freq_factor")?,
-                context: number("original_max_position_embeddings")?,
-            },
-            Some(kind) => return Err(unsupported("rope_type", kind)),
-        };
-        let is_read = |key: &str| {
-            let of_llama3 = ["low_freq_factor", "high_freq_factor", "original_max_position_embeddings"];
-            ["rope_type", "type", "rope_theta", "partial_rotary_factor"].contains(&key)
-                || (key == "factor" && scaling != Scaling::None)
-                || (of_llama3.contains(&key) && matches!(scaling, Scaling::Llama3 { .. }))
-        };
-        let blocks = ["rope_scaling", "rope_parameters"].into_iter().filter_map(|key| config.get(key)?.as_object());
-        if let Some((key, value)) = blocks.flatten().find(|(key, value)| !value.is_null() && !is_read(key)) {
-            return Err(unsupported(key, value));
+        let scaling = RopeScaling::parse(&options)?;
+        for (key, value) in options.sections.iter().copied().flatten() {
+            if !value.is_null() && !scaling.is_known_key(key) {
+                return Err(unsupported(key, value));
+            }
         }
-        Ok(Self { theta: if get("rope_theta").is_some() { number("rope_theta")? } else { 10_000.0 }, scaling })
+        let theta = if options.get("rope_theta").is_some() { options.positive("rope_theta")? } else { DEFAULT_THETA };
+        Ok(Self { theta, scaling })
     }
 
-    pub fn frequencies(&self, head_size: usize) -> Vec<f32> {
-        let plain = (0..head_size / 2).map(|pair| 1.0 / self.theta.powf(2.0 * pair as f32 / head_size as f32));
-        plain
-            .map(|frequency| match self.scaling {
-                Scaling::None => frequency,
-                Scaling::Linear { factor } => frequency / factor,
-                Scaling::Llama3 { factor, low, high, context } => {
-                    let turns = context * frequency / TAU;
-                    let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
-                    (1.0 - kept) * frequency / factor + kept * frequency
-                }
-            })
-            .collect()
+    /// Returns the angle, in radians per position, by which each pair of a head's elements is rotated.
+    pub fn frequencies(&self, head_dim: usize) -> Vec<f32> {
+        let unscaled = (0..head_dim / 2).map(|pair| 1.0 / self.theta.powf(2.0 * pair as f32 / head_dim as f32));
+        unscaled.map(|frequency| self.scaling.apply(frequency)).collect()
+    }
+}
+
+impl RopeScaling {
+    fn parse(options: &RopeOptions) -> Result<Self> {
+        let Some(rope_type) = options.get("rope_type").or(options.get("type")) else { return Ok(Self::None) };
+        match rope_type.as_str() {
+            Some("default") => Ok(Self::None),
+            Some("linear") => Ok(Self::Linear { factor: options.positive("factor")? }),
+            Some("llama3") => Ok(Self::Llama3 {
+                factor: options.positive("factor")?,
+                low_freq_factor: options.positive("low_freq_factor")?,
+                high_freq_factor: options.positive("high_freq_factor")?,
+                original_context: options.positive("original_max_position_embeddings")?,
+            }),
+            _ => Err(unsupported("rope_type", rope_type)),
+        }
+    }
+
+    /// Returns whether a key of a RoPE section has a meaning under this kind of scaling.
+    fn is_known_key(&self, key: &str) -> bool {
+        match key {
+            "rope_type" | "type" | "rope_theta" | "partial_rotary_factor" => true,
+            "factor" => *self != Self::None,
+            "low_freq_factor" | "high_freq_factor" | "original_max_position_embeddings" => {
+                matches!(self, Self::Llama3 { .. })
+            }
+            _ => false,
+        }
+    }
+
+    fn apply(&self, frequency: f32) -> f32 {
+        match *self {
+            Self::None => frequency,
+            Self::Linear { factor } => frequency / factor,
+            Self::Llama3 { factor, low_freq_factor, high_freq_factor, original_context } => {
+                let rotations = original_context * frequency / TAU;
+                let smooth = ((rotations - low_freq_factor) / (high_freq_factor - low_freq_factor)).clamp(0.0, 1.0);
+                (1.0 - smooth) * frequency / factor + smooth * frequency
+            }
+        }
+    }
+}
+
+/// Looks up RoPE's options in the config's RoPE sections, and then at its top level.
+struct RopeOptions<'a> {
+    sections: Vec<&'a Map<String, Value>>,
+    top_level: &'a Map<String, Value>,
+}
+
+impl<'a> RopeOptions<'a> {
+    fn new(config: &'a Map<String, Value>) -> Self {
+        let sections = ROPE_KEYS.into_iter().filter_map(|key| config.get(key)?.as_object()).collect();
+        Self { sections, top_level: config }
+    }
+
+    fn get(&self, key: &str) -> Option<&'a Value> {
+        let objects = self.sections.iter().copied().chain([self.top_level]);
+        objects.filter_map(|object| object.get(key)).find(|value| !value.is_null())
+    }
+
+    fn positive(&self, key: &str) -> Result<f32> {
+        match self.get(key).and_then(Value::as_f64) {
+            Some(value) if value > 0.0 => Ok(value as f32),
+            _ => Err(malformed(format!("RoPE needs a positive {key}"))),
+        }
     }
 }
 

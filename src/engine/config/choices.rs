@@ -1,10 +1,11 @@
-//! The settings that are one of a few words. Each has Ai00's spelling too.
+//! Defines the settings that take one of a few values. Each also accepts Ai00's spelling.
 
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+/// The floating-point type of the KV cache and of the activations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Precision {
@@ -16,6 +17,7 @@ pub(crate) enum Precision {
 }
 
 impl Precision {
+    /// Returns the size of one element.
     pub fn bytes(self) -> usize {
         match self {
             Self::Fp16 => 2,
@@ -24,6 +26,7 @@ impl Precision {
     }
 }
 
+/// The rule by which the engine chooses its device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum AdapterChoice {
@@ -41,19 +44,20 @@ pub(crate) enum AdapterChoice {
 /// The layers to quantize.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Layers {
-    /// The output head too.
+pub(crate) enum QuantizedLayers {
+    /// Every layer is quantized, and so is the output head.
     All,
     #[serde(untagged)]
     First(usize),
 }
 
-impl Default for Layers {
+impl Default for QuantizedLayers {
     fn default() -> Self {
         Self::First(0)
     }
 }
 
+/// The format of the quantized layers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum QuantType {
@@ -68,7 +72,7 @@ pub(crate) enum QuantType {
 
 // schemars does not list serde's aliases, so these schemas are written out.
 
-impl JsonSchema for Layers {
+impl JsonSchema for QuantizedLayers {
     fn schema_name() -> Cow<'static, str> {
         "Layers".into()
     }
@@ -107,18 +111,18 @@ impl JsonSchema for AdapterChoice {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let row = |key: &str| {
-            let number = json_schema!({
+        let manual_choice = |key: &str| {
+            let row = json_schema!({
                 "description": "A row of `inferlab adapters`.", "type": "integer", "minimum": 0, "maximum": 1024
             });
-            json_schema!({"type": "object", "properties": {key: number}, "required": [key], "additionalProperties": false})
+            json_schema!({"type": "object", "properties": {key: row}, "required": [key], "additionalProperties": false})
         };
         json_schema!({
             "description": "A choice of device.",
             "anyOf": [
                 {"type": "string", "enum": ["auto", "economical", "wgpu", "cpu", "Auto", "Economical"]},
-                row("manual"),
-                row("Manual"),
+                manual_choice("manual"),
+                manual_choice("Manual"),
             ],
         })
     }

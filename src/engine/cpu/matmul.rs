@@ -1,109 +1,180 @@
-//! The matmul over packed panels: how it is cut into parts, and its epilogues.
+//! The CPU kernel for a matmul: it divides the packed panels among tasks, and applies the bias and the epilogue.
 
 use std::mem::MaybeUninit;
 
 use super::{
-    Isa, coded, launch,
-    memory::ActivationView,
-    pack::Packed,
-    part::{ACROSS, Codes, Floats, MOST_STREAMED, MatmulBlock, Method, Slabs},
-    pool::ThreadPool,
-    simd::{Simd, SimdKernel, WIDEST},
-    tile::{self, Stored, share},
+    activations::ActivationView,
+    launcher::KernelLauncher,
+    matmul_strategy::{
+        DecodeSlabs, MAX_STREAMED_ROWS, MatmulBlock, MatmulStrategy, SINGLE_ROW_PANELS, StreamFloats, StreamQuantized,
+    },
+    pack::{PackedMatrix, PackedWeights},
+    quantized_tile::{Int8, Nf4},
+    simd::{MAX_LANES, Simd, SimdKernel},
+    tile::{self, PanelFloat, split_evenly},
 };
 use crate::engine::{
     program::{DECAY_BOUND, Epilogue, Matmul},
     weights::{DType, WeightFormat},
 };
 
-/// The rows whose sums are kept at a time.
-const MOST_ROWS: usize = 132;
+/// The largest number of rows whose sums a task keeps at a time.
+const MAX_BLOCK_ROWS: usize = 132;
+/// Each thread gets this many tasks, which is enough to even out a thread that is slowed down.
+const TASKS_PER_THREAD: usize = 8;
 
-/// Safe to run where `input` has `rows` rows of the weight's depth, and `output` and `gate`, other
-/// buffers, have as many of its width. A task writes only the columns of its own panels.
-pub(super) struct Multiply<'a> {
-    pub op: &'a Matmul,
-    pub weight: &'a Packed,
-    /// The weight's own part of the arena.
-    pub panels: &'a [u8],
-    pub input: ActivationView,
-    pub output: ActivationView,
-    pub gate: Option<ActivationView>,
-    pub rows: usize,
-    pub tasks: usize,
+/// Runs a `Matmul` op. A task writes only the output columns of its own panels.
+pub(super) struct MatmulKernel<'a> {
+    op: &'a Matmul,
+    matrix: &'a PackedMatrix,
+    panels: &'a [u8],
+    input: ActivationView<'a>,
+    output: ActivationView<'a>,
+    gate: Option<ActivationView<'a>>,
+    rows: usize,
+    task_count: usize,
 }
 
-impl<M: Method> SimdKernel for (&Multiply<'_>, M) {
+/// A matmul together with the strategy that it is compiled for.
+struct SpecializedMatmul<'a, M> {
+    kernel: &'a MatmulKernel<'a>,
+    strategy: M,
+}
+
+impl<M: MatmulStrategy> SimdKernel for SpecializedMatmul<'_, M> {
+    fn task_count(&self) -> usize {
+        self.kernel.task_count
+    }
+
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
-        unsafe { self.0.run::<S>(self.1, task) }
+        unsafe { self.kernel.run_task::<S>(self.strategy, task) }
     }
 }
 
-impl Multiply<'_> {
-    pub fn launch(&self, pool: &mut ThreadPool, isa: Isa) {
-        match self.op.weight.format() {
-            format if self.rows > MOST_STREAMED => launch(pool, isa, self.tasks, &(self, Slabs(format))),
-            WeightFormat::Float(DType::Bf16) => launch(pool, isa, self.tasks, &(self, Floats(tile::Bf16))),
-            WeightFormat::Float(DType::F16) => launch(pool, isa, self.tasks, &(self, Floats(tile::F16))),
-            WeightFormat::Float(DType::F32) => launch(pool, isa, self.tasks, &(self, Floats(tile::F32))),
-            WeightFormat::Int8 => launch(pool, isa, self.tasks, &(self, Codes(coded::Int8))),
-            WeightFormat::Nf4 => launch(pool, isa, self.tasks, &(self, Codes(coded::Nf4))),
+impl<'a> MatmulKernel<'a> {
+    /// Prepares the op at `op_index` for `rows` rows. `views` are the views of all the program's buffers.
+    pub fn new(
+        op: &'a Matmul,
+        weights: &'a PackedWeights,
+        op_index: usize,
+        views: &[ActivationView<'a>],
+        rows: usize,
+        threads: usize,
+    ) -> Self {
+        let matrix = weights.matrix(op_index);
+        // One row gets fewer and longer tasks, as each task must first get its streams of weights going.
+        let task_count = if rows == 1 {
+            matrix.row_groups.div_ceil(2).min(threads * TASKS_PER_THREAD / 2)
+        } else {
+            matrix.row_groups.min(threads * TASKS_PER_THREAD)
+        };
+        Self {
+            op,
+            matrix,
+            panels: weights.panels(matrix),
+            input: views[op.input],
+            output: views[op.output],
+            gate: op.gate().map(|gate| views[gate]),
+            rows,
+            task_count,
         }
     }
 
+    /// Chooses the strategy for the weight's format and the number of rows, and runs the matmul.
+    ///
+    /// # Safety
+    /// The op has passed `Program::validate`, so its buffers are distinct and have the same kind of rows, the input is
+    /// as wide as the weight is deep, and the output and the gate have a column for each of the weight's outputs.
+    /// The views have `rows` rows, and the weights were packed for the launcher's instruction set.
+    pub unsafe fn launch(&self, launcher: &mut KernelLauncher) {
+        // SAFETY: each strategy gets a weight of its own format.
+        unsafe {
+            match self.op.weight.format() {
+                format if self.rows > MAX_STREAMED_ROWS => launcher.launch(&self.specialize(DecodeSlabs(format))),
+                WeightFormat::Float(DType::Bf16) => launcher.launch(&self.specialize(StreamFloats(tile::Bf16))),
+                WeightFormat::Float(DType::F16) => launcher.launch(&self.specialize(StreamFloats(tile::F16))),
+                WeightFormat::Float(DType::F32) => launcher.launch(&self.specialize(StreamFloats(tile::F32))),
+                WeightFormat::Int8 => launcher.launch(&self.specialize(StreamQuantized(Int8))),
+                WeightFormat::Nf4 => launcher.launch(&self.specialize(StreamQuantized(Nf4))),
+            }
+        }
+    }
+
+    fn specialize<M>(&self, strategy: M) -> SpecializedMatmul<'_, M> {
+        SpecializedMatmul { kernel: self, strategy }
+    }
+
+    /// Computes the task's panels for all rows.
+    ///
+    /// # Safety
+    /// The conditions of `launch` and of `SimdKernel::run` hold.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, method: impl Method, task: usize) {
-        let (count, unit) = (self.weight.blocks * WIDEST / S::LANES, if self.rows == 1 { ACROSS } else { 1 });
-        let units = share(count.div_ceil(unit), self.tasks, task);
-        let mut sums = MaybeUninit::<[[S; 2]; MOST_ROWS]>::uninit();
-        for first_row in (0..self.rows).step_by(MOST_ROWS) {
-            let (rows, mut panel) = (MOST_ROWS.min(self.rows - first_row), units.start * unit);
-            while panel < count.min(units.end * unit) {
-                let across = if panel + unit <= count { unit } else { 1 };
-                let part = MatmulBlock::<S> {
+    unsafe fn run_task<S: Simd>(&self, strategy: impl MatmulStrategy, task: usize) {
+        let panel_count = self.matrix.row_groups * MAX_LANES / S::LANES;
+        let panels_per_block = if self.rows == 1 { SINGLE_ROW_PANELS } else { 1 };
+        let task_blocks = split_evenly(panel_count.div_ceil(panels_per_block), self.task_count, task);
+        let end_panel = panel_count.min(task_blocks.end * panels_per_block);
+        let mut sums = MaybeUninit::<[[S; 2]; MAX_BLOCK_ROWS]>::uninit();
+
+        for first_row in (0..self.rows).step_by(MAX_BLOCK_ROWS) {
+            let rows = MAX_BLOCK_ROWS.min(self.rows - first_row);
+            let mut first_panel = task_blocks.start * panels_per_block;
+            while first_panel < end_panel {
+                let panels = if first_panel + panels_per_block <= panel_count { panels_per_block } else { 1 };
+                let block = MatmulBlock::<S> {
                     sums: sums.as_mut_ptr().cast(),
                     rows,
-                    across,
-                    input: self.input.row(first_row),
-                    stride: self.input.stride,
+                    panels,
+                    input: self.input.row_ptr(first_row),
+                    input_stride: self.input.stride,
                 };
-                // SAFETY: the panels and the bias were packed for this lane count, a row of a buffer
-                // has room for whole blocks, and each sum is written before it is read.
+                // SAFETY: the panels and the bias were packed for this lane count. The rows of a buffer are padded to
+                // whole quantization blocks and row groups. Each sum is written before it is read.
                 unsafe {
-                    for at in 0..rows * across {
-                        part.sums.add(at).write(match &self.weight.bias {
+                    for index in 0..rows * panels {
+                        block.sums.add(index).write(match &self.matrix.bias {
                             Some(bias) => {
-                                tile::F32::load(bias.as_ptr().add((panel + at % across) * 2 * S::LANES).cast())
+                                let panel = first_panel + index % panels;
+                                tile::F32::load(bias.as_ptr().add(panel * 2 * S::LANES).cast())
                             }
                             None => [S::splat(0.0); 2],
                         });
                     }
-                    let (weights, depth) =
-                        (self.panels.as_ptr().add(panel * self.weight.panel_bytes), self.op.weight.columns());
-                    method.apply(part, weights, depth);
+
+                    let weights = self.panels.as_ptr().add(first_panel * self.matrix.panel_bytes);
+                    strategy.accumulate(block, weights, self.op.weight.columns());
+
                     for row in 0..rows {
-                        for own in 0..across {
-                            self.finish(*part.sums.add(row * across + own), first_row + row, panel + own);
+                        for panel in 0..panels {
+                            let panel_sums = *block.sums.add(row * panels + panel);
+                            self.apply_epilogue(panel_sums, first_row + row, first_panel + panel);
                         }
                     }
                 }
-                panel += across;
+                first_panel += panels;
             }
         }
     }
 
+    /// Applies the epilogue to the sums of one row and one panel, and stores the results.
+    ///
+    /// # Safety
+    /// The conditions of `run_task` hold, the output has this row, and the panel belongs to the calling task.
     #[inline(always)]
-    unsafe fn finish<S: Simd>(&self, sums: [S; 2], row: usize, panel: usize) {
+    unsafe fn apply_epilogue<S: Simd>(&self, sums: [S; 2], row: usize, panel: usize) {
         unsafe {
             if self.op.epilogue == Epilogue::SwiGlu {
-                return sigmoid(sums[0]).mul(sums[0]).mul(sums[1]).store(self.output.row(row).add(panel * S::LANES));
+                let [gate, up] = sums;
+                sigmoid(gate).mul(gate).mul(up).store(self.output.row_ptr(row).add(panel * S::LANES));
+                return;
             }
-            for (half, sum) in sums.into_iter().enumerate() {
-                let column = (2 * panel + half) * S::LANES;
-                let out = self.output.row(row).add(column);
+            for (vector, sum) in sums.into_iter().enumerate() {
+                let column = (2 * panel + vector) * S::LANES;
+                let out = self.output.row_ptr(row).add(column);
                 let result = match (self.op.epilogue, &self.gate) {
-                    (_, Some(gate)) => sum.mul_add(S::load(gate.row(row).add(column)), S::load(out)),
+                    // Only `AddGated` has a gate buffer.
+                    (_, Some(gate)) => sum.mul_add(S::load(gate.row_ptr(row).add(column)), S::load(out)),
                     (Epilogue::Add | Epilogue::AddGated(_), _) => sum.add(S::load(out)),
                     (Epilogue::Store | Epilogue::SwiGlu, _) => sum,
                     (Epilogue::Tanh, _) => sigmoid(sum.add(sum)).mul_add(S::splat(2.0), S::splat(-1.0)),
@@ -119,6 +190,8 @@ impl Multiply<'_> {
     }
 }
 
+/// # Safety
+/// The CPU has the instruction set of `S`.
 #[inline(always)]
 unsafe fn sigmoid<S: Simd>(x: S) -> S {
     unsafe { S::splat(1.0).div(x.mul(S::splat(-1.0)).exp().add(S::splat(1.0))) }

@@ -1,76 +1,60 @@
-//! Page-aligned, zeroed memory that costs nothing until it is touched, and the views that kernels share.
+//! Allocates zeroed, page-aligned memory that costs nothing until it is touched, and lets tasks share pointers into it.
 
-use std::{io, ops::Range};
+use std::{io, marker::PhantomData};
 
-use memmap2::{MmapMut, MmapOptions};
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
 
-use super::simd::WIDEST;
-
-pub(super) fn zeroed(bytes: usize) -> io::Result<MmapMut> {
-    MmapOptions::new().len(bytes).no_reserve_swap().map_anon()
+/// Maps `count * item_bytes` zeroed bytes. A size that overflows is an error, like any other that is too large.
+pub(super) fn map_zeroed(count: usize, item_bytes: usize) -> io::Result<MmapMut> {
+    MmapOptions::new().len(count.saturating_mul(item_bytes)).no_reserve_swap().map_anon()
 }
 
-/// A pointer that the tasks of one op share. Each task writes its own part, and the op outlives none of them.
+/// Memory that tasks write in parallel.
+///
+/// An `MmapMut` dereferences to a slice of the whole mapping even to give its length or address, and that slice would
+/// alias the tasks' `&mut` slices. An `MmapRaw` never makes a reference.
+pub(super) struct TaskMemory(MmapRaw);
+
+impl TaskMemory {
+    pub fn zeroed(count: usize, item_bytes: usize) -> io::Result<Self> {
+        Ok(Self(map_zeroed(count, item_bytes)?.into()))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the mapping is initialized. Writers need `&mut self`, or a `SharedMutPtr` that borrows it mutably.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr(), self.0.len()) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the mapping is initialized, and `&mut self` excludes every other access.
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr(), self.0.len()) }
+    }
+
+    /// Lends the memory to tasks. The borrow keeps `bytes` and `bytes_mut` from being called while they have it.
+    pub fn share<T>(&mut self) -> SharedMutPtr<'_, T> {
+        SharedMutPtr { start: self.0.as_mut_ptr().cast(), memory: PhantomData }
+    }
+}
+
+/// A pointer to the start of a `TaskMemory`, which the tasks of one op share.
+///
+/// Whoever dereferences it must stay within the memory, and must not touch a part that another task writes.
 #[derive(Clone, Copy)]
-pub(super) struct Shared<T>(pub *mut T);
-
-// SAFETY: whoever dereferences the pointer answers for the rule above.
-unsafe impl<T> Sync for Shared<T> {}
-unsafe impl<T> Send for Shared<T> {}
-
-/// `[rows, width]` of `f32`, with room after each row for whole vectors to spill into.
-pub(super) struct Activations {
-    memory: MmapMut,
-    pub width: usize,
-    pub stride: usize,
+pub(super) struct SharedMutPtr<'a, T> {
+    start: *mut T,
+    memory: PhantomData<&'a mut TaskMemory>,
 }
 
-impl Activations {
-    pub fn new(rows: usize, width: usize) -> io::Result<Self> {
-        // The odd vector keeps the rows of a tile out of each other's cache sets.
-        let stride = width.next_multiple_of(2 * WIDEST) + WIDEST;
-        Ok(Self { memory: zeroed(4 * rows * stride)?, width, stride })
-    }
+// SAFETY: every thread that has a copy may write `T`s, which needs `T: Send`, and may read `T`s that other threads read
+// too, which needs `T: Sync`. The unsafe code that dereferences the pointer rules out data races.
+unsafe impl<T: Send + Sync> Send for SharedMutPtr<'_, T> {}
+// SAFETY: a shared reference lets another thread make a copy, so the same bounds apply as for `Send`.
+unsafe impl<T: Send + Sync> Sync for SharedMutPtr<'_, T> {}
 
-    pub fn row(&self, row: usize) -> &[f32] {
-        &bytemuck::cast_slice(&self.memory)[row * self.stride..][..self.width]
-    }
-
-    pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
-        &mut bytemuck::cast_slice_mut(&mut self.memory)[row * self.stride..][..self.width]
-    }
-
-    /// A view of the first `rows` rows.
-    pub fn view(&mut self, rows: usize) -> ActivationView {
-        assert!(4 * rows * self.stride <= self.memory.len(), "a step has more rows than were allocated");
-        ActivationView { start: Shared(self.memory.as_mut_ptr().cast()), width: self.width, stride: self.stride }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct ActivationView {
-    start: Shared<f32>,
-    pub width: usize,
-    pub stride: usize,
-}
-
-impl ActivationView {
-    /// # Safety
-    /// The view has this row, and no other task writes these columns of it.
+impl<T> SharedMutPtr<'_, T> {
+    /// Returns the address of the element at `index`.
     #[inline(always)]
-    pub unsafe fn part<'a>(&self, row: usize, columns: &Range<usize>) -> &'a [f32] {
-        unsafe { std::slice::from_raw_parts(self.row(row).add(columns.start), columns.len()) }
-    }
-
-    /// # Safety
-    /// The view has this row, and nothing else reads or writes these columns of it.
-    #[inline(always)]
-    pub unsafe fn part_mut<'a>(&self, row: usize, columns: &Range<usize>) -> &'a mut [f32] {
-        unsafe { std::slice::from_raw_parts_mut(self.row(row).add(columns.start), columns.len()) }
-    }
-
-    #[inline(always)]
-    pub fn row(&self, row: usize) -> *mut f32 {
-        self.start.0.wrapping_add(row * self.stride)
+    pub fn element(&self, index: usize) -> *mut T {
+        self.start.wrapping_add(index)
     }
 }

@@ -1,52 +1,52 @@
-//! RMS and layer normalization.
+//! The CPU kernel for RMS and layer normalization.
 
 use super::{
-    memory::ActivationView,
-    simd::{Simd, SimdKernel},
+    activations::ActivationView,
+    simd::{Simd, SimdKernel, dot},
 };
 use crate::engine::program::Norm;
 
-/// Rows in one task.
-const ROWS: usize = 16;
+const ROWS_PER_TASK: usize = 16;
 
-/// Safe to run where `input` has the rows of `sources`, `output` is another buffer with one row
-/// for each, and both are as wide as the weight.
-pub(super) struct Normalize<'a> {
+/// Runs a `Norm` op.
+///
+/// # Safety
+/// The views are those of the op's buffers. `Program::validate` ensures that they are distinct and as wide as the
+/// weight, and that `input` has a row for every token. `input_rows` are tokens of a validated step, one for each row
+/// of `output`.
+pub(super) struct NormKernel<'a> {
     pub op: &'a Norm,
-    pub input: ActivationView,
-    pub output: ActivationView,
-    pub sources: &'a [usize],
+    pub input: ActivationView<'a>,
+    pub output: ActivationView<'a>,
+    /// The row of `input` from which each row of `output` is computed.
+    pub input_rows: &'a [usize],
 }
 
-impl Normalize<'_> {
-    pub fn tasks(&self) -> usize {
-        self.sources.len().div_ceil(ROWS)
+impl SimdKernel for NormKernel<'_> {
+    fn task_count(&self) -> usize {
+        self.input_rows.len().div_ceil(ROWS_PER_TASK)
     }
-}
 
-impl SimdKernel for Normalize<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
-        let (Norm { weight, bias, epsilon, .. }, all) = (self.op, 0..self.op.weight.len());
-        for (row, &source) in self.sources.iter().enumerate().skip(task * ROWS).take(ROWS) {
-            // SAFETY: the output row is this task's own.
+        let Norm { weight, bias, epsilon, .. } = self.op;
+        let columns = 0..weight.len();
+        let rows = self.input_rows.iter().enumerate().skip(task * ROWS_PER_TASK).take(ROWS_PER_TASK);
+        for (output_row, &input_row) in rows {
+            // SAFETY: both rows exist by the kernel's conditions, and only this task writes the output row.
             unsafe {
-                normalize::<S>(
-                    self.input.part(source, &all),
-                    self.output.part_mut(row, &all),
-                    weight,
-                    bias.as_deref(),
-                    *epsilon,
-                )
+                let input = self.input.slice(input_row, &columns);
+                let output = self.output.slice_mut(output_row, &columns);
+                normalize::<S>(input, output, weight, bias.as_deref(), *epsilon);
             }
         }
     }
 }
 
-/// With a bias, the mean is taken out first.
+/// Writes the RMS norm of `input` to `output` or, with a bias, its layer norm, which subtracts the mean first.
 ///
 /// # Safety
-/// The CPU has the instruction set.
+/// The CPU has the instruction set of `S`.
 #[inline(always)]
 pub(super) unsafe fn normalize<S: Simd>(
     input: &[f32],
@@ -55,38 +55,23 @@ pub(super) unsafe fn normalize<S: Simd>(
     bias: Option<&[f32]>,
     epsilon: f32,
 ) {
-    let (count, mut mean) = (input.len() as f32, 0.0);
+    let count = input.len() as f32;
+    let mut mean = 0.0;
     if bias.is_some() {
+        // A dot product with ones is a vectorized sum.
         output.fill(1.0);
         mean = unsafe { dot::<S>(input, output) } / count;
     }
     for (out, value) in output.iter_mut().zip(input) {
         *out = value - mean;
     }
-    let scale = (unsafe { dot::<S>(output, output) } / count + epsilon).sqrt().recip();
+
+    let mean_square = unsafe { dot::<S>(output, output) } / count;
+    let scale = (mean_square + epsilon).sqrt().recip();
     for (out, weight) in output.iter_mut().zip(weight) {
         *out = *out * scale * weight;
     }
     for (out, bias) in output.iter_mut().zip(bias.unwrap_or_default()) {
         *out += bias;
     }
-}
-
-/// # Safety
-/// The CPU has the instruction set.
-#[inline(always)]
-pub(super) unsafe fn dot<S: Simd>(one: &[f32], other: &[f32]) -> f32 {
-    let (mut ones, mut others) = (one.chunks_exact(S::LANES), other[..one.len()].chunks_exact(S::LANES));
-    // SAFETY: each chunk is a whole vector.
-    let mut total = unsafe {
-        let mut sums = S::splat(0.0);
-        for (one, other) in (&mut ones).zip(&mut others) {
-            sums = S::load(one.as_ptr()).mul_add(S::load(other.as_ptr()), sums);
-        }
-        sums.sum()
-    };
-    for (one, other) in ones.remainder().iter().zip(others.remainder()) {
-        total += one * other;
-    }
-    total
 }

@@ -1,105 +1,172 @@
-//! Packs a weight into panels, at the width that it is stored in.
+//! Packs the weight matrices into panels, keeping the format that each is stored in.
+//!
+//! `tile.rs` describes a panel of floats, and `quantized_tile.rs` a quantized one.
 
-use std::ops::Range;
+use std::{io, ops::Range};
 
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use super::{
-    coded::GROUP,
     memory,
-    simd::{SimdLayout, WIDEST},
+    quantized_tile::{GROUP_DEPTH, SCALE_BYTES},
+    simd::{MAX_LANES, SimdLayout},
 };
 use crate::{
     engine::{
         program::{Matmul, Op},
-        weights::{BLOCK, DType, Encoded, WeightFormat},
+        weights::{DType, EncodedRow, QUANT_BLOCK_SIZE, WeightFormat},
     },
     error::{Error, Result},
 };
 
-/// Where a weight lies in the arena.
-pub(super) struct Packed {
-    pub place: Range<usize>,
+/// All the matrices of a program, in one mapping so that huge pages can cover it.
+pub(super) struct PackedWeights {
+    arena: MmapMut,
+    /// The matrix of each op that is a matmul, by the op's index.
+    matrices: Vec<Option<PackedMatrix>>,
+}
+
+/// Where one matrix lies in the arena, and its bias.
+pub(super) struct PackedMatrix {
+    byte_range: Range<usize>,
     pub panel_bytes: usize,
-    /// A block is the panels of `2 * WIDEST` rows.
-    pub blocks: usize,
+    /// The number of groups of `2 * MAX_LANES` rows. The matrix is padded to whole groups, which are whole panels under
+    /// any instruction set.
+    pub row_groups: usize,
+    /// The bias in the order of the panels' rows.
     pub bias: Option<Vec<f32>>,
 }
 
-/// All the matrices in one mapping, so that huge pages can cover it, and the place of each op's.
-pub(super) fn pack(
-    ops: &[Op],
-    layout: SimdLayout,
-    no_room: impl Fn(std::io::Error) -> Error,
-) -> Result<(MmapMut, Vec<Option<Packed>>)> {
-    let (mut end, lanes) = (0, layout.lanes);
-    let mut place = |op: &Matmul| {
-        let (blocks, panel_bytes) = (op.panels(WIDEST), 2 * lanes * op.weight.format().row_bytes(op.weight.columns()));
-        let (start, count) = (end, blocks * WIDEST / lanes);
-        end += count * panel_bytes;
-        Packed { place: start..end, panel_bytes, blocks, bias: op.panel_bias(lanes, 0..count) }
-    };
-    let places: Vec<_> = ops.iter().map(|op| if let Op::Matmul(op) = op { Some(place(op)) } else { None }).collect();
-    let mut arena = memory::zeroed(end).map_err(no_room)?;
-    #[cfg(target_os = "linux")]
-    let _ = arena.advise(memmap2::Advice::HugePage);
-    let (mut rest, mut parts) = (&mut arena[..], Vec::new());
-    for (op, packed) in ops.iter().zip(&places) {
-        if let (Op::Matmul(op), Some(packed)) = (op, packed) {
-            parts.extend(rest.split_off_mut(..packed.place.len()).map(|own| (op, own, packed.panel_bytes)));
+impl PackedWeights {
+    /// Reads and packs the weight of every matmul, in parallel.
+    pub fn new(ops: &[Op], layout: SimdLayout, out_of_memory: impl Fn(io::Error) -> Error) -> Result<Self> {
+        let mut arena_bytes = 0;
+        let mut matrices = Vec::with_capacity(ops.len());
+        for op in ops {
+            let matrix = match op {
+                Op::Matmul(op) => Some(PackedMatrix::new(op, layout.lanes, arena_bytes)),
+                _ => None,
+            };
+            if let Some(matrix) = &matrix {
+                arena_bytes = matrix.byte_range.end;
+            }
+            matrices.push(matrix);
         }
+
+        let mut arena = memory::map_zeroed(arena_bytes, 1).map_err(out_of_memory)?;
+        #[cfg(target_os = "linux")]
+        let _ = arena.advise(memmap2::Advice::HugePage);
+
+        let mut unassigned = &mut arena[..];
+        let mut jobs = Vec::new();
+        for (op, matrix) in ops.iter().zip(&matrices) {
+            if let (Op::Matmul(op), Some(matrix)) = (op, matrix) {
+                let (bytes, rest) = unassigned.split_at_mut(matrix.byte_range.len());
+                unassigned = rest;
+                jobs.push((op, matrix, bytes));
+            }
+        }
+        jobs.into_par_iter().try_for_each(|(op, matrix, bytes)| {
+            let panels = bytes.par_chunks_mut(matrix.panel_bytes).enumerate();
+            panels
+                .try_for_each_init(EncodedRow::default, |row, (index, panel)| pack_panel(op, index, panel, row, layout))
+        })?;
+        Ok(Self { arena, matrices })
     }
-    parts.into_par_iter().try_for_each(|(op, own, panel_bytes)| {
-        let panels = own.par_chunks_mut(panel_bytes).enumerate();
-        panels.try_for_each_init(Encoded::default, |row, (panel, out)| fill(op, panel, out, row, layout))
-    })?;
-    Ok((arena, places))
+
+    /// Returns the matrix of the matmul at `op_index`.
+    pub fn matrix(&self, op_index: usize) -> &PackedMatrix {
+        self.matrices[op_index].as_ref().expect("every matmul has a packed matrix")
+    }
+
+    /// Returns the bytes of a matrix's panels.
+    pub fn panels(&self, matrix: &PackedMatrix) -> &[u8] {
+        &self.arena[matrix.byte_range.clone()]
+    }
+
+    /// Returns the size of an op's packed matrix, or zero if it has none.
+    pub fn matrix_bytes(&self, op_index: usize) -> usize {
+        self.matrices[op_index].as_ref().map_or(0, |matrix| matrix.byte_range.len())
+    }
 }
 
-fn fill(op: &Matmul, panel: usize, out: &mut [u8], row: &mut Encoded, layout: SimdLayout) -> Result<()> {
-    let (format, lanes) = (op.weight.format(), layout.lanes);
-    for (slot, index) in op.panel_rows(lanes, panel).enumerate() {
+impl PackedMatrix {
+    /// Lays out the op's weight from byte `start` of the arena on.
+    fn new(op: &Matmul, lanes: usize, start: usize) -> Self {
+        let row_groups = op.panel_count(MAX_LANES);
+        let panel_count = row_groups * MAX_LANES / lanes;
+        let panel_bytes = 2 * lanes * op.weight.format().row_bytes(op.weight.columns());
+        Self {
+            byte_range: start..start + panel_count * panel_bytes,
+            panel_bytes,
+            row_groups,
+            bias: op.panel_bias(lanes, 0..panel_count),
+        }
+    }
+}
+
+/// Fills one zeroed panel with its weight rows. `row` is scratch space.
+fn pack_panel(
+    op: &Matmul,
+    panel_index: usize,
+    panel: &mut [u8],
+    row: &mut EncodedRow,
+    layout: SimdLayout,
+) -> Result<()> {
+    let format = op.weight.format();
+    let lanes = layout.lanes;
+    let slots = 2 * lanes;
+    for (slot, row_index) in op.panel_rows(lanes, panel_index).enumerate() {
         // A row of padding keeps its zero weights, or its zero scales.
-        let Some(index) = index else { continue };
-        op.weight.encode_row(index, row)?;
-        let paired = slot % lanes * 2 + slot / lanes;
+        let Some(row_index) = row_index else { continue };
+        op.weight.encode_row(row_index, row)?;
         match format {
-            WeightFormat::Float(DType::Bf16) => scatter::<2>(&row.weights, out, paired, 2 * lanes),
-            WeightFormat::Float(DType::F16) => scatter::<2>(&row.weights, out, slot, 2 * lanes),
-            WeightFormat::Float(DType::F32) => scatter::<4>(&row.weights, out, slot, 2 * lanes),
-            WeightFormat::Int8 | WeightFormat::Nf4 => scatter_blocks(row, format, out, slot, paired, layout),
+            WeightFormat::Float(DType::Bf16) => scatter::<2>(&row.weights, panel, interleave(slot, lanes), slots),
+            WeightFormat::Float(DType::F16) => scatter::<2>(&row.weights, panel, slot, slots),
+            WeightFormat::Float(DType::F32) => scatter::<4>(&row.weights, panel, slot, slots),
+            WeightFormat::Int8 | WeightFormat::Nf4 => scatter_quantized(row, format, panel, slot, layout),
         }
     }
     Ok(())
 }
 
-/// Writes a row of `BYTES`-wide weights down one column of a panel.
-fn scatter<const BYTES: usize>(row: &[u8], panel: &mut [u8], column: usize, columns: usize) {
-    let lines = panel.as_chunks_mut::<BYTES>().0.chunks_exact_mut(columns);
-    lines.zip(row.as_chunks().0).for_each(|(line, weight)| line[column] = *weight);
+/// Returns where a slot lies when the panel's two vectors are interleaved lane by lane, as bfloat16 values are.
+fn interleave(slot: usize, lanes: usize) -> usize {
+    slot % lanes * 2 + slot / lanes
 }
 
-/// The same for a quantized row, in the layout that `coded` describes.
-fn scatter_blocks(
-    row: &Encoded,
-    format: WeightFormat,
-    panel: &mut [u8],
-    slot: usize,
-    paired: usize,
-    SimdLayout { lanes, nibble }: SimdLayout,
-) {
-    let nibbles: [usize; GROUP] = std::array::from_fn(|depth| nibble(2 * depth + slot / lanes, slot % lanes));
-    let blocks = panel.chunks_exact_mut(2 * lanes * format.row_bytes(BLOCK));
-    for ((block, codes), scale) in blocks.zip(row.weights.chunks(BLOCK)).zip(&row.scales) {
-        let (scales, weights) = block.split_at_mut(4 * lanes);
-        scales.as_chunks_mut().0[paired] = scale.to_le_bytes();
+/// Writes a row of weights, each `BYTES` long, down one column of a `[depth, columns]` panel.
+fn scatter<const BYTES: usize>(row: &[u8], panel: &mut [u8], column: usize, columns: usize) {
+    let (panel_weights, _) = panel.as_chunks_mut::<BYTES>();
+    let (row_weights, _) = row.as_chunks::<BYTES>();
+    for (line, weight) in panel_weights.chunks_exact_mut(columns).zip(row_weights) {
+        line[column] = *weight;
+    }
+}
+
+/// Writes the scales and codes of a quantized row into one slot of a panel.
+fn scatter_quantized(row: &EncodedRow, format: WeightFormat, panel: &mut [u8], slot: usize, layout: SimdLayout) {
+    let SimdLayout { lanes, nibble_index } = layout;
+    let scale_slot = interleave(slot, lanes);
+    let nibble_indices: [usize; GROUP_DEPTH] =
+        std::array::from_fn(|depth| nibble_index(2 * depth + slot / lanes, slot % lanes));
+
+    let blocks = panel.chunks_exact_mut(2 * lanes * format.row_bytes(QUANT_BLOCK_SIZE));
+    for ((block, codes), scale) in blocks.zip(row.weights.chunks(QUANT_BLOCK_SIZE)).zip(&row.scales) {
+        let (block_scales, block_codes) = block.split_at_mut(2 * lanes * SCALE_BYTES);
+        let (block_scales, _) = block_scales.as_chunks_mut::<SCALE_BYTES>();
+        block_scales[scale_slot] = scale.to_le_bytes();
+
         if format == WeightFormat::Int8 {
-            scatter::<1>(codes, weights, slot, 2 * lanes);
+            scatter::<1>(codes, block_codes, slot, 2 * lanes);
             continue;
         }
-        for (group, codes) in weights.chunks_exact_mut(GROUP * lanes).zip(codes.as_chunks::<GROUP>().0) {
-            nibbles.iter().zip(codes).for_each(|(at, code)| group[at / 2] |= code << (at % 2 * 4));
+        let (code_groups, _) = codes.as_chunks::<GROUP_DEPTH>();
+        for (group, codes) in block_codes.chunks_exact_mut(GROUP_DEPTH * lanes).zip(code_groups) {
+            for (nibble, code) in nibble_indices.iter().zip(codes) {
+                group[nibble / 2] |= code << (nibble % 2 * 4);
+            }
         }
     }
 }

@@ -1,22 +1,29 @@
-//! The register tile: the one inner loop of every matmul and of attention.
+//! The register tile: the one inner loop of every float matmul and of attention.
 //!
-//! A *panel* is `[depth, 2 * LANES]`: at each depth, two vectors of weights that belong to
-//! different outputs. A tile multiplies them by one broadcast input for each of its rows. No sum
-//! crosses lanes, and each runs in order of depth, so a result does not depend on its tile: a token
-//! gets the same bits alone, chunked or batched.
+//! The *depth* is the axis that a matmul sums over. A *panel* is `[depth, 2 * LANES]`: at each depth, two vectors of
+//! weights that belong to different outputs. A tile multiplies them by one broadcast input for each of its rows. No sum
+//! crosses lanes, and each runs in order of depth, so a result does not depend on its tile: a token gets the same bits
+//! alone, chunked or batched.
+
+use std::ops::Range;
 
 use super::simd::Simd;
 
-/// How a panel's weights are stored.
-pub(super) trait Stored {
+const CACHE_LINE_BYTES: usize = 64;
+
+/// The float type in which a panel's weights are stored.
+pub(super) trait PanelFloat {
+    /// The size of one weight.
     const BYTES: usize;
 
+    /// Loads the two vectors at one depth, and widens them to f32.
+    ///
     /// # Safety
-    /// `from` is valid for `2 * LANES` weights, and the CPU has the instruction set.
+    /// `from` is valid for `2 * LANES` weights, and the CPU has the instruction set of `S`.
     unsafe fn load<S: Simd>(from: *const u8) -> [S; 2];
 }
 
-/// The two vectors are interleaved, so that a shift and a mask widen them.
+/// The two vectors of a bfloat16 panel are interleaved, so that a shift and a mask widen them.
 #[derive(Clone, Copy)]
 pub(super) struct Bf16;
 #[derive(Clone, Copy)]
@@ -24,7 +31,7 @@ pub(super) struct F16;
 #[derive(Clone, Copy)]
 pub(super) struct F32;
 
-impl Stored for Bf16 {
+impl PanelFloat for Bf16 {
     const BYTES: usize = 2;
 
     #[inline(always)]
@@ -33,7 +40,7 @@ impl Stored for Bf16 {
     }
 }
 
-impl Stored for F16 {
+impl PanelFloat for F16 {
     const BYTES: usize = 2;
 
     #[inline(always)]
@@ -42,7 +49,7 @@ impl Stored for F16 {
     }
 }
 
-impl Stored for F32 {
+impl PanelFloat for F32 {
     const BYTES: usize = 4;
 
     #[inline(always)]
@@ -51,78 +58,79 @@ impl Stored for F32 {
     }
 }
 
-/// `sums[row][panel] += Σ inputs[row][k] * panel[k]`, over `PANELS` panels that follow each other.
+/// Computes `sums[row][panel] += Σ inputs[row][k] * panel[k]` for `PANELS` panels that follow each other in memory.
 ///
-/// While it reads a panel, it prefetches what lies `ahead` bytes further on.
+/// While it reads a panel, it prefetches what lies `prefetch_distance` bytes further on.
 ///
 /// # Safety
-/// Each input is valid for `depth` floats and `panels` for `PANELS` panels of that depth.
+/// Each input is valid for `depth` floats, `panels` is valid for `PANELS` panels of that depth, and the CPU has the
+/// instruction set of `S`.
 #[inline(always)]
-pub(super) unsafe fn accumulate<S: Simd, W: Stored, const ROWS: usize, const PANELS: usize>(
+pub(super) unsafe fn accumulate<S: Simd, W: PanelFloat, const ROWS: usize, const PANELS: usize>(
     sums: &mut [[[S; 2]; PANELS]; ROWS],
     inputs: [*const f32; ROWS],
     panels: *const u8,
     depth: usize,
-    ahead: Option<usize>,
+    prefetch_distance: Option<usize>,
 ) {
-    // Several depths at a time share the work of moving the pointers on.
+    // Several depths at a time share the work of advancing the pointers.
     const UNROLL: usize = 4;
-    let whole = depth - depth % UNROLL;
-    // SAFETY: each depth is within what the caller promised.
+    let unrolled_depth = depth - depth % UNROLL;
+    // SAFETY: every `k` is below `depth`.
     unsafe {
-        for first in (0..whole / UNROLL).map(|step| step * UNROLL) {
-            for own in 0..UNROLL {
-                let starts_line = (own * 2 * S::LANES * W::BYTES).is_multiple_of(64);
-                step::<S, W, ROWS, PANELS>(
-                    sums,
-                    inputs,
-                    panels,
-                    depth,
-                    first + own,
-                    if starts_line { ahead } else { None },
-                );
+        for first_k in (0..unrolled_depth / UNROLL).map(|iteration| iteration * UNROLL) {
+            for offset in 0..UNROLL {
+                let starts_cache_line = (offset * 2 * S::LANES * W::BYTES).is_multiple_of(CACHE_LINE_BYTES);
+                let prefetch_distance = if starts_cache_line { prefetch_distance } else { None };
+                accumulate_at::<S, W, ROWS, PANELS>(sums, inputs, panels, depth, first_k + offset, prefetch_distance);
             }
         }
-        for at in whole..depth {
-            step::<S, W, ROWS, PANELS>(sums, inputs, panels, depth, at, None);
+        for k in unrolled_depth..depth {
+            accumulate_at::<S, W, ROWS, PANELS>(sums, inputs, panels, depth, k, None);
         }
     }
 }
 
-/// Depth `k` of `accumulate`.
+/// Adds the products at depth `k` to the sums.
+///
+/// # Safety
+/// The conditions of `accumulate` hold, and `k` is below `depth`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant ranges unroll at every optimization level")]
-unsafe fn step<S: Simd, W: Stored, const ROWS: usize, const PANELS: usize>(
+unsafe fn accumulate_at<S: Simd, W: PanelFloat, const ROWS: usize, const PANELS: usize>(
     sums: &mut [[[S; 2]; PANELS]; ROWS],
     inputs: [*const f32; ROWS],
     panels: *const u8,
     depth: usize,
     k: usize,
-    ahead: Option<usize>,
+    prefetch_distance: Option<usize>,
 ) {
     for panel in 0..PANELS {
         unsafe {
-            let at = panels.add((panel * depth + k) * 2 * S::LANES * W::BYTES);
-            if let Some(ahead) = ahead {
-                S::prefetch(at.wrapping_add(ahead));
+            let weights = panels.add((panel * depth + k) * 2 * S::LANES * W::BYTES);
+            if let Some(distance) = prefetch_distance {
+                S::prefetch(weights.wrapping_add(distance));
             }
-            let [low, high] = W::load::<S>(at);
+            let [low, high] = W::load::<S>(weights);
             for row in 0..ROWS {
-                let (input, sum) = (S::splat(*inputs[row].add(k)), &mut sums[row][panel]);
+                let input = S::splat(*inputs[row].add(k));
+                let sum = &mut sums[row][panel];
                 *sum = [input.mul_add(low, sum[0]), input.mul_add(high, sum[1])];
             }
         }
     }
 }
 
-/// Evaluates `$body` with `$rows`, which is from 1 to `$most`, as the constant `$name`.
-macro_rules! with_rows {
-    ($rows:expr, $most:expr, $name:ident => $body:expr) => {
-        with_rows!(@each $rows, $most, $name, $body, 1 2 3 4 5 6 7 8 9 10 11 12)
+/// Turns a row count that is known at run time into a constant, so that a tile's loops unroll.
+///
+/// It evaluates `$body` with the constant `$name` set to `$rows`, which must be from 1 to `$max_rows`.
+macro_rules! with_const_rows {
+    ($rows:expr, $max_rows:expr, $name:ident => $body:expr) => {
+        with_const_rows!(@each $rows, $max_rows, $name, $body, 1 2 3 4 5 6 7 8 9 10 11 12)
     };
-    (@each $rows:expr, $most:expr, $name:ident, $body:expr, $($count:literal)*) => {
+    (@each $rows:expr, $max_rows:expr, $name:ident, $body:expr, $($count:literal)*) => {
         match $rows {
-            $($count if const { $count <= $most } => {
+            $($count if const { $count <= $max_rows } => {
                 const $name: usize = $count;
                 $body
             })*
@@ -130,10 +138,10 @@ macro_rules! with_rows {
         }
     };
 }
-pub(super) use with_rows;
+pub(super) use with_const_rows;
 
-/// Part `part` of `0..count`, cut into `parts` nearly equal ranges.
+/// Cuts `0..count` into `parts` nearly equal ranges, and returns the one at `index`.
 #[inline(always)]
-pub(super) fn share(count: usize, parts: usize, part: usize) -> std::ops::Range<usize> {
-    count * part / parts..count * (part + 1) / parts
+pub(super) fn split_evenly(count: usize, parts: usize, index: usize) -> Range<usize> {
+    count * index / parts..count * (index + 1) / parts
 }

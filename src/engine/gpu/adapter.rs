@@ -1,18 +1,25 @@
-//! Finds wgpu's adapters.
+//! Finds wgpu's adapters, describes them, and chooses a tuning for each.
 
-use super::{Tuning, tuning::Tiled};
+use super::tuning::Tuning;
 use crate::engine::{DeviceInfo, DeviceKind};
 
+/// The share of a card's memory beyond which an allocation fails. One that spilled out of the card would succeed, but
+/// make every step very slow.
+const MEMORY_BUDGET_PERCENT: u8 = 95;
+/// An adapter with less workgroup memory than this gets half of the matmul tile, which could otherwise fill it.
+const FULL_TILE_WORKGROUP_BYTES: u32 = 32 << 10;
+
+/// A GPU, or a software driver, that wgpu can run on.
 pub(crate) struct GpuAdapter(pub(super) wgpu::Adapter);
 
 impl GpuAdapter {
     pub fn all() -> Vec<Self> {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         descriptor.flags = wgpu::InstanceFlags::empty();
-        // An allocation that would spill out of the card's memory should fail, not crawl.
-        descriptor.memory_budget_thresholds.for_resource_creation = Some(95);
+        descriptor.memory_budget_thresholds.for_resource_creation = Some(MEMORY_BUDGET_PERCENT);
         let instance = wgpu::Instance::new(descriptor.with_env());
-        pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY)).into_iter().map(Self).collect()
+        let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+        adapters.into_iter().map(Self).collect()
     }
 
     pub fn info(&self) -> DeviceInfo {
@@ -36,8 +43,15 @@ impl GpuAdapter {
     }
 
     pub fn tuning(&self) -> Tuning {
-        let has_little_memory = self.0.limits().max_compute_workgroup_storage_size < 32 << 10;
-        let many = Tuning::HARDWARE.many.map(|tile| Tiled { depth: tile.depth >> u8::from(has_little_memory), ..tile });
-        if self.info().kind == DeviceKind::Software { Tuning::SOFTWARE } else { Tuning { many, ..Tuning::HARDWARE } }
+        if self.info().kind == DeviceKind::Software {
+            return Tuning::SOFTWARE;
+        }
+        let mut tuning = Tuning::HARDWARE;
+        if let Some(tile) = &mut tuning.matmul_tile
+            && self.0.limits().max_compute_workgroup_storage_size < FULL_TILE_WORKGROUP_BYTES
+        {
+            tile.tile_chunks /= 2;
+        }
+        tuning
     }
 }

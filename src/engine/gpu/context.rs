@@ -1,27 +1,35 @@
-//! A wgpu device, with its failures turned from panics into errors.
+//! Wraps a wgpu device so that its failures become errors instead of panics, and counts the calls made to it.
 
 use std::{
     cell::Cell,
-    sync::{Arc, Mutex, PoisonError},
+    fmt::Display,
+    sync::{Arc, OnceLock},
 };
 
-use wgpu::BufferUsages as Usage;
+use wgpu::{BufferUsages, Features};
 
-use super::GpuAdapter;
-use crate::error::{Error, Result, root_cause};
+use super::adapter::GpuAdapter;
+use crate::{
+    error::{Error, Result, root_cause},
+    progress,
+};
 
+/// The limit on a binding on any device, because kernels index with 32 bits.
+const MAX_BINDING_BYTES: u64 = 1 << 31;
+
+/// An open wgpu device.
 pub(in crate::engine) struct GpuContext {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub name: String,
-    /// The largest buffer that a kernel can see, in bytes.
-    pub binding_limit: usize,
-    pub counters: Cell<CallCounts>,
-    /// The first thing that went wrong. wgpu reports through callbacks.
-    fault: Arc<Mutex<Option<String>>>,
+    /// The size of the largest buffer that a kernel can bind.
+    pub max_binding_bytes: usize,
+    pub call_counts: Cell<CallCounts>,
+    /// The cause of the device's first failure, which wgpu reports through a callback.
+    first_failure: Arc<OnceLock<String>>,
 }
 
-/// What has been asked of the device so far. Every such call goes through the context.
+/// Counts what has been asked of the device so far. Every such call goes through the context.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(in crate::engine) struct CallCounts {
     pub buffers: usize,
@@ -31,54 +39,62 @@ pub(in crate::engine) struct CallCounts {
     pub bytes_read: usize,
 }
 
-/// The device has no room for a buffer.
+/// The reason why the device has no room for a buffer.
+#[derive(Debug)]
 pub(in crate::engine) struct OutOfDeviceMemory(pub String);
 
 impl GpuContext {
     pub fn new(adapter: &GpuAdapter) -> Result<Self> {
-        let (name, limits) = (adapter.info().name, adapter.0.limits());
-        // Kernels index with 32 bits.
-        let binding_limit = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
-        let required_features = adapter.0.features()
-            & (wgpu::Features::SUBGROUP | wgpu::Features::SHADER_INT64 | wgpu::Features::TIMESTAMP_QUERY);
-        let descriptor = wgpu::DeviceDescriptor { required_features, required_limits: limits, ..Default::default() };
-        let (device, queue) =
-            pollster::block_on(adapter.0.request_device(&descriptor)).map_err(|error| failed(&name, error))?;
-        let fault = Arc::new(Mutex::new(None));
-        let note = |fault: &Arc<Mutex<Option<String>>>| {
-            let fault = fault.clone();
-            move |cause: String| _ = fault.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(cause)
+        let name = adapter.info().name;
+        let limits = adapter.0.limits();
+        let max_binding_bytes =
+            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MAX_BINDING_BYTES) as usize;
+        let useful_features = Features::SUBGROUP | Features::SHADER_INT64 | Features::TIMESTAMP_QUERY;
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: adapter.0.features() & useful_features,
+            required_limits: limits,
+            ..Default::default()
         };
-        let (on_error, on_loss) = (note(&fault), note(&fault));
-        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| on_error(error.to_string())));
-        device.set_device_lost_callback(move |_, cause| on_loss(format!("the device was lost: {cause}")));
-        Ok(Self { device, queue, name, binding_limit, counters: Cell::default(), fault })
+        let (device, queue) =
+            pollster::block_on(adapter.0.request_device(&descriptor)).map_err(|error| device_error(&name, error))?;
+        let first_failure = capture_first_failure(&device);
+        Ok(Self { device, queue, name, max_binding_bytes, call_counts: Cell::default(), first_failure })
     }
 
-    /// A zeroed buffer that kernels can bind.
-    pub fn storage(&self, bytes: usize) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
-        if bytes > self.binding_limit {
-            let size = |count: usize| crate::progress::bytes(count as u64);
-            return Err(OutOfDeviceMemory(format!(
-                "one buffer needs {}, and the limit is {}",
-                size(bytes),
-                size(self.binding_limit)
-            )));
+    pub fn has_feature(&self, feature: Features) -> bool {
+        self.device.features().contains(feature)
+    }
+
+    /// Creates a zeroed buffer that kernels can bind.
+    pub fn create_storage_buffer(&self, bytes: usize) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
+        if bytes > self.max_binding_bytes {
+            let needed = progress::format_bytes(bytes as u64);
+            let limit = progress::format_bytes(self.max_binding_bytes as u64);
+            return Err(OutOfDeviceMemory(format!("one buffer needs {needed}, and the limit is {limit}")));
         }
-        self.buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)
+        self.create_buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
     }
 
-    pub fn readback(&self, bytes: usize) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
-        self.buffer(bytes, Usage::MAP_READ | Usage::COPY_DST)
+    /// Creates a buffer that the host can map for reading.
+    pub fn create_readback_buffer(&self, bytes: usize) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
+        self.create_buffer(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
-    pub fn staging(&self, bytes: usize) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
-        self.buffer(bytes, Usage::MAP_WRITE | Usage::COPY_SRC)
+    /// Creates a buffer that the host can map for writing.
+    pub fn create_staging_buffer(&self, bytes: usize) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
+        self.create_buffer(bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)
     }
 
-    pub fn filled(&self, contents: &[u8]) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
-        let buffer = self.storage(contents.len())?;
-        self.guarded(|| {
+    pub fn create_buffer(&self, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
+        self.count_call(|counts| counts.buffers += 1);
+        let descriptor = wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
+        self.catch_out_of_memory(|| self.device.create_buffer(&descriptor))
+    }
+
+    /// Creates a buffer that kernels can bind, and waits until it holds `contents`.
+    pub fn upload_storage_buffer(&self, contents: &[u8]) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
+        let buffer = self.create_storage_buffer(contents.len())?;
+        self.catch_out_of_memory(|| {
             self.queue.write_buffer(&buffer, 0, contents);
             self.queue.submit([]);
         })?;
@@ -87,86 +103,104 @@ impl GpuContext {
         Ok(buffer)
     }
 
-    pub fn bind<'a>(
-        &self,
-        layout: &wgpu::BindGroupLayout,
-        buffers: impl Iterator<Item = &'a wgpu::Buffer>,
-    ) -> wgpu::BindGroup {
-        self.counters.update(|old| CallCounts { bind_groups: old.bind_groups + 1, ..old });
-        let entries: Vec<_> = (0..)
-            .zip(buffers)
-            .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() })
-            .collect();
+    /// Creates a bind group in which the buffers are numbered from zero.
+    pub fn create_bind_group(&self, layout: &wgpu::BindGroupLayout, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
+        self.count_call(|counts| counts.bind_groups += 1);
+        let mut entries = Vec::new();
+        for (index, buffer) in buffers.iter().enumerate() {
+            entries.push(wgpu::BindGroupEntry { binding: index as u32, resource: buffer.as_entire_binding() });
+        }
         self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
     }
 
-    pub fn submit(&self, encoder: wgpu::CommandEncoder, dispatches: usize) {
-        self.counters.update(|old| CallCounts {
-            submits: old.submits + 1,
-            dispatches: old.dispatches + dispatches,
-            ..old
+    pub fn create_encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
+    }
+
+    /// Submits the recorded commands. `dispatch_count` only goes into the call counts.
+    pub fn submit(&self, encoder: wgpu::CommandEncoder, dispatch_count: usize) {
+        self.count_call(|counts| {
+            counts.submits += 1;
+            counts.dispatches += dispatch_count;
         });
         self.queue.submit([encoder.finish()]);
     }
 
-    pub fn buffer(&self, bytes: usize, usage: Usage) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
-        self.counters.update(|old| CallCounts { buffers: old.buffers + 1, ..old });
-        let descriptor = wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
-        self.guarded(|| self.device.create_buffer(&descriptor))
-    }
-
-    fn guarded<T>(&self, allocate: impl FnOnce() -> T) -> Result<T, OutOfDeviceMemory> {
-        let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-        let made = allocate();
-        match pollster::block_on(scope.pop()) {
-            Some(_) => Err(OutOfDeviceMemory("it ran out of memory".into())),
-            None => Ok(made),
-        }
-    }
-
     /// Waits for all submitted work.
     pub fn wait(&self) -> Result<()> {
-        self.check()?;
+        self.check_failure()?;
         self.device
             .poll(wgpu::PollType::wait_indefinitely())
-            .map_err(|error| failed(&self.name, root_cause(&error)))?;
-        self.check()
+            .map_err(|error| device_error(&self.name, root_cause(&error)))?;
+        self.check_failure()
     }
 
-    /// Fills the start of a mapped staging buffer, and hands it to the device.
-    pub fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+    /// Fills the start of a mapped staging buffer, and hands the buffer back to the device.
+    pub fn write_and_unmap(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
         buffer
             .get_mapped_range_mut(..bytes.len() as u64)
-            .map_err(|error| failed(&self.name, error))?
+            .map_err(|error| device_error(&self.name, error))?
             .copy_from_slice(bytes);
         buffer.unmap();
         Ok(())
     }
 
-    /// Waits, and lends the first `bytes` bytes of a read-back buffer to `read`.
-    pub fn read(&self, buffer: &wgpu::Buffer, bytes: usize, read: impl FnOnce(&[u8])) -> Result<()> {
+    /// Waits for all submitted work, and then passes the first `bytes` bytes of a read-back buffer to `read`.
+    pub fn wait_and_read(&self, buffer: &wgpu::Buffer, bytes: usize, read: impl FnOnce(&[u8])) -> Result<()> {
         if bytes == 0 {
             // Steps must not pile up in the queue: a request that arrives now belongs in the next one.
             return self.wait();
         }
-        self.counters.update(|old| CallCounts { bytes_read: old.bytes_read + bytes, ..old });
-        // If mapping fails, so does getting the range.
+        self.count_call(|counts| counts.bytes_read += bytes);
+        // The callback ignores a failure, as getting the range then fails too.
         buffer.map_async(wgpu::MapMode::Read, ..bytes as u64, |_| {});
         self.wait()?;
-        read(&buffer.get_mapped_range(..bytes as u64).map_err(|error| failed(&self.name, error))?);
+        read(&buffer.get_mapped_range(..bytes as u64).map_err(|error| device_error(&self.name, error))?);
         buffer.unmap();
         Ok(())
     }
 
-    pub fn check(&self) -> Result<()> {
-        match &*self.fault.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(cause) => Err(failed(&self.name, cause)),
+    /// Returns an error if the device has ever failed.
+    pub fn check_failure(&self) -> Result<()> {
+        match self.first_failure.get() {
+            Some(cause) => Err(device_error(&self.name, cause)),
             None => Ok(()),
         }
     }
+
+    fn catch_out_of_memory<T>(&self, allocate: impl FnOnce() -> T) -> Result<T, OutOfDeviceMemory> {
+        let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        let allocation = allocate();
+        match pollster::block_on(scope.pop()) {
+            Some(_) => Err(OutOfDeviceMemory("it ran out of memory".into())),
+            None => Ok(allocation),
+        }
+    }
+
+    fn count_call(&self, update: impl FnOnce(&mut CallCounts)) {
+        let mut counts = self.call_counts.get();
+        update(&mut counts);
+        self.call_counts.set(counts);
+    }
 }
 
-fn failed(name: &str, cause: impl std::fmt::Display) -> Error {
+/// Installs the device's error callbacks, and returns the cell in which they leave the first cause.
+fn capture_first_failure(device: &wgpu::Device) -> Arc<OnceLock<String>> {
+    let first_failure = Arc::new(OnceLock::new());
+
+    let failure = first_failure.clone();
+    device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
+        failure.get_or_init(|| error.to_string());
+    }));
+
+    let failure = first_failure.clone();
+    device.set_device_lost_callback(move |_, cause| {
+        failure.get_or_init(|| format!("the device was lost: {cause}"));
+    });
+    first_failure
+}
+
+fn device_error(name: &str, cause: impl Display) -> Error {
     Error::unavailable(format!("{name} failed: {cause}"))
         .fix("update the driver, pick another row of `inferlab adapters`, or set `adapter: cpu`")
 }

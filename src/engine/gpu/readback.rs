@@ -1,104 +1,123 @@
-//! Brings a step's logits to the host: a few candidates of each row, and whole rows only where a request needs them.
+//! Brings a step's logits to the host: the top k of each row, and whole rows only where a request needs them.
 
 use super::{
     context::{GpuContext, OutOfDeviceMemory},
-    memory::GpuTensor,
-    upload::StepShape,
+    step_shape::StepShape,
+    tensor::GpuTensor,
 };
 use crate::{
-    engine::program::{Candidate, Logits, MOST_CANDIDATES, Step},
+    engine::program::{Candidate, Logits, MAX_TOP_K, Step},
     error::Result,
 };
 
-/// The workgroups that share a row in the first pass of `shaders/pick.wgsl`.
-pub(super) const GROUPS: usize = 64;
+/// The number of workgroups that share a row in the first pass of `shaders/top_k.wgsl`.
+pub(super) const TOP_K_WORKGROUPS: usize = 64;
 
-/// The bytes of one result of that shader.
-fn result_bytes(candidates: usize) -> usize {
-    if candidates == 0 { 0 } else { 8 * (candidates + 1) }
-}
+/// One entry of a top-k result. The first entry of a result holds the bits of the largest logit and of
+/// `Σ exp(logit − largest)`. Each of the others holds a candidate's sort key and its inverted id.
+type TopKEntry = [u32; 2];
 
+/// The buffers through which logits reach the host.
 pub(super) struct Readback {
-    width: usize,
-    pub slices: wgpu::Buffer,
-    pub picked: wgpu::Buffer,
-    /// Every row's candidates, and then the whole rows.
-    mapped: wgpu::Buffer,
+    vocabulary: usize,
+    /// The results of the first top-k pass: one for each row and workgroup.
+    pub partial_top_k: wgpu::Buffer,
+    /// The results of the second top-k pass: one for each row.
+    pub top_k: wgpu::Buffer,
+    /// The buffer that the host maps. It holds every row's top-k result, and then the whole rows.
+    host_buffer: wgpu::Buffer,
+    /// The last step's candidates: `[sampled rows, k]`.
     candidates: Vec<Candidate>,
-    log_totals: Vec<f32>,
-    whole: Vec<f32>,
-}
-
-/// Whether each sampled row is needed whole.
-fn needs_whole(step: &Step) -> impl Iterator<Item = bool> {
-    step.spans.iter().flat_map(|span| std::iter::repeat_n(span.candidates.is_none(), span.sampled))
+    /// The last step's `ln Σ exp(logit − largest)` for each sampled row.
+    log_sums: Vec<f32>,
+    /// The rows of the last step that were needed whole.
+    whole_rows: Vec<f32>,
 }
 
 impl Readback {
-    pub fn new(context: &GpuContext, rows: usize, width: usize) -> Result<Self, OutOfDeviceMemory> {
-        let picked = rows * result_bytes(MOST_CANDIDATES);
+    pub fn new(context: &GpuContext, max_rows: usize, vocabulary: usize) -> Result<Self, OutOfDeviceMemory> {
+        let top_k_bytes = top_k_bytes(max_rows, MAX_TOP_K);
         Ok(Self {
-            width,
-            slices: context.storage(GROUPS * picked)?,
-            picked: context.storage(picked)?,
-            mapped: context.readback(picked + 4 * rows * width)?,
+            vocabulary,
+            partial_top_k: context.create_storage_buffer(TOP_K_WORKGROUPS * top_k_bytes)?,
+            top_k: context.create_storage_buffer(top_k_bytes)?,
+            host_buffer: context.create_readback_buffer(top_k_bytes + max_rows * vocabulary * size_of::<f32>())?,
             candidates: Vec::new(),
-            log_totals: Vec::new(),
-            whole: Vec::new(),
+            log_sums: Vec::new(),
+            whole_rows: Vec::new(),
         })
     }
 
-    /// Records the copies, and says how many bytes they make.
-    pub fn request(
+    /// Records the copies of a step's results to the host's buffer, and returns how many bytes they fill.
+    pub fn record_copies(
         &self,
         encoder: &mut wgpu::CommandEncoder,
         logits: &GpuTensor,
         step: &Step,
         shape: StepShape,
     ) -> usize {
-        let mut size = shape.sampled * result_bytes(shape.candidates);
-        encoder.copy_buffer_to_buffer(&self.picked, 0, &self.mapped, 0, size as u64);
-        for (row, _) in (0..).zip(needs_whole(step)).filter(|(_, is_whole)| *is_whole) {
-            encoder.copy_buffer_to_buffer(
-                &logits.buffer,
-                row * logits.row_bytes(),
-                &self.mapped,
-                size as u64,
-                4 * self.width as u64,
-            );
-            size += 4 * self.width;
+        let mut filled_bytes = top_k_bytes(shape.sampled, shape.top_k);
+        encoder.copy_buffer_to_buffer(&self.top_k, 0, &self.host_buffer, 0, filled_bytes as u64);
+
+        let row_bytes = self.vocabulary * size_of::<f32>();
+        for (row, top_k) in wanted_top_k(step).enumerate() {
+            if top_k.is_none() {
+                let source = row as u64 * logits.row_bytes();
+                let destination = filled_bytes as u64;
+                encoder.copy_buffer_to_buffer(&logits.buffer, source, &self.host_buffer, destination, row_bytes as u64);
+                filled_bytes += row_bytes;
+            }
         }
-        size
+        filled_bytes
     }
 
-    /// Waits for the step.
-    pub fn collect(
+    /// Waits for the step, and returns the logits of its sampled rows. `filled_bytes` comes from `record_copies`.
+    pub fn read_logits(
         &mut self,
         context: &GpuContext,
-        size: usize,
+        filled_bytes: usize,
         step: &Step,
         shape: StepShape,
     ) -> Result<Vec<Logits<'_>>> {
-        let Self { candidates, log_totals, whole, width, .. } = self;
-        candidates.clear();
-        log_totals.clear();
-        whole.clear();
-        context.read(&self.mapped, size, |bytes| {
-            let (results, rows) = bytes.split_at(shape.sampled * result_bytes(shape.candidates));
-            whole.extend_from_slice(bytemuck::cast_slice(rows));
-            for result in bytemuck::cast_slice::<_, [u32; 2]>(results).chunks(shape.candidates + 1) {
-                log_totals.push(f32::from_bits(result[0][1]).ln());
-                let logit = |key: u32| f32::from_bits(if key >> 31 == 1 { key ^ 1 << 31 } else { !key });
-                candidates.extend(result[1..].iter().map(|&[key, id]| Candidate { id: !id, logit: logit(key) }));
+        self.candidates.clear();
+        self.log_sums.clear();
+        self.whole_rows.clear();
+        context.wait_and_read(&self.host_buffer, filled_bytes, |bytes| {
+            let (results, whole_rows) = bytes.split_at(top_k_bytes(shape.sampled, shape.top_k));
+            self.whole_rows.extend_from_slice(bytemuck::cast_slice(whole_rows));
+            for result in bytemuck::cast_slice::<_, TopKEntry>(results).chunks(shape.top_k + 1) {
+                let [_, sum_bits] = result[0];
+                self.log_sums.push(f32::from_bits(sum_bits).ln());
+                self.candidates.extend(result[1..].iter().map(decode_candidate));
             }
         })?;
-        let mut rows = whole.chunks(*width);
-        let logits = needs_whole(step).enumerate().map(|(row, is_whole)| match is_whole {
-            true => Logits::All(rows.next().unwrap_or_default()),
-            false => {
-                Logits::Best(&candidates[row * shape.candidates..][..shape.candidates.min(*width)], log_totals[row])
-            }
+
+        let mut whole_rows = self.whole_rows.chunks(self.vocabulary);
+        let candidate_count = shape.top_k.min(self.vocabulary);
+        let logits = wanted_top_k(step).enumerate().map(|(row, top_k)| match top_k {
+            Some(_) => Logits::TopK {
+                candidates: &self.candidates[row * shape.top_k..][..candidate_count],
+                log_sum_exp: self.log_sums[row],
+            },
+            None => Logits::All(whole_rows.next().unwrap_or_default()),
         });
         Ok(logits.collect())
     }
+}
+
+/// Returns the size of the top-k results of so many rows.
+fn top_k_bytes(rows: usize, k: usize) -> usize {
+    if k == 0 { 0 } else { rows * (k + 1) * size_of::<TopKEntry>() }
+}
+
+/// Returns, for each sampled row, how many of its largest logits are wanted, or `None` if the whole row is.
+fn wanted_top_k(step: &Step) -> impl Iterator<Item = Option<usize>> {
+    step.spans.iter().flat_map(|span| std::iter::repeat_n(span.top_k, span.sampled))
+}
+
+/// Undoes the shader's encoding, in which a larger pair of integers means a better candidate.
+fn decode_candidate(&[sort_key, inverted_id]: &TopKEntry) -> Candidate {
+    const SIGN_BIT: u32 = 1 << 31;
+    let logit_bits = if sort_key & SIGN_BIT != 0 { sort_key ^ SIGN_BIT } else { !sort_key };
+    Candidate { id: !inverted_id, logit: f32::from_bits(logit_bits) }
 }

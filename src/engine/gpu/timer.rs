@@ -4,72 +4,90 @@ use std::time::Duration;
 
 use super::{
     context::{GpuContext, OutOfDeviceMemory},
-    kernel::Dispatch,
+    dispatch::StepDispatch,
 };
 use crate::error::{Error, Result};
 
-/// Dispatches that one query set has room for.
-const SET: usize = wgpu::QUERY_SET_MAX_QUERIES as usize / 2;
+/// The ticks at the start and at the end of one dispatch.
+type Timestamps = [u64; 2];
 
-pub(super) struct Timer {
-    sets: Vec<wgpu::QuerySet>,
-    resolved: wgpu::Buffer,
-    mapped: wgpu::Buffer,
+const QUERIES_PER_DISPATCH: u32 = 2;
+const DISPATCHES_PER_QUERY_SET: usize = (wgpu::QUERY_SET_MAX_QUERIES / QUERIES_PER_DISPATCH) as usize;
+
+/// The queries and buffers with which a step is profiled.
+pub(super) struct DispatchTimer {
+    query_sets: Vec<wgpu::QuerySet>,
+    /// The buffer into which the device resolves the queries.
+    resolve_buffer: wgpu::Buffer,
+    /// The copy of that buffer which the host maps.
+    host_buffer: wgpu::Buffer,
 }
 
-impl Timer {
-    pub fn new(context: &GpuContext, dispatches: usize) -> Result<Self> {
-        let refuse = |cause: &str| {
+impl DispatchTimer {
+    pub fn new(context: &GpuContext, max_dispatches: usize) -> Result<Self> {
+        let cannot_profile = |cause: &str| {
             Error::unavailable(format!("{} cannot be profiled: {cause}", context.name)).fix("run without a profile")
         };
-        if !context.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
-            return Err(refuse("it has no timestamp queries"));
+        let out_of_memory = |OutOfDeviceMemory(cause)| cannot_profile(&cause);
+        if !context.has_feature(wgpu::Features::TIMESTAMP_QUERY) {
+            return Err(cannot_profile("it has no timestamp queries"));
         }
-        let set = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 * SET as u32 };
-        let resolved =
-            context.buffer(16 * dispatches, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
+
+        let descriptor = wgpu::QuerySetDescriptor {
+            label: None,
+            ty: wgpu::QueryType::Timestamp,
+            count: QUERIES_PER_DISPATCH * DISPATCHES_PER_QUERY_SET as u32,
+        };
+        let set_count = max_dispatches.div_ceil(DISPATCHES_PER_QUERY_SET);
+        let bytes = timestamp_bytes(max_dispatches);
+        let resolve_usage = wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC;
         Ok(Self {
-            sets: (0..dispatches.div_ceil(SET)).map(|_| context.device.create_query_set(&set)).collect(),
-            resolved: resolved.map_err(|OutOfDeviceMemory(cause)| refuse(&cause))?,
-            mapped: context.readback(16 * dispatches).map_err(|OutOfDeviceMemory(cause)| refuse(&cause))?,
+            query_sets: (0..set_count).map(|_| context.device.create_query_set(&descriptor)).collect(),
+            resolve_buffer: context.create_buffer(bytes, resolve_usage).map_err(out_of_memory)?,
+            host_buffer: context.create_readback_buffer(bytes).map_err(out_of_memory)?,
         })
     }
 
-    /// Gives each dispatch a pass of its own, as not every device can take the time within one.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, chosen: &[(&Dispatch, [u32; 3])]) {
-        for ((chosen, query_set), offset) in chosen.chunks(SET).zip(&self.sets).zip((0..).step_by(16 * SET)) {
-            for ((dispatch, groups), at) in chosen.iter().zip((0..).step_by(2)) {
-                let writes = wgpu::ComputePassTimestampWrites {
+    /// Records each dispatch in a timed pass of its own, as not every device can take a timestamp within a pass.
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, dispatches: &[StepDispatch]) {
+        for (set_index, set_dispatches) in dispatches.chunks(DISPATCHES_PER_QUERY_SET).enumerate() {
+            let query_set = &self.query_sets[set_index];
+            let mut next_query = 0;
+            for dispatch in set_dispatches {
+                let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
                     query_set,
-                    beginning_of_pass_write_index: Some(at),
-                    end_of_pass_write_index: Some(at + 1),
-                };
-                dispatch.record(
-                    &mut encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
-                        label: None,
-                        timestamp_writes: Some(writes),
-                    }),
-                    *groups,
-                );
+                    beginning_of_pass_write_index: Some(next_query),
+                    end_of_pass_write_index: Some(next_query + 1),
+                });
+                let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+                dispatch.record(&mut encoder.begin_compute_pass(&descriptor));
+                next_query += QUERIES_PER_DISPATCH;
             }
-            encoder.resolve_query_set(query_set, 0..2 * chosen.len() as u32, &self.resolved, offset);
+            let offset = timestamp_bytes(set_index * DISPATCHES_PER_QUERY_SET) as u64;
+            encoder.resolve_query_set(query_set, 0..next_query, &self.resolve_buffer, offset);
         }
-        encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.mapped, 0, 16 * chosen.len() as u64);
+        let bytes = timestamp_bytes(dispatches.len()) as u64;
+        encoder.copy_buffer_to_buffer(&self.resolve_buffer, 0, &self.host_buffer, 0, bytes);
     }
 
-    /// Waits for the step, and adds each dispatch's time to its op's.
-    pub fn collect(
+    /// Waits for the step, and adds each dispatch's time to the time of its op.
+    pub fn add_times(
         &self,
         context: &GpuContext,
-        chosen: &[(&Dispatch, [u32; 3])],
-        times: &mut [Duration],
+        dispatches: &[StepDispatch],
+        op_times: &mut [Duration],
     ) -> Result<()> {
-        let nanoseconds_a_tick = f64::from(context.queue.get_timestamp_period());
-        context.read(&self.mapped, 16 * chosen.len(), |bytes| {
-            for ((dispatch, _), [start, end]) in chosen.iter().zip(bytemuck::cast_slice::<_, [u64; 2]>(bytes)) {
-                times[dispatch.op] +=
-                    Duration::from_nanos((end.saturating_sub(*start) as f64 * nanoseconds_a_tick) as u64);
+        let nanoseconds_per_tick = f64::from(context.queue.get_timestamp_period());
+        context.wait_and_read(&self.host_buffer, timestamp_bytes(dispatches.len()), |bytes| {
+            let timestamps: &[Timestamps] = bytemuck::cast_slice(bytes);
+            for (dispatch, &[start, end]) in dispatches.iter().zip(timestamps) {
+                let nanoseconds = end.saturating_sub(start) as f64 * nanoseconds_per_tick;
+                op_times[dispatch.op_index()] += Duration::from_nanos(nanoseconds as u64);
             }
         })
     }
+}
+
+fn timestamp_bytes(dispatch_count: usize) -> usize {
+    dispatch_count * size_of::<Timestamps>()
 }

@@ -1,72 +1,86 @@
-//! Workgroup and tile sizes: one row for real GPUs, one for software adapters.
+//! Sets the workgroup and tile sizes of the shaders, once for real GPUs and once for software adapters.
 
 use serde::Serialize;
 
-/// Every row stays within WebGPU's guaranteed 256 threads. The tiles take 16 KiB, so they are halved on an
-/// adapter that has no more. Thread counts are powers of two.
+/// The sizes and optional features with which the shaders are compiled.
+///
+/// Thread counts are powers of two, and stay within the 256 threads that WebGPU guarantees.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
-    /// In the matmul of up to 8 tokens, whether a workgroup's threads split the depth of one panel, or take a panel each.
-    pub splits_depth: bool,
-    /// The most threads of that matmul for one token, and for several.
-    pub one_threads: usize,
-    pub few_threads: usize,
-    /// The matmul of more tokens. Without it, they go eight at a time.
-    pub many: Option<Tiled>,
-    /// Threads of the kernels that go along a row, and of those that stay within one of RWKV's heads.
+    /// How the streamed matmul, which takes up to 8 tokens at a time, divides its work among threads.
+    pub matmul_work: MatmulWork,
+    /// The largest workgroup of the streamed matmul for one token.
+    pub single_token_threads: usize,
+    /// The largest workgroup of the streamed matmul for several tokens.
+    pub multi_token_threads: usize,
+    /// The tile of the matmul for more than 8 tokens. Without one, the streamed matmul takes them 8 at a time.
+    pub matmul_tile: Option<MatmulTile>,
+    /// The workgroup size of the kernels that go along a row.
     pub row_threads: usize,
+    /// The workgroup size of the kernels that stay within one of RWKV's heads.
     pub head_threads: usize,
-    /// The threads that share the norm of one such head. Each reads all of it.
-    pub head_sharers: usize,
-    /// About this many keys pass through attention at a time.
+    /// The largest number of threads that share the norm of one such head. Each of them reads the whole head.
+    pub max_threads_per_head: usize,
+    /// The approximate workgroup size of attention, which is also the number of keys that it scores at a time.
     pub attention_threads: usize,
     /// Attention is split along the context until it has this many workgroups.
-    pub attention_groups: usize,
-    /// Sum with subgroup operations, if the adapter has them.
-    pub subgroups: bool,
-    /// Read weights and inputs in words of 64 bits, if the adapter has them. llvmpipe pays for each word, whatever its size.
-    pub pairs_words: bool,
+    pub attention_workgroups: usize,
+    /// Whether reductions use subgroup operations, if the adapter has them.
+    pub use_subgroups: bool,
+    /// Whether weights and inputs are read in 64-bit words, if the adapter has them. A word costs llvmpipe the same
+    /// whatever its size.
+    pub use_64_bit_loads: bool,
 }
 
+/// How the threads of a workgroup divide the work of the streamed matmul.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MatmulWork {
+    /// The threads split the columns of one panel, and then add up their sums.
+    SplitK,
+    /// Each thread computes a panel of its own.
+    PanelPerThread,
+}
+
+/// The tile of `shaders/matmul_tiled.wgsl`, which reads these fields by name.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Tiled {
-    /// Panels a workgroup.
-    pub across: usize,
-    /// Token groups a workgroup.
-    pub down: usize,
-    /// Tokens a thread.
-    pub tokens: usize,
-    /// Chunks of eight weights staged at a time.
-    pub depth: usize,
+pub(crate) struct MatmulTile {
+    /// The number of panels that a workgroup computes.
+    pub tile_panels: usize,
+    /// The number of threads that share a panel, each with tokens of its own.
+    pub threads_per_panel: usize,
+    pub tokens_per_thread: usize,
+    /// The number of chunks of each row that workgroup memory holds at a time.
+    pub tile_chunks: usize,
 }
 
 impl Tuning {
+    /// The tuning for a real GPU. Its matmul tile takes 16 KiB of workgroup memory.
     pub const HARDWARE: Self = Self {
-        splits_depth: true,
-        one_threads: 128,
-        few_threads: 32,
-        many: Some(Tiled { across: 8, down: 16, tokens: 4, depth: 4 }),
+        matmul_work: MatmulWork::SplitK,
+        single_token_threads: 128,
+        multi_token_threads: 32,
+        matmul_tile: Some(MatmulTile { tile_panels: 8, threads_per_panel: 16, tokens_per_thread: 4, tile_chunks: 4 }),
         row_threads: 128,
         head_threads: 64,
-        head_sharers: 64,
+        max_threads_per_head: 64,
         attention_threads: 128,
-        attention_groups: 512,
-        subgroups: true,
-        pairs_words: false,
+        attention_workgroups: 512,
+        use_subgroups: true,
+        use_64_bit_loads: false,
     };
 
-    /// On a CPU, barriers and workgroup memory cost more than they save.
+    /// The tuning for a driver that runs on the CPU, where barriers and workgroup memory cost more than they save.
     pub const SOFTWARE: Self = Self {
-        splits_depth: false,
-        one_threads: 16,
-        few_threads: 16,
-        many: None,
+        matmul_work: MatmulWork::PanelPerThread,
+        single_token_threads: 16,
+        multi_token_threads: 16,
+        matmul_tile: None,
         row_threads: 8,
         head_threads: 16,
-        head_sharers: 1,
+        max_threads_per_head: 1,
         attention_threads: 16,
-        attention_groups: 1,
-        subgroups: false,
-        pairs_words: true,
+        attention_workgroups: 1,
+        use_subgroups: false,
+        use_64_bit_loads: true,
     };
 }

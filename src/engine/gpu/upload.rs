@@ -1,100 +1,165 @@
-//! The one upload of a step. `shaders/common.wgsl` reads this layout.
+//! Packs all that a step's kernels need from the host into one upload. `shaders/common.wgsl` reads this layout.
 //!
-//! After the header come three words for each token, and the sampled rows. A transformer goes on with
-//! each token's rotation and the spans' page tables, and a recurrent model with four words for each
-//! span. Last come the tokens' embeddings.
+//! The upload is a list of 32-bit words:
+//! 1. a header with the step's counts, and the offsets of parts 3 and 4 from the end of the header;
+//! 2. three words for each token;
+//! 3. the indices of the sampled tokens;
+//! 4. in a transformer, each token's RoPE rotation and then the spans' page tables, or in a recurrent model, four words
+//!    for each span;
+//! 5. the tokens' embeddings, which go to the program's input buffer and not to the step buffer.
 
+use super::{
+    context::{GpuContext, OutOfDeviceMemory},
+    step_shape::StepShape,
+    tensor::GpuTensor,
+};
 use crate::{
     engine::{
         capacity::Capacity,
-        program::{self, PAGE, Program, Rows, Span, Step},
+        program::{PAGE_SIZE, Program, Step},
     },
     error::Result,
 };
 
-const HEADER: usize = 7;
+const WORD_BYTES: usize = size_of::<u32>();
+const HEADER_WORDS: usize = 7;
+const WORDS_PER_TOKEN: usize = 3;
+const WORDS_PER_RECURRENT_SPAN: usize = 4;
+/// The snapshot slot of a token after which no state is saved.
 const NO_SLOT: u32 = u32::MAX;
 
-/// What decides which kernels a step runs.
-#[derive(Clone, Copy)]
-pub(super) struct StepShape {
-    pub tokens: usize,
-    pub sampled: usize,
-    pub spans: usize,
-    /// How many of each row's logits the device picks out. Zero if no span wants that.
-    pub candidates: usize,
-    /// How many workgroups share the context of a token and head.
-    pub splits: usize,
-}
-
-impl StepShape {
-    pub fn new(step: &Step, splits: usize) -> Self {
-        let candidates =
-            step.spans.iter().filter(|span| span.sampled > 0).filter_map(|span| span.candidates).max().unwrap_or(0);
-        Self {
-            tokens: step.tokens.len(),
-            sampled: step.count(Rows::Sampled),
-            spans: step.spans.len(),
-            candidates,
-            splits,
-        }
-    }
-
-    pub fn rows(&self, rows: Rows) -> usize {
-        if rows == Rows::Tokens { self.tokens } else { self.sampled }
-    }
-}
-
-pub(super) struct Upload {
+/// Packs each step on the host, and copies it to the device.
+pub(super) struct StepUpload {
+    /// The buffer from which kernels read the step.
+    pub step_buffer: wgpu::Buffer,
+    /// This buffer stays mapped between steps. The queue's own uploads would each allocate a buffer.
+    staging_buffer: wgpu::Buffer,
+    /// The step that was packed last.
     words: Vec<u32>,
-    /// Words of one token's embedding, padded as the input buffer is.
-    stride: usize,
+    /// The index in `words` at which the embeddings start.
+    embeddings_start: usize,
+    /// The length of one token's embedding, padded as a row of the input buffer is.
+    embedding_words: usize,
 }
 
-impl Upload {
-    pub fn new(stride: usize) -> Self {
-        Self { words: Vec::new(), stride }
+impl StepUpload {
+    /// Allocates for the largest step that `capacity` allows. `input` is the tensor that receives the embeddings.
+    pub fn new(
+        context: &GpuContext,
+        program: &Program,
+        capacity: Capacity,
+        input: &GpuTensor,
+    ) -> Result<Self, OutOfDeviceMemory> {
+        let embedding_words = input.padded_width();
+        let bytes = max_upload_bytes(program, capacity, embedding_words);
+        Ok(Self {
+            step_buffer: context.create_storage_buffer(bytes)?,
+            staging_buffer: context.create_staging_buffer(bytes)?,
+            words: Vec::new(),
+            embeddings_start: 0,
+            embedding_words,
+        })
     }
 
-    /// Requests can share pages, so their tables together may be longer than the pool.
-    pub fn most_bytes(&self, program: &Program, capacity: &Capacity) -> usize {
-        let table = if program.is_recurrent() { 4 } else { capacity.pages.min(capacity.context.div_ceil(PAGE)) };
-        let tables = capacity.batch.min(capacity.step_tokens) * table;
-        (4 * (HEADER + capacity.step_tokens * (4 + 2 * program.frequencies.len() + self.stride) + tables))
-            .next_multiple_of(8)
-    }
+    /// Lays out a step in host memory.
+    pub fn pack(&mut self, program: &Program, step: &Step, shape: StepShape) -> Result<()> {
+        let sampled_rows_offset = WORDS_PER_TOKEN * shape.tokens;
+        let model_data_offset = sampled_rows_offset + shape.sampled;
+        let header: [usize; HEADER_WORDS] = [
+            shape.tokens,
+            shape.sampled,
+            shape.spans,
+            shape.top_k,
+            shape.kv_splits,
+            sampled_rows_offset,
+            model_data_offset,
+        ];
+        self.words.clear();
+        self.words.extend(header.map(|word| word as u32));
 
-    /// The bytes, and where the embeddings start in them.
-    pub fn pack(&mut self, program: &Program, step: &Step, shape: StepShape) -> Result<(&[u8], usize)> {
-        let (StepShape { tokens, sampled, spans, candidates, splits }, words) = (shape, &mut self.words);
-        let (sampled_at, rotations_at) = (3 * tokens, 3 * tokens + sampled);
-        words.clear();
-        words.extend([tokens, sampled, spans, candidates, splits, sampled_at, rotations_at].map(|word| word as u32));
         if program.is_recurrent() {
-            for (span, index) in step.spans.iter().zip(0..) {
-                words.extend(span.rows.clone().flat_map(|row| [index, span.slots.snapshot(row).unwrap_or(NO_SLOT), 0]));
-            }
-            words.extend(step.sampled_rows().map(|row| row as u32));
-            let span_words =
-                |Span { rows, slots, .. }: &Span| [rows.start as u32, rows.end as u32, slots.from, slots.to];
-            words.extend(step.spans.iter().flat_map(span_words));
+            self.pack_recurrent(step);
         } else {
-            let tables = step.spans.iter().scan(rotations_at + tokens * 2 * program.frequencies.len(), |at, span| {
-                *at += span.pages.len();
-                Some(std::iter::repeat_n(*at - span.pages.len(), span.rows.len()))
-            });
-            let places =
-                step.places().zip(tables.flatten()).flat_map(|((position, slot), table)| [position, slot, table]);
-            words.extend(places.chain(step.sampled_rows()).map(|word| word as u32));
-            let rotations = step.places().flat_map(|(position, _)| program::rotation(&program.frequencies, position));
-            words.extend(rotations.map(f32::to_bits));
-            words.extend(step.spans.iter().flat_map(|span| &span.pages));
+            self.pack_transformer(program, step, model_data_offset);
         }
-        let embeddings_at = words.len();
-        words.resize(embeddings_at + tokens * self.stride, 0);
-        for (row, &token) in words[embeddings_at..].chunks_mut(self.stride).zip(&step.tokens) {
+        self.pack_embeddings(program, &step.tokens)
+    }
+
+    fn pack_recurrent(&mut self, step: &Step) {
+        for (span_index, span) in step.spans.iter().enumerate() {
+            for row in span.rows.clone() {
+                let snapshot_slot = span.slots.snapshot_after(row).unwrap_or(NO_SLOT);
+                self.words.extend([span_index as u32, snapshot_slot, 0]);
+            }
+        }
+        self.words.extend(step.sampled_rows().map(|row| row as u32));
+        for span in &step.spans {
+            self.words.extend([span.rows.start as u32, span.rows.end as u32, span.slots.from, span.slots.to]);
+        }
+    }
+
+    fn pack_transformer(&mut self, program: &Program, step: &Step, rotations_offset: usize) {
+        let mut page_table_offset = rotations_offset + step.tokens.len() * rotation_words(program);
+        for span in &step.spans {
+            for position in span.positions() {
+                self.words.extend([position as u32, span.cache_slot(position) as u32, page_table_offset as u32]);
+            }
+            page_table_offset += span.pages.len();
+        }
+        self.words.extend(step.sampled_rows().map(|row| row as u32));
+        for token in step.token_locations() {
+            self.words.extend(program.rope_rotation(token.position).map(f32::to_bits));
+        }
+        for span in &step.spans {
+            self.words.extend(&span.pages);
+        }
+    }
+
+    fn pack_embeddings(&mut self, program: &Program, tokens: &[u32]) -> Result<()> {
+        self.embeddings_start = self.words.len();
+        self.words.resize(self.embeddings_start + tokens.len() * self.embedding_words, 0);
+        let rows = self.words[self.embeddings_start..].chunks_mut(self.embedding_words);
+        for (row, &token) in rows.zip(tokens) {
             program.embedding.read_row(token as usize, bytemuck::cast_slice_mut(row))?;
         }
-        Ok((bytemuck::cast_slice(words), 4 * embeddings_at))
+        Ok(())
     }
+
+    /// Stages the packed step, and records its copies to the step buffer and to `input`.
+    pub fn record_copies(
+        &self,
+        context: &GpuContext,
+        encoder: &mut wgpu::CommandEncoder,
+        input: &GpuTensor,
+    ) -> Result<()> {
+        context.write_and_unmap(&self.staging_buffer, bytemuck::cast_slice(&self.words))?;
+        let step_bytes = (self.embeddings_start * WORD_BYTES) as u64;
+        let embedding_bytes = (self.words.len() * WORD_BYTES) as u64 - step_bytes;
+        encoder.copy_buffer_to_buffer(&self.staging_buffer, 0, &self.step_buffer, 0, step_bytes);
+        encoder.copy_buffer_to_buffer(&self.staging_buffer, step_bytes, &input.buffer, 0, embedding_bytes);
+        Ok(())
+    }
+
+    /// Asks for the staging buffer to be mapped when the submitted work is done.
+    pub fn map_for_next_step(&self) {
+        // The callback ignores a failure, as the next upload then fails too.
+        self.staging_buffer.map_async(wgpu::MapMode::Write, .., |_| {});
+    }
+}
+
+/// Returns the length of one token's RoPE rotation, which is a cosine and a sine for each frequency.
+fn rotation_words(program: &Program) -> usize {
+    2 * program.rope_frequencies.len()
+}
+
+fn max_upload_bytes(program: &Program, capacity: Capacity, embedding_words: usize) -> usize {
+    // Requests can share pages, so their page tables together may be longer than the pool.
+    let max_page_table = capacity.pages.min(capacity.max_context.div_ceil(PAGE_SIZE));
+    let span_words = if program.is_recurrent() { WORDS_PER_RECURRENT_SPAN } else { max_page_table };
+    let max_spans = capacity.max_batch.min(capacity.max_step_tokens);
+    // The one extra word is the token's entry in the list of sampled tokens.
+    let token_words = WORDS_PER_TOKEN + 1 + rotation_words(program) + embedding_words;
+
+    let words = HEADER_WORDS + capacity.max_step_tokens * token_words + max_spans * span_words;
+    (words * WORD_BYTES).next_multiple_of(wgpu::MAP_ALIGNMENT as usize)
 }

@@ -1,60 +1,68 @@
-//! The part of a model that faces requests. It needs no weights, so a run is checked before they are fetched.
+//! Tokenizes and validates requests. This needs no weights, so a run can be checked before they are downloaded.
 
 use std::sync::Arc;
 
 use super::Limits;
 use crate::{
     engine::{
-        EngineSettings, Request,
-        grammar::{Grammar, Grammars},
+        config::EngineSettings,
+        grammar::{Grammar, GrammarCompiler},
+        request::Request,
     },
     error::{Error, Result},
     request::Message,
-    text::{TemplateDate, TemplateVariables, Tokenizer},
+    text::{SpecialTokens, TemplateDate, TemplateVariables, Tokenizer},
 };
 
+/// The part of a model that prepares requests.
 #[derive(Clone)]
 pub(crate) struct ModelFrontend {
     pub settings: EngineSettings,
     pub tokenizer: Arc<Tokenizer>,
     pub limits: Limits,
-    pub(in crate::engine) end_tokens: Vec<u32>,
-    /// The tokens of each of the settings' states. A tuned state has none.
-    pub(in crate::engine) prefixes: Vec<Vec<u32>>,
-    pub(super) grammars: Arc<Grammars>,
+    pub(in crate::engine) eos_tokens: Vec<u32>,
+    /// Each state in the settings puts these tokens before the prompt. A tuned state has none.
+    pub(in crate::engine) state_prefixes: Vec<Vec<u32>>,
+    pub(super) grammar_compiler: Arc<GrammarCompiler>,
 }
 
 impl ModelFrontend {
-    /// Refuses a request that can never run, and gives the index of its state.
-    pub fn check(&self, request: &Request) -> Result<Option<usize>> {
-        let state = self.settings.state_named(request.state.as_deref())?;
-        self.limits.check(request, state.map_or(0, |state| self.prefixes[state].len()))?;
-        request.grammar.iter().try_for_each(|grammar| self.grammars.refuse_foreign(grammar))?;
+    /// Fails if a request can never run. Otherwise returns the index of its initial state, if it has one.
+    pub fn check_request(&self, request: &Request) -> Result<Option<usize>> {
+        let state = self.settings.state_index(request.state.as_deref())?;
+        let prefix_tokens = state.map_or(0, |state| self.state_prefixes[state].len());
+        self.limits.check_request(request, prefix_tokens)?;
+        if let Some(grammar) = &request.grammar {
+            self.grammar_compiler.check_same_engine(grammar)?;
+        }
         Ok(state)
     }
 
-    /// The tokens that a state puts before the prompt.
-    pub fn prefix_length(&self, state: Option<&str>) -> usize {
-        self.settings.state_named(state).ok().flatten().map_or(0, |state| self.prefixes[state].len())
+    /// Returns the number of tokens that a state puts before the prompt.
+    pub fn prefix_length(&self, state_name: Option<&str>) -> usize {
+        match self.settings.state_index(state_name) {
+            Ok(Some(state)) => self.state_prefixes[state].len(),
+            Ok(None) | Err(_) => 0,
+        }
     }
 
-    /// The ids of a completions prompt.
+    /// Returns the token ids of a completions prompt.
     pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
-        self.refuse_overlong(text)?;
+        self.check_text_length(text)?;
         self.tokenizer.encode_prompt(text)
     }
 
-    /// Refuses a text that is far over the context, without the memory that tokenizing all of it would take.
-    fn refuse_overlong(&self, text: &str) -> Result<()> {
-        let context = self.limits.context;
-        if self.tokenizer.tail(text, context)?.len() == text.len() {
+    /// Fails if a text is far longer than the context, without using the memory that tokenizing all of it would take.
+    fn check_text_length(&self, text: &str) -> Result<()> {
+        let context = self.limits.max_context;
+        if self.tokenizer.suffix_longer_than(text, context)?.len() == text.len() {
             return Ok(());
         }
         Err(Error::input(format!("the prompt's tokens alone do not fit the context of {context}"))
             .fix("shorten the prompt; max_context and cache_tokens set the context, up to the model's own"))
     }
 
-    /// The ids of a conversation, up to where the assistant is to speak.
+    /// Returns the token ids of a conversation, up to where the assistant's reply begins.
     pub fn encode_chat(
         &self,
         messages: &[Message],
@@ -64,18 +72,19 @@ impl ModelFrontend {
         if messages.iter().any(Message::has_media) {
             return Err(Error::input("the embedded engine takes no images or other media").fix("send only text"));
         }
-        let as_template_expects = |message: &Message| Message {
+        let for_template = |message: &Message| Message {
             role: message.role.replace("developer", "system"),
             content: message.text().into(),
             more: message.more.clone(),
         };
-        let plain: Vec<_> = messages.iter().map(as_template_expects).collect();
-        let text = self.tokenizer.render_with(&plain, date, variables)?;
-        self.refuse_overlong(&text)?;
-        self.tokenizer.encode(&text, false)
+        let text_messages: Vec<_> = messages.iter().map(for_template).collect();
+        let text = self.tokenizer.apply_chat_template_with(&text_messages, date, variables)?;
+        self.check_text_length(&text)?;
+        self.tokenizer.encode(&text, SpecialTokens::Omit)
     }
 
-    pub fn grammar(&self, text: &str) -> Result<Grammar> {
-        self.grammars.compile(text)
+    /// Compiles a grammar for this model's vocabulary.
+    pub fn compile_grammar(&self, source: &str) -> Result<Grammar> {
+        self.grammar_compiler.compile(source)
     }
 }

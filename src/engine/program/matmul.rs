@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::BufferId;
+use super::buffer::BufferId;
 use crate::engine::weights::Matrix;
 
-/// `input · weightᵀ + bias`, then the epilogue.
+/// Computes `input · weightᵀ + bias`, and then applies the epilogue.
 pub(in crate::engine) struct Matmul {
-    /// What a profile calls it.
+    /// The name under which a profile lists this op.
     pub name: &'static str,
     pub input: BufferId,
     pub output: BufferId,
@@ -16,50 +16,69 @@ pub(in crate::engine) struct Matmul {
     pub epilogue: Epilogue,
 }
 
+/// What a matmul does with each result `y` on its way to the output. The shaders match on the serialized names.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(in crate::engine) enum Epilogue {
+    /// Stores `y` unchanged.
     Store,
-    /// Adds to the output: a residual connection.
+    /// Adds `y` to the output, as a residual connection does.
     Add,
-    /// Multiplies by another buffer, and adds to the output.
+    /// Multiplies `y` by the value in another buffer, and adds the product to the output.
     AddGated(#[serde(skip)] BufferId),
-    /// The weight is `[gate; up]`, and the output is `silu(gate) * up`.
+    /// Stores `silu(gate) * up`. The weight is the gate's rows followed by the up projection's.
     SwiGlu,
     Tanh,
     Sigmoid,
     Silu,
     SquaredRelu,
-    /// RWKV-6's decay: `exp(-exp(y))`.
+    /// Stores RWKV-6's decay: `exp(-exp(y))`.
     Decay,
-    /// RWKV-7's decay: `exp(-DECAY_BOUND * sigmoid(y))`.
+    /// Stores RWKV-7's decay: `exp(-DECAY_BOUND * sigmoid(y))`.
     BoundedDecay,
 }
 
-/// `exp(-0.5)`.
+/// The bound on the exponent of RWKV-7's decay, which is `exp(-0.5)`.
 pub(in crate::engine) const DECAY_BOUND: f32 = 0.606_530_66;
 
 impl Matmul {
-    /// Both executors compute a *panel* at a time: two vectors of `lanes` rows each. They are
-    /// neighbours, or under `SwiGlu` a gate and its up, so that the epilogue has both in registers.
-    pub fn panels(&self, lanes: usize) -> usize {
+    /// Returns the buffer that the epilogue multiplies by, if it has one.
+    pub fn gate(&self) -> Option<BufferId> {
+        match self.epilogue {
+            Epilogue::AddGated(gate) => Some(gate),
+            _ => None,
+        }
+    }
+
+    /// Returns the number of panels in the weight.
+    ///
+    /// Both executors compute one *panel* at a time: two vectors of `lanes` weight rows each. The two are neighbours,
+    /// or under `SwiGlu` gate rows and their up rows, so that the epilogue has both in registers.
+    pub fn panel_count(&self, lanes: usize) -> usize {
         self.weight.rows().div_ceil(2 * lanes)
     }
 
-    /// The weight rows of a panel, with `None` for padding.
+    /// Returns the weight row in each of a panel's `2 * lanes` slots, with `None` for padding.
     pub fn panel_rows(&self, lanes: usize, panel: usize) -> impl Iterator<Item = Option<usize>> {
-        let (rows, gated) = (self.weight.rows(), self.epilogue == Epilogue::SwiGlu);
-        (0..2 * lanes).map(move |slot| match gated {
-            true => Some(panel * lanes + slot % lanes)
-                .filter(|&row| row < rows / 2)
-                .map(|row| row + slot / lanes * (rows / 2)),
-            false => Some(panel * 2 * lanes + slot).filter(|&row| row < rows),
+        let rows = self.weight.rows();
+        let is_swiglu = self.epilogue == Epilogue::SwiGlu;
+        (0..2 * lanes).map(move |slot| {
+            if is_swiglu {
+                let gate_rows = rows / 2;
+                let gate_row = panel * lanes + slot % lanes;
+                let vector = slot / lanes;
+                (gate_row < gate_rows).then_some(vector * gate_rows + gate_row)
+            } else {
+                let row = panel * 2 * lanes + slot;
+                (row < rows).then_some(row)
+            }
         })
     }
 
-    /// The bias in the order of the panels' rows.
+    /// Returns the bias in the order of the panels' rows, with zeros for padding.
     pub fn panel_bias(&self, lanes: usize, panels: Range<usize>) -> Option<Vec<f32>> {
-        let (bias, rows) = (self.bias.as_ref()?, panels.flat_map(|panel| self.panel_rows(lanes, panel)));
+        let bias = self.bias.as_ref()?;
+        let rows = panels.flat_map(|panel| self.panel_rows(lanes, panel));
         Some(rows.map(|row| row.map_or(0.0, |row| bias[row])).collect())
     }
 }

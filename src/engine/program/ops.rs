@@ -1,21 +1,26 @@
-//! What each op computes. The buffers of one op are distinct.
+//! Defines what each op computes. `Program::validate` checks the shapes, and that the buffers of one op are distinct.
 
-use super::{BufferId, Epilogue, Matmul, StateId};
+use super::{buffer::BufferId, matmul::Matmul};
 
+/// The index of one tensor of a recurrent model's state.
+pub(in crate::engine) type StateId = usize;
+
+/// One operation of a program. The first two serve every model, the next two transformers, and the rest RWKV.
 pub(in crate::engine) enum Op {
     Norm(Norm),
     Matmul(Matmul),
     Rope(Rope),
     Attention(Attention),
-    Shift(Shift),
-    Average(Average),
-    Delta(DeltaRule),
-    Recur(Recur),
+    TokenShift(TokenShift),
+    Wkv4(Wkv4),
+    DeltaTerms(DeltaTerms),
+    MatrixWkv(MatrixWkv),
     HeadNorm(HeadNorm),
 }
 
-/// RMS normalization or, with a bias, layer normalization. From `Tokens` rows to `Sampled` ones, it
-/// also picks out those rows.
+/// RMS normalization or, with a bias, layer normalization.
+///
+/// If the output has `Sampled` rows, the op also gathers those rows from its input.
 pub(in crate::engine) struct Norm {
     pub input: BufferId,
     pub output: BufferId,
@@ -24,93 +29,115 @@ pub(in crate::engine) struct Norm {
     pub epsilon: f32,
 }
 
-/// `qkv` is `[query | key | value]`. Rotates neighbouring pairs of the queries and keys, and stores
-/// the keys and the values in a layer's cache.
+/// Applies RoPE to neighbouring pairs of the queries and keys, and stores the keys and values in a layer's KV cache.
 pub(in crate::engine) struct Rope {
+    /// The input, in which each row is `[queries | keys | values]`.
     pub qkv: BufferId,
+    /// The buffer that receives the rotated queries.
     pub queries: BufferId,
     pub layer: usize,
-    /// An RMS norm of each head before it is rotated: the weights for queries and for keys, and the epsilon.
-    pub norm: Option<([Vec<f32>; 2], f32)>,
+    pub qk_norm: Option<QkNorm>,
 }
 
-/// Causal attention over a layer's cache.
+/// An RMS norm of each query and key head, before the head is rotated.
+pub(in crate::engine) struct QkNorm {
+    pub query_weight: Vec<f32>,
+    pub key_weight: Vec<f32>,
+    pub epsilon: f32,
+}
+
+/// Causal attention over a layer's KV cache.
 pub(in crate::engine) struct Attention {
     pub queries: BufferId,
     pub output: BufferId,
     pub layer: usize,
-    /// A token sees only this many, itself included.
+    /// The sliding window: a token attends to only this many tokens, itself included.
     pub window: Option<usize>,
 }
 
-/// RWKV's token shift: each output is `x + (previous x − x) * share`.
-pub(in crate::engine) struct Shift {
+/// RWKV's token shift. Each output is `x + (previous x − x) * mix weight`. The input is always f32.
+pub(in crate::engine) struct TokenShift {
     pub input: BufferId,
     pub outputs: Vec<BufferId>,
-    /// One for each output. If there are none, each output holds its own shares beforehand.
-    pub shares: Vec<Vec<f32>>,
-    /// The `x` before a span's first.
+    /// The mix weights of each output. If the list is empty, each output holds its own mix weights beforehand.
+    pub mix_weights: Vec<Vec<f32>>,
+    /// The state tensor that holds the `x` before a span's first token.
     pub state: StateId,
-    /// False if a later op shifts the same input, and so needs the state as it is.
-    pub advances: bool,
+    /// Whether the op stores its last `x` in the state. It must not if a later op shifts the same input.
+    pub updates_state: bool,
 }
 
-/// RWKV-4's mean of past values, weighted by `exp(key)`, times the receptance. Its buffers are wide.
-pub(in crate::engine) struct Average {
+/// RWKV-4's WKV recurrence: the mean of past values, weighted by `exp(key)`, times the receptance.
+///
+/// Its buffers are always f32.
+pub(in crate::engine) struct Wkv4 {
     pub receptance: BufferId,
     pub key: BufferId,
     pub value: BufferId,
     pub output: BufferId,
-    /// Added to the exponent of the past at each token.
+    /// The amount that each token adds to the exponent of the past.
     pub decay: Vec<f32>,
-    /// Added to the current token's own key.
+    /// The amount that is added to the current token's key.
     pub bonus: Vec<f32>,
-    /// `[numerator | denominator | their exponent]`. A zero denominator means no past.
+    /// The state tensor: `[numerator | denominator | their shared exponent]`. A zero denominator means no past.
     pub state: StateId,
 }
 
-/// The terms of RWKV-7's delta rule. Its buffers are wide.
-pub(in crate::engine) struct DeltaRule {
+/// Computes the terms of RWKV-7's delta rule, ahead of the recurrence. Its buffers are always f32.
+pub(in crate::engine) struct DeltaTerms {
     pub key: BufferId,
-    /// The learning rate `a`, which becomes `removal * a`.
-    pub rate: BufferId,
-    /// Receives `key * removal_scale`, normalized in each head.
-    pub removal: BufferId,
-    /// Receives `key * (1 + (a − 1) * rate_share)`.
-    pub written: BufferId,
-    /// The value, the first layer's value, and the share by which the former moves toward the latter.
-    pub residual: Option<[BufferId; 3]>,
+    /// The in-context learning rate `a`. The op multiplies it by the removal key, in place.
+    pub learning_rate: BufferId,
+    /// The buffer that receives the removal key: `key * removal_scale`, normalized in each head.
+    pub removal_key: BufferId,
+    /// The buffer that receives the replacement key: `key * (1 + (a − 1) * rate_mix)`.
+    pub replacement_key: BufferId,
+    pub value_residual: Option<ValueResidual>,
     pub removal_scale: Vec<f32>,
-    pub rate_share: Vec<f32>,
+    pub rate_mix: Vec<f32>,
     pub head_size: usize,
 }
 
-/// The matrix state `S[key, value]` of each head, from RWKV-5 on. Its buffers are wide.
-pub(in crate::engine) struct Recur {
+/// RWKV-7's value residual, which moves the value toward the first layer's by the mix weight, in place.
+#[derive(Clone, Copy)]
+pub(in crate::engine) struct ValueResidual {
+    pub value: BufferId,
+    /// The value that the first layer computed.
+    pub first_value: BufferId,
+    pub mix_weight: BufferId,
+}
+
+/// The WKV recurrence of RWKV-5 and later, in which each head's state is a matrix `S[key, value]`.
+///
+/// Its buffers are always f32.
+pub(in crate::engine) struct MatrixWkv {
     pub receptance: BufferId,
     pub key: BufferId,
     pub value: BufferId,
     pub output: BufferId,
     pub decay: Decay,
-    pub rule: Rule,
+    pub rule: UpdateRule,
     pub head_size: usize,
     pub state: StateId,
 }
 
-/// The factor `w` by which each row of the state fades.
+/// The factor `w` by which each token multiplies each row of a matrix state.
 pub(in crate::engine) enum Decay {
+    /// The factors are weights of the model.
     Fixed(Vec<f32>),
+    /// An earlier op computes the factors for each token.
     Computed(BufferId),
 }
 
-pub(in crate::engine) enum Rule {
-    /// `output = r·(S + bonus·kᵀv)`, and then `S = w·S + kᵀv`.
+/// How a token updates a matrix state `S` and reads from it.
+pub(in crate::engine) enum UpdateRule {
+    /// RWKV-5 and 6: `output = r·(S + bonus·kᵀv)`, and then `S = w·S + kᵀv`.
     Bonus(Vec<f32>),
-    /// `S = w·S − rateᵀ(removal·S) + kᵀv`, and then `output = r·S`.
-    Delta { removal: BufferId, rate: BufferId },
+    /// RWKV-7: `S = w·S − learning_rateᵀ(removal_key·S) + kᵀv`, and then `output = r·S`.
+    Delta { removal_key: BufferId, learning_rate: BufferId },
 }
 
-/// Layer normalization of each head, times a gate. Its buffers are wide.
+/// Layer normalization of each head, times a gate. Its buffers are always f32.
 pub(in crate::engine) struct HeadNorm {
     pub input: BufferId,
     pub gate: BufferId,
@@ -118,79 +145,119 @@ pub(in crate::engine) struct HeadNorm {
     pub weight: Vec<f32>,
     pub bias: Vec<f32>,
     pub epsilon: f32,
-    /// With `[r, k, v]` and `u`, adds `Σ(r * k * u) * v` in each head before the gate.
-    pub bonus: Option<([BufferId; 3], Vec<f32>)>,
+    pub bonus: Option<HeadBonus>,
     pub head_size: usize,
 }
 
+/// RWKV-7's bonus, which adds `Σ(receptance * key * weight) * value` to each head before the gate.
+pub(in crate::engine) struct HeadBonus {
+    pub receptance: BufferId,
+    pub key: BufferId,
+    pub value: BufferId,
+    pub weight: Vec<f32>,
+}
+
 impl Op {
+    /// Returns the name under which profiles and errors list the op.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Norm(_) => "norm",
             Self::Matmul(op) => op.name,
             Self::Rope(_) => "rope and cache",
             Self::Attention(_) => "attention",
-            Self::Shift(_) => "token shift",
-            Self::Delta(_) => "delta terms",
-            Self::Average(_) | Self::Recur(_) => "recurrence",
+            Self::TokenShift(_) => "token shift",
+            Self::DeltaTerms(_) => "delta terms",
+            Self::Wkv4(_) | Self::MatrixWkv(_) => "recurrence",
             Self::HeadNorm(_) => "head norm",
         }
     }
 
-    /// Its weights other than a matrix. Kernels find them in this order.
-    pub fn vectors(&self) -> Vec<&Vec<f32>> {
+    /// Returns the op's weights other than a matrix. The shaders rely on this order.
+    pub fn vectors(&self) -> Vec<&[f32]> {
+        let mut vectors: Vec<&Vec<f32>> = Vec::new();
         match self {
-            Self::Norm(op) => [&op.weight].into_iter().chain(&op.bias).collect(),
-            Self::Matmul(op) => op.bias.iter().collect(),
-            Self::Rope(op) => op.norm.iter().flat_map(|(weights, _)| weights).collect(),
-            Self::Attention(_) => Vec::new(),
-            Self::Shift(op) => op.shares.iter().collect(),
-            Self::Average(op) => vec![&op.decay, &op.bonus],
-            Self::Delta(op) => vec![&op.removal_scale, &op.rate_share],
-            Self::Recur(op) => {
-                let bonus = if let Rule::Bonus(bonus) = &op.rule { Some(bonus) } else { None };
-                bonus.into_iter().chain(if let Decay::Fixed(decay) = &op.decay { Some(decay) } else { None }).collect()
+            Self::Norm(op) => {
+                vectors.push(&op.weight);
+                vectors.extend(&op.bias);
             }
-            Self::HeadNorm(op) => [&op.weight, &op.bias].into_iter().chain(op.bonus.iter().map(|(_, u)| u)).collect(),
+            Self::Matmul(op) => vectors.extend(&op.bias),
+            Self::Rope(op) => {
+                if let Some(norm) = &op.qk_norm {
+                    vectors.extend([&norm.query_weight, &norm.key_weight]);
+                }
+            }
+            Self::Attention(_) => {}
+            Self::TokenShift(op) => vectors.extend(&op.mix_weights),
+            Self::Wkv4(op) => vectors.extend([&op.decay, &op.bonus]),
+            Self::DeltaTerms(op) => vectors.extend([&op.removal_scale, &op.rate_mix]),
+            Self::MatrixWkv(op) => {
+                if let UpdateRule::Bonus(bonus) = &op.rule {
+                    vectors.push(bonus);
+                }
+                if let Decay::Fixed(decay) = &op.decay {
+                    vectors.push(decay);
+                }
+            }
+            Self::HeadNorm(op) => {
+                vectors.extend([&op.weight, &op.bias]);
+                if let Some(bonus) = &op.bonus {
+                    vectors.push(&bonus.weight);
+                }
+            }
         }
+        vectors.into_iter().map(Vec::as_slice).collect()
     }
 
     pub fn vector_bytes(&self) -> u64 {
-        self.vectors().iter().map(|vector| 4 * vector.len() as u64).sum()
+        self.vectors().into_iter().map(|vector| size_of_val(vector) as u64).sum()
     }
 
     pub fn weight_bytes(&self) -> u64 {
-        self.vector_bytes() + if let Self::Matmul(op) = self { op.weight.bytes() } else { 0 }
+        match self {
+            Self::Matmul(op) => self.vector_bytes() + op.weight.bytes(),
+            _ => self.vector_bytes(),
+        }
     }
 
-    /// Every activation that it reads or writes.
+    /// Returns every buffer that the op reads or writes. `Program::validate` relies on the list being complete.
     pub fn buffers(&self) -> Vec<BufferId> {
+        let mut buffers = Vec::new();
         match self {
-            Self::Norm(op) => vec![op.input, op.output],
-            Self::Matmul(Matmul { input, output, epilogue: Epilogue::AddGated(gate), .. }) => {
-                vec![*input, *gate, *output]
+            Self::Norm(op) => buffers.extend([op.input, op.output]),
+            Self::Matmul(op) => {
+                buffers.push(op.input);
+                buffers.extend(op.gate());
+                buffers.push(op.output);
             }
-            Self::Matmul(op) => vec![op.input, op.output],
-            Self::Rope(op) => vec![op.qkv, op.queries],
-            Self::Attention(op) => vec![op.queries, op.output],
-            Self::Shift(op) => [&[op.input], &op.outputs[..]].concat(),
-            Self::Average(op) => vec![op.receptance, op.key, op.value, op.output],
-            Self::Delta(op) => {
-                [op.key, op.rate, op.removal, op.written].into_iter().chain(op.residual.into_iter().flatten()).collect()
+            Self::Rope(op) => buffers.extend([op.qkv, op.queries]),
+            Self::Attention(op) => buffers.extend([op.queries, op.output]),
+            Self::TokenShift(op) => {
+                buffers.push(op.input);
+                buffers.extend(&op.outputs);
             }
-            Self::Recur(op) => {
-                let mut buffers = vec![op.receptance, op.key, op.value, op.output];
-                buffers.extend(if let Decay::Computed(decay) = op.decay { Some(decay) } else { None });
-                buffers.extend(if let Rule::Delta { removal, rate } = op.rule {
-                    vec![removal, rate]
-                } else {
-                    Vec::new()
-                });
-                buffers
+            Self::Wkv4(op) => buffers.extend([op.receptance, op.key, op.value, op.output]),
+            Self::DeltaTerms(op) => {
+                buffers.extend([op.key, op.learning_rate, op.removal_key, op.replacement_key]);
+                if let Some(ValueResidual { value, first_value, mix_weight }) = op.value_residual {
+                    buffers.extend([value, first_value, mix_weight]);
+                }
+            }
+            Self::MatrixWkv(op) => {
+                buffers.extend([op.receptance, op.key, op.value, op.output]);
+                if let Decay::Computed(decay) = op.decay {
+                    buffers.push(decay);
+                }
+                if let UpdateRule::Delta { removal_key, learning_rate } = op.rule {
+                    buffers.extend([removal_key, learning_rate]);
+                }
             }
             Self::HeadNorm(op) => {
-                op.bonus.iter().flat_map(|(terms, _)| *terms).chain([op.input, op.gate, op.output]).collect()
+                if let Some(bonus) = &op.bonus {
+                    buffers.extend([bonus.receptance, bonus.key, bonus.value]);
+                }
+                buffers.extend([op.input, op.gate, op.output]);
             }
         }
+        buffers
     }
 }

@@ -1,73 +1,103 @@
-//! A transformer's KV pages, and the tree in which computed ones wait to be reused.
+//! Allocates a transformer's KV pages, and keeps computed pages in a prefix tree for reuse.
 //!
-//! A node is a page, known by its parent and its tokens. Whole pages of a prefix are shared, and the
-//! page in which two prompts part is copied, so reuse is exact to the token.
+//! A node of the tree is a page, identified by its parent and its tokens. Whole pages of a prefix are shared, and the
+//! page in which two prompts diverge is copied, so reuse is exact to the token.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Free, LEAST_REUSE, SequenceId, SequenceRequest, SequenceStore, common_prefix};
-use crate::engine::program::{PAGE, Span};
+use super::{
+    free_list::FreeList,
+    request::{InitialStateId, SequenceId, SequenceRequest},
+    store::{MIN_REUSED_TOKENS, SequenceStore, StoreUsage, common_prefix_len},
+};
+use crate::engine::program::{PAGE_SIZE, PageCopy, Span};
 
 type NodeId = u64;
-type PrefixKey = (NodeId, Vec<u32>);
 
 pub(super) struct PageStore {
-    free: Free,
-    keeps_prefixes: bool,
-    origins: Vec<PrefixRoot>,
-    leases: HashMap<SequenceId, PageLease>,
-    nodes: HashMap<NodeId, Node>,
-    /// In this order, the sibling that shares most with some tokens is next to where they would stand.
-    index: BTreeMap<PrefixKey, NodeId>,
-    /// The nodes without users, by when they lost the last. A child always comes before its parent.
-    idle: BTreeMap<u64, NodeId>,
-    /// Gives both ids and times.
+    page_count: usize,
+    free_pages: FreeList,
+    caches_prefixes: bool,
+    initial_states: Vec<PinnedPrefix>,
+    page_tables: HashMap<SequenceId, PageTable>,
+    nodes: HashMap<NodeId, PrefixNode>,
+    /// The nodes in key order, in which the child that shares most with some tokens is adjacent to their key.
+    nodes_by_key: BTreeMap<NodeKey, NodeId>,
+    /// The nodes that no sequence uses, keyed by when they lost their last user. A child precedes its parent.
+    evictable: BTreeMap<u64, NodeId>,
+    /// A counter that provides both node ids and timestamps.
     clock: u64,
 }
 
-struct PrefixRoot {
+/// The pages of an initial state.
+struct PinnedPrefix {
     pages: Vec<u32>,
-    length: usize,
+    token_count: usize,
+    /// The root of the tree of the prefixes that continue this state.
     root: NodeId,
 }
 
-struct Node {
-    key: PrefixKey,
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct NodeKey {
+    parent: NodeId,
+    tokens: Vec<u32>,
+}
+
+struct PrefixNode {
+    key: NodeKey,
     page: u32,
-    users: usize,
-    idle_since: u64,
+    ref_count: usize,
+    /// The node's key in `evictable`, while `ref_count` is zero.
+    unused_since: u64,
 }
 
-struct PageLease {
+/// The pages of one running sequence.
+struct PageTable {
     pages: Vec<u32>,
-    /// Whether each is its own, and not a node's or its origin's.
-    is_own: Vec<bool>,
-    /// The nodes that it uses, from the root down.
-    chain: Vec<NodeId>,
+    /// Whether each page belongs to the sequence, rather than to a node or to the initial state.
+    is_owned: Vec<bool>,
+    /// The nodes that the sequence uses, from the root down.
+    path: Vec<NodeId>,
     root: NodeId,
-    origin_length: usize,
-    reused: usize,
+    initial_state_tokens: usize,
+    reused_tokens: usize,
 }
 
-impl PageLease {
-    /// The first page that is not in the tree.
-    fn frontier(&self) -> usize {
-        self.origin_length / PAGE + self.chain.len()
+impl PageTable {
+    /// Returns the index of the first page that is not in the tree.
+    fn first_uncached_page(&self) -> usize {
+        self.initial_state_tokens / PAGE_SIZE + self.path.len()
     }
 }
 
+/// The part of a prompt that is computed already.
+struct PrefixMatch {
+    /// The nodes whose whole pages match, from the root down.
+    path: Vec<NodeId>,
+    /// How many tokens match, including those of the initial state.
+    token_count: usize,
+    /// The page that holds the matching tokens after the last whole page.
+    partial_page: Option<u32>,
+}
+
 impl PageStore {
-    pub fn new(count: usize, keeps_prefixes: bool) -> Self {
+    pub fn new(page_count: usize) -> Self {
+        let empty_state = PinnedPrefix { pages: Vec::new(), token_count: 0, root: 0 };
         Self {
-            free: Free::new(0..count),
-            keeps_prefixes,
-            origins: vec![PrefixRoot { pages: Vec::new(), length: 0, root: 0 }],
-            leases: HashMap::new(),
+            page_count,
+            free_pages: FreeList::new(0..page_count),
+            caches_prefixes: true,
+            initial_states: vec![empty_state],
+            page_tables: HashMap::new(),
             nodes: HashMap::new(),
-            index: BTreeMap::new(),
-            idle: BTreeMap::new(),
+            nodes_by_key: BTreeMap::new(),
+            evictable: BTreeMap::new(),
             clock: 0,
         }
+    }
+
+    pub fn without_prefix_cache(page_count: usize) -> Self {
+        Self { caches_prefixes: false, ..Self::new(page_count) }
     }
 
     fn tick(&mut self) -> u64 {
@@ -75,137 +105,188 @@ impl PageStore {
         self.clock
     }
 
-    /// The whole pages of `tokens` that the tree has, how many tokens match in all, and the page with the rest of those.
-    fn look_up(&self, origin: &PrefixRoot, tokens: &[u32]) -> (Vec<NodeId>, usize, Option<u32>) {
-        let (mut chain, mut matched, mut partial) = (Vec::new(), origin.length / PAGE * PAGE, None);
-        for part in tokens[matched..].chunks(PAGE) {
-            let key = (chain.last().copied().unwrap_or(origin.root), part.to_vec());
-            let neighbours = self.index.range(..&key).next_back().into_iter().chain(self.index.range(&key..).next());
-            let siblings = neighbours.filter(|((parent, _), _)| *parent == key.0);
-            match siblings.map(|((_, theirs), &node)| (common_prefix(part, theirs), node)).max() {
-                Some((PAGE, node)) => {
-                    chain.push(node);
-                    matched += PAGE;
-                }
-                best => {
-                    partial = best.filter(|(shared, _)| *shared > 0).map(|(_, node)| self.nodes[&node].page);
-                    matched += best.map_or(0, |(shared, _)| shared);
-                    break;
-                }
+    /// Finds the longest prefix of `tokens` that is cached and worth reusing.
+    fn match_prefix(&self, initial_state: &PinnedPrefix, tokens: &[u32]) -> PrefixMatch {
+        let whole_state_pages = initial_state.token_count / PAGE_SIZE;
+        let mut path = Vec::new();
+        let mut token_count = whole_state_pages * PAGE_SIZE;
+        let mut partial_page = None;
+        for page_tokens in tokens[token_count..].chunks(PAGE_SIZE) {
+            let parent = path.last().copied().unwrap_or(initial_state.root);
+            let Some((shared_tokens, child)) = self.closest_child(parent, page_tokens) else { break };
+            token_count += shared_tokens;
+            if shared_tokens < PAGE_SIZE {
+                partial_page = (shared_tokens > 0).then(|| self.nodes[&child].page);
+                break;
             }
+            path.push(child);
         }
-        match matched >= origin.length + LEAST_REUSE {
-            true => (chain, matched, partial),
-            false => (Vec::new(), origin.length, origin.pages.get(origin.length / PAGE).copied()),
+
+        if token_count >= initial_state.token_count + MIN_REUSED_TOKENS {
+            return PrefixMatch { path, token_count, partial_page };
+        }
+        PrefixMatch {
+            path: Vec::new(),
+            token_count: initial_state.token_count,
+            partial_page: initial_state.pages.get(whole_state_pages).copied(),
         }
     }
 
-    fn hold(&mut self, id: NodeId) {
+    /// Finds the child that shares the longest prefix with `tokens`. Returns that prefix's length and the child.
+    fn closest_child(&self, parent: NodeId, tokens: &[u32]) -> Option<(usize, NodeId)> {
+        let key = NodeKey { parent, tokens: tokens.to_vec() };
+        let before = self.nodes_by_key.range(..&key).next_back();
+        let after = self.nodes_by_key.range(&key..).next();
+        [before, after]
+            .into_iter()
+            .flatten()
+            .filter(|(neighbour, _)| neighbour.parent == parent)
+            .map(|(neighbour, &id)| (common_prefix_len(tokens, &neighbour.tokens), id))
+            .max()
+    }
+
+    fn acquire_node(&mut self, id: NodeId) {
         let node = self.nodes.get_mut(&id).expect("a node in use is not evicted");
-        node.users += 1;
-        self.idle.remove(&node.idle_since);
+        node.ref_count += 1;
+        self.evictable.remove(&node.unused_since);
     }
 
-    /// Frees the page that has been idle longest.
-    fn evict(&mut self) -> bool {
-        let Some(node) = self.idle.pop_first().and_then(|(_, id)| self.nodes.remove(&id)) else { return false };
-        self.index.remove(&node.key);
-        self.free.returned.push(node.page);
-        true
+    fn release_node(&mut self, id: NodeId) {
+        let now = self.tick();
+        let node = self.nodes.get_mut(&id).expect("a node in use is not evicted");
+        node.ref_count -= 1;
+        if node.ref_count == 0 {
+            node.unused_since = now;
+            self.evictable.insert(now, id);
+        }
     }
 
-    /// Puts a lease's next page into the tree. If another request was quicker, it keeps its own.
-    fn publish(&mut self, lease: &mut PageLease, tokens: &[u32]) {
-        let (at, fresh) = (lease.frontier(), self.tick());
-        let key = (
-            lease.chain.last().copied().unwrap_or(lease.root),
-            tokens[at * PAGE..].iter().take(PAGE).copied().collect(),
-        );
-        let id = *self.index.entry(key).or_insert_with_key(|key| {
-            lease.is_own[at] = false;
-            self.nodes.insert(fresh, Node { key: key.clone(), page: lease.pages[at], users: 0, idle_since: fresh });
-            fresh
+    /// Frees the least recently used page that only the cache holds, and returns it.
+    fn evict(&mut self) -> Option<u32> {
+        let (_, id) = self.evictable.pop_first()?;
+        let node = self.nodes.remove(&id)?;
+        self.nodes_by_key.remove(&node.key);
+        self.free_pages.release(node.page);
+        Some(node.page)
+    }
+
+    /// Puts a sequence's next page into the tree. If another sequence cached the same tokens first, this one uses that
+    /// node and still owns its page.
+    fn cache_next_page(&mut self, table: &mut PageTable, tokens: &[u32]) {
+        let page_index = table.first_uncached_page();
+        let key = NodeKey {
+            parent: table.path.last().copied().unwrap_or(table.root),
+            tokens: tokens[page_index * PAGE_SIZE..].iter().take(PAGE_SIZE).copied().collect(),
+        };
+        let new_id = self.tick();
+        let id = *self.nodes_by_key.entry(key).or_insert_with_key(|key| {
+            table.is_owned[page_index] = false;
+            let page = table.pages[page_index];
+            self.nodes.insert(new_id, PrefixNode { key: key.clone(), page, ref_count: 0, unused_since: new_id });
+            new_id
         });
-        self.hold(id);
-        lease.chain.push(id);
+        self.acquire_node(id);
+        table.path.push(id);
     }
 }
 
 impl SequenceStore for PageStore {
-    fn admit(&mut self, id: SequenceId, wish: &SequenceRequest, copies: &mut Vec<(u32, u32)>) -> Option<usize> {
-        let origin = &self.origins[wish.origin];
-        let (chain, reused, partial) =
-            self.look_up(origin, &wish.tokens[..wish.sample_from.min(wish.tokens.len() - 1)]);
-        let mut pages = origin.pages[..origin.length / PAGE].to_vec();
-        pages.extend(chain.iter().map(|node| self.nodes[node].page));
+    fn allocate(&mut self, request: &SequenceRequest, copies: &mut Vec<PageCopy>) -> Option<usize> {
+        let initial_state = &self.initial_states[request.initial_state];
+        let root = initial_state.root;
+        let initial_state_tokens = initial_state.token_count;
+        let matched = self.match_prefix(initial_state, request.reusable_tokens());
+
+        let mut pages = initial_state.pages[..initial_state_tokens / PAGE_SIZE].to_vec();
+        pages.extend(matched.path.iter().map(|id| self.nodes[id].page));
+        let shared_pages = pages.len();
         // The last token is sampled but never computed.
-        let (shared, total) = (pages.len(), (wish.tokens.len() + wish.max_tokens - 1).div_ceil(PAGE));
-        let waking = chain.iter().filter(|node| self.nodes[node].users == 0).count();
-        if total - shared + waking > self.free.left() + self.idle.len() {
+        let total_pages = (request.tokens.len() + request.max_tokens - 1).div_ceil(PAGE_SIZE);
+        let new_pages = total_pages - shared_pages;
+
+        // A matched page can no longer be evicted to make room.
+        let matched_evictable = matched.path.iter().filter(|id| self.nodes[id].ref_count == 0).count();
+        if new_pages + matched_evictable > self.free_pages.available() + self.evictable.len() {
             return None;
         }
-        let (root, origin_length) = (origin.root, origin.length);
-        chain.iter().for_each(|&node| self.hold(node));
-        while self.free.left() < total - shared && self.evict() {}
-        pages.extend(std::iter::from_fn(|| self.free.take()).take(total - shared));
+        for &id in &matched.path {
+            self.acquire_node(id);
+        }
+        while self.free_pages.available() < new_pages && self.evict().is_some() {}
+        pages.extend(std::iter::from_fn(|| self.free_pages.allocate()).take(new_pages));
+
         // The source may just have been evicted, but nothing overwrites it before the copy.
-        copies.extend(partial.map(|from| (from, pages[shared])).filter(|(from, to)| from != to));
-        let is_own = (0..total).map(|at| at >= shared).collect();
-        self.leases.insert(id, PageLease { pages, is_own, chain, root, origin_length, reused });
-        Some(reused)
+        if let Some(source) = matched.partial_page
+            && source != pages[shared_pages]
+        {
+            copies.push(PageCopy { from: source, to: pages[shared_pages] });
+        }
+        let table = PageTable {
+            pages,
+            is_owned: (0..total_pages).map(|page_index| page_index >= shared_pages).collect(),
+            path: matched.path,
+            root,
+            initial_state_tokens,
+            reused_tokens: matched.token_count,
+        };
+        self.page_tables.insert(request.id, table);
+        Some(matched.token_count)
     }
 
-    fn place(&mut self, id: SequenceId, tokens: &[u32], span: &mut Span) {
-        span.pages = self.leases[&id].pages[..tokens.len().div_ceil(PAGE)].to_vec();
+    fn assign_memory(&mut self, id: SequenceId, tokens: &[u32], span: &mut Span) {
+        span.pages = self.page_tables[&id].pages[..tokens.len().div_ceil(PAGE_SIZE)].to_vec();
     }
 
     fn commit(&mut self, id: SequenceId, tokens: &[u32]) {
-        let Some(mut lease) = self.leases.remove(&id) else { return };
-        while self.keeps_prefixes && lease.frontier() < tokens.len() / PAGE {
-            self.publish(&mut lease, tokens);
+        let Some(mut table) = self.page_tables.remove(&id) else { return };
+        let full_pages = tokens.len() / PAGE_SIZE;
+        while self.caches_prefixes && table.first_uncached_page() < full_pages {
+            self.cache_next_page(&mut table, tokens);
         }
-        self.leases.insert(id, lease);
+        self.page_tables.insert(id, table);
     }
 
     fn release(&mut self, id: SequenceId, tokens: &[u32]) {
-        let Some(mut lease) = self.leases.remove(&id) else { return };
-        let is_worth_keeping = tokens.len() > lease.reused && tokens.len() >= lease.origin_length + LEAST_REUSE;
-        if self.keeps_prefixes && is_worth_keeping && lease.frontier() * PAGE < tokens.len() {
-            self.publish(&mut lease, tokens);
+        let Some(mut table) = self.page_tables.remove(&id) else { return };
+        let has_partial_page = table.first_uncached_page() * PAGE_SIZE < tokens.len();
+        let is_worth_caching =
+            tokens.len() > table.reused_tokens && tokens.len() >= table.initial_state_tokens + MIN_REUSED_TOKENS;
+        if self.caches_prefixes && has_partial_page && is_worth_caching {
+            self.cache_next_page(&mut table, tokens);
         }
-        let own = lease.pages.iter().zip(lease.is_own).filter_map(|(page, is_own)| is_own.then_some(page));
-        self.free.returned.extend(own.rev());
-        for id in lease.chain.into_iter().rev() {
-            let now = self.tick();
-            let node = self.nodes.get_mut(&id).expect("a node in use is not evicted");
-            node.users -= 1;
-            if node.users == 0 {
-                node.idle_since = now;
-                self.idle.insert(now, id);
+        for (&page, is_owned) in table.pages.iter().zip(table.is_owned).rev() {
+            if is_owned {
+                self.free_pages.release(page);
             }
         }
-    }
-
-    fn pin(&mut self, id: SequenceId, length: usize) -> usize {
-        let (pages, root) = (self.leases.remove(&id).map(|lease| lease.pages).unwrap_or_default(), self.tick());
-        self.origins.push(PrefixRoot { pages, length, root });
-        // Its nodes keep their user for good, and must not be found by a request without this origin.
-        self.clear();
-        self.origins.len() - 1
-    }
-
-    fn clear(&mut self) {
-        while self.evict() {}
-        for origin in 0..self.origins.len() {
-            self.origins[origin].root = self.tick();
+        for node in table.path.into_iter().rev() {
+            self.release_node(node);
         }
     }
 
-    fn pinned(&self) -> usize {
-        self.origins.iter().map(|origin| origin.pages.len()).sum()
+    fn pin(&mut self, id: SequenceId, token_count: usize) -> InitialStateId {
+        let pages = self.page_tables.remove(&id).map(|table| table.pages).unwrap_or_default();
+        let root = self.tick();
+        self.initial_states.push(PinnedPrefix { pages, token_count, root });
+        // The sequence's nodes are never released, and a request with another initial state must not find them.
+        self.clear_cache();
+        self.initial_states.len() - 1
     }
 
-    fn usage(&self) -> (usize, usize) {
-        (self.free.count - self.free.left() - self.idle.len(), self.idle.len())
+    fn clear_cache(&mut self) {
+        while self.evict().is_some() {}
+        // New roots make the nodes that are still in use unreachable.
+        for index in 0..self.initial_states.len() {
+            self.initial_states[index].root = self.tick();
+        }
+    }
+
+    fn usage(&self) -> StoreUsage {
+        let cached = self.evictable.len();
+        StoreUsage {
+            held: self.page_count - self.free_pages.available() - cached,
+            pinned: self.initial_states.iter().map(|state| state.pages.len()).sum(),
+            cached,
+        }
     }
 }

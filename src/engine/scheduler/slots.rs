@@ -1,124 +1,208 @@
-//! A recurrent model's state slots, and the snapshots that let a prompt start where another has been.
+//! Allocates a recurrent model's state slots, and keeps the snapshots that serve as its prefix cache.
 //!
-//! A state cannot be cut back to a shorter prefix, so snapshots are taken where a later prompt is
-//! likely to part: where this one parted from an earlier one, at its end, and at two points on the way.
+//! A state cannot be cut back to a shorter prefix. So snapshots are taken where a later prompt is likely to diverge:
+//! where this prompt diverged from an earlier one, at its end, and at two points on the way.
 
 use std::collections::HashMap;
 
-use super::{Free, LEAST_REUSE, SequenceId, SequenceRequest, SequenceStore, common_prefix};
-use crate::engine::program::{self, Span};
+use super::{
+    free_list::FreeList,
+    request::{InitialStateId, SequenceId, SequenceRequest},
+    store::{MIN_REUSED_TOKENS, SequenceStore, StoreUsage, common_prefix_len},
+};
+use crate::engine::program::{PageCopy, SnapshotPoint, Span, StateSlots};
 
 pub(super) struct SlotStore {
-    free: Free,
-    most_snapshots: usize,
-    /// The slot of each, and how many tokens it stands for.
-    origins: Vec<(u32, usize)>,
-    leases: HashMap<SequenceId, SlotLease>,
-    /// The least recently used come first.
+    free_slots: FreeList,
+    max_snapshots: usize,
+    initial_states: Vec<SavedState>,
+    allocations: HashMap<SequenceId, SlotAllocation>,
+    /// The snapshots, with the least recently used first.
     snapshots: Vec<Snapshot>,
 }
 
+/// A state from which a sequence can continue.
+#[derive(Clone, Copy)]
+struct SavedState {
+    slot: u32,
+    /// How many tokens led to the state.
+    token_count: usize,
+}
+
+/// A copy of the state after a prefix.
 struct Snapshot {
-    /// `None` once the cache was cleared.
-    origin: Option<usize>,
+    /// The state from which the prefix started. Clearing the cache sets this to `None`, so that nothing matches.
+    initial_state: Option<InitialStateId>,
     tokens: Vec<u32>,
     slot: u32,
-    /// The request whose current step writes it.
+    /// The sequence whose current step writes this snapshot.
     writer: Option<SequenceId>,
 }
 
-struct SlotLease {
-    origin: usize,
-    /// Its own slot, and the one that its next span starts from.
-    own: u32,
-    from: u32,
-    /// The lengths at which to take snapshots.
-    marks: Vec<usize>,
+/// The slots of one running sequence.
+struct SlotAllocation {
+    initial_state: InitialStateId,
+    own_slot: u32,
+    /// The slot from which the next span starts. After the first step, this is `own_slot`.
+    source_slot: u32,
+    /// The prefix lengths at which to take snapshots.
+    snapshot_lengths: Vec<usize>,
 }
 
 impl SlotStore {
-    pub fn new(count: usize, initial: usize, most_snapshots: usize) -> Self {
-        let origins = (0..initial as u32).map(|slot| (slot, 0)).collect();
-        Self { free: Free::new(initial..count), most_snapshots, origins, leases: HashMap::new(), snapshots: Vec::new() }
+    pub fn new(slot_count: usize, preloaded_states: usize, max_snapshots: usize) -> Self {
+        Self {
+            free_slots: FreeList::new(preloaded_states..slot_count),
+            max_snapshots,
+            initial_states: (0..preloaded_states as u32).map(|slot| SavedState { slot, token_count: 0 }).collect(),
+            allocations: HashMap::new(),
+            snapshots: Vec::new(),
+        }
     }
 
-    /// Drops the first snapshot that no step is about to read or write.
-    fn evict(&mut self) -> bool {
-        let is_busy = |one: &Snapshot| one.writer.is_some() || self.leases.values().any(|lease| lease.from == one.slot);
-        let found = self.snapshots.iter().position(|one| !is_busy(one));
-        found.map(|index| self.free.returned.push(self.snapshots.remove(index).slot)).is_some()
+    /// Frees the least recently used snapshot that no step is about to read or write, and returns its slot.
+    fn evict(&mut self) -> Option<u32> {
+        let index = self.snapshots.iter().position(|snapshot| !self.is_in_use(snapshot))?;
+        let slot = self.snapshots.remove(index).slot;
+        self.free_slots.release(slot);
+        Some(slot)
     }
 
-    fn snapshot(&mut self, id: SequenceId, origin: usize, tokens: &[u32]) -> Option<u32> {
-        let is_known = self.snapshots.iter().any(|one| one.origin == Some(origin) && one.tokens == tokens);
-        if is_known || (self.snapshots.len() >= self.most_snapshots && !self.evict()) {
+    fn is_in_use(&self, snapshot: &Snapshot) -> bool {
+        snapshot.writer.is_some() || self.allocations.values().any(|allocation| allocation.source_slot == snapshot.slot)
+    }
+
+    /// Reserves a slot for the state after `tokens`. Returns `None` if that snapshot exists or there is no room.
+    fn reserve_snapshot(&mut self, writer: SequenceId, initial_state: InitialStateId, tokens: &[u32]) -> Option<u32> {
+        if self.snapshots_from(initial_state).any(|(_, snapshot)| snapshot.tokens == tokens) {
             return None;
         }
-        let slot = self.free.take()?;
-        self.snapshots.push(Snapshot { origin: Some(origin), tokens: tokens.to_vec(), slot, writer: Some(id) });
+        if self.snapshots.len() >= self.max_snapshots {
+            self.evict()?;
+        }
+        let slot = self.free_slots.allocate()?;
+        self.snapshots.push(Snapshot {
+            initial_state: Some(initial_state),
+            tokens: tokens.to_vec(),
+            slot,
+            writer: Some(writer),
+        });
         Some(slot)
+    }
+
+    /// Returns the snapshots that started from an initial state, each with its index.
+    fn snapshots_from(&self, initial_state: InitialStateId) -> impl Iterator<Item = (usize, &Snapshot)> {
+        self.snapshots.iter().enumerate().filter(move |(_, snapshot)| snapshot.initial_state == Some(initial_state))
+    }
+
+    /// Finds the longest finished snapshot from which a request can continue, and marks it as the most recently used.
+    fn reuse_snapshot(&mut self, request: &SequenceRequest) -> Option<SavedState> {
+        let (index, snapshot) = self
+            .snapshots_from(request.initial_state)
+            .filter(|(_, snapshot)| snapshot.writer.is_none())
+            .filter(|(_, snapshot)| request.reusable_tokens().starts_with(&snapshot.tokens))
+            .max_by_key(|(_, snapshot)| snapshot.tokens.len())?;
+        let state = SavedState { slot: snapshot.slot, token_count: snapshot.tokens.len() };
+        self.snapshots[index..].rotate_left(1);
+        Some(state)
+    }
+
+    /// Chooses the prefix lengths at which a request takes snapshots.
+    fn choose_snapshot_lengths(&self, request: &SequenceRequest, reused_tokens: usize) -> Vec<usize> {
+        // The last token is always computed, as its logits are needed.
+        let end = request.tokens.len() - 1;
+        let divergence = self
+            .snapshots_from(request.initial_state)
+            .map(|(_, snapshot)| common_prefix_len(&snapshot.tokens, &request.tokens[..end]))
+            .max()
+            .unwrap_or(0);
+        let min_guess = reused_tokens.max(divergence) + MIN_REUSED_TOKENS;
+        // The guesses lie at seven eighths and at half of the prompt.
+        let guesses = [end - end / 8, end / 2].into_iter().filter(|&length| length >= min_guess);
+
+        let min_length = self.initial_states[request.initial_state].token_count + MIN_REUSED_TOKENS;
+        // One request must not evict all that the others left.
+        let max_count = self.max_snapshots.div_ceil(2);
+        [divergence, end]
+            .into_iter()
+            .chain(guesses)
+            .filter(|&length| length > reused_tokens && length >= min_length)
+            .take(max_count)
+            .collect()
     }
 }
 
 impl SequenceStore for SlotStore {
-    fn admit(&mut self, id: SequenceId, wish: &SequenceRequest, _: &mut Vec<(u32, u32)>) -> Option<usize> {
-        let (own, (mut from, mut reused)) = (self.free.take()?, self.origins[wish.origin]);
-        // The last token is always computed, as its logits are needed.
-        let (end, least) = (wish.tokens.len() - 1, reused + LEAST_REUSE);
-        let related = || self.snapshots.iter().enumerate().filter(|(_, one)| one.origin == Some(wish.origin));
-        let parting = related().map(|(_, one)| common_prefix(&one.tokens, &wish.tokens[..end])).max().unwrap_or(0);
-        let usable = related().filter(|(_, one)| {
-            one.writer.is_none() && wish.tokens[..end.min(wish.sample_from)].starts_with(&one.tokens)
-        });
-        if let Some((index, best)) = usable.max_by_key(|(_, one)| one.tokens.len()) {
-            (from, reused) = (best.slot, best.tokens.len());
-            self.snapshots[index..].rotate_left(1);
-        }
-        let guesses = [end - end / 8, end / 2].into_iter().filter(|&mark| mark >= reused.max(parting) + LEAST_REUSE);
-        let marks = [parting, end].into_iter().chain(guesses).filter(|&mark| mark > reused && mark >= least);
-        // One request must not push out all that the others left.
-        let marks = marks.take(self.most_snapshots.div_ceil(2)).collect();
-        self.leases.insert(id, SlotLease { origin: wish.origin, own, from, marks });
-        Some(reused)
+    fn allocate(&mut self, request: &SequenceRequest, _: &mut Vec<PageCopy>) -> Option<usize> {
+        let own_slot = self.free_slots.allocate()?;
+        let start = self.reuse_snapshot(request).unwrap_or(self.initial_states[request.initial_state]);
+        let allocation = SlotAllocation {
+            initial_state: request.initial_state,
+            own_slot,
+            source_slot: start.slot,
+            snapshot_lengths: self.choose_snapshot_lengths(request, start.token_count),
+        };
+        self.allocations.insert(request.id, allocation);
+        Some(start.token_count)
     }
 
-    fn place(&mut self, id: SequenceId, tokens: &[u32], span: &mut Span) {
-        let SlotLease { origin, own, from, ref marks } = self.leases[&id];
-        let mut due: Vec<usize> =
-            marks.iter().copied().filter(|mark| (span.position + 1..=tokens.len()).contains(mark)).collect();
-        due.sort_unstable();
-        let snapshot =
-            |mark| Some((span.rows.end - 1 - (tokens.len() - mark), self.snapshot(id, origin, &tokens[..mark])?));
-        span.slots = program::StateSlots { from, to: own, snapshots: due.into_iter().filter_map(snapshot).collect() };
+    fn assign_memory(&mut self, id: SequenceId, tokens: &[u32], span: &mut Span) {
+        let SlotAllocation { initial_state, own_slot, source_slot, ref snapshot_lengths } = self.allocations[&id];
+        let lengths_in_span = span.position + 1..=tokens.len();
+        let mut due_lengths: Vec<usize> =
+            snapshot_lengths.iter().copied().filter(|length| lengths_in_span.contains(length)).collect();
+        due_lengths.sort_unstable();
+
+        let mut snapshots = Vec::new();
+        for length in due_lengths {
+            if let Some(slot) = self.reserve_snapshot(id, initial_state, &tokens[..length]) {
+                let row = span.rows.end - 1 - (tokens.len() - length);
+                snapshots.push(SnapshotPoint { row, slot });
+            }
+        }
+        span.slots = StateSlots { from: source_slot, to: own_slot, snapshots };
     }
 
     fn commit(&mut self, id: SequenceId, _: &[u32]) {
-        self.leases.entry(id).and_modify(|lease| lease.from = lease.own);
-        self.snapshots.iter_mut().for_each(|one| _ = one.writer.take_if(|writer| *writer == id));
+        if let Some(allocation) = self.allocations.get_mut(&id) {
+            allocation.source_slot = allocation.own_slot;
+        }
+        for snapshot in &mut self.snapshots {
+            if snapshot.writer == Some(id) {
+                snapshot.writer = None;
+            }
+        }
     }
 
     fn release(&mut self, id: SequenceId, _: &[u32]) {
-        self.free.returned.extend(self.snapshots.extract_if(.., |one| one.writer == Some(id)).map(|one| one.slot));
-        self.free.returned.extend(self.leases.remove(&id).map(|lease| lease.own));
+        for unfinished in self.snapshots.extract_if(.., |snapshot| snapshot.writer == Some(id)) {
+            self.free_slots.release(unfinished.slot);
+        }
+        if let Some(allocation) = self.allocations.remove(&id) {
+            self.free_slots.release(allocation.own_slot);
+        }
     }
 
-    fn pin(&mut self, id: SequenceId, length: usize) -> usize {
-        self.origins.extend(self.leases.remove(&id).map(|lease| (lease.own, length)));
-        self.clear();
-        self.origins.len() - 1
+    fn pin(&mut self, id: SequenceId, token_count: usize) -> InitialStateId {
+        if let Some(allocation) = self.allocations.remove(&id) {
+            self.initial_states.push(SavedState { slot: allocation.own_slot, token_count });
+        }
+        self.clear_cache();
+        self.initial_states.len() - 1
     }
 
-    fn clear(&mut self) {
-        self.leases.values_mut().for_each(|lease| lease.marks.clear());
-        self.snapshots.iter_mut().for_each(|one| one.origin = None);
-        while self.evict() {}
+    fn clear_cache(&mut self) {
+        for allocation in self.allocations.values_mut() {
+            allocation.snapshot_lengths.clear();
+        }
+        for snapshot in &mut self.snapshots {
+            snapshot.initial_state = None;
+        }
+        while self.evict().is_some() {}
     }
 
-    fn pinned(&self) -> usize {
-        self.origins.len()
-    }
-
-    fn usage(&self) -> (usize, usize) {
-        (self.origins.len() + self.leases.len(), self.snapshots.len())
+    fn usage(&self) -> StoreUsage {
+        let pinned = self.initial_states.len();
+        StoreUsage { held: pinned + self.allocations.len(), pinned, cached: self.snapshots.len() }
     }
 }

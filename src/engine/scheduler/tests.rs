@@ -1,162 +1,289 @@
-//! The scheduler against a memory that holds, for each place, the tokens that led to it.
+//! Tests the scheduler against a simulated cache, which holds at each position the tokens that led to it.
 
 use std::collections::HashMap;
 
 use proptest::prelude::*;
 
-use super::*;
-use crate::{engine::config::Precision, testing};
+use super::{
+    batching::{CacheLayout, ScheduledBatch, Scheduler},
+    request::{EMPTY_STATE, InitialStateId, SequenceId, SequenceRequest},
+    store::StoreUsage,
+};
+use crate::{
+    engine::{
+        capacity::Capacity,
+        config::Precision,
+        program::{PAGE_SIZE, PageCopy, SnapshotPoint},
+    },
+    testing,
+};
 
-struct Bench {
-    scheduler: Scheduler,
-    /// By page and place in it. A slot is a page of one place.
-    memory: HashMap<(u32, usize), Vec<u32>>,
-    /// Each request's tokens, and how many more it is to generate.
-    requests: HashMap<SequenceId, (Vec<u32>, usize)>,
-    reused: HashMap<SequenceId, usize>,
+const TRANSFORMER: CacheLayout = CacheLayout::KvPages { prefix_cache: true };
+const RECURRENT: CacheLayout = CacheLayout::StateSlots { preloaded_states: 1 };
+
+/// Maps a page and an offset in it to the tokens that led there. A slot counts as a page with one offset.
+type SimulatedCache = HashMap<(u32, usize), Vec<u32>>;
+
+struct SimulatedRequest {
+    tokens: Vec<u32>,
+    tokens_left: usize,
 }
 
-impl Bench {
-    fn new(recurrent: bool, step_tokens: usize, batch: usize, pages: usize) -> Self {
-        let (pinned, pages) = if recurrent { (2, 2 + batch + pages) } else { (0, pages) };
-        let capacity =
-            Capacity { step_tokens, batch, context: 256, pages, pinned, pages_fixed: true, precision: Precision::Fp16 };
-        let memory = [((0, 0), Vec::new())].into();
+#[derive(Debug, PartialEq)]
+struct SpanShape {
+    position: usize,
+    tokens: usize,
+    sampled: usize,
+}
+
+fn span(position: usize, tokens: usize, sampled: usize) -> SpanShape {
+    SpanShape { position, tokens, sampled }
+}
+
+struct SchedulerHarness {
+    scheduler: Scheduler,
+    cache: SimulatedCache,
+    requests: HashMap<SequenceId, SimulatedRequest>,
+    reused_tokens: HashMap<SequenceId, usize>,
+}
+
+impl SchedulerHarness {
+    /// For a recurrent model, `cache_pages` is the number of snapshots.
+    fn new(layout: CacheLayout, max_step_tokens: usize, max_batch: usize, cache_pages: usize) -> Self {
+        let mut capacity = Capacity {
+            max_step_tokens,
+            max_batch,
+            max_context: 256,
+            pages: cache_pages,
+            pinned_pages: 0,
+            is_cache_size_fixed: true,
+            precision: Precision::Fp16,
+        };
+        if let CacheLayout::StateSlots { .. } = layout {
+            // There is room for the empty state and for one pinned prompt.
+            capacity.pinned_pages = 2;
+            capacity.pages += capacity.pinned_pages + max_batch;
+        }
         Self {
-            scheduler: Scheduler::new(capacity, recurrent.into(), true),
-            memory,
+            scheduler: Scheduler::new(capacity, layout),
+            cache: [((0, 0), Vec::new())].into(),
             requests: HashMap::new(),
-            reused: HashMap::new(),
+            reused_tokens: HashMap::new(),
         }
     }
 
-    fn add(&mut self, id: SequenceId, origin: usize, tokens: Vec<u32>, max_tokens: usize) {
-        self.requests.insert(id, (tokens.clone(), max_tokens));
-        self.scheduler
-            .add(id, SequenceRequest { origin, sample_from: tokens.len() - 1, tokens, max_tokens, candidates: None });
+    fn add(&mut self, id: SequenceId, initial_state: InitialStateId, tokens: Vec<u32>, max_tokens: usize) {
+        self.requests.insert(id, SimulatedRequest { tokens: tokens.clone(), tokens_left: max_tokens });
+        let sample_from = tokens.len() - 1;
+        self.scheduler.add(SequenceRequest { id, initial_state, tokens, max_tokens, sample_from, candidates: None });
     }
 
-    /// Computes a step, and asserts that each span finds its own past and nobody else's.
-    fn compute(&mut self) -> (Step, Vec<ScheduledSequence>) {
-        let (step, turns) = self.scheduler.step();
-        for (&(from, to), place) in step.copies.iter().flat_map(|copy| (0..PAGE).map(move |place| (copy, place))) {
-            self.memory.insert((to, place), self.memory.get(&(from, place)).cloned().unwrap_or_default());
-        }
-        // Spans run in any order, so all write before any reads a slot that is not its own.
-        let before = self.memory.clone();
-        for (span, turn) in step.spans.iter().zip(&turns) {
-            let past = |row: usize| self.requests[&turn.id].0[..=span.position + row - span.rows.start].to_vec();
-            let places = span.rows.clone().zip(span.position..).filter(|_| !span.pages.is_empty());
-            self.memory.extend(places.map(|(row, at)| ((span.pages[at / PAGE], at % PAGE), past(row))));
-            let saves = span.slots.snapshots.iter().copied().chain([(span.rows.end - 1, span.slots.to)]);
-            self.memory.extend(saves.filter(|_| span.pages.is_empty()).map(|(row, slot)| ((slot, 0), past(row))));
-        }
-        for (span, turn) in step.spans.iter().zip(&turns) {
-            let tokens = &self.requests[&turn.id].0;
-            self.reused.insert(turn.id, turn.reused);
-            if span.pages.is_empty() {
-                let memory = if span.slots.from == span.slots.to { &before } else { &self.memory };
-                assert_eq!(memory[&(span.slots.from, 0)], tokens[..span.position]);
+    /// Schedules and commits a batch, and asserts that each span finds its own past and nobody else's.
+    fn run_batch(&mut self) -> ScheduledBatch {
+        let batch = self.scheduler.schedule();
+        for &PageCopy { from, to } in &batch.step.page_copies {
+            for offset in 0..PAGE_SIZE {
+                let contents = self.cache.get(&(from, offset)).cloned().unwrap_or_default();
+                self.cache.insert((to, offset), contents);
             }
-            for at in (0..span.position + span.rows.len()).filter(|_| !span.pages.is_empty()) {
-                assert_eq!(self.memory[&(span.pages[at / PAGE], at % PAGE)], tokens[..=at]);
-            }
+        }
+        // Spans run in any order, so all of them write before any reads a slot that is not its own.
+        let cache_before = self.cache.clone();
+        self.write_spans(&batch);
+        self.check_reads(&batch, &cache_before);
+        for scheduled in &batch.sequences {
+            self.reused_tokens.insert(scheduled.id, scheduled.reused_tokens);
         }
         self.scheduler.commit();
-        (step, turns)
+        batch
     }
 
-    /// The `(position, tokens, sampled)` of each span.
-    fn step(&mut self) -> Vec<(usize, usize, usize)> {
-        let (step, turns) = self.compute();
-        for turn in turns.iter().filter(|turn| !turn.sampled.is_empty()) {
-            let (tokens, left) = self.requests.get_mut(&turn.id).unwrap();
-            *left -= 1;
-            tokens.push(turn.id as u32 % 2);
-            if *left == 0 { self.scheduler.remove(turn.id) } else { self.scheduler.append(turn.id, turn.id as u32 % 2) }
+    fn write_spans(&mut self, batch: &ScheduledBatch) {
+        for (span, scheduled) in batch.step.spans.iter().zip(&batch.sequences) {
+            let tokens = &self.requests[&scheduled.id].tokens;
+            let tokens_up_to = |row: usize| tokens[..=span.position + row - span.rows.start].to_vec();
+            if span.pages.is_empty() {
+                for &SnapshotPoint { row, slot } in &span.slots.snapshots {
+                    self.cache.insert((slot, 0), tokens_up_to(row));
+                }
+                self.cache.insert((span.slots.to, 0), tokens_up_to(span.rows.end - 1));
+            } else {
+                for (row, position) in span.rows.clone().zip(span.position..) {
+                    self.cache.insert((span.pages[position / PAGE_SIZE], position % PAGE_SIZE), tokens_up_to(row));
+                }
+            }
         }
-        step.spans.iter().map(|span| (span.position, span.rows.len(), span.sampled)).collect()
     }
 
-    /// Runs a prompt of `shared` zeros and `own` other tokens, and says how many it reused.
-    fn alone(&mut self, id: SequenceId, shared: usize, own: usize) -> usize {
-        self.add(id, 0, [vec![0; shared], vec![id as u32 + 2; own]].concat(), 1);
+    fn check_reads(&self, batch: &ScheduledBatch, cache_before: &SimulatedCache) {
+        for (span, scheduled) in batch.step.spans.iter().zip(&batch.sequences) {
+            let tokens = &self.requests[&scheduled.id].tokens;
+            if span.pages.is_empty() {
+                let cache = if span.slots.from == span.slots.to { cache_before } else { &self.cache };
+                assert_eq!(cache[&(span.slots.from, 0)], tokens[..span.position]);
+            } else {
+                for position in 0..span.position + span.rows.len() {
+                    assert_eq!(
+                        self.cache[&(span.pages[position / PAGE_SIZE], position % PAGE_SIZE)],
+                        tokens[..=position]
+                    );
+                }
+            }
+        }
+    }
+
+    /// Runs a batch, gives a token to each sequence that is due one, and returns the shapes of the spans.
+    fn step(&mut self) -> Vec<SpanShape> {
+        let batch = self.run_batch();
+        for scheduled in &batch.sequences {
+            if scheduled.sampled_positions.is_empty() {
+                continue;
+            }
+            let token = scheduled.id as u32 % 2;
+            let request = self.requests.get_mut(&scheduled.id).unwrap();
+            request.tokens.push(token);
+            request.tokens_left -= 1;
+            if request.tokens_left == 0 {
+                self.scheduler.remove(scheduled.id);
+            } else {
+                self.scheduler.append_token(scheduled.id, token);
+            }
+        }
+        batch
+            .step
+            .spans
+            .iter()
+            .map(|scheduled| span(scheduled.position, scheduled.rows.len(), scheduled.sampled))
+            .collect()
+    }
+
+    /// Runs a prompt of `shared` zeros and `unique` other tokens to its end, and returns how many tokens it reused.
+    fn run_alone(&mut self, id: SequenceId, shared: usize, unique: usize) -> usize {
+        let prompt = [vec![0; shared], vec![id as u32 + 2; unique]].concat();
+        self.add(id, EMPTY_STATE, prompt, 1);
         while !self.step().is_empty() {}
-        self.reused[&id]
+        self.reused_tokens[&id]
     }
 }
 
 #[test]
 fn a_long_prompt_never_stalls_a_running_request() {
-    let mut bench = Bench::new(false, 8, 4, 100);
-    bench.add(0, 0, vec![1; 3], 10);
-    bench.add(1, 0, vec![2; 14], 10);
-    assert_eq!(bench.step(), [(0, 3, 1), (0, 5, 0)]);
-    assert_eq!(bench.step(), [(3, 1, 1), (5, 7, 0)]);
-    assert_eq!(bench.step(), [(4, 1, 1), (12, 2, 1)]);
+    let mut harness = SchedulerHarness::new(TRANSFORMER, 8, 4, 100);
+    harness.add(0, EMPTY_STATE, vec![1; 3], 10);
+    harness.add(1, EMPTY_STATE, vec![2; 14], 10);
+    assert_eq!(harness.step(), [span(0, 3, 1), span(0, 5, 0)]);
+    assert_eq!(harness.step(), [span(3, 1, 1), span(5, 7, 0)]);
+    assert_eq!(harness.step(), [span(4, 1, 1), span(12, 2, 1)]);
 }
 
 #[test]
-fn a_request_waits_for_a_slot_and_for_pages() {
-    for (batch, pages) in [(1, 100), (8, 3)] {
-        let mut bench = Bench::new(false, 128, batch, pages);
-        bench.add(0, 0, vec![1; 4], 40);
-        bench.add(1, 0, vec![1; 5], 40);
-        assert_eq!(bench.step(), [(0, 4, 1)]);
-        bench.scheduler.remove(0);
-        assert_eq!(bench.step(), [(0, 5, 1)]);
+fn a_request_waits_for_a_place_in_the_batch_and_for_pages() {
+    for (max_batch, cache_pages) in [(1, 100), (8, 3)] {
+        let mut harness = SchedulerHarness::new(TRANSFORMER, 128, max_batch, cache_pages);
+        harness.add(0, EMPTY_STATE, vec![1; 4], 40);
+        harness.add(1, EMPTY_STATE, vec![1; 5], 40);
+        assert_eq!(harness.step(), [span(0, 4, 1)]);
+        harness.scheduler.remove(0);
+        assert_eq!(harness.step(), [span(0, 5, 1)]);
     }
 }
 
 #[test]
 fn pages_are_reused_to_the_token_until_they_are_evicted_or_cleared() {
-    let mut bench = Bench::new(false, 128, 2, 8);
-    assert_eq!(
-        [bench.alone(0, 90, 10), bench.alone(1, 90, 10), bench.alone(2, 31, 9), bench.alone(3, 70, 0)],
-        [0, 90, 0, 69]
-    );
-    assert_eq!([bench.alone(4, 0, 256), bench.alone(5, 90, 10), bench.alone(6, 90, 10)], [0, 0, 90]);
-    bench.scheduler.clear_cache();
-    assert_eq!((bench.scheduler.census(), bench.alone(7, 90, 10)), ([0; 4], 0));
+    let mut harness = SchedulerHarness::new(TRANSFORMER, 128, 2, 8);
+    assert_eq!(harness.run_alone(0, 90, 10), 0);
+    assert_eq!(harness.run_alone(1, 90, 10), 90);
+    assert_eq!(harness.run_alone(2, 31, 9), 0);
+    assert_eq!(harness.run_alone(3, 70, 0), 69);
+
+    // This prompt fills the cache, and so evicts the shared prefix.
+    assert_eq!(harness.run_alone(4, 0, 256), 0);
+    assert_eq!(harness.run_alone(5, 90, 10), 0);
+    assert_eq!(harness.run_alone(6, 90, 10), 90);
+
+    harness.scheduler.clear_cache();
+    assert_eq!(harness.scheduler.running_count(), 0);
+    assert_eq!(harness.scheduler.waiting_count(), 0);
+    assert_eq!(harness.scheduler.usage(), StoreUsage::default());
+    assert_eq!(harness.run_alone(7, 90, 10), 0);
 }
 
 #[test]
-fn snapshots_find_the_point_where_prompts_part() {
-    let mut bench = Bench::new(true, 128, 2, 8);
-    let reused: Vec<usize> = (0..20).map(|id| bench.alone(id, 360, 41)).collect();
-    assert_eq!((&reused[..2], &reused[2..]), (&[0, 350][..], &[360; 18][..]));
-    assert_eq!(bench.scheduler.census()[3], 8);
-    bench.scheduler.clear_cache();
-    assert_eq!(bench.alone(20, 360, 41), 0);
+fn snapshots_find_the_point_where_prompts_diverge() {
+    let mut harness = SchedulerHarness::new(RECURRENT, 128, 2, 8);
+    let reused_tokens: Vec<usize> = (0..20).map(|id| harness.run_alone(id, 360, 41)).collect();
+    assert_eq!(reused_tokens[..2], [0, 350]);
+    assert_eq!(reused_tokens[2..], [360; 18]);
+    assert_eq!(harness.scheduler.usage().cached, 8);
+
+    harness.scheduler.clear_cache();
+    assert_eq!(harness.run_alone(20, 360, 41), 0);
+}
+
+#[derive(Debug)]
+struct RandomRequest {
+    shared_tokens: usize,
+    unique_tokens: usize,
+    max_tokens: usize,
+    uses_pinned_state: bool,
+    /// How many steps run before the next request is added.
+    steps_after: usize,
+}
+
+prop_compose! {
+    fn random_request()(
+        shared_tokens in 0usize..80,
+        unique_tokens in 1usize..20,
+        max_tokens in 1usize..20,
+        uses_pinned_state in any::<bool>(),
+        steps_after in 0usize..12,
+    ) -> RandomRequest {
+        RandomRequest { shared_tokens, unique_tokens, max_tokens, uses_pinned_state, steps_after }
+    }
 }
 
 proptest! {
-    #![proptest_config(testing::seeded(150))]
+    #![proptest_config(testing::proptest_config(150))]
 
     #[test]
-    fn every_request_ends_sees_only_its_own_past_and_gives_its_memory_back(
-        requests in prop::collection::vec((0usize..80, 1usize..20, 1usize..20, any::<bool>(), 0usize..12), 1..12),
-        recurrent: bool, chunk in 4usize..70, batch in 1usize..6, pages in 8usize..14, prefix in 1usize..50,
+    fn every_request_ends_sees_only_its_own_past_and_frees_its_memory(
+        requests in prop::collection::vec(random_request(), 1..12),
+        is_recurrent: bool,
+        max_step_tokens in 4usize..70,
+        max_batch in 1usize..6,
+        cache_pages in 8usize..14,
+        pinned_length in 1usize..50,
     ) {
-        let mut bench = Bench::new(recurrent, chunk, batch, pages);
-        bench.add(99, 0, vec![7; prefix], 1);
-        while !bench.compute().1.is_empty() {}
-        let origin = bench.scheduler.pin().unwrap();
-        let pinned = bench.scheduler.census()[2];
-        for (id, &(shared, own, output, prefixed, then)) in (0..).zip(&requests) {
-            let tokens = [vec![7; if prefixed { prefix } else { 0 }], vec![0; shared], vec![id as u32 % 3; own]].concat();
-            bench.add(id, if prefixed { origin } else { 0 }, tokens, output);
-            for _ in 0..then {
-                let spans = bench.step();
-                prop_assert!(spans.len() <= batch && spans.iter().map(|span| span.1).sum::<usize>() <= chunk);
+        let layout = if is_recurrent { RECURRENT } else { TRANSFORMER };
+        let mut harness = SchedulerHarness::new(layout, max_step_tokens, max_batch, cache_pages);
+        let pinned_tokens = vec![7; pinned_length];
+        harness.add(99, EMPTY_STATE, pinned_tokens.clone(), 1);
+        while !harness.run_batch().is_empty() {}
+        let pinned_state = harness.scheduler.pin_as_initial_state().unwrap();
+        let held_before = harness.scheduler.usage().held;
+
+        for (id, request) in (0..).zip(&requests) {
+            let prompt = [vec![0; request.shared_tokens], vec![id as u32 % 3; request.unique_tokens]].concat();
+            if request.uses_pinned_state {
+                harness.add(id, pinned_state, [pinned_tokens.clone(), prompt].concat(), request.max_tokens);
+            } else {
+                harness.add(id, EMPTY_STATE, prompt, request.max_tokens);
             }
-            match then {
-                1 => bench.scheduler.clear_cache(),
-                2 => bench.scheduler.remove(id),
+            for _ in 0..request.steps_after {
+                let spans = harness.step();
+                prop_assert!(spans.len() <= max_batch);
+                prop_assert!(spans.iter().map(|span| span.tokens).sum::<usize>() <= max_step_tokens);
+            }
+            // Some requests see the cache cleared, or are cancelled, soon after they start.
+            match request.steps_after {
+                1 => harness.scheduler.clear_cache(),
+                2 => harness.scheduler.remove(id),
                 _ => {}
             }
         }
-        while !bench.step().is_empty() {}
-        prop_assert_eq!(&bench.scheduler.census()[..3], [0, 0, pinned]);
+        while !harness.step().is_empty() {}
+        prop_assert_eq!(harness.scheduler.running_count(), 0);
+        prop_assert_eq!(harness.scheduler.waiting_count(), 0);
+        prop_assert_eq!(harness.scheduler.usage().held, held_before);
     }
 }

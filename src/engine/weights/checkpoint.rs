@@ -1,4 +1,4 @@
-//! The named tensors of some files, and a cursor over their names that checks shapes.
+//! Collects the named tensors of one or more weights files, and records which of them a model uses.
 
 use std::{
     cell::RefCell,
@@ -8,179 +8,169 @@ use std::{
     sync::Arc,
 };
 
-use super::{Matrix, Tensor, matrix::Update, safetensors, tensor::Opened, torch};
+use super::{
+    Tensor,
+    file::WeightsFile,
+    index::{IndexEntry, TensorIndex},
+    matrix::LoraDelta,
+    safetensors, torch,
+};
 use crate::{
     error::{Error, Result},
-    text::{file::refuse_lfs_pointer, printable},
+    text::escape_for_terminal,
 };
 
-pub(super) const LONGEST_NAME: usize = 512;
-pub(super) const MOST_AXES: usize = 8;
+/// The smallest safetensors file consists of a header length and `{}`.
+const MIN_FILE_BYTES: usize = 10;
 
-/// The tensors of a file. One of a type that cannot be read has that type's name.
-pub(super) type TensorIndex = BTreeMap<String, Result<Tensor, String>>;
-
+/// The tensors of a model, of a LoRA adapter or of a tuned state.
 #[derive(Clone)]
 pub(crate) struct Checkpoint {
-    /// What messages call it.
+    /// Error messages call the checkpoint by this name.
     pub name: String,
-    /// Whether it was pickled by PyTorch.
-    pub is_pickled: bool,
-    /// The fix for tensors that do not fit the model.
-    pub advice: &'static str,
+    /// This is true if the file is a PyTorch archive.
+    pub is_pytorch: bool,
+    /// Errors about a tensor that is missing or does not fit suggest this fix.
+    pub mismatch_fix: &'static str,
     tensors: TensorIndex,
-    pub(super) updates: BTreeMap<String, Vec<Arc<Update>>>,
-    /// The tensors that an adapter has replaced whole.
-    pub(super) replaced: BTreeSet<String>,
-    /// A tensor that is not listed is made up, in the shape that is asked for.
+    /// Adapters add these low-rank changes to the tensors that the keys name.
+    pub(super) lora_deltas: BTreeMap<String, Vec<Arc<LoraDelta>>>,
+    /// Adapters have replaced these tensors entirely.
+    pub(super) replaced_by_adapter: BTreeSet<String>,
+    /// A random checkpoint generates each tensor that it lacks, in the requested shape.
     is_random: bool,
-    used: RefCell<BTreeSet<String>>,
-}
-
-fn start_of(file: &Opened) -> Result<Vec<u8>> {
-    let mut start = vec![0; file.length.min(64) as usize];
-    file.read(0, &mut start)?;
-    refuse_lfs_pointer(&start, &file.path)?;
-    Ok(start)
+    used_names: RefCell<BTreeSet<String>>,
 }
 
 impl Checkpoint {
-    fn empty(name: String, is_random: bool) -> Self {
+    fn empty(name: String) -> Self {
         Self {
             name,
-            is_pickled: false,
-            advice: "config.json and the weights must come from the same model: download both again",
+            is_pytorch: false,
+            mismatch_fix: "config.json and the weights must come from the same model: download both again",
             tensors: TensorIndex::new(),
-            updates: BTreeMap::new(),
-            replaced: BTreeSet::new(),
-            is_random,
-            used: RefCell::default(),
+            lora_deltas: BTreeMap::new(),
+            replaced_by_adapter: BTreeSet::new(),
+            is_random: false,
+            used_names: RefCell::default(),
         }
     }
 
-    /// Reads the indexes of safetensors files or PyTorch archives, which their content tells apart.
+    /// Reads the indexes of safetensors files or PyTorch archives, and tells the two apart by their content.
+    ///
+    /// A checkpoint of a single file is named after its path instead of `name`.
     pub fn open(name: String, paths: &[PathBuf]) -> Result<Self> {
-        let mut checkpoint = Self::empty(if let [only] = paths { only.display().to_string() } else { name }, false);
+        let name = if let [path] = paths { path.display().to_string() } else { name };
+        let mut checkpoint = Self::empty(name);
         for path in paths {
-            let file = Opened::new(path)?;
-            let start = start_of(&file)?;
-            if start.len() < 10 {
-                return Err(file.damaged(format!("is truncated: it has only {} bytes", start.len())));
-            }
-            checkpoint.is_pickled = torch::is_start(&start);
-            checkpoint.tensors.extend(if checkpoint.is_pickled {
-                torch::list(&file)?
-            } else if safetensors::is_start(&start) {
-                safetensors::list(&file)?
-            } else {
-                torch::refuse_bare_pickle(&start, &file)?;
-                let what = if start.starts_with(b"GGUF") { "is GGUF, and " } else { "" };
-                return Err(Error::input(format!(
-                    "{} {what}is not a safetensors file or a PyTorch archive",
-                    path.display()
-                ))
-                .fix("download it again, or use the model's safetensors, .st or .pth weights"));
-            });
+            checkpoint.add_file(path)?;
         }
         Ok(checkpoint)
     }
 
-    pub fn holds_tensors(path: &Path) -> Result<bool> {
-        let start = start_of(&*Opened::new(path)?)?;
-        Ok(torch::is_start(&start) || safetensors::is_start(&start))
+    fn add_file(&mut self, path: &Path) -> Result<()> {
+        let file = WeightsFile::open(path)?;
+        let signature = file.read_signature()?;
+        if signature.len() < MIN_FILE_BYTES {
+            return Err(file.error(format!("is truncated: it has only {} bytes", signature.len())));
+        }
+        self.is_pytorch = torch::is_archive(&signature);
+        let index = if self.is_pytorch {
+            torch::read_index(&file)?
+        } else if safetensors::is_safetensors(&signature) {
+            safetensors::read_index(&file)?
+        } else {
+            torch::reject_bare_pickle(&signature, &file)?;
+            let gguf_note = if signature.starts_with(b"GGUF") { "is GGUF, and " } else { "" };
+            return Err(file
+                .error(format!("{gguf_note}is not a safetensors file or a PyTorch archive"))
+                .fix("download it again, or use the model's safetensors, .st or .pth weights"));
+        };
+        self.tensors.extend(index);
+        Ok(())
     }
 
-    /// Seeded random weights, of whatever names and shapes a model asks for.
+    /// Returns whether a file starts like a safetensors file or a PyTorch archive.
+    pub fn is_weights_file(path: &Path) -> Result<bool> {
+        let signature = WeightsFile::open(path)?.read_signature()?;
+        Ok(torch::is_archive(&signature) || safetensors::is_safetensors(&signature))
+    }
+
+    /// Returns a checkpoint that has seeded random weights of whatever names and shapes a model requests.
     pub fn random(name: String) -> Self {
-        Self::empty(name, true)
-    }
-
-    pub fn root(&self) -> Cursor<'_> {
-        Cursor { checkpoint: self, prefix: String::new() }
+        Self { is_random: true, ..Self::empty(name) }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.tensors.keys().map(String::as_str)
     }
 
-    /// A tensor of any shape that has values.
+    pub fn has_tensor(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    /// Looks up a non-empty tensor of any shape, without marking it as used.
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
         match self.tensors.get(name) {
-            Some(Ok(tensor)) if tensor.shape.contains(&0) => Err(self.wrong(name, "is empty")),
-            Some(Ok(tensor)) => Ok(tensor),
-            Some(Err(kind)) => Err(self.wrong(name, format!("is {kind}")).fix("use a checkpoint in BF16, F16 or F32")),
+            Some(IndexEntry::Tensor(tensor)) if tensor.shape.contains(&0) => Err(self.tensor_error(name, "is empty")),
+            Some(IndexEntry::Tensor(tensor)) => Ok(tensor),
+            Some(IndexEntry::UnsupportedDType(dtype)) => {
+                Err(self.tensor_error(name, format!("is {dtype}")).fix("use a checkpoint in BF16, F16 or F32"))
+            }
             None => {
-                Err(Error::input(format!("the weights of {} lack tensor {}", self.name, printable(name)))
-                    .fix(self.advice))
+                let cause = format!("the weights of {} lack tensor {}", self.name, escape_for_terminal(name));
+                Err(Error::input(cause).fix(self.mismatch_fix))
             }
         }
     }
 
-    pub fn set(&mut self, name: &str, tensor: Tensor) {
-        self.tensors.insert(name.into(), Ok(tensor));
+    /// Returns a tensor that must have this shape, apart from axes of length one, and marks it as used.
+    pub fn use_tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        if self.is_random && !self.has_tensor(name) {
+            return Ok(random_weight(name, shape));
+        }
+        let mut tensor = self.tensor(name)?.clone();
+        if !tensor.has_shape(shape) {
+            return Err(self.tensor_error(name, format!("has shape {:?}, but the model needs {shape:?}", tensor.shape)));
+        }
+        self.used_names.borrow_mut().insert(name.into());
+        tensor.shape = shape.into();
+        Ok(tensor)
     }
 
-    pub fn rename(&mut self, new_name: impl Fn(&str) -> String) {
-        self.tensors =
-            std::mem::take(&mut self.tensors).into_iter().map(|(name, one)| (new_name(&name), one)).collect();
+    pub fn insert(&mut self, name: &str, tensor: Tensor) {
+        self.tensors.insert(name.into(), IndexEntry::Tensor(tensor));
     }
 
-    pub fn wrong(&self, name: &str, cause: impl Display) -> Error {
-        Error::input(format!("{}: tensor {} {cause}", self.name, printable(name))).fix(self.advice)
+    pub fn rename_tensors(&mut self, new_name: impl Fn(&str) -> String) {
+        let tensors = std::mem::take(&mut self.tensors);
+        self.tensors = tensors.into_iter().map(|(name, entry)| (new_name(&name), entry)).collect();
     }
 
-    /// A tensor that the model never asked for means that it computes something other than was trained.
-    pub fn refuse_unused(&self, harmless: impl Fn(&str) -> bool) -> Result<()> {
-        let used = self.used.borrow();
-        match self.names().find(|name| !used.contains(*name) && !harmless(name)) {
-            Some(name) => Err(self.wrong(name, "has no place in this model")),
+    /// Returns an error about a tensor. `cause` completes a sentence that starts with the tensor's name.
+    pub fn tensor_error(&self, name: &str, cause: impl Display) -> Error {
+        Error::input(format!("{}: tensor {} {cause}", self.name, escape_for_terminal(name))).fix(self.mismatch_fix)
+    }
+
+    /// Fails if a tensor was never used, because the model would then compute something other than what was trained.
+    pub fn check_all_used(&self, is_optional: impl Fn(&str) -> bool) -> Result<()> {
+        let used_names = self.used_names.borrow();
+        match self.names().find(|name| !used_names.contains(*name) && !is_optional(name)) {
+            Some(name) => Err(self.tensor_error(name, "has no place in this model")),
             None => Ok(()),
         }
     }
 }
 
-/// A place in the tree of dotted tensor names.
-pub(crate) struct Cursor<'a> {
-    checkpoint: &'a Checkpoint,
-    prefix: String,
-}
-
-impl Cursor<'_> {
-    pub fn at(&self, part: impl Display) -> Self {
-        Self { checkpoint: self.checkpoint, prefix: format!("{}{part}.", self.prefix) }
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.checkpoint.tensors.contains_key(&format!("{}{name}", self.prefix))
-    }
-
-    pub fn matrix(&self, name: &str, rows: usize, columns: usize) -> Result<Matrix> {
-        let updates = self.checkpoint.updates.get(&format!("{}{name}", self.prefix));
-        Ok(Matrix::new(self.tensor(name, &[rows, columns])?).updated(updates.map_or(&[], Vec::as_slice)))
-    }
-
-    pub fn vector(&self, name: &str, length: usize) -> Result<Vec<f32>> {
-        self.tensor(name, &[length])?.values()
-    }
-
-    /// A tensor of this shape, give or take axes of length one.
-    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let (name, checkpoint) = (format!("{}{name}", self.prefix), self.checkpoint);
-        if checkpoint.is_random && !checkpoint.tensors.contains_key(&name) {
-            // A matrix keeps the size of its input, and a vector is a gain or a share.
-            let reach = (3.0 / shape[shape.len() - 1] as f32).sqrt();
-            return Ok(Tensor::random(&name, if shape.len() > 1 { [-reach, reach] } else { [0.0, 1.0] }, shape.into()));
-        }
-        let mut tensor = checkpoint.tensor(&name)?.clone();
-        if !is_same_shape(&tensor.shape, shape) {
-            return Err(checkpoint.wrong(&name, format!("has shape {:?}, but the model needs {shape:?}", tensor.shape)));
-        }
-        checkpoint.used.borrow_mut().insert(name);
-        tensor.shape = shape.into();
-        Ok(tensor)
-    }
-}
-
-pub(super) fn is_same_shape(one: &[usize], other: &[usize]) -> bool {
-    one.iter().filter(|&&size| size != 1).eq(other.iter().filter(|&&size| size != 1))
+fn random_weight(name: &str, shape: &[usize]) -> Tensor {
+    let range = if shape.len() > 1 {
+        // With this bound, a matrix keeps the variance of its input.
+        let fan_in = shape[shape.len() - 1];
+        let bound = (3.0 / fan_in as f32).sqrt();
+        -bound..bound
+    } else {
+        // A vector is a gain or an interpolation weight.
+        0.0..1.0
+    };
+    Tensor::random(name, range, shape.into())
 }

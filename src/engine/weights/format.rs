@@ -1,10 +1,13 @@
-//! The ways in which a weight is stored.
+//! Defines the number formats of weights, in files and on devices.
 
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
-use super::BLOCK;
+use super::quantize::{QUANT_BLOCK_SIZE, bf16_to_f32};
 
-/// A floating-point type of a file.
+/// A quantized block has one bfloat16 scale.
+const SCALE_BYTES: usize = 2;
+
+/// The floating-point type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum DType {
@@ -13,7 +16,7 @@ pub(crate) enum DType {
     F32,
 }
 
-/// How a matrix is stored on the device.
+/// The format in which a device stores a matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WeightFormat {
     Float(DType),
@@ -22,27 +25,36 @@ pub(crate) enum WeightFormat {
 }
 
 impl DType {
+    /// Returns the size of one element.
     pub fn bytes(self) -> usize {
-        if self == Self::F32 { 4 } else { 2 }
-    }
-
-    /// `bytes` is little-endian, and may be unaligned.
-    pub fn widen(self, bytes: &[u8], out: &mut [f32]) {
         match self {
-            Self::Bf16 => {
-                for (to, from) in out.iter_mut().zip(bytes.as_chunks().0) {
-                    *to = f32::from_bits(u32::from(u16::from_le_bytes(*from)) << 16);
-                }
-            }
-            Self::F16 => {
-                let halves: Vec<_> = bytes.as_chunks().0.iter().map(|from| f16::from_le_bytes(*from)).collect();
-                halves.convert_to_f32_slice(&mut out[..halves.len()]);
-            }
-            Self::F32 => out.iter_mut().zip(bytes.as_chunks().0).for_each(|(to, from)| *to = f32::from_le_bytes(*from)),
+            Self::Bf16 | Self::F16 => 2,
+            Self::F32 => 4,
         }
     }
 
-    pub fn narrow(self, values: &[f32]) -> Vec<u8> {
+    /// Converts elements of this type to f32. The bytes are little-endian and may be unaligned.
+    pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
+        match self {
+            Self::Bf16 => {
+                for (value, element) in out.iter_mut().zip(bytes.as_chunks().0) {
+                    *value = bf16_to_f32(u16::from_le_bytes(*element));
+                }
+            }
+            Self::F16 => {
+                let halves: Vec<_> = bytes.as_chunks().0.iter().map(|element| f16::from_le_bytes(*element)).collect();
+                halves.convert_to_f32_slice(&mut out[..halves.len()]);
+            }
+            Self::F32 => {
+                for (value, element) in out.iter_mut().zip(bytes.as_chunks().0) {
+                    *value = f32::from_le_bytes(*element);
+                }
+            }
+        }
+    }
+
+    /// Rounds the values to this type and returns their little-endian bytes.
+    pub fn encode(self, values: &[f32]) -> Vec<u8> {
         match self {
             Self::Bf16 => values.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes()).collect(),
             Self::F16 => values.iter().flat_map(|&value| f16::from_f32(value).to_le_bytes()).collect(),
@@ -52,12 +64,12 @@ impl DType {
 }
 
 impl WeightFormat {
-    /// The bytes of one row, with the scales of its blocks.
+    /// Returns the size of one row, including the scales of its blocks.
     pub fn row_bytes(self, columns: usize) -> usize {
         match self {
-            Self::Float(width) => columns * width.bytes(),
-            Self::Int8 => columns.div_ceil(BLOCK) * (2 + BLOCK),
-            Self::Nf4 => columns.div_ceil(BLOCK) * (2 + BLOCK / 2),
+            Self::Float(dtype) => columns * dtype.bytes(),
+            Self::Int8 => columns.div_ceil(QUANT_BLOCK_SIZE) * (SCALE_BYTES + QUANT_BLOCK_SIZE),
+            Self::Nf4 => columns.div_ceil(QUANT_BLOCK_SIZE) * (SCALE_BYTES + QUANT_BLOCK_SIZE / 2),
         }
     }
 

@@ -1,156 +1,175 @@
-//! LoRA adapters, in PEFT's, Ai00's and RWKV trainers' formats, as changes to a checkpoint.
+//! Merges LoRA adapters into a checkpoint. It reads the formats of PEFT, Ai00 and the RWKV trainers.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
-use serde_json::{Map, Value};
-
-use super::{Checkpoint, Tensor, checkpoint::is_same_shape, matrix::Update};
+use super::{Checkpoint, matrix::LoraDelta, peft_config::PeftConfig};
 use crate::{
-    assets::Location,
+    assets::{Location, ModelFolder, OpenedLocation},
     error::{Error, Result},
     progress::Progress,
-    text::{excerpt, file, printable},
 };
 
-const CONFIG: &str = "adapter_config.json";
+const PEFT_CONFIG_FILE: &str = "adapter_config.json";
+const PEFT_SAFETENSORS_FILE: &str = "adapter_model.safetensors";
+const PEFT_PYTORCH_FILE: &str = "adapter_model.bin";
 
-/// PEFT's options that make an adapter more than `W += scale · B·A`, whenever they are set.
-const NOT_IMPLEMENTED: &[&str] = &[
-    "use_dora",
-    "use_qalora",
-    "use_bdlora",
-    "fan_in_fan_out",
-    "lora_bias",
-    "alpha_pattern",
-    "layer_replication",
-    "alora_invocation_tokens",
-    "trainable_token_indices",
-    "target_parameters",
-    "loftq_config",
-    "arrow_config",
-    "corda_config",
-    "kasa_config",
-    "monteclora_config",
-    "velora_config",
+/// The way in which one format names and stores the factors `A` and `B`.
+struct FactorFormat {
+    a_suffix: &'static str,
+    b_suffix: &'static str,
+    layout: FactorLayout,
+}
+
+enum FactorLayout {
+    /// The delta is `B·A`.
+    Standard,
+    /// The delta is `B·Aᵀ`.
+    TransposedA,
+    /// The delta is `(B·A)ᵀ`.
+    TransposedProduct,
+}
+
+const FACTOR_FORMATS: &[FactorFormat] = &[
+    FactorFormat { a_suffix: ".lora.0", b_suffix: ".lora.1", layout: FactorLayout::TransposedA },
+    FactorFormat { a_suffix: ".lora_A.weight", b_suffix: ".lora_B.weight", layout: FactorLayout::Standard },
+    FactorFormat {
+        a_suffix: ".lora_A.default.weight",
+        b_suffix: ".lora_B.default.weight",
+        layout: FactorLayout::Standard,
+    },
+    FactorFormat { a_suffix: ".lora_A", b_suffix: ".lora_B", layout: FactorLayout::Standard },
+    FactorFormat {
+        a_suffix: ".lora_embedding_A",
+        b_suffix: ".lora_embedding_B",
+        layout: FactorLayout::TransposedProduct,
+    },
 ];
 
-/// How each format ends the names of A and B.
-const ENDINGS: &[(&str, &str)] = &[
-    (".lora.0", ".lora.1"),
-    (".lora_A.weight", ".lora_B.weight"),
-    (".lora_A.default.weight", ".lora_B.default.weight"),
-    (".lora_A", ".lora_B"),
-    (".lora_embedding_A", ".lora_embedding_B"),
-];
+/// The name of an `A` or `B` tensor, split into the module that it adapts and the format of its suffix.
+struct FactorName<'a> {
+    module: &'a str,
+    format: &'static FactorFormat,
+}
+
+impl<'a> FactorName<'a> {
+    fn parse(name: &'a str) -> Option<Self> {
+        let (module, suffix) = name.split_at(name.rfind(".lora")?);
+        let format = FACTOR_FORMATS.iter().find(|format| suffix == format.a_suffix || suffix == format.b_suffix)?;
+        Some(Self { module, format })
+    }
+}
+
+/// The model's tensor that a tensor of the adapter changes.
+struct TargetTensor<'a> {
+    name: &'a str,
+    shape: Vec<usize>,
+}
 
 #[derive(Clone)]
 pub(crate) struct LoraAdapter {
-    pub tensors: Checkpoint,
+    pub checkpoint: Checkpoint,
     pub alpha: f32,
-    /// Divides by the rank's square root instead.
-    is_rank_stabilized: bool,
+    use_rslora: bool,
 }
 
 impl LoraAdapter {
-    /// Opens a PEFT folder or hub id, or a file.
+    /// Opens a PEFT folder, a hub id or a single file. `alpha` overrides the adapter's own `lora_alpha`.
     pub fn open(location: &str, alpha: Option<f32>, progress: &dyn Progress) -> Result<Self> {
-        let (folder, named) = Location::open(location, progress)?;
-        let is_peft = named.as_ref().is_none_or(|name| name.starts_with("adapter_model."));
-        let name = match named {
-            Some(name) => name,
-            None if folder.optional("adapter_model.safetensors", progress)?.is_none()
-                && folder.optional("adapter_model.bin", progress)?.is_some() =>
-            {
-                "adapter_model.bin".into()
-            }
-            None => "adapter_model.safetensors".into(),
+        let OpenedLocation { folder, file_name } = Location::open(location, progress)?;
+        let file_name = match file_name {
+            Some(file_name) => file_name,
+            None => peft_weights_file(&folder, progress)?.into(),
         };
-        let mut tensors = Checkpoint::open(location.into(), &[folder.require(&name, None, progress)?])?;
-        tensors.advice = "use an adapter that was trained on this model";
-        let config = match is_peft {
-            true => read_config(&folder.require(CONFIG, None, progress)?)?,
-            false => Value::Null,
+        let mut checkpoint = Checkpoint::open(location.into(), &[folder.require_file(&file_name, None, progress)?])?;
+        checkpoint.mismatch_fix = "use an adapter that was trained on this model";
+        let is_peft = file_name.starts_with("adapter_model.");
+        let config = if is_peft {
+            PeftConfig::read(&folder.require_file(PEFT_CONFIG_FILE, None, progress)?)?
+        } else {
+            PeftConfig::default()
         };
-        Ok(Self {
-            tensors,
-            alpha: alpha.or(config["lora_alpha"].as_f64().map(|alpha| alpha as f32)).unwrap_or(1.0),
-            is_rank_stabilized: config["use_rslora"] == true,
-        })
+        Ok(Self { checkpoint, alpha: alpha.or(config.lora_alpha).unwrap_or(1.0), use_rslora: config.use_rslora })
     }
 
-    /// Every tensor of the adapter must find its place. One that is not low-rank was trained whole, and replaces the model's.
-    pub fn blend(&self, model: &mut Checkpoint) -> Result<()> {
-        let own = &self.tensors;
-        if own.names().next().is_none() {
-            return Err(Error::input(format!("{} has no tensors", own.name)).fix(own.advice));
+    /// Applies the adapter to a model. Every tensor of the adapter must match a tensor of the model.
+    pub fn merge_into(&self, model: &mut Checkpoint) -> Result<()> {
+        let adapter = &self.checkpoint;
+        if adapter.names().next().is_none() {
+            return Err(Error::input(format!("{} has no tensors", adapter.name)).fix(adapter.mismatch_fix));
         }
-        for name in own.names() {
-            let pair = |ending: &str| ENDINGS.iter().find(|(a, b)| ending == *a || ending == *b);
-            let split =
-                name.rfind(".lora").map(|at| name.split_at(at)).and_then(|(stem, end)| Some((stem, pair(end)?)));
-            let target = split.map_or(name.replace(".base_layer.", "."), |(stem, _)| format!("{stem}.weight"));
-            let target = target.trim_start_matches("base_model.model.");
-            if !model.root().has(target) {
-                return Err(own.wrong(name, "matches no tensor of the model"));
-            }
-            let shape = model.tensor(target)?.shape.clone();
-            let misfit = |found: String| own.wrong(name, format!("{found}, but the model's {target} is {shape:?}"));
-            let Some((stem, (a, b))) = split else {
-                let whole = own.tensor(name)?;
-                if !is_same_shape(&whole.shape, &shape) {
-                    return Err(misfit(format!("has shape {:?}", whole.shape)));
-                }
-                if self.alpha != 0.0 {
-                    if !model.replaced.insert(target.into()) {
-                        return Err(own
-                            .wrong(name, "is replaced whole by another adapter too")
-                            .fix("use only one of the two"));
-                    }
-                    model.set(target, whole.clone());
-                }
-                continue;
+        for name in adapter.names() {
+            let factor = FactorName::parse(name);
+            let target_name = match &factor {
+                Some(factor) => format!("{}.weight", factor.module),
+                None => name.replace(".base_layer.", "."),
             };
-            let (down, up) = (own.tensor(&format!("{stem}{a}"))?, own.tensor(&format!("{stem}{b}"))?);
-            if name.ends_with(a) {
-                let (down, up) = match *a {
-                    ".lora.0" => (down.transposed()?, up.clone()),
-                    ".lora_embedding_A" => (up.transposed()?, down.transposed()?),
-                    _ => (down.clone(), up.clone()),
-                };
-                match (&up.shape[..], &down.shape[..]) {
-                    (&[rows, rank], &[same, columns]) if rank == same && shape == [rows, columns] => {
-                        model.updates.entry(target.into()).or_default().push(self.update(&up, &down, rank)?);
-                    }
-                    (up, down) => return Err(misfit(format!("has the wrong shape: B·A is {up:?} by {down:?}"))),
-                }
+            let target_name = target_name.trim_start_matches("base_model.model.");
+            if !model.has_tensor(target_name) {
+                return Err(adapter.tensor_error(name, "matches no tensor of the model"));
+            }
+            let target = TargetTensor { name: target_name, shape: model.tensor(target_name)?.shape.clone() };
+            match factor {
+                Some(factor) => self.add_delta(name, &factor, &target, model)?,
+                None => self.replace_tensor(name, &target, model)?,
             }
         }
         Ok(())
     }
 
-    fn update(&self, up: &Tensor, down: &Tensor, rank: usize) -> Result<Arc<Update>> {
-        let scale = self.alpha / if self.is_rank_stabilized { (rank as f32).sqrt() } else { rank as f32 };
-        Ok(Arc::new(Update { up: up.values()?.iter().map(|value| value * scale).collect(), down: down.values()? }))
+    /// Adds the product of a pair of factors to the model, if `name` is the pair's `A`.
+    fn add_delta(&self, name: &str, factor: &FactorName, target: &TargetTensor, model: &mut Checkpoint) -> Result<()> {
+        let FactorName { module, format } = factor;
+        let a = self.checkpoint.tensor(&format!("{module}{}", format.a_suffix))?;
+        let b = self.checkpoint.tensor(&format!("{module}{}", format.b_suffix))?;
+        // A pair comes here once under each of its names. For `B`, it is enough that both factors exist.
+        if !name.ends_with(format.a_suffix) {
+            return Ok(());
+        }
+        let (down, up) = match format.layout {
+            FactorLayout::Standard => (a.clone(), b.clone()),
+            FactorLayout::TransposedA => (a.transposed()?, b.clone()),
+            FactorLayout::TransposedProduct => (b.transposed()?, a.transposed()?),
+        };
+        let rank = match (&up.shape[..], &down.shape[..]) {
+            (&[rows, rank], &[down_rank, columns]) if rank == down_rank && target.shape == [rows, columns] => rank,
+            (up_shape, down_shape) => {
+                let found = format!("has the wrong shape: B·A is {up_shape:?} by {down_shape:?}");
+                return Err(self.shape_error(name, &found, target));
+            }
+        };
+        let divisor = if self.use_rslora { (rank as f32).sqrt() } else { rank as f32 };
+        let scale = self.alpha / divisor;
+        let delta = LoraDelta { up: up.values()?.iter().map(|value| value * scale).collect(), down: down.values()? };
+        model.lora_deltas.entry(target.name.into()).or_default().push(Arc::new(delta));
+        Ok(())
+    }
+
+    /// Replaces the model's tensor by one that is not low-rank and so was trained in full.
+    fn replace_tensor(&self, name: &str, target: &TargetTensor, model: &mut Checkpoint) -> Result<()> {
+        let replacement = self.checkpoint.tensor(name)?;
+        if !replacement.has_shape(&target.shape) {
+            return Err(self.shape_error(name, &format!("has shape {:?}", replacement.shape), target));
+        }
+        if self.alpha == 0.0 {
+            return Ok(());
+        }
+        let is_first_replacement = model.replaced_by_adapter.insert(target.name.into());
+        if !is_first_replacement {
+            let error = self.checkpoint.tensor_error(name, "is replaced whole by another adapter too");
+            return Err(error.fix("use only one of the two"));
+        }
+        model.insert(target.name, replacement.clone());
+        Ok(())
+    }
+
+    fn shape_error(&self, name: &str, found: &str, target: &TargetTensor) -> Error {
+        self.checkpoint.tensor_error(name, format!("{found}, but the model's {} is {:?}", target.name, target.shape))
     }
 }
 
-fn read_config(path: &Path) -> Result<Value> {
-    let config: Map<String, Value> = file::read_json(path)?;
-    let is_refused = |key: &str, value: &Value| match (key, value) {
-        (_, Value::Null | Value::Bool(false)) => false,
-        (_, Value::Object(entries)) if entries.is_empty() => false,
-        ("peft_type", _) => value != "LORA",
-        ("lora_alpha", _) => !value.is_number(),
-        // The other initializations change the base model's own weights.
-        ("init_lora_weights", Value::String(name)) => !matches!(&**name, "gaussian" | "eva" | "orthogonal"),
-        _ => NOT_IMPLEMENTED.contains(&key),
-    };
-    match config.iter().find(|(key, value)| is_refused(key, value)) {
-        Some((key, value)) => {
-            let value = printable(&excerpt(&value.to_string(), 80));
-            Err(Error::input(format!("{}: {key} = {value} is not supported", path.display()))
-                .fix("merge the adapter into the model with PEFT's merge_and_unload, and load the result"))
-        }
-        None => Ok(config.into()),
-    }
+/// Returns the name of the safetensors file, unless the folder has only the PyTorch file.
+fn peft_weights_file(folder: &ModelFolder, progress: &dyn Progress) -> Result<&'static str> {
+    let has_only_pytorch = folder.find_file(PEFT_SAFETENSORS_FILE, progress)?.is_none()
+        && folder.find_file(PEFT_PYTORCH_FILE, progress)?.is_some();
+    Ok(if has_only_pytorch { PEFT_PYTORCH_FILE } else { PEFT_SAFETENSORS_FILE })
 }

@@ -1,77 +1,97 @@
-//! A weight matrix as a recipe for its rows. Fusing, reordering, blending and quantizing cost nothing
-//! until an executor reads a row.
+//! Defines a lazy weight matrix. Stacking, reordering, LoRA merging and quantizing cost nothing until an executor
+//! reads a row.
 
 use std::sync::Arc;
 
-use super::{BLOCK, DType, Tensor, WeightFormat, quantize};
+use super::{DType, QUANT_BLOCK_SIZE, Tensor, WeightFormat, quantize};
 use crate::error::Result;
 
-/// A low-rank change to a tensor: `up · down`.
-pub(crate) struct Update {
-    /// `[rows, rank]`, already scaled.
+/// A low-rank change to a weight: `W += up · down`.
+pub(super) struct LoraDelta {
+    /// LoRA's `B` has shape `[rows, rank]`, and is already multiplied by the adapter's scale.
     pub up: Vec<f32>,
-    /// `[rank, columns]`.
+    /// LoRA's `A` has shape `[rank, columns]`.
     pub down: Vec<f32>,
 }
 
-/// `[rows, columns]`: a row holds the weights of one output.
+/// A tensor that supplies rows to a matrix.
+#[derive(Clone)]
+struct Source {
+    tensor: Tensor,
+    lora_deltas: Vec<Arc<LoraDelta>>,
+}
+
+/// The source that supplies one row of a matrix, and the row's index there.
+#[derive(Clone, Copy)]
+struct RowLocation {
+    source: u32,
+    row: u32,
+}
+
+/// A matrix of shape `[rows, columns]`, in which each row holds the weights of one output.
 #[derive(Clone)]
 pub(crate) struct Matrix {
     format: WeightFormat,
     columns: usize,
-    parts: Vec<(Tensor, Vec<Arc<Update>>)>,
-    /// Each row's part, and its row there.
-    rows: Vec<(u32, u32)>,
+    sources: Vec<Source>,
+    rows: Vec<RowLocation>,
 }
 
-/// One row in its matrix's format.
+/// One row in its matrix's format. Reusing it from row to row saves allocations.
 #[derive(Default)]
-pub(crate) struct Encoded {
-    /// Little-endian floats, or one byte for each code, padded with zero weights to whole blocks.
+pub(crate) struct EncodedRow {
+    /// The weights are little-endian floats, or one byte for each code, padded with zero weights to whole blocks.
     pub weights: Vec<u8>,
-    /// The bfloat16 scale of each block.
+    /// Each quantized block has a bfloat16 scale.
     pub scales: Vec<u16>,
-    floats: Vec<f32>,
+    /// This scratch space holds the row before it is rounded.
+    unrounded: Vec<f32>,
 }
 
 impl Matrix {
-    /// The tensor's last axis is the columns, and the others together are the rows.
+    /// Views a tensor as a matrix. Its last axis is the columns, and the other axes together are the rows.
     pub fn new(tensor: Tensor) -> Self {
+        Self::with_lora(tensor, Vec::new())
+    }
+
+    pub(super) fn with_lora(tensor: Tensor, lora_deltas: Vec<Arc<LoraDelta>>) -> Self {
         let columns = tensor.shape[tensor.shape.len() - 1];
-        let rows = (0..tensor.shape.iter().product::<usize>() / columns).map(|row| (0, row as u32)).collect();
-        Self { format: WeightFormat::Float(tensor.width), columns, rows, parts: vec![(tensor, Vec::new())] }
+        let row_count = tensor.shape.iter().product::<usize>() / columns;
+        Self {
+            format: WeightFormat::Float(tensor.dtype),
+            columns,
+            sources: vec![Source { tensor, lora_deltas }],
+            rows: (0..row_count).map(|row| RowLocation { source: 0, row: row as u32 }).collect(),
+        }
     }
 
-    pub(super) fn updated(mut self, updates: &[Arc<Update>]) -> Self {
-        self.parts[0].1 = updates.to_vec();
-        self
-    }
-
-    /// The rows of each part in turn, so that one matmul does the work of several.
-    pub fn stack(mut parts: Vec<Self>) -> Self {
-        let mut whole = parts.remove(0);
-        for part in parts {
-            whole.rows.extend(part.rows.iter().map(|&(source, row)| (whole.parts.len() as u32 + source, row)));
-            whole.parts.extend(part.parts);
-            if part.format != whole.format {
-                whole.format = WeightFormat::Float(DType::F32);
+    /// Concatenates the rows of several matrices, so that one matmul does the work of all.
+    pub fn stack(mut matrices: Vec<Self>) -> Self {
+        let mut stacked = matrices.remove(0);
+        for matrix in matrices {
+            let first_source = stacked.sources.len() as u32;
+            let relocate = |location: RowLocation| RowLocation { source: first_source + location.source, ..location };
+            stacked.rows.extend(matrix.rows.into_iter().map(relocate));
+            stacked.sources.extend(matrix.sources);
+            if matrix.format != stacked.format {
+                stacked.format = WeightFormat::Float(DType::F32);
             }
         }
-        whole
+        stacked
     }
 
-    /// The matrix of these rows, in this order.
-    pub fn pick(&self, rows: impl IntoIterator<Item = usize>) -> Self {
+    /// Returns the matrix that consists of these rows, in this order.
+    pub fn select_rows(&self, rows: impl IntoIterator<Item = usize>) -> Self {
         let rows = rows.into_iter().map(|row| self.rows[row]).collect();
-        Self { rows, parts: self.parts.clone(), ..*self }
+        Self { rows, sources: self.sources.clone(), ..*self }
     }
 
-    pub fn stored_as(self, format: WeightFormat) -> Self {
+    pub fn with_format(self, format: WeightFormat) -> Self {
         Self { format, ..self }
     }
 
-    pub fn is_blended(&self) -> bool {
-        self.parts.iter().any(|(_, updates)| !updates.is_empty())
+    pub fn has_lora(&self) -> bool {
+        self.sources.iter().any(|source| !source.lora_deltas.is_empty())
     }
 
     pub fn format(&self) -> WeightFormat {
@@ -90,59 +110,76 @@ impl Matrix {
         (self.rows() * self.format.row_bytes(self.columns)) as u64
     }
 
-    /// Writes a row, blended but not rounded, to the start of `out`.
+    /// Returns the source of a row, and the row's index there.
+    fn locate(&self, row: usize) -> (&Source, usize) {
+        let location = self.rows[row];
+        (&self.sources[location.source as usize], location.row as usize)
+    }
+
+    /// Writes a row to the start of `out`, with its LoRA deltas added and without rounding.
     pub fn read_row(&self, row: usize, out: &mut [f32]) -> Result<()> {
-        let ((part, row), out) = (self.rows[row], &mut out[..self.columns]);
-        let ((tensor, updates), row) = (&self.parts[part as usize], row as usize);
-        tensor.read(row * self.columns, out)?;
-        for update in updates {
-            let rank = update.down.len() / self.columns;
-            for (up, down) in update.up[row * rank..].iter().zip(update.down.chunks(self.columns)) {
-                out.iter_mut().zip(down).for_each(|(out, down)| *out += up * down);
+        let (source, source_row) = self.locate(row);
+        let out = &mut out[..self.columns];
+        source.tensor.read(source_row * self.columns, out)?;
+        for delta in &source.lora_deltas {
+            let rank = delta.down.len() / self.columns;
+            for (up, down_row) in delta.up[source_row * rank..].iter().zip(delta.down.chunks(self.columns)) {
+                for (weight, down) in out.iter_mut().zip(down_row) {
+                    *weight += up * down;
+                }
             }
         }
         Ok(())
     }
 
-    pub fn encode_row(&self, row: usize, Encoded { weights, scales, floats }: &mut Encoded) -> Result<()> {
-        let ((tensor, updates), own_row) = (&self.parts[self.rows[row].0 as usize], self.rows[row].1 as usize);
-        if self.format == WeightFormat::Float(tensor.width) && updates.is_empty() {
+    /// Writes a row to `out` in the matrix's format.
+    pub fn encode_row(&self, row: usize, out: &mut EncodedRow) -> Result<()> {
+        let EncodedRow { weights, scales, unrounded } = out;
+        let (source, source_row) = self.locate(row);
+        let is_unchanged = self.format == WeightFormat::Float(source.tensor.dtype) && source.lora_deltas.is_empty();
+        if is_unchanged {
             weights.resize(self.format.row_bytes(self.columns), 0);
-            return tensor.read_bytes(own_row * self.columns, weights);
+            return source.tensor.read_bytes(source_row * self.columns, weights);
         }
-        floats.clear();
-        floats.resize(self.columns.next_multiple_of(BLOCK), 0.0);
-        self.read_row(row, floats)?;
-        let round = match self.format {
-            WeightFormat::Float(width) => {
-                *weights = width.narrow(&floats[..self.columns]);
+
+        unrounded.clear();
+        unrounded.resize(self.columns.next_multiple_of(QUANT_BLOCK_SIZE), 0.0);
+        self.read_row(row, unrounded)?;
+        let quantize_block = match self.format {
+            WeightFormat::Float(dtype) => {
+                *weights = dtype.encode(&unrounded[..self.columns]);
                 return Ok(());
             }
-            WeightFormat::Int8 => quantize::int8,
-            WeightFormat::Nf4 => quantize::nf4,
+            WeightFormat::Int8 => quantize::to_int8,
+            WeightFormat::Nf4 => quantize::to_nf4,
         };
-        weights.resize(floats.len(), 0);
+        weights.resize(unrounded.len(), 0);
+        let blocks = unrounded.as_chunks().0.iter().zip(weights.as_chunks_mut().0);
         scales.clear();
-        scales.extend(
-            floats.as_chunks().0.iter().zip(weights.as_chunks_mut().0).map(|(block, codes)| round(block, codes)),
-        );
+        scales.extend(blocks.map(|(block, codes)| quantize_block(block, codes)));
         Ok(())
     }
 
-    /// The weights that a device computes with.
+    /// Returns the weights as a device sees them, after rounding or quantizing.
     #[cfg(test)]
     pub fn to_vec(&self) -> Vec<f32> {
-        let (mut values, mut row) = (vec![0.0; self.rows() * self.columns], Encoded::default());
-        for (index, out) in values.chunks_mut(self.columns).enumerate() {
-            self.encode_row(index, &mut row).unwrap();
-            let level = |code: u8| match self.format {
-                WeightFormat::Nf4 => quantize::widen(super::NF4_LEVELS[code as usize]),
-                _ => f32::from(code as i8),
-            };
-            match self.format {
-                WeightFormat::Float(width) => width.widen(&row.weights, out),
-                _ => (0..out.len())
-                    .for_each(|at| out[at] = level(row.weights[at]) * quantize::widen(row.scales[at / BLOCK])),
+        use quantize::{NF4_LEVELS, bf16_to_f32};
+
+        let mut values = vec![0.0; self.rows() * self.columns];
+        let mut encoded = EncodedRow::default();
+        for (row, out) in values.chunks_mut(self.columns).enumerate() {
+            self.encode_row(row, &mut encoded).unwrap();
+            if let WeightFormat::Float(dtype) = self.format {
+                dtype.decode(&encoded.weights, out);
+                continue;
+            }
+            for (column, value) in out.iter_mut().enumerate() {
+                let code = encoded.weights[column];
+                let level = match self.format {
+                    WeightFormat::Nf4 => bf16_to_f32(NF4_LEVELS[code as usize]),
+                    _ => f32::from(code as i8),
+                };
+                *value = level * bf16_to_f32(encoded.scales[column / QUANT_BLOCK_SIZE]);
             }
         }
         values

@@ -1,20 +1,26 @@
-//! Weights as they lie in their files, and the views of them that a model's ops use.
+//! Reads model weights from safetensors and PyTorch files, merges LoRA adapters into them, and quantizes them.
 
 mod checkpoint;
+mod file;
 mod format;
+mod index;
 mod lora;
 mod matrix;
+mod peft_config;
 mod pickle;
 mod quantize;
 mod safetensors;
+mod scope;
+mod state_dict;
 mod tensor;
 mod torch;
 
 pub(super) use self::{
-    checkpoint::{Checkpoint, Cursor},
+    checkpoint::Checkpoint,
     format::{DType, WeightFormat},
     lora::LoraAdapter,
-    matrix::{Encoded, Matrix},
-    quantize::{BLOCK, NF4_LEVELS},
+    matrix::{EncodedRow, Matrix},
+    quantize::{NF4_LEVELS, QUANT_BLOCK_SIZE},
+    scope::TensorScope,
     tensor::Tensor,
 };

@@ -1,150 +1,207 @@
-//! Reads the data of a Python pickle, and runs none of it.
+//! Parses the data of a Python pickle without running any of it.
 //!
-//! A pickle is a program for a stack machine that may name and call anything. Here a name must be on
-//! the caller's list, and a call is only written down. Objects refer to each other by index, so no
-//! nesting can overflow the stack.
+//! A pickle is a program for a stack machine that may import and call anything. Here each global must be on the
+//! caller's allowlist, and a call is only recorded. Objects refer to each other by index, so no depth of nesting can
+//! overflow the stack.
 
 use std::collections::HashMap;
 
-/// Far more than any checkpoint's index has.
-const MOST_STEPS: usize = 4_000_000;
+use crate::text::{escape_for_terminal, excerpt};
+
+/// This limit is far above what any checkpoint's state dict needs.
+const MAX_INSTRUCTIONS: usize = 4_000_000;
+
+/// The supported opcodes have the names that Python's `pickletools` gives them.
+mod opcode {
+    pub const PROTO: u8 = 0x80;
+    pub const FRAME: u8 = 0x95;
+    pub const STOP: u8 = b'.';
+    pub const MARK: u8 = b'(';
+    pub const NONE: u8 = b'N';
+    pub const NEWTRUE: u8 = 0x88;
+    pub const NEWFALSE: u8 = 0x89;
+    pub const BININT: u8 = b'J';
+    pub const BININT1: u8 = b'K';
+    pub const BININT2: u8 = b'M';
+    pub const LONG1: u8 = 0x8a;
+    pub const BINFLOAT: u8 = b'G';
+    pub const BINUNICODE: u8 = b'X';
+    pub const SHORT_BINUNICODE: u8 = 0x8c;
+    pub const EMPTY_TUPLE: u8 = b')';
+    pub const TUPLE: u8 = b't';
+    pub const TUPLE1: u8 = 0x85;
+    pub const TUPLE2: u8 = 0x86;
+    pub const TUPLE3: u8 = 0x87;
+    pub const EMPTY_LIST: u8 = b']';
+    pub const APPEND: u8 = b'a';
+    pub const APPENDS: u8 = b'e';
+    pub const EMPTY_DICT: u8 = b'}';
+    pub const SETITEM: u8 = b's';
+    pub const SETITEMS: u8 = b'u';
+    pub const GLOBAL: u8 = b'c';
+    pub const STACK_GLOBAL: u8 = 0x93;
+    pub const REDUCE: u8 = b'R';
+    pub const BUILD: u8 = b'b';
+    pub const BINPERSID: u8 = b'Q';
+    pub const BINPUT: u8 = b'q';
+    pub const LONG_BINPUT: u8 = b'r';
+    pub const MEMOIZE: u8 = 0x94;
+    pub const BINGET: u8 = b'h';
+    pub const LONG_BINGET: u8 = b'j';
+}
 
 pub(super) type ObjectId = usize;
 
+/// An error completes a sentence that starts with the file's name.
+pub(super) type PickleResult<T> = Result<T, String>;
+
 #[derive(Debug, PartialEq)]
 pub(super) enum PickleObject<'a> {
-    /// None, a float, or anything else that no tensor needs.
+    /// The object is `None`, a float, or something else that no tensor needs.
     Other,
     Integer(i64),
-    Text(&'a str),
-    /// A tuple or a list.
+    String(&'a str),
+    /// The object is a tuple or a list.
     Sequence(Vec<ObjectId>),
-    /// Keys and values in turn.
+    /// The items alternate between keys and values.
     Dictionary(Vec<ObjectId>),
-    /// The name within its module.
+    /// The object is a class or a function, which is named without its module.
     Global(&'a str),
     Call {
         callee: ObjectId,
         arguments: ObjectId,
     },
-    /// Data that is stored outside the pickle.
-    Outside(ObjectId),
+    /// The object refers to data that is stored outside the pickle.
+    PersistentId(ObjectId),
 }
 
-struct Machine<'a> {
-    rest: &'a [u8],
-    objects: Vec<PickleObject<'a>>,
-    stack: Vec<ObjectId>,
-    marks: Vec<usize>,
-    memo: HashMap<usize, ObjectId>,
-    is_allowed: fn(&str, &str) -> bool,
+#[derive(Debug)]
+pub(super) struct Pickle<'a> {
+    pub objects: Vec<PickleObject<'a>>,
+    /// This is the object that was pickled.
+    pub root: ObjectId,
 }
 
-type PickleResult<T> = Result<T, String>;
-
-fn malformed<T>() -> PickleResult<T> {
-    Err("has a damaged pickle".into())
-}
-
-/// The objects, and which of them is the whole. An error completes a sentence about the file.
-pub(super) fn read(
-    bytes: &[u8],
-    is_allowed: fn(&str, &str) -> bool,
-) -> PickleResult<(Vec<PickleObject<'_>>, ObjectId)> {
-    let mut machine = Machine {
-        rest: bytes,
+/// Parses a pickle. `is_allowed_global` receives the module and the name of each global that the pickle imports.
+pub(super) fn parse(bytes: &[u8], is_allowed_global: fn(&str, &str) -> bool) -> PickleResult<Pickle<'_>> {
+    let mut unpickler = Unpickler {
+        input: bytes,
         objects: Vec::new(),
         stack: Vec::new(),
         marks: Vec::new(),
         memo: HashMap::new(),
-        is_allowed,
+        is_allowed_global,
     };
-    for _ in 0..MOST_STEPS {
-        match machine.take(1)?[0] {
-            b'.' => return machine.pop().map(|whole| (machine.objects, whole)),
-            code => {
-                if let Some(object) = machine.step(code)? {
-                    machine.stack.push(machine.objects.len());
-                    machine.objects.push(object);
-                }
-            }
+    for _ in 0..MAX_INSTRUCTIONS {
+        let code = unpickler.read_bytes(1)?[0];
+        if code == opcode::STOP {
+            let root = unpickler.pop()?;
+            return Ok(Pickle { objects: unpickler.objects, root });
         }
+        unpickler.execute(code)?;
     }
-    Err(format!("has a pickle of more than {MOST_STEPS} instructions"))
+    Err(format!("has a pickle of more than {MAX_INSTRUCTIONS} instructions"))
 }
 
-impl<'a> Machine<'a> {
-    /// Carries out one instruction, and gives the new object if it makes one.
-    fn step(&mut self, code: u8) -> PickleResult<Option<PickleObject<'a>>> {
-        Ok(Some(match code {
-            b'N' => PickleObject::Other,
-            b'G' => self.take(8).map(|_| PickleObject::Other)?,
-            0x88 | 0x89 => PickleObject::Integer((code == 0x88).into()),
-            b'K' => PickleObject::Integer(self.number(1)? as i64),
-            b'M' => PickleObject::Integer(self.number(2)? as i64),
-            b'J' => PickleObject::Integer((self.number(4)? as i32).into()),
-            0x8a => match self.counted(1)? {
-                digits @ [.., top] if digits.len() <= 8 => PickleObject::Integer(
-                    digits
-                        .iter()
-                        .rev()
-                        .fold(i64::from(*top as i8 >> 7), |number, &digit| number << 8 | i64::from(digit)),
-                ),
-                [] => PickleObject::Integer(0),
-                _ => PickleObject::Other,
-            },
-            b'X' | 0x8c => PickleObject::Text(text(self.counted(if code == b'X' { 4 } else { 1 })?)?),
-            b')' | b']' => PickleObject::Sequence(Vec::new()),
-            b'}' => PickleObject::Dictionary(Vec::new()),
-            b't' => PickleObject::Sequence(self.since_mark()?),
-            0x85..=0x87 => PickleObject::Sequence(self.last(usize::from(code - 0x84))?),
-            b'c' => {
-                let (module, name) = (self.line()?, self.line()?);
+struct Unpickler<'a> {
+    /// These bytes have not been read yet.
+    input: &'a [u8],
+    objects: Vec<PickleObject<'a>>,
+    stack: Vec<ObjectId>,
+    /// Each open `MARK` records the height that the stack had.
+    marks: Vec<usize>,
+    memo: HashMap<usize, ObjectId>,
+    is_allowed_global: fn(&str, &str) -> bool,
+}
+
+impl<'a> Unpickler<'a> {
+    /// Executes an instruction that creates an object, and passes any other to `execute_in_place`.
+    fn execute(&mut self, code: u8) -> PickleResult<()> {
+        use opcode::*;
+
+        let object = match code {
+            NONE => PickleObject::Other,
+            BINFLOAT => {
+                self.read_bytes(size_of::<f64>())?;
+                PickleObject::Other
+            }
+            NEWTRUE => PickleObject::Integer(1),
+            NEWFALSE => PickleObject::Integer(0),
+            BININT1 => PickleObject::Integer(self.read_unsigned(1)? as i64),
+            BININT2 => PickleObject::Integer(self.read_unsigned(2)? as i64),
+            BININT => PickleObject::Integer((self.read_unsigned(4)? as i32).into()),
+            LONG1 => decode_long(self.read_length_prefixed(1)?),
+            SHORT_BINUNICODE => PickleObject::String(decode_utf8(self.read_length_prefixed(1)?)?),
+            BINUNICODE => PickleObject::String(decode_utf8(self.read_length_prefixed(4)?)?),
+            EMPTY_TUPLE | EMPTY_LIST => PickleObject::Sequence(Vec::new()),
+            EMPTY_DICT => PickleObject::Dictionary(Vec::new()),
+            TUPLE => PickleObject::Sequence(self.pop_to_mark()?),
+            TUPLE1 => PickleObject::Sequence(self.pop_many(1)?),
+            TUPLE2 => PickleObject::Sequence(self.pop_many(2)?),
+            TUPLE3 => PickleObject::Sequence(self.pop_many(3)?),
+            GLOBAL => {
+                let module = self.read_line()?;
+                let name = self.read_line()?;
                 self.global(module, name)?
             }
-            0x93 => match self.last(2)?.iter().map(|&id| &self.objects[id]).collect::<Vec<_>>()[..] {
-                [&PickleObject::Text(module), &PickleObject::Text(name)] => self.global(module, name)?,
-                _ => return malformed(),
-            },
-            b'R' => match (self.pop()?, self.pop()?) {
-                (_, callee) if self.objects[callee] == PickleObject::Global("OrderedDict") => {
-                    PickleObject::Dictionary(Vec::new())
+            STACK_GLOBAL => {
+                let name = self.pop_string()?;
+                let module = self.pop_string()?;
+                self.global(module, name)?
+            }
+            REDUCE => {
+                let arguments = self.pop()?;
+                let callee = self.pop()?;
+                match self.objects[callee] {
+                    PickleObject::Global("OrderedDict") => PickleObject::Dictionary(Vec::new()),
+                    _ => PickleObject::Call { callee, arguments },
                 }
-                (arguments, callee) => PickleObject::Call { callee, arguments },
-            },
-            b'Q' => PickleObject::Outside(self.pop()?),
-            _ => return self.rearrange(code).map(|()| None),
-        }))
+            }
+            BINPERSID => PickleObject::PersistentId(self.pop()?),
+            _ => return self.execute_in_place(code),
+        };
+        self.stack.push(self.objects.len());
+        self.objects.push(object);
+        Ok(())
     }
 
-    /// The instructions that make no object.
-    fn rearrange(&mut self, code: u8) -> PickleResult<()> {
+    /// Executes an instruction that creates no object.
+    fn execute_in_place(&mut self, code: u8) -> PickleResult<()> {
+        use opcode::*;
+
         match code {
-            0x80 => _ = self.take(1)?,
-            0x95 => _ = self.take(8)?,
-            b'(' => self.marks.push(self.stack.len()),
-            // An object's attributes, such as a state dict's `_metadata`.
-            b'b' => _ = self.pop()?,
-            b'q' | b'r' | 0x94 => {
-                let key = if code == 0x94 { self.memo.len() } else { self.number(if code == b'q' { 1 } else { 4 })? };
-                let top = self.top()?;
-                self.memo.insert(key, top);
+            PROTO => _ = self.read_bytes(1)?,
+            FRAME => _ = self.read_bytes(size_of::<u64>())?,
+            MARK => self.marks.push(self.stack.len()),
+            // An object's attributes, such as a state dict's `_metadata`, are discarded.
+            BUILD => _ = self.pop()?,
+            BINPUT | LONG_BINPUT => {
+                let key = self.read_unsigned(if code == BINPUT { 1 } else { 4 })?;
+                self.memo.insert(key, self.top()?);
             }
-            b'h' | b'j' => {
-                let key = self.number(if code == b'h' { 1 } else { 4 })?;
-                self.stack.push(self.memo.get(&key).copied().map_or_else(malformed, Ok)?);
+            MEMOIZE => {
+                let key = self.memo.len();
+                self.memo.insert(key, self.top()?);
             }
-            b'a' | b'e' | b's' | b'u' => {
-                let new = match code {
-                    b'a' => self.last(1)?,
-                    b's' => self.last(2)?,
-                    _ => self.since_mark()?,
-                };
-                let top = self.top()?;
-                match (&mut self.objects[top], code) {
-                    (PickleObject::Sequence(items), b'a' | b'e') => items.extend(new),
-                    (PickleObject::Dictionary(items), b's' | b'u') if new.len() % 2 == 0 => items.extend(new),
-                    _ => return malformed(),
+            BINGET | LONG_BINGET => {
+                let key = self.read_unsigned(if code == BINGET { 1 } else { 4 })?;
+                let object = *self.memo.get(&key).ok_or_else(malformed)?;
+                self.stack.push(object);
+            }
+            APPEND | APPENDS => {
+                let new_items = if code == APPEND { self.pop_many(1)? } else { self.pop_to_mark()? };
+                let list = self.top()?;
+                match &mut self.objects[list] {
+                    PickleObject::Sequence(items) => items.extend(new_items),
+                    _ => return Err(malformed()),
+                }
+            }
+            SETITEM | SETITEMS => {
+                let new_items = if code == SETITEM { self.pop_many(2)? } else { self.pop_to_mark()? };
+                let dictionary = self.top()?;
+                match &mut self.objects[dictionary] {
+                    PickleObject::Dictionary(items) if new_items.len().is_multiple_of(2) => items.extend(new_items),
+                    _ => return Err(malformed()),
                 }
             }
             other => return Err(format!("has pickle instruction {other:#04x}, which plain weights never need")),
@@ -153,54 +210,78 @@ impl<'a> Machine<'a> {
     }
 
     fn global(&self, module: &str, name: &'a str) -> PickleResult<PickleObject<'a>> {
-        match (self.is_allowed)(module, name) {
-            true => Ok(PickleObject::Global(name)),
-            false => {
-                let named = crate::text::printable(&crate::text::excerpt(&format!("{module}.{name}"), 80));
-                Err(format!("asks to run {named}, and inferlab never runs a checkpoint's code"))
-            }
+        if !(self.is_allowed_global)(module, name) {
+            let full_name = escape_for_terminal(&excerpt(&format!("{module}.{name}"), 80));
+            return Err(format!("asks to run {full_name}, and inferlab never runs a checkpoint's code"));
         }
+        Ok(PickleObject::Global(name))
     }
 
-    fn take(&mut self, count: usize) -> PickleResult<&'a [u8]> {
-        self.rest.split_off(..count).map_or_else(malformed, Ok)
+    fn read_bytes(&mut self, count: usize) -> PickleResult<&'a [u8]> {
+        self.input.split_off(..count).ok_or_else(malformed)
     }
 
-    fn number(&mut self, bytes: usize) -> PickleResult<usize> {
-        Ok(self.take(bytes)?.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
+    /// Reads a little-endian integer of `size` bytes.
+    fn read_unsigned(&mut self, size: usize) -> PickleResult<usize> {
+        Ok(self.read_bytes(size)?.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
     }
 
-    /// Bytes that follow their own count.
-    fn counted(&mut self, count_bytes: usize) -> PickleResult<&'a [u8]> {
-        let count = self.number(count_bytes)?;
-        self.take(count)
+    fn read_length_prefixed(&mut self, prefix_size: usize) -> PickleResult<&'a [u8]> {
+        let length = self.read_unsigned(prefix_size)?;
+        self.read_bytes(length)
     }
 
-    fn line(&mut self) -> PickleResult<&'a str> {
-        let end = memchr::memchr(b'\n', self.rest).map_or_else(malformed, Ok)?;
-        text(&self.take(end + 1)?[..end])
+    fn read_line(&mut self) -> PickleResult<&'a str> {
+        let end = memchr::memchr(b'\n', self.input).ok_or_else(malformed)?;
+        decode_utf8(&self.read_bytes(end + 1)?[..end])
     }
 
     fn top(&self) -> PickleResult<ObjectId> {
-        self.stack.last().copied().map_or_else(malformed, Ok)
+        self.stack.last().copied().ok_or_else(malformed)
     }
 
     fn pop(&mut self) -> PickleResult<ObjectId> {
-        self.stack.pop().map_or_else(malformed, Ok)
+        self.stack.pop().ok_or_else(malformed)
     }
 
-    fn last(&mut self, count: usize) -> PickleResult<Vec<ObjectId>> {
-        self.stack.len().checked_sub(count).map_or_else(malformed, |start| Ok(self.stack.split_off(start)))
+    fn pop_string(&mut self) -> PickleResult<&'a str> {
+        let id = self.pop()?;
+        match self.objects[id] {
+            PickleObject::String(string) => Ok(string),
+            _ => Err(malformed()),
+        }
     }
 
-    fn since_mark(&mut self) -> PickleResult<Vec<ObjectId>> {
-        let count = self.marks.pop().and_then(|mark| self.stack.len().checked_sub(mark));
-        count.map_or_else(malformed, |count| self.last(count))
+    /// Removes the top `count` objects, and returns them in the order in which they were pushed.
+    fn pop_many(&mut self, count: usize) -> PickleResult<Vec<ObjectId>> {
+        let start = self.stack.len().checked_sub(count).ok_or_else(malformed)?;
+        Ok(self.stack.split_off(start))
+    }
+
+    fn pop_to_mark(&mut self) -> PickleResult<Vec<ObjectId>> {
+        let mark = self.marks.pop().ok_or_else(malformed)?;
+        let count = self.stack.len().checked_sub(mark).ok_or_else(malformed)?;
+        self.pop_many(count)
     }
 }
 
-fn text(bytes: &[u8]) -> PickleResult<&str> {
-    str::from_utf8(bytes).or_else(|_| malformed())
+fn malformed() -> String {
+    "has a damaged pickle".into()
+}
+
+fn decode_utf8(bytes: &[u8]) -> PickleResult<&str> {
+    str::from_utf8(bytes).map_err(|_| malformed())
+}
+
+/// Decodes a little-endian two's-complement integer of any length. No tensor needs one that exceeds 64 bits.
+fn decode_long(bytes: &[u8]) -> PickleObject<'static> {
+    if bytes.len() > size_of::<i64>() {
+        return PickleObject::Other;
+    }
+    let is_negative = bytes.last().is_some_and(|&byte| (byte as i8).is_negative());
+    let mut extended = [if is_negative { 0xff } else { 0 }; size_of::<i64>()];
+    extended[..bytes.len()].copy_from_slice(bytes);
+    PickleObject::Integer(i64::from_le_bytes(extended))
 }
 
 #[cfg(test)]
@@ -211,27 +292,32 @@ mod tests {
     use crate::testing;
 
     #[test]
-    fn a_name_that_is_not_on_the_list_is_refused_in_either_spelling() {
-        for pickle in [&b"\x80\x02cos\nsystem\nX\x02\0\0\0ls\x85R."[..], b"\x80\x04\x8c\x02os\x8c\x06system\x93."] {
-            assert!(read(pickle, |module, _| module == "torch").unwrap_err().contains("asks to run os.system"));
+    fn a_global_that_is_not_allowed_is_rejected_under_either_opcode() {
+        let with_global: &[u8] = b"\x80\x02cos\nsystem\nX\x02\0\0\0ls\x85R.";
+        let with_stack_global: &[u8] = b"\x80\x04\x8c\x02os\x8c\x06system\x93.";
+        for pickle in [with_global, with_stack_global] {
+            assert!(parse(pickle, |module, _| module == "torch").unwrap_err().contains("asks to run os.system"));
         }
     }
 
     #[test]
-    fn integers_of_every_width_keep_their_sign() {
-        let (objects, _) =
-            read(b"K\xffM\0\x01J\xfe\xff\xff\xff\x8a\x05\0\0\0\0\x01\x8a\x01\xfd.", |_, _| false).unwrap();
-        assert_eq!(objects, [255, 256, -2, 1 << 32, -3].map(PickleObject::Integer));
+    fn integers_of_every_size_keep_their_sign() {
+        let pickle = parse(b"K\xffM\0\x01J\xfe\xff\xff\xff\x8a\x05\0\0\0\0\x01\x8a\x01\xfd.", |_, _| false).unwrap();
+        assert_eq!(pickle.objects, [255, 256, -2, 1 << 32, -3].map(PickleObject::Integer));
     }
 
+    const OPCODES_AND_OPERANDS: &[u8] = b"N(tK\0\x01q}]hsuaeRQb.\x85\x86\x93\x94\x8a\x8c";
+
     proptest! {
-        #![proptest_config(testing::seeded(2000))]
+        #![proptest_config(testing::proptest_config(2000))]
 
         #[test]
         fn any_instructions_give_an_error_or_an_object(
-            bytes in prop::collection::vec(prop::sample::select(&b"N(tK\0\x01q}]hsuaeRQb.\x85\x86\x93\x94\x8a\x8c"[..]), 0..24),
+            bytes in prop::collection::vec(prop::sample::select(OPCODES_AND_OPERANDS), 0..24),
         ) {
-            prop_assert!(read(&bytes, |_, _| true).ok().is_none_or(|(objects, whole)| whole < objects.len()));
+            if let Ok(pickle) = parse(&bytes, |_, _| true) {
+                prop_assert!(pickle.root < pickle.objects.len());
+            }
         }
     }
 }

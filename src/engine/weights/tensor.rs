@@ -1,128 +1,107 @@
-//! A tensor where it lies. Files are read piece by piece and never mapped, so a model is never in memory twice.
+//! Defines a tensor whose values are read on demand from a file, from memory or from a seed.
 
-use std::{
-    fs::File,
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{ops::Range, sync::Arc};
 
-use super::DType;
-use crate::{
-    error::{Error, Result},
-    random::RandomStream,
-};
-
-/// An open weights file.
-pub(crate) struct Opened {
-    pub file: File,
-    pub path: PathBuf,
-    pub length: u64,
-}
-
-impl Opened {
-    pub fn new(path: &Path) -> Result<Arc<Self>> {
-        let file = File::open(path).map_err(|error| Error::reading(path, &error))?;
-        let length = file.metadata().map_err(|error| Error::reading(path, &error))?.len();
-        Ok(Arc::new(Self { file, path: path.into(), length }))
-    }
-
-    pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        read_at(&self.file, offset, out).map_err(|error| Error::reading(&self.path, &error))
-    }
-
-    pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {
-        Error::input(format!("{} {cause}", self.path.display())).fix("delete it and download it again")
-    }
-}
-
-#[cfg(unix)]
-fn read_at(file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, out, offset)
-}
-
-#[cfg(not(unix))]
-fn read_at(mut file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
-    use std::io::{Read, Seek};
-
-    static CURSOR: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _held = CURSOR.lock();
-    file.seek(io::SeekFrom::Start(offset))?;
-    file.read_exact(out)
-}
+use super::{DType, file::WeightsFile};
+use crate::{error::Result, random::RandomStream};
 
 #[derive(Clone)]
 enum TensorSource {
-    File(Arc<Opened>, u64),
+    File {
+        file: Arc<WeightsFile>,
+        offset: u64,
+    },
     Memory(Arc<Vec<u8>>),
-    /// Uniform from the first bound to the second, made as it is read.
-    Random(u64, [f32; 2]),
+    /// The values are uniform in `range`, and are generated as they are read.
+    Random {
+        seed: u64,
+        range: Range<f32>,
+    },
 }
 
-/// Row-major values of one width.
+/// A contiguous, row-major tensor.
 #[derive(Clone)]
 pub(crate) struct Tensor {
     source: TensorSource,
-    pub width: DType,
+    pub dtype: DType,
     pub shape: Vec<usize>,
 }
 
 impl Tensor {
-    /// The caller has checked that the file holds all of it.
-    pub(super) fn in_file(file: Arc<Opened>, offset: u64, width: DType, shape: Vec<usize>) -> Self {
-        Self { source: TensorSource::File(file, offset), width, shape }
+    /// The caller must have checked that the whole tensor lies within the file.
+    pub(super) fn in_file(file: Arc<WeightsFile>, offset: u64, dtype: DType, shape: Vec<usize>) -> Self {
+        Self { source: TensorSource::File { file, offset }, dtype, shape }
     }
 
-    pub fn of(values: &[f32], width: DType, shape: Vec<usize>) -> Self {
-        Self { source: TensorSource::Memory(Arc::new(width.narrow(values))), width, shape }
+    /// Rounds the values to `dtype` and keeps them in memory.
+    pub fn from_values(values: &[f32], dtype: DType, shape: Vec<usize>) -> Self {
+        Self { source: TensorSource::Memory(Arc::new(dtype.encode(values))), dtype, shape }
     }
 
-    /// The same name always gives the same values.
-    pub fn random(name: &str, bounds: [f32; 2], shape: Vec<usize>) -> Self {
-        Self {
-            source: TensorSource::Random(RandomStream::new(0, name, &[]).next_u64(), bounds),
-            width: DType::Bf16,
-            shape,
-        }
+    /// Returns a tensor of uniform random values. The same name always gives the same values.
+    pub fn random(name: &str, range: Range<f32>, shape: Vec<usize>) -> Self {
+        let seed = RandomStream::new(0, name, &[]).next_u64();
+        Self { source: TensorSource::Random { seed, range }, dtype: DType::Bf16, shape }
     }
 
-    /// Fills `out` with the stored bytes from value `first` on.
+    /// Fills `out` with the stored bytes, starting at the element with index `first`.
     pub fn read_bytes(&self, first: usize, out: &mut [u8]) -> Result<()> {
-        let start = first * self.width.bytes();
+        let start = first * self.dtype.bytes();
         match &self.source {
-            TensorSource::File(file, offset) => file.read(offset + start as u64, out)?,
+            TensorSource::File { file, offset } => file.read_at(offset + start as u64, out)?,
             TensorSource::Memory(bytes) => out.copy_from_slice(&bytes[start..][..out.len()]),
-            TensorSource::Random(seed, [low, high]) => {
-                for (bytes, at) in out.as_chunks_mut::<2>().0.iter_mut().zip(first as u64..) {
-                    let mixed = seed.wrapping_add(at).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-                    let unit = ((mixed ^ mixed >> 32).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 48) as u16;
-                    let value = low + (high - low) * f32::from(unit) / 65_536.0;
-                    *bytes = ((value.to_bits() >> 16) as u16).to_le_bytes();
+            TensorSource::Random { seed, range } => {
+                for (element, index) in out.as_chunks_mut::<2>().0.iter_mut().zip(first as u64..) {
+                    *element = random_bf16(*seed, index, range).to_le_bytes();
                 }
             }
         }
         Ok(())
     }
 
+    /// Fills `out` with values, starting at the element with index `first`.
     pub fn read(&self, first: usize, out: &mut [f32]) -> Result<()> {
-        let mut bytes = vec![0; out.len() * self.width.bytes()];
+        let mut bytes = vec![0; out.len() * self.dtype.bytes()];
         self.read_bytes(first, &mut bytes)?;
-        self.width.widen(&bytes, out);
+        self.dtype.decode(&bytes, out);
         Ok(())
     }
 
+    /// Reads the whole tensor.
     pub fn values(&self) -> Result<Vec<f32>> {
         let mut values = vec![0.0; self.shape.iter().product()];
         self.read(0, &mut values)?;
         Ok(values)
     }
 
-    /// With its last two axes swapped, in memory. One with fewer axes stays as it is.
+    /// Returns an in-memory copy with the last two axes swapped. A tensor with fewer axes is returned as it is.
     pub fn transposed(&self) -> Result<Self> {
-        let [ref outer @ .., rows, columns] = self.shape[..] else { return Ok(self.clone()) };
-        let (values, plane) = (self.values()?, rows * columns);
-        let from = |at: usize| at - at % plane + at % rows * columns + at % plane / rows;
-        let swapped: Vec<f32> = (0..values.len()).map(|at| values[from(at)]).collect();
-        Ok(Self::of(&swapped, self.width, [outer, &[columns, rows]].concat()))
+        let [ref outer_axes @ .., rows, columns] = self.shape[..] else { return Ok(self.clone()) };
+        let values = self.values()?;
+        let matrix_size = rows * columns;
+        let source_index = |index: usize| {
+            let matrix_start = index - index % matrix_size;
+            let row = index % rows;
+            let column = index % matrix_size / rows;
+            matrix_start + row * columns + column
+        };
+        let transposed: Vec<f32> = (0..values.len()).map(|index| values[source_index(index)]).collect();
+        Ok(Self::from_values(&transposed, self.dtype, [outer_axes, &[columns, rows]].concat()))
     }
+
+    /// Returns whether the tensor has this shape, ignoring axes of length one.
+    pub(super) fn has_shape(&self, shape: &[usize]) -> bool {
+        let is_significant = |size: &&usize| **size != 1;
+        self.shape.iter().filter(is_significant).eq(shape.iter().filter(is_significant))
+    }
+}
+
+/// Hashes an element's index to the bits of a bfloat16 in `range`, so that elements can be generated in any order.
+fn random_bf16(seed: u64, index: u64, range: &Range<f32>) -> u16 {
+    // Both multipliers come from SplitMix64.
+    let hash = seed.wrapping_add(index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let hash = (hash ^ hash >> 32).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let top_bits = (hash >> 48) as u16;
+    let value = range.start + (range.end - range.start) * f32::from(top_bits) / 65_536.0;
+    (value.to_bits() >> 16) as u16
 }

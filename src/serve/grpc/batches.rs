@@ -1,190 +1,166 @@
-//! The cached batches. Their requests keep their memory in the engine, and wait there for the next call.
+//! Runs the protocol's batches on the engine, one token per call.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
-    time::Instant,
-};
+use std::sync::{Arc, Mutex};
 
 use tonic::Status;
 
 use super::{
-    member::{BatchMember, ReplySettings},
-    status,
+    batch_table::{BatchTable, check_distinct_ids, describe_batch},
+    member::BatchMember,
+    request::{ReplySettings, convert_request},
+    status::to_status,
 };
 use crate::{
-    serve::{
-        host::{Host, Served, lock},
-        loaded::Loaded,
-    },
+    engine,
+    mutex::lock,
+    serve::{loaded_model::LoadedModel, metered_generation::MeteredGeneration, state::ServerState},
     wire::grpc::generate::v1::{Batch, CachedBatch, Generation, Request},
 };
 
-/// By id, with the time of their last call. `None` stands for one that a call is working on.
-type Cached = HashMap<u64, Option<(Vec<BatchMember>, Instant)>>;
-
-pub(super) struct Batches {
-    host: Arc<Host>,
-    cached: Mutex<Cached>,
+pub(super) struct BatchRunner {
+    state: Arc<ServerState>,
+    table: Mutex<BatchTable>,
 }
 
-/// A call's hold on a batch's id. If the call fails or is dropped, the batch is gone.
-struct Claim<'a> {
-    batches: &'a Batches,
+/// The result of a prefill or a decode.
+pub(super) struct BatchOutput {
+    /// There is one token for each request.
+    pub generations: Vec<Generation>,
+    /// The requests that have not finished, if there are any.
+    pub batch: Option<CachedBatch>,
+}
+
+/// Removes a busy batch when dropped, so that a call which fails or is cancelled leaves no batch behind.
+struct BusyBatchGuard<'a> {
+    runner: &'a BatchRunner,
     id: u64,
 }
 
-impl Drop for Claim<'_> {
+impl Drop for BusyBatchGuard<'_> {
     fn drop(&mut self) {
-        self.batches.change(|cached| cached.retain(|id, batch| *id != self.id || batch.is_some()));
+        self.runner.with_table(|table| table.remove_if_busy(self.id));
     }
 }
 
-type Stepped = Result<(Vec<Generation>, Option<CachedBatch>), Status>;
-
-fn describe(id: u64, members: &[BatchMember]) -> CachedBatch {
-    let max_tokens = members.iter().map(|member| member.most_tokens).sum::<usize>().try_into().unwrap_or(u32::MAX);
-    CachedBatch {
-        id,
-        request_ids: members.iter().map(|member| member.id).collect(),
-        size: members.len() as u32,
-        max_tokens,
-    }
-}
-
-fn refuse_repeats(what: &str, mut ids: impl Iterator<Item = u64>) -> Result<(), Status> {
-    let mut seen = HashSet::new();
-    match (ids.find(|id| !seen.insert(*id)), seen.is_empty()) {
-        (Some(id), _) => Err(Status::invalid_argument(format!("{what} {id} is named twice"))),
-        (None, true) => Err(Status::invalid_argument(format!("there must be at least one {what}"))),
-        (None, false) => Ok(()),
-    }
-}
-
-fn members(cached: &Cached, id: u64) -> Result<&[BatchMember], Status> {
-    match cached.get(&id) {
-        Some(Some((members, _))) => Ok(members),
-        Some(None) => Err(Status::aborted(format!("another call is working on batch {id}"))),
-        None => {
-            Err(Status::not_found(format!("there is no batch {id}: it finished, was joined or cleared, or expired")))
-        }
-    }
-}
-
-impl Batches {
-    pub fn new(host: Arc<Host>) -> Self {
-        Self { host, cached: Mutex::default() }
+impl BatchRunner {
+    pub fn new(state: Arc<ServerState>) -> Self {
+        Self { state, table: Mutex::default() }
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Cached) -> T) -> T {
-        let mut cached = lock(&self.cached);
-        let result = change(&mut cached);
-        self.host.counters.cached_batches.store(cached.len() as u64, Relaxed);
-        result
-    }
-
-    /// Frees the abandoned batches, and says how many others there are.
-    pub fn sweep(&self) -> usize {
-        self.change(|cached| {
-            cached.retain(|_, batch| {
-                batch.as_ref().is_none_or(|(_, used)| used.elapsed() < self.host.options.idle_timeout)
-            });
-            cached.len()
-        })
-    }
-
-    pub fn clear(&self, id: Option<u64>) -> Result<(), Status> {
-        self.change(|cached| {
-            id.map_or(Ok(()), |id| members(cached, id).map(drop))?;
-            cached.retain(|other, batch| batch.is_none() || id.is_some_and(|id| id != *other));
-            Ok(())
-        })
-    }
-
-    pub fn filter(&self, id: u64, keep: &[u64]) -> Result<CachedBatch, Status> {
-        self.change(|cached| {
-            let known = describe(id, members(cached, id)?).request_ids;
-            if let Some(stranger) = keep.iter().find(|wanted| !known.contains(wanted)) {
-                return Err(Status::invalid_argument(format!("batch {id} has no request {stranger}")));
-            }
-            let mut members = cached.remove(&id).flatten().map(|(members, _)| members).unwrap_or_default();
-            members.retain(|member| keep.contains(&member.id));
-            members.sort_by_key(|member| keep.iter().position(|kept| *kept == member.id));
-            let description = describe(id, &members);
-            cached.extend((!members.is_empty()).then(|| (id, Some((members, Instant::now())))));
-            Ok(description)
-        })
-    }
-
-    /// Gives each request its first token, one request at a time, and keeps none.
-    pub async fn try_out(&self, model: &Arc<Loaded>, requests: Vec<Request>) -> Result<(), Status> {
+    /// Generates the first token of each request, one request at a time, and keeps none of them.
+    pub async fn warm_up(&self, model: &Arc<LoadedModel>, requests: Vec<Request>) -> Result<(), Status> {
         for mut request in requests {
             request.stopping_parameters.get_or_insert_default().max_new_tokens = 1;
-            self.admit(model, vec![request]).await?.remove(0).next().await?;
+            let mut members = self.admit(model, vec![request]).await?;
+            members[0].next_generation().await?;
         }
         Ok(())
     }
 
-    pub async fn prefill(&self, model: &Arc<Loaded>, Batch { id, requests, .. }: Batch) -> Stepped {
-        refuse_repeats("request", requests.iter().map(|request| request.id))?;
-        if self.change(|cached| cached.contains_key(&id) || cached.insert(id, None).is_some()) {
-            return Err(Status::already_exists(format!("there is a batch {id} already")));
-        }
-        let claim = Claim { batches: self, id };
-        self.collect(claim, self.admit(model, requests).await?).await
+    /// Starts a batch, and generates the first token of each of its requests.
+    pub async fn prefill(&self, model: &Arc<LoadedModel>, batch: Batch) -> Result<BatchOutput, Status> {
+        check_distinct_ids("request", batch.requests.iter().map(|request| request.id))?;
+        self.with_table(|table| table.reserve(batch.id))?;
+        let guard = BusyBatchGuard { runner: self, id: batch.id };
+        let members = self.admit(model, batch.requests).await?;
+        self.collect_tokens(guard, members).await
     }
 
-    pub async fn decode(&self, ids: &[u64]) -> Stepped {
-        refuse_repeats("batch", ids.iter().copied())?;
-        let joined: Vec<BatchMember> = self.change(|cached| {
-            let parts = ids.iter().map(|&id| members(cached, id)).collect::<Result<Vec<_>, _>>()?;
-            refuse_repeats("request", parts.into_iter().flatten().map(|member| member.id))?;
-            let joined = ids.iter().filter_map(|id| cached.remove(id)?).flat_map(|(members, _)| members).collect();
-            cached.insert(ids[0], None);
-            Ok::<_, Status>(joined)
-        })?;
-        let claim = Claim { batches: self, id: ids[0] };
+    /// Joins batches under the first id, and generates one more token for each of their requests.
+    pub async fn decode(&self, batch_ids: &[u64]) -> Result<BatchOutput, Status> {
+        check_distinct_ids("batch", batch_ids.iter().copied())?;
+        let members = self.with_table(|table| table.concatenate(batch_ids))?;
+        let guard = BusyBatchGuard { runner: self, id: batch_ids[0] };
         // After a reload, the requests of one batch can be on several models.
-        for part in joined.chunk_by(|one, other| Arc::ptr_eq(&one.served.model, &other.served.model)) {
-            part[0].served.model.engine.resume(part.iter().map(|member| &member.served.generation)).map_err(status)?;
+        for group in members.chunk_by(|left, right| Arc::ptr_eq(&left.tokens.model, &right.tokens.model)) {
+            let engine = &group[0].tokens.model.engine;
+            engine.resume(group.iter().map(|member| &member.tokens.generation)).map_err(to_status)?;
         }
-        self.collect(claim, joined).await
+        self.collect_tokens(guard, members).await
     }
 
-    async fn admit(&self, model: &Arc<Loaded>, requests: Vec<Request>) -> Result<Vec<BatchMember>, Status> {
-        let (count, most) = (requests.len(), model.engine.front.settings.max_batch);
-        let full = || {
+    pub fn filter(&self, batch_id: u64, request_ids: &[u64]) -> Result<CachedBatch, Status> {
+        self.with_table(|table| table.filter(batch_id, request_ids))
+    }
+
+    pub fn remove(&self, batch_id: u64) -> Result<(), Status> {
+        self.with_table(|table| table.remove(batch_id))
+    }
+
+    pub fn remove_all_idle(&self) {
+        self.with_table(BatchTable::remove_all_idle);
+    }
+
+    /// Frees the abandoned batches, and returns how many batches are left.
+    pub fn remove_expired(&self) -> usize {
+        self.with_table(|table| {
+            table.remove_expired(self.state.options.idle_timeout);
+            table.count()
+        })
+    }
+
+    /// Changes the table under its lock, and keeps the gauge of cached batches up to date.
+    fn with_table<T>(&self, change: impl FnOnce(&mut BatchTable) -> T) -> T {
+        let mut table = lock(&self.table);
+        let result = change(&mut table);
+        self.state.metrics.cached_batches.set(table.count() as i64);
+        result
+    }
+
+    /// Submits all of the requests to the engine, or none of them.
+    async fn admit(&self, model: &Arc<LoadedModel>, requests: Vec<Request>) -> Result<Vec<BatchMember>, Status> {
+        let count = requests.len();
+        let max_batch = model.engine.frontend.settings.max_batch;
+        let no_room = || {
             Status::resource_exhausted(format!(
-                "there is no room for {count} more requests now; the engine holds {most} at most, within its cache"
+                "there is no room for {count} more requests now; the engine holds {max_batch} at most, within its cache"
             ))
         };
-        if count > most {
-            return Err(full());
+        if count > max_batch {
+            return Err(no_room());
         }
-        let reader = model.clone();
-        let read = tokio::task::spawn_blocking(move || {
-            requests.into_iter().map(|request| ReplySettings::read(request, &reader)).collect()
-        });
-        let read: Result<(Vec<ReplySettings>, Vec<_>), Status> =
-            read.await.map_err(|error| Status::internal(error.to_string()))?;
-        let (plans, requests) = read?;
-        let generations = model.engine.hold(requests).await.map_err(status)?.ok_or_else(full)?;
-        let member = |(plan, generation): (ReplySettings, _)| {
-            BatchMember::new(Served::new(&self.host, model, plan.prompt.len(), generation), plan)
-        };
-        Ok(plans.into_iter().zip(generations).map(member).collect())
+        let (reply_settings, engine_requests) = convert_requests(model.clone(), requests).await?;
+        let admitted = model.engine.submit_stepped(engine_requests).await.map_err(to_status)?;
+        let generations = admitted.ok_or_else(no_room)?;
+
+        let mut members = Vec::new();
+        for (settings, generation) in reply_settings.into_iter().zip(generations) {
+            let tokens = MeteredGeneration::new(&self.state, model, settings.prompt.len(), generation);
+            members.push(BatchMember::new(tokens, settings));
+        }
+        Ok(members)
     }
 
-    /// Waits for one token of each request, and caches those that go on.
-    async fn collect(&self, claim: Claim<'_>, members: Vec<BatchMember>) -> Stepped {
-        let (mut generations, mut kept) = (Vec::new(), Vec::new());
+    /// Waits for one token of each request, and caches the requests that have not finished.
+    async fn collect_tokens(
+        &self,
+        guard: BusyBatchGuard<'_>,
+        members: Vec<BatchMember>,
+    ) -> Result<BatchOutput, Status> {
+        let mut generations = Vec::new();
+        let mut unfinished = Vec::new();
         for mut member in members {
-            let generation = member.next().await?;
-            kept.extend(generation.generated_text.is_none().then_some(member));
+            let generation = member.next_generation().await?;
+            if generation.generated_text.is_none() {
+                unfinished.push(member);
+            }
             generations.push(generation);
         }
-        let batch = (!kept.is_empty()).then(|| describe(claim.id, &kept));
-        self.change(|cached| cached.extend(batch.as_ref().map(|batch| (batch.id, Some((kept, Instant::now()))))));
-        Ok((generations, batch))
+        if unfinished.is_empty() {
+            return Ok(BatchOutput { generations, batch: None });
+        }
+        let batch = describe_batch(guard.id, &unfinished);
+        self.with_table(|table| table.store(guard.id, unfinished));
+        Ok(BatchOutput { generations, batch: Some(batch) })
     }
+}
+
+/// Converts requests on a blocking thread, because tokenizing them would hold up every connection.
+async fn convert_requests(
+    model: Arc<LoadedModel>,
+    requests: Vec<Request>,
+) -> Result<(Vec<ReplySettings>, Vec<engine::Request>), Status> {
+    let convert_all =
+        move || requests.into_iter().map(|request| convert_request(request, &model.engine.frontend)).collect();
+    tokio::task::spawn_blocking(convert_all).await.map_err(|error| Status::internal(error.to_string()))?
 }

@@ -1,120 +1,109 @@
-//! The routes that change or describe what is being served.
+//! Handles the routes that change what is served: loading, unloading and resetting the prefix cache.
+
+use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use http::{
     HeaderMap, StatusCode,
     header::{CONTENT_TYPE, ORIGIN},
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{AppState, HttpResult, Refusal, aside, json_reply, read_object};
+use super::{
+    blocking::run_blocking,
+    error::{ApiError, HttpResult},
+    info::describe_model,
+    json_body::{json_response, read_json_object},
+    origins::{SEC_FETCH_SITE, header_text},
+};
 use crate::{
-    engine::{self, EngineConfig},
+    engine::EngineConfig,
     serve::{
-        host::Host,
-        loaded::Loaded,
+        loaded_model::LoadedModel,
         path_sandbox::{OutsideSandbox, PathSandbox},
+        state::ServerState,
     },
 };
 
-/// No web page may change what is served, not even one of an allowed origin. A browser marks what a page sends, and
-/// cannot send JSON to another site without asking first.
-fn refuse_forgery(headers: &HeaderMap) -> Result<(), Refusal> {
-    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    if headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
-        return Err(Refusal::new(StatusCode::FORBIDDEN, "this route takes no requests from a web page"));
-    }
-    match text(CONTENT_TYPE).and_then(|kind| kind.split(';').next()) {
-        Some(kind) if !kind.trim().eq_ignore_ascii_case("application/json") => Err(not_json()),
-        _ => Ok(()),
-    }
+pub(super) async fn reset_prefix_cache(State(state): State<Arc<ServerState>>, headers: HeaderMap) -> HttpResult {
+    reject_browser_request(&headers)?;
+    state.models.current()?.engine.clear_cache()?;
+    Ok(json_response(&json!({"success": true})))
 }
 
-fn not_json() -> Refusal {
-    Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this route takes only `Content-Type: application/json`")
-}
+/// Loads a model. The old one serves until the new one is ready, so both must fit at once unless it is unloaded first.
+pub(super) async fn load_model(State(state): State<Arc<ServerState>>, request: Request) -> HttpResult {
+    reject_browser_request(request.headers())?;
+    require_sandbox(&state)?;
+    if !request.headers().contains_key(CONTENT_TYPE) {
+        return Err(not_json_error());
+    }
+    let mut settings = read_json_object(request.into_body(), state.options.idle_timeout).await?;
+    normalize_ai00_settings(&mut settings);
 
-fn fence(host: &Host) -> Result<&PathSandbox, Refusal> {
-    host.fence.as_ref().ok_or_else(|| {
-        Refusal::new(StatusCode::FORBIDDEN, "loading and unloading are off; start the server with --models-dir")
+    let Ok(load_guard) = state.load_lock.clone().try_lock_owned() else {
+        return Err(ApiError::new(StatusCode::CONFLICT, "another model is being loaded"));
+    };
+    run_blocking(move || {
+        let mut config = EngineConfig::from_request(settings.into())?;
+        if let Err(OutsideSandbox(path)) = require_sandbox(&state)?.confine(&mut config.0) {
+            let message = format!("`{path}` is outside the models folder, or has a link that leads outside");
+            return Err(ApiError::forbidden(message));
+        }
+        let model = LoadedModel::load(&config, &*state.progress)?;
+        state.models.replace(Some(model.clone()));
+        drop(load_guard);
+        Ok(json_response(&describe_model(&model)))
     })
+    .await
 }
 
-pub(super) async fn reset(State(host): AppState, headers: HeaderMap) -> HttpResult {
-    refuse_forgery(&headers)?;
-    host.model()?.engine.clear_cache()?;
-    Ok(json_reply(&json!({"success": true})))
+pub(super) async fn unload_model(State(state): State<Arc<ServerState>>, headers: HeaderMap) -> HttpResult {
+    reject_browser_request(&headers)?;
+    require_sandbox(&state)?;
+    let _load_guard = state.load_lock.clone().lock_owned().await;
+    run_blocking(move || {
+        state.models.replace(None);
+        Ok(json_response(&json!({"success": true})))
+    })
+    .await
 }
 
-/// The old model serves until the new one is ready, so both must fit at once. To avoid that, unload first.
-pub(super) async fn load(State(host): AppState, request: Request) -> HttpResult {
-    refuse_forgery(request.headers())?;
-    fence(&host)?;
-    request.headers().get(CONTENT_TYPE).ok_or_else(not_json)?;
-    let mut settings = read_object(&host, request).await?;
+/// Rewrites the spellings of Ai00's clients as those of the engine's settings.
+fn normalize_ai00_settings(settings: &mut Map<String, Value>) {
     // Ai00 writes an empty path for none.
     settings.retain(|key, value| key != "tokenizer_path" || *value != "");
-    // Ai00 also writes a choice that has no fields as an object, such as `{"Auto": {}}`.
-    for choice in ["Auto", "Economical"] {
-        if settings.get("adapter").is_some_and(|adapter| [json!({choice: {}}), json!({choice: null})].contains(adapter))
-        {
-            settings.insert("adapter".into(), choice.into());
+    // Ai00 writes a choice that has no fields as an object, such as `{"Auto": {}}`.
+    if let Some(adapter) = settings.get_mut("adapter") {
+        for choice in ["Auto", "Economical"] {
+            if *adapter == json!({choice: {}}) || *adapter == json!({choice: null}) {
+                *adapter = choice.into();
+            }
         }
     }
-    let turn = host
-        .loading
-        .clone()
-        .try_lock_owned()
-        .map_err(|_| Refusal::new(StatusCode::CONFLICT, "another model is being loaded"))?;
-    aside(move || {
-        let mut config = EngineConfig::from_request(settings.into())?;
-        fence(&host)?.enclose(&mut config.0).map_err(|OutsideSandbox(path)| {
-            Refusal::new(
-                StatusCode::FORBIDDEN,
-                format!("`{path}` is outside the models folder, or has a link that leads outside"),
-            )
-        })?;
-        let model = Loaded::new(&config, &*host.progress)?;
-        host.replace(Some(model.clone()));
-        drop(turn);
-        Ok(json_reply(&describe(&model)))
-    })
-    .await
 }
 
-pub(super) async fn unload(State(host): AppState, headers: HeaderMap) -> HttpResult {
-    refuse_forgery(&headers)?;
-    fence(&host)?;
-    let _turn = host.loading.clone().lock_owned().await;
-    aside(move || {
-        host.replace(None);
-        Ok(json_reply(&json!({"success": true})))
-    })
-    .await
-}
-
-pub(super) async fn info(State(host): AppState) -> HttpResult {
-    Ok(json_reply(&describe(&*host.model()?)))
-}
-
-fn describe(Loaded { engine, name, .. }: &Loaded) -> Value {
-    let (settings, limits) = (&engine.front.settings, engine.front.limits);
-    let states: Value = settings
-        .state
-        .iter()
-        .map(|state| json!({"id": state.id, "name": state.names().first(), "default": state.default}))
-        .collect();
-    let mut model = json!(engine.facts());
-    for (key, value) in
-        [("name", json!(name)), ("device", json!(engine.device())), ("num_vocab", json!(limits.vocabulary))]
-    {
-        model[key] = value;
+/// Guards against cross-site request forgery. No web page may change what is served, even from an allowed origin.
+///
+/// A browser marks the requests of a page, and cannot send JSON to another site without a preflight request.
+fn reject_browser_request(headers: &HeaderMap) -> Result<(), ApiError> {
+    if headers.contains_key(ORIGIN) || headers.contains_key(SEC_FETCH_SITE) {
+        return Err(ApiError::forbidden("this route takes no requests from a web page"));
     }
-    json!({"reload": settings, "model": model, "states": states})
+    if let Some(content_type) = header_text(headers, CONTENT_TYPE) {
+        let media_type = content_type.split(';').next().unwrap_or_default();
+        if !media_type.trim().eq_ignore_ascii_case("application/json") {
+            return Err(not_json_error());
+        }
+    }
+    Ok(())
 }
 
-/// In the order that `{"Manual": N}` counts.
-pub(super) async fn adapters() -> HttpResult {
-    aside(|| Ok(json_reply(&engine::adapters().iter().map(|one| format!("{} ({})", one.name, one.backend)).collect())))
-        .await
+fn not_json_error() -> ApiError {
+    ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this route takes only `Content-Type: application/json`")
+}
+
+fn require_sandbox(state: &ServerState) -> Result<&PathSandbox, ApiError> {
+    let sandbox = state.sandbox.as_ref();
+    sandbox.ok_or_else(|| ApiError::forbidden("loading and unloading are off; start the server with --models-dir"))
 }

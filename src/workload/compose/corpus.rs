@@ -1,205 +1,277 @@
-//! Text of an exact token count, cut from a file.
+//! Cuts text of an exact token count from a corpus file.
+//!
+//! A position in the corpus is the index of one of its tokens.
 
-use std::collections::BTreeMap;
+use std::{collections::HashSet, iter};
 
 use rayon::prelude::*;
 
-use super::{Frame, PrefixPermutation, common_prefix};
+use super::{prefix_permutation::PrefixPermutation, wrapper::PromptWrapper};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
     random::RandomStream,
-    spec,
-    text::{Tokenizer, file::Limit},
+    spec::CorpusFile,
+    text::{Tokenizer, file::FileSizeLimit},
+    workload::sharing::common_prefix_length,
 };
 
-const FILE: Limit = Limit { bytes: 256 << 20, of: "a corpus", fix: "use a part of it" };
-/// The file is tokenized in parts of about this size, on all cores.
-const PART_BYTES: usize = 1 << 16;
-const MOST_STARTS: usize = 400;
-const MOST_TRIMS: usize = 4;
+const FILE_LIMIT: FileSizeLimit = FileSizeLimit { bytes: 256 << 20, file_kind: "a corpus", fix: "use a part of it" };
+/// The file is tokenized on all cores, in chunks of about this size.
+const CHUNK_BYTES: usize = 1 << 16;
+/// How many start positions are tried for one text.
+const MAX_START_ATTEMPTS: usize = 400;
+/// How many lengths are tried from one start position.
+const MAX_LENGTH_ATTEMPTS: usize = 4;
+/// How far a shared prefix is encoded beyond its longest length, to learn which token follows it.
+const PREFIX_LOOKAHEAD_TOKENS: usize = 8;
+/// With this many start positions for each prompt, few prompts start at the same one.
+const POSITIONS_PER_PROMPT: usize = 20;
 
+/// A text file and its tokens.
 pub(in crate::workload) struct Corpus {
     name: String,
     pub sha256: String,
     text: String,
-    /// Each token, and the byte at which it starts.
-    tokens: Vec<(u32, u32)>,
-    /// The first place of each different token that follows a space.
+    tokens: Vec<CorpusToken>,
+    /// The first position of each distinct token that starts a word, in ascending order.
     word_starts: Vec<usize>,
 }
 
-/// The stretch of the corpus whose heads are the shared prefixes.
-pub(in crate::workload) struct Trunk {
+#[derive(Clone, Copy)]
+struct CorpusToken {
+    id: u32,
+    /// The byte of the corpus at which the token starts.
+    offset: u32,
+}
+
+/// The passage of a corpus that all shared prefixes are cut from. Each prefix is its first so many tokens.
+pub(in crate::workload) struct CorpusPrefix {
     start: usize,
-    /// Its tokens in the frame, and one more where the corpus has it.
-    ids: Vec<u32>,
+    /// The passage's tokens once it is wrapped. They go beyond the longest prefix, unless the corpus ends there.
+    token_ids: Vec<u32>,
+}
+
+/// A text that has exactly the requested number of tokens once it is wrapped, and those tokens.
+struct ExactText {
+    text: String,
+    token_ids: Vec<u32>,
 }
 
 impl Corpus {
-    pub fn read(settings: &spec::CorpusFile, tokenizer: &Tokenizer, longest: usize) -> Result<Self> {
-        let (path, name) = (&settings.path, settings.path.display().to_string());
-        FILE.check_stated(path)?;
-        let sha256 = DataFile::local(path, settings.expected_sha256.as_ref().map(|pin| &*pin.0))?.sha256()?;
-        let text = FILE.read(path)?.replace("\r\n", "\n").replace('\r', "\n").trim().to_owned();
-        let mut cuts = vec![0];
-        while let Some(&last) = cuts.last().filter(|&&last| last < text.len()) {
-            let from = text.ceil_char_boundary(last + PART_BYTES);
-            cuts.push(
-                text[from..].bytes().take(PART_BYTES).position(|byte| byte == b' ').map_or(from, |space| from + space),
-            );
+    /// Reads and tokenizes a corpus, which must have at least `min_tokens`.
+    pub fn read(settings: &CorpusFile, tokenizer: &Tokenizer, min_tokens: usize) -> Result<Self> {
+        let path = &settings.path;
+        let name = path.display().to_string();
+        FILE_LIMIT.check_metadata_size(path)?;
+        let expected_sha256 = settings.expected_sha256.as_ref().map(|digest| &*digest.0);
+        let sha256 = DataFile::local(path, expected_sha256)?.sha256()?;
+        let text = FILE_LIMIT.read_text(path)?.replace("\r\n", "\n").replace('\r', "\n").trim().to_owned();
+
+        let tokens = tokenize_in_chunks(&text, tokenizer)?;
+        if tokens.len() < min_tokens {
+            let cause = format!("{name} has {} tokens, and the longest prompt needs {min_tokens}", tokens.len());
+            return Err(Error::input(cause).fix("use a longer corpus, or shorter prompts"));
         }
-        let part = |cut: &[usize]| {
-            Ok(tokenizer
-                .locate(&text[cut[0]..cut[1]])?
-                .into_iter()
-                .map(|(id, at)| (id, (cut[0] + at) as u32))
-                .collect())
-        };
-        let tokens = cuts.par_windows(2).map(part).collect::<Result<Vec<Vec<_>>>>()?.concat();
-        if tokens.len() < longest {
-            return Err(Error::input(format!(
-                "{name} has {} tokens, and the longest prompt needs {longest}",
-                tokens.len()
-            ))
-            .fix("use a longer corpus, or shorter prompts"));
-        }
-        let mut firsts = BTreeMap::new();
-        for (place, &(id, _)) in tokens
-            .iter()
-            .enumerate()
-            .filter(|(_, (_, at))| text[*at as usize..].starts_with(' ') || text[..*at as usize].ends_with(' '))
-        {
-            firsts.entry(id).or_insert(place);
-        }
-        let mut word_starts: Vec<usize> = firsts.into_values().collect();
-        word_starts.sort_unstable();
+        let word_starts = find_word_starts(&text, &tokens);
         Ok(Self { name, sha256, text, tokens, word_starts })
     }
 
-    fn cut(&self, start: usize, count: usize) -> &str {
-        let byte = |token: usize| self.tokens.get(token).map_or(self.text.len(), |&(_, at)| at as usize);
-        self.text.get(byte(start)..byte(start + count)).unwrap_or("")
+    /// Returns one passage that has `prompt_tokens` once it is wrapped.
+    ///
+    /// Entries start at different positions, for as long as there are unused ones.
+    pub fn text(
+        &self,
+        permutation: PrefixPermutation,
+        stream: &mut RandomStream,
+        prompt_tokens: usize,
+        wrapper: &PromptWrapper,
+    ) -> Result<String> {
+        let length = prompt_tokens - wrapper.template_tokens;
+        let preferred_start = permutation.first_digit(self.start_count(length));
+        for start in self.starts_to_try(Some(preferred_start), length, stream) {
+            if let Some(exact) = self.fit_length("", start, length, prompt_tokens, wrapper)? {
+                return Ok(exact.text);
+            }
+        }
+        Err(self.no_exact_cut_error(prompt_tokens))
     }
 
-    /// `lead`, and then as much from `start` on as makes `tokens` tokens. A cut may encode otherwise
-    /// than it did in the whole file, so it is trimmed until it is exact, or given up.
-    fn fit(
+    /// Finds a passage that encodes to the same leading tokens when it is cut at any of these `lengths`.
+    pub fn find_prefix(
         &self,
-        lead: &str,
-        start: usize,
-        mut count: usize,
-        tokens: usize,
-        frame: &Frame,
-    ) -> Result<Option<(String, Vec<u32>)>> {
-        for _ in 0..MOST_TRIMS {
-            let text = [lead, self.cut(start, count)].concat();
-            let ids = frame.encode(&text)?;
-            if ids.len() == tokens {
-                return Ok(Some((text, ids)));
+        lengths: &[usize],
+        stream: &mut RandomStream,
+        wrapper: &PromptWrapper,
+    ) -> Result<CorpusPrefix> {
+        let max_length = lengths.iter().copied().max().unwrap_or(0);
+        for start in self.starts_to_try(None, max_length, stream) {
+            let token_ids = wrapper.encode(self.passage(start, max_length + PREFIX_LOOKAHEAD_TOKENS))?;
+            let prefix = CorpusPrefix { start, token_ids };
+            if lengths.iter().all(|&length| self.can_cut_at(&prefix, length, wrapper)) {
+                return Ok(prefix);
             }
-            count = (count + tokens).saturating_sub(ids.len());
+        }
+        Err(self.no_exact_cut_error(max_length))
+    }
+
+    /// Whether the first `length` tokens of `prefix` encode to those same tokens when they stand alone.
+    fn can_cut_at(&self, prefix: &CorpusPrefix, length: usize, wrapper: &PromptWrapper) -> bool {
+        if length == 0 {
+            return true;
+        }
+        let Ok(token_ids) = wrapper.encode(self.passage(prefix.start, length)) else { return false };
+        token_ids.len() == length + wrapper.template_tokens
+            && common_prefix_length(&token_ids, &prefix.token_ids) >= wrapper.leading_tokens + length
+    }
+
+    /// Returns the first `length` tokens of `prefix`, as a text by itself.
+    pub fn prefix_text(&self, prefix: &CorpusPrefix, length: usize, wrapper: &PromptWrapper) -> Result<String> {
+        let text = self.passage(prefix.start, length);
+        if wrapper.encode(text)?.len() != length + wrapper.template_tokens {
+            return Err(self.no_exact_cut_error(length));
+        }
+        Ok(text.into())
+    }
+
+    /// Returns exactly `shared_tokens` of `prefix`, followed by another passage, with `prompt_tokens` once it is wrapped.
+    ///
+    /// Each entry's passage starts with a different word, for as long as there are unused ones.
+    pub fn text_with_prefix(
+        &self,
+        prefix: &CorpusPrefix,
+        shared_tokens: usize,
+        permutation: PrefixPermutation,
+        stream: &mut RandomStream,
+        prompt_tokens: usize,
+        wrapper: &PromptWrapper,
+    ) -> Result<String> {
+        let suffix_length = prompt_tokens - wrapper.template_tokens - shared_tokens;
+        if suffix_length == 0 {
+            return self.prefix_text(prefix, shared_tokens, wrapper);
+        }
+
+        let usable_words = self.word_starts.partition_point(|&start| start < self.start_count(suffix_length));
+        let has_unused_word = (permutation.index as usize) < usable_words;
+        let preferred_start = has_unused_word.then(|| self.word_starts[permutation.first_digit(usable_words)]);
+
+        let shared_text = self.passage(prefix.start, shared_tokens);
+        for start in self.starts_to_try(preferred_start, suffix_length, stream) {
+            if let Some(exact) = self.fit_length(shared_text, start, suffix_length, prompt_tokens, wrapper)?
+                && common_prefix_length(&exact.token_ids, &prefix.token_ids) == wrapper.leading_tokens + shared_tokens
+            {
+                return Ok(exact.text);
+            }
+        }
+        Err(self.no_exact_cut_error(prompt_tokens))
+    }
+
+    /// Returns the text of `length` tokens from the position `start`.
+    fn passage(&self, start: usize, length: usize) -> &str {
+        let offset_of =
+            |position: usize| self.tokens.get(position).map_or(self.text.len(), |token| token.offset as usize);
+        self.text.get(offset_of(start)..offset_of(start + length)).unwrap_or("")
+    }
+
+    /// Appends a passage of about `length` tokens to `shared_text`, so that the result has exactly `prompt_tokens`.
+    ///
+    /// A passage may encode differently than it did within the whole file, so its length is corrected a few times.
+    /// Returns `None` if that does not make it exact.
+    fn fit_length(
+        &self,
+        shared_text: &str,
+        start: usize,
+        mut length: usize,
+        prompt_tokens: usize,
+        wrapper: &PromptWrapper,
+    ) -> Result<Option<ExactText>> {
+        for _ in 0..MAX_LENGTH_ATTEMPTS {
+            let text = [shared_text, self.passage(start, length)].concat();
+            let token_ids = wrapper.encode(&text)?;
+            if token_ids.len() == prompt_tokens {
+                return Ok(Some(ExactText { text, token_ids }));
+            }
+            length = (length + prompt_tokens).saturating_sub(token_ids.len());
         }
         Ok(None)
     }
 
-    /// The starts of a cut of `count` tokens: `first`, and then random ones.
-    fn starts(&self, first: Option<usize>, count: usize, stream: &mut RandomStream) -> impl Iterator<Item = usize> {
-        let choices = self.choices(count) as u64;
-        first.into_iter().chain(std::iter::repeat_with(move || stream.below(choices) as usize)).take(MOST_STARTS)
-    }
-
-    fn choices(&self, count: usize) -> usize {
-        self.tokens.len().saturating_sub(count) + 1
-    }
-
-    /// One stretch of the file. Entries start at different places while there are any.
-    pub fn text(
+    /// Yields the start positions to try for a passage of `length` tokens: the preferred one, and then random ones.
+    fn starts_to_try(
         &self,
-        parting: PrefixPermutation,
+        preferred: Option<usize>,
+        length: usize,
         stream: &mut RandomStream,
-        tokens: usize,
-        frame: &Frame,
-    ) -> Result<String> {
-        let count = tokens - frame.overhead;
-        for start in self.starts(Some(parting.first(self.choices(count))), count, stream) {
-            if let Some((text, _)) = self.fit("", start, count, tokens, frame)? {
-                return Ok(text);
-            }
-        }
-        Err(self.no_cut(tokens))
+    ) -> impl Iterator<Item = usize> {
+        let start_count = self.start_count(length) as u64;
+        let random_starts = iter::repeat_with(move || stream.below(start_count) as usize);
+        preferred.into_iter().chain(random_starts).take(MAX_START_ATTEMPTS)
     }
 
-    /// A stretch that can be cut after each of `lengths` tokens of its own.
-    pub fn trunk(&self, lengths: &[usize], stream: &mut RandomStream, frame: &Frame) -> Result<Trunk> {
-        let longest = lengths.iter().copied().max().unwrap_or(0);
-        for start in self.starts(None, longest, stream) {
-            let ids = frame.encode(self.cut(start, longest + 8))?;
-            let is_head = |&length: &usize| {
-                let head = frame.encode(self.cut(start, length));
-                length == 0
-                    || head.is_ok_and(|head| {
-                        head.len() == length + frame.overhead && common_prefix(&head, &ids) >= frame.head + length
-                    })
-            };
-            if lengths.iter().all(is_head) {
-                return Ok(Trunk { start, ids });
-            }
-        }
-        Err(self.no_cut(longest))
+    /// Returns the number of positions at which a passage of `length` tokens can start.
+    fn start_count(&self, length: usize) -> usize {
+        self.tokens.len().saturating_sub(length) + 1
     }
 
-    /// The first `length` tokens of the trunk, as a text by itself.
-    pub fn head(&self, trunk: &Trunk, length: usize, frame: &Frame) -> Result<&str> {
-        let text = self.cut(trunk.start, length);
-        if frame.encode(text)?.len() == length + frame.overhead { Ok(text) } else { Err(self.no_cut(length)) }
-    }
-
-    /// Exactly `shared` tokens of the trunk, and then a stretch that starts with the entry's own word.
-    pub fn branch(
-        &self,
-        trunk: &Trunk,
-        shared: usize,
-        parting: PrefixPermutation,
-        stream: &mut RandomStream,
-        tokens: usize,
-        frame: &Frame,
-    ) -> Result<String> {
-        let (lead, count) = (self.cut(trunk.start, shared), tokens - frame.overhead - shared);
-        if count == 0 {
-            return self.head(trunk, shared, frame).map(String::from);
-        }
-        let words = &self.word_starts[..self.word_starts.partition_point(|&start| start < self.choices(count))];
-        let own = ((parting.index as usize) < words.len()).then(|| words[parting.first(words.len())]);
-        for start in self.starts(own, count, stream) {
-            match self.fit(lead, start, count, tokens, frame)? {
-                Some((text, ids)) if common_prefix(&ids, &trunk.ids) == frame.head + shared => return Ok(text),
-                _ => {}
-            }
-        }
-        Err(self.no_cut(tokens))
-    }
-
-    /// The error for `prompts` cuts of up to `longest` tokens, of which `share` of the tokens are in common.
-    pub fn too_short(&self, share: f64, prompts: usize, longest: usize) -> Error {
-        // With this many places to start from, few prompts start at the same one.
-        let needed = longest + 20 * prompts;
-        let has = self.tokens.len();
-        let fix = match needed > has {
-            true => format!("use a corpus of at least {needed} tokens, or fewer requests"),
-            false => format!("use a corpus with at least {needed} tokens of text that does not repeat itself"),
-        };
-        Error::input(format!(
-            "the corpus {} has {has} tokens, so {prompts} prompts would share {:.0}% of their tokens as prefixes by accident",
+    /// Returns the error for a corpus so short that its prompts share `shared_fraction` of their tokens by accident.
+    pub fn too_short_error(&self, shared_fraction: f64, prompt_count: usize, max_prompt_tokens: usize) -> Error {
+        let available = self.tokens.len();
+        let needed = max_prompt_tokens + POSITIONS_PER_PROMPT * prompt_count;
+        let cause = format!(
+            "the corpus {} has {available} tokens, so {prompt_count} prompts would share {:.0}% of their tokens as prefixes by accident",
             self.name,
-            100.0 * share
-        ))
-        .fix(fix)
+            100.0 * shared_fraction
+        );
+        let fix = if needed > available {
+            format!("use a corpus of at least {needed} tokens, or fewer requests")
+        } else {
+            format!("use a corpus with at least {needed} tokens of text that does not repeat itself")
+        };
+        Error::input(cause).fix(fix)
     }
 
-    fn no_cut(&self, tokens: usize) -> Error {
+    fn no_exact_cut_error(&self, tokens: usize) -> Error {
         Error::input(format!("no cut of exactly {tokens} tokens was found in {}", self.name)).fix(
             "use a longer corpus; where characters take several tokens, share a fixed number of tokens and not a ratio",
         )
     }
+}
+
+/// Tokenizes a text on all cores. Each chunk ends before a space, if there is one near.
+fn tokenize_in_chunks(text: &str, tokenizer: &Tokenizer) -> Result<Vec<CorpusToken>> {
+    let mut chunks = Vec::new();
+    let mut start = 0;
+    while start < text.len() {
+        let min_end = text.ceil_char_boundary(start + CHUNK_BYTES);
+        let bytes_to_space = text[min_end..].bytes().take(CHUNK_BYTES).position(|byte| byte == b' ');
+        let end = min_end + bytes_to_space.unwrap_or(0);
+        chunks.push(start..end);
+        start = end;
+    }
+
+    let tokenized: Result<Vec<Vec<CorpusToken>>> = chunks
+        .into_par_iter()
+        .map(|chunk| {
+            let tokens = tokenizer.encode_with_offsets(&text[chunk.clone()])?;
+            Ok(tokens
+                .into_iter()
+                .map(|token| CorpusToken { id: token.id, offset: (chunk.start + token.offset) as u32 })
+                .collect())
+        })
+        .collect();
+    Ok(tokenized?.concat())
+}
+
+/// Returns the first position of each distinct token that starts with a space or follows one, in ascending order.
+fn find_word_starts(text: &str, tokens: &[CorpusToken]) -> Vec<usize> {
+    let mut seen_ids = HashSet::new();
+    let mut positions = Vec::new();
+    for (position, token) in tokens.iter().enumerate() {
+        let (before, rest) = text.split_at(token.offset as usize);
+        let starts_word = rest.starts_with(' ') || before.ends_with(' ');
+        if starts_word && seen_ids.insert(token.id) {
+            positions.push(position);
+        }
+    }
+    positions
 }

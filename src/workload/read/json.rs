@@ -1,222 +1,156 @@
-//! Streams the objects of JSON Lines or of one JSON array, holding one at a time.
+//! Streams the rows of a JSON Lines file or of a JSON array, holding one row at a time.
+//!
+//! A row may also be a bare list of messages, either as an item of an array or as a top-level array of its own.
 
-use std::io::BufRead;
+use std::{io::BufRead, mem};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{
-    RowError, Visitor,
-    fields::{Interpreter, PROMPT_FIELDS},
+    body::PROMPT_FIELDS,
+    fields::JsonObject,
+    interpreter::{RowInterpreter, RowOrigin},
+    json_scanner::{JSON_FIX, MAX_ROW_VALUES, RowScanner, ScanStop, starts_comment},
+    row::{RowPosition, RowVisitor},
+    row_error::{LocatedRowError, RowError},
 };
 use crate::{
     assets::DataFile,
     error::{Error, Result},
 };
 
-/// It holds the longest prompt that can be frozen.
-const MAX_ROW_BYTES: usize = 128 << 20;
-/// A parsed value takes some forty times the room of its text.
-const MOST_VALUES: usize = 1_000_000;
-const DEEPEST: usize = 100;
-const REPAIR: &str = "write one JSON object a line, or one JSON array of objects";
+/// The limit on a top-level list of messages. A message is three values: itself, its role and its content.
+const MAX_MESSAGES: usize = MAX_ROW_VALUES / 3;
 
-pub(super) fn starts_here(start: &[u8]) -> bool {
-    let mut lines = start
-        .split(|byte| b"\r\n".contains(byte))
-        .map(<[u8]>::trim_ascii)
-        .filter(|line| !line.is_empty() && !is_comment(line[0]));
-    lines.next().is_none_or(|line| {
-        line[0] == b'{' || line[0] == b'[' && line[1..].trim_ascii().first().is_none_or(|next| b"{[]".contains(next))
-    })
-}
-
-/// A note, or the fence of a Markdown block that the rows were pasted from.
-fn is_comment(first: u8) -> bool {
-    matches!(first, b'#' | b'/' | b'`')
-}
-
-/// Finds where each top-level object starts and ends. serde does the parsing, but it cannot say on
-/// which line a value began, nor go on from the middle of an array.
-#[derive(Default)]
-struct Splitter {
-    /// Line breaks so far.
-    breaks: u32,
-    after_cr: bool,
-    depth: usize,
-    in_string: bool,
-    escaped: bool,
-    in_comment: bool,
-    in_array: bool,
-    array_line: u32,
-    row: Vec<u8>,
-    row_line: u32,
-    /// The row's commas and opening brackets, of which there is one for each value.
-    values: usize,
-    /// The bytes since the last row, if no other has started.
-    gap: usize,
-}
-
-impl Splitter {
-    /// Takes bytes up to the end of a row or of a top-level array. Returns how many, and whether one has ended.
-    fn feed(&mut self, bytes: &[u8]) -> Result<(usize, bool), (u32, RowError)> {
-        let (mut at, mut from) = (0, 0);
-        while at < bytes.len() {
-            if self.in_string && !self.escaped {
-                at += memchr::memchr3(b'"', b'\\', b'\n', &bytes[at..]).unwrap_or(bytes.len() - at);
-            } else if self.in_comment {
-                at += memchr::memchr2(b'\r', b'\n', &bytes[at..]).unwrap_or(bytes.len() - at);
-            }
-            let Some(&byte) = bytes.get(at) else { break };
-            at += 1;
-            let (line, is_break) = (self.breaks.saturating_add(1), matches!(byte, b'\n' | b'\r'));
-            self.breaks = self.breaks.saturating_add((is_break && !(self.after_cr && byte == b'\n')).into());
-            self.after_cr = byte == b'\r';
-            match byte {
-                _ if self.in_comment => self.in_comment = !is_break,
-                b'\n' if self.in_string => {
-                    return Err((
-                        line,
-                        RowError::new(
-                            "a text has no closing quote on its line",
-                            "close it, and write a line break inside a text as \\n",
-                        ),
-                    ));
-                }
-                _ if self.escaped => self.escaped = false,
-                b'\\' if self.in_string => self.escaped = true,
-                b'"' if self.depth > 0 => self.in_string = !self.in_string,
-                b'{' | b'[' if self.depth == 0 && (byte == b'{' || self.in_array) => {
-                    (self.depth, self.values, self.gap, self.row_line, from) = (1, 1, 0, line, at - 1);
-                }
-                b'{' | b'[' if self.depth > 0 => (self.depth, self.values) = (self.depth + 1, self.values + 1),
-                b',' if self.depth > 0 => self.values += 1,
-                b'}' | b']' if self.depth > 0 => {
-                    self.depth -= 1;
-                    if self.depth == 0 {
-                        self.row.extend(&bytes[from..at]);
-                        return Ok((at, true));
-                    }
-                }
-                _ if self.depth > 0 || byte.is_ascii_whitespace() => {}
-                // Between rows: commas, a DOS end-of-file mark, or the byte order mark of an appended file.
-                b',' | 0x1a | 0xef | 0xbb | 0xbf => {}
-                b'[' => (self.in_array, self.array_line) = (true, line),
-                b']' if self.in_array => {
-                    self.in_array = false;
-                    return Ok((at, true));
-                }
-                _ if is_comment(byte) => self.in_comment = true,
-                _ => return Err((line, RowError::new("this is not a JSON object", REPAIR))),
-            }
-            if self.depth > DEEPEST {
-                return Err(self.past(format!("is nested more than {DEEPEST} levels deep")));
-            }
-            if self.values > MOST_VALUES {
-                return Err(self.past(format!("has more than {MOST_VALUES} values")));
-            }
-        }
-        if self.depth > 0 {
-            self.row.extend(&bytes[from..]);
-        } else {
-            self.gap += bytes.len();
-        }
-        if self.row.len() > MAX_ROW_BYTES {
-            return Err(self.past(format!("does not end within {} MiB", MAX_ROW_BYTES >> 20)));
-        }
-        if self.gap > MAX_ROW_BYTES {
-            let cause = format!("there is no row in the {} MiB up to here", MAX_ROW_BYTES >> 20);
-            return Err((self.breaks.saturating_add(1), RowError::new(cause, REPAIR)));
-        }
-        Ok((bytes.len(), false))
-    }
-
-    fn past(&self, limit: String) -> (u32, RowError) {
-        let fix = "make the row smaller, or close it; each row is a JSON object of its own";
-        (self.row_line, RowError::new(format!("the row that starts here {limit}"), fix))
+/// Whether the `start` of a file is JSON, judging by its first line that is not blank or a comment.
+pub(super) fn looks_like_json(start: &[u8]) -> bool {
+    let mut lines = start.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
+    let Some(line) = lines.find(|line| line.first().is_some_and(|&byte| !starts_comment(byte))) else { return true };
+    match line {
+        [b'{', ..] => true,
+        // A CSV file's title may start with a bracket too.
+        [b'[', rest @ ..] => matches!(rest.trim_ascii(), [] | [b'{' | b'[' | b']', ..]),
+        _ => false,
     }
 }
 
 pub(super) fn read(
     text: &mut dyn BufRead,
     file: &DataFile,
-    interpreter: &mut Interpreter,
-    visit: &mut Visitor,
+    interpreter: &mut RowInterpreter,
+    visit: &mut RowVisitor,
 ) -> Result<()> {
-    let mut splitter = Splitter::default();
+    let mut reader = JsonRowReader { text, file, scanner: RowScanner::default(), messages: Vec::new() };
     let mut number = 0;
-    // A row may be a bare list of messages, which is gathered here until its array ends.
-    let mut messages: Vec<Value> = Vec::new();
-    loop {
-        let bytes = text.fill_buf().map_err(|error| Error::reading(&file.path, &error))?;
-        if bytes.is_empty() {
-            let cut = |cause| RowError::new(cause, "close it; if the file was cut short, fetch it again");
-            return match splitter {
-                Splitter { depth: 1.., row_line, .. } => {
-                    Err(cut("the row that starts here never ends").at(file, row_line))
-                }
-                Splitter { in_array: true, breaks, .. } => {
-                    Err(cut("the array never ends").at(file, breaks.saturating_add(1)))
-                }
-                _ => Ok(()),
-            };
+    while let Some(JsonRow { object, line, origin }) = reader.next_row()? {
+        let row = interpreter.interpret(object, RowPosition { number, line }, origin);
+        if let Some(row) = row.map_err(|error| error.at(file, line))? {
+            visit(row)?;
         }
-        let (taken, is_complete) = splitter.feed(bytes).map_err(|(line, fault)| fault.at(file, line))?;
-        text.consume(taken);
-        if !is_complete {
-            continue;
-        }
-        let mut line = splitter.row_line;
-        let mut object = None;
-        let is_own_entry = is_own_entry(&splitter.row);
-        if !splitter.row.is_empty() {
-            let parsed = parse(&splitter.row).map_err(|(within, fault)| fault.at(file, line.saturating_add(within)))?;
-            splitter.row.clear();
-            match parsed {
-                Value::Object(message) if splitter.in_array && is_message(&message) => messages.push(message.into()),
-                Value::Object(fields) => object = Some(fields),
-                list => object = Some(Map::from_iter([("messages".into(), list)])),
-            }
-        } else if !messages.is_empty() {
-            line = splitter.array_line;
-            object = Some(Map::from_iter([("messages".into(), std::mem::take(&mut messages).into())]));
-        }
-        if messages.len() > MOST_VALUES / 3 {
-            let (line, fault) = splitter.past(format!("has more than {MOST_VALUES} values"));
-            return Err(fault.at(file, line));
-        }
-        if let Some(object) = object {
-            let row = interpreter.row(object, number, line, is_own_entry).map_err(|fault| fault.at(file, line))?;
-            row.map(&mut *visit).transpose()?;
-            number += 1;
-        }
+        number += 1;
+    }
+    Ok(())
+}
+
+/// A row that is parsed, but not yet interpreted.
+struct JsonRow {
+    object: JsonObject,
+    line: u32,
+    origin: RowOrigin,
+}
+
+impl JsonRow {
+    /// Makes a row of a bare list of messages.
+    fn from_messages(messages: Value, line: u32) -> Self {
+        Self { object: JsonObject::from_iter([("messages".into(), messages)]), line, origin: RowOrigin::Other }
     }
 }
 
-/// Whether a row starts as inferlab writes an entry: with its name and its output length, and no spaces.
-fn is_own_entry(row: &[u8]) -> bool {
-    let after_name =
-        row.strip_prefix(br#"{"session_id":""#).and_then(|rest| Some(&rest[memchr::memchr(b'"', rest)?..]));
-    after_name.is_some_and(|rest| rest.starts_with(br#"","output_length":"#))
+/// Parses the rows that the scanner finds in a file's text.
+struct JsonRowReader<'a> {
+    text: &'a mut dyn BufRead,
+    file: &'a DataFile,
+    scanner: RowScanner,
+    /// The items of the open top-level array that are messages. They become one row when the array ends.
+    messages: Vec<Value>,
+}
+
+impl JsonRowReader<'_> {
+    /// Returns the next row, or `None` at the end of the file.
+    fn next_row(&mut self) -> Result<Option<JsonRow>> {
+        let file = self.file;
+        let in_file = |error: LocatedRowError| error.in_file(file);
+        loop {
+            let bytes = self.text.fill_buf().map_err(|error| Error::reading(&file.path, &error))?;
+            if bytes.is_empty() {
+                self.scanner.finish().map_err(in_file)?;
+                return Ok(None);
+            }
+            let (length, stop) = self.scanner.scan(bytes).map_err(in_file)?;
+            self.text.consume(length);
+
+            match stop {
+                ScanStop::RowEnd => {
+                    if let Some(row) = self.parse_scanned_row().map_err(in_file)? {
+                        return Ok(Some(row));
+                    }
+                }
+                ScanStop::ArrayEnd { start_line } if !self.messages.is_empty() => {
+                    return Ok(Some(JsonRow::from_messages(mem::take(&mut self.messages).into(), start_line)));
+                }
+                ScanStop::ArrayEnd { .. } | ScanStop::NeedsInput => {}
+            }
+        }
+    }
+
+    /// Parses the row that the scanner has just found. Returns `None` if it is a message, which is kept for later.
+    fn parse_scanned_row(&mut self) -> Result<Option<JsonRow>, LocatedRowError> {
+        let text = self.scanner.row();
+        let line = self.scanner.row_line();
+        let object = match parse(text, line)? {
+            Value::Object(object) => object,
+            list => return Ok(Some(JsonRow::from_messages(list, line))),
+        };
+
+        if self.scanner.is_in_array() && is_message(&object) {
+            self.messages.push(object.into());
+            if self.messages.len() > MAX_MESSAGES {
+                return Err(self.scanner.too_many_values_error());
+            }
+            return Ok(None);
+        }
+        let origin = if is_frozen_entry(text) { RowOrigin::Frozen } else { RowOrigin::Other };
+        Ok(Some(JsonRow { object, line, origin }))
+    }
+}
+
+/// Whether a row starts as inferlab writes an entry: with its name and then its output length, and without spaces.
+fn is_frozen_entry(text: &[u8]) -> bool {
+    let Some(from_name) = text.strip_prefix(br#"{"session_id":""#) else { return false };
+    let Some(name_end) = memchr::memchr(b'"', from_name) else { return false };
+    from_name[name_end..].starts_with(br#"","output_length":"#)
 }
 
 /// Whether an item of an array is one message of a conversation, and not a row of its own.
-fn is_message(item: &Map<String, Value>) -> bool {
+fn is_message(item: &JsonObject) -> bool {
+    let has_content = item.contains_key("content") || item.contains_key("tool_calls");
     let has_prompt = PROMPT_FIELDS.iter().any(|(name, _)| item.contains_key(*name));
-    item.contains_key("role") && (item.contains_key("content") || item.contains_key("tool_calls")) && !has_prompt
+    item.contains_key("role") && has_content && !has_prompt
 }
 
-/// The error has the number of lines from the row's start.
-fn parse(bytes: &[u8]) -> Result<Value, (u32, RowError)> {
-    let text = std::str::from_utf8(bytes).map_err(|error| {
-        let within = memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
-        (within as u32, RowError::new("this is not UTF-8 text", "save the file as UTF-8"))
-    })?;
-    crate::wire::parse_leniently(text.as_bytes()).map_err(|error| {
-        let cause = error.to_string();
-        let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-        (
-            error.line().saturating_sub(1) as u32,
-            RowError::new(format!("this is not valid JSON: {cause}, at column {}", error.column()), REPAIR),
-        )
+/// Parses the text of a row that starts on `first_line`. A lone surrogate escape becomes U+FFFD.
+fn parse(text: &[u8], first_line: u32) -> Result<Value, LocatedRowError> {
+    if let Err(error) = std::str::from_utf8(text) {
+        let lines_before = memchr::memchr_iter(b'\n', &text[..error.valid_up_to()]).count();
+        let line = first_line.saturating_add(lines_before as u32);
+        return Err(RowError::new("this is not UTF-8 text", "save the file as UTF-8").on_line(line));
+    }
+    crate::wire::parse_leniently(text).map_err(|error| {
+        // serde_json's message ends with a line number that counts from the start of the row.
+        let message = error.to_string();
+        let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+        let line = first_line.saturating_add(error.line().saturating_sub(1) as u32);
+        RowError::new(format!("this is not valid JSON: {problem}, at column {}", error.column()), JSON_FIX)
+            .on_line(line)
     })
 }

@@ -1,19 +1,17 @@
-//! Reads the turns of a conversation.
+//! Reads the messages of a conversation in OpenAI's or ShareGPT's form. Roles may be written in any case.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{RowError, fields::Fields};
+use super::{
+    fields::{JsonObject, RowFields},
+    row_error::RowError,
+};
 use crate::request::Message;
 
-/// Messages in OpenAI's form. Their roles may be in any case.
-pub(super) fn openai(items: Vec<Value>) -> Result<Vec<Message>, RowError> {
-    let message = |item: Value| {
-        let is_content = |content: &Value| content.is_string() || content.is_array() || content.is_null();
-        let is_sound = item.get("content").is_some_and(is_content) || item.get("tool_calls").is_some();
-        let message: Message = serde_json::from_value(item).ok().filter(|_| is_sound)?;
-        Some(Message { role: message.role.trim().to_lowercase(), ..message })
-    };
-    items.into_iter().map(message).collect::<Option<_>>().ok_or_else(|| {
+/// Reads messages of the form `{"role": "user", "content": "text"}`.
+pub(super) fn from_openai(items: Vec<Value>) -> Result<Vec<Message>, RowError> {
+    let messages: Option<Vec<Message>> = items.into_iter().map(openai_message).collect();
+    messages.ok_or_else(|| {
         RowError::new(
             "a message lacks its `role` or its `content`",
             "write each as {\"role\": \"user\", \"content\": \"text\"}",
@@ -21,24 +19,40 @@ pub(super) fn openai(items: Vec<Value>) -> Result<Vec<Message>, RowError> {
     })
 }
 
-pub(super) fn sharegpt(items: Vec<Value>) -> Result<Vec<Message>, RowError> {
-    items.into_iter().map(sharegpt_turn).collect()
+fn openai_message(item: Value) -> Option<Message> {
+    let has_content = matches!(item.get("content"), Some(Value::String(_) | Value::Array(_) | Value::Null));
+    if !has_content && item.get("tool_calls").is_none() {
+        return None;
+    }
+    let message: Message = serde_json::from_value(item).ok()?;
+    Some(Message { role: message.role.trim().to_lowercase(), ..message })
 }
 
-fn sharegpt_turn(item: Value) -> Result<Message, RowError> {
-    let mut turn = Fields::new(if let Value::Object(object) = item { object } else { Map::new() });
-    let speaker = turn.text("from")?.or(turn.text("role")?).ok_or_else(|| {
-        RowError::new("a turn has no `from`", "write each as {\"from\": \"human\", \"value\": \"text\"}")
-    })?;
+/// Reads turns of the form `{"from": "human", "value": "text"}`. OpenAI's names for the two fields are read too.
+pub(super) fn from_sharegpt(items: Vec<Value>) -> Result<Vec<Message>, RowError> {
+    items.into_iter().map(sharegpt_message).collect()
+}
+
+fn sharegpt_message(item: Value) -> Result<Message, RowError> {
+    let object = if let Value::Object(object) = item { object } else { JsonObject::new() };
+    let mut turn = RowFields::new(object);
+
+    let Some(speaker) = turn.take_text("from")?.or(turn.take_text("role")?) else {
+        return Err(RowError::new("a turn has no `from`", "write each as {\"from\": \"human\", \"value\": \"text\"}"));
+    };
     let speaker = speaker.trim().to_lowercase();
     let role = match &*speaker {
         "human" => "user",
         "gpt" | "chatgpt" | "bing" | "bard" => "assistant",
         other => other,
     };
-    let mut message = Message::new(role, turn.text("value")?.or(turn.text("content")?).unwrap_or_default());
+    let content = turn.take_text("value")?.or(turn.take_text("content")?).unwrap_or_default();
+
+    let mut message = Message::new(role, content);
     for name in ["tool_calls", "tool_call_id"] {
-        message.more.extend(turn.take(name).map(|value| (name.into(), value)));
+        if let Some(value) = turn.take(name) {
+            message.more.insert(name.into(), value);
+        }
     }
     Ok(message)
 }

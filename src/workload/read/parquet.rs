@@ -1,6 +1,7 @@
-//! Reads Parquet row by row. A row's number from 1 stands for its line.
+//! Reads a Parquet file row by row. In error messages, a row's number from 1 stands for its line.
 
 use std::{
+    fmt::Display,
     fs::File,
     panic::{AssertUnwindSafe, catch_unwind},
 };
@@ -8,31 +9,38 @@ use std::{
 use parquet::{file::reader::SerializedFileReader, record::reader::RowIter};
 use serde_json::Value;
 
-use super::{Visitor, fields::Interpreter};
+use super::{
+    interpreter::{RowInterpreter, RowOrigin},
+    row::{RowPosition, RowVisitor},
+};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
 };
 
-pub(super) fn read(file: &DataFile, interpreter: &mut Interpreter, visit: &mut Visitor) -> Result<()> {
-    let damaged = |cause: &dyn std::fmt::Display| {
-        Error::input(format!("{} cannot be read as Parquet: {cause}", file.path.display()))
-            .fix("fetch it again, or export it as JSON Lines")
-    };
+pub(super) fn read(file: &DataFile, interpreter: &mut RowInterpreter, visit: &mut RowVisitor) -> Result<()> {
     let handle = File::open(&file.path).map_err(|error| Error::reading(&file.path, &error))?;
-    let mut rows =
-        RowIter::from_file_into(Box::new(SerializedFileReader::new(handle).map_err(|error| damaged(&error))?));
+    let reader = SerializedFileReader::new(handle).map_err(|error| damaged_file_error(file, error))?;
+    let mut records = RowIter::from_file_into(Box::new(reader));
+
     for number in 0.. {
-        // The library asserts, where a page does not hold what the footer promised.
-        let next = catch_unwind(AssertUnwindSafe(|| rows.next())).map_err(|_| damaged(&"a page is damaged"))?;
-        let Some(Value::Object(object)) =
-            next.transpose().map_err(|error| damaged(&error))?.map(|row| row.to_json_value())
-        else {
-            break;
-        };
+        // The library panics if a page does not hold what the file's footer promised.
+        let next = catch_unwind(AssertUnwindSafe(|| records.next()))
+            .map_err(|_| damaged_file_error(file, "a page is damaged"))?;
+        let Some(record) = next else { break };
+        let record = record.map_err(|error| damaged_file_error(file, error))?;
+        let Value::Object(object) = record.to_json_value() else { break };
+
         let line = u32::try_from(number + 1).unwrap_or(u32::MAX);
-        let row = interpreter.row(object, number, line, false).map_err(|fault| fault.at(file, line))?;
-        row.map(&mut *visit).transpose()?;
+        let row = interpreter.interpret(object, RowPosition { number, line }, RowOrigin::Other);
+        if let Some(row) = row.map_err(|error| error.at(file, line))? {
+            visit(row)?;
+        }
     }
     Ok(())
+}
+
+fn damaged_file_error(file: &DataFile, cause: impl Display) -> Error {
+    Error::input(format!("{} cannot be read as Parquet: {cause}", file.path.display()))
+        .fix("fetch it again, or export it as JSON Lines")
 }

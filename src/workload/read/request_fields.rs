@@ -1,90 +1,102 @@
-//! The fields of a row that belong in its request's body.
+//! Takes the fields of a row that belong in its request's body, such as `temperature` and `tools`.
 //!
-//! A table holds every value as text, so each field is read as the type that it has in a request. One that cannot be
-//! read so is left among the row's fields, and is then named as ignored.
+//! A CSV file holds every value as text, so each field is converted to the type that it has in a request. A field that
+//! cannot be converted stays among the row's fields, and is then reported as ignored.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::fields::Fields;
+use super::fields::{JsonObject, RowFields};
 
+/// The type that a field has in a request.
 #[derive(Clone, Copy)]
-enum Type {
+enum RequestFieldType {
     Number,
     Integer,
-    Flag,
+    Boolean,
     /// A list or an object.
     Structure,
-    /// A word, or a list or an object.
-    Any,
+    /// A string, a list or an object.
+    TextOrStructure,
 }
 
 /// The fields that go with a request's messages.
-const TOOLS: [(&str, Type); 5] = [
-    ("tools", Type::Structure),
-    ("tool_choice", Type::Any),
-    ("parallel_tool_calls", Type::Flag),
-    ("functions", Type::Structure),
-    ("function_call", Type::Any),
+const TOOL_FIELDS: [(&str, RequestFieldType); 5] = [
+    ("tools", RequestFieldType::Structure),
+    ("tool_choice", RequestFieldType::TextOrStructure),
+    ("parallel_tool_calls", RequestFieldType::Boolean),
+    ("functions", RequestFieldType::Structure),
+    ("function_call", RequestFieldType::TextOrStructure),
 ];
 /// The fields that change what is generated.
-const GENERATION: [(&str, Type); 14] = [
-    ("temperature", Type::Number),
-    ("top_p", Type::Number),
-    ("top_k", Type::Integer),
-    ("min_p", Type::Number),
-    ("presence_penalty", Type::Number),
-    ("frequency_penalty", Type::Number),
-    ("repetition_penalty", Type::Number),
-    ("logit_bias", Type::Structure),
-    ("stop", Type::Any),
-    ("response_format", Type::Structure),
-    ("reasoning_effort", Type::Any),
-    ("chat_template_kwargs", Type::Structure),
-    ("min_tokens", Type::Integer),
-    ("ignore_eos", Type::Flag),
+const GENERATION_FIELDS: [(&str, RequestFieldType); 14] = [
+    ("temperature", RequestFieldType::Number),
+    ("top_p", RequestFieldType::Number),
+    ("top_k", RequestFieldType::Integer),
+    ("min_p", RequestFieldType::Number),
+    ("presence_penalty", RequestFieldType::Number),
+    ("frequency_penalty", RequestFieldType::Number),
+    ("repetition_penalty", RequestFieldType::Number),
+    ("logit_bias", RequestFieldType::Structure),
+    ("stop", RequestFieldType::TextOrStructure),
+    ("response_format", RequestFieldType::Structure),
+    ("reasoning_effort", RequestFieldType::TextOrStructure),
+    ("chat_template_kwargs", RequestFieldType::Structure),
+    ("min_tokens", RequestFieldType::Integer),
+    ("ignore_eos", RequestFieldType::Boolean),
 ];
 
-pub(super) fn take_tools(fields: &mut Fields) -> Map<String, Value> {
-    take(fields, &TOOLS)
+pub(super) fn take_tools(fields: &mut RowFields) -> JsonObject {
+    take_converted(fields, &TOOL_FIELDS)
 }
 
-pub(super) fn take_generation(fields: &mut Fields) -> Map<String, Value> {
-    let mut found = take(fields, &GENERATION);
-    // By itself, a `seed` is more often the dataset's own than a request's.
-    if !found.is_empty() {
-        found.extend(take(fields, &[("seed", Type::Integer)]));
+pub(super) fn take_generation(fields: &mut RowFields) -> JsonObject {
+    let mut taken = take_converted(fields, &GENERATION_FIELDS);
+    // Without other generation settings, a `seed` more often belongs to the dataset than to a request.
+    if !taken.is_empty() {
+        taken.extend(take_converted(fields, &[("seed", RequestFieldType::Integer)]));
     }
-    found
+    taken
 }
 
-fn take(fields: &mut Fields, wanted: &[(&str, Type)]) -> Map<String, Value> {
-    let mut found = Map::new();
-    for &(name, kind) in wanted {
-        if let Some(value) = fields.get(name).and_then(|value| read_as(kind, value)) {
+/// Takes those of the `wanted` fields that the row has, and that can be converted to their type.
+fn take_converted(fields: &mut RowFields, wanted: &[(&str, RequestFieldType)]) -> JsonObject {
+    let mut taken = JsonObject::new();
+    for &(name, field_type) in wanted {
+        if let Some(value) = fields.get(name).and_then(|value| field_type.convert(value)) {
             fields.take(name);
-            found.insert(name.into(), value);
+            taken.insert(name.into(), value);
         }
     }
-    found
+    taken
 }
 
-fn read_as(kind: Type, value: &Value) -> Option<Value> {
-    let is_structure = |value: &Value| value.is_array() || value.is_object();
-    let Some(text) = value.as_str() else {
-        let fits = match kind {
-            Type::Number | Type::Integer => value.is_number(),
-            Type::Flag => value.is_boolean(),
-            Type::Structure | Type::Any => is_structure(value),
+impl RequestFieldType {
+    fn convert(self, value: &Value) -> Option<Value> {
+        if let Some(text) = value.as_str() {
+            return self.parse(text);
+        }
+        let has_this_type = match self {
+            Self::Number | Self::Integer => value.is_number(),
+            Self::Boolean => value.is_boolean(),
+            Self::Structure | Self::TextOrStructure => is_structure(value),
         };
-        return fits.then(|| value.clone());
-    };
-    let parse = |text: &str| serde_json::from_str::<Value>(text).ok();
-    match kind {
-        // A spreadsheet may write a decimal comma.
-        Type::Number => parse(&text.replace(',', ".")).filter(Value::is_number),
-        Type::Integer => parse(text.trim_end_matches(".0")).filter(Value::is_i64),
-        Type::Flag => parse(&text.to_lowercase()).filter(Value::is_boolean),
-        Type::Structure => parse(text).filter(is_structure),
-        Type::Any => parse(text).filter(is_structure).or_else(|| (!text.is_empty()).then(|| text.into())),
+        has_this_type.then(|| value.clone())
     }
+
+    fn parse(self, text: &str) -> Option<Value> {
+        let parse_json = |text: &str| serde_json::from_str::<Value>(text).ok();
+        match self {
+            // A spreadsheet may write a decimal comma.
+            Self::Number => parse_json(&text.replace(',', ".")).filter(Value::is_number),
+            Self::Integer => parse_json(text.trim_end_matches(".0")).filter(Value::is_i64),
+            Self::Boolean => parse_json(&text.to_lowercase()).filter(Value::is_boolean),
+            Self::Structure => parse_json(text).filter(is_structure),
+            Self::TextOrStructure if text.is_empty() => None,
+            Self::TextOrStructure => Some(Self::Structure.parse(text).unwrap_or_else(|| text.into())),
+        }
+    }
+}
+
+fn is_structure(value: &Value) -> bool {
+    value.is_array() || value.is_object()
 }

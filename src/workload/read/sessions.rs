@@ -1,31 +1,36 @@
-//! Refuses rows that are turns of one conversation: each would be sent without the earlier ones, and without waiting.
+//! Rejects rows that are turns of one conversation.
+//!
+//! Each such row would be sent without the earlier turns, and without waiting for their replies.
 
 use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
 };
 
-use super::{Row, RowError};
+use super::{row::Row, row_error::RowError};
 use crate::{spec::DatasetFormat, text::excerpt};
 
-/// The line on which each session was first seen, by a hash of its name.
+/// Remembers the `session_id`s that a file has had so far.
 #[derive(Default)]
-pub(super) struct Sessions {
+pub(super) struct SessionTracker {
+    /// The line of each session, by a hash of its id.
     lines: HashMap<u64, u32>,
     hasher: RandomState,
 }
 
-impl Sessions {
-    pub fn add(&mut self, row: &Row) -> Result<(), RowError> {
-        // A row of the other formats holds its whole conversation.
-        let may_be_a_turn =
-            matches!(row.format, DatasetFormat::Frozen | DatasetFormat::Prompts | DatasetFormat::Mooncake);
-        let Some(session) = row.name.as_ref().filter(|_| may_be_a_turn) else { return Ok(()) };
-        let Some(earlier) = self.lines.insert(self.hasher.hash_one(session), row.line) else { return Ok(()) };
+impl SessionTracker {
+    /// Records a row's session, and fails if an earlier row had the same one.
+    pub fn check_and_add(&mut self, row: &Row) -> Result<(), RowError> {
+        // A row of any other format holds its whole conversation.
+        if !matches!(row.format, DatasetFormat::Frozen | DatasetFormat::Prompts | DatasetFormat::Mooncake) {
+            return Ok(());
+        }
+        let Some(session_id) = &row.name else { return Ok(()) };
+        let Some(earlier_line) = self.lines.insert(self.hasher.hash_one(session_id), row.line) else { return Ok(()) };
         Err(RowError::new(
             format!(
-                "this row and line {earlier} have the `session_id` `{}`, so they are turns of one conversation, which inferlab does not play",
-                excerpt(session, 60)
+                "this row and line {earlier_line} have the `session_id` `{}`, so they are turns of one conversation, which inferlab does not play",
+                excerpt(session_id, 60)
             ),
             "keep one row of each session, or remove `session_id` to send each row as a request of its own",
         ))

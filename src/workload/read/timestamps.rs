@@ -1,4 +1,4 @@
-//! Turns the timestamps of a file's rows into milliseconds, and refuses those whose unit is in doubt.
+//! Converts a file's numeric timestamps to milliseconds, and rejects a file in which their unit is unclear.
 
 use std::path::Path;
 
@@ -7,63 +7,82 @@ use crate::{
     spec::TimeUnit,
 };
 
-/// Rows this close on average are more likely seconds than milliseconds apart, with whole and with fractional times.
-const SHORTEST_WHOLE_GAP: f64 = 3.0;
-const SHORTEST_FRACTIONAL_GAP: f64 = 1000.0;
+/// Whole timestamps that are closer than this on average are more likely seconds than milliseconds.
+const MIN_MEAN_GAP_OF_WHOLE_MS: f64 = 3.0;
+/// Timestamps with fractions that are closer than this on average are more likely seconds than milliseconds.
+const MIN_MEAN_GAP_OF_FRACTIONAL_MS: f64 = 1000.0;
 
-/// The unit of a file's numeric timestamps. The first of them settles it, so that all are read alike.
-pub(super) struct Clock {
-    unit: Option<TimeUnit>,
-    /// Whether nothing showed the unit, so that milliseconds were taken for granted.
-    pub is_assumed: bool,
-    /// What the times so far were like.
-    count: u64,
-    earliest: f64,
-    latest: f64,
-    has_fractions: bool,
-}
-
-/// What a format says about the unit of its timestamps.
-#[derive(Clone, Copy)]
-pub(super) enum FormatUnit {
-    /// An entry that inferlab froze is in milliseconds, unless it kept a note in Unix seconds from its source.
+/// What a row's format says about the unit of its timestamp.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum UnitHint {
+    /// A frozen entry is in milliseconds, unless it kept an unconverted timestamp in Unix seconds from its source.
     Frozen,
     /// The format has this unit, unless its numbers are Unix times.
     Usually(TimeUnit),
-    /// Most files with these fields are in milliseconds, but some are in seconds.
+    /// Most files of the format are in milliseconds, but some are in seconds.
     Unknown,
 }
 
-impl Clock {
-    /// `given` is the spec's `timestamp_unit`.
-    pub fn new(given: Option<TimeUnit>) -> Self {
-        Self { unit: given, is_assumed: false, count: 0, earliest: f64::MAX, latest: f64::MIN, has_fractions: false }
+/// Converts the timestamps of one file. The first one decides the unit, so that all are read alike.
+pub(super) struct TimestampConverter {
+    unit: Option<TimeUnit>,
+    /// Whether nothing showed the unit, so that milliseconds were assumed.
+    pub is_unit_assumed: bool,
+    /// The number of timestamps so far.
+    count: u64,
+    /// The earliest timestamp so far, as the file writes it.
+    earliest: f64,
+    /// The latest timestamp so far, as the file writes it.
+    latest: f64,
+    /// Whether a timestamp in a format of unknown unit had a fraction.
+    has_fractions: bool,
+}
+
+impl TimestampConverter {
+    /// Makes a converter. The spec's `timestamp_unit`, if it has one, overrides whatever the file shows.
+    pub fn new(spec_unit: Option<TimeUnit>) -> Self {
+        Self {
+            unit: spec_unit,
+            is_unit_assumed: false,
+            count: 0,
+            earliest: f64::MAX,
+            latest: f64::MIN,
+            has_fractions: false,
+        }
     }
 
-    pub fn milliseconds(&mut self, time: f64, format_unit: FormatUnit) -> f64 {
+    pub fn convert_to_ms(&mut self, timestamp: f64, hint: UnitHint) -> f64 {
         self.count += 1;
-        self.earliest = self.earliest.min(time);
-        self.latest = self.latest.max(time);
-        self.has_fractions |= time.fract() != 0.0 && matches!(format_unit, FormatUnit::Unknown);
-        let unit = self.unit.get_or_insert_with(|| match (format_unit, TimeUnit::of_unix_time(time)) {
-            (FormatUnit::Frozen, unix) => {
-                self.is_assumed = unix == Some(TimeUnit::Seconds);
-                TimeUnit::Milliseconds
-            }
-            (_, Some(unit)) | (FormatUnit::Usually(unit), None) => unit,
-            (FormatUnit::Unknown, None) => {
-                self.is_assumed = true;
-                TimeUnit::Milliseconds
-            }
-        });
-        unit.to_milliseconds(time)
+        self.earliest = self.earliest.min(timestamp);
+        self.latest = self.latest.max(timestamp);
+        self.has_fractions |= timestamp.fract() != 0.0 && hint == UnitHint::Unknown;
+
+        let unit = self.unit.unwrap_or_else(|| self.infer_unit(timestamp, hint));
+        self.unit = Some(unit);
+        unit.to_milliseconds(timestamp)
     }
 
-    /// Refuses times that were taken for milliseconds and look like seconds.
-    pub fn check(&self, path: &Path) -> Result<()> {
+    /// Returns the unit that a file's first timestamp shows, and notes whether that is only an assumption.
+    fn infer_unit(&mut self, timestamp: f64, hint: UnitHint) -> TimeUnit {
+        let unix_time_unit = TimeUnit::guess_from_unix_time(timestamp);
+        match (hint, unix_time_unit) {
+            (UnitHint::Frozen, _) => {
+                self.is_unit_assumed = unix_time_unit == Some(TimeUnit::Seconds);
+                TimeUnit::Milliseconds
+            }
+            (_, Some(unit)) | (UnitHint::Usually(unit), None) => unit,
+            (UnitHint::Unknown, None) => {
+                self.is_unit_assumed = true;
+                TimeUnit::Milliseconds
+            }
+        }
+    }
+
+    /// Rejects a file whose timestamps were assumed to be milliseconds, but are so close that they look like seconds.
+    pub fn check_assumed_unit(&self, path: &Path) -> Result<()> {
         let span = self.latest - self.earliest;
-        let shortest_gap = if self.has_fractions { SHORTEST_FRACTIONAL_GAP } else { SHORTEST_WHOLE_GAP };
-        if self.is_assumed && span > 0.0 && span < shortest_gap * (self.count - 1) as f64 {
+        let min_mean_gap = if self.has_fractions { MIN_MEAN_GAP_OF_FRACTIONAL_MS } else { MIN_MEAN_GAP_OF_WHOLE_MS };
+        if self.is_unit_assumed && span > 0.0 && span < min_mean_gap * (self.count - 1) as f64 {
             let cause = format!(
                 "the {} timestamps of {} span {span}, which could be seconds or milliseconds",
                 self.count,

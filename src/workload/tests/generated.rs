@@ -1,38 +1,42 @@
-//! Exact lengths, and what an entry depends on.
+//! Tests that generated prompts have exact lengths, and depend only on the spec, the seed and their position.
+
+use std::collections::HashSet;
 
 use proptest::prelude::*;
 
 use super::*;
 
-const KINDS: [&str; 3] = ["flat", "rendered_chat", "server_chat"];
+const PROMPT_KINDS: [&str; 3] = ["flat", "rendered_chat", "server_chat"];
 
-fn assert_exact(tokenizer: &Tokenizer, kind: &str, tokens: usize, seed: u64) {
-    let settings = [format!("prompt={kind}"), format!("source.input_tokens={tokens}"), format!("seed={seed}")];
-    for entry in population(tokenizer, &settings.each_ref().map(String::as_str)).unwrap().entries {
-        assert_eq!(tokenizer.measure(&entry.prompt).unwrap(), tokens, "{entry:?}");
+fn assert_lengths_are_exact(tokenizer: &Tokenizer, kind: &str, tokens: usize, seed: u64) {
+    let overrides = [&*format!("prompt={kind}"), &format!("source.input_tokens={tokens}"), &format!("seed={seed}")];
+    for entry in entries(tokenizer, &overrides) {
+        assert_eq!(tokenizer.count_prompt_tokens(&entry.prompt).unwrap(), tokens, "{entry:?}");
         assert_eq!(matches!(entry.prompt, Prompt::Chat(_)), kind == "server_chat");
     }
 }
 
 proptest! {
-    #![proptest_config(testing::seeded(24))]
+    #![proptest_config(testing::proptest_config(24))]
 
     #[test]
-    fn lengths_are_exact_after_re_encoding(which in 0..2usize, kind in 0..3usize, tokens in 30..400usize, seed: u64) {
-        assert_exact(&SMALL[which], KINDS[kind], tokens, seed);
-        assert_exact(&Tokenizer::bytes(), "flat", tokens - 29, seed);
+    fn lengths_are_exact_after_re_encoding(tokenizer in 0..2usize, kind in 0..3usize, tokens in 30..400usize, seed: u64) {
+        let tokenizers = [&*SENTENCEPIECE, &*MERGING];
+        assert_lengths_are_exact(tokenizers[tokenizer], PROMPT_KINDS[kind], tokens, seed);
+        assert_lengths_are_exact(&Tokenizer::bytes(), "flat", tokens - 29, seed);
     }
 }
 
 #[test]
 #[ignore = "downloads the SmolLM2 and T5 tokenizers"]
 fn lengths_are_exact_with_real_tokenizers() {
-    let [smollm2, t5] = real_tokenizers();
+    let smollm2 = smollm2_tokenizer();
+    let t5 = t5_tokenizer();
     for (seed, tokens) in [(0, 1), (1, 2), (2, 700)] {
-        assert_exact(&t5, "flat", tokens, seed);
-        assert_exact(&smollm2, "flat", tokens, seed);
-        assert_exact(&smollm2, "server_chat", tokens, seed);
-        assert_exact(&smollm2, "rendered_chat", tokens + 30, seed);
+        assert_lengths_are_exact(&t5, "flat", tokens, seed);
+        assert_lengths_are_exact(&smollm2, "flat", tokens, seed);
+        assert_lengths_are_exact(&smollm2, "server_chat", tokens, seed);
+        assert_lengths_are_exact(&smollm2, "rendered_chat", tokens + 30, seed);
     }
     assert_eq!(
         population(&smollm2, &[]).unwrap().sha256,
@@ -44,8 +48,8 @@ fn lengths_are_exact_with_real_tokenizers() {
 #[test]
 fn the_same_spec_gives_the_same_bytes_on_any_number_of_threads() {
     for threads in [1, 5] {
-        let digests = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| {
-            let cases = [(&Tokenizer::bytes(), "flat"), (&SMALL[0], "rendered_chat"), (&SMALL[1], "server_chat")];
+        let digests = on_threads(threads, || {
+            let cases = [(&Tokenizer::bytes(), "flat"), (&SENTENCEPIECE, "rendered_chat"), (&MERGING, "server_chat")];
             cases.map(|(tokenizer, kind)| population(tokenizer, &[&format!("prompt={kind}")]).unwrap().sha256)
         });
         assert_eq!(
@@ -60,31 +64,32 @@ fn the_same_spec_gives_the_same_bytes_on_any_number_of_threads() {
 }
 
 #[test]
-fn an_entry_depends_on_its_place_and_on_no_count() {
-    let short = population(&SMALL[0], &[]).unwrap();
-    let long = population(&SMALL[0], &["load.requests=9", "load.warmup=3", "load.repeats=2"]).unwrap();
-    assert_eq!((short.slices.len(), long.slices.len()), (2, 4));
-    for (few, many) in short.rounds.iter().zip(&long.rounds) {
-        assert!(long.entries[many.warmup.clone()].starts_with(&short.entries[few.warmup.clone()]));
-        assert!(long.entries[many.measured.clone()].starts_with(&short.entries[few.measured.clone()]));
+fn an_entry_depends_on_its_position_and_not_on_the_number_of_entries() {
+    let small = population(&SENTENCEPIECE, &[]).unwrap();
+    let large = population(&SENTENCEPIECE, &["load.requests=9", "load.warmup=3", "load.repeats=2"]).unwrap();
+    assert_eq!(small.slices.len(), 2);
+    assert_eq!(large.slices.len(), 4);
+    for (small_round, large_round) in small.rounds.iter().zip(&large.rounds) {
+        assert!(large.entries[large_round.warmup.clone()].starts_with(&small.entries[small_round.warmup.clone()]));
+        assert!(large.entries[large_round.measured.clone()].starts_with(&small.entries[small_round.measured.clone()]));
     }
 }
 
 #[test]
 fn slices_share_their_lengths_but_no_text() {
-    let population = population(&SMALL[0], &[]).unwrap();
-    let (first, second) = population.entries.split_at(5);
-    for (a, b) in first.iter().zip(second) {
-        assert_eq!((a.facts.input_length, a.output_length), (b.facts.input_length, b.output_length));
+    let entries = entries(&SENTENCEPIECE, &[]);
+    let (first_slice, second_slice) = entries.split_at(5);
+    for (a, b) in first_slice.iter().zip(second_slice) {
+        assert_eq!(a.metadata.input_length, b.metadata.input_length);
+        assert_eq!(a.output_length, b.output_length);
     }
-    let prompts: std::collections::HashSet<_> =
-        population.entries.iter().map(|entry| format!("{:?}", entry.prompt)).collect();
-    assert_eq!(prompts.len(), 10);
+    let distinct_prompts: HashSet<_> = entries.iter().map(|entry| &entry.prompt).collect();
+    assert_eq!(distinct_prompts.len(), 10);
 }
 
 #[test]
-fn what_cannot_be_made_is_refused_with_its_fix() {
-    assert!(refusal(&SMALL[0], &["prompt=rendered_chat", "source.input_tokens=3"]).contains("ask for at least"));
-    assert!(refusal(&SMALL[0], &["load.requests=100000000"]).contains("lower `load.requests`"));
-    assert!(refusal(&Tokenizer::bytes(), &["prompt=rendered_chat"]).contains("no chat template"));
+fn a_population_that_cannot_be_built_is_rejected_with_a_fix() {
+    assert_rejected(population(&SENTENCEPIECE, &["prompt=rendered_chat", "source.input_tokens=3"]), "ask for at least");
+    assert_rejected(population(&SENTENCEPIECE, &["load.requests=100000000"]), "lower `load.requests`");
+    assert_rejected(population(&Tokenizer::bytes(), &["prompt=rendered_chat"]), "no chat template");
 }

@@ -1,39 +1,58 @@
-mod files;
+//! Tests of building populations, and the helpers that they share.
+
+mod datasets;
 mod generated;
+mod replays;
 mod salting;
 mod sharing;
+mod temp_files;
 
 use std::sync::LazyLock;
 
-use super::{Entry, Population, compose::common_prefix, materialize};
+use super::{Entry, Population, build_population};
 use crate::{error::Result, request::Prompt, spec::Spec, testing, text::Tokenizer};
 
-static SMALL: LazyLock<[Tokenizer; 2]> = LazyLock::new(|| [testing::sentencepiece(), testing::merging_letters()]);
+/// A small SentencePiece tokenizer with a chat template.
+static SENTENCEPIECE: LazyLock<Tokenizer> = LazyLock::new(testing::sentencepiece_tokenizer);
+/// A small tokenizer whose tokens merge across words.
+static MERGING: LazyLock<Tokenizer> = LazyLock::new(testing::letter_merging_tokenizer);
 
-/// Two slices of one warm-up and four measured random entries, unless overridden.
+/// Returns a spec with two slices, each of one warm-up and four measured random entries, unless that is overridden.
 fn spec(overrides: &[&str]) -> Result<Spec> {
     let base = "target: {kind: openai, url: 'http://localhost'}\nload: {concurrency: [1, 2], requests: 4, warmup: 1}\n\
                 source: {kind: random, input_tokens: {min: 40, max: 90}, output_tokens: {mean: 20, stddev: 5}}";
-    testing::spec(base, overrides)
+    testing::parse_spec(base, overrides)
 }
 
 fn population(tokenizer: &Tokenizer, overrides: &[&str]) -> Result<Population> {
-    materialize(spec(overrides)?.settings(), tokenizer, &())
+    build_population(spec(overrides)?.settings(), tokenizer, &())
 }
 
-fn refusal(tokenizer: &Tokenizer, overrides: &[&str]) -> String {
-    population(tokenizer, overrides).err().expect("a refusal").to_string()
+fn entries(tokenizer: &Tokenizer, overrides: &[&str]) -> Vec<Entry> {
+    population(tokenizer, overrides).unwrap_or_else(|error| panic!("{overrides:?}: {error}")).entries
 }
 
+/// Asserts that a population could not be built, and that the error has the `expected` words.
+#[track_caller]
+fn assert_rejected(result: Result<Population>, expected: &str) {
+    let message = result.err().expect("an error").to_string();
+    assert!(message.contains(expected), "{message}");
+}
+
+/// Returns an entry's prompt, which must be text.
 fn text(entry: &Entry) -> &str {
     let Prompt::Text(text) = &entry.prompt else { panic!("{entry:?} is not text") };
     text
 }
 
-fn shared_tokens(tokenizer: &Tokenizer, a: &Entry, b: &Entry) -> usize {
-    common_prefix(&tokenizer.encode(text(a), false).unwrap(), &tokenizer.encode(text(b), false).unwrap())
+fn smollm2_tokenizer() -> Tokenizer {
+    Tokenizer::open(testing::SMOLLM2, None, &()).unwrap()
 }
 
-fn real_tokenizers() -> [Tokenizer; 2] {
-    [testing::SMOLLM2, "google-t5/t5-small"].map(|id| Tokenizer::open(id, None, &()).unwrap())
+fn t5_tokenizer() -> Tokenizer {
+    Tokenizer::open("google-t5/t5-small", None, &()).unwrap()
+}
+
+fn on_threads<T: Send>(count: usize, work: impl FnOnce() -> T + Send) -> T {
+    rayon::ThreadPoolBuilder::new().num_threads(count).build().unwrap().install(work)
 }

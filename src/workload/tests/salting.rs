@@ -1,71 +1,81 @@
-//! Salting, and corpora whose prompts would share prefixes by accident.
+//! Tests of salting, and of corpora whose prompts would share prefixes by accident.
+
+use tempfile::NamedTempFile;
 
 use super::*;
-use crate::{request::Message, workload::Salter};
+use crate::{
+    random::RandomStream,
+    request::Message,
+    text::SpecialTokens,
+    workload::{Salter, sharing::common_prefix_length},
+};
 
-fn whole_text(entry: &Entry) -> String {
-    match &entry.prompt {
-        Prompt::Text(text) => text.clone(),
-        Prompt::Chat(messages) => messages.iter().map(Message::text).collect::<Vec<_>>().join("\n"),
-    }
+/// Returns the number of leading tokens that two prompts have in common. A chat's messages are joined.
+fn common_tokens(a: &Entry, b: &Entry) -> usize {
+    let encode = |entry: &Entry| {
+        let whole_text = match &entry.prompt {
+            Prompt::Text(text) => text.clone(),
+            Prompt::Chat(messages) => messages.iter().map(Message::text).collect::<Vec<_>>().join("\n"),
+        };
+        SENTENCEPIECE.encode(&whole_text, SpecialTokens::Omit).unwrap()
+    };
+    common_prefix_length(&encode(a), &encode(b))
 }
 
-fn corpus(words: usize) -> tempfile::NamedTempFile {
-    let mut stream = crate::random::RandomStream::new(1, "corpus", &[]);
-    let letter = |stream: &mut crate::random::RandomStream| char::from(b'a' + stream.below(26) as u8);
-    let text: String = (0..words).flat_map(|_| [letter(&mut stream), letter(&mut stream), ' ']).collect();
-    let file = tempfile::NamedTempFile::new().unwrap();
+/// Writes a corpus of random two-letter words.
+fn random_corpus(word_count: usize) -> NamedTempFile {
+    let mut stream = RandomStream::new(1, "corpus", &[]);
+    let mut letter = || char::from(b'a' + stream.below(26) as u8);
+    let text: String = (0..word_count).flat_map(|_| [letter(), letter(), ' ']).collect();
+    let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     file
 }
 
 #[test]
 fn a_salt_keeps_lengths_and_sharing_and_leaves_nothing_for_an_earlier_cache() {
-    let file = corpus(4000);
-    let from_corpus = format!("source.corpus.path={}", file.path().display());
-    let shares = "source.prefix_sharing.shared_prefix_tokens=20";
-    for settings in [
+    let corpus = random_corpus(4000);
+    let from_corpus = format!("source.corpus.path={}", corpus.path().display());
+    let shared_prefix = "source.prefix_sharing.shared_prefix_tokens=20";
+    for overrides in [
         &["source.input_tokens={min: 1, max: 12}"][..],
-        &[shares],
-        &[shares, "prompt=rendered_chat"],
+        &[shared_prefix],
+        &[shared_prefix, "prompt=rendered_chat"],
         &["source.shared_system_content.tokens=20"],
         &[&from_corpus],
-        &[&from_corpus, shares],
+        &[&from_corpus, shared_prefix],
     ] {
-        let tokenizer = crate::testing::sentencepiece();
-        let settings = [&["source.input_tokens=64", "load.requests=8"], settings].concat();
-        let population = population(&tokenizer, &settings).unwrap();
-        let entries = &population.entries;
-        let salter = Salter::new(spec(&settings).unwrap().settings(), &population, &tokenizer).unwrap();
-        let salted =
-            |salt| entries.iter().map(|entry| salter.apply(entry, salt, &tokenizer).unwrap()).collect::<Vec<_>>();
-        let common = |one: &Entry, other: &Entry| {
-            let [one, other] = [one, other].map(|entry| tokenizer.encode(&whole_text(entry), false).unwrap());
-            one.iter().zip(&other).take_while(|(a, b)| a == b).count()
+        let overrides = [&["source.input_tokens=64", "load.requests=8"], overrides].concat();
+        let population = population(&SENTENCEPIECE, &overrides).unwrap();
+        let originals = &population.entries;
+        let salter = Salter::new(spec(&overrides).unwrap().settings(), &population, &SENTENCEPIECE).unwrap();
+        let salt_all = |salt| -> Vec<Entry> {
+            originals.iter().map(|entry| salter.apply(entry, salt, &SENTENCEPIECE).unwrap()).collect()
         };
-        let first = salted(1);
-        let second = salted(2);
-        for (index, entry) in entries.iter().enumerate() {
-            assert_eq!(
-                tokenizer.measure(&first[index].prompt).unwrap(),
-                entry.facts.input_length as usize,
-                "{settings:?}"
-            );
-            assert!(common(&first[index], &second[index]).max(common(&first[index], entry)) < 16, "{settings:?}");
-            if entry.facts.shared_length > 0 {
-                assert_eq!(common(&first[index], &first[0]), common(entry, &entries[0]), "{settings:?}");
+        let with_first_salt = salt_all(1);
+        let with_second_salt = salt_all(2);
+
+        for (index, original) in originals.iter().enumerate() {
+            let salted = &with_first_salt[index];
+            let length = SENTENCEPIECE.count_prompt_tokens(&salted.prompt).unwrap();
+            assert_eq!(length, original.metadata.input_length as usize, "{overrides:?}");
+            assert!(common_tokens(salted, original) < 16, "{overrides:?}");
+            assert!(common_tokens(salted, &with_second_salt[index]) < 16, "{overrides:?}");
+            if original.metadata.shared_length > 0 {
+                let shared_before = common_tokens(original, &originals[0]);
+                assert_eq!(common_tokens(salted, &with_first_salt[0]), shared_before, "{overrides:?}");
             }
         }
     }
 }
 
 #[test]
-fn a_corpus_that_is_too_short_for_its_prompts_is_refused_with_the_length_that_it_needs() {
-    let with_words = |words| {
-        let file = corpus(words);
-        let source = format!("source.corpus.path={}", file.path().display());
+fn a_corpus_that_is_too_short_for_its_prompts_is_rejected_with_the_length_that_it_needs() {
+    let from_corpus_of = |word_count| {
+        let corpus = random_corpus(word_count);
+        let source = format!("source.corpus.path={}", corpus.path().display());
         population(&Tokenizer::bytes(), &[&source, "source.input_tokens={min: 100, max: 850}", "load.requests=300"])
     };
-    assert!(with_words(300).err().unwrap().to_string().contains("a corpus of at least 68"));
-    assert!(with_words(2300).is_ok());
+    assert_rejected(from_corpus_of(300), "a corpus of at least 68");
+    assert!(from_corpus_of(2300).is_ok());
 }

@@ -1,79 +1,111 @@
-//! One spec against the embedded engine, and against the server on both protocols.
+//! Runs one spec against the embedded engine, and against the server over both protocols.
 
 use serde_json::Value;
 
-use super::{Serving, sandbox};
+use super::harness::{ServeProcess, sandbox_with_models};
+use crate::support::{
+    exit_code::{BAD_INPUT, CANNOT_RUN, FAILED, SUCCESS},
+    sha256,
+};
 
-fn serving(flags: &[&str]) -> (Serving, [String; 3]) {
-    let mut sandbox = sandbox();
-    sandbox.variables.push(("KEY", "secret-key".into()));
-    sandbox.write("spec.yaml", "tokenizer: bytes\nsource: {kind: random, input_tokens: {min: 40, max: 90}, output_tokens: {min: 1, max: 30}}\n");
-    let server = Serving::start(sandbox, "tiny", flags);
-    let embedded = "target={kind: embedded, model_path: models/tiny, tokenizer_path: bytes, adapter: cpu}".into();
-    let [http, grpc] = [("openai", &server.http), ("tgi_grpc", &server.grpc)]
-        .map(|(kind, address)| format!("target={{kind: {kind}, url: 'http://{address}'}}"));
-    (server, [embedded, http, grpc])
+const SPEC: &str = "\
+tokenizer: bytes
+source: {kind: random, input_tokens: {min: 40, max: 90}, output_tokens: {min: 1, max: 30}}
+";
+const EMBEDDED_TARGET: &str = "target={kind: embedded, model_path: models/tiny, tokenizer_path: bytes, adapter: cpu}";
+
+/// Starts a server in a sandbox that has `spec.yaml`, and an API key in the variable `KEY`.
+fn start_server(flags: &[&str]) -> ServeProcess {
+    let mut sandbox = sandbox_with_models();
+    sandbox.set_env("KEY", "secret-key");
+    sandbox.write("spec.yaml", SPEC);
+    ServeProcess::start_in(sandbox, "tiny", flags)
 }
 
-fn outputs(server: &Serving, run: &str) -> Vec<[Value; 3]> {
-    let mut records = server.sandbox.lines(&format!("{run}/records.jsonl"));
+fn http_target(server: &ServeProcess) -> String {
+    format!("target={{kind: openai, url: 'http://{}'}}", server.http_address)
+}
+
+fn grpc_target(server: &ServeProcess) -> String {
+    format!("target={{kind: tgi_grpc, url: 'http://{}'}}", server.grpc_address)
+}
+
+#[derive(Debug, PartialEq)]
+struct RecordedOutput {
+    sha256: Value,
+    input_tokens: Value,
+    output_tokens: Value,
+}
+
+/// Returns the outputs of a run, in the order of their entries.
+fn recorded_outputs(server: &ServeProcess, run: &str) -> Vec<RecordedOutput> {
+    let mut records = server.sandbox.records(run);
     records.sort_by_key(|record| record["entry"].as_u64());
     records
         .iter()
-        .map(|record| ["output_sha256", "input_tokens", "output_tokens"].map(|key| record[key].clone()))
+        .map(|record| RecordedOutput {
+            sha256: record["output_sha256"].clone(),
+            input_tokens: record["input_tokens"].clone(),
+            output_tokens: record["output_tokens"].clone(),
+        })
         .collect()
 }
 
 #[test]
-fn all_three_give_the_same_text_even_when_the_shard_has_too_little_room() {
-    let (server, targets) = serving(&["--max-batch=3", "--cache-tokens=300"]);
-    for (number, target) in targets.iter().enumerate() {
-        server
-            .sandbox
-            .run_spec(
-                &number.to_string(),
-                &[target, "load={concurrency: [1, 9], requests: 18}", "cache=cold", "request.repetition_penalty=1.3"],
-            )
-            .exits(0);
-        assert_eq!(outputs(&server, &number.to_string()), outputs(&server, "0"));
+fn all_three_targets_give_the_same_text_even_when_the_server_has_too_little_room() {
+    let server = start_server(&["--max-batch=3", "--cache-tokens=300"]);
+    let http = http_target(&server);
+    let grpc = grpc_target(&server);
+    for (run, target) in [("embedded", EMBEDDED_TARGET), ("http", &http), ("grpc", &grpc)] {
+        let settings =
+            [target, "load={concurrency: [1, 9], requests: 18}", "cache=cold", "request.repetition_penalty=1.3"];
+        server.sandbox.run_spec(run, &settings).assert_exit_code(SUCCESS);
+        assert_eq!(recorded_outputs(&server, run), recorded_outputs(&server, "embedded"));
     }
-    assert_eq!(server.sandbox.json("1/summary.json")["target"]["server"], "inferlab");
-    assert!(server.sandbox.json("2/summary.json")["cases"][1]["metrics"]["itl_ms"]["p50"].is_f64());
-    server.holds_nothing();
+    assert_eq!(server.sandbox.summary("http")["target"]["server"], "inferlab");
+    assert!(server.sandbox.summary("grpc")["cases"][1]["metrics"]["itl_ms"]["p50"].is_f64());
+    server.wait_until_idle();
 }
 
 #[test]
-fn a_grammar_goes_over_http_and_is_refused_over_grpc() {
-    let (server, [_, http, grpc]) = serving(&[]);
+fn a_grammar_is_sent_over_http_and_rejected_over_grpc() {
+    let server = start_server(&[]);
+    let http = http_target(&server);
+    let grpc = grpc_target(&server);
+    let grammar = "request.grammar=one.kbnf";
     server.sandbox.write("one.kbnf", "start ::= 'x';");
-    server.sandbox.run_spec("out", &[&http, "request.grammar=one.kbnf"]).exits(0);
-    assert!(outputs(&server, "out").iter().all(|output| output[0] == crate::support::sha256("x")));
-    server.sandbox.run_spec("no", &[&grpc, "request.grammar=one.kbnf"]).refuses(2, &["no such field"]);
+    server.sandbox.run_spec("out", &[&http, grammar]).assert_exit_code(SUCCESS);
+    assert!(recorded_outputs(&server, "out").iter().all(|output| output.sha256 == sha256("x")));
+    server.sandbox.run_spec("no", &[&grpc, grammar]).assert_error(BAD_INPUT, &["no such field"]);
     server
         .sandbox
-        .run_spec("no", &[&http, "target.server=vllm", "request.grammar=one.kbnf"])
-        .refuses(2, &["`request.grammar`"]);
+        .run_spec("no", &[&http, "target.server=vllm", grammar])
+        .assert_error(BAD_INPUT, &["`request.grammar`"]);
 }
 
 #[test]
 fn the_router_fails_only_the_requests_at_fault_and_leaves_nothing_behind() {
-    let (server, [_, _, grpc]) = serving(&["--max-context=80"]);
-    server.sandbox.run_spec("long", &[&grpc, "load={concurrency: 8, requests: 24}"]).exits(1);
-    for record in server.sandbox.lines("long/records.jsonl") {
-        let fits =
-            ["input_tokens", "output_tokens"].map(|key| record["asked"][key].as_u64().unwrap()).iter().sum::<u64>()
-                <= 80;
-        assert_eq!(record["outcome"] == "ok", fits, "{record}");
+    let server = start_server(&["--max-context=80"]);
+    server
+        .sandbox
+        .run_spec("long", &[&grpc_target(&server), "load={concurrency: 8, requests: 24}"])
+        .assert_exit_code(FAILED);
+    for record in server.sandbox.records("long") {
+        let input_tokens = record["asked"]["input_tokens"].as_u64().unwrap();
+        let output_tokens = record["asked"]["output_tokens"].as_u64().unwrap();
+        let fits_context = input_tokens + output_tokens <= 80;
+        assert_eq!(record["outcome"] == "ok", fits_context, "{record}");
     }
-    server.holds_nothing();
+    server.wait_until_idle();
 }
 
 #[test]
-fn a_shard_that_wants_a_key_or_is_gone_stops_the_run() {
-    let (mut server, [_, _, grpc]) = serving(&["--api-key-env=KEY"]);
-    server.sandbox.run_spec("out", &[&grpc]).refuses(3, &["Unauthenticated", "api_key_env"]);
-    server.sandbox.run_spec("out", &[&grpc, "target.api_key_env=KEY"]).exits(0);
+fn a_grpc_server_that_needs_a_key_or_is_gone_stops_the_run() {
+    let mut server = start_server(&["--api-key-env=KEY"]);
+    let grpc = grpc_target(&server);
+    server.sandbox.run_spec("out", &[&grpc]).assert_error(CANNOT_RUN, &["Unauthenticated", "api_key_env"]);
+    server.sandbox.run_spec("out", &[&grpc, "target.api_key_env=KEY"]).assert_exit_code(SUCCESS);
     server.process.kill().unwrap();
     server.process.wait().unwrap();
-    server.sandbox.run_spec("gone", &[&grpc]).refuses(3, &["Health on"]);
+    server.sandbox.run_spec("gone", &[&grpc]).assert_error(CANNOT_RUN, &["Health on"]);
 }

@@ -1,12 +1,13 @@
-//! Tells an RWKV model's version and sizes from its tensors.
-//!
-//! Models are read in Ai00's layout. A training checkpoint has other names for a few tensors, and the
-//! last two axes of its low-rank matrices and states the other way round.
+//! Detects an RWKV model's version and sizes from its tensors, because the model has no config file.
 
+use super::layout::normalize_layout;
 use crate::{
-    engine::{architectures::config::LARGEST_DIMENSION, weights::Checkpoint},
+    engine::{architectures::config::MAX_DIMENSION, weights::Checkpoint},
     error::{Error, Result},
 };
+
+/// RWKV-6's token shift has this many outputs, whose low-rank MLPs are stacked in one pair of tensors.
+pub(super) const V6_SHIFT_OUTPUTS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(crate) enum Version {
@@ -16,91 +17,122 @@ pub(crate) enum Version {
     V7,
 }
 
+/// An RWKV model's version and sizes.
 #[derive(Clone, Copy)]
 pub(crate) struct RwkvShape {
     pub version: Version,
     pub layers: usize,
-    pub width: usize,
-    /// Of the channel mix.
-    pub inner: usize,
-    pub vocabulary: usize,
-    /// 1 in RWKV-4, which has no heads.
+    pub hidden_size: usize,
+    /// The channel mix expands to this size.
+    pub intermediate_size: usize,
+    pub vocab_size: usize,
+    /// RWKV-4 has no heads, so its head size is 1.
     pub head_size: usize,
     pub ranks: Ranks,
 }
 
-/// The ranks of the low-rank projections. Those that a version lacks are zero.
+/// The ranks of the low-rank MLPs. A rank is zero if the version lacks that MLP.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Ranks {
     pub mix: usize,
     pub decay: usize,
-    pub rate: usize,
+    pub learning_rate: usize,
     pub value: usize,
     pub gate: usize,
 }
 
-pub(crate) fn is_rwkv(checkpoint: &Checkpoint) -> bool {
-    checkpoint.names().any(|name| name.starts_with("blocks.") && name.contains(".att."))
-}
-
-/// Brings a model, an adapter or a state into Ai00's layout.
-pub(crate) fn normalize(checkpoint: &mut Checkpoint) -> Result<()> {
-    // A rank is below the width, so the longer axis of `w1` comes first in training.
-    let is_tall = |name: &str| checkpoint.tensor(name).is_ok_and(|w1| w1.shape.first() > w1.shape.last());
-    let is_from_training = checkpoint.is_pickled
-        || checkpoint.names().any(|name| {
-            name.contains("time_maa") || name.contains("time_faaaa") || (name.ends_with(".att.w1") && is_tall(name))
-        });
-    if !is_from_training {
-        return Ok(());
-    }
-    checkpoint.rename(|name| name.replace("time_faaaa", "time_first").replace("time_maa", "time_mix"));
-    let endings = ["w1", "w2", "a1", "a2", "g1", "g2", "v1", "v2", "time_state"];
-    let swapped = checkpoint.names().filter(|name| endings.iter().any(|ending| name.ends_with(ending)));
-    for name in swapped.map(String::from).collect::<Vec<_>>() {
-        checkpoint.set(&name, checkpoint.tensor(&name)?.transposed()?);
-    }
-    Ok(())
-}
-
 impl RwkvShape {
+    /// Normalizes the checkpoint's layout, and then reads its shape.
     pub fn detect(checkpoint: &mut Checkpoint) -> Result<Self> {
-        checkpoint.advice =
+        checkpoint.mismatch_fix =
             "use a whole RWKV model of version 4, 5.2, 6 or 7; an adapter goes under `lora`, and a state under `state`";
-        normalize(checkpoint)?;
-        let matrix = |name: &str| match checkpoint.tensor(name)?.shape[..] {
-            [rows, columns] if rows.max(columns) <= LARGEST_DIMENSION => Ok((rows, columns)),
-            ref other => Err(checkpoint.wrong(name, format!("has shape {other:?}, but must be a matrix"))),
-        };
-        let ((vocabulary, width), blocks) = (matrix("emb.weight")?, checkpoint.root().at("blocks"));
-        let layers = (1..).find(|&layer| !blocks.at(layer).has("ln1.weight")).expect("the tensors are finite");
-        let has = |name: &str| blocks.at("0.att").has(name);
-        // The last layer has every tensor, where the first may lack some.
-        let of_layer = |name: &str| matrix(&format!("blocks.{}.{name}", layers - 1));
-        let rank = |name: &str| of_layer(&format!("att.{name}")).map(|(rank, _)| rank);
-        let (version, ranks) = if has("r_k") {
-            let value = if layers > 1 { rank("v1")? } else { 0 };
-            (Version::V7, Ranks { mix: 0, decay: rank("w1")?, rate: rank("a1")?, value, gate: rank("g1")? })
-        } else if has("time_mix_x") {
-            (
-                Version::V6,
-                Ranks { mix: rank("time_mix_w1")?.div_ceil(5), decay: rank("time_decay_w1")?, ..Ranks::default() },
-            )
-        } else if !has("ln_x.weight") {
-            (Version::V4, Ranks::default())
-        } else if has("gate.weight") && of_layer("att.time_decay").is_ok_and(|(heads, size)| heads * size == width) {
-            (Version::V5, Ranks::default())
-        } else {
-            let cause = format!("{} is RWKV 5.0 or 5.1, which is not supported", checkpoint.name);
-            return Err(Error::input(cause).fix(checkpoint.advice));
-        };
-        let by_head = if version == Version::V7 { "att.r_k" } else { "att.time_first" };
-        let (heads, head_size) = if version == Version::V4 { (width, 1) } else { of_layer(by_head)? };
-        if heads * head_size != width {
-            return Err(
-                checkpoint.wrong(by_head, format!("has {heads} heads of {head_size}, but the width is {width}"))
-            );
+        normalize_layout(checkpoint)?;
+
+        let [vocab_size, hidden_size] = matrix_shape(checkpoint, "emb.weight")?;
+        let mut layers = 1;
+        while checkpoint.has_tensor(&format!("blocks.{layers}.ln1.weight")) {
+            layers += 1;
         }
-        Ok(Self { version, layers, width, inner: of_layer("ffn.key.weight")?.0, vocabulary, head_size, ranks })
+        let detector = ShapeDetector { checkpoint, layers, hidden_size };
+        let version = detector.version()?;
+        let ranks = detector.ranks(version)?;
+        let head_size = detector.head_size(version)?;
+        let [intermediate_size, _] = detector.block_matrix_shape("ffn.key.weight")?;
+        Ok(Self { version, layers, hidden_size, intermediate_size, vocab_size, head_size, ranks })
+    }
+
+    pub(super) fn heads(&self) -> usize {
+        self.hidden_size / self.head_size
+    }
+}
+
+struct ShapeDetector<'a> {
+    checkpoint: &'a Checkpoint,
+    layers: usize,
+    hidden_size: usize,
+}
+
+impl ShapeDetector<'_> {
+    fn version(&self) -> Result<Version> {
+        let has_tensor = |name: &str| self.checkpoint.has_tensor(&format!("blocks.0.att.{name}"));
+        let has_decay_per_channel =
+            || self.block_matrix_shape("att.time_decay").is_ok_and(|[heads, size]| heads * size == self.hidden_size);
+        if has_tensor("r_k") {
+            Ok(Version::V7)
+        } else if has_tensor("time_mix_x") {
+            Ok(Version::V6)
+        } else if !has_tensor("ln_x.weight") {
+            Ok(Version::V4)
+        } else if has_tensor("gate.weight") && has_decay_per_channel() {
+            Ok(Version::V5)
+        } else {
+            let cause = format!("{} is RWKV 5.0 or 5.1, which is not supported", self.checkpoint.name);
+            Err(Error::input(cause).fix(self.checkpoint.mismatch_fix))
+        }
+    }
+
+    fn ranks(&self, version: Version) -> Result<Ranks> {
+        let rank = |name: &str| self.block_matrix_shape(name).map(|[rows, _]| rows);
+        Ok(match version {
+            Version::V4 | Version::V5 => Ranks::default(),
+            Version::V6 => Ranks {
+                mix: rank("att.time_mix_w1")?.div_ceil(V6_SHIFT_OUTPUTS),
+                decay: rank("att.time_decay_w1")?,
+                ..Ranks::default()
+            },
+            Version::V7 => Ranks {
+                mix: 0,
+                value: if self.layers > 1 { rank("att.v1")? } else { 0 },
+                decay: rank("att.w1")?,
+                learning_rate: rank("att.a1")?,
+                gate: rank("att.g1")?,
+            },
+        })
+    }
+
+    fn head_size(&self, version: Version) -> Result<usize> {
+        let per_head_tensor = match version {
+            Version::V4 => return Ok(1),
+            Version::V5 | Version::V6 => "att.time_first",
+            Version::V7 => "att.r_k",
+        };
+        let [heads, head_size] = self.block_matrix_shape(per_head_tensor)?;
+        if heads * head_size != self.hidden_size {
+            let cause = format!("has {heads} heads of {head_size}, but the width is {}", self.hidden_size);
+            return Err(self.checkpoint.tensor_error(per_head_tensor, cause));
+        }
+        Ok(head_size)
+    }
+
+    /// Returns the shape of a matrix in the last block, which has every tensor, whereas the first may lack some.
+    fn block_matrix_shape(&self, name: &str) -> Result<[usize; 2]> {
+        matrix_shape(self.checkpoint, &format!("blocks.{}.{name}", self.layers - 1))
+    }
+}
+
+fn matrix_shape(checkpoint: &Checkpoint, name: &str) -> Result<[usize; 2]> {
+    match checkpoint.tensor(name)?.shape[..] {
+        [rows, columns] if rows.max(columns) <= MAX_DIMENSION => Ok([rows, columns]),
+        ref other => Err(checkpoint.tensor_error(name, format!("has shape {other:?}, but must be a matrix"))),
     }
 }

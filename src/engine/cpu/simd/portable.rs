@@ -1,25 +1,26 @@
-//! Plain arrays, for any CPU. The compiler vectorizes what it can.
+//! Implements `Simd` with plain arrays, for any CPU. The compiler vectorizes what it can.
 
 use std::array::from_fn;
 
-use super::{Simd, intrinsics};
+use super::vector::{Simd, intrinsics};
 use crate::engine::weights::NF4_LEVELS;
 
+/// Four floats in an array.
 #[derive(Clone, Copy)]
 pub(super) struct Portable([f32; 4]);
 
 impl Portable {
+    /// Combines two vectors lane by lane.
     #[inline(always)]
-    fn zip(self, other: Self, combine: impl Fn(f32, f32) -> f32) -> Self {
+    fn zip_with(self, other: Self, combine: impl Fn(f32, f32) -> f32) -> Self {
         Self(from_fn(|lane| combine(self.0[lane], other.0[lane])))
     }
 }
 
-// Only the methods that take a pointer are unsafe here.
-#[allow(unused_unsafe)]
+#[allow(unused_unsafe, reason = "only the methods that take a pointer do anything unsafe here")]
 impl Simd for Portable {
     const LANES: usize = 4;
-    const TILE: usize = 4;
+    const MAX_TILE_ROWS: usize = 4;
 
     intrinsics! {
         fn splat(value: f32) -> Self = Self([value; 4]);
@@ -36,14 +37,14 @@ impl Simd for Portable {
             from_fn(|vector| Self(words.map(|word| level(word >> (4 * vector)))))
         };
         fn store(self, to: *mut f32) = to.cast::<[f32; 4]>().write_unaligned(self.0);
-        fn add(self, other: Self) -> Self = self.zip(other, |a, b| a + b);
-        fn mul(self, other: Self) -> Self = self.zip(other, |a, b| a * b);
-        fn div(self, other: Self) -> Self = self.zip(other, |a, b| a / b);
-        fn max(self, other: Self) -> Self = self.zip(other, |a, b| if a > b { a } else { b });
-        fn min(self, other: Self) -> Self = self.zip(other, |a, b| if a < b { a } else { b });
-        fn mul_add(self, by: Self, plus: Self) -> Self = self.mul(by).add(plus);
+        fn add(self, other: Self) -> Self = self.zip_with(other, |a, b| a + b);
+        fn mul(self, other: Self) -> Self = self.zip_with(other, |a, b| a * b);
+        fn div(self, other: Self) -> Self = self.zip_with(other, |a, b| a / b);
+        fn max(self, other: Self) -> Self = self.zip_with(other, |a, b| if a > b { a } else { b });
+        fn min(self, other: Self) -> Self = self.zip_with(other, |a, b| if a < b { a } else { b });
+        fn mul_add(self, factor: Self, addend: Self) -> Self = self.mul(factor).add(addend);
         fn shift_to_exponent(self) -> Self = Self(self.0.map(|lane| f32::from_bits(lane.to_bits() << 23)));
         fn sum(self) -> f32 = self.0.iter().sum();
-        fn largest(self) -> f32 = self.0.into_iter().fold(f32::NEG_INFINITY, f32::max);
+        fn max_lane(self) -> f32 = self.0.into_iter().fold(f32::NEG_INFINITY, f32::max);
     }
 }

@@ -1,90 +1,175 @@
-//! The three regimes of a matmul.
+//! Lowers a matmul to one kernel for each range of row counts: streamed kernels for a few rows, a tiled one for many.
 
-use minijinja::{context, value::merge_maps};
+use std::ops::RangeInclusive;
 
-use super::{Lowering, literal};
+use minijinja::{Value, context, value::merge_maps};
+
+use super::{
+    fusion::{MAX_STREAMED_ROWS, fusable_norm},
+    lowering::Lowering,
+};
 use crate::engine::{
     gpu::{
-        kernel::{Binding, DispatchGrid, GpuKernel, shader, value},
-        weights::{PanelLayout, WeightChunk},
+        binding::{Binding, ElementType},
+        compiler::GpuKernel,
+        dispatch::DispatchGrid,
+        panel_layout::PanelLayout,
+        shader::{Shader, float_literal, template_value},
+        tensor::GpuTensor,
+        tuning::{MatmulTile, MatmulWork},
+        weights::MatrixPart,
     },
-    program::{DECAY_BOUND, Epilogue, Matmul},
+    program::{DECAY_BOUND, Matmul, Norm, Rows},
     weights::NF4_LEVELS,
 };
 
-/// The most tokens that one read of the weights serves without staging them.
-pub(super) const FEW: usize = 8;
+/// The row counts that have a streamed kernel of their own. Each kernel computes as many rows as its range ends at.
+const SMALL_ROW_COUNTS: [RangeInclusive<usize>; 4] = [1..=1, 2..=2, 3..=4, 5..=MAX_STREAMED_ROWS];
+const LARGE_ROW_COUNTS: RangeInclusive<usize> = MAX_STREAMED_ROWS + 1..=usize::MAX;
+/// Under split-K, each thread should have about this many chunks, or summing across threads outweighs the work.
+const SPLIT_K_CHUNKS_PER_THREAD: usize = 4;
+const MIN_SPLIT_K_THREADS: usize = 32;
 
 impl<'a> Lowering<'a> {
-    pub(super) fn matmul(&self, op: &Matmul, index: usize) -> Vec<GpuKernel<'a>> {
-        self.weights[index].parts.iter().flat_map(|part| self.regimes(op, index, part)).collect()
+    pub(super) fn lower_matmul(&self, op: &Matmul, op_index: usize) -> Vec<GpuKernel<'a>> {
+        let fused_norm = self.fused_norm_before(op_index);
+        let mut kernels = Vec::new();
+        for part in &self.weights[op_index].matrix_parts {
+            let builder = MatmulKernelBuilder {
+                lowering: self,
+                op,
+                part,
+                layout: PanelLayout::new(&op.weight, self.tuning.matmul_work),
+                rows: self.program.buffers[op.output].rows,
+            };
+            for row_counts in SMALL_ROW_COUNTS {
+                kernels.push(builder.streamed_kernel(row_counts, fused_norm));
+            }
+            kernels.push(match self.tuning.matmul_tile {
+                Some(tile) => builder.tiled_kernel(tile),
+                None => builder.streamed_kernel(LARGE_ROW_COUNTS, None),
+            });
+        }
+        kernels
     }
 
-    fn regimes(&self, op: &Matmul, index: usize, part: &'a WeightChunk) -> Vec<GpuKernel<'a>> {
-        let (tuning, rows, panels) = (self.tuning, self.program.buffers[op.output].rows, part.panels.len());
-        let layout = PanelLayout::new(op, tuning.splits_depth);
-        let mut shared = vec![
-            self.quads("output", op.output).written(),
-            Binding::new("weights", &part.weights, "vec4<u32>", layout.length).streamed(),
-        ];
-        shared.extend(part.bias.as_ref().map(|bias| Binding::new("bias", bias, "vec4<f32>", 0)));
-        shared.extend(if let Epilogue::AddGated(gate) = op.epilogue { Some(self.quads("gate", gate)) } else { None });
-        let constants = context! {
-            rows => value(&rows), panels, first_panel => part.panels.start, format => op.weight.format().name(),
-            epilogue => value(&op.epilogue), biased => part.bias.is_some(), levels => value(&NF4_LEVELS),
-            decay_bound => literal(DECAY_BOUND), ..value(&layout)
-        };
-        let plain = [&shared[..], &[self.quads("input", op.input).streamed()]].concat();
+    fn fused_norm_before(&self, matmul_index: usize) -> Option<FusedNorm<'a>> {
+        let norm_index = matmul_index.checked_sub(1)?;
+        let op = fusable_norm(self.program, norm_index)?;
+        Some(FusedNorm { op, weight: self.weight_vectors(norm_index) })
+    }
+}
 
-        let streamed = |tokens: usize, counts, fuses: bool| {
-            let norm = index
-                .checked_sub(1)
-                .and_then(|before| self.fusable(before).zip(self.weights[before].vectors.as_ref()))
-                .filter(|_| fuses);
-            let most = if tokens == 1 { tuning.one_threads } else { tuning.few_threads };
-            // Each thread should have a few chunks, or summing across threads outweighs the work.
-            let threads =
-                if tuning.splits_depth { (layout.chunks / 4).next_power_of_two().max(32).min(most) } else { most };
-            let columns = if tuning.splits_depth { panels } else { panels.div_ceil(threads) };
-            GpuKernel {
-                shader: shader!("matmul_streamed", after "matmul"),
-                threads,
-                constants: context! {
-                    tokens, splits => tuning.splits_depth, depth => op.weight.columns(),
-                    epsilon => norm.map(|(norm, _)| literal(norm.epsilon)), picks => norm.is_some_and(|(norm, _)| self.picks(norm)),
-                    ..constants.clone()
-                },
-                bindings: match norm {
-                    Some((norm, gains)) => [
-                        &shared[..],
-                        &[self.quads("input", norm.input).streamed(), Binding::quads("gains", gains).streamed()],
-                    ]
-                    .concat(),
-                    None => plain.clone(),
-                },
-                grid: DispatchGrid { rows_a_group: tokens, counts, ..DispatchGrid::each(Some(rows), columns) },
-            }
-        };
-        let many = match tuning.many {
-            None => streamed(FEW, FEW + 1..=usize::MAX, false),
-            Some(tile) => GpuKernel {
-                shader: shader!("matmul_tiled", after "matmul"),
-                threads: tile.across * tile.down,
-                constants: merge_maps([value(&tile), constants.clone()]),
-                bindings: plain.clone(),
-                grid: DispatchGrid {
-                    rows_a_group: tile.down * tile.tokens,
-                    counts: FEW + 1..=usize::MAX,
-                    ..DispatchGrid::each(Some(rows), panels.div_ceil(tile.across))
-                },
+/// An RMS norm that a streamed kernel applies to its input.
+#[derive(Clone, Copy)]
+struct FusedNorm<'a> {
+    op: &'a Norm,
+    weight: &'a GpuTensor,
+}
+
+/// Makes the kernels for one part of a matmul's weight.
+struct MatmulKernelBuilder<'a, 'b> {
+    lowering: &'b Lowering<'a>,
+    op: &'b Matmul,
+    part: &'a MatrixPart,
+    layout: PanelLayout,
+    rows: Rows,
+}
+
+impl<'a> MatmulKernelBuilder<'a, '_> {
+    fn streamed_kernel(&self, row_counts: RangeInclusive<usize>, fused_norm: Option<FusedNorm<'a>>) -> GpuKernel<'a> {
+        let tokens = MAX_STREAMED_ROWS.min(*row_counts.end());
+        let threads = self.streamed_threads(tokens);
+        let is_split_k = self.lowering.tuning.matmul_work == MatmulWork::SplitK;
+        let panels_per_workgroup = if is_split_k { 1 } else { threads };
+        let workgroups = self.part.panels.len().div_ceil(panels_per_workgroup);
+
+        let mut bindings = self.common_bindings();
+        if let Some(norm) = fused_norm {
+            bindings.push(self.lowering.bind_vec4s("input", norm.op.input).streamed());
+            bindings.push(Binding::vec4s("norm_weight", norm.weight).streamed());
+        } else {
+            bindings.push(self.lowering.bind_vec4s("input", self.op.input).streamed());
+        }
+
+        GpuKernel {
+            shader: Shader::MATMUL_STREAMED,
+            threads,
+            constants: context! {
+                tokens,
+                is_split_k,
+                input_width => self.op.weight.columns(),
+                norm_epsilon => fused_norm.map(|norm| float_literal(norm.op.epsilon)),
+                is_gathering => fused_norm.is_some_and(|norm| self.lowering.is_gathering(norm.op)),
+                ..self.common_constants()
             },
-        };
-        vec![
-            streamed(1, 1..=1, true),
-            streamed(2, 2..=2, true),
-            streamed(4, 3..=4, true),
-            streamed(FEW, 5..=FEW, true),
-            many,
-        ]
+            bindings,
+            grid: DispatchGrid {
+                rows_per_workgroup: tokens,
+                row_counts,
+                ..DispatchGrid::per_row(self.rows.into(), workgroups)
+            },
+        }
+    }
+
+    /// Returns the workgroup size of the streamed kernel for so many tokens.
+    fn streamed_threads(&self, tokens: usize) -> usize {
+        let tuning = self.lowering.tuning;
+        let max_threads = if tokens == 1 { tuning.single_token_threads } else { tuning.multi_token_threads };
+        match tuning.matmul_work {
+            MatmulWork::PanelPerThread => max_threads,
+            MatmulWork::SplitK => {
+                let useful_threads = (self.layout.chunks / SPLIT_K_CHUNKS_PER_THREAD).next_power_of_two();
+                useful_threads.max(MIN_SPLIT_K_THREADS).min(max_threads)
+            }
+        }
+    }
+
+    fn tiled_kernel(&self, tile: MatmulTile) -> GpuKernel<'a> {
+        let mut bindings = self.common_bindings();
+        bindings.push(self.lowering.bind_vec4s("input", self.op.input).streamed());
+        let workgroups = self.part.panels.len().div_ceil(tile.tile_panels);
+        GpuKernel {
+            shader: Shader::MATMUL_TILED,
+            threads: tile.tile_panels * tile.threads_per_panel,
+            constants: merge_maps([template_value(&tile), self.common_constants()]),
+            bindings,
+            grid: DispatchGrid {
+                rows_per_workgroup: tile.threads_per_panel * tile.tokens_per_thread,
+                row_counts: LARGE_ROW_COUNTS,
+                ..DispatchGrid::per_row(self.rows.into(), workgroups)
+            },
+        }
+    }
+
+    /// Returns the buffers that `shaders/matmul.wgsl` uses.
+    fn common_bindings(&self) -> Vec<Binding<'a>> {
+        let weights = Binding::array("weights", &self.part.weights, ElementType::Vec4U32);
+        let mut bindings = vec![
+            self.lowering.bind_vec4s("output", self.op.output).writable(),
+            weights.with_stride(self.layout.panel_lines).streamed(),
+        ];
+        if let Some(bias) = &self.part.bias {
+            bindings.push(Binding::array("bias", bias, ElementType::Vec4F32));
+        }
+        if let Some(gate) = self.op.gate() {
+            bindings.push(self.lowering.bind_vec4s("gate", gate));
+        }
+        bindings
+    }
+
+    /// Returns the constants that `shaders/matmul.wgsl` uses.
+    fn common_constants(&self) -> Value {
+        context! {
+            rows => template_value(&self.rows),
+            panels => self.part.panels.len(),
+            first_panel => self.part.panels.start,
+            format => self.op.weight.format().name(),
+            epilogue => template_value(&self.op.epilogue),
+            has_bias => self.part.bias.is_some(),
+            nf4_levels => template_value(&NF4_LEVELS),
+            decay_bound => float_literal(DECAY_BOUND),
+            ..template_value(&self.layout)
+        }
     }
 }

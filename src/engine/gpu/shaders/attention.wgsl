@@ -1,101 +1,116 @@
-// Causal attention with an online softmax: a workgroup for each token and head.
+// This kernel computes causal attention with an online softmax. It has a workgroup for each token and query head.
 //
-// The keys pass in blocks of one a thread. First each thread scores its key. Then the threads form
-// TEAMS teams, one thread for each quad of the head, and each team folds its share of the block into
-// a running softmax of its own. The teams are merged once, at the end.
+// The keys are taken in blocks that have one key for each thread. First each thread scores its key. Then the threads
+// form teams, with one thread for each `vec4` of the head, and each team adds its part of the block to an online
+// softmax of its own. The teams are merged once, at the end.
 //
-// A few tokens cannot fill a GPU. With `splits`, several workgroups take turns at the blocks of one
-// token and head, and leave their running softmax for `attention_merge`.
+// A few tokens cannot fill a GPU. With `is_split`, several workgroups take turns at the blocks of one token and head,
+// and leave the state of their softmax for `attention_merge.wgsl`.
 
-{% set head = heads.size // 4 %}
-const HEAD = {{ head }}u;
+{% set head_vec4s = heads.size // 4 %}
+const HEAD_VEC4S = {{ head_vec4s }}u;
+const KV_VEC4S = {{ heads.kv }}u * HEAD_VEC4S;
 const TEAMS = {{ teams }}u;
-const KEYS = {{ heads.kv }}u * HEAD;
-const PAGE = {{ page }}u;
-// Stands in for minus infinity, which WGSL does not promise.
-const NOTHING = -1e30;
+const PAGE_SIZE = {{ page_size }}u;
+// This score stands in for minus infinity, which WGSL does not guarantee.
+const MASKED_SCORE = -1e30;
 
-var<workgroup> query: array<vec4<f32>, HEAD>;
+var<workgroup> query: array<vec4<f32>, HEAD_VEC4S>;
 var<workgroup> scores: array<f32, THREADS>;
-var<workgroup> places: array<u32, THREADS>;
-var<workgroup> team_mixed: array<vec4<f32>, THREADS>;
-// (best score, sum of weights)
-var<workgroup> team_scale: array<vec2<f32>, TEAMS>;
+// Each entry is the index in the cache at which a key of the block starts. Its value starts at the same index.
+var<workgroup> cache_indices: array<u32, THREADS>;
+var<workgroup> team_weighted_values: array<vec4<f32>, THREADS>;
+// Each entry is a team's (largest score, sum of weights).
+var<workgroup> team_softmax: array<vec2<f32>, TEAMS>;
 
-{{ entry() }}
-    let token = group.y;
-    if token >= work.tokens {
+{{ begin_main() }}
+    let token = workgroup_id.y;
+    if token >= step_data.tokens {
         return;
     }
-    let last = position_of(token);
-    let pages = pages_of(token);
-    let kv_head = group.x / {{ heads.query // heads.kv }}u;
-    let team = thread / HEAD;
-    let quad = thread % HEAD;
+    let head = workgroup_id.x;
+    let split = workgroup_id.z;
+    let last_position = position_of(token);
+    let page_table = page_table_offset_of(token);
+    let kv_head = head / {{ heads.query // heads.kv }}u;
+    let team = thread / HEAD_VEC4S;
+    let column = thread % HEAD_VEC4S;
     if team == 0u {
-        query[quad] = load_queries(token * QUERIES_ROW + group.x * HEAD + quad) * inverseSqrt({{ heads.size }}.0);
+        let score_scale = inverseSqrt({{ heads.size }}.0);
+        query[column] = load_queries(token * QUERIES_STRIDE + head * HEAD_VEC4S + column) * score_scale;
     }
     workgroupBarrier();
 
-    var best = NOTHING;
-    var total = 0.0;
-    var mixed = vec4(0.0);
-    let start = {{ "last - min(last, " ~ (window - 1) ~ "u)" if window else "0u" }};
-    for (var first = start + group.z * THREADS; first <= last; first += THREADS{{ " * work.splits" if splits }}) {
-        // A thread past the end reads the last key again, never what another request left behind.
-        let key = min(first + thread, last);
-        let place = (work.words[pages + key / PAGE] * PAGE + key % PAGE) * KEYS + kv_head * HEAD;
-        var product = vec4(0.0);
-{% for q in range(head) %}
-        product = fma(query[{{ q }}], load_keys(place + {{ q }}u), product);
+    var max_score = MASKED_SCORE;
+    var weight_sum = 0.0;
+    var weighted_values = vec4(0.0);
+{% if window %}
+    let first_position = last_position - min(last_position, {{ window - 1 }}u);
+{% else %}
+    let first_position = 0u;
+{% endif %}
+    let block_step = THREADS{{ " * step_data.kv_splits" if is_split }};
+    for (var block_start = first_position + split * THREADS; block_start <= last_position; block_start += block_step) {
+        // A thread past the end reads the last key again, and never what another request left behind.
+        let position = min(block_start + thread, last_position);
+        let cache_slot = step_data.words[page_table + position / PAGE_SIZE] * PAGE_SIZE + position % PAGE_SIZE;
+        let cache_index = cache_slot * KV_VEC4S + kv_head * HEAD_VEC4S;
+        var products = vec4(0.0);
+{% for i in range(head_vec4s) %}
+        products = fma(query[{{ i }}], load_keys(cache_index + {{ i }}u), products);
 {% endfor %}
-        scores[thread] = select(NOTHING, dot(product, vec4(1.0)), first + thread <= last);
-        places[thread] = place;
+        scores[thread] = select(MASKED_SCORE, dot(products, vec4(1.0)), block_start + thread <= last_position);
+        cache_indices[thread] = cache_index;
         workgroupBarrier();
 
-        // The team's first key is real here, so `highest` is a real score and the others' weights are zero.
-        if first + team * HEAD <= last {
-            var highest = best;
-{% for k in range(head) %}
-            let score{{ k }} = scores[team * HEAD + {{ k }}u];
-            highest = max(highest, score{{ k }});
+        // In this branch the team's first key is not masked, so `new_max` is a real score and masked keys weigh zero.
+        let team_start = team * HEAD_VEC4S;
+        if block_start + team_start <= last_position {
+            var new_max = max_score;
+{% for k in range(head_vec4s) %}
+            let score{{ k }} = scores[team_start + {{ k }}u];
+            new_max = max(new_max, score{{ k }});
 {% endfor %}
-            let kept = exp(best - highest);
-            best = highest;
-            total *= kept;
-            mixed *= kept;
-{% for k in range(head) %}
-            let weight{{ k }} = exp(score{{ k }} - best);
-            total += weight{{ k }};
-            mixed = fma(vec4(weight{{ k }}), load_values(places[team * HEAD + {{ k }}u] + quad), mixed);
+            let rescale = exp(max_score - new_max);
+            max_score = new_max;
+            weight_sum *= rescale;
+            weighted_values *= rescale;
+{% for k in range(head_vec4s) %}
+            let weight{{ k }} = exp(score{{ k }} - max_score);
+            let value{{ k }} = load_values(cache_indices[team_start + {{ k }}u] + column);
+            weight_sum += weight{{ k }};
+            weighted_values = fma(vec4(weight{{ k }}), value{{ k }}, weighted_values);
 {% endfor %}
         }
         workgroupBarrier();
     }
 
-    team_mixed[thread] = mixed;
-    if quad == 0u {
-        team_scale[team] = vec2(best, total);
+    team_weighted_values[thread] = weighted_values;
+    if column == 0u {
+        team_softmax[team] = vec2(max_score, weight_sum);
     }
     workgroupBarrier();
+
+    // The first team merges the others into its own softmax, and writes the result.
     if team == 0u {
         for (var other = 1u; other < TEAMS; other++) {
-            let scale = team_scale[other];
-            let highest = max(best, scale.x);
-            let ours = exp(best - highest);
-            let theirs = exp(scale.x - highest);
-            best = highest;
-            total = total * ours + scale.y * theirs;
-            mixed = mixed * ours + team_mixed[other * HEAD + quad] * theirs;
+            let other_softmax = team_softmax[other];
+            let other_values = team_weighted_values[other * HEAD_VEC4S + column];
+            let new_max = max(max_score, other_softmax.x);
+            let rescale = exp(max_score - new_max);
+            let other_rescale = exp(other_softmax.x - new_max);
+            max_score = new_max;
+            weight_sum = weight_sum * rescale + other_softmax.y * other_rescale;
+            weighted_values = weighted_values * rescale + other_values * other_rescale;
         }
-{% if splits %}
-        let at = ((token * {{ heads.query }}u + group.x) * work.splits + group.z) * (HEAD + 1u);
-        output[at + quad] = mixed;
-        if quad == 0u {
-            output[at + HEAD] = vec4(best, total, 0.0, 0.0);
+{% if is_split %}
+        let result_start = ((token * {{ heads.query }}u + head) * step_data.kv_splits + split) * (HEAD_VEC4S + 1u);
+        output[result_start + column] = weighted_values;
+        if column == 0u {
+            output[result_start + HEAD_VEC4S] = vec4(max_score, weight_sum, 0.0, 0.0);
         }
 {% else %}
-        store_output(token * OUTPUT_ROW + group.x * HEAD + quad, mixed / total);
+        store_output(token * OUTPUT_STRIDE + head * HEAD_VEC4S + column, weighted_values / weight_sum);
 {% endif %}
     }
 }

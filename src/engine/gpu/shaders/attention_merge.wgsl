@@ -1,25 +1,31 @@
-// Joins the parts of a split attention: a thread for each quad. A part is a head's quads, and then (best score, sum of weights).
+// This kernel merges the partial results of a split attention, with a thread for each `vec4` of the output. A partial
+// result is a head's weighted values, and then one `vec4` that begins with (largest score, sum of weights).
 
-const HEAD = {{ heads.size // 4 }}u;
+const HEAD_VEC4S = {{ heads.size // 4 }}u;
+// This score stands in for minus infinity, which WGSL does not guarantee.
+const MASKED_SCORE = -1e30;
 
-{{ entry() }}
-    let token = group.y;
-    let column = group.x * THREADS + thread;
-    if token >= work.tokens || column >= {{ heads.query }}u * HEAD {
+{{ begin_main() }}
+    let token = workgroup_id.y;
+    let column = workgroup_id.x * THREADS + thread;
+    if token >= step_data.tokens || column >= {{ heads.query }}u * HEAD_VEC4S {
         return;
     }
-    var best = -1e30;
-    var total = 0.0;
-    var mixed = vec4(0.0);
-    for (var split = 0u; split < work.splits; split++) {
-        let at = ((token * {{ heads.query }}u + column / HEAD) * work.splits + split) * (HEAD + 1u);
-        let scale = parts[at + HEAD];
-        let highest = max(best, scale.x);
-        let ours = exp(best - highest);
-        let theirs = exp(scale.x - highest);
-        best = highest;
-        total = total * ours + scale.y * theirs;
-        mixed = mixed * ours + parts[at + column % HEAD] * theirs;
+    let head = column / HEAD_VEC4S;
+
+    var max_score = MASKED_SCORE;
+    var weight_sum = 0.0;
+    var weighted_values = vec4(0.0);
+    for (var split = 0u; split < step_data.kv_splits; split++) {
+        let result_start = ((token * {{ heads.query }}u + head) * step_data.kv_splits + split) * (HEAD_VEC4S + 1u);
+        let split_softmax = partial_results[result_start + HEAD_VEC4S];
+        let split_values = partial_results[result_start + column % HEAD_VEC4S];
+        let new_max = max(max_score, split_softmax.x);
+        let rescale = exp(max_score - new_max);
+        let split_rescale = exp(split_softmax.x - new_max);
+        max_score = new_max;
+        weight_sum = weight_sum * rescale + split_softmax.y * split_rescale;
+        weighted_values = weighted_values * rescale + split_values * split_rescale;
     }
-    store_output(token * OUTPUT_ROW + column, mixed / total);
+    store_output(token * OUTPUT_STRIDE + column, weighted_values / weight_sum);
 }

@@ -1,141 +1,163 @@
-// What every kernel shares. The shaders are Jinja templates: shapes become constants, and register
-// tiles are unrolled here, where no driver can decline to.
+// This file opens every kernel. It declares the step and the kernel's buffers, and has macros for the entry point and
+// for sums over a workgroup.
+//
+// The shaders are Jinja templates. Shapes become constants, and register tiles are unrolled in the template, so that
+// unrolling does not depend on the driver.
 
-// The layout is that of `upload.rs`.
+const THREADS = {{ threads }}u;
+
+// `upload.rs` writes this struct and describes its layout. The offsets are indices into `words`.
 struct Step {
     tokens: u32,
     sampled: u32,
     spans: u32,
-    candidates: u32,
-    splits: u32,
-    sampled_at: u32,
-    rotations_at: u32,
+    top_k: u32,
+    kv_splits: u32,
+    sampled_rows_offset: u32,
+    model_data_offset: u32,
     words: array<u32>,
 }
 
-@group(0) @binding(0) var<storage, read> work: Step;
+@group(0) @binding(0) var<storage, read> step_data: Step;
 
-fn sampled_row(row: u32) -> u32 { return work.words[work.sampled_at + row]; }
+// Returns the index of the token that a sampled row belongs to.
+fn sampled_token(row: u32) -> u32 { return step_data.words[step_data.sampled_rows_offset + row]; }
 
-// Of a transformer's token.
-fn position_of(token: u32) -> u32 { return work.words[3u * token]; }
-fn slot_of(token: u32) -> u32 { return work.words[3u * token + 1u]; }
-fn pages_of(token: u32) -> u32 { return work.words[3u * token + 2u]; }
+// These functions read the three words of a transformer's token.
+fn position_of(token: u32) -> u32 { return step_data.words[3u * token]; }
+fn cache_slot_of(token: u32) -> u32 { return step_data.words[3u * token + 1u]; }
+fn page_table_offset_of(token: u32) -> u32 { return step_data.words[3u * token + 2u]; }
 
-// Of a recurrent model's token: its span, and the slot in which the state after it is saved.
+// These functions read the words of a recurrent model's token. The snapshot slot receives the state after the token.
 const NO_SLOT = 0xffffffffu;
-fn span_of(token: u32) -> u32 { return work.words[3u * token]; }
-fn snapshot_of(token: u32) -> u32 { return work.words[3u * token + 1u]; }
+fn span_index_of(token: u32) -> u32 { return step_data.words[3u * token]; }
+fn snapshot_slot_of(token: u32) -> u32 { return step_data.words[3u * token + 1u]; }
 
-// A span's rows, the slot with the state before them, and the slot for the state after.
+// A span of a recurrent model reads its state from one slot, and leaves it in another or in the same one.
 struct Span {
-    first: u32,
-    end: u32,
-    before: u32,
-    after: u32,
+    first_token: u32,
+    end_token: u32,
+    from_slot: u32,
+    to_slot: u32,
 }
 
-fn span_at(index: u32) -> Span {
-    let at = work.rotations_at + 4u * index;
-    return Span(work.words[at], work.words[at + 1u], work.words[at + 2u], work.words[at + 3u]);
+fn read_span(index: u32) -> Span {
+    let offset = step_data.model_data_offset + 4u * index;
+    return Span(
+        step_data.words[offset],
+        step_data.words[offset + 1u],
+        step_data.words[offset + 2u],
+        step_data.words[offset + 3u],
+    );
 }
 
-// A buffer is rows of quads: four values, as floats or as halves packed in two words. Some kernels
-// see the same rows as single floats, as plain words, or in words of 64 bits.
-{% for one in bindings %}
-{% set name = one.name %}
-@group(0) @binding({{ loop.index }}) var<storage, {{ "read_write" if one.written else "read" }}> {{ name }}: array<{{ one.item }}>;
-const {{ name | upper }}_ROW = {{ one.stride }}u;
-{% if one.item == "u64" %}
-fn load_{{ name }}(at: u32) -> vec4<f32> {
-    let both = {{ name }}[at];
-    return vec4(unpack2x16float(u32(both)), unpack2x16float(u32(both >> 32u)));
+// Each binding gets a variable, and a constant with the number of elements in a row. A binding of vectors also gets
+// functions that load and store four values, whether the buffer holds them as f32, as packed f16 or in 64-bit words.
+// The binding called `vectors` has a row for each of the op's weight vectors, in the order of `Op::vectors`.
+{% for binding in bindings %}
+{% set name = binding.name %}
+{% set access = "read_write" if binding.is_writable else "read" %}
+@group(0) @binding({{ loop.index }}) var<storage, {{ access }}> {{ name }}: array<{{ binding.element_type }}>;
+const {{ name | upper }}_STRIDE = {{ binding.stride }}u;
+{% if binding.element_type == "u64" %}
+fn load_{{ name }}(index: u32) -> vec4<f32> {
+    let packed = {{ name }}[index];
+    return vec4(unpack2x16float(u32(packed)), unpack2x16float(u32(packed >> 32u)));
 }
-{% elif one.item == "vec2<u64>" %}
-fn words_of_{{ name }}(at: u32) -> vec4<u32> {
-    let pairs = {{ name }}[at];
-    return vec4(u32(pairs.x), u32(pairs.x >> 32u), u32(pairs.y), u32(pairs.y >> 32u));
+{% elif binding.element_type == "vec2<u64>" %}
+fn load_{{ name }}_words(index: u32) -> vec4<u32> {
+    let packed = {{ name }}[index];
+    return vec4(u32(packed.x), u32(packed.x >> 32u), u32(packed.y), u32(packed.y >> 32u));
 }
-fn load_{{ name }}(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(words_of_{{ name }}(at)); }
-{% elif one.item == "vec4<u32>" %}
-fn words_of_{{ name }}(at: u32) -> vec4<u32> { return {{ name }}[at]; }
-{% elif one.item == "vec2<u32>" %}
-fn load_{{ name }}(at: u32) -> vec4<f32> {
-    let words = {{ name }}[at];
-    return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
+fn load_{{ name }}(index: u32) -> vec4<f32> { return bitcast<vec4<f32>>(load_{{ name }}_words(index)); }
+{% elif binding.element_type == "vec4<u32>" %}
+fn load_{{ name }}_words(index: u32) -> vec4<u32> { return {{ name }}[index]; }
+{% elif binding.element_type == "vec2<u32>" %}
+fn load_{{ name }}(index: u32) -> vec4<f32> {
+    let packed = {{ name }}[index];
+    return vec4(unpack2x16float(packed.x), unpack2x16float(packed.y));
 }
-{% if one.written %}
-fn store_{{ name }}(at: u32, quad: vec4<f32>) { {{ name }}[at] = vec2(pack2x16float(quad.xy), pack2x16float(quad.zw)); }
+{% if binding.is_writable %}
+fn store_{{ name }}(index: u32, x: vec4<f32>) { {{ name }}[index] = vec2(pack2x16float(x.xy), pack2x16float(x.zw)); }
 {% endif %}
-{% elif one.item == "vec4<f32>" %}
-fn load_{{ name }}(at: u32) -> vec4<f32> { return {{ name }}[at]; }
-{% if one.written %}
-fn store_{{ name }}(at: u32, quad: vec4<f32>) { {{ name }}[at] = quad; }
+{% elif binding.element_type == "vec4<f32>" %}
+fn load_{{ name }}(index: u32) -> vec4<f32> { return {{ name }}[index]; }
+{% if binding.is_writable %}
+fn store_{{ name }}(index: u32, x: vec4<f32>) { {{ name }}[index] = x; }
 {% endif %}
 {% endif %}
 {% endfor %}
 
-// Sums over a workgroup of THREADS threads, a power of two. Every thread calls `share` for each of
-// `count` quads, and then `gather`. After that, `total` gives any of the sums to any thread.
-{% macro sums(count) %}
-{% if subgroups %}
-// Nothing is assumed of a subgroup's size, or of which threads are in it.
-var<workgroup> partial: array<array<vec4<f32>, THREADS>, {{ count }}>;
+// A reduction first combines the threads of each subgroup. Without subgroup operations, each thread counts as a
+// subgroup of its own.
+struct Subgroup {
+    // This is the thread's index within the subgroup.
+    lane: u32,
+    // This is the subgroup's index within the workgroup.
+    index: u32,
+    count: u32,
+}
 
-fn share(which: u32, quad: vec4<f32>, team: vec3<u32>) {
-    let sum = subgroupAdd(quad);
-    if team.x == 0u {
-        partial[which][team.y] = sum;
+// This macro declares `count` sums of a `vec4` over the workgroup, whose size must be a power of two. Every thread
+// calls `add_to_sum` once for each sum, and then `reduce_sums`. After that, any thread may call `read_sum`.
+{% macro workgroup_sums(count) %}
+// The array has room for subgroups of one thread, as nothing is assumed of their size or of which threads they have.
+var<workgroup> partial_sums: array<array<vec4<f32>, THREADS>, {{ count }}>;
+
+{% if use_subgroups %}
+fn add_to_sum(sum_index: u32, term: vec4<f32>, subgroup: Subgroup) {
+    let sum = subgroupAdd(term);
+    if subgroup.lane == 0u {
+        partial_sums[sum_index][subgroup.index] = sum;
     }
 }
 
-fn gather(team: vec3<u32>) { workgroupBarrier(); }
+fn reduce_sums(subgroup: Subgroup) { workgroupBarrier(); }
 
-fn total(which: u32, team: vec3<u32>) -> vec4<f32> {
-    var sum = partial[which][0];
-    for (var other = 1u; other < team.z; other++) {
-        sum += partial[which][other];
+fn read_sum(sum_index: u32, subgroup: Subgroup) -> vec4<f32> {
+    var sum = partial_sums[sum_index][0];
+    for (var other = 1u; other < subgroup.count; other++) {
+        sum += partial_sums[sum_index][other];
     }
     return sum;
 }
 {% else %}
-var<workgroup> partial: array<array<vec4<f32>, THREADS>, {{ count }}>;
+fn add_to_sum(sum_index: u32, term: vec4<f32>, subgroup: Subgroup) { partial_sums[sum_index][subgroup.index] = term; }
 
-fn share(which: u32, quad: vec4<f32>, team: vec3<u32>) { partial[which][team.y] = quad; }
-
-fn gather(team: vec3<u32>) {
+fn reduce_sums(subgroup: Subgroup) {
     workgroupBarrier();
-    for (var reach = THREADS / 2u; reach > 0u; reach /= 2u) {
-        if team.y < reach {
-{% for which in range(count) %}
-            partial[{{ which }}][team.y] += partial[{{ which }}][team.y + reach];
+    for (var stride = THREADS / 2u; stride > 0u; stride /= 2u) {
+        if subgroup.index < stride {
+{% for i in range(count) %}
+            partial_sums[{{ i }}][subgroup.index] += partial_sums[{{ i }}][subgroup.index + stride];
 {% endfor %}
         }
         workgroupBarrier();
     }
 }
 
-fn total(which: u32, team: vec3<u32>) -> vec4<f32> { return partial[which][0]; }
+fn read_sum(sum_index: u32, subgroup: Subgroup) -> vec4<f32> { return partial_sums[sum_index][0]; }
 {% endif %}
 {% endmacro %}
 
-// A kernel's first lines. With `sums`, it has `team`: its place in its subgroup, that one's number, and their count.
-{% macro entry(sums=false) %}
+// This macro opens the body of `main`, and defines `workgroup_id` and `thread`. With `reduces`, it defines `subgroup`
+// too. The kernel closes the body.
+{% macro begin_main(reduces=false) %}
 @compute @workgroup_size(THREADS)
 fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(workgroup_id) workgroup_id: vec3<u32>,
     @builtin(local_invocation_index) thread: u32,
-{% if sums and subgroups %}
-    @builtin(subgroup_invocation_id) member: u32,
-    @builtin(subgroup_id) subgroup: u32,
-    @builtin(num_subgroups) subgroups: u32,
+{% if reduces and use_subgroups %}
+    @builtin(subgroup_invocation_id) subgroup_lane: u32,
+    @builtin(subgroup_id) subgroup_index: u32,
+    @builtin(num_subgroups) subgroup_count: u32,
 ) {
-    let team = vec3(member, subgroup, subgroups);
+    let subgroup = Subgroup(subgroup_lane, subgroup_index, subgroup_count);
+{% elif reduces %}
+) {
+    let subgroup = Subgroup(0u, thread, THREADS);
 {% else %}
 ) {
-{{ "    let team = vec3(0u, thread, THREADS);" if sums }}
 {% endif %}
 {% endmacro %}
-
-const THREADS = {{ threads }}u;
 

@@ -1,27 +1,37 @@
-// Layer normalization of each head, RWKV-7's bonus, and the gate.
+// This kernel layer-normalizes each of RWKV's heads, adds RWKV-7's bonus, and applies the gate. The rows of `vectors`
+// are the norm's weight, its bias, and the weight of the bonus if there is one.
 
-{{ entry() }}
-    if group.y >= work.tokens || head_of(group, thread) >= HEADS {
+{{ begin_main() }}
+    let token = workgroup_id.y;
+    let head = head_of(workgroup_id, thread);
+    if token >= step_data.tokens || head >= HEAD_COUNT {
         return;
     }
-    let head = head_of(group, thread) * SIZE;
-    let row = group.y * INPUT_ROW;
+    let head_start = head * HEAD_SIZE;
+    let head_end = head_start + HEAD_SIZE;
+    let row_start = token * INPUT_STRIDE;
+
     var sum = 0.0;
     var bonus = 0.0;
-    for (var other = head; other < head + SIZE; other++) {
-        sum += input[row + other];
+    for (var column = head_start; column < head_end; column++) {
+        sum += input[row_start + column];
 {% if has_bonus %}
-        bonus += receptance[row + other] * key[row + other] * vectors[2u * VECTORS_ROW + other];
+        bonus += receptance[row_start + column] * key[row_start + column] * vectors[2u * VECTORS_STRIDE + column];
 {% endif %}
     }
-    let mean = sum / f32(SIZE);
+    let mean = sum / f32(HEAD_SIZE);
+
     var squares = 0.0;
-    for (var other = head; other < head + SIZE; other++) {
-        squares += (input[row + other] - mean) * (input[row + other] - mean);
+    for (var column = head_start; column < head_end; column++) {
+        let centered = input[row_start + column] - mean;
+        squares += centered * centered;
     }
-    for (var column = head + member_of(group, thread); column < head + SIZE; column += SHARERS) {
-        let at = row + column;
-        let normed = (input[at] - mean) * inverseSqrt(squares / f32(SIZE) + {{ epsilon }}) * vectors[column] + vectors[VECTORS_ROW + column];
-        output[at] = (normed{{ " + bonus * value[at]" if has_bonus }}) * gate[at];
+    let scale = inverseSqrt(squares / f32(HEAD_SIZE) + {{ epsilon }});
+
+    let first_column = head_start + thread_in_head(workgroup_id, thread);
+    for (var column = first_column; column < head_end; column += THREADS_PER_HEAD) {
+        let index = row_start + column;
+        let normalized = (input[index] - mean) * scale * vectors[column] + vectors[VECTORS_STRIDE + column];
+        output[index] = (normalized{{ " + bonus * value[index]" if has_bonus }}) * gate[index];
     }
 }

@@ -1,49 +1,63 @@
-// The regimes of one token and of 2 to 8: each weight is read once, straight from memory, and serves
-// all the tokens. Under `splits`, a workgroup's threads split one panel's depth, so that neighbours
-// read neighbouring chunks. Otherwise each has a panel of its own.
+// This kernel is the matmul for 1 to 8 tokens. It reads each weight once, straight from memory, for all the tokens.
 //
-// With `epsilon`, the RMS norm of the input is fused in: its weight is applied to each input, and its scale to each sum.
+// Under split-K, a workgroup's threads take turns at the chunks of one panel, so that neighbouring threads read
+// neighbouring memory. Otherwise each thread has a panel of its own.
+//
+// With `norm_epsilon`, the kernel also computes the RMS norm of its input. It applies the norm's weight to each input,
+// and the norm's scale to each sum.
 
-{% set per = 3 if epsilon else 2 %}
-{{ sums(per * tokens) if splits }}
+// Each token has a sum for each half of the panel. With a norm, it has a third for the squares of its input.
+{% set sums_per_token = 3 if norm_epsilon else 2 %}
+{{ workgroup_sums(sums_per_token * tokens) if is_split_k }}
 
-fn conclude(token: u32, panel: u32, first: vec4<f32>, second: vec4<f32>{{ ", squares: vec4<f32>" if epsilon }}) {
-{% if epsilon %}
-    let scale = inverseSqrt(dot(squares, vec4(1.0)) / {{ depth }}.0 + {{ epsilon }});
-    finish(token, panel, first * scale, second * scale);
-{% else %}
-    finish(token, panel, first, second);
-{% endif %}
+{% if norm_epsilon %}
+fn store_sums(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>, squares: vec4<f32>) {
+    let scale = inverseSqrt(dot(squares, vec4(1.0)) / {{ input_width }}.0 + {{ norm_epsilon }});
+    store_panel(token, panel, sum0 * scale, sum1 * scale);
 }
+{% else %}
+fn store_sums(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) { store_panel(token, panel, sum0, sum1); }
+{% endif %}
 
-{{ entry(sums=splits) }}
-    let panel = {{ "group.x" if splits else "group.x * THREADS + thread" }};
-    let first = group.y * {{ tokens }}u;
-    if first >= work.{{ rows }} {
+{{ begin_main(reduces=is_split_k) }}
+{% if is_split_k %}
+    let panel = workgroup_id.x;
+    let first_chunk = thread;
+    const CHUNK_STEP = THREADS;
+{% else %}
+    let panel = workgroup_id.x * THREADS + thread;
+    let first_chunk = 0u;
+    const CHUNK_STEP = 1u;
+{% endif %}
+    let first_token = workgroup_id.y * {{ tokens }}u;
+    if first_token >= step_data.{{ rows }} {
         return;
     }
-    prepare(thread);
+    init_weight_decoding(thread);
+
+    // A token or a panel past the end reads the last one again, and `store_panel` drops its results.
 {% for t in range(tokens) %}
-    let input{{ t }} = {{ "sampled_row" if picks }}(min(first + {{ t }}u, work.{{ rows }} - 1u)) * INPUT_ROW;
-{% for i in range(per) %}
+    let row{{ t }} = min(first_token + {{ t }}u, step_data.{{ rows }} - 1u);
+    let input_start{{ t }} = {{ "sampled_token" if is_gathering }}(row{{ t }}) * INPUT_STRIDE;
+{% for i in range(sums_per_token) %}
     var sum{{ t }}_{{ i }} = vec4(0.0);
 {% endfor %}
 {% endfor %}
 
-    for (var chunk = {{ "thread" if splits else "0u" }}; chunk < CHUNKS; chunk += {{ "THREADS" if splits else "1u" }}) {
-        let half0 = load_half(min(panel, PANELS - 1u), 0u, chunk);
-        let half1 = load_half(min(panel, PANELS - 1u), 1u, chunk);
-{% if epsilon %}
-        let gain_low = load_gains(2u * chunk);
-        let gain_high = load_gains(2u * chunk + 1u);
+    for (var chunk = first_chunk; chunk < CHUNKS; chunk += CHUNK_STEP) {
+        let half0 = load_half_chunk(min(panel, PANELS - 1u), 0u, chunk);
+        let half1 = load_half_chunk(min(panel, PANELS - 1u), 1u, chunk);
+{% if norm_epsilon %}
+        let norm_weight_low = load_norm_weight(2u * chunk);
+        let norm_weight_high = load_norm_weight(2u * chunk + 1u);
 {% endif %}
 {% for t in range(tokens) %}
-        var low{{ t }} = load_input(input{{ t }} + 2u * chunk);
-        var high{{ t }} = load_input(input{{ t }} + 2u * chunk + 1u);
-{% if epsilon %}
+        var low{{ t }} = load_input(input_start{{ t }} + 2u * chunk);
+        var high{{ t }} = load_input(input_start{{ t }} + 2u * chunk + 1u);
+{% if norm_epsilon %}
         sum{{ t }}_2 += low{{ t }} * low{{ t }} + high{{ t }} * high{{ t }};
-        low{{ t }} *= gain_low;
-        high{{ t }} *= gain_high;
+        low{{ t }} *= norm_weight_low;
+        high{{ t }} *= norm_weight_high;
 {% endif %}
 {% for h in range(2) %}
         sum{{ t }}_{{ h }} += (low{{ t }} * half{{ h }}.low + high{{ t }} * half{{ h }}.high) * half{{ h }}.scales;
@@ -51,19 +65,25 @@ fn conclude(token: u32, panel: u32, first: vec4<f32>, second: vec4<f32>{{ ", squ
 {% endfor %}
     }
 
+{% if is_split_k %}
 {% for t in range(tokens) %}
-{% if splits %}
-{% for i in range(per) %}
-    share({{ per * t + i }}u, sum{{ t }}_{{ i }}, team);
+{% for i in range(sums_per_token) %}
+    add_to_sum({{ sums_per_token * t + i }}u, sum{{ t }}_{{ i }}, subgroup);
 {% endfor %}
-{% else %}
-    conclude(first + {{ t }}u, panel, {% for i in range(per) %}sum{{ t }}_{{ i }}, {% endfor %});
-{% endif %}
 {% endfor %}
-{% if splits %}
-    gather(team);
+    reduce_sums(subgroup);
     if thread < {{ tokens }}u {
-        conclude(first + thread, panel, {% for i in range(per) %}total({{ per }}u * thread + {{ i }}u, team), {% endfor %});
+        store_sums(
+            first_token + thread,
+            panel,
+{% for i in range(sums_per_token) %}
+            read_sum({{ sums_per_token }}u * thread + {{ i }}u, subgroup),
+{% endfor %}
+        );
     }
+{% else %}
+{% for t in range(tokens) %}
+    store_sums(first_token + {{ t }}u, panel, {% for i in range(sums_per_token) %}sum{{ t }}_{{ i }}, {% endfor %});
+{% endfor %}
 {% endif %}
 }

@@ -1,72 +1,80 @@
-// The regime of many tokens. A workgroup stages a tile of weights and one of inputs, widening them
-// on the way, and each thread keeps the sums of one panel and `tokens` tokens in registers.
+// This kernel is the matmul for many tokens. A workgroup loads a tile of weights and a tile of inputs into workgroup
+// memory as f32, and each thread keeps the sums of one panel and several tokens in registers.
 
-const ACROSS = {{ across }}u; // panels a workgroup
-const DOWN = {{ down }}u; // token groups a workgroup
-const TOKENS = {{ tokens }}u; // tokens a thread
-const DEPTH = {{ depth }}u; // chunks a stage
+const TILE_PANELS = {{ tile_panels }}u;
+const THREADS_PER_PANEL = {{ threads_per_panel }}u;
+const TOKENS_PER_THREAD = {{ tokens_per_thread }}u;
+const TILE_TOKENS = THREADS_PER_PANEL * TOKENS_PER_THREAD;
+const TILE_CHUNKS = {{ tile_chunks }}u;
+// This is the number of `vec4`s that the tile has of each token's input.
+const TILE_VEC4S = 2u * TILE_CHUNKS;
 
-// [k, half, panel]: four rows at one depth, so that the inner loop is plain multiply-adds.
-var<workgroup> staged_weights: array<vec4<f32>, 8u * DEPTH * 2u * ACROSS>;
-// [quad of k, token]
-var<workgroup> staged_inputs: array<vec4<f32>, 2u * DEPTH * DOWN * TOKENS>;
+// The layout is [column, half, panel]. An element is four rows of one column, so the inner loop is plain FMAs.
+var<workgroup> weight_tile: array<vec4<f32>, 8u * TILE_CHUNKS * 2u * TILE_PANELS>;
+// The layout is [vec4 of the input, token].
+var<workgroup> input_tile: array<vec4<f32>, TILE_VEC4S * TILE_TOKENS>;
 
-fn stage_weights(first_panel: u32, first_chunk: u32, unit: u32) {
-    let chunk = unit % DEPTH;
-    let half = unit / DEPTH % 2u;
-    let panel = unit / DEPTH / 2u;
-    let w = load_half(min(first_panel + panel, PANELS - 1u), half, min(first_chunk + chunk, CHUNKS - 1u));
+// Loads one chunk of half a panel into the tile. `item` numbers these by [panel, half, chunk].
+fn fill_weight_tile(first_panel: u32, first_chunk: u32, item: u32) {
+    let chunk = item % TILE_CHUNKS;
+    let half = item / TILE_CHUNKS % 2u;
+    let panel = item / TILE_CHUNKS / 2u;
+    let w = load_half_chunk(min(first_panel + panel, PANELS - 1u), half, min(first_chunk + chunk, CHUNKS - 1u));
 {% for k in range(8) %}
-    staged_weights[((8u * chunk + {{ k }}u) * 2u + half) * ACROSS + panel] =
+    weight_tile[((8u * chunk + {{ k }}u) * 2u + half) * TILE_PANELS + panel] =
         vec4({% for r in range(4) %}w.{{ "low" if k < 4 else "high" }}[{{ r }}][{{ k % 4 }}], {% endfor %}) * w.scales;
 {% endfor %}
 }
 
-// Past the end of a row, the inputs are zero and the weights are any finite ones.
-fn stage_input(first_token: u32, first_chunk: u32, unit: u32) {
-    let quad = unit % (2u * DEPTH);
-    let token = unit / (2u * DEPTH);
-    var value = vec4(0.0);
-    if first_token + token < work.{{ rows }} && 2u * first_chunk + quad < 2u * CHUNKS {
-        value = load_input((first_token + token) * INPUT_ROW + 2u * first_chunk + quad);
+// Loads one `vec4` of a token's input into the tile. `item` numbers these by [token, vec4].
+//
+// Past the end of a row the inputs are zero, so the weights there only have to be finite.
+fn fill_input_tile(first_token: u32, first_chunk: u32, item: u32) {
+    let column = item % TILE_VEC4S;
+    let token = item / TILE_VEC4S;
+    var x = vec4(0.0);
+    if first_token + token < step_data.{{ rows }} && 2u * first_chunk + column < 2u * CHUNKS {
+        x = load_input((first_token + token) * INPUT_STRIDE + 2u * first_chunk + column);
     }
-    staged_inputs[quad * DOWN * TOKENS + token] = value;
+    input_tile[column * TILE_TOKENS + token] = x;
 }
 
-{{ entry() }}
-    let column = thread % ACROSS;
-    let band = thread / ACROSS;
-    let first_panel = group.x * ACROSS;
-    let first_token = group.y * DOWN * TOKENS;
-    if first_token >= work.{{ rows }} {
+{{ begin_main() }}
+    let panel = thread % TILE_PANELS;
+    // The threads of one panel take the tile's tokens in turn.
+    let thread_in_panel = thread / TILE_PANELS;
+    let first_panel = workgroup_id.x * TILE_PANELS;
+    let first_token = workgroup_id.y * TILE_TOKENS;
+    if first_token >= step_data.{{ rows }} {
         return;
     }
-    prepare(thread);
-{% for t in range(tokens) %}
+    init_weight_decoding(thread);
+{% for t in range(tokens_per_thread) %}
     var sum{{ t }}_0 = vec4(0.0);
     var sum{{ t }}_1 = vec4(0.0);
 {% endfor %}
 
-    for (var chunk = 0u; chunk < CHUNKS; chunk += DEPTH) {
-{% for unit in range(0, 2 * across * depth, across * down) %}
-        if thread + {{ unit }}u < 2u * ACROSS * DEPTH {
-            stage_weights(first_panel, chunk, thread + {{ unit }}u);
+    for (var chunk = 0u; chunk < CHUNKS; chunk += TILE_CHUNKS) {
+{% for first_item in range(0, 2 * tile_panels * tile_chunks, threads) %}
+        if thread + {{ first_item }}u < 2u * TILE_PANELS * TILE_CHUNKS {
+            fill_weight_tile(first_panel, chunk, thread + {{ first_item }}u);
         }
 {% endfor %}
-{% for unit in range(0, 2 * depth * down * tokens, across * down) %}
-        if thread + {{ unit }}u < 2u * DEPTH * DOWN * TOKENS {
-            stage_input(first_token, chunk, thread + {{ unit }}u);
+{% for first_item in range(0, 2 * tile_chunks * threads_per_panel * tokens_per_thread, threads) %}
+        if thread + {{ first_item }}u < TILE_VEC4S * TILE_TOKENS {
+            fill_input_tile(first_token, chunk, thread + {{ first_item }}u);
         }
 {% endfor %}
         workgroupBarrier();
-        for (var quad = 0u; quad < 2u * DEPTH; quad++) {
-{% for t in range(tokens) %}
-            let x{{ t }} = staged_inputs[(quad * TOKENS + {{ t }}u) * DOWN + band];
+
+        for (var column = 0u; column < TILE_VEC4S; column++) {
+{% for t in range(tokens_per_thread) %}
+            let x{{ t }} = input_tile[(column * TOKENS_PER_THREAD + {{ t }}u) * THREADS_PER_PANEL + thread_in_panel];
 {% endfor %}
 {% for k in range(4) %}
 {% for h in range(2) %}
-            let w{{ k }}_{{ h }} = staged_weights[(8u * quad + {{ 2 * k + h }}u) * ACROSS + column];
-{% for t in range(tokens) %}
+            let w{{ k }}_{{ h }} = weight_tile[(8u * column + {{ 2 * k + h }}u) * TILE_PANELS + panel];
+{% for t in range(tokens_per_thread) %}
             sum{{ t }}_{{ h }} = fma(w{{ k }}_{{ h }}, vec4(x{{ t }}[{{ k }}]), sum{{ t }}_{{ h }});
 {% endfor %}
 {% endfor %}
@@ -75,7 +83,8 @@ fn stage_input(first_token: u32, first_chunk: u32, unit: u32) {
         workgroupBarrier();
     }
 
-{% for t in range(tokens) %}
-    finish(first_token + {{ t }}u * DOWN + band, first_panel + column, sum{{ t }}_0, sum{{ t }}_1);
+{% for t in range(tokens_per_thread) %}
+    let token{{ t }} = first_token + {{ t }}u * THREADS_PER_PANEL + thread_in_panel;
+    store_panel(token{{ t }}, first_panel + panel, sum{{ t }}_0, sum{{ t }}_1);
 {% endfor %}
 }

@@ -1,38 +1,41 @@
-// RMS or layer normalization: a workgroup for each row. The padding of a row is zero, and stays so.
+// This kernel computes RMS or layer normalization, with a workgroup for each row. The padding of a row is zero, and
+// stays zero. The rows of `vectors` are the weight and, in a layer norm, the bias.
 
 const WIDTH = {{ width }}u;
-{{ sums(1) }}
+{{ workgroup_sums(1) }}
 
-{{ entry(sums=true) }}
-    let row = group.y;
-    if row >= work.{{ rows }} {
+{{ begin_main(reduces=true) }}
+    let row = workgroup_id.y;
+    if row >= step_data.{{ rows }} {
         return;
     }
-    let source = {{ "sampled_row(row)" if picks else "row" }} * INPUT_ROW;
+    let input_start = {{ "sampled_token(row)" if is_gathering else "row" }} * INPUT_STRIDE;
 
     var mean = 0.0;
-{% if centres %}
-    var values = vec4(0.0);
-    for (var at = thread; at < INPUT_ROW; at += THREADS) {
-        values += load_input(source + at);
+{% if is_layer_norm %}
+    var sum = vec4(0.0);
+    for (var column = thread; column < INPUT_STRIDE; column += THREADS) {
+        sum += load_input(input_start + column);
     }
-    share(0u, values, team);
-    gather(team);
-    mean = dot(total(0u, team), vec4(1.0)) / f32(WIDTH);
+    add_to_sum(0u, sum, subgroup);
+    reduce_sums(subgroup);
+    mean = dot(read_sum(0u, subgroup), vec4(1.0)) / f32(WIDTH);
+    // Every thread must have read this sum before the next one overwrites it.
     workgroupBarrier();
 {% endif %}
 
     var squares = vec4(0.0);
-    for (var at = thread; at < INPUT_ROW; at += THREADS) {
-        let quad = select(vec4(0.0), load_input(source + at) - mean, 4u * at + vec4(0u, 1u, 2u, 3u) < vec4(WIDTH));
-        squares = fma(quad, quad, squares);
+    for (var column = thread; column < INPUT_STRIDE; column += THREADS) {
+        let is_within_width = 4u * column + vec4(0u, 1u, 2u, 3u) < vec4(WIDTH);
+        let centered = select(vec4(0.0), load_input(input_start + column) - mean, is_within_width);
+        squares = fma(centered, centered, squares);
     }
-    share(0u, squares, team);
-    gather(team);
-    let scale = inverseSqrt(dot(total(0u, team), vec4(1.0)) / f32(WIDTH) + {{ epsilon }});
+    add_to_sum(0u, squares, subgroup);
+    reduce_sums(subgroup);
+    let scale = inverseSqrt(dot(read_sum(0u, subgroup), vec4(1.0)) / f32(WIDTH) + {{ epsilon }});
 
-    for (var at = thread; at < INPUT_ROW; at += THREADS) {
-        let quad = (load_input(source + at) - mean) * scale * vectors[at];
-        store_output(row * OUTPUT_ROW + at, quad{{ " + vectors[VECTORS_ROW + at]" if centres }});
+    for (var column = thread; column < INPUT_STRIDE; column += THREADS) {
+        let y = (load_input(input_start + column) - mean) * scale * vectors[column];
+        store_output(row * OUTPUT_STRIDE + column, y{{ " + vectors[VECTORS_STRIDE + column]" if is_layer_norm }});
     }
 }

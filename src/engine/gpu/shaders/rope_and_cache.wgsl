@@ -1,42 +1,48 @@
-// Rotates a token's queries and keys, and stores its keys and values: a thread for each quad.
-// The cache is [slot, kv head, quad].
+// This kernel rotates a token's queries and keys, and stores its keys and values in the KV cache. It has a thread for
+// each `vec4` of the input. The layout of the cache is [slot, KV head, vec4].
 
-const HEAD = {{ heads.size // 4 }}u;
-const QUERIES = {{ heads.query }}u * HEAD;
-const KEYS = {{ heads.kv }}u * HEAD;
+const HEAD_VEC4S = {{ heads.size // 4 }}u;
+const QUERY_VEC4S = {{ heads.query }}u * HEAD_VEC4S;
+const KV_VEC4S = {{ heads.kv }}u * HEAD_VEC4S;
 
-{{ entry() }}
-    let token = group.y;
-    let column = group.x * THREADS + thread;
-    if token >= work.tokens || column >= QUERIES + 2u * KEYS {
+{{ begin_main() }}
+    let token = workgroup_id.y;
+    let column = workgroup_id.x * THREADS + thread;
+    if token >= step_data.tokens || column >= QUERY_VEC4S + 2u * KV_VEC4S {
         return;
     }
-    let at = token * QKV_ROW + column;
-    var quad = load_qkv(at);
-    if column >= QUERIES + KEYS {
-        store_values(slot_of(token) * KEYS + column - QUERIES - KEYS, quad);
+    let index = token * QKV_STRIDE + column;
+    var x = load_qkv(index);
+    if column >= QUERY_VEC4S + KV_VEC4S {
+        store_values(cache_slot_of(token) * KV_VEC4S + column - QUERY_VEC4S - KV_VEC4S, x);
         return;
     }
+    let is_query = column < QUERY_VEC4S;
+    let column_in_head = column % HEAD_VEC4S;
 
-{% if epsilon %}
+{% if norm_epsilon %}
+    // The rows of `vectors` are the weights of the query norm and of the key norm.
     var squares = vec4(0.0);
-    for (var other = 0u; other < HEAD; other++) {
-        let neighbour = load_qkv(at - column % HEAD + other);
-        squares = fma(neighbour, neighbour, squares);
+    for (var other = 0u; other < HEAD_VEC4S; other++) {
+        let other_x = load_qkv(index - column_in_head + other);
+        squares = fma(other_x, other_x, squares);
     }
-    let weight = vectors[select(VECTORS_ROW, 0u, column < QUERIES) + column % HEAD];
-    quad *= inverseSqrt(dot(squares, vec4(1.0)) / {{ heads.size }}.0 + {{ epsilon }}) * weight;
+    let weight = vectors[select(VECTORS_STRIDE, 0u, is_query) + column_in_head];
+    x *= inverseSqrt(dot(squares, vec4(1.0)) / {{ heads.size }}.0 + {{ norm_epsilon }}) * weight;
 {% endif %}
 
-    // (cos, sin) of the quad's two pairs.
-    let angles = work.rotations_at + 4u * (token * HEAD + column % HEAD);
-    let turn = bitcast<vec4<f32>>(
-        vec4(work.words[angles], work.words[angles + 1u], work.words[angles + 2u], work.words[angles + 3u]),
-    );
-    let rotated = quad * turn.xxzz + quad.yxwz * turn.yyww * vec4(-1.0, 1.0, -1.0, 1.0);
-    if column < QUERIES {
-        store_queries(token * QUERIES_ROW + column, rotated);
+    // The rotation is (cos, sin) for the first pair of values, and then (cos, sin) for the second.
+    let offset = step_data.model_data_offset + 4u * (token * HEAD_VEC4S + column_in_head);
+    let rotation = bitcast<vec4<f32>>(vec4(
+        step_data.words[offset],
+        step_data.words[offset + 1u],
+        step_data.words[offset + 2u],
+        step_data.words[offset + 3u],
+    ));
+    let rotated = x * rotation.xxzz + x.yxwz * rotation.yyww * vec4(-1.0, 1.0, -1.0, 1.0);
+    if is_query {
+        store_queries(token * QUERIES_STRIDE + column, rotated);
     } else {
-        store_keys(slot_of(token) * KEYS + column - QUERIES, rotated);
+        store_keys(cache_slot_of(token) * KV_VEC4S + column - QUERY_VEC4S, rotated);
     }
 }

@@ -1,0 +1,199 @@
+//! The stored description of one case: its load, its figures, and the issues that limit their validity.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::figures::Figures;
+use crate::{case_key::CaseKey, request::FailureKind, spec::Pace};
+
+/// A case in which more than one request in this many failed cannot serve as a reference.
+const REQUESTS_PER_TOLERATED_FAILURE: u64 = 20;
+
+/// One case of one variant.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct CasePlan {
+    /// Such as `c16` or `r2.5`.
+    pub name: String,
+    /// The variant, or null in a run without variants.
+    pub variant: Option<String>,
+    /// The load that was asked for.
+    pub load: CaseLoad,
+    /// How hard the client worked. Null for the embedded target.
+    pub client: Option<ClientLoad>,
+    /// What went wrong around its requests.
+    #[serde(rename = "doubts")]
+    pub validity_issues: Vec<ValidityIssue>,
+}
+
+/// The figures of one case.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct CaseSummary {
+    /// Such as `c16` or `r2.5`.
+    pub name: String,
+    /// The variant, or null in a run without variants.
+    pub variant: Option<String>,
+    /// The load that was asked for.
+    pub load: CaseLoad,
+    #[serde(flatten)]
+    pub pooled: Figures,
+    /// The same for each repeat, in order. Empty if there is only one.
+    pub repeats: Vec<Figures>,
+    /// The upper bound on `good_ratio`, which counts undecided requests and those that the client's lag may have delayed.
+    #[serde(skip)]
+    pub highest_good_ratio: Option<f64>,
+    /// Requests that went out on a new connection, as the server closed an idle one without reading them.
+    pub reconnects: u64,
+    /// The failures, by kind.
+    pub errors: Vec<ErrorGroup>,
+    /// How hard the client worked. Null for the embedded target.
+    pub client: Option<ClientLoad>,
+    /// Why some of its gates cannot be decided. The warnings say the same.
+    #[serde(rename = "doubts")]
+    pub validity_issues: Vec<ValidityIssue>,
+    /// What a reader should know before trusting the figures.
+    pub warnings: Vec<String>,
+}
+
+/// How hard the client worked during a case's measured requests.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ClientLoad {
+    /// How long it was watched.
+    pub seconds: f64,
+    /// The share of its cores that it used. Null where the platform does not say.
+    pub cpu_share: Option<f64>,
+    /// Its longest delay in getting to work that was due.
+    pub max_lag_ms: f64,
+    /// The sum of those delays that were over 25 ms.
+    pub stalled_ms: f64,
+}
+
+/// A reason why gates cannot be decided.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Doubt")]
+pub(crate) struct ValidityIssue {
+    /// The gates that it concerns.
+    pub scope: IssueScope,
+    /// The cause and its fix.
+    pub reason: String,
+}
+
+/// Which gates a doubt concerns.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "Scope")]
+pub(crate) enum IssueScope {
+    /// Replies arrived all at once. It concerns gates on TPOT and ITL.
+    Gaps,
+    /// The client lagged. It concerns gates on the SLO, and on any time but the send delay.
+    Latencies,
+    /// Prompts or outputs were shorter than asked. It concerns every gate on speed.
+    Work,
+    /// The target got less load than was asked for. It concerns every gate but those on the load itself.
+    Load,
+    /// A cache was warm. It concerns every gate on speed.
+    Cache,
+    /// The server's output counts do not match its text. It concerns every gate on speed or on output lengths.
+    TokenCounts,
+    /// Too many replies gave no time to hold to the SLO. It concerns the gates on the SLO.
+    Slo,
+    /// Other processes took the embedded engine's cores. It concerns every gate on speed.
+    Machine,
+    /// The server stopped answering during a search. It concerns all gates.
+    ServerLost,
+    /// All.
+    All,
+}
+
+/// The load that a case asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct CaseLoad {
+    #[serde(flatten)]
+    pub pace: Pace,
+    /// Measured requests a repeat. Null if a duration or a whole file decided.
+    pub requests: Option<u64>,
+    /// How long it was to send requests for.
+    pub duration_s: Option<f64>,
+    /// Warm-up requests a repeat.
+    pub warmup: u64,
+    /// The number of repeats.
+    pub repeats: u32,
+    /// Whether replies were asked for as streams.
+    pub stream: bool,
+    /// Whether outputs were held to a grammar, which ends them when it is complete.
+    pub grammar: bool,
+}
+
+/// The failures of one kind.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ErrorGroup {
+    /// Their class.
+    pub kind: FailureKind,
+    /// How many there were.
+    pub count: u64,
+    /// The message of the first.
+    pub message: String,
+}
+
+impl CasePlan {
+    /// Returns the plan of a case that has not run yet.
+    pub fn new(key: CaseKey, load: CaseLoad) -> Self {
+        Self {
+            name: key.name.into(),
+            variant: key.variant.map(String::from),
+            load,
+            client: None,
+            validity_issues: Vec::new(),
+        }
+    }
+
+    pub fn key(&self) -> CaseKey<'_> {
+        CaseKey::new(&self.name, self.variant.as_deref())
+    }
+
+    /// Adds an issue, unless the case has the same one already.
+    pub fn add_issue(&mut self, issue: ValidityIssue) {
+        if !self.validity_issues.contains(&issue) {
+            self.validity_issues.push(issue);
+        }
+    }
+}
+
+impl CaseSummary {
+    pub fn key(&self) -> CaseKey<'_> {
+        CaseKey::new(&self.name, self.variant.as_deref())
+    }
+
+    /// Adds an issue, and a warning with the same text.
+    pub fn add_issue(&mut self, issue: ValidityIssue) {
+        self.warnings.push(issue.reason.clone());
+        self.validity_issues.push(issue);
+    }
+
+    pub fn has_issue(&self, scope: IssueScope) -> bool {
+        self.validity_issues.iter().any(|issue| issue.scope == scope)
+    }
+
+    /// Returns whether so many requests failed that another run cannot be compared with the figures of the rest.
+    pub fn has_many_failures(&self) -> bool {
+        let requests = self.pooled.requests;
+        REQUESTS_PER_TOLERATED_FAILURE * requests.failed > requests.attempted
+    }
+
+    /// Returns whether later runs can be compared with this case.
+    pub fn is_fit_for_baseline(&self) -> bool {
+        // Replies that arrived in one piece still have a valid latency.
+        let is_harmless = |issue: &ValidityIssue| matches!(issue.scope, IssueScope::Gaps | IssueScope::Slo);
+        !self.has_many_failures() && self.validity_issues.iter().all(is_harmless)
+    }
+
+    /// Returns the figures of each repeat. With a single repeat, those are the pooled figures.
+    pub fn each_repeat(&self) -> &[Figures] {
+        if self.repeats.is_empty() { std::slice::from_ref(&self.pooled) } else { &self.repeats }
+    }
+}
+
+impl ValidityIssue {
+    pub fn new(scope: IssueScope, reason: impl Into<String>) -> Self {
+        Self { scope, reason: reason.into() }
+    }
+}

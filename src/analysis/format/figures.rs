@@ -1,0 +1,57 @@
+//! The figures of one case or one repeat, as `summary.json` holds them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::metric::{Metric, Metrics, Scalar};
+
+/// What was measured in a case, or in one of its repeats.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Figures {
+    /// How the measured requests ended.
+    pub requests: RequestCounts,
+    /// From the first measured due time to the last measured completion, summed over repeats. In an open loop it is at
+    /// least the time that the requests take at the offered rate.
+    pub duration_s: Option<f64>,
+    /// The prompt and output tokens that those requests asked for.
+    #[serde(rename = "asked_tokens")]
+    pub requested_tokens: u64,
+    /// The figures.
+    pub metrics: Metrics,
+}
+
+/// How the measured requests of a case ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct RequestCounts {
+    /// `ok` and `failed` together.
+    pub attempted: u64,
+    /// Those that succeeded.
+    pub ok: u64,
+    /// Those that did not.
+    pub failed: u64,
+}
+
+/// Says that a percentile has too few samples to differ from the maximum.
+#[derive(Clone, Copy)]
+pub(crate) struct SampleShortage {
+    pub needed: u64,
+    pub available: u64,
+}
+
+impl Figures {
+    pub fn value(&self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::Series(series, statistic) => Some(self.metrics.series(series)?.get(statistic)),
+            Metric::Scalar(Scalar::Duration) => self.duration_s,
+            Metric::Scalar(scalar) => self.metrics.scalar(scalar),
+        }
+    }
+
+    /// Returns the shortage if the metric is a percentile p with fewer than 1 / (1 − p) samples.
+    pub fn sample_shortage(&self, metric: Metric) -> Option<SampleShortage> {
+        let Metric::Series(series, statistic) = metric else { return None };
+        let needed = 1000 / (1000 - statistic.per_mille()?);
+        let available = self.metrics.series(series)?.count;
+        (available < needed).then_some(SampleShortage { needed, available })
+    }
+}

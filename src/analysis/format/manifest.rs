@@ -1,0 +1,54 @@
+//! The format of `run.json`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    case::CasePlan,
+    metadata::{Environment, PopulationSummary, ShardSummary, VariantSummary},
+};
+use crate::spec::{Gate, Search, Slo};
+
+/// The version of a results folder and of everything in it.
+pub(crate) const FORMAT: u32 = 1;
+
+/// What a run's records cannot say. It is written before the first request, and kept up to date.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "inferlab run")]
+pub(crate) struct Manifest {
+    /// The version of the results folder's format.
+    pub format: u32,
+    /// The run's name.
+    pub name: String,
+    /// The number of records, once the run has come to its end. Null if it never did.
+    pub records: Option<u64>,
+    /// What was sent.
+    pub population: PopulationSummary,
+    /// The digest of the seed and of each variant's `request` and `timeouts`, on which shards must agree.
+    pub settings_sha256: String,
+    /// What it was sent to. A run without variants has one, without a name.
+    pub variants: Vec<VariantSummary>,
+    /// Where it was sent from.
+    pub environment: Environment,
+    /// How the load was split among machines, if it was.
+    pub shard: Option<ShardSummary>,
+    /// Each case of each variant. A search adds them as it goes.
+    pub cases: Vec<CasePlan>,
+    /// The spec's `load.search`.
+    pub search: Option<Search>,
+    /// The spec's `slo`.
+    pub slo: Option<Slo>,
+    /// The spec's `gates`.
+    pub gates: Vec<Gate>,
+    /// The spec's `allow_inconclusive`.
+    pub allow_inconclusive: bool,
+    /// Whether `baseline.json` belongs to the folder.
+    pub has_baseline: bool,
+}
+
+impl Manifest {
+    /// Returns whether the run came to its end, and was neither interrupted nor killed.
+    pub fn is_complete(&self) -> bool {
+        self.records.is_some()
+    }
+}

@@ -1,0 +1,23 @@
+//! The types that a results folder stores in `run.json` and `summary.json`.
+//!
+//! Their doc comments are the descriptions in the published JSON Schemas. A new field needs a serde default, so that
+//! the folders of earlier releases still open.
+
+mod case;
+mod figures;
+mod manifest;
+mod metadata;
+mod summary;
+mod verdict;
+
+pub use self::verdict::Verdict;
+pub(crate) use self::{
+    case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, ValidityIssue},
+    figures::{Figures, RequestCounts},
+    manifest::{FORMAT, Manifest},
+    metadata::{
+        CacheSummary, Environment, PopulationSummary, ShardSummary, SliceSummary, TargetSummary, VariantSummary,
+    },
+    summary::Summary,
+    verdict::{Comparison, GateResult, SearchResult},
+};

@@ -1,0 +1,105 @@
+//! The format of `summary.json`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    case::CaseSummary,
+    metadata::{CacheSummary, Environment, PopulationSummary, ShardSummary, TargetSummary, VariantSummary},
+    verdict::{Comparison, GateResult, SearchResult, Verdict},
+};
+use crate::{case_key::CaseKey, spec::Slo};
+
+/// The results of one run. What was not measured is null, never zero.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "inferlab summary")]
+pub(crate) struct Summary {
+    /// The version of this format.
+    pub format: u32,
+    /// The run's name.
+    pub name: String,
+    /// How the run ended.
+    pub verdict: Verdict,
+    /// Whether later runs can be held to this one: it is whole, few requests failed, and no doubt concerns a case's latency.
+    #[serde(default)]
+    pub fit_for_baseline: bool,
+    /// What was sent.
+    pub population: PopulationSummary,
+    /// What it was sent to: with variants, the first.
+    pub target: TargetSummary,
+    /// What was done about its prefix cache.
+    pub cache: CacheSummary,
+    /// Each variant. Empty in a run without variants.
+    pub variants: Vec<VariantSummary>,
+    /// Where it was sent from: after a merge, the first machine.
+    pub environment: Environment,
+    /// How the load was split among machines, if it was.
+    pub shard: Option<ShardSummary>,
+    /// What made a request good.
+    pub slo: Option<Slo>,
+    /// The folder of the run that this one was compared with.
+    pub baseline: Option<String>,
+    /// The figures of each case, pooled over its repeats.
+    pub cases: Vec<CaseSummary>,
+    /// Each gate on each case that it applies to.
+    pub gates: Vec<GateResult>,
+    /// Whether inconclusive gates let the run pass.
+    pub allow_inconclusive: bool,
+    /// The main metrics of each case beside those of its reference: the baseline, else the first variant.
+    pub comparisons: Vec<Comparison>,
+    /// What `load.search` found, for each variant.
+    pub search: Vec<SearchResult>,
+    /// What a reader should know about the whole run. Each case has its own too.
+    pub warnings: Vec<String>,
+}
+
+impl Summary {
+    /// Returns the index of a case among `cases`.
+    pub fn position_of(&self, key: CaseKey) -> Option<usize> {
+        self.cases.iter().position(|case| case.key() == key)
+    }
+
+    /// Returns the target that a case was sent to.
+    pub fn target_of(&self, case: &CaseSummary) -> &TargetSummary {
+        self.variant_of(case).map_or(&self.target, |variant| &variant.target)
+    }
+
+    /// Returns what was done about the prefix cache of a case's target.
+    pub fn cache_of(&self, case: &CaseSummary) -> &CacheSummary {
+        self.variant_of(case).map_or(&self.cache, |variant| &variant.cache)
+    }
+
+    fn variant_of(&self, case: &CaseSummary) -> Option<&VariantSummary> {
+        self.variants.iter().find(|variant| variant.owns(case.key()))
+    }
+
+    /// Returns whether the run passed only because it had nothing to check.
+    pub fn has_no_gates(&self) -> bool {
+        self.verdict == Verdict::Pass && self.gates.is_empty() && self.search.is_empty() && !self.is_partial()
+    }
+
+    /// Returns whether these are the results of one shard, which sent only a part of the load.
+    pub fn is_partial(&self) -> bool {
+        self.shard.as_ref().is_some_and(ShardSummary::is_partial)
+    }
+
+    /// Returns the run's warnings, and then those of its cases. A warning that several cases share appears once.
+    pub fn all_warnings(&self) -> Vec<String> {
+        let mut labels_by_warning: Vec<(&String, Vec<String>)> = Vec::new();
+        for case in &self.cases {
+            for warning in &case.warnings {
+                let label = case.key().to_string();
+                match labels_by_warning.iter_mut().find(|(text, _)| *text == warning) {
+                    Some((_, labels)) => labels.push(label),
+                    None => labels_by_warning.push((warning, vec![label])),
+                }
+            }
+        }
+
+        let mut warnings = self.warnings.clone();
+        for (warning, labels) in labels_by_warning {
+            warnings.push(format!("{}: {warning}", labels.join(", ")));
+        }
+        warnings
+    }
+}

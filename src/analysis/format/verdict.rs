@@ -1,0 +1,79 @@
+//! The stored outcomes of gates, comparisons and searches.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::case_key::CaseKey;
+
+/// How a run, or one gate, ended. Where several apply, the last of these wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// Every gate passed.
+    Pass,
+    /// A gate could not be decided.
+    Inconclusive,
+    /// A gate failed.
+    Fail,
+    /// The run was stopped before its end.
+    Interrupted,
+}
+
+/// One bound of one gate on one case.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct GateResult {
+    #[serde(flatten)]
+    pub measured: Comparison,
+    /// The highest value that passes.
+    pub at_most: Option<f64>,
+    /// The lowest value that passes.
+    pub at_least: Option<f64>,
+    /// The share by which the value may be worse than the reference.
+    pub max_regression: Option<f64>,
+    /// The gate's outcome.
+    pub verdict: Verdict,
+    /// The outcome in words.
+    pub reason: String,
+}
+
+/// One metric of one case, and how it stands to the reference.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Comparison {
+    /// The metric.
+    pub metric: String,
+    /// The case.
+    pub case: String,
+    /// The variant, or null in a run without variants.
+    pub variant: Option<String>,
+    /// What was measured. Beside a reference, it is the geometric mean of the repeats that were compared.
+    pub value: Option<f64>,
+    /// The same of the reference.
+    pub reference: Option<f64>,
+    /// `value` / `reference` − 1.
+    pub change: Option<f64>,
+    /// The 95% interval, from the repeats: of `change` beside a reference, else of the repeats' mean value.
+    pub interval: Option<[f64; 2]>,
+}
+
+impl Comparison {
+    pub fn case_key(&self) -> CaseKey<'_> {
+        CaseKey::new(&self.case, self.variant.as_deref())
+    }
+}
+
+/// What a search found. Each rate in it was measured.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct SearchResult {
+    /// The variant, or null in a run without variants.
+    pub variant: Option<String>,
+    /// The highest rate that passed the gates.
+    pub highest_passing_rate: Option<f64>,
+    /// The lowest rate above that which failed them.
+    pub lowest_failing_rate: Option<f64>,
+    /// Whether the two are within the resolution.
+    pub found_limit: bool,
+    /// It passes if any rate did, unless the server stopped answering.
+    pub verdict: Verdict,
+    /// The outcome in words.
+    pub reason: String,
+}

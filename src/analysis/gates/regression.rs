@@ -1,0 +1,132 @@
+//! Judges a gate's `max_regression`: whether a case is worse than its reference by more than an allowance.
+
+use super::{
+    comparison::{Reference, describe_change, gate_result, measure_change},
+    relative_change::RelativeChange,
+    uncertainty::Uncertainty,
+};
+use crate::{
+    analysis::format::{CaseSummary, GateResult, Verdict},
+    metric::{Metric, Tag},
+};
+
+/// A case did less work than its reference if its outputs had less than this share of the reference's tokens.
+const MIN_OUTPUT_SHARE: f64 = 0.9;
+
+/// Judges one metric. `allowance` is a share of the reference's value.
+pub(super) fn judge(metric: Metric, allowance: f64, case: &CaseSummary, reference: Reference) -> GateResult {
+    let result_with = |verdict, reason| GateResult {
+        max_regression: Some(allowance),
+        ..gate_result(&metric.to_string(), case, verdict, reason)
+    };
+
+    let change = match measure_change(metric, case, reference) {
+        Ok(change) => change,
+        Err(mut reason) => {
+            // If the figure is missing, a validity issue may name the cause.
+            if case.pooled.value(metric).is_none()
+                && let Some(uncertainty) = Uncertainty::of(metric, case)
+            {
+                reason = uncertainty.reason;
+            }
+            let mut result = result_with(Verdict::Inconclusive, reason);
+            result.measured.interval = None;
+            return result;
+        }
+    };
+
+    let verdict = change.verdict(metric.worse_direction(), allowance);
+    let objection = if verdict == Verdict::Fail {
+        objection_to_failure(metric, allowance, &change, case, reference)
+    } else {
+        objection_to_pass(metric, case, reference)
+    };
+    let result = match objection {
+        Some(reason) => result_with(Verdict::Inconclusive, reason),
+        None => result_with(verdict, explain(verdict, metric, allowance, &change)),
+    };
+    GateResult { measured: describe_change(metric, case, &change), ..result }
+}
+
+fn explain(verdict: Verdict, metric: Metric, allowance: f64, change: &RelativeChange) -> String {
+    let single_repeat = "with one repeat, only the two points were compared";
+    match verdict {
+        Verdict::Pass if change.has_interval() => "its interval is within the allowance".into(),
+        Verdict::Fail if change.has_interval() => "its interval is beyond the allowance".into(),
+        Verdict::Pass => format!("it is within the allowance; {single_repeat}"),
+        Verdict::Fail => format!("it is beyond the allowance; {single_repeat}"),
+        Verdict::Inconclusive | Verdict::Interrupted => {
+            let advice = match change.extra_repeats_needed(metric.worse_direction(), allowance) {
+                Some(1) => "1 more repeat of each would likely settle it".into(),
+                Some(extra) => format!("about {extra} more repeats of each would likely settle it"),
+                None => "the change is so near it that even 1,000 repeats are unlikely to settle it".into(),
+            };
+            format!("its interval spans the allowance; {advice}")
+        }
+    }
+}
+
+/// Returns why a case that looks no worse than its reference may still be worse.
+fn objection_to_pass(metric: Metric, case: &CaseSummary, reference: Reference) -> Option<String> {
+    let Reference::Case(compared) = reference else { return None };
+    uncertainty_of_either(metric, case, compared.case)
+        .or_else(|| failures_in_reference(compared.case))
+        .or_else(|| reference.cache_mismatch(metric))
+        .or_else(|| shorter_outputs(metric, case, compared.case))
+}
+
+/// Returns why a case that looks worse than its reference may not be.
+fn objection_to_failure(
+    metric: Metric,
+    allowance: f64,
+    change: &RelativeChange,
+    case: &CaseSummary,
+    reference: Reference,
+) -> Option<String> {
+    let Reference::Case(compared) = reference else { return None };
+    if let Some(reason) = uncertainty_of_either(metric, case, compared.case) {
+        // A reference that was only delayed looks worse than it is, which makes the regression look smaller, not larger.
+        let may_reference_be_worse = Uncertainty::of(metric, compared.case).is_some_and(|other| other.may_be_worse);
+        if may_reference_be_worse || !fails_at_its_best(metric, allowance, change, case) {
+            return Some(reason);
+        }
+    }
+    let was_reference_warmer = compared.case.pooled.metrics.cached_ratio > case.pooled.metrics.cached_ratio;
+    if was_reference_warmer { reference.cache_mismatch(metric) } else { None }
+}
+
+/// Returns whether the case would fail even with the best value that its uncertainty allows.
+fn fails_at_its_best(metric: Metric, allowance: f64, change: &RelativeChange, case: &CaseSummary) -> bool {
+    let Some(measured) = case.pooled.value(metric) else { return false };
+    let best = match Uncertainty::of(metric, case) {
+        None => measured,
+        Some(Uncertainty { best_value: Some(best), .. }) => best,
+        Some(_) => return false,
+    };
+    let factor = if best == measured { 1.0 } else { best / measured };
+    factor > 0.0 && change.scaled(factor).verdict(metric.worse_direction(), allowance) == Verdict::Fail
+}
+
+fn uncertainty_of_either(metric: Metric, case: &CaseSummary, reference: &CaseSummary) -> Option<String> {
+    if let Some(uncertainty) = Uncertainty::of(metric, case) {
+        return Some(uncertainty.reason);
+    }
+    Uncertainty::of(metric, reference).map(|uncertainty| format!("in the reference, {}", uncertainty.reason))
+}
+
+fn failures_in_reference(reference: &CaseSummary) -> Option<String> {
+    let failed = reference.pooled.requests.failed;
+    let attempted = reference.pooled.requests.attempted;
+    reference
+        .has_many_failures()
+        .then(|| format!("in the reference, {failed} of {attempted} requests failed; make it again"))
+}
+
+/// Returns an objection if the case's outputs were shorter, because that could hide a slower server.
+fn shorter_outputs(metric: Metric, case: &CaseSummary, reference: &CaseSummary) -> Option<String> {
+    let share = case.pooled.metrics.output_length_ratio? / reference.pooled.metrics.output_length_ratio?;
+    (share < MIN_OUTPUT_SHARE && metric.has_tag(Tag::FavoursShortOutputs)).then(|| {
+        let percent = (100.0 * share).floor();
+        format!("its outputs had {percent}% of the reference's tokens; set `request.ignore_eos`, or gate `tpot_ms`")
+    })
+}

@@ -1,0 +1,71 @@
+//! Tracks when the measured requests of one repeat fell due, were sent and ended.
+
+use super::time_series::TimeSeries;
+use crate::{metric::ratio, record::Record, spec::Pace};
+
+/// The timing of the measured requests of one repeat.
+#[derive(Default)]
+pub(crate) struct RepeatTiming {
+    pub due: EventTimes,
+    pub(super) sent: EventTimes,
+    pub last_done_ns: u64,
+    pub(super) time_series: TimeSeries,
+    /// The embedded engine's steps, each counted once. The sum is kept for each repeat, so that its rounding does not
+    /// depend on whether the repeats were accumulated together or merged.
+    pub(super) engine_steps: f64,
+}
+
+/// The number of events of one kind, and the times of the first and the last.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct EventTimes {
+    pub first_ns: u64,
+    last_ns: u64,
+    pub count: u64,
+}
+
+impl EventTimes {
+    fn add(&mut self, time_ns: u64) {
+        self.first_ns = if self.count == 0 { time_ns } else { self.first_ns.min(time_ns) };
+        self.last_ns = self.last_ns.max(time_ns);
+        self.count += 1;
+    }
+
+    /// Returns the number of gaps between the events.
+    pub(super) fn gaps(self) -> u64 {
+        self.count.saturating_sub(1)
+    }
+
+    /// Returns the time from the first event to the last.
+    pub(super) fn span_ns(self) -> f64 {
+        (self.last_ns - self.first_ns) as f64
+    }
+}
+
+impl RepeatTiming {
+    pub(super) fn add(&mut self, record: &Record) {
+        self.due.add(record.due_ns);
+        if let Some(sent_ns) = record.sent_ns {
+            self.sent.add(sent_ns);
+        }
+        self.last_done_ns = self.last_done_ns.max(record.done_ns);
+        self.time_series.add(record);
+        if let Some(engine) = record.engine.filter(|_| record.error.is_none()) {
+            self.engine_steps += engine.own_steps;
+        }
+    }
+
+    /// Returns the length of the repeat.
+    ///
+    /// In an open loop, each request accounts for one gap of the schedule, the last request too. Otherwise two quick
+    /// requests that are a second apart would count as two a second.
+    pub(super) fn duration_ns(&self, pace: Pace) -> f64 {
+        let mean_gap_ns = ratio(self.due.span_ns(), self.due.gaps() as f64).unwrap_or(0.0);
+        let gap_ns = match pace {
+            Pace::Closed { .. } => 0.0,
+            Pace::Open { rate, .. } => mean_gap_ns.max(1e9 / rate),
+            Pace::Trace { .. } => mean_gap_ns,
+        };
+        let elapsed_ns = self.last_done_ns.saturating_sub(self.due.first_ns) as f64;
+        elapsed_ns.max(self.due.count as f64 * gap_ns)
+    }
+}

@@ -1,0 +1,109 @@
+//! Counts the requests that met the SLO.
+
+use super::samples::Samples;
+use crate::{
+    record::Record,
+    spec::{Pace, Slo},
+};
+
+/// If more than this share of the requests is undecided, the number of good ones is unknown.
+const MAX_UNDECIDED_SHARE: f64 = 0.05;
+
+/// The successful requests of a group, counted by whether they met the SLO.
+pub(crate) struct SloCounts {
+    slo: Slo,
+    pace: Pace,
+    good: u64,
+    /// The requests that broke no limit, but whose reply gave no time to check against one of the limits.
+    pub undecided: u64,
+    /// For each request that broke a limit, the nanoseconds by which it was late.
+    lateness: Samples,
+}
+
+/// How a request did against one limit of the SLO.
+#[derive(Clone, Copy)]
+enum LimitCheck {
+    /// The request was over the limit by this many nanoseconds. It met the limit if the number is not positive.
+    Excess(f64),
+    /// The reply does not show the time that the limit applies to.
+    Undecided,
+}
+
+fn excess_ns(time_ns: u64, limit_ms: f64) -> f64 {
+    time_ns as f64 - limit_ms * 1e6
+}
+
+fn check_latency(record: &Record, start_ns: u64, limit_ms: f64) -> LimitCheck {
+    LimitCheck::Excess(excess_ns(record.last_token_ns().saturating_sub(start_ns), limit_ms))
+}
+
+fn check_ttft(record: &Record, start_ns: u64, limit_ms: f64) -> LimitCheck {
+    if let Some(first_token_ns) = record.first_token_ns() {
+        return LimitCheck::Excess(excess_ns(first_token_ns.saturating_sub(start_ns), limit_ms));
+    }
+    // A reply without a first token has still met the limit if all of it arrived in time.
+    match check_latency(record, start_ns, limit_ms) {
+        LimitCheck::Excess(excess) if excess <= 0.0 => LimitCheck::Excess(excess),
+        _ => LimitCheck::Undecided,
+    }
+}
+
+fn check_tpot(record: &Record, limit_ms: f64) -> LimitCheck {
+    match (record.tpot_ns(), record.tpot_window()) {
+        (Some(tpot_ns), Some(window)) => LimitCheck::Excess(excess_ns(tpot_ns, limit_ms) * window.tokens as f64),
+        // A single token has no gap that could be too long.
+        _ if record.visible_tokens() <= 1 => LimitCheck::Excess(0.0),
+        _ => LimitCheck::Undecided,
+    }
+}
+
+impl SloCounts {
+    pub(super) fn new(slo: Slo, pace: Pace) -> Self {
+        Self { slo, pace, good: 0, undecided: 0, lateness: Samples::default() }
+    }
+
+    pub(super) fn add_success(&mut self, record: &Record) {
+        // In an open loop, times count from when the request was due.
+        let start_ns = if self.pace.is_open_loop() { record.due_ns } else { record.sent_ns.unwrap_or(record.due_ns) };
+        let checks = [
+            self.slo.ttft_ms.map(|limit_ms| check_ttft(record, start_ns, limit_ms)),
+            self.slo.tpot_ms.map(|limit_ms| check_tpot(record, limit_ms)),
+            self.slo.latency_ms.map(|limit_ms| check_latency(record, start_ns, limit_ms)),
+        ];
+
+        let mut worst_excess_ns = 0.0f64;
+        let mut is_undecided = false;
+        for check in checks.into_iter().flatten() {
+            match check {
+                LimitCheck::Excess(excess) => worst_excess_ns = worst_excess_ns.max(excess),
+                LimitCheck::Undecided => is_undecided = true,
+            }
+        }
+        if worst_excess_ns > 0.0 {
+            self.lateness.add(worst_excess_ns as u64);
+        } else if is_undecided {
+            self.undecided += 1;
+        } else {
+            self.good += 1;
+        }
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.good += other.good;
+        self.undecided += other.undecided;
+        self.lateness.merge(other.lateness);
+    }
+
+    /// Returns the number of good requests, unless too many of the `attempted` ones are undecided.
+    pub fn good_requests(&self, attempted: u64) -> Option<u64> {
+        (self.undecided as f64 <= MAX_UNDECIDED_SHARE * attempted as f64).then_some(self.good)
+    }
+
+    /// Returns the most requests that can have been good, if the client delayed up to `delayed_requests` of them by up
+    /// to `delay_ms`.
+    pub fn max_good_requests(&self, delayed_requests: u64, delay_ms: f64) -> u64 {
+        let near_misses = self.lateness.values().into_iter().filter(|&(late_ns, _)| late_ns as f64 <= delay_ms * 1e6);
+        let near_miss_count: u64 = near_misses.map(|(_, count)| count).sum();
+        self.good + self.undecided + near_miss_count.min(delayed_requests)
+    }
+}

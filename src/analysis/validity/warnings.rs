@@ -1,0 +1,98 @@
+//! The warnings about a single case. They do not affect its gates, and each of them names a fix.
+
+use crate::analysis::{
+    format::{CaseSummary, IssueScope},
+    stats::{Anomalies, LengthMismatch},
+};
+
+/// An open loop has kept its schedule if it sent requests at this share of the rate at which they fell due.
+pub(crate) const MIN_SENT_SHARE: f64 = 0.9;
+/// An open loop has also kept its schedule if no request was sent later than this.
+const MAX_SEND_DELAY_MS: f64 = 100.0;
+/// Outputs are reported as too long above this share of the requested tokens.
+const MAX_OUTPUT_SHARE: f64 = 1.05;
+/// Outputs are reported as too short below this share of the requested tokens.
+const MIN_OUTPUT_SHARE: f64 = 0.99;
+
+/// The rates of an open loop that sent its requests more slowly than they fell due.
+pub(crate) struct RateShortfall {
+    pub offered: f64,
+    pub sent: f64,
+}
+
+impl RateShortfall {
+    pub fn of(case: &CaseSummary) -> Option<Self> {
+        let metrics = &case.pooled.metrics;
+        let offered = metrics.offered_requests_per_s?;
+        let sent = metrics.sent_requests_per_s?;
+        let has_waited = metrics.send_delay_ms?.max > MAX_SEND_DELAY_MS;
+        (has_waited && sent < MIN_SENT_SHARE * offered).then_some(Self { offered, sent })
+    }
+}
+
+pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<String> {
+    let ok = case.pooled.requests.ok;
+    let mut warnings = Vec::new();
+    if let Some(RateShortfall { offered, sent }) = RateShortfall::of(case) {
+        warnings.push(format!(
+            "requests fell due at {offered:.1} a second but went out at {sent:.1}; read the `_from_due_` metrics, and raise `load.max_concurrency` or lower the rate"
+        ));
+    }
+    if anomalies.failed_warmups > 0 {
+        warnings.push(format!("{} warm-up requests failed; records.jsonl has their errors", anomalies.failed_warmups));
+    }
+    if anomalies.counted_locally > 0 {
+        warnings.push(format!(
+            "the server gave no output token count for {} of {ok} requests, so the tokenizer counted their text; make sure that `tokenizer` is the model's",
+            anomalies.counted_locally
+        ));
+    }
+    if anomalies.without_chunks > 0 {
+        warnings.push(format!(
+            "{} of {ok} requests had tokens but no text, so they have no TTFT or TPOT; try `request.ignore_eos: false`",
+            anomalies.without_chunks
+        ));
+    }
+    if anomalies.more_chunks_than_tokens > 0 {
+        warnings.push(format!(
+            "{} of {ok} requests had more chunks than tokens, so TPOT and token rates are suspect; check the server's usage figures",
+            anomalies.more_chunks_than_tokens
+        ));
+    }
+    if case.load.stream && ok > anomalies.without_chunks && case.pooled.metrics.ttft_ms.is_none() {
+        warnings.push(
+            "the server did not stream, so there is no TTFT; turn off any proxy's buffering, or set `request.stream: false`".into(),
+        );
+    }
+    if case.load.grammar && anomalies.at_limit > 0 {
+        warnings.push(format!(
+            "{} of {ok} outputs reached their limit before their grammar was complete; raise `output_tokens`",
+            anomalies.at_limit
+        ));
+    }
+    warnings.extend(output_length_warning(case));
+    if let Some(LengthMismatch { requested, counted }) = anomalies.miscounted_prompts.first {
+        warnings.push(format!(
+            "the server counted other input lengths for {} of {ok} requests, such as {counted} tokens for {requested}; set `tokenizer` to the model's, and check that the server does not truncate",
+            anomalies.miscounted_prompts.count
+        ));
+    }
+    warnings
+}
+
+fn output_length_warning(case: &CaseSummary) -> Option<String> {
+    let share = case.pooled.metrics.output_length_ratio?;
+    if share > MAX_OUTPUT_SHARE {
+        return Some(format!(
+            "outputs were longer than asked, with {:.0}% of the tokens; check `target.server`, which decides the limit's field",
+            share * 100.0
+        ));
+    }
+    let is_already_reported = case.has_issue(IssueScope::Work);
+    (share < MIN_OUTPUT_SHARE && !case.load.grammar && !is_already_reported).then(|| {
+        format!(
+            "outputs were shorter than asked, with {:.0}% of the tokens; for fixed lengths, set `request.ignore_eos`, drop `request.stop`, and use a server that honours both",
+            (share * 100.0).floor()
+        )
+    })
+}

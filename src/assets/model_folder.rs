@@ -1,0 +1,83 @@
+//! Gives a local folder and a hub repository the same interface: a set of files that are looked up by name.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::hub::HubRepo;
+use crate::{
+    digest,
+    error::{Error, Result},
+    progress::Progress,
+};
+
+/// The files of a model, a tokenizer or an adapter. Files on the hub are downloaded when they are asked for.
+pub(crate) enum ModelFolder {
+    Local(PathBuf),
+    Hub(HubRepo),
+}
+
+/// A file that has yet to be downloaded. A plan lists these.
+#[derive(PartialEq, Serialize)]
+pub(crate) struct PendingDownload {
+    /// The file, as `org/name@commit/file`.
+    pub file: String,
+    /// The file's size, if the hub reports one.
+    pub bytes: Option<u64>,
+}
+
+impl ModelFolder {
+    /// Returns a location that opens the same files later: the folder's path, or `org/name@commit`.
+    pub fn pinned_location(&self) -> String {
+        match self {
+            Self::Local(path) => path.display().to_string(),
+            Self::Hub(repo) => repo.pinned_id(),
+        }
+    }
+
+    /// Returns the local path of `file`, or `None` if there is no such file.
+    pub fn find_file(&self, file: &str, progress: &dyn Progress) -> Result<Option<PathBuf>> {
+        match self {
+            Self::Local(folder) => {
+                let path = folder.join(file);
+                Ok(path.exists().then_some(path))
+            }
+            Self::Hub(repo) => repo.fetch(file, None, progress),
+        }
+    }
+
+    /// Returns the local path of `file`, which must exist and must have the digest `pin` if that is given.
+    pub fn require_file(&self, file: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<PathBuf> {
+        match self {
+            Self::Local(folder) => {
+                let path = self.find_file(file, progress)?.ok_or_else(|| {
+                    Error::input(format!("{} has no {file}", folder.display()))
+                        .fix("download the whole model again, or name the folder that holds it")
+                })?;
+                if pin.is_some() {
+                    digest::verify(path.display(), pin, &digest::of_file(&path)?)?;
+                }
+                Ok(path)
+            }
+            Self::Hub(repo) => repo.fetch(file, pin, progress)?.ok_or_else(|| repo.missing_file_error(file)),
+        }
+    }
+
+    /// Returns whether `file` is already on this machine.
+    pub fn is_available_locally(&self, file: &str) -> bool {
+        match self {
+            Self::Local(folder) => folder.join(file).exists(),
+            Self::Hub(repo) => repo.cached_path(file).is_some(),
+        }
+    }
+
+    /// Returns the download that `file` needs, or `None` if it needs none.
+    pub fn pending_download(&self, file: &str) -> Option<PendingDownload> {
+        match self {
+            Self::Hub(repo) if repo.cached_path(file).is_none() => {
+                Some(PendingDownload { file: format!("{}/{file}", repo.pinned_id()), bytes: repo.download_size(file) })
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! The two load loops. A closed loop keeps a number of streams busy, and an open loop follows a schedule of arrivals.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use tokio::{
+    task::{JoinError, JoinSet},
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    arrivals::{ArrivalSchedule, DueSession, Pacer, ScheduledArrival, arrival_schedule, trace_schedule},
+    feed::{NextRequest, RequestFeed},
+    phase::{PhaseId, PhaseLimits, ShardShare},
+    request_state::RequestState,
+    timeouts::send_with_timeouts,
+};
+use crate::{
+    interrupt::Interrupt,
+    spec::{Pace, Timeouts},
+    target::Target,
+};
+
+/// An open loop has connections opened ahead only for the arrivals of this first period, since an idle connection
+/// may hold one of the server's threads.
+const PRECONNECT_PERIOD: Duration = Duration::from_millis(50);
+
+/// Sends phases to one target.
+pub(crate) struct LoadDriver<T> {
+    pub target: T,
+    pub timeouts: Timeouts,
+    /// The seed of the random arrivals.
+    pub seed: u64,
+    pub interrupt: Interrupt,
+    pub pacer: Pacer,
+}
+
+/// One phase that is ready to be sent.
+pub(crate) struct PhaseRun<T: Target> {
+    pub id: PhaseId,
+    pub pace: Pace,
+    pub limits: PhaseLimits,
+    /// The part of an open loop's arrivals that `feed` has the sessions for.
+    pub share: ShardShare,
+    pub feed: Box<dyn RequestFeed<T::Request>>,
+    /// Each request is sent here when it has ended.
+    pub ended_requests: mpsc::Sender<RequestState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum PhaseEnd {
+    /// The phase sent what it was meant to, or was interrupted.
+    Normal,
+    /// The phase has a duration, and its entries ran out before that had passed.
+    OutOfEntries,
+}
+
+impl<T: Target> PhaseRun<T> {
+    /// Returns the number of connections that are worth opening before the clock starts.
+    pub fn initial_connections(&self) -> usize {
+        let wanted = match self.pace {
+            Pace::Closed { concurrency } => concurrency as usize,
+            Pace::Open { rate, .. } => {
+                let periods_per_second = Duration::from_secs(1).div_duration_f64(PRECONNECT_PERIOD);
+                (rate / periods_per_second / self.share.count as f64).ceil() as usize
+            }
+            Pace::Trace { trace, .. } => {
+                let arrivals = trace_schedule(&self.limits.timestamps_ms, trace.speed);
+                arrivals.take_while(|arrival| arrival.offset < PRECONNECT_PERIOD).count().div_ceil(self.share.count)
+            }
+        };
+        wanted.min(self.feed.session_count()).min(self.max_concurrency())
+    }
+
+    fn max_concurrency(&self) -> usize {
+        self.pace.max_in_flight().map_or(usize::MAX, |count| count as usize)
+    }
+
+    /// Keeps this shard's arrivals that fall within the duration, and numbers their sessions as its feed does.
+    fn own_arrivals(&self, all: ArrivalSchedule) -> ArrivalSchedule {
+        let ShardShare { index, count } = self.share;
+        let duration = self.limits.duration.unwrap_or(Duration::MAX);
+        let own = all
+            .filter(move |arrival| arrival.session % count == index)
+            .map(move |arrival| ScheduledArrival { session: arrival.session / count, ..arrival })
+            .take(self.feed.session_count())
+            .take_while(move |arrival| arrival.offset < duration);
+        Box::new(own)
+    }
+}
+
+impl<T: Target> LoadDriver<T> {
+    /// Sends a phase, and returns when its last request has ended.
+    pub async fn drive(self: &Arc<Self>, phase: PhaseRun<T>) -> PhaseEnd {
+        let schedule = arrival_schedule(phase.pace, self.seed, phase.id, &phase.limits);
+        let running = Arc::new(RunningPhase {
+            driver: self.clone(),
+            phase,
+            started: Instant::now(),
+            in_flight: AtomicU32::new(0),
+            next_session: AtomicUsize::new(0),
+            is_out_of_sessions: AtomicBool::new(false),
+        });
+        let mut tasks = JoinSet::new();
+        match schedule {
+            None => running.start_closed_loop(&mut tasks),
+            Some(schedule) => tokio::select! {
+                biased;
+                () = self.interrupt.requested() => {}
+                () = running.run_open_loop(schedule, &mut tasks) => {}
+            },
+        }
+        tasks.join_all().await;
+
+        let ended_early = running.phase.limits.duration.is_some() && running.is_out_of_sessions.load(Relaxed);
+        if ended_early { PhaseEnd::OutOfEntries } else { PhaseEnd::Normal }
+    }
+}
+
+/// The state that the tasks of one phase share.
+struct RunningPhase<T: Target> {
+    driver: Arc<LoadDriver<T>>,
+    phase: PhaseRun<T>,
+    started: Instant,
+    in_flight: AtomicU32,
+    /// The session that a closed loop starts next.
+    next_session: AtomicUsize,
+    is_out_of_sessions: AtomicBool,
+}
+
+impl<T: Target> RunningPhase<T> {
+    /// Returns whether a request that is due at this time belongs to the phase.
+    fn should_send(&self, due: Instant) -> bool {
+        let is_within_duration = self.phase.limits.duration.is_none_or(|duration| due - self.started < duration);
+        is_within_duration && !self.driver.interrupt.is_requested()
+    }
+
+    fn start_closed_loop(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        let streams = self.phase.max_concurrency().min(self.phase.feed.session_count());
+        for _ in 0..streams {
+            tasks.spawn(self.clone().run_stream());
+        }
+    }
+
+    /// Runs one stream of a closed loop. Its next session is due when its last reply ended, however late the client
+    /// gets to it.
+    async fn run_stream(self: Arc<Self>) {
+        let mut due = self.started;
+        while self.should_send(due) {
+            let session = self.next_session.fetch_add(1, Relaxed);
+            if session >= self.phase.feed.session_count() {
+                self.is_out_of_sessions.store(true, Relaxed);
+                return;
+            }
+            due = self.run_session(session, due).await;
+            // Requests that fail at once must not keep the other streams from running.
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    /// Starts each session when the schedule says. One that must wait for `max_concurrency` keeps its due time, and
+    /// is still sent.
+    async fn run_open_loop(self: &Arc<Self>, schedule: ArrivalSchedule, tasks: &mut JoinSet<()>) {
+        let max_concurrency = self.phase.max_concurrency();
+        let mut arrivals = (self.driver.pacer)(self.phase.own_arrivals(schedule));
+        let mut started_sessions = 0;
+        while let Some(DueSession { due, session }) = arrivals.recv().await {
+            while let Some(result) = tasks.try_join_next() {
+                propagate_panic(result);
+            }
+            while tasks.len() >= max_concurrency
+                && let Some(result) = tasks.join_next().await
+            {
+                propagate_panic(result);
+            }
+            let running = self.clone();
+            tasks.spawn(async move {
+                running.run_session(session, due).await;
+            });
+            started_sessions += 1;
+        }
+        self.is_out_of_sessions.store(started_sessions == self.phase.feed.session_count(), Relaxed);
+    }
+
+    /// Sends the requests of a session one after another, and returns when the last of them ended.
+    async fn run_session(&self, session: usize, start: Instant) -> Instant {
+        let mut ended_at = start;
+        let mut next = self.phase.feed.next_request(session, None);
+        while let Some(request) = next {
+            let due = ended_at + request.delay;
+            if !request.delay.is_zero() {
+                tokio::select! {
+                    () = sleep_until(due) => {}
+                    () = self.driver.interrupt.requested() => break,
+                }
+            }
+            let state = self.send(&request, due).await;
+            ended_at = state.last_event_at;
+            next = self.phase.feed.next_request(session, Some(&state));
+            // Without a receiver the results can no longer be written, and the run is already ending.
+            let _ = self.phase.ended_requests.send(state);
+
+            if let Some(request) = &next
+                && !self.should_send(ended_at + request.delay)
+            {
+                return ended_at + request.delay;
+            }
+        }
+        ended_at
+    }
+
+    async fn send(&self, next: &NextRequest<'_, T::Request>, due: Instant) -> RequestState {
+        let LoadDriver { target, timeouts, interrupt, .. } = &*self.driver;
+        let in_flight = self.in_flight.fetch_add(1, Relaxed) + 1;
+        let state = RequestState::new(self.phase.id, next.entry, due, in_flight);
+        let state = send_with_timeouts(state, target, &next.request, timeouts, interrupt.drain_timeout_elapsed()).await;
+        self.in_flight.fetch_sub(1, Relaxed);
+        state
+    }
+}
+
+fn propagate_panic(result: Result<(), JoinError>) {
+    if let Err(error) = result {
+        std::panic::resume_unwind(error.into_panic());
+    }
+}

@@ -1,0 +1,145 @@
+//! Turns a request that has ended into its record, and decides whether it succeeded.
+//!
+//! This hashes and tokenizes text, so it runs on the recorder's thread and not on the measuring path.
+
+use tokio::time::Instant;
+
+use super::{
+    request_state::{RequestState, ended_by_server},
+    token_times::{ReplyFacts, TokenTimes, token_times},
+};
+use crate::{
+    case_key::CaseKey,
+    digest,
+    error::Result,
+    record::{Outcome, Record, TokenCountSource},
+    request::{Failure, FailureKind, FinishKind},
+    secrets,
+    text::Tokenizer,
+};
+
+/// What all the records of one phase have in common.
+#[derive(Clone, Copy)]
+pub(crate) struct RecordContext<'a> {
+    pub case: CaseKey<'a>,
+    pub shard: u32,
+    /// The moment from which a record's times are counted.
+    pub origin: Instant,
+    /// The tokenizer counts what the server does not.
+    pub tokenizer: &'a Tokenizer,
+}
+
+enum Conclusion {
+    Succeeded { output_tokens: u64 },
+    Failed(Failure),
+    Cancelled,
+}
+
+impl RequestState {
+    pub fn into_record(self, context: RecordContext) -> Result<Record> {
+        let conclusion = self.conclude(context.tokenizer)?;
+        let outcome = match conclusion {
+            Conclusion::Succeeded { .. } => Outcome::Ok,
+            Conclusion::Failed(_) => Outcome::Failed,
+            Conclusion::Cancelled => Outcome::Cancelled,
+        };
+        let mut output_tokens = self.usage.output;
+        let times = if let Conclusion::Succeeded { output_tokens: tokens } = conclusion {
+            output_tokens = Some(tokens);
+            token_times(&self.output, self.reply_facts(tokens), context.tokenizer)?
+        } else {
+            TokenTimes { chunks: self.output.token_chunk_times(), ..TokenTimes::default() }
+        };
+        // A server may echo a credential in its words.
+        let finish_reason = self.finish.as_ref().map(|finish| secrets::redact(&finish.reason));
+        let error = match conclusion {
+            Conclusion::Failed(failure) => Some(Failure::new(failure.kind, secrets::redact(&failure.message))),
+            _ => None,
+        };
+
+        let since_origin = |at: Instant| at.duration_since(context.origin).as_nanos() as u64;
+        let input_tokens = self.input_tokens();
+        Ok(Record {
+            case: context.case.name.into(),
+            variant: context.case.variant.map(String::from),
+            repeat: self.phase.repeat,
+            shard: context.shard,
+            entry: self.entry.line as u64,
+            phase: self.phase.phase,
+            due_ns: since_origin(self.due_at),
+            sent_ns: self.sent_at.map(since_origin),
+            chunks_ns: times.chunks.into_iter().map(since_origin).collect(),
+            answer_ns: self.output.answer_time().filter(|_| self.is_streamed).map(since_origin),
+            output_end_ns: times.output_end.map(since_origin),
+            decode_window: (outcome == Outcome::Ok).then_some(times.decode_window),
+            done_ns: since_origin(self.last_event_at),
+            in_flight: self.in_flight,
+            reconnected: self.was_reconnected,
+            streamed: self.is_streamed,
+            requested: self.entry.lengths,
+            input_tokens,
+            input_counted_by: count_source(self.usage.input),
+            output_tokens,
+            output_counted_by: output_tokens.map(|_| count_source(self.usage.output)),
+            hidden_tokens: times.hidden_tokens,
+            unseen_tokens: times.unseen_tokens,
+            cached_tokens: self.usage.cached.map(|cached| cached.min(input_tokens)),
+            engine: self.engine_stats,
+            output_sha256: digest::of_bytes(self.output.text.as_bytes()),
+            finish_reason,
+            outcome,
+            error,
+        })
+    }
+
+    /// A request succeeds only on evidence: it has no failure, a finish reason that means success, and some output.
+    fn conclude(&self, tokenizer: &Tokenizer) -> Result<Conclusion> {
+        if self.was_cancelled {
+            return Ok(Conclusion::Cancelled);
+        }
+        if let Some(failure) = &self.failure {
+            return Ok(Conclusion::Failed(failure.clone()));
+        }
+        let chunks = self.output.token_chunk_count;
+        let Some(finish) = &self.finish else {
+            let message = format!("the reply ended without a finish reason, after {chunks} output chunks");
+            return Ok(Conclusion::Failed(Failure::new(FailureKind::Incomplete, message)));
+        };
+        let output_tokens = match self.usage.output {
+            Some(count) => count,
+            None if chunks > 0 => tokenizer.count_tokens(&self.output.text)? as u64,
+            None => {
+                return Ok(Conclusion::Failed(Failure::new(FailureKind::Empty, "the reply finished with no output")));
+            }
+        };
+        if finish.kind == FinishKind::Unknown && output_tokens < self.entry.lengths.output_tokens {
+            return Ok(Conclusion::Failed(ended_by_server(finish)));
+        }
+        Ok(Conclusion::Succeeded { output_tokens })
+    }
+
+    fn reply_facts(&self, output_tokens: u64) -> ReplyFacts {
+        ReplyFacts {
+            sent_at: self.sent_at.unwrap_or(self.started_at),
+            finished_at: self.finished_at.unwrap_or(self.last_event_at),
+            tokens: output_tokens,
+            reasoning_tokens: self.usage.reasoning.unwrap_or(0),
+            ended_naturally: self.finish.as_ref().is_some_and(|finish| finish.kind == FinishKind::Natural),
+            has_tools: self.entry.lengths.tools,
+        }
+    }
+
+    /// Returns the length of the prompt, by the server's count if there is one.
+    fn input_tokens(&self) -> u64 {
+        let sent = self.entry.lengths.input_tokens;
+        let counted = self.usage.input.unwrap_or(sent);
+        let cached = self.usage.cached.unwrap_or(0);
+        // Some gateways leave the cached tokens out. Their count is over 10% short, and the cached tokens make it up.
+        let omits_cached = 10 * counted < 9 * sent && counted + cached >= sent;
+        if omits_cached { counted + cached } else { counted }
+    }
+}
+
+fn count_source(server_count: Option<u64>) -> TokenCountSource {
+    if server_count.is_some() { TokenCountSource::Server } else { TokenCountSource::Tokenizer }
+}

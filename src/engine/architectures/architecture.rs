@@ -1,0 +1,60 @@
+//! Gives the loader one interface to all architectures.
+
+use super::{
+    ModelConfig, WeightFormatPolicy, llama,
+    rwkv::{self, RwkvShape},
+};
+use crate::{
+    engine::{program::Program, weights::Checkpoint},
+    error::Result,
+    text::serialized_name,
+};
+
+/// A model's family and sizes.
+pub(in crate::engine) enum Architecture {
+    Transformer(ModelConfig),
+    Rwkv(RwkvShape),
+}
+
+impl Architecture {
+    pub fn vocab_size(&self) -> usize {
+        match self {
+            Self::Transformer(config) => config.vocab_size,
+            Self::Rwkv(shape) => shape.vocab_size,
+        }
+    }
+
+    /// Returns a name such as `llama` or `rwkv7`.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Transformer(config) => serialized_name(config.model_type),
+            Self::Rwkv(shape) => format!("rwkv{}", shape.version as u8),
+        }
+    }
+
+    pub fn is_rwkv(&self) -> bool {
+        matches!(self, Self::Rwkv(_))
+    }
+
+    /// Gives the tensors the names and the layout that `build` and LoRA adapters expect.
+    pub fn normalize(&self, checkpoint: &mut Checkpoint) -> Result<()> {
+        match self {
+            Self::Transformer(config) => llama::add_tied_head(config, checkpoint),
+            // An RWKV checkpoint was already normalized when its shape was detected.
+            Self::Rwkv(_) => Ok(()),
+        }
+    }
+
+    /// Builds the model's program. `tuned_states` fill the state slots that follow the model's own initial state.
+    pub fn build(
+        &self,
+        checkpoint: &Checkpoint,
+        tuned_states: &[&Checkpoint],
+        format_policy: WeightFormatPolicy,
+    ) -> Result<Program> {
+        match self {
+            Self::Transformer(config) => llama::build(config, checkpoint, format_policy),
+            Self::Rwkv(shape) => rwkv::build(shape, checkpoint, tuned_states, format_policy),
+        }
+    }
+}

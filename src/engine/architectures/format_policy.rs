@@ -1,0 +1,62 @@
+//! Decides from the settings in which format each weight matrix is stored.
+
+use crate::engine::{
+    config::{EngineSettings, Precision, QuantType, QuantizedLayers},
+    weights::{DType, Matrix, WeightFormat},
+};
+
+/// The settings that decide the formats of the weights.
+#[derive(Clone, Copy)]
+pub(in crate::engine) struct WeightFormatPolicy {
+    quantized_layers: QuantizedLayers,
+    quantized_format: WeightFormat,
+    precision: Precision,
+}
+
+/// How much a matrix suffers from quantization error.
+#[derive(Clone, Copy)]
+pub(super) enum Sensitivity {
+    Normal,
+    /// The matrix is small, or decisive for the output, so NF4's saving is not worth its error.
+    High,
+}
+
+impl WeightFormatPolicy {
+    pub fn new(settings: &EngineSettings) -> Self {
+        let quant_type = settings.quant_type;
+        Self {
+            quantized_layers: if quant_type == QuantType::None { QuantizedLayers::First(0) } else { settings.quant },
+            quantized_format: if quant_type == QuantType::Nf4 { WeightFormat::Nf4 } else { WeightFormat::Int8 },
+            precision: settings.precision,
+        }
+    }
+
+    pub(super) fn is_layer_quantized(&self, layer: usize) -> bool {
+        match self.quantized_layers {
+            QuantizedLayers::All => true,
+            QuantizedLayers::First(count) => layer < count,
+        }
+    }
+
+    pub(super) fn is_head_quantized(&self) -> bool {
+        self.quantized_layers == QuantizedLayers::All
+    }
+
+    pub(super) fn quantized_format(&self, sensitivity: Sensitivity) -> WeightFormat {
+        match sensitivity {
+            Sensitivity::Normal => self.quantized_format,
+            Sensitivity::High => WeightFormat::Int8,
+        }
+    }
+
+    pub(super) fn unquantized_format(&self, weight: &Matrix) -> WeightFormat {
+        match weight.format() {
+            // bfloat16 is too coarse to hold an adapter's small changes.
+            WeightFormat::Float(DType::Bf16 | DType::F16) if weight.has_lora() => match self.precision {
+                Precision::Fp16 => WeightFormat::Float(DType::F16),
+                Precision::Fp32 => WeightFormat::Float(DType::F32),
+            },
+            file_format => file_format,
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Passes each op to the lowering of its kind.
+
+use super::lowering::Lowering;
+use crate::engine::{
+    gpu::{
+        compiler::GpuKernel,
+        dispatch::{DispatchGrid, GridRows},
+    },
+    program::{Op, Rows},
+};
+
+impl<'a> Lowering<'a> {
+    /// Returns an op's kernels. Those that no step is large enough for are left out, as compiling takes time.
+    pub fn lower_op(&self, op_index: usize) -> Vec<GpuKernel<'a>> {
+        let mut kernels = match &self.program.ops[op_index] {
+            Op::Norm(op) => vec![self.lower_norm(op, op_index)],
+            Op::Matmul(op) => self.lower_matmul(op, op_index),
+            Op::Rope(op) => vec![self.lower_rope(op, op_index)],
+            Op::Attention(op) => self.lower_attention(op),
+            Op::TokenShift(op) => vec![self.lower_token_shift(op, op_index)],
+            Op::Wkv4(op) => vec![self.lower_wkv4(op, op_index)],
+            Op::DeltaTerms(op) => vec![self.lower_delta_terms(op, op_index)],
+            Op::MatrixWkv(op) => vec![self.lower_matrix_wkv(op, op_index)],
+            Op::HeadNorm(op) => vec![self.lower_head_norm(op, op_index)],
+        };
+        kernels.retain(|kernel| self.is_reachable(&kernel.grid));
+        kernels
+    }
+
+    fn is_reachable(&self, grid: &DispatchGrid) -> bool {
+        let max_rows = match grid.rows {
+            GridRows::Tokens | GridRows::Spans => self.capacity.rows(Rows::Tokens),
+            GridRows::Sampled => self.capacity.rows(Rows::Sampled),
+        };
+        *grid.row_counts.start() <= max_rows
+    }
+}

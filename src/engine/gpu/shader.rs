@@ -1,0 +1,50 @@
+//! Embeds the WGSL templates, and converts the values that are put into them.
+
+use minijinja::{Value, value::Serde};
+use serde::Serialize;
+
+/// The Jinja template of one compute shader.
+#[derive(Clone, Copy)]
+pub(super) struct Shader {
+    pub name: &'static str,
+    pub template: &'static str,
+}
+
+/// Makes a `Shader` of `common.wgsl`, the file that is named after `with` if there is one, and the shader's own file.
+macro_rules! shader {
+    ($name:literal $(, with $shared:literal)?) => {
+        Shader {
+            name: $name,
+            template: concat!(
+                include_str!("shaders/common.wgsl"),
+                $(include_str!(concat!("shaders/", $shared, ".wgsl")),)?
+                include_str!(concat!("shaders/", $name, ".wgsl")),
+            ),
+        }
+    };
+}
+
+impl Shader {
+    pub const NORM: Self = shader!("norm");
+    pub const MATMUL_STREAMED: Self = shader!("matmul_streamed", with "matmul");
+    pub const MATMUL_TILED: Self = shader!("matmul_tiled", with "matmul");
+    pub const ROPE_AND_CACHE: Self = shader!("rope_and_cache");
+    pub const ATTENTION: Self = shader!("attention");
+    pub const ATTENTION_MERGE: Self = shader!("attention_merge");
+    pub const TOKEN_SHIFT: Self = shader!("token_shift");
+    pub const WKV4: Self = shader!("wkv4");
+    pub const DELTA_TERMS: Self = shader!("delta_terms", with "heads");
+    pub const MATRIX_WKV: Self = shader!("matrix_wkv", with "heads");
+    pub const HEAD_NORM: Self = shader!("head_norm", with "heads");
+    pub const TOP_K: Self = shader!("top_k");
+}
+
+/// Converts a struct, an enum or a list to the form in which a template reads it.
+pub(super) fn template_value(value: &impl Serialize) -> Value {
+    Value::from(Serde(value))
+}
+
+/// Formats a number as a WGSL float literal that has exactly its value.
+pub(super) fn float_literal(number: f32) -> String {
+    format!("{number:e}")
+}

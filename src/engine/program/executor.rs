@@ -1,0 +1,23 @@
+//! The interface that the CPU and wgpu executors share.
+
+use std::time::Duration;
+
+use super::{logits::Logits, step::Step};
+use crate::error::Result;
+
+/// Runs a program on one device. An executor holds the weights, the activations, and the KV cache or the recurrent
+/// states.
+pub(in crate::engine) trait Executor: Send {
+    /// Runs one forward pass, and returns the logits of the step's sampled rows, in order.
+    ///
+    /// `op_times` has an entry for each op, and a last one for top-k selection. If it is given, the time that each
+    /// takes is added to its entry.
+    fn run(&mut self, step: &Step, op_times: Option<&mut [Duration]>) -> Result<Vec<Logits<'_>>>;
+
+    /// Returns the bytes that the executor allocated for an op's weights.
+    fn weight_bytes(&self, op_index: usize) -> u64;
+
+    /// Returns the values in the first `rows` rows of a buffer.
+    #[cfg(test)]
+    fn read_buffer(&mut self, buffer: super::buffer::BufferId, rows: usize) -> Vec<f32>;
+}

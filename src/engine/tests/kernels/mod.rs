@@ -1,0 +1,10 @@
+//! Tests every kernel of both executors against plain arithmetic, and the validation that guards the kernels.
+
+mod attention;
+mod backends;
+mod comparison;
+mod invalid_programs;
+mod invalid_steps;
+mod matmul;
+mod rwkv;
+mod top_k;

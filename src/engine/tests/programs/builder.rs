@@ -1,0 +1,117 @@
+//! Builds a program op by op, with reproducible random weights.
+
+use crate::{
+    engine::{
+        program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, Rows},
+        weights::{DType, Matrix, Tensor, WeightFormat},
+    },
+    random::RandomStream,
+};
+
+/// The number of tokens that have an embedding.
+pub const VOCABULARY: usize = 40;
+/// The last token, whose embedding is NaN.
+pub const NAN_TOKEN: u32 = VOCABULARY as u32 - 1;
+pub const NORM_EPSILON: f32 = 0.01;
+/// The buffer that receives the embeddings, and to which residual connections add.
+pub const HIDDEN: BufferId = 0;
+
+pub const F32: WeightFormat = WeightFormat::Float(DType::F32);
+pub const F16: WeightFormat = WeightFormat::Float(DType::F16);
+pub const BF16: WeightFormat = WeightFormat::Float(DType::Bf16);
+
+/// Whether a matmul has a bias.
+#[derive(Clone, Copy)]
+pub enum Bias {
+    With,
+    Without,
+}
+
+pub struct TestProgramBuilder {
+    program: Program,
+    stream: RandomStream,
+}
+
+impl TestProgramBuilder {
+    pub fn new(width: usize, heads: Heads) -> Self {
+        let mut stream = RandomStream::new(width as u64, "kernels", &[]);
+        let mut embeddings = random_values(&mut stream, (VOCABULARY - 1) * width, 2.0);
+        embeddings.resize(VOCABULARY * width, f32::NAN);
+        let program = Program {
+            buffers: vec![Buffer { width, rows: Rows::Tokens, is_f32: true }],
+            embedding: matrix(&embeddings, F32, width),
+            input: HIDDEN,
+            ops: Vec::new(),
+            logits: HIDDEN,
+            heads,
+            rope_frequencies: (0..heads.size / 2).map(|pair| 0.7f32.powi(pair as i32)).collect(),
+            state_lengths: Vec::new(),
+            initial_states: Vec::new(),
+            quantized_ops: 0..0,
+        };
+        Self { program, stream }
+    }
+
+    /// Adds a buffer that has the executor's precision.
+    pub fn add_buffer(&mut self, width: usize, rows: Rows) -> BufferId {
+        self.program.buffers.push(Buffer { width, rows, is_f32: false });
+        self.program.buffers.len() - 1
+    }
+
+    pub fn add_op(&mut self, op: Op) {
+        self.program.ops.push(op);
+    }
+
+    pub fn random_norm_weight(&mut self, width: usize) -> Vec<f32> {
+        random_values(&mut self.stream, width, 2.0)
+    }
+
+    /// Adds an RMS norm of `HIDDEN`, and returns its output.
+    pub fn add_norm(&mut self, rows: Rows) -> BufferId {
+        let width = self.program.buffers[HIDDEN].width;
+        let output = self.add_buffer(width, rows);
+        let weight = self.random_norm_weight(width);
+        self.add_op(Op::Norm(Norm { input: HIDDEN, output, weight, bias: None, epsilon: NORM_EPSILON }));
+        output
+    }
+
+    /// Adds a matmul, and returns its output. That is `HIDDEN` under `Epilogue::Add`, and otherwise a new buffer.
+    pub fn add_matmul(
+        &mut self,
+        input: BufferId,
+        output_width: usize,
+        format: WeightFormat,
+        epilogue: Epilogue,
+        bias: Bias,
+    ) -> BufferId {
+        let Buffer { width: columns, rows, .. } = self.program.buffers[input];
+        let output = if epilogue == Epilogue::Add { HIDDEN } else { self.add_buffer(output_width, rows) };
+        let weight_rows = if epilogue == Epilogue::SwiGlu { 2 * output_width } else { output_width };
+        let values = random_values(&mut self.stream, weight_rows * columns, 2.0 / (columns as f32).sqrt());
+        let weight = matrix(&values, format, columns);
+        let bias = match bias {
+            Bias::With => Some(random_values(&mut self.stream, weight_rows, 1.0)),
+            Bias::Without => None,
+        };
+        self.add_op(Op::Matmul(Matmul { name: "matmul", input, output, weight, bias, epilogue }));
+        output
+    }
+
+    /// Adds the final norm and the matmul that gives `logit_count` logits, and returns the program.
+    pub fn finish_with_lm_head(mut self, logit_count: usize, format: WeightFormat) -> Program {
+        let normalized = self.add_norm(Rows::Sampled);
+        let logits = self.add_matmul(normalized, logit_count, format, Epilogue::Store, Bias::Without);
+        self.program.buffers[logits].is_f32 = true;
+        self.program.logits = logits;
+        self.program
+    }
+}
+
+/// Draws values uniformly between `-bound` and `bound`.
+fn random_values(stream: &mut RandomStream, count: usize, bound: f32) -> Vec<f32> {
+    (0..count).map(|_| (stream.unit_interval() as f32 - 0.5) * 2.0 * bound).collect()
+}
+
+fn matrix(values: &[f32], format: WeightFormat, columns: usize) -> Matrix {
+    Matrix::new(Tensor::from_values(values, DType::F32, vec![values.len() / columns, columns])).with_format(format)
+}

@@ -1,0 +1,7 @@
+//! Builds small programs with random weights, and steps to run them on.
+
+mod builder;
+mod models;
+mod steps;
+
+pub(super) use self::{builder::*, models::*, steps::*};

@@ -1,0 +1,66 @@
+//! Builds the three kinds of test programs: an MLP, one layer of attention, and a small RWKV model.
+
+use super::builder::{Bias, F32, HIDDEN, NORM_EPSILON, TestProgramBuilder, VOCABULARY};
+use crate::engine::{
+    architectures::{Architecture, WeightFormatPolicy, rwkv},
+    program::{Attention, Epilogue, Heads, Op, Program, QkNorm, Rope, Rows},
+    tests::support::config,
+    weights::{Checkpoint, WeightFormat},
+};
+
+/// The sizes of the three matrices of `mlp_program`.
+#[derive(Clone, Copy)]
+pub struct MlpShape {
+    pub width: usize,
+    pub intermediate: usize,
+    pub logits: usize,
+}
+
+/// Returns a program of five ops: a norm, a SwiGLU matmul, a residual matmul, the final norm and the LM head.
+pub fn mlp_program(shape: MlpShape, format: WeightFormat, bias: Bias) -> Program {
+    let mut builder = TestProgramBuilder::new(shape.width, Heads::default());
+    let normalized = builder.add_norm(Rows::Tokens);
+    let gated = builder.add_matmul(normalized, shape.intermediate, format, Epilogue::SwiGlu, bias);
+    builder.add_matmul(gated, shape.width, format, Epilogue::Add, bias);
+    builder.finish_with_lm_head(shape.logits, format)
+}
+
+/// Returns a program of five ops: a QKV matmul, RoPE, attention, the final norm and the LM head.
+///
+/// With a sliding window, the query and key heads are normalized too.
+pub fn attention_program(heads: Heads, window: Option<usize>) -> Program {
+    const WIDTH: usize = 12;
+    const LOGITS: usize = 3;
+    let mut builder = TestProgramBuilder::new(WIDTH, heads);
+    let qkv_width = (heads.query + 2 * heads.kv) * heads.size;
+    let qkv = builder.add_matmul(HIDDEN, qkv_width, F32, Epilogue::Store, Bias::Without);
+    let queries = builder.add_buffer(heads.query * heads.size, Rows::Tokens);
+    let output = builder.add_buffer(heads.query * heads.size, Rows::Tokens);
+
+    let mut qk_norm = None;
+    if window.is_some() {
+        let query_weight = builder.random_norm_weight(heads.size);
+        let key_weight = builder.random_norm_weight(heads.size);
+        qk_norm = Some(QkNorm { query_weight, key_weight, epsilon: NORM_EPSILON });
+    }
+    builder.add_op(Op::Rope(Rope { qkv, queries, layer: 0, qk_norm }));
+    builder.add_op(Op::Attention(Attention { queries, output, layer: 0, window }));
+    builder.finish_with_lm_head(LOGITS, F32)
+}
+
+/// Returns the real program of a two-layer RWKV model.
+pub fn rwkv_program(version: rwkv::Version, head_count: usize, head_size: usize) -> Program {
+    let ranks = rwkv::Ranks { mix: 5, decay: 9, learning_rate: 9, value: 9, gate: 9 };
+    let hidden_size = head_count * head_size;
+    let shape = rwkv::RwkvShape {
+        version,
+        layers: 2,
+        hidden_size,
+        intermediate_size: hidden_size,
+        vocab_size: VOCABULARY,
+        head_size,
+        ranks,
+    };
+    let format_policy = WeightFormatPolicy::new(&config("random:7b", &[]).0);
+    Architecture::Rwkv(shape).build(&Checkpoint::random(String::new()), &[], format_policy).unwrap()
+}

@@ -1,0 +1,60 @@
+//! Renders the JSON that github-action-benchmark reads as `customSmallerIsBetter` or `customBiggerIsBetter`.
+
+use serde_json::{Value, json};
+
+use super::numbers::format_number;
+use crate::{
+    analysis::{CaseSummary, MAIN_METRICS, Summary, confidence_interval},
+    metric::{Direction, Metric, Scalar, Tag},
+};
+
+/// Renders the main and gated metrics that get worse in one direction, since the action takes one direction a file.
+pub(super) fn render(summary: &Summary, direction: Direction) -> String {
+    let metrics: Vec<Metric> = Metric::all()
+        .filter(|metric| metric.worse_direction() == direction)
+        .filter(|&metric| is_main_metric(metric) || is_gated(summary, metric))
+        .collect();
+
+    let mut points = Vec::new();
+    for case in &summary.cases {
+        points.extend(metrics.iter().filter_map(|&metric| data_point(case, metric)));
+    }
+    format!("{:#}\n", Value::Array(points))
+}
+
+fn is_main_metric(metric: Metric) -> bool {
+    MAIN_METRICS.contains(&metric) || metric == Metric::Scalar(Scalar::RequestsPerSecond)
+}
+
+fn is_gated(summary: &Summary, metric: Metric) -> bool {
+    let name = metric.to_string();
+    summary.gates.iter().any(|gate| gate.measured.metric == name)
+}
+
+/// Returns one metric of one case, unless it was not measured or is a percentile of too few samples.
+fn data_point(case: &CaseSummary, metric: Metric) -> Option<Value> {
+    let value = case.pooled.value(metric)?;
+    let has_too_few_samples = case.pooled.sample_shortage(metric).is_some();
+    if has_too_few_samples {
+        return None;
+    }
+
+    let mut point = json!({"name": format!("{} {metric}", case.key()), "unit": unit_name(metric), "value": value});
+    if let Some([low, high]) = confidence_interval(metric, case) {
+        point["range"] = format!("± {}", format_number((high - low) / 2.0)).into();
+    }
+    Some(point)
+}
+
+fn unit_name(metric: Metric) -> &'static str {
+    match metric {
+        Metric::Series(series, _) if series.is_time() => "ms",
+        Metric::Series(..) => "tokens",
+        Metric::Scalar(Scalar::Duration) => "s",
+        _ if metric.has_tag(Tag::TokenRate) => "tokens/s",
+        _ if metric.has_tag(Tag::Throughput) => "requests/s",
+        Metric::Scalar(Scalar::SentRate) => "requests/s",
+        Metric::Scalar(Scalar::BatchOccupancy) => "requests",
+        Metric::Scalar(_) => "ratio",
+    }
+}

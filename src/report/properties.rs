@@ -1,0 +1,90 @@
+//! Lists the properties of a run, such as its target, cache policy and population. The text is not yet escaped.
+
+use super::numbers::format_number;
+use crate::{
+    analysis::{CacheSummary, PopulationSummary, Summary, TargetSummary},
+    progress::format_bytes,
+    text::serialized_name,
+};
+
+/// A label and its value, such as `model` and the model's name.
+pub(super) type RunProperty = (String, String);
+
+/// Returns the properties that say what was sent, and to which target.
+pub(super) fn run_properties(summary: &Summary) -> Vec<RunProperty> {
+    let mut properties = properties_of_all_variants(summary);
+
+    let population = &summary.population;
+    properties.push(("population".into(), format!("{} entries, sha256 {}", population.entries, population.sha256)));
+    properties.extend(source_properties(population));
+
+    if let Some(folder) = &summary.baseline {
+        properties.push(("baseline".into(), folder.clone()));
+    }
+    if let Some(shard) = &summary.shard {
+        properties.push(match shard.index {
+            Some(index) => ("shard".into(), format!("{index}/{}", shard.count)),
+            None => ("shards".into(), format!("{}, merged", shard.count)),
+        });
+    }
+    properties
+}
+
+/// Returns the properties that all variants share, and then the other properties of each variant, with its name.
+fn properties_of_all_variants(summary: &Summary) -> Vec<RunProperty> {
+    let by_variant: Vec<Vec<RunProperty>> =
+        summary.variants.iter().map(|variant| variant_properties(&variant.target, &variant.cache)).collect();
+    let is_shared = |property: &RunProperty| by_variant.iter().all(|properties| properties.contains(property));
+
+    let mut merged = variant_properties(&summary.target, &summary.cache);
+    merged.retain(is_shared);
+    for (variant, properties) in summary.variants.iter().zip(&by_variant) {
+        let name = variant.name.as_deref().unwrap_or_default();
+        for (label, value) in properties.iter().filter(|property| !is_shared(property)) {
+            merged.push((format!("{label} of {name}"), value.clone()));
+        }
+    }
+    merged
+}
+
+fn variant_properties(target: &TargetSummary, cache: &CacheSummary) -> Vec<RunProperty> {
+    let mut properties = target_properties(target);
+    properties.push(("cache".into(), format!("{}: {}", serialized_name(cache.policy), cache.detail)));
+    properties
+}
+
+/// Returns the properties of a target, leaving out those that its kind does not have.
+pub(crate) fn target_properties(target: &TargetSummary) -> Vec<RunProperty> {
+    let mut properties = present_properties([
+        ("target", Some(target.kind.clone())),
+        ("url", target.url.clone()),
+        ("dialect", target.server.map(serialized_name)),
+        ("model", target.model.clone()),
+        ("device", target.device.clone()),
+    ]);
+    if let Some(engine) = &target.loaded {
+        let load_seconds = format_number(engine.load_s);
+        let weights = format_bytes(engine.weight_bytes);
+        let cache_peak = format_bytes(engine.cache_peak_bytes);
+        let cache_size = format_bytes(engine.cache_bytes);
+        properties.push(("engine".into(), format!("{}, loaded in {load_seconds} s", engine.architecture)));
+        properties.push(("memory".into(), format!("{weights} of weights; {cache_peak} used of {cache_size} of cache")));
+    }
+    properties
+}
+
+/// Returns the properties that say which rows and fields of its source the population leaves out, if any.
+pub(crate) fn source_properties(population: &PopulationSummary) -> Vec<RunProperty> {
+    let dropped: Vec<String> = population.dropped.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    let mut properties: Vec<RunProperty> = vec![
+        ("rows passed over".into(), dropped.join(", ")),
+        ("fields ignored".into(), population.ignored_fields.join(", ")),
+    ];
+    properties.retain(|(_, value)| !value.is_empty());
+    properties
+}
+
+/// Returns the properties that have a value.
+pub(super) fn present_properties<const N: usize>(candidates: [(&str, Option<String>); N]) -> Vec<RunProperty> {
+    candidates.into_iter().filter_map(|(label, value)| Some((label.into(), value?))).collect()
+}

@@ -1,0 +1,31 @@
+//! Draws a histogram of times with block characters, for the terminal report.
+
+use super::{
+    bins::{HistogramBin, HistogramBins},
+    numbers::format_number,
+    text_table::{
+        Alignment::{Left, Right},
+        TextTable,
+    },
+};
+use crate::analysis::Samples;
+
+const MAX_BINS: usize = 8;
+/// The length of the longest bar, in characters.
+const MAX_BAR_LENGTH: u64 = 32;
+/// The last character of a bar, indexed by the number of eighths that it fills.
+const PARTIAL_BLOCKS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+
+/// Returns a table with a row for each bin: its range in milliseconds, its count and its bar.
+pub(super) fn render(samples: &Samples) -> TextTable {
+    let bins = HistogramBins::of_times(samples, samples.min..=samples.max, MAX_BINS).bins;
+    let max_count = bins.iter().map(|bin| bin.count).max().unwrap_or(1);
+
+    let mut table = TextTable::with_columns([Right, Left, Right, Right, Left]);
+    for HistogramBin { low, high, count } in bins {
+        let eighths = (8 * MAX_BAR_LENGTH * count).div_ceil(max_count) as usize;
+        let bar = "█".repeat(eighths / 8) + PARTIAL_BLOCKS[eighths % 8];
+        table.push_row([format_number(low), "to".into(), format_number(high), count.to_string(), bar]);
+    }
+    table
+}

@@ -1,0 +1,96 @@
+//! Puts a run's verdict into words, for the reports. The text is not yet escaped.
+
+use super::numbers::format_percent;
+use crate::{
+    analysis::{SearchResult, Summary, Verdict},
+    text::{excerpt, serialized_name},
+};
+
+/// The longest excerpt of an error message in a headline, in characters.
+const MAX_ERROR_LENGTH: usize = 200;
+
+/// Returns the verdict's name. A run without gates is shown as `no gates`, since it has not passed anything.
+pub(super) fn verdict_label(summary: &Summary) -> String {
+    if summary.has_no_gates() { "no gates".into() } else { serialized_name(summary.verdict) }
+}
+
+/// Returns the reason for the verdict and the number of successful requests, with the first error if all failed.
+pub(super) fn headline(summary: &Summary) -> String {
+    let attempted: u64 = summary.cases.iter().map(|case| case.pooled.requests.attempted).sum();
+    let failed: u64 = summary.cases.iter().map(|case| case.pooled.requests.failed).sum();
+    let succeeded = attempted - failed;
+    let mut headline = format!("{}. {succeeded} of {attempted} requests succeeded.", describe_outcome(summary));
+
+    if succeeded == 0
+        && let Some(error) = summary.cases.iter().find_map(|case| case.errors.first())
+    {
+        headline += &format!(" The first error: {}", excerpt(&error.message, MAX_ERROR_LENGTH));
+    }
+    headline
+}
+
+fn describe_outcome(summary: &Summary) -> String {
+    if summary.verdict == Verdict::Interrupted {
+        return "The run did not come to its end".into();
+    }
+    match summary.search.as_slice() {
+        [] if summary.gates.is_empty() => describe_run_without_gates(summary),
+        [] => describe_gates(summary),
+        [search] => describe_search(search),
+        searches => {
+            let passed = searches.iter().filter(|search| search.highest_passing_rate.is_some()).count();
+            format!("{passed} of {} variants passed at some rate", searches.len())
+        }
+    }
+}
+
+fn describe_search(search: &SearchResult) -> String {
+    let Some(rate) = search.highest_passing_rate else {
+        return "No rate passed".into();
+    };
+    if search.found_limit {
+        format!("The highest rate that passed is {rate} requests a second")
+    } else {
+        format!("The highest rate that passed is {rate} requests a second, and the limit was not found")
+    }
+}
+
+fn describe_gates(summary: &Summary) -> String {
+    let count = |verdict| summary.gates.iter().filter(|gate| gate.verdict == verdict).count();
+    let failed = count(Verdict::Fail);
+    let inconclusive = count(Verdict::Inconclusive);
+    let total = summary.gates.len();
+    let noun = if total == 1 { "gate" } else { "gates" };
+
+    if failed > 0 {
+        format!("{failed} of {total} {noun} failed")
+    } else if inconclusive > 0 && summary.allow_inconclusive {
+        format!("{inconclusive} of {total} {noun} could not be decided, which the spec allows")
+    } else if inconclusive > 0 {
+        format!("{inconclusive} of {total} {noun} could not be decided")
+    } else {
+        format!("{total} of {total} {noun} passed")
+    }
+}
+
+fn describe_run_without_gates(summary: &Summary) -> String {
+    match overall_good_ratio(summary) {
+        Some(ratio) => {
+            format!("There were no gates to pass or fail, and {} of the requests met the SLO", format_percent(ratio))
+        }
+        None => "There were no gates to pass or fail".into(),
+    }
+}
+
+/// Returns the share of all measured requests that met the SLO, if there is an SLO and every case's share is known.
+fn overall_good_ratio(summary: &Summary) -> Option<f64> {
+    let mut good = 0.0;
+    let mut attempted = 0.0;
+    for case in &summary.cases {
+        let case_attempted = case.pooled.requests.attempted as f64;
+        good += case.pooled.metrics.good_ratio? * case_attempted;
+        attempted += case_attempted;
+    }
+    let ratio = good / attempted;
+    ratio.is_finite().then_some(ratio)
+}

@@ -1,0 +1,88 @@
+//! Renders `vllm.jsonl`, which has the keys of vLLM's `--save-result`.
+//!
+//! Each case has one line, as with vLLM's `--append-result`. A value that was not measured is null.
+
+use serde_json::{Value, json};
+
+use crate::{
+    analysis::{CaseSummary, Summary},
+    metric::{Distribution, Metric, Series, Statistic},
+    spec::Pace,
+};
+
+/// The timings that vLLM reports, with its name for each.
+const TIMINGS: [(Series, &str); 4] =
+    [(Series::Ttft, "ttft"), (Series::Tpot, "tpot"), (Series::Itl, "itl"), (Series::Latency, "e2el")];
+
+/// The statistics that vLLM reports of each timing, with its name for each.
+const STATISTICS: [(Statistic, &str); 6] = [
+    (Statistic::Mean, "mean"),
+    (Statistic::P50, "median"),
+    (Statistic::Std, "std"),
+    (Statistic::P90, "p90"),
+    (Statistic::P95, "p95"),
+    (Statistic::P99, "p99"),
+];
+
+pub(super) fn render(summary: &Summary) -> String {
+    summary.cases.iter().map(|case| format!("{}\n", case_result(summary, case))).collect()
+}
+
+fn case_result(summary: &Summary, case: &CaseSummary) -> Value {
+    let started_at = summary.environment.started_at.parse::<jiff::Timestamp>().ok();
+    let target = summary.target_of(case);
+    let requests = case.pooled.requests;
+    let metrics = &case.pooled.metrics;
+
+    let mut result = json!({
+        "date": started_at.map(|time| time.strftime("%Y%m%d-%H%M%S").to_string()),
+        "endpoint_type": target.kind,
+        "backend": target.kind,
+        "label": case.key().to_string(),
+        "model_id": target.model,
+        "tokenizer_id": summary.population.tokenizer,
+        "num_prompts": requests.attempted,
+        "request_rate": request_rate(case.load.pace),
+        "burstiness": burstiness(case.load.pace),
+        "max_concurrency": case.load.pace.max_in_flight(),
+        "duration": case.pooled.duration_s,
+        "completed": requests.ok,
+        "failed": requests.failed,
+        "total_input_tokens": total_tokens(metrics.input_tokens),
+        "total_output_tokens": total_tokens(metrics.output_tokens),
+        "request_throughput": metrics.requests_per_s,
+        "request_goodput": metrics.goodput_per_s,
+        "output_throughput": metrics.output_tokens_per_s,
+        "total_token_throughput": metrics.total_tokens_per_s,
+        "max_concurrent_requests": metrics.peak_concurrency,
+    });
+    for (series, timing_name) in TIMINGS {
+        for (statistic, statistic_name) in STATISTICS {
+            let key = format!("{statistic_name}_{timing_name}_ms");
+            result[key] = case.pooled.value(Metric::Series(series, statistic)).into();
+        }
+    }
+    result
+}
+
+/// Returns vLLM's `request_rate`, which is infinite in a closed loop.
+fn request_rate(pace: Pace) -> Value {
+    match pace {
+        Pace::Closed { .. } => "inf".into(),
+        Pace::Open { rate, .. } => rate.into(),
+        Pace::Trace { .. } => Value::Null,
+    }
+}
+
+/// Returns vLLM's `burstiness`: the gamma shape of the gaps between arrivals, which is infinite for constant gaps.
+fn burstiness(pace: Pace) -> Value {
+    match pace {
+        Pace::Closed { .. } => 1.0.into(),
+        Pace::Open { arrival, .. } => arrival.gamma_shape().map_or("inf".into(), Value::from),
+        Pace::Trace { .. } => Value::Null,
+    }
+}
+
+fn total_tokens(tokens_per_request: Option<Distribution>) -> u64 {
+    tokens_per_request.map_or(0, |tokens| (tokens.mean * tokens.count as f64).round() as u64)
+}

@@ -1,0 +1,59 @@
+//! The events that a target reports while a request is in flight.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{failure::Failure, finish::Finish};
+
+/// One thing that happened to a request. Every kind of target reports its replies in these terms.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Event {
+    /// The request was written to the connection, or handed to the engine.
+    Sent,
+    /// The server had closed the idle connection without reading the request, which goes out on a new one.
+    Reconnected,
+    /// A message without output arrived.
+    Heartbeat,
+    /// A chunk of the answer arrived. It holds at least one token, even if its text is empty.
+    Text(String),
+    /// A chunk with only reasoning arrived.
+    Reasoning(String),
+    /// A chunk with only the name or the arguments of a tool call arrived.
+    ToolCall(String),
+    /// A chunk without text arrived. Only the token count can tell whether it held a token.
+    BlankChunk,
+    /// A reply that was not streamed arrived, so there is no first token to time.
+    WholeReply(String),
+    Usage(Usage),
+    EngineStats(EngineRequestStats),
+    Finished(Finish),
+    Failed(Failure),
+}
+
+/// The target's own token counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Usage {
+    pub input: Option<u64>,
+    /// All generated tokens, reasoning included.
+    pub output: Option<u64>,
+    /// The part of `input` that came from the prefix cache.
+    pub cached: Option<u64>,
+    /// The part of `output` that was reasoning, whether or not it was sent.
+    pub reasoning: Option<u64>,
+}
+
+/// The embedded engine's account of one request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "EngineAccount")]
+pub(crate) struct EngineRequestStats {
+    /// From being submitted to the start of its first step.
+    pub queue_ns: u64,
+    /// From then to its first token.
+    pub prefill_ns: u64,
+    /// From then to its last.
+    pub decode_ns: u64,
+    /// The steps that it was in.
+    pub steps: u64,
+    /// The same, counting a step that it shared among n requests as 1/n.
+    pub own_steps: f64,
+}

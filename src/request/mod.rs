@@ -1,0 +1,14 @@
+//! The types that describe one request: its prompt, the events of its reply, and the ways in which it can end.
+
+mod event;
+mod failure;
+mod finish;
+mod prompt;
+
+pub use self::finish::FinishReason;
+pub(crate) use self::{
+    event::{EngineRequestStats, Event, Usage},
+    failure::{Failure, FailureKind},
+    finish::{Finish, FinishKind},
+    prompt::{Message, Prompt},
+};

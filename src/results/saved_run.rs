@@ -1,0 +1,123 @@
+//! Reads a results folder back, and turns a run's manifest and statistics into its results.
+
+use std::path::Path;
+
+use super::{
+    folder::{BASELINE, MANIFEST, RECORDS, RESTORE_FIX, ResultsFolder, summary_file},
+    records,
+    run_results::Results,
+};
+use crate::{
+    analysis::{self, Activity, Baseline, CaseStats, Manifest, StatsOptions},
+    assets::resolve_local_path,
+    error::{Error, Result},
+    progress::Progress,
+    report::Report,
+    spec::Gate,
+    text::escape_for_terminal,
+};
+
+/// The timelines of all the cases of a report show about this many requests together.
+const TIMELINE_ROWS_PER_REPORT: u64 = 12_000;
+const MIN_TIMELINE_ROWS_PER_CASE: u64 = 10;
+const MAX_TIMELINE_ROWS_PER_CASE: u64 = 300;
+/// No spec can ask for more repeats than this, so a manifest that has more is damaged.
+const MAX_REPEATS: u32 = 10_000;
+
+/// A run whose records are in a results folder, and have been accumulated.
+pub(crate) struct SavedRun {
+    pub folder: ResultsFolder,
+    pub manifest: Manifest,
+    /// The statistics of each of the manifest's cases.
+    pub stats: Vec<CaseStats>,
+    pub baseline: Option<Baseline>,
+    /// What was wrong with the folder.
+    pub warnings: Vec<String>,
+}
+
+impl SavedRun {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let folder = ResultsFolder { path: path.into() };
+        let mut manifest = read_manifest(&folder)?;
+        let baseline = if manifest.has_baseline { Some(folder.read_json(BASELINE)?) } else { None };
+
+        let is_merged = manifest.shard.as_ref().is_some_and(|shard| shard.index.is_none());
+        let options = StatsOptions { slo: manifest.slo, keep_outputs: true, recount_concurrency: is_merged };
+        let mut stats: Vec<_> = manifest.cases.iter().map(|plan| CaseStats::new(plan.load, options)).collect();
+        let records_path = folder.path.join(RECORDS);
+        let records_read = records::read(&records_path, &manifest, |line| {
+            stats[line.case_index].add(line.record);
+            Ok(())
+        })?;
+
+        let warnings = records_read.reconcile(&records_path, &mut manifest)?;
+        Ok(Self { folder, manifest, stats, baseline, warnings })
+    }
+
+    /// Summarizes and judges the run, and shows its warnings.
+    pub fn into_results(self, progress: &dyn Progress) -> Result<Results> {
+        let mut summary = analysis::summarize_run(&self.manifest, &self.stats, self.baseline.as_ref());
+        summary.warnings.extend_from_slice(&self.warnings);
+        for warning in summary.all_warnings() {
+            progress.warning(&escape_for_terminal(&warning));
+        }
+        let activities = self.read_activities()?;
+        let report = Report { summary, case_stats: self.stats, activities, baseline: self.baseline };
+        Ok(Results { report, folder: self.folder })
+    }
+
+    /// Reads the records a second time for the charts, whose time steps depend on the length of the whole case.
+    fn read_activities(&self) -> Result<Vec<Activity>> {
+        let rows_per_case = TIMELINE_ROWS_PER_REPORT / self.stats.len().max(1) as u64;
+        let max_rows = rows_per_case.clamp(MIN_TIMELINE_ROWS_PER_CASE, MAX_TIMELINE_ROWS_PER_CASE);
+        let mut activities: Vec<_> = self.stats.iter().map(|stats| Activity::new(&stats.pooled, max_rows)).collect();
+        records::read(&self.folder.path.join(RECORDS), &self.manifest, |line| {
+            activities[line.case_index].add(line.record);
+            Ok(())
+        })?;
+        Ok(activities)
+    }
+}
+
+/// Reads and checks a folder's `run.json`.
+pub(super) fn read_manifest(folder: &ResultsFolder) -> Result<Manifest> {
+    let manifest_path = folder.path.join(MANIFEST);
+    if !manifest_path.exists() {
+        let cause = if folder.path.exists() { format!("it has no {MANIFEST}") } else { "it does not exist".into() };
+        return Err(Error::input(format!("{} is not a results folder: {cause}", folder.path.display()))
+            .fix("name the whole folder that `inferlab run` wrote"));
+    }
+    // The summary may be about to be rebuilt, which must not happen to one that a newer inferlab wrote.
+    folder.check_format(summary_file())?;
+
+    let manifest: Manifest = folder.read_json(MANIFEST)?;
+    let has_valid_repeats = manifest.cases.iter().all(|case| (1..=MAX_REPEATS).contains(&case.load.repeats));
+    if manifest.variants.is_empty() || !has_valid_repeats {
+        return Err(Error::input(format!("{} describes no run", manifest_path.display())).fix(RESTORE_FIX));
+    }
+    Ok(manifest)
+}
+
+/// Reads the run in a folder, for use as the baseline of another.
+pub(crate) fn open_baseline(path: &Path) -> Result<Baseline> {
+    let run = SavedRun::open(path).map_err(|error| error.at("the baseline"))?;
+    let folder_name = resolve_local_path(path, Path::new(".")).display().to_string();
+    // The run is summarized with its own baseline, so that it keeps any issue about a cache which that one warmed.
+    let summary = analysis::summarize_run(&run.manifest, &run.stats, run.baseline.as_ref());
+    Ok(Baseline::new(folder_name, summary, &run.stats))
+}
+
+/// Refuses gates that need a reference in a run that has no baseline and only one variant.
+pub(crate) fn require_reference(gates: &[Gate], variant_count: usize) -> Result<()> {
+    if variant_count > 1 {
+        return Ok(());
+    }
+    let Some(index) = gates.iter().position(Gate::needs_reference) else { return Ok(()) };
+    let gate = &gates[index];
+    let what = if gate.max_regression.is_some() { "`max_regression` on" } else { "a bound on" };
+    Err(Error::input(format!(
+        "gates.{index}: {what} `{}` has nothing to compare against",
+        escape_for_terminal(&gate.metric)
+    ))
+    .fix("give `--baseline DIR`, or add `variants`; to make a first baseline, add `--set gates=null`"))
+}

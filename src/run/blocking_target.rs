@@ -1,0 +1,215 @@
+//! Wraps a target and its async runtime in blocking calls, so that one run can hold targets of different types.
+
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use rayon::prelude::*;
+use tokio::{
+    runtime::{Builder, Runtime},
+    time::Instant,
+};
+
+use super::workload::Workload;
+use crate::{
+    contention::Contention,
+    drive::{
+        ClientLagMonitor, EntryInfo, IndependentRequests, LoadDriver, PhaseEnd, PhaseId, PhaseLimits, PhaseRun,
+        PreparedRequest, RequestState, ShardShare, pace_by_thread,
+    },
+    engine::EngineFacts,
+    error::{Error, Result},
+    interrupt::Interrupt,
+    record::Phase,
+    spec::{Pace, RequestSettings, Settings},
+    target::{CacheResetOutcome, CacheResetRequest, Target},
+    workload::Entry,
+};
+
+/// Connections are opened this long before a phase starts. If it were much longer, the server might close them again.
+const CONNECT_LEAD_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub(super) struct NumberedEntry<'a> {
+    /// The entry's line in the population.
+    pub line: usize,
+    pub entry: &'a Entry,
+}
+
+/// Says what this machine sends in one phase of one case, and when.
+pub(super) struct PhaseSpec<'a> {
+    pub id: PhaseId,
+    pub pace: Pace,
+    pub limits: PhaseLimits,
+    pub share: ShardShare,
+    pub entries: Vec<NumberedEntry<'a>>,
+    /// The outcome of the latest cache reset, which may add fields to the requests.
+    pub cache_reset: &'a CacheResetOutcome,
+    /// The salt that makes generated prompts new to the server, if they need one.
+    pub prompt_salt: Option<u64>,
+    /// The start that a shard's timetable sets. Without one, the phase starts as soon as it is ready.
+    pub start_at: Option<Instant>,
+}
+
+impl<'a> PhaseSpec<'a> {
+    /// Returns a phase in which this machine alone sends one entry.
+    pub fn single(id: PhaseId, entry: NumberedEntry<'a>, cache_reset: &'a CacheResetOutcome) -> Self {
+        Self {
+            id,
+            pace: Pace::Closed { concurrency: 1 },
+            limits: PhaseLimits { entries: 1, ..PhaseLimits::default() },
+            share: ShardShare::WHOLE,
+            entries: vec![entry],
+            cache_reset,
+            prompt_salt: None,
+            start_at: None,
+        }
+    }
+}
+
+/// Receives the requests of a phase as they end. It runs on a thread of its own, until the channel closes.
+pub(super) type RequestConsumer<'a> = &'a mut (dyn FnMut(mpsc::Receiver<RequestState>) -> Result<()> + Send);
+
+/// What the sending of a phase showed about the client.
+pub(super) struct SendReport {
+    pub end: PhaseEnd,
+    /// How long after its `start_at` the phase began.
+    pub start_delay: Duration,
+    /// The lag is observed during a measured phase on a remote target.
+    pub client_lag: ClientLagMonitor,
+    /// The contention is observed during a measured phase on the embedded engine.
+    pub contention: Contention,
+}
+
+/// The methods of [`Target`] that a run needs, without its request type.
+pub(super) trait BlockingTarget {
+    fn clear_cache(&self, request: &CacheResetRequest) -> CacheResetOutcome;
+
+    /// Prepares and sends a phase, and returns when `consumer` has received all its requests.
+    fn send_phase(&self, phase: &PhaseSpec, workload: &Workload, consumer: RequestConsumer) -> Result<SendReport>;
+
+    fn close_idle_connections(&self);
+
+    fn engine_facts(&self) -> Option<EngineFacts>;
+}
+
+pub(super) fn new_runtime(threads: usize) -> Result<Runtime> {
+    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.worker_threads(threads).enable_all().build();
+    runtime.map_err(|error| Error::unavailable(format!("cannot start the async runtime: {error}")))
+}
+
+pub(super) struct TargetRuntime<T> {
+    driver: Arc<LoadDriver<T>>,
+    request_settings: RequestSettings,
+    runtime: Runtime,
+}
+
+impl<T: Target> TargetRuntime<T> {
+    pub fn boxed(target: T, runtime: Runtime, spec: &Settings, interrupt: &Interrupt) -> Box<dyn BlockingTarget> {
+        let driver = LoadDriver {
+            target,
+            timeouts: spec.timeouts,
+            seed: spec.seed,
+            interrupt: interrupt.clone(),
+            pacer: pace_by_thread,
+        };
+        Box::new(Self { driver: Arc::new(driver), request_settings: spec.request.clone(), runtime })
+    }
+
+    /// Prepares all requests of the phase on all cores, before its clock starts.
+    fn prepare_feed(&self, phase: &PhaseSpec, workload: &Workload) -> Result<IndependentRequests<T::Request>> {
+        let target = &self.driver.target;
+        let prepare = |&NumberedEntry { line, entry }: &NumberedEntry| {
+            let request = match phase.prompt_salt {
+                Some(salt) if entry.metadata.is_generated => {
+                    target.prepare(&workload.salted(entry, salt)?, line, phase.cache_reset)?
+                }
+                _ => target.prepare(entry, line, phase.cache_reset)?,
+            };
+            let lengths = workload.requested_lengths(entry, &self.request_settings);
+            Ok(PreparedRequest { request, entry: EntryInfo { line, lengths } })
+        };
+        let requests = phase.entries.par_iter().map(prepare).collect::<Result<_>>()?;
+        Ok(IndependentRequests(requests))
+    }
+
+    fn open_connections(&self, count: usize, start_at: Option<Instant>) {
+        let LoadDriver { target, interrupt, .. } = &*self.driver;
+        if let Some(open_at) = start_at.and_then(|start_at| start_at.checked_sub(CONNECT_LEAD_TIME)) {
+            interrupt.sleep_until(open_at);
+        }
+        self.runtime.block_on(async {
+            tokio::select! {
+                () = target.open_connections(count) => {}
+                () = interrupt.requested() => {}
+            }
+        });
+    }
+
+    /// Waits for the start and sends the phase. During a measured phase, it observes what could distort the figures.
+    fn drive(&self, phase: PhaseRun<T>, start_at: Option<Instant>) -> SendReport {
+        let mut start_delay = Duration::ZERO;
+        if let Some(start_at) = start_at {
+            self.driver.interrupt.sleep_until(start_at);
+            start_delay = start_at.elapsed();
+        }
+        let mut client_lag = ClientLagMonitor::default();
+        let mut contention = Contention::default();
+        let is_measured = phase.id.phase == Phase::Measured;
+        let sending = self.driver.drive(phase);
+        let end = if !is_measured {
+            self.runtime.block_on(sending)
+        } else if T::IS_REMOTE {
+            self.runtime.block_on(client_lag.during(sending))
+        } else {
+            contention.measure(|| self.runtime.block_on(sending))
+        };
+        SendReport { end, start_delay, client_lag, contention }
+    }
+}
+
+impl<T: Target> BlockingTarget for TargetRuntime<T> {
+    fn clear_cache(&self, request: &CacheResetRequest) -> CacheResetOutcome {
+        self.runtime.block_on(self.driver.target.clear_cache(request))
+    }
+
+    fn send_phase(&self, phase: &PhaseSpec, workload: &Workload, consumer: RequestConsumer) -> Result<SendReport> {
+        let (sender, ended_requests) = mpsc::channel();
+        let prepared = PhaseRun {
+            id: phase.id,
+            pace: phase.pace,
+            limits: phase.limits.clone(),
+            share: phase.share,
+            feed: Box::new(self.prepare_feed(phase, workload)?),
+            ended_requests: sender,
+        };
+        self.open_connections(prepared.initial_connections(), phase.start_at);
+
+        let interrupt = &self.driver.interrupt;
+        thread::scope(|scope| {
+            let consumer_thread = scope.spawn(|| {
+                let consumed = consumer(ended_requests);
+                if consumed.is_err() {
+                    // There is no use in sending requests whose records cannot be written.
+                    interrupt.request();
+                }
+                consumed
+            });
+            let report = self.drive(prepared, phase.start_at);
+            consumer_thread.thread().unpark();
+            consumer_thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            Ok(report)
+        })
+    }
+
+    fn close_idle_connections(&self) {
+        self.driver.target.close_idle_connections();
+    }
+
+    fn engine_facts(&self) -> Option<EngineFacts> {
+        self.driver.target.engine_facts()
+    }
+}

@@ -1,0 +1,60 @@
+//! Describes a spec's loads, requests and targets in the types that results and dry runs store. Secrets are hidden.
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    analysis::{CaseLoad, TargetSummary},
+    document::restore_references,
+    secrets,
+    spec::{Case, RequestSettings, TargetSpec},
+};
+
+pub(super) fn case_load(case: &Case, repeats: u32, request: &RequestSettings) -> CaseLoad {
+    CaseLoad {
+        pace: case.pace,
+        requests: case.requests.map(|count| count as u64),
+        duration_s: case.duration.map(|duration| duration.0.as_secs_f64()),
+        warmup: case.warmup as u64,
+        repeats,
+        stream: request.stream,
+        grammar: request.grammar.is_some(),
+    }
+}
+
+/// Returns the request settings, with `${NAME}` in place of each value that came from the environment.
+pub(super) fn describe_request(settings: &RequestSettings) -> Option<Map<String, Value>> {
+    let mut value = json!(settings);
+    restore_references("request", &mut value);
+    value.as_object().cloned()
+}
+
+pub(super) fn describe_target(target: &TargetSpec, device: Option<String>) -> TargetSummary {
+    let kind = match target {
+        TargetSpec::Embedded(_) => "embedded",
+        TargetSpec::Openai(_) => "openai",
+        TargetSpec::Tgi(_) => "tgi",
+        TargetSpec::TgiGrpc(_) => "tgi_grpc",
+    };
+    let mut summary = TargetSummary {
+        kind: kind.into(),
+        model: None,
+        url: None,
+        address_sha256: None,
+        server: None,
+        request: None,
+        device,
+        engine: None,
+        loaded: None,
+    };
+    if let TargetSpec::Embedded(settings) = target {
+        summary.model = Some(settings.model_path.clone());
+        summary.engine = Some(settings.clone());
+    }
+    if let Some(endpoint) = target.endpoint() {
+        summary.model = endpoint.model.as_deref().map(secrets::redact);
+        summary.url = Some(secrets::redact(&endpoint.url));
+        summary.address_sha256 = TargetSummary::digest_of_address(&endpoint.url);
+        summary.server = endpoint.server;
+    }
+    summary
+}

@@ -1,0 +1,130 @@
+//! The steps of a run in order: check, resolve, write the inputs, send the load, and summarize.
+
+use std::time::SystemTime;
+
+use tokio::time::Instant;
+
+use super::{
+    cache_controller::{CacheController, StartupReset},
+    cache_plan::CacheConstraints,
+    options::RunOptions,
+    phase_runner::PhaseRunner,
+    recorder::Recorder,
+    resolve::resolve,
+    resolved_run::ResolvedRun,
+    runner::Runner,
+    schedule,
+    timetable::{Timetable, to_instant},
+};
+use crate::{
+    analysis::{Baseline, Environment},
+    error::{Error, Result},
+    machine,
+    progress::Progress,
+    random::{self, RandomStream},
+    results::{Results, ResultsFolder, SavedRun, folder},
+    spec::Spec,
+};
+
+/// Runs a benchmark and writes its results folder. Failed requests and gates are results, not errors.
+pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
+    let RunOptions { shard, start_at, interrupt, .. } = options;
+    let baseline = check_before_start(spec, options)?;
+    let constraints = CacheConstraints {
+        may_reset: shard.as_ref().is_none_or(|shard| shard.index == 0),
+        is_sharded: shard.is_some(),
+        compares_outputs: spec.compares_outputs,
+    };
+    let (run, targets) = resolve(spec, constraints, interrupt, progress)?;
+
+    // From here on there are results to keep, so an interrupt ends the run in good order.
+    interrupt.enable_graceful_shutdown();
+    let folder = options.create_folder(run.settings().name())?;
+    let records_file = folder.create_file(folder::RECORDS)?;
+    write_inputs(&folder, &run, baseline.as_ref())?;
+
+    let environment = describe_environment(*start_at);
+    let origin = choose_origin(*start_at, progress)?;
+    // Shards cannot talk to each other, so they derive their salts from what they have in common.
+    let run_id = format!("{} {}", environment.started_at, run.workload.population.sha256);
+    let run_salt = match shard {
+        Some(_) => RandomStream::new(0, &run_id, &[]).next_u64(),
+        None => random::unseeded_u64(),
+    };
+    // If another variant or a wait comes between a reset and the first case, the cache may have filled again.
+    let is_start_delayed = run.variants.len() > 1 || start_at.is_some();
+    let startup_reset = if is_start_delayed { StartupReset::Discard } else { StartupReset::Reuse };
+    let caches = (0..run.variants.len())
+        .map(|index| CacheController::new(&run.variants[index].cache, run.variant_salt(index, run_salt), startup_reset))
+        .collect();
+
+    let timetable = shard.as_ref().map(|shard| Timetable::new(shard.share(), shard.gap, origin, run_id));
+    if timetable.is_none() {
+        interrupt.sleep_until(origin);
+    }
+    let recorder = Recorder::new(records_file, &folder);
+    let runner = Runner {
+        folder: &folder,
+        initial_manifest: run.initial_manifest(environment, shard.as_ref(), baseline.as_ref()),
+        phase_runner: PhaseRunner { run: &run, origin, recorder, timetable, interrupt, progress },
+        targets,
+        caches,
+        cases: Vec::new(),
+    };
+    let (manifest, stats) = runner.run(&*schedule::for_spec(spec))?;
+
+    let results = SavedRun { folder, manifest, stats, baseline, warnings: Vec::new() }.into_results(progress)?;
+    results.save()?;
+    Ok(results)
+}
+
+/// Refuses what cannot work before anything slow is done, and reads the baseline.
+fn check_before_start(spec: &Spec, options: &RunOptions) -> Result<Option<Baseline>> {
+    if let Some(path) = options.output_path() {
+        ResultsFolder::check_available(&path)?;
+    }
+    options.check(spec)?;
+    let baseline = options.read_baseline()?;
+    if options.shard.is_some() && options.start_at.is_none() {
+        return Err(Error::input("`--shard` needs `--start-at`, so that the shards send together")
+            .fix("give each the same time, such as `--start-at $(( $(date +%s) + 60 ))` worked out once"));
+    }
+    options.check_file_limit(spec)?;
+    Ok(baseline)
+}
+
+/// Writes the files from which the run can be repeated.
+fn write_inputs(folder: &ResultsFolder, run: &ResolvedRun, baseline: Option<&Baseline>) -> Result<()> {
+    folder.write(folder::SPEC, |out| out.write_all(run.to_yaml().as_bytes()))?;
+    folder.write(folder::POPULATION, |out| run.workload.population.write_json_lines(out))?;
+    if let Some(baseline) = baseline {
+        folder.write_json(folder::BASELINE, baseline)?;
+    }
+    Ok(())
+}
+
+/// Returns the moment from which the records' times are counted, and tells the user of a wait or a late start.
+fn choose_origin(start_at: Option<SystemTime>, progress: &dyn Progress) -> Result<Instant> {
+    let Some(start_at) = start_at else {
+        return Ok(Instant::now());
+    };
+    let origin = to_instant(start_at)?;
+    match origin.checked_duration_since(Instant::now()) {
+        Some(wait) => progress.notice(&format!("ready; the run starts in {:.1} s", wait.as_secs_f64())),
+        None => progress.warning(&format!("this run is {:.1} s late for `--start-at`", origin.elapsed().as_secs_f64())),
+    }
+    Ok(origin)
+}
+
+fn describe_environment(start_at: Option<SystemTime>) -> Environment {
+    let started_at = start_at.and_then(|time| time.try_into().ok()).unwrap_or_else(jiff::Timestamp::now);
+    Environment {
+        inferlab: env!("CARGO_PKG_VERSION").into(),
+        os: std::env::consts::OS.into(),
+        arch: std::env::consts::ARCH.into(),
+        cpu: machine::cpu_name(),
+        cores: machine::core_count() as u64,
+        memory_bytes: machine::memory_bytes(),
+        started_at: format!("{started_at:.3}"),
+    }
+}

@@ -1,0 +1,192 @@
+//! Builds a [`ResolvedRun`] in stages: the probe, the tokenizer, the population, the targets and the cache policy.
+//!
+//! Everything that can refuse a run does so here, before a results folder exists.
+
+use tokio::runtime::Runtime;
+
+use super::{
+    blocking_target::{BlockingTarget, TargetRuntime, new_runtime},
+    cache_plan::{CacheConstraints, CachePlan},
+    describe::{describe_request, describe_target},
+    resolved_run::{ResolvedRun, ResolvedVariant},
+    variant_targets::VariantTargets,
+    workload::Workload,
+};
+use crate::{
+    analysis::TargetSummary,
+    engine::Model,
+    error::Result,
+    interrupt::Interrupt,
+    machine,
+    progress::Progress,
+    spec::{CachePolicy, Endpoint, Settings, Spec, TargetSpec, TokenizerChoice, Variant},
+    target::{EmbeddedTarget, HttpServer, HttpTarget, TgiGrpcTarget},
+};
+
+/// More threads than this for HTTP replies would only pass work between themselves.
+const MAX_HTTP_THREADS: usize = 8;
+
+/// Resolves the spec, and returns it with a connected target for each variant.
+pub(super) fn resolve(
+    spec: &Spec,
+    constraints: CacheConstraints,
+    interrupt: &Interrupt,
+    progress: &dyn Progress,
+) -> Result<(ResolvedRun, VariantTargets)> {
+    let (workload, mut first_opened) = make_workload(spec, progress)?;
+    let connector = Connector { workload: &workload, interrupt, progress };
+
+    let mut targets = VariantTargets::new(interrupt);
+    let mut variants = Vec::new();
+    for variant in &spec.variants {
+        if let TargetSpec::Embedded(_) = variant.settings.target {
+            targets.unload_engines();
+        }
+        let opened = std::mem::replace(&mut first_opened, OpenedTarget::Nothing);
+        let connected =
+            connector.connect(&variant.settings, opened).map_err(|error| variant.add_name_to_error(error))?;
+        let cache = CachePlan::decide(&connected.settings, &workload, &*connected.target, constraints, progress)
+            .map_err(|error| variant.add_name_to_error(error))?;
+        connected.target.close_idle_connections();
+
+        let target = TargetSummary {
+            loaded: connected.target.engine_facts(),
+            request: describe_request(&connected.settings.request),
+            ..describe_target(&connected.settings.target, connected.device)
+        };
+        variants.push(ResolvedVariant {
+            variant: Variant { settings: connected.settings, ..variant.clone() },
+            target,
+            cache,
+        });
+        targets.push(connected.target, connected.model);
+    }
+
+    if variants.iter().any(|variant| variant.cache.salts_from_start()) {
+        // The salter may refuse the population, and it takes time to build.
+        workload.salter()?;
+    }
+    pin_shared_settings(&mut variants, &workload, spec.settings().cache);
+    Ok((ResolvedRun { workload, variants }, targets))
+}
+
+/// What had to be opened of the first variant's target to find the tokenizer.
+enum OpenedTarget {
+    Nothing,
+    Model(Box<Model>),
+    Server(Box<ProbedServer>),
+}
+
+/// An HTTP server, with the runtime that its connections belong to.
+struct ProbedServer {
+    server: HttpServer,
+    runtime: Runtime,
+}
+
+impl ProbedServer {
+    fn probe(settings: &Settings, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Self> {
+        let runtime = new_runtime(machine::core_count().min(MAX_HTTP_THREADS))?;
+        let server = runtime.block_on(HttpServer::probe(settings, endpoint, progress))?;
+        Ok(Self { server, runtime })
+    }
+}
+
+/// Makes the population. A server is contacted first only if the tokenizer must follow from its model, so that bad
+/// input is refused before a server hears anything.
+fn make_workload(spec: &Spec, progress: &dyn Progress) -> Result<(Workload, OpenedTarget)> {
+    let settings = spec.settings();
+    if let TargetSpec::Openai(endpoint) | TargetSpec::Tgi(endpoint) = &settings.target
+        && settings.tokenizer.is_none()
+    {
+        let locate = |error| spec.variants[0].add_name_to_error(error);
+        let probed = ProbedServer::probe(settings, endpoint, progress).map_err(locate)?;
+        let workload = Workload::for_served_model(settings, probed.server.model(), progress).map_err(locate)?;
+        return Ok((workload, OpenedTarget::Server(Box::new(probed))));
+    }
+    let (workload, model) = Workload::offline(settings, progress)?;
+    Ok((workload, model.map_or(OpenedTarget::Nothing, |model| OpenedTarget::Model(Box::new(model)))))
+}
+
+struct Connector<'a> {
+    workload: &'a Workload,
+    interrupt: &'a Interrupt,
+    progress: &'a dyn Progress,
+}
+
+/// A target that can take every entry of the population.
+struct ConnectedTarget {
+    target: Box<dyn BlockingTarget>,
+    /// The variant's settings, with the values that the target decided.
+    settings: Settings,
+    /// The model of an embedded target, from which it can be loaded again.
+    model: Option<Model>,
+    /// The device of an embedded target.
+    device: Option<String>,
+}
+
+impl Connector<'_> {
+    fn connect(&self, given: &Settings, opened: OpenedTarget) -> Result<ConnectedTarget> {
+        let Self { workload, interrupt, progress } = *self;
+        let entries = &workload.population.entries;
+        let mut settings = given.clone();
+        // The saved spec holds the grammar itself, so that it repeats the run whatever becomes of the grammar's file.
+        if let Some(grammar) = &mut settings.request.grammar {
+            grammar.inline_file()?;
+        }
+        match &given.target {
+            TargetSpec::Embedded(engine_settings) => {
+                let model = match opened {
+                    OpenedTarget::Model(model) => *model,
+                    _ => Model::open(engine_settings, progress)?,
+                };
+                let embedded = EmbeddedTarget::check_and_load(&model, &settings, entries, progress)?;
+                settings.target = TargetSpec::Embedded(embedded.engine.frontend.settings.clone());
+                let device = Some(embedded.engine.device().into());
+                // The engine needs the cores, and timestamps its own tokens.
+                let target = TargetRuntime::boxed(embedded, new_runtime(1)?, &settings, interrupt);
+                Ok(ConnectedTarget { target, settings, model: Some(model), device })
+            }
+            TargetSpec::TgiGrpc(endpoint) => {
+                // The router waits for one call at a time, so more threads would only pass its replies around.
+                let runtime = new_runtime(1)?;
+                let grpc =
+                    runtime.block_on(TgiGrpcTarget::connect(&settings, endpoint, &workload.tokenizer, progress))?;
+                grpc.check_entries(entries)?;
+                let target = TargetRuntime::boxed(grpc, runtime, &settings, interrupt);
+                Ok(ConnectedTarget { target, settings, model: None, device: None })
+            }
+            TargetSpec::Openai(endpoint) | TargetSpec::Tgi(endpoint) => {
+                let ProbedServer { server, runtime } = match opened {
+                    OpenedTarget::Server(probed) => *probed,
+                    _ => ProbedServer::probe(&settings, endpoint, progress)?,
+                };
+                if let TargetSpec::Openai(resolved) | TargetSpec::Tgi(resolved) = &mut settings.target {
+                    *resolved = server.resolve_endpoint(endpoint);
+                }
+                let http = HttpTarget::new(server, &settings.request, workload.images.clone(), &workload.tokenizer);
+                http.check_entries(entries)?;
+                let target = TargetRuntime::boxed(http, runtime, &settings, interrupt);
+                Ok(ConnectedTarget { target, settings, model: None, device: None })
+            }
+        }
+    }
+}
+
+/// Writes the tokenizer, the source's digest and the cache policy into every variant, so that the saved spec repeats
+/// the run exactly.
+fn pin_shared_settings(variants: &mut [ResolvedVariant], workload: &Workload, given_policy: Option<CachePolicy>) {
+    let first_policy = variants[0].cache.policy;
+    let all_agree = variants.iter().all(|variant| variant.cache.policy == first_policy);
+    // Salting is a default, which a policy in the saved spec would turn off.
+    let salts_by_default = given_policy.is_none() && variants.iter().any(|variant| variant.cache.salts_from_start());
+    let saved_policy = (all_agree && !salts_by_default).then_some(first_policy);
+
+    for resolved in variants {
+        let settings = &mut resolved.variant.settings;
+        settings.tokenizer = Some(TokenizerChoice::from_tokenizer(&workload.tokenizer));
+        settings.cache = saved_policy;
+        if let Some(sha256) = &workload.population.provenance.sha256 {
+            settings.source.pin(sha256);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A spec with every default and every answer from its targets applied. It never changes once `resolve` has built it.
+
+use serde_json::json;
+
+use super::{cache_plan::CachePlan, describe::case_load, shard::Shard, workload::Workload};
+use crate::{
+    analysis::{Baseline, CaseLoad, Environment, FORMAT, Manifest, TargetSummary},
+    digest,
+    random::RandomStream,
+    spec::{self, Pace, Settings, Variant},
+    workload::Round,
+};
+
+pub(super) struct ResolvedRun {
+    pub workload: Workload,
+    /// A spec without `variants` has one, which has no name.
+    pub variants: Vec<ResolvedVariant>,
+}
+
+pub(super) struct ResolvedVariant {
+    /// The variant as the results folder saves it, with its model, dialect, tokenizer and digests filled in.
+    pub variant: Variant,
+    /// The description of the target as it was at start-up.
+    pub target: TargetSummary,
+    pub cache: CachePlan,
+}
+
+impl ResolvedRun {
+    /// Returns the settings that all variants share, such as the load, the seed and the gates.
+    pub fn settings(&self) -> &Settings {
+        &self.variants[0].variant.settings
+    }
+
+    /// Returns a spec that repeats this run.
+    pub fn to_yaml(&self) -> String {
+        let variants: Vec<Variant> = self.variants.iter().map(|resolved| resolved.variant.clone()).collect();
+        spec::saved_yaml(&variants)
+    }
+
+    /// Returns what a variant is sent for the spec's load at `load_index`. A search chooses its own `pace`.
+    pub fn case_load(&self, load_index: usize, variant: usize, pace: Pace) -> CaseLoad {
+        let settings = self.settings();
+        let request = &self.variants[variant].variant.settings.request;
+        CaseLoad { pace, ..case_load(&settings.load.cases()[load_index], settings.load.repeats(), request) }
+    }
+
+    /// Returns the lines of the population for one repeat of the spec's load at `load_index`.
+    pub fn round(&self, load_index: usize, repeat: u32) -> &Round {
+        let rounds = &self.workload.population.rounds;
+        let rounds_per_repeat = rounds.len() / self.settings().load.repeats() as usize;
+        &rounds[repeat as usize * rounds_per_repeat + load_index]
+    }
+
+    /// Derives the salt of a variant's prompts. Variants on one server get different salts, as they share its cache.
+    /// Variants on different servers get the same salt, so that their outputs can be compared.
+    pub fn variant_salt(&self, index: usize, run_salt: u64) -> u64 {
+        let target = &self.variants[index].target;
+        let earlier_on_same_server = self.variants[..index].iter().filter(|other| other.target.is_same_server(target));
+        RandomStream::new(run_salt, "variant", &[earlier_on_same_server.count() as u64]).next_u64()
+    }
+
+    /// Returns the parts of the manifest that are known before the first request.
+    pub fn initial_manifest(
+        &self,
+        environment: Environment,
+        shard: Option<&Shard>,
+        baseline: Option<&Baseline>,
+    ) -> Manifest {
+        let settings = self.settings();
+        Manifest {
+            format: FORMAT,
+            name: settings.name().into(),
+            records: None,
+            population: self.workload.summary(),
+            settings_sha256: self.settings_sha256(),
+            variants: Vec::new(),
+            environment,
+            shard: shard.map(Shard::summary),
+            cases: Vec::new(),
+            search: settings.load.search.clone(),
+            slo: settings.slo,
+            gates: settings.gates.clone(),
+            allow_inconclusive: settings.allow_inconclusive,
+            has_baseline: baseline.is_some(),
+        }
+    }
+
+    /// Returns a digest of the settings that decide how the entries are sent, on which all shards must agree.
+    fn settings_sha256(&self) -> String {
+        let specs = self.variants.iter().map(|resolved| &resolved.variant.settings);
+        let per_variant: Vec<_> = specs.map(|spec| json!([spec.request, spec.timeouts])).collect();
+        digest::of_bytes(json!([self.settings().seed, per_variant]).to_string().as_bytes())
+    }
+}

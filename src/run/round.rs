@@ -1,0 +1,80 @@
+//! Runs one round, which is one repeat of one case: the cache reset, the warm-up, the primer and the measured phase.
+
+use super::{
+    blocking_target::NumberedEntry,
+    cache_controller::{CacheController, CacheState, ResetPoint},
+    phase_outcome::PhaseOutcome,
+    phase_runner::{ActiveCase, PhaseRunner},
+    recovery::wait_for_recovery,
+    timetable::Timetable,
+};
+use crate::{
+    drive::PhaseId,
+    error::Result,
+    record::Phase,
+    spec::CachePolicy,
+    workload::{self, Round},
+};
+
+/// Returns the merged outcome of the round's phases.
+pub(super) fn run_round(
+    phases: &mut PhaseRunner,
+    case: ActiveCase,
+    cache: &mut CacheController,
+    round: &Round,
+) -> Result<PhaseOutcome> {
+    let run = phases.run;
+    let id = |phase| PhaseId { repeat: round.repeat, phase };
+    let is_primed = cache.plan.policy == CachePolicy::Primed;
+    let has_warmup = !round.warmup.is_empty();
+    let mut outcome = case.empty_outcome();
+
+    if is_primed
+        && !has_warmup
+        && let Some(timetable) = &mut phases.timetable
+    {
+        timetable.leave_gap_before_first_phase();
+    }
+    let mut cache_state = reset_cache(phases, case, cache, round, ResetPoint::RoundStart);
+    if has_warmup {
+        outcome.merge(phases.run_load(case, id(Phase::Warmup), round.warmup.clone(), &cache_state)?);
+        if cache.plan.requires_reset() && !phases.interrupt.is_requested() {
+            cache_state = reset_cache(phases, case, cache, round, ResetPoint::AfterWarmup);
+        }
+    }
+    outcome.validity_issues.extend(cache_state.issue.take());
+
+    let measured_entries = &run.workload.population.entries[round.measured.clone()];
+    if is_primed
+        && phases.share().index == 0
+        && let Some(primer) = workload::build_primer(measured_entries, &run.workload.tokenizer)?
+    {
+        let entry = NumberedEntry { line: round.measured.start + primer.entry_index, entry: &primer.request };
+        outcome.merge(phases.run_single(case, id(Phase::Primer), entry, &cache_state)?);
+    }
+
+    outcome.merge(phases.run_load(case, id(Phase::Measured), round.measured.clone(), &cache_state)?);
+
+    let is_search = run.settings().load.search.is_some();
+    if is_search && outcome.stats.pooled.failed_requests() > 0 {
+        outcome.merge(wait_for_recovery(phases, case, round, &cache_state)?);
+    }
+    Ok(outcome)
+}
+
+/// Resets the cache. In a sharded run, shard 0 does so in the middle of the gap between two phases.
+fn reset_cache(
+    phases: &PhaseRunner,
+    case: ActiveCase,
+    cache: &mut CacheController,
+    round: &Round,
+    point: ResetPoint,
+) -> CacheState {
+    let timetable = phases.timetable.as_ref();
+    if phases.share().index == 0
+        && let Some(middle) = timetable.and_then(Timetable::middle_of_gap)
+    {
+        phases.interrupt.sleep_until(middle);
+    }
+    cache.reset(case.target, round, point, timetable.map(Timetable::next_cache_salt))
+}

@@ -1,0 +1,111 @@
+//! The main loop of a run. It asks the schedule for the next step, carries that out, and saves the manifest.
+
+use super::{
+    cache_controller::CacheController,
+    case_progress::CaseProgress,
+    phase_runner::{ActiveCase, PhaseRunner},
+    round::run_round,
+    schedule::{NewCase, NextStep, RunSchedule},
+    variant_targets::VariantTargets,
+};
+use crate::{
+    analysis::{self, CaseStats, Manifest, StatsOptions, TargetSummary, VariantSummary},
+    error::Result,
+    results::{ResultsFolder, folder::MANIFEST},
+    text::serialized_name,
+};
+
+pub(super) struct Runner<'a> {
+    pub folder: &'a ResultsFolder,
+    /// The manifest as it is before the first case. Each save copies it, and fills in the cases and the variants.
+    pub initial_manifest: Manifest,
+    pub phase_runner: PhaseRunner<'a>,
+    pub targets: VariantTargets,
+    /// Each variant has a cache controller.
+    pub caches: Vec<CacheController<'a>>,
+    pub cases: Vec<CaseProgress>,
+}
+
+impl Runner<'_> {
+    /// Follows the schedule until it ends or the run is interrupted. Returns the manifest, and each case's statistics.
+    pub fn run(mut self, schedule: &dyn RunSchedule) -> Result<(Manifest, Vec<CaseStats>)> {
+        let interrupt = self.phase_runner.interrupt;
+        loop {
+            match schedule.next_step(&self.cases) {
+                NextStep::AddCases(cases) => cases.into_iter().for_each(|case| self.add_case(case)),
+                NextStep::RunRepeat { case_index } => self.run_repeat(case_index)?,
+                NextStep::Finish => break,
+            }
+            if interrupt.is_requested() {
+                break;
+            }
+            // A run that is killed can be reported on as far as its latest manifest goes.
+            self.folder.write_json(MANIFEST, &self.manifest())?;
+        }
+
+        // Only a run that was not interrupted stores its number of records, which is how a reader knows it is complete.
+        let record_count = (!interrupt.is_requested()).then_some(self.phase_runner.recorder.record_count);
+        let manifest = Manifest { records: record_count, ..self.manifest() };
+        self.folder.write_json(MANIFEST, &manifest)?;
+        Ok((manifest, self.cases.into_iter().map(|case| case.outcome.stats).collect()))
+    }
+
+    fn stats_options(&self) -> StatsOptions {
+        let has_reference = self.phase_runner.run.variants.len() > 1 || self.initial_manifest.has_baseline;
+        StatsOptions { slo: self.initial_manifest.slo, keep_outputs: has_reference, ..StatsOptions::default() }
+    }
+
+    fn add_case(&mut self, NewCase { load_index, variant_index, pace }: NewCase) {
+        let run = self.phase_runner.run;
+        let load = run.case_load(load_index, variant_index, pace);
+        let variant_name = run.variants[variant_index].variant.name.clone();
+        self.cases.push(CaseProgress::new(load_index, variant_index, variant_name, load, self.stats_options()));
+    }
+
+    /// Runs the next round of a case, which is one of its repeats. An interrupted round adds what it has measured.
+    fn run_repeat(&mut self, case_index: usize) -> Result<()> {
+        let run = self.phase_runner.run;
+        let stats_options = self.stats_options();
+        let case = &mut self.cases[case_index];
+        let variant_index = case.variant_index;
+
+        let target = self.targets.activate(variant_index, &run.variants[variant_index].variant)?;
+        let active_case = ActiveCase { key: case.key(), load: case.load, stats_options, target };
+        let round = run.round(case.load_index, case.completed_repeats);
+        let outcome = run_round(&mut self.phase_runner, active_case, &mut self.caches[variant_index], round)?;
+        case.add_repeat(outcome);
+        self.targets.update_engine_facts(variant_index);
+
+        if self.initial_manifest.search.is_some()
+            && case.has_all_repeats()
+            && !self.phase_runner.interrupt.is_requested()
+        {
+            self.judge_search_case(case_index);
+        }
+        Ok(())
+    }
+
+    /// Gives a search's case its verdict, from which the schedule chooses the next rate.
+    fn judge_search_case(&mut self, case_index: usize) {
+        let manifest = self.manifest();
+        let case = &mut self.cases[case_index];
+        case.trial = analysis::judge_search_case(&manifest, case_index, &case.outcome.stats);
+        if let Some(trial) = case.trial {
+            self.phase_runner.progress.notice(&format!("{}: {}", case.key(), serialized_name(trial.verdict)));
+        }
+    }
+
+    /// Builds the manifest of the run so far.
+    fn manifest(&self) -> Manifest {
+        let variants = self.phase_runner.run.variants.iter().enumerate().map(|(index, resolved)| VariantSummary {
+            name: resolved.variant.name.clone(),
+            target: TargetSummary { loaded: self.targets.engine_facts(index), ..resolved.target.clone() },
+            cache: self.caches[index].summary(),
+        });
+        Manifest {
+            variants: variants.collect(),
+            cases: self.cases.iter().map(CaseProgress::to_manifest_entry).collect(),
+            ..self.initial_manifest.clone()
+        }
+    }
+}

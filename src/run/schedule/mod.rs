@@ -1,0 +1,22 @@
+//! Decides the order of a run's cases and repeats. Each way of doing so implements [`RunSchedule`] in its own file.
+
+mod interface;
+mod list;
+mod search;
+#[cfg(test)]
+mod tests;
+
+pub(super) use self::interface::{NewCase, NextStep, RunSchedule};
+use self::{list::ListSchedule, search::SearchSchedule};
+use crate::spec::Spec;
+
+/// Returns the schedule that the spec's `load` asks for.
+pub(super) fn for_spec(spec: &Spec) -> Box<dyn RunSchedule> {
+    let load = &spec.settings().load;
+    let paces = load.cases().iter().map(|case| case.pace).collect();
+    let variant_count = spec.variants.len();
+    match &load.search {
+        Some(search) => Box::new(SearchSchedule { search: search.clone(), step_paces: paces, variant_count }),
+        None => Box::new(ListSchedule { paces, variant_count }),
+    }
+}

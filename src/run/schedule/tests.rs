@@ -1,0 +1,86 @@
+//! Tests of the schedules, which need no target.
+
+use super::{NextStep, RunSchedule, list::ListSchedule, search::SearchSchedule};
+use crate::{
+    analysis::{CaseLoad, StatsOptions, Trial, Verdict},
+    run::case_progress::CaseProgress,
+    spec::{Arrival, Pace, Search},
+};
+
+/// The highest rate that each of the two variants, `a` and `b`, can serve.
+const CAPACITIES: [f64; 2] = [3.0, 20.0];
+
+/// Follows a schedule to its end, and returns the cases and the label of each repeat in the order of running.
+fn follow(schedule: &dyn RunSchedule, repeats: u32) -> (Vec<CaseProgress>, Vec<String>) {
+    let mut cases: Vec<CaseProgress> = Vec::new();
+    let mut order = Vec::new();
+    loop {
+        match schedule.next_step(&cases) {
+            NextStep::AddCases(new_cases) => {
+                for new in new_cases {
+                    let pace = new.pace;
+                    let load = CaseLoad {
+                        pace,
+                        requests: None,
+                        duration_s: None,
+                        warmup: 0,
+                        repeats,
+                        stream: true,
+                        grammar: false,
+                    };
+                    let name = Some(["a", "b"][new.variant_index].into());
+                    cases.push(CaseProgress::new(
+                        new.load_index,
+                        new.variant_index,
+                        name,
+                        load,
+                        StatsOptions::default(),
+                    ));
+                }
+            }
+            NextStep::RunRepeat { case_index } => {
+                let case = &mut cases[case_index];
+                order.push(case.key().to_string());
+                case.completed_repeats += 1;
+                if let Pace::Open { rate, .. } = case.load.pace {
+                    let verdict = if rate <= CAPACITIES[case.variant_index] { Verdict::Pass } else { Verdict::Fail };
+                    case.trial = Some(Trial { rate, verdict, is_server_lost: false });
+                }
+            }
+            NextStep::Finish => return (cases, order),
+        }
+    }
+}
+
+fn search_with_steps(steps: usize) -> SearchSchedule {
+    let search = Search { max_steps: serde_json::from_value(steps.into()).unwrap(), ..Search::default() };
+    let pace = Pace::Open { rate: 1.0, arrival: Arrival::Poisson, max_concurrency: None };
+    SearchSchedule { search, step_paces: vec![pace; steps], variant_count: 2 }
+}
+
+#[test]
+fn a_list_runs_each_repeat_of_every_case_and_reverses_the_variants_in_every_other_repeat() {
+    let paces = vec![Pace::Closed { concurrency: 1 }, Pace::Closed { concurrency: 4 }];
+    let (_, order) = follow(&ListSchedule { paces, variant_count: 2 }, 3);
+    let forwards = ["c1/a", "c1/b", "c4/a", "c4/b"];
+    let backwards = ["c1/b", "c1/a", "c4/b", "c4/a"];
+    assert_eq!(order, [forwards, backwards, forwards].concat());
+}
+
+#[test]
+fn a_search_finds_the_limit_of_each_variant() {
+    let schedule = search_with_steps(20);
+    let (cases, _) = follow(&schedule, 1);
+    for (variant_index, capacity) in CAPACITIES.into_iter().enumerate() {
+        let trials = cases.iter().filter(|case| case.variant_index == variant_index).filter_map(|case| case.trial);
+        let best = trials.filter(|trial| trial.verdict == Verdict::Pass).map(|trial| trial.rate).fold(0.0, f64::max);
+        assert!(best <= capacity && best * (1.0 + schedule.search.resolution.fraction()) >= capacity, "{best}");
+    }
+    assert!(cases.len() < 2 * 20, "the search ends before its last step once it has found both limits");
+}
+
+#[test]
+fn a_search_completes_the_repeats_of_a_step_before_the_next_and_stops_at_its_last_step() {
+    let (_, order) = follow(&search_with_steps(2), 2);
+    assert_eq!(order, ["r1/a", "r1/b", "r1/b", "r1/a", "r2/a", "r2/b", "r2/b", "r2/a"]);
+}

@@ -1,0 +1,113 @@
+//! Checks what the schema cannot: the meaning of each section of a spec, and that the sections go together.
+//!
+//! Each section that the schema found valid is checked, whatever is wrong elsewhere, so one pass reports everything.
+
+use super::{
+    cache::CachePolicy,
+    gate::{Gate, GateContext},
+    load::Load,
+    prompt::PromptKind,
+    request::RequestSettings,
+    slo::Slo,
+    source::Source,
+    target::TargetSpec,
+    timeouts::Timeouts,
+    tokenizer::TokenizerChoice,
+    variant_edits,
+    version::check_version,
+};
+use crate::document::{Document, Problem};
+
+/// Checks a whole spec.
+pub(super) fn check_spec(document: &Document) -> Vec<Problem> {
+    let mut problems = check_without_variants(document);
+    if let Some(variants) = document.valid_section("variants") {
+        problems.extend(variant_edits::check(&variants));
+    }
+    problems
+}
+
+/// Checks all sections of a spec but `variants`.
+pub(super) fn check_without_variants(document: &Document) -> Vec<Problem> {
+    let target: Option<TargetSpec> = document.valid_section("target");
+    let load: Option<Load> = document.valid_section_or_default("load");
+    let request: Option<RequestSettings> = document.valid_section_or_default("request");
+
+    let mut problems = Vec::new();
+    problems.extend(check_version(document));
+    if let Some(tokenizer) = document.valid_section::<TokenizerChoice>("tokenizer") {
+        problems.extend(tokenizer.check());
+    }
+    if let Some(target) = &target {
+        problems.extend(target.check());
+    }
+    if let Some(source) = document.valid_section::<Source>("source") {
+        let prompt = document.valid_section("prompt");
+        problems.extend(source.check(prompt, document.folder()));
+        if let Some(target) = &target {
+            problems.extend(check_source_with_target(&source, prompt, target));
+        }
+        if let Some(load) = &load {
+            problems.extend(check_source_with_load(&source, load));
+            if let Some(cache) = document.valid_section::<CachePolicy>("cache") {
+                problems.extend(cache.check(&source, load));
+            }
+        }
+    }
+    if let Some(load) = &load {
+        problems.extend(load.check());
+    }
+    if let Some(request) = &request {
+        problems.extend(request.check(target.as_ref(), document.folder()));
+    }
+    if let Some(timeouts) = document.valid_section::<Timeouts>("timeouts") {
+        problems.extend(timeouts.check());
+    }
+    if let Some(slo) = document.valid_section::<Slo>("slo") {
+        problems.extend(slo.check(request.as_ref()));
+    }
+    let context = GateContext { load: load.as_ref(), request: request.as_ref(), lacks_slo: !document.has_key("slo") };
+    problems.extend(check_gates(document, context));
+    problems
+}
+
+fn check_source_with_target(source: &Source, prompt: Option<PromptKind>, target: &TargetSpec) -> Option<Problem> {
+    if matches!(target, TargetSpec::Embedded(_)) && source.images().is_some() {
+        let fix = "remove them, or use `kind: openai`";
+        return Some(Problem::new("source.images", "the embedded engine takes no `images`", fix).at_key());
+    }
+    if target.has_chat_route() {
+        return None;
+    }
+    let path_that_needs_chat = match source.chat_only_key() {
+        Some(key) => format!("source.{key}"),
+        None if prompt == Some(PromptKind::ServerChat) => "prompt".into(),
+        None => return None,
+    };
+    let message = "a `tgi` or `tgi_grpc` target has no chat route";
+    Some(Problem::new(&path_that_needs_chat, message, "use `prompt: rendered_chat`, or `kind: openai`").at_key())
+}
+
+fn check_source_with_load(source: &Source, load: &Load) -> Option<Problem> {
+    if source.is_generated() && load.trace.is_some() {
+        let fix = "use `rate`, or a `replay` or `dataset` with timestamps";
+        return Some(Problem::new("load.trace", "a made-up source has no timestamps", fix).at_key());
+    }
+    None
+}
+
+fn check_gates(document: &Document, context: GateContext) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let gate_count = document.list_len("gates");
+    for index in 0..gate_count {
+        let path = format!("gates.{index}");
+        if let Some(gate) = document.valid_section::<Gate>(&path) {
+            problems.extend(gate.check(&path, context));
+        }
+    }
+    if context.is_search() && gate_count == 0 {
+        let fix = "add `gates`, such as `[{metric: ttft_from_due_ms.p90, at_most: 500}]`";
+        problems.push(Problem::new("load.search", "a search needs a gate to tell which rates pass", fix).at_key());
+    }
+    problems
+}

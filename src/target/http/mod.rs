@@ -1,0 +1,21 @@
+//! A server over HTTP. The wire APIs that it may speak are in [`protocol`].
+//!
+//! reqwest makes the control requests, which are not measured. A measured request is written to a socket whose reads
+//! the kernel timestamps, and its reply is parsed in the read buffer. It is never retried, redirected or compressed.
+
+mod cache_reset;
+mod connection;
+mod control;
+mod exchange;
+mod pool;
+pub(super) mod protocol;
+mod reader;
+mod readiness;
+mod request;
+mod server;
+mod socket;
+mod target;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use self::{server::HttpServer, target::HttpTarget};

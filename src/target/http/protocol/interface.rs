@@ -1,0 +1,92 @@
+//! What a wire API must provide: the route and body of a request, and a decoder for its reply.
+
+use std::net::SocketAddr;
+
+use super::body::JsonObject;
+use crate::{
+    error::Result,
+    request::{Event, Prompt},
+    spec::RequestSettings,
+    target::cache_reset::CacheResetOutcome,
+    wire::{Dialect, dialect::Capabilities},
+    workload::Entry,
+};
+
+/// One wire API, as one server speaks it.
+pub(in crate::target::http) trait Protocol: Send + Sync {
+    /// Returns the name that messages give to the server's dialect, such as `vllm`.
+    fn dialect_name(&self) -> String;
+
+    /// Returns the server as the subject of a sentence.
+    fn describe_server(&self) -> String {
+        format!("a server of dialect `{}`", self.dialect_name())
+    }
+
+    fn capabilities(&self) -> &'static Capabilities;
+
+    /// Refuses a kind of prompt for which the API has no route.
+    fn check_prompt(&self, _prompt: &Prompt) -> Result<()> {
+        Ok(())
+    }
+
+    fn encode(&self, input: &RequestInput) -> Result<EncodedRequest>;
+
+    /// Returns a decoder for one reply.
+    fn decoder(&self) -> Box<dyn Decoder>;
+}
+
+/// Turns the messages of one reply into events. A reply counts as a success only after an [`Event::Finished`], so
+/// the decoder decides what success is.
+pub(crate) trait Decoder: Send {
+    /// Decodes the data of one server-sent event.
+    fn decode_event(&mut self, data: &[u8], emit: &mut dyn FnMut(Event)) -> StreamStatus;
+
+    /// Decodes the body of a reply that was not streamed.
+    fn decode_whole(&mut self, body: &[u8], emit: &mut dyn FnMut(Event));
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum StreamStatus {
+    Open,
+    /// The server has marked the end of the stream, so whatever follows is ignored.
+    Ended,
+}
+
+/// Everything that the body of a request is built from.
+pub(in crate::target::http) struct RequestInput<'a> {
+    pub entry: &'a Entry,
+    pub settings: &'a RequestSettings,
+    /// The data URLs of the images that go with the entry.
+    pub image_urls: &'a [String],
+    pub cache_reset: &'a CacheResetOutcome,
+    /// The text of the token that the server puts in front of every text prompt.
+    pub start_token: Option<&'a str>,
+}
+
+impl RequestInput<'_> {
+    /// Returns whether the request samples, at the temperature that it has after all overrides.
+    pub fn is_sampled(&self) -> bool {
+        let overridden = self.entry.extra_field("temperature").or(self.settings.extra_body.get("temperature"));
+        let temperature = overridden.and_then(|value| value.as_f64()).unwrap_or(self.settings.temperature);
+        temperature > 0.0
+    }
+}
+
+pub(in crate::target::http) struct EncodedRequest {
+    /// The path after the endpoint's base URL.
+    pub route: &'static str,
+    pub body: JsonObject,
+}
+
+/// What a server says of itself when it is probed.
+pub(in crate::target::http) struct ServerInfo {
+    pub model: Option<String>,
+    /// The value for `target.server` in the saved spec. Only OpenAI's protocol has dialects.
+    pub dialect: Option<Dialect>,
+    /// The limit on a prompt and its output together.
+    pub max_total_tokens: Option<u64>,
+    /// The limit on the prompt alone, where the server has one.
+    pub max_input_tokens: Option<u64>,
+    /// The address at which the server, or its proxy, answered.
+    pub address: Option<SocketAddr>,
+}

@@ -1,0 +1,38 @@
+//! Helpers with which the protocols read the JSON messages of a reply.
+
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::{
+    request::{Event, Failure, FailureKind},
+    wire::error_message,
+};
+
+/// The data of the event with which OpenAI, and servers that imitate it, end a stream.
+pub(super) const END_OF_STREAM: &[u8] = b"[DONE]";
+/// A token count at or above this is a placeholder, such as -1 written as an unsigned number.
+const IMPOSSIBLE_TOKEN_COUNT: f64 = 4e9;
+
+/// Returns the failure for a message in which the server reports an error.
+pub(in crate::target::http) fn server_error(data: &[u8]) -> Event {
+    Event::Failed(Failure::new(FailureKind::Server, error_message(data)))
+}
+
+/// Returns the failure for a message that could not be parsed.
+pub(super) fn protocol_error(error: &serde_json::Error, data: &[u8]) -> Event {
+    let message = format!("the reply is not one of this protocol ({error}): {}", error_message(data));
+    Event::Failed(Failure::new(FailureKind::Protocol, message))
+}
+
+/// Returns whether an `error` field reports an error. Some servers send an empty or false one with every message.
+pub(super) fn is_error(field: &Value) -> bool {
+    !(field.is_null() || *field == false || *field == "")
+}
+
+/// Deserializes a token count. Anything but a whole number from zero up, such as a placeholder of -1, gives `None`.
+pub(super) fn token_count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+    let count = number.filter(|number| number.fract() == 0.0 && (0.0..IMPOSSIBLE_TOKEN_COUNT).contains(number));
+    Ok(count.map(|count| count as u64))
+}

@@ -1,0 +1,270 @@
+//! Decodes the replies of OpenAI's completions and chat routes, in all the ways that servers spell them.
+
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, value::RawValue};
+
+use super::usage::UsageBlock;
+use crate::{
+    request::{Event, Finish, Usage},
+    target::http::protocol::{
+        interface::{Decoder, StreamStatus},
+        message::{END_OF_STREAM, is_error, protocol_error, server_error, token_count},
+    },
+    wire,
+};
+
+/// One message of a stream, or a whole reply. The fields that are rarely present are boxed to keep it small.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Chunk {
+    choices: Option<Vec<Choice>>,
+    usage: Option<Box<UsageBlock>>,
+    timings: Option<LlamaCppTimings>,
+    x_groq: Option<Box<GroqBlock>>,
+    error: Option<Box<Value>>,
+    #[serde(rename = "object", deserialize_with = "is_the_word_error")]
+    is_error_object: bool,
+    #[serde(rename = "type", deserialize_with = "is_the_word_error")]
+    is_error_type: bool,
+}
+
+/// Compares a field with `"error"` without copying it, since every chunk has such a field.
+fn is_the_word_error<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Ok(<&RawValue>::deserialize(deserializer)?.get() == r#""error""#)
+}
+
+/// The `index` of a choice is not read. Only one choice is ever requested, and some gateways number other things with it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Choice {
+    text: Option<String>,
+    delta: Option<Box<Delta>>,
+    message: Option<Box<Delta>>,
+    finish_reason: Option<String>,
+    usage: Option<Box<UsageBlock>>,
+    token_ids: Option<Box<Value>>,
+    logprobs: Option<Box<Value>>,
+    error: Option<Box<Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Delta {
+    role: Value,
+    content: Value,
+    reasoning: Option<String>,
+    reasoning_content: Option<String>,
+    reasoning_details: Value,
+    refusal: Option<String>,
+    tool_calls: Value,
+    function_call: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LlamaCppTimings {
+    /// The number of prompt tokens that came from the cache.
+    #[serde(deserialize_with = "token_count")]
+    cache_n: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GroqBlock {
+    usage: Option<Box<UsageBlock>>,
+    error: Value,
+}
+
+impl Chunk {
+    fn reports_error(&self) -> bool {
+        let choice_errors = self.choices.iter().flatten().map(|choice| &choice.error);
+        let mut error_fields = choice_errors.chain([&self.error]).flatten();
+        self.is_error_object
+            || self.is_error_type
+            || error_fields.any(|error| is_error(error))
+            || self.x_groq.as_ref().is_some_and(|groq| is_error(&groq.error))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ReplyMode {
+    Streamed,
+    Whole,
+}
+
+/// The output in the choices of one chunk.
+#[derive(Default)]
+struct ChunkContent {
+    reasoning: String,
+    /// The text of the answer, with the names and arguments of tool calls.
+    answer: String,
+    /// How many bytes of `answer` belong to tool calls.
+    tool_call_bytes: usize,
+    /// The chunk has a field for text and does more than announce the role, so it may hold a token without text.
+    may_hold_token: bool,
+    /// The chunk is known to hold a token, even if it has no text.
+    holds_token: bool,
+}
+
+/// Returns the elements of a JSON array. Any other value has none.
+fn elements(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+fn has_elements(array: &Value) -> bool {
+    elements(array).next().is_some()
+}
+
+impl ChunkContent {
+    fn add_choice(&mut self, choice: Choice, mode: ReplyMode) {
+        self.holds_token |= choice.token_ids.is_some_and(|ids| has_elements(&ids));
+        self.holds_token |= choice
+            .logprobs
+            .is_some_and(|logprobs| has_elements(&logprobs["tokens"]) || has_elements(&logprobs["content"]));
+        self.may_hold_token |= choice.text.is_some();
+
+        let delta = match mode {
+            ReplyMode::Streamed => choice.delta,
+            ReplyMode::Whole => choice.message.or(choice.delta),
+        };
+        if let Some(text) = choice.text.filter(|text| !text.is_empty()) {
+            self.add_answer(text);
+        } else if let Some(delta) = delta {
+            self.add_delta(*delta);
+        }
+    }
+
+    /// Appends to the answer. The usual chunk has one piece of text, which is moved and not copied.
+    fn add_answer(&mut self, text: String) {
+        if self.answer.is_empty() { self.answer = text } else { self.answer += &text }
+    }
+
+    fn add_delta(&mut self, delta: Delta) {
+        self.may_hold_token |= delta.role.is_null();
+
+        // A server may send the same reasoning under several names, so only the first is read.
+        let mut spellings = [delta.reasoning, delta.reasoning_content].into_iter().flatten();
+        if let Some(text) = spellings.find(|text| !text.is_empty()) {
+            self.reasoning += &text;
+        } else {
+            for detail in elements(&delta.reasoning_details) {
+                self.reasoning.extend(detail["text"].as_str().or(detail["summary"].as_str()));
+            }
+        }
+
+        self.answer.extend(delta.refusal);
+        match delta.content {
+            Value::String(text) => self.add_answer(text),
+            Value::Array(parts) => parts.iter().for_each(|part| self.add_content_part(part)),
+            _ => {}
+        }
+
+        let functions = elements(&delta.tool_calls).map(|call| &call["function"]);
+        for function in functions.chain([&delta.function_call]) {
+            for text in [&function["name"], &function["arguments"]].into_iter().filter_map(Value::as_str) {
+                self.answer += text;
+                self.tool_call_bytes += text.len();
+            }
+        }
+    }
+
+    fn add_content_part(&mut self, part: &Value) {
+        let text = part["text"].as_str().or(part.as_str());
+        if part["type"] == "thinking" || part["type"] == "reasoning" {
+            // Mistral nests a list of text parts here.
+            self.reasoning.extend(elements(&part["thinking"]).filter_map(|nested| nested["text"].as_str()));
+            self.reasoning.extend(part["thinking"].as_str());
+            self.reasoning.extend(text);
+        } else {
+            self.answer.extend(text);
+        }
+    }
+
+    fn into_event(self, mode: ReplyMode) -> Event {
+        if mode == ReplyMode::Whole {
+            return Event::WholeReply(self.reasoning + &self.answer);
+        }
+        let has_reasoning = !self.reasoning.is_empty();
+        let has_answer = !self.answer.is_empty();
+        if has_reasoning && has_answer {
+            Event::Text(self.reasoning + &self.answer)
+        } else if has_reasoning {
+            Event::Reasoning(self.reasoning)
+        } else if has_answer && self.tool_call_bytes == self.answer.len() {
+            Event::ToolCall(self.answer)
+        } else if has_answer || self.holds_token {
+            Event::Text(self.answer)
+        } else if self.may_hold_token {
+            Event::BlankChunk
+        } else {
+            Event::Heartbeat
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct OpenAiDecoder {
+    /// The latest count of output tokens. Some servers send a running count with every chunk.
+    output_tokens: u64,
+}
+
+impl Decoder for OpenAiDecoder {
+    fn decode_event(&mut self, data: &[u8], emit: &mut dyn FnMut(Event)) -> StreamStatus {
+        if data == END_OF_STREAM {
+            return StreamStatus::Ended;
+        }
+        self.decode(data, ReplyMode::Streamed, emit);
+        StreamStatus::Open
+    }
+
+    fn decode_whole(&mut self, body: &[u8], emit: &mut dyn FnMut(Event)) {
+        self.decode(body, ReplyMode::Whole, emit);
+    }
+}
+
+impl OpenAiDecoder {
+    fn decode(&mut self, data: &[u8], mode: ReplyMode, emit: &mut dyn FnMut(Event)) {
+        let chunk: Chunk = match wire::parse_leniently(data) {
+            Ok(chunk) => chunk,
+            Err(error) => return emit(protocol_error(&error, data)),
+        };
+        if chunk.reports_error() {
+            return emit(server_error(data));
+        }
+
+        let choices = chunk.choices.unwrap_or_default();
+        let has_choice = !choices.is_empty();
+        let mut content = ChunkContent::default();
+        let mut usage_block = chunk.usage.or(chunk.x_groq.and_then(|groq| groq.usage));
+        let mut finish_reason = None;
+        for mut choice in choices {
+            usage_block = usage_block.or(choice.usage.take());
+            if let Some(reason) = choice.finish_reason.take().filter(|reason| !matches!(reason.as_str(), "" | "null")) {
+                finish_reason = Some(reason);
+            }
+            content.add_choice(choice, mode);
+        }
+        let mut usage = usage_block.map_or_else(Usage::default, |block| Usage::from(*block));
+        usage.cached = usage.cached.or(chunk.timings.and_then(|timings| timings.cache_n));
+
+        if finish_reason.is_some() {
+            // An empty chunk with the finish reason is the usual way to end, and is not a token.
+            content.may_hold_token = false;
+        } else if usage.output == Some(self.output_tokens + 1) {
+            // A count that rose by one in mid-stream is a running count, and shows that this chunk held a token.
+            content.holds_token = true;
+        }
+        self.output_tokens = usage.output.unwrap_or(self.output_tokens);
+
+        // A message with no choice, such as a ping, is no sign of progress.
+        if has_choice {
+            emit(content.into_event(mode));
+        }
+        if usage != Usage::default() {
+            emit(Event::Usage(usage));
+        }
+        if let Some(reason) = finish_reason {
+            emit(Event::Finished(Finish::from_common_reason(reason)));
+        }
+    }
+}

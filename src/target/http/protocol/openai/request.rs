@@ -1,0 +1,177 @@
+//! Builds the route and the body of a request to OpenAI's API, in the server's dialect.
+
+use serde_json::{Value, json};
+
+use super::decoder::OpenAiDecoder;
+use crate::{
+    error::Result,
+    request::{Message, Prompt},
+    target::{
+        cache_reset::CacheResetOutcome,
+        http::protocol::{
+            body::{JsonObject, merge_patch, object_without_nulls, prompt_without_start_token},
+            interface::{Decoder, EncodedRequest, Protocol, RequestInput},
+        },
+    },
+    text::serialized_name,
+    wire::{
+        Dialect,
+        dialect::{Capabilities, DialectProfile, StartTokenHandling},
+    },
+};
+
+pub(super) struct OpenAiProtocol {
+    pub dialect: Dialect,
+    pub model: String,
+}
+
+impl Protocol for OpenAiProtocol {
+    fn dialect_name(&self) -> String {
+        serialized_name(self.dialect)
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        &self.dialect.profile().capabilities
+    }
+
+    /// The order of the steps sets the precedence: an entry's fields override `extra_body`, which overrides the
+    /// settings. The cache fields come after both, so that an entry cannot undo them.
+    fn encode(&self, input: &RequestInput) -> Result<EncodedRequest> {
+        let profile = self.dialect.profile();
+        let mut body = body_from_settings(&self.model, profile, input);
+        add_neutral_fields(&mut body, profile, input);
+        merge_patch(&mut body, &input.settings.extra_body);
+        if let Some(extra) = &input.entry.extra {
+            merge_patch(&mut body, extra);
+        }
+        adapt_to_dialect(&mut body, profile, input);
+        settle_ignore_eos(&mut body, &input.settings.extra_body);
+        add_cache_fields(&mut body, input.cache_reset);
+        avoid_second_start_token(&mut body, profile, input.start_token);
+
+        let route = match input.entry.prompt {
+            Prompt::Text(_) => "/v1/completions",
+            Prompt::Chat(_) => "/v1/chat/completions",
+        };
+        Ok(EncodedRequest { route, body })
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<OpenAiDecoder>::default()
+    }
+}
+
+fn body_from_settings(model: &str, profile: &DialectProfile, input: &RequestInput) -> JsonObject {
+    let settings = input.settings;
+    let prompt_field = match &input.entry.prompt {
+        Prompt::Text(text) => ("prompt", json!(text)),
+        Prompt::Chat(messages) => ("messages", messages_with_images(messages, input.image_urls)),
+    };
+    let limit_name = match input.entry.prompt {
+        Prompt::Text(_) => "max_tokens",
+        Prompt::Chat(_) => profile.chat_limit_field,
+    };
+    let stop = settings.stop_sequences().or(profile.has_default_stop.then_some(&[]));
+    let ignores_eos = settings.ignore_eos && profile.capabilities.honours_ignore_eos;
+    let asks_for_usage = settings.stream && profile.accepts_stream_options;
+    object_without_nulls([
+        ("model", json!(model)),
+        prompt_field,
+        (limit_name, json!(input.entry.output_length)),
+        ("temperature", json!(settings.temperature)),
+        ("top_p", json!(settings.top_p)),
+        ("top_k", json!(settings.top_k)),
+        ("typical_p", json!(settings.typical_p)),
+        (profile.repetition_penalty_field, json!(settings.repetition_penalty)),
+        ("presence_penalty", json!(settings.presence_penalty)),
+        ("frequency_penalty", json!(settings.frequency_penalty)),
+        ("logit_bias", json!(settings.logit_bias)),
+        ("bnf_schema", json!(settings.grammar)),
+        ("state", json!(settings.state)),
+        ("stop", json!(stop)),
+        ("ignore_eos", json!(ignores_eos.then_some(true))),
+        ("stream", json!(settings.stream)),
+        ("stream_options", json!(asks_for_usage.then(|| json!({"include_usage": true})))),
+    ])
+}
+
+/// Returns the messages as JSON, with the images after the text of the last user message.
+fn messages_with_images(messages: &[Message], image_urls: &[String]) -> Value {
+    let mut value = json!(messages);
+    if !image_urls.is_empty()
+        && let Some(last_user) = messages.iter().rposition(|message| message.role == "user")
+    {
+        let mut parts = match value[last_user]["content"].take() {
+            Value::Array(parts) => parts,
+            text => vec![json!({"type": "text", "text": text})],
+        };
+        parts.extend(image_urls.iter().map(|url| json!({"type": "image_url", "image_url": {"url": url}})));
+        value[last_user]["content"] = parts.into();
+    }
+    value
+}
+
+/// Turns off the sampling that the spec does not ask for, and that the server would apply by default.
+fn add_neutral_fields(body: &mut JsonObject, profile: &DialectProfile, input: &RequestInput) {
+    let is_sampled = input.is_sampled();
+    for field in profile.neutral_fields {
+        if is_sampled || field.affects_greedy {
+            body.entry(field.name).or_insert_with(|| field.value.parse().expect("a neutral value is JSON"));
+        }
+    }
+}
+
+/// Removes or renames the fields that the server would not read as they are meant.
+fn adapt_to_dialect(body: &mut JsonObject, profile: &DialectProfile, input: &RequestInput) {
+    if profile.top_p_turns_sampling_on && !input.settings.extra_body.contains_key("top_p") {
+        let top_p = body.get("top_p").and_then(Value::as_f64);
+        let has_effect = input.is_sampled() && top_p.is_some_and(|top_p| top_p < 1.0);
+        if !has_effect {
+            body.shift_remove("top_p");
+        }
+    }
+    if profile.repetition_penalty_field != "repetition_penalty"
+        && let Some(penalty) = body.shift_remove("repetition_penalty")
+    {
+        body.insert(profile.repetition_penalty_field.into(), penalty);
+    }
+}
+
+fn settle_ignore_eos(body: &mut JsonObject, extra_body: &JsonObject) {
+    // An entry from a log turns `ignore_eos` off, unless `extra_body` turns it on.
+    if extra_body.get("ignore_eos") == Some(&Value::Bool(true)) {
+        body.insert("ignore_eos".into(), true.into());
+    }
+    // False is every server's default, and some servers refuse the field.
+    if body.get("ignore_eos") == Some(&Value::Bool(false)) {
+        body.shift_remove("ignore_eos");
+    }
+}
+
+fn add_cache_fields(body: &mut JsonObject, cache_reset: &CacheResetOutcome) {
+    match cache_reset {
+        CacheResetOutcome::Salted(salt) => {
+            body.insert("cache_salt".into(), json!(salt));
+        }
+        CacheResetOutcome::Disabled => {
+            body.insert("cache_prompt".into(), json!(false));
+        }
+        CacheResetOutcome::Reset
+        | CacheResetOutcome::Delegated
+        | CacheResetOutcome::Absent
+        | CacheResetOutcome::Untouched(_) => {}
+    }
+}
+
+fn avoid_second_start_token(body: &mut JsonObject, profile: &DialectProfile, start_token: Option<&str>) {
+    let Some(stripped) = prompt_without_start_token(body, "prompt", start_token) else {
+        return;
+    };
+    match profile.start_token {
+        StartTokenHandling::StripFromPrompt => body["prompt"] = stripped,
+        StartTokenHandling::DisableSpecialTokens => {
+            body.insert("add_special_tokens".into(), false.into());
+        }
+        StartTokenHandling::LeaveToServer => {}
+    }
+}

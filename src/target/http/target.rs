@@ -1,0 +1,135 @@
+//! An HTTP server as a [`Target`]: it checks, prepares and sends the entries of a population.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{cache_reset, exchange, protocol::RequestInput, request::HttpRequest, server::HttpServer};
+use crate::{
+    error::{Error, Result},
+    spec::RequestSettings,
+    target::{
+        cache_reset::{CacheResetOutcome, CacheResetRequest},
+        check::check_all,
+        interface::{Sink, Target},
+    },
+    text::Tokenizer,
+    wire,
+    workload::{Entry, ImagePool},
+};
+
+/// The body fields with which a request controls the prefix cache.
+const CACHE_FIELDS: [&str; 2] = ["cache_salt", "cache_prompt"];
+
+pub(crate) struct HttpTarget {
+    server: HttpServer,
+    settings: RequestSettings,
+    images: Option<Arc<ImagePool>>,
+    /// The text of the token that the server puts in front of every text prompt.
+    start_token: Option<String>,
+}
+
+impl HttpTarget {
+    pub fn new(
+        server: HttpServer,
+        settings: &RequestSettings,
+        images: Option<Arc<ImagePool>>,
+        tokenizer: &Tokenizer,
+    ) -> Self {
+        Self { server, settings: settings.clone(), images, start_token: tokenizer.bos_token_text() }
+    }
+
+    /// Refuses the run if the server could never take one of the entries.
+    pub fn check_entries(&self, entries: &[Entry]) -> Result<()> {
+        check_all(entries, |_, entry| {
+            self.check_fields(entry)?;
+            self.server.protocol.check_prompt(&entry.prompt)?;
+            self.check_lengths(entry)
+        })
+    }
+
+    fn check_fields(&self, entry: &Entry) -> Result<()> {
+        let protocol = &self.server.protocol;
+        let supported = protocol.capabilities().optional_fields;
+        let Some(field) = wire::first_unsupported_field(supported, |field| sets_field(entry, field)) else {
+            return Ok(());
+        };
+        let dialect = protocol.dialect_name();
+        Err(Error::input(format!("a server of dialect `{dialect}` is not known to honour this row's `{field}`"))
+            .fix("remove the field from the file, or set `target.server`"))
+    }
+
+    fn check_lengths(&self, entry: &Entry) -> Result<()> {
+        let input = u64::from(entry.metadata.input_length);
+        let output = u64::from(entry.output_length);
+        if let Some(limit) = self.server.info.max_input_tokens
+            && input > limit
+        {
+            return Err(Error::input(format!("a prompt of {input} tokens is over the server's limit of {limit}"))
+                .fix("use shorter prompts, or raise the server's `--max-input-tokens`"));
+        }
+        if let Some(context) = self.server.info.max_total_tokens
+            && input + output > context
+        {
+            let cause =
+                format!("{input} prompt and {output} output tokens do not fit the server's context of {context}");
+            return Err(Error::input(cause).fix(
+                "use shorter lengths, or a `dataset` source with `max_input_tokens`, or give the server a longer context",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Returns whether the entry gives an optional field a value that has an effect.
+/// A logged request often holds the value that turns a field off.
+fn sets_field(entry: &Entry, field: &str) -> bool {
+    // In an entry, `grammar` is some server's own field, and not the spec's `request.grammar`.
+    if field == "grammar" {
+        return false;
+    }
+    let neutral = if matches!(field, "repetition_penalty" | "typical_p") { 1.0 } else { 0.0 };
+    match entry.extra_field(field) {
+        None | Some(Value::Null) => false,
+        Some(value) => value.as_f64() != Some(neutral),
+    }
+}
+
+impl Target for HttpTarget {
+    type Request = HttpRequest;
+
+    const IS_REMOTE: bool = true;
+
+    fn prepare(&self, entry: &Entry, _: usize, cache_reset: &CacheResetOutcome) -> Result<HttpRequest> {
+        let image_urls = self.images.as_ref().map(|images| images.data_urls(entry)).unwrap_or_default();
+        let input = RequestInput {
+            entry,
+            settings: &self.settings,
+            image_urls: &image_urls,
+            cache_reset,
+            start_token: self.start_token.as_deref(),
+        };
+        self.server.protocol.encode(&input).map(HttpRequest::from)
+    }
+
+    async fn clear_cache(&self, request: &CacheResetRequest) -> CacheResetOutcome {
+        if let Some(field) = CACHE_FIELDS.iter().find(|field| self.settings.extra_body.contains_key(**field)) {
+            return CacheResetOutcome::Untouched(format!("`extra_body` sets `{field}` itself"));
+        }
+        // An idle connection may hold the only thread that could answer.
+        self.close_idle_connections();
+        cache_reset::clear(&self.server.control, &*self.server.protocol, request).await
+    }
+
+    async fn open_connections(&self, count: usize) {
+        self.server.pool.open_idle(count, self.server.connect_timeout).await;
+    }
+
+    fn close_idle_connections(&self) {
+        self.server.pool.close_idle();
+    }
+
+    async fn send(&self, request: &HttpRequest, sink: &impl Sink) {
+        exchange::send(&self.server, request, sink).await;
+    }
+}

@@ -1,0 +1,75 @@
+//! One request of a population, and its line in a frozen file.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Number, Value};
+
+use crate::{request::Prompt, text::excerpt};
+
+/// One line of a frozen population: one request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "inferlab population entry")]
+pub(crate) struct Entry {
+    /// The entry's name.
+    pub session_id: String,
+    /// The most tokens to generate.
+    #[schemars(range(min = 1))]
+    pub output_length: u32,
+    #[serde(flatten)]
+    pub prompt: Prompt,
+    /// When `load.trace` sends it, in milliseconds. Only differences count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timestamp: Option<Number>,
+    /// Merged into the request's body.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extra: Option<Box<Map<String, Value>>>,
+    #[serde(skip)]
+    pub metadata: EntryMetadata,
+}
+
+/// What is known about an entry but is not written to the frozen file. All lengths are in tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct EntryMetadata {
+    /// The length of the prompt under the spec's tokenizer.
+    pub input_length: u32,
+    /// The length of the prefix that the prompt is meant to share with other entries.
+    pub shared_length: u32,
+    /// The length of the prefix that a server's cache may legitimately hold from earlier entries.
+    pub reusable_length: u32,
+    /// The entry's line in the source's file, or 0 if it does not come from a file.
+    pub source_line: u32,
+    /// Whether inferlab generated the prompt's text. Only generated text may be salted.
+    pub is_generated: bool,
+}
+
+impl Entry {
+    pub fn new(session_id: String, prompt: Prompt, output_length: u32, metadata: EntryMetadata) -> Self {
+        Self { session_id, output_length, prompt, timestamp: None, extra: None, metadata }
+    }
+
+    /// Returns the entry's line in the frozen file. Population digests are taken over these bytes.
+    pub fn to_json_line(&self) -> Vec<u8> {
+        let mut line = serde_json::to_vec(self).expect("an entry is plain data");
+        line.push(b'\n');
+        line
+    }
+
+    /// Returns a field that the entry adds to its request's body.
+    pub fn extra_field(&self, name: &str) -> Option<&Value> {
+        self.extra.as_ref()?.get(name)
+    }
+
+    /// Returns the words by which an error message refers to the entry.
+    pub fn label(&self) -> String {
+        let name = excerpt(&self.session_id, 60);
+        match self.metadata.source_line {
+            0 => format!("entry {name}"),
+            line => format!("entry {name}, from line {line} of the source"),
+        }
+    }
+
+    /// Returns the entry's timestamp in milliseconds.
+    pub fn timestamp_ms(&self) -> Option<f64> {
+        self.timestamp.as_ref()?.as_f64()
+    }
+}

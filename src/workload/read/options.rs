@@ -1,0 +1,20 @@
+//! What the spec and the catalog say about how a file is read.
+
+use std::collections::BTreeMap;
+
+use crate::spec::{DatasetFormat, TimeUnit};
+
+/// Field names, and the value that each must have for a row to be read.
+pub(in crate::workload) type RowFilter = BTreeMap<String, String>;
+
+/// The settings for reading one file.
+#[derive(Clone, Default)]
+pub(in crate::workload) struct ReadOptions {
+    /// The format that the file must have.
+    pub format: Option<DatasetFormat>,
+    pub filter: RowFilter,
+    /// The spec's `timestamp_unit`.
+    pub timestamp_unit: Option<TimeUnit>,
+    /// Whether the run sends each row at its own timestamp.
+    pub uses_timestamps: bool,
+}

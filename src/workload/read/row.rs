@@ -1,0 +1,120 @@
+//! One row of a file, in the same form whatever the file's format.
+
+use std::{fmt::Display, sync::Arc};
+
+use serde_json::{Map, Value};
+
+use super::row_error::RowError;
+use crate::{
+    error::Result,
+    request::{Message, Prompt},
+    spec::DatasetFormat,
+    text::excerpt,
+};
+
+/// The most tokens that a row may ask for.
+const MAX_TOKEN_COUNT: f64 = 16_777_216.0;
+/// SPEED-Bench has this notice in place of the prompts that it may not distribute.
+const PLACEHOLDER_TEXT: &str = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURCE";
+
+/// A callback that gets each row of a file in turn.
+pub(in crate::workload) type RowVisitor<'a> = dyn FnMut(Row) -> Result<()> + 'a;
+
+/// One row of a dataset, a trace or a frozen population.
+#[derive(Debug, PartialEq)]
+pub(in crate::workload) struct Row {
+    /// The row's index in the file, from 0. Unlike its line, this does not depend on how the file was saved.
+    pub number: u64,
+    /// The line on which the row starts, from 1.
+    pub line: u32,
+    pub format: DatasetFormat,
+    pub body: RowBody,
+    /// The row's `session_id`, or its `custom_id` in a batch file.
+    pub name: Option<String>,
+    pub output_length: Option<u32>,
+    /// The row's time in milliseconds.
+    pub timestamp: Option<f64>,
+    /// Whether the timestamp was read as milliseconds only because nothing showed its unit.
+    pub is_time_unit_assumed: bool,
+    /// The fields to merge into the request's body.
+    pub extra: Option<Box<Map<String, Value>>>,
+    /// Whether the row is a request as an application sent it, whose output ends where the model ends it.
+    pub is_logged_request: bool,
+    /// The names of the row's fields that are not used.
+    pub ignored_fields: Arc<[String]>,
+    /// Why the row cannot be sent, which does not matter unless the row is selected.
+    pub error_if_selected: Option<Box<RowError>>,
+}
+
+/// Where a row is in its file. `Row` describes the two fields.
+#[derive(Clone, Copy)]
+pub(super) struct RowPosition {
+    pub number: u64,
+    pub line: u32,
+}
+
+/// The input that a row describes.
+#[derive(Debug, PartialEq)]
+pub(in crate::workload) enum RowBody {
+    /// The turns of a conversation. Its last answer is held out, and what comes before is the prompt.
+    Conversation(Vec<Message>),
+    /// A complete prompt.
+    Prompt(Prompt),
+    /// The length of a trace's prompt, and its `hash_ids` if it has any.
+    Length { tokens: u32, block_ids: Vec<u64> },
+}
+
+impl Row {
+    pub(super) fn new(position: RowPosition, format: DatasetFormat, body: RowBody) -> Self {
+        Self {
+            number: position.number,
+            line: position.line,
+            format,
+            body,
+            name: None,
+            output_length: None,
+            timestamp: None,
+            is_time_unit_assumed: false,
+            extra: None,
+            is_logged_request: false,
+            ignored_fields: Arc::default(),
+            error_if_selected: None,
+        }
+    }
+
+    /// Adds to the names of the fields that are not used.
+    pub fn note_ignored_fields(&mut self, names: impl IntoIterator<Item = &'static str>) {
+        self.ignored_fields = self.ignored_fields.iter().cloned().chain(names.into_iter().map(String::from)).collect();
+    }
+}
+
+impl RowBody {
+    /// Returns the messages of a conversation or a chat prompt. Any other body has none.
+    pub fn messages(&self) -> &[Message] {
+        match self {
+            Self::Conversation(messages) | Self::Prompt(Prompt::Chat(messages)) => messages,
+            Self::Prompt(Prompt::Text(_)) | Self::Length { .. } => &[],
+        }
+    }
+
+    /// Whether the body holds a dataset's notice where its prompt should be.
+    pub fn is_placeholder(&self) -> bool {
+        match self {
+            Self::Prompt(Prompt::Text(text)) => text.contains(PLACEHOLDER_TEXT),
+            _ => self.messages().iter().any(|message| message.text().contains(PLACEHOLDER_TEXT)),
+        }
+    }
+}
+
+/// Checks that a number is a count of tokens, which may have been written as `8.0`.
+///
+/// `number` is `None` if the value is not a number. The error shows the value's `name`, and how it was `written`.
+pub(super) fn token_count(name: &str, written: &dyn Display, number: Option<f64>) -> Result<u32, RowError> {
+    match number {
+        Some(count) if count.fract() == 0.0 && (0.0..=MAX_TOKEN_COUNT).contains(&count) => Ok(count as u32),
+        _ => Err(RowError::new(
+            format!("{name} is {}, which is not a count of tokens", excerpt(&written.to_string(), 40)),
+            "write a whole number from 0 to 16777216",
+        )),
+    }
+}

@@ -1,0 +1,147 @@
+//! Builds a source's entries from the rows that it selected.
+
+use std::collections::BTreeSet;
+
+use serde_json::Number;
+
+use super::{
+    block_size::infer_block_tokens,
+    selection::{DropReason, RowSelection, SelectedRow, describe_drops},
+    trace_text::TraceTextGenerator,
+};
+use crate::{
+    error::{Error, Result},
+    text::excerpt,
+    workload::{
+        context::SourceContext,
+        entry::{Entry, EntryMetadata},
+        layout,
+        population::{Provenance, SourceOutput},
+        read::RowBody,
+        sharing,
+        size_limit::check_population_size,
+    },
+};
+
+/// The most ignored fields that are reported, so that rows with ever new field names cannot fill a report.
+const MAX_IGNORED_FIELDS: usize = 50;
+
+/// Cuts the selected rows into slices, and builds an entry for each row that a slice takes.
+pub(in crate::workload) fn build_output(
+    context: SourceContext,
+    file_name: &str,
+    file_sha256: String,
+    selection: RowSelection,
+) -> Result<SourceOutput> {
+    let slice_sizes = selection
+        .slice_sizes(context.layout)
+        .map_err(|error| too_few_rows_error(file_name, &selection, error.needed))?;
+    let dropped = selection.count_drops_within(context.layout, &slice_sizes);
+    let mut rows = selection.selected;
+    rows.truncate(layout::total_entries(&slice_sizes));
+
+    for SelectedRow { row, .. } in &rows {
+        if let Some(error) = &row.error_if_selected {
+            return Err(error.at_name(file_name, row.line));
+        }
+    }
+    if context.uses_timestamps() && rows.iter().any(|selected| selected.row.is_time_unit_assumed) {
+        context.progress.notice("the timestamps are read as milliseconds; `source.timestamp_unit` sets another unit");
+    }
+    let provenance = Provenance { sha256: Some(file_sha256), dropped, ignored_fields: collect_ignored_fields(&rows) };
+
+    let generator = trace_text_generator(context, file_name, &rows)?;
+    let mut entries = context.build_entries(rows, |selected| {
+        let line = selected.row.line;
+        build_entry(context, selected, generator.as_ref()).map_err(|error| error.at(format!("{file_name}:{line}")))
+    })?;
+
+    // A file does not declare what its prompts share, so that is measured.
+    let reusable_lengths = sharing::reusable_tokens(&entries);
+    for (entry, reusable_length) in entries.iter_mut().zip(reusable_lengths) {
+        entry.metadata.reusable_length = reusable_length;
+    }
+    Ok(SourceOutput { entries, slice_sizes, provenance, word_list: generator.map(|generator| generator.word_list) })
+}
+
+fn too_few_rows_error(file_name: &str, selection: &RowSelection, needed: usize) -> Error {
+    let available = selection.selected.len();
+    let dropped = selection.count_all_drops();
+    if available == 0 && dropped.is_empty() {
+        return Error::input(format!("{file_name} has no rows")).fix("check the file, and the filter of any profile");
+    }
+
+    let drops =
+        if dropped.is_empty() { String::new() } else { format!(" (passed over: {})", describe_drops(&dropped)) };
+    let fix = if selection.has_dropped(DropReason::Placeholder) {
+        "some rows hold a notice in place of their prompt: fetch the full data as its publisher describes, or lower `load.requests`"
+    } else {
+        "lower `load.requests` or `load.warmup`; with `cache: cold` or `uncontrolled`, all cases send the same entries"
+    };
+    Error::input(format!("{file_name} gives {available} entries{drops}, and the run needs {needed}")).fix(fix)
+}
+
+fn collect_ignored_fields(rows: &[SelectedRow]) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for name in rows.iter().flat_map(|selected| selected.row.ignored_fields.iter()) {
+        if names.len() < MAX_IGNORED_FIELDS && !names.contains(name) {
+            names.insert(excerpt(name, 60));
+        }
+    }
+    names
+}
+
+/// Returns a generator for the rows that give only a length, or `None` if all rows have prompts.
+fn trace_text_generator<'a>(
+    context: SourceContext<'a>,
+    file_name: &str,
+    rows: &[SelectedRow],
+) -> Result<Option<TraceTextGenerator<'a>>> {
+    let mut tokens_to_generate = 0;
+    for selected in rows {
+        if let RowBody::Length { tokens, .. } = selected.row.body {
+            tokens_to_generate += u64::from(tokens);
+        }
+    }
+    check_population_size(rows.len() as u64, tokens_to_generate)?;
+    if tokens_to_generate == 0 {
+        return Ok(None);
+    }
+
+    let block_tokens = infer_block_tokens(file_name, rows.iter().map(|selected| &selected.row))?;
+    TraceTextGenerator::new(context, block_tokens).map(Some)
+}
+
+fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<&TraceTextGenerator>) -> Result<Entry> {
+    let SelectedRow { mut row, output_length, input_length } = selected;
+    let mut metadata = EntryMetadata { source_line: row.line, ..EntryMetadata::default() };
+    let prompt = match (row.body, generator) {
+        (RowBody::Prompt(prompt), _) => {
+            metadata.input_length = match input_length {
+                Some(tokens) => tokens,
+                None => context.tokenizer.count_prompt_tokens(&prompt)? as u32,
+            };
+            prompt
+        }
+        (RowBody::Length { tokens, block_ids }, Some(generator)) => {
+            metadata.input_length = tokens;
+            metadata.shared_length = if block_ids.is_empty() { 0 } else { tokens };
+            metadata.is_generated = true;
+            generator.prompt(row.number, tokens as usize, &block_ids)?
+        }
+        _ => unreachable!("a selected row is a prompt or a positive length"),
+    };
+
+    // A logged request ends where the model ends it, unless the row itself says otherwise.
+    if row.is_logged_request {
+        row.extra.get_or_insert_default().entry("ignore_eos").or_insert(false.into());
+    }
+    let name = row.name.unwrap_or_else(|| format!("row-{}", row.number + 1));
+    let timestamp = row.timestamp.and_then(to_json_number);
+    Ok(Entry { timestamp, extra: row.extra, ..Entry::new(name, prompt, output_length, metadata) })
+}
+
+/// Converts a number so that a whole one is written without `.0`.
+fn to_json_number(value: f64) -> Option<Number> {
+    if value.fract() == 0.0 { Some((value as i64).into()) } else { Number::from_f64(value) }
+}

@@ -1,0 +1,293 @@
+//! The `random` and `random_mixture` sources, which generate prompts of exact lengths.
+//!
+//! `random` is handled as a mixture of one shape.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    error::{Error, Result},
+    random::RandomStream,
+    request::{Message, Prompt},
+    spec::{CorpusFile, Length, LengthBounds, PrefixShare, Shape},
+    workload::{
+        compose::{Corpus, CorpusPrefix, PrefixPermutation, PromptWrapper, WordId, WordList},
+        context::SourceContext,
+        entry::{Entry, EntryMetadata},
+        layout::{self, SliceSize},
+        population::{Provenance, SourceOutput},
+        sharing,
+    },
+};
+
+/// The most prefix lengths at which a corpus's shared passage is checked. The lengths come from the spec's ranges, so
+/// that they do not depend on the number of entries.
+const MAX_CHECKED_PREFIX_LENGTHS: usize = 512;
+/// The largest fraction of their unshared tokens that prompts from a corpus may have in common by accident.
+const MAX_ACCIDENTAL_SHARING: f64 = 0.05;
+/// Passages from any natural text may start with this many of the same tokens.
+const NATURAL_OVERLAP_TOKENS: u32 = 4;
+
+pub(super) fn build(context: SourceContext, corpus: Option<&CorpusFile>) -> Result<SourceOutput> {
+    let generator = EntryGenerator::new(context, corpus)?;
+    let slice_sizes = context.layout.sizes_for_generated(generator.mean_input_length() as u64)?;
+    let entries = context.build_entries(entry_positions(&slice_sizes), |position| generator.entry(position))?;
+
+    let mut output = SourceOutput { entries, slice_sizes, provenance: Provenance::default(), word_list: None };
+    match generator.text_source {
+        TextSource::Words { word_list, .. } => output.word_list = Some(word_list),
+        TextSource::Corpus { corpus, .. } => {
+            for range in layout::slice_ranges(&output.slice_sizes) {
+                check_accidental_sharing(&corpus, &output.entries[range])?;
+            }
+            output.provenance.sha256 = Some(corpus.sha256);
+        }
+    }
+    Ok(output)
+}
+
+/// An entry's position in the population. A generated entry depends on its position, and not on the number of entries.
+#[derive(Clone, Copy)]
+struct EntryPosition {
+    slice: usize,
+    /// Whether the entry is measured, as opposed to sent during warm-up.
+    is_measured: bool,
+    /// The entry's index among the slice's warm-up entries, or among its measured ones.
+    index: usize,
+}
+
+fn entry_positions(slice_sizes: &[SliceSize]) -> Vec<EntryPosition> {
+    let mut positions = Vec::with_capacity(layout::total_entries(slice_sizes));
+    for (slice, size) in slice_sizes.iter().enumerate() {
+        positions.extend((0..size.warmup).map(|index| EntryPosition { slice, is_measured: false, index }));
+        positions.extend((0..size.measured).map(|index| EntryPosition { slice, is_measured: true, index }));
+    }
+    positions
+}
+
+/// Where the text of the prompts comes from. Every shared prefix is the first so many tokens of `prefix`.
+enum TextSource {
+    /// Random words. `prefix` has one word more than the longest shared prefix.
+    Words { word_list: WordList, prefix: Vec<WordId> },
+    /// Passages of a file. There is a `prefix` only if the prompts share one.
+    Corpus { corpus: Corpus, prefix: Option<CorpusPrefix> },
+}
+
+/// Generates the entry for any position.
+struct EntryGenerator<'a> {
+    seed: u64,
+    shapes: Vec<Shape>,
+    /// The spec's `prefix_sharing`.
+    prefix_share: Option<PrefixShare>,
+    /// The spec's `shared_system_content`.
+    system_share: Option<PrefixShare>,
+    wrapper: PromptWrapper<'a>,
+    text_source: TextSource,
+}
+
+impl<'a> EntryGenerator<'a> {
+    fn new(context: SourceContext<'a>, corpus: Option<&CorpusFile>) -> Result<Self> {
+        let SourceContext { spec, tokenizer, .. } = context;
+        let shapes = spec.source.shapes();
+        let wrapper = PromptWrapper::new(tokenizer, spec.text_prompt_kind())?;
+        let prefix_share = spec.source.prefix_sharing().map(PrefixShare::from);
+        let system_share = spec.source.shared_system_content();
+
+        let input_bounds: Vec<LengthBounds> = shapes.iter().map(|shape| shape.input_tokens.bounds()).collect();
+        let min_input_length = input_bounds.iter().map(|bounds| bounds.min).min().unwrap_or(0);
+        let max_input_length = input_bounds.iter().map(|bounds| bounds.max).max().unwrap_or(0);
+        check_template_fits(&wrapper, min_input_length, prefix_share)?;
+
+        // The template's leading tokens count as shared, so only the rest of a prefix has to be generated.
+        let share = prefix_share.or(system_share);
+        let prefix_length = |input_length: u32| match share {
+            Some(share) => (share.shared_tokens(input_length) as usize).saturating_sub(wrapper.leading_tokens),
+            None => 0,
+        };
+
+        let mut stream = RandomStream::new(spec.seed, "prefix", &[]);
+        let text_source = if let Some(settings) = corpus {
+            let corpus = Corpus::read(settings, tokenizer, max_input_length as usize - wrapper.template_tokens)?;
+            let mut prefix = None;
+            if share.is_some() {
+                let lengths =
+                    input_bounds.iter().flat_map(|bounds| bounds.min..=bounds.max).map(prefix_length).collect();
+                prefix = Some(corpus.find_prefix(&lengths_to_check(&lengths), &mut stream, &wrapper)?);
+            }
+            TextSource::Corpus { corpus, prefix }
+        } else {
+            let word_list = WordList::new(tokenizer)?;
+            if share.is_some() {
+                word_list.require_one_token_per_word("a shared prefix")?;
+            }
+            let prefix = word_list.random_words(stream, prefix_length(max_input_length) + 1);
+            TextSource::Words { word_list, prefix }
+        };
+        Ok(Self { seed: spec.seed, shapes, prefix_share, system_share, wrapper, text_source })
+    }
+
+    fn total_weight(&self) -> f64 {
+        self.shapes.iter().map(|shape| shape.weight).sum()
+    }
+
+    fn mean_input_length(&self) -> f64 {
+        let weighted_sum: f64 = self.shapes.iter().map(|shape| mean_length(shape.input_tokens) * shape.weight).sum();
+        weighted_sum / self.total_weight()
+    }
+
+    fn entry(&self, position: EntryPosition) -> Result<Entry> {
+        let shape = self.draw_shape(position);
+        let input_length = self.draw_length(shape.input_tokens, "input_tokens", position);
+        let output_length = self.draw_length(shape.output_tokens, "output_tokens", position);
+        let shared_length =
+            self.prefix_share.or(self.system_share).map_or(0, |share| share.shared_tokens(input_length));
+
+        let prompt = self.prompt(position, input_length as usize, shared_length as usize)?;
+        let phase_letter = if position.is_measured { 'm' } else { 'w' };
+        let name = format!("s{}-{phase_letter}{}", position.slice, position.index);
+        let reusable_length = shared_length.max(self.wrapper.leading_tokens as u32);
+        let metadata =
+            EntryMetadata { input_length, shared_length, reusable_length, source_line: 0, is_generated: true };
+        Ok(Entry::new(name, prompt, output_length, metadata))
+    }
+
+    /// Returns a stream for drawing lengths. It leaves out the slice, so every case sees the same sequence of lengths.
+    fn length_stream(&self, label: &str, position: EntryPosition) -> RandomStream {
+        RandomStream::new(self.seed, label, &[position.is_measured.into(), position.index as u64])
+    }
+
+    /// Draws one of the shapes by weight.
+    fn draw_shape(&self, position: EntryPosition) -> &Shape {
+        let (last, others) = self.shapes.split_last().expect("the schema asks for a shape");
+        if others.is_empty() {
+            return last;
+        }
+        let mut remaining_weight = self.length_stream("shape", position).unit_interval() * self.total_weight();
+        for shape in others {
+            remaining_weight -= shape.weight;
+            if remaining_weight < 0.0 {
+                return shape;
+            }
+        }
+        last
+    }
+
+    fn draw_length(&self, length: Length, label: &str, position: EntryPosition) -> u32 {
+        let LengthBounds { min, max } = length.bounds();
+        match length {
+            Length::Fixed(tokens) => tokens.0,
+            Length::Uniform { .. } => self.length_stream(label, position).between(min, max),
+            Length::Normal { mean, stddev, .. } => self.length_stream(label, position).normal(mean, stddev, min, max),
+        }
+    }
+
+    fn prompt(&self, position: EntryPosition, input_length: usize, shared_length: usize) -> Result<Prompt> {
+        if self.system_share.is_some() {
+            let system = Message::new("system", self.prefix_text(shared_length)?);
+            let user = Message::new("user", self.user_text(position, input_length - shared_length, None)?);
+            return Ok(Prompt::Chat(vec![system, user]));
+        }
+        let shared_tokens = self.prefix_share.map(|_| shared_length - self.wrapper.leading_tokens);
+        self.wrapper.wrap(self.user_text(position, input_length, shared_tokens)?)
+    }
+
+    /// Returns the first `length` tokens of the shared prefix.
+    fn prefix_text(&self, length: usize) -> Result<String> {
+        match &self.text_source {
+            TextSource::Words { word_list, prefix } => Ok(word_list.join(&prefix[..length])),
+            TextSource::Corpus { corpus, prefix } => {
+                let prefix = prefix.as_ref().expect("a source that shares has a prefix");
+                corpus.prefix_text(prefix, length, &self.wrapper)
+            }
+        }
+    }
+
+    /// Returns a user's text that has `prompt_tokens` once it is wrapped, and starts with `shared_tokens` of the prefix.
+    fn user_text(&self, position: EntryPosition, prompt_tokens: usize, shared_tokens: Option<usize>) -> Result<String> {
+        let wrapper = &self.wrapper;
+        let phase = u32::from(position.is_measured);
+        let index = position.index as u64;
+        let stream = &mut RandomStream::new(self.seed, "text", &[position.slice as u64, phase.into(), index]);
+        let permutation = PrefixPermutation { seed: self.seed, group: 2 * position.slice as u32 + phase, index };
+
+        match &self.text_source {
+            TextSource::Words { word_list, prefix } => {
+                let mut words = Vec::new();
+                if let Some(shared) = shared_tokens {
+                    words.extend_from_slice(&prefix[..shared]);
+                    // The text must not go on with the prefix's next word, or it would share more than it should.
+                    let next_prefix_word = prefix[shared];
+                    let max_words = prompt_tokens - wrapper.template_tokens;
+                    word_list.append_index_words(&mut words, permutation, next_prefix_word, max_words);
+                }
+                word_list.complete_text(words, stream, prompt_tokens, wrapper)
+            }
+            TextSource::Corpus { corpus, prefix } => match (prefix, shared_tokens) {
+                (Some(prefix), Some(shared)) => {
+                    corpus.text_with_prefix(prefix, shared, permutation, stream, prompt_tokens, wrapper)
+                }
+                _ => corpus.text(permutation, stream, prompt_tokens, wrapper),
+            },
+        }
+    }
+}
+
+fn mean_length(length: Length) -> f64 {
+    if let Length::Normal { mean, .. } = length {
+        return mean;
+    }
+    let LengthBounds { min, max } = length.bounds();
+    f64::from(min.midpoint(max))
+}
+
+/// Picks evenly spaced prefix lengths, starting with the longest.
+fn lengths_to_check(lengths: &BTreeSet<usize>) -> Vec<usize> {
+    let step = lengths.len().div_ceil(MAX_CHECKED_PREFIX_LENGTHS);
+    lengths.iter().rev().step_by(step).copied().collect()
+}
+
+/// Checks that the shortest prompt has room for the chat template, and that its shared prefix covers the template's
+/// leading tokens and none of its trailing ones. Longer prompts then fit too.
+fn check_template_fits(wrapper: &PromptWrapper, shortest: u32, prefix_share: Option<PrefixShare>) -> Result<()> {
+    let PromptWrapper { template_tokens, leading_tokens, .. } = *wrapper;
+    if shortest as usize <= template_tokens {
+        let cause =
+            format!("`input_tokens` can be {shortest}, but the chat template alone takes {template_tokens} tokens");
+        let fix = format!(
+            "ask for at least {} tokens, or use `prompt: server_chat`, which counts only the contents",
+            template_tokens + 1
+        );
+        return Err(Error::input(cause).fix(fix));
+    }
+
+    let Some(share) = prefix_share else { return Ok(()) };
+    let shared = share.shared_tokens(shortest) as usize;
+    let trailing_tokens = template_tokens - leading_tokens;
+    let max_shared = shortest as usize - trailing_tokens;
+    if !(leading_tokens..=max_shared).contains(&shared) {
+        let cause = format!(
+            "under this chat template, prompts of {shortest} tokens can share {leading_tokens} to {max_shared} of them, not {shared}"
+        );
+        return Err(Error::input(cause).fix("change `prefix_sharing` or the lengths, or use `prompt: flat`"));
+    }
+    Ok(())
+}
+
+/// Rejects a corpus so short that the prompts of one slice start alike, as a prefix cache would speed those up.
+fn check_accidental_sharing(corpus: &Corpus, slice: &[Entry]) -> Result<()> {
+    let mut accidental_tokens = 0;
+    let mut unshared_tokens = 0;
+    for (entry, measured) in slice.iter().zip(sharing::reusable_tokens(slice)) {
+        let EntryMetadata { input_length, reusable_length, .. } = entry.metadata;
+        // The measured sharing is estimated from bytes, so a declared prefix gets an eighth as a margin.
+        let allowed = reusable_length + reusable_length / 8 + NATURAL_OVERLAP_TOKENS;
+        accidental_tokens += u64::from(measured.saturating_sub(allowed));
+        unshared_tokens += u64::from(input_length.saturating_sub(reusable_length));
+    }
+
+    if accidental_tokens as f64 > MAX_ACCIDENTAL_SHARING * unshared_tokens as f64 {
+        let shared_fraction = accidental_tokens as f64 / unshared_tokens as f64;
+        let max_input_length = slice.iter().map(|entry| entry.metadata.input_length).max().unwrap_or(0);
+        return Err(corpus.too_short_error(shared_fraction, slice.len(), max_input_length as usize));
+    }
+    Ok(())
+}

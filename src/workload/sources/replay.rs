@@ -1,0 +1,172 @@
+//! The `replay` source, which sends the rows of a file as they are and in their order.
+//!
+//! Only BurstGPT's failed requests are dropped. Any other row that cannot be sent is an error.
+
+use rayon::prelude::*;
+
+use crate::{
+    assets::DataFile,
+    error::{Error, Result},
+    request::Prompt,
+    spec::{DatasetFormat, PrefixShare, PromptKind, Replay},
+    text::{SpecialTokens, Tokenizer},
+    workload::{
+        context::SourceContext,
+        entry::Entry,
+        population::SourceOutput,
+        read::{self, ReadOptions, Row, RowBody, RowError, RowVisitor},
+        rows::{self, DropReason, RowDecision, RowSelection, RowSource, SelectedRow},
+        sharing,
+    },
+};
+
+const FIX_USE_DATASET: &str =
+    "correct the row, or use `kind: dataset`, which takes `output_tokens` and passes over such rows";
+const FIX_REMOVE_PROMPT_KIND: &str = "remove `prompt` from the spec: a replay sends its prompts as they are";
+
+pub(super) fn build(context: SourceContext, settings: &Replay) -> Result<SourceOutput> {
+    let expected_sha256 = settings.expected_sha256.as_ref().map(|digest| &*digest.0);
+    let file = DataFile::local(&settings.path, expected_sha256)?;
+    let options = ReadOptions {
+        timestamp_unit: settings.timestamp_unit,
+        uses_timestamps: context.uses_timestamps(),
+        ..ReadOptions::default()
+    };
+    let source = ReplayRows { file: &file, options, prompt_kind: context.spec.prompt };
+
+    let selection = match context.layout.total_demand() {
+        Some(count) => source.select_first(count)?,
+        None => rows::select_in_order(context.layout, &source)?,
+    };
+    let mut output = rows::build_output(context, &file.path.display().to_string(), file.sha256()?, selection)?;
+
+    if let Some(prefix_sharing) = settings.prefix_sharing {
+        declare_sharing(&mut output.entries, prefix_sharing.into());
+        verify_sharing(&output.entries, context.tokenizer)?;
+    }
+    Ok(output)
+}
+
+/// The rows of a replayed file.
+struct ReplayRows<'a> {
+    file: &'a DataFile,
+    options: ReadOptions,
+    /// The spec's `prompt`, if it has one.
+    prompt_kind: Option<PromptKind>,
+}
+
+impl ReplayRows<'_> {
+    /// Selects the first `count` rows. The later ones are still read, so that a broken file is never half accepted.
+    fn select_first(&self, count: usize) -> Result<RowSelection> {
+        let mut selection = RowSelection::default();
+        self.for_each_row(&mut |row| {
+            if selection.selected.len() < count {
+                selection.add(row.timestamp, decide(row));
+            }
+            Ok(())
+        })?;
+        Ok(selection)
+    }
+}
+
+impl RowSource for ReplayRows<'_> {
+    fn for_each_row(&self, visit: &mut RowVisitor) -> Result<()> {
+        read::for_each_row(self.file, &self.options, &mut |row| {
+            if !is_failed_request(&row) {
+                check_sendable(&row, self.prompt_kind).map_err(|error| error.at(self.file, row.line))?;
+            }
+            visit(row)
+        })
+    }
+
+    fn decide_rows(&self, rows: Vec<Row>, selection: &mut RowSelection) -> Result<()> {
+        for row in rows {
+            selection.add(row.timestamp, decide(row));
+        }
+        Ok(())
+    }
+
+    fn fits_input_limit(&self, _tokens: u32) -> bool {
+        true
+    }
+}
+
+fn is_failed_request(row: &Row) -> bool {
+    row.format == DatasetFormat::Burstgpt && row.output_length == Some(0)
+}
+
+fn decide(row: Row) -> RowDecision {
+    if is_failed_request(&row) {
+        return RowDecision::Drop(DropReason::FailedRequest);
+    }
+    let output_length = row.output_length.unwrap_or(0);
+    RowDecision::Select(SelectedRow { row, output_length, input_length: None })
+}
+
+/// Checks that a row can be sent as it is.
+fn check_sendable(row: &Row, prompt_kind: Option<PromptKind>) -> Result<(), RowError> {
+    if row.output_length.is_none() || matches!(row.body, RowBody::Conversation(_)) {
+        return Err(RowError::new("this row has no `output_length`", FIX_USE_DATASET));
+    }
+    if row.output_length == Some(0) {
+        return Err(RowError::new("this row asks for no output tokens", FIX_USE_DATASET));
+    }
+    match (&row.body, prompt_kind) {
+        (RowBody::Length { tokens: 0, .. }, _) => Err(RowError::new("this row has no input tokens", FIX_USE_DATASET)),
+        (RowBody::Prompt(prompt), _) if prompt.is_empty() => {
+            Err(RowError::new("this row's prompt is empty", FIX_USE_DATASET))
+        }
+        (RowBody::Prompt(Prompt::Text(_)), Some(PromptKind::ServerChat)) => {
+            Err(RowError::new("this row is text, and the spec needs messages", FIX_REMOVE_PROMPT_KIND))
+        }
+        (RowBody::Prompt(Prompt::Chat(_)), Some(PromptKind::Flat | PromptKind::RenderedChat)) => {
+            Err(RowError::new("this row is messages, and the spec needs text", FIX_REMOVE_PROMPT_KIND))
+        }
+        (body, _) if body.is_placeholder() => {
+            Err(RowError::new("this row holds a dataset's notice in place of its prompt", FIX_USE_DATASET))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Records in each entry the prefix length that the spec's `prefix_sharing` declares.
+fn declare_sharing(entries: &mut [Entry], share: PrefixShare) {
+    for entry in entries {
+        let metadata = &mut entry.metadata;
+        metadata.shared_length = share.shared_tokens(metadata.input_length);
+        metadata.reusable_length = metadata.reusable_length.max(metadata.shared_length);
+    }
+}
+
+/// Checks that each prompt shares its declared prefix with the prompt whose prefix is the longest.
+fn verify_sharing(entries: &[Entry], tokenizer: &Tokenizer) -> Result<()> {
+    let encode = |entry: &Entry| match &entry.prompt {
+        Prompt::Text(text) => tokenizer.encode(text, SpecialTokens::Omit),
+        Prompt::Chat(_) => Err(sharing_error(entry, "`prefix_sharing` cannot be checked on messages")),
+    };
+    let Some(index) = sharing::index_of_longest_shared_prefix(entries) else { return Ok(()) };
+    let reference = &entries[index];
+    let reference_tokens = encode(reference)?;
+
+    let verify = |entry: &Entry| -> Result<()> {
+        let declared = entry.metadata.shared_length as usize;
+        let actual = sharing::common_prefix_length(&encode(entry)?, &reference_tokens);
+        if actual < declared {
+            let cause = format!(
+                "it shares {actual} tokens with {}, and `prefix_sharing` declares {declared}",
+                reference.label()
+            );
+            return Err(sharing_error(entry, &cause));
+        }
+        Ok(())
+    };
+    match entries.par_iter().find_map_first(|entry| verify(entry).err()) {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
+}
+
+fn sharing_error(entry: &Entry, cause: &str) -> Error {
+    Error::input(format!("{}: {cause}", entry.label()))
+        .fix("correct `source.prefix_sharing` or the `tokenizer`, or remove the declaration")
+}
