@@ -10,8 +10,6 @@ use tokio::{
 use crate::{analysis::ClientLoad, machine};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
-/// A longer delay is a stall. Shorter ones are an operating system's ordinary scheduling.
-const MAX_ORDINARY_LAG: Duration = Duration::from_millis(25);
 
 /// The totals of the periods in which the client was observed.
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,7 +58,8 @@ impl ClientLagMonitor {
 
     /// Adds a delay, of which the part `already_added` has been added before.
     fn add_lag(&mut self, lag: Duration, already_added: Duration) {
-        let as_stall = |lag| if lag > MAX_ORDINARY_LAG { lag } else { Duration::ZERO };
+        let as_stall =
+            |lag: Duration| if lag.as_secs_f64() * 1e3 > ClientLoad::STALL_MS { lag } else { Duration::ZERO };
         self.max_lag = self.max_lag.max(lag);
         self.stalled += as_stall(lag).saturating_sub(as_stall(already_added));
     }

@@ -134,6 +134,11 @@ pub(crate) struct ErrorGroup {
     pub message: String,
 }
 
+impl ClientLoad {
+    /// A longer delay of the client is a stall. Shorter ones are an operating system's ordinary scheduling.
+    pub const STALL_MS: f64 = 25.0;
+}
+
 impl CasePlan {
     /// Returns the plan of a case that has not run yet.
     pub fn new(key: CaseKey, load: CaseLoad) -> Self {

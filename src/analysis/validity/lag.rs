@@ -2,8 +2,6 @@
 
 use crate::analysis::format::{CaseSummary, ClientLoad, IssueScope};
 
-/// The shortest delay of the client that counts as a stall.
-const STALL_MS: f64 = 25.0;
 /// Stalls that add up to one percent of the time can move a p99.
 const MAX_STALLED_MS_PER_SECOND: f64 = 10.0;
 /// Stalls that add up to less than this are tolerated, however short the case is.
@@ -48,7 +46,7 @@ impl LagBounds {
         let from_sent_ms = 2.0 * client.max_lag_ms;
         let from_due_ms = from_sent_ms.max(metrics.send_delay_ms.map_or(0.0, |delay| delay.max));
 
-        let max_stalls = 1.0 + ((client.stalled_ms - client.max_lag_ms) / STALL_MS).floor();
+        let max_stalls = 1.0 + ((client.stalled_ms - client.max_lag_ms) / ClientLoad::STALL_MS).floor();
         let in_flight_during_stalls = max_stalls * f64::from(metrics.peak_concurrency.unwrap_or(1));
         let due_during_stalls = metrics.offered_requests_per_s.unwrap_or(0.0) * client.stalled_ms / 1e3;
         let delayed_requests = match saturated_cpu_share(&client) {

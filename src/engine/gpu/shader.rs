@@ -29,8 +29,8 @@ impl Shader {
     pub const MATMUL_STREAMED: Self = shader!("matmul_streamed", with "matmul");
     pub const MATMUL_TILED: Self = shader!("matmul_tiled", with "matmul");
     pub const ROPE_AND_CACHE: Self = shader!("rope_and_cache");
-    pub const ATTENTION: Self = shader!("attention");
-    pub const ATTENTION_MERGE: Self = shader!("attention_merge");
+    pub const ATTENTION: Self = shader!("attention", with "softmax");
+    pub const ATTENTION_MERGE: Self = shader!("attention_merge", with "softmax");
     pub const TOKEN_SHIFT: Self = shader!("token_shift");
     pub const WKV4: Self = shader!("wkv4");
     pub const DELTA_TERMS: Self = shader!("delta_terms", with "heads");

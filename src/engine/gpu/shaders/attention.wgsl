@@ -12,8 +12,6 @@ const HEAD_VEC4S = {{ head_vec4s }}u;
 const KV_VEC4S = {{ heads.kv }}u * HEAD_VEC4S;
 const TEAMS = {{ teams }}u;
 const PAGE_SIZE = {{ page_size }}u;
-// This score stands in for minus infinity, which WGSL does not guarantee.
-const MASKED_SCORE = -1e30;
 
 var<workgroup> query: array<vec4<f32>, HEAD_VEC4S>;
 var<workgroup> scores: array<f32, THREADS>;
@@ -93,24 +91,20 @@ var<workgroup> team_softmax: array<vec2<f32>, TEAMS>;
 
     // The first team merges the others into its own softmax, and writes the result.
     if team == 0u {
+        var merged = PartialSoftmax(max_score, weight_sum, weighted_values);
         for (var other = 1u; other < TEAMS; other++) {
             let other_softmax = team_softmax[other];
             let other_values = team_weighted_values[other * HEAD_VEC4S + column];
-            let new_max = max(max_score, other_softmax.x);
-            let rescale = exp(max_score - new_max);
-            let other_rescale = exp(other_softmax.x - new_max);
-            max_score = new_max;
-            weight_sum = weight_sum * rescale + other_softmax.y * other_rescale;
-            weighted_values = weighted_values * rescale + other_values * other_rescale;
+            merged = merge_softmax(merged, PartialSoftmax(other_softmax.x, other_softmax.y, other_values));
         }
 {% if is_split %}
         let result_start = ((token * {{ heads.query }}u + head) * step_data.kv_splits + split) * (HEAD_VEC4S + 1u);
-        output[result_start + column] = weighted_values;
+        output[result_start + column] = merged.weighted_values;
         if column == 0u {
-            output[result_start + HEAD_VEC4S] = vec4(max_score, weight_sum, 0.0, 0.0);
+            output[result_start + HEAD_VEC4S] = vec4(merged.max_score, merged.weight_sum, 0.0, 0.0);
         }
 {% else %}
-        store_output(token * OUTPUT_STRIDE + head * HEAD_VEC4S + column, weighted_values / weight_sum);
+        store_output(token * OUTPUT_STRIDE + head * HEAD_VEC4S + column, merged.weighted_values / merged.weight_sum);
 {% endif %}
     }
 }
