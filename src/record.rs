@@ -24,6 +24,15 @@ pub(crate) struct Record {
     pub entry: u64,
     /// Whether the request counts.
     pub phase: Phase,
+    /// The address of the replica that it went to. Left out unless the target has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// The model that it asked for. Left out unless the target has a mix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// How long its client was to wait for the reply. Left out unless `request.cancel` chose it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abandon_after_ns: Option<u64>,
     /// When the load model wanted the request sent.
     pub due_ns: u64,
     /// When it was written. Null if it never was.
@@ -194,6 +203,8 @@ pub(crate) enum Outcome {
     Ok,
     /// Anything else.
     Failed,
+    /// Its client left before the reply had ended, as `request.cancel` asks. It is never a failure.
+    Abandoned,
     /// Still in flight when the run was interrupted. It is counted nowhere.
     Cancelled,
 }

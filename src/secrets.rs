@@ -10,7 +10,7 @@ use std::{
     sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 use url::{Position, Url};
 
@@ -19,6 +19,8 @@ const MIN_SECRET_LENGTH: usize = 6;
 /// A part of a secret URL counts as an ordinary word, such as `openai`, if it is shorter than this and has only
 /// lower-case letters.
 const MIN_LOWERCASE_SECRET_LENGTH: usize = 12;
+/// The names, in lower case, of the query parameters that are no secret.
+const API_VERSION_PARAMETERS: [&str; 3] = ["api-version", "api_version", "apiversion"];
 /// The replacement for a secret that has no `${VAR}` reference to show instead.
 const REDACTED: &str = "[hidden]";
 /// The characters that the URL parser escapes in a path.
@@ -63,6 +65,17 @@ pub(crate) fn register_credential(value: &str) {
     // A server may quote the token without its scheme.
     if let Some((_scheme, token)) = value.split_once(' ') {
         registry.insert_secret(token, REDACTED);
+    }
+}
+
+/// Registers the values in a URL's query, which a server may quote without the URL.
+pub(crate) fn register_query(url: &Url) {
+    let mut registry = write_registry();
+    let parameters = url.query().unwrap_or_default().split('&');
+    for parameter in parameters.filter(|parameter| !is_api_version(parameter)) {
+        let value = parameter.split_once('=').map_or(parameter, |(_, value)| value);
+        registry.insert_secret(value, REDACTED);
+        registry.insert_secret(&percent_decode_str(value).decode_utf8_lossy(), REDACTED);
     }
 }
 
@@ -197,6 +210,7 @@ fn strip_partial_secret<'a>(text: &'a str, secret: &str) -> Option<&'a str> {
 }
 
 /// Returns the byte ranges of the credentials, queries and fragments of the URLs in `text`, in order.
+/// An API version in a query is not among them.
 pub(crate) fn secret_ranges_in_urls(text: &str) -> Vec<Range<usize>> {
     let mut ranges = Vec::new();
     let mut position = 0;
@@ -210,12 +224,38 @@ pub(crate) fn secret_ranges_in_urls(text: &str) -> Vec<Range<usize>> {
             ranges.push(start..start + end);
         }
         if let Some(mark) = query_mark {
-            ranges.push(start + mark + 1..start + url.len());
+            let query_start = start + mark + 1;
+            let in_query = secret_ranges_in_query(&url[mark + 1..]);
+            ranges.extend(in_query.into_iter().map(|range| query_start + range.start..query_start + range.end));
         }
         position = start + url.len();
     }
     ranges.retain(|range| !range.is_empty());
     ranges
+}
+
+/// Returns the byte range of each run of parameters that are not an API version.
+fn secret_ranges_in_query(query: &str) -> Vec<Range<usize>> {
+    let mut ranges: Vec<Range<usize>> = Vec::new();
+    let mut start = 0;
+    for parameter in query.split('&') {
+        let end = start + parameter.len();
+        if !is_api_version(parameter) {
+            match ranges.last_mut() {
+                Some(previous) if previous.end + 1 == start => previous.end = end,
+                _ => ranges.push(start..end),
+            }
+        }
+        start = end + 1;
+    }
+    ranges
+}
+
+/// Returns whether a parameter of a query, such as `api-version=2024-10-21`, only names the version of an API.
+fn is_api_version(parameter: &str) -> bool {
+    let Some((name, value)) = parameter.split_once('=') else { return false };
+    // What follows the version may be a fragment, which is a secret.
+    API_VERSION_PARAMETERS.contains(&name.to_lowercase().as_str()) && !value.contains('#')
 }
 
 /// Returns the URL at the start of `text`, without the punctuation of the sentence around it.
@@ -248,6 +288,7 @@ mod tests {
             ("GET https://private.example/a-long-made-up-token/health", "GET ${URL}/health"),
             ("no route /a-long-made-up-token/v1 on private.example", "no route /[hidden]/v1 on [hidden]"),
             ("https://me:pw@host/x?key=abc&v=1: HTTP 403", "https://***@host/x?***: HTTP 403"),
+            ("http://host/x?a=1&api-version=2024-10-21&b=2", "http://host/x?***&api-version=2024-10-21&***"),
             ("http://me:a/b@host/v1#key", "http://***@host/v1#***"),
             ("see http://host/a@b? It is made up.", "see http://host/a@b? It is made up."),
         ] {

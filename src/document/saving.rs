@@ -43,6 +43,11 @@ pub(crate) fn restore_references(key: &str, value: &mut Value) {
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
                 restore_references(&index.to_string(), item);
+                if let Value::String(url) = item
+                    && key.ends_with("url")
+                {
+                    *url = replace_url_secrets(url);
+                }
             }
         }
         Value::Object(entries) => {

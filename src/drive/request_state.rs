@@ -1,5 +1,7 @@
 //! Accumulates the events of one request while it is in flight.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::{
@@ -8,7 +10,7 @@ use super::{
 };
 use crate::{
     record::RequestedLengths,
-    request::{EngineRequestStats, Event, Failure, FailureKind, Finish, FinishKind, Usage},
+    request::{Destination, EngineRequestStats, Event, Failure, FailureKind, Finish, FinishKind, Usage},
 };
 
 /// The limit on the memory of one request's output, so that a server which never stops cannot take all there is.
@@ -20,6 +22,8 @@ pub(crate) struct EntryInfo {
     /// The entry's line in the population, from 0.
     pub line: usize,
     pub lengths: RequestedLengths,
+    /// The client leaves this long after it has sent the request.
+    pub abandon_after: Option<Duration>,
 }
 
 /// Everything that has been seen of one request.
@@ -28,6 +32,7 @@ pub(crate) struct RequestState {
     pub(super) entry: EntryInfo,
     /// The number of requests in flight when this one started, itself included.
     pub(super) in_flight: u32,
+    pub(super) destination: Destination,
 
     /// When the load model wanted the request sent.
     pub(super) due_at: Instant,
@@ -47,6 +52,8 @@ pub(crate) struct RequestState {
     pub(super) was_reconnected: bool,
     /// An interrupt ended the request before its reply did.
     pub(super) was_cancelled: bool,
+    /// The client left before the reply had ended.
+    pub(super) was_abandoned: bool,
 }
 
 impl RequestState {
@@ -56,6 +63,7 @@ impl RequestState {
             phase,
             entry,
             in_flight,
+            destination: Destination::default(),
             due_at,
             started_at: now,
             sent_at: None,
@@ -69,6 +77,7 @@ impl RequestState {
             is_streamed: true,
             was_reconnected: false,
             was_cancelled: false,
+            was_abandoned: false,
         }
     }
 
@@ -76,6 +85,7 @@ impl RequestState {
     pub(super) fn apply(&mut self, at: Instant, event: Event) {
         self.last_event_at = at;
         match event {
+            Event::Routed(destination) => self.destination = destination,
             Event::Sent => self.sent_at = Some(at),
             Event::Reconnected => {
                 self.was_reconnected = true;

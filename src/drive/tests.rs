@@ -141,7 +141,9 @@ fn driver(events: Vec<(u64, Event)>) -> LoadDriver<ScriptedTarget> {
 fn independent(count: usize) -> IndependentRequests<()> {
     let lengths = RequestedLengths { input_tokens: 2, output_tokens: 4, ..RequestedLengths::default() };
     IndependentRequests(
-        (0..count).map(|line| PreparedRequest { request: (), entry: EntryInfo { line, lengths } }).collect(),
+        (0..count)
+            .map(|line| PreparedRequest { request: (), entry: EntryInfo { line, lengths, abandon_after: None } })
+            .collect(),
     )
 }
 

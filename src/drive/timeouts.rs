@@ -1,6 +1,7 @@
-//! Sends one request, and ends it when one of the spec's timeouts passes.
+//! Sends one request, and ends it when one of the spec's timeouts passes or its client leaves.
 
 use std::{
+    future::pending,
     ops::ControlFlow,
     sync::{Mutex, PoisonError},
 };
@@ -59,9 +60,36 @@ pub(super) async fn send_with_timeouts<T: Target>(
         biased;
         failure = wait_for_timeout(&state, timeouts) => lock(&state).apply(Instant::now(), Event::Failed(failure)),
         () = target.send(request, &sink) => {}
+        () = wait_for_client_to_leave(&state) => {
+            let mut state = lock(&state);
+            state.was_abandoned = true;
+            state.last_event_at = Instant::now();
+        }
         _ = cancel => lock(&state).was_cancelled = true,
     }
     state.into_inner().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Completes when the client of a request that `request.cancel` chose has waited long enough. It never completes for
+/// another request, or once the finish reason has arrived.
+async fn wait_for_client_to_leave(state: &Mutex<RequestState>) {
+    let Some(wait) = lock(state).entry.abandon_after else {
+        return pending().await;
+    };
+    let mut leave_at = Instant::now() + wait;
+    loop {
+        sleep_until(leave_at).await;
+        // The time counts from the sending, so a request that is still connecting goes on to succeed or to fail.
+        let now = Instant::now();
+        leave_at = lock(state).sent_at.unwrap_or(now) + wait;
+        if leave_at <= now {
+            break;
+        }
+    }
+    let has_finished = lock(state).finish.is_some();
+    if has_finished {
+        pending().await
+    }
 }
 
 async fn wait_for_timeout(state: &Mutex<RequestState>, timeouts: &Timeouts) -> Failure {

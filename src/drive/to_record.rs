@@ -32,6 +32,7 @@ pub(crate) struct RecordContext<'a> {
 enum Conclusion {
     Succeeded { output_tokens: u64 },
     Failed(Failure),
+    Abandoned,
     Cancelled,
 }
 
@@ -41,6 +42,7 @@ impl RequestState {
         let outcome = match conclusion {
             Conclusion::Succeeded { .. } => Outcome::Ok,
             Conclusion::Failed(_) => Outcome::Failed,
+            Conclusion::Abandoned => Outcome::Abandoned,
             Conclusion::Cancelled => Outcome::Cancelled,
         };
         let mut output_tokens = self.usage.output;
@@ -66,6 +68,9 @@ impl RequestState {
             shard: context.shard,
             entry: self.entry.line as u64,
             phase: self.phase.phase,
+            url: self.destination.url.as_deref().map(String::from),
+            model: self.destination.model.as_deref().map(String::from),
+            abandon_after_ns: self.entry.abandon_after.map(|wait| wait.as_nanos() as u64),
             due_ns: since_origin(self.due_at),
             sent_ns: self.sent_at.map(since_origin),
             chunks_ns: times.chunks.into_iter().map(since_origin).collect(),
@@ -99,6 +104,9 @@ impl RequestState {
         }
         if let Some(failure) = &self.failure {
             return Ok(Conclusion::Failed(failure.clone()));
+        }
+        if self.was_abandoned {
+            return Ok(Conclusion::Abandoned);
         }
         let chunks = self.output.token_chunk_count;
         let Some(finish) = &self.finish else {

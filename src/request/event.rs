@@ -1,5 +1,7 @@
 //! The events that a target reports while a request is in flight.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +10,8 @@ use super::{failure::Failure, finish::Finish};
 /// One thing that happened to a request. Every kind of target reports its replies in these terms.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Event {
+    /// The target has chosen where the request goes.
+    Routed(Destination),
     /// The request was written to the connection, or handed to the engine.
     Sent,
     /// The server had closed the idle connection without reading the request, which goes out on a new one.
@@ -28,6 +32,15 @@ pub(crate) enum Event {
     EngineStats(EngineRequestStats),
     Finished(Finish),
     Failed(Failure),
+}
+
+/// Where a request went, among the several places that its target has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Destination {
+    /// The replica's address, if the target has several.
+    pub url: Option<Arc<str>>,
+    /// The model, if the target has a mix.
+    pub model: Option<Arc<str>>,
 }
 
 /// The target's own token counts.

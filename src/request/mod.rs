@@ -7,7 +7,7 @@ mod prompt;
 
 pub use self::finish::FinishReason;
 pub(crate) use self::{
-    event::{EngineRequestStats, Event, Usage},
+    event::{Destination, EngineRequestStats, Event, Usage},
     failure::{Failure, FailureKind},
     finish::{Finish, FinishKind},
     prompt::{Message, Prompt},

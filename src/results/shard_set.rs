@@ -40,7 +40,9 @@ impl ShardResults {
         let run = &self.manifest;
         let cases = run.cases.iter().map(|case| json!([case.name, case.variant, case.load]));
         let targets = run.variants.iter().map(|variant| &variant.target);
-        let targets = targets.map(|target| json!([target.kind, target.url, target.address_sha256, target.model]));
+        let targets = targets.map(|target| {
+            json!([target.kind, target.url, target.address_sha256, target.replicas, target.api, target.model])
+        });
         [
             ("number of shards", self.count.into()),
             ("population", run.population.sha256.as_str().into()),

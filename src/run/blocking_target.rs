@@ -23,7 +23,7 @@ use crate::{
     error::{Error, Result},
     interrupt::Interrupt,
     record::Phase,
-    spec::{Pace, RequestSettings, Settings},
+    spec::{Pace, Settings},
     target::{CacheResetOutcome, CacheResetRequest, Target},
     workload::Entry,
 };
@@ -103,7 +103,7 @@ pub(super) fn new_runtime(threads: usize) -> Result<Runtime> {
 
 pub(super) struct TargetRuntime<T> {
     driver: Arc<LoadDriver<T>>,
-    request_settings: RequestSettings,
+    spec: Settings,
     runtime: Runtime,
 }
 
@@ -116,12 +116,13 @@ impl<T: Target> TargetRuntime<T> {
             interrupt: interrupt.clone(),
             pacer: pace_by_thread,
         };
-        Box::new(Self { driver: Arc::new(driver), request_settings: spec.request.clone(), runtime })
+        Box::new(Self { driver: Arc::new(driver), spec: spec.clone(), runtime })
     }
 
     /// Prepares all requests of the phase on all cores, before its clock starts.
     fn prepare_feed(&self, phase: &PhaseSpec, workload: &Workload) -> Result<IndependentRequests<T::Request>> {
         let target = &self.driver.target;
+        let spec = &self.spec;
         let prepare = |&NumberedEntry { line, entry }: &NumberedEntry| {
             let request = match phase.prompt_salt {
                 Some(salt) if entry.metadata.is_generated => {
@@ -129,8 +130,11 @@ impl<T: Target> TargetRuntime<T> {
                 }
                 _ => target.prepare(entry, line, phase.cache_reset)?,
             };
-            let lengths = workload.requested_lengths(entry, &self.request_settings);
-            Ok(PreparedRequest { request, entry: EntryInfo { line, lengths } })
+            let lengths = workload.requested_lengths(entry, spec);
+            // The other phases have a job that needs their replies.
+            let cancel = spec.request.cancel.filter(|_| phase.id.phase == Phase::Measured);
+            let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(spec.seed, line));
+            Ok(PreparedRequest { request, entry: EntryInfo { line, lengths, abandon_after } })
         };
         let requests = phase.entries.par_iter().map(prepare).collect::<Result<_>>()?;
         Ok(IndependentRequests(requests))

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    analysis::{CaseLoad, TargetSummary},
+    analysis::{CaseLoad, ReplicaSummary, TargetSummary},
     document::restore_references,
     secrets,
     spec::{Case, RequestSettings, TargetSpec},
@@ -29,17 +29,13 @@ pub(super) fn describe_request(settings: &RequestSettings) -> Option<Map<String,
 }
 
 pub(super) fn describe_target(target: &TargetSpec, device: Option<String>) -> TargetSummary {
-    let kind = match target {
-        TargetSpec::Embedded(_) => "embedded",
-        TargetSpec::Openai(_) => "openai",
-        TargetSpec::Tgi(_) => "tgi",
-        TargetSpec::TgiGrpc(_) => "tgi_grpc",
-    };
     let mut summary = TargetSummary {
-        kind: kind.into(),
+        kind: target.kind().into(),
         model: None,
         url: None,
         address_sha256: None,
+        replicas: Vec::new(),
+        api: None,
         server: None,
         request: None,
         device,
@@ -51,9 +47,18 @@ pub(super) fn describe_target(target: &TargetSpec, device: Option<String>) -> Ta
         summary.engine = Some(settings.clone());
     }
     if let Some(endpoint) = target.endpoint() {
-        summary.model = endpoint.model.as_deref().map(secrets::redact);
-        summary.url = Some(secrets::redact(&endpoint.url));
-        summary.address_sha256 = TargetSummary::digest_of_address(&endpoint.url);
+        summary.model = endpoint.model.as_ref().map(|model| secrets::redact(&model.names().join(", ")));
+        let describe_replica = |url: &String| ReplicaSummary {
+            url: secrets::redact(url.trim()),
+            address_sha256: TargetSummary::digest_of_address(url),
+        };
+        let replicas: Vec<_> = endpoint.urls().iter().map(describe_replica).collect();
+        summary.url = Some(replicas[0].url.clone());
+        summary.address_sha256 = replicas[0].address_sha256.clone();
+        if replicas.len() > 1 {
+            summary.replicas = replicas;
+        }
+        summary.api = target.named_api();
         summary.server = endpoint.server;
     }
     summary

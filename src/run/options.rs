@@ -9,7 +9,7 @@ use crate::{
     interrupt::Interrupt,
     machine,
     results::{self, ResultsFolder},
-    spec::{Case, Spec, TargetSpec},
+    spec::{Case, Spec},
 };
 
 /// A run needs this many file descriptors beside those of its connections.
@@ -85,7 +85,7 @@ impl RunOptions {
     /// running out of descriptors would look like a failing server.
     pub(super) fn check_file_limit(&self, spec: &Spec) -> Result<()> {
         let mut targets = spec.variants.iter().map(|variant| &variant.settings.target);
-        if !targets.any(|target| matches!(target, TargetSpec::Openai(_) | TargetSpec::Tgi(_))) {
+        if !targets.any(|target| target.http_endpoint().is_some()) {
             return Ok(());
         }
         let streams = spec.settings().load.cases().iter().filter_map(max_streams).max().unwrap_or(0);

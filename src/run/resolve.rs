@@ -95,7 +95,7 @@ impl ProbedServer {
 /// input is refused before a server hears anything.
 fn make_workload(spec: &Spec, progress: &dyn Progress) -> Result<(Workload, OpenedTarget)> {
     let settings = spec.settings();
-    if let TargetSpec::Openai(endpoint) | TargetSpec::Tgi(endpoint) = &settings.target
+    if let Some(endpoint) = settings.target.http_endpoint()
         && settings.tokenizer.is_none()
     {
         let locate = |error| spec.variants[0].add_name_to_error(error);
@@ -133,6 +133,10 @@ impl Connector<'_> {
         if let Some(grammar) = &mut settings.request.grammar {
             grammar.inline_file()?;
         }
+        // Only a probe can tell whether an HTTP server's models take a temperature.
+        if given.target.http_endpoint().is_none() {
+            settings.request.temperature = Some(settings.request.temperature_or_default());
+        }
         match &given.target {
             TargetSpec::Embedded(engine_settings) => {
                 let model = match opened {
@@ -155,15 +159,13 @@ impl Connector<'_> {
                 let target = TargetRuntime::boxed(grpc, runtime, &settings, interrupt);
                 Ok(ConnectedTarget { target, settings, model: None, device: None })
             }
-            TargetSpec::Openai(endpoint) | TargetSpec::Tgi(endpoint) => {
+            TargetSpec::Openai(endpoint) | TargetSpec::Anthropic(endpoint) | TargetSpec::Tgi(endpoint) => {
                 let ProbedServer { server, runtime } = match opened {
                     OpenedTarget::Server(probed) => *probed,
                     _ => ProbedServer::probe(&settings, endpoint, progress)?,
                 };
-                if let TargetSpec::Openai(resolved) | TargetSpec::Tgi(resolved) = &mut settings.target {
-                    *resolved = server.resolve_endpoint(endpoint);
-                }
-                let http = HttpTarget::new(server, &settings.request, workload.images.clone(), &workload.tokenizer);
+                server.resolve_settings(&mut settings);
+                let http = HttpTarget::new(server, &settings, workload.images.clone(), &workload.tokenizer);
                 http.check_entries(entries)?;
                 let target = TargetRuntime::boxed(http, runtime, &settings, interrupt);
                 Ok(ConnectedTarget { target, settings, model: None, device: None })

@@ -58,7 +58,7 @@ impl Shard {
                 TargetSpec::TgiGrpc(_) => {
                     return refuse("a `tgi_grpc` target has room for one router", "run without `--shard`");
                 }
-                TargetSpec::Openai(_) | TargetSpec::Tgi(_) => {}
+                TargetSpec::Openai(_) | TargetSpec::Anthropic(_) | TargetSpec::Tgi(_) => {}
             }
         }
         if schedule::for_spec(spec).is_adaptive() {

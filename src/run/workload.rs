@@ -13,7 +13,7 @@ use crate::{
     progress::Progress,
     record::RequestedLengths,
     request::Message,
-    spec::{CachePolicy, RequestSettings, Settings, TargetSpec, TokenizerSource},
+    spec::{CachePolicy, ModelChoice, Settings, TargetSpec, TokenizerSource},
     text::{Tokenizer, escape_for_terminal},
     workload::{self, Entry, ImagePool, Population, Salter},
 };
@@ -42,8 +42,9 @@ impl Workload {
                     open_spec_tokenizer(spec, progress)?.unwrap_or_else(|| model.frontend.tokenizer.clone());
                 Ok((Self::new(spec, tokenizer, progress)?, Some(model)))
             }
-            TargetSpec::Openai(endpoint) | TargetSpec::Tgi(endpoint) | TargetSpec::TgiGrpc(endpoint) => {
-                Ok((Self::for_served_model(spec, endpoint.model.as_deref(), progress)?, None))
+            remote => {
+                let model = remote.endpoint().and_then(|endpoint| endpoint.model.as_ref());
+                Ok((Self::for_served_model(spec, model.map(ModelChoice::first_name), progress)?, None))
             }
         }
     }
@@ -78,8 +79,9 @@ impl Workload {
         self.salter()?.apply(entry, salt, &self.tokenizer)
     }
 
-    /// Returns what an entry asks of a target under these request settings.
-    pub fn requested_lengths(&self, entry: &Entry, settings: &RequestSettings) -> RequestedLengths {
+    /// Returns what an entry asks of a target under a variant's settings.
+    pub fn requested_lengths(&self, entry: &Entry, spec: &Settings) -> RequestedLengths {
+        let settings = &spec.request;
         let messages = entry.prompt.messages();
         let has_field = |name: &str| entry.extra_field(name).is_some() || settings.extra_body.contains_key(name);
         let has_tool_calls = messages.iter().any(|message| message.more.contains_key("tool_calls"));
@@ -87,7 +89,11 @@ impl Workload {
             input_tokens: entry.metadata.input_length.into(),
             output_tokens: entry.output_length.into(),
             shared_tokens: entry.metadata.reusable_length.into(),
-            messages: messages.len() as u32,
+            messages: if messages.is_empty() {
+                spec.target.takes_only_messages().into()
+            } else {
+                messages.len() as u32
+            },
             media: self.images.is_some() || messages.iter().any(Message::has_media),
             tools: has_tool_calls || TOOL_FIELDS.into_iter().any(has_field),
             fixed_length: settings.has_fixed_output_length(|name| entry.extra_field(name)),

@@ -16,7 +16,10 @@ use super::{
     variant_edits,
     version::check_version,
 };
-use crate::document::{Document, Problem};
+use crate::{
+    document::{Document, Problem},
+    text::serialized_name,
+};
 
 /// Checks a whole spec.
 pub(super) fn check_spec(document: &Document) -> Vec<Problem> {
@@ -76,6 +79,11 @@ fn check_source_with_target(source: &Source, prompt: Option<PromptKind>, target:
         let fix = "remove them, or use `kind: openai`";
         return Some(Problem::new("source.images", "the embedded engine takes no `images`", fix).at_key());
     }
+    if target.takes_only_messages() && prompt == Some(PromptKind::RenderedChat) {
+        let message = "this API takes messages, and would put its template around the rendered one";
+        let fix = "use `prompt: server_chat`, or the completions route";
+        return Some(Problem::new("prompt", message, fix));
+    }
     if target.has_chat_route() {
         return None;
     }
@@ -84,8 +92,17 @@ fn check_source_with_target(source: &Source, prompt: Option<PromptKind>, target:
         None if prompt == Some(PromptKind::ServerChat) => "prompt".into(),
         None => return None,
     };
-    let message = "a `tgi` or `tgi_grpc` target has no chat route";
-    Some(Problem::new(&path_that_needs_chat, message, "use `prompt: rendered_chat`, or `kind: openai`").at_key())
+    let problem = match target.named_api() {
+        Some(api) => {
+            let message = format!("`api: {}` takes text, and no messages", serialized_name(api));
+            Problem::new(&path_that_needs_chat, message, "remove this key, or use `api: chat`")
+        }
+        None => {
+            let message = "a `tgi` or `tgi_grpc` target has no chat route";
+            Problem::new(&path_that_needs_chat, message, "use `prompt: rendered_chat`, or `kind: openai`")
+        }
+    };
+    Some(problem.at_key())
 }
 
 fn check_source_with_load(source: &Source, load: &Load) -> Option<Problem> {

@@ -3,16 +3,20 @@
 //! `document` parses a file and validates it against the schema that is generated from these types, so their doc
 //! comments are published. Nothing here touches the network or a model.
 
+mod api;
 mod cache;
+mod cancel;
 mod catalog;
 mod checks;
 mod dataset;
 mod dataset_format;
+mod endpoint;
 mod gate;
 mod grammar;
 mod images;
 mod length;
 mod load;
+mod model_choice;
 mod pace;
 mod prompt;
 mod request;
@@ -35,14 +39,17 @@ mod version;
 
 pub use self::spec_file::Spec;
 pub(crate) use self::{
+    api::Api,
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
     dataset::Dataset,
     dataset_format::DatasetFormat,
+    endpoint::{Endpoint, Routing},
     gate::{Comparability, Gate, GateContext},
     images::Images,
     length::{Length, LengthBounds, PrefixShare},
     load::Case,
+    model_choice::ModelChoice,
     pace::{Arrival, Pace, Rate},
     prompt::PromptKind,
     request::{RESERVED_BODY_FIELDS, RequestSettings},
@@ -51,7 +58,7 @@ pub(crate) use self::{
     settings::Settings,
     slo::Slo,
     source::{CorpusFile, Replay, Shape, Source},
-    target::{Endpoint, TargetSpec},
+    target::TargetSpec,
     time_unit::TimeUnit,
     timeouts::Timeouts,
     tokenizer::{TokenizerChoice, TokenizerSource},

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
+    cancel::Cancel,
     grammar::GrammarSource,
     target::TargetSpec,
     values::{Count, OneOrMany},
@@ -45,9 +46,10 @@ pub(crate) const RESERVED_BODY_FIELDS: &[ReservedField] = &[
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct RequestSettings {
-    /// The sampling temperature. Zero is greedy.
+    /// The sampling temperature. Zero is greedy. Default: 0, or none for a model that refuses one.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 100))]
-    pub temperature: f64,
+    pub temperature: Option<f64>,
     /// Sample from the fewest likeliest tokens that hold this share of the probability.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
@@ -87,6 +89,9 @@ pub(crate) struct RequestSettings {
     pub ignore_eos: bool,
     /// Ask for the reply as a stream. Without one there is no TTFT, TPOT or ITL.
     pub stream: bool,
+    /// Clients that leave before their reply has ended, such as `{ratio: 0.1, after: 200ms}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cancel: Option<Cancel>,
     /// Merged into every request's JSON body. A null removes a field.
     pub extra_body: Map<String, Value>,
 }
@@ -94,7 +99,7 @@ pub(crate) struct RequestSettings {
 impl Default for RequestSettings {
     fn default() -> Self {
         Self {
-            temperature: 0.0,
+            temperature: None,
             top_p: None,
             top_k: None,
             typical_p: None,
@@ -107,12 +112,18 @@ impl Default for RequestSettings {
             stop: None,
             ignore_eos: true,
             stream: true,
+            cancel: None,
             extra_body: Map::new(),
         }
     }
 }
 
 impl RequestSettings {
+    /// Returns the temperature for a target that takes one.
+    pub fn temperature_or_default(&self) -> f64 {
+        self.temperature.unwrap_or(0.0)
+    }
+
     /// Returns the stop sequences, if there are any.
     pub fn stop_sequences(&self) -> Option<&[String]> {
         self.stop.as_ref().map(OneOrMany::as_slice)
@@ -151,6 +162,7 @@ impl RequestSettings {
             problems.push(Problem::from_error("request.state", error));
         }
         problems.extend(self.check_logit_bias());
+        problems.extend(self.cancel.and_then(|cancel| cancel.after.check("request.cancel.after")));
         if self.stop_sequences().is_some_and(|sequences| sequences.iter().any(String::is_empty)) {
             problems.push(Problem::new("request.stop", "a stop sequence is empty", "remove it"));
         }
@@ -183,7 +195,7 @@ impl RequestSettings {
                 None if self.frequency_penalty.is_some() => "frequency_penalty",
                 None => return None,
             },
-            TargetSpec::Embedded(_) | TargetSpec::Openai(_) => return None,
+            TargetSpec::Embedded(_) | TargetSpec::Openai(_) | TargetSpec::Anthropic(_) => return None,
         };
         let path = format!("request.{unsupported_key}");
         Some(Problem::new(&path, "TGI's own protocols have no such field", "remove it").at_key())
@@ -194,7 +206,7 @@ impl RequestSettings {
         let target_name = match target {
             TargetSpec::TgiGrpc(_) => "a gRPC shard",
             TargetSpec::Embedded(_) => "the embedded engine",
-            TargetSpec::Openai(_) | TargetSpec::Tgi(_) => return Vec::new(),
+            TargetSpec::Openai(_) | TargetSpec::Anthropic(_) | TargetSpec::Tgi(_) => return Vec::new(),
         };
         let mut problems = Vec::new();
         if !self.extra_body.is_empty() {

@@ -30,7 +30,8 @@ pub(crate) struct Settings {
     /// The tokenizer that lengths are counted with. Default: the target's.
     #[serde(default)]
     pub tokenizer: Option<TokenizerChoice>,
-    /// How prompts are put, and on which route. Default: `flat`, or `server_chat` where the source has messages.
+    /// How prompts are put, and on which route. Default: `flat`, or `server_chat` where the source has messages or
+    /// the API takes nothing else.
     #[serde(default)]
     pub prompt: Option<PromptKind>,
     /// What is being measured: `kind: embedded` with a `model_path`, or `kind: openai` with a `url`.
@@ -78,7 +79,8 @@ impl Settings {
         if self.source.chat_only_key().is_some() {
             self.prompt = Some(PromptKind::ServerChat);
         } else if self.source.is_generated() {
-            self.prompt.get_or_insert(PromptKind::Flat);
+            let default = if self.target.prefers_messages() { PromptKind::ServerChat } else { PromptKind::Flat };
+            self.prompt.get_or_insert(default);
         }
         if !self.load.is_whole_file(&self.source) {
             self.cache.get_or_insert(CachePolicy::Fresh);

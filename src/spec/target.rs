@@ -1,24 +1,13 @@
 //! Defines the spec's `target`: the engine or the server that is being measured.
 
-use std::collections::BTreeMap;
-
-use reqwest::header::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use url::Url;
 
-use super::values::HumanDuration;
-use crate::{
-    document::{Problem, is_variable_name},
-    engine,
-    wire::Dialect,
-};
+use super::{api::Api, endpoint::Endpoint, model_choice::ModelChoice};
+use crate::{document::Problem, engine, text::serialized_name, wire::Route};
 
 const HTTP_SCHEMES: &[&str] = &["http", "https"];
 const GRPC_SCHEMES: &[&str] = &["http", "grpc", "unix"];
-
-/// These headers decide how requests and replies are framed, so a spec may not set them.
-const FRAMING_HEADERS: [&str; 3] = ["content-length", "transfer-encoding", "accept-encoding"];
 
 /// What is being measured.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -27,114 +16,141 @@ const FRAMING_HEADERS: [&str; 3] = ["content-length", "transfer-encoding", "acce
 pub(crate) enum TargetSpec {
     /// The engine inside inferlab.
     Embedded(engine::EngineSettings),
-    /// A server with OpenAI's completions and chat routes.
+    /// A server with OpenAI's routes, or some of them.
     Openai(Endpoint),
+    /// A server with Anthropic's Messages API.
+    Anthropic(Endpoint),
     /// Text Generation Inference, on its own `/generate_stream` route.
     Tgi(Endpoint),
     /// A model shard that speaks TGI's gRPC protocol. inferlab acts as its router.
     TgiGrpc(Endpoint),
 }
 
-/// A server.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Endpoint {
-    /// The server's address, with or without `/v1`. A path prefix is kept. A shard's may be `unix:///PATH`.
-    pub url: String,
-    /// The model to ask for. Default: the first that `/v1/models` lists.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub model: Option<String>,
-    /// The request dialect of an `openai` target. Default: detected, else `generic`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub server: Option<Dialect>,
-    /// How long to wait for the server to come up and load its model. Default: it must be ready now.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wait_ready: Option<HumanDuration>,
-    /// The environment variable that holds the API key, which is sent as a bearer token.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub api_key_env: Option<String>,
-    /// More HTTP headers. Their values never reach a result file or a log.
-    #[serde(default)]
-    pub headers: BTreeMap<String, String>,
-}
-
 impl TargetSpec {
+    /// Returns the target's `kind`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Embedded(_) => "embedded",
+            Self::Openai(_) => "openai",
+            Self::Anthropic(_) => "anthropic",
+            Self::Tgi(_) => "tgi",
+            Self::TgiGrpc(_) => "tgi_grpc",
+        }
+    }
+
     /// Returns the server, unless the target is the embedded engine.
     pub fn endpoint(&self) -> Option<&Endpoint> {
         match self {
-            Self::Embedded(_) => None,
-            Self::Openai(endpoint) | Self::Tgi(endpoint) | Self::TgiGrpc(endpoint) => Some(endpoint),
+            Self::TgiGrpc(endpoint) => Some(endpoint),
+            _ => self.http_endpoint(),
         }
     }
 
-    /// Returns whether the target accepts chat messages. TGI's own protocols take only text.
+    /// Returns the server, if it is reached over HTTP.
+    pub fn http_endpoint(&self) -> Option<&Endpoint> {
+        match self {
+            Self::Openai(endpoint) | Self::Anthropic(endpoint) | Self::Tgi(endpoint) => Some(endpoint),
+            Self::Embedded(_) | Self::TgiGrpc(_) => None,
+        }
+    }
+
+    pub fn http_endpoint_mut(&mut self) -> Option<&mut Endpoint> {
+        match self {
+            Self::Openai(endpoint) | Self::Anthropic(endpoint) | Self::Tgi(endpoint) => Some(endpoint),
+            Self::Embedded(_) | Self::TgiGrpc(_) => None,
+        }
+    }
+
+    /// Returns the API of an `openai` target that names one, in `api` or by its address.
+    pub fn named_api(&self) -> Option<Api> {
+        if let Self::Openai(endpoint) = self { endpoint.named_api() } else { None }
+    }
+
+    /// Returns whether the target's replies are generated text.
+    pub fn generates_text(&self) -> bool {
+        self.named_api().is_none_or(Api::generates_text)
+    }
+
+    /// Returns whether the target takes only conversations, so that a text is sent as one message of the user.
+    pub fn takes_only_messages(&self) -> bool {
+        matches!(self, Self::Anthropic(_)) || self.named_api().is_some_and(Api::takes_messages)
+    }
+
+    /// Returns whether generated prompts are conversations by default. An address that ends in the chat route does not
+    /// make them so, because an address never changes a population.
+    pub(super) fn prefers_messages(&self) -> bool {
+        match self {
+            Self::Anthropic(_) => true,
+            Self::Openai(endpoint) => endpoint.api.is_some_and(Api::takes_messages),
+            Self::Embedded(_) | Self::Tgi(_) | Self::TgiGrpc(_) => false,
+        }
+    }
+
+    /// Returns whether the target accepts chat messages. TGI's own protocols and some APIs take only text.
     pub(super) fn has_chat_route(&self) -> bool {
-        !matches!(self, Self::Tgi(_) | Self::TgiGrpc(_))
+        match self {
+            Self::Embedded(_) | Self::Anthropic(_) => true,
+            Self::Openai(endpoint) => endpoint.api.is_none_or(Api::takes_messages),
+            Self::Tgi(_) | Self::TgiGrpc(_) => false,
+        }
     }
 
     pub(super) fn check(&self) -> Vec<Problem> {
-        match self {
-            Self::Embedded(engine) => engine.check_meaning("target"),
-            Self::Tgi(endpoint) | Self::TgiGrpc(endpoint) if endpoint.server.is_some() => {
-                let message = "`server` is a dialect of `kind: openai`";
-                vec![Problem::new("target.server", message, "remove it, or use `kind: openai`").at_key()]
-            }
-            Self::Openai(endpoint) | Self::Tgi(endpoint) => endpoint.check(HTTP_SCHEMES),
+        let mut problems = match self {
+            Self::Embedded(engine) => return engine.check_meaning("target"),
+            Self::Openai(endpoint) | Self::Anthropic(endpoint) | Self::Tgi(endpoint) => endpoint.check(HTTP_SCHEMES),
             Self::TgiGrpc(endpoint) => endpoint.check(GRPC_SCHEMES),
-        }
-    }
-}
-
-impl Endpoint {
-    fn check(&self, schemes: &[&str]) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        if let Some(wait_ready) = self.wait_ready {
-            problems.extend(wait_ready.check("target.wait_ready"));
-        }
-        problems.extend(self.check_url(schemes));
-        if self.api_key_env.as_deref().is_some_and(|name| !is_variable_name(name)) {
-            let message = "`target.api_key_env` is not the name of a variable";
-            let fix = "put the key in an environment variable, and write that variable's name here";
-            problems.push(Problem::new("target.api_key_env", message, fix));
-        }
-        for (name, value) in &self.headers {
-            problems.extend(self.check_header(name, value));
+        };
+        if let Some(endpoint) = self.endpoint() {
+            problems.extend(self.check_keys_of_kind(endpoint));
+            problems.extend(self.check_named_route(endpoint));
         }
         problems
     }
 
-    fn check_url(&self, schemes: &[&str]) -> Option<Problem> {
-        let problem = |message: &str, fix: &str| Some(Problem::new("target.url", message, fix));
-        let Some(url) = Url::parse(&self.url).ok().filter(|url| schemes.contains(&url.scheme())) else {
-            let fix = format!("write one such as http://127.0.0.1:8000; the schemes are {}", schemes.join(", "));
-            return problem("`target.url` is not an HTTP address of this target", &fix);
-        };
-        if !url.username().is_empty() || url.password().is_some() {
-            problem(
-                "`target.url` holds credentials, which would end up in the results",
-                "use `api_key_env` or `headers`",
-            )
-        } else if url.query().is_some() || url.fragment().is_some() {
-            problem("`target.url` has a query or a fragment", "give only the address and its path prefix")
+    /// Refuses a key that only other kinds of target use.
+    fn check_keys_of_kind(&self, endpoint: &Endpoint) -> Option<Problem> {
+        let problem =
+            |key: &str, message: &str, fix: &str| Some(Problem::new(&format!("target.{key}"), message, fix).at_key());
+        let is_openai = matches!(self, Self::Openai(_));
+        let is_tgi = matches!(self, Self::Tgi(_) | Self::TgiGrpc(_));
+        let is_grpc = matches!(self, Self::TgiGrpc(_));
+        if endpoint.server.is_some() && is_tgi {
+            problem("server", "`server` is a dialect of `kind: openai`", "remove it, or use `kind: openai`")
+        } else if endpoint.api.is_some() && !is_openai {
+            problem("api", "`api` is an API of `kind: openai`", "remove it, or use `kind: openai`")
+        } else if matches!(endpoint.model, Some(ModelChoice::Mix(_))) && is_tgi {
+            problem("model", "TGI's own protocols name no model in a request", "name one model, or use `kind: openai`")
+        } else if (endpoint.urls().len() > 1 || endpoint.routing.is_some()) && is_grpc {
+            problem("url", "a `tgi_grpc` target has one shard, and no replicas", "give one address and no `routing`")
+        } else if endpoint.urls().iter().any(|url| url.contains('?')) && is_grpc {
+            problem("url", "a gRPC address has no query", "remove the `?` and what follows it")
         } else {
             None
         }
     }
 
-    fn check_header(&self, name: &str, value: &str) -> Option<Problem> {
-        let problem = |cause: &str, fix: &str| {
-            Some(Problem::new("target.headers", format!("header `{name}` {cause}"), fix).under(name).at_key())
-        };
-        if HeaderName::try_from(name).is_err() {
-            problem("has a name that HTTP does not allow", "use letters, digits and `-`")
-        } else if HeaderValue::try_from(value).is_err() {
-            problem("has a value that HTTP does not allow", "use only printable ASCII, on one line")
-        } else if FRAMING_HEADERS.contains(&name.to_lowercase().as_str()) {
-            problem("would change how requests and replies are framed", "remove it")
-        } else if name.eq_ignore_ascii_case("authorization") && self.api_key_env.is_some() {
-            problem("is also set by `api_key_env`", "keep one of the two")
-        } else {
-            None
+    /// Refuses an address whose route belongs to another kind of target, or to another API.
+    fn check_named_route(&self, endpoint: &Endpoint) -> Option<Problem> {
+        let route = endpoint.named_route()?;
+        let kind = kind_of_route(route);
+        if kind != self.kind() {
+            let message = format!("`target.url` ends in `{}`, which is a route of `kind: {kind}`", route.path());
+            let fix = format!("use `kind: {kind}`, or remove the route from the address");
+            return Some(Problem::new("target.url", message, fix));
         }
+        let api = endpoint.api.filter(|api| api.route() != route)?;
+        let message =
+            format!("`target.url` ends in `{}`, and not in the route of `{}`", route.path(), serialized_name(api));
+        Some(Problem::new("target.api", message, "remove `api`, or remove the route from the address"))
+    }
+}
+
+/// Returns the `kind` of the target that has this route.
+pub(crate) fn kind_of_route(route: Route) -> &'static str {
+    match route {
+        Route::Chat | Route::Completions | Route::Responses | Route::Embeddings | Route::Rerank => "openai",
+        Route::Messages => "anthropic",
+        Route::TgiStream | Route::TgiWhole => "tgi",
     }
 }

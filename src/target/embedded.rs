@@ -172,7 +172,7 @@ fn sampling(settings: &RequestSettings) -> Sampling {
     let to_f32 = |number: Option<f64>| number.map(|number| number as f32);
     let biases = settings.logit_bias.iter().flatten();
     Sampling {
-        temperature: settings.temperature as f32,
+        temperature: settings.temperature_or_default() as f32,
         top_k: settings.top_k.map(|count| count.0 as usize),
         top_p: to_f32(settings.top_p),
         typical_p: to_f32(settings.typical_p),

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::address::Address;
+
 /// The kind of server behind an OpenAI-compatible endpoint, which a spec names as `target.server`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +23,7 @@ pub(crate) enum Dialect {
     Openai,
     #[serde(alias = "azure")]
     AzureOpenai,
+    Gemini,
     Ai00,
     Inferlab,
 }
@@ -34,7 +37,7 @@ impl JsonSchema for Dialect {
         json_schema!({
             "description": "A server's dialect of OpenAI's protocol.",
             "enum": [
-                "generic", "vllm", "sglang", "llama_cpp", "tgi", "ollama", "tensorrt_llm", "openai", "azure_openai", "ai00", "inferlab",
+                "generic", "vllm", "sglang", "llama_cpp", "tgi", "ollama", "tensorrt_llm", "openai", "azure_openai", "gemini", "ai00", "inferlab",
                 "llama.cpp", "llamacpp", "tensorrt-llm", "trtllm", "azure",
             ],
         })
@@ -98,6 +101,11 @@ pub(crate) struct DialectProfile {
     pub capabilities: Capabilities,
     /// The values of `owned_by` in `/v1/models`, in lower case, by which the server is recognized.
     pub owners: &'static [&'static str],
+    /// The domains under which a provider hosts the server.
+    pub domains: &'static [&'static str],
+    pub completions_route: ModelSupport,
+    /// The models that take a `temperature`. The others are sent none unless the spec sets one.
+    pub temperature: ModelSupport,
     /// The server's `/health` route is about its model. A gateway's is about everything behind it.
     pub health_is_of_model: bool,
     /// The server states its length limits at `/info`.
@@ -114,6 +122,31 @@ pub(crate) struct DialectProfile {
     /// The server refuses a `top_p` of 1, and samples at any lower one, whatever the temperature.
     pub top_p_turns_sampling_on: bool,
     pub start_token: StartTokenHandling,
+}
+
+/// Which of a server's models have a feature, as far as their names tell.
+#[derive(Clone, Copy)]
+pub(crate) enum ModelSupport {
+    All,
+    /// Only the models whose name starts with one of these.
+    Only(&'static [&'static str]),
+    /// All models but those whose name is one of these, or is one of these followed by `-` or `.`.
+    AllExcept(&'static [&'static str]),
+}
+
+impl ModelSupport {
+    pub fn includes(self, model: &str) -> bool {
+        // A gateway puts the provider in front of the name, and OpenAI marks a fine-tuned model with `ft:`.
+        let name = model.rsplit('/').next().unwrap_or(model).trim_start_matches("ft:");
+        let is_in_family = |family: &&str| {
+            name.strip_prefix(*family).is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '.']))
+        };
+        match self {
+            Self::All => true,
+            Self::Only(prefixes) => prefixes.iter().any(|prefix| name.starts_with(prefix)),
+            Self::AllExcept(families) => !families.iter().any(is_in_family),
+        }
+    }
 }
 
 /// What a server does with a request for a model that it does not list.
@@ -164,6 +197,10 @@ const GENERIC: DialectProfile = DialectProfile {
         templates_text_prompts: false,
     },
     owners: &[],
+    domains: &[],
+    completions_route: ModelSupport::All,
+    // A gateway may stand in front of OpenAI's reasoning models.
+    temperature: ModelSupport::AllExcept(&["o1", "o3", "o4", "gpt-5"]),
     health_is_of_model: false,
     has_info_route: false,
     unlisted_model: UnlistedModel::Unknown,
@@ -258,7 +295,23 @@ const OPENAI: DialectProfile = DialectProfile {
         honours_ignore_eos: false,
         ..GENERIC.capabilities
     },
+    domains: &["api.openai.com"],
+    completions_route: ModelSupport::Only(&["gpt-3.5-turbo-instruct", "gpt-35-turbo-instruct", "davinci", "babbage"]),
+    // Every family since these reasons, and refuses a temperature.
+    temperature: ModelSupport::Only(&["gpt-3", "gpt-4", "chatgpt-4", "davinci", "babbage"]),
     chat_limit_field: "max_completion_tokens",
+    ..GENERIC
+};
+
+/// A deployment may have any name. One that does not tell its model is sent only what every model takes.
+const AZURE_OPENAI: DialectProfile =
+    DialectProfile { domains: &["openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com"], ..OPENAI };
+
+/// Gemini rejects any field that it does not know.
+const GEMINI: DialectProfile = DialectProfile {
+    capabilities: Capabilities { optional_fields: &[], honours_ignore_eos: false, ..GENERIC.capabilities },
+    domains: &["generativelanguage.googleapis.com"],
+    completions_route: ModelSupport::Only(&[]),
     ..GENERIC
 };
 
@@ -288,7 +341,7 @@ const INFERLAB: DialectProfile = DialectProfile {
     ..GENERIC
 };
 
-const PROFILES: [(Dialect, &DialectProfile); 11] = [
+const PROFILES: [(Dialect, &DialectProfile); 12] = [
     (Dialect::Generic, &GENERIC),
     (Dialect::Vllm, &VLLM),
     (Dialect::Sglang, &SGLANG),
@@ -297,7 +350,8 @@ const PROFILES: [(Dialect, &DialectProfile); 11] = [
     (Dialect::Ollama, &OLLAMA),
     (Dialect::TensorrtLlm, &TENSORRT_LLM),
     (Dialect::Openai, &OPENAI),
-    (Dialect::AzureOpenai, &OPENAI),
+    (Dialect::AzureOpenai, &AZURE_OPENAI),
+    (Dialect::Gemini, &GEMINI),
     (Dialect::Ai00, &AI00),
     (Dialect::Inferlab, &INFERLAB),
 ];
@@ -306,6 +360,21 @@ impl Dialect {
     pub fn profile(self) -> &'static DialectProfile {
         let row = PROFILES.iter().find(|(dialect, _)| *dialect == self);
         row.expect("every dialect has a row").1
+    }
+
+    /// Returns the dialect that the address alone shows.
+    pub fn from_address(address: &Address) -> Option<Self> {
+        if address.azure_deployment().is_some() {
+            return Some(Self::AzureOpenai);
+        }
+        if address.root_path.ends_with("/api/oai") {
+            return Some(Self::Ai00);
+        }
+        let is_host_in = |domain: &&str| {
+            address.host().strip_suffix(*domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
+        let row = PROFILES.iter().find(|(_, profile)| profile.domains.iter().any(is_host_in));
+        row.map(|(dialect, _)| *dialect)
     }
 
     /// Returns the dialect of the server that lists its models as owned by `owner`.
@@ -321,6 +390,29 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+
+    #[test]
+    fn a_provider_is_known_by_its_address() {
+        for (url, expected) in [
+            ("https://api.openai.com/v1", Some(Dialect::Openai)),
+            ("https://team.openai.azure.com/openai/v1", Some(Dialect::AzureOpenai)),
+            ("https://gateway.example/openai/deployments/mine", Some(Dialect::AzureOpenai)),
+            ("https://generativelanguage.googleapis.com/v1beta/openai/", Some(Dialect::Gemini)),
+            ("https://notopenai.azure.com", None),
+        ] {
+            assert_eq!(Dialect::from_address(&Address::parse(url).unwrap()), expected, "{url}");
+        }
+    }
+
+    #[test]
+    fn only_the_names_of_reasoning_models_lose_the_default_temperature_behind_a_gateway() {
+        for model in ["o3", "o4-mini", "openai/gpt-5.1", "gpt-5-nano"] {
+            assert!(!GENERIC.temperature.includes(model), "{model}");
+        }
+        for model in ["gpt-4o", "openai/gpt-oss-20b", "o1ympia", "org/model"] {
+            assert!(GENERIC.temperature.includes(model), "{model}");
+        }
+    }
 
     #[test]
     fn every_dialect_of_the_schema_has_a_profile_whose_neutral_values_are_numbers() {

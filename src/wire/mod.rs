@@ -1,5 +1,6 @@
-//! The formats on the wire that several layers share: HTTP framing, server-sent events, JSON and gRPC messages.
+//! The formats on the wire that several layers share: addresses, HTTP framing, server-sent events, JSON and gRPC messages.
 
+mod address;
 pub(crate) mod compression;
 pub(crate) mod dialect;
 pub(crate) mod grpc;
@@ -8,6 +9,7 @@ mod json;
 pub(crate) mod sse;
 
 pub(crate) use self::{
+    address::{Address, Route},
     dialect::{Dialect, first_unsupported_field},
     json::{error_message, parse_leniently},
 };

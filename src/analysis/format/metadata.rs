@@ -6,7 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::{assets, case_key::CaseKey, digest, engine, spec::CachePolicy, wire::Dialect};
+use crate::{
+    assets,
+    case_key::CaseKey,
+    digest, engine,
+    spec::{Api, CachePolicy},
+    wire::Dialect,
+};
 
 /// The requests of a run.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -77,13 +83,19 @@ impl CacheSummary {
 pub(crate) struct TargetSummary {
     /// The spec's `target.kind`.
     pub kind: String,
-    /// The model's name, path or pinned hub id.
+    /// The model's name, path or pinned hub id. The names of a mix are joined by commas.
     pub model: Option<String>,
-    /// A remote target's address. A part that came from an environment variable is shown as `${NAME}`.
+    /// A remote target's address, or its first replica's. A part that came from an environment variable is shown as `${NAME}`.
     pub url: Option<String>,
     /// The digest of its host and port, which tells whether two runs used one server.
     #[serde(default)]
     pub address_sha256: Option<String>,
+    /// All its replicas. Left out unless it has several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<ReplicaSummary>,
+    /// An `openai` target's API. Left out if each prompt decided its route.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api: Option<Api>,
     /// An `openai` target's dialect.
     pub server: Option<Dialect>,
     /// The spec's `request`, with each secret as its `${NAME}`. Null in the results of release 0.1.0.
@@ -95,6 +107,15 @@ pub(crate) struct TargetSummary {
     pub engine: Option<engine::EngineSettings>,
     /// The embedded engine's driver, load time and memory.
     pub loaded: Option<engine::EngineFacts>,
+}
+
+/// One of the addresses that share a target's load.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ReplicaSummary {
+    /// Its address, as the records have it.
+    pub url: String,
+    /// The digest of its host and port.
+    pub address_sha256: Option<String>,
 }
 
 impl TargetSummary {
@@ -110,15 +131,16 @@ impl TargetSummary {
         Some(digest::of_bytes(format!("{host}:{}", url.port_or_known_default().unwrap_or(0)).as_bytes()))
     }
 
-    /// Returns whether both targets are the same remote server, and so may share a prefix cache.
+    /// Returns whether both targets have a remote server in common, and so may share a prefix cache.
     pub fn is_same_server(&self, other: &Self) -> bool {
-        let address = self.address_digest();
-        address.is_some() && address == other.address_digest()
+        let other_addresses = other.address_digests();
+        self.address_digests().iter().any(|address| other_addresses.contains(address))
     }
 
-    /// Returns the stored digest of the address. The results of release 0.1.0 have only the URL.
-    fn address_digest(&self) -> Option<String> {
-        self.address_sha256.clone().or_else(|| Self::digest_of_address(self.url.as_deref()?))
+    /// Returns the stored digest of each address. The results of release 0.1.0 have only the URL.
+    fn address_digests(&self) -> Vec<String> {
+        let first = self.address_sha256.clone().or_else(|| Self::digest_of_address(self.url.as_deref()?));
+        self.replicas.iter().filter_map(|replica| replica.address_sha256.clone()).chain(first).collect()
     }
 }
 

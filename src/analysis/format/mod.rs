@@ -16,7 +16,8 @@ pub(crate) use self::{
     figures::{Figures, RequestCounts},
     manifest::{FORMAT, Manifest},
     metadata::{
-        CacheSummary, Environment, PopulationSummary, ShardSummary, SliceSummary, TargetSummary, VariantSummary,
+        CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary, TargetSummary,
+        VariantSummary,
     },
     summary::Summary,
     verdict::{Comparison, GateResult, SearchResult},

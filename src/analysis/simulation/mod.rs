@@ -46,7 +46,8 @@ fn run(behaviour: Behaviour, pace: Pace, requests: usize, slo: Option<Slo>, seed
         fixed_length: true,
         ..RequestedLengths::default()
     };
-    let prepared = (0..requests).map(|line| PreparedRequest { request: line, entry: EntryInfo { line, lengths } });
+    let prepared = (0..requests)
+        .map(|line| PreparedRequest { request: line, entry: EntryInfo { line, lengths, abandon_after: None } });
     let feed = IndependentRequests(prepared.collect());
     let options = StatsOptions { slo, ..StatsOptions::default() };
 

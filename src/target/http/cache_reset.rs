@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use super::{control::ControlClient, protocol::Protocol};
+use super::{control::ControlClient, replica::Replica};
 use crate::{
     random,
     secrets::redact,
@@ -20,11 +21,25 @@ const RETRY_DELAY: Duration = Duration::from_millis(150);
 /// The error says why the cache may not be empty.
 type ResetResult<T = ()> = Result<T, String>;
 
-pub(super) async fn clear(
-    control: &ControlClient,
-    protocol: &dyn Protocol,
-    request: &CacheResetRequest,
-) -> CacheResetOutcome {
+/// Clears every replica. The requests are the same for all, so the weakest outcome decides what they must carry.
+pub(super) async fn clear_all(replicas: &[Replica], request: &CacheResetRequest) -> CacheResetOutcome {
+    let outcomes = join_all(replicas.iter().map(|replica| clear(replica, request))).await;
+    let mut weakest = outcomes[0].clone();
+    for (replica, outcome) in replicas.iter().zip(outcomes) {
+        match outcome {
+            CacheResetOutcome::Untouched(reason) if replicas.len() > 1 => {
+                return CacheResetOutcome::Untouched(format!("on {}, {reason}", replica.label));
+            }
+            // A salt under which one replica has nothing cached is new to the others too.
+            CacheResetOutcome::Salted(_) => weakest = outcome,
+            _ => {}
+        }
+    }
+    weakest
+}
+
+async fn clear(replica: &Replica, request: &CacheResetRequest) -> CacheResetOutcome {
+    let Replica { control, protocol, .. } = replica;
     let outcome = match protocol.capabilities().cache_reset {
         CacheResetMethod::Unavailable => Err(format!("{} has no way to reset its cache", protocol.describe_server())),
         CacheResetMethod::ResetRoute | CacheResetMethod::FlushRoute if !request.may_reset => {

@@ -7,27 +7,19 @@ use http::{
     header::{CONTENT_ENCODING, CONTENT_LENGTH},
 };
 use serde_json::Value;
-use url::Url;
 
 use crate::{
     assets,
     error::{Error, Result, root_cause},
-    spec::Endpoint,
-    target::credentials,
-    wire::{self, compression::Decompressor},
+    wire::{self, Address, compression::Decompressor},
 };
 
 /// The rest of a longer body is not read.
 const MAX_BODY_BYTES: usize = 16 << 20;
-/// Users paste URLs that end in these routes, which are removed in this order to get the base URL.
-const ROUTE_SUFFIXES: [&str; 4] = ["/generate_stream", "/chat/completions", "/completions", "/v1"];
 
 pub(super) struct ControlClient {
     client: reqwest::Client,
-    /// The target's address up to its path prefix, without `/v1` or a final slash.
-    pub base: String,
-    /// The parsed form of `base`.
-    pub url: Url,
+    pub address: Address,
     /// The headers that every request carries, credentials included.
     pub headers: HeaderMap,
 }
@@ -55,14 +47,7 @@ impl ControlResponse {
 }
 
 impl ControlClient {
-    pub fn new(endpoint: &Endpoint, timeout: Duration) -> Result<Self> {
-        let mut base = endpoint.url.trim().trim_end_matches('/');
-        for suffix in ROUTE_SUFFIXES {
-            base = base.strip_suffix(suffix).unwrap_or(base);
-        }
-        let url = Url::parse(base).map_err(|error| Error::input(format!("target.url: {error}")))?;
-        let headers = credentials::headers(endpoint)?;
-
+    pub fn new(address: Address, headers: HeaderMap, timeout: Duration) -> Result<Self> {
         assets::install_tls();
         let mut builder = reqwest::Client::builder()
             .default_headers(headers.clone())
@@ -71,35 +56,63 @@ impl ControlClient {
             .timeout(timeout)
             // An idle connection may hold one of the server's threads.
             .pool_max_idle_per_host(0);
-        if url.scheme() == "http" {
+        if address.url.scheme() == "http" {
             // Plain HTTP must work on a machine that has no root certificates.
             builder = builder.tls_certs_only([]);
         }
-        if assets::is_loopback(&url) {
+        if assets::is_loopback(&address.url) {
             builder = builder.no_proxy();
         }
         let client = builder.build().map_err(|error| {
             Error::unavailable(format!("cannot set up HTTP: {}", root_cause(&error)))
                 .fix("check SSL_CERT_FILE and the proxy variables")
         })?;
-        Ok(Self { client, base: url.as_str().trim_end_matches('/').into(), url, headers })
+        Ok(Self { client, address, headers })
     }
 
-    /// Returns the JSON that a route answers with, or null if the server has no such route or does not answer.
+    /// Returns the address of one of the server's own routes, such as `/health`, without the query.
+    pub fn server_url(&self, path: &str) -> String {
+        format!("{}{path}", self.address.root())
+    }
+
+    /// Returns the address of a route under the API's version, such as `/models`, without the query.
+    pub fn api_url(&self, path: &str) -> String {
+        format!("{}{}{path}", self.address.origin(), self.address.api_path)
+    }
+
+    /// Returns the JSON that one of the server's own routes answers with, or null if it has no such route or does not
+    /// answer.
     pub async fn get_json(&self, path: &str) -> Value {
         self.request(Method::GET, path).await.map(|response| response.json()).unwrap_or_default()
     }
 
-    /// Sends a request without a body. The error is a message for the user.
+    /// Sends a request without a body to one of the server's own routes. The error is a message for the user.
     pub async fn request(&self, method: Method, path: &str) -> Result<ControlResponse, String> {
-        let mut request = self.client.request(method.clone(), format!("{}{path}", self.base));
+        self.request_url(method, &self.server_url(path)).await
+    }
+
+    /// Sends a request without a body. The error is a message for the user.
+    pub async fn request_url(&self, method: Method, url: &str) -> Result<ControlResponse, String> {
+        let mut request = self.client.request(method.clone(), self.with_query(url));
         if method == Method::POST {
             request = request.header(CONTENT_LENGTH, 0);
         }
-        let mut response = request.send().await.map_err(describe_error)?;
-        let body = read_body(&mut response).await?;
-        Ok(ControlResponse { status: response.status(), body, address: response.remote_addr() })
+        send(request).await
     }
+
+    fn with_query(&self, url: &str) -> String {
+        match self.address.query() {
+            None => url.into(),
+            Some(query) if url.contains('?') => format!("{url}&{query}"),
+            Some(query) => format!("{url}?{query}"),
+        }
+    }
+}
+
+async fn send(request: reqwest::RequestBuilder) -> Result<ControlResponse, String> {
+    let mut response = request.send().await.map_err(describe_error)?;
+    let body = read_body(&mut response).await?;
+    Ok(ControlResponse { status: response.status(), body, address: response.remote_addr() })
 }
 
 async fn read_body(response: &mut reqwest::Response) -> Result<Vec<u8>, String> {

@@ -5,8 +5,8 @@ use std::{io, ops::ControlFlow, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    connection::Connection, pool::ConnectionPool, protocol::Protocol, reader::BodyReader, request::HttpRequest,
-    server::HttpServer,
+    connection::Connection, pool::ConnectionPool, protocol::Protocol, reader::BodyReader, replica::Replica,
+    request::HttpRequest,
 };
 use crate::{
     error::root_cause,
@@ -27,24 +27,24 @@ enum ExchangeError {
     Cancelled,
 }
 
-pub(super) async fn send(server: &HttpServer, request: &HttpRequest, sink: &impl Sink) {
-    if let Err(ExchangeError::Failed(failure)) = try_send(server, request, sink).await {
+pub(super) async fn send(replica: &Replica, request: &HttpRequest, sink: &impl Sink) {
+    if let Err(ExchangeError::Failed(failure)) = try_send(replica, request, sink).await {
         let _ = sink(Instant::now(), Event::Failed(failure));
     }
 }
 
 /// Sends the request on an idle connection if there is one, and on a new one if the server had closed that.
-async fn try_send(server: &HttpServer, request: &HttpRequest, sink: &impl Sink) -> Result<(), ExchangeError> {
-    let mut idle_connection = server.pool.take_idle();
+async fn try_send(replica: &Replica, request: &HttpRequest, sink: &impl Sink) -> Result<(), ExchangeError> {
+    let mut idle_connection = replica.pool.take_idle();
     loop {
         let was_idle = idle_connection.is_some();
         let mut connection = match idle_connection.take() {
             Some(connection) => connection,
-            None => server.pool.connect().await.map_err(|error| ExchangeError::Failed(connect_failure(&error)))?,
+            None => replica.pool.connect().await.map_err(|error| ExchangeError::Failed(connect_failure(&error)))?,
         };
         // A server that refuses a large request may close before it is all written, so the reply is read either way.
-        let written = connection.transport.write(&mut server.head.with(request), |at| _ = sink(at, Event::Sent)).await;
-        let mut reply = ReplyState::new(&*server.protocol);
+        let written = connection.transport.write(&mut replica.head.with(request), |at| _ = sink(at, Event::Sent)).await;
+        let mut reply = ReplyState::new(&*replica.protocol);
         let cause = match connection.transport.read(|bytes, at| reply.push(bytes, at, sink)).await {
             Ok(Some(outcome)) => {
                 outcome?;
@@ -53,7 +53,7 @@ async fn try_send(server: &HttpServer, request: &HttpRequest, sink: &impl Sink) 
                 }
                 let parser = reply.finish(connection.transport.socket().last_read_at, sink);
                 if written.is_ok() {
-                    return_to_pool(&server.pool, connection, parser).await;
+                    return_to_pool(&replica.pool, connection, parser).await;
                 }
                 return Ok(());
             }

@@ -29,20 +29,20 @@ enum Readiness {
     },
 }
 
-/// Returns the response to a GET of `path` as soon as the server is ready, waiting for up to `target.wait_ready`.
+/// Returns the response to a GET of `url` as soon as the server is ready, waiting for up to `target.wait_ready`.
 pub(super) async fn get_when_ready(
     control: &ControlClient,
-    path: &str,
+    url: &str,
     endpoint: &Endpoint,
     progress: &dyn Progress,
 ) -> Result<ControlResponse> {
     let deadline = Instant::now() + endpoint.wait_ready.map_or(Duration::ZERO, |span| span.0);
     let error = |cause: &str, fix: &str| {
-        Error::unavailable(format!("GET {}{path}: {}", control.base, escape_for_terminal(&redact(cause)))).fix(fix)
+        Error::unavailable(format!("GET {url}: {}", escape_for_terminal(&redact(cause)))).fix(fix)
     };
     let mut has_waited = false;
     loop {
-        let cause = match check_readiness(control, path, endpoint).await {
+        let cause = match check_readiness(control, url, endpoint).await {
             Readiness::Ready(response) => return Ok(response),
             Readiness::Misconfigured { cause, fix } => return Err(error(&cause, fix)),
             Readiness::NotYet(cause) => cause,
@@ -54,15 +54,15 @@ pub(super) async fn get_when_ready(
             return Err(error(&cause, fix));
         }
         if !has_waited {
-            progress.notice(&format!("waiting for {} to become ready", redact(&control.base)));
+            progress.notice(&format!("waiting for {} to become ready", redact(&control.address.root())));
             has_waited = true;
         }
         sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn check_readiness(control: &ControlClient, path: &str, endpoint: &Endpoint) -> Readiness {
-    let response = match control.request(Method::GET, path).await {
+async fn check_readiness(control: &ControlClient, url: &str, endpoint: &Endpoint) -> Readiness {
+    let response = match control.request_url(Method::GET, url).await {
         Ok(response) => response,
         Err(cause) if cause.contains("certificate") => {
             return Readiness::Misconfigured { cause, fix: "name the certificate's authority with SSL_CERT_FILE" };

@@ -1,6 +1,6 @@
 //! The bytes of a measured request, in two parts: what is prepared ahead, and what depends on the server's address.
 
-use std::io::IoSlice;
+use std::{io::IoSlice, sync::Arc};
 
 use http::{
     HeaderMap, HeaderValue,
@@ -10,32 +10,37 @@ use hyper_util::client::proxy::matcher::Intercept;
 use url::Position;
 
 use super::{control::ControlClient, protocol::EncodedRequest};
+use crate::wire::Route;
 
 /// The part of a request that is prepared before the clock starts. It names no host, so any replica could take it.
 #[derive(Clone)]
 pub(crate) struct HttpRequest {
-    route: &'static str,
+    route: Route,
+    /// The model that the body names, if the spec mixes several.
+    pub(super) model: Option<Arc<str>>,
     /// The `content-length` header, the blank line and the body.
     tail: Box<[u8]>,
 }
 
-impl From<EncodedRequest> for HttpRequest {
-    fn from(request: EncodedRequest) -> Self {
+impl HttpRequest {
+    pub(super) fn new(request: EncodedRequest, model: Option<Arc<str>>) -> Self {
         let body = serde_json::to_vec(&request.body).expect("a JSON object can always be written");
         let length_header = format!("content-length: {}\r\n\r\n", body.len());
-        Self { route: request.route, tail: [length_header.as_bytes(), &body].concat().into() }
+        Self { route: request.route, model, tail: [length_header.as_bytes(), &body].concat().into() }
     }
 }
 
 /// The request line and the headers that all requests to one address share.
 pub(super) struct RequestHead {
-    before_route: Vec<u8>,
+    before_versioned_route: String,
+    before_other_route: String,
     after_route: Vec<u8>,
 }
 
 impl RequestHead {
     pub fn new(control: &ControlClient, proxy: Option<&Intercept>) -> Result<Self, InvalidHeaderValue> {
-        let url = &control.url;
+        let address = &control.address;
+        let url = &address.url;
         let mut headers = HeaderMap::from_iter([
             (HOST, HeaderValue::try_from(&url[Position::BeforeHost..Position::AfterPort])?),
             (CONTENT_TYPE, HeaderValue::from_static("application/json")),
@@ -48,17 +53,24 @@ impl RequestHead {
         if let Some(credentials) = forwarding_proxy.and_then(Intercept::basic_auth) {
             headers.insert(PROXY_AUTHORIZATION, credentials.clone());
         }
-        let prefix = if forwarding_proxy.is_some() { &control.base } else { url.path().trim_end_matches('/') };
+        let origin = if forwarding_proxy.is_some() { address.origin() } else { "" };
 
-        let mut after_route = b" HTTP/1.1\r\n".to_vec();
+        let query = address.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let mut after_route = format!("{query} HTTP/1.1\r\n").into_bytes();
         for (name, value) in &headers {
             after_route.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
         }
-        Ok(Self { before_route: format!("POST {prefix}").into_bytes(), after_route })
+        Ok(Self {
+            before_versioned_route: format!("POST {origin}{}", address.api_path),
+            before_other_route: format!("POST {origin}{}", address.root_path),
+            after_route,
+        })
     }
 
     /// Returns the pieces of the whole request, for one vectored write.
     pub fn with<'a>(&'a self, request: &'a HttpRequest) -> [IoSlice<'a>; 4] {
-        [&self.before_route, request.route.as_bytes(), &self.after_route, &request.tail].map(IoSlice::new)
+        let route = request.route;
+        let before_route = if route.is_versioned() { &self.before_versioned_route } else { &self.before_other_route };
+        [before_route.as_bytes(), route.path().as_bytes(), &self.after_route, &request.tail].map(IoSlice::new)
     }
 }

@@ -1,58 +1,96 @@
-//! An HTTP server that has been probed, before any population is known.
+//! An HTTP server whose replicas have all been probed, before any population is known.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use super::{
-    control::ControlClient,
-    pool::{ConnectionPool, ConnectionReuse},
-    protocol::{self, Protocol, ServerInfo},
-    request::RequestHead,
-};
+use futures_util::future::join_all;
+
+use super::{protocol::Protocol, replica::Replica};
 use crate::{
     error::{Error, Result},
     progress::Progress,
-    spec::{Endpoint, PromptKind, Settings},
+    spec::{Api, Endpoint, ModelChoice, PromptKind, Settings},
+    text::escape_for_terminal,
 };
 
-/// A server that answers, with the protocol that it speaks and the connections to it.
 pub(crate) struct HttpServer {
-    pub(super) control: ControlClient,
-    pub(super) protocol: Box<dyn Protocol>,
-    pub(super) info: ServerInfo,
-    pub(super) pool: Arc<ConnectionPool>,
-    pub(super) head: RequestHead,
+    /// There is at least one replica, and all speak the same protocol.
+    pub(super) replicas: Vec<Replica>,
     pub(super) connect_timeout: Duration,
 }
 
 impl HttpServer {
-    /// Checks that the server answers, and asks it for what the spec does not say, such as its model.
+    /// Probes every replica, and checks that they are alike.
     pub async fn probe(spec: &Settings, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Self> {
-        let connect_timeout = spec.timeouts.connect.0;
-        let control = ControlClient::new(endpoint, connect_timeout)?;
-        let (protocol, info) = protocol::probe(spec, endpoint, &control, progress).await?;
-        check_settings(&*protocol, spec, progress)?;
-
-        let cannot_connect = |cause: &dyn Display| {
-            Error::unavailable(format!("cannot connect to {}: {cause}", control.base))
-                .fix("check `target.url` and the proxy variables")
-        };
-        let reuse = match protocol.capabilities().keeps_connections_open {
-            true => ConnectionReuse::KeepAlive,
-            false => ConnectionReuse::Never,
-        };
-        let pool = ConnectionPool::new(&control.url, info.address, reuse).map_err(|error| cannot_connect(&error))?;
-        let head = RequestHead::new(&control, pool.proxy.as_ref()).map_err(|error| cannot_connect(&error))?;
-        Ok(Self { control, protocol, info, pool: Arc::new(pool), head, connect_timeout })
+        let probes = endpoint.urls().iter().map(|url| Replica::probe(spec, endpoint, url, progress));
+        let replicas = all_replicas(join_all(probes).await)?;
+        for replica in &replicas[1..] {
+            check_alike(&replicas[0], replica)?;
+        }
+        check_settings(&*replicas[0].protocol, spec, progress)?;
+        Ok(Self { replicas, connect_timeout: spec.timeouts.connect.0 })
     }
 
+    pub(super) fn protocol(&self) -> &dyn Protocol {
+        &*self.replicas[0].protocol
+    }
+
+    /// Returns the name of the model, or of the first in a mix.
     pub fn model(&self) -> Option<&str> {
-        self.info.model.as_deref()
+        self.replicas[0].info.model.as_ref().map(ModelChoice::first_name)
     }
 
-    /// Returns the endpoint with the model and the dialect that the probe found.
-    pub fn resolve_endpoint(&self, endpoint: &Endpoint) -> Endpoint {
-        Endpoint { model: self.info.model.clone(), server: self.info.dialect, ..endpoint.clone() }
+    /// Fills in what the probe found: the model, the dialect, the API, and the default temperature if it is taken.
+    pub fn resolve_settings(&self, settings: &mut Settings) {
+        let info = &self.replicas[0].info;
+        if let Some(endpoint) = settings.target.http_endpoint_mut() {
+            endpoint.model = info.model.clone();
+            endpoint.server = info.dialect;
+            endpoint.api = endpoint.api.or(info.required_api);
+        }
+        if info.takes_temperature {
+            settings.request.temperature = Some(settings.request.temperature_or_default());
+        }
     }
+}
+
+/// Returns the replicas if all their probes succeeded. The error names each one whose probe did not.
+fn all_replicas(probes: Vec<Result<Replica>>) -> Result<Vec<Replica>> {
+    let count = probes.len();
+    let failed: Vec<usize> = (1..=count).filter(|number| probes[number - 1].is_err()).collect();
+    let replicas: Result<_> = probes.into_iter().collect();
+    if count == 1 {
+        return replicas;
+    }
+    replicas.map_err(|error| {
+        let mut place = format!("replica {} of {count}", failed[0]);
+        for other in &failed[1..] {
+            place += &format!(" (and replica {other})");
+        }
+        error.at(place)
+    })
+}
+
+/// Refuses replicas whose figures would describe different things.
+fn check_alike(first: &Replica, other: &Replica) -> Result<()> {
+    let differ = |property: &str, of_first: &str, of_other: &str, fix: &str| {
+        let cause = format!(
+            "the replicas differ in their {property}: {} has `{of_first}`, and {} has `{of_other}`",
+            first.label, other.label
+        );
+        Err(Error::input(escape_for_terminal(&cause)).fix(format!("{fix}, or compare them as `variants`")))
+    };
+    let model_of = |replica: &Replica| replica.info.model.as_ref().map(|model| model.names().join(", "));
+    if first.info.dialect != other.info.dialect {
+        let fix = "set `target.server: generic`";
+        return differ("dialect", &first.protocol.dialect_name(), &other.protocol.dialect_name(), fix);
+    }
+    // The address of an Azure deployment decides its model, and a deployment in each region has a name of its own.
+    let is_deployment = other.control.address.azure_deployment().is_some();
+    if first.info.model != other.info.model && !is_deployment {
+        let fix = "serve the same model under the same name on each";
+        return differ("model", &model_of(first).unwrap_or_default(), &model_of(other).unwrap_or_default(), fix);
+    }
+    Ok(())
 }
 
 /// Refuses settings that the server would reject or ignore, and warns of those that it treats differently.
@@ -68,7 +106,9 @@ fn check_settings(protocol: &dyn Protocol, spec: &Settings, progress: &dyn Progr
             "`{dialect}` has no `ignore_eos`, so outputs may end early; set `request.ignore_eos: false` to accept that"
         ));
     }
-    if capabilities.templates_text_prompts && spec.prompt.is_some_and(|kind| kind != PromptKind::ServerChat) {
+    let sends_text = spec.prompt.is_some_and(|kind| kind != PromptKind::ServerChat)
+        && spec.target.named_api().is_none_or(|api| api == Api::Completions);
+    if capabilities.templates_text_prompts && sends_text {
         progress.warning(
             "Ollama applies its chat template on the completions route too, so prompts grow; use `prompt: server_chat`",
         );

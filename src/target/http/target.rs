@@ -2,12 +2,22 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use serde_json::Value;
+use tokio::time::Instant;
 
-use super::{cache_reset, exchange, protocol::RequestInput, request::HttpRequest, server::HttpServer};
+use super::{
+    cache_reset, exchange,
+    protocol::{RequestInput, ServerInfo},
+    request::HttpRequest,
+    router::Router,
+    server::HttpServer,
+};
 use crate::{
     error::{Error, Result},
-    spec::RequestSettings,
+    request::{Destination, Event},
+    secrets,
+    spec::{ModelChoice, RequestSettings, Settings},
     target::{
         cache_reset::{CacheResetOutcome, CacheResetRequest},
         check::check_all,
@@ -23,33 +33,39 @@ const CACHE_FIELDS: [&str; 2] = ["cache_salt", "cache_prompt"];
 
 pub(crate) struct HttpTarget {
     server: HttpServer,
+    router: Router,
     settings: RequestSettings,
+    /// The seed from which each request's model is drawn.
+    seed: u64,
     images: Option<Arc<ImagePool>>,
     /// The text of the token that the server puts in front of every text prompt.
     start_token: Option<String>,
 }
 
 impl HttpTarget {
-    pub fn new(
-        server: HttpServer,
-        settings: &RequestSettings,
-        images: Option<Arc<ImagePool>>,
-        tokenizer: &Tokenizer,
-    ) -> Self {
-        Self { server, settings: settings.clone(), images, start_token: tokenizer.bos_token_text() }
+    pub fn new(server: HttpServer, spec: &Settings, images: Option<Arc<ImagePool>>, tokenizer: &Tokenizer) -> Self {
+        let routing = spec.target.endpoint().and_then(|endpoint| endpoint.routing).unwrap_or_default();
+        Self {
+            router: Router::new(routing, server.replicas.len()),
+            server,
+            settings: spec.request.clone(),
+            seed: spec.seed,
+            images,
+            start_token: tokenizer.bos_token_text(),
+        }
     }
 
     /// Refuses the run if the server could never take one of the entries.
     pub fn check_entries(&self, entries: &[Entry]) -> Result<()> {
         check_all(entries, |_, entry| {
             self.check_fields(entry)?;
-            self.server.protocol.check_prompt(&entry.prompt)?;
-            self.check_lengths(entry)
+            self.server.protocol().check_prompt(&entry.prompt)?;
+            self.server.replicas.iter().try_for_each(|replica| check_lengths(entry, &replica.info))
         })
     }
 
     fn check_fields(&self, entry: &Entry) -> Result<()> {
-        let protocol = &self.server.protocol;
+        let protocol = self.server.protocol();
         let supported = protocol.capabilities().optional_fields;
         let Some(field) = wire::first_unsupported_field(supported, |field| sets_field(entry, field)) else {
             return Ok(());
@@ -58,27 +74,26 @@ impl HttpTarget {
         Err(Error::input(format!("a server of dialect `{dialect}` is not known to honour this row's `{field}`"))
             .fix("remove the field from the file, or set `target.server`"))
     }
+}
 
-    fn check_lengths(&self, entry: &Entry) -> Result<()> {
-        let input = u64::from(entry.metadata.input_length);
-        let output = u64::from(entry.output_length);
-        if let Some(limit) = self.server.info.max_input_tokens
-            && input > limit
-        {
-            return Err(Error::input(format!("a prompt of {input} tokens is over the server's limit of {limit}"))
-                .fix("use shorter prompts, or raise the server's `--max-input-tokens`"));
-        }
-        if let Some(context) = self.server.info.max_total_tokens
-            && input + output > context
-        {
-            let cause =
-                format!("{input} prompt and {output} output tokens do not fit the server's context of {context}");
-            return Err(Error::input(cause).fix(
-                "use shorter lengths, or a `dataset` source with `max_input_tokens`, or give the server a longer context",
-            ));
-        }
-        Ok(())
+fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
+    let input = u64::from(entry.metadata.input_length);
+    let output = u64::from(entry.output_length);
+    if let Some(limit) = info.max_input_tokens
+        && input > limit
+    {
+        return Err(Error::input(format!("a prompt of {input} tokens is over the server's limit of {limit}"))
+            .fix("use shorter prompts, or raise the server's `--max-input-tokens`"));
     }
+    if let Some(context) = info.max_total_tokens
+        && input + output > context
+    {
+        let cause = format!("{input} prompt and {output} output tokens do not fit the server's context of {context}");
+        return Err(Error::input(cause).fix(
+            "use shorter lengths, or a `dataset` source with `max_input_tokens`, or give the server a longer context",
+        ));
+    }
+    Ok(())
 }
 
 /// Returns whether the entry gives an optional field a value that has an effect.
@@ -100,16 +115,21 @@ impl Target for HttpTarget {
 
     const IS_REMOTE: bool = true;
 
-    fn prepare(&self, entry: &Entry, _: usize, cache_reset: &CacheResetOutcome) -> Result<HttpRequest> {
+    fn prepare(&self, entry: &Entry, line: usize, cache_reset: &CacheResetOutcome) -> Result<HttpRequest> {
         let image_urls = self.images.as_ref().map(|images| images.data_urls(entry)).unwrap_or_default();
+        let models = self.server.replicas[0].info.model.as_ref();
+        let model = models.map(|models| models.name_for_line(self.seed, line));
         let input = RequestInput {
             entry,
+            model,
             settings: &self.settings,
             image_urls: &image_urls,
             cache_reset,
             start_token: self.start_token.as_deref(),
         };
-        self.server.protocol.encode(&input).map(HttpRequest::from)
+        let is_mix = matches!(models, Some(ModelChoice::Mix(_)));
+        let recorded_model = model.filter(|_| is_mix).map(|model| secrets::redact(model).into());
+        Ok(HttpRequest::new(self.server.protocol().encode(&input)?, recorded_model))
     }
 
     async fn clear_cache(&self, request: &CacheResetRequest) -> CacheResetOutcome {
@@ -118,18 +138,28 @@ impl Target for HttpTarget {
         }
         // An idle connection may hold the only thread that could answer.
         self.close_idle_connections();
-        cache_reset::clear(&self.server.control, &*self.server.protocol, request).await
+        cache_reset::clear_all(&self.server.replicas, request).await
     }
 
     async fn open_connections(&self, count: usize) {
-        self.server.pool.open_idle(count, self.server.connect_timeout).await;
+        let replicas = &self.server.replicas;
+        let count_each = count.div_ceil(replicas.len());
+        join_all(replicas.iter().map(|replica| replica.pool.open_idle(count_each, self.server.connect_timeout))).await;
     }
 
     fn close_idle_connections(&self) {
-        self.server.pool.close_idle();
+        for replica in &self.server.replicas {
+            replica.pool.close_idle();
+        }
     }
 
     async fn send(&self, request: &HttpRequest, sink: &impl Sink) {
-        exchange::send(&self.server, request, sink).await;
+        let assignment = self.router.assign();
+        let replica = &self.server.replicas[assignment.replica];
+        let has_replicas = self.server.replicas.len() > 1;
+        let destination =
+            Destination { url: has_replicas.then(|| replica.label.clone()), model: request.model.clone() };
+        let _ = sink(Instant::now(), Event::Routed(destination));
+        exchange::send(replica, request, sink).await;
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     progress::Progress,
     secrets::redact,
     spec::{Endpoint, RequestSettings, Settings},
-    target::credentials,
+    target::credentials::{self, KeyHeader},
     text::escape_for_terminal,
     wire::grpc::{
         LARGEST_MESSAGE,
@@ -50,9 +50,9 @@ pub(super) struct ConnectedShard {
 }
 
 pub(super) async fn connect(spec: &Settings, endpoint: &Endpoint, progress: &dyn Progress) -> Result<ConnectedShard> {
-    let interceptor = HeaderInterceptor(credentials::headers(endpoint)?);
+    let interceptor = HeaderInterceptor(credentials::headers(endpoint, &[KeyHeader::Bearer])?);
     let timeout = spec.timeouts.connect.0;
-    let url = endpoint.url.trim();
+    let url = endpoint.urls()[0].trim();
     let address = tonic::transport::Endpoint::from_shared(url.replacen("grpc://", "http://", 1)).map_err(|error| {
         Error::input(format!("target.url: {}", root_cause(&error))).fix("write one such as http://127.0.0.1:8001")
     })?;
@@ -86,7 +86,7 @@ async fn wait_until_healthy(
     timeout: Duration,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let url = endpoint.url.trim();
+    let url = endpoint.urls()[0].trim();
     let deadline = Instant::now() + endpoint.wait_ready.map_or(Duration::ZERO, |span| span.0);
     let mut has_waited = false;
     while let Err(status) = with_timeout(timeout, client.health(HealthRequest {})).await {

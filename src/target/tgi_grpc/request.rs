@@ -22,10 +22,10 @@ pub(crate) struct GrpcRequest {
 /// Builds a message without an id, which the router assigns.
 pub(super) fn build_message(settings: &RequestSettings, text: &str, max_new_tokens: u32, seed: u64) -> Request {
     // A shard samples as soon as any sampling parameter is not neutral, so a greedy request sends neutral ones.
-    let do_sample = settings.temperature > 0.0;
+    let do_sample = settings.temperature_or_default() > 0.0;
     let if_sampled = |value: Option<f64>| value.filter(|_| do_sample).unwrap_or(1.0) as f32;
     let parameters = NextTokenChooserParameters {
-        temperature: if_sampled(Some(settings.temperature)),
+        temperature: if_sampled(Some(settings.temperature_or_default())),
         top_k: settings.top_k.filter(|_| do_sample).map_or(0, |count| count.0),
         top_p: if_sampled(settings.top_p),
         typical_p: if_sampled(settings.typical_p),

@@ -1,14 +1,14 @@
 //! What a wire API must provide: the route and body of a request, and a decoder for its reply.
 
-use std::net::SocketAddr;
+use std::{borrow::Cow, net::SocketAddr};
 
 use super::body::JsonObject;
 use crate::{
     error::Result,
-    request::{Event, Prompt},
-    spec::RequestSettings,
+    request::{Event, Message, Prompt},
+    spec::{Api, ModelChoice, RequestSettings},
     target::cache_reset::CacheResetOutcome,
-    wire::{Dialect, dialect::Capabilities},
+    wire::{Dialect, Route, dialect::Capabilities},
     workload::Entry,
 };
 
@@ -55,6 +55,8 @@ pub(crate) enum StreamStatus {
 /// Everything that the body of a request is built from.
 pub(in crate::target::http) struct RequestInput<'a> {
     pub entry: &'a Entry,
+    /// The model to ask for. Only a TGI server may leave it unknown.
+    pub model: Option<&'a str>,
     pub settings: &'a RequestSettings,
     /// The data URLs of the images that go with the entry.
     pub image_urls: &'a [String],
@@ -67,20 +69,31 @@ impl RequestInput<'_> {
     /// Returns whether the request samples, at the temperature that it has after all overrides.
     pub fn is_sampled(&self) -> bool {
         let overridden = self.entry.extra_field("temperature").or(self.settings.extra_body.get("temperature"));
-        let temperature = overridden.and_then(|value| value.as_f64()).unwrap_or(self.settings.temperature);
-        temperature > 0.0
+        let temperature = overridden.and_then(|value| value.as_f64()).or(self.settings.temperature);
+        temperature.is_some_and(|temperature| temperature > 0.0)
+    }
+
+    /// Returns the prompt as a conversation. A text becomes one message of the user.
+    pub fn messages(&self) -> Cow<'_, [Message]> {
+        match &self.entry.prompt {
+            Prompt::Text(text) => vec![Message::new("user", text)].into(),
+            Prompt::Chat(messages) => messages.into(),
+        }
     }
 }
 
 pub(in crate::target::http) struct EncodedRequest {
-    /// The path after the endpoint's base URL.
-    pub route: &'static str,
+    pub route: Route,
     pub body: JsonObject,
 }
 
 /// What a server says of itself when it is probed.
 pub(in crate::target::http) struct ServerInfo {
-    pub model: Option<String>,
+    pub model: Option<ModelChoice>,
+    /// The API that the models must be asked on, if they lack the one that a prompt would go to by default.
+    pub required_api: Option<Api>,
+    /// This is false if a model refuses a temperature, so that only one which the spec sets is sent.
+    pub takes_temperature: bool,
     /// The value for `target.server` in the saved spec. Only OpenAI's protocol has dialects.
     pub dialect: Option<Dialect>,
     /// The limit on a prompt and its output together.

@@ -27,7 +27,7 @@ pub(super) async fn probe(
     progress: &dyn Progress,
 ) -> Result<(Box<dyn Protocol>, ServerInfo)> {
     match spec.target {
-        TargetSpec::Openai(_) => openai::probe(endpoint, control, progress).await,
+        TargetSpec::Openai(_) | TargetSpec::Anthropic(_) => openai::probe(endpoint, control, progress).await,
         TargetSpec::Tgi(_) => tgi::probe(endpoint, control, progress).await,
         TargetSpec::Embedded(_) | TargetSpec::TgiGrpc(_) => unreachable!("only an HTTP target is probed over HTTP"),
     }

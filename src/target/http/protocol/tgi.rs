@@ -12,13 +12,13 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     request::{Event, Finish, Prompt, Usage},
-    spec::Endpoint,
+    spec::{Endpoint, ModelChoice},
     target::http::{
         control::ControlClient,
         readiness::{get_when_ready, other_model_warning},
     },
     wire::{
-        self,
+        self, Route,
         dialect::{Capabilities, TGI_NATIVE},
     },
 };
@@ -28,14 +28,14 @@ pub(super) async fn probe(
     control: &ControlClient,
     progress: &dyn Progress,
 ) -> Result<(Box<dyn Protocol>, ServerInfo)> {
-    let response = get_when_ready(control, "/info", endpoint, progress).await?;
+    let response = get_when_ready(control, &control.server_url("/info"), endpoint, progress).await?;
     let info = response.json();
     if info.is_null() && control.get_json("/v1/models").await["data"].is_array() {
         progress.warning(
             "the server has OpenAI's /v1/models and not TGI's /info, so it probably needs `kind: openai` in place of `kind: tgi`",
         );
     }
-    let requested_model = endpoint.model.as_deref();
+    let requested_model = endpoint.model.as_ref().map(ModelChoice::first_name);
     let served_model = info["model_id"].as_str();
     if let (Some(requested), Some(served)) = (requested_model, served_model)
         && requested != served
@@ -43,7 +43,9 @@ pub(super) async fn probe(
         progress.warning(&other_model_warning(requested, served));
     }
     let server_info = ServerInfo {
-        model: served_model.or(requested_model).map(String::from),
+        model: served_model.or(requested_model).map(|name| ModelChoice::One(name.into())),
+        required_api: None,
+        takes_temperature: true,
         dialect: None,
         max_total_tokens: info["max_total_tokens"].as_u64(),
         max_input_tokens: max_input_tokens(&info),
@@ -83,7 +85,7 @@ impl Protocol for TgiProtocol {
         if let Some(prompt) = prompt_without_start_token(&body, "inputs", input.start_token) {
             body["inputs"] = prompt;
         }
-        let route = if input.settings.stream { "/generate_stream" } else { "/generate" };
+        let route = if input.settings.stream { Route::TgiStream } else { Route::TgiWhole };
         Ok(EncodedRequest { route, body })
     }
 

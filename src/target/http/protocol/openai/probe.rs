@@ -8,7 +8,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     secrets::redact,
-    spec::Endpoint,
+    spec::{Api, Endpoint, ModelChoice},
     target::http::{
         control::ControlClient,
         protocol::{
@@ -29,34 +29,65 @@ pub(in crate::target::http::protocol) async fn probe(
     control: &ControlClient,
     progress: &dyn Progress,
 ) -> Result<(Box<dyn Protocol>, ServerInfo)> {
-    let response = get_when_ready(control, "/v1/models", endpoint, progress).await?;
+    let models_url = control.api_url("/models");
+    let response = get_when_ready(control, &models_url, endpoint, progress).await?;
     let json = response.json();
     let listings = json["data"].as_array().map_or(&[][..], Vec::as_slice);
     let first_listing = listings.first().unwrap_or(&Value::Null);
-    let Some(requested_model) = endpoint.model.as_deref().or(first_listing["id"].as_str()) else {
+    let default_name = control.address.azure_deployment().or(first_listing["id"].as_str());
+    let Some(requested) = endpoint.model.clone().or(default_name.map(|name| ModelChoice::One(name.into()))) else {
         let fix = match control.get_json("/info").await["router"].is_string() {
             true => "this looks like TGI without OpenAI's routes, so use `kind: tgi`",
             false => "set `target.model`, and check `target.url`",
         };
-        let cause = format!("GET {}/v1/models lists no model (HTTP {})", control.base, response.status);
+        let cause = format!("GET {models_url} lists no model (HTTP {})", response.status);
         return Err(Error::unavailable(cause).fix(fix));
     };
     let dialect = match endpoint.server {
         Some(dialect) => dialect,
         None => detect_dialect(control, first_listing).await,
     };
-    let model = choose_model(requested_model, listings, dialect, progress)?;
+    let profile = dialect.profile();
 
-    let info = if dialect.profile().has_info_route { control.get_json("/info").await } else { Value::Null };
-    let context_limits = [&model.listing["max_model_len"], &model.listing["meta"]["n_ctx"], &info["max_total_tokens"]];
+    let mut listed_limits = Vec::new();
+    let mut models = requested.clone();
+    for name in requested.names() {
+        let served = choose_model(name, listings, dialect, progress)?;
+        listed_limits.extend(listed_context(served.listing));
+        match &mut models {
+            ModelChoice::One(name) => *name = served.name.into(),
+            ModelChoice::Mix(_) if served.name != name => return Err(not_a_mix(name, served.name)),
+            ModelChoice::Mix(_) => {}
+        }
+    }
+    let names = models.names();
+    let has_completions = names.iter().all(|name| profile.completions_route.includes(name));
+    let required_api = (!has_completions && endpoint.named_api().is_none()).then_some(Api::Chat);
+    let takes_temperature = names.iter().all(|name| profile.temperature.includes(name));
+
+    let info = if profile.has_info_route { control.get_json("/info").await } else { Value::Null };
+    let context = listed_limits.into_iter().min().or(info["max_total_tokens"].as_u64());
     let server_info = ServerInfo {
-        model: Some(model.name.into()),
+        model: Some(models),
+        required_api,
+        takes_temperature,
         dialect: Some(dialect),
-        max_total_tokens: context_limits.into_iter().find_map(Value::as_u64).filter(|&tokens| tokens > 0),
+        max_total_tokens: context.filter(|&tokens| tokens > 0),
         max_input_tokens: tgi::max_input_tokens(&info),
         address: response.address,
     };
-    Ok((Box::new(OpenAiProtocol { dialect, model: model.name.into() }), server_info))
+    Ok((Box::new(OpenAiProtocol { dialect, api: endpoint.named_api().or(required_api) }), server_info))
+}
+
+/// Returns the context length in a model's element of `/v1/models`.
+fn listed_context(listing: &Value) -> Option<u64> {
+    listing["max_model_len"].as_u64().or(listing["meta"]["n_ctx"].as_u64())
+}
+
+/// Returns the error for a mix that the server would answer with one model, whatever the requests name.
+fn not_a_mix(requested: &str, served: &str) -> Error {
+    let cause = format!("the server would answer the mix's requests for `{requested}` with `{served}`");
+    Error::input(escape_for_terminal(&cause)).fix("mix only the models that the server lists")
 }
 
 /// The model that will answer the requests.
@@ -99,22 +130,16 @@ fn is_listing_of(listing: &Value, model: &str) -> bool {
     let aliases = listing["aliases"].as_array().into_iter().flatten();
     let mut names = aliases.chain([&listing["id"]]).filter_map(Value::as_str);
     // Ollama lists a model without a tag as `name:latest`.
-    names.any(|name| name == model || name.trim_end_matches(":latest") == model)
+    // Gemini lists its models as `models/name`, and takes either form.
+    names.any(|name| [name, name.trim_end_matches(":latest"), name.trim_start_matches("models/")].contains(&model))
 }
 
 async fn detect_dialect(control: &ControlClient, listing: &Value) -> Dialect {
     if let Some(dialect) = listing["owned_by"].as_str().and_then(Dialect::from_owner) {
         return dialect;
     }
-    let host = control.url.host_str().unwrap_or_default();
-    if host == "api.openai.com" {
-        return Dialect::Openai;
-    }
-    if host.ends_with(".openai.azure.com") {
-        return Dialect::AzureOpenai;
-    }
-    if control.base.ends_with("/api/oai") {
-        return Dialect::Ai00;
+    if let Some(dialect) = Dialect::from_address(&control.address) {
+        return dialect;
     }
     // Some servers answer every GET with 200, so only the body of a response counts.
     let info = control.get_json("/info").await;

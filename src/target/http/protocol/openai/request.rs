@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::decoder::OpenAiDecoder;
 use crate::{
-    error::Result,
+    error::{Error, Result},
     request::{Message, Prompt},
+    spec::Api,
     target::{
         cache_reset::CacheResetOutcome,
         http::protocol::{
@@ -15,14 +16,25 @@ use crate::{
     },
     text::serialized_name,
     wire::{
-        Dialect,
+        Dialect, Route,
         dialect::{Capabilities, DialectProfile, StartTokenHandling},
     },
 };
 
 pub(super) struct OpenAiProtocol {
     pub dialect: Dialect,
-    pub model: String,
+    /// Either of the completions and chat APIs. Without one, each prompt goes to the route that takes its kind.
+    pub api: Option<Api>,
+}
+
+impl OpenAiProtocol {
+    fn route(&self, prompt: &Prompt) -> Route {
+        match (self.api, prompt) {
+            (Some(api), _) => api.route(),
+            (None, Prompt::Text(_)) => Route::Completions,
+            (None, Prompt::Chat(_)) => Route::Chat,
+        }
+    }
 }
 
 impl Protocol for OpenAiProtocol {
@@ -34,11 +46,20 @@ impl Protocol for OpenAiProtocol {
         &self.dialect.profile().capabilities
     }
 
+    fn check_prompt(&self, prompt: &Prompt) -> Result<()> {
+        if self.route(prompt) == Route::Completions && matches!(prompt, Prompt::Chat(_)) {
+            return Err(Error::input("the completions route takes text, and no messages")
+                .fix("use the chat route, or set `prompt: rendered_chat`"));
+        }
+        Ok(())
+    }
+
     /// The order of the steps sets the precedence: an entry's fields override `extra_body`, which overrides the
     /// settings. The cache fields come after both, so that an entry cannot undo them.
     fn encode(&self, input: &RequestInput) -> Result<EncodedRequest> {
         let profile = self.dialect.profile();
-        let mut body = body_from_settings(&self.model, profile, input);
+        let route = self.route(&input.entry.prompt);
+        let mut body = body_from_settings(route, profile, input);
         add_neutral_fields(&mut body, profile, input);
         merge_patch(&mut body, &input.settings.extra_body);
         if let Some(extra) = &input.entry.extra {
@@ -48,11 +69,6 @@ impl Protocol for OpenAiProtocol {
         settle_ignore_eos(&mut body, &input.settings.extra_body);
         add_cache_fields(&mut body, input.cache_reset);
         avoid_second_start_token(&mut body, profile, input.start_token);
-
-        let route = match input.entry.prompt {
-            Prompt::Text(_) => "/v1/completions",
-            Prompt::Chat(_) => "/v1/chat/completions",
-        };
         Ok(EncodedRequest { route, body })
     }
 
@@ -61,21 +77,18 @@ impl Protocol for OpenAiProtocol {
     }
 }
 
-fn body_from_settings(model: &str, profile: &DialectProfile, input: &RequestInput) -> JsonObject {
+fn body_from_settings(route: Route, profile: &DialectProfile, input: &RequestInput) -> JsonObject {
     let settings = input.settings;
     let prompt_field = match &input.entry.prompt {
-        Prompt::Text(text) => ("prompt", json!(text)),
-        Prompt::Chat(messages) => ("messages", messages_with_images(messages, input.image_urls)),
+        Prompt::Text(text) if route == Route::Completions => ("prompt", json!(text)),
+        _ => ("messages", messages_with_images(&input.messages(), input.image_urls)),
     };
-    let limit_name = match input.entry.prompt {
-        Prompt::Text(_) => "max_tokens",
-        Prompt::Chat(_) => profile.chat_limit_field,
-    };
+    let limit_name = if route == Route::Chat { profile.chat_limit_field } else { "max_tokens" };
     let stop = settings.stop_sequences().or(profile.has_default_stop.then_some(&[]));
     let ignores_eos = settings.ignore_eos && profile.capabilities.honours_ignore_eos;
     let asks_for_usage = settings.stream && profile.accepts_stream_options;
     object_without_nulls([
-        ("model", json!(model)),
+        ("model", json!(input.model)),
         prompt_field,
         (limit_name, json!(input.entry.output_length)),
         ("temperature", json!(settings.temperature)),
