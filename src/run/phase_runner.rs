@@ -21,6 +21,7 @@ use crate::{
     interrupt::Interrupt,
     progress::{Progress, Unit},
     record::Phase,
+    spec::Settings,
     workload::Entry,
 };
 
@@ -33,6 +34,8 @@ pub(super) struct ActiveCase<'a> {
     pub key: CaseKey<'a>,
     pub load: CaseLoad,
     pub stats_options: StatsOptions,
+    /// The settings of the case's variant.
+    pub settings: &'a Settings,
     pub target: &'a dyn BlockingTarget,
 }
 

@@ -45,8 +45,17 @@ pub(super) fn wait_for_recovery(
     let mut previous_latency_ns = None;
     let mut refusals = 0;
     while Instant::now() < deadline && refusals < MAX_REFUSED_PROBES && !phases.interrupt.is_requested() {
-        outcome.merge(phases.run_single(case, id, entry, cache)?);
-        match outcome.probe_reply.take() {
+        // Idle replicas take turns, so this probes each of them. The worst reply stands for them all.
+        let mut replies = Vec::new();
+        for _ in 0..case.settings.target.replica_count() {
+            outcome.merge(phases.run_single(case, id, entry, cache)?);
+            replies.extend(outcome.probe_reply.take());
+        }
+        let worst_reply = replies.into_iter().max_by_key(|reply| match reply {
+            ProbeReply::Answered { latency_ns } => *latency_ns,
+            ProbeReply::Failed(_) => u64::MAX,
+        });
+        match worst_reply {
             Some(ProbeReply::Answered { latency_ns }) => {
                 let latency_ns = latency_ns as f64;
                 if previous_latency_ns.is_some_and(|previous| latency_ns >= STEADY_LATENCY_RATIO * previous) {

@@ -1,5 +1,7 @@
 //! Runs one round, which is one repeat of one case: the cache reset, the warm-up, the primer and the measured phase.
 
+use std::{collections::HashSet, iter, ops::Range};
+
 use super::{
     blocking_target::NumberedEntry,
     cache_controller::{CacheController, CacheState, ResetPoint},
@@ -12,7 +14,7 @@ use crate::{
     drive::PhaseId,
     error::Result,
     record::Phase,
-    spec::CachePolicy,
+    spec::{CachePolicy, Settings},
     workload::{self, Round},
 };
 
@@ -49,8 +51,14 @@ pub(super) fn run_round(
         && phases.share().index == 0
         && let Some(primer) = workload::build_primer(measured_entries, &run.workload.tokenizer)?
     {
-        let entry = NumberedEntry { line: round.measured.start + primer.entry_index, entry: &primer.request };
-        outcome.merge(phases.run_single(case, id(Phase::Primer), entry, &cache_state)?);
+        let own_line = round.measured.start + primer.entry_index;
+        for line in primer_lines(case.settings, own_line, round.measured.clone()) {
+            let entry = NumberedEntry { line, entry: &primer.request };
+            // Idle replicas take turns under any routing, so this reaches each of them.
+            for _ in 0..case.settings.target.replica_count() {
+                outcome.merge(phases.run_single(case, id(Phase::Primer), entry, &cache_state)?);
+            }
+        }
     }
 
     outcome.merge(phases.run_load(case, id(Phase::Measured), round.measured.clone(), &cache_state)?);
@@ -60,6 +68,17 @@ pub(super) fn run_round(
         outcome.merge(wait_for_recovery(phases, case, round, &cache_state)?);
     }
     Ok(outcome)
+}
+
+/// Returns the lines of the population as which the primer is sent. A line decides the model of a request, and each
+/// model of a mix has a cache of its own, so there is one line for each model that the measured entries ask for.
+fn primer_lines(spec: &Settings, own_line: usize, measured: Range<usize>) -> Vec<usize> {
+    let Some(models) = spec.target.endpoint().and_then(|endpoint| endpoint.model.as_ref()) else {
+        return vec![own_line];
+    };
+    let mut primed_models = HashSet::new();
+    let lines = iter::once(own_line).chain(measured);
+    lines.filter(|&line| primed_models.insert(models.name_for_line(spec.seed, line))).collect()
 }
 
 /// Resets the cache. In a sharded run, shard 0 does so in the middle of the gap between two phases.

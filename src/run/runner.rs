@@ -70,7 +70,8 @@ impl Runner<'_> {
         let variant_index = case.variant_index;
 
         let target = self.targets.activate(variant_index, &run.variants[variant_index].variant)?;
-        let active_case = ActiveCase { key: case.key(), load: case.load, stats_options, target };
+        let settings = &run.variants[variant_index].variant.settings;
+        let active_case = ActiveCase { key: case.key(), load: case.load, stats_options, settings, target };
         let round = run.round(case.load_index, case.completed_repeats);
         let outcome = run_round(&mut self.phase_runner, active_case, &mut self.caches[variant_index], round)?;
         case.add_repeat(outcome);

@@ -61,6 +61,11 @@ impl TargetSpec {
         }
     }
 
+    /// Returns the number of servers that share the load.
+    pub fn replica_count(&self) -> usize {
+        self.endpoint().map_or(1, |endpoint| endpoint.urls().len())
+    }
+
     /// Returns the API of an `openai` target that names one, in `api` or by its address.
     pub fn named_api(&self) -> Option<Api> {
         if let Self::Openai(endpoint) = self { endpoint.named_api() } else { None }

@@ -290,8 +290,8 @@ fn a_stray_comma_or_a_missing_space_is_named_and_an_empty_unknown_key_is_an_erro
 
 #[test]
 fn a_key_in_a_url_is_not_shown() {
-    let message = error_message(&MINIMAL_SPEC.replace("localhost", "localhost/v1?key=made-up"), &[]);
-    assert!(message.contains("has a query") && !message.contains("made-up"), "{message}");
+    let message = error_message(&MINIMAL_SPEC.replace("localhost", "localhost/v1?key=made-up#part"), &[]);
+    assert!(message.contains("has a fragment") && !message.contains("made-up"), "{message}");
     for url in ["host:1/v1?key=made-up", "me:made-up@host/v1", "http://me:a/made-up@host", "http://host/v1#made-up"] {
         assert!(!error_message(&MINIMAL_SPEC.replace("http://localhost", url), &[]).contains("made-up"), "{url}");
     }

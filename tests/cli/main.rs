@@ -1,6 +1,8 @@
 //! Black-box tests of the `inferlab` command. They share one test binary, so that it is linked only once.
 
+mod addresses;
 mod caches;
+mod cancel;
 mod crashes;
 mod dialects;
 mod embedded;
@@ -10,6 +12,7 @@ mod limits;
 mod mock_server;
 mod proxies;
 mod remote;
+mod replicas;
 mod reports;
 mod schemas;
 mod search;

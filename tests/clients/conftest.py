@@ -61,9 +61,9 @@ def server(engine_flags):
 
 @pytest.fixture(scope="session")
 def start_referee(tmp_path_factory):
-    """Yields a function that starts `benches/referee.c`, a mock server with known latencies, and returns its URL."""
+    """Yields a function that starts the referee, a mock server with known latencies, and returns its URL."""
     binary = tmp_path_factory.mktemp("referee") / "referee"
-    subprocess.run(["cc", "-O2", "-o", binary, ROOT / "benches/referee.c"], check=True)
+    subprocess.run(["cc", "-O2", "-o", binary, ROOT / "benches/load/referee/main.c", "-lssl", "-lcrypto"], check=True)
     with ExitStack() as stack:
 
         def start(first_token_ms, gap_ms):
