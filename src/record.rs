@@ -178,7 +178,7 @@ pub(crate) enum Phase {
     Warmup,
     /// The shared prefix that `cache: primed` sends. It is never counted.
     Primer,
-    /// Sent after a search's step with failures, to see that the server has recovered. It is never counted.
+    /// Sent after a search's step with failed or abandoned requests, to see that the server has recovered. It is never counted.
     Probe,
     /// Counted.
     Measured,
@@ -201,7 +201,7 @@ pub(crate) enum TokenCountSource {
 pub(crate) enum Outcome {
     /// No error, a finish reason, and some output.
     Ok,
-    /// Anything else.
+    /// An error, or no evidence of success.
     Failed,
     /// Its client left before the reply had ended, as `request.cancel` asks. It is never a failure.
     Abandoned,

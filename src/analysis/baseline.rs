@@ -5,13 +5,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    format::{CaseLoad, CaseSummary, Environment, FORMAT, PopulationSummary, Summary, Verdict},
+    format::{CaseLoad, CaseSummary, Environment, FORMAT, PopulationSummary, Summary, TargetSummary, Verdict},
     stats::{CaseStats, Curves, OutputSample},
 };
 use crate::text::{excerpt, serialized_name};
 
 /// The fix for a baseline that did other work.
 const REMAKE: &str = "make it again with this spec";
+/// A warning shows at most this many characters of a run's models, of which a mix may have hundreds.
+const MAX_SHOWN_MODEL_CHARS: usize = 200;
 
 /// What a run keeps of its baseline, so that its folder stands alone.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +39,7 @@ impl Baseline {
             folder,
             summary,
             curves: stats.iter().map(CaseStats::curves).collect(),
-            outputs: stats.iter().map(CaseStats::sorted_outputs).collect(),
+            outputs: stats.iter().map(|stats| stats.outputs.sorted()).collect(),
         }
     }
 
@@ -89,6 +91,7 @@ impl Baseline {
             let before = describe(old);
             let after = describe(new);
             if before != after {
+                let [before, after] = [before, after].map(|text| excerpt(&text, MAX_SHOWN_MODEL_CHARS));
                 warnings.push(format!("the baseline {what} ({before}, against {after}); make sure that this is meant"));
             }
         };
@@ -100,8 +103,24 @@ impl Baseline {
         if failed > 0 {
             warnings.push(format!("{failed} of the baseline's requests failed, which lowers its rates"));
         }
+        warnings.extend(self.changed_target_settings(new));
         warnings.extend(self.changed_request_settings(new));
         warnings
+    }
+
+    /// Returns a warning that lists how each variant's requests were sent differently.
+    fn changed_target_settings(&self, new: &Summary) -> Option<String> {
+        let mut changes = Vec::new();
+        for case in &new.cases {
+            let Some(index) = self.counterpart(case) else { continue };
+            for change in target_changes(self.summary.target_of(&self.summary.cases[index]), new.target_of(case)) {
+                if !changes.contains(&change) {
+                    changes.push(change);
+                }
+            }
+        }
+        (!changes.is_empty())
+            .then(|| format!("the baseline had another target ({}); make sure that this is meant", changes.join("; ")))
     }
 
     /// Returns a warning that lists the changed keys of `request`. Results of release 0.1.0 do not have those keys.
@@ -122,6 +141,47 @@ impl Baseline {
         (!changes.is_empty())
             .then(|| format!("the baseline had other settings ({}); make sure that this is meant", changes.join("; ")))
     }
+}
+
+/// Describes each difference between two servers' APIs, replicas, routing and mixes.
+fn target_changes(old: &TargetSummary, new: &TargetSummary) -> Vec<String> {
+    // The warning about the device covers a change between a server and the embedded engine.
+    if old.url.is_none() || new.url.is_none() {
+        return Vec::new();
+    }
+    let mut changes = Vec::new();
+    let mut note_if_changed = |what: &str, describe: fn(&TargetSummary) -> String| {
+        let before = describe(old);
+        let after = describe(new);
+        if before != after {
+            changes.push(format!("{what} was {before}, and is {after}"));
+        }
+    };
+    note_if_changed("`target.kind`", |target| target.kind.clone());
+    note_if_changed("`target.api`", |target| target.api.map_or("unset".into(), serialized_name));
+    note_if_changed("the number of replicas", |target| target.urls().len().to_string());
+    if old.routing.is_some() && new.routing.is_some() {
+        note_if_changed("`target.routing`", |target| target.routing.map(serialized_name).unwrap_or_default());
+    }
+    changes.extend(mix_change(old, new));
+    changes
+}
+
+/// Describes the first model whose share of the requests differs, if either target has a mix.
+fn mix_change(old: &TargetSummary, new: &TargetSummary) -> Option<String> {
+    let percent_in = |target: &TargetSummary, name: &str| {
+        let share = match target.model_shares().find(|(other, _)| *other == name) {
+            Some((_, share)) => share,
+            None => f64::from(target.mix.is_empty() && target.model.as_deref() == Some(name)),
+        };
+        // Rounding makes weights that were only scaled compare as equal.
+        (share * 1e6).round() / 1e4
+    };
+    old.mix.iter().chain(&new.mix).find_map(|model| {
+        let before = percent_in(old, &model.name);
+        let after = percent_in(new, &model.name);
+        (before != after).then(|| format!("the share of `{}` in the mix was {before}%, and is {after}%", model.name))
+    })
 }
 
 /// Returns the names of a run's cases as a list, with each name once however many variants it has.

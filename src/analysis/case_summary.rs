@@ -1,8 +1,8 @@
 //! Turns the accumulated records of one case into its summary.
 
 use super::{
-    format::{CasePlan, CaseSummary},
-    stats::{Breakdown, CaseStats},
+    format::{CasePlan, CaseSummary, SelectionSummary},
+    stats::{CaseStats, MetricsAccumulator, SelectionStats},
     validity::{self, LagBounds},
 };
 use crate::metric::ratio;
@@ -15,7 +15,10 @@ pub(crate) fn summarize_case(plan: &CasePlan, stats: &CaseStats) -> CaseSummary 
         variant: plan.variant.clone(),
         load: plan.load,
         pooled: stats.pooled_figures(),
-        repeats: (0..listed_repeats).map(|repeat| stats.figures_of(Breakdown::Repeat(repeat))).collect(),
+        repeats: (0..listed_repeats).map(|repeat| stats.repeat_figures(repeat)).collect(),
+        breakdowns: stats.breakdowns(),
+        selections: Vec::new(),
+        selected_failures: stats.selected_failures.clone(),
         highest_good_ratio: None,
         reconnects: stats.pooled.reconnects,
         errors: stats.pooled.errors.clone(),
@@ -30,10 +33,29 @@ pub(crate) fn summarize_case(plan: &CasePlan, stats: &CaseStats) -> CaseSummary 
     }
     case.warnings.extend(validity::find_warnings(&case, &stats.anomalies));
 
-    if let Some(slo) = &stats.pooled.slo {
-        let lag = LagBounds::of(&case);
-        let max_good = slo.max_good_requests(lag.delayed_requests, lag.from_due_ms);
-        case.highest_good_ratio = ratio(max_good as f64, case.pooled.requests.attempted as f64);
-    }
+    case.highest_good_ratio = highest_good_ratio(&case, &stats.pooled);
+    case.selections = stats.selections.iter().map(|selection| summarize_selection(&case, selection)).collect();
     case
+}
+
+/// Returns the figures of the requests that a gate selects. They are checked again, because what is wrong with one
+/// replica or model may be too small a part of the case to show there.
+fn summarize_selection(case: &CaseSummary, stats: &SelectionStats) -> SelectionSummary {
+    let mut selection = SelectionSummary {
+        selector: stats.selector.clone(),
+        pooled: stats.pooled_figures(&case.pooled),
+        repeats: stats.repeat_figures(&case.repeats),
+        highest_good_ratio: None,
+        validity_issues: Vec::new(),
+    };
+    let as_case = case.narrowed_to(&selection);
+    selection.validity_issues = validity::find_selection_issues(&as_case, stats);
+    selection.highest_good_ratio = highest_good_ratio(&as_case, &stats.pooled);
+    selection
+}
+
+fn highest_good_ratio(case: &CaseSummary, accumulator: &MetricsAccumulator) -> Option<f64> {
+    let lag = LagBounds::of(case);
+    let max_good = accumulator.slo()?.max_good_requests(lag.delayed_requests, lag.from_due_ms);
+    ratio(max_good as f64, case.pooled.requests.sampled() as f64)
 }

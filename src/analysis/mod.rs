@@ -24,11 +24,12 @@ pub(crate) use self::{
     baseline::Baseline,
     format::{
         CacheSummary, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison, Environment, FORMAT, GateResult,
-        IssueScope, Manifest, PopulationSummary, ReplicaSummary, SearchResult, ShardSummary, SliceSummary, Summary,
-        TargetSummary, ValidityIssue, VariantSummary,
+        GroupSummary, IssueScope, Manifest, PopulationSummary, ReplicaSummary, RequestCounts, SearchResult,
+        ShardSummary, SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
     },
     gates::{MAIN_METRICS, confidence_interval},
     run_summary::{judge_search_case, summarize_run},
     search::{Trial, next_rate},
     stats::{Activity, CaseStats, Curves, MetricsAccumulator, Samples, StatsOptions},
+    validity::rate_limit_warning,
 };

@@ -83,11 +83,13 @@ fn summarize_without_gates(manifest: &Manifest, stats: &[CaseStats], baseline: O
 
 fn summarize_and_check_repeats(manifest: &Manifest, plan: &CasePlan, stats: &CaseStats) -> CaseSummary {
     let mut case = summarize_case(plan, stats);
-    if let Some(variant) = manifest.variants.iter().find(|variant| variant.owns(plan.key()))
-        && let Some(issue) = cache_contamination::warmed_by_first_repeat(&case, &variant.cache)
-    {
+    let Some(variant) = manifest.variants.iter().find(|variant| variant.owns(plan.key())) else { return case };
+    if let Some(issue) = cache_contamination::warmed_by_first_repeat(&case, &variant.cache) {
         case.add_issue(issue);
     }
+    // A `where` may name a replica or a model that only another variant, or another run, has.
+    let selectable = variant.selectable_values();
+    case.selections.retain(|selection| selectable.has_values_of(&selection.selector));
     case
 }
 
@@ -194,14 +196,19 @@ fn link_to_reference(
     let reference_outputs = match baseline {
         _ if current.cache.salt != reference.cache.salt => Vec::new(),
         Some(baseline) => baseline.outputs.get(reference_index).cloned().unwrap_or_default(),
-        None => stats[reference_index].sorted_outputs(),
+        None => stats[reference_index].outputs.sorted(),
     };
     let cache_mismatch = cache_contamination::cached_ratio_mismatch(current, reference);
     let issue = cache_contamination::warmed_by_reference(current, reference);
     let warning = cache_mismatch.clone().or_else(|| cache_contamination::shared_cache_warning(current, reference));
 
     let case = &mut summary.cases[index];
-    case.pooled.metrics.output_match = stats[index].output_match(&reference_outputs);
+    case.pooled.metrics.output_match = stats[index].outputs.matching_share(&reference_outputs);
+    for selection in &mut case.selections {
+        let selected = stats[index].selections.iter().find(|selected| selected.selector == selection.selector);
+        selection.pooled.metrics.output_match =
+            selected.and_then(|selected| selected.outputs.matching_share(&reference_outputs));
+    }
     match issue {
         Some(issue) => case.add_issue(issue),
         None => case.warnings.extend(warning),

@@ -1,5 +1,8 @@
 //! Tests gates, statistics and searches on made-up records, whose true figures are known.
 
+mod abandoned;
+mod groups;
+
 use serde_json::json;
 
 use super::{
@@ -16,7 +19,7 @@ use crate::{
     random::RandomStream,
     record::{Outcome, Phase, Record},
     request::{EngineRequestStats, Failure, FailureKind},
-    spec::{Arrival, Gate, Pace, Percent, Search, Slo},
+    spec::{Arrival, Gate, Pace, Percent, Search, Selector, Slo},
 };
 
 const ONE_STREAM: Pace = Pace::Closed { concurrency: 1 };
@@ -54,7 +57,11 @@ fn plan(pace: Pace, repeats: u32) -> CasePlan {
 }
 
 fn accumulate(plan: &CasePlan, slo: Option<Slo>, records: &[Record]) -> CaseStats {
-    let mut stats = CaseStats::new(plan.load, StatsOptions { slo, ..StatsOptions::default() });
+    accumulate_with(plan, &StatsOptions { slo, ..StatsOptions::default() }, records)
+}
+
+fn accumulate_with(plan: &CasePlan, options: &StatsOptions, records: &[Record]) -> CaseStats {
+    let mut stats = CaseStats::new(plan.load, options.clone());
     for record in records {
         stats.add(record);
     }
@@ -106,12 +113,16 @@ fn merging_phases_gives_the_same_summary_as_adding_their_records() {
                 input_tokens: [8, 8, 3, 30][index as usize % 4],
                 // Only the second repeat reports cached tokens, so the others must count as zero.
                 cached_tokens: (repeat == 1).then_some(8),
+                url: Some(format!("replica {}", index % (repeat + 1))),
+                // The first repeat has no request that `cancel` chose, and only the last has clients that left.
+                abandon_after_ns: (repeat > 0 && index % 3 == 0).then_some(1),
                 engine: Some(EngineRequestStats { steps: 2, own_steps: random.unit_interval(), ..Default::default() }),
                 ..record(due_ms, due_ms + 1.0, due_ms + 2.0 + 90.0 * random.unit_interval())
             };
             match index % 20 {
                 7 => failed(FailureKind::Timeout, record),
                 9 if repeat > 0 => failed(FailureKind::Server, record),
+                _ if repeat == 2 && index % 6 == 0 => Record { outcome: Outcome::Abandoned, ..record },
                 _ => record,
             }
         };
@@ -125,14 +136,18 @@ fn merging_phases_gives_the_same_summary_as_adding_their_records() {
 
     let plan = plan(constant_rate(10.0), 3);
     let slo = Some(Slo { ttft_ms: Some(50.0), ..Slo::default() });
-    let mut merged = accumulate(&plan, slo, &[]);
+    let selector = Selector { url: Some("replica 1".into()), ..Selector::default() };
+    let options = StatsOptions { slo, selectors: [selector].into(), ..StatsOptions::default() };
+    let mut merged = accumulate_with(&plan, &options, &[]);
     for records in &phases {
-        merged.merge(accumulate(&plan, slo, records));
+        merged.merge(accumulate_with(&plan, &options, records));
     }
-    let whole = accumulate(&plan, slo, &phases.concat());
+    let whole = accumulate_with(&plan, &options, &phases.concat());
 
     let summary = summarize_case(&plan, &merged);
-    assert_eq!(summary.pooled.metrics.cached_tokens.unwrap().count, summary.pooled.requests.ok);
+    let metrics = &summary.pooled.metrics;
+    assert_eq!(metrics.cached_tokens.unwrap().count, metrics.input_tokens.unwrap().count);
+    assert_eq!(merged.selected_failures, whole.selected_failures);
     assert_eq!(json!(summary), json!(summarize_case(&plan, &whole)));
 }
 

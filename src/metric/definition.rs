@@ -1,6 +1,6 @@
 //! The vocabulary in which a row of the metric table is written.
 
-use crate::record::Record;
+use crate::record::{Outcome, Record};
 
 /// The direction in which a metric gets worse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,10 @@ pub(crate) enum Tag {
     NeedsTokenCounts,
     /// The metric gets better just because outputs get shorter.
     FavoursShortOutputs,
+    /// The metric is a share of the requests that failed.
+    Failures,
+    /// Only a whole case has the metric, and a group of its requests does not.
+    WholeCase,
 }
 
 /// Says which samples a request adds to a series.
@@ -84,7 +88,7 @@ impl IntervalEnd {
         match self {
             Self::FirstToken => record.first_token_ns(),
             Self::FirstAnswer => record.answer_ns,
-            Self::LastToken => record.error.is_none().then(|| record.last_token_ns()),
+            Self::LastToken => (record.outcome == Outcome::Ok).then(|| record.last_token_ns()),
         }
     }
 }

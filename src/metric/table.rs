@@ -90,7 +90,7 @@ macro_rules! metric_table {
 
             pub(super) fn tags(self) -> &'static [Tag] {
                 match self {
-                    Self::Duration => &[Tag::Speed, Tag::FavoursShortOutputs],
+                    Self::Duration => &[Tag::Speed, Tag::FavoursShortOutputs, Tag::WholeCase],
                     $(Self::$scalar => &[$(Tag::$scalar_tag),*]),*
                 }
             }
@@ -256,7 +256,7 @@ metric_table! {
         SteadyRequestsPerSecond(steady_requests_per_s: f64) {
             formula: |totals| totals.steady.map(|work| work.requests / work.seconds),
             worse: Lower,
-            tags: [Speed, Throughput, FavoursShortOutputs],
+            tags: [Speed, Throughput, FavoursShortOutputs, WholeCase],
         }
 
         /// Output tokens that arrived in that window, over its length.
@@ -267,19 +267,27 @@ metric_table! {
                 totals.are_output_counts_trusted.then(|| work.tokens / work.seconds)
             },
             worse: Lower,
-            tags: [Speed, Throughput, TokenRate, NeedsTokenCounts],
+            tags: [Speed, Throughput, TokenRate, NeedsTokenCounts, WholeCase],
         }
 
         /// Failed over attempted requests.
         ErrorRate(error_rate: f64) {
-            formula: |totals| ratio(totals.failed, totals.attempted),
+            formula: |totals| totals.failure_share(totals.failed, totals.sample.failed),
             worse: Higher,
-            tags: [],
+            tags: [Failures],
+        }
+
+        /// Requests that were refused for their rate over attempted requests. They count in `error_rate` too.
+        #[serde(default)]
+        RateLimitedRatio(rate_limited_ratio: f64) {
+            formula: |totals| totals.failure_share(totals.rate_limited, totals.sample.rate_limited),
+            worse: Higher,
+            tags: [Failures],
         }
 
         /// Requests that met the `slo` over attempted requests. Null without an `slo`.
         GoodRatio(good_ratio: f64) {
-            formula: |totals| ratio(totals.good?, totals.attempted),
+            formula: |totals| totals.good_share(),
             worse: Lower,
             tags: [Speed, NeedsSlo, FavoursShortOutputs],
         }
@@ -301,14 +309,17 @@ metric_table! {
 
         /// Cached over prompt tokens.
         CachedRatio(cached_ratio: f64) {
-            formula: |totals| ratio(*totals.sums.get(&Series::CachedTokens)?, totals.sum(Series::InputTokens)),
+            formula: |totals| {
+                let sums = &totals.sample.sums;
+                ratio(*sums.get(&Series::CachedTokens)?, *sums.get(&Series::InputTokens)?)
+            },
             worse: Lower,
             tags: [],
         }
 
         /// Output tokens received over those asked for.
         OutputLengthRatio(output_length_ratio: f64) {
-            formula: |totals| ratio(totals.sum(Series::OutputTokens), totals.requested_output_tokens),
+            formula: |totals| ratio(totals.sample.output_tokens(), totals.sample.requested_output_tokens),
             worse: Either,
             tags: [NeedsTokenCounts],
         }
@@ -317,28 +328,28 @@ metric_table! {
         OfferedRate(offered_requests_per_s: f64) {
             formula: |totals| totals.offered_rate,
             worse: Either,
-            tags: [AppliedLoad],
+            tags: [AppliedLoad, WholeCase],
         }
 
         /// The rate at which they were written.
         SentRate(sent_requests_per_s: f64) {
             formula: |totals| totals.sent_rate,
             worse: Lower,
-            tags: [AppliedLoad],
+            tags: [AppliedLoad, WholeCase],
         }
 
         /// The most requests in flight at once.
         PeakConcurrency(peak_concurrency: u32) {
             formula: |totals| totals.peak_concurrency,
             worse: Either,
-            tags: [AppliedLoad],
+            tags: [AppliedLoad, WholeCase],
         }
 
         /// The mean number of requests in a step of the embedded engine, which is at most `max_batch`.
         BatchOccupancy(batch_occupancy: f64) {
             formula: |totals| ratio(totals.engine_request_steps, totals.engine_steps),
             worse: Lower,
-            tags: [],
+            tags: [WholeCase],
         }
     }
 }
@@ -364,13 +375,14 @@ pub(crate) struct Totals {
     pub attempted: f64,
     pub ok: f64,
     pub failed: f64,
+    pub rate_limited: f64,
+    pub abandoned: f64,
     /// The requests that met the SLO. It is `None` without an SLO, or if too many replies could not be judged.
     pub good: Option<f64>,
     pub duration_s: Option<f64>,
     /// The sum of each series that has samples, in recorded units and without the waits of timed-out requests.
     pub sums: BTreeMap<Series, f64>,
-    /// The output tokens that the successful requests asked for.
-    pub requested_output_tokens: f64,
+    pub sample: SampleTotals,
     /// This is false if the server counted far more output tokens than it sent.
     pub are_output_counts_trusted: bool,
     /// The work that was done while the load was fully applied.
@@ -383,6 +395,25 @@ pub(crate) struct Totals {
     pub engine_request_steps: f64,
     /// The embedded engine's steps, each counted once.
     pub engine_steps: f64,
+}
+
+/// The sums over the requests from which shares are estimated.
+///
+/// These are all the requests, unless a client left. Then they are those that `request.cancel` did not choose.
+pub(crate) struct SampleTotals {
+    pub attempted: f64,
+    pub failed: f64,
+    pub rate_limited: f64,
+    pub good: Option<f64>,
+    pub sums: BTreeMap<Series, f64>,
+    /// The output tokens that the successful requests asked for.
+    pub requested_output_tokens: f64,
+}
+
+impl SampleTotals {
+    fn output_tokens(&self) -> f64 {
+        self.sums.get(&Series::OutputTokens).copied().unwrap_or(0.0)
+    }
 }
 
 /// The requests and output tokens that were completed in a stretch of time.
@@ -404,6 +435,22 @@ impl Totals {
 
     fn trusted_output_tokens(&self) -> Option<f64> {
         self.are_output_counts_trusted.then(|| self.sum(Series::OutputTokens))
+    }
+
+    /// Returns the sample's share of some failures, but never less than the share of all requests that did fail.
+    fn failure_share(&self, in_all: f64, in_sample: f64) -> Option<f64> {
+        let lowest = ratio(in_all, self.attempted)?;
+        match ratio(in_sample, self.sample.attempted) {
+            Some(estimate) => Some(estimate.max(lowest)),
+            None => (lowest > 0.0).then_some(lowest),
+        }
+    }
+
+    /// Returns the sample's share of good requests, but never more than if every abandoned request had been good.
+    fn good_share(&self) -> Option<f64> {
+        let estimate = ratio(self.sample.good?, self.sample.attempted)?;
+        let highest = ratio(self.good? + self.abandoned, self.attempted)?;
+        Some(estimate.min(highest))
     }
 
     fn per_second(&self, amount: f64) -> Option<f64> {

@@ -1,24 +1,61 @@
-//! Renders `summary.csv`, with a row for each case and a column for each metric.
+//! Renders `summary.csv`, with a row for each case and a column for each metric, and `breakdowns.csv`, with a row
+//! for each group of each case.
 //!
 //! A metric that was not measured has an empty cell. Scripts may find columns by their position, so a new column always
 //! goes at the end.
 
 use crate::{
-    analysis::{CaseSummary, Summary},
-    metric::{Metric, Scalar, Series},
+    analysis::{CaseSummary, RequestCounts, Summary},
+    metric::{Metric, Scalar, Series, Tag},
     text::escape_for_terminal,
 };
 
 /// The columns that come before the metrics.
 const LEADING_COLUMNS: [&str; 8] = ["name", "case", "variant", "model", "attempted", "ok", "failed", "first_error"];
+/// The metrics whose columns come after `rows_passed_over` and `abandoned`. A new metric goes at the end of this list.
+const TRAILING_METRICS: [Metric; 1] = [Metric::Scalar(Scalar::RateLimitedRatio)];
+/// The columns of `breakdowns.csv` that come before the metrics.
+const LEADING_BREAKDOWN_COLUMNS: [&str; 9] =
+    ["name", "case", "variant", "by", "value", "attempted", "ok", "failed", "abandoned"];
 
 pub(super) fn render(summary: &Summary) -> String {
-    let mut metrics: Vec<Metric> = Metric::all().collect();
-    metrics.sort_by_key(was_added_later);
-
+    let metrics = middle_metrics();
     let mut rows = vec![header_row(&metrics)];
     rows.extend(summary.cases.iter().map(|case| case_row(summary, case, &metrics)));
+    to_csv(rows)
+}
 
+pub(super) fn render_breakdowns(summary: &Summary) -> String {
+    let mut metrics = [&middle_metrics()[..], &TRAILING_METRICS].concat();
+    metrics.retain(|metric| !metric.has_tag(Tag::WholeCase) && *metric != Metric::Scalar(Scalar::OutputMatch));
+
+    let mut header = Vec::from(LEADING_BREAKDOWN_COLUMNS.map(String::from));
+    header.extend(metrics.iter().map(Metric::to_string));
+    let mut rows = vec![header];
+    for case in &summary.cases {
+        for (dimension, groups) in &case.breakdowns {
+            for group in groups {
+                let variant = case.variant.as_deref().unwrap_or_default();
+                let RequestCounts { attempted, ok, failed, abandoned, .. } = group.requests;
+                let mut row =
+                    Vec::from([&*summary.name, &case.name, variant, dimension.name(), &group.value].map(text_cell));
+                row.extend([attempted, ok, failed, abandoned].map(|count| count.to_string()));
+                row.extend(metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
+                rows.push(row);
+            }
+        }
+    }
+    to_csv(rows)
+}
+
+/// Returns the metrics whose columns come between the leading ones and `rows_passed_over`.
+fn middle_metrics() -> Vec<Metric> {
+    let mut metrics: Vec<Metric> = Metric::all().filter(|metric| !TRAILING_METRICS.contains(metric)).collect();
+    metrics.sort_by_key(was_added_later);
+    metrics
+}
+
+fn to_csv(rows: Vec<Vec<String>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in rows {
         writer.write_record(row).expect("writing to memory cannot fail, and the rows are equally long");
@@ -38,7 +75,8 @@ fn was_added_later(metric: &Metric) -> bool {
 fn header_row(metrics: &[Metric]) -> Vec<String> {
     let mut row = Vec::from(LEADING_COLUMNS.map(String::from));
     row.extend(metrics.iter().map(Metric::to_string));
-    row.push("rows_passed_over".into());
+    row.extend(["rows_passed_over", "abandoned"].map(String::from));
+    row.extend(TRAILING_METRICS.map(|metric| metric.to_string()));
     row
 }
 
@@ -59,10 +97,15 @@ fn case_row(summary: &Summary, case: &CaseSummary, metrics: &[Metric]) -> Vec<St
         text_cell(first_error),
     ];
     for &metric in metrics {
-        row.push(case.pooled.value(metric).map_or(String::new(), |value| value.to_string()));
+        row.push(number_cell(case.pooled.value(metric)));
     }
-    row.push(dropped_rows.to_string());
+    row.extend([dropped_rows, requests.abandoned].map(|count| count.to_string()));
+    row.extend(TRAILING_METRICS.map(|metric| number_cell(case.pooled.value(metric))));
     row
+}
+
+fn number_cell(value: Option<f64>) -> String {
+    value.map_or(String::new(), |value| value.to_string())
 }
 
 /// Escapes text for a cell. A spreadsheet would run text that starts like a formula, so that gets a leading apostrophe.

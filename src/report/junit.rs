@@ -10,10 +10,10 @@ use quick_xml::{
 use super::{
     properties::{RunProperty, source_properties},
     tables::GateCells,
-    verdict::headline,
+    verdict::{describe_abandoned, headline},
 };
 use crate::{
-    analysis::{CaseSummary, GateResult, SearchResult, Summary, Verdict},
+    analysis::{CaseSummary, GateResult, SearchResult, Summary, Verdict, rate_limit_warning},
     text::{escape_for_terminal, serialized_name},
 };
 
@@ -122,9 +122,10 @@ fn gate_test(summary: &Summary, case: &CaseSummary, gate: &GateResult) -> JunitT
     for group in &case.errors {
         message += &format!("; {} failed ({}): {}", group.count, serialized_name(group.kind), group.message);
     }
+    let selection = gate.selector.as_ref().map(|selector| format!(" where {selector}")).unwrap_or_default();
     JunitTest {
         class: case.key().to_string(),
-        name: format!("{}: {metric} {bound}", case.key()),
+        name: format!("{}{selection}: {metric} {bound}", case.key()),
         status: JunitStatus::of_verdict(gate.verdict, summary),
         message,
     }
@@ -138,7 +139,7 @@ fn write_document(writer: &mut XmlWriter, summary: &Summary) -> io::Result<()> {
     writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     writer.create_element("testsuites").with_attributes(attributes.clone()).write_inner_content(|writer| {
         writer.create_element("testsuite").with_attributes(attributes).write_inner_content(|writer| {
-            write_properties(writer, &source_properties(&summary.population))?;
+            write_properties(writer, &suite_properties(summary))?;
             for test in &tests {
                 write_test(writer, &summary.name, test)?;
             }
@@ -162,6 +163,17 @@ fn suite_attributes(summary: &Summary, tests: &[JunitTest]) -> [(&'static str, S
         // An empty sum is -0.0, and adding zero removes the sign.
         ("time", format!("{:.3}", seconds + 0.0)),
     ]
+}
+
+/// Returns what the source left out, and the rate-limited and abandoned requests of each case that has some.
+fn suite_properties(summary: &Summary) -> Vec<RunProperty> {
+    let mut properties = source_properties(&summary.population);
+    for case in &summary.cases {
+        let key = case.key();
+        properties.extend(rate_limit_warning(case).map(|text| (format!("rate limited in {key}"), text)));
+        properties.extend(describe_abandoned(case.pooled.requests).map(|text| (format!("abandoned in {key}"), text)));
+    }
+    properties
 }
 
 fn write_properties(writer: &mut XmlWriter, properties: &[RunProperty]) -> io::Result<()> {

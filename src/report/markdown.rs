@@ -56,7 +56,8 @@ fn render_table(table: &ReportTable) -> String {
         })
         .collect();
     let body: String = table.rows.iter().map(|row| render_row(row)).collect();
-    format!("### {title}\n\n{header}|{delimiters}\n{body}")
+    let note = table.note.as_ref().map(|note| format!("\n{}\n", escape(note))).unwrap_or_default();
+    format!("### {title}\n\n{header}|{delimiters}\n{body}{note}")
 }
 
 fn render_row(cells: &[String]) -> String {

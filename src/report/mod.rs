@@ -4,6 +4,7 @@
 //! which comes from `verdict`, `tables` and `properties` as plain text. Each format escapes that text itself.
 
 mod bins;
+mod breakdown_tables;
 mod csv;
 mod data;
 mod format;
@@ -32,6 +33,12 @@ pub(crate) use self::{
 use crate::metric::Direction;
 
 impl Report {
+    /// Returns the text of `breakdowns.csv`, if any case has a breakdown.
+    pub fn render_breakdowns_csv(&self) -> Option<String> {
+        let has_breakdowns = self.summary.cases.iter().any(|case| !case.breakdowns.is_empty());
+        has_breakdowns.then(|| csv::render_breakdowns(&self.summary))
+    }
+
     pub fn render(&self, format: Format) -> String {
         let summary = &self.summary;
         match format {

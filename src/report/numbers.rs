@@ -1,5 +1,7 @@
 //! Formats numbers for people to read.
 
+use crate::metric::Distribution;
+
 /// The text that is shown for a value that was not measured.
 pub(super) const NOT_MEASURED: &str = "-";
 
@@ -21,9 +23,17 @@ pub(super) fn format_optional(value: Option<f64>) -> String {
     value.map_or(NOT_MEASURED.into(), format_number)
 }
 
-/// Formats a ratio as a percentage. A ratio below 1 is never rounded up to 100%.
+/// Formats the median of some times, or returns a dash if there are none.
+pub(super) fn format_median(times: Option<Distribution>) -> String {
+    format_optional(times.map(|times| times.p50))
+}
+
+/// Formats a ratio as a percentage. A ratio between 0 and 1 is never rounded to 0% or to 100%.
 pub(super) fn format_percent(ratio: f64) -> String {
     let text = format!("{:.1}%", 100.0 * ratio);
+    if text == "0.0%" && ratio > 0.0 {
+        return format!("{}%", format_number(100.0 * ratio));
+    }
     if text == "100.0%" && ratio < 1.0 {
         return "99.9%".into();
     }

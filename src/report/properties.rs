@@ -1,11 +1,14 @@
 //! Lists the properties of a run, such as its target, cache policy and population. The text is not yet escaped.
 
-use super::numbers::format_number;
+use super::numbers::{format_number, format_percent};
 use crate::{
     analysis::{CacheSummary, PopulationSummary, Summary, TargetSummary},
     progress::format_bytes,
     text::serialized_name,
 };
+
+/// The description of a mix names at most this many of its models.
+const MAX_NAMED_MODELS: usize = 6;
 
 /// A label and its value, such as `model` and the model's name.
 pub(super) type RunProperty = (String, String);
@@ -57,11 +60,18 @@ fn variant_properties(target: &TargetSummary, cache: &CacheSummary) -> Vec<RunPr
 pub(crate) fn target_properties(target: &TargetSummary) -> Vec<RunProperty> {
     let mut properties = present_properties([
         ("target", Some(target.kind.clone())),
-        ("url", target.url.clone()),
-        ("dialect", target.server.map(serialized_name)),
-        ("model", target.model.clone()),
-        ("device", target.device.clone()),
+        ("url", target.url.clone().filter(|_| target.replicas.is_empty())),
     ]);
+    for (number, replica) in (1..).zip(&target.replicas) {
+        properties.push((format!("replica {number}"), replica.url.clone()));
+    }
+    properties.extend(present_properties([
+        ("routing", target.routing.map(serialized_name)),
+        ("api", target.api.map(serialized_name)),
+        ("dialect", target.server.map(serialized_name)),
+        ("model", describe_models(target)),
+        ("device", target.device.clone()),
+    ]));
     if let Some(engine) = &target.loaded {
         let load_seconds = format_number(engine.load_s);
         let weights = format_bytes(engine.weight_bytes);
@@ -71,6 +81,20 @@ pub(crate) fn target_properties(target: &TargetSummary) -> Vec<RunProperty> {
         properties.push(("memory".into(), format!("{weights} of weights; {cache_peak} used of {cache_size} of cache")));
     }
     properties
+}
+
+/// Returns the target's model, or the first models of its mix with their shares of the requests.
+fn describe_models(target: &TargetSummary) -> Option<String> {
+    if target.mix.is_empty() {
+        return target.model.clone();
+    }
+    let shares = target.model_shares().take(MAX_NAMED_MODELS);
+    let named: Vec<String> = shares.map(|(name, share)| format!("{name} ({})", format_percent(share))).collect();
+    let mut description = named.join(", ");
+    if target.mix.len() > named.len() {
+        description += &format!(" and {} more", target.mix.len() - named.len());
+    }
+    Some(description)
 }
 
 /// Returns the properties that say which rows and fields of its source the population leaves out, if any.

@@ -3,12 +3,15 @@
 use serde::Serialize;
 
 use super::{
-    numbers::{NOT_MEASURED, format_change, format_interval, format_number, format_optional, format_percent},
+    breakdown_tables::breakdown_table,
+    numbers::{
+        NOT_MEASURED, format_change, format_interval, format_median, format_number, format_optional, format_percent,
+    },
     text_table::Alignment::{self, Left, Right},
 };
 use crate::{
-    analysis::{CaseSummary, Comparison, GateResult, SearchResult, Summary},
-    metric::Distribution,
+    analysis::{CaseSummary, Comparison, GateResult, RequestCounts, SearchResult, Summary},
+    metric::{Dimension, Metrics},
     text::serialized_name,
 };
 
@@ -23,11 +26,13 @@ pub(super) struct ReportTable {
     /// The alignment of each column.
     pub alignments: Vec<Alignment>,
     pub rows: Vec<Vec<String>>,
+    /// A sentence that is shown under the table.
+    pub note: Option<String>,
 }
 
 impl ReportTable {
     /// Creates a table from each column's heading and alignment. A column that is empty in every row is left out.
-    fn new<const N: usize>(
+    pub fn new<const N: usize>(
         title: &str,
         columns: [(&str, Alignment); N],
         rows: impl IntoIterator<Item = [String; N]>,
@@ -38,6 +43,7 @@ impl ReportTable {
             headings: Vec::new(),
             alignments: Vec::new(),
             rows: vec![Vec::new(); rows.len()],
+            note: None,
         };
         for (column, (heading, alignment)) in columns.into_iter().enumerate() {
             if rows.iter().all(|row| row[column].is_empty()) {
@@ -60,8 +66,25 @@ impl ReportTable {
 
 /// Returns the tables of results that have rows: first those that decide the verdict, then those of metrics.
 pub(super) fn result_tables(summary: &Summary) -> Vec<ReportTable> {
-    let tables = [search_table(summary), gate_table(summary), overview_table(summary), comparison_table(summary)];
-    tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
+    let mut tables = vec![search_table(summary), gate_table(summary), overview_table(summary)];
+    tables.extend(Dimension::ALL.iter().map(|&dimension| breakdown_table(summary, dimension)));
+    tables.push(comparison_table(summary));
+    tables.retain(|table| !table.rows.is_empty());
+    tables
+}
+
+/// Returns the share of rate-limited requests. The cell is empty if the run has none, so that its column is left out.
+pub(super) fn rate_limited_cell(summary: &Summary, metrics: &Metrics) -> String {
+    if !summary.has_rate_limited_requests() {
+        return String::new();
+    }
+    metrics.rate_limited_ratio.map_or(NOT_MEASURED.into(), format_percent)
+}
+
+/// Returns the number of abandoned requests. The cell is empty if the run has none, so that its column is left out.
+pub(super) fn abandoned_cell(summary: &Summary, requests: RequestCounts) -> String {
+    let has_any = summary.cases.iter().any(|case| case.pooled.requests.abandoned > 0);
+    if has_any { requests.abandoned.to_string() } else { String::new() }
 }
 
 /// Returns a table with a row for each kind of failure in each case. It has no rows if no request failed.
@@ -108,6 +131,7 @@ fn gate_table(summary: &Summary) -> ReportTable {
     let columns = [
         (VERDICT_HEADING, Left),
         ("case", Left),
+        ("where", Left),
         ("metric", Left),
         ("value", Right),
         ("bound", Left),
@@ -120,6 +144,7 @@ fn gate_table(summary: &Summary) -> ReportTable {
         [
             serialized_name(gate.verdict),
             gate.measured.case_key().to_string(),
+            gate.selector.as_ref().map(ToString::to_string).unwrap_or_default(),
             metric.clone(),
             value,
             bound,
@@ -142,11 +167,12 @@ fn overview_table(summary: &Summary) -> ReportTable {
         ("ITL", Right),
         ("latency", Right),
         ("failed", Right),
+        ("rate limited", Right),
+        ("abandoned", Right),
         ("good", Right),
         ("goodput/s", Right),
         ("output match", Right),
     ];
-    let format_median = |times: Option<Distribution>| format_optional(times.map(|times| times.p50));
     let row = |case: &CaseSummary| {
         let metrics = &case.pooled.metrics;
         [
@@ -159,6 +185,8 @@ fn overview_table(summary: &Summary) -> ReportTable {
             format_median(metrics.itl_ms),
             format_median(metrics.latency_ms),
             case.pooled.requests.failed.to_string(),
+            rate_limited_cell(summary, metrics),
+            abandoned_cell(summary, case.pooled.requests),
             // These cells are empty instead of a dash, so that a run without an SLO or a reference has no such column.
             metrics.good_ratio.map(format_percent).unwrap_or_default(),
             metrics.goodput_per_s.map(format_number).unwrap_or_default(),

@@ -8,7 +8,7 @@ use super::{
     tables::{ReportTable, result_tables},
     text_histogram,
     text_table::{Alignment, TextTable},
-    verdict::{headline, verdict_label},
+    verdict::{describe_abandoned, headline, verdict_label},
 };
 use crate::{
     analysis::{CaseStats, CaseSummary, MetricsAccumulator, Summary},
@@ -65,7 +65,8 @@ fn write_table(out: &mut Formatter, table: &ReportTable) -> Result {
     for row in &table.rows {
         text_table.push_row(row);
     }
-    write!(out, "\n{}\n{text_table}", escape_for_terminal(&table.title))
+    write!(out, "\n{}\n{text_table}", escape_for_terminal(&table.title))?;
+    table.note.as_ref().map_or(Ok(()), |note| writeln!(out, "  {note}"))
 }
 
 fn write_case(out: &mut Formatter, case: &CaseSummary, accumulator: &MetricsAccumulator) -> Result {
@@ -78,7 +79,10 @@ fn write_case(out: &mut Formatter, case: &CaseSummary, accumulator: &MetricsAccu
 
     let seconds = format_optional(case.pooled.duration_s);
     writeln!(out, "\n{label}: {load}, {} of {} requests succeeded in {seconds} s", requests.ok, requests.attempted)?;
-    if requests.ok > 0 {
+    if let Some(abandoned) = describe_abandoned(requests) {
+        writeln!(out, "  {abandoned}")?;
+    }
+    if requests.ok > 0 && requests.sampled() > 0 {
         write!(out, "{}", statistics_table(case))?;
     }
     write_achieved_load(out, &case.pooled.metrics)?;

@@ -2,7 +2,7 @@
 
 use super::numbers::format_percent;
 use crate::{
-    analysis::{SearchResult, Summary, Verdict},
+    analysis::{RequestCounts, SearchResult, Summary, Verdict},
     text::{excerpt, serialized_name},
 };
 
@@ -17,9 +17,12 @@ pub(super) fn verdict_label(summary: &Summary) -> String {
 /// Returns the reason for the verdict and the number of successful requests, with the first error if all failed.
 pub(super) fn headline(summary: &Summary) -> String {
     let attempted: u64 = summary.cases.iter().map(|case| case.pooled.requests.attempted).sum();
-    let failed: u64 = summary.cases.iter().map(|case| case.pooled.requests.failed).sum();
-    let succeeded = attempted - failed;
+    let succeeded: u64 = summary.cases.iter().map(|case| case.pooled.requests.ok).sum();
+    let abandoned: u64 = summary.cases.iter().map(|case| case.pooled.requests.abandoned).sum();
     let mut headline = format!("{}. {succeeded} of {attempted} requests succeeded.", describe_outcome(summary));
+    if abandoned > 0 {
+        headline += &format!(" Clients abandoned {abandoned}, as `request.cancel` asks.");
+    }
 
     if succeeded == 0
         && let Some(error) = summary.cases.iter().find_map(|case| case.errors.first())
@@ -27,6 +30,17 @@ pub(super) fn headline(summary: &Summary) -> String {
         headline += &format!(" The first error: {}", excerpt(&error.message, MAX_ERROR_LENGTH));
     }
     headline
+}
+
+/// Says how many requests of a case were abandoned, if any, and which requests its times are of.
+pub(super) fn describe_abandoned(requests: RequestCounts) -> Option<String> {
+    (requests.abandoned > 0).then(|| {
+        format!(
+            "{} abandoned; times and shares are of the {} that `request.cancel` did not choose",
+            requests.abandoned,
+            requests.sampled()
+        )
+    })
 }
 
 fn describe_outcome(summary: &Summary) -> String {

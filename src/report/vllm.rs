@@ -56,6 +56,18 @@ fn case_result(summary: &Summary, case: &CaseSummary) -> Value {
         "total_token_throughput": metrics.total_tokens_per_s,
         "max_concurrent_requests": metrics.peak_concurrency,
     });
+    if requests.abandoned > 0 {
+        result["abandoned"] = requests.abandoned.into();
+        // The distributions then leave out some of the completed requests, and only the rates count them all.
+        let tokens_at = |rate: Option<f64>| Some((rate? * case.pooled.duration_s?).round() as u64);
+        let input_rate =
+            metrics.total_tokens_per_s.zip(metrics.output_tokens_per_s).map(|(total, output)| total - output);
+        result["total_input_tokens"] = tokens_at(input_rate).into();
+        result["total_output_tokens"] = tokens_at(metrics.output_tokens_per_s).into();
+    }
+    if summary.has_rate_limited_requests() {
+        result["rate_limited_ratio"] = metrics.rate_limited_ratio.into();
+    }
     for (series, timing_name) in TIMINGS {
         for (statistic, statistic_name) in STATISTICS {
             let key = format!("{statistic_name}_{timing_name}_ms");

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// These are Request Timeout, Gateway Timeout, and Cloudflare's status for an origin that did not answer in time.
 const TIMEOUT_STATUSES: [u16; 3] = [408, 504, 524];
+const TOO_MANY_REQUESTS: u16 = 429;
 
 /// Why a request failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -21,9 +22,14 @@ impl Failure {
     }
 
     /// Returns whether the server answered with this HTTP status. A stored record has the status only in its message,
-    /// which starts with `HTTP 429` or the like whenever the kind is `HttpStatus`.
+    /// which starts with `HTTP 503` or the like whenever the kind is `HttpStatus`.
     pub fn has_status(&self, status: u16) -> bool {
         self.kind == FailureKind::HttpStatus && self.message.starts_with(&format!("HTTP {status:03}"))
+    }
+
+    /// Returns whether the server refused the request for its rate. Release 0.1.0 stored that as an `HttpStatus`.
+    pub fn is_rate_limited(&self) -> bool {
+        self.kind == FailureKind::RateLimited || self.has_status(TOO_MANY_REQUESTS)
     }
 
     /// Returns whether the client, or a gateway on the way, gave up waiting.
@@ -40,8 +46,10 @@ pub(crate) enum FailureKind {
     Connect,
     /// The connection broke.
     Transport,
-    /// The server answered with a status other than 2xx.
+    /// The server answered with a status other than 2xx and 429.
     HttpStatus,
+    /// The server answered with status 429, or gave a rate limit's error code inside a 2xx reply.
+    RateLimited,
     /// The server reported an error inside a 2xx reply, or aborted the request.
     Server,
     /// The reply was not what the protocol describes.

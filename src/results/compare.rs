@@ -39,8 +39,8 @@ pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn
     if let Some(out) = &options.out {
         ResultsFolder::check_available(out)?;
     }
-    let baseline = open_baseline(base)?;
     let mut run = SavedRun::open(new)?;
+    let baseline = open_baseline(base, &run.manifest.gates)?;
     check_comparable(&run.manifest, new)?;
     for flag in &options.max_regression {
         let gates = gates_from_flag(flag, &baseline, &run.manifest)?;

@@ -20,6 +20,7 @@ pub(crate) const BASELINE: &str = "baseline.json";
 pub(crate) const RECORDS: &str = "records.jsonl";
 pub(crate) const POPULATION: &str = "population.jsonl";
 pub(crate) const SPEC: &str = "spec.yaml";
+pub(crate) const BREAKDOWNS: &str = "breakdowns.csv";
 pub(crate) const HISTOGRAMS: &str = "histograms.hlog";
 
 /// The fix for a stored file that is damaged.

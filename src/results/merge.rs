@@ -15,7 +15,7 @@ use super::{
     shard_set::{self, ShardResults},
 };
 use crate::{
-    analysis::{Baseline, ClientLoad, Manifest},
+    analysis::{Baseline, ClientLoad, Manifest, VariantSummary},
     digest,
     error::{Error, Result},
     progress::Progress,
@@ -33,9 +33,11 @@ pub struct MergeOptions {
 pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &dyn Progress) -> Result<Results> {
     ResultsFolder::check_available(out)?;
     let mut shards = shard_set::open_all(shards)?;
-    let baseline = options.baseline.as_deref().map(open_baseline).transpose()?;
+    let manifest = &shards[0].manifest;
+    let baseline = options.baseline.as_deref().map(|path| open_baseline(path, &manifest.gates)).transpose()?;
     if baseline.is_none() {
-        require_reference(&shards[0].manifest.gates, shards[0].manifest.variants.len())?;
+        let variants: Vec<_> = manifest.variants.iter().map(VariantSummary::selectable_values).collect();
+        require_reference(&manifest.gates, &variants)?;
     }
 
     // All input is checked before anything is written, so that an error leaves no folder in the way of a second try.

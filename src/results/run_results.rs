@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path};
 
-use super::folder::{HISTOGRAMS, ResultsFolder};
+use super::folder::{BREAKDOWNS, HISTOGRAMS, ResultsFolder};
 use crate::{
     analysis::Verdict,
     error::Result,
@@ -24,6 +24,9 @@ impl Results {
             if let Some(file) = format.file_name() {
                 self.folder.write(file, |out| out.write_all(self.render(format).as_bytes()))?;
             }
+        }
+        if let Some(csv) = self.report.render_breakdowns_csv() {
+            self.folder.write(BREAKDOWNS, |out| out.write_all(csv.as_bytes()))?;
         }
         self.folder.write(HISTOGRAMS, |out| hlog::write(out, &self.report.summary, &self.report.case_stats))
     }

@@ -13,7 +13,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     report::Report,
-    spec::Gate,
+    spec::{Gate, SelectableValues},
     text::escape_for_terminal,
 };
 
@@ -37,13 +37,19 @@ pub(crate) struct SavedRun {
 
 impl SavedRun {
     pub(super) fn open(path: &Path) -> Result<Self> {
+        Self::open_for_gates(path, &[])
+    }
+
+    /// Opens a run, and also accumulates the requests that the gates of another run select.
+    fn open_for_gates(path: &Path, other_gates: &[Gate]) -> Result<Self> {
         let folder = ResultsFolder { path: path.into() };
         let mut manifest = read_manifest(&folder)?;
         let baseline = if manifest.has_baseline { Some(folder.read_json(BASELINE)?) } else { None };
 
         let is_merged = manifest.shard.as_ref().is_some_and(|shard| shard.index.is_none());
-        let options = StatsOptions { slo: manifest.slo, keep_outputs: true, recount_concurrency: is_merged };
-        let mut stats: Vec<_> = manifest.cases.iter().map(|plan| CaseStats::new(plan.load, options)).collect();
+        let selectors = StatsOptions::selectors_of(manifest.gates.iter().chain(other_gates));
+        let options = StatsOptions { slo: manifest.slo, selectors, keep_outputs: true, recount_concurrency: is_merged };
+        let mut stats: Vec<_> = manifest.cases.iter().map(|plan| CaseStats::new(plan.load, options.clone())).collect();
         let records_path = folder.path.join(RECORDS);
         let records_read = records::read(&records_path, &manifest, |line| {
             stats[line.case_index].add(line.record);
@@ -98,26 +104,34 @@ pub(super) fn read_manifest(folder: &ResultsFolder) -> Result<Manifest> {
     Ok(manifest)
 }
 
-/// Reads the run in a folder, for use as the baseline of another.
-pub(crate) fn open_baseline(path: &Path) -> Result<Baseline> {
-    let run = SavedRun::open(path).map_err(|error| error.at("the baseline"))?;
+/// Reads the run in a folder, for use as the baseline of another whose stored gates are `gates`.
+pub(crate) fn open_baseline(path: &Path, gates: &[Gate]) -> Result<Baseline> {
+    let run = SavedRun::open_for_gates(path, gates).map_err(|error| error.at("the baseline"))?;
     let folder_name = resolve_local_path(path, Path::new(".")).display().to_string();
     // The run is summarized with its own baseline, so that it keeps any issue about a cache which that one warmed.
     let summary = analysis::summarize_run(&run.manifest, &run.stats, run.baseline.as_ref());
     Ok(Baseline::new(folder_name, summary, &run.stats))
 }
 
-/// Refuses gates that need a reference in a run that has no baseline and only one variant.
-pub(crate) fn require_reference(gates: &[Gate], variant_count: usize) -> Result<()> {
-    if variant_count > 1 {
+/// Refuses gates that need a reference in a run without a baseline, unless they can compare a variant with the first.
+pub(crate) fn require_reference(gates: &[Gate], variants: &[SelectableValues]) -> Result<()> {
+    let has_reference = |gate: &Gate| {
+        let is_in_first = gate.selector.as_ref().is_none_or(|selector| variants[0].has_values_of(selector));
+        is_in_first && variants[1..].iter().any(|variant| gate.selects(variant))
+    };
+    let Some(index) = gates.iter().position(|gate| gate.needs_reference() && !has_reference(gate)) else {
         return Ok(());
-    }
-    let Some(index) = gates.iter().position(Gate::needs_reference) else { return Ok(()) };
+    };
     let gate = &gates[index];
     let what = if gate.max_regression.is_some() { "`max_regression` on" } else { "a bound on" };
+    let fix = if variants.len() > 1 {
+        "give `--baseline DIR`, or let its `where` select a later variant, and requests that the first one has too"
+    } else {
+        "give `--baseline DIR`, or add `variants`; to make a first baseline, add `--set gates=null`"
+    };
     Err(Error::input(format!(
         "gates.{index}: {what} `{}` has nothing to compare against",
         escape_for_terminal(&gate.metric)
     ))
-    .fix("give `--baseline DIR`, or add `variants`; to make a first baseline, add `--set gates=null`"))
+    .fix(fix))
 }

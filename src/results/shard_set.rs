@@ -41,7 +41,8 @@ impl ShardResults {
         let cases = run.cases.iter().map(|case| json!([case.name, case.variant, case.load]));
         let targets = run.variants.iter().map(|variant| &variant.target);
         let targets = targets.map(|target| {
-            json!([target.kind, target.url, target.address_sha256, target.replicas, target.api, target.model])
+            let addresses = json!([target.url, target.address_sha256, target.replicas, target.routing]);
+            json!([target.kind, addresses, target.api, target.model, target.mix])
         });
         [
             ("number of shards", self.count.into()),

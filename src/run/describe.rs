@@ -6,7 +6,7 @@ use crate::{
     analysis::{CaseLoad, ReplicaSummary, TargetSummary},
     document::restore_references,
     secrets,
-    spec::{Case, RequestSettings, TargetSpec},
+    spec::{Case, ModelChoice, RequestSettings, TargetSpec, WeightedModel},
 };
 
 pub(super) fn case_load(case: &Case, repeats: u32, request: &RequestSettings) -> CaseLoad {
@@ -35,6 +35,8 @@ pub(super) fn describe_target(target: &TargetSpec, device: Option<String>) -> Ta
         url: None,
         address_sha256: None,
         replicas: Vec::new(),
+        routing: None,
+        mix: Vec::new(),
         api: None,
         server: None,
         request: None,
@@ -48,15 +50,20 @@ pub(super) fn describe_target(target: &TargetSpec, device: Option<String>) -> Ta
     }
     if let Some(endpoint) = target.endpoint() {
         summary.model = endpoint.model.as_ref().map(|model| secrets::redact(&model.names().join(", ")));
-        let describe_replica = |url: &String| ReplicaSummary {
-            url: secrets::redact(url.trim()),
+        if let Some(ModelChoice::Mix(models)) = &endpoint.model {
+            let redacted = |model: &WeightedModel| WeightedModel { name: secrets::redact(&model.name), ..*model };
+            summary.mix = models.iter().map(redacted).collect();
+        }
+        let describe_replica = |(url, label): (&String, String)| ReplicaSummary {
+            url: label,
             address_sha256: TargetSummary::digest_of_address(url),
         };
-        let replicas: Vec<_> = endpoint.urls().iter().map(describe_replica).collect();
+        let replicas: Vec<_> = endpoint.urls().iter().zip(endpoint.replica_labels()).map(describe_replica).collect();
         summary.url = Some(replicas[0].url.clone());
         summary.address_sha256 = replicas[0].address_sha256.clone();
         if replicas.len() > 1 {
             summary.replicas = replicas;
+            summary.routing = Some(endpoint.routing.unwrap_or_default());
         }
         summary.api = target.named_api();
         summary.server = endpoint.server;

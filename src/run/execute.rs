@@ -29,13 +29,18 @@ use crate::{
 /// Runs a benchmark and writes its results folder. Failed requests and gates are results, not errors.
 pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     let RunOptions { shard, start_at, interrupt, .. } = options;
-    let baseline = check_before_start(spec, options)?;
+    let mut baseline = check_before_start(spec, options)?;
     let constraints = CacheConstraints {
         may_reset: shard.as_ref().is_none_or(|shard| shard.index == 0),
         is_sharded: shard.is_some(),
         compares_outputs: spec.compares_outputs,
     };
     let (run, targets) = resolve(spec, constraints, interrupt, progress)?;
+    // Only now is it known how the records will name the replicas that the gates select.
+    let stored_gates = run.stored_gates();
+    if stored_gates.iter().any(|gate| gate.request_selector().is_some()) {
+        baseline = options.read_baseline(&stored_gates)?;
+    }
 
     // From here on there are results to keep, so an interrupt ends the run in good order.
     interrupt.enable_graceful_shutdown();
@@ -84,7 +89,7 @@ fn check_before_start(spec: &Spec, options: &RunOptions) -> Result<Option<Baseli
         ResultsFolder::check_available(&path)?;
     }
     options.check(spec)?;
-    let baseline = options.read_baseline()?;
+    let baseline = options.read_baseline(&[])?;
     if options.shard.is_some() && options.start_at.is_none() {
         return Err(Error::input("`--shard` needs `--start-at`, so that the shards send together")
             .fix("give each the same time, such as `--start-at $(( $(date +%s) + 60 ))` worked out once"));

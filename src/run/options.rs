@@ -9,7 +9,7 @@ use crate::{
     interrupt::Interrupt,
     machine,
     results::{self, ResultsFolder},
-    spec::{Case, Spec},
+    spec::{Case, Gate, Spec, Variant},
 };
 
 /// A run needs this many file descriptors beside those of its connections.
@@ -51,13 +51,15 @@ impl RunOptions {
         }
         // One of several shards gets its baseline later, from `inferlab merge`.
         if self.baseline.is_none() && self.shard_count() == 1 {
-            results::require_reference(&settings.gates, spec.variants.len())?;
+            let variants: Vec<_> = spec.variants.iter().map(Variant::selectable_values).collect();
+            results::require_reference(&settings.gates, &variants)?;
         }
         Ok(())
     }
 
-    pub(super) fn read_baseline(&self) -> Result<Option<Baseline>> {
-        self.baseline.as_deref().map(results::open_baseline).transpose()
+    /// Reads the baseline, with the figures of the requests that the `stored_gates` select.
+    pub(super) fn read_baseline(&self, stored_gates: &[Gate]) -> Result<Option<Baseline>> {
+        self.baseline.as_deref().map(|path| results::open_baseline(path, stored_gates)).transpose()
     }
 
     fn shard_count(&self) -> u32 {

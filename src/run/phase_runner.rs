@@ -32,13 +32,13 @@ const MAX_START_DELAY: Duration = Duration::from_millis(100);
 pub(super) struct ActiveCase<'a> {
     pub key: CaseKey<'a>,
     pub load: CaseLoad,
-    pub stats_options: StatsOptions,
+    pub stats_options: &'a StatsOptions,
     pub target: &'a dyn BlockingTarget,
 }
 
 impl ActiveCase<'_> {
     pub fn empty_outcome(&self) -> PhaseOutcome {
-        PhaseOutcome::empty(self.load, self.stats_options)
+        PhaseOutcome::empty(self.load, self.stats_options.clone())
     }
 
     /// Returns the name of a phase in progress bars and messages, such as `c16 warm-up, repeat 2 of 3`.

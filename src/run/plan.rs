@@ -58,7 +58,7 @@ struct PlannedCase {
 /// Makes the population and checks it, without contacting the target or fetching any weights.
 pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Plan> {
     options.check(spec)?;
-    options.read_baseline()?;
+    options.read_baseline(&[])?;
     let settings = spec.settings();
     let (workload, mut first_model) = Workload::offline(settings, progress)?;
 

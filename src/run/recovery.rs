@@ -1,4 +1,4 @@
-//! Waits for a server to recover after a step of a search had failures.
+//! Waits for a server to recover after a step of a search had failed or abandoned requests.
 //!
 //! The server may still be working on requests that the client gave up on, which would spoil the next step.
 
@@ -27,7 +27,6 @@ const MAX_REFUSED_PROBES: u32 = 6;
 const DELAY_AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// The backlog is gone when a probe takes at least this fraction of the time of the one before.
 const STEADY_LATENCY_RATIO: f64 = 0.8;
-const TOO_MANY_REQUESTS: u16 = 429;
 
 /// Sends one request at a time until their latency stops falling. If it never does, the outcome has a validity issue.
 pub(super) fn wait_for_recovery(
@@ -56,7 +55,7 @@ pub(super) fn wait_for_recovery(
             }
             Some(ProbeReply::Failed(failure)) => {
                 // A server that is busy, or whose quota is used up, recovers by itself.
-                if !failure.is_timeout() && !failure.has_status(TOO_MANY_REQUESTS) {
+                if !failure.is_timeout() && !failure.is_rate_limited() {
                     refusals += 1;
                 }
                 previous_latency_ns = None;

@@ -7,7 +7,8 @@ use crate::{
     analysis::{Baseline, CaseLoad, Environment, FORMAT, Manifest, TargetSummary},
     digest,
     random::RandomStream,
-    spec::{self, Pace, Settings, Variant},
+    secrets,
+    spec::{self, Gate, Pace, Selector, Settings, Variant},
     workload::Round,
 };
 
@@ -79,10 +80,34 @@ impl ResolvedRun {
             cases: Vec::new(),
             search: settings.load.search.clone(),
             slo: settings.slo,
-            gates: settings.gates.clone(),
+            gates: self.stored_gates(),
             allow_inconclusive: settings.allow_inconclusive,
             has_baseline: baseline.is_some(),
         }
+    }
+
+    /// Returns the gates as results store them: each `where` has its values as the records do, without their secrets.
+    pub fn stored_gates(&self) -> Vec<Gate> {
+        self.settings().gates.iter().map(|gate| self.stored_gate(gate)).collect()
+    }
+
+    fn stored_gate(&self, gate: &Gate) -> Gate {
+        let stored_selector = |selector: &Selector| Selector {
+            url: selector.url.as_deref().map(|url| self.replica_label(selector, url)),
+            model: selector.model.as_deref().map(secrets::redact),
+            ..selector.clone()
+        };
+        Gate { selector: gate.selector.as_ref().map(stored_selector), ..gate.clone() }
+    }
+
+    fn replica_label(&self, selector: &Selector, url: &str) -> String {
+        let mut allowed =
+            self.variants.iter().filter(|resolved| selector.allows_variant(resolved.variant.name.as_deref()));
+        let label = allowed.find_map(|resolved| {
+            let position = resolved.variant.settings.target.endpoint()?.position_of(url)?;
+            resolved.target.urls().get(position).copied()
+        });
+        label.map_or_else(|| secrets::redact(url), String::from)
     }
 
     /// Returns a digest of the settings that decide how the entries are sent, on which all shards must agree.

@@ -56,7 +56,7 @@ pub(super) fn run_round(
     outcome.merge(phases.run_load(case, id(Phase::Measured), round.measured.clone(), &cache_state)?);
 
     let is_search = run.settings().load.search.is_some();
-    if is_search && outcome.stats.pooled.failed_requests() > 0 {
+    if is_search && outcome.stats.pooled.has_unfinished_requests() {
         outcome.merge(wait_for_recovery(phases, case, round, &cache_state)?);
     }
     Ok(outcome)

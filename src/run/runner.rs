@@ -52,7 +52,12 @@ impl Runner<'_> {
 
     fn stats_options(&self) -> StatsOptions {
         let has_reference = self.phase_runner.run.variants.len() > 1 || self.initial_manifest.has_baseline;
-        StatsOptions { slo: self.initial_manifest.slo, keep_outputs: has_reference, ..StatsOptions::default() }
+        StatsOptions {
+            slo: self.initial_manifest.slo,
+            selectors: StatsOptions::selectors_of(&self.initial_manifest.gates),
+            keep_outputs: has_reference,
+            ..StatsOptions::default()
+        }
     }
 
     fn add_case(&mut self, NewCase { load_index, variant_index, pace }: NewCase) {
@@ -70,7 +75,7 @@ impl Runner<'_> {
         let variant_index = case.variant_index;
 
         let target = self.targets.activate(variant_index, &run.variants[variant_index].variant)?;
-        let active_case = ActiveCase { key: case.key(), load: case.load, stats_options, target };
+        let active_case = ActiveCase { key: case.key(), load: case.load, stats_options: &stats_options, target };
         let round = run.round(case.load_index, case.completed_repeats);
         let outcome = run_round(&mut self.phase_runner, active_case, &mut self.caches[variant_index], round)?;
         case.add_repeat(outcome);

@@ -23,15 +23,15 @@ use crate::{
 
 /// Checks a whole spec.
 pub(super) fn check_spec(document: &Document) -> Vec<Problem> {
-    let mut problems = check_without_variants(document);
+    let mut problems = check_without_variants(document, None);
     if let Some(variants) = document.valid_section("variants") {
         problems.extend(variant_edits::check(&variants));
     }
     problems
 }
 
-/// Checks all sections of a spec but `variants`.
-pub(super) fn check_without_variants(document: &Document) -> Vec<Problem> {
+/// Checks all sections of a spec but `variants`. `variant` is the one whose edits the document has, if any.
+pub(super) fn check_without_variants(document: &Document, variant: Option<&str>) -> Vec<Problem> {
     let target: Option<TargetSpec> = document.valid_section("target");
     let load: Option<Load> = document.valid_section_or_default("load");
     let request: Option<RequestSettings> = document.valid_section_or_default("request");
@@ -70,7 +70,7 @@ pub(super) fn check_without_variants(document: &Document) -> Vec<Problem> {
         problems.extend(slo.check(request.as_ref()));
     }
     let context = GateContext { load: load.as_ref(), request: request.as_ref(), lacks_slo: !document.has_key("slo") };
-    problems.extend(check_gates(document, context));
+    problems.extend(check_gates(document, variant, context));
     problems
 }
 
@@ -113,12 +113,13 @@ fn check_source_with_load(source: &Source, load: &Load) -> Option<Problem> {
     None
 }
 
-fn check_gates(document: &Document, context: GateContext) -> Vec<Problem> {
+fn check_gates(document: &Document, variant: Option<&str>, context: GateContext) -> Vec<Problem> {
     let mut problems = Vec::new();
     let gate_count = document.list_len("gates");
     for index in 0..gate_count {
         let path = format!("gates.{index}");
         if let Some(gate) = document.valid_section::<Gate>(&path) {
+            let context = if gate.allows_variant(variant) { context } else { context.shared_by_variants() };
             problems.extend(gate.check(&path, context));
         }
     }

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     document::{Problem, is_variable_name},
+    secrets,
     wire::{Address, Dialect, Route},
 };
 
@@ -66,6 +67,26 @@ impl Endpoint {
     /// Returns the address of each replica. A checked spec has at least one.
     pub fn urls(&self) -> &[String] {
         self.url.as_slice()
+    }
+
+    /// Returns each replica's address as results show it, without its secrets. Addresses that would then look the same
+    /// get their position in the list.
+    pub fn replica_labels(&self) -> Vec<String> {
+        // A label must not depend on which replicas have been probed so far.
+        for address in self.urls().iter().filter_map(|url| Address::parse(url).ok()) {
+            secrets::register_query(&address.url);
+        }
+        let redacted: Vec<String> = self.urls().iter().map(|url| secrets::redact(url.trim())).collect();
+        let label = |(index, url): (usize, &String)| {
+            let is_unique = redacted.iter().filter(|other| *other == url).count() == 1;
+            if is_unique { url.clone() } else { format!("{url} (replica {})", index + 1) }
+        };
+        redacted.iter().enumerate().map(label).collect()
+    }
+
+    /// Returns the position of a replica in the list, by its address as the spec has it.
+    pub fn position_of(&self, url: &str) -> Option<usize> {
+        self.urls().iter().position(|listed| listed.trim() == url.trim())
     }
 
     /// Returns the names of the models that the spec asks for.

@@ -3,8 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{load::Load, request::RequestSettings, values::Percent};
+use super::{
+    load::Load,
+    request::RequestSettings,
+    selector::{SelectableValues, Selector},
+    values::Percent,
+};
 use crate::{
+    case_key::CaseKey,
     document::Problem,
     metric::{Direction, Metric, Scalar, Tag},
 };
@@ -27,6 +33,9 @@ pub(crate) struct Gate {
     /// The one case that it applies to, such as `c16`. Default: every case.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub case: Option<String>,
+    /// The replica, model or variant that it judges, such as `{model: lora-a}`. Default: all requests of every variant.
+    #[serde(default, rename = "where", skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
 }
 
 /// The other sections of a spec that a gate is checked against. `None` is a section with problems of its own.
@@ -42,6 +51,11 @@ impl GateContext<'_> {
         self.load.is_some_and(|load| load.search.is_some())
     }
 
+    /// Returns the context without the sections that a variant may change.
+    pub(super) fn shared_by_variants(self) -> Self {
+        Self { load: self.load, lacks_slo: self.lacks_slo, ..Self::default() }
+    }
+
     fn is_streaming_off(self) -> bool {
         self.request.is_some_and(|request| !request.stream)
     }
@@ -55,8 +69,23 @@ pub(crate) enum Comparability {
 }
 
 impl Gate {
-    pub fn applies_to(&self, case_name: &str) -> bool {
-        self.case.as_deref().is_none_or(|only_case| only_case == case_name)
+    /// Returns whether the gate is for this case and its variant. It may still select only some of the requests.
+    pub fn applies_to(&self, case: CaseKey) -> bool {
+        self.case.as_deref().is_none_or(|only_case| only_case == case.name) && self.allows_variant(case.variant)
+    }
+
+    pub(super) fn allows_variant(&self, variant: Option<&str>) -> bool {
+        self.selector.as_ref().is_none_or(|selector| selector.allows_variant(variant))
+    }
+
+    /// Returns whether the gate can judge any request of a variant.
+    pub fn selects(&self, variant: &SelectableValues) -> bool {
+        self.selector.as_ref().is_none_or(|selector| variant.is_selected_by(selector))
+    }
+
+    /// Returns what selects the gate's requests within a case, or `None` if it judges them all.
+    pub fn request_selector(&self) -> Option<Selector> {
+        self.selector.as_ref()?.within_case()
     }
 
     /// Returns whether the gate bounds `metric`.
@@ -87,6 +116,7 @@ impl Gate {
         let mut problems = self.check_metric(path, context);
         problems.extend(self.check_bounds(path));
         problems.extend(self.check_max_regression(path));
+        problems.extend(self.check_selector(path));
         if context.is_search() && self.needs_reference() {
             let message = "a search chooses its own rates, so there is no like case to compare with";
             problems.push(Problem::new(path, message, "give it a bound on one case's own figures, or use `load.rate`"));
@@ -113,6 +143,7 @@ impl Gate {
             Some(Metric::Scalar(Scalar::ErrorRate | Scalar::GoodRatio | Scalar::OutputMatch | Scalar::CachedRatio)) => {
                 self.check_ratio_bounds(path)
             }
+            Some(Metric::Scalar(Scalar::RateLimitedRatio)) => self.check_ratio_bounds(path),
             Some(_) => Vec::new(),
         }
     }
@@ -159,6 +190,22 @@ impl Gate {
             return Some(Problem::new(&path, "`output_match` is a comparison already", "use `at_least`"));
         }
         None
+    }
+
+    /// Checks what needs no other section. `selector_checks` compares the values with the variants and their targets.
+    fn check_selector(&self, gate_path: &str) -> Option<Problem> {
+        let selector = self.selector.as_ref()?;
+        let path = format!("{gate_path}.where");
+        if *selector == Selector::default() {
+            let fix = "give it a `url`, a `model` or a `variant`, or remove it";
+            return Some(Problem::new(&path, "this `where` names nothing", fix).at_key());
+        }
+        let (dimension, _) = selector.conditions().next()?;
+        Metric::parse(&self.metric)?.has_tag(Tag::WholeCase).then(|| {
+            let message = format!("`{}` describes a whole case, and not one `{}`", self.metric, dimension.name());
+            let fix = "remove this key, or gate a metric such as `requests_per_s` or `output_tokens_per_s`";
+            Problem::new(&path, message, fix).under(dimension.name()).at_key()
+        })
     }
 
     fn check_case(&self, gate_path: &str, load: &Load) -> Option<Problem> {

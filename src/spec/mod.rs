@@ -22,6 +22,8 @@ mod prompt;
 mod request;
 mod saved;
 mod search;
+mod selector;
+mod selector_checks;
 mod settings;
 mod slo;
 mod source;
@@ -37,6 +39,8 @@ mod variant_edits;
 mod variants;
 mod version;
 
+#[cfg(test)]
+pub(crate) use self::cancel::Cancel;
 pub use self::spec_file::Spec;
 pub(crate) use self::{
     api::Api,
@@ -49,12 +53,13 @@ pub(crate) use self::{
     images::Images,
     length::{Length, LengthBounds, PrefixShare},
     load::Case,
-    model_choice::ModelChoice,
+    model_choice::{ModelChoice, WeightedModel},
     pace::{Arrival, Pace, Rate},
     prompt::PromptKind,
     request::{RESERVED_BODY_FIELDS, RequestSettings},
     saved::saved_yaml,
     search::Search,
+    selector::{SelectableValues, Selector},
     settings::Settings,
     slo::Slo,
     source::{CorpusFile, Replay, Shape, Source},

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{
-    checks,
+    checks, selector_checks,
     settings::Settings,
     variants::{self, Variant},
 };
@@ -38,6 +38,10 @@ impl Spec {
         } else {
             variants::resolve(&document, &settings, default_name)?
         };
+        let problems = selector_checks::check(&variants);
+        if !problems.is_empty() {
+            return Err(document.report(&problems));
+        }
         Ok(Self { variants, compares_outputs })
     }
 

@@ -1,9 +1,10 @@
 //! Resolves the spec's `variants`, which run the same population against several targets or settings.
 
-use super::{checks, settings::Settings, variant_edits::edits_of};
+use super::{checks, selector::SelectableValues, settings::Settings, variant_edits::edits_of};
 use crate::{
     document::{Document, Edit, KeyPath, Problem},
     error::{Error, Result},
+    metric::Dimension,
 };
 
 /// One variant of a spec. A spec without variants has a single one, without a name.
@@ -15,6 +16,15 @@ pub(crate) struct Variant {
 }
 
 impl Variant {
+    /// Returns what a gate's `where` can name of this variant, as the spec has it.
+    pub fn selectable_values(&self) -> SelectableValues<'_> {
+        let by_dimension = self.settings.target.endpoint().map(|endpoint| {
+            let urls = endpoint.urls().iter().map(|url| url.trim()).collect();
+            [(Dimension::Url, urls), (Dimension::Model, endpoint.model_names())].into()
+        });
+        SelectableValues { variant: self.name.as_deref(), by_dimension: by_dimension.unwrap_or_default() }
+    }
+
     /// Adds the variant's name to `error`.
     pub fn add_name_to_error(&self, error: Error) -> Error {
         match &self.name {
@@ -30,7 +40,7 @@ pub(super) fn resolve(document: &Document, base: &Settings, default_name: &str) 
     let mut problems = Vec::new();
     for (name, body) in &base.variants {
         let edits = edits_of(name, body);
-        match edited_settings(document, &edits) {
+        match edited_settings(document, name, &edits) {
             Ok(mut settings) => {
                 settings.variants.clear();
                 settings.resolve(default_name, document.folder());
@@ -50,8 +60,8 @@ pub(super) fn resolve(document: &Document, base: &Settings, default_name: &str) 
     if problems.is_empty() { Ok(variants) } else { Err(document.report(&problems)) }
 }
 
-fn edited_settings(document: &Document, edits: &[Edit]) -> Result<Settings, Vec<Problem>> {
-    document.with_edits(edits)?.validate_unreported(checks::check_without_variants)
+fn edited_settings(document: &Document, name: &str, edits: &[Edit]) -> Result<Settings, Vec<Problem>> {
+    document.with_edits(edits)?.validate_unreported(|edited| checks::check_without_variants(edited, Some(name)))
 }
 
 /// Returns where the last edit that touches `problem_path` is written.

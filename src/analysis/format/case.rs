@@ -1,13 +1,22 @@
 //! The stored description of one case: its load, its figures, and the issues that limit their validity.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::figures::Figures;
-use crate::{case_key::CaseKey, request::FailureKind, spec::Pace};
+use super::{
+    figures::Figures,
+    groups::{Breakdowns, SelectionSummary},
+};
+use crate::{
+    case_key::CaseKey,
+    request::FailureKind,
+    spec::{Pace, Selector},
+};
 
-/// A case in which more than one request in this many failed cannot serve as a reference.
-const REQUESTS_PER_TOLERATED_FAILURE: u64 = 20;
+/// A case in which more than this share of the requests failed cannot serve as a reference.
+const MAX_REFERENCE_ERROR_RATE: f64 = 0.05;
 
 /// One case of one variant.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +47,15 @@ pub(crate) struct CaseSummary {
     pub pooled: Figures,
     /// The same for each repeat, in order. Empty if there is only one.
     pub repeats: Vec<Figures>,
+    /// The figures by `url` and by `model`, for each of these that has more than one value.
+    #[serde(default)]
+    pub breakdowns: Breakdowns,
+    /// The figures that the gates with a `where` are judged on. Left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub selections: Vec<SelectionSummary>,
+    /// The number of failed requests, by the set of selectors that match them.
+    #[serde(skip)]
+    pub selected_failures: BTreeMap<Vec<Selector>, u64>,
     /// The upper bound on `good_ratio`, which counts undecided requests and those that the client's lag may have delayed.
     #[serde(skip)]
     pub highest_good_ratio: Option<f64>,
@@ -180,8 +198,7 @@ impl CaseSummary {
 
     /// Returns whether so many requests failed that another run cannot be compared with the figures of the rest.
     pub fn has_many_failures(&self) -> bool {
-        let requests = self.pooled.requests;
-        REQUESTS_PER_TOLERATED_FAILURE * requests.failed > requests.attempted
+        self.pooled.metrics.error_rate.is_some_and(|rate| rate > MAX_REFERENCE_ERROR_RATE)
     }
 
     /// Returns whether later runs can be compared with this case.

@@ -23,12 +23,29 @@ pub(crate) struct Figures {
 /// How the measured requests of a case ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct RequestCounts {
-    /// `ok` and `failed` together.
+    /// `ok`, `failed` and `abandoned` together.
     pub attempted: u64,
     /// Those that succeeded.
     pub ok: u64,
-    /// Those that did not.
+    /// Those that failed.
     pub failed: u64,
+    /// Those whose client left, as `request.cancel` asks.
+    #[serde(default)]
+    pub abandoned: u64,
+    /// Those that are in no distribution: all that `request.cancel` chose, if any was abandoned. Left out if zero.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unsampled: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl RequestCounts {
+    /// Returns the number of requests that the distributions and the shares are taken from.
+    pub fn sampled(self) -> u64 {
+        self.attempted.saturating_sub(self.unsampled)
+    }
 }
 
 /// Says that a percentile has too few samples to differ from the maximum.

@@ -10,7 +10,8 @@ use crate::{
     assets,
     case_key::CaseKey,
     digest, engine,
-    spec::{Api, CachePolicy},
+    metric::Dimension,
+    spec::{Api, CachePolicy, Routing, SelectableValues, WeightedModel},
     wire::Dialect,
 };
 
@@ -93,6 +94,12 @@ pub(crate) struct TargetSummary {
     /// All its replicas. Left out unless it has several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replicas: Vec<ReplicaSummary>,
+    /// How each request's replica was chosen. Left out unless it has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routing: Option<Routing>,
+    /// The models of its mix, with their weights. Left out unless it has one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mix: Vec<WeightedModel>,
     /// An `openai` target's API. Left out if each prompt decided its route.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api: Option<Api>,
@@ -119,6 +126,28 @@ pub(crate) struct ReplicaSummary {
 }
 
 impl TargetSummary {
+    /// Returns the address of each replica, or the only one. The embedded engine has none.
+    pub fn urls(&self) -> Vec<&str> {
+        match self.replicas.as_slice() {
+            [] => self.url.as_deref().into_iter().collect(),
+            replicas => replicas.iter().map(|replica| replica.url.as_str()).collect(),
+        }
+    }
+
+    /// Returns the name of each model of the mix, or the only one.
+    pub fn model_names(&self) -> Vec<&str> {
+        match self.mix.as_slice() {
+            [] => self.model.as_deref().into_iter().collect(),
+            mix => mix.iter().map(|model| model.name.as_str()).collect(),
+        }
+    }
+
+    /// Returns the name of each model of the mix, with its share of the requests.
+    pub fn model_shares(&self) -> impl Iterator<Item = (&str, f64)> {
+        let total_weight: f64 = self.mix.iter().map(|model| model.weight).sum();
+        self.mix.iter().map(move |model| (model.name.as_str(), model.weight / total_weight))
+    }
+
     /// Returns the digest of a URL's host and port. All loopback addresses count as one host.
     pub fn digest_of_address(url: &str) -> Option<String> {
         let url = Url::parse(url.trim()).ok()?;
@@ -175,6 +204,12 @@ pub(crate) struct VariantSummary {
 }
 
 impl VariantSummary {
+    /// Returns what a stored gate's `where` can name of this variant.
+    pub fn selectable_values(&self) -> SelectableValues<'_> {
+        let by_dimension = [(Dimension::Url, self.target.urls()), (Dimension::Model, self.target.model_names())].into();
+        SelectableValues { variant: self.name.as_deref(), by_dimension }
+    }
+
     /// Returns whether a case was sent to this variant.
     pub fn owns(&self, case: CaseKey) -> bool {
         case.variant == self.name.as_deref()

@@ -5,6 +5,7 @@
 
 mod case;
 mod figures;
+mod groups;
 mod manifest;
 mod metadata;
 mod summary;
@@ -14,6 +15,7 @@ pub use self::verdict::Verdict;
 pub(crate) use self::{
     case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, ValidityIssue},
     figures::{Figures, RequestCounts},
+    groups::{Breakdowns, GroupSummary, SelectionSummary},
     manifest::{FORMAT, Manifest},
     metadata::{
         CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary, TargetSummary,

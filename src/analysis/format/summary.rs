@@ -78,6 +78,11 @@ impl Summary {
         self.verdict == Verdict::Pass && self.gates.is_empty() && self.search.is_empty() && !self.is_partial()
     }
 
+    /// Returns whether the server refused any measured request for its rate.
+    pub fn has_rate_limited_requests(&self) -> bool {
+        self.cases.iter().any(|case| case.pooled.metrics.rate_limited_ratio.is_some_and(|share| share > 0.0))
+    }
+
     /// Returns whether these are the results of one shard, which sent only a part of the load.
     pub fn is_partial(&self) -> bool {
         self.shard.as_ref().is_some_and(ShardSummary::is_partial)

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::case_key::CaseKey;
+use crate::{case_key::CaseKey, spec::Selector};
 
 /// How a run, or one gate, ended. Where several apply, the last of these wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,9 @@ pub enum Verdict {
 pub(crate) struct GateResult {
     #[serde(flatten)]
     pub measured: Comparison,
+    /// The requests that it judged. Left out if it judged the whole case.
+    #[serde(default, rename = "where", skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
     /// The highest value that passes.
     pub at_most: Option<f64>,
     /// The lowest value that passes.

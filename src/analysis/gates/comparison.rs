@@ -68,7 +68,15 @@ pub(crate) fn gate_result(
     reason: impl Into<String>,
 ) -> GateResult {
     let measured = without_reference(metric_name, case);
-    GateResult { measured, at_most: None, at_least: None, max_regression: None, verdict, reason: reason.into() }
+    GateResult {
+        measured,
+        selector: None,
+        at_most: None,
+        at_least: None,
+        max_regression: None,
+        verdict,
+        reason: reason.into(),
+    }
 }
 
 fn without_reference(metric_name: &str, case: &CaseSummary) -> Comparison {
@@ -138,11 +146,14 @@ fn choose_pairing(case: &CaseSummary, reference: ReferenceCase) -> Pairing {
 
     let repeats = case.each_repeat();
     let mean_tokens = |figures: &Figures| figures.requested_tokens as f64 / figures.requests.attempted.max(1) as f64;
-    let has_varying_lengths = reference.has_fresh_repeats
-        && case.load.duration_s.is_none()
-        && repeats.iter().any(|repeat| mean_tokens(repeat) != mean_tokens(&repeats[0]));
+    // The entries of a repeat also decide how many of its requests a mix gives to a model, and `request.cancel` chooses.
+    let has_other_work = |repeat: &Figures| {
+        mean_tokens(repeat) != mean_tokens(&repeats[0]) || repeat.requests.sampled() != repeats[0].requests.sampled()
+    };
+    let has_varying_work =
+        reference.has_fresh_repeats && case.load.duration_s.is_none() && repeats.iter().any(has_other_work);
 
-    if has_random_arrivals || has_varying_lengths { Pairing::Paired } else { Pairing::Independent }
+    if has_random_arrivals || has_varying_work { Pairing::Paired } else { Pairing::Independent }
 }
 
 /// Returns each repeat's value of a metric. The error says why one is unusable, and ends with `location`.

@@ -33,9 +33,7 @@ fn bias_of(scope: IssueScope, metric: Metric) -> Option<Bias> {
     let is_distribution = matches!(metric, Metric::Series(..));
     let is_work_over_time = metric.has_tag(Tag::Throughput) || metric == Metric::Scalar(Scalar::Duration);
     match scope {
-        IssueScope::All | IssueScope::ServerLost if metric == Metric::Scalar(Scalar::ErrorRate) => {
-            Some(Bias::Optimistic)
-        }
+        IssueScope::All | IssueScope::ServerLost if metric.has_tag(Tag::Failures) => Some(Bias::Optimistic),
         IssueScope::All | IssueScope::ServerLost => Some(Bias::Unbounded),
         IssueScope::TokenCounts if metric.has_tag(Tag::NeedsTokenCounts) => Some(Bias::Unbounded),
         // A load that was never applied says nothing about the failures, or anything else, that it would cause.
@@ -98,8 +96,8 @@ fn missing_samples(metric: Metric, figures: &Figures) -> Option<String> {
     // ITL has a sample for each gap and not for each request. It comes from the requests that have a TPOT.
     let per_request_series = if series == Series::Itl { Series::Tpot } else { series };
     let count = figures.metrics.series(per_request_series).map_or(0, |distribution| distribution.count);
-    let attempted = figures.requests.attempted;
-    (2 * count < attempted).then(|| format!("only {count} of {attempted} requests have a sample of it"))
+    let sampled = figures.requests.sampled();
+    (2 * count < sampled).then(|| format!("only {count} of {sampled} requests have a sample of it"))
 }
 
 /// Returns a reason if timed-out requests make the metric a lower bound.
@@ -130,7 +128,10 @@ fn best_without_lag(metric: Metric, case: &CaseSummary) -> Option<f64> {
         Metric::Series(series, statistic) => lowest_time_without_lag(series, statistic, case),
         Metric::Scalar(Scalar::GoodRatio) => case.highest_good_ratio,
         Metric::Scalar(Scalar::Goodput) => {
-            Some(case.highest_good_ratio? * case.pooled.requests.attempted as f64 / case.pooled.duration_s?)
+            let requests = case.pooled.requests;
+            // Any request outside the sample may have been good, unless it was abandoned.
+            let outside_sample = requests.unsampled.saturating_sub(requests.abandoned) as f64;
+            Some((case.highest_good_ratio? * requests.sampled() as f64 + outside_sample) / case.pooled.duration_s?)
         }
         Metric::Scalar(_) => None,
     }

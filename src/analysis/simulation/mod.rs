@@ -1,5 +1,6 @@
 //! Tests the whole path from a stream of chunks to a verdict, against a simulated server whose true speed is known.
 
+mod leaving_clients;
 mod server;
 
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use crate::{
     interrupt::Interrupt,
     metric::Distribution,
     record::RequestedLengths,
-    spec::{Arrival, Gate, HumanDuration, Pace, Percent, Search, Slo, Timeouts},
+    spec::{Arrival, Cancel, Gate, HumanDuration, Pace, Percent, Search, Slo, Timeouts},
     testing,
 };
 
@@ -36,6 +37,17 @@ struct SimulatedRun {
 }
 
 fn run(behaviour: Behaviour, pace: Pace, requests: usize, slo: Option<Slo>, seed: u64) -> SimulatedRun {
+    run_with_cancel(behaviour, pace, requests, slo, seed, None)
+}
+
+fn run_with_cancel(
+    behaviour: Behaviour,
+    pace: Pace,
+    requests: usize,
+    slo: Option<Slo>,
+    seed: u64,
+    cancel: Option<Cancel>,
+) -> SimulatedRun {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let timeouts = Timeouts { first_token: HumanDuration::seconds(TIMEOUT_MS as u64 / 1000), ..Timeouts::default() };
     let target = SimulatedServer::new(behaviour);
@@ -46,8 +58,10 @@ fn run(behaviour: Behaviour, pace: Pace, requests: usize, slo: Option<Slo>, seed
         fixed_length: true,
         ..RequestedLengths::default()
     };
-    let prepared = (0..requests)
-        .map(|line| PreparedRequest { request: line, entry: EntryInfo { line, lengths, abandon_after: None } });
+    let prepared = (0..requests).map(|line| {
+        let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(seed, line));
+        PreparedRequest { request: line, entry: EntryInfo { line, lengths, abandon_after } }
+    });
     let feed = IndependentRequests(prepared.collect());
     let options = StatsOptions { slo, ..StatsOptions::default() };
 

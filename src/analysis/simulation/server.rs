@@ -19,6 +19,7 @@ use crate::{
 
 pub(super) const PROMPT_TOKENS: u64 = 200;
 pub(super) const OUTPUT_TOKENS: u64 = 60;
+pub(super) const STALL: Duration = Duration::from_secs(10);
 const REASONING_TOKENS: u64 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,6 +70,8 @@ pub(super) enum ServerFault {
     Truncates,
     /// Every prompt is in the cache already.
     Warm,
+    /// Four of every five requests wait for `STALL` before their work begins.
+    MostlyStalls,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -196,6 +199,9 @@ impl SimulatedServer {
         let behaviour = self.behaviour;
         let arrived = Instant::now();
         let elapsed_ms = || arrived.elapsed().as_secs_f64() * 1e3;
+        if fault == ServerFault::MostlyStalls {
+            sleep(STALL).await;
+        }
         let _slot = self.slots.acquire().await;
         let is_quick = matches!(behaviour.fault, ServerFault::Warm | ServerFault::Truncates);
         sleep(Duration::from_millis(behaviour.prefill_ms / if is_quick { 4 } else { 1 })).await;
@@ -281,10 +287,11 @@ impl Target for SimulatedServer {
         emit(Event::Sent);
         let fault = match self.behaviour.fault {
             ServerFault::Refuses | ServerFault::GivesUp | ServerFault::Hangs if number % 5 != 4 => ServerFault::None,
+            ServerFault::MostlyStalls if number % 5 == 4 => ServerFault::None,
             fault => fault,
         };
         match fault {
-            ServerFault::Refuses => emit(Event::Failed(Failure::new(FailureKind::HttpStatus, "HTTP 429"))),
+            ServerFault::Refuses => emit(Event::Failed(Failure::new(FailureKind::RateLimited, "HTTP 429"))),
             ServerFault::Hangs => std::future::pending().await,
             _ => {
                 let mut decoder = OpenAiDecoder::default();

@@ -1,40 +1,51 @@
 //! Accumulates measured requests, and computes every metric of the metric table from them.
+//!
+//! A request that `request.cancel` chose ends in time only if it is quick. So once any client has left, the
+//! distributions and the shares come from the other requests alone, which the seed makes a fair sample.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
     backlog::{self, Backlog},
+    outcomes::Outcomes,
     repeat_timing::{EventTimes, RepeatTiming},
     samples::Samples,
-    series_samples::SeriesSamples,
     slo::SloCounts,
 };
 use crate::{
     analysis::format::{ErrorGroup, Figures, RequestCounts},
-    metric::{Metrics, Series, Totals, Work, ratio},
-    record::Record,
+    metric::{Distribution, Metrics, Series, Totals, Work, ratio},
+    record::{Outcome, Record},
+    request::FailureKind,
     spec::{Pace, Slo},
 };
 
 /// If more than this share of the counted output tokens never arrived, the server's counts are not trusted.
 const MAX_UNSEEN_SHARE: f64 = 0.05;
 
-/// The running totals of a group of measured requests, such as a whole case or one of its repeats.
+/// Says which requests an accumulator gets.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Extent {
+    /// It gets every request of its repeats, so their timing describes the load.
+    WholeCase,
+    /// It gets only some of them. A case may have hundreds of groups, so each keeps no timing and packs its samples.
+    Group,
+}
+
+/// The running totals of some measured requests, such as a whole case, one of its repeats or one of its replicas.
 pub(crate) struct MetricsAccumulator {
     pace: Pace,
-    requests: RequestCounts,
-    /// The samples of each series, in the order of `Series::ALL`.
-    series: Vec<SeriesSamples>,
-    /// The timing of each repeat, by its number.
+    extent: Extent,
+    all: Outcomes,
+    /// The requests that `request.cancel` did not choose. It is `None` as long as those are all the requests.
+    unchosen: Option<Outcomes>,
+    /// The timing of each repeat, by its number. A group has none.
     pub repeats: BTreeMap<u32, RepeatTiming>,
     pub errors: Vec<ErrorGroup>,
     pub reconnects: u64,
-    pub slo: Option<SloCounts>,
     peak_concurrency: Option<u32>,
     /// The prompt and output tokens that all requests asked for.
     requested_tokens: u64,
-    /// The output tokens that the successful requests asked for.
-    requested_output_tokens: u64,
     /// The output tokens that the server counted and that no text or chunk explains.
     unseen_tokens: u64,
     /// The embedded engine's steps, each counted once for every request in it.
@@ -42,53 +53,53 @@ pub(crate) struct MetricsAccumulator {
 }
 
 impl MetricsAccumulator {
-    pub(super) fn new(pace: Pace, slo: Option<Slo>) -> Self {
+    pub(super) fn new(pace: Pace, slo: Option<Slo>, extent: Extent) -> Self {
+        let empty = match extent {
+            Extent::WholeCase => Samples::default(),
+            Extent::Group => Samples::packed(),
+        };
         Self {
             pace,
-            requests: RequestCounts::default(),
-            series: Series::ALL.iter().map(|_| SeriesSamples::default()).collect(),
+            extent,
+            all: Outcomes::new(pace, slo, &empty),
+            unchosen: None,
             repeats: BTreeMap::new(),
             errors: Vec::new(),
             reconnects: 0,
-            slo: slo.map(|slo| SloCounts::new(slo, pace)),
             peak_concurrency: None,
             requested_tokens: 0,
-            requested_output_tokens: 0,
             unseen_tokens: 0,
             engine_request_steps: 0,
         }
     }
 
     pub(super) fn add(&mut self, record: &Record) {
-        self.requests.attempted += 1;
-        self.repeats.entry(record.repeat).or_default().add(record);
+        if record.abandon_after_ns.is_some() || record.outcome == Outcome::Abandoned {
+            self.unchosen.get_or_insert_with(|| self.all.clone());
+        } else if let Some(unchosen) = &mut self.unchosen {
+            unchosen.add(record);
+        }
+        self.all.add(record);
+        if self.extent == Extent::WholeCase {
+            self.repeats.entry(record.repeat).or_default().add(record);
+            self.peak_concurrency = self.peak_concurrency.max(Some(record.in_flight));
+        }
         self.reconnects += u64::from(record.reconnected);
-        self.peak_concurrency = self.peak_concurrency.max(Some(record.in_flight));
         let requested_tokens = record.requested.input_tokens.saturating_add(record.requested.output_tokens);
         self.requested_tokens = self.requested_tokens.saturating_add(requested_tokens);
 
-        let Some(error) = &record.error else { return self.add_success(record) };
-        self.requests.failed += 1;
-        self.add_errors(ErrorGroup { kind: error.kind, count: 1, message: error.message.clone() });
-        if error.is_timeout() {
-            for (series, samples) in Series::ALL.iter().zip(&mut self.series) {
-                samples.add_timeout(series.source(), record);
-            }
+        if let Some(error) = &record.error {
+            let kind = if error.is_rate_limited() { FailureKind::RateLimited } else { error.kind };
+            self.add_errors(ErrorGroup { kind, count: 1, message: error.message.clone() });
+        } else if record.outcome != Outcome::Abandoned {
+            self.add_success(record);
         }
     }
 
     fn add_success(&mut self, record: &Record) {
-        self.requests.ok += 1;
-        self.requested_output_tokens = self.requested_output_tokens.saturating_add(record.requested.output_tokens);
         self.unseen_tokens = self.unseen_tokens.saturating_add(record.unseen_tokens.unwrap_or(0));
         if let Some(engine) = record.engine {
             self.engine_request_steps = self.engine_request_steps.saturating_add(engine.steps);
-        }
-        if let Some(slo) = &mut self.slo {
-            slo.add_success(record);
-        }
-        for (series, samples) in Series::ALL.iter().zip(&mut self.series) {
-            samples.add_success(series.source(), record);
         }
     }
 
@@ -102,12 +113,11 @@ impl MetricsAccumulator {
 
     /// Adds the requests of later repeats. The result is the same as if they had been added one by one.
     pub(super) fn merge(&mut self, later: Self) {
-        self.requests.attempted += later.requests.attempted;
-        self.requests.ok += later.requests.ok;
-        self.requests.failed += later.requests.failed;
-        for (samples, later_samples) in self.series.iter_mut().zip(later.series) {
-            samples.merge(later_samples);
+        if self.unchosen.is_some() || later.unchosen.is_some() {
+            let later_unchosen = later.unchosen.unwrap_or_else(|| later.all.clone());
+            self.unchosen.get_or_insert_with(|| self.all.clone()).merge(later_unchosen);
         }
+        self.all.merge(later.all);
         for (repeat, timing) in later.repeats {
             let replaced = self.repeats.insert(repeat, timing);
             assert!(replaced.is_none(), "a repeat has only one measured phase");
@@ -116,23 +126,30 @@ impl MetricsAccumulator {
             self.add_errors(errors);
         }
         self.reconnects += later.reconnects;
-        if let (Some(slo), Some(later_slo)) = (&mut self.slo, later.slo) {
-            slo.merge(later_slo);
-        }
         self.peak_concurrency = self.peak_concurrency.max(later.peak_concurrency);
         self.requested_tokens = self.requested_tokens.saturating_add(later.requested_tokens);
-        self.requested_output_tokens = self.requested_output_tokens.saturating_add(later.requested_output_tokens);
         self.unseen_tokens = self.unseen_tokens.saturating_add(later.unseen_tokens);
         self.engine_request_steps = self.engine_request_steps.saturating_add(later.engine_request_steps);
     }
 
-    pub fn failed_requests(&self) -> u64 {
-        self.requests.failed
+    /// Returns whether any request failed or was abandoned, so that the server may still be working on it.
+    pub fn has_unfinished_requests(&self) -> bool {
+        self.all.requests.ok < self.all.requests.attempted
+    }
+
+    /// Returns the requests that the distributions and the shares are taken from.
+    fn sample(&self) -> &Outcomes {
+        self.unchosen.as_ref().filter(|_| self.all.requests.abandoned > 0).unwrap_or(&self.all)
+    }
+
+    /// Returns how the sampled requests did against the SLO, if there is one.
+    pub fn slo(&self) -> Option<&SloCounts> {
+        self.sample().slo.as_ref()
     }
 
     /// Returns the samples of a series, those of timed-out requests included.
     pub fn samples(&self, series: Series) -> Option<Cow<'_, Samples>> {
-        self.series[series as usize].all(self.requests.ok)
+        self.sample().samples(series)
     }
 
     /// Returns each series that has samples, with those samples.
@@ -142,7 +159,7 @@ impl MetricsAccumulator {
 
     /// Returns whether the server's output counts are so far above what it sent that no figure can rest on them.
     pub fn has_unseen_tokens(&self) -> bool {
-        let output_tokens = self.series[Series::OutputTokens as usize].completed_sum().unwrap_or(0.0);
+        let output_tokens = self.all.series(Series::OutputTokens).completed_sum().unwrap_or(0.0);
         self.unseen_tokens as f64 > MAX_UNSEEN_SHARE * output_tokens
     }
 
@@ -150,35 +167,56 @@ impl MetricsAccumulator {
     pub fn backlog(&self) -> Option<Backlog> {
         let Pace::Open { rate, .. } = self.pace else { return None };
         let mean_output_tokens = self.samples(Series::OutputTokens)?.distribution(1.0).mean;
-        let backlogs =
-            self.repeats.values().map(|repeat| backlog::assess(&repeat.time_series, rate, mean_output_tokens));
+        let assess = |repeat: &RepeatTiming| {
+            backlog::assess(&repeat.time_series, rate * repeat.staying_share(), mean_output_tokens)
+        };
+        let backlogs = self.repeats.values().map(assess);
         backlogs.reduce(|worst, backlog| if backlog > worst { backlog } else { worst })
     }
 
+    /// Returns the summed length of the repeats. A group has none of its own.
+    pub(super) fn duration_s(&self) -> Option<f64> {
+        let duration_ns: f64 = self.repeats.values().map(|repeat| repeat.duration_ns(self.pace)).sum();
+        (!self.repeats.is_empty()).then_some(duration_ns / 1e9)
+    }
+
     pub fn figures(&self) -> Figures {
-        let totals = self.totals();
-        let distribution_of = |series: Series| Some(self.samples(series)?.distribution(series.unit()));
+        self.figures_over(self.duration_s())
+    }
+
+    /// Returns the figures with their rates over `duration_s`, which for a group is that of its case or repeat.
+    pub(super) fn figures_over(&self, duration_s: Option<f64>) -> Figures {
+        let requests = self.all.requests;
+        let totals = self.totals(duration_s.filter(|_| requests.attempted > 0));
         Figures {
-            requests: self.requests,
+            requests: RequestCounts { unsampled: requests.attempted - self.sample().requests.attempted, ..requests },
             duration_s: totals.duration_s,
             requested_tokens: self.requested_tokens,
-            metrics: Metrics::compute(&totals, distribution_of),
+            metrics: Metrics::compute(&totals, |series| self.distribution(series)),
         }
     }
 
-    fn totals(&self) -> Totals {
-        let duration_ns: f64 = self.repeats.values().map(|repeat| repeat.duration_ns(self.pace)).sum();
-        let sum_of = |&series: &Series| Some((series, self.series[series as usize].completed_sum()?));
-        let good_requests = self.slo.as_ref().and_then(|slo| slo.good_requests(self.requests.attempted));
+    fn distribution(&self, series: Series) -> Option<Distribution> {
+        let mut distribution = self.samples(series)?.distribution(series.unit());
+        // A sample's maximum is too low whenever another request is known to have taken longer.
+        let largest = self.all.series(series).largest() as f64 / series.unit();
+        distribution.max = distribution.max.max(largest);
+        Some(distribution)
+    }
+
+    fn totals(&self, duration_s: Option<f64>) -> Totals {
+        let requests = self.all.requests;
         let offered_rate = self.open_loop_rate(|repeat| repeat.due);
         Totals {
-            attempted: self.requests.attempted as f64,
-            ok: self.requests.ok as f64,
-            failed: self.requests.failed as f64,
-            good: good_requests.map(|count| count as f64),
-            duration_s: (!self.repeats.is_empty()).then_some(duration_ns / 1e9),
-            sums: Series::ALL.iter().filter_map(sum_of).collect(),
-            requested_output_tokens: self.requested_output_tokens as f64,
+            attempted: requests.attempted as f64,
+            ok: requests.ok as f64,
+            failed: requests.failed as f64,
+            rate_limited: self.all.rate_limited as f64,
+            abandoned: requests.abandoned as f64,
+            good: self.all.good_requests(),
+            duration_s,
+            sums: self.all.sums(),
+            sample: self.sample().to_sample_totals(),
             are_output_counts_trusted: !self.has_unseen_tokens(),
             steady: self.steady_work(offered_rate),
             offered_rate,

@@ -40,7 +40,7 @@ struct TimelineRow {
     sent_s: Option<f64>,
     first_token_s: Option<f64>,
     end_s: f64,
-    succeeded: bool,
+    outcome: Outcome,
     input_tokens: u64,
     output_tokens: Option<u64>,
 }
@@ -48,9 +48,10 @@ struct TimelineRow {
 /// A row is written as an array, which keeps the report small.
 impl Serialize for TimelineRow {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let succeeded = u8::from(self.succeeded);
-        (self.due_s, self.sent_s, self.first_token_s, self.end_s, succeeded, self.input_tokens, self.output_tokens)
-            .serialize(serializer)
+        let succeeded = u8::from(self.outcome == Outcome::Ok);
+        let abandoned = u8::from(self.outcome == Outcome::Abandoned);
+        let Self { due_s, sent_s, first_token_s, end_s, input_tokens, output_tokens, .. } = self;
+        (due_s, sent_s, first_token_s, end_s, succeeded, input_tokens, output_tokens, abandoned).serialize(serializer)
     }
 }
 
@@ -62,6 +63,7 @@ struct Throughput {
     /// This counts only the requests that succeeded.
     requests_per_s: Vec<f64>,
     failed_per_s: Vec<f64>,
+    abandoned_per_s: Vec<f64>,
 }
 
 impl Activity {
@@ -81,6 +83,7 @@ impl Activity {
                 output_tokens_per_s: vec![0.0; steps],
                 requests_per_s: vec![0.0; steps],
                 failed_per_s: vec![0.0; steps],
+                abandoned_per_s: vec![0.0; steps],
             },
             start_ns,
             sampled_share: max_rows as f64 / total as f64,
@@ -112,6 +115,10 @@ impl Activity {
     fn add_to_throughput(&mut self, record: &Record) {
         let step_s = self.throughput.step_s;
         let done_step = self.step_at(record.done_ns);
+        if record.outcome == Outcome::Abandoned {
+            self.throughput.abandoned_per_s[done_step] += 1.0 / step_s;
+            return;
+        }
         if record.outcome != Outcome::Ok {
             self.throughput.failed_per_s[done_step] += 1.0 / step_s;
             return;
@@ -139,7 +146,7 @@ impl Activity {
             sent_s: record.sent_ns.map(rounded_seconds),
             first_token_s: record.first_token_ns().map(rounded_seconds),
             end_s: rounded_seconds(end_ns),
-            succeeded,
+            outcome: record.outcome,
             input_tokens: record.input_tokens,
             output_tokens: record.output_tokens,
         };

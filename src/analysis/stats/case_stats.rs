@@ -1,45 +1,42 @@
-//! Accumulates all the records of one case, as a whole and by breakdown.
+//! Accumulates all the records of one case: as a whole, by repeat, by breakdown, and by what its gates select.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{accumulator::MetricsAccumulator, anomalies::Anomalies};
-use crate::{
-    analysis::format::{CaseLoad, Figures},
-    metric::{Tag, ratio},
-    record::{Outcome, Record},
-    spec::Slo,
+use super::{
+    accumulator::{Extent, MetricsAccumulator},
+    accumulator_map::AccumulatorMap,
+    anomalies::Anomalies,
+    output_digests::OutputDigests,
+    selection_stats::SelectionStats,
 };
-
-/// A successful request's repeat, its entry, and the first 64 bits of its output's digest.
-///
-/// It is a tuple because `baseline.json` stores it as an array.
-pub(crate) type OutputSample = (u32, u32, u64);
+use crate::{
+    analysis::format::{Breakdowns, CaseLoad, Figures, GroupSummary},
+    metric::{Dimension, Tag},
+    record::Record,
+    spec::{Gate, Selector, Slo},
+};
 
 /// The percentile curve of each series by its name, as pairs of a level and its value.
 pub(crate) type Curves = BTreeMap<String, Vec<(f64, f64)>>;
 
-/// A subset of a case's requests that has figures of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Breakdown {
-    Repeat(u32),
-}
-
-impl Breakdown {
-    /// Returns the subsets that a request belongs to. A case with one repeat needs no figures for that repeat.
-    fn all_of(record: &Record, load: &CaseLoad) -> impl Iterator<Item = Self> + use<> {
-        (load.repeats > 1).then_some(Self::Repeat(record.repeat)).into_iter()
-    }
-}
-
 /// Says what to accumulate beside the metrics. Both flags cost memory for every request.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct StatsOptions {
     pub slo: Option<Slo>,
+    /// The requests that each of these matches are also accumulated apart.
+    pub selectors: BTreeSet<Selector>,
     /// Whether to keep a digest of each output, so that the case can be compared with another.
     pub keep_outputs: bool,
     /// Whether to compute the peak concurrency from the requests' times. Merged shards need this, because a record's
     /// own `in_flight` covers only one machine.
     pub recount_concurrency: bool,
+}
+
+impl StatsOptions {
+    /// Returns the selectors whose requests these gates are judged on.
+    pub fn selectors_of<'a>(gates: impl IntoIterator<Item = &'a Gate>) -> BTreeSet<Selector> {
+        gates.into_iter().filter_map(Gate::request_selector).collect()
+    }
 }
 
 /// Everything that the records of one case say.
@@ -48,22 +45,32 @@ pub(crate) struct CaseStats {
     options: StatsOptions,
     /// The measured requests of all repeats.
     pub pooled: MetricsAccumulator,
-    breakdowns: BTreeMap<Breakdown, MetricsAccumulator>,
+    /// It is empty if the case has only one repeat.
+    repeats: AccumulatorMap<u32>,
+    /// The requests that have each value of each dimension.
+    groups: AccumulatorMap<(Dimension, String)>,
+    pub selections: Vec<SelectionStats>,
+    /// The number of failed requests, by the set of selectors that match them.
+    pub selected_failures: BTreeMap<Vec<Selector>, u64>,
     pub anomalies: Anomalies,
-    outputs: Vec<OutputSample>,
+    pub outputs: OutputDigests,
     /// For each repeat, the times at which a request started (+1) or ended (−1).
     concurrency_changes: BTreeMap<u32, Vec<(u64, i8)>>,
 }
 
 impl CaseStats {
     pub fn new(load: CaseLoad, options: StatsOptions) -> Self {
+        let new_selection = |selector: &Selector| SelectionStats::new(selector.clone(), &load, &options);
         Self {
             load,
+            pooled: MetricsAccumulator::new(load.pace, options.slo, Extent::WholeCase),
+            repeats: AccumulatorMap::new(load.pace, options.slo, Extent::WholeCase),
+            groups: AccumulatorMap::new(load.pace, options.slo, Extent::Group),
+            selections: options.selectors.iter().map(new_selection).collect(),
+            selected_failures: BTreeMap::new(),
             options,
-            pooled: MetricsAccumulator::new(load.pace, options.slo),
-            breakdowns: BTreeMap::new(),
             anomalies: Anomalies::default(),
-            outputs: Vec::new(),
+            outputs: OutputDigests::default(),
             concurrency_changes: BTreeMap::new(),
         }
     }
@@ -75,15 +82,18 @@ impl CaseStats {
             return;
         }
         self.pooled.add(record);
-        for breakdown in Breakdown::all_of(record, &self.load) {
-            self.accumulator_of(breakdown).add(record);
+        if self.load.repeats > 1 {
+            self.repeats.add(record.repeat, record);
         }
+        for &dimension in Dimension::ALL {
+            if let Some(value) = dimension.value_of(record) {
+                self.groups.add((dimension, value), record);
+            }
+        }
+        self.add_to_selections(record);
 
-        if self.options.keep_outputs
-            && record.outcome == Outcome::Ok
-            && let Some(digest) = record.output_sha256.get(..16).and_then(|hex| u64::from_str_radix(hex, 16).ok())
-        {
-            self.outputs.push((record.repeat, record.entry as u32, digest));
+        if self.options.keep_outputs {
+            self.outputs.add(record);
         }
         if self.options.recount_concurrency
             && let Some(sent_ns) = record.sent_ns
@@ -93,21 +103,35 @@ impl CaseStats {
         }
     }
 
+    fn add_to_selections(&mut self, record: &Record) {
+        let mut failed_in = Vec::new();
+        for selection in self.selections.iter_mut().filter(|selection| selection.selector.matches(record)) {
+            selection.add(record, &self.load, &self.options);
+            if record.error.is_some() {
+                failed_in.push(selection.selector.clone());
+            }
+        }
+        if !failed_in.is_empty() {
+            *self.selected_failures.entry(failed_in).or_default() += 1;
+        }
+    }
+
     /// Adds the statistics of a later phase. The result is the same as if its records had been added one by one.
     pub fn merge(&mut self, later: Self) {
         self.anomalies.merge(&later.anomalies);
         self.pooled.merge(later.pooled);
-        for (breakdown, accumulator) in later.breakdowns {
-            self.accumulator_of(breakdown).merge(accumulator);
+        self.repeats.merge(later.repeats);
+        self.groups.merge(later.groups);
+        for (selection, later_selection) in self.selections.iter_mut().zip(later.selections) {
+            selection.merge(later_selection);
         }
-        self.outputs.extend(later.outputs);
+        for (selectors, count) in later.selected_failures {
+            *self.selected_failures.entry(selectors).or_default() += count;
+        }
+        self.outputs.merge(later.outputs);
         for (repeat, changes) in later.concurrency_changes {
             self.concurrency_changes.entry(repeat).or_default().extend(changes);
         }
-    }
-
-    fn accumulator_of(&mut self, breakdown: Breakdown) -> &mut MetricsAccumulator {
-        self.breakdowns.entry(breakdown).or_insert_with(|| MetricsAccumulator::new(self.load.pace, self.options.slo))
     }
 
     /// Returns the figures of the whole case.
@@ -118,38 +142,24 @@ impl CaseStats {
         figures
     }
 
-    /// Returns the figures of one subset of the requests. They are null if the subset is empty.
-    pub fn figures_of(&self, breakdown: Breakdown) -> Figures {
-        let Some(accumulator) = self.breakdowns.get(&breakdown) else {
-            return MetricsAccumulator::new(self.load.pace, self.options.slo).figures();
-        };
-        let mut figures = accumulator.figures();
-        let Breakdown::Repeat(repeat) = breakdown;
+    /// Returns the figures of one of several repeats. They are null if it has no request.
+    pub fn repeat_figures(&self, repeat: u32) -> Figures {
+        let mut figures = self.repeats.figures_over(&repeat, self.repeats.duration_s(&repeat));
         let recounted_peak = self.concurrency_changes.get(&repeat).map(|changes| peak_concurrency(changes));
         figures.metrics.peak_concurrency = figures.metrics.peak_concurrency.max(recounted_peak);
         figures
     }
 
-    /// Returns the kept outputs, sorted by repeat and entry.
-    pub fn sorted_outputs(&self) -> Vec<OutputSample> {
-        let mut outputs = self.outputs.clone();
-        outputs.sort_unstable();
-        outputs
-    }
-
-    /// Returns the share of outputs that equal the reference's, among the entries that succeeded in both.
-    pub fn output_match(&self, sorted_reference: &[OutputSample]) -> Option<f64> {
-        let mut compared = 0u64;
-        let mut equal = 0u64;
-        for &(repeat, entry, digest) in &self.outputs {
-            let found = sorted_reference.binary_search_by_key(&(repeat, entry), |&(repeat, entry, _)| (repeat, entry));
-            if let Ok(index) = found {
-                let (_, _, reference_digest) = sorted_reference[index];
-                compared += 1;
-                equal += u64::from(digest == reference_digest);
-            }
+    /// Returns the groups of each dimension that has several values, with their rates over the case's duration.
+    pub fn breakdowns(&self) -> Breakdowns {
+        let duration_s = self.pooled.duration_s();
+        let mut breakdowns = Breakdowns::new();
+        for ((dimension, value), accumulator) in self.groups.iter() {
+            let Figures { requests, metrics, .. } = accumulator.figures_over(duration_s);
+            breakdowns.entry(*dimension).or_default().push(GroupSummary { value: value.clone(), requests, metrics });
         }
-        ratio(equal as f64, compared as f64)
+        breakdowns.retain(|_, groups| groups.len() > 1);
+        breakdowns
     }
 
     /// Returns the percentile curves of the latencies that users feel.

@@ -1,12 +1,17 @@
 //! Accumulates the records of a case, in memory that does not grow with their number unless `StatsOptions` asks for it.
 
 mod accumulator;
+mod accumulator_map;
 mod activity;
 mod anomalies;
 mod backlog;
 mod case_stats;
+mod outcomes;
+mod output_digests;
+mod packed_histogram;
 mod repeat_timing;
 mod samples;
+mod selection_stats;
 mod series_samples;
 mod slo;
 mod time_series;
@@ -16,6 +21,8 @@ pub(crate) use self::{
     activity::Activity,
     anomalies::{Anomalies, LengthMismatch},
     backlog::Backlog,
-    case_stats::{Breakdown, CaseStats, Curves, OutputSample, StatsOptions},
+    case_stats::{CaseStats, Curves, StatsOptions},
+    output_digests::OutputSample,
     samples::Samples,
+    selection_stats::SelectionStats,
 };

@@ -1,7 +1,11 @@
 //! Tracks when the measured requests of one repeat fell due, were sent and ended.
 
 use super::time_series::TimeSeries;
-use crate::{metric::ratio, record::Record, spec::Pace};
+use crate::{
+    metric::ratio,
+    record::{Outcome, Record},
+    spec::Pace,
+};
 
 /// The timing of the measured requests of one repeat.
 #[derive(Default)]
@@ -9,7 +13,9 @@ pub(crate) struct RepeatTiming {
     pub due: EventTimes,
     pub(super) sent: EventTimes,
     pub last_done_ns: u64,
+    /// It leaves out the abandoned requests, whose end says nothing about the server's progress.
     pub(super) time_series: TimeSeries,
+    abandoned: u64,
     /// The embedded engine's steps, each counted once. The sum is kept for each repeat, so that its rounding does not
     /// depend on whether the repeats were accumulated together or merged.
     pub(super) engine_steps: f64,
@@ -48,10 +54,19 @@ impl RepeatTiming {
             self.sent.add(sent_ns);
         }
         self.last_done_ns = self.last_done_ns.max(record.done_ns);
+        if record.outcome == Outcome::Abandoned {
+            self.abandoned += 1;
+            return;
+        }
         self.time_series.add(record);
         if let Some(engine) = record.engine.filter(|_| record.error.is_none()) {
             self.engine_steps += engine.own_steps;
         }
+    }
+
+    /// Returns the share of the requests whose client stayed. It counts at least one, so that it is never zero.
+    pub(super) fn staying_share(&self) -> f64 {
+        (self.due.count - self.abandoned).max(1) as f64 / self.due.count.max(1) as f64
     }
 
     /// Returns the length of the repeat.

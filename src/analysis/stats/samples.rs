@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use hdrhistogram::Histogram;
 
+use super::packed_histogram::PackedHistogram;
 use crate::metric::{Distribution, Statistic};
 
 /// Larger values are clamped to this one, which is far above any real time or count, so that no sum overflows.
@@ -31,6 +32,7 @@ pub(crate) struct Samples {
 enum SampleStorage {
     List(Vec<u64>),
     Histogram(Histogram<u64>),
+    Packed(PackedHistogram),
 }
 
 impl Default for Samples {
@@ -40,11 +42,20 @@ impl Default for Samples {
     }
 }
 
-fn record(histogram: &mut Histogram<u64>, value: u64) {
+pub(super) fn empty_histogram() -> Histogram<u64> {
+    Histogram::new(SIGNIFICANT_DIGITS).expect("three significant digits are supported")
+}
+
+pub(super) fn record(histogram: &mut Histogram<u64>, value: u64) {
     histogram.record(value).expect("the histogram grows to hold any value up to the maximum");
 }
 
 impl Samples {
+    /// Returns an empty set that stays at a few kB, at some cost in speed. Its figures are the same.
+    pub(super) fn packed() -> Self {
+        Self { storage: SampleStorage::Packed(PackedHistogram::default()), ..Self::default() }
+    }
+
     pub fn add(&mut self, value: u64) {
         let value = value.min(MAX_VALUE);
         self.store(value);
@@ -58,6 +69,7 @@ impl Samples {
     fn store(&mut self, value: u64) {
         match &mut self.storage {
             SampleStorage::Histogram(histogram) => record(histogram, value),
+            SampleStorage::Packed(packed) => packed.add(value),
             SampleStorage::List(values) if values.len() < MAX_LISTED_VALUES => values.push(value),
             SampleStorage::List(_) => {
                 let mut histogram = self.histogram().into_owned();
@@ -67,19 +79,25 @@ impl Samples {
         }
     }
 
+    fn store_histogram(&mut self, others: &Histogram<u64>) {
+        // `Histogram::add` would grow the histogram differently, which shows in the bytes of `histograms.hlog`.
+        let mut histogram = self.histogram().into_owned();
+        for bucket in others.iter_recorded() {
+            let recorded = histogram.record_n(bucket.value_iterated_to(), bucket.count_at_value());
+            recorded.expect("the histogram grows to hold any value up to the maximum");
+        }
+        self.storage = match self.storage {
+            SampleStorage::Packed(_) => SampleStorage::Packed(PackedHistogram::pack(&histogram)),
+            _ => SampleStorage::Histogram(histogram),
+        };
+    }
+
     /// Adds all the samples of another set.
     pub fn merge(&mut self, other: Self) {
         match other.storage {
             SampleStorage::List(values) => values.into_iter().for_each(|value| self.store(value)),
-            SampleStorage::Histogram(others) => {
-                // `Histogram::add` would grow the histogram differently, which shows in the bytes of `histograms.hlog`.
-                let mut histogram = self.histogram().into_owned();
-                for bucket in others.iter_recorded() {
-                    let recorded = histogram.record_n(bucket.value_iterated_to(), bucket.count_at_value());
-                    recorded.expect("the histogram grows to hold any value up to the maximum");
-                }
-                self.storage = SampleStorage::Histogram(histogram);
-            }
+            SampleStorage::Histogram(others) => self.store_histogram(&others),
+            SampleStorage::Packed(others) => self.store_histogram(&others.unpack()),
         }
         self.count += other.count;
         self.timed_out += other.timed_out;
@@ -103,8 +121,9 @@ impl Samples {
     pub fn histogram(&self) -> Cow<'_, Histogram<u64>> {
         match &self.storage {
             SampleStorage::Histogram(histogram) => Cow::Borrowed(histogram),
+            SampleStorage::Packed(packed) => Cow::Owned(packed.unpack()),
             SampleStorage::List(values) => {
-                let mut histogram = Histogram::new(SIGNIFICANT_DIGITS).expect("three significant digits are supported");
+                let mut histogram = empty_histogram();
                 for &value in values {
                     record(&mut histogram, value);
                 }
@@ -117,7 +136,8 @@ impl Samples {
     pub fn values(&self) -> Vec<(u64, u64)> {
         match &self.storage {
             SampleStorage::List(values) => values.iter().map(|&value| (value, 1)).collect(),
-            SampleStorage::Histogram(histogram) => {
+            SampleStorage::Histogram(_) | SampleStorage::Packed(_) => {
+                let histogram = self.histogram();
                 let middle_of_bucket = |value| histogram.median_equivalent(value).clamp(self.min, self.max);
                 let buckets = histogram.iter_recorded();
                 buckets.map(|bucket| (middle_of_bucket(bucket.value_iterated_to()), bucket.count_at_value())).collect()
@@ -233,6 +253,22 @@ mod tests {
             assert_eq!(merged.distribution(1.0), whole.distribution(1.0));
             assert_eq!(merged.values(), whole.values());
             assert_eq!(merged.histogram().high(), whole.histogram().high());
+        }
+    }
+
+    #[test]
+    fn packed_samples_have_the_same_figures() {
+        let values = |range: std::ops::Range<u64>| range.map(|index| index * index * index % 90_000_007);
+        let packed_of = |range| {
+            let mut samples = Samples::packed();
+            values(range).for_each(|value| samples.add(value));
+            samples
+        };
+        for (split, total) in [(0, 1), (10, 30), (5000, 5010), (3000, 10_000)] {
+            let mut merged = packed_of(0..split);
+            merged.merge(packed_of(split..total));
+            assert!(matches!(merged.storage, SampleStorage::Packed(_)));
+            assert_eq!(merged.distribution(1.0), samples_of(values(0..total)).distribution(1.0));
         }
     }
 

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The samples of one series.
-#[derive(Default)]
+#[derive(Clone)]
 pub(super) struct SeriesSamples {
     completed: Samples,
     /// The times that requests had waited when they timed out.
@@ -19,6 +19,11 @@ pub(super) struct SeriesSamples {
 }
 
 impl SeriesSamples {
+    /// Returns a series without samples, which stores them as `empty` does.
+    pub fn new(empty: &Samples) -> Self {
+        Self { completed: empty.clone(), timed_out: empty.clone(), omitted_zeros: 0 }
+    }
+
     pub fn add_success(&mut self, source: SampleSource, record: &Record) {
         match source {
             SampleSource::Interval(start, end) => {
@@ -62,6 +67,18 @@ impl SeriesSamples {
             }
             _ => {}
         }
+    }
+
+    /// Adds the times that an abandoned request had seen or waited. Its chunks have no token count, so it has no TPOT.
+    pub fn add_abandoned(&mut self, source: SampleSource, record: &Record) {
+        if !matches!(source, SampleSource::TimePerToken) {
+            self.add_timeout(source, record);
+        }
+    }
+
+    /// Returns the largest sample or wait, which is zero if there is none.
+    pub fn largest(&self) -> u64 {
+        self.completed.max.max(self.timed_out.max)
     }
 
     fn add_if_some(&mut self, value: Option<u64>) {

@@ -10,6 +10,7 @@ use crate::{
 const MAX_UNDECIDED_SHARE: f64 = 0.05;
 
 /// The successful requests of a group, counted by whether they met the SLO.
+#[derive(Clone)]
 pub(crate) struct SloCounts {
     slo: Slo,
     pace: Pace,
@@ -58,8 +59,8 @@ fn check_tpot(record: &Record, limit_ms: f64) -> LimitCheck {
 }
 
 impl SloCounts {
-    pub(super) fn new(slo: Slo, pace: Pace) -> Self {
-        Self { slo, pace, good: 0, undecided: 0, lateness: Samples::default() }
+    pub(super) fn new(slo: Slo, pace: Pace, empty: &Samples) -> Self {
+        Self { slo, pace, good: 0, undecided: 0, lateness: empty.clone() }
     }
 
     pub(super) fn add_success(&mut self, record: &Record) {

@@ -75,11 +75,16 @@ pub(crate) fn warmed_by_earlier_case(current: CaseOnTarget, earlier: CaseOnTarge
 
 /// Returns why a case and its reference did different work, if their servers cached different shares of the prompts.
 pub(crate) fn cached_ratio_mismatch(current: CaseOnTarget, reference: CaseOnTarget) -> Option<String> {
-    let current_ratio = current.case.pooled.metrics.cached_ratio?;
-    let reference_ratio = reference.case.pooled.metrics.cached_ratio?;
     // The embedded engine's cache holds only what its own run put there, so a difference is the engine's own merit.
     let has_remote_target = current.target.url.is_some() || reference.target.url.is_some();
-    (has_remote_target && (current_ratio - reference_ratio).abs() > CACHED_RATIO_TOLERANCE).then(|| {
+    remote_cached_ratio_mismatch(current.case, reference.case).filter(|_| has_remote_target)
+}
+
+/// Does the same for requests that are known to have gone to a server.
+pub(crate) fn remote_cached_ratio_mismatch(current: &CaseSummary, reference: &CaseSummary) -> Option<String> {
+    let current_ratio = current.pooled.metrics.cached_ratio?;
+    let reference_ratio = reference.pooled.metrics.cached_ratio?;
+    ((current_ratio - reference_ratio).abs() > CACHED_RATIO_TOLERANCE).then(|| {
         format!(
             "{:.0}% of the prompt tokens were cached, and {:.0}% in the reference, so the two did different work; give both the same cache",
             100.0 * current_ratio,

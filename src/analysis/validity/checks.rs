@@ -4,7 +4,7 @@ use super::lag;
 use crate::{
     analysis::{
         format::{CaseSummary, IssueScope, ValidityIssue},
-        stats::{Anomalies, CaseStats, LengthMismatch, MetricsAccumulator},
+        stats::{Anomalies, CaseStats, LengthMismatch, MetricsAccumulator, SelectionStats},
     },
     request::FailureKind,
     spec::Pace,
@@ -33,15 +33,49 @@ pub(crate) fn find_issues(case: &CaseSummary, stats: &CaseStats) -> Vec<Validity
         (IssueScope::Load, client_connections(case)),
         (IssueScope::Load, unreached_concurrency(case)),
         (IssueScope::Load, held_back_requests(case, anomalies)),
+    ];
+    to_issues(checks).chain(find_issues_in_replies(case, &stats.pooled, anomalies)).collect()
+}
+
+/// Checks the requests that a gate selects, which `case` holds as a case of their own.
+pub(crate) fn find_selection_issues(case: &CaseSummary, stats: &SelectionStats) -> Vec<ValidityIssue> {
+    if case.pooled.requests.attempted == 0 {
+        let reason = format!("no measured request had {}; raise `load.requests`", stats.selector);
+        return vec![ValidityIssue::new(IssueScope::All, reason)];
+    }
+    find_issues_in_replies(case, &stats.pooled, &stats.anomalies)
+}
+
+fn find_issues_in_replies(
+    case: &CaseSummary,
+    accumulator: &MetricsAccumulator,
+    anomalies: &Anomalies,
+) -> Vec<ValidityIssue> {
+    let checks = [
+        (IssueScope::All, no_sampled_request(case)),
         (IssueScope::Gaps, buffered_replies(case, anomalies)),
         (IssueScope::Work, short_fixed_outputs(anomalies).or_else(|| short_natural_outputs(case, anomalies))),
         (IssueScope::Work, truncated_prompts(case, anomalies)),
-        (IssueScope::TokenCounts, unseen_tokens(&stats.pooled)),
-        (IssueScope::Slo, undecided_slo(case, &stats.pooled)),
+        (IssueScope::TokenCounts, unseen_tokens(accumulator)),
+        (IssueScope::Slo, undecided_slo(case, accumulator)),
         (IssueScope::Cache, warm_cache(anomalies)),
         (IssueScope::All, failed_primer(anomalies)),
     ];
-    checks.into_iter().filter_map(|(scope, reason)| Some(ValidityIssue::new(scope, reason?))).collect()
+    to_issues(checks).collect()
+}
+
+fn to_issues(checks: impl IntoIterator<Item = (IssueScope, Option<String>)>) -> impl Iterator<Item = ValidityIssue> {
+    checks.into_iter().filter_map(|(scope, reason)| Some(ValidityIssue::new(scope, reason?)))
+}
+
+fn no_sampled_request(case: &CaseSummary) -> Option<String> {
+    let requests = case.pooled.requests;
+    (requests.abandoned > 0 && requests.sampled() == 0).then(|| {
+        format!(
+            "`request.cancel` chose all {} requests and {} were abandoned, so no fair sample is left to measure; lower its `ratio`, or raise its `after` or `load.requests`",
+            requests.attempted, requests.abandoned
+        )
+    })
 }
 
 fn client_stalls(case: &CaseSummary) -> Option<String> {
@@ -146,11 +180,11 @@ fn unseen_tokens(accumulator: &MetricsAccumulator) -> Option<String> {
 }
 
 fn undecided_slo(case: &CaseSummary, accumulator: &MetricsAccumulator) -> Option<String> {
-    let slo = accumulator.slo.as_ref()?;
-    let attempted = case.pooled.requests.attempted;
-    slo.good_requests(attempted).is_none().then(|| {
+    let slo = accumulator.slo()?;
+    let sampled = case.pooled.requests.sampled();
+    slo.good_requests(sampled).is_none().then(|| {
         format!(
-            "{} of {attempted} replies did not come token by token, so they cannot be held to the `slo`; turn off any proxy's buffering, or limit `latency_ms` instead",
+            "{} of {sampled} replies did not come token by token, so they cannot be held to the `slo`; turn off any proxy's buffering, or limit `latency_ms` instead",
             slo.undecided
         )
     })

@@ -7,8 +7,9 @@ mod checks;
 mod lag;
 mod warnings;
 
+pub(crate) use self::warnings::rate_limit_warning;
 pub(super) use self::{
-    checks::find_issues,
+    checks::{find_issues, find_selection_issues},
     lag::LagBounds,
     warnings::{MIN_SENT_SHARE, RateShortfall, find_warnings},
 };

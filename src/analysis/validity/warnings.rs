@@ -1,8 +1,12 @@
 //! The warnings about a single case. They do not affect its gates, and each of them names a fix.
 
-use crate::analysis::{
-    format::{CaseSummary, IssueScope},
-    stats::{Anomalies, LengthMismatch},
+use crate::{
+    analysis::{
+        format::{CaseSummary, IssueScope},
+        stats::{Anomalies, LengthMismatch},
+    },
+    request::FailureKind,
+    spec::Pace,
 };
 
 /// An open loop has kept its schedule if it sent requests at this share of the rate at which they fell due.
@@ -32,7 +36,7 @@ impl RateShortfall {
 
 pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<String> {
     let ok = case.pooled.requests.ok;
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(rate_limit_warning(case));
     if let Some(RateShortfall { offered, sent }) = RateShortfall::of(case) {
         warnings.push(format!(
             "requests fell due at {offered:.1} a second but went out at {sent:.1}; read the `_from_due_` metrics, and raise `load.max_concurrency` or lower the rate"
@@ -78,6 +82,23 @@ pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<St
         ));
     }
     warnings
+}
+
+/// Returns how many requests the server refused for their rate, if any, and what to do about it.
+pub(crate) fn rate_limit_warning(case: &CaseSummary) -> Option<String> {
+    let refused = case.errors.iter().find(|group| group.kind == FailureKind::RateLimited)?.count;
+    let attempted = case.pooled.requests.attempted;
+    let share = case.pooled.metrics.rate_limited_ratio?;
+    // Two significant digits keep a small share from showing as zero.
+    let decimals = (1.0 - share.log10().floor()) as usize;
+    let lighter_load = match case.load.pace {
+        Pace::Closed { .. } => "lower `load.concurrency`, or send at a `load.rate` within the limit",
+        Pace::Open { .. } => "lower the rate",
+        Pace::Trace { .. } => "lower `load.trace.speed`",
+    };
+    Some(format!(
+        "{refused} of {attempted} requests were rate limited (`rate_limited_ratio` is {share:.decimals$}), so the figures show the limit and not the server's speed; {lighter_load}, or raise the quota or the server's queue limit"
+    ))
 }
 
 fn output_length_warning(case: &CaseSummary) -> Option<String> {

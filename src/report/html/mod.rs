@@ -78,8 +78,15 @@ fn escape_control_characters(value: &mut Value) {
 /// Returns the model, the server or device that ran it, and the time at which the run started.
 fn subtitle(summary: &Summary) -> String {
     let target = &summary.target;
-    let location = target.url.as_deref().or(target.device.as_deref());
-    let parts = [target.model.as_deref(), location, Some(&summary.environment.started_at)];
+    let model = match target.mix.len() {
+        0 | 1 => target.model.clone(),
+        count => Some(format!("a mix of {count} models")),
+    };
+    let location = match target.replicas.len() {
+        0 => target.url.clone().or_else(|| target.device.clone()),
+        count => Some(format!("{count} replicas")),
+    };
+    let parts = [model, location, Some(summary.environment.started_at.clone())];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 

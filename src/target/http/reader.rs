@@ -133,7 +133,8 @@ fn status_failure(status: StatusCode, body: &[u8]) -> Failure {
     if let Some(fix) = suggest_fix(status, &server_message) {
         message += &format!(" (fix: {fix})");
     }
-    Failure::new(FailureKind::HttpStatus, message)
+    let kind = if status == StatusCode::TOO_MANY_REQUESTS { FailureKind::RateLimited } else { FailureKind::HttpStatus };
+    Failure::new(kind, message)
 }
 
 fn suggest_fix(status: StatusCode, server_message: &str) -> Option<&'static str> {

@@ -48,6 +48,8 @@ impl Replica {
         let pool =
             ConnectionPool::new(&control.address.url, info.address, reuse).map_err(|error| cannot_connect(&error))?;
         let head = RequestHead::new(&control, pool.proxy.as_ref()).map_err(|error| cannot_connect(&error))?;
-        Ok(Self { label: secrets::redact(url.trim()).into(), control, protocol, info, pool: Arc::new(pool), head })
+        let position = endpoint.position_of(url).expect("the address is one of the endpoint's");
+        let label = endpoint.replica_labels().swap_remove(position).into();
+        Ok(Self { label, control, protocol, info, pool: Arc::new(pool), head })
     }
 }

@@ -4,6 +4,7 @@ const TIME_SERIES_RATES = [
   { key: "output_tokens_per_s", name: "Output tokens", unit: "tokens/s" },
   { key: "requests_per_s", name: "Successful requests", unit: "requests/s" },
   { key: "failed_per_s", name: "Failed requests", unit: "requests/s" },
+  { key: "abandoned_per_s", name: "Abandoned requests", unit: "requests/s" },
 ];
 
 /**
@@ -17,12 +18,12 @@ function timeSeriesSection(data, results) {
   if (rates.length === 0) return emptySection("There is no throughput over time to plot.");
 
   const seriesList = variantSeries(data, results).map(withoutMarkerShape);
-  const hasOnlyFailures = rates.every((rate) => rate.key === "failed_per_s");
+  const hasNoSuccess = !rates.some((rate) => rate.key === "requests_per_s");
   return [
     note(
       "The mean rate within each step of time.",
       firstRepeatSentence(results),
-      hasOnlyFailures && "No request succeeded.",
+      hasNoSuccess && "No request succeeded.",
     ),
     legend(legendEntries(seriesList)),
     figureGrid(rates.map((rate) => timeSeriesFigure(seriesList, rate))),

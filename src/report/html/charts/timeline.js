@@ -10,6 +10,7 @@ const REQUEST_PHASES = {
   decode: definePhase("decode", "first token to end", "decode"),
   notStreamed: definePhase("not streamed", "sent to end", "not-streamed"),
   failed: definePhase("failed", "until the error", "bad"),
+  abandoned: definePhase("abandoned", "sent until the client left", "abandoned"),
 };
 
 /**
@@ -36,17 +37,18 @@ const ROW_PADDING = 0.12;
 
 /** Returns a result's sampled requests. Times are in seconds from the case's start, and null if they never came. */
 function timelineRequests(result) {
-  return result.timeline.rows.map(([due, sent, firstToken, end, succeeded, inputTokens, outputTokens]) =>
-    ({ due, sent, firstToken, end, succeeded, inputTokens, outputTokens }));
+  return result.timeline.rows.map(([due, sent, firstToken, end, succeeded, inputTokens, outputTokens, abandoned]) =>
+    ({ due, sent, firstToken, end, succeeded, inputTokens, outputTokens, abandoned }));
 }
 
 /** Returns the phases that a request went through, each as {phase, from, to}. */
-function phaseSpans({ due, sent, firstToken, end, succeeded }) {
+function phaseSpans({ due, sent, firstToken, end, succeeded, abandoned }) {
   const { waiting, prefill, decode, notStreamed, failed } = REQUEST_PHASES;
   const span = (phase, from, to) => ({ phase, from, to });
   if (sent == null) return [span(succeeded ? notStreamed : failed, due, end)];
 
   const wait = span(waiting, due, sent);
+  if (abandoned) return [wait, span(REQUEST_PHASES.abandoned, sent, end)];
   if (!succeeded) return [wait, span(failed, sent, end)];
   if (firstToken == null) return [wait, span(notStreamed, sent, end)];
   return [wait, span(prefill, sent, firstToken), span(decode, firstToken, end)];
@@ -137,5 +139,6 @@ function requestTooltip(request) {
 
 function requestNoun(request) {
   if (request.succeeded) return "Request";
+  if (request.abandoned) return "Abandoned request";
   return request.sent == null ? "Unsent request" : "Failed request";
 }

@@ -12,10 +12,22 @@ use crate::{
 pub(super) const END_OF_STREAM: &[u8] = b"[DONE]";
 /// A token count at or above this is a placeholder, such as -1 written as an unsigned number.
 const IMPOSSIBLE_TOKEN_COUNT: f64 = 4e9;
+/// The places at which an error inside a 2xx reply has its code.
+const ERROR_CODE_POINTERS: [&str; 4] = ["/error/code", "/error/type", "/response/error/code", "/code"];
+/// These codes of OpenAI and Anthropic mean a rate limit and nothing else. Gateways give the status as the code.
+const RATE_LIMIT_CODES: [&str; 3] = ["rate_limit_exceeded", "rate_limit_error", "429"];
 
 /// Returns the failure for a message in which the server reports an error.
 pub(in crate::target::http) fn server_error(data: &[u8]) -> Event {
-    Event::Failed(Failure::new(FailureKind::Server, error_message(data)))
+    let kind = if has_rate_limit_code(data) { FailureKind::RateLimited } else { FailureKind::Server };
+    Event::Failed(Failure::new(kind, error_message(data)))
+}
+
+/// Only an error's code is read, because its words may mention a rate limit for other reasons.
+fn has_rate_limit_code(data: &[u8]) -> bool {
+    let message: Value = serde_json::from_slice(data).unwrap_or_default();
+    let mut codes = ERROR_CODE_POINTERS.iter().filter_map(|pointer| message.pointer(pointer));
+    codes.any(|code| *code == 429 || code.as_str().is_some_and(|code| RATE_LIMIT_CODES.contains(&code)))
 }
 
 /// Returns the failure for a message that could not be parsed.

@@ -1,0 +1,107 @@
+//! Checks each gate's `where` against the variants of its spec, so that no gate silently judges nothing.
+
+use std::collections::BTreeSet;
+
+use super::{selector::Selector, variants::Variant};
+use crate::{
+    document::Problem,
+    metric::Dimension,
+    secrets,
+    text::{closest_match, excerpt},
+};
+
+/// A fix lists at most this many of the values that would match.
+const MAX_LISTED_VALUES: usize = 8;
+/// A value is cut to this many characters in a message.
+const MAX_SHOWN_CHARS: usize = 120;
+
+pub(super) fn check(variants: &[Variant]) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (index, gate) in variants[0].settings.gates.iter().enumerate() {
+        if let Some(selector) = &gate.selector {
+            problems.extend(check_selector(selector, &format!("gates.{index}.where"), variants));
+        }
+    }
+    if problems.is_empty() {
+        problems.extend(check_each_search_has_a_gate(variants));
+    }
+    problems
+}
+
+fn check_selector(selector: &Selector, path: &str, variants: &[Variant]) -> Option<Problem> {
+    let allowed: Vec<&Variant> =
+        variants.iter().filter(|variant| selector.allows_variant(variant.name.as_deref())).collect();
+    if let Some(name) = selector.variant.as_ref().filter(|_| allowed.is_empty()) {
+        let names: Vec<&str> = variants.iter().filter_map(|variant| variant.name.as_deref()).collect();
+        let fix = suggest(name, &names).unwrap_or_else(|| "add `variants`, or remove this key".into());
+        return Some(Problem::new(path, format!("there is no variant `{}`", show(name)), fix).under("variant"));
+    }
+
+    let targets: Vec<_> = allowed.iter().map(|variant| variant.selectable_values()).collect();
+    for (dimension, value) in selector.conditions() {
+        let known: BTreeSet<&str> = targets.iter().flat_map(|target| target.of(dimension)).copied().collect();
+        if !known.contains(value) {
+            return Some(unknown_value(selector, dimension, &Vec::from_iter(known), path));
+        }
+    }
+    if !targets.iter().any(|target| target.has_values_of(selector)) {
+        let fix = "name a `url` and a `model` of the same variant";
+        return Some(Problem::new(path, "no variant has all of these, so no request can match", fix).at_key());
+    }
+    check_url_label(selector.value(Dimension::Url)?, &allowed, path)
+}
+
+fn unknown_value(selector: &Selector, dimension: Dimension, known: &[&str], path: &str) -> Problem {
+    let key = dimension.name();
+    let value = selector.value(dimension).unwrap_or_default();
+    let mut message = format!("`{}` is not in `target.{key}`", show(value));
+    if let Some(variant) = &selector.variant {
+        message += &format!(" of variant `{variant}`");
+    }
+    let differs_only_in_secrets = known.iter().any(|other| show(other) == show(value));
+    let fix = match suggest(value, known) {
+        _ if differs_only_in_secrets => format!("write it exactly as in `target.{key}`, with the same query"),
+        Some(fix) => fix,
+        None => format!("name it in the `target.{key}` of a server, or remove this key"),
+    };
+    Problem::new(path, message, fix).under(key)
+}
+
+/// Refuses an address that the results, which hide its secrets, could confuse with one of another variant.
+fn check_url_label(url: &str, variants: &[&Variant], path: &str) -> Option<Problem> {
+    let mut own_labels = BTreeSet::new();
+    let mut other_labels = BTreeSet::new();
+    for endpoint in variants.iter().filter_map(|variant| variant.settings.target.endpoint()) {
+        for (replica_url, label) in endpoint.urls().iter().zip(endpoint.replica_labels()) {
+            let labels = if replica_url.trim() == url { &mut own_labels } else { &mut other_labels };
+            labels.insert(label);
+        }
+    }
+    let is_ambiguous = own_labels.len() > 1 || !own_labels.is_disjoint(&other_labels);
+    let message = "several variants have addresses that differ from this one only in their secrets";
+    is_ambiguous.then(|| Problem::new(path, message, "add `variant` to this `where`").under("url"))
+}
+
+/// Every rate would pass in the search of a variant that no gate selects.
+fn check_each_search_has_a_gate(variants: &[Variant]) -> Option<Problem> {
+    let settings = &variants[0].settings;
+    settings.load.search.as_ref()?;
+    let has_gate = |variant: &Variant| settings.gates.iter().any(|gate| gate.selects(&variant.selectable_values()));
+    let name = variants.iter().find(|variant| !has_gate(variant))?.name.as_deref()?;
+    let message = format!("no gate selects variant `{name}`, so its search cannot tell which rates pass");
+    Some(Problem::new("gates", message, "add a gate for it, or one without `where`").at_key())
+}
+
+/// Returns the fix for a value that is not among the `known` ones, if there are any.
+fn suggest(value: &str, known: &[&str]) -> Option<String> {
+    if let Some(similar) = closest_match(value, known.iter().copied()) {
+        return Some(format!("did you mean `{}`?", show(similar)));
+    }
+    let listed: Vec<String> = known.iter().take(MAX_LISTED_VALUES).map(|value| show(value)).collect();
+    let ellipsis = if known.len() > listed.len() { ", …" } else { "" };
+    (!known.is_empty()).then(|| format!("use one of {}{ellipsis}", listed.join(", ")))
+}
+
+fn show(value: &str) -> String {
+    excerpt(&secrets::redact(value), MAX_SHOWN_CHARS)
+}
