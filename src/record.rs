@@ -178,7 +178,8 @@ pub(crate) enum Phase {
     Warmup,
     /// The shared prefix that `cache: primed` sends. It is never counted.
     Primer,
-    /// Sent after a search's step with failed or abandoned requests, to see that the server has recovered. It is never counted.
+    /// Sent after a search's step with failed or abandoned requests, to see that the server has recovered. It is never
+    /// counted.
     Probe,
     /// Counted.
     Measured,

@@ -115,14 +115,14 @@ fn merging_phases_gives_the_same_summary_as_adding_their_records() {
                 cached_tokens: (repeat == 1).then_some(8),
                 url: Some(format!("replica {}", index % (repeat + 1))),
                 // The first repeat has no request that `cancel` chose, and only the last has clients that left.
-                abandon_after_ns: (repeat > 0 && index % 3 == 0).then_some(1),
+                abandon_after_ns: (repeat > 0 && index.is_multiple_of(3)).then_some(1),
                 engine: Some(EngineRequestStats { steps: 2, own_steps: random.unit_interval(), ..Default::default() }),
                 ..record(due_ms, due_ms + 1.0, due_ms + 2.0 + 90.0 * random.unit_interval())
             };
             match index % 20 {
                 7 => failed(FailureKind::Timeout, record),
                 9 if repeat > 0 => failed(FailureKind::Server, record),
-                _ if repeat == 2 && index % 6 == 0 => Record { outcome: Outcome::Abandoned, ..record },
+                _ if repeat == 2 && index.is_multiple_of(6) => Record { outcome: Outcome::Abandoned, ..record },
                 _ => record,
             }
         };

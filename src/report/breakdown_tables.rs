@@ -2,7 +2,8 @@
 
 use super::{
     numbers::{format_median, format_optional, format_percent},
-    tables::{ReportTable, abandoned_cell, rate_limited_cell},
+    optional_cells::{abandoned_cell, rate_limited_cell},
+    report_table::ReportTable,
     text_table::Alignment::{Left, Right},
 };
 use crate::{

@@ -2,7 +2,8 @@
 
 use super::{
     properties::run_properties,
-    tables::{ReportTable, error_table, result_tables},
+    report_table::ReportTable,
+    tables::{error_table, result_tables},
     text_table::Alignment,
     verdict::{headline, verdict_label},
 };

@@ -1,68 +1,19 @@
 //! Builds the tables that the terminal, Markdown and HTML reports share. Their text is not yet escaped.
 
-use serde::Serialize;
-
 use super::{
     breakdown_tables::breakdown_table,
     numbers::{
         NOT_MEASURED, format_change, format_interval, format_median, format_number, format_optional, format_percent,
     },
-    text_table::Alignment::{self, Left, Right},
+    optional_cells::{abandoned_cell, rate_limited_cell},
+    report_table::{ReportTable, VERDICT_HEADING},
+    text_table::Alignment::{Left, Right},
 };
 use crate::{
-    analysis::{CaseSummary, Comparison, GateResult, RequestCounts, SearchResult, Summary},
-    metric::{Dimension, Metrics},
+    analysis::{CaseSummary, Comparison, GateResult, SearchResult, Summary},
+    metric::Dimension,
     text::serialized_name,
 };
-
-/// The heading of a column of verdicts. `html/page.html` looks for it too, to show those cells as badges.
-const VERDICT_HEADING: &str = "verdict";
-
-/// The contents of a table, which each report format lays out in its own way.
-#[derive(Serialize)]
-pub(super) struct ReportTable {
-    pub title: String,
-    pub headings: Vec<String>,
-    /// The alignment of each column.
-    pub alignments: Vec<Alignment>,
-    pub rows: Vec<Vec<String>>,
-    /// A sentence that is shown under the table.
-    pub note: Option<String>,
-}
-
-impl ReportTable {
-    /// Creates a table from each column's heading and alignment. A column that is empty in every row is left out.
-    pub fn new<const N: usize>(
-        title: &str,
-        columns: [(&str, Alignment); N],
-        rows: impl IntoIterator<Item = [String; N]>,
-    ) -> Self {
-        let rows: Vec<[String; N]> = rows.into_iter().collect();
-        let mut table = Self {
-            title: title.into(),
-            headings: Vec::new(),
-            alignments: Vec::new(),
-            rows: vec![Vec::new(); rows.len()],
-            note: None,
-        };
-        for (column, (heading, alignment)) in columns.into_iter().enumerate() {
-            if rows.iter().all(|row| row[column].is_empty()) {
-                continue;
-            }
-            table.headings.push(heading.into());
-            table.alignments.push(alignment);
-            for (kept_cells, row) in table.rows.iter_mut().zip(&rows) {
-                kept_cells.push(row[column].clone());
-            }
-        }
-        table
-    }
-
-    /// Returns whether each row starts with a verdict, as in the tables of gates and of searches.
-    pub fn has_verdicts(&self) -> bool {
-        self.headings.first().is_some_and(|heading| heading == VERDICT_HEADING)
-    }
-}
 
 /// Returns the tables of results that have rows: first those that decide the verdict, then those of metrics.
 pub(super) fn result_tables(summary: &Summary) -> Vec<ReportTable> {
@@ -71,20 +22,6 @@ pub(super) fn result_tables(summary: &Summary) -> Vec<ReportTable> {
     tables.push(comparison_table(summary));
     tables.retain(|table| !table.rows.is_empty());
     tables
-}
-
-/// Returns the share of rate-limited requests. The cell is empty if the run has none, so that its column is left out.
-pub(super) fn rate_limited_cell(summary: &Summary, metrics: &Metrics) -> String {
-    if !summary.has_rate_limited_requests() {
-        return String::new();
-    }
-    metrics.rate_limited_ratio.map_or(NOT_MEASURED.into(), format_percent)
-}
-
-/// Returns the number of abandoned requests. The cell is empty if the run has none, so that its column is left out.
-pub(super) fn abandoned_cell(summary: &Summary, requests: RequestCounts) -> String {
-    let has_any = summary.cases.iter().any(|case| case.pooled.requests.abandoned > 0);
-    if has_any { requests.abandoned.to_string() } else { String::new() }
 }
 
 /// Returns a table with a row for each kind of failure in each case. It has no rows if no request failed.

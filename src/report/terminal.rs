@@ -5,7 +5,8 @@ use std::fmt::{Formatter, Result};
 use super::{
     numbers::{format_number, format_optional},
     properties::run_properties,
-    tables::{ReportTable, result_tables},
+    report_table::ReportTable,
+    tables::result_tables,
     text_histogram,
     text_table::{Alignment, TextTable},
     verdict::{describe_abandoned, headline, verdict_label},

@@ -21,7 +21,9 @@ pub(super) fn headline(summary: &Summary) -> String {
     let abandoned: u64 = summary.cases.iter().map(|case| case.pooled.requests.abandoned).sum();
     let mut headline = format!("{}. {succeeded} of {attempted} requests succeeded.", describe_outcome(summary));
     if abandoned > 0 {
-        headline += &format!(" Clients abandoned {abandoned}, as `request.cancel` asks.");
+        headline += &format!(
+            " Clients abandoned {abandoned}, so the times are of the requests that `request.cancel` did not choose."
+        );
     }
 
     if succeeded == 0

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::{variant_edits::EDITABLE_SECTIONS, variants::Variant};
+use super::{selector::Selector, variant_edits::EDITABLE_SECTIONS, variants::Variant};
 use crate::document::{restore_references, write_yaml};
 
 /// Returns the text of `spec.yaml`: the first variant in full, and the others by how they differ from it.
@@ -13,6 +13,11 @@ use crate::document::{restore_references, write_yaml};
 pub(crate) fn saved_yaml(variants: &[Variant]) -> String {
     let mut header_variables = HeaderVariables { first_variant: &variants[0], used_names: HashMap::new() };
     let mut base = to_saved_value(&variants[0], &mut header_variables);
+    for (index, gate) in variants[0].settings.gates.iter().enumerate() {
+        if let Some(url) = gate.selector.as_ref().and_then(|selector| saved_url_of(selector, variants)) {
+            base["gates"][index]["where"]["url"] = url;
+        }
+    }
     let mut saved_variants = Map::new();
     for variant in variants {
         if let Some(name) = &variant.name {
@@ -36,6 +41,20 @@ fn to_saved_value(variant: &Variant, header_variables: &mut HeaderVariables) -> 
         }
     }
     value
+}
+
+/// Returns a gate's `where.url` as its target's is saved, so that both hide the same secrets and still match.
+fn saved_url_of(selector: &Selector, variants: &[Variant]) -> Option<Value> {
+    let url = selector.url.as_deref()?;
+    let mut allowed = variants.iter().filter(|variant| selector.allows_variant(variant.name.as_deref()));
+    allowed.find_map(|variant| {
+        let endpoint = variant.settings.target.endpoint()?;
+        let position = endpoint.position_of(url)?;
+        let mut saved = serde_json::to_value(&endpoint.url).ok()?;
+        let is_list = saved.is_array();
+        restore_references("url", &mut saved);
+        if is_list { saved.get(position).cloned() } else { Some(saved) }
+    })
 }
 
 /// Names the variables that stand for header values, so that no two values share a variable.

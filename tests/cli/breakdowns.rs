@@ -247,11 +247,18 @@ fn replicas_that_differ_only_in_a_secret_stay_apart_and_the_secret_stays_out_of_
     assert_eq!(pluck(&summary["cases"][0]["breakdowns"]["url"], "/value"), json!([label(1), label(2)]));
     assert_eq!(pluck(&summary["gates"], "/where/url"), json!([label(2)]));
 
-    let urls = format!("target.url=['{}', '${{REPLICA}}']", server.url);
-    sandbox.run_spec("variable", &[&urls, &gate_on("${REPLICA}")]).assert_exit_code(SUCCESS);
+    let spec = sandbox.read("spec.yaml").replace(&with_key("second"), "${REPLICA}");
+    sandbox
+        .write("variable.yaml", spec + "gates: [{metric: latency_ms.count, at_most: 6, where: {url: '${REPLICA}'}}]");
+    sandbox.run(&["run", "variable.yaml", "--out", "variable"]).assert_exit_code(SUCCESS);
     assert_eq!(pluck(&sandbox.summary("variable")["gates"], "/where/url"), json!(["${REPLICA}"]));
 
-    for results in ["query", "variable"] {
+    // An override has no variables, so it spells the address out. The saved spec hides it and still selects it.
+    let spelled_out = gate_on(&format!("{}/made-up-route/v1", server.url));
+    sandbox.run(&["run", "variable.yaml", "--out", "spelled", "--set", &spelled_out]).assert_exit_code(SUCCESS);
+    assert_eq!(sandbox.read("spelled/spec.yaml"), sandbox.read("variable/spec.yaml"));
+
+    for results in ["query", "variable", "spelled"] {
         assert_eq!(sandbox.run(&["report", results, "--json"]).json()["gates"][0]["value"], 6.0);
         for path in sorted_paths(&sandbox.path(results)) {
             assert_not_contains(&fs::read_to_string(path).unwrap(), "made-up-");

@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    figures::Figures,
-    groups::{Breakdowns, SelectionSummary},
-};
+use super::{breakdowns::Breakdowns, figures::Figures};
 use crate::{
     case_key::CaseKey,
     request::FailureKind,
@@ -70,6 +67,24 @@ pub(crate) struct CaseSummary {
     pub validity_issues: Vec<ValidityIssue>,
     /// What a reader should know before trusting the figures.
     pub warnings: Vec<String>,
+}
+
+/// The requests of a case that a gate's `where` selects.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct SelectionSummary {
+    /// What selects them.
+    #[serde(rename = "where")]
+    pub selector: Selector,
+    #[serde(flatten)]
+    pub pooled: Figures,
+    /// The same for each repeat, in order. Empty if there is only one.
+    pub repeats: Vec<Figures>,
+    /// The same bound as a case's `highest_good_ratio`.
+    #[serde(skip)]
+    pub highest_good_ratio: Option<f64>,
+    /// The doubts that these requests alone give rise to. Those of the case concern them too.
+    #[serde(rename = "doubts")]
+    pub validity_issues: Vec<ValidityIssue>,
 }
 
 /// How hard the client worked during a case's measured requests.
@@ -206,6 +221,36 @@ impl CaseSummary {
         // Replies that arrived in one piece still have a valid latency.
         let is_harmless = |issue: &ValidityIssue| matches!(issue.scope, IssueScope::Gaps | IssueScope::Slo);
         !self.has_many_failures() && self.validity_issues.iter().all(is_harmless)
+    }
+
+    /// Returns the selected requests as a case of their own, or `None` if the case's target has no such requests.
+    pub fn select(&self, selector: &Selector) -> Option<Self> {
+        let selection = self.selections.iter().find(|selection| selection.selector == *selector)?;
+        Some(self.narrowed_to(selection))
+    }
+
+    /// Returns a selection as a case of its own, so that it is checked and judged by the same code.
+    pub fn narrowed_to(&self, selection: &SelectionSummary) -> Self {
+        let mut pooled = selection.pooled.clone();
+        // The load of the whole case bounds how many of these requests a lagging client can have delayed.
+        pooled.metrics.peak_concurrency = self.pooled.metrics.peak_concurrency;
+        pooled.metrics.offered_requests_per_s = self.pooled.metrics.offered_requests_per_s;
+        Self {
+            name: self.name.clone(),
+            variant: self.variant.clone(),
+            load: self.load,
+            pooled,
+            repeats: selection.repeats.clone(),
+            breakdowns: Breakdowns::new(),
+            selections: Vec::new(),
+            selected_failures: BTreeMap::new(),
+            highest_good_ratio: selection.highest_good_ratio,
+            reconnects: 0,
+            errors: Vec::new(),
+            client: self.client,
+            validity_issues: selection.validity_issues.iter().chain(&self.validity_issues).cloned().collect(),
+            warnings: Vec::new(),
+        }
     }
 
     /// Returns the figures of each repeat. With a single repeat, those are the pooled figures.

@@ -3,9 +3,9 @@
 //! Their doc comments are the descriptions in the published JSON Schemas. A new field needs a serde default, so that
 //! the folders of earlier releases still open.
 
+mod breakdowns;
 mod case;
 mod figures;
-mod groups;
 mod manifest;
 mod metadata;
 mod summary;
@@ -13,9 +13,9 @@ mod verdict;
 
 pub use self::verdict::Verdict;
 pub(crate) use self::{
-    case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, ValidityIssue},
+    breakdowns::{Breakdowns, GroupSummary},
+    case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, SelectionSummary, ValidityIssue},
     figures::{Figures, RequestCounts},
-    groups::{Breakdowns, GroupSummary, SelectionSummary},
     manifest::{FORMAT, Manifest},
     metadata::{
         CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary, TargetSummary,

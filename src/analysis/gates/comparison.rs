@@ -146,7 +146,7 @@ fn choose_pairing(case: &CaseSummary, reference: ReferenceCase) -> Pairing {
 
     let repeats = case.each_repeat();
     let mean_tokens = |figures: &Figures| figures.requested_tokens as f64 / figures.requests.attempted.max(1) as f64;
-    // The entries of a repeat also decide how many of its requests a mix gives to a model, and `request.cancel` chooses.
+    // A repeat's entries also decide how many requests each model of a mix gets, and how many clients leave.
     let has_other_work = |repeat: &Figures| {
         mean_tokens(repeat) != mean_tokens(&repeats[0]) || repeat.requests.sampled() != repeats[0].requests.sampled()
     };

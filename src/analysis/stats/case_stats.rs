@@ -1,11 +1,12 @@
 //! Accumulates all the records of one case: as a whole, by repeat, by breakdown, and by what its gates select.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{
     accumulator::{Extent, MetricsAccumulator},
     accumulator_map::AccumulatorMap,
     anomalies::Anomalies,
+    options::StatsOptions,
     output_digests::OutputDigests,
     selection_stats::SelectionStats,
 };
@@ -13,31 +14,11 @@ use crate::{
     analysis::format::{Breakdowns, CaseLoad, Figures, GroupSummary},
     metric::{Dimension, Tag},
     record::Record,
-    spec::{Gate, Selector, Slo},
+    spec::Selector,
 };
 
 /// The percentile curve of each series by its name, as pairs of a level and its value.
 pub(crate) type Curves = BTreeMap<String, Vec<(f64, f64)>>;
-
-/// Says what to accumulate beside the metrics. Both flags cost memory for every request.
-#[derive(Clone, Default)]
-pub(crate) struct StatsOptions {
-    pub slo: Option<Slo>,
-    /// The requests that each of these matches are also accumulated apart.
-    pub selectors: BTreeSet<Selector>,
-    /// Whether to keep a digest of each output, so that the case can be compared with another.
-    pub keep_outputs: bool,
-    /// Whether to compute the peak concurrency from the requests' times. Merged shards need this, because a record's
-    /// own `in_flight` covers only one machine.
-    pub recount_concurrency: bool,
-}
-
-impl StatsOptions {
-    /// Returns the selectors whose requests these gates are judged on.
-    pub fn selectors_of<'a>(gates: impl IntoIterator<Item = &'a Gate>) -> BTreeSet<Selector> {
-        gates.into_iter().filter_map(Gate::request_selector).collect()
-    }
-}
 
 /// Everything that the records of one case say.
 pub(crate) struct CaseStats {

@@ -6,9 +6,10 @@ mod activity;
 mod anomalies;
 mod backlog;
 mod case_stats;
+mod histogram;
+mod options;
 mod outcomes;
 mod output_digests;
-mod packed_histogram;
 mod repeat_timing;
 mod samples;
 mod selection_stats;
@@ -21,7 +22,8 @@ pub(crate) use self::{
     activity::Activity,
     anomalies::{Anomalies, LengthMismatch},
     backlog::Backlog,
-    case_stats::{CaseStats, Curves, StatsOptions},
+    case_stats::{CaseStats, Curves},
+    options::StatsOptions,
     output_digests::OutputSample,
     samples::Samples,
     selection_stats::SelectionStats,

@@ -4,14 +4,13 @@ use std::borrow::Cow;
 
 use hdrhistogram::Histogram;
 
-use super::packed_histogram::PackedHistogram;
+use super::histogram::{PackedHistogram, empty_histogram, record};
 use crate::metric::{Distribution, Statistic};
 
 /// Larger values are clamped to this one, which is far above any real time or count, so that no sum overflows.
 const MAX_VALUE: u64 = 1 << 48;
 /// Up to this many values are kept in a list. A histogram takes some 200 kB, and each repeat has a dozen series.
 const MAX_LISTED_VALUES: usize = 4096;
-const SIGNIFICANT_DIGITS: u8 = 3;
 /// Quantile levels are given in billionths.
 const BILLION: u64 = 1_000_000_000;
 
@@ -40,14 +39,6 @@ impl Default for Samples {
         let storage = SampleStorage::List(Vec::new());
         Self { storage, count: 0, timed_out: 0, min: u64::MAX, max: 0, sum: 0, sum_of_squares: 0 }
     }
-}
-
-pub(super) fn empty_histogram() -> Histogram<u64> {
-    Histogram::new(SIGNIFICANT_DIGITS).expect("three significant digits are supported")
-}
-
-pub(super) fn record(histogram: &mut Histogram<u64>, value: u64) {
-    histogram.record(value).expect("the histogram grows to hold any value up to the maximum");
 }
 
 impl Samples {

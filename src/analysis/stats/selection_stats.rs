@@ -6,7 +6,7 @@ use super::{
     accumulator::{Extent, MetricsAccumulator},
     accumulator_map::AccumulatorMap,
     anomalies::Anomalies,
-    case_stats::StatsOptions,
+    options::StatsOptions,
     output_digests::OutputDigests,
 };
 use crate::{

@@ -92,7 +92,7 @@ pub(crate) fn rate_limit_warning(case: &CaseSummary) -> Option<String> {
     // Two significant digits keep a small share from showing as zero.
     let decimals = (1.0 - share.log10().floor()) as usize;
     let lighter_load = match case.load.pace {
-        Pace::Closed { .. } => "lower `load.concurrency`, or send at a `load.rate` within the limit",
+        Pace::Closed { .. } => "lower `load.concurrency`, send at a `load.rate` within the limit",
         Pace::Open { .. } => "lower the rate",
         Pace::Trace { .. } => "lower `load.trace.speed`",
     };

@@ -1,16 +1,24 @@
-//! An HdrHistogram that is kept in its serialized form, so that hundreds of groups can each have their own.
+//! Makes the HdrHistograms of samples, and packs them so that hundreds of groups can each have their own.
 
 use hdrhistogram::{
     Histogram,
     serialization::{Deserializer, Serializer, V2Serializer},
 };
 
-use super::samples::{empty_histogram, record};
-
+const SIGNIFICANT_DIGITS: u8 = 3;
 /// This many values wait in a list, so that the cost of unpacking is spread over them.
 const MAX_RECENT_VALUES: usize = 1024;
 
-/// It takes about a byte for each bucket that has a value, where a histogram takes eight for every bucket.
+pub(super) fn empty_histogram() -> Histogram<u64> {
+    Histogram::new(SIGNIFICANT_DIGITS).expect("three significant digits are supported")
+}
+
+pub(super) fn record(histogram: &mut Histogram<u64>, value: u64) {
+    histogram.record(value).expect("the histogram grows to hold any value up to the maximum");
+}
+
+/// A histogram in its serialized form, which takes about a byte for each bucket that has a value, and not eight for
+/// every bucket.
 #[derive(Clone, Default)]
 pub(super) struct PackedHistogram {
     /// This is empty until the first values are packed.

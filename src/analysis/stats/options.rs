@@ -1,0 +1,25 @@
+//! The options that say what a case accumulates.
+
+use std::collections::BTreeSet;
+
+use crate::spec::{Gate, Selector, Slo};
+
+/// Says what to accumulate beside the metrics. Both flags cost memory for every request.
+#[derive(Clone, Default)]
+pub(crate) struct StatsOptions {
+    pub slo: Option<Slo>,
+    /// The requests that each of these matches are also accumulated apart.
+    pub selectors: BTreeSet<Selector>,
+    /// Whether to keep a digest of each output, so that the case can be compared with another.
+    pub keep_outputs: bool,
+    /// Whether to compute the peak concurrency from the requests' times. Merged shards need this, because a record's
+    /// own `in_flight` covers only one machine.
+    pub recount_concurrency: bool,
+}
+
+impl StatsOptions {
+    /// Returns the selectors whose requests these gates are judged on.
+    pub fn selectors_of<'a>(gates: impl IntoIterator<Item = &'a Gate>) -> BTreeSet<Selector> {
+        gates.into_iter().filter_map(Gate::request_selector).collect()
+    }
+}
