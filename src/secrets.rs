@@ -6,6 +6,7 @@
 
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     ops::Range,
     sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
@@ -26,7 +27,8 @@ const REDACTED: &str = "[hidden]";
 /// The characters that the URL parser escapes in a path.
 const ESCAPED_IN_PATHS: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
 
-static REGISTRY: RwLock<SecretRegistry> = RwLock::new(SecretRegistry { redactions: Vec::new(), settings: Vec::new() });
+static REGISTRY: RwLock<SecretRegistry> =
+    RwLock::new(SecretRegistry { redactions: Vec::new(), settings: Vec::new(), url_secrets: BTreeMap::new() });
 
 /// All secrets that this process has read.
 #[derive(Default)]
@@ -34,6 +36,8 @@ struct SecretRegistry {
     /// Sorted with the longest secret first, so that a secret which contains another is replaced whole.
     redactions: Vec<Redaction>,
     settings: Vec<InterpolatedSetting>,
+    /// From a redacted URL to the secrets that have been saved from URLs which look like it, in order.
+    url_secrets: BTreeMap<String, Vec<String>>,
 }
 
 /// A secret and the text that is shown in its place.
@@ -103,6 +107,17 @@ pub(crate) fn template_of(key: &str, value: &Value) -> Option<String> {
         setting.key == key && has_same_value
     })?;
     Some(setting.template.clone())
+}
+
+/// Returns the number, from 1, that tells a secret from the others of URLs that are the same when redacted.
+pub(crate) fn number_in_url(redacted_url: &str, secret: &str) -> usize {
+    let mut registry = write_registry();
+    let known = registry.url_secrets.entry(redacted_url.into()).or_default();
+    let index = known.iter().position(|other| other == secret).unwrap_or_else(|| {
+        known.push(secret.into());
+        known.len() - 1
+    });
+    index + 1
 }
 
 /// Returns `text` with every registered secret replaced, and with the credentials, query and fragment of every URL

@@ -73,9 +73,13 @@ fn replace_url_secrets(url: &str) -> String {
         if has_only_references(&url[range.clone()]) {
             continue;
         }
-        // The name follows from the rest of the URL, so each URL has its own variable.
-        let rest_of_url = secrets::redact(&url[..range.start]) + &secrets::redact(&url[range.end..]);
-        let suffix = digest::of_bytes(rest_of_url.as_bytes())[..URL_VARIABLE_DIGITS].to_uppercase();
+        // The name follows from the rest of the URL. Secrets that the rest does not tell apart are numbered.
+        let rest_of_url = secrets::redact(url);
+        let mut suffix = digest::of_bytes(rest_of_url.as_bytes())[..URL_VARIABLE_DIGITS].to_uppercase();
+        let number = secrets::number_in_url(&rest_of_url, &url[range.clone()]);
+        if number > 1 {
+            suffix += &format!("_{number}");
+        }
         saved_url.replace_range(range, &format!("${{INFERLAB_URL_KEY_{suffix}}}"));
     }
     saved_url

@@ -2,7 +2,8 @@
 
 use super::{
     properties::run_properties,
-    tables::{ReportTable, error_table, result_tables},
+    report_table::ReportTable,
+    tables::{error_table, result_tables},
     text_table::Alignment,
     verdict::{headline, verdict_label},
 };
@@ -56,7 +57,8 @@ fn render_table(table: &ReportTable) -> String {
         })
         .collect();
     let body: String = table.rows.iter().map(|row| render_row(row)).collect();
-    format!("### {title}\n\n{header}|{delimiters}\n{body}")
+    let note = table.note.as_ref().map(|note| format!("\n{}\n", escape(note))).unwrap_or_default();
+    format!("### {title}\n\n{header}|{delimiters}\n{body}{note}")
 }
 
 fn render_row(cells: &[String]) -> String {

@@ -4,6 +4,7 @@
 //! which comes from `verdict`, `tables` and `properties` as plain text. Each format escapes that text itself.
 
 mod bins;
+mod breakdown_tables;
 mod csv;
 mod data;
 mod format;
@@ -13,7 +14,9 @@ mod html;
 mod junit;
 mod markdown;
 mod numbers;
+mod optional_cells;
 mod properties;
+mod report_table;
 mod tables;
 pub(crate) mod terminal;
 mod text_histogram;
@@ -32,6 +35,12 @@ pub(crate) use self::{
 use crate::metric::Direction;
 
 impl Report {
+    /// Returns the text of `breakdowns.csv`, if any case has a breakdown.
+    pub fn render_breakdowns_csv(&self) -> Option<String> {
+        let has_breakdowns = self.summary.cases.iter().any(|case| !case.breakdowns.is_empty());
+        has_breakdowns.then(|| csv::render_breakdowns(&self.summary))
+    }
+
     pub fn render(&self, format: Format) -> String {
         let summary = &self.summary;
         match format {

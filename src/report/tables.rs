@@ -1,67 +1,27 @@
 //! Builds the tables that the terminal, Markdown and HTML reports share. Their text is not yet escaped.
 
-use serde::Serialize;
-
 use super::{
-    numbers::{NOT_MEASURED, format_change, format_interval, format_number, format_optional, format_percent},
-    text_table::Alignment::{self, Left, Right},
+    breakdown_tables::breakdown_table,
+    numbers::{
+        NOT_MEASURED, format_change, format_interval, format_median, format_number, format_optional, format_percent,
+    },
+    optional_cells::{abandoned_cell, rate_limited_cell},
+    report_table::{ReportTable, VERDICT_HEADING},
+    text_table::Alignment::{Left, Right},
 };
 use crate::{
     analysis::{CaseSummary, Comparison, GateResult, SearchResult, Summary},
-    metric::Distribution,
+    metric::Dimension,
     text::serialized_name,
 };
 
-/// The heading of a column of verdicts. `html/page.html` looks for it too, to show those cells as badges.
-const VERDICT_HEADING: &str = "verdict";
-
-/// The contents of a table, which each report format lays out in its own way.
-#[derive(Serialize)]
-pub(super) struct ReportTable {
-    pub title: String,
-    pub headings: Vec<String>,
-    /// The alignment of each column.
-    pub alignments: Vec<Alignment>,
-    pub rows: Vec<Vec<String>>,
-}
-
-impl ReportTable {
-    /// Creates a table from each column's heading and alignment. A column that is empty in every row is left out.
-    fn new<const N: usize>(
-        title: &str,
-        columns: [(&str, Alignment); N],
-        rows: impl IntoIterator<Item = [String; N]>,
-    ) -> Self {
-        let rows: Vec<[String; N]> = rows.into_iter().collect();
-        let mut table = Self {
-            title: title.into(),
-            headings: Vec::new(),
-            alignments: Vec::new(),
-            rows: vec![Vec::new(); rows.len()],
-        };
-        for (column, (heading, alignment)) in columns.into_iter().enumerate() {
-            if rows.iter().all(|row| row[column].is_empty()) {
-                continue;
-            }
-            table.headings.push(heading.into());
-            table.alignments.push(alignment);
-            for (kept_cells, row) in table.rows.iter_mut().zip(&rows) {
-                kept_cells.push(row[column].clone());
-            }
-        }
-        table
-    }
-
-    /// Returns whether each row starts with a verdict, as in the tables of gates and of searches.
-    pub fn has_verdicts(&self) -> bool {
-        self.headings.first().is_some_and(|heading| heading == VERDICT_HEADING)
-    }
-}
-
 /// Returns the tables of results that have rows: first those that decide the verdict, then those of metrics.
 pub(super) fn result_tables(summary: &Summary) -> Vec<ReportTable> {
-    let tables = [search_table(summary), gate_table(summary), overview_table(summary), comparison_table(summary)];
-    tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
+    let mut tables = vec![search_table(summary), gate_table(summary), overview_table(summary)];
+    tables.extend(Dimension::ALL.iter().map(|&dimension| breakdown_table(summary, dimension)));
+    tables.push(comparison_table(summary));
+    tables.retain(|table| !table.rows.is_empty());
+    tables
 }
 
 /// Returns a table with a row for each kind of failure in each case. It has no rows if no request failed.
@@ -108,6 +68,7 @@ fn gate_table(summary: &Summary) -> ReportTable {
     let columns = [
         (VERDICT_HEADING, Left),
         ("case", Left),
+        ("where", Left),
         ("metric", Left),
         ("value", Right),
         ("bound", Left),
@@ -120,6 +81,7 @@ fn gate_table(summary: &Summary) -> ReportTable {
         [
             serialized_name(gate.verdict),
             gate.measured.case_key().to_string(),
+            gate.selector.as_ref().map(ToString::to_string).unwrap_or_default(),
             metric.clone(),
             value,
             bound,
@@ -142,11 +104,12 @@ fn overview_table(summary: &Summary) -> ReportTable {
         ("ITL", Right),
         ("latency", Right),
         ("failed", Right),
+        ("rate limited", Right),
+        ("abandoned", Right),
         ("good", Right),
         ("goodput/s", Right),
         ("output match", Right),
     ];
-    let format_median = |times: Option<Distribution>| format_optional(times.map(|times| times.p50));
     let row = |case: &CaseSummary| {
         let metrics = &case.pooled.metrics;
         [
@@ -159,6 +122,8 @@ fn overview_table(summary: &Summary) -> ReportTable {
             format_median(metrics.itl_ms),
             format_median(metrics.latency_ms),
             case.pooled.requests.failed.to_string(),
+            rate_limited_cell(summary, metrics),
+            abandoned_cell(summary, case.pooled.requests),
             // These cells are empty instead of a dash, so that a run without an SLO or a reference has no such column.
             metrics.good_ratio.map(format_percent).unwrap_or_default(),
             metrics.goodput_per_s.map(format_number).unwrap_or_default(),

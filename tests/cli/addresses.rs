@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     mock_server::{MockServer, Request, Response, completion_response},
     support::{
-        Sandbox, assert_contains, assert_not_contains,
+        CommandOutput, Sandbox, assert_contains, assert_not_contains,
         exit_code::{BAD_INPUT, SUCCESS},
         sandbox_targeting,
     },
@@ -133,5 +133,22 @@ fn a_provider_is_sent_no_default_that_it_refuses() {
         sandbox.run_spec("c", &overrides).assert_exit_code(SUCCESS);
         assert_eq!(last_post(&server).path, "/v1/completions");
         assert_eq!(last_post(&server).json()["temperature"], 0.0);
+    }
+}
+
+#[test]
+fn replicas_that_differ_only_in_their_query_are_saved_with_a_variable_each() {
+    let server = server_with_model("m");
+    let sandbox = sandbox_targeting(&server.url);
+    let queries = ["key=first-made-up", "key=second-made-up"];
+    let urls = queries.map(|query| format!("{}?{query}", server.url));
+    sandbox.run_spec("a", &[&format!("target.url={}", json!(urls))]).assert_exit_code(SUCCESS);
+
+    let saved = sandbox.read("a/spec.yaml");
+    let variables = saved.split("${").skip(1).map(|rest| rest.split('}').next().unwrap());
+    let mut rerun = sandbox.command(&["run", "a/spec.yaml", "--out", "b"]);
+    CommandOutput::capture(rerun.envs(variables.zip(queries))).assert_exit_code(SUCCESS);
+    for query in queries {
+        assert_eq!(server.posts().iter().filter(|post| post.path.ends_with(query)).count(), 4);
     }
 }

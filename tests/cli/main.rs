@@ -1,6 +1,7 @@
 //! Black-box tests of the `inferlab` command. They share one test binary, so that it is linked only once.
 
 mod addresses;
+mod breakdowns;
 mod caches;
 mod cancel;
 mod crashes;
@@ -23,6 +24,7 @@ mod shards;
 mod stored;
 mod streams;
 mod support;
+mod unfinished;
 mod validity;
 mod variants;
 mod workloads;

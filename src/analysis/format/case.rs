@@ -1,13 +1,19 @@
 //! The stored description of one case: its load, its figures, and the issues that limit their validity.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::figures::Figures;
-use crate::{case_key::CaseKey, request::FailureKind, spec::Pace};
+use super::{breakdowns::Breakdowns, figures::Figures};
+use crate::{
+    case_key::CaseKey,
+    request::FailureKind,
+    spec::{Pace, Selector},
+};
 
-/// A case in which more than one request in this many failed cannot serve as a reference.
-const REQUESTS_PER_TOLERATED_FAILURE: u64 = 20;
+/// A case in which more than this share of the requests failed cannot serve as a reference.
+const MAX_REFERENCE_ERROR_RATE: f64 = 0.05;
 
 /// One case of one variant.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +44,15 @@ pub(crate) struct CaseSummary {
     pub pooled: Figures,
     /// The same for each repeat, in order. Empty if there is only one.
     pub repeats: Vec<Figures>,
+    /// The figures by `url` and by `model`, for each of these that has more than one value.
+    #[serde(default)]
+    pub breakdowns: Breakdowns,
+    /// The figures that the gates with a `where` are judged on. Left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub selections: Vec<SelectionSummary>,
+    /// The number of failed requests, by the set of selectors that match them.
+    #[serde(skip)]
+    pub selected_failures: BTreeMap<Vec<Selector>, u64>,
     /// The upper bound on `good_ratio`, which counts undecided requests and those that the client's lag may have delayed.
     #[serde(skip)]
     pub highest_good_ratio: Option<f64>,
@@ -52,6 +67,24 @@ pub(crate) struct CaseSummary {
     pub validity_issues: Vec<ValidityIssue>,
     /// What a reader should know before trusting the figures.
     pub warnings: Vec<String>,
+}
+
+/// The requests of a case that a gate's `where` selects.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct SelectionSummary {
+    /// What selects them.
+    #[serde(rename = "where")]
+    pub selector: Selector,
+    #[serde(flatten)]
+    pub pooled: Figures,
+    /// The same for each repeat, in order. Empty if there is only one.
+    pub repeats: Vec<Figures>,
+    /// The same bound as a case's `highest_good_ratio`.
+    #[serde(skip)]
+    pub highest_good_ratio: Option<f64>,
+    /// The doubts that these requests alone give rise to. Those of the case concern them too.
+    #[serde(rename = "doubts")]
+    pub validity_issues: Vec<ValidityIssue>,
 }
 
 /// How hard the client worked during a case's measured requests.
@@ -180,8 +213,7 @@ impl CaseSummary {
 
     /// Returns whether so many requests failed that another run cannot be compared with the figures of the rest.
     pub fn has_many_failures(&self) -> bool {
-        let requests = self.pooled.requests;
-        REQUESTS_PER_TOLERATED_FAILURE * requests.failed > requests.attempted
+        self.pooled.metrics.error_rate.is_some_and(|rate| rate > MAX_REFERENCE_ERROR_RATE)
     }
 
     /// Returns whether later runs can be compared with this case.
@@ -189,6 +221,36 @@ impl CaseSummary {
         // Replies that arrived in one piece still have a valid latency.
         let is_harmless = |issue: &ValidityIssue| matches!(issue.scope, IssueScope::Gaps | IssueScope::Slo);
         !self.has_many_failures() && self.validity_issues.iter().all(is_harmless)
+    }
+
+    /// Returns the selected requests as a case of their own, or `None` if the case's target has no such requests.
+    pub fn select(&self, selector: &Selector) -> Option<Self> {
+        let selection = self.selections.iter().find(|selection| selection.selector == *selector)?;
+        Some(self.narrowed_to(selection))
+    }
+
+    /// Returns a selection as a case of its own, so that it is checked and judged by the same code.
+    pub fn narrowed_to(&self, selection: &SelectionSummary) -> Self {
+        let mut pooled = selection.pooled.clone();
+        // The load of the whole case bounds how many of these requests a lagging client can have delayed.
+        pooled.metrics.peak_concurrency = self.pooled.metrics.peak_concurrency;
+        pooled.metrics.offered_requests_per_s = self.pooled.metrics.offered_requests_per_s;
+        Self {
+            name: self.name.clone(),
+            variant: self.variant.clone(),
+            load: self.load,
+            pooled,
+            repeats: selection.repeats.clone(),
+            breakdowns: Breakdowns::new(),
+            selections: Vec::new(),
+            selected_failures: BTreeMap::new(),
+            highest_good_ratio: selection.highest_good_ratio,
+            reconnects: 0,
+            errors: Vec::new(),
+            client: self.client,
+            validity_issues: selection.validity_issues.iter().chain(&self.validity_issues).cloned().collect(),
+            warnings: Vec::new(),
+        }
     }
 
     /// Returns the figures of each repeat. With a single repeat, those are the pooled figures.

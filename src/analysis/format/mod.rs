@@ -3,6 +3,7 @@
 //! Their doc comments are the descriptions in the published JSON Schemas. A new field needs a serde default, so that
 //! the folders of earlier releases still open.
 
+mod breakdowns;
 mod case;
 mod figures;
 mod manifest;
@@ -12,7 +13,8 @@ mod verdict;
 
 pub use self::verdict::Verdict;
 pub(crate) use self::{
-    case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, ValidityIssue},
+    breakdowns::{Breakdowns, GroupSummary},
+    case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, SelectionSummary, ValidityIssue},
     figures::{Figures, RequestCounts},
     manifest::{FORMAT, Manifest},
     metadata::{

@@ -1,12 +1,18 @@
 //! Accumulates the records of a case, in memory that does not grow with their number unless `StatsOptions` asks for it.
 
 mod accumulator;
+mod accumulator_map;
 mod activity;
 mod anomalies;
 mod backlog;
 mod case_stats;
+mod histogram;
+mod options;
+mod outcomes;
+mod output_digests;
 mod repeat_timing;
 mod samples;
+mod selection_stats;
 mod series_samples;
 mod slo;
 mod time_series;
@@ -16,6 +22,9 @@ pub(crate) use self::{
     activity::Activity,
     anomalies::{Anomalies, LengthMismatch},
     backlog::Backlog,
-    case_stats::{Breakdown, CaseStats, Curves, OutputSample, StatsOptions},
+    case_stats::{CaseStats, Curves},
+    options::StatsOptions,
+    output_digests::OutputSample,
     samples::Samples,
+    selection_stats::SelectionStats,
 };
