@@ -56,5 +56,5 @@ pub use crate::{
     run::{Frozen, Plan, RunOptions, Shard, freeze, plan, run},
     schema::Schema,
     serve::{ServeOptions, serve},
-    spec::Spec,
+    spec::{Spec, SpecFlags},
 };

@@ -26,6 +26,13 @@ pub struct CommandError {
     pub message: String,
 }
 
+impl CommandError {
+    /// Creates the error for a mistake in the command line.
+    pub fn bad_usage(cause: &str, fix: &str) -> Self {
+        Self { exit: Exit::BadInput, message: format!("{cause}\n  fix: {fix}") }
+    }
+}
+
 impl From<inferlab::Error> for CommandError {
     fn from(error: inferlab::Error) -> Self {
         let exit = if error.kind() == ErrorKind::Input { Exit::BadInput } else { Exit::CouldNotRun };

@@ -2,30 +2,28 @@
 
 use std::path::PathBuf;
 
-use inferlab::Spec;
-
 use super::{
     exit::{CommandResult, Exit},
     output::{print_stderr, print_stdout},
-    progress::StderrProgress,
+    spec_args::SpecArgs,
 };
 
 /// Write a spec's population to a file, and print its digest and a block that replays it.
 #[derive(clap::Args)]
 pub struct FreezeArgs {
-    /// The spec, in YAML.
-    spec: PathBuf,
+    /// The spec, in YAML, which the flags change. Without one, give --url or --embedded.
+    spec: Option<PathBuf>,
     /// The file to write, in JSON Lines, or - for standard output.
     #[arg(short, long, visible_alias = "out", value_name = "FILE")]
     output: PathBuf,
-    /// Change a value of the spec first, as `run` does.
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    #[command(flatten)]
+    spec_args: SpecArgs,
 }
 
 pub fn execute(args: &FreezeArgs) -> CommandResult {
-    let spec = Spec::load(&args.spec, &args.set)?;
-    let frozen = inferlab::freeze(&spec, &args.output, &StderrProgress)?;
+    let spec = args.spec_args.load(args.spec.as_deref())?;
+    let wording = args.spec_args.wording(args.spec.as_deref());
+    let frozen = inferlab::freeze(&spec, &args.output, &wording).map_err(|error| wording.error(error))?;
     // If the population went to stdout, its description must not be mixed into it.
     if frozen.is_on_standard_output() {
         print_stderr(frozen.to_string().trim_end());

@@ -8,8 +8,10 @@ mod engine_flags;
 mod exit;
 mod freeze;
 mod generate;
+mod hints;
 mod init;
 mod output;
+mod peer_flags;
 mod progress;
 mod result_flags;
 mod results;
@@ -18,7 +20,9 @@ mod schema;
 mod serve;
 mod shard_flags;
 mod signals;
+mod spec_args;
 mod validate;
+mod wording;
 
 use std::process::ExitCode;
 
@@ -26,9 +30,15 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::exit::{CommandResult, Exit};
 
+const FIRST_STEPS_HELP: &str = "\
+To begin:
+  inferlab run --url http://127.0.0.1:8000    Measure a server
+  inferlab run --embedded org/name            Measure a model in inferlab's own engine
+  inferlab init                               Write a spec, for everything else";
+
 /// Benchmarks LLM inference, against a remote endpoint or its own engine.
 #[derive(Parser)]
-#[command(version, after_help = exit::EXIT_CODES_HELP)]
+#[command(version, after_help = format!("{FIRST_STEPS_HELP}\n\n{}", exit::EXIT_CODES_HELP))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -37,13 +47,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::InitArgs),
-    Run(run::RunArgs),
+    Run(Box<run::RunArgs>),
     Report(results::ReportArgs),
     Compare(results::CompareArgs),
     Merge(results::MergeArgs),
-    Validate(validate::ValidateArgs),
+    Validate(Box<validate::ValidateArgs>),
     Schema(schema::SchemaArgs),
-    Freeze(freeze::FreezeArgs),
+    Freeze(Box<freeze::FreezeArgs>),
     Datasets(datasets::DatasetsArgs),
     Generate(Box<generate::GenerateArgs>),
     Serve(Box<serve::ServeArgs>),
@@ -56,9 +66,23 @@ enum Command {
 
 /// Runs the subcommand that the process's arguments name, and prints its error if it fails.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let result = match Cli::try_parse() {
+        Ok(cli) => execute(cli.command),
+        Err(error) => Err(hints::explain_usage_error(&error).unwrap_or_else(|| error.exit())),
+    };
+    match result {
+        Ok(exit) => exit.into(),
+        Err(error) => {
+            output::print_error(&error);
+            error.exit.into()
+        }
+    }
+}
+
+fn execute(command: Command) -> CommandResult {
+    match command {
         Command::Init(args) => init::execute(&args),
-        Command::Run(args) => run::execute(args),
+        Command::Run(args) => run::execute(*args),
         Command::Report(args) => results::report(&args),
         Command::Compare(args) => results::compare(args),
         Command::Merge(args) => results::merge(args),
@@ -70,13 +94,6 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::execute(*args),
         Command::Adapters(args) => adapters::execute(&args),
         Command::Completions { shell } => print_completions(shell),
-    };
-    match result {
-        Ok(exit) => exit.into(),
-        Err(error) => {
-            output::print_error(&error);
-            error.exit.into()
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! `inferlab run`, which runs the benchmark that a spec describes, or with `--dry-run` prints its plan.
+//! `inferlab run`, which runs the benchmark that a spec or the flags describe, or with `--dry-run` prints its plan.
 
 use std::path::PathBuf;
 
@@ -11,19 +11,26 @@ use super::{
     result_flags::ResultFlags,
     shard_flags::ShardFlags,
     signals,
+    spec_args::SpecArgs,
+    wording::Wording,
 };
 
-/// Run a benchmark.
+const EXAMPLES_HELP: &str = "\
+Examples:
+  inferlab run --url http://127.0.0.1:8000
+  inferlab run --url http://127.0.0.1:8000 --dataset conversations --rate 2,4
+  inferlab run --embedded HuggingFaceTB/SmolLM2-135M-Instruct --concurrency 1
+  inferlab run spec.yaml --duration 1m";
+
+/// Run a benchmark, from a spec or from flags alone.
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES_HELP)]
 pub struct RunArgs {
-    /// The spec, in YAML.
-    spec: PathBuf,
+    /// The spec, in YAML, which the flags change. Without one, give --url or --embedded.
+    spec: Option<PathBuf>,
     /// The results folder. `{shard}` stands for a shard's index [default: results/NAME-TIME].
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Change a value of the spec, such as load.concurrency=[1,4]. `null` removes a key.
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
     /// An earlier results folder, for `max_regression` to compare with.
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
@@ -34,34 +41,38 @@ pub struct RunArgs {
     result_flags: ResultFlags,
     #[command(flatten)]
     shard_flags: ShardFlags,
+    #[command(flatten)]
+    spec_args: SpecArgs,
 }
 
 pub fn execute(args: RunArgs) -> CommandResult {
-    let spec = Spec::load(&args.spec, &args.set)?;
+    let spec = args.spec_args.load(args.spec.as_deref())?;
+    let wording = args.spec_args.wording(args.spec.as_deref());
     let mut options = RunOptions::default();
     options.out = args.out;
     options.baseline = args.baseline;
     options.shard = args.shard_flags.shard();
     options.start_at = args.shard_flags.start_at;
     if args.dry_run {
-        return print_plan(&spec, &options, args.result_flags.format());
+        return print_plan(&spec, &options, args.result_flags.format(), &wording);
     }
+    args.spec_args.check_api_key()?;
 
     let notice = "interrupted: finishing the requests in flight and writing the results";
     if let Err(error) = signals::install_handlers(options.interrupt.clone(), notice) {
         StderrProgress.warning(&format!("Ctrl-C will end the run without a summary: {error}"));
     }
-    let results = inferlab::run(&spec, &options, &StderrProgress)?;
+    let results = inferlab::run(&spec, &options, &wording).map_err(|error| wording.error(error))?;
     args.result_flags.print_results(&results)
 }
 
-fn print_plan(spec: &Spec, options: &RunOptions, format: Format) -> CommandResult {
+fn print_plan(spec: &Spec, options: &RunOptions, format: Format, wording: &Wording) -> CommandResult {
     if !matches!(format, Format::Terminal | Format::Json) {
         let message = format!("a dry run has no {} report\n  fix: use `--json`, or no `--format`", format.name());
         return Err(CommandError { exit: Exit::BadInput, message });
     }
 
-    let plan = inferlab::plan(spec, options, &StderrProgress)?;
+    let plan = inferlab::plan(spec, options, wording).map_err(|error| wording.error(error))?;
     let text = if matches!(format, Format::Json) { plan.to_json() + "\n" } else { plan.to_string() };
     print_stdout(&text)?;
     Ok(Exit::Passed)

@@ -94,8 +94,22 @@ pub(super) fn set_value(root: &mut Value, path: &[String], value: &Value) -> Res
     Ok(())
 }
 
+/// Sets the value at `path`, and creates the missing mappings on the way to it.
+///
+/// Nothing is set under a value that is no mapping. That value stays, so that validation reports it.
+pub(super) fn set_in_mappings(root: &mut Value, path: &[String], value: Value) {
+    let mut slot = root;
+    for key in path {
+        if !slot.is_object() && !slot.is_null() {
+            return;
+        }
+        slot = &mut slot[key];
+    }
+    *slot = value;
+}
+
 /// Removes the key at `path` and returns its value, unless a null has a meaning of its own there.
-fn remove_key(root: &mut Value, path: &[String]) -> Option<Value> {
+pub(super) fn remove_key(root: &mut Value, path: &[String]) -> Option<Value> {
     let (key, parents) = path.split_last()?;
     if parents.iter().any(|parent| is_verbatim(parent)) {
         return None;

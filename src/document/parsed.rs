@@ -13,7 +13,7 @@ use super::{
     normalize,
     overrides::{self, Override},
     problem::Problem,
-    report::DocumentSource,
+    report::{DocumentSource, FlagPath},
     schema::SchemaValidator,
     variables::{OriginalText, Placeholders, VariableLookup},
     yaml,
@@ -51,7 +51,7 @@ impl Document {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let mut placeholders = Placeholders::default();
         let parsed_text = placeholders.replace_references(&text);
-        let source = DocumentSource { path: path.into(), text, parsed_text, overridden_paths: Vec::new() };
+        let source = DocumentSource { path: path.into(), text, parsed_text, ..DocumentSource::default() };
 
         let mut value = yaml::parse(&source.parsed_text).map_err(|error| source.parse_error(&error))?;
         normalize::fill_meaningful_empty_keys(&mut value);
@@ -202,5 +202,44 @@ impl Document {
     /// Returns one error that shows each problem at its place in this document.
     pub fn report(&self, problems: &[Problem]) -> Error {
         self.source.report(problems)
+    }
+}
+
+// The changes that flags and their defaults make. They come after those of `--set`.
+impl Document {
+    /// Returns the value at a dotted path, which has not been validated. A null counts as no value.
+    pub fn value_at(&self, dotted_path: &str) -> Option<&Value> {
+        self.value.pointer(&to_pointer(&from_dotted(dotted_path))).filter(|value| !value.is_null())
+    }
+
+    /// Returns whether `--set` named this path or one under it, or gave a mapping that has it.
+    pub fn is_from_override(&self, dotted_path: &str) -> bool {
+        let path = from_dotted(dotted_path);
+        let has_value = self.value_at(dotted_path).is_some();
+        let mut overridden_paths = self.source.overridden_paths.iter();
+        overridden_paths.any(|overridden| overridden.starts_with(&path) || has_value && path.starts_with(overridden))
+    }
+
+    /// Sets a value for `flag`, at which its problems are then reported. The value is never read as YAML.
+    pub fn set_from_flag(&mut self, flag: &'static str, dotted_path: &str, value: Value) {
+        self.remove(dotted_path);
+        let path = from_dotted(dotted_path);
+        overrides::set_in_mappings(&mut self.value, &path, value);
+        self.source.flag_paths.push(FlagPath { flag, path });
+    }
+
+    /// Sets a value, unless it has one or `--set` has removed it.
+    pub fn set_default(&mut self, dotted_path: &str, value: Value) {
+        if self.value_at(dotted_path).is_none() && !self.is_from_override(dotted_path) {
+            overrides::set_in_mappings(&mut self.value, &from_dotted(dotted_path), value);
+        }
+    }
+
+    /// Removes a key of a mapping, and forgets the problems and the texts of its value.
+    pub fn remove(&mut self, dotted_path: &str) {
+        let path = from_dotted(dotted_path);
+        overrides::remove_key(&mut self.value, &path);
+        self.problems.retain(|problem| !problem.path.starts_with(&path));
+        self.original_texts.retain(|original| !original.path.starts_with(&path));
     }
 }

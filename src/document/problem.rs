@@ -59,6 +59,11 @@ impl Problem {
         Self { points_at: EntryPart::Key, ..self }
     }
 
+    /// Replaces the fix.
+    pub fn with_fix(self, fix: String) -> Self {
+        Self { fix, ..self }
+    }
+
     /// Moves the problem down to `key`, which may itself contain dots.
     pub fn under(mut self, key: &str) -> Self {
         self.path.push(key.into());

@@ -22,7 +22,15 @@ pub(super) struct DocumentSource {
     pub text: String,
     /// The text as it was parsed, with placeholders for its variables. Its positions are those of `text`.
     pub parsed_text: String,
+    /// The paths that `--set` changed.
     pub overridden_paths: Vec<KeyPath>,
+    pub flag_paths: Vec<FlagPath>,
+}
+
+/// A path whose value came from a flag other than `--set`.
+pub(super) struct FlagPath {
+    pub flag: &'static str,
+    pub path: KeyPath,
 }
 
 impl DocumentSource {
@@ -73,7 +81,10 @@ impl DocumentSource {
         for (position, problem) in located {
             messages.push(match &problem.nested {
                 Some(error) => format!("error: {error}"),
-                None => self.render(position, &problem.message, &problem.fix),
+                None => match self.flag_that_set(&problem.path) {
+                    Some(flag) => render_without_position(flag, &problem.message, &problem.fix),
+                    None => self.render(position, &problem.message, &problem.fix),
+                },
             });
         }
         if problems.len() > MAX_PROBLEMS {
@@ -82,17 +93,26 @@ impl DocumentSource {
         join_messages(&messages)
     }
 
+    fn flag_that_set(&self, path: &[String]) -> Option<&'static str> {
+        self.flag_paths.iter().find(|set| path.starts_with(&set.path)).map(|set| set.flag)
+    }
+
+    /// Returns the paths that `--set` or another flag changed.
+    fn command_line_paths(&self) -> impl Iterator<Item = &KeyPath> {
+        self.overridden_paths.iter().chain(self.flag_paths.iter().map(|set| &set.path))
+    }
+
     /// Returns the position of the problem, or else of its nearest parent in the file. `None` is the command line.
     fn locate(&self, problem: &Problem, positions: &PositionIndex) -> Option<Position> {
         let path = &problem.path;
-        if self.overridden_paths.iter().any(|overridden| path.starts_with(overridden)) {
+        if self.command_line_paths().any(|overridden| path.starts_with(overridden)) {
             return None;
         }
         if let Some(position) = positions.find(path, problem.points_at) {
             return Some(position);
         }
         // The value is not in the file, so an override of something inside it created it.
-        if self.overridden_paths.iter().any(|overridden| overridden.starts_with(path)) {
+        if self.command_line_paths().any(|overridden| overridden.starts_with(path)) {
             return None;
         }
         let nearest_parent = (0..path.len()).rev().find_map(|depth| positions.find(&path[..depth], EntryPart::Key));
@@ -108,9 +128,14 @@ impl DocumentSource {
             let line_text = masking::masked_line(&self.text, position.line);
             return snippet::render(&file_name, &line_text, position, message, fix);
         }
-        let place = if has_file && self.overridden_paths.is_empty() { &file_name } else { "the command line" };
-        format!("error: {}\n --> {place}\n  = fix: {}", escape_for_terminal(message), escape_for_terminal(fix))
+        let is_only_file = has_file && self.command_line_paths().next().is_none();
+        let place = if is_only_file { &file_name } else { "the command line" };
+        render_without_position(place, message, fix)
     }
+}
+
+fn render_without_position(place: &str, message: &str, fix: &str) -> String {
+    format!("error: {}\n --> {place}\n  = fix: {}", escape_for_terminal(message), escape_for_terminal(fix))
 }
 
 /// Joins rendered messages into one error. The first "error: " is removed, because the caller prints it.

@@ -51,7 +51,7 @@ pub use self::{
     token::{Scored, Token},
 };
 pub(crate) use self::{
-    config::{Bnf, EngineSettings, Pins, Precision},
+    config::{Bnf, EngineSettings, Pins, Precision, RANDOM_MODEL_PREFIX},
     device::Device,
     facts::{EngineFacts, MemoryEstimate},
     grammar::{GRAMMAR_FILE, check_grammar},

@@ -5,11 +5,13 @@
 mod definition;
 mod distribution;
 mod name;
+mod peer_names;
 mod table;
 
 pub(crate) use self::{
     definition::{Direction, IntervalEnd, IntervalStart, SampleSource, Tag},
     distribution::{Distribution, Statistic},
     name::Metric,
+    peer_names::PeerMetric,
     table::{Metrics, Scalar, Series, Totals, Work, ratio},
 };

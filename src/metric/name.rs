@@ -5,6 +5,7 @@ use std::fmt;
 use super::{
     definition::{Direction, Tag},
     distribution::Statistic,
+    peer_names::PeerMetric,
     table::{Scalar, Series},
 };
 use crate::text::closest_match;
@@ -53,6 +54,9 @@ impl Metric {
         if Series::ALL.iter().any(|series| series.name() == prefix) {
             let statistics = join_names(Statistic::ALL, Statistic::name);
             return format!("name a statistic, as in `{prefix}.p50`: one of {statistics}");
+        }
+        if let Some(peer_metric) = PeerMetric::parse(name) {
+            return peer_metric.fix_for_gate();
         }
 
         let known_names: Vec<String> = Self::all().map(|metric| metric.to_string()).collect();

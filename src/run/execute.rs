@@ -7,6 +7,8 @@ use tokio::time::Instant;
 use super::{
     cache_controller::{CacheController, StartupReset},
     cache_plan::CacheConstraints,
+    default_prompt::fit_prompt_to_model,
+    heading,
     options::RunOptions,
     phase_runner::PhaseRunner,
     recorder::Recorder,
@@ -30,12 +32,14 @@ use crate::{
 pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     let RunOptions { shard, start_at, interrupt, .. } = options;
     let baseline = check_before_start(spec, options)?;
+    let spec = &*fit_prompt_to_model(spec, progress)?;
     let constraints = CacheConstraints {
         may_reset: shard.as_ref().is_none_or(|shard| shard.index == 0),
         is_sharded: shard.is_some(),
         compares_outputs: spec.compares_outputs,
     };
     let (run, targets) = resolve(spec, constraints, interrupt, progress)?;
+    heading::announce(&run, progress);
 
     // From here on there are results to keep, so an interrupt ends the run in good order.
     interrupt.enable_graceful_shutdown();

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::workload::Workload;
+use super::{default_prompt::fit_prompt_to_model, workload::Workload};
 use crate::{
     assets::resolve_local_path,
     digest::{self, Pin},
@@ -43,7 +43,8 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 /// A file is written whole or not at all, and replaces only a frozen population. `path` may also be a pipe, or `-` for
 /// standard output.
 pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Frozen> {
-    let spec = spec.settings();
+    let fitted_spec = fit_prompt_to_model(spec, progress)?;
+    let spec = fitted_spec.settings();
     let is_standard_output = STANDARD_OUTPUT.iter().any(|name| path == Path::new(name));
     let mut path = resolve_local_path(path, Path::new("."));
     let is_stream =

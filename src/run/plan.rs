@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
+    default_prompt::fit_prompt_to_model,
     describe::{case_load, describe_target},
     options::RunOptions,
     workload::Workload,
@@ -59,6 +60,7 @@ struct PlannedCase {
 pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Plan> {
     options.check(spec)?;
     options.read_baseline()?;
+    let spec = &*fit_prompt_to_model(spec, progress)?;
     let settings = spec.settings();
     let (workload, mut first_model) = Workload::offline(settings, progress)?;
 

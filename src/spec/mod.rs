@@ -11,6 +11,7 @@ mod checks;
 mod dataset;
 mod dataset_format;
 mod endpoint;
+mod flags;
 mod gate;
 mod grammar;
 mod images;
@@ -37,7 +38,6 @@ mod variant_edits;
 mod variants;
 mod version;
 
-pub use self::spec_file::Spec;
 pub(crate) use self::{
     api::Api,
     cache::CachePolicy,
@@ -65,3 +65,4 @@ pub(crate) use self::{
     values::{HumanDuration, Percent},
     variants::Variant,
 };
+pub use self::{flags::SpecFlags, spec_file::Spec};

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::request::RequestSettings;
-use crate::document::Problem;
+use crate::{document::Problem, metric::PeerMetric};
 
 /// A request is good if it succeeds within all of these. In an open loop, times run from when it was due.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,4 +42,24 @@ impl Slo {
         }
         problems
     }
+}
+
+/// If the problem is a key of `slo` that is another tool's name for a metric, makes its fix name our key.
+pub(super) fn explain_peer_key(problem: Problem) -> Problem {
+    let schema = schemars::schema_for!(Slo);
+    let is_slo_key = |key: &str| !schema.as_value()["properties"][key].is_null();
+    let peer_metric = match problem.path.as_slice() {
+        [section, key] if section == "slo" && !is_slo_key(key) => PeerMetric::parse(key),
+        _ => None,
+    };
+    let Some(peer_metric) = peer_metric else { return problem };
+    let name = peer_metric.our_name();
+    let fix = if !is_slo_key(name) {
+        format!("an `slo` has no such limit, so bound it in `gates`: {}", peer_metric.fix_for_gate())
+    } else if peer_metric.has_statistic() {
+        format!("`{name}` limits each request here; a statistic belongs in `gates`: {}", peer_metric.fix_for_gate())
+    } else {
+        peer_metric.advice(name)
+    };
+    problem.with_fix(fix)
 }

@@ -1,10 +1,14 @@
-//! Loads a spec file into a checked `Spec`.
+//! Loads a spec file, the flags that change it, or those flags alone into a checked `Spec`.
 
 use std::path::Path;
 
 use super::{
     checks,
+    flags::{self, SpecFlags},
+    prompt::PromptKind,
     settings::Settings,
+    slo,
+    target::TargetSpec,
     variants::{self, Variant},
 };
 use crate::{document::Document, error::Result, metric::Scalar};
@@ -18,18 +22,51 @@ pub struct Spec {
     ///
     /// The gates before the overrides count, because a baseline is made by running the spec with its gates removed.
     pub(crate) compares_outputs: bool,
+    /// Whether nobody chose `prompt`, which has the default of a run without a spec file.
+    has_default_prompt: bool,
 }
 
 impl Spec {
     /// Reads a spec, applies `KEY=VALUE` overrides, and checks it. The error lists every problem found.
     pub fn load(path: &Path, overrides: &[String]) -> Result<Self> {
-        let file_stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        Self::from_document(Document::read(path, overrides)?, &file_stem)
+        Self::from_flags(Some(path), &SpecFlags { overrides: overrides.to_vec(), ..SpecFlags::default() })
+    }
+
+    /// Reads the spec at `path`, applies the flags, and checks it.
+    ///
+    /// Without a path, the flags must name a target. The defaults are then chat requests of 256 input and 128 output
+    /// tokens, at a concurrency of 1, 4 and 16.
+    ///
+    /// ```
+    /// let mut flags = inferlab::SpecFlags::default();
+    /// flags.urls = vec!["http://127.0.0.1:8000".into()];
+    /// flags.concurrency = vec![1, 8];
+    /// let spec = inferlab::Spec::from_flags(None, &flags)?;
+    /// # Ok::<(), inferlab::Error>(())
+    /// ```
+    pub fn from_flags(path: Option<&Path>, flags: &SpecFlags) -> Result<Self> {
+        let Some(path) = path else { return Self::without_file(flags) };
+        let mut document = Document::read(path, &flags.overrides)?;
+        flags.apply(&mut document)?;
+        Self::from_document(document, &path.file_stem().unwrap_or_default().to_string_lossy())
+    }
+
+    fn without_file(flags: &SpecFlags) -> Result<Self> {
+        let mut document = Document::parse(Path::new(""), String::new(), &flags.overrides, &|_| None)?;
+        flags::require_target(flags, &document)?;
+        flags.apply(&mut document)?;
+        flags::fill_defaults(&mut document);
+        let has_default_prompt = !document.is_from_override("prompt");
+        let name = flags::run_name(&document);
+        Ok(Self { has_default_prompt, ..Self::from_document(document, &name)? })
     }
 
     /// Checks a parsed spec. `default_name` names the run if the spec does not.
     pub(crate) fn from_document(mut document: Document, default_name: &str) -> Result<Self> {
-        let mut settings: Settings = document.validate(checks::check_spec)?;
+        let mut settings: Settings = document.validate_unreported(checks::check_spec).map_err(|problems| {
+            let problems: Vec<_> = problems.into_iter().map(slo::explain_peer_key).collect();
+            document.report(&problems)
+        })?;
         let compares_outputs = settings.gates.iter().any(|gate| gate.is_on_metric(Scalar::OutputMatch))
             || has_gate_before_overrides(&document, Scalar::OutputMatch);
         let variants = if settings.variants.is_empty() {
@@ -38,7 +75,25 @@ impl Spec {
         } else {
             variants::resolve(&document, &settings, default_name)?
         };
-        Ok(Self { variants, compares_outputs })
+        Ok(Self { variants, compares_outputs, has_default_prompt: false })
+    }
+
+    /// Returns whether the embedded engine is to get chat messages only because that is the default.
+    pub(crate) fn has_default_chat_on_engine(&self) -> bool {
+        let settings = self.settings();
+        self.has_default_prompt
+            && matches!(settings.target, TargetSpec::Embedded(_))
+            && settings.prompt == Some(PromptKind::ServerChat)
+            && settings.source.chat_only_key().is_none()
+    }
+
+    /// Returns the same spec with `prompt: flat`.
+    pub(crate) fn with_flat_prompts(&self) -> Self {
+        let mut spec = self.clone();
+        for variant in &mut spec.variants {
+            variant.settings.prompt = Some(PromptKind::Flat);
+        }
+        spec
     }
 
     /// Returns the settings of the first variant. The others differ only in their `target`, `request` and `timeouts`.

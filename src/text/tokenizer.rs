@@ -330,6 +330,10 @@ impl Tokenizer {
 
 // The chat template.
 impl Tokenizer {
+    pub fn has_chat_template(&self) -> bool {
+        self.template.is_some()
+    }
+
     /// Returns the text that ends the assistant's turn, if the chat format has no token for that.
     pub fn end_of_turn(&self) -> Option<&str> {
         self.template.as_ref()?.end_of_turn

@@ -4,6 +4,7 @@ mod caches;
 mod crashes;
 mod dialects;
 mod embedded;
+mod flags;
 mod gates;
 mod hub;
 mod limits;

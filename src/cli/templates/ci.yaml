@@ -3,8 +3,9 @@
 #   inferlab run spec.yaml --baseline baseline
 # Exit code 0 is a pass, 1 a regression, and 4 too much noise to tell.
 name: ci
-# Lengths are counted with this, so it must be the served model's.
-tokenizer: ${TOKENIZER:-HuggingFaceTB/SmolLM2-135M-Instruct}
+# Lengths are counted with the served model's tokenizer, from the hub or from the server. If neither has it, name one:
+# tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct     # or `approximate`
+prompt: server_chat            # `flat` sends text to the completions route
 
 target:
   kind: openai

@@ -1,11 +1,13 @@
 # Sweeps concurrency against an OpenAI-compatible server. `inferlab schema` describes every key.
+# Flags change it for one run: inferlab run spec.yaml --url http://host:8000 --rate 2,4
 name: remote
-# Lengths are counted with this, so it must be the served model's.
-tokenizer: ${TOKENIZER:-HuggingFaceTB/SmolLM2-135M-Instruct}
+# Lengths are counted with the served model's tokenizer, from the hub or from the server. This names another:
+# tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct
+prompt: server_chat            # `flat` sends text to the completions route
 
 target:
   kind: openai
-  url: ${URL:-http://127.0.0.1:8000}
+  url: ${URL:-http://127.0.0.1:8000}     # or a whole route, or a list of replicas
   # model: my-model            # default: the first that the server lists
   # api_key_env: OPENAI_API_KEY
 

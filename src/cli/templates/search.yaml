@@ -1,7 +1,8 @@
 # Finds the highest rate at which 95% of requests meet the SLO.
 name: search
-# Lengths are counted with this, so it must be the served model's.
-tokenizer: ${TOKENIZER:-HuggingFaceTB/SmolLM2-135M-Instruct}
+# Lengths are counted with the served model's tokenizer, from the hub or from the server. If neither has it, name one:
+# tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct     # or `approximate`
+prompt: server_chat            # `flat` sends text to the completions route
 
 target:
   kind: openai
