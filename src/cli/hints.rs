@@ -50,11 +50,15 @@ fn explain_missing_command(argument: &str) -> Option<CommandError> {
     Some(CommandError::bad_usage("the first argument must be a command", &format!("use `inferlab run {example}`")))
 }
 
-/// Returns an error if what stands in the place of a spec is a server or a model.
+/// Returns an error if what stands in the place of a spec is a server, a model or a number.
 pub fn explain_misplaced_target(path: &Path) -> Option<CommandError> {
     let text = path.to_string_lossy();
     if !path.exists() && is_address(&text) {
         return Some(misplaced_address(&text));
+    }
+    if !path.exists() && text.parse::<f64>().is_ok() {
+        let fix = "write a list with commas and no spaces, as in `--concurrency 1,4`";
+        return Some(CommandError::bad_usage(&format!("there is no spec {text}"), fix));
     }
     if !is_model(path) {
         return None;

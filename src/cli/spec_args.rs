@@ -85,6 +85,7 @@ impl SpecArgs {
     pub fn wording(&self, path: Option<&Path>) -> Wording {
         let flags = [
             ShortFlag { name: "--url", key: "target.url", is_given: !self.url.is_empty() },
+            ShortFlag { name: "--embedded", key: "model_path", is_given: self.embedded.is_some() },
             ShortFlag { name: "--model", key: "target.model", is_given: self.model.is_some() },
             ShortFlag { name: "--api-key-env", key: "target.api_key_env", is_given: self.api_key_env.is_some() },
             ShortFlag { name: "--tokenizer", key: "tokenizer", is_given: self.tokenizer.is_some() },

@@ -52,7 +52,7 @@ impl Wording {
                 *quoted = flag;
             }
         }
-        let message = pieces.join("`");
+        let message = pieces.join("`").replace("set `--set ", "use `--set ");
         // A message may also start with the key that it is about.
         if let Some((place, rest)) = message.split_once(": ")
             && let Some(flag) = self.as_flag(place)

@@ -99,19 +99,21 @@ impl PeerMetric {
             Some(statistic) => self.advice(&format!("{name}.{statistic}")),
             None => {
                 let choices = statistics.join(", ");
-                self.with_difference(format!("use `{name}` with a statistic, as in `{name}.p50`: one of {choices}"))
+                self.with_difference(format!(
+                    "did you mean `{name}`? Name a statistic, as in `{name}.p50`: one of {choices}."
+                ))
             }
         }
     }
 
     /// Returns the advice to write `name`.
     pub fn advice(&self, name: &str) -> String {
-        self.with_difference(format!("use `{name}`"))
+        self.with_difference(format!("did you mean `{name}`?"))
     }
 
     fn with_difference(&self, advice: String) -> String {
         match self.names.difference {
-            Some(difference) => format!("{advice}. {difference}"),
+            Some(difference) => format!("{advice} {difference}"),
             None => advice,
         }
     }
@@ -145,20 +147,20 @@ mod tests {
     #[test]
     fn a_peers_name_leads_to_the_metric_with_the_same_definition() {
         for (theirs, advice) in [
-            ("e2el_ms", "use `latency_ms` with a statistic"),
-            ("e2el.p90", "use `latency_ms.p90`"),
-            ("p99_ttft_ms", "use `ttft_ms.p99`"),
-            ("p99.9_ttft_ms", "use `ttft_ms.p999`"),
-            ("p75_ttft_ms", "use `ttft_ms` with a statistic"),
-            ("mean_tpot_ms", "use `tpot_ms.mean`"),
-            ("median_itl_ms", "use `itl_ms.p50`"),
-            ("inter_token_latency.avg", "use `tpot_ms.mean`"),
-            ("inter_token_latency_ms.successful.percentiles.p95", "use `tpot_ms.p95`"),
-            ("inter_chunk_latency.p99", "use `itl_ms.p99`"),
-            ("time_to_first_output_token.p50", "use `answer_ttft_ms.p50`"),
-            ("request_throughput.avg", "use `requests_per_s`"),
-            ("output_throughput", "use `output_tokens_per_s`"),
-            ("tokens_per_second", "use `total_tokens_per_s`"),
+            ("e2el_ms", "did you mean `latency_ms`? Name a statistic"),
+            ("e2el.p90", "did you mean `latency_ms.p90`"),
+            ("p99_ttft_ms", "did you mean `ttft_ms.p99`"),
+            ("p99.9_ttft_ms", "did you mean `ttft_ms.p999`"),
+            ("p75_ttft_ms", "did you mean `ttft_ms`? Name a statistic"),
+            ("mean_tpot_ms", "did you mean `tpot_ms.mean`"),
+            ("median_itl_ms", "did you mean `itl_ms.p50`"),
+            ("inter_token_latency.avg", "did you mean `tpot_ms.mean`"),
+            ("inter_token_latency_ms.successful.percentiles.p95", "did you mean `tpot_ms.p95`"),
+            ("inter_chunk_latency.p99", "did you mean `itl_ms.p99`"),
+            ("time_to_first_output_token.p50", "did you mean `answer_ttft_ms.p50`"),
+            ("request_throughput.avg", "did you mean `requests_per_s`"),
+            ("output_throughput", "did you mean `output_tokens_per_s`"),
+            ("tokens_per_second", "did you mean `total_tokens_per_s`"),
             ("output_tokens_per_sec", "did you mean `output_tokens_per_s`?"),
         ] {
             let fix = Metric::suggest_fix(theirs);

@@ -50,7 +50,7 @@ fn a_url_alone_runs_a_chat_benchmark_that_its_saved_spec_repeats() {
 fn replicas_take_the_route_of_their_addresses_and_the_heading_hides_their_keys() {
     let servers = [MockServer::openai(completion_response), MockServer::openai(completion_response)];
     let [first, second] = [&servers[0].url, &servers[1].url];
-    let urls = format!("--url {first}/v1/completions?key=made-up,$KEY --url {second}/v1/completions");
+    let urls = format!("--url {first}/v1/completions?key=made-up,$KEY --url {second}/v1/completions --model m");
     let sandbox = Sandbox::new();
     let output =
         run(&sandbox, &format!("run {urls} --tokenizer bytes --output-tokens 2 --rate 50 --requests 4 --out a"))
@@ -187,6 +187,8 @@ fn a_first_command_that_is_wrong_is_told_the_right_one() {
         ("run org/name-1.5B", &["`--embedded org/name-1.5B`"]),
         ("run model", &["`--embedded model`"]),
         ("run specs/missing.yaml", &["it does not exist"]),
+        ("run --concurrency 1 4", &["`--concurrency 1,4`"]),
+        ("run --embedded missing", &["--embedded: cannot read"]),
         ("run --base-url http://host", &["use `--url`"]),
         ("run --max-concurrency=4", &["use `--concurrency`"]),
         ("run --num_prompts 4", &["use `--requests`"]),
@@ -200,11 +202,11 @@ fn a_first_command_that_is_wrong_is_told_the_right_one() {
 fn a_peers_name_for_a_metric_is_told_ours() {
     let sandbox = sandbox_targeting(UNUSED_URL);
     for (assignment, expected) in [
-        ("gates=[{metric: p99_e2el_ms, at_most: 1}]", "use `latency_ms.p99`"),
-        ("slo.e2el_ms=1", "use `latency_ms`"),
-        ("slo.inter_token_latency=1", "use `tpot_ms`"),
+        ("gates=[{metric: p99_e2el_ms, at_most: 1}]", "did you mean `latency_ms.p99`"),
+        ("slo.e2el_ms=1", "did you mean `latency_ms`"),
+        ("slo.inter_token_latency=1", "did you mean `tpot_ms`"),
         ("slo.p99_ttft_ms=1", "`ttft_ms` limits each request here"),
-        ("slo.request_throughput=1", "in `gates`: use `requests_per_s`"),
+        ("slo.request_throughput=1", "in `gates`: did you mean `requests_per_s`"),
         ("slo.ttft_ms=0", "use a value above 0"),
     ] {
         sandbox.run(&["validate", "spec.yaml", "--set", assignment]).assert_error(BAD_INPUT, &[expected]);

@@ -15,6 +15,8 @@ const CONCURRENCY: [u32; 3] = [1, 4, 16];
 /// With this many, a closed loop runs long enough to have a steady rate.
 const REQUESTS_PER_STREAM: u32 = 4;
 const MIN_REQUESTS: u32 = 8;
+/// This keeps the default valid, so that a concurrency which is out of range gives only its own error.
+const MAX_REQUESTS: u32 = 100_000_000;
 /// A case stops sending after this long, so that a slow target gives its first answer soon too.
 const DURATION: &str = "30s";
 /// A server such as Ollama loads its model at the first request, which must not be measured.
@@ -69,7 +71,8 @@ fn fill_load(document: &mut Document) {
     }
     document.set_default("load.duration", DURATION.into());
     if let Some(stream_counts) = document.valid_section::<OneOrMany<u32>>("load.concurrency") {
-        let request_count = |streams: &u32| streams.saturating_mul(REQUESTS_PER_STREAM).max(MIN_REQUESTS);
+        let request_count =
+            |streams: &u32| streams.saturating_mul(REQUESTS_PER_STREAM).clamp(MIN_REQUESTS, MAX_REQUESTS);
         let request_counts: Vec<u32> = stream_counts.as_slice().iter().map(request_count).collect();
         document.set_default("load.requests", one_or_many(&request_counts));
     }
