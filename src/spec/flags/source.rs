@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{defaults::target_route, editor::Editor, spec_flags::SpecFlags};
 use crate::{
     assets::resolve_local_path,
     error::{Error, Result},
-    spec::{api::Api, catalog::CatalogFile},
-    text::{Tokenizer, escape_for_terminal},
+    spec::{api::Api, catalog::CatalogFile, tokenizer::TokenizerChoice},
+    text::escape_for_terminal,
 };
 
 /// The keys of a source that describe its file, and so say nothing about another file.
@@ -17,7 +17,9 @@ const KEYS_OF_OLD_FILE: [&str; 3] = ["source.profile", "source.expected_sha256",
 
 pub(super) fn apply(flags: &SpecFlags, editor: &mut Editor) -> Result<()> {
     if let Some(tokenizer) = &flags.tokenizer {
-        editor.set("--tokenizer", "tokenizer", Tokenizer::resolve_location(tokenizer, Path::new(".")).into())?;
+        let mut choice = TokenizerChoice::Named(tokenizer.clone());
+        choice.resolve_path(Path::new("."));
+        editor.set("--tokenizer", "tokenizer", json!(choice))?;
     }
     if let Some(dataset) = &flags.dataset {
         set_dataset(dataset, editor)?;
