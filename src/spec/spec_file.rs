@@ -47,14 +47,14 @@ impl Spec {
     pub fn from_flags(path: Option<&Path>, flags: &SpecFlags) -> Result<Self> {
         let Some(path) = path else { return Self::without_file(flags) };
         let mut document = Document::read(path, &flags.overrides)?;
-        flags.apply(&mut document)?;
+        flags::apply(flags, &mut document)?;
         Self::from_document(document, &path.file_stem().unwrap_or_default().to_string_lossy())
     }
 
     fn without_file(flags: &SpecFlags) -> Result<Self> {
         let mut document = Document::parse(Path::new(""), String::new(), &flags.overrides, &|_| None)?;
         flags::require_target(flags, &document)?;
-        flags.apply(&mut document)?;
+        flags::apply(flags, &mut document)?;
         flags::fill_defaults(&mut document);
         let has_default_prompt = !document.is_from_override("prompt");
         let name = flags::run_name(&document);

@@ -4,6 +4,7 @@
 //! A flag replaces what the file says, and also removes the file's keys that would contradict it. A flag that cannot
 //! take effect is an error.
 
+mod apply;
 mod defaults;
 mod editor;
 mod load;
@@ -15,6 +16,7 @@ mod tests;
 
 pub use self::spec_flags::SpecFlags;
 pub(super) use self::{
+    apply::apply,
     defaults::{fill_defaults, run_name},
     target::require_target,
 };

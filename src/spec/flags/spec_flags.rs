@@ -1,11 +1,5 @@
 //! Defines `SpecFlags`: the changes that the command line makes to a spec.
 
-use super::{editor::Editor, load, source, target};
-use crate::{
-    document::Document,
-    error::{Error, Result},
-};
-
 /// Changes to a spec, as the flags of `inferlab run` give them. Errors call each field by the name of its flag.
 ///
 /// Texts are taken literally, and paths are relative to the working folder. An empty list changes nothing.
@@ -38,33 +32,4 @@ pub struct SpecFlags {
     pub duration: Option<String>,
     /// `--set`: `KEY=VALUE` overrides, whose values are YAML and whose paths are relative to the spec's folder.
     pub overrides: Vec<String>,
-}
-
-impl SpecFlags {
-    /// Changes a document to which the overrides have been applied.
-    pub(in crate::spec) fn apply(&self, document: &mut Document) -> Result<()> {
-        self.check_texts()?;
-        let mut editor = Editor { document };
-        target::apply(self, &mut editor)?;
-        source::apply(self, &mut editor)?;
-        load::apply(self, &mut editor)
-    }
-
-    /// Refuses an empty value, which is what a shell passes for a variable that is not set.
-    fn check_texts(&self) -> Result<()> {
-        for (flag, texts) in [
-            ("--url", self.urls.as_slice()),
-            ("--embedded", self.embedded.as_slice()),
-            ("--model", self.model.as_slice()),
-            ("--api-key-env", self.api_key_env.as_slice()),
-            ("--tokenizer", self.tokenizer.as_slice()),
-            ("--dataset", self.dataset.as_slice()),
-            ("--duration", self.duration.as_slice()),
-        ] {
-            if texts.iter().any(|text| text.trim().is_empty()) {
-                return Err(Error::input(format!("`{flag}` is empty")).fix("give it a value, or leave it out"));
-            }
-        }
-        Ok(())
-    }
 }

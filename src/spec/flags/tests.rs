@@ -73,7 +73,9 @@ fn an_api_that_generates_no_text_gets_no_output_length() {
         super::fill_defaults(&mut document);
         assert_eq!(document.value_at("source"), Some(&json!({"kind": "random", "input_tokens": 256})));
         let flags = SpecFlags { output_tokens: Some(4), ..SpecFlags::default() };
-        assert!(flags.apply(&mut document).unwrap_err().to_string().contains("`--output-tokens` has no meaning"));
+        assert!(
+            super::apply(&flags, &mut document).unwrap_err().to_string().contains("`--output-tokens` has no meaning")
+        );
     }
 }
 
