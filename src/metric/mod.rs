@@ -6,6 +6,7 @@ mod definition;
 mod dimension;
 mod distribution;
 mod name;
+mod peer_names;
 mod table;
 
 pub(crate) use self::{
@@ -13,5 +14,6 @@ pub(crate) use self::{
     dimension::Dimension,
     distribution::{Distribution, Statistic},
     name::Metric,
+    peer_names::PeerMetric,
     table::{Metrics, SampleTotals, Scalar, Series, Totals, Work, ratio},
 };

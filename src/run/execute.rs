@@ -7,6 +7,8 @@ use tokio::time::Instant;
 use super::{
     cache_controller::{CacheController, StartupReset},
     cache_plan::CacheConstraints,
+    default_prompt::fit_prompt_to_model,
+    heading,
     options::RunOptions,
     phase_runner::PhaseRunner,
     recorder::Recorder,
@@ -30,6 +32,7 @@ use crate::{
 pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     let RunOptions { shard, start_at, interrupt, .. } = options;
     let mut baseline = check_before_start(spec, options)?;
+    let spec = &*fit_prompt_to_model(spec, progress)?;
     let constraints = CacheConstraints {
         may_reset: shard.as_ref().is_none_or(|shard| shard.index == 0),
         is_sharded: shard.is_some(),
@@ -41,6 +44,7 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
     if stored_gates.iter().any(|gate| gate.request_selector().is_some()) {
         baseline = options.read_baseline(&stored_gates)?;
     }
+    heading::announce(&run, progress);
 
     // From here on there are results to keep, so an interrupt ends the run in good order.
     interrupt.enable_graceful_shutdown();

@@ -11,6 +11,7 @@ mod checks;
 mod dataset;
 mod dataset_format;
 mod endpoint;
+mod flags;
 mod gate;
 mod grammar;
 mod images;
@@ -41,7 +42,6 @@ mod version;
 
 #[cfg(test)]
 pub(crate) use self::cancel::Cancel;
-pub use self::spec_file::Spec;
 pub(crate) use self::{
     api::Api,
     cache::CachePolicy,
@@ -70,3 +70,4 @@ pub(crate) use self::{
     values::{HumanDuration, Percent},
     variants::Variant,
 };
+pub use self::{flags::SpecFlags, spec_file::Spec};

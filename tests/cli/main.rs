@@ -7,6 +7,7 @@ mod cancel;
 mod crashes;
 mod dialects;
 mod embedded;
+mod flags;
 mod gates;
 mod hub;
 mod limits;
