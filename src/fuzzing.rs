@@ -9,8 +9,9 @@ use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 use crate::{
     document::Document,
     engine::{self, Engine, EngineConfig},
+    request::Event,
     spec::Spec,
-    target::{Decoder, OpenAiDecoder, TgiDecoder},
+    target::{BatchDecoder, Decoder, MessagesDecoder, OpenAiDecoder, ResponsesDecoder, TgiDecoder},
     wire::{http, sse},
     workload,
 };
@@ -47,11 +48,24 @@ fn accepts_http_response(bytes: &[u8]) -> bool {
     let small_read_size = 1 + bytes.len() % 7;
     assert_eq!(parse_events(bytes, small_read_size).as_ref(), Some(&events));
 
-    let decoders: [Box<dyn Decoder>; 2] = [Box::<OpenAiDecoder>::default(), Box::<TgiDecoder>::default()];
+    let decoders: [Box<dyn Decoder>; 6] = [
+        Box::<OpenAiDecoder>::default(),
+        Box::<TgiDecoder>::default(),
+        Box::<ResponsesDecoder>::default(),
+        Box::<MessagesDecoder>::default(),
+        Box::new(BatchDecoder::for_embeddings()),
+        Box::new(BatchDecoder::for_rerank()),
+    ];
+    // The reply to a batch is parsed only when its record is made.
+    let mut parse_batch_reply = |event| {
+        if let Event::BatchReply(reply) = event {
+            let _ = reply.parse();
+        }
+    };
     for mut decoder in decoders {
         for event in &events {
             decoder.decode_event(&event.data, &mut drop);
-            decoder.decode_whole(&event.data, &mut drop);
+            decoder.decode_whole(event.data.clone(), &mut parse_batch_reply);
         }
     }
     true

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     case_key::CaseKey,
-    request::{EngineRequestStats, Failure},
+    request::{BatchShape, EngineRequestStats, Failure},
 };
 
 /// One line of `records.jsonl`. Times are nanoseconds since the run started, on a monotonic clock.
@@ -77,7 +77,7 @@ pub(crate) struct Record {
     /// Where its time went in the embedded engine. Left out for other targets, and if it failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub engine: Option<EngineRequestStats>,
-    /// The SHA-256 of the output's text.
+    /// The SHA-256 of the output's text. Empty for embeddings and rerank.
     pub output_sha256: String,
     /// The target's finish reason, in its own word.
     pub finish_reason: Option<String>,
@@ -168,6 +168,9 @@ pub(crate) struct RequestedLengths {
     /// Whether the output was to have exactly its limit, and not to end where the model ends it.
     #[serde(default)]
     pub fixed_length: bool,
+    /// The size of an embeddings or rerank request, which has no output tokens. Left out for other APIs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<BatchShape>,
 }
 
 /// The part of a case that a request belongs to.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     record::RequestedLengths,
-    request::{Destination, EngineRequestStats, Event, Failure, FailureKind, Finish, FinishKind, Usage},
+    request::{BatchReply, Destination, EngineRequestStats, Event, Failure, FailureKind, Finish, FinishKind, Usage},
 };
 
 /// The limit on the memory of one request's output, so that a server which never stops cannot take all there is.
@@ -39,11 +39,12 @@ pub(crate) struct RequestState {
     /// When the client got to it.
     pub(super) started_at: Instant,
     pub(super) sent_at: Option<Instant>,
-    /// When the finish reason arrived.
+    /// When the finish reason, or the reply to a batch, arrived.
     pub(super) finished_at: Option<Instant>,
     pub(super) last_event_at: Instant,
 
     pub(super) output: ReceivedOutput,
+    pub(super) batch_reply: Option<BatchReply>,
     pub(super) usage: Usage,
     pub(super) engine_stats: Option<EngineRequestStats>,
     pub(super) finish: Option<Finish>,
@@ -70,11 +71,12 @@ impl RequestState {
             finished_at: None,
             last_event_at: now,
             output: ReceivedOutput::default(),
+            batch_reply: None,
             usage: Usage::default(),
             engine_stats: None,
             finish: None,
             failure: None,
-            is_streamed: true,
+            is_streamed: entry.lengths.batch.is_none(),
             was_reconnected: false,
             was_cancelled: false,
             was_abandoned: false,
@@ -103,6 +105,10 @@ impl RequestState {
                     self.add_chunk(at, ChunkKind::Answer, &text);
                 }
             }
+            Event::BatchReply(reply) => {
+                self.batch_reply = Some(reply);
+                self.finished_at = Some(at);
+            }
             Event::Usage(usage) => self.update_usage(usage),
             Event::EngineStats(stats) => self.engine_stats = Some(stats),
             Event::Finished(finish) => {
@@ -127,7 +133,7 @@ impl RequestState {
 
     /// Keeps the latest of each count. Some servers send zeros until the last chunk, and no prompt or output is
     /// really empty, so those zeros are ignored.
-    fn update_usage(&mut self, latest: Usage) {
+    pub(super) fn update_usage(&mut self, latest: Usage) {
         self.usage = Usage {
             input: latest.input.filter(|&count| count > 0).or(self.usage.input),
             output: latest.output.filter(|&count| count > 0).or(self.usage.output),

@@ -86,7 +86,7 @@ async fn wait_for_client_to_leave(state: &Mutex<RequestState>) {
             break;
         }
     }
-    let has_finished = lock(state).finish.is_some();
+    let has_finished = lock(state).finished_at.is_some();
     if has_finished {
         pending().await
     }

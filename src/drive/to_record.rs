@@ -1,6 +1,6 @@
 //! Turns a request that has ended into its record, and decides whether it succeeded.
 //!
-//! This hashes and tokenizes text, so it runs on the recorder's thread and not on the measuring path.
+//! This hashes and tokenizes text and parses vectors, so it runs on the recorder's thread and not on the measuring path.
 
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use crate::{
     digest,
     error::Result,
     record::{Outcome, Record, TokenCountSource},
-    request::{Failure, FailureKind, FinishKind},
+    request::{BatchShape, Failure, FailureKind, FinishKind},
     secrets,
     text::Tokenizer,
 };
@@ -30,17 +30,21 @@ pub(crate) struct RecordContext<'a> {
 }
 
 enum Conclusion {
-    Succeeded { output_tokens: u64 },
+    Succeeded {
+        output_tokens: u64,
+    },
+    /// The reply has a result for each input of its batch.
+    BatchSucceeded,
     Failed(Failure),
     Abandoned,
     Cancelled,
 }
 
 impl RequestState {
-    pub fn into_record(self, context: RecordContext) -> Result<Record> {
+    pub fn into_record(mut self, context: RecordContext) -> Result<Record> {
         let conclusion = self.conclude(context.tokenizer)?;
         let outcome = match conclusion {
-            Conclusion::Succeeded { .. } => Outcome::Ok,
+            Conclusion::Succeeded { .. } | Conclusion::BatchSucceeded => Outcome::Ok,
             Conclusion::Failed(_) => Outcome::Failed,
             Conclusion::Abandoned => Outcome::Abandoned,
             Conclusion::Cancelled => Outcome::Cancelled,
@@ -90,7 +94,7 @@ impl RequestState {
             unseen_tokens: times.unseen_tokens,
             cached_tokens: self.usage.cached.map(|cached| cached.min(input_tokens)),
             engine: self.engine_stats,
-            output_sha256: digest::of_bytes(self.output.text.as_bytes()),
+            output_sha256: self.output_digest(),
             finish_reason,
             outcome,
             error,
@@ -98,7 +102,7 @@ impl RequestState {
     }
 
     /// A request succeeds only on evidence: it has no failure, a finish reason that means success, and some output.
-    fn conclude(&self, tokenizer: &Tokenizer) -> Result<Conclusion> {
+    fn conclude(&mut self, tokenizer: &Tokenizer) -> Result<Conclusion> {
         if self.was_cancelled {
             return Ok(Conclusion::Cancelled);
         }
@@ -107,6 +111,9 @@ impl RequestState {
         }
         if self.was_abandoned {
             return Ok(Conclusion::Abandoned);
+        }
+        if let Some(shape) = self.entry.lengths.batch {
+            return Ok(self.check_batch_reply(shape).map_or_else(Conclusion::Failed, |()| Conclusion::BatchSucceeded));
         }
         let chunks = self.output.token_chunk_count;
         let Some(finish) = &self.finish else {
@@ -124,6 +131,28 @@ impl RequestState {
             return Ok(Conclusion::Failed(ended_by_server(finish)));
         }
         Ok(Conclusion::Succeeded { output_tokens })
+    }
+
+    /// Parses the reply to a batch, and takes its token counts.
+    fn check_batch_reply(&mut self, shape: BatchShape) -> Result<(), Failure> {
+        let Some(reply) = self.batch_reply.take() else {
+            return Err(Failure::new(FailureKind::Empty, "the reply ended without any results"));
+        };
+        let results = reply.parse()?;
+        self.update_usage(results.usage);
+        if results.count != shape.inputs as usize {
+            let message = format!("the reply has {} results for {} inputs", results.count, shape.inputs);
+            return Err(Failure::new(FailureKind::Protocol, message));
+        }
+        Ok(())
+    }
+
+    /// A batch has no text. The digest of none would make all such replies equal in `output_match`.
+    fn output_digest(&self) -> String {
+        match self.entry.lengths.batch {
+            Some(_) => String::new(),
+            None => digest::of_bytes(self.output.text.as_bytes()),
+        }
     }
 
     fn reply_facts(&self, output_tokens: u64) -> ReplyFacts {

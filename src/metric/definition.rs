@@ -28,6 +28,10 @@ pub(crate) enum Tag {
     AppliedLoad,
     /// Only a streamed reply gives the metric.
     NeedsStreaming,
+    /// Only an API that generates text gives the metric. A metric that needs streaming does not need this tag too.
+    NeedsText,
+    /// Only embeddings and rerank give the metric.
+    NeedsBatches,
     /// The metric is defined by the spec's `slo`.
     NeedsSlo,
     /// The metric is wrong if the server's count of output tokens is wrong.

@@ -36,6 +36,11 @@ impl Metric {
         }
     }
 
+    /// Returns whether embeddings and rerank lack the metric.
+    pub fn needs_generated_text(self) -> bool {
+        self.has_tag(Tag::NeedsText) || self.has_tag(Tag::NeedsStreaming)
+    }
+
     /// Returns every statistic of every series, and then every scalar.
     pub fn all() -> impl Iterator<Item = Self> {
         let statistics_of = |&series| Statistic::ALL.iter().map(move |&statistic| Self::Series(series, statistic));

@@ -190,21 +190,21 @@ metric_table! {
         Queue(queue_ms) {
             samples: Value(|record| Some(record.engine?.queue_ns)),
             worse: Higher,
-            tags: [Speed],
+            tags: [Speed, NeedsText],
         }
 
         /// In the embedded engine, from then to its first token.
         Prefill(prefill_ms) {
             samples: Value(|record| Some(record.engine?.prefill_ns)),
             worse: Higher,
-            tags: [Speed],
+            tags: [Speed, NeedsText],
         }
 
         /// In the embedded engine, from then to its last.
         Decode(decode_ms) {
             samples: Value(|record| Some(record.engine?.decode_ns)),
             worse: Higher,
-            tags: [Speed, FavoursShortOutputs],
+            tags: [Speed, FavoursShortOutputs, NeedsText],
         }
 
         /// Prompt tokens a request.
@@ -218,7 +218,7 @@ metric_table! {
         OutputTokens(output_tokens) {
             samples: Value(|record| record.output_tokens),
             worse: Either,
-            tags: [NeedsTokenCounts],
+            tags: [NeedsTokenCounts, NeedsText],
         }
 
         /// Prompt tokens a request that the target took from its cache.
@@ -239,9 +239,9 @@ metric_table! {
 
         /// Their output tokens over `duration_s`.
         OutputTokensPerSecond(output_tokens_per_s: f64) {
-            formula: |totals| totals.per_second(totals.trusted_output_tokens()?),
+            formula: |totals| totals.per_second(totals.trusted_output_tokens().filter(|_| totals.has_text())?),
             worse: Lower,
-            tags: [Speed, Throughput, TokenRate, NeedsTokenCounts],
+            tags: [Speed, Throughput, TokenRate, NeedsTokenCounts, NeedsText],
         }
 
         /// Their prompt and output tokens over `duration_s`.
@@ -249,6 +249,14 @@ metric_table! {
             formula: |totals| totals.per_second(totals.sum(Series::InputTokens) + totals.trusted_output_tokens()?),
             worse: Lower,
             tags: [Speed, Throughput, TokenRate, NeedsTokenCounts],
+        }
+
+        /// The texts that they embedded or ranked over `duration_s`. Null for an API that generates text.
+        #[serde(default)]
+        InputsPerSecond(inputs_per_s: f64) {
+            formula: |totals| totals.per_second(totals.batch_inputs?),
+            worse: Lower,
+            tags: [Speed, Throughput, NeedsBatches],
         }
 
         /// Requests a second while the load was fully applied. Null if that window was too short.
@@ -264,10 +272,10 @@ metric_table! {
         SteadyOutputTokensPerSecond(steady_output_tokens_per_s: f64) {
             formula: |totals| {
                 let work = totals.steady?;
-                totals.are_output_counts_trusted.then(|| work.tokens / work.seconds)
+                (totals.are_output_counts_trusted && totals.has_text()).then(|| work.tokens / work.seconds)
             },
             worse: Lower,
-            tags: [Speed, Throughput, TokenRate, NeedsTokenCounts],
+            tags: [Speed, Throughput, TokenRate, NeedsTokenCounts, NeedsText],
         }
 
         /// Failed over attempted requests.
@@ -296,7 +304,7 @@ metric_table! {
             // One case cannot compute this metric alone. It is filled in when the case is compared with its reference.
             formula: |_| None,
             worse: Lower,
-            tags: [],
+            tags: [NeedsText],
         }
 
         /// Cached over prompt tokens.
@@ -310,7 +318,7 @@ metric_table! {
         OutputLengthRatio(output_length_ratio: f64) {
             formula: |totals| ratio(totals.sum(Series::OutputTokens), totals.requested_output_tokens),
             worse: Either,
-            tags: [NeedsTokenCounts],
+            tags: [NeedsTokenCounts, NeedsText],
         }
 
         /// The rate at which the requests of an open loop fell due.
@@ -338,7 +346,7 @@ metric_table! {
         BatchOccupancy(batch_occupancy: f64) {
             formula: |totals| ratio(totals.engine_request_steps, totals.engine_steps),
             worse: Lower,
-            tags: [],
+            tags: [NeedsText],
         }
     }
 }
@@ -371,6 +379,8 @@ pub(crate) struct Totals {
     pub sums: BTreeMap<Series, f64>,
     /// The output tokens that the successful requests asked for.
     pub requested_output_tokens: f64,
+    /// The inputs of the successful batches. It is `None` unless the requests are embeddings or rerank requests.
+    pub batch_inputs: Option<f64>,
     /// This is false if the server counted far more output tokens than it sent.
     pub are_output_counts_trusted: bool,
     /// The work that was done while the load was fully applied.
@@ -400,6 +410,10 @@ impl Totals {
 
     fn sum(&self, series: Series) -> f64 {
         self.sums.get(&series).copied().unwrap_or(0.0)
+    }
+
+    fn has_text(&self) -> bool {
+        self.batch_inputs.is_none()
     }
 
     fn trusted_output_tokens(&self) -> Option<f64> {

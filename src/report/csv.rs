@@ -31,7 +31,9 @@ fn was_added_later(metric: &Metric) -> bool {
     matches!(
         metric,
         Metric::Series(Series::AnswerTtft, _)
-            | Metric::Scalar(Scalar::SteadyRequestsPerSecond | Scalar::SteadyOutputTokensPerSecond)
+            | Metric::Scalar(
+                Scalar::SteadyRequestsPerSecond | Scalar::SteadyOutputTokensPerSecond | Scalar::InputsPerSecond
+            )
     )
 }
 

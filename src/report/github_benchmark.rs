@@ -51,6 +51,7 @@ fn unit_name(metric: Metric) -> &'static str {
         Metric::Series(series, _) if series.is_time() => "ms",
         Metric::Series(..) => "tokens",
         Metric::Scalar(Scalar::Duration) => "s",
+        Metric::Scalar(Scalar::InputsPerSecond) => "inputs/s",
         _ if metric.has_tag(Tag::TokenRate) => "tokens/s",
         _ if metric.has_tag(Tag::Throughput) => "requests/s",
         Metric::Scalar(Scalar::SentRate) => "requests/s",

@@ -135,6 +135,7 @@ fn overview_table(summary: &Summary) -> ReportTable {
     let columns = [
         ("case", Left),
         ("requests/s", Right),
+        ("inputs/s", Right),
         ("output tok/s", Right),
         ("total tok/s", Right),
         ("TTFT", Right),
@@ -149,14 +150,17 @@ fn overview_table(summary: &Summary) -> ReportTable {
     let format_median = |times: Option<Distribution>| format_optional(times.map(|times| times.p50));
     let row = |case: &CaseSummary| {
         let metrics = &case.pooled.metrics;
+        // Embeddings and rerank have no columns for the figures of generated text.
+        let of_text = |cell: String| if metrics.inputs_per_s.is_some() { String::new() } else { cell };
         [
             case.key().to_string(),
             format_optional(metrics.requests_per_s),
-            format_optional(metrics.output_tokens_per_s),
+            metrics.inputs_per_s.map(format_number).unwrap_or_default(),
+            of_text(format_optional(metrics.output_tokens_per_s)),
             format_optional(metrics.total_tokens_per_s),
-            format_median(metrics.ttft_ms),
-            format_median(metrics.tpot_ms),
-            format_median(metrics.itl_ms),
+            of_text(format_median(metrics.ttft_ms)),
+            of_text(format_median(metrics.tpot_ms)),
+            of_text(format_median(metrics.itl_ms)),
             format_median(metrics.latency_ms),
             case.pooled.requests.failed.to_string(),
             // These cells are empty instead of a dash, so that a run without an SLO or a reference has no such column.

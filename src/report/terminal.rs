@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     analysis::{CaseStats, CaseSummary, MetricsAccumulator, Summary},
-    metric::{Metrics, Series, Statistic},
+    metric::{Metric, Metrics, Series, Statistic},
     spec::Pace,
     text::{escape_for_terminal, serialized_name},
 };
@@ -123,6 +123,9 @@ fn series_to_show(case: &CaseSummary) -> Vec<(Series, &'static str)> {
     if metrics.cached_tokens.is_some() {
         rows.push((Series::CachedTokens, "cached tokens"));
     }
+    if metrics.inputs_per_s.is_some() {
+        rows.retain(|&(series, _)| !Metric::Series(series, Statistic::Mean).needs_generated_text());
+    }
     rows
 }
 
@@ -150,8 +153,11 @@ fn write_achieved_load(out: &mut Formatter, metrics: &Metrics) -> Result {
     }
     if let Some(requests) = metrics.steady_requests_per_s {
         let requests = format_number(requests);
-        let tokens = format_optional(metrics.steady_output_tokens_per_s);
-        writeln!(out, "\n  at full load: {requests} requests and {tokens} output tokens a second")?;
+        let tokens = match metrics.inputs_per_s {
+            Some(_) => String::new(),
+            None => format!(" and {} output tokens", format_optional(metrics.steady_output_tokens_per_s)),
+        };
+        writeln!(out, "\n  at full load: {requests} requests{tokens} a second")?;
     }
     if let Some(occupancy) = metrics.batch_occupancy {
         writeln!(out, "\n  requests in a step of the engine: {} on average", format_number(occupancy))?;

@@ -49,7 +49,7 @@ fn case_result(summary: &Summary, case: &CaseSummary) -> Value {
         "completed": requests.ok,
         "failed": requests.failed,
         "total_input_tokens": total_tokens(metrics.input_tokens),
-        "total_output_tokens": total_tokens(metrics.output_tokens),
+        "total_output_tokens": metrics.inputs_per_s.is_none().then(|| total_tokens(metrics.output_tokens)),
         "request_throughput": metrics.requests_per_s,
         "request_goodput": metrics.goodput_per_s,
         "output_throughput": metrics.output_tokens_per_s,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{failure::Failure, finish::Finish};
+use super::{batch::BatchReply, failure::Failure, finish::Finish};
 
 /// One thing that happened to a request. Every kind of target reports its replies in these terms.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +28,8 @@ pub(crate) enum Event {
     BlankChunk,
     /// A reply that was not streamed arrived, so there is no first token to time.
     WholeReply(String),
+    /// The reply to a batch arrived. Only parsing it can tell whether the request succeeded.
+    BatchReply(BatchReply),
     Usage(Usage),
     EngineStats(EngineRequestStats),
     Finished(Finish),

@@ -1,5 +1,6 @@
 //! The types that describe one request: its prompt, the events of its reply, and the ways in which it can end.
 
+mod batch;
 mod event;
 mod failure;
 mod finish;
@@ -7,6 +8,7 @@ mod prompt;
 
 pub use self::finish::FinishReason;
 pub(crate) use self::{
+    batch::{Batch, BatchReply, BatchResults, BatchShape},
     event::{Destination, EngineRequestStats, Event, Usage},
     failure::{Failure, FailureKind},
     finish::{Finish, FinishKind},

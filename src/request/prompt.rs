@@ -1,10 +1,12 @@
-//! A prompt, which is plain text or the messages of a conversation.
+//! A prompt, which is plain text, the messages of a conversation, or a batch of texts.
 
 use std::borrow::Cow;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::batch::{Batch, BatchShape};
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -38,7 +40,7 @@ impl Message {
     }
 }
 
-/// What a request asks the model to continue.
+/// What a request gives the model to read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum Prompt {
     /// Text, sent verbatim to the completions route.
@@ -47,21 +49,37 @@ pub(crate) enum Prompt {
     /// A conversation, sent to the chat route.
     #[serde(rename = "messages")]
     Chat(Vec<Message>),
+    /// Texts, sent to the embeddings or the rerank route.
+    #[serde(rename = "batch")]
+    Batch(Batch),
 }
 
 impl Prompt {
-    /// Returns the messages of a conversation. A text prompt has none.
+    /// Returns the messages of a conversation. Other prompts have none.
     pub fn messages(&self) -> &[Message] {
         match self {
-            Self::Text(_) => &[],
+            Self::Text(_) | Self::Batch(_) => &[],
             Self::Chat(messages) => messages,
         }
+    }
+
+    /// Returns the prompt as a conversation. A text becomes one message of the user.
+    pub fn to_messages(&self) -> Cow<'_, [Message]> {
+        match self {
+            Self::Text(text) => vec![Message::new("user", text)].into(),
+            _ => self.messages().into(),
+        }
+    }
+
+    pub fn batch_shape(&self) -> Option<BatchShape> {
+        if let Self::Batch(batch) = self { Some(batch.shape()) } else { None }
     }
 
     pub fn is_empty(&self) -> bool {
         match self {
             Self::Text(text) => text.is_empty(),
             Self::Chat(messages) => messages.is_empty(),
+            Self::Batch(batch) => batch.inputs.is_empty() || batch.texts().any(String::is_empty),
         }
     }
 }

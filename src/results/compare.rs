@@ -12,12 +12,13 @@ use crate::{
     error::{Error, Result},
     metric::{Metric, Scalar, Series, Statistic},
     progress::Progress,
-    spec::{Gate, GateContext, Percent},
+    spec::{Gate, GateContext, Percent, ReplyKind},
     text::escape_for_terminal,
 };
 
 /// An allowance without a metric applies to each of these that the baseline measured.
-const DEFAULT_METRICS: [Metric; 4] = [
+const DEFAULT_METRICS: [Metric; 5] = [
+    Metric::Scalar(Scalar::InputsPerSecond),
     Metric::Scalar(Scalar::OutputTokensPerSecond),
     Metric::Series(Series::Ttft, Statistic::P50),
     Metric::Series(Series::Tpot, Statistic::P50),
@@ -79,10 +80,11 @@ fn gates_from_flag(flag: &str, baseline: &Baseline, manifest: &Manifest) -> Resu
         Error::input(format!("{location}: this is no allowance")).fix("write one such as `5%` or `ttft_ms.p90=10%`")
     })?;
 
+    let replies = manifest.variants.first().map(|variant| ReplyKind::of(variant.target.api));
     let mut gates = Vec::new();
     for metric in metrics {
         let gate = Gate { metric, max_regression: Some(allowance.clone()), ..Gate::default() };
-        let context = GateContext { lacks_slo: manifest.slo.is_none(), ..GateContext::default() };
+        let context = GateContext { replies, lacks_slo: manifest.slo.is_none(), ..GateContext::default() };
         if let Some(problem) = gate.check("", context).into_iter().next() {
             return Err(problem.into_error().at(location));
         }

@@ -97,6 +97,7 @@ impl Workload {
             media: self.images.is_some() || messages.iter().any(Message::has_media),
             tools: has_tool_calls || TOOL_FIELDS.into_iter().any(has_field),
             fixed_length: settings.has_fixed_output_length(|name| entry.extra_field(name)),
+            batch: entry.prompt.batch_shape(),
         }
     }
 

@@ -49,3 +49,18 @@ impl Api {
         !matches!(self, Self::Embeddings | Self::Rerank)
     }
 }
+
+/// What a target answers with, which decides the metrics that it has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ReplyKind {
+    Text,
+    /// A vector or a score for each text of a batch.
+    Batch,
+}
+
+impl ReplyKind {
+    /// Returns the kind of reply of a target that names this API, or none.
+    pub fn of(api: Option<Api>) -> Self {
+        if api.is_none_or(Api::generates_text) { Self::Text } else { Self::Batch }
+    }
+}

@@ -3,6 +3,7 @@
 //! Each section that the schema found valid is checked, whatever is wrong elsewhere, so one pass reports everything.
 
 use super::{
+    batches,
     cache::CachePolicy,
     gate::{Gate, GateContext},
     load::Load,
@@ -35,6 +36,7 @@ pub(super) fn check_without_variants(document: &Document) -> Vec<Problem> {
     let target: Option<TargetSpec> = document.valid_section("target");
     let load: Option<Load> = document.valid_section_or_default("load");
     let request: Option<RequestSettings> = document.valid_section_or_default("request");
+    let replies = target.as_ref().map(TargetSpec::reply_kind);
 
     let mut problems = Vec::new();
     problems.extend(check_version(document));
@@ -43,10 +45,11 @@ pub(super) fn check_without_variants(document: &Document) -> Vec<Problem> {
     }
     if let Some(target) = &target {
         problems.extend(target.check());
+        problems.extend(batches::check(document, target));
     }
     if let Some(source) = document.valid_section::<Source>("source") {
         let prompt = document.valid_section("prompt");
-        problems.extend(source.check(prompt, document.folder()));
+        problems.extend(source.check(prompt, replies, document.folder()));
         if let Some(target) = &target {
             problems.extend(check_source_with_target(&source, prompt, target));
         }
@@ -67,9 +70,10 @@ pub(super) fn check_without_variants(document: &Document) -> Vec<Problem> {
         problems.extend(timeouts.check());
     }
     if let Some(slo) = document.valid_section::<Slo>("slo") {
-        problems.extend(slo.check(request.as_ref()));
+        problems.extend(slo.check(request.as_ref(), replies));
     }
-    let context = GateContext { load: load.as_ref(), request: request.as_ref(), lacks_slo: !document.has_key("slo") };
+    let context =
+        GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo: !document.has_key("slo") };
     problems.extend(check_gates(document, context));
     problems
 }

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    api::ReplyKind,
     catalog::{CatalogEntry, CatalogFile, Selection},
     length::Tokens,
     time_unit::TimeUnit,
@@ -68,7 +69,7 @@ impl Dataset {
         }
     }
 
-    pub(super) fn check(&self, folder: &Path) -> Vec<Problem> {
+    pub(super) fn check(&self, replies: Option<ReplyKind>, folder: &Path) -> Vec<Problem> {
         if let Some(OwnCatalog::Inline(entry)) = &self.catalog {
             let problems = entry.check(&["source".into(), "catalog".into()]);
             if !problems.is_empty() {
@@ -77,17 +78,17 @@ impl Dataset {
         }
         let mut resolved = self.clone();
         resolved.resolve_paths(folder);
-        match resolved.select() {
+        match resolved.select(replies.unwrap_or(ReplyKind::Text)) {
             Ok(_) => Vec::new(),
             Err(problem) => vec![problem],
         }
     }
 
     /// Returns the file and the row filter that the keys name. The paths must have been resolved.
-    pub fn select(&self) -> Result<Selection, Problem> {
+    pub fn select(&self, replies: ReplyKind) -> Result<Selection, Problem> {
         match &self.path {
             Some(path) => self.select_local_file(path),
-            None => self.select_from_catalog(),
+            None => self.select_from_catalog(replies),
         }
     }
 
@@ -111,7 +112,7 @@ impl Dataset {
         })
     }
 
-    fn select_from_catalog(&self) -> Result<Selection, Problem> {
+    fn select_from_catalog(&self, replies: ReplyKind) -> Result<Selection, Problem> {
         let name = self.dataset.as_deref();
         let entry = match &self.catalog {
             Some(OwnCatalog::Inline(entry)) => entry.as_ref().clone(),
@@ -124,7 +125,7 @@ impl Dataset {
         };
         let name = name.unwrap_or("the inline dataset");
         let selection = entry.select(name, self.profile.as_deref())?;
-        if !entry.answers && self.output_tokens.is_none() {
+        if !entry.answers && self.output_tokens.is_none() && replies == ReplyKind::Text {
             let message = format!("{name} has no answers to take output lengths from");
             return Err(Problem::new("source", message, "add `output_tokens`").at_key());
         }

@@ -37,7 +37,7 @@ pub(crate) struct Endpoint {
     /// for messages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api: Option<Api>,
-    /// The request dialect of an `openai` target. Default: detected, else `generic`.
+    /// The kind of server behind an `openai` or `anthropic` target. Default: detected, else `generic`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<Dialect>,
     /// How long to wait for the server to come up and load its model. Default: it must be ready now.

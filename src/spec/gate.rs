@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{load::Load, request::RequestSettings, values::Percent};
+use super::{api::ReplyKind, load::Load, request::RequestSettings, values::Percent};
 use crate::{
     document::Problem,
     metric::{Direction, Metric, Scalar, Tag},
@@ -34,6 +34,7 @@ pub(crate) struct Gate {
 pub(crate) struct GateContext<'a> {
     pub load: Option<&'a Load>,
     pub request: Option<&'a RequestSettings>,
+    pub replies: Option<ReplyKind>,
     pub lacks_slo: bool,
 }
 
@@ -102,6 +103,13 @@ impl Gate {
         let at_metric = |message: String, fix: &str| vec![Problem::new(path, message, fix).under("metric")];
         match Metric::parse(name) {
             None => at_metric(format!("`{name}` is not a metric"), &Metric::suggest_fix(name)),
+            Some(metric) if metric.needs_generated_text() && context.replies == Some(ReplyKind::Batch) => {
+                let message = format!("embeddings and rerank generate no text, and have no `{name}`");
+                at_metric(message, "gate `inputs_per_s`, or a statistic of `latency_ms`")
+            }
+            Some(metric) if metric.has_tag(Tag::NeedsBatches) && context.replies == Some(ReplyKind::Text) => {
+                at_metric(format!("only embeddings and rerank have `{name}`"), "gate `requests_per_s`")
+            }
             Some(Metric::Series(series, _)) if series.has_tag(Tag::NeedsStreaming) && context.is_streaming_off() => {
                 let message = format!("there is no {} without streaming", series.name());
                 at_metric(message, "gate `latency_ms`, or set `request.stream: true`")

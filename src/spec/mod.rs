@@ -4,6 +4,7 @@
 //! comments are published. Nothing here touches the network or a model.
 
 mod api;
+mod batches;
 mod cache;
 mod cancel;
 mod catalog;
@@ -20,6 +21,7 @@ mod model_choice;
 mod pace;
 mod prompt;
 mod request;
+mod reserved_fields;
 mod saved;
 mod search;
 mod settings;
@@ -39,7 +41,7 @@ mod version;
 
 pub use self::spec_file::Spec;
 pub(crate) use self::{
-    api::Api,
+    api::{Api, ReplyKind},
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
     dataset::Dataset,
@@ -52,7 +54,8 @@ pub(crate) use self::{
     model_choice::ModelChoice,
     pace::{Arrival, Pace, Rate},
     prompt::PromptKind,
-    request::{RESERVED_BODY_FIELDS, RequestSettings},
+    request::RequestSettings,
+    reserved_fields::RESERVED_BODY_FIELDS,
     saved::saved_yaml,
     search::Search,
     settings::Settings,

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::{
     cancel::Cancel,
     grammar::GrammarSource,
+    reserved_fields::{RESERVED_BODY_FIELDS, ReservedField, reserved_by_api},
     target::TargetSpec,
     values::{Count, OneOrMany},
 };
@@ -17,30 +18,9 @@ use crate::{document::Problem, wire};
 const MAX_LOGIT_BIAS: f64 = 100.0;
 
 /// A request with one of these body fields may end before its output limit.
-const EARLY_STOP_FIELDS: [&str; 3] = ["stop", "response_format", "bnf_schema"];
-
-/// A body field that users may not set.
-pub(crate) struct ReservedField {
-    pub name: &'static str,
-    /// The advice for a user who tries to set it.
-    pub advice: &'static str,
-}
-
-/// Users may not set these body fields, as the results would then describe other requests than were sent.
-pub(crate) const RESERVED_BODY_FIELDS: &[ReservedField] = &[
-    ReservedField { name: "prompt", advice: "the `source` sets it" },
-    ReservedField { name: "messages", advice: "the `source` sets it" },
-    ReservedField { name: "max_tokens", advice: "use the source's `output_tokens`" },
-    ReservedField { name: "max_completion_tokens", advice: "use the source's `output_tokens`" },
-    ReservedField { name: "max_new_tokens", advice: "use the source's `output_tokens`" },
-    ReservedField { name: "n_predict", advice: "use the source's `output_tokens`" },
-    ReservedField { name: "best_of", advice: "a request is timed as one output" },
-    ReservedField { name: "inputs", advice: "the `source` sets it" },
-    ReservedField { name: "model", advice: "use `target.model`" },
-    ReservedField { name: "stream", advice: "use `request.stream`" },
-    ReservedField { name: "n", advice: "a request is timed as one output" },
-    ReservedField { name: "echo", advice: "the prompt would be timed as output" },
-];
+const EARLY_STOP_FIELDS: [&str; 4] = ["stop", "stop_sequences", "response_format", "bnf_schema"];
+/// The Responses and Messages APIs have their response format in the `format` of one of these.
+const FORMAT_HOLDERS: [&str; 2] = ["text", "output_config"];
 
 /// What every request asks for.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -89,6 +69,9 @@ pub(crate) struct RequestSettings {
     pub ignore_eos: bool,
     /// Ask for the reply as a stream. Without one there is no TTFT, TPOT or ITL.
     pub stream: bool,
+    /// The inputs in an embeddings request, or the documents in a rerank request. Default: 1, or what a replayed row has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_size: Option<Count<2048>>,
     /// Clients that leave before their reply has ended, such as `{ratio: 0.1, after: 200ms}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cancel: Option<Cancel>,
@@ -112,6 +95,7 @@ impl Default for RequestSettings {
             stop: None,
             ignore_eos: true,
             stream: true,
+            batch_size: None,
             cancel: None,
             extra_body: Map::new(),
         }
@@ -139,7 +123,8 @@ impl RequestSettings {
         let ignores_eos = is_forced || body_field("ignore_eos").map_or(self.ignore_eos, |value| *value == true);
         let may_stop_early = self.stop.is_some()
             || self.grammar.is_some()
-            || EARLY_STOP_FIELDS.iter().any(|name| body_field(name).is_some_and(|value| !value.is_null()));
+            || EARLY_STOP_FIELDS.iter().any(|name| body_field(name).is_some_and(|value| !value.is_null()))
+            || FORMAT_HOLDERS.iter().any(|name| body_field(name).is_some_and(|value| !value["format"].is_null()));
         ignores_eos && !may_stop_early
     }
 
@@ -170,7 +155,7 @@ impl RequestSettings {
             problems.extend(self.check_tgi_fields(target));
             problems.extend(self.check_http_only_settings(target));
         }
-        problems.extend(self.check_extra_body());
+        problems.extend(self.check_extra_body(target));
         problems
     }
 
@@ -220,11 +205,12 @@ impl RequestSettings {
         problems
     }
 
-    fn check_extra_body(&self) -> Vec<Problem> {
+    fn check_extra_body(&self, target: Option<&TargetSpec>) -> Vec<Problem> {
         // TGI has its fields under `parameters`.
         let tgi_parameters = self.extra_body.get("parameters").unwrap_or(&Value::Null);
         let mut problems = Vec::new();
-        for &ReservedField { name: field, advice } in RESERVED_BODY_FIELDS {
+        let of_api = target.map_or(&[][..], reserved_by_api);
+        for &ReservedField { name: field, advice } in RESERVED_BODY_FIELDS.iter().chain(of_api) {
             if self.extra_body.contains_key(field) || tgi_parameters.get(field).is_some() {
                 let message = format!("`extra_body` cannot set `{field}`");
                 let problem = Problem::new("request.extra_body", message, format!("remove it: {advice}"));

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    cache::CachePolicy, gate::Gate, load::Load, prompt::PromptKind, request::RequestSettings, slo::Slo, source::Source,
-    target::TargetSpec, timeouts::Timeouts, tokenizer::TokenizerChoice, version::current_version,
+    api::Api, cache::CachePolicy, gate::Gate, load::Load, prompt::PromptKind, request::RequestSettings, slo::Slo,
+    source::Source, target::TargetSpec, timeouts::Timeouts, tokenizer::TokenizerChoice, version::current_version,
 };
+use crate::request::BatchShape;
 
 /// A benchmark: what to send, where, how fast, and what counts as passing.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -86,6 +87,10 @@ impl Settings {
             self.cache.get_or_insert(CachePolicy::Fresh);
         }
         self.load.fill_defaults(&self.source);
+        if !self.target.generates_text() {
+            self.request.ignore_eos = false;
+            self.request.stream = false;
+        }
     }
 
     fn resolve_paths(&mut self, folder: &Path) {
@@ -107,8 +112,17 @@ impl Settings {
 
     /// Returns how a conversation is sent.
     pub fn chat_prompt_kind(&self) -> PromptKind {
+        if !self.target.generates_text() {
+            return PromptKind::Flat;
+        }
         let default = if self.target.has_chat_route() { PromptKind::ServerChat } else { PromptKind::RenderedChat };
         self.prompt.unwrap_or(default)
+    }
+
+    /// Returns the batch that a source makes for each embeddings or rerank request. Other APIs have none.
+    pub fn batch_shape(&self) -> Option<BatchShape> {
+        let api = self.target.named_api().filter(|api| !api.generates_text())?;
+        Some(BatchShape { inputs: self.request.batch_size.map_or(1, |size| size.0), has_query: api == Api::Rerank })
     }
 
     /// Returns how a prompt that is a single text is sent.

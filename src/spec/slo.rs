@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::request::RequestSettings;
+use super::{api::ReplyKind, request::RequestSettings};
 use crate::document::Problem;
 
 /// A request is good if it succeeds within all of these. In an open loop, times run from when it was due.
@@ -25,8 +25,8 @@ pub(crate) struct Slo {
 }
 
 impl Slo {
-    /// Checks the limits by themselves and against `request`, which is `None` if it has problems of its own.
-    pub(super) fn check(&self, request: Option<&RequestSettings>) -> Vec<Problem> {
+    /// Checks the limits by themselves and against other sections, each of which is `None` if it has problems of its own.
+    pub(super) fn check(&self, request: Option<&RequestSettings>, replies: Option<ReplyKind>) -> Vec<Problem> {
         if *self == Self::default() {
             let fix = "add `ttft_ms`, `tpot_ms` or `latency_ms`";
             return vec![Problem::new("slo", "`slo` has no limit", fix).at_key()];
@@ -34,7 +34,10 @@ impl Slo {
         let is_streaming_off = request.is_some_and(|request| !request.stream);
         let mut problems = Vec::new();
         for (key, limit) in [("ttft_ms", self.ttft_ms), ("tpot_ms", self.tpot_ms)] {
-            if is_streaming_off && limit.is_some() {
+            if replies == Some(ReplyKind::Batch) && limit.is_some() {
+                let message = format!("embeddings and rerank generate no text, and have no {key}");
+                problems.push(Problem::new(&format!("slo.{key}"), message, "use `latency_ms`").at_key());
+            } else if is_streaming_off && limit.is_some() {
                 let message = format!("there is no {key} without streaming");
                 let fix = "use `latency_ms`, or set `request.stream: true`";
                 problems.push(Problem::new(&format!("slo.{key}"), message, fix).at_key());

@@ -6,17 +6,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    api::ReplyKind,
     dataset::Dataset,
     images::Images,
     length::{Length, PrefixShare, PrefixSharing},
     prompt::PromptKind,
     time_unit::TimeUnit,
-    values::resolve_path,
+    values::{Count, resolve_path},
 };
 use crate::{digest::Pin, document::Problem};
 
 /// `total_weight` may differ from the sum of the weights by this fraction, which allows for rounding.
 const WEIGHT_TOLERANCE: f64 = 1e-12;
+/// A generated query is about as long as a question.
+const DEFAULT_QUERY_TOKENS: Length = Length::Fixed(Count(16));
 
 /// Where the requests come from.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -36,10 +39,14 @@ pub(crate) enum Source {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Random {
-    /// The prompt's length, exact after re-encoding.
+    /// The prompt's length, exact after re-encoding. For embeddings and rerank, the length of each input.
     pub input_tokens: Length,
-    /// The output's length, drawn independently of the prompt's.
-    pub output_tokens: Length,
+    /// The output's length, drawn independently of the prompt's. Every API needs it but embeddings and rerank.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<Length>,
+    /// The length of a rerank request's query. Default: 16.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query_tokens: Option<Length>,
     /// A prefix that the prompts share. Not with `server_chat`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefix_sharing: Option<PrefixSharing>,
@@ -64,6 +71,9 @@ pub(crate) struct Mixture {
     /// A check: it must equal the sum of the weights.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub total_weight: Option<f64>,
+    /// The length of a rerank request's query. Default: 16.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query_tokens: Option<Length>,
     /// A prefix that the prompts share. Not with `server_chat`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefix_sharing: Option<PrefixSharing>,
@@ -75,8 +85,9 @@ pub(crate) struct Mixture {
 pub(crate) struct Shape {
     /// The prompt's length.
     pub input_tokens: Length,
-    /// The output's length.
-    pub output_tokens: Length,
+    /// The output's length. Every API needs it but embeddings and rerank.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<Length>,
     /// How often it is drawn, relative to the others.
     #[schemars(range(max = 1e15), extend("exclusiveMinimum" = 0))]
     pub weight: f64,
@@ -123,6 +134,15 @@ impl Source {
             }
             Self::RandomMixture(mixture) => mixture.shapes.clone(),
             Self::Dataset(_) | Self::Replay(_) => Vec::new(),
+        }
+    }
+
+    /// Returns the length of a generated query.
+    pub fn query_tokens(&self) -> Length {
+        match self {
+            Self::Random(Random { query_tokens: Some(length), .. })
+            | Self::RandomMixture(Mixture { query_tokens: Some(length), .. }) => *length,
+            _ => DEFAULT_QUERY_TOKENS,
         }
     }
 
@@ -194,18 +214,19 @@ impl Source {
         }
     }
 
-    pub(super) fn check(&self, prompt: Option<PromptKind>, folder: &Path) -> Vec<Problem> {
+    pub(super) fn check(&self, prompt: Option<PromptKind>, replies: Option<ReplyKind>, folder: &Path) -> Vec<Problem> {
         let mut problems = Vec::new();
         problems.extend(self.check_route(prompt));
         problems.extend(self.check_shared_lengths());
         for (index, shape) in self.shapes().iter().enumerate() {
             let path = if let Self::Random(_) = self { "source".into() } else { format!("source.shapes.{index}") };
             problems.extend(shape.input_tokens.check(&format!("{path}.input_tokens")));
-            problems.extend(shape.output_tokens.check(&format!("{path}.output_tokens")));
+            problems.extend(shape.output_tokens.and_then(|length| length.check(&format!("{path}.output_tokens"))));
         }
+        problems.extend(self.query_tokens().check("source.query_tokens"));
         match self {
             Self::RandomMixture(mixture) => problems.extend(mixture.check_total_weight()),
-            Self::Dataset(dataset) => problems.extend(dataset.check(folder)),
+            Self::Dataset(dataset) => problems.extend(dataset.check(replies, folder)),
             Self::Random(_) | Self::Replay(_) => {}
         }
         problems

@@ -3,7 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{api::Api, endpoint::Endpoint, model_choice::ModelChoice};
+use super::{
+    api::{Api, ReplyKind},
+    endpoint::Endpoint,
+    model_choice::ModelChoice,
+};
 use crate::{document::Problem, engine, text::serialized_name, wire::Route};
 
 const HTTP_SCHEMES: &[&str] = &["http", "https"];
@@ -68,7 +72,11 @@ impl TargetSpec {
 
     /// Returns whether the target's replies are generated text.
     pub fn generates_text(&self) -> bool {
-        self.named_api().is_none_or(Api::generates_text)
+        self.reply_kind() == ReplyKind::Text
+    }
+
+    pub fn reply_kind(&self) -> ReplyKind {
+        ReplyKind::of(self.named_api())
     }
 
     /// Returns whether the target takes only conversations, so that a text is sent as one message of the user.
@@ -90,7 +98,7 @@ impl TargetSpec {
     pub(super) fn has_chat_route(&self) -> bool {
         match self {
             Self::Embedded(_) | Self::Anthropic(_) => true,
-            Self::Openai(endpoint) => endpoint.api.is_none_or(Api::takes_messages),
+            Self::Openai(endpoint) => endpoint.api.is_none_or(Api::takes_messages) && self.generates_text(),
             Self::Tgi(_) | Self::TgiGrpc(_) => false,
         }
     }

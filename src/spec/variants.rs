@@ -1,6 +1,6 @@
 //! Resolves the spec's `variants`, which run the same population against several targets or settings.
 
-use super::{checks, settings::Settings, variant_edits::edits_of};
+use super::{batches, checks, settings::Settings, variant_edits::edits_of};
 use crate::{
     document::{Document, Edit, KeyPath, Problem},
     error::{Error, Result},
@@ -47,6 +47,7 @@ pub(super) fn resolve(document: &Document, base: &Settings, default_name: &str) 
             }
         }
     }
+    problems.extend(batches::check_variants(&variants));
     if problems.is_empty() { Ok(variants) } else { Err(document.report(&problems)) }
 }
 

@@ -150,6 +150,7 @@ impl RequestBuilder {
         let prompt = match &entry.prompt {
             Prompt::Text(text) => self.frontend.tokenizer.encode_prompt(text)?,
             Prompt::Chat(messages) => self.frontend.encode_chat(messages, TemplateDate::Fixed, &variables)?,
+            Prompt::Batch(_) => unreachable!("only a population for embeddings or rerank has batches"),
         };
         let mut request = Request { prompt, max_tokens: entry.output_length as usize, ..self.shared.clone() };
         request.sampling.seed = RandomStream::new(self.seed, "request", &[line as u64]).next_u64();

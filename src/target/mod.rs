@@ -11,7 +11,10 @@ mod interface;
 mod tgi_grpc;
 
 #[cfg(any(test, fuzzing))]
-pub(crate) use self::http::protocol::{Decoder, openai::OpenAiDecoder, tgi::TgiDecoder};
+pub(crate) use self::http::protocol::{
+    Decoder, anthropic::MessagesDecoder, batch::BatchDecoder, openai::OpenAiDecoder, responses::ResponsesDecoder,
+    tgi::TgiDecoder,
+};
 #[cfg(test)]
 pub(crate) use self::interface::Sink;
 pub(crate) use self::{

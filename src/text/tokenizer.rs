@@ -225,6 +225,7 @@ impl Tokenizer {
         match prompt {
             Prompt::Text(text) => self.count_tokens(text),
             Prompt::Chat(messages) => messages.iter().map(|message| self.count_tokens(&message.text())).sum(),
+            Prompt::Batch(batch) => batch.texts().map(|text| self.count_tokens(text)).sum(),
         }
     }
 

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::address::Address;
+use super::address::{Address, Route};
 
-/// The kind of server behind an OpenAI-compatible endpoint, which a spec names as `target.server`.
+/// The kind of server behind an `openai` or `anthropic` target, which a spec names as `target.server`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Dialect {
@@ -24,6 +24,7 @@ pub(crate) enum Dialect {
     #[serde(alias = "azure")]
     AzureOpenai,
     Gemini,
+    Anthropic,
     Ai00,
     Inferlab,
 }
@@ -35,9 +36,9 @@ impl JsonSchema for Dialect {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
-            "description": "A server's dialect of OpenAI's protocol.",
+            "description": "A kind of server, which decides the fields of its requests and how its cache is reset.",
             "enum": [
-                "generic", "vllm", "sglang", "llama_cpp", "tgi", "ollama", "tensorrt_llm", "openai", "azure_openai", "gemini", "ai00", "inferlab",
+                "generic", "vllm", "sglang", "llama_cpp", "tgi", "ollama", "tensorrt_llm", "openai", "azure_openai", "gemini", "anthropic", "ai00", "inferlab",
                 "llama.cpp", "llamacpp", "tensorrt-llm", "trtllm", "azure",
             ],
         })
@@ -82,6 +83,8 @@ pub(crate) enum CacheResetMethod {
     ResetRoute,
     /// The server may have vLLM's reset routes, and otherwise takes a `cache_salt`.
     ResetRouteOrSalt,
+    /// The server may have vLLM's reset routes, and the route of the requests drops a `cache_salt`.
+    ResetRouteWithoutSalt,
     /// The server has SGLang's `POST /flush_cache`.
     FlushRoute,
     /// A request turns the cache off with `cache_prompt: false`.
@@ -122,6 +125,36 @@ pub(crate) struct DialectProfile {
     /// The server refuses a `top_p` of 1, and samples at any lower one, whatever the temperature.
     pub top_p_turns_sampling_on: bool,
     pub start_token: StartTokenHandling,
+    /// The fields that the Responses route reads, beyond those that OpenAI defines for it.
+    pub responses_fields: &'static [&'static str],
+    /// The fields that the Messages route reads, beyond those that every server with that route reads.
+    pub messages_fields: &'static [&'static str],
+}
+
+impl DialectProfile {
+    /// Returns what the server can do on one route. Its newer routes drop most of the fields that its chat route
+    /// reads, and do so without an error.
+    pub fn capabilities_on(&self, route: Route) -> Capabilities {
+        let fields = match route {
+            Route::Chat | Route::Completions | Route::TgiStream | Route::TgiWhole => return self.capabilities,
+            Route::Responses => self.responses_fields,
+            Route::Messages => self.messages_fields,
+            Route::Embeddings | Route::Rerank => &[],
+        };
+        let cache_reset = match self.capabilities.cache_reset {
+            CacheResetMethod::ResetRouteOrSalt if !fields.contains(&"cache_salt") => {
+                CacheResetMethod::ResetRouteWithoutSalt
+            }
+            CacheResetMethod::DisablePerRequest if !fields.contains(&"cache_prompt") => CacheResetMethod::Unavailable,
+            method => method,
+        };
+        Capabilities {
+            optional_fields: fields,
+            honours_ignore_eos: fields.contains(&"ignore_eos"),
+            cache_reset,
+            ..self.capabilities
+        }
+    }
 }
 
 /// Which of a server's models have a feature, as far as their names tell.
@@ -211,6 +244,8 @@ const GENERIC: DialectProfile = DialectProfile {
     accepts_stream_options: true,
     top_p_turns_sampling_on: false,
     start_token: StartTokenHandling::StripFromPrompt,
+    responses_fields: &["ignore_eos"],
+    messages_fields: &["top_k"],
 };
 
 const VLLM: DialectProfile = DialectProfile {
@@ -228,6 +263,8 @@ const VLLM: DialectProfile = DialectProfile {
         NeutralField { name: "top_k", value: "-1", affects_greedy: false },
     ],
     start_token: StartTokenHandling::DisableSpecialTokens,
+    responses_fields: &["top_k", "repetition_penalty", "logit_bias", "stop", "seed", "ignore_eos", "cache_salt"],
+    messages_fields: &["top_k", "chat_template_kwargs", "output_config"],
     ..GENERIC
 };
 
@@ -236,6 +273,15 @@ const SGLANG: DialectProfile = DialectProfile {
     owners: &["sglang"],
     health_is_of_model: true,
     neutral_fields: VLLM.neutral_fields,
+    responses_fields: &[
+        "top_k",
+        "min_p",
+        "repetition_penalty",
+        "presence_penalty",
+        "frequency_penalty",
+        "stop",
+        "chat_template_kwargs",
+    ],
     ..GENERIC
 };
 
@@ -254,6 +300,23 @@ const LLAMA_CPP: DialectProfile = DialectProfile {
         NeutralField { name: "top_k", value: "0", affects_greedy: false },
         NeutralField { name: "min_p", value: "0.0", affects_greedy: false },
     ],
+    // llama.cpp hands the whole body of a Responses request to its chat route.
+    responses_fields: &[
+        "top_k",
+        "min_p",
+        "typical_p",
+        "repetition_penalty",
+        "presence_penalty",
+        "frequency_penalty",
+        "logit_bias",
+        "stop",
+        "seed",
+        "response_format",
+        "chat_template_kwargs",
+        "ignore_eos",
+        "cache_prompt",
+    ],
+    messages_fields: &["top_k", "chat_template_kwargs"],
     ..GENERIC
 };
 
@@ -274,6 +337,7 @@ const OLLAMA: DialectProfile = DialectProfile {
         ..GENERIC.capabilities
     },
     health_is_of_model: true,
+    responses_fields: &[],
     ..GENERIC
 };
 
@@ -283,6 +347,7 @@ const TENSORRT_LLM: DialectProfile = DialectProfile {
         ..GENERIC.capabilities
     },
     owners: &["tensorrt_llm"],
+    responses_fields: &[],
     health_is_of_model: true,
     start_token: StartTokenHandling::DisableSpecialTokens,
     ..GENERIC
@@ -300,6 +365,7 @@ const OPENAI: DialectProfile = DialectProfile {
     // Every family since these reasons, and refuses a temperature.
     temperature: ModelSupport::Only(&["gpt-3", "gpt-4", "chatgpt-4", "davinci", "babbage"]),
     chat_limit_field: "max_completion_tokens",
+    responses_fields: &[],
     ..GENERIC
 };
 
@@ -312,7 +378,16 @@ const GEMINI: DialectProfile = DialectProfile {
     capabilities: Capabilities { optional_fields: &[], honours_ignore_eos: false, ..GENERIC.capabilities },
     domains: &["generativelanguage.googleapis.com"],
     completions_route: ModelSupport::Only(&[]),
+    responses_fields: &[],
     ..GENERIC
+};
+
+/// Anthropic rejects any field that it does not know, and its newer models reject a temperature.
+const ANTHROPIC: DialectProfile = DialectProfile {
+    domains: &["api.anthropic.com"],
+    temperature: ModelSupport::Only(&[]),
+    messages_fields: &["top_k", "output_config"],
+    ..GEMINI
 };
 
 const AI00: DialectProfile = DialectProfile {
@@ -341,7 +416,7 @@ const INFERLAB: DialectProfile = DialectProfile {
     ..GENERIC
 };
 
-const PROFILES: [(Dialect, &DialectProfile); 12] = [
+const PROFILES: [(Dialect, &DialectProfile); 13] = [
     (Dialect::Generic, &GENERIC),
     (Dialect::Vllm, &VLLM),
     (Dialect::Sglang, &SGLANG),
@@ -352,6 +427,7 @@ const PROFILES: [(Dialect, &DialectProfile); 12] = [
     (Dialect::Openai, &OPENAI),
     (Dialect::AzureOpenai, &AZURE_OPENAI),
     (Dialect::Gemini, &GEMINI),
+    (Dialect::Anthropic, &ANTHROPIC),
     (Dialect::Ai00, &AI00),
     (Dialect::Inferlab, &INFERLAB),
 ];
@@ -398,6 +474,7 @@ mod tests {
             ("https://team.openai.azure.com/openai/v1", Some(Dialect::AzureOpenai)),
             ("https://gateway.example/openai/deployments/mine", Some(Dialect::AzureOpenai)),
             ("https://generativelanguage.googleapis.com/v1beta/openai/", Some(Dialect::Gemini)),
+            ("https://api.anthropic.com/v1/messages", Some(Dialect::Anthropic)),
             ("https://notopenai.azure.com", None),
         ] {
             assert_eq!(Dialect::from_address(&Address::parse(url).unwrap()), expected, "{url}");

@@ -12,8 +12,7 @@ use crate::{request::Prompt, text::excerpt};
 pub(crate) struct Entry {
     /// The entry's name.
     pub session_id: String,
-    /// The most tokens to generate.
-    #[schemars(range(min = 1))]
+    /// The most tokens to generate. It is 0 for a `batch`, and at least 1 otherwise.
     pub output_length: u32,
     #[serde(flatten)]
     pub prompt: Prompt,
@@ -30,8 +29,10 @@ pub(crate) struct Entry {
 /// What is known about an entry but is not written to the frozen file. All lengths are in tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct EntryMetadata {
-    /// The length of the prompt under the spec's tokenizer.
+    /// The length of the prompt under the spec's tokenizer. A batch's query counts once for each document.
     pub input_length: u32,
+    /// The length of a batch's longest input, together with its query.
+    pub longest_batch_input: Option<u32>,
     /// The length of the prefix that the prompt is meant to share with other entries.
     pub shared_length: u32,
     /// The length of the prefix that a server's cache may legitimately hold from earlier entries.

@@ -111,7 +111,7 @@ impl ImagePool {
 fn has_user_message(entry: &Entry) -> bool {
     match &entry.prompt {
         Prompt::Chat(messages) => messages.iter().any(|message| message.role == "user"),
-        Prompt::Text(_) => false,
+        Prompt::Text(_) | Prompt::Batch(_) => false,
     }
 }
 

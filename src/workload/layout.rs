@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use super::size_limit::{ENTRY_OVERHEAD_TOKENS, check_population_size};
+use super::{
+    batches,
+    size_limit::{ENTRY_OVERHEAD_TOKENS, check_population_size},
+};
 use crate::{
     error::{Error, Result},
     spec::{CachePolicy, Case, Pace, Settings},
@@ -66,6 +69,9 @@ pub(super) struct PopulationLayout {
     /// Whether each round has a slice of its own, as under `cache: fresh`. Otherwise all rounds send the same slice.
     has_slice_per_round: bool,
     is_search: bool,
+    /// A source makes this many entries for each request, which are then joined into a batch. The sizes and the demand
+    /// that it is given count its own entries.
+    texts_per_request: usize,
 }
 
 impl PopulationLayout {
@@ -84,6 +90,7 @@ impl PopulationLayout {
             repeats,
             has_slice_per_round: spec.cache == Some(CachePolicy::Fresh),
             is_search: spec.load.search.is_some(),
+            texts_per_request: batches::texts_per_request(spec),
         })
     }
 
@@ -129,16 +136,17 @@ impl PopulationLayout {
         for demand in self.slice_demands() {
             total = total.saturating_add(self.warmup()).saturating_add(demand?);
         }
-        Some(total)
+        Some(total.saturating_mul(self.texts_per_request))
     }
 
     /// Returns the slice sizes for a source that can generate any number of prompts, of about `prompt_tokens` each.
     pub fn sizes_for_generated(&self, prompt_tokens: u64) -> Result<Vec<SliceSize>> {
+        let texts = self.texts_per_request as u64;
         let mut counts: Vec<usize> = self.slice_demands().into_iter().flatten().collect();
         let is_demand_estimated = matches!(self.cases[0], Case { requests: None, pace: Pace::Closed { .. }, .. });
         if is_demand_estimated {
             // Each repeat has its own budget, so that adding repeats only appends entries.
-            let budget = (MAX_ESTIMATED_TOKENS / (prompt_tokens + ENTRY_OVERHEAD_TOKENS)) as usize;
+            let budget = (MAX_ESTIMATED_TOKENS / (prompt_tokens + ENTRY_OVERHEAD_TOKENS) / texts) as usize;
             counts =
                 counts.chunks(self.cases.len()).flat_map(|repeat| allocate_in_proportion(repeat, budget)).collect();
         }
@@ -147,6 +155,7 @@ impl PopulationLayout {
         for &measured in &counts {
             entries = entries.saturating_add(self.warmup() as u64).saturating_add(measured as u64);
         }
+        let entries = entries.saturating_mul(texts);
         check_population_size(entries, entries.saturating_mul(prompt_tokens))?;
         Ok(self.with_warmup(counts))
     }
@@ -160,13 +169,13 @@ impl PopulationLayout {
         let demands = self.slice_demands();
         let needed = match self.cases[0].requests {
             Some(_) => self.total_demand().unwrap_or(usize::MAX),
-            None => demands.len() * (self.warmup() + 1),
+            None => demands.len() * (self.warmup() + 1) * self.texts_per_request,
         };
         if available < needed {
             return Err(TooFewRows { needed });
         }
 
-        let budget = available - demands.len() * self.warmup();
+        let budget = available / self.texts_per_request - demands.len() * self.warmup();
         let demands: Vec<usize> = demands.iter().map(|demand| demand.unwrap_or(budget)).collect();
         // The later steps of a search ask for rates that it may never reach, and must not starve the first steps.
         let mut counts = if self.is_search {
@@ -188,7 +197,9 @@ impl PopulationLayout {
     }
 
     fn with_warmup(&self, measured_counts: Vec<usize>) -> Vec<SliceSize> {
-        measured_counts.into_iter().map(|measured| SliceSize { warmup: self.warmup(), measured }).collect()
+        let texts = self.texts_per_request;
+        let size_of = |measured: usize| SliceSize { warmup: self.warmup() * texts, measured: measured * texts };
+        measured_counts.into_iter().map(size_of).collect()
     }
 
     /// Assigns entries to each case of each repeat.

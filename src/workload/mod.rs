@@ -1,8 +1,10 @@
 //! Turns a source into a population: every request of a run, built before the clock starts.
 //!
 //! `layout` works out how many entries the run needs, and one of the `sources` builds them. A source generates its text
-//! with `compose`, or reads a file with `read` and selects from it with `rows`.
+//! with `compose`, or reads a file with `read` and selects from it with `rows`. For embeddings and rerank, `batches` then
+//! joins the source's texts into requests.
 
+mod batches;
 mod compose;
 mod context;
 mod entry;
@@ -35,7 +37,7 @@ use crate::{
 /// Builds the population of a run from the spec's source.
 pub(crate) fn build_population(spec: &Settings, tokenizer: &Tokenizer, progress: &dyn Progress) -> Result<Population> {
     let layout = PopulationLayout::new(spec)?;
-    let output = sources::build(SourceContext { spec, layout: &layout, tokenizer, progress })?;
+    let mut output = sources::build(SourceContext { spec, layout: &layout, tokenizer, progress })?;
 
     if spec.load.trace.is_some() {
         require_timestamps(&output.entries)?;
@@ -43,6 +45,9 @@ pub(crate) fn build_population(spec: &Settings, tokenizer: &Tokenizer, progress:
     // A replayed file is sent as it is, so its duplicates are taken to be deliberate.
     if !matches!(spec.source, Source::Replay(_)) {
         warn_about_duplicates(&output.entries, progress);
+    }
+    if let Some(shape) = spec.batch_shape() {
+        batches::make_batches(&mut output, spec, shape, tokenizer)?;
     }
     report_unused_data(&output.provenance, progress);
 

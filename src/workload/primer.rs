@@ -36,6 +36,7 @@ pub(crate) fn build_primer(entries: &[Entry], tokenizer: &Tokenizer) -> Result<O
         }
         // Most chat templates refuse a conversation without a user message.
         Prompt::Chat(messages) => Prompt::Chat(vec![messages[0].clone(), Message::new("user", ".")]),
+        Prompt::Batch(_) => return Ok(None),
     };
     let metadata =
         EntryMetadata { input_length: tokenizer.count_prompt_tokens(&prompt)? as u32, ..EntryMetadata::default() };

@@ -52,7 +52,7 @@ impl Salter {
         let sample = wrapper.wrap(CONTENT_MARKER.into())?;
         let (template_prefix, template_suffix) = match &sample {
             Prompt::Text(text) => text.split_once(CONTENT_MARKER).unwrap_or_default(),
-            Prompt::Chat(_) => ("", ""),
+            Prompt::Chat(_) | Prompt::Batch(_) => ("", ""),
         };
         let word_list = match &population.word_list {
             Some(word_list) => Arc::clone(word_list),
@@ -88,6 +88,12 @@ impl Salter {
                 let generated = 0..text.len();
                 salt_text(&mut text, generated)?;
                 messages[0].content = text.into();
+            }
+            Prompt::Batch(batch) => {
+                for text in batch.query.iter_mut().chain(&mut batch.inputs) {
+                    let generated = 0..text.len();
+                    salt_text(text, generated)?;
+                }
             }
         }
         Ok(salted)

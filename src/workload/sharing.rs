@@ -31,6 +31,7 @@ impl<'a> PromptText<'a> {
         let parts = match &entry.prompt {
             Prompt::Text(text) => vec![text.into()],
             Prompt::Chat(messages) => messages.iter().map(|message| message.text()).collect(),
+            Prompt::Batch(batch) => batch.texts().map(Cow::from).collect(),
         };
         Self { parts, entry_index }
     }

@@ -1,5 +1,6 @@
 //! Black-box tests of the `inferlab` command. They share one test binary, so that it is linked only once.
 
+mod batches;
 mod caches;
 mod crashes;
 mod dialects;
@@ -20,6 +21,7 @@ mod shards;
 mod stored;
 mod streams;
 mod support;
+mod text_apis;
 mod validity;
 mod variants;
 mod workloads;

@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// The metrics that are compared whatever the gates are.
-pub(crate) const MAIN_METRICS: [Metric; 7] = [
+pub(crate) const MAIN_METRICS: [Metric; 8] = [
+    Metric::Scalar(Scalar::InputsPerSecond),
     Metric::Scalar(Scalar::OutputTokensPerSecond),
     Metric::Scalar(Scalar::Goodput),
     Metric::Series(Series::Ttft, Statistic::P50),

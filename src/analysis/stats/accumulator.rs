@@ -12,7 +12,7 @@ use super::{
 use crate::{
     analysis::format::{ErrorGroup, Figures, RequestCounts},
     metric::{Metrics, Series, Totals, Work, ratio},
-    record::Record,
+    record::{Outcome, Record},
     spec::{Pace, Slo},
 };
 
@@ -39,6 +39,8 @@ pub(crate) struct MetricsAccumulator {
     unseen_tokens: u64,
     /// The embedded engine's steps, each counted once for every request in it.
     engine_request_steps: u64,
+    /// The inputs of the successful batches. It is `None` until a request is a batch.
+    batch_inputs: Option<u64>,
 }
 
 impl MetricsAccumulator {
@@ -56,6 +58,7 @@ impl MetricsAccumulator {
             requested_output_tokens: 0,
             unseen_tokens: 0,
             engine_request_steps: 0,
+            batch_inputs: None,
         }
     }
 
@@ -66,6 +69,9 @@ impl MetricsAccumulator {
         self.peak_concurrency = self.peak_concurrency.max(Some(record.in_flight));
         let requested_tokens = record.requested.input_tokens.saturating_add(record.requested.output_tokens);
         self.requested_tokens = self.requested_tokens.saturating_add(requested_tokens);
+        if let Some(batch) = record.requested.batch {
+            *self.batch_inputs.get_or_insert(0) += if record.outcome == Outcome::Ok { batch.inputs.into() } else { 0 };
+        }
 
         let Some(error) = &record.error else { return self.add_success(record) };
         self.requests.failed += 1;
@@ -124,6 +130,9 @@ impl MetricsAccumulator {
         self.requested_output_tokens = self.requested_output_tokens.saturating_add(later.requested_output_tokens);
         self.unseen_tokens = self.unseen_tokens.saturating_add(later.unseen_tokens);
         self.engine_request_steps = self.engine_request_steps.saturating_add(later.engine_request_steps);
+        if let Some(inputs) = later.batch_inputs {
+            *self.batch_inputs.get_or_insert(0) += inputs;
+        }
     }
 
     pub fn failed_requests(&self) -> u64 {
@@ -149,7 +158,10 @@ impl MetricsAccumulator {
     /// Returns the worst backlog that any repeat shows. Only an open loop at a fixed rate has one.
     pub fn backlog(&self) -> Option<Backlog> {
         let Pace::Open { rate, .. } = self.pace else { return None };
-        let mean_output_tokens = self.samples(Series::OutputTokens)?.distribution(1.0).mean;
+        let mean_output_tokens = match self.batch_inputs {
+            Some(1..) => 0.0,
+            _ => self.samples(Series::OutputTokens)?.distribution(1.0).mean,
+        };
         let backlogs =
             self.repeats.values().map(|repeat| backlog::assess(&repeat.time_series, rate, mean_output_tokens));
         backlogs.reduce(|worst, backlog| if backlog > worst { backlog } else { worst })
@@ -179,6 +191,7 @@ impl MetricsAccumulator {
             duration_s: (!self.repeats.is_empty()).then_some(duration_ns / 1e9),
             sums: Series::ALL.iter().filter_map(sum_of).collect(),
             requested_output_tokens: self.requested_output_tokens as f64,
+            batch_inputs: self.batch_inputs.map(|inputs| inputs as f64),
             are_output_counts_trusted: !self.has_unseen_tokens(),
             steady: self.steady_work(offered_rate),
             offered_rate,

@@ -94,6 +94,10 @@ impl OutputTotals {
 
 /// Returns the most tokens that a server may add to a prompt. With media or tools, there is no such limit.
 fn max_added_tokens(requested: RequestedLengths) -> Option<u64> {
+    if let Some(batch) = requested.batch {
+        // A reranker may put each document and its query into a chat template.
+        return Some(u64::from(batch.inputs) * if batch.has_query { TEMPLATE_TOKENS } else { SPECIAL_TOKENS });
+    }
     match requested.messages {
         _ if requested.media || requested.tools => None,
         0 => Some(SPECIAL_TOKENS),
@@ -110,7 +114,9 @@ impl Anomalies {
                 self.bad_gateways += u64::from(record.error.as_ref().is_some_and(|error| error.has_status(502)));
             }
             (Phase::Measured, Outcome::Ok) => {
-                self.check_output(record);
+                if record.requested.batch.is_none() {
+                    self.check_output(record);
+                }
                 self.check_send_delay(record);
                 self.check_prompt_length(record);
                 self.count_cached_tokens(record);

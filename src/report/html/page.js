@@ -2,9 +2,10 @@
 
 /** Returns the section that compares all cases. */
 function overviewSection(data) {
+  const rates = throughputRates(data);
   const choices = [
     { label: "Statistic", options: Object.values(STATISTICS), initial: defaultStatistic(data) },
-    { label: "Throughput", options: THROUGHPUT_RATES, initial: THROUGHPUT_RATES[0] },
+    { label: "Throughput", options: rates, initial: rates[0] },
   ];
   const contents = withSelectors(choices, (statistic, rate) => latencyThroughputSection(data, statistic, rate));
   return html("section", {}, html("h2", {}, "Latency against throughput"), contents);

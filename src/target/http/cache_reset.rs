@@ -17,6 +17,7 @@ use crate::{
 /// A server refuses a reset until its last requests have left, so a refused reset is tried this many times.
 const MAX_ATTEMPTS: u32 = 20;
 const RETRY_DELAY: Duration = Duration::from_millis(150);
+const VLLM_RESET_PATH: &str = "/reset_prefix_cache?reset_external=true";
 
 /// The error says why the cache may not be empty.
 type ResetResult<T = ()> = Result<T, String>;
@@ -42,7 +43,9 @@ async fn clear(replica: &Replica, request: &CacheResetRequest) -> CacheResetOutc
     let Replica { control, protocol, .. } = replica;
     let outcome = match protocol.capabilities().cache_reset {
         CacheResetMethod::Unavailable => Err(format!("{} has no way to reset its cache", protocol.describe_server())),
-        CacheResetMethod::ResetRoute | CacheResetMethod::FlushRoute if !request.may_reset => {
+        CacheResetMethod::ResetRoute | CacheResetMethod::ResetRouteWithoutSalt | CacheResetMethod::FlushRoute
+            if !request.may_reset =>
+        {
             Ok(CacheResetOutcome::Delegated)
         }
         CacheResetMethod::ResetRoute => {
@@ -50,6 +53,9 @@ async fn clear(replica: &Replica, request: &CacheResetRequest) -> CacheResetOutc
         }
         CacheResetMethod::FlushRoute => flush_sglang(control).await.map(|()| CacheResetOutcome::Reset),
         CacheResetMethod::ResetRouteOrSalt => reset_or_salt_vllm(control, request).await,
+        CacheResetMethod::ResetRouteWithoutSalt => {
+            reset_vllm(control, request).await.map(|()| CacheResetOutcome::Reset)
+        }
         CacheResetMethod::DisablePerRequest if request.keep_sharing => {
             Err("llama.cpp can only turn its cache off, which would hide the shared prefix".into())
         }
@@ -62,11 +68,8 @@ async fn clear(replica: &Replica, request: &CacheResetRequest) -> CacheResetOutc
 async fn reset_or_salt_vllm(control: &ControlClient, request: &CacheResetRequest) -> ResetResult<CacheResetOutcome> {
     let mut is_reset = false;
     if request.may_reset {
-        is_reset = reset_prefix_cache(control, "/reset_prefix_cache?reset_external=true").await.is_ok();
-        if request.has_images {
-            post_with_retries(control, "/reset_mm_cache").await?;
-            post_with_retries(control, "/reset_encoder_cache").await?;
-        }
+        is_reset = reset_prefix_cache(control, VLLM_RESET_PATH).await.is_ok();
+        reset_vllm_image_caches(control, request).await?;
     }
     // Only the shard that resets knows whether that worked, so a sharded run always comes with a salt.
     Ok(match &request.salt {
@@ -74,6 +77,19 @@ async fn reset_or_salt_vllm(control: &ControlClient, request: &CacheResetRequest
         None if is_reset => CacheResetOutcome::Reset,
         None => CacheResetOutcome::Salted(format!("{:016x}", random::unseeded_u64())),
     })
+}
+
+async fn reset_vllm(control: &ControlClient, request: &CacheResetRequest) -> ResetResult {
+    reset_prefix_cache(control, VLLM_RESET_PATH).await?;
+    reset_vllm_image_caches(control, request).await
+}
+
+async fn reset_vllm_image_caches(control: &ControlClient, request: &CacheResetRequest) -> ResetResult {
+    if request.has_images {
+        post_with_retries(control, "/reset_mm_cache").await?;
+        post_with_retries(control, "/reset_encoder_cache").await?;
+    }
+    Ok(())
 }
 
 /// vLLM before 0.26 answers with an empty 200 even when the reset failed, so the body must confirm the reset.

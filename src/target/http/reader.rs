@@ -13,10 +13,11 @@ use crate::{
 };
 
 /// The fields of ours that a server may reject, each with the setting that leaves it out.
-const FIELD_FIXES: [(&str, &str); 3] = [
+const FIELD_FIXES: [(&str, &str); 4] = [
     ("ignore_eos", "set `request.ignore_eos: false`"),
     ("stream_options", "set `request.extra_body: {stream_options: null}`"),
     ("max_completion_tokens", "set `target.server` to this server's dialect"),
+    ("temperature", "change `request.temperature`, or send none with `request.extra_body: {temperature: null}`"),
 ];
 
 pub(super) struct BodyReader {
@@ -87,28 +88,35 @@ impl BodyReader {
         if let BodyFormat::Unknown = self.format {
             self.format = detect_format(bytes);
         }
-        let pushed = match &mut self.format {
-            BodyFormat::Unknown => Ok(()),
-            BodyFormat::EventStream(parser) => {
-                parser.push(bytes, &mut |data, kind| self.stream.decode(data, kind, emit))
-            }
-            BodyFormat::Whole(body) => {
-                body.extend(bytes);
-                if body.len() > MAX_EVENT_BYTES { Err(TooLarge) } else { Ok(()) }
-            }
+        let too_large = |limit: usize| {
+            Failure::new(FailureKind::Protocol, format!("one message is larger than {} MiB", limit >> 20))
         };
-        pushed.map_err(|TooLarge| {
-            Failure::new(FailureKind::Protocol, format!("one message is larger than {} MiB", MAX_EVENT_BYTES >> 20))
-        })
+        match &mut self.format {
+            BodyFormat::Unknown => Ok(()),
+            BodyFormat::EventStream(parser) => parser
+                .push(bytes, &mut |data, kind| self.stream.decode(data, kind, emit))
+                .map_err(|TooLarge| too_large(MAX_EVENT_BYTES)),
+            BodyFormat::Whole(body) => {
+                let limit =
+                    if self.status.is_success() { self.stream.decoder.max_whole_bytes() } else { MAX_EVENT_BYTES };
+                if body.len() + bytes.len() > limit {
+                    return Err(too_large(limit));
+                }
+                body.extend(bytes);
+                Ok(())
+            }
+        }
     }
 
     /// Emits the events that only the end of the body completes.
     pub fn finish(mut self, emit: &mut impl FnMut(Event)) {
-        match &mut self.format {
+        match self.format {
             BodyFormat::Unknown => {}
-            BodyFormat::EventStream(parser) => parser.finish(&mut |data, kind| self.stream.decode(data, kind, emit)),
+            BodyFormat::EventStream(mut parser) => {
+                parser.finish(&mut |data, kind| self.stream.decode(data, kind, emit))
+            }
             BodyFormat::Whole(body) if self.status.is_success() => self.stream.decoder.decode_whole(body, emit),
-            BodyFormat::Whole(body) => emit(Event::Failed(status_failure(self.status, body))),
+            BodyFormat::Whole(body) => emit(Event::Failed(status_failure(self.status, &body))),
         }
     }
 }

@@ -96,14 +96,15 @@ fn check_alike(first: &Replica, other: &Replica) -> Result<()> {
 /// Refuses settings that the server would reject or ignore, and warns of those that it treats differently.
 fn check_settings(protocol: &dyn Protocol, spec: &Settings, progress: &dyn Progress) -> Result<()> {
     let capabilities = protocol.capabilities();
-    let dialect = protocol.dialect_name();
+    let server = protocol.describe_server();
+    protocol.check_settings(&spec.request)?;
     if let Some(key) = spec.request.first_unsupported_field(capabilities.optional_fields) {
-        return Err(Error::input(format!("a server of dialect `{dialect}` is not known to honour `request.{key}`"))
+        return Err(Error::input(format!("{server} is not known to honour `request.{key}`"))
             .fix("remove it, set `target.server`, or send the server's own field with `request.extra_body`"));
     }
     if spec.request.ignore_eos && !capabilities.honours_ignore_eos {
         progress.warning(&format!(
-            "`{dialect}` has no `ignore_eos`, so outputs may end early; set `request.ignore_eos: false` to accept that"
+            "{server} has no `ignore_eos`, so outputs may end early; set `request.ignore_eos: false` to accept that"
         ));
     }
     let sends_text = spec.prompt.is_some_and(|kind| kind != PromptKind::ServerChat)

@@ -59,7 +59,7 @@ impl HttpTarget {
     pub fn check_entries(&self, entries: &[Entry]) -> Result<()> {
         check_all(entries, |_, entry| {
             self.check_fields(entry)?;
-            self.server.protocol().check_prompt(&entry.prompt)?;
+            self.server.protocol().check_entry(entry)?;
             self.server.replicas.iter().try_for_each(|replica| check_lengths(entry, &replica.info))
         })
     }
@@ -70,14 +70,15 @@ impl HttpTarget {
         let Some(field) = wire::first_unsupported_field(supported, |field| sets_field(entry, field)) else {
             return Ok(());
         };
-        let dialect = protocol.dialect_name();
-        Err(Error::input(format!("a server of dialect `{dialect}` is not known to honour this row's `{field}`"))
+        let server = protocol.describe_server();
+        Err(Error::input(format!("{server} is not known to honour this row's `{field}`"))
             .fix("remove the field from the file, or set `target.server`"))
     }
 }
 
 fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
-    let input = u64::from(entry.metadata.input_length);
+    // Each text of a batch has the whole context to itself.
+    let input = u64::from(entry.metadata.longest_batch_input.unwrap_or(entry.metadata.input_length));
     let output = u64::from(entry.output_length);
     if let Some(limit) = info.max_input_tokens
         && input > limit
@@ -88,7 +89,10 @@ fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
     if let Some(context) = info.max_total_tokens
         && input + output > context
     {
-        let cause = format!("{input} prompt and {output} output tokens do not fit the server's context of {context}");
+        let cause = match output {
+            0 => format!("an input of {input} tokens does not fit the server's context of {context}"),
+            _ => format!("{input} prompt and {output} output tokens do not fit the server's context of {context}"),
+        };
         return Err(Error::input(cause).fix(
             "use shorter lengths, or a `dataset` source with `max_input_tokens`, or give the server a longer context",
         ));

@@ -81,7 +81,19 @@ pub(super) fn take_body(fields: &mut RowFields, output_length: Option<u32>) -> R
         let block_ids = parse_block_ids(&fields.take_list("hash_ids")?.unwrap_or_default())?;
         return Ok(Some(FoundBody { format: DatasetFormat::Mooncake, body: RowBody::Length { tokens, block_ids } }));
     }
-    Ok(None)
+    take_batch(fields)
+}
+
+/// Takes the texts of an embeddings or rerank request, as `freeze` writes them.
+fn take_batch(fields: &mut RowFields) -> Result<Option<FoundBody>, RowError> {
+    if !fields.get("batch").is_some_and(Value::is_object) {
+        return Ok(None);
+    }
+    let batch = serde_json::from_value(fields.take("batch").unwrap_or_default()).map_err(|_| {
+        let fix = "write it as {\"inputs\": [\"text\"]}, with a \"query\" for rerank";
+        RowError::new("`batch` is not a batch of texts", fix)
+    })?;
+    Ok(Some(FoundBody { format: DatasetFormat::Frozen, body: RowBody::Prompt(Prompt::Batch(batch)) }))
 }
 
 /// Rejects a row that has two prompts, or that describes work which would not be sent.

@@ -83,8 +83,16 @@ impl Row {
     }
 
     /// Adds to the names of the fields that are not used.
-    pub fn note_ignored_fields(&mut self, names: impl IntoIterator<Item = &'static str>) {
-        self.ignored_fields = self.ignored_fields.iter().cloned().chain(names.into_iter().map(String::from)).collect();
+    pub fn note_ignored_fields(&mut self, names: impl IntoIterator<Item = impl Into<String>>) {
+        self.ignored_fields = self.ignored_fields.iter().cloned().chain(names.into_iter().map(Into::into)).collect();
+    }
+
+    /// Makes the row one for an API that generates no text. An output length that it has is reported as ignored.
+    pub fn remove_output(&mut self) {
+        if self.output_length.replace(0).is_some_and(|length| length > 0) {
+            self.note_ignored_fields(["the output length"]);
+        }
+        self.is_logged_request = false;
     }
 }
 
@@ -93,7 +101,7 @@ impl RowBody {
     pub fn messages(&self) -> &[Message] {
         match self {
             Self::Conversation(messages) | Self::Prompt(Prompt::Chat(messages)) => messages,
-            Self::Prompt(Prompt::Text(_)) | Self::Length { .. } => &[],
+            Self::Prompt(Prompt::Text(_) | Prompt::Batch(_)) | Self::Length { .. } => &[],
         }
     }
 

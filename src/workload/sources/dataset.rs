@@ -37,7 +37,7 @@ const CHAT_ONLY_FIELDS: [&str; 6] =
 const RENDERED_FIELDS: [&str; 2] = ["tools", "chat_template_kwargs"];
 
 pub(super) fn build(context: SourceContext, settings: &Dataset) -> Result<SourceOutput> {
-    let dataset = settings.select().map_err(Problem::into_error)?;
+    let dataset = settings.select(context.spec.target.reply_kind()).map_err(Problem::into_error)?;
     let name = &dataset.name;
     let spec_sha256 = settings.expected_sha256.as_ref().map(|digest| &*digest.0);
     let catalog_sha256 = dataset.sha256.as_deref();
@@ -163,7 +163,15 @@ impl DatasetRows<'_> {
         if row.body.is_placeholder() {
             return Ok(RowDecision::Drop(DropReason::Placeholder));
         }
-        if row.output_length == Some(0) {
+        if let RowBody::Prompt(Prompt::Batch(_)) = row.body {
+            return Err(Error::input("this row is a whole batch of texts").fix("use `kind: replay`"));
+        }
+        if !spec.target.generates_text() {
+            // The row's text becomes one input of a batch, which has no fields of its own.
+            row.remove_output();
+            let fields = row.extra.take().unwrap_or_default();
+            row.note_ignored_fields(fields.keys());
+        } else if row.output_length == Some(0) {
             return Ok(RowDecision::Drop(DropReason::FailedRequest));
         }
         let has_media = row.body.messages().iter().any(Message::has_media);
@@ -187,6 +195,7 @@ impl DatasetRows<'_> {
                 PromptWrapper::new(tokenizer, spec.text_prompt_kind())?.wrap(text)?
             }
             RowBody::Prompt(Prompt::Chat(messages)) => self.chat_prompt(&messages, &row)?,
+            RowBody::Prompt(Prompt::Batch(_)) => unreachable!("a batch was refused above"),
         };
         let input_length = tokenizer.count_prompt_tokens(&prompt)? as u32;
         Ok(self.select(row, RowBody::Prompt(prompt), input_length, output_length))
@@ -227,7 +236,7 @@ impl DatasetRows<'_> {
             let prompt = self.chat_prompt(&messages[..cut], &row)?;
             let input_length = match &prompt {
                 Prompt::Text(text) => tokenizer.count_tokens(text)? as u32,
-                Prompt::Chat(_) => content_length,
+                _ => content_length,
             };
             if self.fits_input_limit(input_length) {
                 return self.select_with_answer(row, prompt, input_length, messages.get(cut));

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use crate::{
     error::{Error, Result},
     random::RandomStream,
-    request::{Message, Prompt},
+    request::{BatchShape, Message, Prompt},
     spec::{CorpusFile, Length, LengthBounds, PrefixShare, Shape},
     workload::{
         compose::{Corpus, CorpusPrefix, PrefixPermutation, PromptWrapper, WordId, WordList},
@@ -80,6 +80,9 @@ struct EntryGenerator<'a> {
     prefix_share: Option<PrefixShare>,
     /// The spec's `shared_system_content`.
     system_share: Option<PrefixShare>,
+    /// The batch that neighbouring entries are joined into, for embeddings and rerank.
+    batch: Option<BatchShape>,
+    query_tokens: Length,
     wrapper: PromptWrapper<'a>,
     text_source: TextSource,
 }
@@ -91,8 +94,13 @@ impl<'a> EntryGenerator<'a> {
         let wrapper = PromptWrapper::new(tokenizer, spec.text_prompt_kind())?;
         let prefix_share = spec.source.prefix_sharing().map(PrefixShare::from);
         let system_share = spec.source.shared_system_content();
+        let batch = spec.batch_shape();
+        let query_tokens = spec.source.query_tokens();
 
-        let input_bounds: Vec<LengthBounds> = shapes.iter().map(|shape| shape.input_tokens.bounds()).collect();
+        let mut input_bounds: Vec<LengthBounds> = shapes.iter().map(|shape| shape.input_tokens.bounds()).collect();
+        if batch.is_some_and(|batch| batch.has_query) {
+            input_bounds.push(query_tokens.bounds());
+        }
         let min_input_length = input_bounds.iter().map(|bounds| bounds.min).min().unwrap_or(0);
         let max_input_length = input_bounds.iter().map(|bounds| bounds.max).max().unwrap_or(0);
         check_template_fits(&wrapper, min_input_length, prefix_share)?;
@@ -122,7 +130,7 @@ impl<'a> EntryGenerator<'a> {
             let prefix = word_list.random_words(stream, prefix_length(max_input_length) + 1);
             TextSource::Words { word_list, prefix }
         };
-        Ok(Self { seed: spec.seed, shapes, prefix_share, system_share, wrapper, text_source })
+        Ok(Self { seed: spec.seed, shapes, prefix_share, system_share, batch, query_tokens, wrapper, text_source })
     }
 
     fn total_weight(&self) -> f64 {
@@ -136,8 +144,11 @@ impl<'a> EntryGenerator<'a> {
 
     fn entry(&self, position: EntryPosition) -> Result<Entry> {
         let shape = self.draw_shape(position);
-        let input_length = self.draw_length(shape.input_tokens, "input_tokens", position);
-        let output_length = self.draw_length(shape.output_tokens, "output_tokens", position);
+        let is_query =
+            self.batch.is_some_and(|batch| batch.has_query && position.index.is_multiple_of(batch.text_count()));
+        let input_tokens = if is_query { self.query_tokens } else { shape.input_tokens };
+        let input_length = self.draw_length(input_tokens, "input_tokens", position);
+        let output_length = shape.output_tokens.map_or(0, |length| self.draw_length(length, "output_tokens", position));
         let shared_length =
             self.prefix_share.or(self.system_share).map_or(0, |share| share.shared_tokens(input_length));
 
@@ -145,8 +156,13 @@ impl<'a> EntryGenerator<'a> {
         let phase_letter = if position.is_measured { 'm' } else { 'w' };
         let name = format!("s{}-{phase_letter}{}", position.slice, position.index);
         let reusable_length = shared_length.max(self.wrapper.leading_tokens as u32);
-        let metadata =
-            EntryMetadata { input_length, shared_length, reusable_length, source_line: 0, is_generated: true };
+        let metadata = EntryMetadata {
+            input_length,
+            shared_length,
+            reusable_length,
+            is_generated: true,
+            ..EntryMetadata::default()
+        };
         Ok(Entry::new(name, prompt, output_length, metadata))
     }
 
@@ -187,6 +203,8 @@ impl<'a> EntryGenerator<'a> {
             return Ok(Prompt::Chat(vec![system, user]));
         }
         let shared_tokens = self.prefix_share.map(|_| shared_length - self.wrapper.leading_tokens);
+        // A text that follows a prefix starts by spelling out its index. That keeps even very short inputs distinct.
+        let shared_tokens = shared_tokens.or(self.batch.map(|_| 0));
         self.wrapper.wrap(self.user_text(position, input_length, shared_tokens)?)
     }
 

@@ -8,7 +8,7 @@ use crate::{
     assets::DataFile,
     error::{Error, Result},
     request::Prompt,
-    spec::{DatasetFormat, PrefixShare, PromptKind, Replay},
+    spec::{DatasetFormat, PrefixShare, PromptKind, Replay, ReplyKind},
     text::{SpecialTokens, Tokenizer},
     workload::{
         context::SourceContext,
@@ -32,7 +32,8 @@ pub(super) fn build(context: SourceContext, settings: &Replay) -> Result<SourceO
         uses_timestamps: context.uses_timestamps(),
         ..ReadOptions::default()
     };
-    let source = ReplayRows { file: &file, options, prompt_kind: context.spec.prompt };
+    let replies = context.spec.target.reply_kind();
+    let source = ReplayRows { file: &file, options, prompt_kind: context.spec.prompt, replies };
 
     let selection = match context.layout.total_demand() {
         Some(count) => source.select_first(count)?,
@@ -53,6 +54,7 @@ struct ReplayRows<'a> {
     options: ReadOptions,
     /// The spec's `prompt`, if it has one.
     prompt_kind: Option<PromptKind>,
+    replies: ReplyKind,
 }
 
 impl ReplayRows<'_> {
@@ -61,7 +63,7 @@ impl ReplayRows<'_> {
         let mut selection = RowSelection::default();
         self.for_each_row(&mut |row| {
             if selection.selected.len() < count {
-                selection.add(row.timestamp, decide(row));
+                selection.add(row.timestamp, decide(row, self.replies));
             }
             Ok(())
         })?;
@@ -73,7 +75,7 @@ impl RowSource for ReplayRows<'_> {
     fn for_each_row(&self, visit: &mut RowVisitor) -> Result<()> {
         read::for_each_row(self.file, &self.options, &mut |row| {
             if !is_failed_request(&row) {
-                check_sendable(&row, self.prompt_kind).map_err(|error| error.at(self.file, row.line))?;
+                check_sendable(&row, self.prompt_kind, self.replies).map_err(|error| error.at(self.file, row.line))?;
             }
             visit(row)
         })
@@ -81,7 +83,7 @@ impl RowSource for ReplayRows<'_> {
 
     fn decide_rows(&self, rows: Vec<Row>, selection: &mut RowSelection) -> Result<()> {
         for row in rows {
-            selection.add(row.timestamp, decide(row));
+            selection.add(row.timestamp, decide(row, self.replies));
         }
         Ok(())
     }
@@ -95,23 +97,43 @@ fn is_failed_request(row: &Row) -> bool {
     row.format == DatasetFormat::Burstgpt && row.output_length == Some(0)
 }
 
-fn decide(row: Row) -> RowDecision {
+fn decide(mut row: Row, replies: ReplyKind) -> RowDecision {
     if is_failed_request(&row) {
         return RowDecision::Drop(DropReason::FailedRequest);
+    }
+    if replies == ReplyKind::Batch {
+        row.remove_output();
     }
     let output_length = row.output_length.unwrap_or(0);
     RowDecision::Select(SelectedRow { row, output_length, input_length: None })
 }
 
-/// Checks that a row can be sent as it is.
-fn check_sendable(row: &Row, prompt_kind: Option<PromptKind>) -> Result<(), RowError> {
+/// Checks that a row is a request for generated text.
+fn check_asks_for_text(row: &Row) -> Result<(), RowError> {
+    if let RowBody::Prompt(Prompt::Batch(_)) = row.body {
+        return Err(RowError::new("this row is a batch of texts", "set `target.api` to `embeddings` or `rerank`"));
+    }
     if row.output_length.is_none() || matches!(row.body, RowBody::Conversation(_)) {
         return Err(RowError::new("this row has no `output_length`", FIX_USE_DATASET));
     }
     if row.output_length == Some(0) {
         return Err(RowError::new("this row asks for no output tokens", FIX_USE_DATASET));
     }
+    Ok(())
+}
+
+/// Checks that a row can be sent as it is.
+fn check_sendable(row: &Row, prompt_kind: Option<PromptKind>, replies: ReplyKind) -> Result<(), RowError> {
+    if replies == ReplyKind::Text {
+        check_asks_for_text(row)?;
+    }
     match (&row.body, prompt_kind) {
+        (RowBody::Conversation(_) | RowBody::Prompt(Prompt::Chat(_)), _) if replies == ReplyKind::Batch => {
+            Err(RowError::new(
+                "this row is messages, and the API takes text",
+                "use `kind: dataset`, which sends their text",
+            ))
+        }
         (RowBody::Length { tokens: 0, .. }, _) => Err(RowError::new("this row has no input tokens", FIX_USE_DATASET)),
         (RowBody::Prompt(prompt), _) if prompt.is_empty() => {
             Err(RowError::new("this row's prompt is empty", FIX_USE_DATASET))
@@ -142,7 +164,9 @@ fn declare_sharing(entries: &mut [Entry], share: PrefixShare) {
 fn verify_sharing(entries: &[Entry], tokenizer: &Tokenizer) -> Result<()> {
     let encode = |entry: &Entry| match &entry.prompt {
         Prompt::Text(text) => tokenizer.encode(text, SpecialTokens::Omit),
-        Prompt::Chat(_) => Err(sharing_error(entry, "`prefix_sharing` cannot be checked on messages")),
+        Prompt::Chat(_) | Prompt::Batch(_) => {
+            Err(sharing_error(entry, "`prefix_sharing` cannot be checked on messages"))
+        }
     };
     let Some(index) = sharing::index_of_longest_shared_prefix(entries) else { return Ok(()) };
     let reference = &entries[index];

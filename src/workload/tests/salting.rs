@@ -16,6 +16,7 @@ fn common_tokens(a: &Entry, b: &Entry) -> usize {
         let whole_text = match &entry.prompt {
             Prompt::Text(text) => text.clone(),
             Prompt::Chat(messages) => messages.iter().map(Message::text).collect::<Vec<_>>().join("\n"),
+            Prompt::Batch(_) => panic!("a batch has several prompts"),
         };
         SENTENCEPIECE.encode(&whole_text, SpecialTokens::Omit).unwrap()
     };

@@ -39,7 +39,8 @@ function lengthHistogramsSection(data, results) {
   if (!hasLengths) return emptySection("No request succeeded, so there are no lengths to plot.");
 
   const seriesList = variantSeries(data, results).map(withoutMarkerShape);
-  const figures = LENGTH_METRICS.map(({ key, name }) =>
+  const lengths = LENGTH_METRICS.filter(({ key }) => key !== "output_tokens" || !results.some(isBatchResult));
+  const figures = lengths.map(({ key, name }) =>
     histogramFigure(results, seriesList, { kind: "lengths", name, key, unit: "tokens" }));
   return [
     note(

@@ -10,6 +10,7 @@ const STATISTICS = {
 
 /** The rates that the reader can put on the x axis. */
 const THROUGHPUT_RATES = [
+  { key: "inputs_per_s", name: "inputs/s" },
   { key: "output_tokens_per_s", name: "output tokens/s" },
   { key: "total_tokens_per_s", name: "total tokens/s" },
   { key: "requests_per_s", name: "requests/s" },
@@ -17,6 +18,12 @@ const THROUGHPUT_RATES = [
 
 /** A chart with more points than this draws them smaller. */
 const MAX_FULL_SIZE_MARKERS = 24;
+
+/** Returns the rates that the run's API has. */
+function throughputRates(data) {
+  const absentKey = data.cases.some(isBatchResult) ? "output_tokens_per_s" : "inputs_per_s";
+  return THROUGHPUT_RATES.filter((rate) => rate.key !== absentKey);
+}
 
 /** Returns the statistic that is shown first: p90 if every case has enough samples for it, and otherwise the median. */
 function defaultStatistic(data) {
@@ -33,7 +40,8 @@ function defaultStatistic(data) {
  */
 function latencyThroughputSection(data, statistic, rate) {
   const seriesList = variantAndBaselineSeries(data, data.cases);
-  const allCharts = TIMINGS.map((timing) => latencyThroughputChart(seriesList, { timing, statistic, rate }));
+  const timings = timingsOfApi(data.cases);
+  const allCharts = timings.map((timing) => latencyThroughputChart(seriesList, { timing, statistic, rate }));
   const charts = allCharts.filter((chart) => chart.points.some((point) => !point.series.isBaseline));
   if (charts.length === 0) return noTimingsSection(data.cases);
 

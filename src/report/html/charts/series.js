@@ -42,6 +42,8 @@ const TIMINGS = [
   { key: "itl_ms", name: "ITL", description: "gap between output chunks" },
   { key: "latency_ms", fromDueKey: "latency_from_due_ms", name: "Latency", description: "time to last token" },
 ];
+/** Embeddings and rerank have only a latency. */
+const BATCH_TIMINGS = [{ ...TIMINGS.at(-1), description: "time to the whole reply" }];
 
 /** The number of `--variant-N` colours in `style.css`. */
 const VARIANT_COLOR_COUNT = 8;
@@ -56,6 +58,16 @@ const LOG_SCALE_PADDING = 1.4;
 const MAX_SLO_RATIO = 5;
 
 // Timings
+
+/** Returns whether a result is of embeddings or rerank, which generate no text. */
+function isBatchResult(result) {
+  return result.metrics.inputs_per_s != null;
+}
+
+/** Returns the timings that the API of the results has. */
+function timingsOfApi(results) {
+  return results.some(isBatchResult) ? BATCH_TIMINGS : TIMINGS;
+}
 
 /** Returns the key of the metric that is charted for a timing. A baseline is read with the key of the current case. */
 function metricKey(timing, result) {
@@ -73,7 +85,7 @@ function hasTiming(result, timing) {
 
 /** Returns the timings that at least one of the results has. */
 function measuredTimings(results) {
-  return TIMINGS.filter((timing) => results.some((result) => hasTiming(result, timing)));
+  return timingsOfApi(results).filter((timing) => results.some((result) => hasTiming(result, timing)));
 }
 
 /** Returns the SLO's limit on a timing in milliseconds, or null if there is none. */

@@ -83,7 +83,7 @@ function missingDataSentences(results) {
   const isPlotted = (result) => timings.some((timing) => hasTiming(result, timing));
   return [
     failedRequestsSentence(results.filter(isPlotted)),
-    unmeasuredTimingsSentence(TIMINGS.filter((timing) => !timings.includes(timing))),
+    unmeasuredTimingsSentence(timingsOfApi(results).filter((timing) => !timings.includes(timing))),
     omittedResultsSentence(results.filter((result) => !isPlotted(result))),
   ];
 }
@@ -91,7 +91,8 @@ function missingDataSentences(results) {
 function openLoopSentence(results) {
   if (!results.some((result) => result.open)) return null;
   const opening = results.every((result) => result.open) ? "The loop is open, so" : "In the open-loop cases,";
-  return `${opening} TTFT and latency count from when a request was due, not from when it was sent.`;
+  const timings = results.some(isBatchResult) ? "latency counts" : "TTFT and latency count";
+  return `${opening} ${timings} from when a request was due, not from when it was sent.`;
 }
 
 function firstRepeatSentence(results) {

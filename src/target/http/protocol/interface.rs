@@ -5,10 +5,11 @@ use std::{borrow::Cow, net::SocketAddr};
 use super::body::JsonObject;
 use crate::{
     error::Result,
-    request::{Event, Message, Prompt},
+    request::{Event, Message},
     spec::{Api, ModelChoice, RequestSettings},
     target::cache_reset::CacheResetOutcome,
-    wire::{Dialect, Route, dialect::Capabilities},
+    text::serialized_name,
+    wire::{Dialect, Route, dialect::Capabilities, sse::MAX_EVENT_BYTES},
     workload::Entry,
 };
 
@@ -22,12 +23,15 @@ pub(in crate::target::http) trait Protocol: Send + Sync {
         format!("a server of dialect `{}`", self.dialect_name())
     }
 
-    fn capabilities(&self) -> &'static Capabilities;
+    fn capabilities(&self) -> &Capabilities;
 
-    /// Refuses a kind of prompt for which the API has no route.
-    fn check_prompt(&self, _prompt: &Prompt) -> Result<()> {
+    /// Refuses a key of `request` that the API lacks. The optional fields of the capabilities are checked elsewhere.
+    fn check_settings(&self, _settings: &RequestSettings) -> Result<()> {
         Ok(())
     }
+
+    /// Refuses an entry that the API cannot carry whole.
+    fn check_entry(&self, entry: &Entry) -> Result<()>;
 
     fn encode(&self, input: &RequestInput) -> Result<EncodedRequest>;
 
@@ -42,7 +46,13 @@ pub(crate) trait Decoder: Send {
     fn decode_event(&mut self, data: &[u8], emit: &mut dyn FnMut(Event)) -> StreamStatus;
 
     /// Decodes the body of a reply that was not streamed.
-    fn decode_whole(&mut self, body: &[u8], emit: &mut dyn FnMut(Event));
+    /// It takes the body, so that a large one can be passed on without a copy.
+    fn decode_whole(&mut self, body: Vec<u8>, emit: &mut dyn FnMut(Event));
+
+    /// Returns the limit on the size of such a body.
+    fn max_whole_bytes(&self) -> usize {
+        MAX_EVENT_BYTES
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,11 +85,13 @@ impl RequestInput<'_> {
 
     /// Returns the prompt as a conversation. A text becomes one message of the user.
     pub fn messages(&self) -> Cow<'_, [Message]> {
-        match &self.entry.prompt {
-            Prompt::Text(text) => vec![Message::new("user", text)].into(),
-            Prompt::Chat(messages) => messages.into(),
-        }
+        self.entry.prompt.to_messages()
     }
+}
+
+/// Returns the subject of a sentence about one route of a server, which can do less than the server's other routes.
+pub(super) fn describe_route(dialect: Dialect, route: Route) -> String {
+    format!("the `{}` route of a server of dialect `{}`", route.path(), serialized_name(dialect))
 }
 
 pub(in crate::target::http) struct EncodedRequest {
@@ -94,7 +106,7 @@ pub(in crate::target::http) struct ServerInfo {
     pub required_api: Option<Api>,
     /// This is false if a model refuses a temperature, so that only one which the spec sets is sent.
     pub takes_temperature: bool,
-    /// The value for `target.server` in the saved spec. Only OpenAI's protocol has dialects.
+    /// The value for `target.server` in the saved spec. TGI's own protocol has no dialects.
     pub dialect: Option<Dialect>,
     /// The limit on a prompt and its output together.
     pub max_total_tokens: Option<u64>,

@@ -13,15 +13,28 @@ pub(super) const END_OF_STREAM: &[u8] = b"[DONE]";
 /// A token count at or above this is a placeholder, such as -1 written as an unsigned number.
 const IMPOSSIBLE_TOKEN_COUNT: f64 = 4e9;
 
-/// Returns the failure for a message in which the server reports an error.
+/// Returns the event for a message in which the server reports an error.
 pub(in crate::target::http) fn server_error(data: &[u8]) -> Event {
-    Event::Failed(Failure::new(FailureKind::Server, error_message(data)))
+    Event::Failed(server_failure(data))
 }
 
-/// Returns the failure for a message that could not be parsed.
+pub(super) fn server_failure(data: &[u8]) -> Failure {
+    Failure::new(FailureKind::Server, error_message(data))
+}
+
+/// Returns the event for a message that could not be parsed.
 pub(super) fn protocol_error(error: &serde_json::Error, data: &[u8]) -> Event {
+    Event::Failed(protocol_failure(error, data))
+}
+
+pub(super) fn protocol_failure(error: &serde_json::Error, data: &[u8]) -> Failure {
     let message = format!("the reply is not one of this protocol ({error}): {}", error_message(data));
-    Event::Failed(Failure::new(FailureKind::Protocol, message))
+    Failure::new(FailureKind::Protocol, message)
+}
+
+/// Returns the event for the text of a delta. An empty one may still stand for a token.
+pub(super) fn delta_event(text: String, event_of: fn(String) -> Event) -> Event {
+    if text.is_empty() { Event::BlankChunk } else { event_of(text) }
 }
 
 /// Returns whether an `error` field reports an error. Some servers send an empty or false one with every message.

@@ -21,6 +21,7 @@ use crate::{
         self, Route,
         dialect::{Capabilities, TGI_NATIVE},
     },
+    workload::Entry,
 };
 
 pub(super) async fn probe(
@@ -70,12 +71,12 @@ impl Protocol for TgiProtocol {
         "TGI".into()
     }
 
-    fn capabilities(&self) -> &'static Capabilities {
+    fn capabilities(&self) -> &Capabilities {
         &TGI_NATIVE
     }
 
-    fn check_prompt(&self, prompt: &Prompt) -> Result<()> {
-        prompt_text(prompt).map(drop)
+    fn check_entry(&self, entry: &Entry) -> Result<()> {
+        prompt_text(&entry.prompt).map(drop)
     }
 
     fn encode(&self, input: &RequestInput) -> Result<EncodedRequest> {
@@ -97,7 +98,7 @@ impl Protocol for TgiProtocol {
 fn prompt_text(prompt: &Prompt) -> Result<&str> {
     match prompt {
         Prompt::Text(text) => Ok(text),
-        Prompt::Chat(_) => Err(Error::input("a `tgi` target has no chat route for messages")
+        Prompt::Chat(_) | Prompt::Batch(_) => Err(Error::input("a `tgi` target has no chat route for messages")
             .fix("use `kind: openai`, which TGI serves too")),
     }
 }
@@ -181,8 +182,8 @@ impl Decoder for TgiDecoder {
         StreamStatus::Open
     }
 
-    fn decode_whole(&mut self, body: &[u8], emit: &mut dyn FnMut(Event)) {
-        if let Some(last) = self.decode_message(body, emit) {
+    fn decode_whole(&mut self, body: Vec<u8>, emit: &mut dyn FnMut(Event)) {
+        if let Some(last) = self.decode_message(&body, emit) {
             emit(Event::WholeReply(last.text));
             self.finish(last.details, emit);
         }

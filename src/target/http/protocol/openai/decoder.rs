@@ -217,8 +217,8 @@ impl Decoder for OpenAiDecoder {
         StreamStatus::Open
     }
 
-    fn decode_whole(&mut self, body: &[u8], emit: &mut dyn FnMut(Event)) {
-        self.decode(body, ReplyMode::Whole, emit);
+    fn decode_whole(&mut self, body: Vec<u8>, emit: &mut dyn FnMut(Event)) {
+        self.decode(&body, ReplyMode::Whole, emit);
     }
 }
 

@@ -7,18 +7,17 @@ use crate::{
     error::{Error, Result},
     request::{Message, Prompt},
     spec::Api,
-    target::{
-        cache_reset::CacheResetOutcome,
-        http::protocol::{
-            body::{JsonObject, merge_patch, object_without_nulls, prompt_without_start_token},
-            interface::{Decoder, EncodedRequest, Protocol, RequestInput},
-        },
+    target::http::protocol::{
+        body::{JsonObject, merge_patch, object_without_nulls, prompt_without_start_token},
+        dialect_fields::{add_cache_fields, add_neutral_fields, rename_repetition_penalty, settle_ignore_eos},
+        interface::{Decoder, EncodedRequest, Protocol, RequestInput},
     },
     text::serialized_name,
     wire::{
         Dialect, Route,
         dialect::{Capabilities, DialectProfile, StartTokenHandling},
     },
+    workload::Entry,
 };
 
 pub(super) struct OpenAiProtocol {
@@ -31,8 +30,8 @@ impl OpenAiProtocol {
     fn route(&self, prompt: &Prompt) -> Route {
         match (self.api, prompt) {
             (Some(api), _) => api.route(),
-            (None, Prompt::Text(_)) => Route::Completions,
             (None, Prompt::Chat(_)) => Route::Chat,
+            (None, _) => Route::Completions,
         }
     }
 }
@@ -42,12 +41,12 @@ impl Protocol for OpenAiProtocol {
         serialized_name(self.dialect)
     }
 
-    fn capabilities(&self) -> &'static Capabilities {
+    fn capabilities(&self) -> &Capabilities {
         &self.dialect.profile().capabilities
     }
 
-    fn check_prompt(&self, prompt: &Prompt) -> Result<()> {
-        if self.route(prompt) == Route::Completions && matches!(prompt, Prompt::Chat(_)) {
+    fn check_entry(&self, entry: &Entry) -> Result<()> {
+        if self.route(&entry.prompt) == Route::Completions && matches!(entry.prompt, Prompt::Chat(_)) {
             return Err(Error::input("the completions route takes text, and no messages")
                 .fix("use the chat route, or set `prompt: rendered_chat`"));
         }
@@ -60,7 +59,7 @@ impl Protocol for OpenAiProtocol {
         let profile = self.dialect.profile();
         let route = self.route(&input.entry.prompt);
         let mut body = body_from_settings(route, profile, input);
-        add_neutral_fields(&mut body, profile, input);
+        add_neutral_fields(&mut body, profile.neutral_fields, input);
         merge_patch(&mut body, &input.settings.extra_body);
         if let Some(extra) = &input.entry.extra {
             merge_patch(&mut body, extra);
@@ -124,16 +123,6 @@ fn messages_with_images(messages: &[Message], image_urls: &[String]) -> Value {
     value
 }
 
-/// Turns off the sampling that the spec does not ask for, and that the server would apply by default.
-fn add_neutral_fields(body: &mut JsonObject, profile: &DialectProfile, input: &RequestInput) {
-    let is_sampled = input.is_sampled();
-    for field in profile.neutral_fields {
-        if is_sampled || field.affects_greedy {
-            body.entry(field.name).or_insert_with(|| field.value.parse().expect("a neutral value is JSON"));
-        }
-    }
-}
-
 /// Removes or renames the fields that the server would not read as they are meant.
 fn adapt_to_dialect(body: &mut JsonObject, profile: &DialectProfile, input: &RequestInput) {
     if profile.top_p_turns_sampling_on && !input.settings.extra_body.contains_key("top_p") {
@@ -143,37 +132,7 @@ fn adapt_to_dialect(body: &mut JsonObject, profile: &DialectProfile, input: &Req
             body.shift_remove("top_p");
         }
     }
-    if profile.repetition_penalty_field != "repetition_penalty"
-        && let Some(penalty) = body.shift_remove("repetition_penalty")
-    {
-        body.insert(profile.repetition_penalty_field.into(), penalty);
-    }
-}
-
-fn settle_ignore_eos(body: &mut JsonObject, extra_body: &JsonObject) {
-    // An entry from a log turns `ignore_eos` off, unless `extra_body` turns it on.
-    if extra_body.get("ignore_eos") == Some(&Value::Bool(true)) {
-        body.insert("ignore_eos".into(), true.into());
-    }
-    // False is every server's default, and some servers refuse the field.
-    if body.get("ignore_eos") == Some(&Value::Bool(false)) {
-        body.shift_remove("ignore_eos");
-    }
-}
-
-fn add_cache_fields(body: &mut JsonObject, cache_reset: &CacheResetOutcome) {
-    match cache_reset {
-        CacheResetOutcome::Salted(salt) => {
-            body.insert("cache_salt".into(), json!(salt));
-        }
-        CacheResetOutcome::Disabled => {
-            body.insert("cache_prompt".into(), json!(false));
-        }
-        CacheResetOutcome::Reset
-        | CacheResetOutcome::Delegated
-        | CacheResetOutcome::Absent
-        | CacheResetOutcome::Untouched(_) => {}
-    }
+    rename_repetition_penalty(body, profile);
 }
 
 fn avoid_second_start_token(body: &mut JsonObject, profile: &DialectProfile, start_token: Option<&str>) {

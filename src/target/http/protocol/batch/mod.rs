@@ -1,0 +1,11 @@
+//! The embeddings and rerank APIs, which take a batch of texts and answer with one result for each.
+
+mod decoder;
+mod embeddings;
+mod reply;
+mod request;
+mod rerank;
+
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::decoder::BatchDecoder;
+pub(super) use self::{embeddings::EmbeddingsProtocol, rerank::RerankProtocol};
