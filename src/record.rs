@@ -54,6 +54,9 @@ pub(crate) struct Record {
     pub in_flight: u32,
     /// The server closed an idle connection without reading this request, which then went out on a new one.
     pub reconnected: bool,
+    /// The client had too many large replies waiting, and held up its load to parse this one. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held_up_load: bool,
     /// False if the reply came whole, so that its one chunk is no first token.
     pub streamed: bool,
     /// The lengths that the entry asked for.
@@ -67,7 +70,7 @@ pub(crate) struct Record {
     pub output_tokens: Option<u64>,
     /// Who counted `output_tokens`.
     pub output_counted_by: Option<TokenCountSource>,
-    /// The part of `output_tokens` that was reasoning which the server never sent. Null if it did not say.
+    /// The part of `output_tokens` that was reasoning which the server never sent. Null if it showed no sign of any.
     pub hidden_tokens: Option<u64>,
     /// The part of `output_tokens` that neither text, chunks nor reasoning explain, if that is too much to believe.
     #[serde(default, skip_serializing_if = "Option::is_none")]

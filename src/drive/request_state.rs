@@ -50,6 +50,7 @@ pub(crate) struct RequestState {
     pub(super) finish: Option<Finish>,
     pub(super) failure: Option<Failure>,
     pub(super) is_streamed: bool,
+    pub(super) is_reasoning_withheld: bool,
     pub(super) was_reconnected: bool,
     /// An interrupt ended the request before its reply did.
     pub(super) was_cancelled: bool,
@@ -77,6 +78,7 @@ impl RequestState {
             finish: None,
             failure: None,
             is_streamed: entry.lengths.batch.is_none(),
+            is_reasoning_withheld: false,
             was_reconnected: false,
             was_cancelled: false,
             was_abandoned: false,
@@ -96,6 +98,7 @@ impl RequestState {
             Event::Heartbeat => {}
             Event::Text(text) | Event::ToolCall(text) => self.add_chunk(at, ChunkKind::Answer, &text),
             Event::Reasoning(text) => self.add_chunk(at, ChunkKind::Reasoning, &text),
+            Event::ReasoningWithheld => self.is_reasoning_withheld = true,
             // A blank chunk after the finish reason only carries the usage.
             Event::BlankChunk if self.finish.is_some() => {}
             Event::BlankChunk => self.add_chunk(at, ChunkKind::Blank, ""),

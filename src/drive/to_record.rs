@@ -13,7 +13,7 @@ use crate::{
     digest,
     error::Result,
     record::{Outcome, Record, TokenCountSource},
-    request::{BatchShape, Failure, FailureKind, FinishKind},
+    request::{BatchReply, BatchShape, Failure, FailureKind, FinishKind},
     secrets,
     text::Tokenizer,
 };
@@ -42,6 +42,7 @@ enum Conclusion {
 
 impl RequestState {
     pub fn into_record(mut self, context: RecordContext) -> Result<Record> {
+        let held_up_load = matches!(self.batch_reply, Some(BatchReply::Parsed(_)));
         let conclusion = self.conclude(context.tokenizer)?;
         let outcome = match conclusion {
             Conclusion::Succeeded { .. } | Conclusion::BatchSucceeded => Outcome::Ok,
@@ -52,7 +53,7 @@ impl RequestState {
         let mut output_tokens = self.usage.output;
         let times = if let Conclusion::Succeeded { output_tokens: tokens } = conclusion {
             output_tokens = Some(tokens);
-            token_times(&self.output, self.reply_facts(tokens), context.tokenizer)?
+            self.time_tokens(tokens, context.tokenizer)?
         } else {
             TokenTimes { chunks: self.output.token_chunk_times(), ..TokenTimes::default() }
         };
@@ -84,6 +85,7 @@ impl RequestState {
             done_ns: since_origin(self.last_event_at),
             in_flight: self.in_flight,
             reconnected: self.was_reconnected,
+            held_up_load,
             streamed: self.is_streamed,
             requested: self.entry.lengths,
             input_tokens,
@@ -153,6 +155,16 @@ impl RequestState {
             Some(_) => String::new(),
             None => digest::of_bytes(self.output.text.as_bytes()),
         }
+    }
+
+    /// If reasoning was withheld and not counted apart, the tokens of the chunks are unknown, and so is their TPOT.
+    fn time_tokens(&self, output_tokens: u64, tokenizer: &Tokenizer) -> Result<TokenTimes> {
+        if !self.is_reasoning_withheld || self.usage.reasoning.is_some() {
+            return token_times(&self.output, self.reply_facts(output_tokens), tokenizer);
+        }
+        let visible_tokens = tokenizer.count_tokens(&self.output.text)? as u64;
+        let hidden_tokens = Some(output_tokens.saturating_sub(visible_tokens));
+        Ok(TokenTimes { chunks: self.output.token_chunk_times(), hidden_tokens, ..TokenTimes::default() })
     }
 
     fn reply_facts(&self, output_tokens: u64) -> ReplyFacts {

@@ -53,17 +53,21 @@ pub(crate) struct BatchResults {
     pub usage: Usage,
 }
 
-/// The reply to a batch, whose parsing is put off until it no longer delays other replies.
+/// The reply to a batch.
 #[derive(Clone)]
-pub(crate) struct BatchReply(Arc<dyn Fn() -> Result<BatchResults, Failure> + Send + Sync>);
+pub(crate) enum BatchReply {
+    /// The function parses the reply, which is put off until that no longer delays other requests.
+    Unparsed(Arc<dyn Fn() -> Result<BatchResults, Failure> + Send + Sync>),
+    /// Too many replies were waiting, so this one was parsed on the measuring path.
+    Parsed(Box<Result<BatchResults, Failure>>),
+}
 
 impl BatchReply {
-    pub fn new(parse: impl Fn() -> Result<BatchResults, Failure> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(parse))
-    }
-
     pub fn parse(&self) -> Result<BatchResults, Failure> {
-        (self.0)()
+        match self {
+            Self::Unparsed(parse) => parse(),
+            Self::Parsed(results) => (**results).clone(),
+        }
     }
 }
 

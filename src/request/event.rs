@@ -22,6 +22,8 @@ pub(crate) enum Event {
     Text(String),
     /// A chunk with only reasoning arrived.
     Reasoning(String),
+    /// The model reasoned, and the server sent none of that.
+    ReasoningWithheld,
     /// A chunk with only the name or the arguments of a tool call arrived.
     ToolCall(String),
     /// A chunk without text arrived. Only the token count can tell whether it held a token.

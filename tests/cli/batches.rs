@@ -8,7 +8,7 @@ use crate::{
     mock_server::{MockServer, Request, Response},
     support::{
         Sandbox, assert_contains, assert_not_contains,
-        exit_code::{BAD_INPUT, FAILED, SUCCESS},
+        exit_code::{BAD_INPUT, FAILED, INCONCLUSIVE, SUCCESS},
         sandbox_targeting,
     },
 };
@@ -106,6 +106,18 @@ fn a_missing_result_or_body_fails_the_request_and_its_inputs_do_not_count() {
     let case = &sandbox.summary("out")["cases"][0];
     assert_eq!(case["requests"]["failed"], 2);
     assert_eq!(case["metrics"]["inputs_per_s"], 10.0 / case["duration_s"].as_f64().unwrap());
+}
+
+#[test]
+fn a_reply_that_held_up_the_load_keeps_a_gate_on_the_rate_from_passing() {
+    let server = server();
+    let sandbox = sandbox(&server);
+    sandbox.run_spec("out", &["gates=[{metric: inputs_per_s, at_least: 0.001}]"]).assert_exit_code(SUCCESS);
+    let mut records = sandbox.records("out");
+    records[0]["held_up_load"] = true.into();
+    sandbox.write_records("out", &records);
+
+    sandbox.run(&["report", "out"]).assert_exit_code(INCONCLUSIVE).assert_stdout_contains("held up the load for 1");
 }
 
 #[test]

@@ -85,6 +85,21 @@ fn a_stream_without_its_last_event_is_a_failed_request() {
 }
 
 #[test]
+fn thinking_that_is_counted_and_not_sent_leaves_no_tpot() {
+    let server = MockServer::openai(|request| {
+        let mut events = reply_events(request);
+        events[4]["usage"]["output_tokens"] = 6.into();
+        events.insert(1, json!({"type": "content_block_start", "content_block": {"type": "redacted_thinking"}}));
+        Response::events(events)
+    });
+    let sandbox = sandbox_targeting(&server.url);
+    let output = sandbox.run_spec("out", &[MESSAGES, "source.output_tokens=6"]).assert_exit_code(SUCCESS);
+    assert_not_contains(&output.stderr, "all at once");
+    assert_eq!(sandbox.records("out")[0]["hidden_tokens"], 3);
+    assert_eq!(sandbox.summary("out")["cases"][0]["metrics"]["tpot_ms"], Value::Null);
+}
+
+#[test]
 fn a_field_that_the_route_drops_is_not_sent_and_clears_no_cache() {
     for (owner, cache_field) in [("llamacpp", "cache_prompt"), ("vllm", "cache_salt")] {
         let server = server(owner);

@@ -41,6 +41,8 @@ pub(crate) struct Anomalies {
     pub more_chunks_than_tokens: u64,
     /// The requests that were sent much later than they were due.
     pub held_back: u64,
+    /// The replies to batches that the client held up its load to parse.
+    pub held_up_load: u64,
     /// The requests whose prompt the server counted as far shorter than it was.
     pub truncated_prompts: LengthMismatches,
     /// The requests whose prompt the server counted differently in any other way.
@@ -117,6 +119,7 @@ impl Anomalies {
                 if record.requested.batch.is_none() {
                     self.check_output(record);
                 }
+                self.held_up_load += u64::from(record.held_up_load);
                 self.check_send_delay(record);
                 self.check_prompt_length(record);
                 self.count_cached_tokens(record);
@@ -135,6 +138,7 @@ impl Anomalies {
         self.buffered += later.buffered;
         self.more_chunks_than_tokens += later.more_chunks_than_tokens;
         self.held_back += later.held_back;
+        self.held_up_load += later.held_up_load;
         self.truncated_prompts.merge(later.truncated_prompts);
         self.miscounted_prompts.merge(later.miscounted_prompts);
         self.fixed_length.merge(later.fixed_length);

@@ -31,6 +31,7 @@ pub(crate) fn find_issues(case: &CaseSummary, stats: &CaseStats) -> Vec<Validity
         (IssueScope::Latencies, client_stalls(case)),
         (IssueScope::Latencies, client_cpu(case)),
         (IssueScope::Load, client_connections(case)),
+        (IssueScope::Load, slow_parsing(anomalies)),
         (IssueScope::Load, unreached_concurrency(case)),
         (IssueScope::Load, held_back_requests(case, anomalies)),
         (IssueScope::Gaps, buffered_replies(case, anomalies)),
@@ -62,6 +63,15 @@ fn client_cpu(case: &CaseSummary) -> Option<String> {
 fn client_connections(case: &CaseSummary) -> Option<String> {
     let group = case.errors.iter().find(|group| group.kind == FailureKind::Client)?;
     Some(format!("the client could not open {} connections: {}", group.count, group.message))
+}
+
+fn slow_parsing(anomalies: &Anomalies) -> Option<String> {
+    let count = anomalies.held_up_load;
+    (count > 0).then(|| {
+        format!(
+            "the client could not check replies as fast as they came, and held up the load for {count} of them; lower the load, or set `request.extra_body: {{encoding_format: base64}}`"
+        )
+    })
 }
 
 fn unreached_concurrency(case: &CaseSummary) -> Option<String> {

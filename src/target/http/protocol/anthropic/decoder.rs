@@ -49,6 +49,8 @@ struct Delta {
 
 #[derive(Deserialize)]
 struct ContentBlock {
+    #[serde(rename = "type")]
+    block_type: Option<String>,
     text: Option<String>,
     thinking: Option<String>,
     /// This and the next field belong to a tool call.
@@ -105,6 +107,8 @@ pub(crate) struct MessagesDecoder {
     prompt: PromptCounts,
     /// The stop reason is held back until `message_stop` shows that the stream is whole.
     stop_reason: Option<String>,
+    has_thinking_block: bool,
+    has_thinking_text: bool,
 }
 
 impl Decoder for MessagesDecoder {
@@ -147,9 +151,15 @@ impl Decoder for MessagesDecoder {
 impl MessagesDecoder {
     fn apply(&mut self, event: StreamEvent, data: &[u8], emit: &mut dyn FnMut(Event)) -> StreamStatus {
         match (event.event_type, event.delta) {
-            (Some(EventType::ContentBlockDelta), Some(delta)) => emit_delta(delta, emit),
+            (Some(EventType::ContentBlockDelta), Some(delta)) => {
+                self.has_thinking_text |= delta.thinking.as_ref().is_some_and(|text| !text.is_empty());
+                emit_delta(delta, emit);
+            }
             (Some(EventType::ContentBlockStart), _) => {
                 if let Some(block) = event.content_block {
+                    self.has_thinking_block |=
+                        matches!(block.block_type.as_deref(), Some("thinking" | "redacted_thinking"));
+                    self.has_thinking_text |= block.thinking.as_ref().is_some_and(|text| !text.is_empty());
                     emit_block_start(*block, emit);
                 }
             }
@@ -166,6 +176,9 @@ impl MessagesDecoder {
                 }
             }
             (Some(EventType::MessageStop), _) => {
+                if self.has_thinking_block && !self.has_thinking_text {
+                    emit(Event::ReasoningWithheld);
+                }
                 if let Some(reason) = self.stop_reason.take() {
                     emit(Event::Finished(finish(reason)));
                 }

@@ -15,7 +15,7 @@ use crate::{
 /// A reply of 2,048 vectors with 4,096 numbers each fits in this, even if every number has a line of its own.
 const MAX_REPLY_BYTES: usize = 256 << 20;
 /// The limit on the bodies that wait for the recorder. Beyond it a body is parsed at once, which slows the load down
-/// and shows as the client's lag.
+/// and is therefore a validity issue.
 const MAX_WAITING_BYTES: usize = 512 << 20;
 
 /// The decoder of one reply. Its clones share one limit on the bodies that wait.
@@ -64,10 +64,9 @@ impl Decoder for BatchDecoder {
         let waiting = self.waiting_bytes.fetch_add(bytes.len(), Relaxed) + bytes.len();
         let body = WaitingBody { bytes, waiting_bytes: self.waiting_bytes.clone() };
         let reply = if waiting <= self.max_waiting_bytes {
-            BatchReply::new(move || parse(&body.bytes))
+            BatchReply::Unparsed(Arc::new(move || parse(&body.bytes)))
         } else {
-            let results = parse(&body.bytes);
-            BatchReply::new(move || results.clone())
+            BatchReply::Parsed(Box::new(parse(&body.bytes)))
         };
         emit(Event::BatchReply(reply));
     }
@@ -90,8 +89,9 @@ mod tests {
             decoder.clone().decode_whole(body.to_vec(), &mut |event| events.push(event));
         }
         assert_eq!(decoder.waiting_bytes.load(Relaxed), 2 * body.len());
-        for event in events {
+        for (index, event) in events.into_iter().enumerate() {
             let Event::BatchReply(reply) = event else { panic!("{event:?}") };
+            assert_eq!(matches!(reply, BatchReply::Parsed(_)), index >= 2);
             assert_eq!(reply.parse().unwrap().count, 1);
         }
         assert_eq!(decoder.waiting_bytes.load(Relaxed), 0);
