@@ -11,7 +11,9 @@ use crate::{
     engine::{self, Engine, EngineConfig},
     request::Event,
     spec::Spec,
-    target::{BatchDecoder, Decoder, MessagesDecoder, OpenAiDecoder, ResponsesDecoder, TgiDecoder},
+    target::{
+        Decoder, MessagesDecoder, OpenAiDecoder, ResponsesDecoder, TgiDecoder, embeddings_decoder, rerank_decoder,
+    },
     wire::{http, sse},
     workload,
 };
@@ -53,8 +55,8 @@ fn accepts_http_response(bytes: &[u8]) -> bool {
         Box::<TgiDecoder>::default(),
         Box::<ResponsesDecoder>::default(),
         Box::<MessagesDecoder>::default(),
-        Box::new(BatchDecoder::for_embeddings()),
-        Box::new(BatchDecoder::for_rerank()),
+        Box::new(embeddings_decoder()),
+        Box::new(rerank_decoder()),
     ];
     // The reply to a batch is parsed only when its record is made.
     let mut parse_batch_reply = |event| {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{api::Api, prompt::PromptKind, source::Source, target::TargetSpec, variants::Variant};
+use super::{api::Api, prompt::PromptKind, source::Source, target::TargetSpec};
 use crate::{
     document::{Document, Problem},
     text::serialized_name,
@@ -104,19 +104,4 @@ fn check_trace(document: &Document, api: Api) -> Option<Problem> {
         let message = "a request of several rows has no time of its own";
         Problem::new("load.trace", message, "use `rate`, or a `replay` whose rows are whole batches").at_key()
     })
-}
-
-/// Refuses variants that would need other entries than the first one, since all get the same population.
-pub(super) fn check_variants(variants: &[Variant]) -> Vec<Problem> {
-    let Some((first, others)) = variants.split_first() else { return Vec::new() };
-    let mut problems = Vec::new();
-    for variant in others.iter().filter(|variant| variant.settings.batch_shape() != first.settings.batch_shape()) {
-        let name = variant.name.clone().unwrap_or_default();
-        let message = format!(
-            "the `api` or the `batch_size` of variant `{name}` needs other requests than the first variant's, but all get the same population"
-        );
-        let fix = "run the spec once for each, as with `--set request.batch_size=32`";
-        problems.push(Problem::at_path(vec!["variants".into(), name], message, fix).at_key());
-    }
-    problems
 }

@@ -125,6 +125,14 @@ impl Settings {
         Some(BatchShape { inputs: self.request.batch_size.map_or(1, |size| size.0), has_query: api == Api::Rerank })
     }
 
+    /// Returns how many of the source's texts are joined into one request. A replayed row is a whole request already.
+    pub fn texts_per_request(&self) -> usize {
+        match (self.batch_shape(), &self.source) {
+            (None, _) | (_, Source::Replay(_)) => 1,
+            (Some(shape), _) => shape.text_count(),
+        }
+    }
+
     /// Returns how a prompt that is a single text is sent.
     pub fn text_prompt_kind(&self) -> PromptKind {
         self.prompt.unwrap_or(PromptKind::Flat)

@@ -1,6 +1,6 @@
 //! Resolves the spec's `variants`, which run the same population against several targets or settings.
 
-use super::{batches, checks, settings::Settings, variant_edits::edits_of};
+use super::{checks, settings::Settings, variant_edits::edits_of};
 use crate::{
     document::{Document, Edit, KeyPath, Problem},
     error::{Error, Result},
@@ -47,7 +47,7 @@ pub(super) fn resolve(document: &Document, base: &Settings, default_name: &str) 
             }
         }
     }
-    problems.extend(batches::check_variants(&variants));
+    problems.extend(check_same_batches(&variants));
     if problems.is_empty() { Ok(variants) } else { Err(document.report(&problems)) }
 }
 
@@ -66,4 +66,19 @@ fn path_of_causing_edit(problem_path: &[String], edits: &[Edit]) -> Option<KeyPa
         }
     }
     None
+}
+
+/// Refuses variants that would need other entries than the first one, since all get the same population.
+fn check_same_batches(variants: &[Variant]) -> Vec<Problem> {
+    let Some((first, others)) = variants.split_first() else { return Vec::new() };
+    let mut problems = Vec::new();
+    for variant in others.iter().filter(|variant| variant.settings.batch_shape() != first.settings.batch_shape()) {
+        let name = variant.name.clone().unwrap_or_default();
+        let message = format!(
+            "the `api` or the `batch_size` of variant `{name}` needs other requests than the first variant's, but all get the same population"
+        );
+        let fix = "run the spec once for each, as with `--set request.batch_size=32`";
+        problems.push(Problem::at_path(vec!["variants".into(), name], message, fix).at_key());
+    }
+    problems
 }

@@ -12,7 +12,11 @@ mod tgi_grpc;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::http::protocol::{
-    Decoder, anthropic::MessagesDecoder, batch::BatchDecoder, openai::OpenAiDecoder, responses::ResponsesDecoder,
+    Decoder,
+    anthropic::MessagesDecoder,
+    batch::{embeddings_decoder, rerank_decoder},
+    openai::OpenAiDecoder,
+    responses::ResponsesDecoder,
     tgi::TgiDecoder,
 };
 #[cfg(test)]

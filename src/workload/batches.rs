@@ -16,14 +16,6 @@ use crate::{
     text::Tokenizer,
 };
 
-/// Returns how many of the source's entries make one request.
-pub(super) fn texts_per_request(spec: &Settings) -> usize {
-    match (spec.batch_shape(), &spec.source) {
-        (None, _) | (_, Source::Replay(_)) => 1,
-        (Some(shape), _) => shape.text_count(),
-    }
-}
-
 pub(super) fn make_batches(
     output: &mut SourceOutput,
     spec: &Settings,
@@ -38,7 +30,7 @@ pub(super) fn make_batches(
     };
     output.entries = batches.into_iter().collect::<Result<_>>()?;
 
-    let texts = texts_per_request(spec);
+    let texts = spec.texts_per_request();
     for size in &mut output.slice_sizes {
         size.warmup /= texts;
         size.measured /= texts;

@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use super::{
-    batches,
-    size_limit::{ENTRY_OVERHEAD_TOKENS, check_population_size},
-};
+use super::size_limit::{ENTRY_OVERHEAD_TOKENS, check_population_size};
 use crate::{
     error::{Error, Result},
     spec::{CachePolicy, Case, Pace, Settings},
@@ -90,7 +87,7 @@ impl PopulationLayout {
             repeats,
             has_slice_per_round: spec.cache == Some(CachePolicy::Fresh),
             is_search: spec.load.search.is_some(),
-            texts_per_request: batches::texts_per_request(spec),
+            texts_per_request: spec.texts_per_request(),
         })
     }
 

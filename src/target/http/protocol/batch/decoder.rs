@@ -5,7 +5,6 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use super::{embeddings, rerank};
 use crate::{
     request::{BatchReply, BatchResults, Event, Failure, FailureKind},
     target::http::protocol::interface::{Decoder, StreamStatus},
@@ -39,15 +38,7 @@ impl Drop for WaitingBody {
 }
 
 impl BatchDecoder {
-    pub fn for_embeddings() -> Self {
-        Self::new(embeddings::parse_reply)
-    }
-
-    pub fn for_rerank() -> Self {
-        Self::new(rerank::parse_reply)
-    }
-
-    fn new(parse: fn(&[u8]) -> Result<BatchResults, Failure>) -> Self {
+    pub(super) fn new(parse: fn(&[u8]) -> Result<BatchResults, Failure>) -> Self {
         Self { parse, waiting_bytes: Arc::default(), max_waiting_bytes: MAX_WAITING_BYTES }
     }
 }
@@ -82,8 +73,9 @@ mod tests {
 
     #[test]
     fn bodies_wait_only_up_to_the_limit_and_give_the_same_results_beyond_it() {
-        let body = br#"{"data":[{"index":0,"embedding":[0.5]}]}"#;
-        let decoder = BatchDecoder { max_waiting_bytes: 2 * body.len(), ..BatchDecoder::for_embeddings() };
+        let body = b"reply";
+        let count_bytes = |body: &[u8]| Ok(BatchResults { count: body.len(), usage: Default::default() });
+        let decoder = BatchDecoder { max_waiting_bytes: 2 * body.len(), ..BatchDecoder::new(count_bytes) };
         let mut events = Vec::new();
         for _ in 0..5 {
             decoder.clone().decode_whole(body.to_vec(), &mut |event| events.push(event));
@@ -92,7 +84,7 @@ mod tests {
         for (index, event) in events.into_iter().enumerate() {
             let Event::BatchReply(reply) = event else { panic!("{event:?}") };
             assert_eq!(matches!(reply, BatchReply::Parsed(_)), index >= 2);
-            assert_eq!(reply.parse().unwrap().count, 1);
+            assert_eq!(reply.parse().unwrap().count, body.len());
         }
         assert_eq!(decoder.waiting_bytes.load(Relaxed), 0);
     }

@@ -40,7 +40,7 @@ pub(in crate::target::http::protocol) struct EmbeddingsProtocol {
 impl EmbeddingsProtocol {
     pub fn new(dialect: Dialect) -> Self {
         let capabilities = dialect.profile().capabilities_on(Route::Embeddings);
-        Self { dialect, capabilities, decoder: BatchDecoder::for_embeddings() }
+        Self { dialect, capabilities, decoder: embeddings_decoder() }
     }
 }
 
@@ -125,7 +125,11 @@ impl<'de> Visitor<'de> for VectorVisitor {
     }
 }
 
-pub(super) fn parse_reply(body: &[u8]) -> Result<BatchResults, Failure> {
+pub(crate) fn embeddings_decoder() -> BatchDecoder {
+    BatchDecoder::new(parse_reply)
+}
+
+fn parse_reply(body: &[u8]) -> Result<BatchResults, Failure> {
     let reply: EmbeddingsReply = parse_json(body)?;
     let Some(vectors) = reply.data.filter(|_| !is_error(&reply.error)) else {
         return Err(reported_error(body));

@@ -6,6 +6,8 @@ mod reply;
 mod request;
 mod rerank;
 
-#[cfg(any(test, fuzzing))]
-pub(crate) use self::decoder::BatchDecoder;
+#[cfg(test)]
+pub(super) use self::decoder::BatchDecoder;
 pub(super) use self::{embeddings::EmbeddingsProtocol, rerank::RerankProtocol};
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::{embeddings::embeddings_decoder, rerank::rerank_decoder};

@@ -34,7 +34,7 @@ pub(in crate::target::http::protocol) struct RerankProtocol {
 impl RerankProtocol {
     pub fn new(dialect: Dialect) -> Self {
         let capabilities = dialect.profile().capabilities_on(Route::Rerank);
-        Self { dialect, capabilities, decoder: BatchDecoder::for_rerank() }
+        Self { dialect, capabilities, decoder: rerank_decoder() }
     }
 }
 
@@ -88,7 +88,11 @@ struct Score {
     _score: f64,
 }
 
-pub(super) fn parse_reply(body: &[u8]) -> Result<BatchResults, Failure> {
+pub(crate) fn rerank_decoder() -> BatchDecoder {
+    BatchDecoder::new(parse_reply)
+}
+
+fn parse_reply(body: &[u8]) -> Result<BatchResults, Failure> {
     // SGLang answers with the bare list.
     let reply = match body.trim_ascii_start().first() {
         Some(b'[') => RerankReply { results: Some(parse_json(body)?), ..RerankReply::default() },

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::decode;
 use crate::{
     request::{BatchResults, Event, Failure, FailureKind},
-    target::BatchDecoder,
+    target::http::protocol::batch::{BatchDecoder, embeddings_decoder, rerank_decoder},
     wire::sse::MAX_EVENT_BYTES,
 };
 
@@ -29,8 +29,8 @@ fn with_second_vector(index: i64, vector: Value) -> String {
 
 #[test]
 fn each_form_of_reply_is_counted_and_fails_if_it_is_cut() {
-    let embeddings = BatchDecoder::for_embeddings();
-    let rerank = BatchDecoder::for_rerank();
+    let embeddings = embeddings_decoder();
+    let rerank = rerank_decoder();
     let scores = json!([{"index": 1, "relevance_score": 0.9}, {"index": 0, "relevance_score": -2}]);
     for (decoder, body, input_tokens) in [
         (&embeddings, with_second_vector(0, json!([1e-9, 2])), Some(7)),
@@ -66,7 +66,7 @@ fn a_bad_vector_or_index_is_a_failure() {
         (with_second_vector(-1, json!([1, 2])), "-1"),
         ("data: {}\n\n".into(), "no stream"),
     ] {
-        let failure = results(&BatchDecoder::for_embeddings(), body.as_bytes()).unwrap_err();
+        let failure = results(&embeddings_decoder(), body.as_bytes()).unwrap_err();
         assert!(failure.message.contains(words), "{body} gave {failure:?}");
     }
 }
@@ -75,13 +75,13 @@ fn a_bad_vector_or_index_is_a_failure() {
 fn a_bad_score_is_a_failure() {
     for score in [json!({"index": 0}), json!({"index": 0, "relevance_score": null}), json!({"relevance_score": 1})] {
         let body = json!({"results": [score]}).to_string();
-        assert_eq!(results(&BatchDecoder::for_rerank(), body.as_bytes()).unwrap_err().kind, FailureKind::Protocol);
+        assert_eq!(results(&rerank_decoder(), body.as_bytes()).unwrap_err().kind, FailureKind::Protocol);
     }
 }
 
 #[test]
 fn an_error_inside_a_200_is_the_servers_failure() {
-    for decoder in [BatchDecoder::for_embeddings(), BatchDecoder::for_rerank()] {
+    for decoder in [embeddings_decoder(), rerank_decoder()] {
         for body in [r#"{"data":[],"error":{"message":"boom"}}"#, r#"{"object":"error","message":"boom"}"#] {
             assert_eq!(results(&decoder, body.as_bytes()), Err(Failure::new(FailureKind::Server, "boom")));
         }
@@ -91,5 +91,5 @@ fn an_error_inside_a_200_is_the_servers_failure() {
 #[test]
 fn a_reply_may_be_larger_than_an_event() {
     let body = format!(r#"{{"data":[{{"embedding":[1]}}]{}}}"#, " ".repeat(MAX_EVENT_BYTES));
-    assert_eq!(results(&BatchDecoder::for_embeddings(), body.as_bytes()).unwrap().count, 1);
+    assert_eq!(results(&embeddings_decoder(), body.as_bytes()).unwrap().count, 1);
 }
