@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{batch::BatchReply, failure::Failure, finish::Finish};
+use super::{batch::BatchReply, failure::Failure, finish::Finish, usage::Usage};
 
 /// One thing that happened to a request. Every kind of target reports its replies in these terms.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,18 +45,6 @@ pub(crate) struct Destination {
     pub url: Option<Arc<str>>,
     /// The model, if the target has a mix.
     pub model: Option<Arc<str>>,
-}
-
-/// The target's own token counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Usage {
-    pub input: Option<u64>,
-    /// All generated tokens, reasoning included.
-    pub output: Option<u64>,
-    /// The part of `input` that came from the prefix cache.
-    pub cached: Option<u64>,
-    /// The part of `output` that was reasoning, whether or not it was sent.
-    pub reasoning: Option<u64>,
 }
 
 /// The embedded engine's account of one request.

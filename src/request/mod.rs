@@ -5,12 +5,14 @@ mod event;
 mod failure;
 mod finish;
 mod prompt;
+mod usage;
 
 pub use self::finish::FinishReason;
 pub(crate) use self::{
     batch::{Batch, BatchReply, BatchResults, BatchShape},
-    event::{Destination, EngineRequestStats, Event, Usage},
+    event::{Destination, EngineRequestStats, Event},
     failure::{Failure, FailureKind},
     finish::{Finish, FinishKind},
     prompt::{Message, Prompt},
+    usage::Usage,
 };
