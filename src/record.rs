@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     case_key::CaseKey,
-    request::{EngineRequestStats, Failure},
+    request::{BatchShape, EngineRequestStats, Failure},
 };
 
 /// One line of `records.jsonl`. Times are nanoseconds since the run started, on a monotonic clock.
@@ -54,6 +54,9 @@ pub(crate) struct Record {
     pub in_flight: u32,
     /// The server closed an idle connection without reading this request, which then went out on a new one.
     pub reconnected: bool,
+    /// The client had too many large replies waiting, and held up its load to parse this one. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held_up_load: bool,
     /// False if the reply came whole, so that its one chunk is no first token.
     pub streamed: bool,
     /// The lengths that the entry asked for.
@@ -67,7 +70,7 @@ pub(crate) struct Record {
     pub output_tokens: Option<u64>,
     /// Who counted `output_tokens`.
     pub output_counted_by: Option<TokenCountSource>,
-    /// The part of `output_tokens` that was reasoning which the server never sent. Null if it did not say.
+    /// The part of `output_tokens` that was reasoning which the server never sent. Null if it showed no sign of any.
     pub hidden_tokens: Option<u64>,
     /// The part of `output_tokens` that neither text, chunks nor reasoning explain, if that is too much to believe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -77,7 +80,7 @@ pub(crate) struct Record {
     /// Where its time went in the embedded engine. Left out for other targets, and if it failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub engine: Option<EngineRequestStats>,
-    /// The SHA-256 of the output's text.
+    /// The SHA-256 of the output's text. Empty for embeddings and rerank.
     pub output_sha256: String,
     /// The target's finish reason, in its own word.
     pub finish_reason: Option<String>,
@@ -168,6 +171,9 @@ pub(crate) struct RequestedLengths {
     /// Whether the output was to have exactly its limit, and not to end where the model ends it.
     #[serde(default)]
     pub fixed_length: bool,
+    /// The size of an embeddings or rerank request, which has no output tokens. Left out for other APIs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<BatchShape>,
 }
 
 /// The part of a case that a request belongs to.

@@ -1,8 +1,10 @@
 //! Writes results to stdout, and everything else to stderr. Unlike `println!`, nothing here panics on a closed stream.
 
-use std::io::{self, Write};
+use std::{io::{self, Write}, sync::atomic::{AtomicBool, Ordering::Relaxed}};
 
 use super::exit::{CommandError, CommandResult, Exit};
+
+static HAS_PRINTED_TO_STDERR: AtomicBool = AtomicBool::new(false);
 
 /// Writes `text` to stdout as it is, and flushes it. A closed pipe only causes a warning.
 pub fn print_stdout(text: &str) -> CommandResult<()> {
@@ -23,7 +25,12 @@ pub fn print_stdout(text: &str) -> CommandResult<()> {
 
 /// Writes a sanitized line to stderr, and ignores a failure to do so.
 pub fn print_stderr(line: &str) {
+    HAS_PRINTED_TO_STDERR.store(true, Relaxed);
     let _ = writeln!(io::stderr(), "{}", sanitize(line));
+}
+
+pub fn has_printed_to_stderr() -> bool {
+    HAS_PRINTED_TO_STDERR.load(Relaxed)
 }
 
 pub fn print_error(error: &CommandError) {

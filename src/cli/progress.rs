@@ -12,7 +12,7 @@ use std::{
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use inferlab::{Progress, Task, Unit};
 
-use super::output::print_stderr;
+use super::output::{has_printed_to_stderr, print_stderr};
 
 /// The time between plain progress lines. It is short enough that a CI system does not take the job for hung.
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
@@ -123,6 +123,10 @@ impl Task for LineProgress {
 
 impl Drop for LineProgress {
     fn drop(&mut self) {
-        self.print_line();
+        // Quick work at start-up gets no line, so that a run's first line is the one that names its route.
+        let is_quick_start_up = !has_printed_to_stderr() && self.started.elapsed() < LINE_INTERVAL;
+        if self.unit == Unit::Bytes || !is_quick_start_up {
+            self.print_line();
+        }
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     record::RequestedLengths,
-    request::{Destination, EngineRequestStats, Event, Failure, FailureKind, Finish, FinishKind, Usage},
+    request::{BatchReply, Destination, EngineRequestStats, Event, Failure, FailureKind, Finish, FinishKind, Usage},
 };
 
 /// The limit on the memory of one request's output, so that a server which never stops cannot take all there is.
@@ -39,16 +39,18 @@ pub(crate) struct RequestState {
     /// When the client got to it.
     pub(super) started_at: Instant,
     pub(super) sent_at: Option<Instant>,
-    /// When the finish reason arrived.
+    /// When the finish reason, or the reply to a batch, arrived.
     pub(super) finished_at: Option<Instant>,
     pub(super) last_event_at: Instant,
 
     pub(super) output: ReceivedOutput,
+    pub(super) batch_reply: Option<BatchReply>,
     pub(super) usage: Usage,
     pub(super) engine_stats: Option<EngineRequestStats>,
     pub(super) finish: Option<Finish>,
     pub(super) failure: Option<Failure>,
     pub(super) is_streamed: bool,
+    pub(super) is_reasoning_withheld: bool,
     pub(super) was_reconnected: bool,
     /// An interrupt ended the request before its reply did.
     pub(super) was_cancelled: bool,
@@ -70,11 +72,13 @@ impl RequestState {
             finished_at: None,
             last_event_at: now,
             output: ReceivedOutput::default(),
+            batch_reply: None,
             usage: Usage::default(),
             engine_stats: None,
             finish: None,
             failure: None,
-            is_streamed: true,
+            is_streamed: entry.lengths.batch.is_none(),
+            is_reasoning_withheld: false,
             was_reconnected: false,
             was_cancelled: false,
             was_abandoned: false,
@@ -94,6 +98,7 @@ impl RequestState {
             Event::Heartbeat => {}
             Event::Text(text) | Event::ToolCall(text) => self.add_chunk(at, ChunkKind::Answer, &text),
             Event::Reasoning(text) => self.add_chunk(at, ChunkKind::Reasoning, &text),
+            Event::ReasoningWithheld => self.is_reasoning_withheld = true,
             // A blank chunk after the finish reason only carries the usage.
             Event::BlankChunk if self.finish.is_some() => {}
             Event::BlankChunk => self.add_chunk(at, ChunkKind::Blank, ""),
@@ -102,6 +107,10 @@ impl RequestState {
                 if !text.is_empty() {
                     self.add_chunk(at, ChunkKind::Answer, &text);
                 }
+            }
+            Event::BatchReply(reply) => {
+                self.batch_reply = Some(reply);
+                self.finished_at = Some(at);
             }
             Event::Usage(usage) => self.update_usage(usage),
             Event::EngineStats(stats) => self.engine_stats = Some(stats),
@@ -127,7 +136,7 @@ impl RequestState {
 
     /// Keeps the latest of each count. Some servers send zeros until the last chunk, and no prompt or output is
     /// really empty, so those zeros are ignored.
-    fn update_usage(&mut self, latest: Usage) {
+    pub(super) fn update_usage(&mut self, latest: Usage) {
         self.usage = Usage {
             input: latest.input.filter(|&count| count > 0).or(self.usage.input),
             output: latest.output.filter(|&count| count > 0).or(self.usage.output),

@@ -13,7 +13,7 @@ use crate::{
 /// The columns that come before the metrics.
 const LEADING_COLUMNS: [&str; 8] = ["name", "case", "variant", "model", "attempted", "ok", "failed", "first_error"];
 /// The metrics whose columns come after `rows_passed_over` and `abandoned`. A new metric goes at the end of this list.
-const TRAILING_METRICS: [Metric; 1] = [Metric::Scalar(Scalar::RateLimitedRatio)];
+const TRAILING_METRICS: [Metric; 2] = [Metric::Scalar(Scalar::RateLimitedRatio), Metric::Scalar(Scalar::InputsPerSecond)];
 /// The columns of `breakdowns.csv` that come before the metrics.
 const LEADING_BREAKDOWN_COLUMNS: [&str; 9] =
     ["name", "case", "variant", "by", "value", "attempted", "ok", "failed", "abandoned"];
@@ -68,7 +68,9 @@ fn was_added_later(metric: &Metric) -> bool {
     matches!(
         metric,
         Metric::Series(Series::AnswerTtft, _)
-            | Metric::Scalar(Scalar::SteadyRequestsPerSecond | Scalar::SteadyOutputTokensPerSecond)
+            | Metric::Scalar(
+                Scalar::SteadyRequestsPerSecond | Scalar::SteadyOutputTokensPerSecond | Scalar::InputsPerSecond
+            )
     )
 }
 

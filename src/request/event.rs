@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{failure::Failure, finish::Finish};
+use super::{batch::BatchReply, failure::Failure, finish::Finish, usage::Usage};
 
 /// One thing that happened to a request. Every kind of target reports its replies in these terms.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,12 +22,16 @@ pub(crate) enum Event {
     Text(String),
     /// A chunk with only reasoning arrived.
     Reasoning(String),
+    /// The model reasoned, and the server sent none of that.
+    ReasoningWithheld,
     /// A chunk with only the name or the arguments of a tool call arrived.
     ToolCall(String),
     /// A chunk without text arrived. Only the token count can tell whether it held a token.
     BlankChunk,
     /// A reply that was not streamed arrived, so there is no first token to time.
     WholeReply(String),
+    /// The reply to a batch arrived. Only parsing it can tell whether the request succeeded.
+    BatchReply(BatchReply),
     Usage(Usage),
     EngineStats(EngineRequestStats),
     Finished(Finish),
@@ -41,18 +45,6 @@ pub(crate) struct Destination {
     pub url: Option<Arc<str>>,
     /// The model, if the target has a mix.
     pub model: Option<Arc<str>>,
-}
-
-/// The target's own token counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Usage {
-    pub input: Option<u64>,
-    /// All generated tokens, reasoning included.
-    pub output: Option<u64>,
-    /// The part of `input` that came from the prefix cache.
-    pub cached: Option<u64>,
-    /// The part of `output` that was reasoning, whether or not it was sent.
-    pub reasoning: Option<u64>,
 }
 
 /// The embedded engine's account of one request.

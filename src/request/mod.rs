@@ -1,14 +1,18 @@
 //! The types that describe one request: its prompt, the events of its reply, and the ways in which it can end.
 
+mod batch;
 mod event;
 mod failure;
 mod finish;
 mod prompt;
+mod usage;
 
 pub use self::finish::FinishReason;
 pub(crate) use self::{
-    event::{Destination, EngineRequestStats, Event, Usage},
+    batch::{Batch, BatchReply, BatchResults, BatchShape},
+    event::{Destination, EngineRequestStats, Event},
     failure::{Failure, FailureKind},
     finish::{Finish, FinishKind},
     prompt::{Message, Prompt},
+    usage::Usage,
 };

@@ -9,6 +9,7 @@ use super::{
     cache_plan::CacheConstraints,
     default_prompt::fit_prompt_to_model,
     heading,
+    held_messages::with_messages_held,
     options::RunOptions,
     phase_runner::PhaseRunner,
     recorder::Recorder,
@@ -32,19 +33,20 @@ use crate::{
 pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     let RunOptions { shard, start_at, interrupt, .. } = options;
     let mut baseline = check_before_start(spec, options)?;
-    let spec = &*fit_prompt_to_model(spec, progress)?;
     let constraints = CacheConstraints {
         may_reset: shard.as_ref().is_none_or(|shard| shard.index == 0),
         is_sharded: shard.is_some(),
         compares_outputs: spec.compares_outputs,
     };
-    let (run, targets) = resolve(spec, constraints, interrupt, progress)?;
+    let (run, targets) = with_messages_held(progress, |held| {
+        let spec = fit_prompt_to_model(spec, held)?;
+        resolve(&spec, constraints, interrupt, held).inspect(|(run, _)| heading::announce(run, progress))
+    })?;
     // Only now is it known how the records will name the replicas that the gates select.
     let stored_gates = run.stored_gates();
     if stored_gates.iter().any(|gate| gate.request_selector().is_some()) {
         baseline = options.read_baseline(&stored_gates)?;
     }
-    heading::announce(&run, progress);
 
     // From here on there are results to keep, so an interrupt ends the run in good order.
     interrupt.enable_graceful_shutdown();

@@ -13,6 +13,7 @@ mod describe;
 mod execute;
 mod freeze;
 mod heading;
+mod held_messages;
 mod options;
 mod phase_outcome;
 mod phase_runner;

@@ -4,6 +4,7 @@
 //! comments are published. Nothing here touches the network or a model.
 
 mod api;
+mod batches;
 mod cache;
 mod cancel;
 mod catalog;
@@ -21,6 +22,7 @@ mod model_choice;
 mod pace;
 mod prompt;
 mod request;
+mod reserved_fields;
 mod saved;
 mod search;
 mod selector;
@@ -43,7 +45,7 @@ mod version;
 #[cfg(test)]
 pub(crate) use self::cancel::Cancel;
 pub(crate) use self::{
-    api::Api,
+    api::{Api, ReplyKind},
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
     dataset::Dataset,
@@ -56,7 +58,8 @@ pub(crate) use self::{
     model_choice::{ModelChoice, WeightedModel},
     pace::{Arrival, Pace, Rate},
     prompt::PromptKind,
-    request::{RESERVED_BODY_FIELDS, RequestSettings},
+    request::RequestSettings,
+    reserved_fields::RESERVED_BODY_FIELDS,
     saved::saved_yaml,
     search::Search,
     selector::{SelectableValues, Selector},

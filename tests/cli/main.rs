@@ -1,6 +1,7 @@
 //! Black-box tests of the `inferlab` command. They share one test binary, so that it is linked only once.
 
 mod addresses;
+mod batches;
 mod breakdowns;
 mod caches;
 mod cancel;
@@ -25,6 +26,7 @@ mod shards;
 mod stored;
 mod streams;
 mod support;
+mod text_apis;
 mod unfinished;
 mod validity;
 mod variants;

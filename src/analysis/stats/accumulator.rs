@@ -50,6 +50,8 @@ pub(crate) struct MetricsAccumulator {
     unseen_tokens: u64,
     /// The embedded engine's steps, each counted once for every request in it.
     engine_request_steps: u64,
+    /// The inputs of the successful batches. It is `None` until a request is a batch.
+    batch_inputs: Option<u64>,
 }
 
 impl MetricsAccumulator {
@@ -70,6 +72,7 @@ impl MetricsAccumulator {
             requested_tokens: 0,
             unseen_tokens: 0,
             engine_request_steps: 0,
+            batch_inputs: None,
         }
     }
 
@@ -87,6 +90,9 @@ impl MetricsAccumulator {
         self.reconnects += u64::from(record.reconnected);
         let requested_tokens = record.requested.input_tokens.saturating_add(record.requested.output_tokens);
         self.requested_tokens = self.requested_tokens.saturating_add(requested_tokens);
+        if let Some(batch) = record.requested.batch {
+            *self.batch_inputs.get_or_insert(0) += if record.outcome == Outcome::Ok { batch.inputs.into() } else { 0 };
+        }
 
         if let Some(error) = &record.error {
             let kind = if error.is_rate_limited() { FailureKind::RateLimited } else { error.kind };
@@ -130,6 +136,9 @@ impl MetricsAccumulator {
         self.requested_tokens = self.requested_tokens.saturating_add(later.requested_tokens);
         self.unseen_tokens = self.unseen_tokens.saturating_add(later.unseen_tokens);
         self.engine_request_steps = self.engine_request_steps.saturating_add(later.engine_request_steps);
+        if let Some(inputs) = later.batch_inputs {
+            *self.batch_inputs.get_or_insert(0) += inputs;
+        }
     }
 
     /// Returns whether any request failed or was abandoned, so that the server may still be working on it.
@@ -166,7 +175,10 @@ impl MetricsAccumulator {
     /// Returns the worst backlog that any repeat shows. Only an open loop at a fixed rate has one.
     pub fn backlog(&self) -> Option<Backlog> {
         let Pace::Open { rate, .. } = self.pace else { return None };
-        let mean_output_tokens = self.samples(Series::OutputTokens)?.distribution(1.0).mean;
+        let mean_output_tokens = match self.batch_inputs {
+            Some(1..) => 0.0,
+            _ => self.samples(Series::OutputTokens)?.distribution(1.0).mean,
+        };
         let assess = |repeat: &RepeatTiming| {
             backlog::assess(&repeat.time_series, rate * repeat.staying_share(), mean_output_tokens)
         };
@@ -217,6 +229,7 @@ impl MetricsAccumulator {
             duration_s,
             sums: self.all.sums(),
             sample: self.sample().to_sample_totals(),
+            batch_inputs: self.batch_inputs.map(|inputs| inputs as f64),
             are_output_counts_trusted: !self.has_unseen_tokens(),
             steady: self.steady_work(offered_rate),
             offered_rate,

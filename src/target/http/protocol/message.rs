@@ -17,10 +17,14 @@ const ERROR_CODE_POINTERS: [&str; 4] = ["/error/code", "/error/type", "/response
 /// These codes of OpenAI and Anthropic mean a rate limit and nothing else. Gateways give the status as the code.
 const RATE_LIMIT_CODES: [&str; 3] = ["rate_limit_exceeded", "rate_limit_error", "429"];
 
-/// Returns the failure for a message in which the server reports an error.
+/// Returns the event for a message in which the server reports an error.
 pub(in crate::target::http) fn server_error(data: &[u8]) -> Event {
+    Event::Failed(server_failure(data))
+}
+
+pub(super) fn server_failure(data: &[u8]) -> Failure {
     let kind = if has_rate_limit_code(data) { FailureKind::RateLimited } else { FailureKind::Server };
-    Event::Failed(Failure::new(kind, error_message(data)))
+    Failure::new(kind, error_message(data))
 }
 
 /// Only an error's code is read, because its words may mention a rate limit for other reasons.
@@ -30,10 +34,19 @@ fn has_rate_limit_code(data: &[u8]) -> bool {
     codes.any(|code| *code == 429 || code.as_str().is_some_and(|code| RATE_LIMIT_CODES.contains(&code)))
 }
 
-/// Returns the failure for a message that could not be parsed.
+/// Returns the event for a message that could not be parsed.
 pub(super) fn protocol_error(error: &serde_json::Error, data: &[u8]) -> Event {
+    Event::Failed(protocol_failure(error, data))
+}
+
+pub(super) fn protocol_failure(error: &serde_json::Error, data: &[u8]) -> Failure {
     let message = format!("the reply is not one of this protocol ({error}): {}", error_message(data));
-    Event::Failed(Failure::new(FailureKind::Protocol, message))
+    Failure::new(FailureKind::Protocol, message)
+}
+
+/// Returns the event for the text of a delta. An empty one may still stand for a token.
+pub(super) fn delta_event(text: String, event_of: fn(String) -> Event) -> Event {
+    if text.is_empty() { Event::BlankChunk } else { event_of(text) }
 }
 
 /// Returns whether an `error` field reports an error. Some servers send an empty or false one with every message.

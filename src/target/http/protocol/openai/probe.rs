@@ -38,6 +38,10 @@ pub(in crate::target::http::protocol) async fn probe(
     let Some(requested) = endpoint.model.clone().or(default_name.map(|name| ModelChoice::One(name.into()))) else {
         let fix = match control.get_json("/info").await["router"].is_string() {
             true => "this looks like TGI without OpenAI's routes, so use `kind: tgi`",
+            // Some gateways answer a request without a key with another status than 401.
+            false if endpoint.api_key_env.is_none() && !response.status.is_success() => {
+                "check `target.url`, and set `target.model`, or `target.api_key_env` if the server needs a key"
+            }
             false => "set `target.model`, and check `target.url`",
         };
         let cause = format!("GET {models_url} lists no model (HTTP {})", response.status);
