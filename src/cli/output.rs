@@ -1,6 +1,9 @@
 //! Writes results to stdout, and everything else to stderr. Unlike `println!`, nothing here panics on a closed stream.
 
-use std::{io::{self, Write}, sync::atomic::{AtomicBool, Ordering::Relaxed}};
+use std::{
+    io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use super::exit::{CommandError, CommandResult, Exit};
 

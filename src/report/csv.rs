@@ -13,7 +13,8 @@ use crate::{
 /// The columns that come before the metrics.
 const LEADING_COLUMNS: [&str; 8] = ["name", "case", "variant", "model", "attempted", "ok", "failed", "first_error"];
 /// The metrics whose columns come after `rows_passed_over` and `abandoned`. A new metric goes at the end of this list.
-const TRAILING_METRICS: [Metric; 2] = [Metric::Scalar(Scalar::RateLimitedRatio), Metric::Scalar(Scalar::InputsPerSecond)];
+const TRAILING_METRICS: [Metric; 2] =
+    [Metric::Scalar(Scalar::RateLimitedRatio), Metric::Scalar(Scalar::InputsPerSecond)];
 /// The columns of `breakdowns.csv` that come before the metrics.
 const LEADING_BREAKDOWN_COLUMNS: [&str; 9] =
     ["name", "case", "variant", "by", "value", "attempted", "ok", "failed", "abandoned"];
