@@ -63,7 +63,8 @@ pub(crate) struct Record {
     pub input_tokens: u64,
     /// Who counted `input_tokens`.
     pub input_counted_by: TokenCountSource,
-    /// The output's tokens, never the requested length. Null for a failed request that the target did not count.
+    /// The output's tokens, never the requested length. Null for a failed request that the target did not count,
+    /// and if nobody counted them.
     pub output_tokens: Option<u64>,
     /// Who counted `output_tokens`.
     pub output_counted_by: Option<TokenCountSource>,
@@ -94,6 +95,9 @@ pub(crate) struct DecodeWindow {
     pub start_chunk: usize,
     /// Their number. Zero if the reply gives no TPOT.
     pub tokens: u64,
+    /// Whether it gives none because only a tokenizer could tell which tokens came in which chunk. Left out if not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_tokenizer: bool,
 }
 
 impl Record {
@@ -121,6 +125,11 @@ impl Record {
         if self.chunks_ns.is_empty() { std::slice::from_ref(&self.done_ns) } else { &self.chunks_ns }
     }
 
+    /// Returns whether the request has output of which there is no count.
+    pub fn has_uncounted_output(&self) -> bool {
+        self.output_counted_by == Some(TokenCountSource::Nobody)
+    }
+
     /// Returns the number of output tokens that were not hidden reasoning.
     pub fn visible_tokens(&self) -> u64 {
         self.output_tokens.unwrap_or(0).saturating_sub(self.hidden_tokens.unwrap_or(0))
@@ -132,7 +141,7 @@ impl Record {
             Some(window) => window,
             // A record of release 0.1.0 has no window. Its first chunk is taken to hold one token.
             None if self.streamed && self.chunks_ns.len() > 1 => {
-                DecodeWindow { start_chunk: 0, tokens: self.visible_tokens().saturating_sub(1) }
+                DecodeWindow { start_chunk: 0, tokens: self.visible_tokens().saturating_sub(1), needs_tokenizer: false }
             }
             None => return None,
         };
@@ -141,7 +150,7 @@ impl Record {
 
     /// Returns the time per output token of a successful request, rounded to the nearest nanosecond.
     pub fn tpot_ns(&self) -> Option<u64> {
-        let DecodeWindow { start_chunk, tokens } = self.tpot_window()?;
+        let DecodeWindow { start_chunk, tokens, .. } = self.tpot_window()?;
         let start_ns = *self.chunks_ns.get(start_chunk)?;
         let decode_ns = self.last_token_ns().saturating_sub(start_ns);
         Some(decode_ns.saturating_add(tokens / 2) / tokens)
@@ -168,6 +177,12 @@ pub(crate) struct RequestedLengths {
     /// Whether the output was to have exactly its limit, and not to end where the model ends it.
     #[serde(default)]
     pub fixed_length: bool,
+    /// Whether `input_tokens` and `shared_tokens` are estimates. Left out if they are exact.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub approximate: bool,
+    /// The tokens that the server added to such a prompt when the lengths were calibrated. Left out if not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub added_tokens: Option<u64>,
 }
 
 /// The part of a case that a request belongs to.
@@ -193,6 +208,8 @@ pub(crate) enum TokenCountSource {
     Server,
     /// The spec's tokenizer, as the server gave no count.
     Tokenizer,
+    /// The server gave no count, and the tokenizer could not count. An input has its estimate, and an output has null.
+    Nobody,
 }
 
 /// How a request ended.

@@ -23,9 +23,9 @@ pub use self::format::Verdict;
 pub(crate) use self::{
     baseline::Baseline,
     format::{
-        CacheSummary, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison, Environment, FORMAT, GateResult,
-        IssueScope, Manifest, PopulationSummary, ReplicaSummary, SearchResult, ShardSummary, SliceSummary, Summary,
-        TargetSummary, ValidityIssue, VariantSummary,
+        ApproximateLengths, CacheSummary, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison, Environment, FORMAT,
+        GateResult, IssueScope, Manifest, PopulationSummary, ReplicaSummary, SearchResult, ShardSummary, SliceSummary,
+        Summary, TargetSummary, ValidityIssue, VariantSummary,
     },
     gates::{MAIN_METRICS, confidence_interval},
     run_summary::{judge_search_case, summarize_run},

@@ -13,7 +13,7 @@ use std::{
 
 use reqwest::{
     Method, StatusCode,
-    blocking::{Client, Response},
+    blocking::{Client, ClientBuilder, Response},
     header::{CONTENT_LENGTH, HeaderMap, LOCATION, RANGE},
 };
 use tempfile::NamedTempFile;
@@ -33,6 +33,8 @@ const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// This timeout applies to each read, not to the whole file.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
+/// A server that is only asked whether it is there gets this long to accept the connection, and twice as long in all.
+const QUICK_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_BUFFER_BYTES: usize = 64 << 10;
 /// The hub counts requests in windows of five minutes, so its rate limit never lasts longer than this.
 pub(super) const MAX_RATE_LIMIT_WAIT: Duration = Duration::from_secs(310);
@@ -106,6 +108,21 @@ impl RemoteFile<'_> {
         self.request_from(method, 0)
     }
 
+    /// Checks that the file's server answers, with one short attempt. A status of 429 or 5xx is an error.
+    pub fn check_reachable(&self) -> Result<()> {
+        let builder =
+            client_builder(&self.url).connect_timeout(QUICK_CONNECT_TIMEOUT).timeout(2 * QUICK_CONNECT_TIMEOUT);
+        let response = builder.build().and_then(|client| {
+            let request = client.head(self.url.clone());
+            self.token.into_iter().fold(request, |request, token| request.bearer_auth(token)).send()
+        });
+        let status = response.map_err(|error| self.download_error(root_cause(&error)))?.status();
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            return Err(self.download_error(format!("HTTP {status}")));
+        }
+        Ok(())
+    }
+
     /// Requests the file from `offset` on, and waits for as long as a busy server asks, up to `max_wait`.
     fn request_from(&self, method: Method, offset: u64) -> Result<FinalResponse> {
         let mut remaining_wait = self.max_wait;
@@ -149,7 +166,7 @@ impl RemoteFile<'_> {
 
     /// Sends one request to `url`, which is the file's URL or the target of a redirect.
     fn send(&self, method: &Method, url: &Url, offset: u64) -> reqwest::Result<Response> {
-        let mut request = build_client(url)?.request(method.clone(), url.clone());
+        let mut request = client_builder(url).build()?.request(method.clone(), url.clone());
         if let Some(token) = self.token
             && url.origin() == self.url.origin()
         {
@@ -263,7 +280,7 @@ pub(super) fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     attempt()
 }
 
-fn build_client(url: &Url) -> reqwest::Result<Client> {
+fn client_builder(url: &Url) -> ClientBuilder {
     install_tls();
     let mut builder = Client::builder()
         .user_agent(concat!("inferlab/", env!("CARGO_PKG_VERSION")))
@@ -273,5 +290,5 @@ fn build_client(url: &Url) -> reqwest::Result<Client> {
     if is_loopback(url) {
         builder = builder.no_proxy();
     }
-    builder.build()
+    builder
 }

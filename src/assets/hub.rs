@@ -60,8 +60,26 @@ impl HubRepo {
     ///
     /// A full commit hash needs no network. A branch is looked up on the hub, or in the cache if the hub is unreachable.
     pub fn open(id: &str, revision: &str, progress: &dyn Progress) -> Result<Self> {
+        Self::unresolved(id, revision)?.resolved(progress)
+    }
+
+    /// Opens the repository with only the files that are cached, and without any request.
+    pub fn open_cached(id: &str, revision: &str) -> Result<Self> {
+        Self { is_offline: true, ..Self::unresolved(id, revision)? }.resolved(&())
+    }
+
+    /// Checks quickly that the hub answers, unless HF_HUB_OFFLINE forbids asking.
+    pub fn check_reachable(id: &str, revision: &str) -> Result<()> {
+        let repo = Self::unresolved(id, revision)?;
+        if repo.is_offline {
+            return Ok(());
+        }
+        repo.remote_file(PROBE_FILE, &())?.check_reachable()
+    }
+
+    fn unresolved(id: &str, revision: &str) -> Result<Self> {
         let folder_name = format!("models--{}", id.replace('/', "--"));
-        let mut repo = Self {
+        Ok(Self {
             id: id.into(),
             commit: revision.into(),
             cache_folder: cache::root()?.join("hub").join(&folder_name),
@@ -70,11 +88,15 @@ impl HubRepo {
             token: hub_env::token(),
             is_offline: hub_env::is_offline(),
             was_access_denied: false,
-        };
-        if !is_commit_hash(revision) {
-            repo.commit = repo.resolve_revision(revision, progress)?;
+        })
+    }
+
+    fn resolved(mut self, progress: &dyn Progress) -> Result<Self> {
+        if !is_commit_hash(&self.commit) {
+            let revision = self.commit.clone();
+            self.commit = self.resolve_revision(&revision, progress)?;
         }
-        Ok(repo)
+        Ok(self)
     }
 
     /// Returns the commit that a branch or a tag names.

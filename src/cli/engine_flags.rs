@@ -19,7 +19,7 @@ pub struct EngineFlags {
     /// The SHA-256 that the weights must have.
     #[arg(long, value_name = "DIGEST")]
     expected_sha256: Option<String>,
-    /// A tokenizer.json, its folder, a hub id, an RWKV World vocabulary, or `bytes` [default: the model's].
+    /// A tokenizer.json, its folder, a hub id, a .gguf file, an RWKV World vocabulary, or `bytes` [default: the model's].
     #[arg(long, value_name = "PATH")]
     tokenizer_path: Option<String>,
     /// A LoRA adapter to blend in. May be repeated.

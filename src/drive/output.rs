@@ -2,7 +2,10 @@
 
 use tokio::time::Instant;
 
-use crate::{error::Result, text::Tokenizer};
+use crate::{
+    error::Result,
+    text::{Tokenizer, count_pieces},
+};
 
 const REASONING_START_TAG: &str = "<think>";
 const REASONING_END_TAG: &str = "</think>";
@@ -64,7 +67,13 @@ impl ReceivedOutput {
     }
 
     /// Returns the tokenizer's count of the text of consecutive chunks.
+    ///
+    /// Without a vocabulary this is a low estimate, in which a chunk that looks like one token counts as one.
     pub fn count_tokens(&self, chunks: &[OutputChunk], tokenizer: &Tokenizer) -> Result<u64> {
+        if !tokenizer.has_vocabulary() {
+            let texts = chunks.iter().map(|chunk| &self.text[chunk.start as usize..chunk.end as usize]);
+            return Ok(texts.map(count_pieces).sum::<usize>() as u64);
+        }
         let Some((first, last)) = chunks.first().zip(chunks.last()) else { return Ok(0) };
         Ok(tokenizer.count_tokens(&self.text[first.start as usize..last.end as usize])? as u64)
     }

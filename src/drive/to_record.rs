@@ -30,7 +30,10 @@ pub(crate) struct RecordContext<'a> {
 }
 
 enum Conclusion {
-    Succeeded { output_tokens: u64 },
+    /// There is no count if the server gave none, and the tokenizer has no vocabulary.
+    Succeeded {
+        output_tokens: Option<u64>,
+    },
     Failed(Failure),
     Abandoned,
     Cancelled,
@@ -45,8 +48,9 @@ impl RequestState {
             Conclusion::Abandoned => Outcome::Abandoned,
             Conclusion::Cancelled => Outcome::Cancelled,
         };
+        let is_uncounted = matches!(conclusion, Conclusion::Succeeded { output_tokens: None });
         let mut output_tokens = self.usage.output;
-        let times = if let Conclusion::Succeeded { output_tokens: tokens } = conclusion {
+        let times = if let Conclusion::Succeeded { output_tokens: Some(tokens) } = conclusion {
             output_tokens = Some(tokens);
             token_times(&self.output, self.reply_facts(tokens), context.tokenizer)?
         } else {
@@ -61,6 +65,14 @@ impl RequestState {
 
         let since_origin = |at: Instant| at.duration_since(context.origin).as_nanos() as u64;
         let input_tokens = self.input_tokens();
+        let input_counted_by = match count_source(self.usage.input) {
+            TokenCountSource::Tokenizer if self.entry.lengths.approximate => TokenCountSource::Nobody,
+            source => source,
+        };
+        let output_counted_by = match output_tokens {
+            Some(_) => Some(count_source(self.usage.output)),
+            None => is_uncounted.then_some(TokenCountSource::Nobody),
+        };
         Ok(Record {
             case: context.case.name.into(),
             variant: context.case.variant.map(String::from),
@@ -83,9 +95,9 @@ impl RequestState {
             streamed: self.is_streamed,
             requested: self.entry.lengths,
             input_tokens,
-            input_counted_by: count_source(self.usage.input),
+            input_counted_by,
             output_tokens,
-            output_counted_by: output_tokens.map(|_| count_source(self.usage.output)),
+            output_counted_by,
             hidden_tokens: times.hidden_tokens,
             unseen_tokens: times.unseen_tokens,
             cached_tokens: self.usage.cached.map(|cached| cached.min(input_tokens)),
@@ -114,13 +126,15 @@ impl RequestState {
             return Ok(Conclusion::Failed(Failure::new(FailureKind::Incomplete, message)));
         };
         let output_tokens = match self.usage.output {
-            Some(count) => count,
-            None if chunks > 0 => tokenizer.count_tokens(&self.output.text)? as u64,
+            Some(count) => Some(count),
+            None if chunks > 0 && !tokenizer.has_vocabulary() => None,
+            None if chunks > 0 => Some(tokenizer.count_tokens(&self.output.text)? as u64),
             None => {
                 return Ok(Conclusion::Failed(Failure::new(FailureKind::Empty, "the reply finished with no output")));
             }
         };
-        if finish.kind == FinishKind::Unknown && output_tokens < self.entry.lengths.output_tokens {
+        let proven_tokens = output_tokens.unwrap_or(chunks as u64);
+        if finish.kind == FinishKind::Unknown && proven_tokens < self.entry.lengths.output_tokens {
             return Ok(Conclusion::Failed(ended_by_server(finish)));
         }
         Ok(Conclusion::Succeeded { output_tokens })

@@ -2,6 +2,7 @@
 //!
 //! A chunk may hold several tokens or none, and a server may count tokens that it never sends. The server's count is
 //! taken as the total. The tokenizer only divides that total among the chunks, and only if they are not one token each.
+//! A tokenizer without a vocabulary can only estimate that. A reply whose TPOT would rest on the estimate gets none.
 
 use std::time::Duration;
 
@@ -16,6 +17,10 @@ const MARKUP_TOKENS: u64 = 12;
 const TOOL_MARKUP_TOKENS: u64 = 48;
 /// Chunks that follow each other faster than this may have been released together.
 const BURST_GAP: Duration = Duration::from_millis(1);
+/// If a larger share of a reply came in its first burst, an estimate of that share is too coarse for TPOT.
+const MAX_ESTIMATED_BURST_SHARE: f64 = 0.2;
+/// The window of a reply whose TPOT only a tokenizer could give.
+const UNKNOWN_WINDOW: DecodeWindow = DecodeWindow { start_chunk: 0, tokens: 0, needs_tokenizer: true };
 
 /// What is known of a reply apart from its chunks.
 #[derive(Clone, Copy)]
@@ -84,7 +89,7 @@ fn find_hidden_reasoning(output: &ReceivedOutput, reply: ReplyFacts, tokenizer: 
     };
 
     // Two counts of the same text may differ by 10% and two tokens.
-    let covers_reasoning = |sent_tokens: u64| reasoning_tokens <= sent_tokens + sent_tokens / 10 + 2;
+    let covers_reasoning = |sent_tokens: u64| reasoning_tokens <= sent_tokens.saturating_add(sent_tokens / 10 + 2);
     let reasoning_chunk_count = output.chunks.iter().filter(|chunk| chunk.is_reasoning()).count() as u64;
     if covers_reasoning(reasoning_chunk_count) {
         return nothing_hidden;
@@ -92,9 +97,10 @@ fn find_hidden_reasoning(output: &ReceivedOutput, reply: ReplyFacts, tokenizer: 
     let (reasoning_chunks, answer_chunks) = output.chunks.split_at(last_reasoning + 1);
     let mut sent_tokens = output.count_tokens(reasoning_chunks, tokenizer)?;
     // If the tokenizer counts more tokens in the answer than the server does, it overcounts the reasoning alike.
+    // An estimate is corrected in both directions.
     let recounted_answer = output.count_tokens(answer_chunks, tokenizer)?;
-    if recounted_answer > answer_tokens {
-        sent_tokens = sent_tokens * answer_tokens / recounted_answer;
+    if recounted_answer > answer_tokens || (recounted_answer > 0 && !tokenizer.has_vocabulary()) {
+        sent_tokens = sent_tokens.saturating_mul(answer_tokens) / recounted_answer;
     }
     if covers_reasoning(sent_tokens) {
         return nothing_hidden;
@@ -199,7 +205,13 @@ fn time_chunks(
 
     let tool_markup = if reply.has_tools { TOOL_MARKUP_TOKENS } else { 0 };
     if evidence.counted_tokens > evidence.max_believable_tokens() + tool_markup {
-        times.unseen_tokens = Some(evidence.missing_tokens());
+        // Without a vocabulary, the count is proven wrong only if it is above one token for each byte.
+        let max_possible_tokens = output.text.len() as u64 + evidence.blank_chunks + MARKUP_TOKENS + tool_markup;
+        if tokenizer.has_vocabulary() || evidence.counted_tokens > max_possible_tokens {
+            times.unseen_tokens = Some(evidence.missing_tokens());
+        } else if evidence.token_chunks.len() > 1 {
+            times.decode_window = UNKNOWN_WINDOW;
+        }
     } else if let Some(window) = decode_window(output, &evidence, reply, tokenizer)? {
         times.decode_window = window;
     }
@@ -223,6 +235,10 @@ fn decode_window(
     let mut burst_tokens = burst.len() as u64;
     if tokens > chunks.len() as u64 {
         let burst_share = output.count_tokens(burst, tokenizer)? as f64 / evidence.seen_tokens() as f64;
+        let has_larger_chunks = tokens > (chunks.len() + chunks.len() / 10 + 1) as u64;
+        if !tokenizer.has_vocabulary() && has_larger_chunks && burst_share > MAX_ESTIMATED_BURST_SHARE {
+            return Ok(Some(UNKNOWN_WINDOW));
+        }
         // Missing tokens belong to a long final silence if there is one. Otherwise the tokenizers differ throughout.
         let has_long_silence = evidence.final_silence > evidence.span / 10;
         let tokens_in_chunks = if has_long_silence { tokens.min(evidence.seen_tokens()) } else { tokens };
@@ -235,7 +251,7 @@ fn decode_window(
     if was_buffered(burst[0].at - reply.sent_at, evidence.span, window_tokens) {
         return Ok(None);
     }
-    Ok(Some(DecodeWindow { start_chunk: burst.len() - 1, tokens: window_tokens }))
+    Ok(Some(DecodeWindow { start_chunk: burst.len() - 1, tokens: window_tokens, needs_tokenizer: false }))
 }
 
 /// Returns the chunks that are not blank, and as many blank ones as are needed to make up `counted_tokens`.

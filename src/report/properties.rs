@@ -73,10 +73,15 @@ pub(crate) fn target_properties(target: &TargetSummary) -> Vec<RunProperty> {
     properties
 }
 
-/// Returns the properties that say which rows and fields of its source the population leaves out, if any.
+/// Returns the properties that say whether lengths are approximate, and which rows and fields are left out.
 pub(crate) fn source_properties(population: &PopulationSummary) -> Vec<RunProperty> {
     let dropped: Vec<String> = population.dropped.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    let lengths = population.approximate_lengths.map(|lengths| {
+        let rate = format_number(lengths.tokens_per_word);
+        format!("approximate; the server counts {rate} tokens a word, and adds {} to a prompt", lengths.added_tokens)
+    });
     let mut properties: Vec<RunProperty> = vec![
+        ("lengths".into(), lengths.unwrap_or_default()),
         ("rows passed over".into(), dropped.join(", ")),
         ("fields ignored".into(), population.ignored_fields.join(", ")),
     ];

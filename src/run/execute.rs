@@ -35,7 +35,7 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
         is_sharded: shard.is_some(),
         compares_outputs: spec.compares_outputs,
     };
-    let (run, targets) = resolve(spec, constraints, interrupt, progress)?;
+    let (run, targets) = resolve(spec, baseline.as_ref(), constraints, interrupt, progress)?;
 
     // From here on there are results to keep, so an interrupt ends the run in good order.
     interrupt.enable_graceful_shutdown();

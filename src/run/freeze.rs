@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::workload::Workload;
+use super::{tokenizer_chooser::Purpose, workload::Workload};
 use crate::{
     assets::resolve_local_path,
     digest::{self, Pin},
@@ -38,12 +38,11 @@ const STANDARD_OUTPUT: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self
 /// A line that is longer than this is not an entry.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 
-/// Makes a spec's population and writes it to `path`. It contacts no target.
+/// Makes a spec's population and writes it to `path`. It contacts a server only if the tokenizer depends on it.
 ///
 /// A file is written whole or not at all, and replaces only a frozen population. `path` may also be a pipe, or `-` for
 /// standard output.
 pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Frozen> {
-    let spec = spec.settings();
     let is_standard_output = STANDARD_OUTPUT.iter().any(|name| path == Path::new(name));
     let mut path = resolve_local_path(path, Path::new("."));
     let is_stream =
@@ -51,7 +50,8 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
     if !is_stream {
         check_replaceable(&path)?;
     }
-    let (workload, _) = Workload::offline(spec, progress)?;
+    let (workload, _) = Workload::make(spec, None, Purpose::Freeze, progress)?;
+    let spec = spec.settings();
     let population = workload.population;
 
     let count = population.entries.len();

@@ -11,6 +11,8 @@ mod case_progress;
 mod describe;
 mod execute;
 mod freeze;
+mod model_tokenizer;
+mod opened_target;
 mod options;
 mod phase_outcome;
 mod phase_runner;
@@ -24,6 +26,7 @@ mod runner;
 mod schedule;
 mod shard;
 mod timetable;
+mod tokenizer_chooser;
 mod variant_targets;
 mod workload;
 

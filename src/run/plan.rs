@@ -6,7 +6,9 @@ use serde::Serialize;
 
 use super::{
     describe::{case_load, describe_target},
+    opened_target::OpenedTarget,
     options::RunOptions,
+    tokenizer_chooser::Purpose,
     workload::Workload,
 };
 use crate::{
@@ -31,6 +33,8 @@ pub struct Plan {
     /// The target of the first variant.
     target: TargetSummary,
     population: PopulationSummary,
+    /// The prompts depend on the server, so the population's digests are not known, and its counts are estimates.
+    needs_server: bool,
     cases: Vec<PlannedCase>,
     downloads: Vec<PendingDownload>,
     memory: Option<MemoryEstimate>,
@@ -58,9 +62,10 @@ struct PlannedCase {
 /// Makes the population and checks it, without contacting the target or fetching any weights.
 pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Plan> {
     options.check(spec)?;
-    options.read_baseline()?;
+    let baseline = options.read_baseline()?;
     let settings = spec.settings();
-    let (workload, mut first_model) = Workload::offline(settings, progress)?;
+    let (workload, opened) = Workload::make(spec, baseline.as_ref(), Purpose::DryRun, progress)?;
+    let mut first_model = if let OpenedTarget::Model(model) = opened { Some(*model) } else { None };
 
     let mut variants = Vec::new();
     let mut downloads = Vec::new();
@@ -83,6 +88,7 @@ pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Resul
         name: settings.name().into(),
         target,
         population: workload.summary(),
+        needs_server: workload.is_stand_in,
         cases: cases.collect(),
         downloads,
         memory,
@@ -121,7 +127,21 @@ fn plan_variant(
 impl Plan {
     /// Returns the plan as indented JSON.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("a plan is plain data")
+        let mut plan = serde_json::json!(self);
+        if self.needs_server {
+            let population = &mut plan["population"];
+            population["sha256"].take();
+            population["images_sha256"].take();
+            for slice in population["slices"].as_array_mut().into_iter().flatten() {
+                slice["sha256"].take();
+            }
+        }
+        format!("{plan:#}")
+    }
+
+    /// Returns a digest that depends on the prompts, if those are known.
+    fn known_digest<'a>(&self, digest: &'a str) -> &'a str {
+        if self.needs_server { "not known until the server is asked" } else { digest }
     }
 
     fn properties_table(&self) -> TextTable {
@@ -136,11 +156,13 @@ impl Plan {
 
         let population = &self.population;
         table.push_row(["tokenizer", &population.tokenizer]);
-        table.push_row(["population", &format!("{} entries, sha256 {}", population.entries, population.sha256)]);
-        for (label, digest) in [("source", &population.source_sha256), ("images", &population.images_sha256)] {
-            if let Some(digest) = digest {
-                table.push_row([label, &format!("sha256 {digest}")]);
-            }
+        let digest = self.known_digest(&population.sha256);
+        table.push_row(["population", &format!("{} entries, sha256 {digest}", population.entries)]);
+        if let Some(digest) = &population.source_sha256 {
+            table.push_row(["source", &format!("sha256 {digest}")]);
+        }
+        if let Some(digest) = &population.images_sha256 {
+            table.push_row(["images", &format!("sha256 {}", self.known_digest(digest))]);
         }
         for (label, text) in source_properties(population) {
             table.push_row([label, text]);
@@ -168,7 +190,7 @@ impl Plan {
                 case.load.repeats.to_string(),
                 case.load.warmup.to_string(),
                 case.entries.to_string(),
-                self.population.slices[case.slice].sha256.clone(),
+                self.known_digest(&self.population.slices[case.slice].sha256).into(),
             ]);
         }
         table

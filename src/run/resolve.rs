@@ -2,38 +2,35 @@
 //!
 //! Everything that can refuse a run does so here, before a results folder exists.
 
-use tokio::runtime::Runtime;
-
 use super::{
     blocking_target::{BlockingTarget, TargetRuntime, new_runtime},
     cache_plan::{CacheConstraints, CachePlan},
     describe::{describe_request, describe_target},
+    opened_target::{OpenedTarget, ProbedServer},
     resolved_run::{ResolvedRun, ResolvedVariant},
+    tokenizer_chooser::Purpose,
     variant_targets::VariantTargets,
     workload::Workload,
 };
 use crate::{
-    analysis::TargetSummary,
+    analysis::{Baseline, TargetSummary},
     engine::Model,
     error::Result,
     interrupt::Interrupt,
-    machine,
     progress::Progress,
-    spec::{CachePolicy, Endpoint, Settings, Spec, TargetSpec, TokenizerChoice, Variant},
-    target::{EmbeddedTarget, HttpServer, HttpTarget, TgiGrpcTarget},
+    spec::{CachePolicy, Settings, Spec, TargetSpec, TokenizerChoice, Variant},
+    target::{EmbeddedTarget, HttpTarget, TgiGrpcTarget},
 };
-
-/// More threads than this for HTTP replies would only pass work between themselves.
-const MAX_HTTP_THREADS: usize = 8;
 
 /// Resolves the spec, and returns it with a connected target for each variant.
 pub(super) fn resolve(
     spec: &Spec,
+    baseline: Option<&Baseline>,
     constraints: CacheConstraints,
     interrupt: &Interrupt,
     progress: &dyn Progress,
 ) -> Result<(ResolvedRun, VariantTargets)> {
-    let (workload, mut first_opened) = make_workload(spec, progress)?;
+    let (workload, mut first_opened) = Workload::make(spec, baseline, Purpose::Run, progress)?;
     let connector = Connector { workload: &workload, interrupt, progress };
 
     let mut targets = VariantTargets::new(interrupt);
@@ -68,43 +65,6 @@ pub(super) fn resolve(
     }
     pin_shared_settings(&mut variants, &workload, spec.settings().cache);
     Ok((ResolvedRun { workload, variants }, targets))
-}
-
-/// What had to be opened of the first variant's target to find the tokenizer.
-enum OpenedTarget {
-    Nothing,
-    Model(Box<Model>),
-    Server(Box<ProbedServer>),
-}
-
-/// An HTTP server, with the runtime that its connections belong to.
-struct ProbedServer {
-    server: HttpServer,
-    runtime: Runtime,
-}
-
-impl ProbedServer {
-    fn probe(settings: &Settings, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Self> {
-        let runtime = new_runtime(machine::core_count().min(MAX_HTTP_THREADS))?;
-        let server = runtime.block_on(HttpServer::probe(settings, endpoint, progress))?;
-        Ok(Self { server, runtime })
-    }
-}
-
-/// Makes the population. A server is contacted first only if the tokenizer must follow from its model, so that bad
-/// input is refused before a server hears anything.
-fn make_workload(spec: &Spec, progress: &dyn Progress) -> Result<(Workload, OpenedTarget)> {
-    let settings = spec.settings();
-    if let Some(endpoint) = settings.target.http_endpoint()
-        && settings.tokenizer.is_none()
-    {
-        let locate = |error| spec.variants[0].add_name_to_error(error);
-        let probed = ProbedServer::probe(settings, endpoint, progress).map_err(locate)?;
-        let workload = Workload::for_served_model(settings, probed.server.model(), progress).map_err(locate)?;
-        return Ok((workload, OpenedTarget::Server(Box::new(probed))));
-    }
-    let (workload, model) = Workload::offline(settings, progress)?;
-    Ok((workload, model.map_or(OpenedTarget::Nothing, |model| OpenedTarget::Model(Box::new(model)))))
 }
 
 struct Connector<'a> {

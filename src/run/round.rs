@@ -8,13 +8,7 @@ use super::{
     recovery::wait_for_recovery,
     timetable::Timetable,
 };
-use crate::{
-    drive::PhaseId,
-    error::Result,
-    record::Phase,
-    spec::CachePolicy,
-    workload::{self, Round},
-};
+use crate::{drive::PhaseId, error::Result, record::Phase, spec::CachePolicy, workload::Round};
 
 /// Returns the merged outcome of the round's phases.
 pub(super) fn run_round(
@@ -44,10 +38,9 @@ pub(super) fn run_round(
     }
     outcome.validity_issues.extend(cache_state.issue.take());
 
-    let measured_entries = &run.workload.population.entries[round.measured.clone()];
     if is_primed
         && phases.share().index == 0
-        && let Some(primer) = workload::build_primer(measured_entries, &run.workload.tokenizer)?
+        && let Some(primer) = run.workload.primer(round)
     {
         let entry = NumberedEntry { line: round.measured.start + primer.entry_index, entry: &primer.request };
         outcome.merge(phases.run_single(case, id(Phase::Primer), entry, &cache_state)?);

@@ -1,21 +1,25 @@
 //! The population of a run, with its images and the tokenizer that it was counted with.
 
 use std::{
-    path::Path,
+    collections::HashMap,
+    ops::Range,
     sync::{Arc, OnceLock},
 };
 
+use super::{
+    opened_target::OpenedTarget,
+    tokenizer_chooser::{ChosenTokenizer, Purpose, TokenizerChooser},
+};
 use crate::{
-    analysis::{PopulationSummary, SliceSummary},
-    assets::Location,
-    engine::Model,
+    analysis::{ApproximateLengths, Baseline, PopulationSummary, SliceSummary},
     error::{Error, Result},
     progress::Progress,
     record::RequestedLengths,
     request::Message,
-    spec::{CachePolicy, ModelChoice, Settings, TargetSpec, TokenizerSource},
-    text::{Tokenizer, escape_for_terminal},
-    workload::{self, Entry, ImagePool, Population, Salter},
+    spec::{CachePolicy, Settings, Spec},
+    target::Calibration,
+    text::Tokenizer,
+    workload::{self, Entry, ImagePool, Population, Primer, Round, Salter},
 };
 
 /// The body fields that a server may write into the prompt.
@@ -25,6 +29,13 @@ pub(super) struct Workload {
     pub tokenizer: Arc<Tokenizer>,
     pub population: Population,
     pub images: Option<Arc<ImagePool>>,
+    /// The population only has the sizes of the run's, as a dry run asks no server for tokens.
+    pub is_stand_in: bool,
+    calibration: Option<Calibration>,
+    /// The calibration was made on the first variant, and another may have another chat template.
+    has_several_variants: bool,
+    /// The primers of `cache: primed`, by the lines of the measured entries that follow them.
+    primers: HashMap<Range<usize>, Option<Primer>>,
     /// The settings that the population was made from.
     spec: Settings,
     /// The salter is built when it is first needed, since most runs salt nothing.
@@ -32,41 +43,56 @@ pub(super) struct Workload {
 }
 
 impl Workload {
-    /// Makes the population without contacting a server. For an embedded target, it also returns the model that it
-    /// opened for its tokenizer. No weights are fetched.
-    pub fn offline(spec: &Settings, progress: &dyn Progress) -> Result<(Self, Option<Model>)> {
-        match &spec.target {
-            TargetSpec::Embedded(settings) => {
-                let model = Model::open(settings, progress)?;
-                let tokenizer =
-                    open_spec_tokenizer(spec, progress)?.unwrap_or_else(|| model.frontend.tokenizer.clone());
-                Ok((Self::new(spec, tokenizer, progress)?, Some(model)))
-            }
-            remote => {
-                let model = remote.endpoint().and_then(|endpoint| endpoint.model.as_ref());
-                Ok((Self::for_served_model(spec, model.map(ModelChoice::first_name), progress)?, None))
+    /// Chooses the tokenizer and makes the population. It also returns what was opened of the first variant's target
+    /// for that. No weights are fetched.
+    pub fn make(
+        spec: &Spec,
+        baseline: Option<&Baseline>,
+        purpose: Purpose,
+        progress: &dyn Progress,
+    ) -> Result<(Self, OpenedTarget)> {
+        let mut chooser = TokenizerChooser::new(spec, baseline, purpose, progress);
+        let workload = Self::new(spec, chooser.choose()?, progress)?;
+        Ok((workload, chooser.opened))
+    }
+
+    fn new(whole_spec: &Spec, chosen: ChosenTokenizer, progress: &dyn Progress) -> Result<Self> {
+        let ChosenTokenizer { tokenizer, calibration, is_stand_in } = chosen;
+        let spec = whole_spec.settings();
+        let population = workload::build_population(spec, &tokenizer, progress)?;
+        let mut primers = HashMap::new();
+        if spec.cache == Some(CachePolicy::Primed) {
+            for lines in population.rounds.iter().map(|round| &round.measured) {
+                if !primers.contains_key(lines) {
+                    primers.insert(lines.clone(), workload::build_primer(&population, lines.clone(), &tokenizer)?);
+                }
             }
         }
-    }
+        // All text has been counted, and a server must hear nothing but the run's requests from here on.
+        tokenizer.disconnect();
 
-    /// Makes the population with the spec's tokenizer, or else with that of the model which a server names.
-    pub fn for_served_model(spec: &Settings, model: Option<&str>, progress: &dyn Progress) -> Result<Self> {
-        let tokenizer = match open_spec_tokenizer(spec, progress)? {
-            Some(tokenizer) => tokenizer,
-            None => Arc::new(open_model_tokenizer(model, progress)?),
-        };
-        Self::new(spec, tokenizer, progress)
-    }
-
-    fn new(spec: &Settings, tokenizer: Arc<Tokenizer>, progress: &dyn Progress) -> Result<Self> {
-        let population = workload::build_population(spec, &tokenizer, progress)?;
         let mut images = None;
         if let Some(settings) = spec.source.images() {
             let phase_lengths = population.rounds.iter().map(|round| round.measured.len().max(round.warmup.len()));
             let longest_phase = phase_lengths.max().unwrap_or(0);
             images = Some(Arc::new(ImagePool::new(settings, &population.entries, longest_phase)?));
         }
-        Ok(Self { tokenizer, population, images, spec: spec.clone(), salter: OnceLock::new() })
+        Ok(Self {
+            tokenizer,
+            population,
+            images,
+            is_stand_in,
+            calibration,
+            has_several_variants: whole_spec.variants.len() > 1,
+            primers,
+            spec: spec.clone(),
+            salter: OnceLock::new(),
+        })
+    }
+
+    /// Returns the request that primes the cache for a round, if its entries share a prefix.
+    pub fn primer(&self, round: &Round) -> Option<&Primer> {
+        self.primers.get(&round.measured)?.as_ref()
     }
 
     pub fn salter(&self) -> Result<&Salter> {
@@ -85,6 +111,8 @@ impl Workload {
         let messages = entry.prompt.messages();
         let has_field = |name: &str| entry.extra_field(name).is_some() || settings.extra_body.contains_key(name);
         let has_tool_calls = messages.iter().any(|message| message.more.contains_key("tool_calls"));
+        let is_like_calibration =
+            |calibration: &Calibration| calibration.message_count == messages.len() && !self.has_several_variants;
         RequestedLengths {
             input_tokens: entry.metadata.input_length.into(),
             output_tokens: entry.output_length.into(),
@@ -97,6 +125,8 @@ impl Workload {
             media: self.images.is_some() || messages.iter().any(Message::has_media),
             tools: has_tool_calls || TOOL_FIELDS.into_iter().any(has_field),
             fixed_length: settings.has_fixed_output_length(|name| entry.extra_field(name)),
+            approximate: self.calibration.is_some(),
+            added_tokens: self.calibration.filter(is_like_calibration).map(|calibration| calibration.added_tokens),
         }
     }
 
@@ -116,6 +146,10 @@ impl Workload {
             entries: self.population.entries.len() as u64,
             tokenizer: self.tokenizer.name.clone(),
             tokenizer_sha256: self.tokenizer.sha256.clone(),
+            approximate_lengths: self.calibration.map(|calibration| ApproximateLengths {
+                tokens_per_word: calibration.tokens_per_word,
+                added_tokens: calibration.added_tokens,
+            }),
             source_sha256: provenance.sha256.clone(),
             images_sha256: self.images.as_ref().map(|images| images.sha256.clone()),
             dropped: provenance.dropped.clone(),
@@ -123,28 +157,4 @@ impl Workload {
             slices: slices.collect(),
         }
     }
-}
-
-fn open_spec_tokenizer(spec: &Settings, progress: &dyn Progress) -> Result<Option<Arc<Tokenizer>>> {
-    let Some(choice) = &spec.tokenizer else { return Ok(None) };
-    let TokenizerSource { path, expected_sha256 } = choice.source();
-    let tokenizer = Tokenizer::open(path, expected_sha256, progress).map_err(|error| error.at("tokenizer"))?;
-    Ok(Some(Arc::new(tokenizer)))
-}
-
-/// Opens the tokenizer of a served model. Its name must be a hub id, or the absolute path of a folder that this
-/// machine has too.
-fn open_model_tokenizer(model: Option<&str>, progress: &dyn Progress) -> Result<Tokenizer> {
-    let fix = "set `tokenizer` to the model's hub id, folder or tokenizer.json";
-    let Some(model) = model else {
-        return Err(Error::input("neither `tokenizer` nor `target.model` says how to count tokens").fix(fix));
-    };
-    let cause = format!("no tokenizer follows from the model's name, `{}`", escape_for_terminal(model));
-    // A relative name belongs to the server's folder and not to ours, so it is resolved against one that cannot exist.
-    if let Location::Local(path) = Location::parse(model, Path::new("/nonexistent"))
-        && !path.is_dir()
-    {
-        return Err(Error::input(cause).fix(fix));
-    }
-    Tokenizer::open(model, None, progress).map_err(|error| error.at(cause).fix(fix))
 }

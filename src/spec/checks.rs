@@ -38,9 +38,8 @@ pub(super) fn check_without_variants(document: &Document) -> Vec<Problem> {
 
     let mut problems = Vec::new();
     problems.extend(check_version(document));
-    if let Some(tokenizer) = document.valid_section::<TokenizerChoice>("tokenizer") {
-        problems.extend(tokenizer.check());
-    }
+    let tokenizer: Option<TokenizerChoice> = document.valid_section("tokenizer");
+    problems.extend(tokenizer.as_ref().and_then(TokenizerChoice::check));
     if let Some(target) = &target {
         problems.extend(target.check());
     }
@@ -49,6 +48,7 @@ pub(super) fn check_without_variants(document: &Document) -> Vec<Problem> {
         problems.extend(source.check(prompt, document.folder()));
         if let Some(target) = &target {
             problems.extend(check_source_with_target(&source, prompt, target));
+            problems.extend(tokenizer.and_then(|tokenizer| tokenizer.check_use(target, &source, prompt)));
         }
         if let Some(load) = &load {
             problems.extend(check_source_with_load(&source, load));

@@ -27,7 +27,8 @@ pub(crate) struct Settings {
     /// Decides the population, the arrival times and the embedded engine's sampling.
     #[serde(default)]
     pub seed: u64,
-    /// The tokenizer that lengths are counted with. Default: the target's.
+    /// The tokenizer that lengths are counted with. Default: the model's own, else `server`, else `approximate`. A run
+    /// with gates never falls back to `approximate`.
     #[serde(default)]
     pub tokenizer: Option<TokenizerChoice>,
     /// How prompts are put, and on which route. Default: `flat`, or `server_chat` where the source has messages or

@@ -17,7 +17,7 @@ pub(crate) use self::interface::Sink;
 pub(crate) use self::{
     cache_reset::{CacheResetOutcome, CacheResetRequest},
     embedded::EmbeddedTarget,
-    http::{HttpServer, HttpTarget},
+    http::{Calibration, HttpServer, HttpTarget, TokenizeClient},
     interface::Target,
     tgi_grpc::TgiGrpcTarget,
 };

@@ -1,47 +1,43 @@
-//! One interface to the three kinds of tokenizer, together with the model's chat template.
+//! One interface to all kinds of tokenizer, together with the model's chat template.
 
-use std::{fmt::Display, path::Path};
+use std::fmt::Display;
 
 use super::{
-    encoding,
-    file::FileSizeLimit,
+    estimate::estimate_tokens,
+    server_tokenizer::ServerTokenizer,
     template::{ChatTemplate, TemplateDate, TemplateVariables},
     token_bytes,
-    tokenizer_files::{TokenizerConfig, find_template},
     world::WorldTokenizer,
-    world_file,
 };
 use crate::{
-    assets::{Location, ModelFolder, OpenedLocation},
-    digest,
     error::{Error, Result},
-    progress::Progress,
     request::{Message, Prompt},
 };
 
-const FILE_LIMIT: FileSizeLimit =
-    FileSizeLimit { bytes: 128 << 20, file_kind: "a tokenizer", fix: "name a tokenizer.json, or a World vocabulary" };
-
 /// Converts between text and token ids, and renders conversations.
 pub(crate) struct Tokenizer {
-    backend: TokenizerBackend,
-    template: Option<ChatTemplate>,
+    pub(super) backend: TokenizerBackend,
+    pub(super) template: Option<ChatTemplate>,
     /// The id of the `eos_token` in the tokenizer's config. For a fine-tuned model it may differ from the id in the
     /// model's `config.json`.
     pub eos_token_id: Option<u32>,
     /// A location that opens this tokenizer again.
     pub name: String,
-    /// The digest of the tokenizer's file. The `bytes` tokenizer has no file.
+    /// The digest of the tokenizer's file, if it has one.
     pub sha256: Option<String>,
 }
 
-enum TokenizerBackend {
+pub(super) enum TokenizerBackend {
     /// Each byte is a token, whose id is the byte's value.
     Bytes,
-    /// A `tokenizer.json`.
+    /// A `tokenizer.json`, or the tokenizer in a GGUF file.
     HuggingFace(Box<tokenizers::Tokenizer>),
     /// RWKV's World vocabulary.
     World(WorldTokenizer),
+    /// A server's tokenize route, which gives only ids, and never adds special tokens.
+    Server(ServerTokenizer),
+    /// There are no ids, and counts are estimates.
+    Approximate { tokens_per_word: f64 },
 }
 
 /// Whether encoding adds the tokenizer's special tokens, such as BOS, around the text.
@@ -59,105 +55,31 @@ pub(crate) struct TokenOffset {
     pub offset: usize,
 }
 
-// Loading.
+// The tokenizers that have no vocabulary here.
 impl Tokenizer {
-    /// The location of the built-in byte tokenizer.
-    pub const BYTES: &str = "bytes";
-
-    /// Returns the tokenizer in which each byte is a token.
-    pub fn bytes() -> Self {
-        Self {
-            backend: TokenizerBackend::Bytes,
-            template: None,
-            eos_token_id: None,
-            name: Self::BYTES.into(),
-            sha256: None,
-        }
+    /// Returns whether the vocabulary is on this machine, so that any text can be counted exactly and at any time.
+    pub fn has_vocabulary(&self) -> bool {
+        !matches!(self.backend, TokenizerBackend::Server(_) | TokenizerBackend::Approximate { .. })
     }
 
-    /// Resolves a tokenizer's location against `base`, so that it means the same from any working folder.
-    pub fn resolve_location(location: &str, base: &Path) -> String {
-        if location == Self::BYTES { location.into() } else { Location::resolve(location, base) }
+    /// Returns the tokens that a short common word is taken to have, if the tokenizer only estimates.
+    pub fn estimated_tokens_per_word(&self) -> Option<f64> {
+        let TokenizerBackend::Approximate { tokens_per_word } = self.backend else { return None };
+        Some(tokens_per_word)
     }
 
-    /// Opens `bytes`, or a resolved file, folder or hub id. The tokenizer's file must have the digest `pin`, if given.
-    pub fn open(location: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Self> {
-        if location == Self::BYTES {
-            return Ok(Self::bytes());
-        }
-        let OpenedLocation { folder, file_name } = Location::open(location, progress)?;
-        let mut tokenizer =
-            Self::from_folder(&folder, file_name.as_deref().unwrap_or("tokenizer.json"), pin, progress)?;
-        if file_name.is_some() {
-            tokenizer.name = location.into();
-        }
-        Ok(tokenizer)
+    /// Lets a server count these texts together, before they are asked for one by one. Other tokenizers do nothing.
+    pub fn prefetch<T: AsRef<str>>(&self, texts: impl Iterator<Item = T>) -> Result<()> {
+        let TokenizerBackend::Server(server) = &self.backend else { return Ok(()) };
+        let texts: Vec<T> = texts.collect();
+        server.prefetch(&texts.iter().map(T::as_ref).collect::<Vec<_>>())
     }
 
-    /// Loads a `tokenizer.json` or a World vocabulary from `folder`, with the chat template that goes with it.
-    pub fn from_folder(
-        folder: &ModelFolder,
-        file_name: &str,
-        pin: Option<&str>,
-        progress: &dyn Progress,
-    ) -> Result<Self> {
-        let path = folder.require_file(file_name, pin, progress)?;
-        let contents = FILE_LIMIT.read_bytes(&path)?;
-        let text = encoding::decode(&contents, &path)?;
-        let backend = TokenizerBackend::parse(&text).map_err(|error| error.at(path.display()))?;
-
-        let is_rwkv = matches!(backend, TokenizerBackend::World(_));
-        let tokenizer = Self {
-            backend,
-            template: is_rwkv.then(ChatTemplate::rwkv),
-            eos_token_id: None,
-            name: folder.pinned_location(),
-            sha256: Some(digest::of_bytes(&contents)),
-        };
-        tokenizer.with_fallback_template_from(folder, progress)
-    }
-
-    /// If the tokenizer has no chat template, takes the one in `folder`, and also the EOS token if that is missing.
-    pub fn with_fallback_template_from(mut self, folder: &ModelFolder, progress: &dyn Progress) -> Result<Self> {
-        if self.template.is_some() {
-            return Ok(self);
+    /// Ends the use of a server's route. Encoding a text is an error from then on.
+    pub fn disconnect(&self) {
+        if let TokenizerBackend::Server(server) = &self.backend {
+            server.disconnect();
         }
-        let config = TokenizerConfig::read(folder, progress)?;
-        if let Some(source) = find_template(folder, &config, progress)? {
-            self.template = ChatTemplate::new(source, &config);
-        }
-        if self.eos_token_id.is_none()
-            && let TokenizerBackend::HuggingFace(inner) = &self.backend
-            && let Some(eos_token) = config.eos_token()
-        {
-            self.eos_token_id = inner.token_to_id(eos_token);
-        }
-        Ok(self)
-    }
-
-    /// If the tokenizer has no chat template, gives it RWKV's.
-    pub fn with_fallback_rwkv_template(mut self) -> Self {
-        self.template.get_or_insert_with(ChatTemplate::rwkv);
-        self
-    }
-}
-
-impl TokenizerBackend {
-    /// Parses the text of a World vocabulary or of a `tokenizer.json`.
-    fn parse(text: &str) -> Result<Self> {
-        if world_file::is_vocabulary(text) {
-            return Ok(Self::World(WorldTokenizer::new(world_file::parse(text)?)));
-        }
-
-        let parse_error = |error| {
-            Error::input(format!("not a usable tokenizer.json: {error}"))
-                .fix("download it again, or name a Hugging Face tokenizer.json")
-        };
-        let mut inner: tokenizers::Tokenizer = text.parse().map_err(parse_error)?;
-        // Some files turn on truncation or padding, either of which would make every token count wrong.
-        inner.with_truncation(None).map_err(parse_error)?;
-        inner.with_padding(None);
-        Ok(Self::HuggingFace(Box::new(inner)))
     }
 }
 
@@ -175,6 +97,8 @@ impl Tokenizer {
                 let encoding = inner.encode_fast(text, add_special_tokens).map_err(|error| self.encode_error(error))?;
                 Ok(encoding.get_ids().to_vec())
             }
+            TokenizerBackend::Server(server) => server.encode(text),
+            TokenizerBackend::Approximate { .. } => Err(self.encode_error("it has no vocabulary")),
         }
     }
 
@@ -207,6 +131,9 @@ impl Tokenizer {
                 let starts = encoding.get_offsets().iter().map(|&(start, _)| start);
                 Ok(encoding.get_ids().iter().copied().zip(starts).map(align).collect())
             }
+            TokenizerBackend::Server(_) | TokenizerBackend::Approximate { .. } => {
+                Err(self.encode_error("it does not know where tokens start"))
+            }
         }
     }
 
@@ -217,7 +144,38 @@ impl Tokenizer {
 
     /// Returns the number of tokens in `text`, without special tokens.
     pub fn count_tokens(&self, text: &str) -> Result<usize> {
-        Ok(self.encode(text, SpecialTokens::Omit)?.len())
+        match self.estimated_tokens_per_word() {
+            Some(tokens_per_word) => Ok(estimate_tokens(text, tokens_per_word)),
+            None => Ok(self.encode(text, SpecialTokens::Omit)?.len()),
+        }
+    }
+
+    /// Returns the part of `text` that its first `tokens` tokens cover.
+    pub fn prefix_with_tokens<'a>(&self, text: &'a str, tokens: usize) -> Result<&'a str> {
+        if self.has_vocabulary() {
+            let end = self.encode_with_offsets(text)?.get(tokens).map_or(text.len(), |token| token.offset);
+            return Ok(&text[..end]);
+        }
+        // Half a word may have more tokens than the whole, so the search tries only the ends of words.
+        let spaces = text.match_indices(char::is_whitespace).map(|(position, _)| position);
+        let mut word_ends: Vec<usize> = spaces.chain([text.len()]).collect();
+        if word_ends.len() < tokens / 4 {
+            // The script has no spaces between its words.
+            word_ends = text.char_indices().map(|(position, character)| position + character.len_utf8()).collect();
+        }
+        let mut candidates = &word_ends[..];
+        let mut prefix = "";
+        while !candidates.is_empty() {
+            let middle = candidates.len() / 2;
+            let candidate = &text[..candidates[middle]];
+            if self.count_tokens(candidate)? <= tokens {
+                prefix = candidate;
+                candidates = &candidates[middle + 1..];
+            } else {
+                candidates = &candidates[..middle];
+            }
+        }
+        Ok(prefix)
     }
 
     /// Returns the number of tokens in a prompt's text, or in the contents of its messages without the chat template.
@@ -262,6 +220,7 @@ impl Tokenizer {
             }
             // None of the library's decoders fails on ids that it was able to look up.
             TokenizerBackend::HuggingFace(inner) => return inner.decode(ids, true).unwrap_or_default(),
+            TokenizerBackend::Server(_) | TokenizerBackend::Approximate { .. } => Vec::new(),
         };
         String::from_utf8_lossy(&bytes).into_owned()
     }
@@ -271,6 +230,9 @@ impl Tokenizer {
 impl Tokenizer {
     /// Returns the id of the special token that the tokenizer puts in front of every prompt, if there is one.
     pub fn bos_token_id(&self) -> Option<u32> {
+        if !self.has_vocabulary() {
+            return None;
+        }
         let with_special = self.encode("a", SpecialTokens::Add).ok()?;
         let plain = self.encode("a", SpecialTokens::Omit).ok()?;
         if with_special.first() == plain.first() {
@@ -303,15 +265,16 @@ impl Tokenizer {
             TokenizerBackend::Bytes => (0..=u8::MAX).take(count).map(|byte| vec![byte]).collect(),
             TokenizerBackend::World(world) => world.tokens.iter().take(count).cloned().collect(),
             TokenizerBackend::HuggingFace(inner) => token_bytes::list(inner, count),
+            TokenizerBackend::Server(_) | TokenizerBackend::Approximate { .. } => Vec::new(),
         }
     }
 
     /// Returns the vocabulary without its added tokens, in order of id and written as in a `tokenizer.json`.
     ///
-    /// The list is empty for the `bytes` tokenizer.
+    /// The list is empty for a tokenizer without a file.
     pub fn vocabulary(&self) -> Vec<(u32, String)> {
         match &self.backend {
-            TokenizerBackend::Bytes => Vec::new(),
+            TokenizerBackend::Bytes | TokenizerBackend::Server(_) | TokenizerBackend::Approximate { .. } => Vec::new(),
             TokenizerBackend::World(world) => {
                 // Byte-level BPE writes a space as `Ġ`.
                 let tokens = world.tokens.iter().map(|bytes| String::from_utf8_lossy(bytes).replace(' ', "Ġ"));
@@ -348,8 +311,12 @@ impl Tokenizer {
         variables: &TemplateVariables,
     ) -> Result<String> {
         let template = self.template.as_ref().ok_or_else(|| {
-            Error::input(format!("tokenizer {} has no chat template", self.name))
-                .fix("use a plain-text prompt, or an instruction-tuned model with its tokenizer_config.json")
+            let fix = if self.has_vocabulary() {
+                "use a plain-text prompt, or an instruction-tuned model with its tokenizer_config.json"
+            } else {
+                "use `prompt: server_chat` or `flat`, or set `tokenizer` to the model's hub id, folder or .gguf file"
+            };
+            Error::input(format!("tokenizer {} has no chat template", self.name)).fix(fix)
         })?;
         template.render(messages, date, variables)
     }
@@ -358,7 +325,7 @@ impl Tokenizer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing;
+    use crate::{assets::ModelFolder, testing};
 
     #[test]
     fn the_bytes_of_tokens_join_to_their_text() {

@@ -23,7 +23,12 @@ use std::collections::HashSet;
 
 use self::{context::SourceContext, layout::PopulationLayout, population::Provenance};
 pub(crate) use self::{
-    entry::Entry, images::ImagePool, layout::Round, population::Population, primer::build_primer, salt::Salter,
+    entry::Entry,
+    images::ImagePool,
+    layout::Round,
+    population::Population,
+    primer::{Primer, build_primer},
+    salt::Salter,
 };
 use crate::{
     error::{Error, Result},

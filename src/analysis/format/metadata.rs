@@ -23,8 +23,11 @@ pub(crate) struct PopulationSummary {
     pub entries: u64,
     /// The tokenizer that lengths were counted with.
     pub tokenizer: String,
-    /// The digest of its `tokenizer.json`. Null for `bytes`.
+    /// The digest of its `tokenizer.json`, or of the metadata of its `.gguf` file. Null if it has no file.
     pub tokenizer_sha256: Option<String>,
+    /// How the lengths were estimated. Left out if they are exact.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approximate_lengths: Option<ApproximateLengths>,
     /// The digest of the dataset, the replayed file or the corpus.
     pub source_sha256: Option<String>,
     /// The digest of the images, which are not in the file.
@@ -36,6 +39,15 @@ pub(crate) struct PopulationSummary {
     pub ignored_fields: Vec<String>,
     /// Its slices, in order.
     pub slices: Vec<SliceSummary>,
+}
+
+/// What the server's counts showed before a run with `tokenizer: approximate`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ApproximateLengths {
+    /// The tokens that a common word has.
+    pub tokens_per_word: f64,
+    /// The tokens that the server adds to a prompt, such as those of its chat template. Lengths leave them out.
+    pub added_tokens: u64,
 }
 
 /// The entries of one case of one repeat.

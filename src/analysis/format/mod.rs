@@ -16,8 +16,8 @@ pub(crate) use self::{
     figures::{Figures, RequestCounts},
     manifest::{FORMAT, Manifest},
     metadata::{
-        CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary, TargetSummary,
-        VariantSummary,
+        ApproximateLengths, CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,
+        TargetSummary, VariantSummary,
     },
     summary::Summary,
     verdict::{Comparison, GateResult, SearchResult},

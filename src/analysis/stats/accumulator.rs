@@ -37,6 +37,8 @@ pub(crate) struct MetricsAccumulator {
     requested_output_tokens: u64,
     /// The output tokens that the server counted and that no text or chunk explains.
     unseen_tokens: u64,
+    /// The successful requests whose output nobody counted.
+    pub uncounted_outputs: u64,
     /// The embedded engine's steps, each counted once for every request in it.
     engine_request_steps: u64,
 }
@@ -55,6 +57,7 @@ impl MetricsAccumulator {
             requested_tokens: 0,
             requested_output_tokens: 0,
             unseen_tokens: 0,
+            uncounted_outputs: 0,
             engine_request_steps: 0,
         }
     }
@@ -79,7 +82,11 @@ impl MetricsAccumulator {
 
     fn add_success(&mut self, record: &Record) {
         self.requests.ok += 1;
-        self.requested_output_tokens = self.requested_output_tokens.saturating_add(record.requested.output_tokens);
+        if record.has_uncounted_output() {
+            self.uncounted_outputs += 1;
+        } else {
+            self.requested_output_tokens = self.requested_output_tokens.saturating_add(record.requested.output_tokens);
+        }
         self.unseen_tokens = self.unseen_tokens.saturating_add(record.unseen_tokens.unwrap_or(0));
         if let Some(engine) = record.engine {
             self.engine_request_steps = self.engine_request_steps.saturating_add(engine.steps);
@@ -123,6 +130,7 @@ impl MetricsAccumulator {
         self.requested_tokens = self.requested_tokens.saturating_add(later.requested_tokens);
         self.requested_output_tokens = self.requested_output_tokens.saturating_add(later.requested_output_tokens);
         self.unseen_tokens = self.unseen_tokens.saturating_add(later.unseen_tokens);
+        self.uncounted_outputs += later.uncounted_outputs;
         self.engine_request_steps = self.engine_request_steps.saturating_add(later.engine_request_steps);
     }
 
@@ -179,7 +187,7 @@ impl MetricsAccumulator {
             duration_s: (!self.repeats.is_empty()).then_some(duration_ns / 1e9),
             sums: Series::ALL.iter().filter_map(sum_of).collect(),
             requested_output_tokens: self.requested_output_tokens as f64,
-            are_output_counts_trusted: !self.has_unseen_tokens(),
+            are_output_counts_trusted: !self.has_unseen_tokens() && self.uncounted_outputs == 0,
             steady: self.steady_work(offered_rate),
             offered_rate,
             sent_rate: self.open_loop_rate(|repeat| repeat.sent),

@@ -19,6 +19,10 @@ const SHARED_PREFIX_MARGIN: f64 = 1.02;
 const MAX_UNEXPLAINED_CACHE_SHARE: f64 = 0.1;
 /// A prompt that lost fewer tokens than this was counted differently, and not truncated.
 const MIN_TRUNCATED_TOKENS: u64 = 8;
+/// The same, where the prompt's length is itself an estimate.
+const MIN_TRUNCATED_ESTIMATED_TOKENS: u64 = 16;
+/// Approximate lengths are meant to be within this many percent of the server's count.
+pub(crate) const APPROXIMATE_PERCENT: u64 = 3;
 /// A request that was sent less late than this did not wait for a free slot.
 const MIN_HOLD_NS: u64 = 10_000_000;
 
@@ -45,6 +49,10 @@ pub(crate) struct Anomalies {
     pub truncated_prompts: LengthMismatches,
     /// The requests whose prompt the server counted differently in any other way.
     pub miscounted_prompts: LengthMismatches,
+    /// The requests whose approximate length was too far from the server's count, less what the server adds.
+    pub misestimated_prompts: LengthMismatches,
+    /// The replies that have no TPOT because the tokenizer has no vocabulary.
+    pub tpot_needs_tokenizer: u64,
     /// The outputs that were to have exactly their limit.
     pub fixed_length: OutputTotals,
     /// The outputs that were allowed to end early.
@@ -131,6 +139,8 @@ impl Anomalies {
         self.held_back += later.held_back;
         self.truncated_prompts.merge(later.truncated_prompts);
         self.miscounted_prompts.merge(later.miscounted_prompts);
+        self.misestimated_prompts.merge(later.misestimated_prompts);
+        self.tpot_needs_tokenizer += later.tpot_needs_tokenizer;
         self.fixed_length.merge(later.fixed_length);
         self.natural_length.merge(later.natural_length);
         self.input_tokens = self.input_tokens.saturating_add(later.input_tokens);
@@ -152,10 +162,15 @@ impl Anomalies {
         self.counted_locally += u64::from(record.output_counted_by == Some(TokenCountSource::Tokenizer));
         self.at_limit += u64::from(record.finish_reason.as_deref() == Some("length"));
         self.without_chunks += u64::from(chunks == 0);
+        if record.has_uncounted_output() {
+            return;
+        }
 
+        let needs_tokenizer = record.decode_window.is_some_and(|window| window.needs_tokenizer);
+        self.tpot_needs_tokenizer += u64::from(needs_tokenizer);
         let lacks_tpot = record.tpot_ns().unwrap_or(0) == 0;
         let has_unsent_tokens = record.hidden_tokens.is_some() || record.unseen_tokens.is_some();
-        self.buffered += u64::from(chunks > 2 && lacks_tpot && !has_unsent_tokens);
+        self.buffered += u64::from(chunks > 2 && lacks_tpot && !has_unsent_tokens && !needs_tokenizer);
 
         // A few extra chunks are normal, because a server's parser may cut one token into two chunks.
         let max_chunks = tokens.saturating_add(tokens / 10 + 1);
@@ -173,6 +188,9 @@ impl Anomalies {
     }
 
     fn check_prompt_length(&mut self, record: &Record) {
+        if record.requested.approximate {
+            return self.check_approximate_length(record);
+        }
         let requested = record.requested.input_tokens;
         let counted = record.input_tokens;
         let lost = requested.saturating_sub(counted);
@@ -182,6 +200,27 @@ impl Anomalies {
             self.truncated_prompts.merge(mismatch);
         } else if lost > 0 || max_added_tokens(record.requested).is_some_and(|max_added| added > max_added) {
             self.miscounted_prompts.merge(mismatch);
+        }
+    }
+
+    fn check_approximate_length(&mut self, record: &Record) {
+        if record.input_counted_by != TokenCountSource::Server {
+            return;
+        }
+        let requested = record.requested.input_tokens;
+        let excess = record.input_tokens.saturating_sub(requested);
+        let added = match (max_added_tokens(record.requested), record.requested.added_tokens) {
+            (None, _) => excess,
+            (Some(_), Some(calibrated)) => calibrated,
+            (Some(max_added), None) => excess.min(max_added),
+        };
+        let counted = record.input_tokens.saturating_sub(added);
+        let lost = requested.saturating_sub(counted);
+        let mismatch = LengthMismatches { count: 1, first: Some(LengthMismatch { requested, counted }) };
+        if lost >= MIN_TRUNCATED_ESTIMATED_TOKENS && lost > requested / 10 {
+            self.truncated_prompts.merge(mismatch);
+        } else if counted.abs_diff(requested) > requested.saturating_mul(APPROXIMATE_PERCENT) / 100 {
+            self.misestimated_prompts.merge(mismatch);
         }
     }
 

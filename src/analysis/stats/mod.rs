@@ -14,7 +14,7 @@ mod time_series;
 pub(crate) use self::{
     accumulator::MetricsAccumulator,
     activity::Activity,
-    anomalies::{Anomalies, LengthMismatch},
+    anomalies::{APPROXIMATE_PERCENT, Anomalies, LengthMismatch},
     backlog::Backlog,
     case_stats::{Breakdown, CaseStats, Curves, OutputSample, StatsOptions},
     samples::Samples,

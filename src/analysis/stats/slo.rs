@@ -52,7 +52,7 @@ fn check_tpot(record: &Record, limit_ms: f64) -> LimitCheck {
     match (record.tpot_ns(), record.tpot_window()) {
         (Some(tpot_ns), Some(window)) => LimitCheck::Excess(excess_ns(tpot_ns, limit_ms) * window.tokens as f64),
         // A single token has no gap that could be too long.
-        _ if record.visible_tokens() <= 1 => LimitCheck::Excess(0.0),
+        _ if record.visible_tokens() <= 1 && !record.has_uncounted_output() => LimitCheck::Excess(0.0),
         _ => LimitCheck::Undecided,
     }
 }

@@ -37,6 +37,8 @@ pub(crate) fn find_issues(case: &CaseSummary, stats: &CaseStats) -> Vec<Validity
         (IssueScope::Work, short_fixed_outputs(anomalies).or_else(|| short_natural_outputs(case, anomalies))),
         (IssueScope::Work, truncated_prompts(case, anomalies)),
         (IssueScope::TokenCounts, unseen_tokens(&stats.pooled)),
+        (IssueScope::TokenCounts, uncounted_outputs(case, &stats.pooled)),
+        (IssueScope::Gaps, tpot_needs_tokenizer(case, anomalies)),
         (IssueScope::Slo, undecided_slo(case, &stats.pooled)),
         (IssueScope::Cache, warm_cache(anomalies)),
         (IssueScope::All, failed_primer(anomalies)),
@@ -142,6 +144,27 @@ fn truncated_prompts(case: &CaseSummary, anomalies: &Anomalies) -> Option<String
 fn unseen_tokens(accumulator: &MetricsAccumulator) -> Option<String> {
     accumulator.has_unseen_tokens().then(|| {
         "the server counted far more output tokens than it sent, so there is no TPOT or token rate for them; check its usage figures and `tokenizer`, or try `request.ignore_eos: false`".into()
+    })
+}
+
+fn uncounted_outputs(case: &CaseSummary, accumulator: &MetricsAccumulator) -> Option<String> {
+    let uncounted = accumulator.uncounted_outputs;
+    let ok = case.pooled.requests.ok;
+    (uncounted > 0).then(|| {
+        format!(
+            "the server gave no output token count for {uncounted} of {ok} requests, so there is no TPOT or token rate for them; set `tokenizer` to the model's hub id or file, which can count their text"
+        )
+    })
+}
+
+fn tpot_needs_tokenizer(case: &CaseSummary, anomalies: &Anomalies) -> Option<String> {
+    let replies = anomalies.tpot_needs_tokenizer;
+    let ok = case.pooled.requests.ok;
+    let is_over_five_percent = 20 * replies > ok;
+    is_over_five_percent.then(|| {
+        format!(
+            "{replies} of {ok} replies have no TPOT, as their chunks do not show when their tokens came; set `tokenizer` to the model's hub id or file, which can count their text"
+        )
     })
 }
 

@@ -2,7 +2,7 @@
 
 use crate::analysis::{
     format::{CaseSummary, IssueScope},
-    stats::{Anomalies, LengthMismatch},
+    stats::{APPROXIMATE_PERCENT, Anomalies, LengthMismatch},
 };
 
 /// An open loop has kept its schedule if it sent requests at this share of the rate at which they fell due.
@@ -75,6 +75,12 @@ pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<St
         warnings.push(format!(
             "the server counted other input lengths for {} of {ok} requests, such as {counted} tokens for {requested}; set `tokenizer` to the model's, and check that the server does not truncate",
             anomalies.miscounted_prompts.count
+        ));
+    }
+    if let Some(LengthMismatch { requested, counted }) = anomalies.misestimated_prompts.first {
+        warnings.push(format!(
+            "the approximate lengths were more than {APPROXIMATE_PERCENT}% off for {} of {ok} requests, such as {counted} tokens by the server's count for {requested}; set `tokenizer` to the model's, and check that the server does not truncate",
+            anomalies.misestimated_prompts.count
         ));
     }
     warnings

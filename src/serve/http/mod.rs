@@ -13,5 +13,6 @@ mod origins;
 mod prompt;
 mod reply_builder;
 mod routes;
+mod tokenize;
 
 pub(super) use self::routes::serve;

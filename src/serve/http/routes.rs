@@ -18,6 +18,7 @@ use super::{
     connections,
     error::{ApiError, HttpResult},
     info, origins,
+    tokenize::tokenize,
 };
 use crate::serve::state::ServerState;
 
@@ -33,6 +34,7 @@ fn router(state: &Arc<ServerState>) -> Router {
         .route("/models", get(info::list_models));
     let root_routes = Router::new()
         .nest("/v1", openai_routes.clone())
+        .route("/tokenize", post(tokenize))
         .route("/metrics", get(info::metrics))
         .route("/reset_prefix_cache", post(admin::reset_prefix_cache));
     // Ai00's clients use `/api/oai` as their base, with or without `/v1`.

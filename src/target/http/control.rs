@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use http::{
     HeaderMap, Method, StatusCode,
-    header::{CONTENT_ENCODING, CONTENT_LENGTH},
+    header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE},
 };
 use serde_json::Value;
 
@@ -17,6 +17,7 @@ use crate::{
 /// The rest of a longer body is not read.
 const MAX_BODY_BYTES: usize = 16 << 20;
 
+#[derive(Clone)]
 pub(super) struct ControlClient {
     client: reqwest::Client,
     pub address: Address,
@@ -98,6 +99,12 @@ impl ControlClient {
             request = request.header(CONTENT_LENGTH, 0);
         }
         send(request).await
+    }
+
+    /// Posts a JSON body to one of the server's own routes. The error is a message for the user.
+    pub async fn post_json(&self, path: &str, body: &Value) -> Result<ControlResponse, String> {
+        let request = self.client.post(self.with_query(&self.server_url(path)));
+        send(request.header(CONTENT_TYPE, "application/json").body(body.to_string())).await
     }
 
     fn with_query(&self, url: &str) -> String {

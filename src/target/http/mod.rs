@@ -4,6 +4,7 @@
 //! the kernel timestamps, and its reply is parsed in the read buffer. It is never retried, redirected or compressed.
 
 mod cache_reset;
+mod calibration;
 mod connection;
 mod control;
 mod exchange;
@@ -19,5 +20,6 @@ mod socket;
 mod target;
 #[cfg(test)]
 mod tests;
+mod tokenize;
 
-pub(crate) use self::{server::HttpServer, target::HttpTarget};
+pub(crate) use self::{calibration::Calibration, server::HttpServer, target::HttpTarget, tokenize::TokenizeClient};

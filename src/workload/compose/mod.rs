@@ -2,6 +2,7 @@
 
 mod corpus;
 mod prefix_permutation;
+mod server_words;
 mod word_list;
 mod wrapper;
 

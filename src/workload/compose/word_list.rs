@@ -8,11 +8,11 @@ use std::{cmp::Ordering, collections::HashSet, iter};
 
 use rayon::prelude::*;
 
-use super::{prefix_permutation::PrefixPermutation, wrapper::PromptWrapper};
+use super::{prefix_permutation::PrefixPermutation, server_words::find_one_token_words, wrapper::PromptWrapper};
 use crate::{
     error::{Error, Result},
     random::RandomStream,
-    text::{SpecialTokens, Tokenizer},
+    text::{SpecialTokens, Tokenizer, short_common_words},
 };
 
 /// With fewer words than this to start a text with, single characters give more varied text.
@@ -39,10 +39,19 @@ pub(in crate::workload) struct WordList {
     separator: &'static str,
     /// Whether no token can span two words, so that a text has as many tokens as words and need not be encoded.
     has_one_token_per_word: bool,
+    /// What a word is taken to count for, if the tokenizer only estimates.
+    estimated_tokens_per_word: Option<f64>,
 }
 
 impl WordList {
     pub fn new(tokenizer: &Tokenizer) -> Result<Self> {
+        if let Some(tokens_per_word) = tokenizer.estimated_tokens_per_word() {
+            let list = Self::from_words(short_common_words().map(String::from).collect());
+            return Ok(Self { estimated_tokens_per_word: Some(tokens_per_word), ..list });
+        }
+        if !tokenizer.has_vocabulary() {
+            return Self::from_server(tokenizer);
+        }
         let vocabulary: Vec<String> = tokenizer.vocabulary().into_iter().map(|(_, spelling)| spelling).collect();
         let mut list = Self::from_vocabulary(&vocabulary, tokenizer)?;
         if list.starting_words.len() < MIN_WORDS {
@@ -55,6 +64,35 @@ impl WordList {
         let sample = list.random_words(RandomStream::new(0, "sample", &[]), SAMPLE_WORDS);
         list.has_one_token_per_word = !merges_words && has_token_count(tokenizer, &list.join(&sample), sample.len());
         Ok(list)
+    }
+
+    /// Asks a server which words are one token, and checks on a sample that they stay so in any order. No prompt then
+    /// needs a call of its own.
+    fn from_server(tokenizer: &Tokenizer) -> Result<Self> {
+        let words = find_one_token_words(tokenizer)?;
+        let list = if words.len() < MIN_WORDS { Self::from_characters() } else { Self::from_words(words) };
+        let sample = list.random_words(RandomStream::new(0, "sample", &[]), SAMPLE_WORDS);
+        if tokenizer.count_tokens(&list.join(&sample))? != sample.len() {
+            return Err(Error::input("the server's tokenizer does not keep common words as one token each")
+                .fix("set `tokenizer` to the model's hub id, tokenizer.json or .gguf file, or to `approximate`"));
+        }
+        Ok(Self { has_one_token_per_word: true, ..list })
+    }
+
+    /// Makes a list of sorted words that never merge, any of which may start a text.
+    fn from_words(words: Vec<String>) -> Self {
+        let starting_words = (0..words.len() as WordId).collect();
+        Self { words, starting_words, separator: " ", has_one_token_per_word: true, estimated_tokens_per_word: None }
+    }
+
+    /// Returns the number of words that make up this many tokens, which is never more than one for each token.
+    pub fn word_count(&self, tokens: usize) -> usize {
+        match self.estimated_tokens_per_word {
+            Some(tokens_per_word) if tokens > 0 => {
+                ((tokens as f64 / tokens_per_word).round() as usize).clamp(1, tokens)
+            }
+            _ => tokens,
+        }
     }
 
     /// Finds the lower-case words of two letters or more that are one token after a space.
@@ -90,14 +128,20 @@ impl WordList {
         };
         let starting_words =
             (0..words.len() as WordId).into_par_iter().filter(|&id| can_start_text(&words[id as usize])).collect();
-        Ok(Self { words, starting_words, separator: " ", has_one_token_per_word: false })
+        Ok(Self {
+            words,
+            starting_words,
+            separator: " ",
+            has_one_token_per_word: false,
+            estimated_tokens_per_word: None,
+        })
     }
 
     /// Makes a list whose words are the ASCII letters and digits.
     fn from_characters() -> Self {
         let words: Vec<String> = ('a'..='z').chain('A'..='Z').chain('0'..='9').map(String::from).collect();
         let starting_words = (0..words.len() as WordId).collect();
-        Self { words, starting_words, separator: "", has_one_token_per_word: false }
+        Self { words, starting_words, separator: "", has_one_token_per_word: false, estimated_tokens_per_word: None }
     }
 
     /// Whether a token of the vocabulary could hold the end of one word and the start of the next.
@@ -212,6 +256,10 @@ impl WordList {
         prompt_tokens: usize,
         wrapper: &PromptWrapper,
     ) -> Result<String> {
+        if self.estimated_tokens_per_word.is_some() {
+            self.fill_randomly(&mut ids, stream, self.word_count(prompt_tokens));
+            return Ok(self.join(&ids));
+        }
         let mut word_count = prompt_tokens - wrapper.template_tokens;
         for _ in 0..MAX_LENGTH_ATTEMPTS {
             self.fill_randomly(&mut ids, stream, word_count);

@@ -1,6 +1,6 @@
 //! One row of a file, in the same form whatever the file's format.
 
-use std::{fmt::Display, sync::Arc};
+use std::{borrow::Cow, fmt::Display, sync::Arc};
 
 use serde_json::{Map, Value};
 
@@ -89,6 +89,14 @@ impl Row {
 }
 
 impl RowBody {
+    /// Returns the prompt's text, or the text of each message.
+    pub fn texts(&self) -> Vec<Cow<'_, str>> {
+        match self {
+            Self::Prompt(Prompt::Text(text)) => vec![text.into()],
+            _ => self.messages().iter().map(Message::text).collect(),
+        }
+    }
+
     /// Returns the messages of a conversation or a chat prompt. Any other body has none.
     pub fn messages(&self) -> &[Message] {
         match self {

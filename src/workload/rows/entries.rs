@@ -50,6 +50,8 @@ pub(in crate::workload) fn build_output(
     }
     let provenance = Provenance { sha256: Some(file_sha256), dropped, ignored_fields: collect_ignored_fields(&rows) };
 
+    let uncounted_rows = rows.iter().filter(|selected| selected.input_length.is_none());
+    context.tokenizer.prefetch(uncounted_rows.flat_map(|selected| selected.row.body.texts()))?;
     let generator = trace_text_generator(context, file_name, &rows)?;
     let mut entries = context.build_entries(rows, |selected| {
         let line = selected.row.line;

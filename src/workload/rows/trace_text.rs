@@ -41,8 +41,8 @@ impl<'a> TraceTextGenerator<'a> {
             self.word_list.require_one_token_per_word("`hash_ids`")?;
         }
 
-        let word_count = prompt_tokens - template_tokens;
-        let words_per_block = word_count.min(self.block_tokens as usize);
+        let word_count = self.word_list.word_count(prompt_tokens - template_tokens);
+        let words_per_block = word_count.min(self.word_list.word_count(self.block_tokens as usize));
         let block_words =
             |&id: &u64| self.word_list.random_words(RandomStream::new(self.seed, "block", &[id]), words_per_block);
         let words = block_ids.iter().flat_map(block_words).take(word_count).collect();

@@ -2,7 +2,7 @@
 //!
 //! A row that cannot be sent is dropped and counted by its reason. Traces keep their order.
 
-use std::{collections::BTreeMap, mem};
+use std::{borrow::Cow, collections::BTreeMap, mem};
 
 use rayon::prelude::*;
 
@@ -90,6 +90,7 @@ impl RowSource for DatasetRows<'_> {
     }
 
     fn decide_rows(&self, rows: Vec<Row>, selection: &mut RowSelection) -> Result<()> {
+        self.context.tokenizer.prefetch(rows.iter().flat_map(|row| self.texts_to_count(row)))?;
         let decisions: Vec<_> = rows.into_par_iter().map(|row| (row.line, row.timestamp, self.decide(row))).collect();
         for (line, timestamp, decision) in decisions {
             let decision = decision.map_err(|error| error.at(format!("{}:{line}", self.name)))?;
@@ -155,6 +156,17 @@ impl DatasetRows<'_> {
         let random =
             if is_trace { 0 } else { RandomStream::new(self.context.spec.seed, "draw", &[row.number]).next_u64() };
         SampleKey { random, row_number: row.number }
+    }
+
+    /// Returns the texts that deciding on a row is likely to count.
+    fn texts_to_count<'a>(&self, row: &'a Row) -> Vec<Cow<'a, str>> {
+        let mut texts = row.body.texts();
+        let messages = row.body.messages();
+        if self.context.spec.chat_prompt_kind() == PromptKind::Flat && !messages.is_empty() {
+            let last_cut = conversation::cut_points(messages)[0];
+            texts.push(flat_text(&messages[..last_cut]).into());
+        }
+        texts
     }
 
     /// Decides whether a row is sent, and if so builds its prompt.
@@ -313,10 +325,12 @@ impl DatasetRows<'_> {
                     &variables,
                 )?)
             }
-            PromptKind::Flat => {
-                let texts: Vec<_> = messages.iter().map(Message::text).collect();
-                Prompt::Text(texts.join("\n\n"))
-            }
+            PromptKind::Flat => Prompt::Text(flat_text(messages)),
         })
     }
+}
+
+fn flat_text(messages: &[Message]) -> String {
+    let texts: Vec<_> = messages.iter().map(Message::text).collect();
+    texts.join("\n\n")
 }

@@ -193,7 +193,7 @@ impl<'a> EntryGenerator<'a> {
     /// Returns the first `length` tokens of the shared prefix.
     fn prefix_text(&self, length: usize) -> Result<String> {
         match &self.text_source {
-            TextSource::Words { word_list, prefix } => Ok(word_list.join(&prefix[..length])),
+            TextSource::Words { word_list, prefix } => Ok(word_list.join(&prefix[..word_list.word_count(length)])),
             TextSource::Corpus { corpus, prefix } => {
                 let prefix = prefix.as_ref().expect("a source that shares has a prefix");
                 corpus.prefix_text(prefix, length, &self.wrapper)
@@ -212,11 +212,11 @@ impl<'a> EntryGenerator<'a> {
         match &self.text_source {
             TextSource::Words { word_list, prefix } => {
                 let mut words = Vec::new();
-                if let Some(shared) = shared_tokens {
+                if let Some(shared) = shared_tokens.map(|tokens| word_list.word_count(tokens)) {
                     words.extend_from_slice(&prefix[..shared]);
                     // The text must not go on with the prefix's next word, or it would share more than it should.
                     let next_prefix_word = prefix[shared];
-                    let max_words = prompt_tokens - wrapper.template_tokens;
+                    let max_words = word_list.word_count(prompt_tokens - wrapper.template_tokens);
                     word_list.append_index_words(&mut words, permutation, next_prefix_word, max_words);
                 }
                 word_list.complete_text(words, stream, prompt_tokens, wrapper)

@@ -42,7 +42,11 @@ pub(super) fn build(context: SourceContext, settings: &Replay) -> Result<SourceO
 
     if let Some(prefix_sharing) = settings.prefix_sharing {
         declare_sharing(&mut output.entries, prefix_sharing.into());
-        verify_sharing(&output.entries, context.tokenizer)?;
+        if context.tokenizer.estimated_tokens_per_word().is_some() {
+            context.progress.notice("`source.prefix_sharing` is taken on trust, as checking it needs exact tokens");
+        } else {
+            verify_sharing(&output.entries, context.tokenizer)?;
+        }
     }
     Ok(output)
 }
@@ -146,6 +150,10 @@ fn verify_sharing(entries: &[Entry], tokenizer: &Tokenizer) -> Result<()> {
     };
     let Some(index) = sharing::index_of_longest_shared_prefix(entries) else { return Ok(()) };
     let reference = &entries[index];
+    tokenizer.prefetch(entries.iter().filter_map(|entry| match &entry.prompt {
+        Prompt::Text(text) => Some(text),
+        Prompt::Chat(_) => None,
+    }))?;
     let reference_tokens = encode(reference)?;
 
     let verify = |entry: &Entry| -> Result<()> {
