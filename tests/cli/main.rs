@@ -20,6 +20,7 @@ mod shards;
 mod stored;
 mod streams;
 mod support;
+mod tokenizers;
 mod validity;
 mod variants;
 mod workloads;

@@ -130,11 +130,6 @@ fn an_unusable_server_gives_an_error_and_no_results_folder() {
     sandbox
         .run_spec("out", &[&format!("target.url={}", server_with_key.url)])
         .assert_error(CANNOT_RUN, &["no key", "api_key_env"]);
-
-    let server_without_tokenizer = MockServer::openai(completion_response);
-    sandbox
-        .run_spec("out", &[&format!("target.url={}", server_without_tokenizer.url), "tokenizer=null"])
-        .assert_error(BAD_INPUT, &["set `tokenizer`"]);
     assert!(!sandbox.path("out").exists());
 }
 
