@@ -1,6 +1,7 @@
 //! Reads the metadata at the start of a GGUF file, and nothing of the tensors after it.
 
 use std::{
+    fmt::Display,
     fs::File,
     io::{self, BufReader, Read},
     path::Path,
@@ -8,19 +9,23 @@ use std::{
 
 use gguf_rs_lib::{
     error::GGUFError,
-    format::{GGUFHeader, Metadata, MetadataValue},
+    format::{GGUFValueType, Metadata, MetadataValue},
 };
 
 use crate::{
     digest::Hasher,
     error::{Error, Result},
+    progress::format_bytes,
 };
 
 const MAGIC: [u8; 4] = *b"GGUF";
+/// Both versions have the same layout.
+const VERSIONS: [u32; 2] = [2, 3];
 /// The largest vocabularies take about 16 MiB.
-const MAX_METADATA_BYTES: usize = 64 << 20;
-/// The limit on the memory that the metadata takes once it is read.
-const MAX_DECODED_BYTES: usize = 256 << 20;
+const MAX_METADATA_BYTES: u64 = 64 << 20;
+/// The limit on all values together, the items of lists included. The largest vocabularies have about 1.3 million.
+const MAX_VALUES: usize = 4 << 20;
+const MAX_KEYS: u64 = 1 << 16;
 
 /// The keys and values that describe a GGUF file's model and tokenizer.
 pub(crate) struct GgufMetadata {
@@ -48,16 +53,14 @@ impl GgufMetadata {
 
     /// Reads from the start of a file, and leaves `reader` at the descriptions of the tensors.
     pub fn read_from(reader: &mut impl Read) -> Result<Self> {
-        let mut reader = HashingReader { inner: reader, hasher: Hasher::default() };
-        let header = GGUFHeader::read_from(&mut reader).map_err(describe_error)?;
-        let values = Metadata::read_from_with_limits(
-            &mut reader,
-            header.metadata_kv_count,
-            MAX_METADATA_BYTES,
-            MAX_DECODED_BYTES,
-        )
-        .map_err(describe_error)?;
-        Ok(Self { values, sha256: reader.hasher.finish() })
+        let mut reader = HashingReader { inner: reader.take(MAX_METADATA_BYTES), hasher: Hasher::default() };
+        match read_values(&mut reader) {
+            Ok(values) => Ok(Self { values, sha256: reader.hasher.finish() }),
+            Err(_) if reader.inner.limit() == 0 => {
+                Err(damaged(format!("its metadata is larger than {}", format_bytes(MAX_METADATA_BYTES))))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Returns the items of the list at `key`, each converted by `convert`.
@@ -70,16 +73,60 @@ impl GgufMetadata {
     }
 }
 
-fn describe_error(error: GGUFError) -> Error {
-    let cause = match error {
-        GGUFError::InvalidMagic { .. } => "it is not a GGUF file".into(),
-        GGUFError::UnsupportedVersion(version) => {
-            return Error::input(format!("it has version {version} of the GGUF format, and only version 3 is read"))
-                .fix("convert the model again with a current llama.cpp");
+/// Reads the header and the keys. The crate's own reader of keys refuses those with a hyphen, which `gpt-oss` and other
+/// architectures have, so only the values are left to it.
+fn read_values(reader: &mut impl Read) -> Result<Metadata> {
+    if read_bytes(reader)? != MAGIC {
+        return Err(damaged("it is not a GGUF file"));
+    }
+    let version = u32::from_le_bytes(read_bytes(reader)?);
+    if !VERSIONS.contains(&version) {
+        return Err(Error::input(format!("it has version {version} of the GGUF format, and only 2 and 3 are read"))
+            .fix("convert the model again, in little-endian order"));
+    }
+    let _tensor_count: [u8; 8] = read_bytes(reader)?;
+    let key_count = u64::from_le_bytes(read_bytes(reader)?);
+    if key_count > MAX_KEYS {
+        return Err(damaged(format!("its metadata claims to have {key_count} keys")));
+    }
+
+    let mut values = Metadata::new();
+    let mut value_count = 0;
+    for _ in 0..key_count {
+        let key = MetadataValue::read_from(reader, GGUFValueType::String).map_err(describe_error)?;
+        let value_type = GGUFValueType::from_u32(u32::from_le_bytes(read_bytes(reader)?)).map_err(describe_error)?;
+        // The crate limits the memory of one value to 256 MiB.
+        let value = MetadataValue::read_from(reader, value_type).map_err(describe_error)?;
+        value_count += count_values(&value);
+        if value_count > MAX_VALUES {
+            return Err(damaged(format!("its metadata has more than {MAX_VALUES} values")));
         }
-        GGUFError::Io(error) if error.kind() == io::ErrorKind::UnexpectedEof => "it ends within its metadata".into(),
-        other => format!("its metadata cannot be read: {}", other.to_string().escape_debug()),
-    };
+        values.insert(key.as_str().unwrap_or_default().into(), value);
+    }
+    Ok(values)
+}
+
+fn read_bytes<const COUNT: usize>(reader: &mut impl Read) -> Result<[u8; COUNT]> {
+    let mut bytes = [0; COUNT];
+    reader.read_exact(&mut bytes).map_err(|error| describe_error(error.into()))?;
+    Ok(bytes)
+}
+
+fn count_values(value: &MetadataValue) -> usize {
+    match value {
+        MetadataValue::Array(array) => 1 + array.iter().map(count_values).sum::<usize>(),
+        _ => 1,
+    }
+}
+
+fn describe_error(error: GGUFError) -> Error {
+    match error {
+        GGUFError::Io(error) if error.kind() == io::ErrorKind::UnexpectedEof => damaged("it ends within its metadata"),
+        other => damaged(format!("its metadata cannot be read: {other}")),
+    }
+}
+
+fn damaged(cause: impl Display) -> Error {
     Error::input(cause).fix("download the file again")
 }
 

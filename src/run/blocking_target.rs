@@ -7,10 +7,7 @@ use std::{
 };
 
 use rayon::prelude::*;
-use tokio::{
-    runtime::{Builder, Runtime},
-    time::Instant,
-};
+use tokio::{runtime::Runtime, time::Instant};
 
 use super::workload::Workload;
 use crate::{
@@ -20,7 +17,7 @@ use crate::{
         PreparedRequest, RequestState, ShardShare, pace_by_thread,
     },
     engine::EngineFacts,
-    error::{Error, Result},
+    error::Result,
     interrupt::Interrupt,
     record::Phase,
     spec::{Pace, Settings},
@@ -93,12 +90,6 @@ pub(super) trait BlockingTarget {
     fn close_idle_connections(&self);
 
     fn engine_facts(&self) -> Option<EngineFacts>;
-}
-
-pub(super) fn new_runtime(threads: usize) -> Result<Runtime> {
-    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let runtime = builder.worker_threads(threads).enable_all().build();
-    runtime.map_err(|error| Error::unavailable(format!("cannot start the async runtime: {error}")))
 }
 
 pub(super) struct TargetRuntime<T> {

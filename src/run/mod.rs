@@ -23,6 +23,7 @@ mod resolve;
 mod resolved_run;
 mod round;
 mod runner;
+mod runtime;
 mod schedule;
 mod shard;
 mod timetable;

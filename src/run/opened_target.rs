@@ -2,7 +2,7 @@
 
 use tokio::runtime::Runtime;
 
-use super::blocking_target::new_runtime;
+use super::runtime::new_runtime;
 use crate::{
     engine::Model,
     error::Result,

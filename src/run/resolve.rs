@@ -3,11 +3,12 @@
 //! Everything that can refuse a run does so here, before a results folder exists.
 
 use super::{
-    blocking_target::{BlockingTarget, TargetRuntime, new_runtime},
+    blocking_target::{BlockingTarget, TargetRuntime},
     cache_plan::{CacheConstraints, CachePlan},
     describe::{describe_request, describe_target},
     opened_target::{OpenedTarget, ProbedServer},
     resolved_run::{ResolvedRun, ResolvedVariant},
+    runtime::new_runtime,
     tokenizer_chooser::Purpose,
     variant_targets::VariantTargets,
     workload::Workload,

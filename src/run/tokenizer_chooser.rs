@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    blocking_target::new_runtime,
     model_tokenizer::{HubPatience, open_model_tokenizer},
     opened_target::{OpenedTarget, ProbedServer},
+    runtime::new_runtime,
 };
 use crate::{
     analysis::Baseline,

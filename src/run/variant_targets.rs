@@ -2,7 +2,10 @@
 //!
 //! Only one embedded engine is loaded at a time, so that each has the whole device, as it would have alone.
 
-use super::blocking_target::{BlockingTarget, TargetRuntime, new_runtime};
+use super::{
+    blocking_target::{BlockingTarget, TargetRuntime},
+    runtime::new_runtime,
+};
 use crate::{
     engine::{EngineFacts, Model},
     error::Result,

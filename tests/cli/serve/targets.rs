@@ -1,6 +1,6 @@
 //! Runs one spec against the embedded engine, and against the server over both protocols.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::harness::{ServeProcess, sandbox_with_models};
 use crate::support::{
@@ -49,6 +49,23 @@ fn recorded_outputs(server: &ServeProcess, run: &str) -> Vec<RecordedOutput> {
             output_tokens: record["output_tokens"].clone(),
         })
         .collect()
+}
+
+#[test]
+fn the_servers_tokenize_route_gives_exact_lengths() {
+    let server = start_server(&[]);
+    server
+        .sandbox
+        .run_spec("out", &[&http_target(&server), "tokenizer=null", "load.requests=4"])
+        .assert_exit_code(SUCCESS);
+    assert_eq!(server.sandbox.summary("out")["population"]["tokenizer"], "server");
+    for record in server.sandbox.records("out") {
+        assert_eq!(record["input_tokens"], record["asked"]["input_tokens"]);
+    }
+
+    let reply = server.post("/tokenize", &json!({"prompt": ["ab", ""]}));
+    assert_eq!(reply.body, json!({"count": [2, 0], "tokens": [[97, 98], []]}));
+    assert_eq!(server.post("/tokenize", &json!({"prompt": 1})).status, 400);
 }
 
 #[test]

@@ -4,7 +4,10 @@ use gguf_rs_lib::format::{GGUFHeader, Metadata, MetadataArray, MetadataValue};
 use serde_json::json;
 
 use super::mock::{assert_repeats, completions, sandbox_with, word_server};
-use crate::support::{Sandbox, exit_code::BAD_INPUT};
+use crate::support::{Sandbox, exit_code::BAD_INPUT, sha256};
+
+/// The format's number for this type of value.
+const UNSIGNED_32_BITS: u32 = 4;
 
 fn text(value: &str) -> MetadataValue {
     MetadataValue::String(value.into())
@@ -37,7 +40,10 @@ fn byte_level_metadata(pre_tokenizer: &str) -> Metadata {
 
 fn to_bytes(metadata: &Metadata) -> Vec<u8> {
     let mut bytes = Vec::new();
-    GGUFHeader::new(0, metadata.len() as u64).write_to(&mut bytes).unwrap();
+    GGUFHeader::new(0, metadata.len() as u64 + 1).write_to(&mut bytes).unwrap();
+    // The crate does not write keys with a hyphen, which real files have.
+    text("gpt-oss.block_count").write_to(&mut bytes).unwrap();
+    bytes.extend([UNSIGNED_32_BITS, 24].map(u32::to_le_bytes).concat());
     metadata.write_to(&mut bytes).unwrap();
     bytes
 }
@@ -93,7 +99,7 @@ fn the_pin_covers_the_metadata_and_the_weights_are_not_read() {
     let sandbox = sandbox_replaying("ab", &file);
     sandbox.write_sparse("model.gguf", &file, 1 << 40);
     sandbox.run_spec("out", &[]).assert_exit_code(0);
-    assert_eq!(sandbox.summary("out")["population"]["tokenizer_sha256"], crate::support::sha256(&file));
+    assert_eq!(sandbox.summary("out")["population"]["tokenizer_sha256"], sha256(&file));
     assert_repeats(&sandbox);
 
     sandbox.write("model.gguf", to_bytes(&byte_level_metadata("qwen2")));

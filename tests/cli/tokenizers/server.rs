@@ -39,7 +39,9 @@ fn each_route_gives_exact_lengths_in_a_few_calls_and_the_same_population() {
 fn salted_prompts_keep_their_lengths_and_shared_prefix_and_the_saved_spec_repeats_the_run() {
     let server = word_server(Some(Route::Vllm));
     let sandbox = sandbox_with("server", &server);
-    sandbox.run_spec("out", &["source.prefix_sharing={tokens: 50}", "load.concurrency=[1, 2]"]).assert_exit_code(0);
+    sandbox
+        .run_spec("out", &["source.prefix_sharing={shared_prefix_tokens: 50}", "load.concurrency=[1, 2]"])
+        .assert_exit_code(0);
     assert_eq!(sandbox.summary("out")["cache"]["all_salted"], true);
     assert_eq!(sent_lengths(&server), [200; 8]);
     assert_eq!(tokenize_calls(&server), 4);
@@ -52,8 +54,8 @@ fn salted_prompts_keep_their_lengths_and_shared_prefix_and_the_saved_spec_repeat
 
 #[test]
 fn the_primer_is_cut_before_the_run_from_generated_and_from_replayed_prompts() {
-    let replay = "source={kind: replay, path: rows.jsonl, prefix_sharing: {tokens: 5}}";
-    for source in ["source.prefix_sharing={tokens: 5}", replay] {
+    let replay = "source={kind: replay, path: rows.jsonl, prefix_sharing: {shared_prefix_tokens: 5}}";
+    for source in ["source.prefix_sharing={shared_prefix_tokens: 5}", replay] {
         let server = MockServer::openai(|request| match &*request.path {
             "/tokenize" => Route::Sglang.respond(&request.json()),
             path if path.starts_with("/flush_cache") => Response::text(200, "Cache flushed."),
