@@ -20,6 +20,9 @@ use crate::{
 const UNKNOWN_TOKEN: i64 = 2;
 const CONTROL_TOKEN: i64 = 3;
 const USER_DEFINED_TOKEN: i64 = 4;
+/// llama.cpp takes these end tokens for control tokens, whatever type the file gives them.
+const END_TOKENS: [&str; 7] =
+    ["</s>", "<eos>", "<end_of_turn>", "<|end|>", "<|endoftext|>", "<|eot_id|>", "<|im_end|>"];
 
 /// The names by which a chat template knows the special tokens, and those that they have in the metadata.
 const TEMPLATE_TOKENS: [(&str, &str); 4] =
@@ -90,7 +93,7 @@ impl Vocabulary<'_> {
 
         let mut added = Vec::new();
         for (&text, token_type) in self.tokens.iter().zip(types) {
-            if matches!(token_type, UNKNOWN_TOKEN | CONTROL_TOKEN | USER_DEFINED_TOKEN) {
+            if matches!(token_type, UNKNOWN_TOKEN | CONTROL_TOKEN | USER_DEFINED_TOKEN) || END_TOKENS.contains(&text) {
                 let strips_spaces = is_phi3 && !matches!(text, "<unk>" | "<s>" | "<|endoftext|>");
                 let is_special = token_type != USER_DEFINED_TOKEN;
                 added.push(AddedToken::from(text, is_special).normalized(false).rstrip(strips_spaces));
