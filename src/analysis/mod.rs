@@ -23,8 +23,8 @@ pub use self::format::Verdict;
 pub(crate) use self::{
     baseline::Baseline,
     format::{
-        CacheSummary, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison, Environment, FORMAT, GateResult,
-        GroupSummary, IssueScope, Manifest, PopulationSummary, ReplicaSummary, RequestCounts, SearchResult,
+        ApproximateLengths, CacheSummary, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison, Environment, FORMAT,
+        GateResult, GroupSummary, IssueScope, Manifest, PopulationSummary, ReplicaSummary, RequestCounts, SearchResult,
         ShardSummary, SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
     },
     gates::{MAIN_METRICS, confidence_interval},

@@ -33,6 +33,9 @@ fn case_result(summary: &Summary, case: &CaseSummary) -> Value {
     let target = summary.target_of(case);
     let requests = case.pooled.requests;
     let metrics = &case.pooled.metrics;
+    // A batch has no output tokens, and those of another reply may not have been counted.
+    let counted_outputs = metrics.output_tokens.map_or(0, |tokens| tokens.count);
+    let has_output_counts = metrics.inputs_per_s.is_none() && counted_outputs >= requests.ok;
 
     let mut result = json!({
         "date": started_at.map(|time| time.strftime("%Y%m%d-%H%M%S").to_string()),
@@ -49,7 +52,7 @@ fn case_result(summary: &Summary, case: &CaseSummary) -> Value {
         "completed": requests.ok,
         "failed": requests.failed,
         "total_input_tokens": total_tokens(metrics.input_tokens),
-        "total_output_tokens": metrics.inputs_per_s.is_none().then(|| total_tokens(metrics.output_tokens)),
+        "total_output_tokens": has_output_counts.then(|| total_tokens(metrics.output_tokens)),
         "request_throughput": metrics.requests_per_s,
         "request_goodput": metrics.goodput_per_s,
         "output_throughput": metrics.output_tokens_per_s,

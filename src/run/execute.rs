@@ -40,7 +40,8 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
     };
     let (run, targets) = with_messages_held(progress, |held| {
         let spec = fit_prompt_to_model(spec, held)?;
-        resolve(&spec, constraints, interrupt, held).inspect(|(run, _)| heading::announce(run, progress))
+        resolve(&spec, baseline.as_ref(), constraints, interrupt, held)
+            .inspect(|(run, _)| heading::announce(run, progress))
     })?;
     // Only now is it known how the records will name the replicas that the gates select.
     let stored_gates = run.stored_gates();

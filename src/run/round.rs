@@ -15,7 +15,7 @@ use crate::{
     error::Result,
     record::Phase,
     spec::{CachePolicy, Settings},
-    workload::{self, Round},
+    workload::Round,
 };
 
 /// Returns the merged outcome of the round's phases.
@@ -46,10 +46,9 @@ pub(super) fn run_round(
     }
     outcome.validity_issues.extend(cache_state.issue.take());
 
-    let measured_entries = &run.workload.population.entries[round.measured.clone()];
     if is_primed
         && phases.share().index == 0
-        && let Some(primer) = workload::build_primer(measured_entries, &run.workload.tokenizer)?
+        && let Some(primer) = run.workload.primer(round)
     {
         let own_line = round.measured.start + primer.entry_index;
         for line in primer_lines(case.settings, own_line, round.measured.clone()) {

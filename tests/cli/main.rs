@@ -27,6 +27,7 @@ mod stored;
 mod streams;
 mod support;
 mod text_apis;
+mod tokenizers;
 mod unfinished;
 mod validity;
 mod variants;

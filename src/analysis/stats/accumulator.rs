@@ -48,6 +48,8 @@ pub(crate) struct MetricsAccumulator {
     requested_tokens: u64,
     /// The output tokens that the server counted and that no text or chunk explains.
     unseen_tokens: u64,
+    /// The successful requests whose output nobody counted.
+    pub uncounted_outputs: u64,
     /// The embedded engine's steps, each counted once for every request in it.
     engine_request_steps: u64,
     /// The inputs of the successful batches. It is `None` until a request is a batch.
@@ -71,6 +73,7 @@ impl MetricsAccumulator {
             peak_concurrency: None,
             requested_tokens: 0,
             unseen_tokens: 0,
+            uncounted_outputs: 0,
             engine_request_steps: 0,
             batch_inputs: None,
         }
@@ -103,6 +106,7 @@ impl MetricsAccumulator {
     }
 
     fn add_success(&mut self, record: &Record) {
+        self.uncounted_outputs += u64::from(record.has_uncounted_output());
         self.unseen_tokens = self.unseen_tokens.saturating_add(record.unseen_tokens.unwrap_or(0));
         if let Some(engine) = record.engine {
             self.engine_request_steps = self.engine_request_steps.saturating_add(engine.steps);
@@ -135,6 +139,7 @@ impl MetricsAccumulator {
         self.peak_concurrency = self.peak_concurrency.max(later.peak_concurrency);
         self.requested_tokens = self.requested_tokens.saturating_add(later.requested_tokens);
         self.unseen_tokens = self.unseen_tokens.saturating_add(later.unseen_tokens);
+        self.uncounted_outputs += later.uncounted_outputs;
         self.engine_request_steps = self.engine_request_steps.saturating_add(later.engine_request_steps);
         if let Some(inputs) = later.batch_inputs {
             *self.batch_inputs.get_or_insert(0) += inputs;
@@ -230,7 +235,7 @@ impl MetricsAccumulator {
             sums: self.all.sums(),
             sample: self.sample().to_sample_totals(),
             batch_inputs: self.batch_inputs.map(|inputs| inputs as f64),
-            are_output_counts_trusted: !self.has_unseen_tokens(),
+            are_output_counts_trusted: !self.has_unseen_tokens() && self.uncounted_outputs == 0,
             steady: self.steady_work(offered_rate),
             offered_rate,
             sent_rate: self.open_loop_rate(|repeat| repeat.sent),

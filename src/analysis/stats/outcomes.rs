@@ -48,7 +48,10 @@ impl Outcomes {
             all_series.for_each(|(series, samples)| samples.add_abandoned(series.source(), record));
         } else {
             self.requests.ok += 1;
-            self.requested_output_tokens = self.requested_output_tokens.saturating_add(record.requested.output_tokens);
+            if !record.has_uncounted_output() {
+                self.requested_output_tokens =
+                    self.requested_output_tokens.saturating_add(record.requested.output_tokens);
+            }
             all_series.for_each(|(series, samples)| samples.add_success(series.source(), record));
             if let Some(slo) = &mut self.slo {
                 slo.add_success(record);
