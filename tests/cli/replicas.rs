@@ -179,7 +179,7 @@ fn a_mix_of_models_is_seeded_and_leaves_the_population_alone() {
     assert_eq!(models_of(sandbox.records("b")), models);
     sandbox.run_spec("c", &[load]).assert_exit_code(SUCCESS);
     assert_eq!(sandbox.summary("c")["population"], sandbox.summary("a")["population"]);
-    assert_contains(&sandbox.read("a/report.md"), "base, lora-a");
+    assert_contains(&sandbox.read("a/report.md"), "base (75%), lora-a (25%)");
 }
 
 #[test]

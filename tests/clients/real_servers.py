@@ -15,7 +15,13 @@ LIMITED_MODEL_NAME = "limited"
 REQUESTS_PER_MINUTE = 3
 HTTP_TIMEOUT_S = 60
 # With these, LiteLLM reads its own copies of the files that it would otherwise download at start-up.
-LITELLM_LOCAL_FILES = ["MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES"]
+LITELLM_LOCAL_FILES = [
+    "MODEL_COST_MAP",
+    "ANTHROPIC_BETA_HEADERS",
+    "AUTOROUTER_PRESETS",
+    "BLOG_POSTS",
+    "POLICY_TEMPLATES",
+]
 
 WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -30,7 +36,10 @@ def request_json(url, body=None):
 @contextmanager
 def running_server(command, health_url, log_path, **options):
     """Runs a server for the length of a `with` block, which starts once `health_url` answers."""
-    with log_path.open("a") as log, background_process(command, stdout=log, stderr=subprocess.STDOUT, **options) as server:
+    with (
+        log_path.open("a") as log,
+        background_process(command, stdout=log, stderr=subprocess.STDOUT, **options) as server,
+    ):
 
         def is_healthy():
             assert server.poll() is None, log_path.read_text()

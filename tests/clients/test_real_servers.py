@@ -72,7 +72,9 @@ class Run:
         return {group["value"]: group["requests"]["ok"] for group in self.case["breakdowns"][name]}
 
 
-def run_short(folder, url, *flags, input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS, requests=REQUESTS, **options):
+def run_short(
+    folder, url, *flags, input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS, requests=REQUESTS, **options
+):
     """Runs a few short requests against `url`, with no spec."""
     lengths = ["--input-tokens", input_tokens]
     if output_tokens is not None:
@@ -99,7 +101,9 @@ def assert_streamed_in_full(run):
         ("/v1/messages", TEMPLATE_TOKENS),
     ],
 )
-def test_each_text_route_of_llama_server_gets_exact_lengths_from_its_tokenize_route(llama, tmp_path, route, added_tokens):
+def test_each_text_route_of_llama_server_gets_exact_lengths_from_its_tokenize_route(
+    llama, tmp_path, route, added_tokens
+):
     run = run_short(tmp_path / "first", llama + route)
     assert_streamed_in_full(run)
     assert run.summary["target"]["server"] == "llama_cpp"
@@ -200,7 +204,12 @@ def test_each_chat_route_of_ollama_gets_exact_lengths_from_the_gguf_file(ollama,
 
 @pytest.mark.parametrize(
     "route",
-    ["/v1", "/v1/responses", "/v1/messages", f"/openai/deployments/{MODEL_NAME}/chat/completions?api-version=2024-10-21"],
+    [
+        "/v1",
+        "/v1/responses",
+        "/v1/messages",
+        f"/openai/deployments/{MODEL_NAME}/chat/completions?api-version=2024-10-21",
+    ],
 )
 def test_a_gateway_takes_the_key_on_each_of_its_routes(gateway, gguf, tmp_path, route):
     run = run_short(tmp_path / "out", gateway + route, "--api-key-env", "GATEWAY_KEY", "--tokenizer", gguf)
