@@ -223,7 +223,9 @@ def test_a_gateway_that_limits_one_model_of_a_mix_shows_in_that_models_breakdown
     mix = json.dumps([{"name": "other"}, {"name": LIMITED_MODEL_NAME, "weight": 3}])
     flags = ["--api-key-env", "GATEWAY_KEY", "--tokenizer", gguf, "--set", f"target.model={mix}"]
     # The run may cross into a second minute, and must pass the limit even then.
-    run = run_short(tmp_path / "out", gateway, *flags, output_tokens=1, requests=6 * REQUESTS_PER_MINUTE)
+    run = run_short(
+        tmp_path / "out", gateway, *flags, output_tokens=1, requests=6 * REQUESTS_PER_MINUTE, exit_code=EXIT_FAILED
+    )
     failures = [record for record in run.records if record["outcome"] == "failed"]
     assert {(record["model"], record["error"]["kind"]) for record in failures} == {(LIMITED_MODEL_NAME, "rate_limited")}
     assert run.case["metrics"]["rate_limited_ratio"] == pytest.approx(len(failures) / len(run.records))

@@ -86,6 +86,17 @@ fn a_stream_that_ends_at_any_byte_is_never_a_success_with_less_output() {
     }
 }
 
+/// LiteLLM sends the usage with an empty choice. For a reply of one token, that looks like a running count.
+#[test]
+fn the_usage_after_the_finish_reason_is_not_another_token() {
+    let events = decode_openai(&[
+        b"data: {\"choices\":[{\"delta\":{\"content\":\"a\"},\"finish_reason\":\"length\"}]}\n\n",
+        b"data: {\"choices\":[{\"delta\":{}}],\"usage\":{\"completion_tokens\":1}}\n\n",
+    ]);
+    let chunks: Vec<_> = events.iter().filter(|event| matches!(event, Event::Text(_) | Event::BlankChunk)).collect();
+    assert_eq!(chunks, [&Event::Text("a".into())]);
+}
+
 #[test]
 fn unusual_spellings_of_messages_give_the_right_events() {
     let output = |text: &str| vec![Event::Text(text.into())];

@@ -206,6 +206,7 @@ impl ChunkContent {
 pub(crate) struct OpenAiDecoder {
     /// The latest count of output tokens. Some servers send a running count with every chunk.
     output_tokens: u64,
+    has_finished: bool,
 }
 
 impl Decoder for OpenAiDecoder {
@@ -247,8 +248,9 @@ impl OpenAiDecoder {
         let mut usage = usage_block.map_or_else(Usage::default, |block| Usage::from(*block));
         usage.cached = usage.cached.or(chunk.timings.and_then(|timings| timings.cache_n));
 
-        if finish_reason.is_some() {
-            // An empty chunk with the finish reason is the usual way to end, and is not a token.
+        self.has_finished |= finish_reason.is_some();
+        if self.has_finished {
+            // An empty chunk with the finish reason, or with the usage after it, is not a token.
             content.may_hold_token = false;
         } else if usage.output == Some(self.output_tokens + 1) {
             // A count that rose by one in mid-stream is a running count, and shows that this chunk held a token.

@@ -1,0 +1,14 @@
+//! The dialects in which servers speak OpenAI's and Anthropic's APIs.
+
+mod name;
+mod profile;
+mod table;
+
+pub(crate) use self::{
+    name::Dialect,
+    profile::{
+        CacheResetMethod, Capabilities, DialectProfile, NeutralField, StartTokenHandling, UnlistedModel,
+        first_unsupported_field,
+    },
+    table::TGI_NATIVE,
+};
