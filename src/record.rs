@@ -183,6 +183,9 @@ pub(crate) struct RequestedLengths {
     /// The size of an embeddings or rerank request, which has no output tokens. Left out for other APIs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<BatchShape>,
+    /// The length that the vectors were to have. Left out unless the request set `dimensions`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dimensions: Option<u64>,
     /// Whether `input_tokens` and `shared_tokens` are estimates. Left out if they are exact.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub approximate: bool,

@@ -158,6 +158,12 @@ impl RequestState {
             let message = format!("the reply has {} results for {} inputs", results.count, shape.inputs);
             return Err(Failure::new(FailureKind::Protocol, message));
         }
+        if let Some((received, requested)) = results.dimensions.zip(self.entry.lengths.dimensions)
+            && received != requested
+        {
+            let message = format!("the vectors have {received} numbers, and `dimensions` asked for {requested}");
+            return Err(Failure::new(FailureKind::Protocol, message));
+        }
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Builds a table for each breakdown, such as the figures by replica. Its text is not yet escaped.
 
 use super::{
-    numbers::{format_median, format_optional, format_percent},
+    numbers::{format_median, format_number, format_optional, format_percent},
     optional_cells::{abandoned_cell, rate_limited_cell},
     report_table::ReportTable,
     text_table::Alignment::{Left, Right},
@@ -21,6 +21,7 @@ pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> Report
         (dimension.name(), Left),
         ("requests", Right),
         ("requests/s", Right),
+        ("inputs/s", Right),
         ("output tok/s", Right),
         ("TTFT", Right),
         ("TPOT", Right),
@@ -32,14 +33,17 @@ pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> Report
     ];
     let row = |case: &CaseSummary, group: &GroupSummary| {
         let metrics = &group.metrics;
+        // Embeddings and rerank have no columns for the figures of generated text.
+        let of_text = |cell: String| if metrics.inputs_per_s.is_some() { String::new() } else { cell };
         [
             case.key().to_string(),
             group.value.clone(),
             group.requests.attempted.to_string(),
             format_optional(metrics.requests_per_s),
-            format_optional(metrics.output_tokens_per_s),
-            format_median(metrics.ttft_ms),
-            format_median(metrics.tpot_ms),
+            metrics.inputs_per_s.map(format_number).unwrap_or_default(),
+            of_text(format_optional(metrics.output_tokens_per_s)),
+            of_text(format_median(metrics.ttft_ms)),
+            of_text(format_median(metrics.tpot_ms)),
             format_median(metrics.latency_ms),
             group.requests.failed.to_string(),
             rate_limited_cell(summary, metrics),

@@ -50,6 +50,8 @@ impl BatchShape {
 pub(crate) struct BatchResults {
     /// The number of vectors or scores. Their indices are the numbers below this.
     pub count: usize,
+    /// The length of each vector. Scores have none.
+    pub dimensions: Option<u64>,
     pub usage: Usage,
 }
 

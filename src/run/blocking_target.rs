@@ -32,6 +32,8 @@ const CONNECT_LEAD_TIME: Duration = Duration::from_secs(1);
 pub(super) struct NumberedEntry<'a> {
     /// The entry's line in the population.
     pub line: usize,
+    /// The number by which replicas take turns. While they are idle, it decides the replica under any routing.
+    pub routing_position: usize,
     pub entry: &'a Entry,
 }
 
@@ -114,13 +116,14 @@ impl<T: Target> TargetRuntime<T> {
     fn prepare_feed(&self, phase: &PhaseSpec, workload: &Workload) -> Result<IndependentRequests<T::Request>> {
         let target = &self.driver.target;
         let spec = &self.spec;
-        let prepare = |&NumberedEntry { line, entry }: &NumberedEntry| {
-            let request = match phase.prompt_salt {
+        let prepare = |&NumberedEntry { line, routing_position, entry }: &NumberedEntry| {
+            let mut request = match phase.prompt_salt {
                 Some(salt) if entry.metadata.is_generated => {
                     target.prepare(&workload.salted(entry, salt)?, line, phase.cache_reset)?
                 }
                 _ => target.prepare(entry, line, phase.cache_reset)?,
             };
+            target.set_routing_position(&mut request, routing_position);
             let lengths = workload.requested_lengths(entry, spec);
             // The other phases have a job that needs their replies.
             let cancel = spec.request.cancel.filter(|_| phase.id.phase == Phase::Measured);

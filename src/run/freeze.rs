@@ -27,7 +27,7 @@ pub struct Frozen {
     sha256: String,
     heading: String,
     is_on_standard_output: bool,
-    /// The `load` and `cache` that cut the file into the same slices.
+    /// The `tokenizer` that counts the entries, and the `load` and `cache` that cut the file into the same slices.
     slicing_settings: Value,
     /// The `source` of a spec that replays the file.
     replay_source: Value,
@@ -79,7 +79,7 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         sha256: population.sha256,
         heading,
         is_on_standard_output: is_standard_output,
-        slicing_settings: json!({"load": spec.load, "cache": spec.cache}),
+        slicing_settings: json!({"tokenizer": spec.tokenizer, "load": spec.load, "cache": spec.cache}),
         replay_source: json!({"source": Source::Replay(replay)}),
     })
 }
@@ -155,7 +155,7 @@ impl fmt::Display for Frozen {
         writeln!(out, "# {}\n# sha256 {}", escape_for_terminal(&self.heading), self.sha256)?;
         out.write_str(&document::to_yaml(self.replay_source.clone()))?;
         writeln!(out, "# For each case to send the entries that it has now, keep these too:")?;
-        for key in ["load", "cache"] {
+        for key in ["tokenizer", "load", "cache"] {
             let value = &self.slicing_settings[key];
             if !value.is_null() {
                 writeln!(out, "# {key}: {value}")?;

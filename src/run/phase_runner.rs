@@ -109,12 +109,18 @@ impl PhaseRunner<'_> {
         }
 
         let own_lines = own_lines(share, case.load.pace, lines.clone());
+        let number_entry = |(own_index, line): (usize, usize)| {
+            // The shards of an open loop send in one common order. Those of a closed loop have none.
+            let routing_position =
+                if case.load.pace.is_open_loop() { line - lines.start } else { own_index + share.index };
+            NumberedEntry { line, routing_position, entry: &entries[line] }
+        };
         let phase = PhaseSpec {
             id,
             pace: own_pace(share, case.load.pace),
             limits,
             share,
-            entries: own_lines.map(|line| NumberedEntry { line, entry: &entries[line] }).collect(),
+            entries: own_lines.enumerate().map(number_entry).collect(),
             cache_reset: &cache.reset,
             prompt_salt: cache.prompt_salt,
             start_at,

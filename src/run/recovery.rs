@@ -36,7 +36,7 @@ pub(super) fn wait_for_recovery(
     cache: &CacheState,
 ) -> Result<PhaseOutcome> {
     let line = round.measured.start;
-    let entry = NumberedEntry { line, entry: &phases.run.workload.population.entries[line] };
+    let entry = &phases.run.workload.population.entries[line];
     let id = PhaseId { repeat: round.repeat, phase: Phase::Probe };
     let deadline = Instant::now() + RECOVERY_TIMEOUT;
 
@@ -44,9 +44,10 @@ pub(super) fn wait_for_recovery(
     let mut previous_latency_ns = None;
     let mut refusals = 0;
     while Instant::now() < deadline && refusals < MAX_REFUSED_PROBES && !phases.interrupt.is_requested() {
-        // Idle replicas take turns, so this probes each of them. The worst reply stands for them all.
+        // Each replica is probed, and the worst reply stands for them all.
         let mut replies = Vec::new();
-        for _ in 0..case.settings.target.replica_count() {
+        for replica in 0..case.settings.target.replica_count() {
+            let entry = NumberedEntry { line, routing_position: replica, entry };
             outcome.merge(phases.run_single(case, id, entry, cache)?);
             replies.extend(outcome.probe_reply.take());
         }

@@ -52,9 +52,8 @@ pub(super) fn run_round(
     {
         let own_line = round.measured.start + primer.entry_index;
         for line in primer_lines(case.settings, own_line, round.measured.clone()) {
-            let entry = NumberedEntry { line, entry: &primer.request };
-            // Idle replicas take turns under any routing, so this reaches each of them.
-            for _ in 0..case.settings.target.replica_count() {
+            for replica in 0..case.settings.target.replica_count() {
+                let entry = NumberedEntry { line, routing_position: replica, entry: &primer.request };
                 outcome.merge(phases.run_single(case, id(Phase::Primer), entry, &cache_state)?);
             }
         }

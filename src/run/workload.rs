@@ -6,6 +6,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use serde_json::Value;
+
 use super::{
     opened_target::OpenedTarget,
     tokenizer_chooser::{ChosenTokenizer, Purpose, TokenizerChooser},
@@ -128,6 +130,10 @@ impl Workload {
             tools: has_tool_calls || TOOL_FIELDS.into_iter().any(has_field),
             fixed_length: settings.has_fixed_output_length(|name| entry.extra_field(name)),
             batch: entry.prompt.batch_shape(),
+            dimensions: entry
+                .extra_field("dimensions")
+                .or(settings.extra_body.get("dimensions"))
+                .and_then(Value::as_u64),
             approximate: self.calibration.is_some(),
             added_tokens: self.calibration.filter(is_like_calibration).map(|calibration| calibration.added_tokens),
         }

@@ -20,6 +20,9 @@ pub(crate) trait Target: Send + Sync + 'static {
     /// The outcome of the latest cache reset says whether the request must carry a salt or turn the cache off.
     fn prepare(&self, entry: &Entry, line: usize, cache_reset: &CacheResetOutcome) -> Result<Self::Request>;
 
+    /// Gives a request the number by which a target's replicas take turns.
+    fn set_routing_position(&self, _request: &mut Self::Request, _position: usize) {}
+
     /// Makes the prefix cache forget earlier requests.
     fn clear_cache(&self, request: &CacheResetRequest) -> impl Future<Output = CacheResetOutcome>;
 

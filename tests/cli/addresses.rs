@@ -1,6 +1,6 @@
 //! Tests addresses as providers give them, and the defaults that a provider would refuse.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use serde_json::json;
 
@@ -151,4 +151,24 @@ fn replicas_that_differ_only_in_their_query_are_saved_with_a_variable_each() {
     for query in queries {
         assert_eq!(server.posts().iter().filter(|post| post.path.ends_with(query)).count(), 4);
     }
+}
+
+#[test]
+fn only_the_models_of_a_mix_that_refuse_a_temperature_get_none() {
+    let server = server_with_model("m");
+    let overrides = ["target.model=[{name: m}, {name: gpt-5}]", "load.requests=12"];
+    sandbox_targeting(&server.url).run_spec("a", &overrides).assert_exit_code(SUCCESS);
+    let sent: BTreeSet<String> =
+        server.posts().iter().map(|post| format!("{} {}", post.json()["model"], post.json()["temperature"])).collect();
+    assert_eq!(Vec::from_iter(sent), [r#""gpt-5" null"#, r#""m" 0.0"#]);
+}
+
+#[test]
+fn a_providers_address_replaces_the_dialect_of_a_saved_spec() {
+    let server = server_with_model("m");
+    let sandbox = sandbox_targeting(&server.url);
+    sandbox.run_spec("a", &[]).assert_exit_code(SUCCESS);
+    let deployment = format!("{}/openai/deployments/m", server.url);
+    sandbox.run(&["run", "a/spec.yaml", "--url", &deployment, "--out", "b"]).assert_exit_code(SUCCESS);
+    assert_eq!(sandbox.summary("b")["target"]["server"], "azure_openai");
 }

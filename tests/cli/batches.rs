@@ -215,3 +215,25 @@ fn a_comparison_has_the_input_rate_and_refuses_a_metric_of_text() {
     let output = sandbox.run(&["compare", "old", "new", "--max-regression", "ttft_ms.p50=5%"]);
     output.assert_error(BAD_INPUT, &["no `ttft_ms.p50`"]);
 }
+
+#[test]
+fn vectors_of_another_length_than_was_asked_for_are_a_failure() {
+    let sandbox = sandbox(&server());
+    sandbox.run_spec("a", &["request.extra_body={dimensions: 2}"]).assert_exit_code(SUCCESS);
+    let output = sandbox.run_spec("b", &["request.extra_body={dimensions: 64}"]).assert_exit_code(FAILED);
+    assert_contains(&output.stdout, "the vectors have 2 numbers, and `dimensions` asked for 64");
+}
+
+#[test]
+fn a_large_batch_does_not_hide_one_truncated_input() {
+    let server = MockServer::openai(|request| {
+        let results: Vec<Value> = (0..20).map(|index| json!({"index": index, "embedding": [0.5]})).collect();
+        let tokens = inputs(request).concat().len() - 10;
+        Response::json(200, &json!({"data": results, "usage": {"prompt_tokens": tokens}}))
+    });
+    let overrides = ["request.batch_size=20", "gates=[{metric: inputs_per_s, at_least: 0.001}]"];
+    sandbox(&server)
+        .run_spec("a", &overrides)
+        .assert_exit_code(INCONCLUSIVE)
+        .assert_stdout_contains("230 tokens for 240");
+}

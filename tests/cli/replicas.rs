@@ -16,7 +16,7 @@ use crate::{
     mock_server::{MockServer, Response, completion_response},
     support::{
         Sandbox, assert_contains,
-        exit_code::{BAD_INPUT, CANNOT_RUN, SUCCESS},
+        exit_code::{BAD_INPUT, CANNOT_RUN, INCONCLUSIVE, SUCCESS},
         sandbox_targeting,
     },
 };
@@ -190,4 +190,17 @@ fn a_mix_is_refused_if_the_server_would_not_answer_with_each_model() {
         sandbox.run_spec("a", &["target.model=[{name: base}, {name: lora-a}]"]).assert_error(BAD_INPUT, &[cause]);
         sandbox.run_spec("a", &["target.model=[{name: base}, {name: base}]"]).assert_error(BAD_INPUT, &["twice"]);
     }
+}
+
+#[test]
+fn a_replica_that_does_not_stream_keeps_a_gate_on_ttft_from_passing() {
+    let streaming = [(); 2].map(|()| MockServer::openai(completion_response));
+    let whole =
+        MockServer::openai(|_| Response::json(200, &json!({"choices": [{"text": "xxx", "finish_reason": "length"}]})));
+    let sandbox = sandbox_with_replicas(&[&streaming[0].url, &streaming[1].url, &whole.url]);
+    let overrides = ["load.requests=12", "gates=[{metric: ttft_ms.max, at_most: 60000}]"];
+    sandbox
+        .run_spec("a", &overrides)
+        .assert_exit_code(INCONCLUSIVE)
+        .assert_stdout_contains("4 of 12 replies were not streamed");
 }

@@ -108,3 +108,17 @@ fn a_low_soft_limit_on_open_files_is_raised_and_a_low_hard_limit_is_an_error() {
     let under_hard_limit = sandbox.run_after_shell_setup("ulimit -n 40", &arguments).assert_exit_code(CANNOT_RUN);
     assert_contains(&under_hard_limit.stderr, message);
 }
+
+#[test]
+fn a_wrong_tokenizer_is_not_taken_for_a_chat_template() {
+    const WARNING: &str = "which one chat template does not explain";
+    for (tokens_per_request, is_warned) in [(0, false), (5, true)] {
+        let server = MockServer::openai_indexed(move |index, _| {
+            let usage = json!({"prompt_tokens": 12 + 30 + index * tokens_per_request, "completion_tokens": 3});
+            let choice = json!({"delta": {"content": "xxx"}, "finish_reason": "length"});
+            Response::events([json!({"choices": [choice], "usage": usage})])
+        });
+        let output = sandbox_targeting(&server.url).run_spec("a", &["prompt=server_chat"]);
+        assert_eq!(output.stderr.contains(WARNING), is_warned, "{}", output.stderr);
+    }
+}

@@ -117,6 +117,8 @@ pub(crate) struct ValidityIssue {
 pub(crate) enum IssueScope {
     /// Replies arrived all at once. It concerns gates on TPOT and ITL.
     Gaps,
+    /// Some replies were not streamed. It concerns gates on TTFT, TPOT and ITL.
+    Streaming,
     /// The client lagged. It concerns gates on the SLO, and on any time but the send delay.
     Latencies,
     /// Prompts or outputs were shorter than asked. It concerns every gate on speed.

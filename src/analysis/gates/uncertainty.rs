@@ -40,6 +40,7 @@ fn bias_of(scope: IssueScope, metric: Metric) -> Option<Bias> {
         IssueScope::Load if !is_speed && !metric.has_tag(Tag::AppliedLoad) => Some(Bias::Optimistic),
         _ if !is_speed => None,
         IssueScope::Gaps => metric.has_tag(Tag::TokenGap).then_some(Bias::Unbounded),
+        IssueScope::Streaming => metric.has_tag(Tag::NeedsStreaming).then_some(Bias::Optimistic),
         IssueScope::Slo => needs_slo.then_some(Bias::Delayed),
         IssueScope::Latencies => (is_distribution || needs_slo).then_some(Bias::Delayed),
         IssueScope::Load if is_work_over_time => Some(Bias::Unbounded),

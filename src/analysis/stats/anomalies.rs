@@ -1,5 +1,7 @@
 //! Counts the records of a case that are unusual in some way. The validity checks and warnings read these counts.
 
+use std::ops::RangeInclusive;
+
 use crate::{
     metric::ratio,
     record::{Outcome, Phase, Record, RequestedLengths, TokenCountSource},
@@ -11,6 +13,8 @@ const SPECIAL_TOKENS: u64 = 2;
 const TEMPLATE_TOKENS: u64 = 96;
 /// A chat template may add this many tokens of markers around each message.
 const TEMPLATE_TOKENS_PER_MESSAGE: u64 = 12;
+/// A template adds the same to every lone message, give or take this many tokens at the ends of its text.
+const MAX_TEMPLATE_SPREAD: u64 = 6;
 /// Prompts that are meant to share nothing may still start with this many equal tokens by chance.
 const CHANCE_PREFIX_TOKENS: u64 = 3;
 /// A shared prefix may be this much longer on the server than its share of the prompt suggests.
@@ -38,6 +42,10 @@ pub(crate) struct Anomalies {
     /// The requests whose output the local tokenizer counted, because the server gave no count.
     pub counted_locally: u64,
     pub without_chunks: u64,
+    /// The replies that came whole, and not as a stream.
+    pub unstreamed: u64,
+    /// The batches whose tokens the server did not count.
+    pub uncounted_batches: u64,
     /// The requests that ended at their token limit.
     pub at_limit: u64,
     /// The replies of several chunks that arrived all at once.
@@ -59,6 +67,8 @@ pub(crate) struct Anomalies {
     pub fixed_length: OutputTotals,
     /// The outputs that were allowed to end early.
     pub natural_length: OutputTotals,
+    /// The fewest and the most tokens that the server added to a prompt of one message.
+    added_to_one_message: Option<RangeInclusive<u64>>,
     input_tokens: u64,
     cached_tokens: u64,
     /// The prompt tokens that may rightly come from a cache, because entries share them or a template adds them.
@@ -126,6 +136,8 @@ impl Anomalies {
             (Phase::Measured, Outcome::Ok) => {
                 if record.requested.batch.is_none() {
                     self.check_output(record);
+                } else if record.input_counted_by != TokenCountSource::Server {
+                    self.uncounted_batches += 1;
                 }
                 self.held_up_load += u64::from(record.held_up_load);
                 self.check_send_delay(record);
@@ -142,6 +154,8 @@ impl Anomalies {
         self.bad_gateways += later.bad_gateways;
         self.counted_locally += later.counted_locally;
         self.without_chunks += later.without_chunks;
+        self.unstreamed += later.unstreamed;
+        self.uncounted_batches += later.uncounted_batches;
         self.at_limit += later.at_limit;
         self.buffered += later.buffered;
         self.more_chunks_than_tokens += later.more_chunks_than_tokens;
@@ -150,6 +164,10 @@ impl Anomalies {
         self.truncated_prompts.merge(later.truncated_prompts);
         self.miscounted_prompts.merge(later.miscounted_prompts);
         self.misestimated_prompts.merge(later.misestimated_prompts);
+        if let Some(added) = &later.added_to_one_message {
+            self.note_added_tokens(*added.start());
+            self.note_added_tokens(*added.end());
+        }
         self.tpot_needs_tokenizer += later.tpot_needs_tokenizer;
         self.fixed_length.merge(later.fixed_length);
         self.natural_length.merge(later.natural_length);
@@ -172,6 +190,7 @@ impl Anomalies {
         self.counted_locally += u64::from(record.output_counted_by == Some(TokenCountSource::Tokenizer));
         self.at_limit += u64::from(record.finish_reason.as_deref() == Some("length"));
         self.without_chunks += u64::from(chunks == 0);
+        self.unstreamed += u64::from(!record.streamed);
         if record.has_uncounted_output() {
             return;
         }
@@ -206,11 +225,28 @@ impl Anomalies {
         let lost = requested.saturating_sub(counted);
         let added = counted.saturating_sub(requested);
         let mismatch = LengthMismatches { count: 1, first: Some(LengthMismatch { requested, counted }) };
-        if lost >= MIN_TRUNCATED_TOKENS && lost > requested / 10 {
+        // A server cuts each input of a batch by itself, so the loss is held against one input.
+        let input_count = record.requested.batch.map_or(1, |batch| u64::from(batch.inputs).max(1));
+        if lost >= MIN_TRUNCATED_TOKENS && lost > requested / input_count / 10 {
             self.truncated_prompts.merge(mismatch);
         } else if lost > 0 || max_added_tokens(record.requested).is_some_and(|max_added| added > max_added) {
             self.miscounted_prompts.merge(mismatch);
+        } else if record.requested.messages == 1
+            && max_added_tokens(record.requested).is_some()
+            && record.input_counted_by == TokenCountSource::Server
+        {
+            self.note_added_tokens(added);
         }
+    }
+
+    fn note_added_tokens(&mut self, added: u64) {
+        let range = self.added_to_one_message.get_or_insert(added..=added);
+        *range = added.min(*range.start())..=added.max(*range.end());
+    }
+
+    /// Returns the range of what the server added to lone messages, if it is wider than one template explains.
+    pub fn uneven_added_tokens(&self) -> Option<&RangeInclusive<u64>> {
+        self.added_to_one_message.as_ref().filter(|added| added.end() - added.start() > MAX_TEMPLATE_SPREAD)
     }
 
     fn check_approximate_length(&mut self, record: &Record) {

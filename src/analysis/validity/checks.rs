@@ -54,6 +54,7 @@ fn find_issues_in_replies(
 ) -> Vec<ValidityIssue> {
     let checks = [
         (IssueScope::All, no_sampled_request(case)),
+        (IssueScope::Streaming, partly_unstreamed(case, anomalies)),
         (IssueScope::Gaps, buffered_replies(case, anomalies)),
         (IssueScope::Work, short_fixed_outputs(anomalies).or_else(|| short_natural_outputs(case, anomalies))),
         (IssueScope::Work, truncated_prompts(case, anomalies)),
@@ -136,9 +137,20 @@ fn held_back_requests(case: &CaseSummary, anomalies: &Anomalies) -> Option<Strin
 fn buffered_replies(case: &CaseSummary, anomalies: &Anomalies) -> Option<String> {
     let buffered = anomalies.buffered;
     let ok = case.pooled.requests.ok;
-    (2 * buffered > ok).then(|| {
+    (10 * buffered > ok).then(|| {
         format!(
             "{buffered} of {ok} replies arrived all at once, so they have no TPOT, their ITL is zero and their TTFT is their latency; turn off any proxy's buffering"
+        )
+    })
+}
+
+/// A case in which no reply was streamed has no such times at all, and gets a warning.
+fn partly_unstreamed(case: &CaseSummary, anomalies: &Anomalies) -> Option<String> {
+    let unstreamed = anomalies.unstreamed;
+    let ok = case.pooled.requests.ok;
+    (1..ok).contains(&unstreamed).then(|| {
+        format!(
+            "{unstreamed} of {ok} replies were not streamed, so TTFT, TPOT and ITL leave them out; make every replica and proxy stream, or set `request.stream: false`"
         )
     })
 }

@@ -51,6 +51,12 @@ pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<St
             anomalies.counted_locally
         ));
     }
+    if anomalies.uncounted_batches > 0 {
+        warnings.push(format!(
+            "the server gave no token count for {} of {ok} requests, so truncated inputs would go unnoticed; make sure that they fit the model",
+            anomalies.uncounted_batches
+        ));
+    }
     if anomalies.without_chunks > 0 {
         warnings.push(format!(
             "{} of {ok} requests had tokens but no text, so they have no TTFT or TPOT; try `request.ignore_eos: false`",
@@ -63,7 +69,7 @@ pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<St
             anomalies.more_chunks_than_tokens
         ));
     }
-    if case.load.stream && ok > anomalies.without_chunks && case.pooled.metrics.ttft_ms.is_none() {
+    if case.load.stream && anomalies.unstreamed > 0 && case.pooled.metrics.ttft_ms.is_none() {
         warnings.push(
             "the server did not stream, so there is no TTFT; turn off any proxy's buffering, or set `request.stream: false`".into(),
         );
@@ -79,6 +85,12 @@ pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<St
         warnings.push(format!(
             "the server counted other input lengths for {} of {ok} requests, such as {counted} tokens for {requested}; set `tokenizer` to the model's, and check that the server does not truncate",
             anomalies.miscounted_prompts.count
+        ));
+    } else if let Some(added) = anomalies.uneven_added_tokens() {
+        warnings.push(format!(
+            "the server counted {} to {} more input tokens than were sent, which one chat template does not explain; set `tokenizer` to the model's",
+            added.start(),
+            added.end()
         ));
     }
     if let Some(LengthMismatch { requested, counted }) = anomalies.misestimated_prompts.first {

@@ -81,9 +81,13 @@ impl Checkpoint {
             safetensors::read_index(&file)?
         } else {
             torch::reject_bare_pickle(&signature, &file)?;
-            let gguf_note = if signature.starts_with(b"GGUF") { "is GGUF, and " } else { "" };
+            if signature.starts_with(b"GGUF") {
+                return Err(file
+                    .error("is GGUF, and is not a safetensors file or a PyTorch archive")
+                    .fix("use the model's safetensors, .st or .pth weights"));
+            }
             return Err(file
-                .error(format!("{gguf_note}is not a safetensors file or a PyTorch archive"))
+                .error("is not a safetensors file or a PyTorch archive")
                 .fix("download it again, or use the model's safetensors, .st or .pth weights"));
         };
         self.tensors.extend(index);

@@ -14,7 +14,7 @@ use crate::{
     engine::RANDOM_MODEL_PREFIX,
     error::{Error, Result},
     spec::{api::Api, target::kind_of_route, values::OneOrMany},
-    wire::{Address, Route},
+    wire::{Address, Dialect, Route},
 };
 
 /// Refuses a run that has neither a spec file nor a target.
@@ -65,6 +65,9 @@ fn is_embedded(editor: &Editor) -> bool {
 }
 
 fn set_embedded_model(model: &str, editor: &mut Editor) -> Result<()> {
+    if model.starts_with("http://") || model.starts_with("https://") {
+        return Err(Error::input("`--embedded` takes a model, and this is an address").fix("use `--url` for a server"));
+    }
     editor.remove_rival("--embedded", "target.url")?;
     if editor.kind_in_file("target") != Some("embedded") {
         editor.clear_section("target");
@@ -94,6 +97,11 @@ fn set_urls(urls: &[String], editor: &mut Editor) -> Result<()> {
     }
     if urls.len() == 1 {
         editor.remove_from_file("target.routing");
+    }
+
+    // A saved spec names the dialect of its own server, which is not that of a provider at the new address.
+    if urls.iter().any(|url| Address::parse(url).is_ok_and(|address| Dialect::from_address(&address).is_some())) {
+        editor.remove_from_file("target.server");
     }
 
     let mut urls = urls.to_vec();

@@ -5,8 +5,8 @@ use std::{io, ops::ControlFlow, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    connection::Connection, pool::ConnectionPool, protocol::Protocol, reader::BodyReader, replica::Replica,
-    request::HttpRequest,
+    connection::Connection, pool::ConnectionPool, protocol::Protocol, reader::BodyReader, receive::ReadPriority,
+    replica::Replica, request::HttpRequest,
 };
 use crate::{
     error::root_cause,
@@ -45,7 +45,10 @@ async fn try_send(replica: &Replica, request: &HttpRequest, sink: &impl Sink) ->
         // A server that refuses a large request may close before it is all written, so the reply is read either way.
         let written = connection.transport.write(&mut replica.head.with(request), |at| _ = sink(at, Event::Sent)).await;
         let mut reply = ReplyState::new(&*replica.protocol);
-        let cause = match connection.transport.read(|bytes, at| reply.push(bytes, at, sink)).await {
+        reply.read_priority = connection.transport.socket().prioritize_reads();
+        let read = connection.transport.read(|bytes, at| reply.push(bytes, at, sink)).await;
+        reply.read_priority = None;
+        let cause = match read {
             Ok(Some(outcome)) => {
                 outcome?;
                 if reply.has_error_status() && !reply.parser.is_done() {
@@ -103,14 +106,16 @@ fn is_out_of_descriptors(error: &io::Error) -> bool {
 struct EventForwarder<'a, S> {
     sink: &'a S,
     is_cancelled: bool,
+    has_forwarded_token: bool,
 }
 
 impl<'a, S: Sink> EventForwarder<'a, S> {
     fn new(sink: &'a S) -> Self {
-        Self { sink, is_cancelled: false }
+        Self { sink, is_cancelled: false, has_forwarded_token: false }
     }
 
     fn forward(&mut self, at: Instant, event: Event) {
+        self.has_forwarded_token |= matches!(event, Event::Text(_) | Event::Reasoning(_) | Event::ToolCall(_));
         if !self.is_cancelled {
             self.is_cancelled = (self.sink)(at, event).is_break();
         }
@@ -125,11 +130,13 @@ struct ReplyState<'a> {
     body: Option<BodyReader>,
     /// When the latest bytes of the body arrived.
     last_body_at: Option<Instant>,
+    /// The socket is read ahead of the others until the first token has arrived.
+    read_priority: Option<ReadPriority>,
 }
 
 impl<'a> ReplyState<'a> {
     fn new(protocol: &'a dyn Protocol) -> Self {
-        Self { protocol, parser: ResponseParser::default(), body: None, last_body_at: None }
+        Self { protocol, parser: ResponseParser::default(), body: None, last_body_at: None, read_priority: None }
     }
 
     fn has_error_status(&self) -> bool {
@@ -155,6 +162,9 @@ impl<'a> ReplyState<'a> {
                 }
             }
         });
+        if forwarder.has_forwarded_token {
+            self.read_priority = None;
+        }
         if forwarder.is_cancelled {
             return ControlFlow::Break(Err(ExchangeError::Cancelled));
         }

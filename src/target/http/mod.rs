@@ -12,6 +12,7 @@ mod pool;
 pub(super) mod protocol;
 mod reader;
 mod readiness;
+mod receive;
 mod replica;
 mod request;
 mod router;

@@ -18,6 +18,8 @@ pub(crate) struct HttpRequest {
     route: Route,
     /// The model that the body names, if the spec mixes several.
     pub(super) model: Option<Arc<str>>,
+    /// The number by which the replicas take turns.
+    pub(super) routing_position: usize,
     /// The `content-length` header, the blank line and the body.
     tail: Box<[u8]>,
 }
@@ -26,7 +28,12 @@ impl HttpRequest {
     pub(super) fn new(request: EncodedRequest, model: Option<Arc<str>>) -> Self {
         let body = serde_json::to_vec(&request.body).expect("a JSON object can always be written");
         let length_header = format!("content-length: {}\r\n\r\n", body.len());
-        Self { route: request.route, model, tail: [length_header.as_bytes(), &body].concat().into() }
+        Self {
+            route: request.route,
+            model,
+            routing_position: 0,
+            tail: [length_header.as_bytes(), &body].concat().into(),
+        }
     }
 }
 

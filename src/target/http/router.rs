@@ -6,14 +6,8 @@ use crate::{mutex::lock, spec::Routing};
 
 pub(super) struct Router {
     routing: Routing,
-    state: Mutex<RouterState>,
-}
-
-struct RouterState {
     /// The requests in flight on each replica.
-    in_flight: Vec<u32>,
-    /// The replica whose turn it is.
-    next: usize,
+    in_flight: Mutex<Vec<u32>>,
 }
 
 /// A request's place on a replica, which it holds until this is dropped.
@@ -24,29 +18,29 @@ pub(super) struct Assignment<'a> {
 
 impl Router {
     pub fn new(routing: Routing, replica_count: usize) -> Self {
-        Self { routing, state: Mutex::new(RouterState { in_flight: vec![0; replica_count], next: 0 }) }
+        Self { routing, in_flight: Mutex::new(vec![0; replica_count]) }
     }
 
-    pub fn assign(&self) -> Assignment<'_> {
-        let mut state = lock(&self.state);
-        let count = state.in_flight.len();
+    /// The replicas take turns by the requests' `position`, and not by a counter, so that shards need not talk.
+    pub fn assign(&self, position: usize) -> Assignment<'_> {
+        let mut in_flight = lock(&self.in_flight);
+        let count = in_flight.len();
+        let in_turn = position % count;
         let replica = match self.routing {
-            Routing::RoundRobin => state.next,
+            Routing::RoundRobin => in_turn,
+            // Replicas that are equally busy take turns, so that a light load reaches all of them.
             Routing::LeastInFlight => {
-                // Replicas that are equally busy take turns, so that a light load reaches all of them.
-                let in_turn = (state.next..count).chain(0..state.next);
-                in_turn.min_by_key(|&replica| state.in_flight[replica]).unwrap_or(0)
+                (in_turn..count).chain(0..in_turn).min_by_key(|&replica| in_flight[replica]).unwrap_or(in_turn)
             }
         };
-        state.in_flight[replica] += 1;
-        state.next = (replica + 1) % count;
+        in_flight[replica] += 1;
         Assignment { router: self, replica }
     }
 }
 
 impl Drop for Assignment<'_> {
     fn drop(&mut self) {
-        lock(&self.router.state).in_flight[self.replica] -= 1;
+        lock(&self.router.in_flight)[self.replica] -= 1;
     }
 }
 
@@ -57,8 +51,8 @@ mod tests {
     /// Returns the replicas of six short requests that are sent while the first replica is busy with a long one.
     fn replicas_beside_a_long_request(routing: Routing) -> Vec<usize> {
         let router = Router::new(routing, 3);
-        let _long_request = router.assign();
-        (0..6).map(|_| router.assign().replica).collect()
+        let _long_request = router.assign(0);
+        (1..=6).map(|position| router.assign(position).replica).collect()
     }
 
     #[test]
@@ -68,6 +62,6 @@ mod tests {
 
     #[test]
     fn least_in_flight_takes_turns_among_the_least_busy() {
-        assert_eq!(replicas_beside_a_long_request(Routing::LeastInFlight), [1, 2, 1, 2, 1, 2]);
+        assert_eq!(replicas_beside_a_long_request(Routing::LeastInFlight), [1, 2, 1, 1, 2, 1]);
     }
 }

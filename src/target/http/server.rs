@@ -110,9 +110,12 @@ fn check_settings(protocol: &dyn Protocol, spec: &Settings, progress: &dyn Progr
     let sends_text = spec.prompt.is_some_and(|kind| kind != PromptKind::ServerChat)
         && spec.target.named_api().is_none_or(|api| api == Api::Completions);
     if capabilities.templates_text_prompts && sends_text {
-        progress.warning(
-            "Ollama applies its chat template on the completions route too, so prompts grow; use `prompt: server_chat`",
-        );
+        let fix = match spec.target.named_api() {
+            Some(_) => "use its chat route",
+            None => "use `prompt: server_chat`",
+        };
+        progress
+            .warning(&format!("Ollama applies its chat template on the completions route too, so prompts grow; {fix}"));
     }
     Ok(())
 }

@@ -16,7 +16,11 @@ use tokio::{
     time::Instant,
 };
 
+use super::receive::{ReadPriority, Receiver};
+
 pub(super) struct Socket {
+    /// The receiver comes first, as it must be dropped before the stream.
+    receiver: Receiver,
     stream: TcpStream,
     /// The time just before the first write of the current request.
     pub first_write_at: Option<Instant>,
@@ -40,8 +44,8 @@ pub(super) enum ResetEvidence {
 impl Socket {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        platform::enable_receive_timestamps(&stream);
         Ok(Self {
+            receiver: Receiver::new(&stream),
             stream,
             first_write_at: None,
             last_read_at: Instant::now(),
@@ -53,6 +57,11 @@ impl Socket {
     pub fn begin_request(&mut self) {
         self.first_write_at = None;
         self.has_reply_bytes = false;
+    }
+
+    /// Has the socket read ahead of the others until the result is dropped, so that a busy client times it exactly.
+    pub fn prioritize_reads(&mut self) -> Option<ReadPriority> {
+        self.receiver.prioritize(&self.stream)
     }
 
     /// Waits for a reset from the peer, and returns whether one came in time.
@@ -83,20 +92,16 @@ impl Socket {
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        loop {
-            ready!(self.stream.poll_read_ready(context))?;
-            match platform::receive(&self.stream, buffer.initialize_unfilled()) {
-                Ok((count, at)) => {
-                    buffer.advance(count);
-                    // The kernel's clock can be set back, but no read precedes an earlier read or its request.
-                    self.last_read_at = at.max(self.last_read_at).max(self.first_write_at.unwrap_or(at));
-                    self.has_reply_bytes |= count > 0;
-                    return Poll::Ready(Ok(()));
-                }
-                Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
-                Err(error) => return self.fail(error),
-            }
-        }
+        let Self { receiver, stream, .. } = &mut *self;
+        let filled_before = buffer.filled().len();
+        let at = match ready!(receiver.poll_receive(stream, context, buffer)) {
+            Ok(at) => at,
+            Err(error) => return self.fail(error),
+        };
+        // The kernel's clock can be set back, but no read precedes an earlier read or its request.
+        self.last_read_at = at.max(self.last_read_at).max(self.first_write_at.unwrap_or(at));
+        self.has_reply_bytes |= buffer.filled().len() > filled_before;
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -135,74 +140,5 @@ impl AsyncWrite for Socket {
     /// The socket closes when it is dropped.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
-    }
-}
-
-#[cfg(target_os = "linux")]
-mod platform {
-    use std::{
-        io::{self, IoSliceMut},
-        os::fd::AsRawFd,
-        time::{Duration, SystemTime},
-    };
-
-    use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt::ReceiveTimestampns};
-    use tokio::{io::Interest, net::TcpStream, time::Instant};
-
-    /// Two reads of the monotonic clock that are further apart than this had something come between them.
-    const MAX_CLOCK_READ_GAP: Duration = Duration::from_micros(20);
-    const MAX_CLOCK_RETRIES: usize = 3;
-
-    /// The buffer for one timestamp message, aligned as the kernel requires.
-    #[repr(align(8))]
-    struct ControlMessageBuffer([u8; 64]);
-
-    /// Asks the kernel to timestamp what it receives. If it refuses, a read has the time at which it returns.
-    pub fn enable_receive_timestamps(stream: &TcpStream) {
-        let _ = setsockopt(stream, ReceiveTimestampns, &true);
-    }
-
-    /// Reads without blocking, and returns the number of bytes and the time of their arrival.
-    pub fn receive(stream: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Instant)> {
-        let capacity = buffer.len();
-        let mut received = None;
-        let result = stream.try_io(Interest::READABLE, || {
-            let mut pieces = [IoSliceMut::new(buffer)];
-            let mut control = ControlMessageBuffer([0; 64]);
-            let message = recvmsg::<()>(stream.as_raw_fd(), &mut pieces, Some(&mut control.0), MsgFlags::empty())?;
-            let timestamp = message.cmsgs().into_iter().flatten().find_map(|part| match part {
-                ControlMessageOwned::ScmTimestampns(time) => Some(SystemTime::UNIX_EPOCH + Duration::from(time)),
-                _ => None,
-            });
-            received = Some((message.bytes, timestamp.map_or_else(Instant::now, to_monotonic)));
-            // A short read emptied the socket. Telling tokio so saves the system call that would only find that out.
-            if (1..capacity).contains(&message.bytes) { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-        });
-        received.ok_or_else(|| result.err().unwrap_or_else(|| io::ErrorKind::WouldBlock.into()))
-    }
-
-    /// Converts a kernel timestamp, which is on the wall clock, to the monotonic clock.
-    fn to_monotonic(timestamp: SystemTime) -> Instant {
-        let mut retries = 0;
-        loop {
-            let before = Instant::now();
-            let age = timestamp.elapsed().unwrap_or_default();
-            let now = Instant::now();
-            if now - before < MAX_CLOCK_READ_GAP || retries == MAX_CLOCK_RETRIES {
-                return now.checked_sub(age).unwrap_or(now);
-            }
-            retries += 1;
-        }
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod platform {
-    use tokio::{net::TcpStream, time::Instant};
-
-    pub fn enable_receive_timestamps(_: &TcpStream) {}
-
-    pub fn receive(stream: &TcpStream, buffer: &mut [u8]) -> std::io::Result<(usize, Instant)> {
-        stream.try_read(buffer).map(|count| (count, Instant::now()))
     }
 }

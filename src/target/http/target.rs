@@ -35,6 +35,8 @@ pub(crate) struct HttpTarget {
     server: HttpServer,
     router: Router,
     settings: RequestSettings,
+    /// The same with the default temperature. They differ only if some model of a mix refuses one.
+    settings_with_temperature: RequestSettings,
     /// The seed from which each request's model is drawn.
     seed: u64,
     images: Option<Arc<ImagePool>>,
@@ -49,10 +51,21 @@ impl HttpTarget {
             router: Router::new(routing, server.replicas.len()),
             server,
             settings: spec.request.clone(),
+            settings_with_temperature: RequestSettings {
+                temperature: Some(spec.request.temperature_or_default()),
+                ..spec.request.clone()
+            },
             seed: spec.seed,
             images,
             start_token: tokenizer.bos_token_text(),
         }
+    }
+
+    fn settings_for(&self, model: Option<&str>) -> &RequestSettings {
+        let dialect = self.server.replicas[0].info.dialect;
+        let takes_temperature =
+            dialect.zip(model).is_some_and(|(dialect, model)| dialect.profile().temperature.includes(model));
+        if takes_temperature { &self.settings_with_temperature } else { &self.settings }
     }
 
     /// Refuses the run if the server could never take one of the entries.
@@ -126,7 +139,7 @@ impl Target for HttpTarget {
         let input = RequestInput {
             entry,
             model,
-            settings: &self.settings,
+            settings: self.settings_for(model),
             image_urls: &image_urls,
             cache_reset,
             start_token: self.start_token.as_deref(),
@@ -134,6 +147,10 @@ impl Target for HttpTarget {
         let is_mix = matches!(models, Some(ModelChoice::Mix(_)));
         let recorded_model = model.filter(|_| is_mix).map(|model| secrets::redact(model).into());
         Ok(HttpRequest::new(self.server.protocol().encode(&input)?, recorded_model))
+    }
+
+    fn set_routing_position(&self, request: &mut HttpRequest, position: usize) {
+        request.routing_position = position;
     }
 
     async fn clear_cache(&self, request: &CacheResetRequest) -> CacheResetOutcome {
@@ -158,7 +175,7 @@ impl Target for HttpTarget {
     }
 
     async fn send(&self, request: &HttpRequest, sink: &impl Sink) {
-        let assignment = self.router.assign();
+        let assignment = self.router.assign(request.routing_position);
         let replica = &self.server.replicas[assignment.replica];
         let has_replicas = self.server.replicas.len() > 1;
         let destination =

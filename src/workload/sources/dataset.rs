@@ -63,6 +63,12 @@ pub(super) fn build(context: SourceContext, settings: &Dataset) -> Result<Source
         return Err(Error::input(format!("the rows of {name} have no answers to take output lengths from"))
             .fix("set `source.output_tokens`"));
     }
+    if settings.path.is_some() && selection.selected.iter().any(|selected| selected.row.format == DatasetFormat::Frozen)
+    {
+        context
+            .progress
+            .notice("a dataset draws its rows at random; `source.kind: replay` sends a frozen population as it is");
+    }
     rows::build_output(context, name, file.sha256()?, selection)
 }
 

@@ -74,7 +74,8 @@ mod tests {
     #[test]
     fn bodies_wait_only_up_to_the_limit_and_give_the_same_results_beyond_it() {
         let body = b"reply";
-        let count_bytes = |body: &[u8]| Ok(BatchResults { count: body.len(), usage: Default::default() });
+        let count_bytes =
+            |body: &[u8]| Ok(BatchResults { count: body.len(), dimensions: None, usage: Default::default() });
         let decoder = BatchDecoder { max_waiting_bytes: 2 * body.len(), ..BatchDecoder::new(count_bytes) };
         let mut events = Vec::new();
         for _ in 0..5 {

@@ -142,5 +142,6 @@ fn parse_reply(body: &[u8]) -> Result<BatchResults, Failure> {
     }
     let indices: Vec<usize> =
         vectors.iter().enumerate().map(|(position, vector)| vector.index.unwrap_or(position)).collect();
-    count_results(&indices, reply.usage)
+    let dimensions = vectors.first().map(|vector| vector.embedding.0 as u64);
+    Ok(BatchResults { dimensions, ..count_results(&indices, reply.usage)? })
 }

@@ -58,5 +58,5 @@ pub(super) fn count_results(indices: &[usize], usage: Option<UsageBlock>) -> Res
         cached: block.prompt_tokens_details.and_then(|details| details.cached_tokens),
         ..Usage::default()
     };
-    Ok(BatchResults { count, usage })
+    Ok(BatchResults { count, dimensions: None, usage })
 }

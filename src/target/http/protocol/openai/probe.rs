@@ -1,6 +1,6 @@
 //! Finds out which model an OpenAI-compatible server has, which dialect it speaks, and what its limits are.
 
-use http::Method;
+use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::request::OpenAiProtocol;
@@ -38,6 +38,9 @@ pub(in crate::target::http::protocol) async fn probe(
     let Some(requested) = endpoint.model.clone().or(default_name.map(|name| ModelChoice::One(name.into()))) else {
         let fix = match control.get_json("/info").await["router"].is_string() {
             true => "this looks like TGI without OpenAI's routes, so use `kind: tgi`",
+            false if response.status == StatusCode::NOT_FOUND && !control.address.root_path.is_empty() => {
+                "give `target.url` without its path, unless OpenAI's routes are under that; then set `target.model`"
+            }
             // Some gateways answer a request without a key with another status than 401.
             false if endpoint.api_key_env.is_none() && !response.status.is_success() => {
                 "check `target.url`, and set `target.model`, or `target.api_key_env` if the server needs a key"
