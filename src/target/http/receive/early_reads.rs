@@ -1,8 +1,8 @@
 //! Reads the sockets that wait for their first token ahead of all others.
 //!
 //! The kernel gives unread bytes the time of the latest of them. A busy client may take longer than the gap between two
-//! tokens to get to a stream, whose first token would then have the time of its second. So every task that reads also
-//! empties these few sockets, about once a millisecond, and leaves the bytes and their times for their own tasks.
+//! tokens to get to a stream, whose first token would then have the time of its second. So while the client is behind,
+//! its tasks take turns to empty these few sockets, and leave the bytes and their times for the sockets' own tasks.
 
 use std::{
     cell::Cell,
@@ -20,7 +20,8 @@ use tokio::{io::ReadBuf, net::TcpStream, time::Instant};
 use super::timestamps;
 use crate::mutex::lock;
 
-const READ_INTERVAL: Duration = Duration::from_millis(1);
+/// A server that catches up sends its tokens in a burst, and this is then the most that a first token is timed late.
+pub(super) const READ_INTERVAL: Duration = Duration::from_micros(100);
 const MAX_SOCKETS_PER_PASS: usize = 1024;
 /// A socket's own task reads whatever lies beyond this many bytes.
 const READ_BYTES: usize = 4096;
@@ -88,12 +89,11 @@ pub(super) fn unwatch(inbox: &Inbox) {
 }
 
 pub(super) fn read_watched_sockets_if_due() {
-    let now = Instant::now();
-    if now >= NEXT_PASS_AT.get()
+    if Instant::now() >= NEXT_PASS_AT.get()
         && let Some(watcher) = &*WATCHER
     {
         watcher.read_ready_sockets();
-        NEXT_PASS_AT.set(now + READ_INTERVAL);
+        NEXT_PASS_AT.set(Instant::now() + READ_INTERVAL);
     }
 }
 
@@ -183,6 +183,8 @@ mod tests {
 
         server.write_all(b"first").unwrap();
         wait_for_early_reads(&priority, 1);
+        // Two times are told apart only if they differ by more than the error of their conversion.
+        std::thread::sleep(Duration::from_millis(1));
         server.write_all(b"2nd").unwrap();
         wait_for_early_reads(&priority, 2);
         drop(priority);

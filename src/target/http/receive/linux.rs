@@ -33,6 +33,8 @@ impl Receiver {
 
     /// Has the socket read ahead of the others, until the result is dropped.
     pub fn prioritize(&mut self, stream: &TcpStream) -> Option<ReadPriority> {
+        // A long row of requests may be sent without any read in between.
+        early_reads::read_watched_sockets_if_due();
         early_reads::watch(stream, self.inbox.get_or_insert_default())
     }
 
@@ -43,7 +45,20 @@ impl Receiver {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<Instant>> {
-        early_reads::read_watched_sockets_if_due();
+        let at = ready!(self.poll_inbox_or_socket(stream, context, buffer))?;
+        let is_behind = at.elapsed() > early_reads::READ_INTERVAL;
+        if is_behind {
+            early_reads::read_watched_sockets_if_due();
+        }
+        Poll::Ready(Ok(at))
+    }
+
+    fn poll_inbox_or_socket(
+        &mut self,
+        stream: &TcpStream,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<Instant>> {
         if let Some(inbox) = &self.inbox {
             // Any thread reads this socket only under this lock, which keeps its bytes in order.
             let mut state = lock(inbox);
