@@ -30,6 +30,21 @@ pub(crate) struct Record {
     /// The model that it asked for. Left out unless the target has a mix.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// Its traffic class. Left out unless the source has classes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    /// The name of its session. Left out unless it is a turn of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// Its place among the turns of its session, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u32>,
+    /// The number of turns in its session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_turns: Option<u32>,
+    /// The pause before a turn, which ended at `due_ns`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub think_ns: Option<u64>,
     /// How long its client was to wait for the reply. Left out unless `request.cancel` chose it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abandon_after_ns: Option<u64>,
@@ -108,9 +123,9 @@ impl Record {
         CaseKey::new(&self.case, self.variant.as_deref())
     }
 
-    /// Returns whether the request enters the figures: it was measured, and an interrupt did not cancel it.
+    /// Returns whether the request enters the figures: it was measured, and was neither cancelled nor skipped.
     pub fn is_counted(&self) -> bool {
-        self.phase == Phase::Measured && self.outcome != Outcome::Cancelled
+        self.phase == Phase::Measured && !matches!(self.outcome, Outcome::Cancelled | Outcome::Skipped)
     }
 
     /// Returns when the first token arrived. A reply that was not streamed has no first token.
@@ -232,6 +247,8 @@ pub(crate) enum Outcome {
     Failed,
     /// Its client left before the reply had ended, as `request.cancel` asks. It is never a failure.
     Abandoned,
+    /// A turn that was never sent, because an earlier turn of its session did not succeed.
+    Skipped,
     /// Still in flight when the run was interrupted. It is counted nowhere.
     Cancelled,
 }

@@ -52,6 +52,8 @@ pub(crate) enum FailureKind {
     RateLimited,
     /// The server reported an error inside a 2xx reply, or aborted the request.
     Server,
+    /// The prompt and its output did not fit the model's context.
+    ContextExceeded,
     /// The reply was not what the protocol describes.
     Protocol,
     /// The reply ended without a finish reason.

@@ -1,9 +1,12 @@
 //! One request of a population, and its line in a frozen file.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value};
 
+use super::session::Session;
 use crate::{request::Prompt, text::excerpt};
 
 /// One line of a frozen population: one request.
@@ -22,6 +25,9 @@ pub(crate) struct Entry {
     /// Merged into the request's body.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra: Option<Box<Map<String, Value>>>,
+    /// All turns, if the entry is a session. The fields above then describe the first of them.
+    #[serde(skip)]
+    pub session: Option<Arc<Session>>,
     #[serde(skip)]
     pub metadata: EntryMetadata,
 }
@@ -45,7 +51,7 @@ pub(crate) struct EntryMetadata {
 
 impl Entry {
     pub fn new(session_id: String, prompt: Prompt, output_length: u32, metadata: EntryMetadata) -> Self {
-        Self { session_id, output_length, prompt, timestamp: None, extra: None, metadata }
+        Self { session_id, output_length, prompt, timestamp: None, extra: None, session: None, metadata }
     }
 
     /// Returns the entry's line in the frozen file. Population digests are taken over these bytes.

@@ -5,6 +5,7 @@
 //! joins the source's texts into requests.
 
 mod batches;
+mod block_prompt;
 mod compose;
 mod context;
 mod entry;
@@ -15,6 +16,7 @@ mod primer;
 mod read;
 mod rows;
 mod salt;
+mod session;
 mod sharing;
 mod size_limit;
 mod sources;
@@ -31,6 +33,7 @@ pub(crate) use self::{
     population::Population,
     primer::{Primer, build_primer},
     salt::Salter,
+    session::{Session, Turn, TurnInput},
 };
 use crate::{
     error::{Error, Result},
