@@ -41,6 +41,7 @@ impl<R: Clone + Send + Sync> RequestFeed<R> for IndependentRequests<R> {
             return None;
         }
         let prepared = &self.0[session];
-        Some(NextRequest { request: Cow::Borrowed(&prepared.request), entry: prepared.entry, delay: Duration::ZERO })
+        let entry = prepared.entry.clone();
+        Some(NextRequest { request: Cow::Borrowed(&prepared.request), entry, delay: Duration::ZERO })
     }
 }

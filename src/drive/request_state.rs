@@ -1,6 +1,6 @@
 //! Accumulates the events of one request while it is in flight.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -17,13 +17,14 @@ use crate::{
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// What the record of a request says about its entry.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct EntryInfo {
     /// The entry's line in the population, from 0.
     pub line: usize,
     pub lengths: RequestedLengths,
     /// The client leaves this long after it has sent the request.
     pub abandon_after: Option<Duration>,
+    pub class: Option<Arc<str>>,
 }
 
 /// Everything that has been seen of one request.
@@ -61,6 +62,7 @@ pub(crate) struct RequestState {
 impl RequestState {
     pub(super) fn new(phase: PhaseId, entry: EntryInfo, due_at: Instant, in_flight: u32) -> Self {
         let now = Instant::now();
+        let is_streamed = entry.lengths.batch.is_none();
         Self {
             phase,
             entry,
@@ -77,7 +79,7 @@ impl RequestState {
             engine_stats: None,
             finish: None,
             failure: None,
-            is_streamed: entry.lengths.batch.is_none(),
+            is_streamed,
             is_reasoning_withheld: false,
             was_reconnected: false,
             was_cancelled: false,

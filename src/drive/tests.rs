@@ -142,7 +142,7 @@ fn independent(count: usize) -> IndependentRequests<()> {
     let lengths = RequestedLengths { input_tokens: 2, output_tokens: 4, ..RequestedLengths::default() };
     IndependentRequests(
         (0..count)
-            .map(|line| PreparedRequest { request: (), entry: EntryInfo { line, lengths, abandon_after: None } })
+            .map(|line| PreparedRequest { request: (), entry: EntryInfo { line, lengths, ..EntryInfo::default() } })
             .collect(),
     )
 }

@@ -85,7 +85,7 @@ impl RequestState {
             phase: self.phase.phase,
             url: self.destination.url.as_deref().map(String::from),
             model: self.destination.model.as_deref().map(String::from),
-            class: None,
+            class: self.entry.class.as_deref().map(String::from),
             session: None,
             turn: None,
             session_turns: None,

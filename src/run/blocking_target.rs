@@ -128,7 +128,8 @@ impl<T: Target> TargetRuntime<T> {
             // The other phases have a job that needs their replies.
             let cancel = spec.request.cancel.filter(|_| phase.id.phase == Phase::Measured);
             let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(spec.seed, line));
-            Ok(PreparedRequest { request, entry: EntryInfo { line, lengths, abandon_after } })
+            let class = entry.class.as_deref().map(Arc::from);
+            Ok(PreparedRequest { request, entry: EntryInfo { line, lengths, abandon_after, class } })
         };
         let requests = phase.entries.par_iter().map(prepare).collect::<Result<_>>()?;
         Ok(IndependentRequests(requests))

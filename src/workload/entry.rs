@@ -25,6 +25,9 @@ pub(crate) struct Entry {
     /// Merged into the request's body.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra: Option<Box<Map<String, Value>>>,
+    /// The traffic class that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
     /// All turns, if the entry is a session. The fields above then describe the first of them.
     #[serde(skip)]
     pub session: Option<Arc<Session>>,
@@ -51,7 +54,7 @@ pub(crate) struct EntryMetadata {
 
 impl Entry {
     pub fn new(session_id: String, prompt: Prompt, output_length: u32, metadata: EntryMetadata) -> Self {
-        Self { session_id, output_length, prompt, timestamp: None, extra: None, session: None, metadata }
+        Self { session_id, output_length, prompt, timestamp: None, extra: None, class: None, session: None, metadata }
     }
 
     /// Returns the entry's line in the frozen file. Population digests are taken over these bytes.

@@ -60,7 +60,7 @@ fn run_with_cancel(
     };
     let prepared = (0..requests).map(|line| {
         let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(seed, line));
-        PreparedRequest { request: line, entry: EntryInfo { line, lengths, abandon_after } }
+        PreparedRequest { request: line, entry: EntryInfo { line, lengths, abandon_after, ..EntryInfo::default() } }
     });
     let feed = IndependentRequests(prepared.collect());
     let options = StatsOptions { slo, ..StatsOptions::default() };
