@@ -82,6 +82,26 @@ impl RandomStream {
         }
     }
 
+    /// Draws an integer from `min..=max` whose logarithm is normal, with the deviation `sigma`. `median` must lie in
+    /// that range, and `min` must be positive.
+    ///
+    /// This is rejection sampling of the logarithm, so values do not pile up at the ends of the range.
+    pub fn log_normal(&mut self, median: f64, sigma: f64, min: u32, max: u32) -> u32 {
+        if sigma == 0.0 {
+            return median.round() as u32;
+        }
+        // The values that round to `min` and to `max` reach half a step beyond them.
+        let low = (stable_ln((f64::from(min) - 0.5) / median) / sigma).max(-MAX_DEVIATIONS);
+        let high = (stable_ln((f64::from(max) + 0.5) / median) / sigma).min(MAX_DEVIATIONS);
+        loop {
+            let deviations = low + (high - low) * self.unit_interval();
+            if self.unit_interval() < exp_negative(deviations * deviations / 2.0) {
+                let value = median * stable_exp(sigma * deviations);
+                return (value.round() as u32).clamp(min, max);
+            }
+        }
+    }
+
     /// Returns the generator, for use with a library's samplers. Their values may change, so none may enter a digest.
     pub fn rng(&mut self) -> &mut impl Rng {
         &mut self.0
@@ -91,6 +111,34 @@ impl RandomStream {
 /// Returns a number that differs from call to call and from run to run. It must not enter a digest.
 pub(crate) fn unseeded_u64() -> u64 {
     RandomState::new().hash_one(SystemTime::now())
+}
+
+/// Computes e^x alike on every platform. Beyond an argument of 64 either way, the result is infinite or zero.
+pub(crate) fn stable_exp(x: f64) -> f64 {
+    if x < 0.0 { exp_negative(-x) } else { 1.0 / exp_negative(x) }
+}
+
+/// Computes the natural logarithm of a positive, finite `x` alike on every platform.
+///
+/// Powers of two are taken out, and the series of the inverse hyperbolic tangent gives the rest.
+fn stable_ln(mut x: f64) -> f64 {
+    const SERIES_TERMS: i32 = 18;
+
+    let mut halvings = 0.0;
+    while x >= 2.0 {
+        x /= 2.0;
+        halvings += 1.0;
+    }
+    while x < 1.0 {
+        x *= 2.0;
+        halvings -= 1.0;
+    }
+    let tangent = (x - 1.0) / (x + 1.0);
+    let mut series = 0.0;
+    for term in (0..SERIES_TERMS).rev() {
+        series = 1.0 / f64::from(2 * term + 1) + series * tangent * tangent;
+    }
+    halvings * std::f64::consts::LN_2 + 2.0 * tangent * series
 }
 
 /// Computes e^-x for x >= 0 without the platform's `exp`, whose rounding varies.
@@ -125,6 +173,36 @@ mod tests {
         for x in [0.0, 0.001, 0.5, 3.0, 32.0] {
             assert!((exp_negative(x) / (-x).exp() - 1.0).abs() < 1e-12, "{x}");
         }
+    }
+
+    #[test]
+    fn the_logarithm_matches_the_standard_library() {
+        for x in [3e-8, 0.5, 0.999, 1.0, 1.999, 10.0, 1.7e7] {
+            assert!((stable_ln(x) - x.ln()).abs() < 1e-13, "{x}");
+        }
+    }
+
+    #[test]
+    fn log_normal_draws_have_the_requested_median_and_sigma() {
+        let mut stream = RandomStream::new(1, "test", &[]);
+        let mut values: Vec<u32> = (0..20_000).map(|_| stream.log_normal(200.0, 1.0, 1, 1 << 24)).collect();
+        values.sort_unstable();
+        // These ranks are one deviation below the median, the median, and one and two deviations above it.
+        for (rank, deviations) in [(3173, -1.0), (10_000, 0.0), (16_827, 1.0), (19_545, 2.0)] {
+            let expected = 200.0 * f64::exp(deviations);
+            assert!((f64::from(values[rank]) / expected - 1.0).abs() < 0.05, "{rank}: {}", values[rank]);
+        }
+    }
+
+    #[test]
+    fn log_normal_draws_stay_in_range_and_do_not_pile_up_at_its_ends() {
+        let mut stream = RandomStream::new(1, "test", &[]);
+        for sigma in [0.0, 1e-320, 0.01, 10.0] {
+            assert!((0..200).all(|_| (9..=12).contains(&stream.log_normal(10.5, sigma, 9, 12))));
+            assert_eq!(stream.log_normal(16e6, sigma, 16_000_000, 16_000_000), 16_000_000);
+        }
+        let at_max = (0..2000).filter(|_| stream.log_normal(200.0, 1.0, 1, 300) == 300).count();
+        assert!(at_max < 15, "{at_max}");
     }
 
     #[test]

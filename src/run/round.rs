@@ -46,10 +46,8 @@ pub(super) fn run_round(
     }
     outcome.validity_issues.extend(cache_state.issue.take());
 
-    if is_primed
-        && phases.share().index == 0
-        && let Some(primer) = run.workload.primer(round)
-    {
+    let primers = if is_primed && phases.share().index == 0 { run.workload.primers(round) } else { &[] };
+    for primer in primers {
         let own_line = round.measured.start + primer.entry_index;
         for line in primer_lines(case.settings, own_line, round.measured.clone()) {
             for replica in 0..case.settings.target.replica_count() {

@@ -37,7 +37,7 @@ pub(super) struct Workload {
     /// The calibration was made on the first variant, and another may have another chat template.
     has_several_variants: bool,
     /// The primers of `cache: primed`, by the lines of the measured entries that follow them.
-    primers: HashMap<Range<usize>, Option<Primer>>,
+    primers: HashMap<Range<usize>, Vec<Primer>>,
     /// The settings that the population was made from.
     spec: Settings,
     /// The salter is built when it is first needed, since most runs salt nothing.
@@ -66,7 +66,7 @@ impl Workload {
         if spec.cache == Some(CachePolicy::Primed) {
             for lines in population.rounds.iter().map(|round| &round.measured) {
                 if !primers.contains_key(lines) {
-                    primers.insert(lines.clone(), workload::build_primer(&population, lines.clone(), &tokenizer)?);
+                    primers.insert(lines.clone(), workload::build_primers(&population, lines.clone(), &tokenizer)?);
                 }
             }
         }
@@ -92,9 +92,9 @@ impl Workload {
         })
     }
 
-    /// Returns the request that primes the cache for a round, if its entries share a prefix.
-    pub fn primer(&self, round: &Round) -> Option<&Primer> {
-        self.primers.get(&round.measured)?.as_ref()
+    /// Returns the requests that prime the cache for a round, one for each prefix that its entries share.
+    pub fn primers(&self, round: &Round) -> &[Primer] {
+        self.primers.get(&round.measured).map_or(&[], Vec::as_slice)
     }
 
     pub fn salter(&self) -> Result<&Salter> {

@@ -44,6 +44,8 @@ pub(crate) struct EntryMetadata {
     pub longest_batch_input: Option<u32>,
     /// The length of the prefix that the prompt is meant to share with other entries.
     pub shared_length: u32,
+    /// Which of its source's declared prefixes the prompt starts with.
+    pub prefix_group: Option<u32>,
     /// The length of the prefix that a server's cache may legitimately hold from earlier entries.
     pub reusable_length: u32,
     /// The entry's line in the source's file, or 0 if it does not come from a file.

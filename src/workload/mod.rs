@@ -12,6 +12,7 @@ mod entry;
 mod images;
 mod layout;
 mod population;
+mod prefix_groups;
 mod primer;
 mod read;
 mod rows;
@@ -31,7 +32,7 @@ pub(crate) use self::{
     images::ImagePool,
     layout::Round,
     population::Population,
-    primer::{Primer, build_primer},
+    primer::{Primer, build_primers},
     salt::Salter,
     session::{Session, Turn, TurnInput},
 };

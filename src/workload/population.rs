@@ -88,7 +88,10 @@ impl Population {
     /// A frozen file does not declare this, so the prompts themselves are examined too.
     pub fn shares_prefixes(&self) -> bool {
         let is_declared = self.entries.iter().any(|entry| entry.metadata.shared_length > 0);
-        is_declared || self.has_common_system_message() || self.has_long_common_prefix()
+        is_declared
+            || self.has_common_system_message()
+            || self.has_long_common_prefix()
+            || self.is_frozen_with_system_groups()
     }
 
     /// Whether there are several entries, and each one's system message is a prefix or an extension of the first one's.
@@ -98,6 +101,18 @@ impl Population {
         self.entries.iter().all(|entry| {
             system_message(entry).is_some_and(|other| other.starts_with(&*first) || first.starts_with(&*other))
         })
+    }
+
+    /// Whether the population is a whole frozen file, in which most system messages start with an earlier one or are
+    /// the start of it. `groups` and classes give such files.
+    fn is_frozen_with_system_groups(&self) -> bool {
+        if self.provenance.sha256.as_ref() != Some(&self.sha256) {
+            return false;
+        }
+        let mut messages: Vec<_> = self.entries.iter().filter_map(system_message).collect();
+        messages.sort_unstable();
+        let repeated = messages.windows(2).filter(|pair| pair[1].starts_with(&*pair[0])).count();
+        repeated > 0 && 2 * repeated >= messages.len()
     }
 
     /// Whether any two text prompts have a long prefix in common.

@@ -1,11 +1,10 @@
-//! Builds the primer: the request that puts the shared prefix into a server's cache under `cache: primed`.
+//! Builds the primers: the requests that put the shared prefixes into a server's cache under `cache: primed`.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use super::{
     entry::{Entry, EntryMetadata},
     population::Population,
-    sharing,
 };
 use crate::{
     error::Result,
@@ -13,24 +12,40 @@ use crate::{
     text::Tokenizer,
 };
 
-/// A request that holds only the longest shared prefix.
+/// A request that holds only the longest shared prefix of one group.
 pub(crate) struct Primer {
     /// The index of the entry that the prefix was taken from.
     pub entry_index: usize,
     pub request: Entry,
 }
 
-/// Builds the primer for the entries on these `lines` of the population.
-///
-/// Returns `None` if no entry shares a prefix.
-pub(crate) fn build_primer(
+/// Builds a primer for each prefix that the entries on these `lines` of the population are declared to share.
+pub(crate) fn build_primers(
     population: &Population,
     lines: Range<usize>,
     tokenizer: &Tokenizer,
-) -> Result<Option<Primer>> {
+) -> Result<Vec<Primer>> {
     let entries = &population.entries[lines];
-    let Some(entry_index) = sharing::index_of_longest_shared_prefix(entries) else { return Ok(None) };
-    let entry = &entries[entry_index];
+    let mut longest_by_group = BTreeMap::new();
+    for (index, entry) in entries.iter().enumerate() {
+        let Some(group) = entry.metadata.prefix_group else { continue };
+        // Each model has a cache of its own, and classes may differ in their model.
+        let longest = longest_by_group.entry((entry.class.as_deref(), group)).or_insert(index);
+        if entry.metadata.shared_length > entries[*longest].metadata.shared_length {
+            *longest = index;
+        }
+    }
+
+    let mut primers = Vec::new();
+    for entry_index in longest_by_group.into_values() {
+        let request = primer_request(population, &entries[entry_index], tokenizer)?;
+        primers.extend(request.map(|request| Primer { entry_index, request }));
+    }
+    Ok(primers)
+}
+
+/// Returns a request with the prefix that an entry shares, if it shares one.
+fn primer_request(population: &Population, entry: &Entry, tokenizer: &Tokenizer) -> Result<Option<Entry>> {
     let shared_length = entry.metadata.shared_length as usize;
     if shared_length == 0 {
         return Ok(None);
@@ -54,6 +69,7 @@ pub(crate) fn build_primer(
     };
     let metadata =
         EntryMetadata { input_length: tokenizer.count_prompt_tokens(&prompt)? as u32, ..EntryMetadata::default() };
-    let request = Entry::new("primer".into(), prompt, 1, metadata);
-    Ok(Some(Primer { entry_index, request }))
+    // A generated entry has only the fields of its class, which may change the chat template or the state.
+    let extra = entry.extra.clone().filter(|_| entry.metadata.is_generated && entry.class.is_some());
+    Ok(Some(Entry { class: entry.class.clone(), extra, ..Entry::new("primer".into(), prompt, 1, metadata) }))
 }

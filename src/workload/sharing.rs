@@ -12,12 +12,6 @@ pub(super) fn common_prefix_length(a: &[u32], b: &[u32]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
-/// Returns the index of the first entry with the largest `shared_length`, or `None` if there are no entries.
-pub(super) fn index_of_longest_shared_prefix(entries: &[Entry]) -> Option<usize> {
-    // `max_by_key` returns the last of equal items.
-    (0..entries.len()).rev().max_by_key(|&index| entries[index].metadata.shared_length)
-}
-
 /// The text of an entry's prompt. These sort alphabetically, and equal prompts by their index.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct PromptText<'a> {

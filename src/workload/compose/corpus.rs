@@ -52,6 +52,13 @@ pub(in crate::workload) struct CorpusPrefix {
     token_ids: Vec<u32>,
 }
 
+impl CorpusPrefix {
+    /// Returns up to `count` of the first tokens of the wrapped passage.
+    pub fn leading_ids(&self, count: usize) -> &[u32] {
+        &self.token_ids[..count.min(self.token_ids.len())]
+    }
+}
+
 /// A text that has exactly the requested number of tokens once it is wrapped, and those tokens.
 struct ExactText {
     text: String,

@@ -1,6 +1,7 @@
 //! The kinds of source. Each has a file with a `build` function, and an arm in the `match` below.
 
 mod dataset;
+mod declared_sharing;
 mod random;
 mod replay;
 

@@ -6,16 +6,16 @@ use std::collections::BTreeSet;
 
 use crate::{
     error::{Error, Result},
-    random::RandomStream,
+    random::{RandomStream, stable_exp},
     request::{BatchShape, Message, Prompt},
-    spec::{CorpusFile, Length, LengthBounds, PrefixShare, Shape},
+    spec::{CachePolicy, CorpusFile, Length, LengthBounds, PrefixShare, Shape},
     workload::{
         compose::{Corpus, CorpusPrefix, PrefixPermutation, PromptWrapper, WordId, WordList},
         context::SourceContext,
         entry::{Entry, EntryMetadata},
         layout::{self, SliceSize},
         population::{Provenance, SourceOutput},
-        sharing,
+        prefix_groups, sharing,
     },
 };
 
@@ -33,6 +33,11 @@ pub(super) fn build(context: SourceContext, corpus: Option<&CorpusFile>) -> Resu
     let entries = context.build_entries(entry_positions(&slice_sizes), |position| generator.entry(position))?;
 
     let mut output = SourceOutput { entries, slice_sizes, provenance: Provenance::default(), word_list: None };
+    if generator.group_count > 1 && context.spec.cache != Some(CachePolicy::Primed) {
+        for range in layout::slice_ranges(&output.slice_sizes) {
+            prefix_groups::expect_first_misses(&mut output.entries[range], generator.wrapper.leading_tokens as u32);
+        }
+    }
     match generator.text_source {
         TextSource::Words { word_list, .. } => output.word_list = Some(word_list),
         TextSource::Corpus { corpus, .. } => {
@@ -64,12 +69,12 @@ fn entry_positions(slice_sizes: &[SliceSize]) -> Vec<EntryPosition> {
     positions
 }
 
-/// Where the text of the prompts comes from. Every shared prefix is the first so many tokens of `prefix`.
+/// Where the text of the prompts comes from. Every shared prefix is the first so many tokens of its group's prefix.
 enum TextSource {
-    /// Random words. `prefix` has one word more than the longest shared prefix.
-    Words { word_list: WordList, prefix: Vec<WordId> },
-    /// Passages of a file. There is a `prefix` only if the prompts share one.
-    Corpus { corpus: Corpus, prefix: Option<CorpusPrefix> },
+    /// Random words. Each of `prefixes` has one word more than the longest shared prefix.
+    Words { word_list: WordList, prefixes: Vec<Vec<WordId>> },
+    /// Passages of a file. There are `prefixes` only if the prompts share any.
+    Corpus { corpus: Corpus, prefixes: Vec<CorpusPrefix> },
 }
 
 /// Generates the entry for any position.
@@ -80,6 +85,8 @@ struct EntryGenerator<'a> {
     prefix_share: Option<PrefixShare>,
     /// The spec's `shared_system_content`.
     system_share: Option<PrefixShare>,
+    /// The number of distinct prefixes or system messages.
+    group_count: u32,
     /// The batch that neighbouring entries are joined into, for embeddings and rerank.
     batch: Option<BatchShape>,
     query_tokens: Length,
@@ -112,25 +119,31 @@ impl<'a> EntryGenerator<'a> {
             None => 0,
         };
 
-        let mut stream = RandomStream::new(spec.seed, "prefix", &[]);
+        let group_count = share.map_or(1, PrefixShare::group_count);
+        let groups = prefix_groups::PrefixGroups {
+            seed: spec.seed,
+            count: group_count,
+            min_tokens: prefix_length(min_input_length),
+            max_tokens: prefix_length(max_input_length),
+        };
         let text_source = if let Some(settings) = corpus {
             let corpus = Corpus::read(settings, tokenizer, max_input_length as usize - wrapper.template_tokens)?;
-            let mut prefix = None;
+            let mut prefixes = Vec::new();
             if share.is_some() {
                 let lengths =
                     input_bounds.iter().flat_map(|bounds| bounds.min..=bounds.max).map(prefix_length).collect();
-                prefix = Some(corpus.find_prefix(&lengths_to_check(&lengths), &mut stream, &wrapper)?);
+                prefixes = groups.cut_from_corpus(&corpus, &lengths_to_check(&lengths), &wrapper)?;
             }
-            TextSource::Corpus { corpus, prefix }
+            TextSource::Corpus { corpus, prefixes }
         } else {
             let word_list = WordList::new(tokenizer)?;
             if share.is_some() {
                 word_list.require_one_token_per_word("a shared prefix")?;
             }
-            let prefix = word_list.random_words(stream, prefix_length(max_input_length) + 1);
-            TextSource::Words { word_list, prefix }
+            let prefixes = groups.draw_words(&word_list)?;
+            TextSource::Words { word_list, prefixes }
         };
-        Ok(Self { seed: spec.seed, shapes, prefix_share, system_share, batch, query_tokens, wrapper, text_source })
+        Ok(Self { seed: spec.seed, shapes, prefix_share, system_share, group_count, batch, query_tokens, wrapper, text_source })
     }
 
     fn total_weight(&self) -> f64 {
@@ -160,6 +173,7 @@ impl<'a> EntryGenerator<'a> {
             input_length,
             shared_length,
             reusable_length,
+            prefix_group: (shared_length > 0).then(|| self.group(position) as u32),
             is_generated: true,
             ..EntryMetadata::default()
         };
@@ -169,6 +183,11 @@ impl<'a> EntryGenerator<'a> {
     /// Returns a stream for drawing lengths. It leaves out the slice, so every case sees the same sequence of lengths.
     fn length_stream(&self, label: &str, position: EntryPosition) -> RandomStream {
         RandomStream::new(self.seed, label, &[position.is_measured.into(), position.index as u64])
+    }
+
+    /// Returns the index of the prefix that an entry starts with.
+    fn group(&self, position: EntryPosition) -> usize {
+        prefix_groups::group_of(self.seed, self.group_count, position.index)
     }
 
     /// Draws one of the shapes by weight.
@@ -193,12 +212,15 @@ impl<'a> EntryGenerator<'a> {
             Length::Fixed(tokens) => tokens.0,
             Length::Uniform { .. } => self.length_stream(label, position).between(min, max),
             Length::Normal { mean, stddev, .. } => self.length_stream(label, position).normal(mean, stddev, min, max),
+            Length::LogNormal { median, sigma, .. } => {
+                self.length_stream(label, position).log_normal(median, sigma, min, max)
+            }
         }
     }
 
     fn prompt(&self, position: EntryPosition, input_length: usize, shared_length: usize) -> Result<Prompt> {
         if self.system_share.is_some() {
-            let system = Message::new("system", self.prefix_text(shared_length)?);
+            let system = Message::new("system", self.prefix_text(position, shared_length)?);
             let user = Message::new("user", self.user_text(position, input_length - shared_length, None)?);
             return Ok(Prompt::Chat(vec![system, user]));
         }
@@ -208,14 +230,14 @@ impl<'a> EntryGenerator<'a> {
         self.wrapper.wrap(self.user_text(position, input_length, shared_tokens)?)
     }
 
-    /// Returns the first `length` tokens of the shared prefix.
-    fn prefix_text(&self, length: usize) -> Result<String> {
+    /// Returns the first `length` tokens of an entry's shared prefix.
+    fn prefix_text(&self, position: EntryPosition, length: usize) -> Result<String> {
+        let group = self.group(position);
         match &self.text_source {
-            TextSource::Words { word_list, prefix } => Ok(word_list.join(&prefix[..word_list.word_count(length)])),
-            TextSource::Corpus { corpus, prefix } => {
-                let prefix = prefix.as_ref().expect("a source that shares has a prefix");
-                corpus.prefix_text(prefix, length, &self.wrapper)
+            TextSource::Words { word_list, prefixes } => {
+                Ok(word_list.join(&prefixes[group][..word_list.word_count(length)]))
             }
+            TextSource::Corpus { corpus, prefixes } => corpus.prefix_text(&prefixes[group], length, &self.wrapper),
         }
     }
 
@@ -228,7 +250,8 @@ impl<'a> EntryGenerator<'a> {
         let permutation = PrefixPermutation { seed: self.seed, group: 2 * position.slice as u32 + phase, index };
 
         match &self.text_source {
-            TextSource::Words { word_list, prefix } => {
+            TextSource::Words { word_list, prefixes } => {
+                let prefix = &prefixes[self.group(position)];
                 let mut words = Vec::new();
                 if let Some(shared) = shared_tokens.map(|tokens| word_list.word_count(tokens)) {
                     words.extend_from_slice(&prefix[..shared]);
@@ -239,7 +262,7 @@ impl<'a> EntryGenerator<'a> {
                 }
                 word_list.complete_text(words, stream, prompt_tokens, wrapper)
             }
-            TextSource::Corpus { corpus, prefix } => match (prefix, shared_tokens) {
+            TextSource::Corpus { corpus, prefixes } => match (prefixes.get(self.group(position)), shared_tokens) {
                 (Some(prefix), Some(shared)) => {
                     corpus.text_with_prefix(prefix, shared, permutation, stream, prompt_tokens, wrapper)
                 }
@@ -254,6 +277,9 @@ fn mean_length(length: Length) -> f64 {
         return mean;
     }
     let LengthBounds { min, max } = length.bounds();
+    if let Length::LogNormal { median, sigma, .. } = length {
+        return (median * stable_exp(sigma * sigma / 2.0)).min(median.midpoint(max.into()));
+    }
     f64::from(min.midpoint(max))
 }
 

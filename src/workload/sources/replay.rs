@@ -2,21 +2,17 @@
 //!
 //! Only BurstGPT's failed requests are dropped. Any other row that cannot be sent is an error.
 
-use rayon::prelude::*;
-
+use super::declared_sharing;
 use crate::{
     assets::DataFile,
-    error::{Error, Result},
+    error::Result,
     request::Prompt,
-    spec::{DatasetFormat, PrefixShare, PromptKind, Replay, ReplyKind},
-    text::{SpecialTokens, Tokenizer},
+    spec::{DatasetFormat, PromptKind, Replay, ReplyKind},
     workload::{
         context::SourceContext,
-        entry::Entry,
         population::SourceOutput,
         read::{self, ReadOptions, Row, RowBody, RowError, RowVisitor},
         rows::{self, DropReason, RowDecision, RowSelection, RowSource, SelectedRow},
-        sharing,
     },
 };
 
@@ -42,12 +38,7 @@ pub(super) fn build(context: SourceContext, settings: &Replay) -> Result<SourceO
     let mut output = rows::build_output(context, &file.path.display().to_string(), file.sha256()?, selection)?;
 
     if let Some(prefix_sharing) = settings.prefix_sharing {
-        declare_sharing(&mut output.entries, prefix_sharing.into());
-        if context.tokenizer.estimated_tokens_per_word().is_some() {
-            context.progress.notice("`source.prefix_sharing` is taken on trust, as checking it needs exact tokens");
-        } else {
-            verify_sharing(&output.entries, context.tokenizer)?;
-        }
+        declared_sharing::apply(context, &mut output.entries, prefix_sharing.into())?;
     }
     Ok(output)
 }
@@ -153,52 +144,4 @@ fn check_sendable(row: &Row, prompt_kind: Option<PromptKind>, replies: ReplyKind
         }
         _ => Ok(()),
     }
-}
-
-/// Records in each entry the prefix length that the spec's `prefix_sharing` declares.
-fn declare_sharing(entries: &mut [Entry], share: PrefixShare) {
-    for entry in entries {
-        let metadata = &mut entry.metadata;
-        metadata.shared_length = share.shared_tokens(metadata.input_length);
-        metadata.reusable_length = metadata.reusable_length.max(metadata.shared_length);
-    }
-}
-
-/// Checks that each prompt shares its declared prefix with the prompt whose prefix is the longest.
-fn verify_sharing(entries: &[Entry], tokenizer: &Tokenizer) -> Result<()> {
-    let encode = |entry: &Entry| match &entry.prompt {
-        Prompt::Text(text) => tokenizer.encode(text, SpecialTokens::Omit),
-        Prompt::Chat(_) | Prompt::Batch(_) => {
-            Err(sharing_error(entry, "`prefix_sharing` cannot be checked on messages"))
-        }
-    };
-    let Some(index) = sharing::index_of_longest_shared_prefix(entries) else { return Ok(()) };
-    let reference = &entries[index];
-    tokenizer.prefetch(entries.iter().filter_map(|entry| match &entry.prompt {
-        Prompt::Text(text) => Some(text),
-        Prompt::Chat(_) | Prompt::Batch(_) => None,
-    }))?;
-    let reference_tokens = encode(reference)?;
-
-    let verify = |entry: &Entry| -> Result<()> {
-        let declared = entry.metadata.shared_length as usize;
-        let actual = sharing::common_prefix_length(&encode(entry)?, &reference_tokens);
-        if actual < declared {
-            let cause = format!(
-                "it shares {actual} tokens with {}, and `prefix_sharing` declares {declared}",
-                reference.label()
-            );
-            return Err(sharing_error(entry, &cause));
-        }
-        Ok(())
-    };
-    match entries.par_iter().find_map_first(|entry| verify(entry).err()) {
-        Some(error) => Err(error),
-        None => Ok(()),
-    }
-}
-
-fn sharing_error(entry: &Entry, cause: &str) -> Error {
-    Error::input(format!("{}: {cause}", entry.label()))
-        .fix("correct `source.prefix_sharing` or the `tokenizer`, or remove the declaration")
 }
