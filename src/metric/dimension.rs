@@ -30,6 +30,8 @@ macro_rules! dimension_table {
 }
 
 dimension_table! {
+    /// The traffic class of a request.
+    Class("class"): |record| record.class.clone(),
     /// The replica that a request went to.
     Url("url"): |record| record.url.clone(),
     /// The model that a request asked for.

@@ -84,7 +84,8 @@ fn gates_from_flag(flag: &str, baseline: &Baseline, manifest: &Manifest) -> Resu
     let mut gates = Vec::new();
     for metric in metrics {
         let gate = Gate { metric, max_regression: Some(allowance.clone()), ..Gate::default() };
-        let context = GateContext { replies, lacks_slo: manifest.slo.is_none(), ..GateContext::default() };
+        let lacks_slo = manifest.slo.is_none() && manifest.class_slos.is_empty();
+        let context = GateContext { replies, lacks_slo, ..GateContext::default() };
         if let Some(problem) = gate.check("", context).into_iter().next() {
             return Err(problem.into_error().at(location));
         }

@@ -53,7 +53,7 @@ impl ShardResults {
             ("target", targets.collect()),
             ("images", json!(run.population.images_sha256)),
             ("seed, `request` or `timeouts`", run.settings_sha256.as_str().into()),
-            ("gates or `slo`", json!([run.gates, run.slo, run.allow_inconclusive])),
+            ("gates or `slo`", json!([run.gates, run.slo, run.class_slos, run.allow_inconclusive])),
         ]
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     results::folder::{MANIFEST, write_atomically},
-    spec::{Replay, Source, Spec},
+    spec::{Replay, ReplayedClass, Source, Spec},
     text::escape_for_terminal,
     workload::{Entry, Population},
 };
@@ -68,12 +68,15 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         write_file(&population, &path)?;
         format!("{count} entries in {}", path.display())
     };
+    let mut class_slos = spec.source.class_slos();
+    class_slos.retain(|name, _| population.entries.iter().any(|entry| entry.class.as_ref() == Some(name)));
     let replay = Replay {
         path,
         expected_sha256: Some(Pin(population.sha256.clone())),
         prefix_sharing: spec.source.prefix_sharing(),
         timestamp_unit: None,
         images: spec.source.images().cloned(),
+        classes: class_slos.into_iter().map(|(name, slo)| (name, ReplayedClass { slo })).collect(),
     };
     Ok(Frozen {
         sha256: population.sha256,
@@ -94,10 +97,10 @@ fn write_stream(population: &Population, stream: impl Write) -> io::Result<()> {
 }
 
 fn write_file(population: &Population, path: &Path) -> Result<()> {
-    if let Some(source_sha256) = &population.provenance.sha256
-        && *source_sha256 != population.sha256
-        && digest::of_file(path).is_ok_and(|existing| existing == *source_sha256)
-    {
+    let provenance = &population.provenance;
+    let mut source_digests: Vec<&String> = provenance.sha256.iter().chain(provenance.class_sha256.values()).collect();
+    source_digests.retain(|digest| **digest != population.sha256);
+    if !source_digests.is_empty() && digest::of_file(path).is_ok_and(|existing| source_digests.contains(&&existing)) {
         return Err(refusal(path, "holds the source's own data, which would be lost"));
     }
     fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).map_err(|error| Error::writing(path, &error))?;

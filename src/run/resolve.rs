@@ -151,5 +151,6 @@ fn pin_shared_settings(variants: &mut [ResolvedVariant], workload: &Workload, gi
         if let Some(sha256) = &workload.population.provenance.sha256 {
             settings.source.pin(sha256);
         }
+        settings.source.pin_classes(&workload.population.provenance.class_sha256);
     }
 }

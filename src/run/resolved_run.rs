@@ -80,6 +80,7 @@ impl ResolvedRun {
             cases: Vec::new(),
             search: settings.load.search.clone(),
             slo: settings.slo,
+            class_slos: settings.source.class_slos(),
             gates: self.stored_gates(),
             allow_inconclusive: settings.allow_inconclusive,
             has_baseline: baseline.is_some(),

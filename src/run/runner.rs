@@ -54,6 +54,7 @@ impl Runner<'_> {
         let has_reference = self.phase_runner.run.variants.len() > 1 || self.initial_manifest.has_baseline;
         StatsOptions {
             slo: self.initial_manifest.slo,
+            class_slos: self.initial_manifest.class_slos.clone(),
             selectors: StatsOptions::selectors_of(&self.initial_manifest.gates),
             keep_outputs: has_reference,
             ..StatsOptions::default()

@@ -50,7 +50,7 @@ fn shape_paths(document: &Document) -> Vec<String> {
         Some(Source::RandomMixture(mixture)) => {
             (0..mixture.shapes.len()).map(|index| format!("source.shapes.{index}")).collect()
         }
-        Some(Source::Dataset(_) | Source::Replay(_)) | None => Vec::new(),
+        Some(Source::Dataset(_) | Source::Replay(_) | Source::Classes(_)) | None => Vec::new(),
     }
 }
 

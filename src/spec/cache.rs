@@ -22,7 +22,8 @@ pub(crate) enum CachePolicy {
 
 impl CachePolicy {
     pub(super) fn check(self, source: &Source, load: &Load) -> Option<Problem> {
-        let has_shared_prefix = source.prefix_sharing().is_some() || source.shared_system_content().is_some();
+        let shares_prefix = |part: &Source| part.prefix_sharing().is_some() || part.shared_system_content().is_some();
+        let has_shared_prefix = source.parts().into_iter().any(shares_prefix);
         let is_run_repeatedly = load.cases().len() > 1 || load.repeats() > 1;
         match self {
             Self::Primed if !has_shared_prefix => {

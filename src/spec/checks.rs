@@ -5,6 +5,7 @@
 use super::{
     batches,
     cache::CachePolicy,
+    class_checks,
     gate::{Gate, GateContext},
     load::Load,
     prompt::PromptKind,
@@ -72,8 +73,9 @@ pub(super) fn check_without_variants(document: &Document, variant: Option<&str>)
     if let Some(slo) = document.valid_section::<Slo>("slo") {
         problems.extend(slo.check(request.as_ref(), replies));
     }
-    let context =
-        GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo: !document.has_key("slo") };
+    problems.extend(class_checks::check(document, &problems));
+    let lacks_slo = !document.has_key("slo") && !class_checks::has_class_slo(document);
+    let context = GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo };
     problems.extend(check_gates(document, variant, context));
     problems
 }

@@ -34,7 +34,7 @@ pub(crate) struct Gate {
     /// The one case that it applies to, such as `c16`. Default: every case.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub case: Option<String>,
-    /// The replica, model or variant that it judges, such as `{model: lora-a}`. Default: all requests of every variant.
+    /// The class, replica, model or variant that it judges, such as `{class: chat}`. Default: all requests of every variant.
     #[serde(default, rename = "where", skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
 }
@@ -206,7 +206,7 @@ impl Gate {
         let selector = self.selector.as_ref()?;
         let path = format!("{gate_path}.where");
         if *selector == Selector::default() {
-            let fix = "give it a `url`, a `model` or a `variant`, or remove it";
+            let fix = "give it a `class`, a `url`, a `model` or a `variant`, or remove it";
             return Some(Problem::new(&path, "this `where` names nothing", fix).at_key());
         }
         let (dimension, _) = selector.conditions().next()?;

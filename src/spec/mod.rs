@@ -9,6 +9,9 @@ mod cache;
 mod cancel;
 mod catalog;
 mod checks;
+mod class_checks;
+mod class_request;
+mod classes;
 mod dataset;
 mod dataset_format;
 mod endpoint;
@@ -48,6 +51,7 @@ pub(crate) use self::{
     api::{Api, ReplyKind},
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
+    classes::{ClassSlos, ReplayedClass, TrafficClass},
     dataset::Dataset,
     dataset_format::DatasetFormat,
     endpoint::{Endpoint, Routing},

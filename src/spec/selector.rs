@@ -12,6 +12,9 @@ use crate::{metric::Dimension, record::Record};
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Where")]
 pub(crate) struct Selector {
+    /// One traffic class: a name in `source.classes`, or one that the rows of the source's file have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
     /// One replica, written as in `target.url`. Results have it as their records do, without its secrets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -36,7 +39,7 @@ impl SelectableValues<'_> {
 
     /// Returns whether the variant's target has every value that the selector names, whichever variant it names.
     pub fn has_values_of(&self, selector: &Selector) -> bool {
-        selector.conditions().all(|(dimension, value)| self.of(dimension).contains(&value))
+        selector.target_conditions().all(|(dimension, value)| self.of(dimension).contains(&value))
     }
 
     /// Returns whether the selector can match a request of the variant.
@@ -49,6 +52,7 @@ impl Selector {
     /// Returns the value that a request must have in a dimension, if the selector names one.
     pub fn value(&self, dimension: Dimension) -> Option<&str> {
         match dimension {
+            Dimension::Class => self.class.as_deref(),
             Dimension::Url => self.url.as_deref().map(str::trim),
             Dimension::Model => self.model.as_deref(),
         }
@@ -57,6 +61,11 @@ impl Selector {
     /// Returns each dimension that the selector names, with its value.
     pub fn conditions(&self) -> impl Iterator<Item = (Dimension, &str)> {
         Dimension::ALL.iter().filter_map(|&dimension| Some((dimension, self.value(dimension)?)))
+    }
+
+    /// Returns the conditions on the target. A class belongs to the population, which all variants share.
+    pub fn target_conditions(&self) -> impl Iterator<Item = (Dimension, &str)> {
+        self.conditions().filter(|(dimension, _)| *dimension != Dimension::Class)
     }
 
     pub fn allows_variant(&self, variant: Option<&str>) -> bool {
@@ -70,9 +79,12 @@ impl Selector {
 
     /// Returns whether a request matches, given that its target has the selector's values.
     ///
-    /// A record without a value went to its target's only replica or model, and so matches.
+    /// A record without a `url` or a `model` went to its target's only one, and so matches. One without a class does not.
     pub fn matches(&self, record: &Record) -> bool {
-        self.conditions().all(|(dimension, wanted)| dimension.value_of(record).is_none_or(|value| value == wanted))
+        let matches_target = |(dimension, wanted): (Dimension, &str)| {
+            dimension.value_of(record).is_none_or(|value| value == wanted)
+        };
+        (self.class.is_none() || self.class == record.class) && self.target_conditions().all(matches_target)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{selector::Selector, variants::Variant};
+use super::{gate::Gate, selector::Selector, settings::Settings, source::Source, variants::Variant};
 use crate::{
     document::Problem,
-    metric::Dimension,
+    error::{Error, Result},
+    metric::{Dimension, Metric, Tag},
     secrets,
     text::{closest_match, excerpt},
 };
@@ -21,11 +22,55 @@ pub(super) fn check(variants: &[Variant]) -> Vec<Problem> {
         if let Some(selector) = &gate.selector {
             problems.extend(check_selector(selector, &format!("gates.{index}.where"), variants));
         }
+        problems.extend(check_class(gate, &format!("gates.{index}.where.class"), &variants[0].settings));
     }
     if problems.is_empty() {
         problems.extend(check_each_search_has_a_gate(variants));
     }
     problems
+}
+
+/// Checks a gate's class as far as the spec alone can. Only the population shows which classes a file has.
+fn check_class(gate: &Gate, path: &str, settings: &Settings) -> Option<Problem> {
+    let class = gate.selector.as_ref()?.class.as_ref()?;
+    let source = &settings.source;
+    let names: Vec<&str> = source.classes().map(|(name, _)| name.as_str()).collect();
+    let are_names_known = matches!(source, Source::Classes(_)) || source.is_generated();
+    if are_names_known && !names.contains(&class.as_str()) {
+        let fix = suggest(class, &names).unwrap_or_else(|| "use `source.kind: classes`, or remove this key".into());
+        return Some(Problem::new(path, format!("there is no class `{}`", show(class)), fix));
+    }
+    let class_slos = source.class_slos();
+    let has_no_limits = settings.slo.is_none() && !class_slos.contains_key(class);
+    (has_no_limits && Metric::parse(&gate.metric)?.has_tag(Tag::NeedsSlo)).then(|| {
+        let message = format!("`{}` needs an `slo`, and class `{}` has none", gate.metric, show(class));
+        Problem::new(path, message, "give the class or the spec an `slo`, or gate `error_rate`")
+    })
+}
+
+impl Settings {
+    /// Refuses a gate whose `where` names a class that is not among the `measured` ones.
+    pub fn require_gated_classes(&self, measured: &[&str]) -> Result<()> {
+        for (index, gate) in self.gates.iter().enumerate() {
+            let class = gate.selector.as_ref().and_then(|selector| selector.class.as_deref());
+            let Some(class) = class.filter(|class| !measured.contains(class)) else { continue };
+            let fix = match &self.source {
+                Source::Classes(_) => "measure more requests, or raise the class's `weight`".into(),
+                _ => suggest(class, measured).unwrap_or_else(|| "set `source.columns.class`, or remove this key".into()),
+            };
+            let cause = format!("gates.{index}.where.class: no measured request has the class `{}`", show(class));
+            return Err(Error::input(cause).fix(fix));
+        }
+        Ok(())
+    }
+
+    /// Refuses limits in a replay's `classes` for a class that is not among those of its entries, which are `present`.
+    pub fn require_replayed_classes(&self, present: &[&str]) -> Result<()> {
+        let Source::Replay(replay) = &self.source else { return Ok(()) };
+        let Some(class) = replay.classes.keys().find(|class| !present.contains(&class.as_str())) else { return Ok(()) };
+        let fix = suggest(class, present).unwrap_or_else(|| "set `source.columns.class`, or remove this key".into());
+        Err(Error::input(format!("source.classes: no row that is sent has the class `{}`", show(class))).fix(fix))
+    }
 }
 
 fn check_selector(selector: &Selector, path: &str, variants: &[Variant]) -> Option<Problem> {
@@ -38,7 +83,7 @@ fn check_selector(selector: &Selector, path: &str, variants: &[Variant]) -> Opti
     }
 
     let targets: Vec<_> = allowed.iter().map(|variant| variant.selectable_values()).collect();
-    for (dimension, value) in selector.conditions() {
+    for (dimension, value) in selector.target_conditions() {
         let known: BTreeSet<&str> = targets.iter().flat_map(|target| target.of(dimension)).copied().collect();
         if !known.contains(value) {
             return Some(unknown_value(selector, dimension, &Vec::from_iter(known), path));

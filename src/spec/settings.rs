@@ -76,7 +76,7 @@ impl Settings {
         self.resolve_paths(folder);
     }
 
-    fn fill_defaults(&mut self, default_name: &str) {
+    pub(super) fn fill_defaults(&mut self, default_name: &str) {
         self.name.get_or_insert_with(|| default_name.into());
         if self.source.chat_only_key().is_some() {
             self.prompt = Some(PromptKind::ServerChat);
@@ -126,10 +126,11 @@ impl Settings {
         Some(BatchShape { inputs: self.request.batch_size.map_or(1, |size| size.0), has_query: api == Api::Rerank })
     }
 
-    /// Returns how many of the source's texts are joined into one request. A replayed row is a whole request already.
+    /// Returns how many of the source's texts are joined into one request. A replayed row is a whole request already,
+    /// and so is the entry of a class.
     pub fn texts_per_request(&self) -> usize {
         match (self.batch_shape(), &self.source) {
-            (None, _) | (_, Source::Replay(_)) => 1,
+            (None, _) | (_, Source::Replay(_) | Source::Classes(_)) => 1,
             (Some(shape), _) => shape.text_count(),
         }
     }

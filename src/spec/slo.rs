@@ -52,7 +52,7 @@ pub(super) fn explain_peer_key(problem: Problem) -> Problem {
     let schema = schemars::schema_for!(Slo);
     let is_slo_key = |key: &str| !schema.as_value()["properties"][key].is_null();
     let peer_metric = match problem.path.as_slice() {
-        [section, key] if section == "slo" && !is_slo_key(key) => PeerMetric::parse(key),
+        [section, key] | [_, _, _, section, key] if section == "slo" && !is_slo_key(key) => PeerMetric::parse(key),
         _ => None,
     };
     let Some(peer_metric) = peer_metric else { return problem };

@@ -1,12 +1,16 @@
 //! Defines the spec's `source`: where the requests come from.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
     api::ReplyKind,
+    classes::{Classes, ReplayedClass},
     dataset::Dataset,
     images::Images,
     length::{Length, PrefixShare, PrefixSharing},
@@ -33,6 +37,8 @@ pub(crate) enum Source {
     Dataset(Dataset),
     /// A frozen population or a trace, in its own order and unfiltered.
     Replay(Replay),
+    /// Kinds of traffic that are drawn by weight, each with a source of its own.
+    Classes(Classes),
 }
 
 /// Made-up prompts of exact lengths.
@@ -111,6 +117,9 @@ pub(crate) struct Replay {
     /// Images to attach to each request. The entries must be messages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub images: Option<Images>,
+    /// The limits of classes that the rows name, such as `{chat: {slo: {ttft_ms: 300}}}`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub classes: BTreeMap<String, ReplayedClass>,
 }
 
 /// A text file that prompts are cut from.
@@ -133,7 +142,7 @@ impl Source {
                 vec![Shape { input_tokens, output_tokens, weight: 1.0 }]
             }
             Self::RandomMixture(mixture) => mixture.shapes.clone(),
-            Self::Dataset(_) | Self::Replay(_) => Vec::new(),
+            Self::Dataset(_) | Self::Replay(_) | Self::Classes(_) => Vec::new(),
         }
     }
 
@@ -151,7 +160,7 @@ impl Source {
             Self::Random(Random { prefix_sharing, .. })
             | Self::RandomMixture(Mixture { prefix_sharing, .. })
             | Self::Replay(Replay { prefix_sharing, .. }) => *prefix_sharing,
-            Self::Dataset(_) => None,
+            Self::Dataset(_) | Self::Classes(_) => None,
         }
     }
 
@@ -163,8 +172,12 @@ impl Source {
     pub fn images(&self) -> Option<&Images> {
         match self {
             Self::Random(Random { images, .. }) | Self::Replay(Replay { images, .. }) => images.as_ref(),
-            Self::RandomMixture(_) | Self::Dataset(_) => None,
+            Self::RandomMixture(_) | Self::Dataset(_) | Self::Classes(_) => None,
         }
+    }
+
+    pub fn has_corpus(&self) -> bool {
+        matches!(self, Self::Random(random) if random.corpus.is_some())
     }
 
     /// Returns whether the prompts are made up, and not read from a dataset or a trace.
@@ -189,7 +202,7 @@ impl Source {
             Self::Random(Random { corpus: Some(CorpusFile { expected_sha256, .. }), .. })
             | Self::Dataset(Dataset { expected_sha256, .. })
             | Self::Replay(Replay { expected_sha256, .. }) => *expected_sha256 = Some(Pin(sha256.into())),
-            Self::Random(_) | Self::RandomMixture(_) => {}
+            Self::Random(_) | Self::RandomMixture(_) | Self::Classes(_) => {}
         }
     }
 
@@ -210,6 +223,7 @@ impl Source {
                 }
             }
             Self::Dataset(dataset) => dataset.resolve_paths(folder),
+            Self::Classes(source) => source.classes.values_mut().for_each(|class| class.source.resolve_paths(folder)),
             Self::RandomMixture(_) => {}
         }
     }
@@ -227,7 +241,7 @@ impl Source {
         match self {
             Self::RandomMixture(mixture) => problems.extend(mixture.check_total_weight()),
             Self::Dataset(dataset) => problems.extend(dataset.check(replies, folder)),
-            Self::Random(_) | Self::Replay(_) => {}
+            Self::Random(_) | Self::Replay(_) | Self::Classes(_) => {}
         }
         problems
     }

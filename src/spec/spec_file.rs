@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{
-    checks,
+    checks, class_request,
     flags::{self, SpecFlags},
     prompt::PromptKind,
     selector_checks,
@@ -65,8 +65,8 @@ impl Spec {
     /// Checks a parsed spec. `default_name` names the run if the spec does not.
     pub(crate) fn from_document(mut document: Document, default_name: &str) -> Result<Self> {
         let mut settings: Settings = document.validate_unreported(checks::check_spec).map_err(|problems| {
-            let problems: Vec<_> = problems.into_iter().map(slo::explain_peer_key).collect();
-            document.report(&problems)
+            let problems = problems.into_iter().map(slo::explain_peer_key).map(class_request::explain_shared_key);
+            document.report(&Vec::from_iter(problems))
         })?;
         let compares_outputs = settings.gates.iter().any(|gate| gate.is_on_metric(Scalar::OutputMatch))
             || has_gate_before_overrides(&document, Scalar::OutputMatch);
@@ -89,7 +89,7 @@ impl Spec {
         self.has_default_prompt
             && matches!(settings.target, TargetSpec::Embedded(_))
             && settings.prompt == Some(PromptKind::ServerChat)
-            && settings.source.chat_only_key().is_none()
+            && settings.source.parts().iter().all(|part| part.chat_only_key().is_none())
     }
 
     /// Returns the same spec with `prompt: flat`.

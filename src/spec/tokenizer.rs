@@ -94,7 +94,7 @@ impl TokenizerChoice {
             Some(format!("a target of `kind: {}` has no HTTP server to count tokens", target.kind()))
         } else if prompt == Some(PromptKind::RenderedChat) {
             Some("`prompt: rendered_chat` needs the model's chat template".into())
-        } else if matches!(source, Source::Random(random) if random.corpus.is_some()) {
+        } else if source.parts().into_iter().any(Source::has_corpus) {
             Some("cutting a `corpus` to exact lengths needs the model's vocabulary".into())
         } else {
             None

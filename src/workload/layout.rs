@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use super::size_limit::{ENTRY_OVERHEAD_TOKENS, check_population_size};
+use super::{
+    class_part::ClassPart,
+    size_limit::{ENTRY_OVERHEAD_TOKENS, check_population_size},
+};
 use crate::{
     error::{Error, Result},
     spec::{CachePolicy, Case, Pace, Settings},
@@ -16,7 +19,7 @@ const ESTIMATED_REQUESTS_PER_STREAM: usize = 1000;
 const MAX_ESTIMATED_TOKENS: u64 = 1 << 26;
 
 /// The numbers of entries in one slice.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct SliceSize {
     pub warmup: usize,
     pub measured: usize,
@@ -69,6 +72,8 @@ pub(super) struct PopulationLayout {
     /// A source makes this many entries for each request, which are then joined into a batch. The sizes and the demand
     /// that it is given count its own entries.
     texts_per_request: usize,
+    /// The source of a traffic class makes only its part of each slice.
+    class_part: Option<ClassPart>,
 }
 
 impl PopulationLayout {
@@ -88,7 +93,19 @@ impl PopulationLayout {
             has_slice_per_round: spec.cache == Some(CachePolicy::Fresh),
             is_search: spec.load.search.is_some(),
             texts_per_request: spec.texts_per_request(),
+            class_part: None,
         })
+    }
+
+    /// Returns the layout for the source of one class, whose spec is `class_spec`.
+    pub fn for_class(class_spec: &Settings, part: ClassPart) -> Result<Self> {
+        Ok(Self { class_part: Some(part), ..Self::new(class_spec)? })
+    }
+
+    /// Returns whether a dataset's row may be drawn. It may not if it belongs to another class.
+    pub fn may_draw_row(&self, row_number: u64) -> bool {
+        let share = self.class_part.as_ref().and_then(|part| part.rows.as_ref());
+        share.is_none_or(|share| share.contains(row_number))
     }
 
     /// Returns the number of warm-up entries in each slice.
@@ -129,6 +146,9 @@ impl PopulationLayout {
 
     /// Returns how many entries the run could use, with warm-up. `None` stands for as many as the source has.
     pub fn total_demand(&self) -> Option<usize> {
+        if let Some(part) = &self.class_part {
+            return Some(total_entries(&part.sizes).saturating_mul(self.texts_per_request));
+        }
         let mut total = 0usize;
         for demand in self.slice_demands() {
             total = total.saturating_add(self.warmup()).saturating_add(demand?);
@@ -139,6 +159,11 @@ impl PopulationLayout {
     /// Returns the slice sizes for a source that can generate any number of prompts, of about `prompt_tokens` each.
     pub fn sizes_for_generated(&self, prompt_tokens: u64) -> Result<Vec<SliceSize>> {
         let texts = self.texts_per_request as u64;
+        if let Some(part) = &self.class_part {
+            let entries = (total_entries(&part.sizes) as u64).saturating_mul(texts);
+            check_population_size(entries, entries.saturating_mul(prompt_tokens))?;
+            return Ok(self.in_texts(&part.sizes));
+        }
         let mut counts: Vec<usize> = self.slice_demands().into_iter().flatten().collect();
         let is_demand_estimated = matches!(self.cases[0], Case { requests: None, pace: Pace::Closed { .. }, .. });
         if is_demand_estimated {
@@ -163,6 +188,9 @@ impl PopulationLayout {
         available: usize,
         timestamp_of: impl Fn(usize) -> Option<f64>,
     ) -> Result<Vec<SliceSize>, TooFewRows> {
+        if let Some(part) = &self.class_part {
+            return self.class_sizes_for_rows(&part.sizes, available);
+        }
         let demands = self.slice_demands();
         let needed = match self.cases[0].requests {
             Some(_) => self.total_demand().unwrap_or(usize::MAX),
@@ -174,12 +202,7 @@ impl PopulationLayout {
 
         let budget = available / self.texts_per_request - demands.len() * self.warmup();
         let demands: Vec<usize> = demands.iter().map(|demand| demand.unwrap_or(budget)).collect();
-        // The later steps of a search ask for rates that it may never reach, and must not starve the first steps.
-        let mut counts = if self.is_search {
-            allocate_max_min_fair(&demands, budget)
-        } else {
-            allocate_in_proportion(&demands, budget)
-        };
+        let mut counts = self.allocate_rows(&demands, budget);
 
         if let Some(window_ms) = self.trace_window_ms() {
             let mut start = 0;
@@ -191,6 +214,35 @@ impl PopulationLayout {
             }
         }
         Ok(self.with_warmup(counts))
+    }
+
+    /// Returns the `wanted` sizes of a class. If a duration alone limits the cases, they shrink to the rows that it has.
+    fn class_sizes_for_rows(&self, wanted: &[SliceSize], available: usize) -> Result<Vec<SliceSize>, TooFewRows> {
+        let available_requests = available / self.texts_per_request;
+        let wanted_requests = total_entries(wanted);
+        if available_requests >= wanted_requests {
+            return Ok(self.in_texts(wanted));
+        }
+        let warmup: usize = wanted.iter().map(|size| size.warmup).sum();
+        let needed = if self.cases[0].requests.is_some() { wanted_requests } else { warmup + wanted.len() };
+        if available_requests < needed {
+            return Err(TooFewRows { needed: needed.min(wanted_requests).saturating_mul(self.texts_per_request) });
+        }
+        let demands: Vec<usize> = wanted.iter().map(|size| size.measured).collect();
+        let counts = self.allocate_rows(&demands, available_requests - warmup);
+        let shrink = |(size, count): (&SliceSize, usize)| SliceSize { measured: count.min(size.measured), ..*size };
+        Ok(self.in_texts(&Vec::from_iter(wanted.iter().zip(counts).map(shrink))))
+    }
+
+    fn allocate_rows(&self, demands: &[usize], budget: usize) -> Vec<usize> {
+        // The later steps of a search ask for rates that it may never reach, and must not starve the first steps.
+        if self.is_search { allocate_max_min_fair(demands, budget) } else { allocate_in_proportion(demands, budget) }
+    }
+
+    /// Converts sizes that count requests to sizes that count a source's own entries.
+    fn in_texts(&self, sizes: &[SliceSize]) -> Vec<SliceSize> {
+        let texts = self.texts_per_request;
+        sizes.iter().map(|size| SliceSize { warmup: size.warmup * texts, measured: size.measured * texts }).collect()
     }
 
     fn with_warmup(&self, measured_counts: Vec<usize>) -> Vec<SliceSize> {

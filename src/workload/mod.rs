@@ -6,6 +6,7 @@
 
 mod batches;
 mod block_prompt;
+mod class_part;
 mod compose;
 mod context;
 mod entry;
@@ -24,7 +25,7 @@ mod sources;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use self::{context::SourceContext, layout::PopulationLayout, population::Provenance};
 pub(crate) use self::{
@@ -51,16 +52,37 @@ pub(crate) fn build_population(spec: &Settings, tokenizer: &Tokenizer, progress:
     if spec.load.trace.is_some() {
         require_timestamps(&output.entries)?;
     }
-    // A replayed file is sent as it is, so its duplicates are taken to be deliberate.
-    if !matches!(spec.source, Source::Replay(_)) {
+    // A replayed file is sent as it is, so its duplicates are taken to be deliberate. Classes look for their own.
+    if !matches!(spec.source, Source::Replay(_) | Source::Classes(_)) {
         warn_about_duplicates(&output.entries, progress);
     }
-    if let Some(shape) = spec.batch_shape() {
+    if let Some(shape) = spec.batch_shape()
+        && !matches!(spec.source, Source::Classes(_))
+    {
         batches::make_batches(&mut output, spec, shape, tokenizer)?;
     }
     report_unused_data(&output.provenance, progress);
 
-    Ok(Population::new(output, &layout))
+    let population = Population::new(output, &layout);
+    check_classes(spec, &population, progress)?;
+    Ok(population)
+}
+
+/// Compares the classes that the spec names with those that the population has.
+fn check_classes(spec: &Settings, population: &Population, progress: &dyn Progress) -> Result<()> {
+    spec.require_replayed_classes(&class_names(&population.entries))?;
+    let measured_ranges: HashSet<_> = population.rounds.iter().map(|round| round.measured.clone()).collect();
+    let measured = class_names(measured_ranges.into_iter().flat_map(|range| &population.entries[range]));
+    spec.require_gated_classes(&measured)?;
+    for (name, _) in spec.source.classes().filter(|(name, _)| !measured.contains(&name.as_str())) {
+        progress.warning(&format!("no measured request has the class `{name}`; measure more, or raise its `weight`"));
+    }
+    Ok(())
+}
+
+fn class_names<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<&'a str> {
+    let names: BTreeSet<&str> = entries.into_iter().filter_map(|entry| entry.class.as_deref()).collect();
+    names.into_iter().collect()
 }
 
 /// Reads every row of a file and keeps none. The fuzzer calls this.

@@ -32,6 +32,8 @@ pub(super) struct SourceOutput {
 pub(crate) struct Provenance {
     /// The digest of the dataset, the replayed file or the corpus.
     pub sha256: Option<String>,
+    /// The same for each class that has a file, by the class's name.
+    pub class_sha256: BTreeMap<String, String>,
     /// The number of rows that were dropped, by reason.
     pub dropped: BTreeMap<String, u64>,
     /// The names of the fields of the selected rows that were not used.

@@ -7,7 +7,7 @@ use super::{
     case::CasePlan,
     metadata::{Environment, PopulationSummary, ShardSummary, VariantSummary},
 };
-use crate::spec::{Gate, Search, Slo};
+use crate::spec::{ClassSlos, Gate, Search, Slo};
 
 /// The version of a results folder and of everything in it.
 pub(crate) const FORMAT: u32 = 1;
@@ -38,6 +38,9 @@ pub(crate) struct Manifest {
     pub search: Option<Search>,
     /// The spec's `slo`.
     pub slo: Option<Slo>,
+    /// The `slo` of each class that has its own. Left out if none has.
+    #[serde(default, skip_serializing_if = "ClassSlos::is_empty")]
+    pub class_slos: ClassSlos,
     /// The spec's `gates`.
     pub gates: Vec<Gate>,
     /// The spec's `allow_inconclusive`.

@@ -8,7 +8,7 @@ use super::{
     metadata::{CacheSummary, Environment, PopulationSummary, ShardSummary, TargetSummary, VariantSummary},
     verdict::{Comparison, GateResult, SearchResult, Verdict},
 };
-use crate::{case_key::CaseKey, spec::Slo};
+use crate::{case_key::CaseKey, spec::{ClassSlos, Slo}};
 
 /// The results of one run. What was not measured is null, never zero.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +37,9 @@ pub(crate) struct Summary {
     pub shard: Option<ShardSummary>,
     /// What made a request good.
     pub slo: Option<Slo>,
+    /// The `slo` of each class that has its own. Left out if none has.
+    #[serde(default, skip_serializing_if = "ClassSlos::is_empty")]
+    pub class_slos: ClassSlos,
     /// The folder of the run that this one was compared with.
     pub baseline: Option<String>,
     /// The figures of each case, pooled over its repeats.

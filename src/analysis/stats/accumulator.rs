@@ -10,14 +10,14 @@ use super::{
     outcomes::Outcomes,
     repeat_timing::{EventTimes, RepeatTiming},
     samples::Samples,
-    slo::SloCounts,
+    slo::{SloCounts, SloRules},
 };
 use crate::{
     analysis::format::{ErrorGroup, Figures, RequestCounts},
     metric::{Distribution, Metrics, Series, Totals, Work, ratio},
     record::{Outcome, Record},
     request::FailureKind,
-    spec::{Pace, Slo},
+    spec::Pace,
 };
 
 /// If more than this share of the counted output tokens never arrived, the server's counts are not trusted.
@@ -57,7 +57,7 @@ pub(crate) struct MetricsAccumulator {
 }
 
 impl MetricsAccumulator {
-    pub(super) fn new(pace: Pace, slo: Option<Slo>, extent: Extent) -> Self {
+    pub(super) fn new(pace: Pace, slo: Option<SloRules>, extent: Extent) -> Self {
         let empty = match extent {
             Extent::WholeCase => Samples::default(),
             Extent::Group => Samples::packed(),

@@ -2,29 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use super::accumulator::{Extent, MetricsAccumulator};
+use super::{
+    accumulator::{Extent, MetricsAccumulator},
+    slo::SloRules,
+};
 use crate::{
     analysis::format::Figures,
     record::Record,
-    spec::{Pace, Slo},
+    spec::Pace,
 };
 
 /// An accumulator for each key that has a request.
 pub(super) struct AccumulatorMap<Key> {
     pace: Pace,
-    slo: Option<Slo>,
+    slo: Option<SloRules>,
     extent: Extent,
     accumulators: BTreeMap<Key, MetricsAccumulator>,
 }
 
 impl<Key: Ord> AccumulatorMap<Key> {
-    pub fn new(pace: Pace, slo: Option<Slo>, extent: Extent) -> Self {
+    pub fn new(pace: Pace, slo: Option<SloRules>, extent: Extent) -> Self {
         Self { pace, slo, extent, accumulators: BTreeMap::new() }
     }
 
     pub fn add(&mut self, key: Key, record: &Record) {
-        let Self { pace, slo, extent, .. } = *self;
-        self.accumulators.entry(key).or_insert_with(|| MetricsAccumulator::new(pace, slo, extent)).add(record);
+        let new_accumulator = || MetricsAccumulator::new(self.pace, self.slo.clone(), self.extent);
+        self.accumulators.entry(key).or_insert_with(new_accumulator).add(record);
     }
 
     pub fn merge(&mut self, later: Self) {
@@ -48,7 +51,7 @@ impl<Key: Ord> AccumulatorMap<Key> {
     pub fn figures_over(&self, key: &Key, duration_s: Option<f64>) -> Figures {
         match self.accumulators.get(key) {
             Some(accumulator) => accumulator.figures_over(duration_s),
-            None => MetricsAccumulator::new(self.pace, self.slo, self.extent).figures(),
+            None => MetricsAccumulator::new(self.pace, self.slo.clone(), self.extent).figures(),
         }
     }
 }

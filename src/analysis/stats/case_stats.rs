@@ -44,9 +44,9 @@ impl CaseStats {
         let new_selection = |selector: &Selector| SelectionStats::new(selector.clone(), &load, &options);
         Self {
             load,
-            pooled: MetricsAccumulator::new(load.pace, options.slo, Extent::WholeCase),
-            repeats: AccumulatorMap::new(load.pace, options.slo, Extent::WholeCase),
-            groups: AccumulatorMap::new(load.pace, options.slo, Extent::Group),
+            pooled: MetricsAccumulator::new(load.pace, options.slo_rules(), Extent::WholeCase),
+            repeats: AccumulatorMap::new(load.pace, options.slo_rules(), Extent::WholeCase),
+            groups: AccumulatorMap::new(load.pace, options.slo_rules(), Extent::Group),
             selections: options.selectors.iter().map(new_selection).collect(),
             selected_failures: BTreeMap::new(),
             options,

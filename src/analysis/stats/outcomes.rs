@@ -2,12 +2,12 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::{samples::Samples, series_samples::SeriesSamples, slo::SloCounts};
+use super::{samples::Samples, series_samples::SeriesSamples, slo::{SloCounts, SloRules}};
 use crate::{
     analysis::format::RequestCounts,
     metric::{SampleTotals, Series},
     record::{Outcome, Record},
-    spec::{Pace, Slo},
+    spec::Pace,
 };
 
 /// The outcomes and the samples of a set of measured requests.
@@ -24,7 +24,7 @@ pub(super) struct Outcomes {
 
 impl Outcomes {
     /// Returns the outcomes of no request. Samples will be stored as `empty` stores them.
-    pub fn new(pace: Pace, slo: Option<Slo>, empty: &Samples) -> Self {
+    pub fn new(pace: Pace, slo: Option<SloRules>, empty: &Samples) -> Self {
         Self {
             requests: RequestCounts::default(),
             rate_limited: 0,

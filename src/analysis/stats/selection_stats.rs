@@ -27,8 +27,8 @@ impl SelectionStats {
     pub(super) fn new(selector: Selector, load: &CaseLoad, options: &StatsOptions) -> Self {
         Self {
             selector,
-            pooled: MetricsAccumulator::new(load.pace, options.slo, Extent::Group),
-            repeats: AccumulatorMap::new(load.pace, options.slo, Extent::Group),
+            pooled: MetricsAccumulator::new(load.pace, options.slo_rules(), Extent::Group),
+            repeats: AccumulatorMap::new(load.pace, options.slo_rules(), Extent::Group),
             anomalies: Anomalies::default(),
             outputs: OutputDigests::default(),
         }

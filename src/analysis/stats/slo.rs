@@ -1,18 +1,40 @@
 //! Counts the requests that met the SLO.
 
+use std::sync::Arc;
+
 use super::samples::Samples;
 use crate::{
     record::Record,
-    spec::{Pace, Slo},
+    spec::{ClassSlos, Pace, Slo},
 };
 
 /// If more than this share of the requests is undecided, the number of good ones is unknown.
 const MAX_UNDECIDED_SHARE: f64 = 0.05;
 
+/// The limits that each request of a run is held to.
+#[derive(Clone)]
+pub(super) struct SloRules {
+    /// The spec's `slo`. Without one it has no limits, so a request is good if it succeeds.
+    default: Slo,
+    by_class: Arc<ClassSlos>,
+}
+
+impl SloRules {
+    /// Returns `None` if neither the spec nor any class has an SLO.
+    pub fn new(slo: Option<Slo>, class_slos: &ClassSlos) -> Option<Self> {
+        let has_any = slo.is_some() || !class_slos.is_empty();
+        has_any.then(|| Self { default: slo.unwrap_or_default(), by_class: Arc::new(class_slos.clone()) })
+    }
+
+    fn for_record(&self, record: &Record) -> Slo {
+        *record.class.as_ref().and_then(|class| self.by_class.get(class)).unwrap_or(&self.default)
+    }
+}
+
 /// The successful requests of a group, counted by whether they met the SLO.
 #[derive(Clone)]
 pub(crate) struct SloCounts {
-    slo: Slo,
+    rules: SloRules,
     pace: Pace,
     good: u64,
     /// The requests that broke no limit, but whose reply gave no time to check against one of the limits.
@@ -59,17 +81,18 @@ fn check_tpot(record: &Record, limit_ms: f64) -> LimitCheck {
 }
 
 impl SloCounts {
-    pub(super) fn new(slo: Slo, pace: Pace, empty: &Samples) -> Self {
-        Self { slo, pace, good: 0, undecided: 0, lateness: empty.clone() }
+    pub(super) fn new(rules: SloRules, pace: Pace, empty: &Samples) -> Self {
+        Self { rules, pace, good: 0, undecided: 0, lateness: empty.clone() }
     }
 
     pub(super) fn add_success(&mut self, record: &Record) {
         // In an open loop, times count from when the request was due.
         let start_ns = if self.pace.is_open_loop() { record.due_ns } else { record.sent_ns.unwrap_or(record.due_ns) };
+        let slo = self.rules.for_record(record);
         let checks = [
-            self.slo.ttft_ms.map(|limit_ms| check_ttft(record, start_ns, limit_ms)),
-            self.slo.tpot_ms.map(|limit_ms| check_tpot(record, limit_ms)),
-            self.slo.latency_ms.map(|limit_ms| check_latency(record, start_ns, limit_ms)),
+            slo.ttft_ms.map(|limit_ms| check_ttft(record, start_ns, limit_ms)),
+            slo.tpot_ms.map(|limit_ms| check_tpot(record, limit_ms)),
+            slo.latency_ms.map(|limit_ms| check_latency(record, start_ns, limit_ms)),
         ];
 
         let mut worst_excess_ns = 0.0f64;

@@ -15,7 +15,9 @@ const MAX_BINS: usize = 32;
 
 pub(super) fn build(report: &Report) -> Value {
     let cases: Vec<Value> = (0..report.summary.cases.len()).map(|index| case_data(report, index)).collect();
-    json!({"slo": report.summary.slo, "cases": cases, "baseline": baseline_data(report)})
+    // The charts show all classes together, so no one line is their limit.
+    let slo = report.summary.slo.filter(|_| report.summary.class_slos.is_empty());
+    json!({"slo": slo, "cases": cases, "baseline": baseline_data(report)})
 }
 
 /// Returns the fields that the cases of the run and of the baseline both have.

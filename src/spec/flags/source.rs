@@ -51,6 +51,8 @@ fn check_takes_lengths(flag: &str, editor: &Editor) -> Result<()> {
             Err(Error::input(format!("`{flag}` gives one length, and a mixture has one for each shape"))
                 .fix("change a shape with `--set`, as in `--set source.shapes.0.input_tokens=512`"))
         }
+        Some("classes") => Err(Error::input(format!("`{flag}` gives one length, and each class has its own"))
+            .fix("change a class with `--set`, as in `--set source.classes.chat.source.input_tokens=512`")),
         Some("replay") => Err(Error::input(format!("`{flag}` cannot change a replay, which sends its file as it is"))
             .fix("remove it, or use a `dataset` or a `random` source")),
         _ => Ok(()),

@@ -107,7 +107,8 @@ fn check_settings(protocol: &dyn Protocol, spec: &Settings, progress: &dyn Progr
             "{server} has no `ignore_eos`, so outputs may end early; set `request.ignore_eos: false` to accept that"
         ));
     }
-    let sends_text = spec.prompt.is_some_and(|kind| kind != PromptKind::ServerChat)
+    let has_text_prompts = |class: &Settings| class.prompt.is_some_and(|kind| kind != PromptKind::ServerChat);
+    let sends_text = spec.for_each_class().iter().any(has_text_prompts)
         && spec.target.named_api().is_none_or(|api| api == Api::Completions);
     if capabilities.templates_text_prompts && sends_text {
         let fix = match spec.target.named_api() {

@@ -48,7 +48,8 @@ pub(in crate::workload) fn build_output(
     if context.uses_timestamps() && rows.iter().any(|selected| selected.row.is_time_unit_assumed) {
         context.progress.notice("the timestamps are read as milliseconds; `source.timestamp_unit` sets another unit");
     }
-    let provenance = Provenance { sha256: Some(file_sha256), dropped, ignored_fields: collect_ignored_fields(&rows) };
+    let ignored_fields = collect_ignored_fields(&rows);
+    let provenance = Provenance { sha256: Some(file_sha256), dropped, ignored_fields, ..Provenance::default() };
 
     let uncounted_rows = rows.iter().filter(|selected| selected.input_length.is_none());
     context.tokenizer.prefetch(uncounted_rows.flat_map(|selected| selected.row.body.texts()))?;

@@ -92,7 +92,11 @@ struct SampleKey {
 
 impl RowSource for DatasetRows<'_> {
     fn for_each_row(&self, visit: &mut RowVisitor) -> Result<()> {
-        read::for_each_row(self.file, &self.options, visit)
+        let layout = self.context.layout;
+        read::for_each_row(self.file, &self.options, &mut |row| match layout.may_draw_row(row.number) {
+            true => visit(row),
+            false => Ok(()),
+        })
     }
 
     fn decide_rows(&self, rows: Vec<Row>, selection: &mut RowSelection) -> Result<()> {

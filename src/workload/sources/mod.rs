@@ -1,5 +1,6 @@
 //! The kinds of source. Each has a file with a `build` function, and an arm in the `match` below.
 
+mod classes;
 mod dataset;
 mod declared_sharing;
 mod random;
@@ -15,5 +16,6 @@ pub(super) fn build(context: SourceContext) -> Result<SourceOutput> {
         Source::RandomMixture(_) => random::build(context, None),
         Source::Dataset(settings) => dataset::build(context, settings),
         Source::Replay(settings) => replay::build(context, settings),
+        Source::Classes(_) => classes::build(context),
     }
 }

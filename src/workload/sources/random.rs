@@ -272,7 +272,7 @@ impl<'a> EntryGenerator<'a> {
     }
 }
 
-fn mean_length(length: Length) -> f64 {
+pub(super) fn mean_length(length: Length) -> f64 {
     if let Length::Normal { mean, .. } = length {
         return mean;
     }
