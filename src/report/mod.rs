@@ -29,6 +29,8 @@ use std::fmt;
 pub use self::format::Format;
 pub(crate) use self::{
     data::Report,
+    numbers::{format_number, format_percent},
+    text_histogram::text_bar,
     properties::{source_properties, target_properties},
     text_table::{Alignment, TextTable},
 };

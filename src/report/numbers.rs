@@ -9,7 +9,7 @@ const SIGNIFICANT_DIGITS: i32 = 3;
 const MAX_DECIMALS: i32 = 6;
 
 /// Formats a number to three significant digits, but keeps every digit before the decimal point.
-pub(super) fn format_number(value: f64) -> String {
+pub(crate) fn format_number(value: f64) -> String {
     if value == 0.0 {
         return "0".into();
     }
@@ -29,7 +29,7 @@ pub(super) fn format_median(times: Option<Distribution>) -> String {
 }
 
 /// Formats a ratio as a percentage. A ratio between 0 and 1 is never rounded to 0% or to 100%.
-pub(super) fn format_percent(ratio: f64) -> String {
+pub(crate) fn format_percent(ratio: f64) -> String {
     let text = format!("{:.1}%", 100.0 * ratio);
     if text == "0.0%" && ratio > 0.0 {
         return format!("{}%", format_number(100.0 * ratio));

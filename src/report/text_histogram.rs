@@ -12,7 +12,7 @@ use crate::analysis::Samples;
 
 const MAX_BINS: usize = 8;
 /// The length of the longest bar, in characters.
-const MAX_BAR_LENGTH: u64 = 32;
+const MAX_BAR_LENGTH: f64 = 32.0;
 /// The last character of a bar, indexed by the number of eighths that it fills.
 const PARTIAL_BLOCKS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
@@ -23,9 +23,14 @@ pub(super) fn render(samples: &Samples) -> TextTable {
 
     let mut table = TextTable::with_columns([Right, Left, Right, Right, Left]);
     for HistogramBin { low, high, count } in bins {
-        let eighths = (8 * MAX_BAR_LENGTH * count).div_ceil(max_count) as usize;
-        let bar = "█".repeat(eighths / 8) + PARTIAL_BLOCKS[eighths % 8];
+        let bar = text_bar(count as f64 / max_count as f64);
         table.push_row([format_number(low), "to".into(), format_number(high), count.to_string(), bar]);
     }
     table
+}
+
+/// Returns a bar that has this share of the longest one's length. Only a share of zero has no bar.
+pub(crate) fn text_bar(share: f64) -> String {
+    let eighths = (8.0 * MAX_BAR_LENGTH * share).ceil() as usize;
+    "█".repeat(eighths / 8) + PARTIAL_BLOCKS[eighths % 8]
 }

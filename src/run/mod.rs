@@ -4,6 +4,7 @@
 //! comes next, runs one `round` of it, and folds the outcome of that round's phases into the case's `case_progress`.
 //! `execute` does these steps in order, and hands the statistics to `results`.
 
+mod arrival_rate;
 mod blocking_target;
 mod cache_controller;
 mod cache_plan;
@@ -33,6 +34,8 @@ mod timetable;
 mod tokenizer_chooser;
 mod variant_targets;
 mod workload;
+mod workload_shape;
+mod workload_text;
 
 pub use self::{
     execute::run,
