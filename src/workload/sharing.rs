@@ -5,7 +5,7 @@ use std::{borrow::Cow, iter};
 use rayon::prelude::*;
 
 use super::entry::Entry;
-use crate::request::Prompt;
+use crate::request::{Message, Prompt};
 
 /// Returns the number of leading tokens that two sequences have in common.
 pub(super) fn common_prefix_length(a: &[u32], b: &[u32]) -> usize {
@@ -18,25 +18,27 @@ pub(super) fn index_of_longest_shared_prefix(entries: &[Entry]) -> Option<usize>
     (0..entries.len()).rev().max_by_key(|&index| entries[index].metadata.shared_length)
 }
 
-/// The text of an entry's prompt. These sort alphabetically, and equal prompts by their index.
+/// The text of a prompt. These sort alphabetically.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct PromptText<'a> {
+pub(super) struct PromptText<'a> {
     /// The whole text, or the text of each message, in the order in which a model reads them.
     parts: Vec<Cow<'a, str>>,
-    entry_index: usize,
 }
 
 impl<'a> PromptText<'a> {
-    fn new(entry_index: usize, entry: &'a Entry) -> Self {
-        let parts = match &entry.prompt {
-            Prompt::Text(text) => vec![text.into()],
-            Prompt::Chat(messages) => messages.iter().map(|message| message.text()).collect(),
-            Prompt::Batch(batch) => batch.texts().map(Cow::from).collect(),
-        };
-        Self { parts, entry_index }
+    pub fn of(prompt: &'a Prompt) -> Self {
+        match prompt {
+            Prompt::Text(text) => Self { parts: vec![text.into()] },
+            Prompt::Chat(messages) => Self::of_messages(messages),
+            Prompt::Batch(batch) => Self { parts: batch.texts().map(Cow::from).collect() },
+        }
     }
 
-    fn byte_length(&self) -> usize {
+    pub fn of_messages(messages: &'a [Message]) -> Self {
+        Self { parts: messages.iter().map(Message::text).collect() }
+    }
+
+    pub fn byte_length(&self) -> usize {
         self.parts.iter().map(|part| part.len()).sum()
     }
 
@@ -52,52 +54,73 @@ impl<'a> PromptText<'a> {
     }
 }
 
+/// The prefix that a text has in common with an earlier one.
+#[derive(Clone, Copy)]
+pub(super) struct EarlierPrefix {
+    pub earlier_index: usize,
+    pub bytes: usize,
+}
+
 /// Returns, for each entry, how many tokens a cache can hold from the entries before it, as estimated from their bytes.
 ///
 /// A prefix that all entries have, such as a system prompt, counts for the first entry too.
 pub(super) fn reusable_tokens(entries: &[Entry]) -> Vec<u32> {
-    let mut sorted: Vec<_> = entries.iter().enumerate().map(|(index, entry)| PromptText::new(index, entry)).collect();
-    sorted.par_sort_unstable();
-    let common_with_next: Vec<usize> =
-        sorted.par_windows(2).map(|pair| pair[0].common_prefix_bytes(&pair[1])).collect();
-    let common_to_all = if entries.len() > 2 { common_with_next.iter().copied().min().unwrap_or(0) } else { 0 };
+    let texts: Vec<_> = entries.iter().map(|entry| PromptText::of(&entry.prompt)).collect();
+    let common_to_all = match &texts[..] {
+        [first, others @ ..] if others.len() > 1 => {
+            others.par_iter().map(|other| first.common_prefix_bytes(other)).min().unwrap_or(0)
+        }
+        _ => 0,
+    };
 
-    let mut reusable_bytes = vec![common_to_all; entries.len()];
-    raise_to_nearest_earlier_entry(&mut reusable_bytes, sorted.iter(), common_with_next.iter().copied());
-    raise_to_nearest_earlier_entry(&mut reusable_bytes, sorted.iter().rev(), common_with_next.iter().copied().rev());
-
-    let mut tokens = vec![0; entries.len()];
-    for prompt in &sorted {
-        let index = prompt.entry_index;
-        let input_length = u64::from(entries[index].metadata.input_length);
-        tokens[index] = (input_length * reusable_bytes[index] as u64 / prompt.byte_length().max(1) as u64) as u32;
+    let mut tokens = Vec::with_capacity(entries.len());
+    for ((entry, text), prefix) in entries.iter().zip(&texts).zip(longest_earlier_prefixes(&texts)) {
+        let reusable_bytes = prefix.map_or(0, |prefix| prefix.bytes).max(common_to_all);
+        let input_length = u64::from(entry.metadata.input_length);
+        tokens.push((input_length * reusable_bytes as u64 / text.byte_length().max(1) as u64) as u32);
     }
     tokens
 }
 
-/// Raises each entry's `reusable_bytes` to what it shares with the nearest prompt before it in `sorted` that is also
-/// sent before it. No other earlier entry on that side of it in alphabetical order can share more.
+/// Returns, for each text, the longest prefix that it has in common with any text before it.
+pub(super) fn longest_earlier_prefixes(texts: &[PromptText]) -> Vec<Option<EarlierPrefix>> {
+    let mut sorted: Vec<usize> = (0..texts.len()).collect();
+    sorted.par_sort_unstable_by_key(|&index| (&texts[index], index));
+    let common_with_next: Vec<usize> =
+        sorted.par_windows(2).map(|pair| texts[pair[0]].common_prefix_bytes(&texts[pair[1]])).collect();
+
+    let mut prefixes = vec![None; texts.len()];
+    raise_to_nearest_earlier_text(&mut prefixes, sorted.iter().copied(), common_with_next.iter().copied());
+    raise_to_nearest_earlier_text(&mut prefixes, sorted.iter().copied().rev(), common_with_next.iter().copied().rev());
+    prefixes
+}
+
+/// Raises each text's prefix to what it shares with the nearest text before it in `sorted` that is also sent before it.
+/// No other earlier text on that side of it in alphabetical order can share more.
 ///
-/// `common_with_next` has the bytes that each prompt of `sorted` shares with the next one.
-fn raise_to_nearest_earlier_entry<'a>(
-    reusable_bytes: &mut [usize],
-    sorted: impl Iterator<Item = &'a PromptText<'a>>,
+/// `common_with_next` has the bytes that each text of `sorted` shares with the next one.
+fn raise_to_nearest_earlier_text(
+    prefixes: &mut [Option<EarlierPrefix>],
+    sorted: impl Iterator<Item = usize>,
     common_with_next: impl Iterator<Item = usize>,
 ) {
-    /// An entry on the stack. It is sent later than the one below it.
-    struct StackedEntry {
-        entry_index: usize,
+    /// A text on the stack. It is sent later than the one below it.
+    struct StackedText {
+        index: usize,
         common_with_below: usize,
     }
 
     let common_with_previous = iter::once(0).chain(common_with_next);
-    let mut stack: Vec<StackedEntry> = Vec::new();
-    for (prompt, mut common) in sorted.zip(common_with_previous) {
-        let entry_index = prompt.entry_index;
-        while let Some(later) = stack.pop_if(|top| top.entry_index > entry_index) {
+    let mut stack: Vec<StackedText> = Vec::new();
+    for (index, mut common) in sorted.zip(common_with_previous) {
+        while let Some(later) = stack.pop_if(|top| top.index > index) {
             common = common.min(later.common_with_below);
         }
-        reusable_bytes[entry_index] = reusable_bytes[entry_index].max(common);
-        stack.push(StackedEntry { entry_index, common_with_below: common });
+        if let Some(earlier) = stack.last()
+            && common > prefixes[index].map_or(0, |prefix| prefix.bytes)
+        {
+            prefixes[index] = Some(EarlierPrefix { earlier_index: earlier.index, bytes: common });
+        }
+        stack.push(StackedText { index, common_with_below: common });
     }
 }
