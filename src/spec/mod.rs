@@ -34,6 +34,7 @@ mod spec_file;
 mod target;
 #[cfg(test)]
 mod tests;
+mod think_time;
 mod time_unit;
 mod timeouts;
 mod tokenizer;
@@ -67,6 +68,7 @@ pub(crate) use self::{
     slo::Slo,
     source::{CorpusFile, Replay, Shape, Source},
     target::TargetSpec,
+    think_time::ThinkTime,
     time_unit::TimeUnit,
     timeouts::Timeouts,
     tokenizer::{TokenizerChoice, TokenizerSource},
