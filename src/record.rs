@@ -93,6 +93,9 @@ pub(crate) struct Record {
     pub unseen_tokens: Option<u64>,
     /// The prompt tokens that the target took from its cache. Null if it did not say.
     pub cached_tokens: Option<u64>,
+    /// The tokens of `asked.input_tokens` that an unbounded prefix cache would have held. Left out if that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ideal_cached_tokens: Option<u64>,
     /// Where its time went in the embedded engine. Left out for other targets, and if it failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub engine: Option<EngineRequestStats>,
@@ -126,6 +129,25 @@ impl Record {
     /// Returns whether the request enters the figures: it was measured, and was neither cancelled nor skipped.
     pub fn is_counted(&self) -> bool {
         self.phase == Phase::Measured && !matches!(self.outcome, Outcome::Cancelled | Outcome::Skipped)
+    }
+
+    /// Returns whether the load's schedule decided when the request was due. A later turn waits for replies instead.
+    pub fn is_arrival(&self) -> bool {
+        self.turn.is_none_or(|turn| turn == 1)
+    }
+
+    /// Returns `ideal_cached_tokens` as a part of the server's own count of the prompt.
+    ///
+    /// A client cannot see which tokens of a chat template lie within the reusable prefix. So they count as reusable
+    /// just as far as the server did reuse them, and a server that reuses all it can has exactly this many.
+    pub fn ideal_cached_input_tokens(&self) -> Option<u64> {
+        let ideal = self.ideal_cached_tokens?;
+        let requested = self.requested.input_tokens;
+        if self.input_tokens < requested {
+            return Some((ideal.min(requested) as f64 * self.input_tokens as f64 / requested as f64).round() as u64);
+        }
+        let with_template = ideal.saturating_add(self.input_tokens - requested);
+        Some(self.cached_tokens.unwrap_or(0).clamp(ideal, with_template).min(self.input_tokens))
     }
 
     /// Returns when the first token arrived. A reply that was not streamed has no first token.

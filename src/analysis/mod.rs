@@ -25,7 +25,7 @@ pub(crate) use self::{
     format::{
         ApproximateLengths, CacheSummary, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison, Environment, FORMAT,
         GateResult, GroupSummary, IssueScope, Manifest, PopulationSummary, ReplicaSummary, RequestCounts, SearchResult,
-        ShardSummary, SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
+        SessionFigures, ShardSummary, SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
     },
     gates::{MAIN_METRICS, confidence_interval},
     run_summary::{judge_search_case, summarize_run},

@@ -26,8 +26,9 @@ fn check_sent_rate(case: &CaseSummary) -> Option<GateResult> {
         Some(_) => (Verdict::Fail, "`load.max_concurrency` held them back"),
         None => (Verdict::Inconclusive, "the client fell behind"),
     };
-    let reason = format!("requests went out at {sent:.1} a second and not at {offered:.1}, as {cause}");
-    let at_least = Some(MIN_SENT_SHARE * offered);
+    let reason = format!("{} went out at {sent:.1} a second and not at {offered:.1}, as {cause}", case.load.unit());
+    // The metric counts requests, so a rate of sessions is no bound on it.
+    let at_least = (!case.load.counts_sessions).then_some(MIN_SENT_SHARE * offered);
     Some(GateResult { at_least, ..gate_result(Scalar::SentRate.name(), case, verdict, reason) })
 }
 
@@ -37,8 +38,9 @@ fn check_backlog(case: &CaseSummary, stats: &CaseStats) -> Option<GateResult> {
         Backlog::Stable => None,
         Backlog::Unknown { needed_s } => {
             let reason = format!(
-                "the step was too short to show whether a backlog grows; give it at least {} s with `load.duration` or `load.requests`",
-                needed_s.ceil()
+                "the step was too short to show whether a backlog grows; give it at least {} s with `load.duration` or `load.{}`",
+                needed_s.ceil(),
+                case.load.unit()
             );
             Some(gate_result(metric_name, case, Verdict::Inconclusive, reason))
         }

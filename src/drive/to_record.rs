@@ -110,6 +110,7 @@ impl RequestState {
             hidden_tokens: times.hidden_tokens,
             unseen_tokens: times.unseen_tokens,
             cached_tokens: self.usage.cached.map(|cached| cached.min(input_tokens)),
+            ideal_cached_tokens: None,
             engine: self.engine_stats,
             output_sha256: self.output_digest(),
             finish_reason,

@@ -32,6 +32,8 @@ pub(crate) enum Tag {
     NeedsText,
     /// Only embeddings and rerank give the metric.
     NeedsBatches,
+    /// Only whole sessions give the metric.
+    NeedsSessions,
     /// The metric is defined by the spec's `slo`.
     NeedsSlo,
     /// The metric is wrong if the server's count of output tokens is wrong.
@@ -58,6 +60,8 @@ pub(crate) enum SampleSource {
     /// A successful request adds this value. Some servers omit a value of zero, so once any request has the value,
     /// those without it count as zero.
     ValueOrZero(fn(&Record) -> Option<u64>),
+    /// No request adds a sample by itself. A completed session adds its time.
+    SessionTime,
 }
 
 /// The event from which a time is measured.

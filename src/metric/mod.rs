@@ -11,7 +11,7 @@ mod table;
 
 pub(crate) use self::{
     definition::{Direction, IntervalEnd, IntervalStart, SampleSource, Tag},
-    dimension::Dimension,
+    dimension::{Dimension, parse_turns},
     distribution::{Distribution, Statistic},
     name::Metric,
     peer_names::PeerMetric,

@@ -13,7 +13,7 @@ use super::{
         Direction,
         IntervalEnd::{FirstAnswer, FirstToken, LastToken},
         IntervalStart::{Due, Sent},
-        SampleSource::{self, ChunkGaps, Interval, TimePerToken, Value, ValueOrZero},
+        SampleSource::{self, ChunkGaps, Interval, SessionTime, TimePerToken, Value, ValueOrZero},
         Tag,
     },
     distribution::Distribution,
@@ -227,6 +227,14 @@ metric_table! {
             worse: Lower,
             tags: [],
         }
+
+        /// From a completed session's first send to its last reply, without the time in which it only paused.
+        #[serde(default)]
+        Session(session_ms) {
+            samples: SessionTime,
+            worse: Higher,
+            tags: [Speed, FavoursShortOutputs, NeedsText, NeedsSessions],
+        }
     }
 
     scalars {
@@ -259,6 +267,14 @@ metric_table! {
             tags: [Speed, Throughput, NeedsBatches],
         }
 
+        /// Completed sessions over `duration_s`. Null without sessions.
+        #[serde(default)]
+        SessionsPerSecond(sessions_per_s: f64) {
+            formula: |totals| totals.per_second(totals.completed_sessions?),
+            worse: Lower,
+            tags: [Speed, Throughput, FavoursShortOutputs, NeedsText, NeedsSessions],
+        }
+
         /// Requests a second while the load was fully applied. Null if that window was too short.
         #[serde(default)]
         SteadyRequestsPerSecond(steady_requests_per_s: f64) {
@@ -278,9 +294,9 @@ metric_table! {
             tags: [Speed, Throughput, TokenRate, NeedsTokenCounts, NeedsText, WholeCase],
         }
 
-        /// Failed over attempted requests.
+        /// Failed over attempted requests. A turn that was skipped after a failure counts as both.
         ErrorRate(error_rate: f64) {
-            formula: |totals| totals.failure_share(totals.failed, totals.sample.failed),
+            formula: |totals| totals.failure_share(totals.failed + totals.lost, totals.sample.failed + totals.sample.lost),
             worse: Higher,
             tags: [Failures],
         }
@@ -323,6 +339,14 @@ metric_table! {
             },
             worse: Lower,
             tags: [],
+        }
+
+        /// The share of the prompt tokens that an unbounded prefix cache would have held.
+        #[serde(default)]
+        IdealCachedRatio(ideal_cached_ratio: f64) {
+            formula: |totals| ratio(totals.sample.ideal_cached_tokens?, *totals.sample.sums.get(&Series::InputTokens)?),
+            worse: Either,
+            tags: [NeedsText],
         }
 
         /// Output tokens received over those asked for.
@@ -385,6 +409,10 @@ pub(crate) struct Totals {
     pub failed: f64,
     pub rate_limited: f64,
     pub abandoned: f64,
+    /// The turns that were skipped because an earlier turn failed.
+    pub lost: f64,
+    /// It is `None` if no session started.
+    pub completed_sessions: Option<f64>,
     /// The requests that met the SLO. It is `None` without an SLO, or if too many replies could not be judged.
     pub good: Option<f64>,
     pub duration_s: Option<f64>,
@@ -414,7 +442,10 @@ pub(crate) struct SampleTotals {
     pub attempted: f64,
     pub failed: f64,
     pub rate_limited: f64,
+    pub lost: f64,
     pub good: Option<f64>,
+    /// What an unbounded cache would have held of the successful requests, if that is known for each.
+    pub ideal_cached_tokens: Option<f64>,
     pub sums: BTreeMap<Series, f64>,
     /// The output tokens that the successful requests asked for.
     pub requested_output_tokens: f64,
@@ -453,8 +484,8 @@ impl Totals {
 
     /// Returns the sample's share of some failures, but never less than the share of all requests that did fail.
     fn failure_share(&self, in_all: f64, in_sample: f64) -> Option<f64> {
-        let lowest = ratio(in_all, self.attempted)?;
-        match ratio(in_sample, self.sample.attempted) {
+        let lowest = ratio(in_all, self.attempted + self.lost)?;
+        match ratio(in_sample, self.sample.attempted + self.sample.lost) {
             Some(estimate) => Some(estimate.max(lowest)),
             None => (lowest > 0.0).then_some(lowest),
         }
@@ -462,8 +493,8 @@ impl Totals {
 
     /// Returns the sample's share of good requests, but never more than if every abandoned request had been good.
     fn good_share(&self) -> Option<f64> {
-        let estimate = ratio(self.sample.good?, self.sample.attempted)?;
-        let highest = ratio(self.good? + self.abandoned, self.attempted)?;
+        let estimate = ratio(self.sample.good?, self.sample.attempted + self.sample.lost)?;
+        let highest = ratio(self.good? + self.abandoned, self.attempted + self.lost)?;
         Some(estimate.min(highest))
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     numbers::{format_median, format_number, format_optional, format_percent},
-    optional_cells::{abandoned_cell, rate_limited_cell},
+    optional_cells::{abandoned_cell, rate_limited_cell, skipped_cell},
     report_table::ReportTable,
     text_table::Alignment::{Left, Right},
 };
@@ -29,6 +29,7 @@ pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> Report
         ("failed", Right),
         ("rate limited", Right),
         ("abandoned", Right),
+        ("skipped", Right),
         ("good", Right),
     ];
     let row = |case: &CaseSummary, group: &GroupSummary| {
@@ -48,6 +49,7 @@ pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> Report
             group.requests.failed.to_string(),
             rate_limited_cell(summary, metrics),
             abandoned_cell(summary, group.requests),
+            skipped_cell(summary, group.requests),
             metrics.good_ratio.map(format_percent).unwrap_or_default(),
         ]
     };

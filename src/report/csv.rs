@@ -6,15 +6,23 @@
 
 use crate::{
     analysis::{CaseSummary, RequestCounts, Summary},
-    metric::{Metric, Scalar, Series, Tag},
+    metric::{Metric, Scalar, Series, Statistic, Tag},
     text::escape_for_terminal,
 };
 
 /// The columns that come before the metrics.
 const LEADING_COLUMNS: [&str; 8] = ["name", "case", "variant", "model", "attempted", "ok", "failed", "first_error"];
 /// The metrics whose columns come after `rows_passed_over` and `abandoned`. A new metric goes at the end of this list.
-const TRAILING_METRICS: [Metric; 2] =
-    [Metric::Scalar(Scalar::RateLimitedRatio), Metric::Scalar(Scalar::InputsPerSecond)];
+/// A series stands for all its statistics.
+const TRAILING_METRICS: [Metric; 5] = [
+    Metric::Scalar(Scalar::RateLimitedRatio),
+    Metric::Scalar(Scalar::InputsPerSecond),
+    Metric::Scalar(Scalar::IdealCachedRatio),
+    Metric::Scalar(Scalar::SessionsPerSecond),
+    Metric::Series(Series::Session, Statistic::Count),
+];
+/// The columns that come after those metrics.
+const SESSION_COLUMNS: [&str; 5] = ["skipped", "sessions_started", "sessions_completed", "sessions_failed", "sessions_cut_off"];
 /// The columns of `breakdowns.csv` that come before the metrics.
 const LEADING_BREAKDOWN_COLUMNS: [&str; 9] =
     ["name", "case", "variant", "by", "value", "attempted", "ok", "failed", "abandoned"];
@@ -27,21 +35,23 @@ pub(super) fn render(summary: &Summary) -> String {
 }
 
 pub(super) fn render_breakdowns(summary: &Summary) -> String {
-    let mut metrics = [&middle_metrics()[..], &TRAILING_METRICS].concat();
+    let mut metrics = [middle_metrics(), trailing_metrics()].concat();
     metrics.retain(|metric| !metric.has_tag(Tag::WholeCase) && *metric != Metric::Scalar(Scalar::OutputMatch));
 
     let mut header = Vec::from(LEADING_BREAKDOWN_COLUMNS.map(String::from));
     header.extend(metrics.iter().map(Metric::to_string));
+    header.push("skipped".into());
     let mut rows = vec![header];
     for case in &summary.cases {
         for (dimension, groups) in &case.breakdowns {
             for group in groups {
                 let variant = case.variant.as_deref().unwrap_or_default();
-                let RequestCounts { attempted, ok, failed, abandoned, .. } = group.requests;
+                let RequestCounts { attempted, ok, failed, abandoned, skipped, .. } = group.requests;
                 let mut row =
                     Vec::from([&*summary.name, &case.name, variant, dimension.name(), &group.value].map(text_cell));
                 row.extend([attempted, ok, failed, abandoned].map(|count| count.to_string()));
                 row.extend(metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
+                row.push(skipped.to_string());
                 rows.push(row);
             }
         }
@@ -51,9 +61,18 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
 
 /// Returns the metrics whose columns come between the leading ones and `rows_passed_over`.
 fn middle_metrics() -> Vec<Metric> {
-    let mut metrics: Vec<Metric> = Metric::all().filter(|metric| !TRAILING_METRICS.contains(metric)).collect();
+    let trailing = trailing_metrics();
+    let mut metrics: Vec<Metric> = Metric::all().filter(|metric| !trailing.contains(metric)).collect();
     metrics.sort_by_key(was_added_later);
     metrics
+}
+
+fn trailing_metrics() -> Vec<Metric> {
+    let expand = |metric| match metric {
+        Metric::Series(series, _) => Statistic::ALL.iter().map(|&statistic| Metric::Series(series, statistic)).collect(),
+        Metric::Scalar(_) => vec![metric],
+    };
+    TRAILING_METRICS.into_iter().flat_map(expand).collect()
 }
 
 fn to_csv(rows: Vec<Vec<String>>) -> String {
@@ -79,7 +98,8 @@ fn header_row(metrics: &[Metric]) -> Vec<String> {
     let mut row = Vec::from(LEADING_COLUMNS.map(String::from));
     row.extend(metrics.iter().map(Metric::to_string));
     row.extend(["rows_passed_over", "abandoned"].map(String::from));
-    row.extend(TRAILING_METRICS.map(|metric| metric.to_string()));
+    row.extend(trailing_metrics().iter().map(Metric::to_string));
+    row.extend(SESSION_COLUMNS.map(String::from));
     row
 }
 
@@ -103,7 +123,10 @@ fn case_row(summary: &Summary, case: &CaseSummary, metrics: &[Metric]) -> Vec<St
         row.push(number_cell(case.pooled.value(metric)));
     }
     row.extend([dropped_rows, requests.abandoned].map(|count| count.to_string()));
-    row.extend(TRAILING_METRICS.map(|metric| number_cell(case.pooled.value(metric))));
+    row.extend(trailing_metrics().into_iter().map(|metric| number_cell(case.pooled.value(metric))));
+    row.push(requests.skipped.to_string());
+    let sessions = case.pooled.sessions.unwrap_or_default();
+    row.extend([sessions.started, sessions.completed, sessions.failed, sessions.cut_off].map(|count| count.to_string()));
     row
 }
 

@@ -66,6 +66,7 @@ fn unit_name(metric: Metric) -> &'static str {
         Metric::Series(..) => "tokens",
         Metric::Scalar(Scalar::Duration) => "s",
         Metric::Scalar(Scalar::InputsPerSecond) => "inputs/s",
+        Metric::Scalar(Scalar::SessionsPerSecond) => "sessions/s",
         _ if metric.has_tag(Tag::TokenRate) => "tokens/s",
         _ if metric.has_tag(Tag::Throughput) => "requests/s",
         Metric::Scalar(Scalar::SentRate) => "requests/s",

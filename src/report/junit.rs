@@ -9,11 +9,12 @@ use quick_xml::{
 
 use super::{
     properties::{RunProperty, source_properties},
+    session_tables::{describe_reuse, describe_session_load},
     tables::GateCells,
     verdict::{describe_abandoned, headline},
 };
 use crate::{
-    analysis::{CaseSummary, GateResult, SearchResult, Summary, Verdict, rate_limit_warning},
+    analysis::{CaseSummary, GateResult, SearchResult, SessionFigures, Summary, Verdict, rate_limit_warning},
     text::{escape_for_terminal, serialized_name},
 };
 
@@ -165,15 +166,26 @@ fn suite_attributes(summary: &Summary, tests: &[JunitTest]) -> [(&'static str, S
     ]
 }
 
-/// Returns what the source left out, and the rate-limited and abandoned requests of each case that has some.
+/// Returns what the source left out, and each case's sessions, cache reuse, and rate-limited and abandoned requests.
 fn suite_properties(summary: &Summary) -> Vec<RunProperty> {
     let mut properties = source_properties(&summary.population);
     for case in &summary.cases {
         let key = case.key();
         properties.extend(rate_limit_warning(case).map(|text| (format!("rate limited in {key}"), text)));
         properties.extend(describe_abandoned(case.pooled.requests).map(|text| (format!("abandoned in {key}"), text)));
+        properties.extend(describe_sessions(case).map(|text| (format!("sessions in {key}"), text)));
+        properties.extend(describe_reuse(&case.pooled.metrics).map(|text| (format!("prefix cache in {key}"), text)));
     }
     properties
+}
+
+fn describe_sessions(case: &CaseSummary) -> Option<String> {
+    let SessionFigures { started, completed, failed, cut_off, .. } = case.pooled.sessions?;
+    Some(format!(
+        "at {}, {completed} of {started} completed, {failed} failed and {cut_off} were cut off; {} turns were skipped",
+        describe_session_load(case.load.pace),
+        case.pooled.requests.skipped
+    ))
 }
 
 fn write_properties(writer: &mut XmlWriter, properties: &[RunProperty]) -> io::Result<()> {

@@ -17,6 +17,7 @@ mod numbers;
 mod optional_cells;
 mod properties;
 mod report_table;
+mod session_tables;
 mod tables;
 pub(crate) mod terminal;
 mod text_histogram;

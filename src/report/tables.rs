@@ -7,6 +7,7 @@ use super::{
     },
     optional_cells::{abandoned_cell, rate_limited_cell},
     report_table::{ReportTable, VERDICT_HEADING},
+    session_tables::{cache_table, session_table, turn_table},
     text_table::Alignment::{Left, Right},
 };
 use crate::{
@@ -18,7 +19,11 @@ use crate::{
 /// Returns the tables of results that have rows: first those that decide the verdict, then those of metrics.
 pub(super) fn result_tables(summary: &Summary) -> Vec<ReportTable> {
     let mut tables = vec![search_table(summary), gate_table(summary), overview_table(summary)];
-    tables.extend(Dimension::ALL.iter().map(|&dimension| breakdown_table(summary, dimension)));
+    tables.extend([session_table(summary), cache_table(summary)]);
+    tables.extend(Dimension::ALL.iter().map(|&dimension| match dimension {
+        Dimension::Turn => turn_table(summary),
+        _ => breakdown_table(summary, dimension),
+    }));
     tables.push(comparison_table(summary));
     tables.retain(|table| !table.rows.is_empty());
     tables
@@ -60,7 +65,7 @@ fn search_table(summary: &Summary) -> ReportTable {
             search.reason.clone(),
         ]
     };
-    ReportTable::new("search, in requests a second", columns, summary.search.iter().map(row))
+    ReportTable::new(&format!("search, in {} a second", summary.load_unit()), columns, summary.search.iter().map(row))
 }
 
 /// Returns a table with a row for each gate on each case.

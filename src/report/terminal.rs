@@ -6,13 +6,14 @@ use super::{
     numbers::{format_number, format_optional},
     properties::run_properties,
     report_table::ReportTable,
+    session_tables::describe_session_load,
     tables::result_tables,
     text_histogram,
     text_table::{Alignment, TextTable},
     verdict::{describe_abandoned, headline, verdict_label},
 };
 use crate::{
-    analysis::{CaseStats, CaseSummary, MetricsAccumulator, Summary},
+    analysis::{CaseLoad, CaseStats, CaseSummary, MetricsAccumulator, SessionFigures, Summary},
     metric::{Metric, Metrics, Series, Statistic},
     spec::Pace,
     text::{escape_for_terminal, serialized_name},
@@ -44,8 +45,11 @@ pub(super) fn write(out: &mut Formatter, summary: &Summary, case_stats: &[CaseSt
 }
 
 /// Returns a case's load in words, such as `concurrency 16`.
-pub(crate) fn describe_load(pace: Pace) -> String {
-    match pace {
+pub(crate) fn describe_load(load: &CaseLoad) -> String {
+    if load.counts_sessions {
+        return describe_session_load(load.pace);
+    }
+    match load.pace {
         Pace::Closed { concurrency } => format!("concurrency {concurrency}"),
         Pace::Open { rate, .. } => format!("a rate of {rate} a second"),
         Pace::Trace { trace, .. } => format!("the entries' own times at speed {}", trace.speed),
@@ -72,7 +76,7 @@ fn write_table(out: &mut Formatter, table: &ReportTable) -> Result {
 
 fn write_case(out: &mut Formatter, case: &CaseSummary, accumulator: &MetricsAccumulator) -> Result {
     let label = escape_for_terminal(&case.key().to_string());
-    let load = describe_load(case.load.pace);
+    let load = describe_load(&case.load);
     let requests = case.pooled.requests;
     if requests.attempted == 0 {
         return writeln!(out, "\n{label}: {load}, no request was measured");
@@ -85,6 +89,10 @@ fn write_case(out: &mut Formatter, case: &CaseSummary, accumulator: &MetricsAccu
     }
     if requests.ok > 0 && requests.sampled() > 0 {
         write!(out, "{}", statistics_table(case))?;
+    }
+    if let Some(SessionFigures { offered_per_s: Some(offered), sent_per_s, .. }) = case.pooled.sessions {
+        let sent = format_optional(sent_per_s);
+        writeln!(out, "\n  sessions a second: {} offered, {sent} started", format_number(offered))?;
     }
     write_achieved_load(out, &case.pooled.metrics)?;
     write_histogram(out, accumulator)?;
@@ -116,6 +124,9 @@ fn series_to_show(case: &CaseSummary) -> Vec<(Series, &'static str)> {
             (Series::TtftFromDue, "TTFT from due (ms)"),
             (Series::LatencyFromDue, "latency from due (ms)"),
         ]);
+    }
+    if case.pooled.sessions.is_some() {
+        rows.push((Series::Session, "session (ms)"));
     }
     if metrics.queue_ms.is_some() {
         rows.extend([

@@ -25,6 +25,10 @@ pub(super) fn headline(summary: &Summary) -> String {
             " Clients abandoned {abandoned}, so the times are of the requests that `request.cancel` did not choose."
         );
     }
+    let skipped: u64 = summary.cases.iter().map(|case| case.pooled.requests.skipped).sum();
+    if skipped > 0 {
+        headline += &format!(" Sessions that ended early skipped {skipped} of their turns.");
+    }
 
     if succeeded == 0
         && let Some(error) = summary.cases.iter().find_map(|case| case.errors.first())
@@ -52,7 +56,7 @@ fn describe_outcome(summary: &Summary) -> String {
     match summary.search.as_slice() {
         [] if summary.gates.is_empty() => describe_run_without_gates(summary),
         [] => describe_gates(summary),
-        [search] => describe_search(search),
+        [search] => describe_search(search, summary.load_unit()),
         searches => {
             let passed = searches.iter().filter(|search| search.highest_passing_rate.is_some()).count();
             format!("{passed} of {} variants passed at some rate", searches.len())
@@ -60,14 +64,14 @@ fn describe_outcome(summary: &Summary) -> String {
     }
 }
 
-fn describe_search(search: &SearchResult) -> String {
+fn describe_search(search: &SearchResult, unit: &str) -> String {
     let Some(rate) = search.highest_passing_rate else {
         return "No rate passed".into();
     };
     if search.found_limit {
-        format!("The highest rate that passed is {rate} requests a second")
+        format!("The highest rate that passed is {rate} {unit} a second")
     } else {
-        format!("The highest rate that passed is {rate} requests a second, and the limit was not found")
+        format!("The highest rate that passed is {rate} {unit} a second, and the limit was not found")
     }
 }
 

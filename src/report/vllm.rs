@@ -4,6 +4,7 @@
 
 use serde_json::{Value, json};
 
+use super::session_tables::describe_reuse;
 use crate::{
     analysis::{CaseSummary, Summary},
     metric::{Distribution, Metric, Series, Statistic},
@@ -67,6 +68,17 @@ fn case_result(summary: &Summary, case: &CaseSummary) -> Value {
             metrics.total_tokens_per_s.zip(metrics.output_tokens_per_s).map(|(total, output)| total - output);
         result["total_input_tokens"] = tokens_at(input_rate).into();
         result["total_output_tokens"] = tokens_at(metrics.output_tokens_per_s).into();
+    }
+    if let Some(sessions) = case.pooled.sessions {
+        // vLLM's keys for the load count requests, so a load of sessions has keys of its own.
+        result["session_rate"] = result["request_rate"].take();
+        result["max_sessions"] = result["max_concurrency"].take();
+        result["completed_sessions"] = sessions.completed.into();
+        result["skipped"] = requests.skipped.into();
+    }
+    if describe_reuse(metrics).is_some() {
+        result["cached_ratio"] = metrics.cached_ratio.into();
+        result["ideal_cached_ratio"] = metrics.ideal_cached_ratio.into();
     }
     if summary.has_rate_limited_requests() {
         result["rate_limited_ratio"] = metrics.rate_limited_ratio.into();

@@ -7,9 +7,10 @@ use crate::{
     document::restore_references,
     secrets,
     spec::{Case, ModelChoice, RequestSettings, TargetSpec, WeightedModel},
+    workload::Population,
 };
 
-pub(super) fn case_load(case: &Case, repeats: u32, request: &RequestSettings) -> CaseLoad {
+pub(super) fn case_load(case: &Case, repeats: u32, request: &RequestSettings, population: &Population) -> CaseLoad {
     CaseLoad {
         pace: case.pace,
         requests: case.requests.map(|count| count as u64),
@@ -18,6 +19,7 @@ pub(super) fn case_load(case: &Case, repeats: u32, request: &RequestSettings) ->
         repeats,
         stream: request.stream,
         grammar: request.grammar.is_some(),
+        counts_sessions: population.entries.iter().any(|entry| entry.session.is_some()),
     }
 }
 

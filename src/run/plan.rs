@@ -81,7 +81,7 @@ pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Resul
 
     let first_rounds = settings.load.cases().into_iter().zip(&workload.population.rounds);
     let cases = first_rounds.map(|(case, round)| PlannedCase {
-        load: case_load(&case, settings.load.repeats(), &settings.request),
+        load: case_load(&case, settings.load.repeats(), &settings.request, &workload.population),
         name: case.name,
         entries: round.measured.len(),
         slice: round.slice,
@@ -188,7 +188,7 @@ impl Plan {
             let prefix = if case.name.starts_with("step") { "up to " } else { "" };
             table.push_row([
                 case.name.clone(),
-                format!("{prefix}{}", terminal::describe_load(case.load.pace)),
+                format!("{prefix}{}", terminal::describe_load(&case.load)),
                 case.load.repeats.to_string(),
                 case.load.warmup.to_string(),
                 case.entries.to_string(),

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use super::ideal_tokens::IdealTokens;
 use crate::{
     drive::{RecordContext, RequestState},
     error::{Error, Result},
@@ -24,11 +25,13 @@ pub(super) struct Recorder {
     path: PathBuf,
     /// The number of records that have been written.
     pub record_count: u64,
+    /// The figures for the round that is being sent.
+    pub ideal_tokens: IdealTokens,
 }
 
 impl Recorder {
     pub fn new(file: BufWriter<File>, folder: &ResultsFolder) -> Self {
-        Self { file, path: folder.path.join(RECORDS), record_count: 0 }
+        Self { file, path: folder.path.join(RECORDS), record_count: 0, ideal_tokens: IdealTokens::default() }
     }
 
     /// Writes a record for each request and passes it to `on_record`. It returns when the channel has closed and all
@@ -44,7 +47,8 @@ impl Recorder {
         loop {
             match ended_requests.try_recv() {
                 Ok(request) => {
-                    let record = request.into_record(context)?;
+                    let mut record = request.into_record(context)?;
+                    self.ideal_tokens.fill(&mut record);
                     // A line is written in one call, so that the buffer never flushes half of one.
                     line.clear();
                     serde_json::to_writer(&mut line, &record).expect("a record is plain data");

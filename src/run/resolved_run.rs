@@ -42,7 +42,8 @@ impl ResolvedRun {
     pub fn case_load(&self, load_index: usize, variant: usize, pace: Pace) -> CaseLoad {
         let settings = self.settings();
         let request = &self.variants[variant].variant.settings.request;
-        CaseLoad { pace, ..case_load(&settings.load.cases()[load_index], settings.load.repeats(), request) }
+        let case = &settings.load.cases()[load_index];
+        CaseLoad { pace, ..case_load(case, settings.load.repeats(), request, &self.workload.population) }
     }
 
     /// Returns the lines of the population for one repeat of the spec's load at `load_index`.

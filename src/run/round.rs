@@ -5,6 +5,7 @@ use std::{collections::HashSet, iter, ops::Range};
 use super::{
     blocking_target::NumberedEntry,
     cache_controller::{CacheController, CacheState, ResetPoint},
+    ideal_tokens::IdealTokens,
     phase_outcome::PhaseOutcome,
     phase_runner::{ActiveCase, PhaseRunner},
     recovery::wait_for_recovery,
@@ -30,6 +31,7 @@ pub(super) fn run_round(
     let is_primed = cache.plan.policy == CachePolicy::Primed;
     let has_warmup = !round.warmup.is_empty();
     let mut outcome = case.empty_outcome();
+    phases.recorder.ideal_tokens = IdealTokens::new(&run.workload, case.settings, cache.plan.policy, round);
 
     if is_primed
         && !has_warmup

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{
     opened_target::OpenedTarget,
+    session_gates,
     tokenizer_chooser::{ChosenTokenizer, Purpose, TokenizerChooser},
 };
 use crate::{
@@ -62,6 +63,7 @@ impl Workload {
         let ChosenTokenizer { tokenizer, calibration, is_stand_in } = chosen;
         let spec = whole_spec.settings();
         let population = workload::build_population(spec, &tokenizer, progress)?;
+        session_gates::check(&spec.gates, &population)?;
         let mut primers = HashMap::new();
         if spec.cache == Some(CachePolicy::Primed) {
             for lines in population.rounds.iter().map(|round| &round.measured) {

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     case_key::CaseKey,
     document::Problem,
-    metric::{Direction, Metric, Scalar, Tag},
+    metric::{Direction, Metric, Scalar, Tag, parse_turns},
 };
 
 /// A bound on one metric.
@@ -119,6 +119,7 @@ impl Gate {
         problems.extend(self.check_bounds(path));
         problems.extend(self.check_max_regression(path));
         problems.extend(self.check_selector(path));
+        problems.extend(self.check_turn(path));
         if context.is_search() && self.needs_reference() {
             let message = "a search chooses its own rates, so there is no like case to compare with";
             problems.push(Problem::new(path, message, "give it a bound on one case's own figures, or use `load.rate`"));
@@ -152,7 +153,7 @@ impl Gate {
             Some(Metric::Scalar(Scalar::ErrorRate | Scalar::GoodRatio | Scalar::OutputMatch | Scalar::CachedRatio)) => {
                 self.check_ratio_bounds(path)
             }
-            Some(Metric::Scalar(Scalar::RateLimitedRatio)) => self.check_ratio_bounds(path),
+            Some(Metric::Scalar(Scalar::RateLimitedRatio | Scalar::IdealCachedRatio)) => self.check_ratio_bounds(path),
             Some(_) => Vec::new(),
         }
     }
@@ -214,6 +215,19 @@ impl Gate {
             let message = format!("`{}` describes a whole case, and not one `{}`", self.metric, dimension.name());
             let fix = "remove this key, or gate a metric such as `requests_per_s` or `output_tokens_per_s`";
             Problem::new(&path, message, fix).under(dimension.name()).at_key()
+        })
+    }
+
+    fn check_turn(&self, gate_path: &str) -> Option<Problem> {
+        let turns = self.selector.as_ref()?.turn.as_ref()?;
+        let path = format!("{gate_path}.where.turn");
+        if parse_turns(turns).is_none() {
+            let fix = "write a number from 1, or a range such as `9-16`";
+            return Some(Problem::new(&path, "this is neither a turn nor a range of turns", fix));
+        }
+        Metric::parse(&self.metric)?.has_tag(Tag::NeedsSessions).then(|| {
+            let message = format!("`{}` describes whole sessions, and not some of their turns", self.metric);
+            Problem::new(&path, message, "remove this key, or gate a metric such as `latency_ms.p90`").at_key()
         })
     }
 

@@ -3,9 +3,12 @@
 use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{metric::Dimension, record::Record};
+use crate::{
+    metric::{Dimension, parse_turns},
+    record::Record,
+};
 
 /// The requests that a gate judges: those that match every key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +24,26 @@ pub(crate) struct Selector {
     /// One of the `variants`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variant: Option<String>,
+    /// One turn of each session, from 1, or a range of turns such as `9-16`.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "deserialize_turns")]
+    #[schemars(with = "Option<WrittenTurns>")]
+    pub turn: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline)]
+enum WrittenTurns {
+    Number(u32),
+    Text(String),
+}
+
+fn deserialize_turns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let written = Option::<WrittenTurns>::deserialize(deserializer)?;
+    Ok(written.map(|turns| match turns {
+        WrittenTurns::Number(turn) => turn.to_string(),
+        WrittenTurns::Text(text) => text,
+    }))
 }
 
 /// What a selector can name of one variant.
@@ -36,7 +59,7 @@ impl SelectableValues<'_> {
 
     /// Returns whether the variant's target has every value that the selector names, whichever variant it names.
     pub fn has_values_of(&self, selector: &Selector) -> bool {
-        selector.conditions().all(|(dimension, value)| self.of(dimension).contains(&value))
+        selector.named_values().all(|(dimension, value)| self.of(dimension).contains(&value))
     }
 
     /// Returns whether the selector can match a request of the variant.
@@ -51,12 +74,18 @@ impl Selector {
         match dimension {
             Dimension::Url => self.url.as_deref().map(str::trim),
             Dimension::Model => self.model.as_deref(),
+            Dimension::Turn => self.turn.as_deref(),
         }
     }
 
     /// Returns each dimension that the selector names, with its value.
     pub fn conditions(&self) -> impl Iterator<Item = (Dimension, &str)> {
         Dimension::ALL.iter().filter_map(|&dimension| Some((dimension, self.value(dimension)?)))
+    }
+
+    /// Returns the conditions whose values a spec lists. Only a population shows which turns there are.
+    pub fn named_values(&self) -> impl Iterator<Item = (Dimension, &str)> {
+        self.conditions().filter(|(dimension, _)| *dimension != Dimension::Turn)
     }
 
     pub fn allows_variant(&self, variant: Option<&str>) -> bool {
@@ -72,7 +101,13 @@ impl Selector {
     ///
     /// A record without a value went to its target's only replica or model, and so matches.
     pub fn matches(&self, record: &Record) -> bool {
-        self.conditions().all(|(dimension, wanted)| dimension.value_of(record).is_none_or(|value| value == wanted))
+        let has_value = |(dimension, wanted): (Dimension, &str)| dimension.value_of(record).is_none_or(|value| value == wanted);
+        self.named_values().all(has_value) && self.allows_turn(record.turn)
+    }
+
+    fn allows_turn(&self, turn: Option<u32>) -> bool {
+        let Some(wanted) = &self.turn else { return true };
+        parse_turns(wanted).zip(turn).is_some_and(|(turns, turn)| turns.contains(&turn.into()))
     }
 }
 

@@ -44,7 +44,7 @@ pub(crate) struct CaseSummary {
     pub pooled: Figures,
     /// The same for each repeat, in order. Empty if there is only one.
     pub repeats: Vec<Figures>,
-    /// The figures by `url` and by `model`, for each of these that has more than one value.
+    /// The figures by each property of the requests, such as `url` or `turn`, that has more than one value.
     #[serde(default)]
     pub breakdowns: Breakdowns,
     /// The figures that the gates with a `where` are judged on. Left out if there are none.
@@ -156,6 +156,9 @@ pub(crate) struct CaseLoad {
     pub stream: bool,
     /// Whether outputs were held to a grammar, which ends them when it is complete.
     pub grammar: bool,
+    /// Whether `concurrency`, `rate`, `requests` and `warmup` count sessions. Left out if they count requests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counts_sessions: bool,
 }
 
 /// The failures of one kind.
@@ -167,6 +170,13 @@ pub(crate) struct ErrorGroup {
     pub count: u64,
     /// The message of the first.
     pub message: String,
+}
+
+impl CaseLoad {
+    /// Returns what the load counts, in the plural.
+    pub fn unit(&self) -> &'static str {
+        if self.counts_sessions { "sessions" } else { "requests" }
+    }
 }
 
 impl ClientLoad {

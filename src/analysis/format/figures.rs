@@ -16,6 +16,9 @@ pub(crate) struct Figures {
     /// The prompt and output tokens that those requests asked for.
     #[serde(rename = "asked_tokens")]
     pub requested_tokens: u64,
+    /// How the measured sessions ended. Left out if there were none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sessions: Option<SessionFigures>,
     /// The figures.
     pub metrics: Metrics,
 }
@@ -32,9 +35,31 @@ pub(crate) struct RequestCounts {
     /// Those whose client left, as `request.cancel` asks.
     #[serde(default)]
     pub abandoned: u64,
+    /// The turns that were never sent, because an earlier turn of their session did not succeed. They are not attempted.
+    #[serde(default)]
+    pub skipped: u64,
     /// Those that are in no distribution: all that `request.cancel` chose, if any was abandoned. Left out if zero.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unsampled: u64,
+}
+
+/// How the measured sessions of a case ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct SessionFigures {
+    /// `completed`, `failed`, `abandoned` and `cut_off` together.
+    pub started: u64,
+    /// Those in which every turn succeeded.
+    pub completed: u64,
+    /// Those that a failed turn ended.
+    pub failed: u64,
+    /// Those whose client left during a turn, as `request.cancel` asks.
+    pub abandoned: u64,
+    /// Those that still had turns to send when the duration had passed, or when the run was interrupted.
+    pub cut_off: u64,
+    /// The rate at which an open loop's sessions fell due. A request outside any session counts as one.
+    pub offered_per_s: Option<f64>,
+    /// The rate at which their first turns were written.
+    pub sent_per_s: Option<f64>,
 }
 
 fn is_zero(count: &u64) -> bool {

@@ -15,7 +15,7 @@ pub use self::verdict::Verdict;
 pub(crate) use self::{
     breakdowns::{Breakdowns, GroupSummary},
     case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, SelectionSummary, ValidityIssue},
-    figures::{Figures, RequestCounts},
+    figures::{Figures, RequestCounts, SessionFigures},
     manifest::{FORMAT, Manifest},
     metadata::{
         ApproximateLengths, CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,

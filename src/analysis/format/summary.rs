@@ -83,6 +83,11 @@ impl Summary {
         self.cases.iter().any(|case| case.pooled.metrics.rate_limited_ratio.is_some_and(|share| share > 0.0))
     }
 
+    /// Returns what the loads of the cases count, in the plural.
+    pub fn load_unit(&self) -> &'static str {
+        self.cases.first().map_or("requests", |case| case.load.unit())
+    }
+
     /// Returns whether these are the results of one shard, which sent only a part of the load.
     pub fn is_partial(&self) -> bool {
         self.shard.as_ref().is_some_and(ShardSummary::is_partial)

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The metrics that are compared whatever the gates are.
-pub(crate) const MAIN_METRICS: [Metric; 8] = [
+pub(crate) const MAIN_METRICS: [Metric; 10] = [
     Metric::Scalar(Scalar::InputsPerSecond),
     Metric::Scalar(Scalar::OutputTokensPerSecond),
     Metric::Scalar(Scalar::Goodput),
@@ -21,6 +21,8 @@ pub(crate) const MAIN_METRICS: [Metric; 8] = [
     Metric::Series(Series::Tpot, Statistic::P50),
     Metric::Series(Series::Latency, Statistic::P50),
     Metric::Series(Series::Latency, Statistic::P99),
+    Metric::Series(Series::Session, Statistic::P50),
+    Metric::Scalar(Scalar::SessionsPerSecond),
 ];
 
 /// What a case is compared with: its counterpart in the baseline, or else in the first variant.

@@ -11,6 +11,7 @@ mod relative_change;
 mod selection;
 mod statistics;
 mod uncertainty;
+mod unfinished_sessions;
 
 pub(crate) use self::comparison::{MAIN_METRICS, confidence_interval};
 pub(super) use self::comparison::{Reference, ReferenceCase, compare_main_metrics, gate_result};

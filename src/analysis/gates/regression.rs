@@ -4,6 +4,7 @@ use super::{
     comparison::{Reference, describe_change, gate_result, measure_change},
     relative_change::RelativeChange,
     uncertainty::Uncertainty,
+    unfinished_sessions::shorter_prompts,
 };
 use crate::{
     analysis::format::{CaseSummary, GateResult, Verdict},
@@ -73,6 +74,7 @@ fn objection_to_pass(metric: Metric, case: &CaseSummary, reference: Reference) -
         .or_else(|| failures_in_reference(compared.case))
         .or_else(|| reference.cache_mismatch(metric))
         .or_else(|| shorter_outputs(metric, case, compared.case))
+        .or_else(|| shorter_prompts(metric, case, compared.case))
 }
 
 /// Returns why a case that looks worse than its reference may not be.

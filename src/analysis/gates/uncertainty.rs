@@ -4,6 +4,7 @@
 
 use statrs::distribution::{Binomial, DiscreteCDF};
 
+use super::unfinished_sessions;
 use crate::{
     analysis::{
         format::{CaseSummary, Figures, IssueScope},
@@ -73,6 +74,9 @@ impl Uncertainty {
         if let Some(reason) = timed_out_samples(metric, &case.pooled) {
             causes.push((Bias::Optimistic, reason));
         }
+        if let Some(reason) = unfinished_sessions::flattering_cause(metric, case) {
+            causes.push((Bias::Optimistic, reason));
+        }
 
         let has_bias = |wanted| causes.iter().any(|(bias, _)| *bias == wanted);
         let best_value = if has_bias(Bias::Unbounded) {
@@ -91,7 +95,7 @@ impl Uncertainty {
 /// Returns a reason if fewer than half of the requests gave a sample of a time.
 fn missing_samples(metric: Metric, figures: &Figures) -> Option<String> {
     let Metric::Series(series, _) = metric else { return None };
-    if !metric.has_tag(Tag::Speed) || figures.metrics.series(series).is_none() {
+    if !metric.has_tag(Tag::Speed) || series == Series::Session || figures.metrics.series(series).is_none() {
         return None;
     }
     // ITL has a sample for each gap and not for each request. It comes from the requests that have a TPOT.
@@ -126,6 +130,8 @@ fn best_with_full_lengths(metric: Metric, case: &CaseSummary) -> Option<f64> {
 /// Returns the best that a metric can be once the client's lag is taken out.
 fn best_without_lag(metric: Metric, case: &CaseSummary) -> Option<f64> {
     match metric {
+        // Every turn of a session may have been delayed.
+        Metric::Series(Series::Session, _) => None,
         Metric::Series(series, statistic) => lowest_time_without_lag(series, statistic, case),
         Metric::Scalar(Scalar::GoodRatio) => case.highest_good_ratio,
         Metric::Scalar(Scalar::Goodput) => {
@@ -168,8 +174,9 @@ fn max_delay_ms(series: Series, lag: LagBounds) -> f64 {
 pub(super) fn too_few_samples(metric: Metric, figures: &Figures, location: &str) -> Option<String> {
     let Metric::Series(_, statistic) = metric else { return None };
     let shortage = figures.sample_shortage(metric)?;
+    let key = if figures.sessions.is_some() { "sessions" } else { "requests" };
     Some(format!(
-        "a {} needs {} samples and there are {}{location}; raise `load.requests`",
+        "a {} needs {} samples and there are {}{location}; raise `load.{key}`",
         statistic.name(),
         shortage.needed,
         shortage.available

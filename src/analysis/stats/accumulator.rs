@@ -7,13 +7,15 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
     backlog::{self, Backlog},
+    live_sessions::{Ending, SessionEvent, SkipCause},
     outcomes::Outcomes,
     repeat_timing::{EventTimes, RepeatTiming},
     samples::Samples,
+    session_counts::SessionCounts,
     slo::SloCounts,
 };
 use crate::{
-    analysis::format::{ErrorGroup, Figures, RequestCounts},
+    analysis::format::{ErrorGroup, Figures, RequestCounts, SessionFigures},
     metric::{Distribution, Metrics, Series, Totals, Work, ratio},
     record::{Outcome, Record},
     request::FailureKind,
@@ -32,6 +34,17 @@ pub(super) enum Extent {
     Group,
 }
 
+/// What an accumulator can be told.
+#[derive(Clone, Copy)]
+pub(super) enum Observation {
+    /// The record is of a request that was attempted.
+    Request,
+    /// The record is of a turn that was never sent.
+    Skipped(SkipCause),
+    /// The record is the first of the session that this happened to.
+    Session(SessionEvent),
+}
+
 /// The running totals of some measured requests, such as a whole case, one of its repeats or one of its replicas.
 pub(crate) struct MetricsAccumulator {
     pace: Pace,
@@ -41,6 +54,7 @@ pub(crate) struct MetricsAccumulator {
     unchosen: Option<Outcomes>,
     /// The timing of each repeat, by its number. A group has none.
     pub repeats: BTreeMap<u32, RepeatTiming>,
+    sessions: SessionCounts,
     pub errors: Vec<ErrorGroup>,
     pub reconnects: u64,
     peak_concurrency: Option<u32>,
@@ -68,6 +82,7 @@ impl MetricsAccumulator {
             all: Outcomes::new(pace, slo, &empty),
             unchosen: None,
             repeats: BTreeMap::new(),
+            sessions: SessionCounts::default(),
             errors: Vec::new(),
             reconnects: 0,
             peak_concurrency: None,
@@ -79,7 +94,30 @@ impl MetricsAccumulator {
         }
     }
 
-    pub(super) fn add(&mut self, record: &Record) {
+    pub(super) fn add(&mut self, record: &Record, observation: Observation) {
+        match observation {
+            Observation::Request => self.add_request(record),
+            Observation::Skipped(cause) => self.each_outcomes().for_each(|outcomes| outcomes.add_skipped(cause)),
+            Observation::Session(event) => self.add_session_event(record.repeat, event),
+        }
+    }
+
+    fn each_outcomes(&mut self) -> impl Iterator<Item = &mut Outcomes> {
+        self.unchosen.iter_mut().chain([&mut self.all])
+    }
+
+    fn add_session_event(&mut self, repeat: u32, event: SessionEvent) {
+        self.sessions.add(event);
+        let SessionEvent::Ended { ending, at_ns } = event else { return };
+        if let Ending::Completed { busy_ns } = ending {
+            self.each_outcomes().for_each(|outcomes| outcomes.add_session_time(busy_ns));
+        }
+        if let Some(timing) = self.repeats.get_mut(&repeat) {
+            timing.add_session_end(at_ns);
+        }
+    }
+
+    fn add_request(&mut self, record: &Record) {
         if record.abandon_after_ns.is_some() || record.outcome == Outcome::Abandoned {
             self.unchosen.get_or_insert_with(|| self.all.clone());
         } else if let Some(unchosen) = &mut self.unchosen {
@@ -135,6 +173,7 @@ impl MetricsAccumulator {
         for errors in later.errors {
             self.add_errors(errors);
         }
+        self.sessions.merge(later.sessions);
         self.reconnects += later.reconnects;
         self.peak_concurrency = self.peak_concurrency.max(later.peak_concurrency);
         self.requested_tokens = self.requested_tokens.saturating_add(later.requested_tokens);
@@ -185,10 +224,19 @@ impl MetricsAccumulator {
             _ => self.samples(Series::OutputTokens)?.distribution(1.0).mean,
         };
         let assess = |repeat: &RepeatTiming| {
-            backlog::assess(&repeat.time_series, rate * repeat.staying_share(), mean_output_tokens)
+            if repeat.sessions.is_empty() {
+                backlog::assess(&repeat.time_series, rate * repeat.staying_share(), mean_output_tokens)
+            } else {
+                repeat.sessions.assess(repeat.arrivals_due.count as f64 / rate, mean_output_tokens)
+            }
         };
         let backlogs = self.repeats.values().map(assess);
         backlogs.reduce(|worst, backlog| if backlog > worst { backlog } else { worst })
+    }
+
+    /// Returns the number of sessions, and of requests outside any session. A group does not know it.
+    pub fn arrivals(&self) -> u64 {
+        self.repeats.values().map(|repeat| repeat.arrivals_due.count).sum()
     }
 
     /// Returns the summed length of the repeats. A group has none of its own.
@@ -209,8 +257,17 @@ impl MetricsAccumulator {
             requests: RequestCounts { unsampled: requests.attempted - self.sample().requests.attempted, ..requests },
             duration_s: totals.duration_s,
             requested_tokens: self.requested_tokens,
+            sessions: self.session_figures(),
             metrics: Metrics::compute(&totals, |series| self.distribution(series)),
         }
+    }
+
+    fn session_figures(&self) -> Option<SessionFigures> {
+        Some(SessionFigures {
+            offered_per_s: self.open_loop_rate(|repeat| repeat.arrivals_due),
+            sent_per_s: self.open_loop_rate(|repeat| repeat.arrivals_sent),
+            ..self.sessions.to_figures()?
+        })
     }
 
     fn distribution(&self, series: Series) -> Option<Distribution> {
@@ -224,19 +281,23 @@ impl MetricsAccumulator {
     fn totals(&self, duration_s: Option<f64>) -> Totals {
         let requests = self.all.requests;
         let offered_rate = self.open_loop_rate(|repeat| repeat.due);
+        let sessions = self.sessions.to_figures();
         Totals {
             attempted: requests.attempted as f64,
             ok: requests.ok as f64,
             failed: requests.failed as f64,
             rate_limited: self.all.rate_limited as f64,
             abandoned: requests.abandoned as f64,
+            lost: self.all.lost as f64,
+            completed_sessions: sessions.map(|sessions| sessions.completed as f64),
             good: self.all.good_requests(),
             duration_s,
             sums: self.all.sums(),
             sample: self.sample().to_sample_totals(),
             batch_inputs: self.batch_inputs.map(|inputs| inputs as f64),
             are_output_counts_trusted: !self.has_unseen_tokens() && self.uncounted_outputs == 0,
-            steady: self.steady_work(offered_rate),
+            // The rate at which turns fell due includes the ramp and the drain, and so is no limit on the steady rate.
+            steady: self.steady_work(offered_rate.filter(|_| sessions.is_none())),
             offered_rate,
             sent_rate: self.open_loop_rate(|repeat| repeat.sent),
             peak_concurrency: self.peak_concurrency,

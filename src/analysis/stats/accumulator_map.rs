@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::accumulator::{Extent, MetricsAccumulator};
+use super::accumulator::{Extent, MetricsAccumulator, Observation};
 use crate::{
     analysis::format::Figures,
     record::Record,
@@ -22,9 +22,9 @@ impl<Key: Ord> AccumulatorMap<Key> {
         Self { pace, slo, extent, accumulators: BTreeMap::new() }
     }
 
-    pub fn add(&mut self, key: Key, record: &Record) {
+    pub fn add(&mut self, key: Key, record: &Record, observation: Observation) {
         let Self { pace, slo, extent, .. } = *self;
-        self.accumulators.entry(key).or_insert_with(|| MetricsAccumulator::new(pace, slo, extent)).add(record);
+        self.accumulators.entry(key).or_insert_with(|| MetricsAccumulator::new(pace, slo, extent)).add(record, observation);
     }
 
     pub fn merge(&mut self, later: Self) {

@@ -1,10 +1,10 @@
 //! The data for the HTML report's charts over time: a sample of a case's requests, and its throughput.
 //!
-//! Both cover only the first repeat, and their size is bounded.
+//! Both cover only the first repeat, and their size is bounded. The same pass over the records fills `ContextBins`.
 
 use serde::{Serialize, Serializer};
 
-use super::accumulator::MetricsAccumulator;
+use super::{accumulator::MetricsAccumulator, context_bins::ContextBins};
 use crate::record::{Outcome, Record};
 
 /// The fractional parts of this number's multiples spread evenly, and line up with no period of a workload.
@@ -18,6 +18,8 @@ const MIN_REQUESTS_PER_STEP: u64 = 4;
 pub(crate) struct Activity {
     timeline: Timeline,
     throughput: Throughput,
+    /// This covers all repeats.
+    ttft_by_context: ContextBins,
     /// When the first request was due. The charts count from here.
     #[serde(skip)]
     start_ns: u64,
@@ -85,13 +87,18 @@ impl Activity {
                 failed_per_s: vec![0.0; steps],
                 abandoned_per_s: vec![0.0; steps],
             },
+            ttft_by_context: ContextBins::new(accumulator),
             start_ns,
             sampled_share: max_rows as f64 / total as f64,
         }
     }
 
     pub fn add(&mut self, record: &Record) {
-        if !record.is_counted() || record.repeat != 0 || self.timeline.total == 0 {
+        if !record.is_counted() {
+            return;
+        }
+        self.ttft_by_context.add(record);
+        if record.repeat != 0 || self.timeline.total == 0 {
             return;
         }
         self.add_to_throughput(record);

@@ -51,7 +51,7 @@ pub(crate) struct Anomalies {
     /// The replies of several chunks that arrived all at once.
     pub buffered: u64,
     pub more_chunks_than_tokens: u64,
-    /// The requests that were sent much later than they were due.
+    /// The requests that were sent much later than they were due. A later turn of a session is never held back.
     pub held_back: u64,
     /// The replies to batches that the client held up its load to parse.
     pub held_up_load: u64,
@@ -213,7 +213,7 @@ impl Anomalies {
         let sent_ns = record.sent_ns.unwrap_or(record.due_ns);
         let send_delay_ns = sent_ns.saturating_sub(record.due_ns);
         let latency_ns = record.last_token_ns().saturating_sub(sent_ns);
-        self.held_back += u64::from(send_delay_ns > MIN_HOLD_NS.max(latency_ns / 20));
+        self.held_back += u64::from(record.is_arrival() && send_delay_ns > MIN_HOLD_NS.max(latency_ns / 20));
     }
 
     fn check_prompt_length(&mut self, record: &Record) {
@@ -277,8 +277,9 @@ impl Anomalies {
 
         // A server whose tokenizer makes the prompt longer makes the shared part longer too.
         let growth = ratio((record.input_tokens - template_tokens) as f64, requested.input_tokens as f64);
+        let declared_tokens = requested.shared_tokens.max(record.ideal_cached_tokens.unwrap_or(0));
         let shared_tokens =
-            (requested.shared_tokens as f64 * growth.unwrap_or(1.0).max(1.0) * SHARED_PREFIX_MARGIN) as u64;
+            (declared_tokens as f64 * growth.unwrap_or(1.0).max(1.0) * SHARED_PREFIX_MARGIN) as u64;
         let reusable_tokens = shared_tokens.saturating_add(template_tokens).saturating_add(CHANCE_PREFIX_TOKENS);
         let cached_tokens = record.cached_tokens.unwrap_or(0);
 

@@ -3,13 +3,13 @@
 use super::time_series::{TimeBin, TimeSeries};
 
 /// A repeat shows whether the server keeps up only if it has at least this many requests.
-const MIN_REQUESTS: u64 = 10;
+pub(super) const MIN_REQUESTS: u64 = 10;
 /// The repeat must also last at least this many times the latency of one request.
-const MIN_LATENCIES: f64 = 4.0;
+pub(super) const MIN_LATENCIES: f64 = 4.0;
 /// The backlog may grow by this share of the repeat's length, or of its requests.
-const ALLOWED_GROWTH: f64 = 0.015;
+pub(super) const ALLOWED_GROWTH: f64 = 0.015;
 /// The number of requests in flight may differ by this many standard deviations by chance.
-const CHANCE_DEVIATIONS: f64 = 3.0;
+pub(super) const CHANCE_DEVIATIONS: f64 = 3.0;
 /// A server that completes this share of the rate has kept up.
 const MIN_THROUGHPUT_SHARE: f64 = 0.98;
 
@@ -28,20 +28,20 @@ pub(crate) enum Backlog {
 }
 
 /// A repeat, cut into tenths by the order in which its requests fell due.
-struct Deciles<'a> {
-    series: &'a TimeSeries,
-    requests: u64,
+pub(super) struct Deciles<'a> {
+    pub series: &'a TimeSeries,
+    pub requests: u64,
 }
 
 impl Deciles<'_> {
     /// Returns the index of the bin in which this many tenths of the requests had fallen due.
-    fn bin(&self, tenths: u64) -> u64 {
+    pub fn bin(&self, tenths: u64) -> u64 {
         let requests = (self.requests * tenths).div_ceil(10).max(1);
         self.series.bin_reaching(requests, |bin| bin.due).unwrap_or(0)
     }
 
     /// Returns the sum of the bins from one tenth to another, if any request that fell due in them succeeded.
-    fn successes(&self, from: u64, to: u64) -> Option<TimeBin> {
+    pub fn successes(&self, from: u64, to: u64) -> Option<TimeBin> {
         let sum = self.series.sum(self.bin(from)..=self.bin(to));
         (sum.succeeded > 0).then_some(sum)
     }

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use super::{
-    accumulator::{Extent, MetricsAccumulator},
+    accumulator::{Extent, MetricsAccumulator, Observation},
     accumulator_map::AccumulatorMap,
     anomalies::Anomalies,
+    live_sessions::{LiveSessions, SessionUpdate},
     options::StatsOptions,
     output_digests::OutputDigests,
     selection_stats::SelectionStats,
 };
 use crate::{
     analysis::format::{Breakdowns, CaseLoad, Figures, GroupSummary},
-    metric::{Dimension, Tag},
-    record::Record,
+    metric::{Dimension, Tag, parse_turns},
+    record::{Outcome, Phase, Record},
     spec::Selector,
 };
 
@@ -35,6 +36,7 @@ pub(crate) struct CaseStats {
     pub selected_failures: BTreeMap<Vec<Selector>, u64>,
     pub anomalies: Anomalies,
     pub outputs: OutputDigests,
+    live_sessions: LiveSessions,
     /// For each repeat, the times at which a request started (+1) or ended (−1).
     concurrency_changes: BTreeMap<u32, Vec<(u64, i8)>>,
 }
@@ -52,6 +54,7 @@ impl CaseStats {
             options,
             anomalies: Anomalies::default(),
             outputs: OutputDigests::default(),
+            live_sessions: LiveSessions::default(),
             concurrency_changes: BTreeMap::new(),
         }
     }
@@ -59,20 +62,19 @@ impl CaseStats {
     /// Adds a record of any phase. Only measured requests enter the metrics.
     pub fn add(&mut self, record: &Record) {
         self.anomalies.add(record);
-        if !record.is_counted() {
+        if record.phase != Phase::Measured || record.outcome == Outcome::Cancelled {
             return;
         }
-        self.pooled.add(record);
-        if self.load.repeats > 1 {
-            self.repeats.add(record.repeat, record);
+        if record.is_counted() {
+            self.add_request(record);
         }
-        for &dimension in Dimension::ALL {
-            if let Some(value) = dimension.value_of(record) {
-                self.groups.add((dimension, value), record);
-            }
+        if let Some(update) = self.live_sessions.add(record) {
+            self.add_session_update(record, &update);
         }
-        self.add_to_selections(record);
+    }
 
+    fn add_request(&mut self, record: &Record) {
+        self.observe(record, Observation::Request);
         if self.options.keep_outputs {
             self.outputs.add(record);
         }
@@ -84,11 +86,39 @@ impl CaseStats {
         }
     }
 
-    fn add_to_selections(&mut self, record: &Record) {
+    fn add_session_update(&mut self, record: &Record, update: &SessionUpdate) {
+        let first = &update.first_record;
+        if record.outcome == Outcome::Skipped {
+            // A turn that was never sent counts against the replica and the model that its session started on.
+            let url = record.url.clone().or_else(|| first.url.clone());
+            let model = record.model.clone().or_else(|| first.model.clone());
+            self.observe(&Record { url, model, ..record.clone() }, Observation::Skipped(update.skip_cause));
+        }
+        for &event in &update.events {
+            // A whole session belongs to no turn.
+            self.observe(&Record { turn: None, ..first.clone() }, Observation::Session(event));
+        }
+    }
+
+    /// Tells every accumulator that the record belongs to.
+    fn observe(&mut self, record: &Record, observation: Observation) {
+        self.pooled.add(record, observation);
+        if self.load.repeats > 1 {
+            self.repeats.add(record.repeat, record, observation);
+        }
+        for &dimension in Dimension::ALL {
+            if let Some(value) = dimension.value_of(record) {
+                self.groups.add((dimension, value), record, observation);
+            }
+        }
+        self.add_to_selections(record, observation);
+    }
+
+    fn add_to_selections(&mut self, record: &Record, observation: Observation) {
         let mut failed_in = Vec::new();
         for selection in self.selections.iter_mut().filter(|selection| selection.selector.matches(record)) {
-            selection.add(record, &self.load, &self.options);
-            if record.error.is_some() {
+            selection.add(record, observation, &self.load, &self.options);
+            if record.error.is_some() && matches!(observation, Observation::Request) {
                 failed_in.push(selection.selector.clone());
             }
         }
@@ -139,6 +169,9 @@ impl CaseStats {
             let Figures { requests, metrics, .. } = accumulator.figures_over(duration_s);
             breakdowns.entry(*dimension).or_default().push(GroupSummary { value: value.clone(), requests, metrics });
         }
+        if let Some(turns) = breakdowns.get_mut(&Dimension::Turn) {
+            turns.sort_by_key(|group| parse_turns(&group.value).map(|turns| *turns.start()));
+        }
         breakdowns.retain(|_, groups| groups.len() > 1);
         breakdowns
     }
@@ -147,6 +180,13 @@ impl CaseStats {
     pub fn curves(&self) -> Curves {
         let latencies = self.pooled.all_samples().filter(|(series, _)| series.has_tag(Tag::UserLatency));
         latencies.map(|(series, samples)| (series.name().into(), samples.percentile_curve(series.unit()))).collect()
+    }
+}
+
+#[cfg(test)]
+impl CaseStats {
+    pub fn live_session_count(&self) -> usize {
+        self.live_sessions.count()
     }
 }
 

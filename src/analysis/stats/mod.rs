@@ -6,7 +6,9 @@ mod activity;
 mod anomalies;
 mod backlog;
 mod case_stats;
+mod context_bins;
 mod histogram;
+mod live_sessions;
 mod options;
 mod outcomes;
 mod output_digests;
@@ -14,6 +16,8 @@ mod repeat_timing;
 mod samples;
 mod selection_stats;
 mod series_samples;
+mod session_backlog;
+mod session_counts;
 mod slo;
 mod time_series;
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::{samples::Samples, series_samples::SeriesSamples, slo::SloCounts};
+use super::{live_sessions::SkipCause, samples::Samples, series_samples::SeriesSamples, slo::SloCounts};
 use crate::{
     analysis::format::RequestCounts,
     metric::{SampleTotals, Series},
@@ -15,11 +15,15 @@ use crate::{
 pub(super) struct Outcomes {
     pub requests: RequestCounts,
     pub rate_limited: u64,
+    /// The turns that were skipped because an earlier turn failed.
+    pub lost: u64,
     pub slo: Option<SloCounts>,
     /// The samples of each series, in the order of `Series::ALL`.
     series: Vec<SeriesSamples>,
     /// The output tokens that the successful requests asked for.
     requested_output_tokens: u64,
+    /// What an unbounded cache would have held of their prompts. It is `None` if that is not known for one of them.
+    ideal_cached_tokens: Option<u64>,
 }
 
 impl Outcomes {
@@ -28,9 +32,11 @@ impl Outcomes {
         Self {
             requests: RequestCounts::default(),
             rate_limited: 0,
+            lost: 0,
             slo: slo.map(|slo| SloCounts::new(slo, pace, empty)),
             series: vec![SeriesSamples::new(empty); Series::ALL.len()],
             requested_output_tokens: 0,
+            ideal_cached_tokens: Some(0),
         }
     }
 
@@ -56,7 +62,21 @@ impl Outcomes {
             if let Some(slo) = &mut self.slo {
                 slo.add_success(record);
             }
+            self.add_ideal_cached_tokens(record.ideal_cached_input_tokens());
         }
+    }
+
+    fn add_ideal_cached_tokens(&mut self, tokens: Option<u64>) {
+        self.ideal_cached_tokens = self.ideal_cached_tokens.zip(tokens).map(|(sum, more)| sum.saturating_add(more));
+    }
+
+    pub fn add_skipped(&mut self, cause: SkipCause) {
+        self.requests.skipped += 1;
+        self.lost += u64::from(cause == SkipCause::Failure);
+    }
+
+    pub fn add_session_time(&mut self, busy_ns: u64) {
+        self.series[Series::Session as usize].add_sample(busy_ns);
     }
 
     pub fn merge(&mut self, later: Self) {
@@ -64,7 +84,10 @@ impl Outcomes {
         self.requests.ok += later.requests.ok;
         self.requests.failed += later.requests.failed;
         self.requests.abandoned += later.requests.abandoned;
+        self.requests.skipped += later.requests.skipped;
         self.rate_limited += later.rate_limited;
+        self.lost += later.lost;
+        self.add_ideal_cached_tokens(later.ideal_cached_tokens);
         if let (Some(slo), Some(later_slo)) = (&mut self.slo, later.slo) {
             slo.merge(later_slo);
         }
@@ -98,7 +121,9 @@ impl Outcomes {
             attempted: self.requests.attempted as f64,
             failed: self.requests.failed as f64,
             rate_limited: self.rate_limited as f64,
+            lost: self.lost as f64,
             good: self.good_requests(),
+            ideal_cached_tokens: self.ideal_cached_tokens.map(|tokens| tokens as f64),
             sums: self.sums(),
             requested_output_tokens: self.requested_output_tokens as f64,
         }

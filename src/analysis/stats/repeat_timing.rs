@@ -1,6 +1,6 @@
 //! Tracks when the measured requests of one repeat fell due, were sent and ended.
 
-use super::time_series::TimeSeries;
+use super::{session_backlog::SessionLoad, time_series::TimeSeries};
 use crate::{
     metric::ratio,
     record::{Outcome, Record},
@@ -12,6 +12,10 @@ use crate::{
 pub(crate) struct RepeatTiming {
     pub due: EventTimes,
     pub(super) sent: EventTimes,
+    /// The same two for the requests that the schedule starts, which leaves out the later turns of sessions.
+    pub(super) arrivals_due: EventTimes,
+    pub(super) arrivals_sent: EventTimes,
+    pub(super) sessions: SessionLoad,
     pub last_done_ns: u64,
     /// It leaves out the abandoned requests, whose end says nothing about the server's progress.
     pub(super) time_series: TimeSeries,
@@ -53,6 +57,10 @@ impl RepeatTiming {
         if let Some(sent_ns) = record.sent_ns {
             self.sent.add(sent_ns);
         }
+        if record.is_arrival() {
+            self.add_arrival(record);
+        }
+        self.sessions.add(record);
         self.last_done_ns = self.last_done_ns.max(record.done_ns);
         if record.outcome == Outcome::Abandoned {
             self.abandoned += 1;
@@ -64,6 +72,26 @@ impl RepeatTiming {
         }
     }
 
+    fn add_arrival(&mut self, record: &Record) {
+        // A first turn may have a pause of its own, after the time that the schedule gave its session.
+        let pause_ns = record.think_ns.unwrap_or(0);
+        self.arrivals_due.add(record.due_ns.saturating_sub(pause_ns));
+        if let Some(sent_ns) = record.sent_ns {
+            self.arrivals_sent.add(sent_ns.saturating_sub(pause_ns));
+        }
+        if record.turn.is_some() {
+            self.time_series.add_arrival(record);
+        } else if record.outcome != Outcome::Abandoned {
+            self.time_series.add_arrival(record);
+            self.time_series.add_departure(record.done_ns);
+        }
+    }
+
+    pub(super) fn add_session_end(&mut self, time_ns: u64) {
+        self.time_series.add_departure(time_ns);
+        self.sessions.first_turns.add_departure(time_ns);
+    }
+
     /// Returns the share of the requests whose client stayed. It counts at least one, so that it is never zero.
     pub(super) fn staying_share(&self) -> f64 {
         (self.due.count - self.abandoned).max(1) as f64 / self.due.count.max(1) as f64
@@ -71,16 +99,16 @@ impl RepeatTiming {
 
     /// Returns the length of the repeat.
     ///
-    /// In an open loop, each request accounts for one gap of the schedule, the last request too. Otherwise two quick
+    /// In an open loop, each arrival accounts for one gap of the schedule, the last one too. Otherwise two quick
     /// requests that are a second apart would count as two a second.
     pub(super) fn duration_ns(&self, pace: Pace) -> f64 {
-        let mean_gap_ns = ratio(self.due.span_ns(), self.due.gaps() as f64).unwrap_or(0.0);
+        let mean_gap_ns = ratio(self.arrivals_due.span_ns(), self.arrivals_due.gaps() as f64).unwrap_or(0.0);
         let gap_ns = match pace {
             Pace::Closed { .. } => 0.0,
             Pace::Open { rate, .. } => mean_gap_ns.max(1e9 / rate),
             Pace::Trace { .. } => mean_gap_ns,
         };
         let elapsed_ns = self.last_done_ns.saturating_sub(self.due.first_ns) as f64;
-        elapsed_ns.max(self.due.count as f64 * gap_ns)
+        elapsed_ns.max(self.arrivals_due.count as f64 * gap_ns)
     }
 }

@@ -3,7 +3,7 @@
 //! Unlike a group of a breakdown, a selection keeps all that judging needs: its repeats, anomalies and outputs.
 
 use super::{
-    accumulator::{Extent, MetricsAccumulator},
+    accumulator::{Extent, MetricsAccumulator, Observation},
     accumulator_map::AccumulatorMap,
     anomalies::Anomalies,
     options::StatsOptions,
@@ -34,15 +34,17 @@ impl SelectionStats {
         }
     }
 
-    /// Adds a measured request that the selector matches.
-    pub(super) fn add(&mut self, record: &Record, load: &CaseLoad, options: &StatsOptions) {
-        self.anomalies.add(record);
-        self.pooled.add(record);
+    /// Adds a measured request that the selector matches, or what happened to its session.
+    pub(super) fn add(&mut self, record: &Record, observation: Observation, load: &CaseLoad, options: &StatsOptions) {
+        self.pooled.add(record, observation);
         if load.repeats > 1 {
-            self.repeats.add(record.repeat, record);
+            self.repeats.add(record.repeat, record, observation);
         }
-        if options.keep_outputs {
-            self.outputs.add(record);
+        if matches!(observation, Observation::Request) {
+            self.anomalies.add(record);
+            if options.keep_outputs {
+                self.outputs.add(record);
+            }
         }
     }
 

@@ -40,7 +40,12 @@ impl SeriesSamples {
                 self.add_if_some(value);
                 self.add_omitted_zeros();
             }
+            SampleSource::SessionTime => {}
         }
+    }
+
+    pub fn add_sample(&mut self, value: u64) {
+        self.completed.add(value);
     }
 
     /// Adds a request that timed out. It stays in each distribution of times, with the time that it had waited.

@@ -22,6 +22,7 @@ pub(super) struct TimeSeries {
     width_log2: u32,
     /// The bins that hold anything, by their index from the start of the run.
     bins: BTreeMap<u64, TimeBin>,
+    /// When the last session, or the last request outside a session, was sent.
     last_sent_ns: u64,
 }
 
@@ -32,6 +33,10 @@ pub(super) struct TimeBin {
     pub due: u64,
     /// The requests that ended in the bin.
     ended: u64,
+    /// The sessions that fell due in the bin. A request outside any session counts as one, here and in `departed`.
+    arrived: u64,
+    /// The sessions that ended in the bin.
+    departed: u64,
     /// The requests served in the bin, in fixed point. A request is spread over the bins in which its chunks arrived.
     request_work: u64,
     /// The output tokens that arrived in the bin, in fixed point.
@@ -48,6 +53,8 @@ impl TimeBin {
     const EMPTY: Self = Self {
         due: 0,
         ended: 0,
+        arrived: 0,
+        departed: 0,
         request_work: 0,
         token_work: 0,
         succeeded: 0,
@@ -59,6 +66,8 @@ impl TimeBin {
     fn merge(mut self, other: &Self) -> Self {
         self.due += other.due;
         self.ended += other.ended;
+        self.arrived += other.arrived;
+        self.departed += other.departed;
         self.request_work += other.request_work;
         self.token_work = self.token_work.saturating_add(other.token_work);
         self.succeeded += other.succeeded;
@@ -94,13 +103,25 @@ impl TimeBin {
 impl TimeSeries {
     pub fn add(&mut self, record: &Record) {
         self.widen_bins_to_cover(record.due_ns, record.done_ns);
-        self.last_sent_ns = self.last_sent_ns.max(record.sent_ns.unwrap_or(0));
         self.add_at(record.due_ns, TimeBin { due: 1, ..TimeBin::EMPTY });
         self.add_at(record.done_ns, TimeBin { ended: 1, ..TimeBin::EMPTY });
         if record.error.is_none() {
             self.add_wait(record);
             self.add_work(record);
         }
+    }
+
+    /// Notes the start of a session, or of a request outside any session.
+    pub fn add_arrival(&mut self, record: &Record) {
+        self.widen_bins_to_cover(record.due_ns, record.due_ns);
+        self.last_sent_ns = self.last_sent_ns.max(record.sent_ns.unwrap_or(0));
+        self.add_at(record.due_ns, TimeBin { arrived: 1, ..TimeBin::EMPTY });
+    }
+
+    /// Notes the end of what `add_arrival` noted.
+    pub fn add_departure(&mut self, time_ns: u64) {
+        self.widen_bins_to_cover(time_ns, time_ns);
+        self.add_at(time_ns, TimeBin { departed: 1, ..TimeBin::EMPTY });
     }
 
     fn add_wait(&mut self, record: &Record) {
@@ -174,26 +195,34 @@ impl TimeSeries {
 
     /// Returns the mean number of requests that were due and had not ended, over a range of bins.
     pub fn mean_outstanding(&self, indices: RangeInclusive<u64>) -> f64 {
-        let outstanding_at =
-            |index: u64| self.bins.range(..=index).map(|(_, bin)| bin.due as f64 - bin.ended as f64).sum::<f64>();
-        indices.clone().map(outstanding_at).sum::<f64>() / indices.count() as f64
+        self.mean_running_total(indices, |bin| bin.due as f64 - bin.ended as f64)
+    }
+
+    /// Returns the mean number of sessions that were due and had not ended, over a range of bins.
+    pub fn mean_live(&self, indices: RangeInclusive<u64>) -> f64 {
+        self.mean_running_total(indices, |bin| bin.arrived as f64 - bin.departed as f64)
+    }
+
+    fn mean_running_total(&self, indices: RangeInclusive<u64>, change_in: fn(&TimeBin) -> f64) -> f64 {
+        let total_at = |index: u64| self.bins.range(..=index).map(|(_, bin)| change_in(bin)).sum::<f64>();
+        indices.clone().map(total_at).sum::<f64>() / indices.count() as f64
     }
 
     /// Returns the work done while the load was fully applied, if that period was long enough to mean anything.
     ///
     /// The ramp-up consists of the requests that fell due before any had ended. The steady window starts when that many
-    /// requests have ended, and stops at the last send.
+    /// requests have ended, and stops at the last send. In a load of sessions, all of that is said of whole sessions.
     pub fn steady_work(&self) -> Option<Work> {
-        let first_completion = self.bin_reaching(1, |bin| bin.ended)?;
-        let ramp_requests = self.bins.range(..first_completion).map(|(_, bin)| bin.due).sum::<u64>().max(1);
-        let ramp_end = self.bin_reaching(ramp_requests, |bin| bin.ended)?;
+        let first_completion = self.bin_reaching(1, |bin| bin.departed)?;
+        let ramp_requests = self.bins.range(..first_completion).map(|(_, bin)| bin.arrived).sum::<u64>().max(1);
+        let ramp_end = self.bin_reaching(ramp_requests, |bin| bin.departed)?;
         let last_send = self.last_sent_ns >> self.width_log2;
         if last_send < ramp_end.saturating_add(MIN_STEADY_BINS) {
             return None;
         }
 
         let window = self.sum(ramp_end + 1..=last_send);
-        (window.ended >= ramp_requests.max(MIN_STEADY_COMPLETIONS)).then(|| Work {
+        (window.departed >= ramp_requests.max(MIN_STEADY_COMPLETIONS)).then(|| Work {
             seconds: self.seconds(last_send - ramp_end),
             requests: window.requests_served(),
             tokens: window.token_work as f64 / FIXED_POINT_ONE as f64,

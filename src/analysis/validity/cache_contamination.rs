@@ -7,6 +7,8 @@ use crate::{
 
 /// The cached shares of two runs of the same prompts may differ by this much.
 const CACHED_RATIO_TOLERANCE: f64 = 0.05;
+/// The ideal share is partly an estimate, which a cache that started empty may exceed by this much.
+const MAX_EXCESS_OVER_IDEAL: f64 = 0.01;
 /// A smaller gain in TTFT than this is noise.
 const MIN_GAIN_MS: f64 = 2.0;
 /// A case looks cached if its TTFT is below this share of its reference's.
@@ -84,6 +86,10 @@ pub(crate) fn cached_ratio_mismatch(current: CaseOnTarget, reference: CaseOnTarg
 pub(crate) fn remote_cached_ratio_mismatch(current: &CaseSummary, reference: &CaseSummary) -> Option<String> {
     let current_ratio = current.pooled.metrics.cached_ratio?;
     let reference_ratio = reference.pooled.metrics.cached_ratio?;
+    // How much of its own history a session finds cached is what a run of sessions measures.
+    if current.load.counts_sessions && reuses_only_its_own(current) && reuses_only_its_own(reference) {
+        return None;
+    }
     ((current_ratio - reference_ratio).abs() > CACHED_RATIO_TOLERANCE).then(|| {
         format!(
             "{:.0}% of the prompt tokens were cached, and {:.0}% in the reference, so the two did different work; give both the same cache",
@@ -91,6 +97,13 @@ pub(crate) fn remote_cached_ratio_mismatch(current: &CaseSummary, reference: &Ca
             100.0 * reference_ratio
         )
     })
+}
+
+/// Returns whether the case's own requests explain all that the server took from its cache.
+fn reuses_only_its_own(case: &CaseSummary) -> bool {
+    let metrics = &case.pooled.metrics;
+    let ratios = metrics.cached_ratio.zip(metrics.ideal_cached_ratio);
+    ratios.is_some_and(|(cached, ideal)| cached <= ideal + MAX_EXCESS_OVER_IDEAL)
 }
 
 /// Returns a warning if the reference may have warmed the cache for a case, although the figures do not show it.

@@ -32,8 +32,8 @@ pub(crate) fn find_issues(case: &CaseSummary, stats: &CaseStats) -> Vec<Validity
         (IssueScope::Latencies, client_cpu(case)),
         (IssueScope::Load, client_connections(case)),
         (IssueScope::Load, slow_parsing(anomalies)),
-        (IssueScope::Load, unreached_concurrency(case)),
-        (IssueScope::Load, held_back_requests(case, anomalies)),
+        (IssueScope::Load, unreached_concurrency(case, &stats.pooled)),
+        (IssueScope::Load, held_back_requests(case, stats)),
     ];
     to_issues(checks).chain(find_issues_in_replies(case, &stats.pooled, anomalies)).collect()
 }
@@ -41,7 +41,7 @@ pub(crate) fn find_issues(case: &CaseSummary, stats: &CaseStats) -> Vec<Validity
 /// Checks the requests that a gate selects, which `case` holds as a case of their own.
 pub(crate) fn find_selection_issues(case: &CaseSummary, stats: &SelectionStats) -> Vec<ValidityIssue> {
     if case.pooled.requests.attempted == 0 {
-        let reason = format!("no measured request had {}; raise `load.requests`", stats.selector);
+        let reason = format!("no measured request had {}; raise `load.{}`", stats.selector, case.load.unit());
         return vec![ValidityIssue::new(IssueScope::All, reason)];
     }
     find_issues_in_replies(case, &stats.pooled, &stats.anomalies)
@@ -111,25 +111,38 @@ fn slow_parsing(anomalies: &Anomalies) -> Option<String> {
     })
 }
 
-fn unreached_concurrency(case: &CaseSummary) -> Option<String> {
+fn unreached_concurrency(case: &CaseSummary, accumulator: &MetricsAccumulator) -> Option<String> {
     let Pace::Closed { concurrency } = case.load.pace else { return None };
     let peak = case.pooled.metrics.peak_concurrency?;
-    let has_too_few_requests = case.pooled.requests.attempted < u64::from(concurrency) * u64::from(case.load.repeats);
-    (has_too_few_requests && peak < concurrency)
+    let has_too_few_arrivals = accumulator.arrivals() < u64::from(concurrency) * u64::from(case.load.repeats);
+    if case.load.counts_sessions {
+        // A session that pauses has no request in flight, and one with sub-agents has several.
+        let started = accumulator.arrivals() / u64::from(case.load.repeats);
+        return has_too_few_arrivals
+            .then(|| format!("only {started} of {concurrency} sessions were live; raise `load.sessions`"));
+    }
+    (has_too_few_arrivals && peak < concurrency)
         .then(|| format!("only {peak} of {concurrency} streams had a request; raise `load.requests`"))
 }
 
-fn held_back_requests(case: &CaseSummary, anomalies: &Anomalies) -> Option<String> {
+fn held_back_requests(case: &CaseSummary, stats: &CaseStats) -> Option<String> {
     if !case.load.pace.is_open_loop() {
         return None;
     }
-    let has_reached_limit = case.pooled.metrics.peak_concurrency? >= case.load.pace.max_in_flight()?;
-    let held_back = anomalies.held_back;
-    let ok = case.pooled.requests.ok;
-    let is_over_one_percent = 100 * held_back > ok;
+    let limit = case.load.pace.max_in_flight()?;
+    let held_back = stats.anomalies.held_back;
+    let (has_reached_limit, total) = if case.load.counts_sessions {
+        // The limit is on live sessions, which may all be pausing.
+        let arrivals = stats.pooled.arrivals();
+        (arrivals > u64::from(limit) * u64::from(case.load.repeats), arrivals)
+    } else {
+        (case.pooled.metrics.peak_concurrency? >= limit, case.pooled.requests.ok)
+    };
+    let is_over_one_percent = 100 * held_back > total;
     (has_reached_limit && is_over_one_percent).then(|| {
         format!(
-            "`load.max_concurrency` held back {held_back} of {ok} requests, so the server did not get the load that was asked for; raise it, or lower the rate"
+            "`load.max_concurrency` held back {held_back} of {total} {}, so the server did not get the load that was asked for; raise it, or lower the rate",
+            case.load.unit()
         )
     })
 }

@@ -17,6 +17,8 @@ const MAX_SEND_DELAY_MS: f64 = 100.0;
 const MAX_OUTPUT_SHARE: f64 = 1.05;
 /// Outputs are reported as too short below this share of the requested tokens.
 const MIN_OUTPUT_SHARE: f64 = 0.99;
+/// A warning is given if the duration cut off more than this share of the sessions.
+const MAX_CUT_OFF_SHARE: f64 = 0.1;
 
 /// The rates of an open loop that sent its requests more slowly than they fell due.
 pub(crate) struct RateShortfall {
@@ -27,8 +29,11 @@ pub(crate) struct RateShortfall {
 impl RateShortfall {
     pub fn of(case: &CaseSummary) -> Option<Self> {
         let metrics = &case.pooled.metrics;
-        let offered = metrics.offered_requests_per_s?;
-        let sent = metrics.sent_requests_per_s?;
+        let (offered, sent) = match case.pooled.sessions {
+            // A turn falls due only after the reply before it, so late sessions would not show in the rates of requests.
+            Some(sessions) => (sessions.offered_per_s?, sessions.sent_per_s?),
+            None => (metrics.offered_requests_per_s?, metrics.sent_requests_per_s?),
+        };
         let has_waited = metrics.send_delay_ms?.max > MAX_SEND_DELAY_MS;
         (has_waited && sent < MIN_SENT_SHARE * offered).then_some(Self { offered, sent })
     }
@@ -39,9 +44,12 @@ pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<St
     let mut warnings = Vec::from_iter(rate_limit_warning(case));
     if let Some(RateShortfall { offered, sent }) = RateShortfall::of(case) {
         warnings.push(format!(
-            "requests fell due at {offered:.1} a second but went out at {sent:.1}; read the `_from_due_` metrics, and raise `load.max_concurrency` or lower the rate"
+            "{} fell due at {offered:.1} a second but went out at {sent:.1}; read the `_from_due_` metrics, and raise `load.max_concurrency` or lower the rate",
+            case.load.unit()
         ));
     }
+    warnings.extend(context_warning(case));
+    warnings.extend(cut_off_warning(case));
     if anomalies.failed_warmups > 0 {
         warnings.push(format!("{} warm-up requests failed; records.jsonl has their errors", anomalies.failed_warmups));
     }
@@ -117,6 +125,25 @@ pub(crate) fn rate_limit_warning(case: &CaseSummary) -> Option<String> {
     Some(format!(
         "{refused} of {attempted} requests were rate limited (`rate_limited_ratio` is {share:.decimals$}), so the figures show the limit and not the server's speed; {lighter_load}, or raise the quota or the server's queue limit"
     ))
+}
+
+fn context_warning(case: &CaseSummary) -> Option<String> {
+    let count = case.errors.iter().find(|group| group.kind == FailureKind::ContextExceeded)?.count;
+    let fix = if case.load.counts_sessions { "use fewer or shorter turns" } else { "use shorter prompts or outputs" };
+    Some(format!(
+        "{count} of {} requests did not fit the model's context, which says nothing about the server's speed; {fix}, or start the server with a longer context",
+        case.pooled.requests.attempted
+    ))
+}
+
+fn cut_off_warning(case: &CaseSummary) -> Option<String> {
+    let sessions = case.pooled.sessions.filter(|_| case.load.duration_s.is_some())?;
+    (sessions.cut_off as f64 > MAX_CUT_OFF_SHARE * sessions.started as f64).then(|| {
+        format!(
+            "`load.duration` cut off {} of {} sessions, so the figures have too few late turns and long sessions; raise it, or set `load.sessions` in its place",
+            sessions.cut_off, sessions.started
+        )
+    })
 }
 
 fn output_length_warning(case: &CaseSummary) -> Option<String> {

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    analysis::{CaseStats, CaseSummary, Curves, Samples},
-    metric::{Series, Tag},
+    analysis::{CaseStats, CaseSummary, Curves, GroupSummary, Samples},
+    metric::{Dimension, Series, Tag},
     report::{bins::HistogramBins, data::Report},
     text::escape_for_terminal,
 };
@@ -39,7 +39,25 @@ fn case_data(report: &Report, index: usize) -> Value {
     data["histograms"] = histograms(report, case, stats).into();
     data["timeline"] = activity["timeline"].take();
     data["throughput"] = activity["throughput"].take();
+    data["ttft_by_context"] = activity["ttft_by_context"].take();
+    data["ttft_by_turn"] = ttft_by_turn(case).into();
     data
+}
+
+/// Returns a point for each group of turns that has a TTFT.
+fn ttft_by_turn(case: &CaseSummary) -> Vec<Value> {
+    let groups = case.breakdowns.get(&Dimension::Turn).into_iter().flatten();
+    let point = |group: &GroupSummary| {
+        let metrics = &group.metrics;
+        Some(json!({
+            "turn": group.value,
+            "ttft_ms": metrics.ttft_ms?,
+            "input_tokens": metrics.input_tokens.map(|tokens| tokens.mean.round()),
+            "cached_ratio": metrics.cached_ratio,
+            "ideal_cached_ratio": metrics.ideal_cached_ratio,
+        }))
+    };
+    groups.filter_map(point).collect()
 }
 
 /// Returns the baseline's cases, unless the baseline cannot be compared with this run and its curves would mislead.

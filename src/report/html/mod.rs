@@ -32,6 +32,7 @@ const SCRIPT: &str = concat!(
     include_str!("charts/latency_throughput.js"),
     include_str!("charts/percentiles.js"),
     include_str!("charts/histograms.js"),
+    include_str!("charts/context.js"),
     include_str!("charts/timeline.js"),
     include_str!("charts/time_series.js"),
     // The page around the charts.

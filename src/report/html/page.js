@@ -25,6 +25,7 @@ function caseSections(data, name) {
   return [
     section("Percentiles", percentilesSection(data, results)),
     section("Histograms", timingHistogramsSection(data, results)),
+    hasContextCharts(results) && section("TTFT as the context grows", contextSection(data, results)),
     section("Request timeline", withSelectors([alignmentChoice], (alignment) => timelineSection(results, alignment))),
     section("Throughput over time", timeSeriesSection(data, results)),
     section("Workload lengths", lengthHistogramsSection(data, results)),

@@ -27,6 +27,7 @@ fn follow(schedule: &dyn RunSchedule, repeats: u32) -> (Vec<CaseProgress>, Vec<S
                         repeats,
                         stream: true,
                         grammar: false,
+                        counts_sessions: false,
                     };
                     let name = Some(["a", "b"][new.variant_index].into());
                     cases.push(CaseProgress::new(

@@ -12,7 +12,7 @@
  */
 
 /**
- * The result of one case on one variant. A baseline's results lack the last three fields.
+ * The result of one case on one variant. A baseline's results lack the fields from `histograms` on.
  * @typedef {object} CaseResult
  * @property {string} name
  * @property {string | null} variant The variant's name, or null in a run without variants.
@@ -23,6 +23,8 @@
  * @property {Object<string, {log: boolean, bins: number[][]}>} histograms The [low, high, count] bins of each metric.
  * @property {{total: number, rows: Array[]}} timeline A sample of the requests of the first repeat.
  * @property {object} throughput Lists of rates in the first repeat, with one value every `step_s` seconds.
+ * @property {object[]} ttft_by_turn The `ttft_ms` and the cached shares of each group of turns, in order.
+ * @property {object[]} ttft_by_context The `ttft_ms` and the mean `input_tokens` of each range of prompt lengths.
  */
 
 /**

@@ -1,0 +1,89 @@
+//! Finds the figures that look better than they are because sessions did not send all their turns.
+//!
+//! The turns that are missing are the late ones, with the longest prompts, and the sessions that are missing are the
+//! long or slow ones. So the worse a server is, the easier is the work that is left in its figures.
+
+use crate::{
+    analysis::format::CaseSummary,
+    metric::{Metric, Scalar, Series, Statistic, Tag},
+};
+
+/// A percentile is trusted while the missing samples are at most this share of those above it.
+const MAX_MISSING_SHARE_OF_TAIL: f64 = 0.1;
+/// A mean or a rate is trusted while at most this share of the samples is missing.
+const MAX_MISSING_SHARE: f64 = 0.01;
+/// A rate is trusted if the requests span at least this share of the duration that cut their sessions off.
+const MIN_COVERED_SHARE: f64 = 0.9;
+/// A case did less work than its reference if its prompts had less than this share of the reference's tokens.
+const MIN_PROMPT_SHARE: f64 = 0.9;
+
+/// Returns why a metric of the case may look better than it is, if it may.
+pub(super) fn flattering_cause(metric: Metric, case: &CaseSummary) -> Option<String> {
+    // `good_ratio` counts a turn that a failure cost as a request that was not good.
+    if !metric.has_tag(Tag::Speed) || metric == Metric::Scalar(Scalar::GoodRatio) {
+        return None;
+    }
+    match metric {
+        Metric::Series(Series::Session, _) => incomplete_sessions(metric, case),
+        _ => skipped_turns(metric, case).or_else(|| idle_end(metric, case)),
+    }
+}
+
+fn is_too_many_missing(metric: Metric, missing: u64, total: u64) -> bool {
+    let max_share = match metric {
+        Metric::Series(_, Statistic::Max) => 0.0,
+        Metric::Series(_, statistic) => match statistic.per_mille() {
+            Some(per_mille) => MAX_MISSING_SHARE_OF_TAIL * (1000 - per_mille) as f64 / 1000.0,
+            None => MAX_MISSING_SHARE,
+        },
+        Metric::Scalar(_) => MAX_MISSING_SHARE,
+    };
+    missing as f64 > max_share * total as f64
+}
+
+fn incomplete_sessions(metric: Metric, case: &CaseSummary) -> Option<String> {
+    let sessions = case.pooled.sessions?;
+    let incomplete = sessions.started.saturating_sub(sessions.completed);
+    let fix = if 2 * sessions.cut_off > incomplete {
+        "set `load.sessions` in place of `load.duration`, so that every session ends"
+    } else {
+        "remove the cause of the failed or abandoned turns"
+    };
+    is_too_many_missing(metric, incomplete, sessions.started).then(|| {
+        format!("{incomplete} of {} sessions did not complete, and may be the slowest; {fix}", sessions.started)
+    })
+}
+
+fn skipped_turns(metric: Metric, case: &CaseSummary) -> Option<String> {
+    let requests = case.pooled.requests;
+    let turns = requests.attempted.saturating_add(requests.skipped);
+    is_too_many_missing(metric, requests.skipped, turns).then(|| {
+        format!(
+            "{} of {turns} turns were skipped, and would have had the longest prompts; remove the cause of the failed or abandoned turns, or gate `good_ratio`",
+            requests.skipped
+        )
+    })
+}
+
+/// If every session paused until the duration had passed, `duration_s` leaves out that pause, and the rates are too high.
+fn idle_end(metric: Metric, case: &CaseSummary) -> Option<String> {
+    let planned_s = case.load.duration_s? * f64::from(case.load.repeats);
+    let covered_s = case.pooled.duration_s?;
+    let is_idle = case.pooled.sessions?.cut_off > 0 && covered_s < MIN_COVERED_SHARE * planned_s;
+    (is_idle && metric.has_tag(Tag::Throughput)).then(|| {
+        format!(
+            "the requests span only {covered_s:.1} of {planned_s} s, as every session then paused; raise `load.duration` or the number of sessions"
+        )
+    })
+}
+
+/// Returns an objection if the duration cut sessions off before their prompts were as long as the reference's.
+pub(super) fn shorter_prompts(metric: Metric, case: &CaseSummary, reference: &CaseSummary) -> Option<String> {
+    let share = case.pooled.metrics.input_tokens?.mean / reference.pooled.metrics.input_tokens?.mean;
+    (case.load.counts_sessions && share < MIN_PROMPT_SHARE && metric.has_tag(Tag::Speed)).then(|| {
+        format!(
+            "its prompts had {}% of the reference's tokens, as its sessions had fewer turns or shorter replies; set `load.sessions` and `request.ignore_eos`",
+            (100.0 * share).floor()
+        )
+    })
+}
