@@ -9,8 +9,10 @@ use super::{
     describe::{case_load, describe_target},
     opened_target::OpenedTarget,
     options::RunOptions,
+    preview::{CasePreview, Preview},
     tokenizer_chooser::Purpose,
     workload::Workload,
+    workload_shape::WorkloadShape,
 };
 use crate::{
     analysis::{CaseLoad, PopulationSummary, TargetSummary},
@@ -20,7 +22,7 @@ use crate::{
     progress::{self, Progress},
     report::{
         Alignment::{Left, Right},
-        TextTable, source_properties, target_properties, terminal,
+        TextTable, format_percent, source_properties, target_properties, terminal,
     },
     spec::{Spec, TargetSpec, Variant},
     target::EmbeddedTarget,
@@ -36,6 +38,7 @@ pub struct Plan {
     population: PopulationSummary,
     /// The prompts depend on the server, so the population's digests are not known, and its counts are estimates.
     needs_server: bool,
+    workload: WorkloadShape,
     cases: Vec<PlannedCase>,
     downloads: Vec<PendingDownload>,
     memory: Option<MemoryEstimate>,
@@ -58,6 +61,8 @@ struct PlannedCase {
     entries: usize,
     /// The index of the population's slice that those entries are in.
     slice: usize,
+    #[serde(flatten)]
+    preview: CasePreview,
 }
 
 /// Makes the population and checks it, without contacting the target or fetching any weights.
@@ -79,18 +84,21 @@ pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Resul
     let memory = variants[0].memory;
     variants.retain(|variant| variant.name.is_some());
 
+    let Preview { shape, cases: case_previews } = Preview::new(&workload, settings);
     let first_rounds = settings.load.cases().into_iter().zip(&workload.population.rounds);
-    let cases = first_rounds.map(|(case, round)| PlannedCase {
-        load: case_load(&case, settings.load.repeats(), &settings.request),
+    let cases = first_rounds.zip(case_previews).map(|((case, round), preview)| PlannedCase {
+        load: case_load(&case, settings.load.repeats(), &settings.request, &workload.population),
         name: case.name,
         entries: round.measured.len(),
         slice: round.slice,
+        preview,
     });
     Ok(Plan {
         name: settings.name().into(),
         target,
         population: workload.summary(),
         needs_server: workload.is_stand_in,
+        workload: shape,
         cases: cases.collect(),
         downloads,
         memory,
@@ -181,17 +189,18 @@ impl Plan {
     }
 
     fn cases_table(&self) -> TextTable {
-        let mut table = TextTable::with_columns([Left, Left, Right, Right, Right, Left]);
-        table.push_row(["case", "load", "repeats", "warm-up", "entries", "first slice's sha256"]);
+        let mut table = TextTable::with_columns([Left, Left, Right, Right, Right, Right, Left]);
+        table.push_row(["case", "load", "repeats", "warm-up", "entries", "ideal cache", "first slice's sha256"]);
         for case in &self.cases {
             // A step of a search is planned at the highest rate that it may try.
             let prefix = if case.name.starts_with("step") { "up to " } else { "" };
             table.push_row([
                 case.name.clone(),
-                format!("{prefix}{}", terminal::describe_load(case.load.pace)),
+                format!("{prefix}{}", terminal::describe_load(&case.load)),
                 case.load.repeats.to_string(),
                 case.load.warmup.to_string(),
                 case.entries.to_string(),
+                case.preview.ideal_cached_ratio.map_or("-".into(), format_percent),
                 self.known_digest(&self.population.slices[case.slice].sha256).into(),
             ]);
         }
@@ -211,6 +220,12 @@ fn add_target_rows(table: &mut TextTable, target: &TargetSummary, memory: Option
 impl fmt::Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "{}: a dry run, so nothing was sent", escape_for_terminal(&self.name))?;
-        write!(out, "{}\n{}", self.properties_table(), self.cases_table())
+        write!(out, "{}\n{}\n{}", self.properties_table(), self.cases_table(), self.workload)?;
+        for case in &self.cases {
+            if let Some(arrivals) = &case.preview.arrivals {
+                write!(out, "\narrivals of {}: {arrivals}", case.name)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -10,6 +10,7 @@ mod class_part;
 mod compose;
 mod context;
 mod entry;
+mod ideal_cache;
 mod images;
 mod layout;
 mod population;
@@ -30,6 +31,7 @@ use std::collections::{BTreeSet, HashSet};
 use self::{context::SourceContext, layout::PopulationLayout, population::Provenance};
 pub(crate) use self::{
     entry::Entry,
+    ideal_cache::{CacheTraffic, IdealReuse, ideal_reuse},
     images::ImagePool,
     layout::Round,
     population::Population,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    accumulator::{Extent, MetricsAccumulator},
+    accumulator::{Extent, MetricsAccumulator, Observation},
     slo::SloRules,
 };
 use crate::{
@@ -25,9 +25,9 @@ impl<Key: Ord> AccumulatorMap<Key> {
         Self { pace, slo, extent, accumulators: BTreeMap::new() }
     }
 
-    pub fn add(&mut self, key: Key, record: &Record) {
+    pub fn add(&mut self, key: Key, record: &Record, observation: Observation) {
         let new_accumulator = || MetricsAccumulator::new(self.pace, self.slo.clone(), self.extent);
-        self.accumulators.entry(key).or_insert_with(new_accumulator).add(record);
+        self.accumulators.entry(key).or_insert_with(new_accumulator).add(record, observation);
     }
 
     pub fn merge(&mut self, later: Self) {
