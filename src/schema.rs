@@ -11,7 +11,7 @@ use crate::{
     engine,
     record::Record,
     spec,
-    workload::Entry,
+    workload::FrozenLine,
 };
 
 /// A file format with a JSON Schema.
@@ -26,7 +26,7 @@ impl Schema {
     pub const ALL: &[Self] = &[
         Self { name: "spec", generate: || schema_for!(spec::Settings) },
         Self { name: "catalog", generate: || schema_for!(spec::CatalogFile) },
-        Self { name: "population", generate: || schema_for!(Entry) },
+        Self { name: "population", generate: || schema_for!(FrozenLine) },
         Self { name: "record", generate: || schema_for!(Record) },
         Self { name: "summary", generate: || schema_for!(Summary) },
         Self { name: "run", generate: || schema_for!(Manifest) },

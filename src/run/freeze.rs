@@ -19,7 +19,7 @@ use crate::{
     results::folder::{MANIFEST, write_atomically},
     spec::{Replay, Source, Spec},
     text::escape_for_terminal,
-    workload::{Entry, Population},
+    workload::{FrozenLine, Population},
 };
 
 /// A frozen population. `Display` gives its digest, and the YAML that replays it.
@@ -126,7 +126,7 @@ fn is_frozen_population(path: &Path) -> io::Result<bool> {
     let mut reader = BufReader::new(File::open(path)?);
     let mut line = Vec::new();
     while reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
-        if !serde_json::from_slice::<Entry>(&line).is_ok_and(|entry| entry.to_json_line() == line) {
+        if !FrozenLine::is_exact(&line) {
             return Ok(false);
         }
         line.clear();

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Number, Value};
 
-use super::session::Session;
+use super::{frozen_line::FrozenLine, session::Session};
 use crate::{request::Prompt, text::excerpt};
 
-/// One line of a frozen population: one request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(title = "inferlab population entry")]
+/// One request, or one session. `FrozenLine` is its form in a file.
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Entry {
     /// The entry's name.
     pub session_id: String,
@@ -54,11 +52,19 @@ impl Entry {
         Self { session_id, output_length, prompt, timestamp: None, extra: None, session: None, metadata }
     }
 
-    /// Returns the entry's line in the frozen file. Population digests are taken over these bytes.
+    /// Returns the entry's line in the frozen file, or a line for each turn of a session. Population digests are taken
+    /// over these bytes.
     pub fn to_json_line(&self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(self).expect("an entry is plain data");
-        line.push(b'\n');
-        line
+        let mut lines = Vec::new();
+        match &self.session {
+            None => FrozenLine::of_request(self).append_to(&mut lines),
+            Some(session) => {
+                for (index, turn) in (0..).zip(&session.turns) {
+                    FrozenLine::of_turn(self, index, turn).append_to(&mut lines);
+                }
+            }
+        }
+        lines
     }
 
     /// Returns a field that the entry adds to its request's body.

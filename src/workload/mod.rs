@@ -9,6 +9,7 @@ mod block_prompt;
 mod compose;
 mod context;
 mod entry;
+mod frozen_line;
 mod images;
 mod layout;
 mod population;
@@ -28,6 +29,7 @@ use std::collections::HashSet;
 use self::{context::SourceContext, layout::PopulationLayout, population::Provenance};
 pub(crate) use self::{
     entry::Entry,
+    frozen_line::FrozenLine,
     images::ImagePool,
     layout::Round,
     population::Population,

@@ -30,6 +30,7 @@ const SPACE_MARKERS: [char; 2] = ['Ġ', '▁'];
 pub(in crate::workload) type WordId = u32;
 
 /// The words that are each one token under a tokenizer. If it has too few such words, single characters stand in.
+#[derive(Clone)]
 pub(in crate::workload) struct WordList {
     /// Each of these is one token when it follows the separator. Whole words are in alphabetical order.
     words: Vec<String>,
@@ -240,6 +241,11 @@ impl WordList {
 
         let room = max_count - ids.len();
         ids.extend(iter::once(first_word).chain(later_words).take(room));
+    }
+
+    /// Returns what stands between two words.
+    pub fn separator(&self) -> &'static str {
+        self.separator
     }
 
     /// Returns the text of these words.
