@@ -1,6 +1,6 @@
 //! A line of a frozen population, which is one request or one turn of a session.
 //!
-//! The fields are those of AIPerf's `mooncake_trace`. Only `turn`, `waits_for` and `blocks` are inferlab's own.
+//! The fields are those of AIPerf's `mooncake_trace`. Only `turn`, `waits_for`, `blocks` and `class` are inferlab's own.
 
 use std::{borrow::Cow, time::Duration};
 
@@ -49,6 +49,9 @@ pub(crate) struct FrozenLine<'a> {
     /// Merged into the request's body.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     extra: Option<Cow<'a, Map<String, Value>>>,
+    /// The traffic class that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    class: Option<Cow<'a, str>>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -98,6 +101,7 @@ impl<'a> FrozenLine<'a> {
             delay: None,
             timestamp: entry.timestamp.clone(),
             extra: entry.extra.as_deref().map(Cow::Borrowed),
+            class: entry.class.as_deref().map(Cow::Borrowed),
         }
     }
 
@@ -120,6 +124,7 @@ impl<'a> FrozenLine<'a> {
             delay: to_delay(turn.think_time),
             timestamp: entry.timestamp.clone().filter(|_| index == 0),
             extra: turn.extra.as_deref().map(Cow::Borrowed),
+            class: entry.class.as_deref().map(Cow::Borrowed),
         }
     }
 
