@@ -55,13 +55,13 @@ impl DataFile {
                 .fix("save its contents to a file"));
         }
 
-        let mut known_sha256 = None;
+        let mut file = Self { path: path.into(), known_sha256: None, bundled_contents: None };
         if pin.is_some() {
-            let sha256 = digest::of_file(path)?;
+            let sha256 = file.sha256()?;
             digest::verify(path.display(), pin, &sha256)?;
-            known_sha256 = Some(sha256);
+            file.known_sha256 = Some(sha256);
         }
-        Ok(Self { path: path.into(), known_sha256, bundled_contents: None })
+        Ok(file)
     }
 
     fn from_bundle(name: &str, pin: Option<&str>) -> Result<Self> {
@@ -98,8 +98,39 @@ impl DataFile {
     pub fn sha256(&self) -> Result<String> {
         match &self.known_sha256 {
             Some(sha256) => Ok(sha256.clone()),
+            None if self.path.is_dir() => self.folder_sha256(),
             None => digest::of_file(&self.path),
         }
+    }
+
+    /// Returns the digest of what `sha256sum` prints for the folder's files.
+    fn folder_sha256(&self) -> Result<String> {
+        let mut listing = String::new();
+        for path in self.files_in_folder()? {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            listing += &format!("{}  {name}\n", digest::of_file(&path)?);
+        }
+        Ok(digest::of_bytes(listing.as_bytes()))
+    }
+
+    /// Returns the JSON files of a folder, sorted by name. Hidden files and subfolders are left out.
+    pub fn files_in_folder(&self) -> Result<Vec<PathBuf>> {
+        let read_error = |error| Error::reading(&self.path, &error);
+        let mut paths = Vec::new();
+        for entry in self.path.read_dir().map_err(read_error)? {
+            let entry = entry.map_err(read_error)?;
+            let name = entry.file_name().to_string_lossy().to_lowercase();
+            let is_json = name.ends_with(".json") || name.ends_with(".jsonl");
+            if is_json && !name.starts_with('.') && !entry.path().is_dir() {
+                paths.push(entry.path());
+            }
+        }
+        if paths.is_empty() {
+            return Err(Error::input(format!("{} is a folder without .json files", self.path.display()))
+                .fix("name a file, or a folder of agent traces"));
+        }
+        paths.sort();
+        Ok(paths)
     }
 
     /// Returns a reader of the file's bytes, from the start.

@@ -12,6 +12,7 @@ use super::{
     api::ReplyKind,
     catalog::{CatalogEntry, CatalogFile, Selection},
     length::Tokens,
+    think_time::ThinkTime,
     time_unit::TimeUnit,
     values::resolve_path,
 };
@@ -45,6 +46,20 @@ pub(crate) struct Dataset {
     /// The unit of the file's timestamps, where they are numbers. Default: that of its format, or of Unix time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timestamp_unit: Option<TimeUnit>,
+    /// `all` plays each conversation as a session, turn by turn. Default: each conversation is one request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turns: Option<DatasetTurns>,
+    /// The pause between a reply and the next turn. It needs `turns: all`. Default: the row's own `delay`, or none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub think_time: Option<ThinkTime>,
+}
+
+/// Which turns of a dataset's conversations are sent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DatasetTurns {
+    /// Each turn is a request, which follows the reply to the one before.
+    All,
 }
 
 /// A user's own catalog.
@@ -78,10 +93,21 @@ impl Dataset {
         }
         let mut resolved = self.clone();
         resolved.resolve_paths(folder);
-        match resolved.select(replies.unwrap_or(ReplyKind::Text)) {
-            Ok(_) => Vec::new(),
-            Err(problem) => vec![problem],
+        let mut problems = Vec::from_iter(resolved.select(replies.unwrap_or(ReplyKind::Text)).err());
+        problems.extend(self.check_turns(replies));
+        problems
+    }
+
+    fn check_turns(&self, replies: Option<ReplyKind>) -> Option<Problem> {
+        if self.turns.is_none() && self.think_time.is_some() {
+            let message = "`think_time` is a pause between the turns of a session";
+            return Some(Problem::new("source.think_time", message, "add `turns: all`, or remove it").at_key());
         }
+        if self.turns.is_some() && replies == Some(ReplyKind::Batch) {
+            let message = "the turns of a session need replies of text";
+            return Some(Problem::new("source.turns", message, "remove `turns`, or use `api: chat`").at_key());
+        }
+        self.think_time?.check("source.think_time")
     }
 
     /// Returns the file and the row filter that the keys name. The paths must have been resolved.

@@ -28,4 +28,6 @@ pub(crate) enum DatasetFormat {
     Azure,
     /// A BurstGPT trace, in CSV.
     Burstgpt,
+    /// Agent traces of WEKA's kv-cache-tester, which only a replay reads.
+    Weka,
 }

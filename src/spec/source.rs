@@ -97,7 +97,8 @@ pub(crate) struct Shape {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Replay {
-    /// A frozen population, a trace, or another tool's prompt file. The format is found from the content.
+    /// A frozen population, a trace, another tool's prompt file, or a folder of agent traces. The format is found from
+    /// the content.
     pub path: PathBuf,
     /// The digest that the file must have.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -7,6 +7,11 @@ const MAX_TOKENS: u64 = 1 << 30;
 /// The memory that an entry takes in addition to its prompt, counted in tokens.
 pub(super) const ENTRY_OVERHEAD_TOKENS: u64 = 64;
 
+/// Returns the memory that this many block ids take, counted in tokens. An id has 8 bytes, and a token about 7.
+pub(super) fn block_id_cost(id_count: usize) -> u64 {
+    (id_count as u64 * 8).div_ceil(7)
+}
+
 /// Checks that a population of this many `entries`, with this many prompt `tokens` in total, is within the limit.
 pub(super) fn check_population_size(entries: u64, tokens: u64) -> Result<()> {
     if entries.saturating_mul(ENTRY_OVERHEAD_TOKENS).saturating_add(tokens) > MAX_TOKENS {

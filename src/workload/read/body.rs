@@ -43,7 +43,7 @@ impl FoundBody {
 
 /// Takes the prompt out of the fields of a row that has this `output_length`. Returns `None` if there is no prompt.
 pub(super) fn take_body(fields: &mut RowFields, output_length: Option<u32>) -> Result<Option<FoundBody>, RowError> {
-    check_supported(fields, output_length)?;
+    check_supported(fields)?;
 
     if let Some(text) = fields.take_text("text_input")? {
         return Ok(Some(FoundBody::text(DatasetFormat::Frozen, text)));
@@ -97,15 +97,9 @@ fn take_batch(fields: &mut RowFields) -> Result<Option<FoundBody>, RowError> {
 }
 
 /// Rejects a row that has two prompts, or that describes work which would not be sent.
-fn check_supported(fields: &RowFields, output_length: Option<u32>) -> Result<(), RowError> {
+fn check_supported(fields: &RowFields) -> Result<(), RowError> {
     if fields.has("text_input") && fields.has("messages") {
         return Err(RowError::new("this row has both `text_input` and `messages`", "keep one of the two"));
-    }
-    if output_length.is_some() && fields.has("delay") {
-        return Err(RowError::new(
-            "`delay` is a pause within a session, which inferlab does not play",
-            "give the row a `timestamp` instead",
-        ));
     }
     if let Some(media) = MEDIA_FIELDS.iter().find(|name| fields.has(name)) {
         return Err(RowError::new(

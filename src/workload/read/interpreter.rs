@@ -8,12 +8,13 @@ use super::{
     request,
     row::{Row, RowPosition},
     row_error::RowError,
-    sessions::SessionTracker,
+    sessions::{SessionRefusals, turn_fields, turn_lists},
     timestamps::{TimestampConverter, UnitHint},
 };
 use crate::{
     spec::{DatasetFormat, TimeUnit},
     text::excerpt,
+    workload::frozen_line::AssistantResponses,
 };
 
 /// Timestamps must be nearer to 0 than this, which is about 30,000 years.
@@ -32,7 +33,7 @@ pub(super) struct RowInterpreter {
     /// The options, with the names in their filter normalized.
     pub options: ReadOptions,
     pub timestamps: TimestampConverter,
-    sessions: SessionTracker,
+    session_refusals: SessionRefusals,
 }
 
 impl RowInterpreter {
@@ -41,17 +42,19 @@ impl RowInterpreter {
         Self {
             options: ReadOptions { filter, ..*options },
             timestamps: TimestampConverter::new(options.timestamp_unit),
-            sessions: SessionTracker::default(),
+            session_refusals: SessionRefusals::default(),
         }
     }
 
     /// Returns the row for an object, or `None` if the filter leaves it out.
     pub fn interpret(
         &mut self,
-        object: JsonObject,
+        mut object: JsonObject,
         position: RowPosition,
         origin: RowOrigin,
     ) -> Result<Option<Row>, RowError> {
+        let later_objects =
+            if self.options.reads_all_turns { turn_lists::split_off_later_turns(&mut object) } else { Vec::new() };
         let null_prompt_format = null_prompt_format(&object);
         let mut fields = RowFields::new(object);
         if !self.matches_filter(&fields) {
@@ -61,14 +64,35 @@ impl RowInterpreter {
 
         let mut row = request::read(&mut fields, position, null_prompt_format)?;
         self.read_timestamp(&mut fields, unit_hint, &mut row)?;
-        // The `session_id` of a frozen entry is only its name.
-        if origin != RowOrigin::Frozen {
-            self.sessions.check_and_add(&row)?;
+        row.is_frozen = origin == RowOrigin::Frozen;
+        if self.options.plays_sessions || !later_objects.is_empty() {
+            turn_fields::take(&mut fields, &mut row)?;
+        } else {
+            self.session_refusals.check(&mut row, &mut fields)?;
         }
+        self.note_unused(fields, &mut row);
 
+        if !later_objects.is_empty() {
+            join_history(&mut row);
+            let later_turns = later_objects.into_iter().map(|object| self.interpret_later_turn(object, position));
+            row.later_turns = Some(later_turns.collect::<Result<_, _>>()?);
+        }
+        Ok(Some(row))
+    }
+
+    /// Reads one of a row's list of turns, which joins the history.
+    fn interpret_later_turn(&self, object: JsonObject, position: RowPosition) -> Result<Row, RowError> {
+        let mut fields = RowFields::new(object);
+        let mut row = request::read(&mut fields, position, None)?;
+        turn_fields::take(&mut fields, &mut row)?;
+        self.note_unused(fields, &mut row);
+        join_history(&mut row);
+        Ok(row)
+    }
+
+    fn note_unused(&self, fields: RowFields, row: &mut Row) {
         let is_in_filter = |name: &str| self.options.filter.contains_key(&normalize_name(name));
         row.ignored_fields = fields.into_names().filter(|name| !is_in_filter(name)).collect();
-        Ok(Some(row))
     }
 
     fn matches_filter(&self, fields: &RowFields) -> bool {
@@ -105,6 +129,13 @@ impl RowInterpreter {
         }
         Ok(())
     }
+}
+
+/// Makes one of a row's list of turns follow the turn before it, with the history of both.
+fn join_history(row: &mut Row) {
+    let turn = row.turn.get_or_insert_default();
+    turn.responses = Some(AssistantResponses::Live);
+    turn.waits_for = None;
 }
 
 /// Returns the format that an object's prompt field stands for, if that field is null.

@@ -19,6 +19,7 @@ mod sessions;
 #[cfg(test)]
 mod tests;
 mod timestamps;
+mod weka;
 
 use std::io::{BufRead, Read};
 
@@ -27,6 +28,7 @@ pub(super) use self::{
     options::ReadOptions,
     row::{Row, RowBody, RowVisitor},
     row_error::RowError,
+    sessions::{BlockLayout, SessionIndex},
 };
 use crate::{
     assets::DataFile,
@@ -43,6 +45,9 @@ const ARCHIVE_MAGICS: [&[u8]; 3] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\x
 
 /// Passes each row of the file that matches the options' filter to `visit`.
 pub(super) fn for_each_row(file: &DataFile, options: &ReadOptions, visit: &mut RowVisitor) -> Result<()> {
+    if file.path.is_dir() && options.plays_sessions {
+        return weka::read_folder(file, visit);
+    }
     let mut bytes = file.open()?;
     let start = bytes.fill_buf().map_err(|error| Error::reading(&file.path, &error))?;
     if ARCHIVE_MAGICS.iter().any(|magic| start.starts_with(magic)) {
@@ -85,11 +90,16 @@ fn read_text(
     let mut text = text::encoding::decoding_reader(bytes, &file.path)?;
     let mut start = Vec::new();
     text.by_ref().take(SNIFF_BYTES).read_to_end(&mut start).map_err(|error| Error::reading(&file.path, &error))?;
-    if json::looks_like_json(&start) {
-        json::read(&mut start.chain(text), file, interpreter, visit)
-    } else {
-        csv::read(file, interpreter, visit)
+    if !json::looks_like_json(&start) {
+        return csv::read(file, interpreter, visit);
     }
+    if !weka::looks_like_trace(&start) {
+        return json::read(&mut start.chain(text), file, interpreter, visit);
+    }
+    if !interpreter.options.plays_sessions {
+        return Err(Error::input(format!("{} holds agent traces", file.path.display())).fix("use `kind: replay`"));
+    }
+    weka::read_file(&mut start.chain(text), &file.path, visit)
 }
 
 fn check_format(row: &Row, required: DatasetFormat) -> Result<(), RowError> {

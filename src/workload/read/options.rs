@@ -17,4 +17,8 @@ pub(in crate::workload) struct ReadOptions {
     pub timestamp_unit: Option<TimeUnit>,
     /// Whether the run sends each row at its own timestamp.
     pub uses_timestamps: bool,
+    /// Whether rows may be turns of a session. Otherwise such rows are refused.
+    pub plays_sessions: bool,
+    /// Whether all of a row's list of `turns` is read, and not only the first.
+    pub reads_all_turns: bool,
 }

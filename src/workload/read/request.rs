@@ -138,15 +138,8 @@ fn unsendable_trace_row_error(fields: &mut RowFields) -> Option<RowError> {
         return Some(RowError::had_images("num_images"));
     }
 
-    // Only Bailian's traces have the fields below. A first turn has a negative parent.
-    let parent_chat_id = as_number(&fields.take("parent_chat_id")?)?;
-    if parent_chat_id >= 0.0 {
-        return Some(RowError::new(
-            "this row's `parent_chat_id` makes it a later turn of a conversation, which inferlab does not play",
-            "keep only the first turns, or remove the field to send each row as a request of its own",
-        ));
-    }
-    if *fields.get("type")? == "image" {
+    // Only in Bailian's traces does `type` say what the input was.
+    if fields.has("parent_chat_id") && *fields.get("type")? == "image" {
         return Some(RowError::had_images("type"));
     }
     None

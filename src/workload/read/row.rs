@@ -1,15 +1,16 @@
 //! One row of a file, in the same form whatever the file's format.
 
-use std::{borrow::Cow, fmt::Display, sync::Arc};
+use std::{borrow::Cow, fmt::Display, iter, sync::Arc};
 
 use serde_json::{Map, Value};
 
-use super::row_error::RowError;
+use super::{row_error::RowError, sessions::TurnFields};
 use crate::{
     error::Result,
     request::{Message, Prompt},
     spec::DatasetFormat,
     text::excerpt,
+    workload::frozen_line::AssistantResponses,
 };
 
 /// The most tokens that a row may ask for.
@@ -44,6 +45,12 @@ pub(in crate::workload) struct Row {
     pub ignored_fields: Arc<[String]>,
     /// Why the row cannot be sent, which does not matter unless the row is selected.
     pub error_if_selected: Option<Box<RowError>>,
+    /// Whether the row starts as `inferlab freeze` writes a line.
+    pub is_frozen: bool,
+    /// The row's place in its session.
+    pub turn: Option<Box<TurnFields>>,
+    /// The other turns, if the row is the first of a session.
+    pub later_turns: Option<Vec<Row>>,
 }
 
 /// Where a row is in its file. `Row` describes the two fields.
@@ -79,7 +86,31 @@ impl Row {
             is_logged_request: false,
             ignored_fields: Arc::default(),
             error_if_selected: None,
+            is_frozen: false,
+            turn: None,
+            later_turns: None,
         }
+    }
+
+    /// Starts a later turn of the session that this row holds.
+    pub fn new_turn(&self, body: RowBody) -> Self {
+        let position = RowPosition { number: self.number, line: self.line };
+        Self { extra: self.extra.clone(), is_logged_request: self.is_logged_request, ..Self::new(position, self.format, body) }
+    }
+
+    /// Returns the row itself, and then the later turns of its session.
+    pub fn turns(&self) -> impl Iterator<Item = &Row> {
+        iter::once(self).chain(self.later_turns.iter().flatten())
+    }
+
+    /// Whether the row is a turn that has only what is new, and follows the history of its session.
+    pub fn joins_history(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.responses == Some(AssistantResponses::Live))
+    }
+
+    /// Whether the row has a timestamp, or one that was left unread because the run had no use for it.
+    pub(super) fn has_timestamp_field(&self) -> bool {
+        self.timestamp.is_some() || self.ignored_fields.iter().any(|name| name == "timestamp")
     }
 
     /// Adds to the names of the fields that are not used.

@@ -31,9 +31,15 @@ impl RowError {
         self.at_name(&file.path.display().to_string(), line)
     }
 
-    /// Locates the error at a line of the file or dataset that has this name.
+    /// Names the part of the row that the error is in.
+    pub(super) fn within(self, part: &str) -> Self {
+        Self { cause: format!("{part}: {}", self.cause), ..self }
+    }
+
+    /// Locates the error at a line of the file or dataset that has this name. A line of 0 is left out.
     pub fn at_name(&self, file_name: &str, line: u32) -> Error {
-        Error::input(format!("{file_name}:{line}: {}", self.cause)).fix(self.fix)
+        let place = if line == 0 { file_name.into() } else { format!("{file_name}:{line}") };
+        Error::input(format!("{place}: {}", self.cause)).fix(self.fix)
     }
 }
 

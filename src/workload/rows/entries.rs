@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Number;
-
 use super::{
     block_size::infer_block_tokens,
     selection::{DropReason, RowSelection, SelectedRow, describe_drops},
+    session_entries::SessionBuilder,
     trace_text::TraceTextGenerator,
 };
 use crate::{
@@ -15,6 +14,7 @@ use crate::{
     workload::{
         context::SourceContext,
         entry::{Entry, EntryMetadata},
+        frozen_line::to_json_number,
         layout,
         population::{Provenance, SourceOutput},
         read::RowBody,
@@ -40,7 +40,7 @@ pub(in crate::workload) fn build_output(
     let mut rows = selection.selected;
     rows.truncate(layout::total_entries(&slice_sizes));
 
-    for SelectedRow { row, .. } in &rows {
+    for row in rows.iter().flat_map(|selected| selected.row.turns()) {
         if let Some(error) = &row.error_if_selected {
             return Err(error.at_name(file_name, row.line));
         }
@@ -53,9 +53,14 @@ pub(in crate::workload) fn build_output(
     let uncounted_rows = rows.iter().filter(|selected| selected.input_length.is_none());
     context.tokenizer.prefetch(uncounted_rows.flat_map(|selected| selected.row.body.texts()))?;
     let generator = trace_text_generator(context, file_name, &rows)?;
+    let sessions = SessionBuilder::new(context, file_name, &rows)?;
     let mut entries = context.build_entries(rows, |selected| {
         let line = selected.row.line;
-        build_entry(context, selected, generator.as_ref()).map_err(|error| error.at(format!("{file_name}:{line}")))
+        let entry = match selected.row.later_turns {
+            Some(_) => sessions.build(selected.row),
+            None => build_entry(context, selected, generator.as_ref()),
+        };
+        entry.map_err(|error| error.at(if line == 0 { file_name.into() } else { format!("{file_name}:{line}") }))
     })?;
 
     // A file does not declare what its prompts share, so that is measured.
@@ -63,7 +68,8 @@ pub(in crate::workload) fn build_output(
     for (entry, reusable_length) in entries.iter_mut().zip(reusable_lengths) {
         entry.metadata.reusable_length = reusable_length;
     }
-    Ok(SourceOutput { entries, slice_sizes, provenance, word_list: generator.map(|generator| generator.word_list) })
+    let word_list = generator.map(|generator| generator.word_list).or(sessions.word_list);
+    Ok(SourceOutput { entries, slice_sizes, provenance, word_list })
 }
 
 fn too_few_rows_error(file_name: &str, selection: &RowSelection, needed: usize) -> Error {
@@ -85,7 +91,7 @@ fn too_few_rows_error(file_name: &str, selection: &RowSelection, needed: usize) 
 
 fn collect_ignored_fields(rows: &[SelectedRow]) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
-    for name in rows.iter().flat_map(|selected| selected.row.ignored_fields.iter()) {
+    for name in rows.iter().flat_map(|selected| selected.row.turns()).flat_map(|row| row.ignored_fields.iter()) {
         if names.len() < MAX_IGNORED_FIELDS && !names.contains(name) {
             names.insert(excerpt(name, 60));
         }
@@ -100,8 +106,9 @@ fn trace_text_generator<'a>(
     rows: &[SelectedRow],
 ) -> Result<Option<TraceTextGenerator<'a>>> {
     let mut tokens_to_generate = 0;
-    for selected in rows {
-        if let RowBody::Length { tokens, .. } = selected.row.body {
+    let requests = || rows.iter().map(|selected| &selected.row).filter(|row| row.later_turns.is_none());
+    for row in requests() {
+        if let RowBody::Length { tokens, .. } = row.body {
             tokens_to_generate += u64::from(tokens);
         }
     }
@@ -110,8 +117,8 @@ fn trace_text_generator<'a>(
         return Ok(None);
     }
 
-    let block_tokens = infer_block_tokens(file_name, rows.iter().map(|selected| &selected.row))?;
-    TraceTextGenerator::new(context, block_tokens).map(Some)
+    let block_tokens = infer_block_tokens(file_name, requests())?;
+    TraceTextGenerator::new(context, block_tokens, context.spec.text_prompt_kind()).map(Some)
 }
 
 fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<&TraceTextGenerator>) -> Result<Entry> {
@@ -141,9 +148,4 @@ fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<
     let name = row.name.unwrap_or_else(|| format!("row-{}", row.number + 1));
     let timestamp = row.timestamp.and_then(to_json_number);
     Ok(Entry { timestamp, extra: row.extra, ..Entry::new(name, prompt, output_length, metadata) })
-}
-
-/// Converts a number so that a whole one is written without `.0`.
-fn to_json_number(value: f64) -> Option<Number> {
-    if value.fract() == 0.0 { Some((value as i64).into()) } else { Number::from_f64(value) }
 }

@@ -4,7 +4,10 @@
 //! assumed to be as early as the earliest of them. If the window still ends within the rows that are held, none is
 //! missing. Otherwise the file is read again, and more of it is held.
 
-use super::selection::{RowSelection, TraceTail};
+use super::{
+    selection::{RowSelection, TraceTail},
+    session_entries::generated_size,
+};
 use crate::{
     error::Result,
     workload::{
@@ -83,7 +86,7 @@ fn select_from_start(
         } else if let RowBody::Length { tokens, .. } = row.body {
             // A trace that is too large is rejected here, before all of it has been read.
             if source.fits_input_limit(tokens) {
-                tokens_to_generate += u64::from(tokens);
+                tokens_to_generate += generated_size(&row);
             }
             check_population_size((held.len() - rows_outside_window) as u64, tokens_to_generate)?;
         }

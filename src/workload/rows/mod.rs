@@ -5,6 +5,7 @@ pub(super) mod conversation;
 mod entries;
 mod in_order;
 mod selection;
+mod session_entries;
 mod trace_text;
 
 pub(super) use self::{

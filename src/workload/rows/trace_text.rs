@@ -4,6 +4,7 @@ use crate::{
     error::{Error, Result},
     random::RandomStream,
     request::Prompt,
+    spec::PromptKind,
     workload::{
         compose::{PromptWrapper, WordList},
         context::SourceContext,
@@ -20,10 +21,10 @@ pub(super) struct TraceTextGenerator<'a> {
 }
 
 impl<'a> TraceTextGenerator<'a> {
-    pub fn new(context: SourceContext<'a>, block_tokens: u32) -> Result<Self> {
+    pub fn new(context: SourceContext<'a>, block_tokens: u32, kind: PromptKind) -> Result<Self> {
         Ok(Self {
             word_list: WordList::new(context.tokenizer)?,
-            wrapper: PromptWrapper::new(context.tokenizer, context.spec.text_prompt_kind())?,
+            wrapper: PromptWrapper::new(context.tokenizer, kind)?,
             seed: context.spec.seed,
             block_tokens,
         })

@@ -2,6 +2,8 @@
 //!
 //! A row that cannot be sent is dropped and counted by its reason. Traces keep their order.
 
+mod sessions;
+
 use std::{borrow::Cow, collections::BTreeMap, mem};
 
 use rayon::prelude::*;
@@ -52,6 +54,8 @@ pub(super) fn build(context: SourceContext, settings: &Dataset) -> Result<Source
         filter: dataset.filter,
         timestamp_unit: settings.timestamp_unit,
         uses_timestamps: context.uses_timestamps(),
+        plays_sessions: false,
+        reads_all_turns: settings.turns.is_some(),
     };
     let source = DatasetRows { context, settings, file: &file, name, options };
     let selection = match context.layout.total_demand() {
@@ -183,6 +187,9 @@ impl DatasetRows<'_> {
         }
         if let RowBody::Prompt(Prompt::Batch(_)) = row.body {
             return Err(Error::input("this row is a whole batch of texts").fix("use `kind: replay`"));
+        }
+        if self.settings.turns.is_some() {
+            return self.decide_session(row);
         }
         if !spec.target.generates_text() {
             // The row's text becomes one input of a batch, which has no fields of its own.

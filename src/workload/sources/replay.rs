@@ -14,7 +14,7 @@ use crate::{
         context::SourceContext,
         entry::Entry,
         population::SourceOutput,
-        read::{self, ReadOptions, Row, RowBody, RowError, RowVisitor},
+        read::{ReadOptions, Row, RowBody, RowError, RowVisitor, SessionIndex},
         rows::{self, DropReason, RowDecision, RowSelection, RowSource, SelectedRow},
         sharing,
     },
@@ -30,10 +30,13 @@ pub(super) fn build(context: SourceContext, settings: &Replay) -> Result<SourceO
     let options = ReadOptions {
         timestamp_unit: settings.timestamp_unit,
         uses_timestamps: context.uses_timestamps(),
+        plays_sessions: true,
+        reads_all_turns: true,
         ..ReadOptions::default()
     };
+    let sessions = SessionIndex::scan(&file, &options)?;
     let replies = context.spec.target.reply_kind();
-    let source = ReplayRows { file: &file, options, prompt_kind: context.spec.prompt, replies };
+    let source = ReplayRows { file: &file, options, sessions, prompt_kind: context.spec.prompt, replies };
 
     let selection = match context.layout.total_demand() {
         Some(count) => source.select_first(count)?,
@@ -56,6 +59,7 @@ pub(super) fn build(context: SourceContext, settings: &Replay) -> Result<SourceO
 struct ReplayRows<'a> {
     file: &'a DataFile,
     options: ReadOptions,
+    sessions: SessionIndex,
     /// The spec's `prompt`, if it has one.
     prompt_kind: Option<PromptKind>,
     replies: ReplyKind,
@@ -77,9 +81,11 @@ impl ReplayRows<'_> {
 
 impl RowSource for ReplayRows<'_> {
     fn for_each_row(&self, visit: &mut RowVisitor) -> Result<()> {
-        read::for_each_row(self.file, &self.options, &mut |row| {
-            if !is_failed_request(&row) {
-                check_sendable(&row, self.prompt_kind, self.replies).map_err(|error| error.at(self.file, row.line))?;
+        self.sessions.for_each_row(self.file, &self.options, &mut |row| {
+            for turn in row.turns().filter(|turn| !is_failed_request(turn)) {
+                // A history is put into the kind of prompt that the spec asks for as it is sent.
+                let prompt_kind = self.prompt_kind.filter(|_| !turn.joins_history());
+                check_sendable(turn, prompt_kind, self.replies).map_err(|error| error.at(self.file, turn.line))?;
             }
             visit(row)
         })
