@@ -10,6 +10,7 @@ mod class_part;
 mod compose;
 mod context;
 mod entry;
+mod frozen_line;
 mod ideal_cache;
 mod images;
 mod layout;
@@ -31,6 +32,7 @@ use std::collections::{BTreeSet, HashSet};
 use self::{context::SourceContext, layout::PopulationLayout, population::Provenance};
 pub(crate) use self::{
     entry::Entry,
+    frozen_line::FrozenLine,
     ideal_cache::{CacheTraffic, IdealReuse, ideal_reuse},
     images::ImagePool,
     layout::Round,

@@ -1,7 +1,9 @@
 //! Tests of building populations, and the helpers that they share.
 
+mod classes;
 mod datasets;
 mod generated;
+mod groups;
 mod replays;
 mod salting;
 mod sharing;
