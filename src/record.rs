@@ -93,6 +93,10 @@ pub(crate) struct Record {
     pub unseen_tokens: Option<u64>,
     /// The prompt tokens that the target took from its cache. Null if it did not say.
     pub cached_tokens: Option<u64>,
+    /// The prompt tokens that a cache without limits would have held. For a turn that resends its history, they are the
+    /// previous turn's prompt and the part of its reply that was resent. Left out if not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ideal_cached_tokens: Option<u64>,
     /// Where its time went in the embedded engine. Left out for other targets, and if it failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub engine: Option<EngineRequestStats>,

@@ -55,6 +55,9 @@ pub struct SpecArgs {
     /// The measured requests of every case, or of each [without a spec: 4 a stream and at least 8, for up to 30s].
     #[arg(long, value_name = "N,…", value_delimiter = ',', allow_negative_numbers = true, help_heading = LOAD_HEADING)]
     requests: Vec<u32>,
+    /// The measured sessions of every case, or of each, in place of --requests for a source that has sessions.
+    #[arg(long, value_name = "N,…", value_delimiter = ',', allow_negative_numbers = true, help_heading = LOAD_HEADING)]
+    sessions: Vec<u32>,
     /// How long each case sends requests for, such as 30s. With --requests, whichever ends first.
     #[arg(long, value_name = "TIME", help_heading = LOAD_HEADING)]
     duration: Option<String>,
@@ -94,6 +97,7 @@ impl SpecArgs {
             ShortFlag { name: "--concurrency", key: "load.concurrency", is_given: !self.concurrency.is_empty() },
             ShortFlag { name: "--rate", key: "load.rate", is_given: !self.rate.is_empty() },
             ShortFlag { name: "--requests", key: "load.requests", is_given: !self.requests.is_empty() },
+            ShortFlag { name: "--sessions", key: "load.sessions", is_given: !self.sessions.is_empty() },
             ShortFlag { name: "--duration", key: "load.duration", is_given: self.duration.is_some() },
         ];
         Wording::new(flags, &self.set, path)
@@ -112,6 +116,7 @@ impl SpecArgs {
         flags.concurrency = self.concurrency.clone();
         flags.rate = self.rate.clone();
         flags.requests = self.requests.clone();
+        flags.sessions = self.sessions.clone();
         flags.duration = self.duration.clone();
         flags.overrides = self.set.clone();
         flags

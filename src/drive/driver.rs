@@ -9,23 +9,30 @@ use std::{
     time::Duration,
 };
 
+use rayon::prelude::*;
 use tokio::{
     task::{JoinError, JoinSet},
-    time::{Instant, sleep_until},
+    time::Instant,
 };
 
 use super::{
     arrivals::{ArrivalSchedule, DueSession, Pacer, ScheduledArrival, arrival_schedule, trace_schedule},
-    feed::{NextRequest, RequestFeed},
+    feed::FeedItem,
     phase::{PhaseId, PhaseLimits, ShardShare},
     request_state::RequestState,
-    timeouts::send_with_timeouts,
+    sender::PhaseSender,
+    session::play_session,
+    think_timer::ThinkTimer,
 };
 use crate::{
+    error::Result,
     interrupt::Interrupt,
     spec::{Pace, Timeouts},
     target::Target,
 };
+
+/// The first turn of a session is built when the session this many places before it starts.
+const SESSIONS_BUILT_AHEAD: usize = 32;
 
 /// An open loop has connections opened ahead only for the arrivals of this first period, since an idle connection
 /// may hold one of the server's threads.
@@ -33,7 +40,7 @@ const PRECONNECT_PERIOD: Duration = Duration::from_millis(50);
 
 /// Sends phases to one target.
 pub(crate) struct LoadDriver<T> {
-    pub target: T,
+    pub target: Arc<T>,
     pub timeouts: Timeouts,
     /// The seed of the random arrivals.
     pub seed: u64,
@@ -48,7 +55,7 @@ pub(crate) struct PhaseRun<T: Target> {
     pub limits: PhaseLimits,
     /// The part of an open loop's arrivals that `feed` has the sessions for.
     pub share: ShardShare,
-    pub feed: Box<dyn RequestFeed<T::Request>>,
+    pub feed: Vec<FeedItem<T::Request>>,
     /// Each request is sent here when it has ended.
     pub ended_requests: mpsc::Sender<RequestState>,
 }
@@ -75,7 +82,13 @@ impl<T: Target> PhaseRun<T> {
                 arrivals.take_while(|arrival| arrival.offset < PRECONNECT_PERIOD).count().div_ceil(self.share.count)
             }
         };
-        wanted.min(self.feed.session_count()).min(self.max_concurrency())
+        wanted.min(self.feed.len()).min(self.max_concurrency())
+    }
+
+    /// Builds the first turns of the sessions that start at once or soon. It is called before the clock starts.
+    pub fn build_first_turns(&self, target: &T) -> Result<()> {
+        let soon = self.feed.par_iter().take(self.initial_connections() + SESSIONS_BUILT_AHEAD);
+        soon.filter_map(FeedItem::as_session).try_for_each(|session| session.build_first_turn(target))
     }
 
     fn max_concurrency(&self) -> usize {
@@ -89,7 +102,7 @@ impl<T: Target> PhaseRun<T> {
         let own = all
             .filter(move |arrival| arrival.session % count == index)
             .map(move |arrival| ScheduledArrival { session: arrival.session / count, ..arrival })
-            .take(self.feed.session_count())
+            .take(self.feed.len())
             .take_while(move |arrival| arrival.offset < duration);
         Box::new(own)
     }
@@ -99,11 +112,21 @@ impl<T: Target> LoadDriver<T> {
     /// Sends a phase, and returns when its last request has ended.
     pub async fn drive(self: &Arc<Self>, phase: PhaseRun<T>) -> PhaseEnd {
         let schedule = arrival_schedule(phase.pace, self.seed, phase.id, &phase.limits);
-        let running = Arc::new(RunningPhase {
-            driver: self.clone(),
-            phase,
+        let sender = PhaseSender {
+            target: self.target.clone(),
+            timeouts: self.timeouts,
+            interrupt: self.interrupt.clone(),
+            id: phase.id,
             started: Instant::now(),
+            duration: phase.limits.duration,
             in_flight: AtomicU32::new(0),
+            think_timer: ThinkTimer::default(),
+            ended_requests: phase.ended_requests.clone(),
+        };
+        let running = Arc::new(RunningPhase {
+            sender,
+            pacer: self.pacer,
+            phase,
             next_session: AtomicUsize::new(0),
             is_out_of_sessions: AtomicBool::new(false),
         });
@@ -125,24 +148,17 @@ impl<T: Target> LoadDriver<T> {
 
 /// The state that the tasks of one phase share.
 struct RunningPhase<T: Target> {
-    driver: Arc<LoadDriver<T>>,
+    sender: PhaseSender<T>,
+    pacer: Pacer,
     phase: PhaseRun<T>,
-    started: Instant,
-    in_flight: AtomicU32,
     /// The session that a closed loop starts next.
     next_session: AtomicUsize,
     is_out_of_sessions: AtomicBool,
 }
 
 impl<T: Target> RunningPhase<T> {
-    /// Returns whether a request that is due at this time belongs to the phase.
-    fn should_send(&self, due: Instant) -> bool {
-        let is_within_duration = self.phase.limits.duration.is_none_or(|duration| due - self.started < duration);
-        is_within_duration && !self.driver.interrupt.is_requested()
-    }
-
     fn start_closed_loop(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
-        let streams = self.phase.max_concurrency().min(self.phase.feed.session_count());
+        let streams = self.phase.max_concurrency().min(self.phase.feed.len());
         for _ in 0..streams {
             tasks.spawn(self.clone().run_stream());
         }
@@ -151,10 +167,10 @@ impl<T: Target> RunningPhase<T> {
     /// Runs one stream of a closed loop. Its next session is due when its last reply ended, however late the client
     /// gets to it.
     async fn run_stream(self: Arc<Self>) {
-        let mut due = self.started;
-        while self.should_send(due) {
+        let mut due = self.sender.started;
+        while self.sender.should_send(due) {
             let session = self.next_session.fetch_add(1, Relaxed);
-            if session >= self.phase.feed.session_count() {
+            if session >= self.phase.feed.len() {
                 self.is_out_of_sessions.store(true, Relaxed);
                 return;
             }
@@ -168,7 +184,7 @@ impl<T: Target> RunningPhase<T> {
     /// is still sent.
     async fn run_open_loop(self: &Arc<Self>, schedule: ArrivalSchedule, tasks: &mut JoinSet<()>) {
         let max_concurrency = self.phase.max_concurrency();
-        let mut arrivals = (self.driver.pacer)(self.phase.own_arrivals(schedule));
+        let mut arrivals = (self.pacer)(self.phase.own_arrivals(schedule));
         let mut started_sessions = 0;
         while let Some(DueSession { due, session }) = arrivals.recv().await {
             while let Some(result) = tasks.try_join_next() {
@@ -185,43 +201,24 @@ impl<T: Target> RunningPhase<T> {
             });
             started_sessions += 1;
         }
-        self.is_out_of_sessions.store(started_sessions == self.phase.feed.session_count(), Relaxed);
+        self.is_out_of_sessions.store(started_sessions == self.phase.feed.len(), Relaxed);
     }
 
-    /// Sends the requests of a session one after another, and returns when the last of them ended.
+    /// Sends one entry of the feed, and returns when it ended. To the loops, a lone request is a session too.
     async fn run_session(&self, session: usize, start: Instant) -> Instant {
-        let mut ended_at = start;
-        let mut next = self.phase.feed.next_request(session, None);
-        while let Some(request) = next {
-            let due = ended_at + request.delay;
-            if !request.delay.is_zero() {
-                tokio::select! {
-                    () = sleep_until(due) => {}
-                    () = self.driver.interrupt.requested() => break,
-                }
-            }
-            let state = self.send(&request, due).await;
-            ended_at = state.last_event_at;
-            next = self.phase.feed.next_request(session, Some(&state));
-            // Without a receiver the results can no longer be written, and the run is already ending.
-            let _ = self.phase.ended_requests.send(state);
-
-            if let Some(request) = &next
-                && !self.should_send(ended_at + request.delay)
-            {
-                return ended_at + request.delay;
-            }
+        if let Some(upcoming) = self.phase.feed.get(session + SESSIONS_BUILT_AHEAD).and_then(FeedItem::as_session) {
+            upcoming.request_first_turn(&self.sender.target);
         }
-        ended_at
-    }
-
-    async fn send(&self, next: &NextRequest<'_, T::Request>, due: Instant) -> RequestState {
-        let LoadDriver { target, timeouts, interrupt, .. } = &*self.driver;
-        let in_flight = self.in_flight.fetch_add(1, Relaxed) + 1;
-        let state = RequestState::new(self.phase.id, next.entry, due, in_flight);
-        let state = send_with_timeouts(state, target, &next.request, timeouts, interrupt.drain_timeout_elapsed()).await;
-        self.in_flight.fetch_sub(1, Relaxed);
-        state
+        match &self.phase.feed[session] {
+            FeedItem::Request(prepared) => {
+                let state = RequestState::new(self.phase.id, prepared.entry.clone(), start);
+                let state = self.sender.send(state, &prepared.request).await;
+                let ended_at = state.last_event_at;
+                self.sender.report(state);
+                ended_at
+            }
+            FeedItem::Session(queued) => play_session(&self.sender, queued, start).await,
+        }
     }
 }
 

@@ -80,12 +80,7 @@ impl ReceivedOutput {
 
     /// Returns the length of the reasoning that the model wrote between tags at the start of its text.
     pub fn inline_reasoning_bytes(&self) -> usize {
-        // The start tag may be missing, since a chat template can write it into the prompt.
-        match self.text.find(REASONING_END_TAG) {
-            Some(position) => position + REASONING_END_TAG.len(),
-            None if self.text.trim_start().starts_with(REASONING_START_TAG) => self.text.len(),
-            None => 0,
-        }
+        inline_reasoning_bytes(&self.text)
     }
 
     /// Returns when the first text that is not reasoning arrived.
@@ -104,6 +99,16 @@ impl ReceivedOutput {
             }
         }
         None
+    }
+}
+
+/// Returns the length of the reasoning between tags at the start of `text`.
+pub(super) fn inline_reasoning_bytes(text: &str) -> usize {
+    // The start tag may be missing, since a chat template can write it into the prompt.
+    match text.find(REASONING_END_TAG) {
+        Some(position) => position + REASONING_END_TAG.len(),
+        None if text.trim_start().starts_with(REASONING_START_TAG) => text.len(),
+        None => 0,
     }
 }
 

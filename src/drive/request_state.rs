@@ -7,6 +7,8 @@ use tokio::time::Instant;
 use super::{
     output::{ChunkKind, ReceivedOutput},
     phase::PhaseId,
+    reply::Reply,
+    turn_info::TurnInfo,
 };
 use crate::{
     record::RequestedLengths,
@@ -19,7 +21,7 @@ const MAX_OUTPUT_BYTES: usize = 64 << 20;
 /// What the record of a request says about its entry.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EntryInfo {
-    /// The entry's line in the population, from 0.
+    /// The request's line in the frozen population, from 0.
     pub line: usize,
     pub lengths: RequestedLengths,
     /// The client leaves this long after it has sent the request.
@@ -31,6 +33,8 @@ pub(crate) struct EntryInfo {
 pub(crate) struct RequestState {
     pub(super) phase: PhaseId,
     pub(super) entry: EntryInfo,
+    /// This is set if the request is a turn of a session.
+    pub(super) turn: Option<Box<TurnInfo>>,
     /// The number of requests in flight when this one started, itself included.
     pub(super) in_flight: u32,
     pub(super) destination: Destination,
@@ -45,6 +49,8 @@ pub(crate) struct RequestState {
     pub(super) last_event_at: Instant,
 
     pub(super) output: ReceivedOutput,
+    /// The reply is collected only if a later turn resends it.
+    pub(super) reply: Option<Box<Reply>>,
     pub(super) batch_reply: Option<BatchReply>,
     pub(super) usage: Usage,
     pub(super) engine_stats: Option<EngineRequestStats>,
@@ -57,16 +63,19 @@ pub(crate) struct RequestState {
     pub(super) was_cancelled: bool,
     /// The client left before the reply had ended.
     pub(super) was_abandoned: bool,
+    /// The request was never sent, because its session had ended.
+    pub(super) was_skipped: bool,
 }
 
 impl RequestState {
-    pub(super) fn new(phase: PhaseId, entry: EntryInfo, due_at: Instant, in_flight: u32) -> Self {
+    pub(super) fn new(phase: PhaseId, entry: EntryInfo, due_at: Instant) -> Self {
         let now = Instant::now();
         let is_streamed = entry.lengths.batch.is_none();
         Self {
             phase,
             entry,
-            in_flight,
+            turn: None,
+            in_flight: 0,
             destination: Destination::default(),
             due_at,
             started_at: now,
@@ -74,6 +83,7 @@ impl RequestState {
             finished_at: None,
             last_event_at: now,
             output: ReceivedOutput::default(),
+            reply: None,
             batch_reply: None,
             usage: Usage::default(),
             engine_stats: None,
@@ -84,12 +94,16 @@ impl RequestState {
             was_reconnected: false,
             was_cancelled: false,
             was_abandoned: false,
+            was_skipped: false,
         }
     }
 
     /// Adds an event that happened at the time `at`.
     pub(super) fn apply(&mut self, at: Instant, event: Event) {
         self.last_event_at = at;
+        if let Some(reply) = &mut self.reply {
+            reply.add(&event);
+        }
         match event {
             Event::Routed(destination) => self.destination = destination,
             Event::Sent => self.sent_at = Some(at),
@@ -97,7 +111,7 @@ impl RequestState {
                 self.was_reconnected = true;
                 self.sent_at = None;
             }
-            Event::Heartbeat => {}
+            Event::Heartbeat | Event::Detail(_) => {}
             Event::Text(text) | Event::ToolCall(text) => self.add_chunk(at, ChunkKind::Answer, &text),
             Event::Reasoning(text) => self.add_chunk(at, ChunkKind::Reasoning, &text),
             Event::ReasoningWithheld => self.is_reasoning_withheld = true,
@@ -125,6 +139,21 @@ impl RequestState {
             }
             Event::Failed(failure) => self.failure = Some(failure),
         }
+    }
+
+    /// Returns whether the session of a turn that has ended goes on. It takes no tokenizer, so it is quick.
+    pub(super) fn settle_turn(&mut self) -> bool {
+        if self.was_cancelled || self.was_abandoned || self.failure.is_some() {
+            return false;
+        }
+        let Some(finish) = &self.finish else { return false };
+        let proven_tokens = self.usage.output.unwrap_or(self.output.token_chunk_count as u64);
+        if proven_tokens > 0 && finish.kind == FinishKind::Unknown && proven_tokens < self.entry.lengths.output_tokens {
+            // A tokenizer might count more, but the record must agree with the end of the session.
+            self.failure = Some(ended_by_server(finish));
+            return false;
+        }
+        proven_tokens > 0
     }
 
     fn add_chunk(&mut self, at: Instant, kind: ChunkKind, text: &str) {

@@ -1,7 +1,6 @@
 //! Tests of the load loops against a scripted target. They run on tokio's paused clock, so every time is exact.
 
 use std::{
-    borrow::Cow,
     sync::{Arc, mpsc},
     time::Duration,
 };
@@ -13,7 +12,6 @@ use tokio::{
 
 use super::{
     arrivals::{ArrivalSchedule, DueSession},
-    feed::{NextRequest, RequestFeed},
     *,
 };
 use crate::{
@@ -85,7 +83,7 @@ pub(crate) async fn measure<T: Target>(
     driver: &Arc<LoadDriver<T>>,
     pace: Pace,
     duration: Option<Duration>,
-    feed: impl RequestFeed<T::Request> + 'static,
+    feed: Vec<FeedItem<T::Request>>,
     options: StatsOptions,
 ) -> Measured {
     let (sender, ended_requests) = mpsc::channel();
@@ -98,9 +96,9 @@ pub(crate) async fn measure<T: Target>(
     let phase = PhaseRun {
         id: MEASURED,
         pace,
-        limits: PhaseLimits { entries: feed.session_count(), duration, timestamps_ms: Vec::new() },
+        limits: PhaseLimits { entries: feed.len(), duration, timestamps_ms: Vec::new() },
         share: ShardShare::WHOLE,
-        feed: Box::new(feed),
+        feed,
         ended_requests: sender,
     };
     let end = driver.drive(phase).await;
@@ -129,7 +127,7 @@ fn counted(tokens: u64) -> Event {
 
 fn driver(events: Vec<(u64, Event)>) -> LoadDriver<ScriptedTarget> {
     LoadDriver {
-        target: ScriptedTarget(events),
+        target: Arc::new(ScriptedTarget(events)),
         timeouts: Timeouts::default(),
         seed: 0,
         interrupt: Interrupt::default(),
@@ -138,60 +136,14 @@ fn driver(events: Vec<(u64, Event)>) -> LoadDriver<ScriptedTarget> {
 }
 
 /// Returns a feed of requests for two input and four output tokens.
-fn independent(count: usize) -> IndependentRequests<()> {
+fn independent(count: usize) -> Vec<FeedItem<()>> {
     let lengths = RequestedLengths { input_tokens: 2, output_tokens: 4, ..RequestedLengths::default() };
-    IndependentRequests(
-        (0..count)
-            .map(|line| PreparedRequest { request: (), entry: EntryInfo { line, lengths, ..EntryInfo::default() } })
-            .collect(),
-    )
+    let prepared = |line| PreparedRequest { request: (), entry: EntryInfo { line, lengths, ..EntryInfo::default() } };
+    (0..count).map(prepared).map(FeedItem::Request).collect()
 }
 
 async fn send(driver: LoadDriver<ScriptedTarget>, pace: Pace, requests: usize) -> Measured {
     measure(&Arc::new(driver), pace, None, independent(requests), StatsOptions::default()).await
-}
-
-/// A feed of two sessions. Each has a second turn, due a second after the first, whose prompt is the first reply.
-struct TwoTurnSessions;
-
-impl RequestFeed<()> for TwoTurnSessions {
-    fn session_count(&self) -> usize {
-        2
-    }
-
-    fn next_request(&self, session: usize, previous: Option<&RequestState>) -> Option<NextRequest<'_, ()>> {
-        let first_line = 2 * session;
-        let mut next = NextRequest { request: Cow::Owned(()), entry: EntryInfo::default(), delay: Duration::ZERO };
-        match previous {
-            None => next.entry.line = first_line,
-            Some(previous) if previous.entry.line == first_line => {
-                next.entry.line = first_line + 1;
-                next.entry.lengths.input_tokens = previous.output.text.len() as u64;
-                next.delay = Duration::from_secs(1);
-            }
-            Some(_) => return None,
-        }
-        Some(next)
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_feed_can_build_a_request_from_the_previous_reply() {
-    let events = vec![(0, Event::Sent), (300, output("abc")), (300, finished("stop"))];
-    let one_per_second = Pace::Open { rate: 1.0, arrival: Arrival::Constant, max_concurrency: None };
-    // Each expected record is its entry, its due time in milliseconds, and its input tokens.
-    for (pace, duration_ms, expected) in [
-        (ONE_STREAM, 9000, vec![[0, 0, 0], [1, 1300, 3], [2, 1600, 0], [3, 2900, 3]]),
-        (ONE_STREAM, 1000, vec![[0, 0, 0]]),
-        (one_per_second, 9000, vec![[0, 0, 0], [2, 1000, 0], [1, 1300, 3], [3, 2300, 3]]),
-    ] {
-        let driver = Arc::new(driver(events.clone()));
-        let duration = Some(Duration::from_millis(duration_ms));
-        let records = measure(&driver, pace, duration, TwoTurnSessions, StatsOptions::default()).await.records;
-        let seen: Vec<_> =
-            records.iter().map(|record| [record.entry, record.due_ns / 1_000_000, record.input_tokens]).collect();
-        assert_eq!(seen, expected);
-    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{
     request_state::{RequestState, ended_by_server},
     token_times::{ReplyFacts, TokenTimes, token_times},
+    turn_info::{HistoryLength, TurnCounts},
 };
 use crate::{
     case_key::CaseKey,
@@ -38,17 +39,21 @@ enum Conclusion {
     BatchSucceeded,
     Failed(Failure),
     Abandoned,
+    Skipped,
     Cancelled,
 }
 
 impl RequestState {
     pub fn into_record(mut self, context: RecordContext) -> Result<Record> {
         let held_up_load = matches!(self.batch_reply, Some(BatchReply::Parsed(_)));
+        let new_tokens = self.entry.lengths.input_tokens;
+        let history = self.add_history_length(context.tokenizer)?;
         let conclusion = self.conclude(context.tokenizer)?;
         let outcome = match conclusion {
             Conclusion::Succeeded { .. } | Conclusion::BatchSucceeded => Outcome::Ok,
             Conclusion::Failed(_) => Outcome::Failed,
             Conclusion::Abandoned => Outcome::Abandoned,
+            Conclusion::Skipped => Outcome::Skipped,
             Conclusion::Cancelled => Outcome::Cancelled,
         };
         let is_uncounted = matches!(conclusion, Conclusion::Succeeded { output_tokens: None });
@@ -76,6 +81,16 @@ impl RequestState {
             Some(_) => Some(count_source(self.usage.output)),
             None => is_uncounted.then_some(TokenCountSource::Nobody),
         };
+        let turn = self.turn.as_deref();
+        if let Some(turn) = turn {
+            turn.counts.get_or_init(|| TurnCounts {
+                counted_prompt: input_tokens,
+                expected_prompt: self.entry.lengths.input_tokens,
+                prompt_texts: new_tokens + history.map_or(0, |history| history.texts),
+                output: output_tokens.map(|tokens| tokens.saturating_sub(self.usage.reasoning.unwrap_or(0))),
+                output_bytes: self.output.text.len(),
+            });
+        }
         Ok(Record {
             case: context.case.name.into(),
             variant: context.case.variant.map(String::from),
@@ -86,10 +101,10 @@ impl RequestState {
             url: self.destination.url.as_deref().map(String::from),
             model: self.destination.model.as_deref().map(String::from),
             class: self.entry.class.as_deref().map(String::from),
-            session: None,
-            turn: None,
-            session_turns: None,
-            think_ns: None,
+            session: turn.map(|turn| turn.session_name.to_string()),
+            turn: turn.map(|turn| turn.index as u32 + 1),
+            session_turns: turn.map(|turn| turn.turn_count as u32),
+            think_ns: turn.map(|turn| turn.think_time.as_nanos() as u64),
             abandon_after_ns: self.entry.abandon_after.map(|wait| wait.as_nanos() as u64),
             due_ns: since_origin(self.due_at),
             sent_ns: self.sent_at.map(since_origin),
@@ -110,6 +125,7 @@ impl RequestState {
             hidden_tokens: times.hidden_tokens,
             unseen_tokens: times.unseen_tokens,
             cached_tokens: self.usage.cached.map(|cached| cached.min(input_tokens)),
+            ideal_cached_tokens: history.map(|history| history.cacheable.min(input_tokens)),
             engine: self.engine_stats,
             output_sha256: self.output_digest(),
             finish_reason,
@@ -118,8 +134,21 @@ impl RequestState {
         })
     }
 
+    /// Adds the history that a turn resent to the lengths that it asked for, and returns that history's length.
+    fn add_history_length(&mut self, tokenizer: &Tokenizer) -> Result<Option<HistoryLength>> {
+        let Some(history) = self.turn.as_ref().and_then(|turn| turn.history.as_ref()) else { return Ok(None) };
+        let lengths = &mut self.entry.lengths;
+        let length = history.length(lengths.input_tokens, self.usage.input, tokenizer)?;
+        lengths.input_tokens += length.expected;
+        lengths.shared_tokens = length.expected;
+        Ok(Some(length))
+    }
+
     /// A request succeeds only on evidence: it has no failure, a finish reason that means success, and some output.
     fn conclude(&mut self, tokenizer: &Tokenizer) -> Result<Conclusion> {
+        if self.was_skipped {
+            return Ok(Conclusion::Skipped);
+        }
         if self.was_cancelled {
             return Ok(Conclusion::Cancelled);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{batch::BatchReply, failure::Failure, finish::Finish, usage::Usage};
+use super::{batch::BatchReply, failure::Failure, finish::Finish, reply_detail::ReplyDetail, usage::Usage};
 
 /// One thing that happened to a request. Every kind of target reports its replies in these terms.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,10 +32,18 @@ pub(crate) enum Event {
     WholeReply(String),
     /// The reply to a batch arrived. Only parsing it can tell whether the request succeeded.
     BatchReply(BatchReply),
+    /// It is boxed because it is rare, and every token is an event.
+    Detail(Box<ReplyDetail>),
     Usage(Usage),
     EngineStats(EngineRequestStats),
     Finished(Finish),
     Failed(Failure),
+}
+
+impl From<ReplyDetail> for Event {
+    fn from(detail: ReplyDetail) -> Self {
+        Self::Detail(Box::new(detail))
+    }
 }
 
 /// Where a request went, among the several places that its target has.

@@ -6,6 +6,26 @@ use serde::{Deserialize, Serialize};
 /// These are Request Timeout, Gateway Timeout, and Cloudflare's status for an origin that did not answer in time.
 const TIMEOUT_STATUSES: [u16; 3] = [408, 504, 524];
 const TOO_MANY_REQUESTS: u16 = 429;
+/// The words, in lower case, with which a target refuses a request that is too long for its model.
+const CONTEXT_PHRASES: [&str; 10] = [
+    // OpenAI's chat route, vLLM and OpenRouter say this.
+    "maximum context length",
+    // OpenAI's Responses API says this.
+    "exceeds the context window",
+    // vLLM says these two as well.
+    "longer than the maximum model length",
+    "model's context length",
+    // llama.cpp says these two.
+    "exceeds the available context size",
+    "larger than the max context size",
+    // Anthropic says these two.
+    "prompt is too long",
+    "exceed context limit",
+    // LiteLLM names its exception in the message.
+    "contextwindowexceedederror",
+    // The embedded engine and `inferlab serve` say this.
+    "do not fit the context",
+];
 
 /// Why a request failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -19,6 +39,13 @@ pub(crate) struct Failure {
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    /// Returns a target's refusal of a request. It has this `kind`, unless its words say that the context is too short.
+    pub fn refusal(kind: FailureKind, message: String) -> Self {
+        let lowercase = message.to_lowercase();
+        let exceeds_context = CONTEXT_PHRASES.iter().any(|phrase| lowercase.contains(phrase));
+        Self::new(if exceeds_context { FailureKind::ContextExceeded } else { kind }, message)
     }
 
     /// Returns whether the server answered with this HTTP status. A stored record has the status only in its message,
@@ -66,4 +93,23 @@ pub(crate) enum FailureKind {
     Engine,
     /// The machine that sends the load ran out of descriptors or ports.
     Client,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_for_its_length_exceeds_the_context() {
+        let kind_of = |message: &str| Failure::refusal(FailureKind::HttpStatus, message.into()).kind;
+        for message in [
+            "This model's maximum context length is 6048 tokens. However, you requested 6616 tokens",
+            "Your input exceeds the context window of this model. Please adjust your input and try again.",
+            "request (1105 tokens) exceeds the available context size (1024 tokens), try increasing it",
+            "prompt is too long: 213462 tokens > 200000 maximum",
+        ] {
+            assert_eq!(kind_of(message), FailureKind::ContextExceeded, "{message}");
+        }
+        assert_eq!(kind_of("context deadline exceeded"), FailureKind::HttpStatus);
+    }
 }

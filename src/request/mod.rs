@@ -5,6 +5,7 @@ mod event;
 mod failure;
 mod finish;
 mod prompt;
+mod reply_detail;
 mod usage;
 
 pub use self::finish::FinishReason;
@@ -14,5 +15,6 @@ pub(crate) use self::{
     failure::{Failure, FailureKind},
     finish::{Finish, FinishKind},
     prompt::{Message, Prompt},
+    reply_detail::{ReplyDetail, ToolCallPiece},
     usage::Usage,
 };

@@ -6,67 +6,22 @@ use std::{
     time::Duration,
 };
 
-use rayon::prelude::*;
 use tokio::{runtime::Runtime, time::Instant};
 
-use super::workload::Workload;
+use super::{feed::FeedBuilder, phase_spec::PhaseSpec, workload::Workload};
 use crate::{
     contention::Contention,
-    drive::{
-        ClientLagMonitor, EntryInfo, IndependentRequests, LoadDriver, PhaseEnd, PhaseId, PhaseLimits, PhaseRun,
-        PreparedRequest, RequestState, ShardShare, pace_by_thread,
-    },
+    drive::{ClientLagMonitor, LoadDriver, PhaseEnd, PhaseRun, RequestState, pace_by_thread},
     engine::EngineFacts,
     error::Result,
     interrupt::Interrupt,
     record::Phase,
-    spec::{Pace, Settings},
+    spec::Settings,
     target::{CacheResetOutcome, CacheResetRequest, Target},
-    workload::Entry,
 };
 
 /// Connections are opened this long before a phase starts. If it were much longer, the server might close them again.
 const CONNECT_LEAD_TIME: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy)]
-pub(super) struct NumberedEntry<'a> {
-    /// The entry's line in the population.
-    pub line: usize,
-    /// The number by which replicas take turns. While they are idle, it decides the replica under any routing.
-    pub routing_position: usize,
-    pub entry: &'a Entry,
-}
-
-/// Says what this machine sends in one phase of one case, and when.
-pub(super) struct PhaseSpec<'a> {
-    pub id: PhaseId,
-    pub pace: Pace,
-    pub limits: PhaseLimits,
-    pub share: ShardShare,
-    pub entries: Vec<NumberedEntry<'a>>,
-    /// The outcome of the latest cache reset, which may add fields to the requests.
-    pub cache_reset: &'a CacheResetOutcome,
-    /// The salt that makes generated prompts new to the server, if they need one.
-    pub prompt_salt: Option<u64>,
-    /// The start that a shard's timetable sets. Without one, the phase starts as soon as it is ready.
-    pub start_at: Option<Instant>,
-}
-
-impl<'a> PhaseSpec<'a> {
-    /// Returns a phase in which this machine alone sends one entry.
-    pub fn single(id: PhaseId, entry: NumberedEntry<'a>, cache_reset: &'a CacheResetOutcome) -> Self {
-        Self {
-            id,
-            pace: Pace::Closed { concurrency: 1 },
-            limits: PhaseLimits { entries: 1, ..PhaseLimits::default() },
-            share: ShardShare::WHOLE,
-            entries: vec![entry],
-            cache_reset,
-            prompt_salt: None,
-            start_at: None,
-        }
-    }
-}
 
 /// Receives the requests of a phase as they end. It runs on a thread of its own, until the channel closes.
 pub(super) type RequestConsumer<'a> = &'a mut (dyn FnMut(mpsc::Receiver<RequestState>) -> Result<()> + Send);
@@ -103,36 +58,13 @@ pub(super) struct TargetRuntime<T> {
 impl<T: Target> TargetRuntime<T> {
     pub fn boxed(target: T, runtime: Runtime, spec: &Settings, interrupt: &Interrupt) -> Box<dyn BlockingTarget> {
         let driver = LoadDriver {
-            target,
+            target: Arc::new(target),
             timeouts: spec.timeouts,
             seed: spec.seed,
             interrupt: interrupt.clone(),
             pacer: pace_by_thread,
         };
         Box::new(Self { driver: Arc::new(driver), spec: spec.clone(), runtime })
-    }
-
-    /// Prepares all requests of the phase on all cores, before its clock starts.
-    fn prepare_feed(&self, phase: &PhaseSpec, workload: &Workload) -> Result<IndependentRequests<T::Request>> {
-        let target = &self.driver.target;
-        let spec = &self.spec;
-        let prepare = |&NumberedEntry { line, routing_position, entry }: &NumberedEntry| {
-            let mut request = match phase.prompt_salt {
-                Some(salt) if entry.metadata.is_generated => {
-                    target.prepare(&workload.salted(entry, salt)?, line, phase.cache_reset)?
-                }
-                _ => target.prepare(entry, line, phase.cache_reset)?,
-            };
-            target.set_routing_position(&mut request, routing_position);
-            let lengths = workload.requested_lengths(entry, spec);
-            // The other phases have a job that needs their replies.
-            let cancel = spec.request.cancel.filter(|_| phase.id.phase == Phase::Measured);
-            let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(spec.seed, line));
-            let class = entry.class.as_deref().map(Arc::from);
-            Ok(PreparedRequest { request, entry: EntryInfo { line, lengths, abandon_after, class } })
-        };
-        let requests = phase.entries.par_iter().map(prepare).collect::<Result<_>>()?;
-        Ok(IndependentRequests(requests))
     }
 
     fn open_connections(&self, count: usize, start_at: Option<Instant>) {
@@ -177,14 +109,16 @@ impl<T: Target> BlockingTarget for TargetRuntime<T> {
 
     fn send_phase(&self, phase: &PhaseSpec, workload: &Workload, consumer: RequestConsumer) -> Result<SendReport> {
         let (sender, ended_requests) = mpsc::channel();
+        let target = &*self.driver.target;
         let prepared = PhaseRun {
             id: phase.id,
             pace: phase.pace,
             limits: phase.limits.clone(),
             share: phase.share,
-            feed: Box::new(self.prepare_feed(phase, workload)?),
+            feed: FeedBuilder { target, spec: &self.spec, workload, phase }.build()?,
             ended_requests: sender,
         };
+        prepared.build_first_turns(target)?;
         self.open_connections(prepared.initial_connections(), phase.start_at);
 
         let interrupt = &self.driver.interrupt;

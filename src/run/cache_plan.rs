@@ -46,7 +46,9 @@ impl CachePlan {
         let shares_prefixes = workload.population.shares_prefixes();
         let has_media = entries.iter().flat_map(|entry| entry.prompt.messages()).any(Message::has_media);
         let reset_request = CacheResetRequest {
-            keep_sharing: shares_prefixes && matches!(spec.cache, Some(CachePolicy::Fresh | CachePolicy::Primed)),
+            // The later turns of a session must find its history in the cache, under every policy.
+            keep_sharing: workload.has_sessions()
+                || (shares_prefixes && matches!(spec.cache, Some(CachePolicy::Fresh | CachePolicy::Primed))),
             has_images: workload.images.is_some() || has_media,
             may_reset: constraints.may_reset,
             salt: None,

@@ -5,9 +5,10 @@ use std::{ops::Range, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    blocking_target::{BlockingTarget, NumberedEntry, PhaseSpec},
+    blocking_target::BlockingTarget,
     cache_controller::CacheState,
     phase_outcome::PhaseOutcome,
+    phase_spec::{NumberedEntry, PhaseSpec},
     recorder::Recorder,
     resolved_run::ResolvedRun,
     shard::{own_lines, own_pace},
@@ -104,7 +105,9 @@ impl PhaseRunner<'_> {
                 end_of_all_shards =
                     Some(if last_offset < duration { PhaseEnd::OutOfEntries } else { PhaseEnd::Normal });
             }
-            let sending_time = last_offset.into_iter().chain(limits.duration).min();
+            // Sessions go on sending after the last of them has started.
+            let last_send = last_offset.filter(|_| !self.run.workload.has_sessions() || limits.duration.is_none());
+            let sending_time = last_send.into_iter().chain(limits.duration).min();
             start_at = Some(timetable.reserve(sending_time.unwrap_or(timetable.gap)));
         }
 
@@ -113,7 +116,7 @@ impl PhaseRunner<'_> {
             // The shards of an open loop send in one common order. Those of a closed loop have none.
             let routing_position =
                 if case.load.pace.is_open_loop() { line - lines.start } else { own_index + share.index };
-            NumberedEntry { line, routing_position, entry: &entries[line] }
+            NumberedEntry { index: line, routing_position, entry: &entries[line] }
         };
         let phase = PhaseSpec {
             id,
@@ -130,8 +133,9 @@ impl PhaseRunner<'_> {
         // A case that sets `load.requests` means to stop at that number.
         if end_of_all_shards.unwrap_or(own_end) == PhaseEnd::OutOfEntries && case.load.requests.is_none() {
             let reason = format!(
-                "its {} entries ran out before `load.duration` had passed; set `load.requests` to the most that it may need, or if the source has no more, shorten the duration",
-                lines.len()
+                "its {} entries ran out before `load.duration` had passed; set `{}` to the most that it may need, or if the source has no more, shorten the duration",
+                lines.len(),
+                if self.run.workload.has_sessions() { "load.sessions" } else { "load.requests" }
             );
             outcome.validity_issues.push(ValidityIssue::new(IssueScope::Load, reason));
         }
@@ -160,7 +164,8 @@ impl PhaseRunner<'_> {
         let context = RecordContext { case: case.key, shard, origin: self.origin, tokenizer: &workload.tokenizer };
         let title = case.phase_title(phase.id);
         let is_count_known = phase.limits.duration.is_none() || case.load.requests.is_some();
-        let total = is_count_known.then_some(phase.entries.len() as u64);
+        let request_count = phase.entries.iter().map(|numbered| numbered.entry.request_count() as u64).sum();
+        let total = is_count_known.then_some(request_count);
 
         let report = case.target.send_phase(phase, workload, &mut |ended_requests| {
             let bar = self.progress.start(&title, total, Unit::Items);

@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    blocking_target::NumberedEntry,
     cache_controller::CacheState,
     phase_outcome::{PhaseOutcome, ProbeReply},
     phase_runner::{ActiveCase, PhaseRunner},
+    phase_spec::NumberedEntry,
 };
 use crate::{
     analysis::{IssueScope, ValidityIssue},
@@ -47,7 +47,7 @@ pub(super) fn wait_for_recovery(
         // Each replica is probed, and the worst reply stands for them all.
         let mut replies = Vec::new();
         for replica in 0..case.settings.target.replica_count() {
-            let entry = NumberedEntry { line, routing_position: replica, entry };
+            let entry = NumberedEntry { index: line, routing_position: replica, entry };
             outcome.merge(phases.run_single(case, id, entry, cache)?);
             replies.extend(outcome.probe_reply.take());
         }

@@ -9,6 +9,7 @@ use super::{
     opened_target::{OpenedTarget, ProbedServer},
     resolved_run::{ResolvedRun, ResolvedVariant},
     runtime::new_runtime,
+    session_checks::check_sharded_sessions,
     tokenizer_chooser::Purpose,
     variant_targets::VariantTargets,
     workload::Workload,
@@ -32,6 +33,9 @@ pub(super) fn resolve(
     progress: &dyn Progress,
 ) -> Result<(ResolvedRun, VariantTargets)> {
     let (workload, mut first_opened) = Workload::make(spec, baseline, Purpose::Run, progress)?;
+    if constraints.is_sharded && workload.has_sessions() {
+        check_sharded_sessions(spec)?;
+    }
     let connector = Connector { workload: &workload, interrupt, progress };
 
     let mut targets = VariantTargets::new(interrupt);

@@ -3,10 +3,10 @@
 use std::{collections::HashSet, iter, ops::Range};
 
 use super::{
-    blocking_target::NumberedEntry,
     cache_controller::{CacheController, CacheState, ResetPoint},
     phase_outcome::PhaseOutcome,
     phase_runner::{ActiveCase, PhaseRunner},
+    phase_spec::NumberedEntry,
     recovery::wait_for_recovery,
     timetable::Timetable,
 };
@@ -53,7 +53,7 @@ pub(super) fn run_round(
         let own_line = round.measured.start + primer.entry_index;
         for line in primer_lines(case.settings, own_line, round.measured.clone()) {
             for replica in 0..case.settings.target.replica_count() {
-                let entry = NumberedEntry { line, routing_position: replica, entry: &primer.request };
+                let entry = NumberedEntry { index: line, routing_position: replica, entry: &primer.request };
                 outcome.merge(phases.run_single(case, id(Phase::Primer), entry, &cache_state)?);
             }
         }

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{
     opened_target::OpenedTarget,
+    session_checks::check_session_keys,
     tokenizer_chooser::{ChosenTokenizer, Purpose, TokenizerChooser},
 };
 use crate::{
@@ -33,6 +34,8 @@ pub(super) struct Workload {
     pub images: Option<Arc<ImagePool>>,
     /// The population only has the sizes of the run's, as a dry run asks no server for tokens.
     pub is_stand_in: bool,
+    /// The line of the frozen file at which each entry starts. It is empty if there are no sessions.
+    first_lines: Vec<usize>,
     calibration: Option<Calibration>,
     /// The calibration was made on the first variant, and another may have another chat template.
     has_several_variants: bool,
@@ -41,7 +44,7 @@ pub(super) struct Workload {
     /// The settings that the population was made from.
     spec: Settings,
     /// The salter is built when it is first needed, since most runs salt nothing.
-    salter: OnceLock<Result<Salter>>,
+    salter: OnceLock<Result<Arc<Salter>>>,
 }
 
 impl Workload {
@@ -62,6 +65,8 @@ impl Workload {
         let ChosenTokenizer { tokenizer, calibration, is_stand_in } = chosen;
         let spec = whole_spec.settings();
         let population = workload::build_population(spec, &tokenizer, progress)?;
+        check_session_keys(whole_spec, &population.entries)?;
+        let first_lines = first_lines(&population.entries);
         let mut primers = HashMap::new();
         if spec.cache == Some(CachePolicy::Primed) {
             for lines in population.rounds.iter().map(|round| &round.measured) {
@@ -84,6 +89,7 @@ impl Workload {
             population,
             images,
             is_stand_in,
+            first_lines,
             calibration,
             has_several_variants: whole_spec.variants.len() > 1,
             primers,
@@ -97,8 +103,17 @@ impl Workload {
         self.primers.get(&round.measured)?.as_ref()
     }
 
-    pub fn salter(&self) -> Result<&Salter> {
-        let salter = self.salter.get_or_init(|| Salter::new(&self.spec, &self.population, &self.tokenizer));
+    pub fn has_sessions(&self) -> bool {
+        !self.first_lines.is_empty()
+    }
+
+    /// Returns the line of the frozen file at which the entry at `index` starts.
+    pub fn first_line(&self, index: usize) -> usize {
+        if self.has_sessions() { self.first_lines[index] } else { index }
+    }
+
+    pub fn salter(&self) -> Result<&Arc<Salter>> {
+        let salter = self.salter.get_or_init(|| Salter::new(&self.spec, &self.population, &self.tokenizer).map(Arc::new));
         salter.as_ref().map_err(Error::clone)
     }
 
@@ -166,4 +181,17 @@ impl Workload {
             slices: slices.collect(),
         }
     }
+}
+
+/// Returns the line at which each entry starts, or nothing if no entry is a session.
+fn first_lines(entries: &[Entry]) -> Vec<usize> {
+    let mut lines = Vec::new();
+    if entries.iter().any(|entry| entry.session.is_some()) {
+        let mut next_line = 0;
+        for entry in entries {
+            lines.push(next_line);
+            next_line += entry.request_count();
+        }
+    }
+    lines
 }

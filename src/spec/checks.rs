@@ -114,6 +114,10 @@ fn check_source_with_load(source: &Source, load: &Load) -> Option<Problem> {
         let fix = "use `rate`, or a `replay` or `dataset` with timestamps";
         return Some(Problem::new("load.trace", "a made-up source has no timestamps", fix).at_key());
     }
+    if source.has_turns() && load.requests.is_some() && load.sessions.is_none() {
+        let message = "`load.requests` counts single requests, and this source has sessions";
+        return Some(Problem::new("load.requests", message, "use `load.sessions` in its place").at_key());
+    }
     None
 }
 

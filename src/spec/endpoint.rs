@@ -19,6 +19,18 @@ use crate::{
 
 /// These headers decide how requests and replies are framed, so a spec may not set them.
 const FRAMING_HEADERS: [&str; 3] = ["content-length", "transfer-encoding", "accept-encoding"];
+/// Every request has these headers already, or has them if there is an API key.
+const STANDARD_HEADERS: [&str; 9] = [
+    "host",
+    "connection",
+    "content-type",
+    "accept",
+    "user-agent",
+    "authorization",
+    "api-key",
+    "x-api-key",
+    "anthropic-version",
+];
 
 /// A server.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +42,12 @@ pub(crate) struct Endpoint {
     /// How each request's replica is chosen. Default: `round_robin`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routing: Option<Routing>,
+    /// Whether all turns of a session go to the replica of its first turn. Default: true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sticky: Option<bool>,
+    /// The header in which the requests of a session carry its id. Default: `X-Session-ID`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_header: Option<String>,
     /// The model to ask for, or a mix such as `[{name: base, weight: 3}, {name: lora-a, weight: 1}]`. Default: the
     /// first that `/v1/models` lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -64,6 +82,12 @@ pub(crate) enum Routing {
 }
 
 impl Endpoint {
+    pub const DEFAULT_SESSION_HEADER: &str = "X-Session-ID";
+
+    pub fn session_header(&self) -> &str {
+        self.session_header.as_deref().unwrap_or(Self::DEFAULT_SESSION_HEADER)
+    }
+
     /// Returns the address of each replica. A checked spec has at least one.
     pub fn urls(&self) -> &[String] {
         self.url.as_slice()
@@ -110,6 +134,11 @@ impl Endpoint {
             let fix = "list the replicas in `url`, or remove `routing`";
             problems.push(Problem::new("target.routing", "one address needs no `routing`", fix).at_key());
         }
+        if self.sticky.is_some() && !matches!(self.url, OneOrMany::Many(_)) {
+            let fix = "list the replicas in `url`, or remove `sticky`";
+            problems.push(Problem::new("target.sticky", "one address needs no `sticky`", fix).at_key());
+        }
+        problems.extend(self.check_session_header());
         problems.extend(self.model.as_ref().and_then(ModelChoice::check));
         if let Some(wait_ready) = self.wait_ready {
             problems.extend(wait_ready.check("target.wait_ready"));
@@ -162,6 +191,17 @@ impl Endpoint {
         } else {
             None
         }
+    }
+
+    fn check_session_header(&self) -> Option<Problem> {
+        let problem = |message: &str, fix: &str| Some(Problem::new("target.session_header", message, fix));
+        let Ok(name) = HeaderName::try_from(self.session_header()) else {
+            return problem("`target.session_header` is not a name that HTTP allows", "use letters, digits and `-`");
+        };
+        if FRAMING_HEADERS.contains(&name.as_str()) || STANDARD_HEADERS.contains(&name.as_str()) {
+            return problem("this header has another job in a request", "name another, such as `X-Session-ID`");
+        }
+        None
     }
 
     fn check_header(&self, name: &str, value: &str) -> Option<Problem> {

@@ -17,6 +17,9 @@ type RequestCount = Count<100_000_000>;
 const DEFAULT_REQUESTS_PER_STREAM: u32 = 10;
 const MIN_DEFAULT_CLOSED_LOOP_REQUESTS: u32 = 20;
 const DEFAULT_OPEN_LOOP_REQUESTS: u32 = 100;
+const DEFAULT_SESSIONS_PER_STREAM: u32 = 4;
+const MIN_DEFAULT_CLOSED_LOOP_SESSIONS: u32 = 8;
+const DEFAULT_OPEN_LOOP_SESSIONS: u32 = 50;
 
 /// How requests are paced. The default is one at a time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +47,10 @@ pub(crate) struct Load {
     /// at least 20; 100 at a rate; the whole file of a replay or a trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requests: Option<OneOrMany<RequestCount>>,
+    /// Measured sessions a case, in place of `requests` if the source has sessions. `concurrency`, `rate` and `warmup`
+    /// then count sessions too. Default: four a stream and at least 8; 50 at a rate; the whole file of a replay or a trace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sessions: Option<OneOrMany<RequestCount>>,
     /// How long each case sends requests for. With `requests`, whichever ends first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration: Option<HumanDuration>,
@@ -62,7 +69,7 @@ pub(crate) struct Case {
     pub name: String,
     pub pace: Pace,
     pub warmup: usize,
-    /// With neither this nor a duration, the case sends a whole file.
+    /// The measured requests or sessions. With neither this nor a duration, the case sends a whole file.
     pub requests: Option<usize>,
     pub duration: Option<HumanDuration>,
 }
@@ -70,7 +77,7 @@ pub(crate) struct Case {
 impl Load {
     /// Returns the cases in order. Those of a search are its steps, each at the highest rate that it may try.
     pub fn cases(&self) -> Vec<Case> {
-        let request_counts = self.requests.as_ref().map(OneOrMany::as_slice).unwrap_or_default();
+        let request_counts = self.entry_counts().map(OneOrMany::as_slice).unwrap_or_default();
         let mut cases = Vec::new();
         for (index, pace) in self.paces().into_iter().enumerate() {
             // A single count applies to every case.
@@ -84,6 +91,11 @@ impl Load {
             });
         }
         cases
+    }
+
+    /// Returns `sessions` or `requests`, whichever is set.
+    fn entry_counts(&self) -> Option<&OneOrMany<RequestCount>> {
+        self.sessions.as_ref().or(self.requests.as_ref())
     }
 
     fn paces(&self) -> Vec<Pace> {
@@ -112,7 +124,7 @@ impl Load {
     }
 
     fn has_stop_condition(&self) -> bool {
-        self.requests.is_some() || self.duration.is_some()
+        self.entry_counts().is_some() || self.duration.is_some()
     }
 
     fn has_rates(&self) -> bool {
@@ -125,9 +137,11 @@ impl Load {
 
     pub(super) fn fill_defaults(&mut self, source: &Source) {
         if !self.has_stop_condition() && !self.is_whole_file(source) {
-            let counts: Vec<RequestCount> = self.paces().into_iter().map(default_request_count).collect();
+            let default_count = if source.has_turns() { default_session_count } else { default_request_count };
+            let counts: Vec<RequestCount> = self.paces().into_iter().map(default_count).collect();
             let is_uniform = counts.iter().all(|count| *count == counts[0]);
-            self.requests = Some(if is_uniform { OneOrMany::One(counts[0]) } else { OneOrMany::Many(counts) });
+            let key = if source.has_turns() { &mut self.sessions } else { &mut self.requests };
+            *key = Some(if is_uniform { OneOrMany::One(counts[0]) } else { OneOrMany::Many(counts) });
         }
         self.repeats = Some(Count(self.repeats()));
         if self.has_rates() {
@@ -156,6 +170,10 @@ impl Load {
         }
         if self.max_concurrency.is_some() && !self.is_open_loop() {
             problems.push(needs_open_loop("max_concurrency"));
+        }
+        if self.sessions.is_some() && self.requests.is_some() {
+            let fix = "keep `sessions` if the source has sessions, and else `requests`";
+            problems.push(Problem::new("load.sessions", "`sessions` takes the place of `requests`", fix).at_key());
         }
         problems.extend(self.check_cases());
         problems
@@ -189,11 +207,12 @@ impl Load {
                 ));
             }
         }
-        if let Some(OneOrMany::Many(counts)) = &self.requests
+        if let Some(OneOrMany::Many(counts)) = self.entry_counts()
             && counts.len() != cases.len()
         {
-            let message = format!("`load.requests` lists {} numbers for {} cases", counts.len(), cases.len());
-            problems.push(Problem::new("load.requests", message, "give one number, or one for each case"));
+            let path = if self.sessions.is_some() { "load.sessions" } else { "load.requests" };
+            let message = format!("`{path}` lists {} numbers for {} cases", counts.len(), cases.len());
+            problems.push(Problem::new(path, message, "give one number, or one for each case"));
         }
         problems
     }
@@ -205,6 +224,15 @@ fn default_request_count(pace: Pace) -> RequestCount {
             (DEFAULT_REQUESTS_PER_STREAM * concurrency).max(MIN_DEFAULT_CLOSED_LOOP_REQUESTS)
         }
         Pace::Open { .. } | Pace::Trace { .. } => DEFAULT_OPEN_LOOP_REQUESTS,
+    })
+}
+
+fn default_session_count(pace: Pace) -> RequestCount {
+    Count(match pace {
+        Pace::Closed { concurrency } => {
+            (DEFAULT_SESSIONS_PER_STREAM * concurrency).max(MIN_DEFAULT_CLOSED_LOOP_SESSIONS)
+        }
+        Pace::Open { .. } | Pace::Trace { .. } => DEFAULT_OPEN_LOOP_SESSIONS,
     })
 }
 

@@ -66,7 +66,7 @@ pub(crate) use self::{
     selector::{SelectableValues, Selector},
     settings::Settings,
     slo::Slo,
-    source::{CorpusFile, Replay, Shape, Source},
+    source::{CorpusFile, Random, Replay, Shape, Source},
     target::TargetSpec,
     think_time::ThinkTime,
     time_unit::TimeUnit,

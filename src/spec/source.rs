@@ -11,6 +11,7 @@ use super::{
     images::Images,
     length::{Length, PrefixShare, PrefixSharing},
     prompt::PromptKind,
+    think_time::ThinkTime,
     time_unit::TimeUnit,
     values::{Count, resolve_path},
 };
@@ -44,6 +45,13 @@ pub(crate) struct Random {
     /// The output's length, drawn independently of the prompt's. Every API needs it but embeddings and rerank.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_tokens: Option<Length>,
+    /// The number of turns, which makes each entry a session. `input_tokens` is then each turn's new user text, and a
+    /// system message comes on top of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turns: Option<Length>,
+    /// The pause between a reply and the next turn of its session. Default: none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub think_time: Option<ThinkTime>,
     /// The length of a rerank request's query. Default: 16.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query_tokens: Option<Length>,
@@ -172,9 +180,16 @@ impl Source {
         matches!(self, Self::Random(_) | Self::RandomMixture(_))
     }
 
+    /// Returns whether the spec itself asks for sessions. A file may have some even if it does not.
+    pub fn has_turns(&self) -> bool {
+        matches!(self, Self::Random(Random { turns: Some(_), .. }))
+    }
+
     /// Returns the key of this source that works only on the chat route, if one is set.
     pub(super) fn chat_only_key(&self) -> Option<&'static str> {
-        if self.shared_system_content().is_some() {
+        if self.has_turns() {
+            Some("turns")
+        } else if self.shared_system_content().is_some() {
             Some("shared_system_content")
         } else if self.images().is_some() {
             Some("images")
@@ -227,7 +242,8 @@ impl Source {
         match self {
             Self::RandomMixture(mixture) => problems.extend(mixture.check_total_weight()),
             Self::Dataset(dataset) => problems.extend(dataset.check(replies, folder)),
-            Self::Random(_) | Self::Replay(_) => {}
+            Self::Random(random) => problems.extend(random.check_turns()),
+            Self::Replay(_) => {}
         }
         problems
     }
@@ -266,7 +282,7 @@ impl Source {
                 problems.push(problem_at_key("prefix_sharing", message, "shorten it, or lengthen the prompts"));
             }
         }
-        if let Some(share) = self.shared_system_content() {
+        if let Some(share) = self.shared_system_content().filter(|_| !self.has_turns()) {
             let system_tokens = share.shared_tokens(shortest);
             if system_tokens == 0 || system_tokens >= shortest {
                 let message = format!(
@@ -275,6 +291,24 @@ impl Source {
                 );
                 problems.push(problem_at_key("shared_system_content", message, "leave each at least one token"));
             }
+        }
+        problems
+    }
+}
+
+impl Random {
+    fn check_turns(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        problems.extend(self.turns.and_then(|turns| turns.check("source.turns")));
+        problems.extend(self.think_time.and_then(|time| time.check("source.think_time")));
+        if self.turns.is_none() && self.think_time.is_some() {
+            let message = "`think_time` is the pause between the turns of a session";
+            problems.push(problem_at_key("think_time", message, "add `turns`, or remove it"));
+        }
+        // Only a number of tokens gives a system message whatever the length of the user's text.
+        if self.turns.is_some() && self.shared_system_content.is_some_and(|share| share.shared_tokens(0) == 0) {
+            let message = "the system message of a session comes on top of `input_tokens`, so it needs its own length";
+            problems.push(problem_at_key("shared_system_content", message, "write it as `{tokens: 1000}`"));
         }
         problems
     }

@@ -136,6 +136,8 @@ impl TargetSpec {
             problem("model", "TGI's own protocols name no model in a request", "name one model, or use `kind: openai`")
         } else if (endpoint.urls().len() > 1 || endpoint.routing.is_some()) && is_grpc {
             problem("url", "a `tgi_grpc` target has one shard, and no replicas", "give one address and no `routing`")
+        } else if endpoint.session_header.is_some() && is_grpc {
+            problem("session_header", "a `tgi_grpc` target gets no header for each request", "remove it")
         } else if endpoint.urls().iter().any(|url| url.contains('?')) && is_grpc {
             problem("url", "a gRPC address has no query", "remove the `?` and what follows it")
         } else {

@@ -6,15 +6,15 @@ use tokio::time::Instant;
 
 use super::{
     cache_reset::{CacheResetOutcome, CacheResetRequest},
-    check::check_all,
-    interface::{Sink, Target},
+    check::{ContextLimits, check_all, check_sessions_fit},
+    interface::{SessionTurn, Sink, Target},
 };
 use crate::{
     engine::{Device, Engine, EngineFacts, Model, ModelFrontend, Request, Sampling},
     error::{Error, Result},
     progress::Progress,
     random::RandomStream,
-    request::{Event, Failure, FailureKind, Finish, Prompt, Usage},
+    request::{Event, Failure, FailureKind, Finish, Message, Prompt, Usage},
     spec::{RequestSettings, Settings},
     text::{TemplateDate, template_variables},
     workload::Entry,
@@ -28,10 +28,24 @@ pub(crate) struct EmbeddedTarget {
     builder: RequestBuilder,
 }
 
+#[derive(Clone)]
+pub(crate) struct EmbeddedRequest {
+    request: Request,
+    /// The conversation of a session's turn, which the next turn continues. Other requests keep none.
+    conversation: Vec<Message>,
+}
+
 impl EmbeddedTarget {
     /// Refuses the run if the model can never take one of the entries. It needs no weights.
     pub fn check_entries(frontend: &ModelFrontend, spec: &Settings, entries: &[Entry]) -> Result<()> {
         let builder = RequestBuilder::new(frontend, spec)?;
+        let limits = ContextLimits {
+            total_tokens: Some(frontend.limits.max_context as u64),
+            input_tokens: None,
+            settings: &spec.request,
+            honours_ignore_eos: true,
+        };
+        check_sessions_fit(entries, &limits)?;
         check_all(entries, |line, entry| frontend.check_request(&builder.build(entry, line)?).map(drop))
     }
 
@@ -56,7 +70,7 @@ impl EmbeddedTarget {
 
     async fn generate(&self, request: Request, sink: &impl Sink) -> ControlFlow<()> {
         let report_failure = |error: Error| {
-            let failure = Failure::new(FailureKind::Engine, error.one_line());
+            let failure = Failure::refusal(FailureKind::Engine, error.one_line());
             sink(Instant::now(), Event::Failed(failure))
         };
         let input_tokens = request.prompt.len() as u64;
@@ -93,12 +107,22 @@ impl EmbeddedTarget {
 }
 
 impl Target for EmbeddedTarget {
-    type Request = Request;
+    type Request = EmbeddedRequest;
 
     const IS_REMOTE: bool = false;
 
-    fn prepare(&self, entry: &Entry, line: usize, _: &CacheResetOutcome) -> Result<Request> {
-        self.builder.build(entry, line)
+    fn prepare(&self, entry: &Entry, index: usize, _: &CacheResetOutcome) -> Result<EmbeddedRequest> {
+        Ok(EmbeddedRequest { request: self.builder.build(entry, index)?, conversation: Vec::new() })
+    }
+
+    fn prepare_turn(&self, turn: &SessionTurn<EmbeddedRequest>) -> Result<EmbeddedRequest> {
+        let mut entry = turn.entry.clone();
+        if let Some(earlier) = turn.earlier {
+            entry.prompt = Prompt::Chat([&earlier.conversation[..], entry.prompt.messages()].concat());
+        }
+        let mut request = self.builder.build(&entry, turn.session_index)?;
+        request.sampling.seed = request.sampling.seed.wrapping_add(turn.turn_index as u64);
+        Ok(EmbeddedRequest { request, conversation: entry.prompt.to_messages().into_owned() })
     }
 
     async fn clear_cache(&self, _: &CacheResetRequest) -> CacheResetOutcome {
@@ -116,8 +140,8 @@ impl Target for EmbeddedTarget {
         Some(self.engine.facts())
     }
 
-    async fn send(&self, request: &Request, sink: &impl Sink) {
-        let _ = self.generate(request.clone(), sink).await;
+    async fn send(&self, prepared: &EmbeddedRequest, sink: &impl Sink) {
+        let _ = self.generate(prepared.request.clone(), sink).await;
     }
 }
 

@@ -5,7 +5,12 @@ use std::ops::ControlFlow;
 use tokio::time::Instant;
 
 use super::cache_reset::{CacheResetOutcome, CacheResetRequest};
-use crate::{engine::EngineFacts, error::Result, request::Event, workload::Entry};
+use crate::{
+    engine::EngineFacts,
+    error::{Error, Result},
+    request::Event,
+    workload::Entry,
+};
 
 /// Something that answers requests. The failure of a request is an event of its reply, and not an error.
 pub(crate) trait Target: Send + Sync + 'static {
@@ -16,9 +21,20 @@ pub(crate) trait Target: Send + Sync + 'static {
     /// The embedded engine timestamps its own tokens.
     const IS_REMOTE: bool;
 
-    /// Builds the request for the entry on this `line` of the population.
+    /// Builds the request for the entry at this `index` of the population.
     /// The outcome of the latest cache reset says whether the request must carry a salt or turn the cache off.
-    fn prepare(&self, entry: &Entry, line: usize, cache_reset: &CacheResetOutcome) -> Result<Self::Request>;
+    fn prepare(&self, entry: &Entry, index: usize, cache_reset: &CacheResetOutcome) -> Result<Self::Request>;
+
+    /// Builds the request for one turn of a session. This happens while the clock runs.
+    fn prepare_turn(&self, turn: &SessionTurn<Self::Request>) -> Result<Self::Request> {
+        if turn.earlier.is_some() {
+            return Err(Error::input("this target cannot resend a conversation").fix("use `kind: openai`"));
+        }
+        self.prepare(turn.entry, turn.session_index, turn.cache_reset)
+    }
+
+    /// Forgets the session at this `index` of the population, none of whose turns is in flight any more.
+    fn end_session(&self, _index: usize) {}
 
     /// Gives a request the number by which a target's replicas take turns.
     fn set_routing_position(&self, _request: &mut Self::Request, _position: usize) {}
@@ -42,6 +58,23 @@ pub(crate) trait Target: Send + Sync + 'static {
     fn engine_facts(&self) -> Option<EngineFacts> {
         None
     }
+}
+
+/// One turn of a session, from which a target builds a request of the type `R`.
+pub(crate) struct SessionTurn<'a, R> {
+    /// The turn as an entry. If there is an `earlier` request, its prompt has only the messages that follow that one's.
+    pub entry: &'a Entry,
+    /// The request whose conversation the turn continues.
+    pub earlier: Option<&'a R>,
+    /// The turn's place in its session, from 0.
+    pub turn_index: usize,
+    /// The session's index in the population.
+    pub session_index: usize,
+    /// The session's id, which is valid in a header and which no other session has.
+    pub session_id: &'a str,
+    /// The session's number, by which replicas take turns.
+    pub routing_position: usize,
+    pub cache_reset: &'a CacheResetOutcome,
 }
 
 /// Receives the events of one reply, each with the time at which it happened. It breaks when it wants no more.

@@ -25,6 +25,6 @@ pub(crate) use self::{
     cache_reset::{CacheResetOutcome, CacheResetRequest},
     embedded::EmbeddedTarget,
     http::{Calibration, HttpServer, HttpTarget, TokenizeClient},
-    interface::Target,
+    interface::{SessionTurn, Target},
     tgi_grpc::TgiGrpcTarget,
 };

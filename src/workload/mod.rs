@@ -22,6 +22,7 @@ mod size_limit;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::collections::HashSet;
 

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     drive::{
-        EntryInfo, IndependentRequests, LoadDriver, PreparedRequest,
+        EntryInfo, FeedItem, LoadDriver, PreparedRequest,
         tests::{measure, pace_by_timer},
     },
     interrupt::Interrupt,
@@ -51,6 +51,7 @@ fn run_with_cancel(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let timeouts = Timeouts { first_token: HumanDuration::seconds(TIMEOUT_MS as u64 / 1000), ..Timeouts::default() };
     let target = SimulatedServer::new(behaviour);
+    let target = Arc::new(target);
     let driver = Arc::new(LoadDriver { target, timeouts, seed, interrupt: Interrupt::default(), pacer: pace_by_timer });
     let lengths = RequestedLengths {
         input_tokens: PROMPT_TOKENS,
@@ -62,7 +63,7 @@ fn run_with_cancel(
         let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(seed, line));
         PreparedRequest { request: line, entry: EntryInfo { line, lengths, abandon_after, ..EntryInfo::default() } }
     });
-    let feed = IndependentRequests(prepared.collect());
+    let feed = prepared.map(FeedItem::Request).collect();
     let options = StatsOptions { slo, ..StatsOptions::default() };
 
     let measured = runtime.block_on(measure(&driver, pace, None, feed, options));

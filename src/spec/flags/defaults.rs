@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{editor::one_or_many, target::named_route};
 use crate::{
     document::Document,
-    spec::{api::Api, target::kind_of_route, values::OneOrMany},
+    spec::{api::Api, source::Source, target::kind_of_route, values::OneOrMany},
     wire::{Address, Route},
 };
 
@@ -66,7 +66,7 @@ fn fill_load(document: &mut Document) {
     if !has_any(document, &["load.rate"]) {
         document.set_default("load.concurrency", json!(CONCURRENCY));
     }
-    if has_any(document, &["load.requests", "load.duration"]) {
+    if has_any(document, &["load.requests", "load.sessions", "load.duration"]) {
         return;
     }
     document.set_default("load.duration", DURATION.into());
@@ -74,7 +74,9 @@ fn fill_load(document: &mut Document) {
         let request_count =
             |streams: &u32| streams.saturating_mul(REQUESTS_PER_STREAM).clamp(MIN_REQUESTS, MAX_REQUESTS);
         let request_counts: Vec<u32> = stream_counts.as_slice().iter().map(request_count).collect();
-        document.set_default("load.requests", one_or_many(&request_counts));
+        let has_turns = document.valid_section::<Source>("source").is_some_and(|source| source.has_turns());
+        let key = if has_turns { "load.sessions" } else { "load.requests" };
+        document.set_default(key, one_or_many(&request_counts));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Applies the flags that change the load: `--concurrency`, `--rate`, `--requests` and `--duration`.
+//! Applies the flags that change the load: `--concurrency`, `--rate`, `--requests`, `--sessions` and `--duration`.
 
 use serde_json::{Value, json};
 
@@ -45,12 +45,16 @@ pub(super) fn apply(flags: &SpecFlags, editor: &mut Editor) -> Result<()> {
     }
 
     // A case ends at the first of its two limits, so either one of the file's could override a flag.
-    if !flags.requests.is_empty() || flags.duration.is_some() {
+    if !flags.requests.is_empty() || !flags.sessions.is_empty() || flags.duration.is_some() {
+        editor.remove_from_file("load.sessions");
         editor.remove_from_file("load.requests");
         editor.remove_from_file("load.duration");
     }
     if !flags.requests.is_empty() {
         editor.set("--requests", "load.requests", one_or_many(&flags.requests))?;
+    }
+    if !flags.sessions.is_empty() {
+        editor.set("--sessions", "load.sessions", one_or_many(&flags.sessions))?;
     }
     if let Some(duration) = &flags.duration {
         editor.set("--duration", "load.duration", json!(duration))?;
@@ -67,8 +71,10 @@ fn set_load_model(model: &LoadModel, levels: Value, editor: &mut Editor) -> Resu
 
     // A list of request counts belongs to the cases that it was written for.
     let has_other_cases = old_levels != editor.document.valid_section(model.key);
-    if has_other_cases && editor.document.value_at("load.requests").is_some_and(Value::is_array) {
-        editor.remove_from_file("load.requests");
+    for key in ["load.requests", "load.sessions"] {
+        if has_other_cases && editor.document.value_at(key).is_some_and(Value::is_array) {
+            editor.remove_from_file(key);
+        }
     }
     Ok(())
 }

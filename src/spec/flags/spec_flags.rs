@@ -28,6 +28,8 @@ pub struct SpecFlags {
     pub rate: Vec<f64>,
     /// `--requests`: the measured requests of every case, or of each.
     pub requests: Vec<u32>,
+    /// `--sessions`: the measured sessions of every case, or of each.
+    pub sessions: Vec<u32>,
     /// `--duration`: how long each case sends requests for, such as `30s`.
     pub duration: Option<String>,
     /// `--set`: `KEY=VALUE` overrides, whose values are YAML and whose paths are relative to the spec's folder.

@@ -8,6 +8,7 @@ mod calibration;
 mod connection;
 mod control;
 mod exchange;
+mod history;
 mod pool;
 pub(super) mod protocol;
 mod reader;

@@ -141,8 +141,10 @@ fn status_failure(status: StatusCode, body: &[u8]) -> Failure {
     if let Some(fix) = suggest_fix(status, &server_message) {
         message += &format!(" (fix: {fix})");
     }
-    let kind = if status == StatusCode::TOO_MANY_REQUESTS { FailureKind::RateLimited } else { FailureKind::HttpStatus };
-    Failure::new(kind, message)
+    match status {
+        StatusCode::TOO_MANY_REQUESTS => Failure::new(FailureKind::RateLimited, message),
+        _ => Failure::refusal(FailureKind::HttpStatus, message),
+    }
 }
 
 fn suggest_fix(status: StatusCode, server_message: &str) -> Option<&'static str> {

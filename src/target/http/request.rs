@@ -9,7 +9,7 @@ use http::{
 use hyper_util::client::proxy::matcher::Intercept;
 use url::Position;
 
-use super::{control::ControlClient, protocol::EncodedRequest};
+use super::{control::ControlClient, history::History, protocol::EncodedRequest};
 use crate::wire::Route;
 
 /// The part of a request that is prepared before the clock starts. It names no host, so any replica could take it.
@@ -20,20 +20,57 @@ pub(crate) struct HttpRequest {
     pub(super) model: Option<Arc<str>>,
     /// The number by which the replicas take turns.
     pub(super) routing_position: usize,
-    /// The `content-length` header, the blank line and the body.
+    /// The request's own headers, the blank line and the body. The body of a turn goes on in its history.
     tail: Box<[u8]>,
+    pub(super) turn: Option<Box<TurnParts>>,
+}
+
+/// What only the request of a session has.
+#[derive(Clone)]
+pub(super) struct TurnParts {
+    /// The session's index in the population.
+    pub session_index: usize,
+    /// A turn on a route that takes plain text has none.
+    pub history: Option<History>,
 }
 
 impl HttpRequest {
     pub(super) fn new(request: EncodedRequest, model: Option<Arc<str>>) -> Self {
-        let body = serde_json::to_vec(&request.body).expect("a JSON object can always be written");
-        let length_header = format!("content-length: {}\r\n\r\n", body.len());
-        Self {
-            route: request.route,
-            model,
-            routing_position: 0,
-            tail: [length_header.as_bytes(), &body].concat().into(),
+        Self::with_parts(request, model, "", None)
+    }
+
+    /// `session_header` is a whole line, and the conversation has been moved from `request` to `turn`.
+    pub(super) fn for_turn(
+        request: EncodedRequest,
+        model: Option<Arc<str>>,
+        session_header: &str,
+        turn: TurnParts,
+    ) -> Self {
+        Self::with_parts(request, model, session_header, Some(Box::new(turn)))
+    }
+
+    fn with_parts(
+        request: EncodedRequest,
+        model: Option<Arc<str>>,
+        own_headers: &str,
+        turn: Option<Box<TurnParts>>,
+    ) -> Self {
+        let mut body = serde_json::to_vec(&request.body).expect("a JSON object can always be written");
+        let mut history_bytes = 0;
+        if let Some(history) = turn.as_ref().and_then(|turn| turn.history.as_ref()) {
+            // The object is opened again for the fields of the history.
+            body.pop();
+            if !request.body.is_empty() {
+                body.push(b',');
+            }
+            history_bytes = history.pieces().map(<[u8]>::len).sum();
         }
+        let headers = format!("{own_headers}content-length: {}\r\n\r\n", body.len() + history_bytes);
+        Self { route: request.route, model, routing_position: 0, tail: [headers.as_bytes(), &body].concat().into(), turn }
+    }
+
+    pub(super) fn history(&self) -> Option<&History> {
+        self.turn.as_ref()?.history.as_ref()
     }
 }
 
@@ -75,9 +112,10 @@ impl RequestHead {
     }
 
     /// Returns the pieces of the whole request, for one vectored write.
-    pub fn with<'a>(&'a self, request: &'a HttpRequest) -> [IoSlice<'a>; 4] {
+    pub fn with<'a>(&'a self, request: &'a HttpRequest) -> Vec<IoSlice<'a>> {
         let route = request.route;
         let before_route = if route.is_versioned() { &self.before_versioned_route } else { &self.before_other_route };
-        [before_route.as_bytes(), route.path().as_bytes(), &self.after_route, &request.tail].map(IoSlice::new)
+        let pieces = [before_route.as_bytes(), route.path().as_bytes(), &self.after_route, &request.tail];
+        pieces.into_iter().chain(request.history().into_iter().flat_map(History::pieces)).map(IoSlice::new).collect()
     }
 }

@@ -8,8 +8,9 @@ use tokio::time::Instant;
 
 use super::{
     cache_reset, exchange,
-    protocol::{RequestInput, ServerInfo},
-    request::HttpRequest,
+    history::History,
+    protocol::{EncodedRequest, RequestInput, ServerInfo},
+    request::{HttpRequest, TurnParts},
     router::Router,
     server::HttpServer,
 };
@@ -17,11 +18,11 @@ use crate::{
     error::{Error, Result},
     request::{Destination, Event},
     secrets,
-    spec::{ModelChoice, RequestSettings, Settings},
+    spec::{Endpoint, ModelChoice, RequestSettings, Settings},
     target::{
         cache_reset::{CacheResetOutcome, CacheResetRequest},
-        check::check_all,
-        interface::{Sink, Target},
+        check::{ContextLimits, check_all, check_sessions_fit},
+        interface::{SessionTurn, Sink, Target},
     },
     text::Tokenizer,
     wire,
@@ -42,11 +43,23 @@ pub(crate) struct HttpTarget {
     images: Option<Arc<ImagePool>>,
     /// The text of the token that the server puts in front of every text prompt.
     start_token: Option<String>,
+    /// The name of the header that carries a session's id.
+    session_header: String,
+    /// Whether all turns of a session go to one replica.
+    is_sticky: bool,
+}
+
+/// The body of a request, with the model that its record names.
+struct EncodedEntry {
+    request: EncodedRequest,
+    recorded_model: Option<Arc<str>>,
 }
 
 impl HttpTarget {
     pub fn new(server: HttpServer, spec: &Settings, images: Option<Arc<ImagePool>>, tokenizer: &Tokenizer) -> Self {
-        let routing = spec.target.endpoint().and_then(|endpoint| endpoint.routing).unwrap_or_default();
+        let endpoint = spec.target.endpoint();
+        let routing = endpoint.and_then(|endpoint| endpoint.routing).unwrap_or_default();
+        let session_header = endpoint.and_then(|endpoint| endpoint.session_header.as_deref());
         Self {
             router: Router::new(routing, server.replicas.len()),
             server,
@@ -58,6 +71,8 @@ impl HttpTarget {
             seed: spec.seed,
             images,
             start_token: tokenizer.bos_token_text(),
+            session_header: session_header.unwrap_or(Endpoint::DEFAULT_SESSION_HEADER).into(),
+            is_sticky: endpoint.and_then(|endpoint| endpoint.sticky).unwrap_or(true),
         }
     }
 
@@ -70,11 +85,45 @@ impl HttpTarget {
 
     /// Refuses the run if the server could never take one of the entries.
     pub fn check_entries(&self, entries: &[Entry]) -> Result<()> {
+        let infos = || self.server.replicas.iter().map(|replica| &replica.info);
+        let limits = ContextLimits {
+            total_tokens: infos().filter_map(|info| info.max_total_tokens).min(),
+            input_tokens: infos().filter_map(|info| info.max_input_tokens).min(),
+            settings: &self.settings,
+            honours_ignore_eos: self.server.protocol().capabilities().honours_ignore_eos,
+        };
+        check_sessions_fit(entries, &limits)?;
         check_all(entries, |_, entry| {
             self.check_fields(entry)?;
             self.server.protocol().check_entry(entry)?;
             self.server.replicas.iter().try_for_each(|replica| check_lengths(entry, &replica.info))
         })
+    }
+
+    fn encode(&self, entry: &Entry, index: usize, cache_reset: &CacheResetOutcome) -> Result<EncodedEntry> {
+        let image_urls = self.images.as_ref().map(|images| images.data_urls(entry)).unwrap_or_default();
+        let models = self.server.replicas[0].info.model.as_ref();
+        let model = models.map(|models| models.name_for_line(self.seed, index));
+        let input = RequestInput {
+            entry,
+            model,
+            settings: self.settings_for(model),
+            image_urls: &image_urls,
+            cache_reset,
+            start_token: self.start_token.as_deref(),
+        };
+        let is_mix = matches!(models, Some(ModelChoice::Mix(_)));
+        let recorded_model = model.filter(|_| is_mix).map(|model| secrets::redact(model).into());
+        Ok(EncodedEntry { request: self.server.protocol().encode(&input)?, recorded_model })
+    }
+
+    async fn send_to(&self, replica_index: usize, request: &HttpRequest, sink: &impl Sink) {
+        let replica = &self.server.replicas[replica_index];
+        let has_replicas = self.server.replicas.len() > 1;
+        let destination =
+            Destination { url: has_replicas.then(|| replica.label.clone()), model: request.model.clone() };
+        let _ = sink(Instant::now(), Event::Routed(destination));
+        exchange::send(replica, request, sink).await;
     }
 
     fn check_fields(&self, entry: &Entry) -> Result<()> {
@@ -132,21 +181,28 @@ impl Target for HttpTarget {
 
     const IS_REMOTE: bool = true;
 
-    fn prepare(&self, entry: &Entry, line: usize, cache_reset: &CacheResetOutcome) -> Result<HttpRequest> {
-        let image_urls = self.images.as_ref().map(|images| images.data_urls(entry)).unwrap_or_default();
-        let models = self.server.replicas[0].info.model.as_ref();
-        let model = models.map(|models| models.name_for_line(self.seed, line));
-        let input = RequestInput {
-            entry,
-            model,
-            settings: self.settings_for(model),
-            image_urls: &image_urls,
-            cache_reset,
-            start_token: self.start_token.as_deref(),
-        };
-        let is_mix = matches!(models, Some(ModelChoice::Mix(_)));
-        let recorded_model = model.filter(|_| is_mix).map(|model| secrets::redact(model).into());
-        Ok(HttpRequest::new(self.server.protocol().encode(&input)?, recorded_model))
+    fn prepare(&self, entry: &Entry, index: usize, cache_reset: &CacheResetOutcome) -> Result<HttpRequest> {
+        let EncodedEntry { request, recorded_model } = self.encode(entry, index, cache_reset)?;
+        Ok(HttpRequest::new(request, recorded_model))
+    }
+
+    fn prepare_turn(&self, turn: &SessionTurn<HttpRequest>) -> Result<HttpRequest> {
+        let EncodedEntry { mut request, recorded_model } =
+            self.encode(turn.entry, turn.session_index, turn.cache_reset)?;
+        let earlier_history = turn.earlier.and_then(HttpRequest::history);
+        let history = History::take_from(&mut request, earlier_history);
+        if turn.earlier.is_some() && (earlier_history.is_none() || history.is_none()) {
+            return Err(Error::input("a conversation cannot go on over a route that takes text").fix("use `api: chat`"));
+        }
+        let header = format!("{}: {}\r\n", self.session_header, turn.session_id);
+        let parts = TurnParts { session_index: turn.session_index, history };
+        let mut request = HttpRequest::for_turn(request, recorded_model, &header, parts);
+        request.routing_position = turn.routing_position + if self.is_sticky { 0 } else { turn.turn_index };
+        Ok(request)
+    }
+
+    fn end_session(&self, index: usize) {
+        self.router.end_session(index);
     }
 
     fn set_routing_position(&self, request: &mut HttpRequest, position: usize) {
@@ -175,12 +231,11 @@ impl Target for HttpTarget {
     }
 
     async fn send(&self, request: &HttpRequest, sink: &impl Sink) {
+        if let Some(turn) = request.turn.as_ref().filter(|_| self.is_sticky) {
+            let replica = self.router.replica_of_session(turn.session_index, request.routing_position);
+            return self.send_to(replica, request, sink).await;
+        }
         let assignment = self.router.assign(request.routing_position);
-        let replica = &self.server.replicas[assignment.replica];
-        let has_replicas = self.server.replicas.len() > 1;
-        let destination =
-            Destination { url: has_replicas.then(|| replica.label.clone()), model: request.model.clone() };
-        let _ = sink(Instant::now(), Event::Routed(destination));
-        exchange::send(replica, request, sink).await;
+        self.send_to(assignment.replica, request, sink).await;
     }
 }

@@ -19,6 +19,8 @@ fn decode(decoder: Box<dyn Decoder>, status: StatusCode, pieces: &[&[u8]]) -> Ve
         reader.push(piece, &mut |event| events.push(event)).unwrap();
     }
     reader.finish(&mut |event| events.push(event));
+    // The tests of sessions cover the details.
+    events.retain(|event| !matches!(event, Event::Detail(_)));
     events
 }
 

@@ -23,8 +23,10 @@ pub(in crate::target::http) fn server_error(data: &[u8]) -> Event {
 }
 
 pub(super) fn server_failure(data: &[u8]) -> Failure {
-    let kind = if has_rate_limit_code(data) { FailureKind::RateLimited } else { FailureKind::Server };
-    Failure::new(kind, error_message(data))
+    if has_rate_limit_code(data) {
+        return Failure::new(FailureKind::RateLimited, error_message(data));
+    }
+    Failure::refusal(FailureKind::Server, error_message(data))
 }
 
 /// Only an error's code is read, because its words may mention a rate limit for other reasons.

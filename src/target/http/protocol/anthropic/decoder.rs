@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    request::{Event, Failure, FailureKind, Finish, FinishKind, Usage},
+    request::{Event, Failure, FailureKind, Finish, FinishKind, ReplyDetail, ToolCallPiece, Usage},
     target::http::protocol::{
         interface::{Decoder, StreamStatus},
         message::{END_OF_STREAM, delta_event, is_error, protocol_error, server_error, token_count},
@@ -53,7 +53,8 @@ struct ContentBlock {
     block_type: Option<String>,
     text: Option<String>,
     thinking: Option<String>,
-    /// This and the next field belong to a tool call.
+    /// This and the next two fields belong to a tool call.
+    id: Option<String>,
     name: Option<String>,
     input: Option<Value>,
 }
@@ -133,12 +134,7 @@ impl Decoder for MessagesDecoder {
         let Some(content) = message.content.filter(|_| !is_error(&message.error)) else {
             return emit(server_error(&body));
         };
-        let mut text = String::new();
-        for block in content {
-            let arguments = block.input.map(|input| input.to_string());
-            text.extend([block.thinking, block.text, block.name, arguments].into_iter().flatten());
-        }
-        emit(Event::WholeReply(text));
+        emit_whole_content(content, emit);
         if let Some(usage) = message.usage {
             emit(Event::Usage(self.update_usage(usage)));
         }
@@ -220,18 +216,49 @@ fn emit_delta(delta: Delta, emit: &mut dyn FnMut(Event)) {
     } else if let Some(text) = delta.thinking {
         emit(delta_event(text, Event::Reasoning));
     } else if let Some(text) = delta.partial_json.filter(|text| !text.is_empty()) {
-        emit(Event::ToolCall(text));
+        emit(Event::ToolCall(text.clone()));
+        emit(ReplyDetail::ToolCall(ToolCallPiece { arguments: text, ..ToolCallPiece::default() }).into());
+    }
+}
+
+fn emit_whole_content(content: Vec<ContentBlock>, emit: &mut dyn FnMut(Event)) {
+    let mut text = String::new();
+    let mut answer = String::new();
+    let mut tool_calls = Vec::new();
+    for block in content {
+        let arguments = block.input.as_ref().map(Value::to_string).unwrap_or_default();
+        text.extend([&block.thinking, &block.text, &block.name].into_iter().flatten().map(String::as_str));
+        text += &arguments;
+        tool_calls.extend(block.tool_call().map(|call| ToolCallPiece { arguments, ..call }));
+        answer.extend(block.text);
+    }
+    emit(Event::WholeReply(text));
+    emit(ReplyDetail::AnswerOnly(answer).into());
+    for call in tool_calls {
+        emit(ReplyDetail::ToolCall(call).into());
+    }
+}
+
+impl ContentBlock {
+    /// Returns the tool call that the block is, without its arguments.
+    fn tool_call(&self) -> Option<ToolCallPiece> {
+        let name = self.name.clone()?;
+        Some(ToolCallPiece { id: self.id.clone().unwrap_or_default(), name, ..ToolCallPiece::default() })
     }
 }
 
 /// Emits the output that the start of a block already has. That is usually only the name of a tool.
 fn emit_block_start(block: ContentBlock, emit: &mut dyn FnMut(Event)) {
     let has_text = |text: &String| !text.is_empty();
+    let tool_call = block.tool_call();
     let name = block.name.filter(has_text).map(Event::ToolCall);
     let thinking = block.thinking.filter(has_text).map(Event::Reasoning);
     let text = block.text.filter(has_text).map(Event::Text);
     if let Some(event) = name.or(thinking).or(text) {
         emit(event);
+    }
+    if let Some(call) = tool_call {
+        emit(ReplyDetail::ToolCall(call).into());
     }
 }
 

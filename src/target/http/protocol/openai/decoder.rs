@@ -5,7 +5,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::usage::UsageBlock;
 use crate::{
-    request::{Event, Finish, Usage},
+    request::{Event, Finish, ReplyDetail, ToolCallPiece, Usage},
     target::http::protocol::{
         interface::{Decoder, StreamStatus},
         message::{END_OF_STREAM, is_error, protocol_error, server_error, token_count},
@@ -96,10 +96,8 @@ enum ReplyMode {
 #[derive(Default)]
 struct ChunkContent {
     reasoning: String,
-    /// The text of the answer, with the names and arguments of tool calls.
     answer: String,
-    /// How many bytes of `answer` belong to tool calls.
-    tool_call_bytes: usize,
+    tool_calls: Vec<ToolCallPiece>,
     /// The chunk has a field for text and does more than announce the role, so it may hold a token without text.
     may_hold_token: bool,
     /// The chunk is known to hold a token, even if it has no text.
@@ -159,12 +157,15 @@ impl ChunkContent {
             _ => {}
         }
 
-        let functions = elements(&delta.tool_calls).map(|call| &call["function"]);
-        for function in functions.chain([&delta.function_call]) {
-            for text in [&function["name"], &function["arguments"]].into_iter().filter_map(Value::as_str) {
-                self.answer += text;
-                self.tool_call_bytes += text.len();
-            }
+        let piece = |call: &Value, function: &Value| ToolCallPiece {
+            index: call["index"].as_u64(),
+            id: call["id"].as_str().unwrap_or_default().into(),
+            name: function["name"].as_str().unwrap_or_default().into(),
+            arguments: function["arguments"].as_str().unwrap_or_default().into(),
+        };
+        self.tool_calls.extend(elements(&delta.tool_calls).map(|call| piece(call, &call["function"])));
+        if delta.function_call.is_object() {
+            self.tool_calls.push(piece(&Value::Null, &delta.function_call));
         }
     }
 
@@ -180,7 +181,27 @@ impl ChunkContent {
         }
     }
 
-    fn into_event(self, mode: ReplyMode) -> Event {
+    /// Emits the chunk, and then what a session needs to know of its parts.
+    fn emit(mut self, mode: ReplyMode, emit: &mut dyn FnMut(Event)) {
+        let tool_calls = std::mem::take(&mut self.tool_calls);
+        let call_text: String = tool_calls.iter().flat_map(|call| [&*call.name, &*call.arguments]).collect();
+        let has_other_text = !self.reasoning.is_empty() || !call_text.is_empty();
+        let answer_only = has_other_text.then(|| self.answer.clone());
+
+        let event = self.into_event(&call_text, mode);
+        let passes_for_answer = matches!(event, Event::Text(_) | Event::WholeReply(_));
+        emit(event);
+        if let Some(answer) = answer_only.filter(|_| passes_for_answer) {
+            emit(ReplyDetail::AnswerOnly(answer).into());
+        }
+        for call in tool_calls {
+            emit(ReplyDetail::ToolCall(call).into());
+        }
+    }
+
+    /// `call_text` has the names and the arguments of the chunk's tool calls.
+    fn into_event(mut self, call_text: &str, mode: ReplyMode) -> Event {
+        self.answer += call_text;
         if mode == ReplyMode::Whole {
             return Event::WholeReply(self.reasoning + &self.answer);
         }
@@ -190,7 +211,7 @@ impl ChunkContent {
             Event::Text(self.reasoning + &self.answer)
         } else if has_reasoning {
             Event::Reasoning(self.reasoning)
-        } else if has_answer && self.tool_call_bytes == self.answer.len() {
+        } else if has_answer && call_text.len() == self.answer.len() {
             Event::ToolCall(self.answer)
         } else if has_answer || self.holds_token {
             Event::Text(self.answer)
@@ -260,7 +281,7 @@ impl OpenAiDecoder {
 
         // A message with no choice, such as a ping, is no sign of progress.
         if has_choice {
-            emit(content.into_event(mode));
+            content.emit(mode, emit);
         }
         if usage != Usage::default() {
             emit(Event::Usage(usage));

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    request::{Event, Failure, FailureKind, Finish, FinishKind, Usage},
+    request::{Event, Failure, FailureKind, Finish, FinishKind, ReplyDetail, ToolCallPiece, Usage},
     target::http::protocol::{
         interface::{Decoder, StreamStatus},
         message::{END_OF_STREAM, delta_event, is_error, protocol_error, server_error, token_count},
@@ -47,6 +47,7 @@ struct StreamEvent {
     #[serde(rename = "type")]
     event_type: EventType,
     delta: Option<String>,
+    output_index: Option<u64>,
     item: Option<AddedItem>,
     response: Option<Box<ResponseState>>,
 }
@@ -64,6 +65,7 @@ struct EventHeader {
 struct AddedItem {
     /// Only a tool call has a name.
     name: Option<String>,
+    call_id: Option<String>,
 }
 
 /// A response without its output.
@@ -115,6 +117,9 @@ struct EventWithOutput {
 
 #[derive(Deserialize)]
 struct OutputItem {
+    #[serde(rename = "type")]
+    item_type: Option<String>,
+    call_id: Option<String>,
     summary: Option<Vec<OutputPart>>,
     content: Option<Vec<OutputPart>>,
     name: Option<String>,
@@ -130,14 +135,43 @@ struct OutputPart {
 }
 
 impl ResponseOutput {
-    fn into_text(self) -> String {
+    /// Returns all text of the output, and what a session needs to know of its parts.
+    fn into_whole(self) -> WholeOutput {
         let mut text = String::new();
+        let mut answer = String::new();
+        let mut tool_calls = Vec::new();
         for item in self.output.into_iter().flatten() {
+            let item_start = text.len();
             let parts = item.summary.into_iter().chain(item.content).flatten();
             text.extend(parts.filter_map(|part| part.text.or(part.refusal)));
-            text.extend([item.name, item.arguments, item.input].into_iter().flatten());
+            if item.item_type.as_deref() != Some("reasoning") {
+                answer += &text[item_start..];
+            }
+            let arguments: String = [item.arguments, item.input].into_iter().flatten().collect();
+            text.extend(item.name.as_deref());
+            text += &arguments;
+            if let Some(name) = item.name {
+                tool_calls.push(ToolCallPiece { index: None, id: item.call_id.unwrap_or_default(), name, arguments });
+            }
         }
-        text
+        WholeOutput { text, answer, tool_calls }
+    }
+}
+
+/// The output of a response that was not streamed.
+struct WholeOutput {
+    text: String,
+    answer: String,
+    tool_calls: Vec<ToolCallPiece>,
+}
+
+impl WholeOutput {
+    fn emit(self, emit: &mut dyn FnMut(Event)) {
+        emit(Event::WholeReply(self.text));
+        emit(ReplyDetail::AnswerOnly(self.answer).into());
+        for call in self.tool_calls {
+            emit(ReplyDetail::ToolCall(call).into());
+        }
     }
 }
 
@@ -189,10 +223,20 @@ impl Decoder for ResponsesDecoder {
         match event.event_type {
             EventType::TextDelta => emit(self.delta(event.delta, Event::Text)),
             EventType::ReasoningDelta => emit(self.delta(event.delta, Event::Reasoning)),
-            EventType::ToolCallDelta => emit(self.delta(event.delta, Event::ToolCall)),
+            EventType::ToolCallDelta => {
+                let arguments = event.delta.clone().unwrap_or_default();
+                emit(self.delta(event.delta, Event::ToolCall));
+                let piece = ToolCallPiece { index: event.output_index, arguments, ..ToolCallPiece::default() };
+                emit(ReplyDetail::ToolCall(piece).into());
+            }
             EventType::ItemAdded => {
-                if let Some(name) = event.item.and_then(|item| item.name).filter(|name| !name.is_empty()) {
-                    emit(self.delta(Some(name), Event::ToolCall));
+                if let Some(AddedItem { name: Some(name), call_id }) = event.item
+                    && !name.is_empty()
+                {
+                    emit(self.delta(Some(name.clone()), Event::ToolCall));
+                    let id = call_id.unwrap_or_default();
+                    let piece = ToolCallPiece { index: event.output_index, id, name, arguments: String::new() };
+                    emit(ReplyDetail::ToolCall(piece).into());
                 }
             }
             EventType::Completed | EventType::Incomplete | EventType::Failed => {
@@ -210,7 +254,7 @@ impl Decoder for ResponsesDecoder {
         let output = wire::parse_leniently::<ResponseOutput>(&body);
         match (state, output) {
             (Ok(state), Ok(output)) if state.status.is_some() => {
-                emit(Event::WholeReply(output.into_text()));
+                output.into_whole().emit(emit);
                 state.emit_end(emit);
             }
             // Whatever has no status is no response, and most often an error in a shape of the server's own.
@@ -236,9 +280,9 @@ impl ResponsesDecoder {
         if !self.has_streamed_output
             && let Ok(EventWithOutput { response }) = wire::parse_leniently(data)
         {
-            let text = response.into_text();
-            if !text.is_empty() {
-                emit(Event::WholeReply(text));
+            let whole = response.into_whole();
+            if !whole.text.is_empty() {
+                whole.emit(emit);
             }
         }
         // The worse of the event's type and the response's status counts. vLLM ends every stream as `completed`.

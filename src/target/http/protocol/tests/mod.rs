@@ -20,6 +20,8 @@ fn decode(decoder: impl Decoder + 'static, pieces: &[&[u8]]) -> Vec<Event> {
         reader.push(piece, &mut |event| events.push(event)).unwrap();
     }
     reader.finish(&mut |event| events.push(event));
+    // The tests of sessions cover the details.
+    events.retain(|event| !matches!(event, Event::Detail(_)));
     events
 }
 

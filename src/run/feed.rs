@@ -1,0 +1,139 @@
+//! Turns the entries of a phase into the requests and the sessions that the load loop starts.
+
+use std::{sync::Arc, time::Duration};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rayon::prelude::*;
+
+use super::{
+    phase_spec::{NumberedEntry, PhaseSpec},
+    workload::Workload,
+};
+use crate::{
+    drive::{EntryInfo, FeedItem, PlannedTurn, PreparedRequest, QueuedSession, SessionScript, TextSalter},
+    error::Result,
+    random,
+    record::Phase,
+    request::Prompt,
+    spec::{Pace, Settings},
+    target::Target,
+    workload::{Entry, Session, Turn},
+};
+
+/// The characters of a session's name that its id has in percent-encoding.
+const ENCODED_IN_ID: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// An id has at most this many bytes of the encoded name, since servers limit the size of a header.
+const MAX_NAME_BYTES_IN_ID: usize = 96;
+
+pub(super) struct FeedBuilder<'a, T> {
+    pub target: &'a T,
+    /// The settings of the target's variant.
+    pub spec: &'a Settings,
+    pub workload: &'a Workload,
+    pub phase: &'a PhaseSpec<'a>,
+}
+
+impl<T: Target> FeedBuilder<'_, T> {
+    /// Prepares all entries of the phase on all cores, before its clock starts.
+    pub fn build(&self) -> Result<Vec<FeedItem<T::Request>>> {
+        self.phase.entries.par_iter().map(|&numbered| self.item(numbered)).collect()
+    }
+
+    fn item(&self, numbered: NumberedEntry) -> Result<FeedItem<T::Request>> {
+        let Some(session) = &numbered.entry.session else { return self.request(numbered) };
+        // A probe is one request, so it sends only the first turn.
+        if self.phase.id.phase == Phase::Probe {
+            let turn = &session.turns[0];
+            let entry = &numbered.entry.turn_as_entry(turn, turn.own_prompt(None));
+            return self.request(NumberedEntry { entry, ..numbered });
+        }
+        Ok(FeedItem::Session(Box::new(QueuedSession::new(self.script(numbered, session)?))))
+    }
+
+    fn request(&self, numbered: NumberedEntry) -> Result<FeedItem<T::Request>> {
+        let NumberedEntry { index, routing_position, entry } = numbered;
+        let cache_reset = self.phase.cache_reset;
+        let mut request = match self.phase.prompt_salt {
+            Some(salt) if entry.metadata.is_generated => {
+                self.target.prepare(&self.workload.salted(entry, salt)?, index, cache_reset)?
+            }
+            _ => self.target.prepare(entry, index, cache_reset)?,
+        };
+        self.target.set_routing_position(&mut request, routing_position);
+        let entry = self.entry_info(entry, self.workload.first_line(index));
+        Ok(FeedItem::Request(PreparedRequest { request, entry }))
+    }
+
+    fn entry_info(&self, entry: &Entry, line: usize) -> EntryInfo {
+        let lengths = self.workload.requested_lengths(entry, self.spec);
+        // The other phases have a job that needs their replies.
+        let cancel = self.spec.request.cancel.filter(|_| self.phase.id.phase == Phase::Measured);
+        let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(self.spec.seed, line));
+        EntryInfo { line, lengths, abandon_after, class: entry.class.as_deref().map(Arc::from) }
+    }
+
+    fn script(&self, numbered: NumberedEntry, session: &Arc<Session>) -> Result<SessionScript> {
+        let NumberedEntry { index, routing_position, entry } = numbered;
+        let first_line = self.workload.first_line(index);
+        let reusable_lengths = entry.reusable_lengths(session);
+        let mut turns = Vec::with_capacity(session.turns.len());
+        let mut text_salter = None;
+        for (turn_index, turn) in session.turns.iter().enumerate() {
+            let turn_entry = entry.turn_as_entry(turn, turn.prompt_unless_blocks());
+            let mut info = self.entry_info(&turn_entry, first_line + turn_index);
+            info.lengths.shared_tokens = reusable_lengths[turn_index].into();
+            if turn.has_blocks() || turn.continued_turn().is_some() {
+                // The calibration had another number of messages, or may have had.
+                info.lengths.added_tokens = None;
+            } else if let Some(salt) = self.phase.prompt_salt.filter(|_| entry.metadata.is_generated) {
+                // A prompt that cannot be salted must stop the run, and not fail as a request.
+                self.workload.salted(&turn_entry, salt)?;
+                let salter = self.workload.salter()?.clone();
+                text_salter = Some(TextSalter { salter, tokenizer: self.workload.tokenizer.clone() });
+            }
+            turns.push(PlannedTurn { entry: info, think_time: self.think_time(turn) });
+        }
+        Ok(SessionScript {
+            entry: entry.turn_as_entry(&session.turns[0], Prompt::Text(String::new())),
+            session: session.clone(),
+            turns,
+            index,
+            name: entry.session_id.as_str().into(),
+            id: unique_session_id(&entry.session_id),
+            routing_position,
+            cache_reset: self.phase.cache_reset.clone(),
+            salt: self.phase.prompt_salt,
+            text_salter,
+        })
+    }
+
+    fn think_time(&self, turn: &Turn) -> Duration {
+        match self.phase.pace {
+            // A warm-up has no duration, so long pauses would hold up the run.
+            _ if self.phase.id.phase != Phase::Measured => Duration::ZERO,
+            Pace::Trace { trace, .. } => turn.think_time.div_f64(trace.speed),
+            Pace::Closed { .. } | Pace::Open { .. } => turn.think_time,
+        }
+    }
+}
+
+/// Returns the session's name as a header can carry it, with a random ending. A router that remembers sessions must
+/// not take this one for that of another case, repeat, shard or run.
+fn unique_session_id(name: &str) -> String {
+    let mut encoded = utf8_percent_encode(name, ENCODED_IN_ID).to_string();
+    encoded.truncate(MAX_NAME_BYTES_IN_ID);
+    format!("{encoded}-{:016x}", random::unseeded_u64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_valid_in_a_header_whatever_the_name() {
+        let id = unique_session_id("a b\r\né");
+        assert!(id.starts_with("a%20b%0D%0A%C3%A9-"), "{id}");
+        assert_ne!(id, unique_session_id("a b\r\né"));
+        assert!(unique_session_id(&"é".repeat(9000)).len() < 128);
+    }
+}
