@@ -17,6 +17,7 @@ mod numbers;
 mod optional_cells;
 mod properties;
 mod report_table;
+mod session_tables;
 mod tables;
 pub(crate) mod terminal;
 mod text_histogram;
@@ -29,6 +30,8 @@ use std::fmt;
 pub use self::format::Format;
 pub(crate) use self::{
     data::Report,
+    numbers::{format_number, format_percent},
+    text_histogram::text_bar,
     properties::{source_properties, target_properties},
     text_table::{Alignment, TextTable},
 };

@@ -4,6 +4,7 @@
 //! comes next, runs one `round` of it, and folds the outcome of that round's phases into the case's `case_progress`.
 //! `execute` does these steps in order, and hands the statistics to `results`.
 
+mod arrival_rate;
 mod blocking_target;
 mod cache_controller;
 mod cache_plan;
@@ -15,6 +16,7 @@ mod feed;
 mod freeze;
 mod heading;
 mod held_messages;
+mod ideal_tokens;
 mod model_tokenizer;
 mod opened_target;
 mod options;
@@ -22,6 +24,7 @@ mod phase_outcome;
 mod phase_runner;
 mod phase_spec;
 mod plan;
+mod preview;
 mod recorder;
 mod recovery;
 mod resolve;
@@ -31,11 +34,14 @@ mod runner;
 mod runtime;
 mod schedule;
 mod session_checks;
+mod session_gates;
 mod shard;
 mod timetable;
 mod tokenizer_chooser;
 mod variant_targets;
 mod workload;
+mod workload_shape;
+mod workload_text;
 
 pub use self::{
     execute::run,

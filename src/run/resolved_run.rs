@@ -42,7 +42,8 @@ impl ResolvedRun {
     pub fn case_load(&self, load_index: usize, variant: usize, pace: Pace) -> CaseLoad {
         let settings = self.settings();
         let request = &self.variants[variant].variant.settings.request;
-        CaseLoad { pace, ..case_load(&settings.load.cases()[load_index], settings.load.repeats(), request) }
+        let case = &settings.load.cases()[load_index];
+        CaseLoad { pace, ..case_load(case, settings.load.repeats(), request, &self.workload.population) }
     }
 
     /// Returns the lines of the population for one repeat of the spec's load at `load_index`.
@@ -80,6 +81,7 @@ impl ResolvedRun {
             cases: Vec::new(),
             search: settings.load.search.clone(),
             slo: settings.slo,
+            class_slos: settings.source.class_slos(),
             gates: self.stored_gates(),
             allow_inconclusive: settings.allow_inconclusive,
             has_baseline: baseline.is_some(),

@@ -4,6 +4,7 @@ use std::{collections::HashSet, iter, ops::Range};
 
 use super::{
     cache_controller::{CacheController, CacheState, ResetPoint},
+    ideal_tokens::IdealTokens,
     phase_outcome::PhaseOutcome,
     phase_runner::{ActiveCase, PhaseRunner},
     phase_spec::NumberedEntry,
@@ -30,6 +31,7 @@ pub(super) fn run_round(
     let is_primed = cache.plan.policy == CachePolicy::Primed;
     let has_warmup = !round.warmup.is_empty();
     let mut outcome = case.empty_outcome();
+    phases.recorder.ideal_tokens = IdealTokens::new(&run.workload, case.settings, cache.plan.policy, round);
 
     if is_primed
         && !has_warmup
@@ -46,10 +48,8 @@ pub(super) fn run_round(
     }
     outcome.validity_issues.extend(cache_state.issue.take());
 
-    if is_primed
-        && phases.share().index == 0
-        && let Some(primer) = run.workload.primer(round)
-    {
+    let primers = if is_primed && phases.share().index == 0 { run.workload.primers(round) } else { &[] };
+    for primer in primers {
         let own_line = round.measured.start + primer.entry_index;
         for line in primer_lines(case.settings, own_line, round.measured.clone()) {
             for replica in 0..case.settings.target.replica_count() {

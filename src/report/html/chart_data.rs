@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    analysis::{CaseStats, CaseSummary, Curves, Samples},
-    metric::{Series, Tag},
+    analysis::{CaseStats, CaseSummary, Curves, GroupSummary, Samples},
+    metric::{Dimension, Series, Tag},
     report::{bins::HistogramBins, data::Report},
     text::escape_for_terminal,
 };
@@ -15,7 +15,9 @@ const MAX_BINS: usize = 32;
 
 pub(super) fn build(report: &Report) -> Value {
     let cases: Vec<Value> = (0..report.summary.cases.len()).map(|index| case_data(report, index)).collect();
-    json!({"slo": report.summary.slo, "cases": cases, "baseline": baseline_data(report)})
+    // The charts show all classes together, so no one line is their limit.
+    let slo = report.summary.slo.filter(|_| report.summary.class_slos.is_empty());
+    json!({"slo": slo, "cases": cases, "baseline": baseline_data(report)})
 }
 
 /// Returns the fields that the cases of the run and of the baseline both have.
@@ -39,7 +41,25 @@ fn case_data(report: &Report, index: usize) -> Value {
     data["histograms"] = histograms(report, case, stats).into();
     data["timeline"] = activity["timeline"].take();
     data["throughput"] = activity["throughput"].take();
+    data["ttft_by_context"] = activity["ttft_by_context"].take();
+    data["ttft_by_turn"] = ttft_by_turn(case).into();
     data
+}
+
+/// Returns a point for each group of turns that has a TTFT.
+fn ttft_by_turn(case: &CaseSummary) -> Vec<Value> {
+    let groups = case.breakdowns.get(&Dimension::Turn).into_iter().flatten();
+    let point = |group: &GroupSummary| {
+        let metrics = &group.metrics;
+        Some(json!({
+            "turn": group.value,
+            "ttft_ms": metrics.ttft_ms?,
+            "input_tokens": metrics.input_tokens.map(|tokens| tokens.mean.round()),
+            "cached_ratio": metrics.cached_ratio,
+            "ideal_cached_ratio": metrics.ideal_cached_ratio,
+        }))
+    };
+    groups.filter_map(point).collect()
 }
 
 /// Returns the baseline's cases, unless the baseline cannot be compared with this run and its curves would mislead.

@@ -1,0 +1,61 @@
+//! Gives each measured record of a round the prompt tokens that an unbounded prefix cache would have held.
+
+use std::ops::Range;
+
+use super::workload::Workload;
+use crate::{
+    record::{Phase, Record},
+    spec::{CachePolicy, Settings},
+    workload::{CacheTraffic, Entry, IdealReuse, Round, ideal_reuse},
+};
+
+/// The ideal reuse of each measured request of one round. It is worked out before the round's clock starts.
+#[derive(Default)]
+pub(super) struct IdealTokens {
+    /// The line in the population of the first measured request.
+    first_line: usize,
+    by_line: Vec<IdealReuse>,
+}
+
+/// Returns whether the prompts show what a cache would hold. A batch is many prompts, and where a server puts images
+/// decides what follows them in a prefix.
+pub(super) fn is_ideal_reuse_known(workload: &Workload, spec: &Settings) -> bool {
+    spec.batch_shape().is_none() && workload.images.is_none()
+}
+
+/// Returns an item for each measured request of a round, in the order of the population.
+pub(super) fn round_reuse(workload: &Workload, spec: &Settings, policy: CachePolicy, round: &Round) -> Vec<IdealReuse> {
+    let entries = &workload.population.entries;
+    let is_warmup_cleared = matches!(policy, CachePolicy::Cold | CachePolicy::Primed);
+    let models = spec.target.endpoint().and_then(|endpoint| endpoint.model.as_ref());
+    ideal_reuse(&CacheTraffic {
+        entries,
+        warmup: if is_warmup_cleared { 0..0 } else { round.warmup.clone() },
+        primers: workload.primers(round).iter().map(|primer| &primer.request).collect(),
+        measured: round.measured.clone(),
+        model_of: &|index| models.map(|models| models.name_for_line(spec.seed, index)),
+    })
+}
+
+impl IdealTokens {
+    pub fn new(workload: &Workload, spec: &Settings, policy: CachePolicy, round: &Round) -> Self {
+        if !is_ideal_reuse_known(workload, spec) {
+            return Self::default();
+        }
+        let first_line = line_count(&workload.population.entries, 0..round.measured.start);
+        Self { first_line, by_line: round_reuse(workload, spec, policy, round) }
+    }
+
+    /// Completes a record. A turn with earlier replies in it keeps the figure that its session took from them.
+    pub fn fill(&self, record: &mut Record) {
+        let reuse = (record.entry as usize).checked_sub(self.first_line).and_then(|index| self.by_line.get(index));
+        match reuse.filter(|_| record.phase == Phase::Measured && !record.requested.media) {
+            Some(reuse) if reuse.assumes_full_replies => {}
+            reuse => record.ideal_cached_tokens = reuse.map(|reuse| reuse.cached_tokens),
+        }
+    }
+}
+
+fn line_count(entries: &[Entry], indices: Range<usize>) -> usize {
+    entries[indices].iter().map(|entry| entry.session.as_ref().map_or(1, |session| session.turns.len())).sum()
+}
