@@ -11,6 +11,7 @@ mod compose;
 mod context;
 mod entry;
 mod ideal_cache;
+mod frozen_line;
 mod images;
 mod layout;
 mod population;
@@ -33,6 +34,7 @@ use self::{context::SourceContext, layout::PopulationLayout, population::Provena
 pub(crate) use self::{
     entry::Entry,
     ideal_cache::{CacheTraffic, IdealReuse, ideal_reuse},
+    frozen_line::FrozenLine,
     images::ImagePool,
     layout::Round,
     population::Population,
