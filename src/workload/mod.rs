@@ -26,6 +26,7 @@ mod size_limit;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::collections::{BTreeSet, HashSet};
 
