@@ -77,8 +77,7 @@ impl<'a> ShapeBuilder<'a> {
     pub fn add(&mut self, entries: &'a [Entry], mut reuse: &[IdealReuse]) {
         self.assumes_full_replies |= reuse.iter().any(|request| request.assumes_full_replies);
         for entry in entries {
-            let request_count = entry.session.as_ref().map_or(1, |session| session.turns.len());
-            let (own, later) = reuse.split_at(request_count);
+            let (own, later) = reuse.split_at(entry.request_count());
             reuse = later;
             self.all.add(entry, own);
             self.by_class.entry(entry.class.as_deref()).or_default().add(entry, own);

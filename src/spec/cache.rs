@@ -14,7 +14,7 @@ pub(crate) enum CachePolicy {
     Fresh,
     /// Each sends the same entries, after a verified reset.
     Cold,
-    /// As `cold`, and then the shared prefix is sent once.
+    /// As `cold`, and then each shared prefix is sent once.
     Primed,
     /// Each sends the same entries, and nothing is done.
     Uncontrolled,

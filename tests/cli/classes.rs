@@ -176,10 +176,12 @@ fn a_mistake_in_a_class_is_named_at_its_place() {
 
 #[test]
 fn each_group_of_each_class_is_primed_on_the_embedded_engine() {
-    let sandbox = sandbox_with_classes("unused").with_tiny_llama();
+    let mut sandbox = sandbox_with_classes("unused").with_tiny_llama();
+    sandbox.set_env("VK_DRIVER_FILES", "none.json");
+    sandbox.set_env("VK_ICD_FILENAMES", "none.json");
     let source = "source={kind: random, input_tokens: 40, output_tokens: 1, prefix_sharing: {shared_prefix_tokens: 32, groups: 2}}";
     let sources = ["chat", "batch"].map(|name| format!("source.classes.{name}.{source}"));
-    let target = "target={kind: embedded, model_path: model, backend: cpu}";
+    let target = "target={kind: embedded, model_path: model, tokenizer_path: bytes}";
     let overrides = [target, &sources[0], &sources[1], "source.classes.batch.request.top_k=2", "cache=primed"];
     sandbox.run_spec("out", &overrides).assert_exit_code(SUCCESS);
 
