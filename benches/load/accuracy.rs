@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     client::{Endpoint, require_number, run_inferlab},
@@ -66,8 +66,7 @@ impl AccuracyBench<'_> {
     fn score_inferlab(&self, endpoint: Endpoint, load: &ClosedLoad) -> BenchResult<ClientScore> {
         let load_section = json!({"concurrency": load.concurrency, "requests": load.requests});
         let run = run_inferlab(&self.referee, endpoint, self.tokenizer, load.lengths, &load_section)?;
-        let ttft = &run.case["metrics"]["ttft_ms"];
-        let reported = ReportedTtft { mean: require_number(&ttft["mean"])?, p99: require_number(&ttft["p99"])? };
+        let reported = ReportedTtft::from_summary(&run.case["metrics"]["ttft_ms"])?;
         Ok(ClientScore::new(&reported, &self.referee.take_timings()?, &run.usage))
     }
 
@@ -93,6 +92,33 @@ struct ReportedTtft {
     p99: f64,
 }
 
+impl ReportedTtft {
+    fn from_summary(ttft: &Value) -> BenchResult<Self> {
+        Ok(Self { mean: require_number(&ttft["mean"])?, p99: require_number(&ttft["p99"])? })
+    }
+}
+
+/// How far a client's times to first token were from the referee's.
+pub struct TtftError {
+    pub mean_ms: f64,
+    pub p99_ms: f64,
+}
+
+impl TtftError {
+    /// `ttft` is the `ttft_ms` of a case in inferlab's summary.
+    pub fn of_summary(ttft: &Value, timings: &[TrueTiming]) -> BenchResult<Self> {
+        Ok(Self::new(&ReportedTtft::from_summary(ttft)?, timings))
+    }
+
+    fn new(reported: &ReportedTtft, timings: &[TrueTiming]) -> Self {
+        let mut ttfts: Vec<f64> = timings.iter().map(|timing| timing.ttft_ms).collect();
+        ttfts.sort_by(f64::total_cmp);
+        let true_mean = ttfts.iter().sum::<f64>() / ttfts.len() as f64;
+        let true_p99 = ttfts[(ttfts.len() * 99).div_ceil(100) - 1];
+        Self { mean_ms: (reported.mean - true_mean).abs(), p99_ms: (reported.p99 - true_p99).abs() }
+    }
+}
+
 /// How far a client's figures were from the referee's, and what the client used.
 struct ClientScore {
     mean_ttft_error_ms: f64,
@@ -103,14 +129,11 @@ struct ClientScore {
 
 impl ClientScore {
     fn new(reported: &ReportedTtft, timings: &[TrueTiming], usage: &ResourceUsage) -> Self {
-        let mut ttfts: Vec<f64> = timings.iter().map(|timing| timing.ttft_ms).collect();
-        ttfts.sort_by(f64::total_cmp);
-        let true_mean = ttfts.iter().sum::<f64>() / ttfts.len() as f64;
-        let true_p99 = ttfts[(ttfts.len() * 99).div_ceil(100) - 1];
+        let error = TtftError::new(reported, timings);
         let tokens: f64 = timings.iter().map(|timing| timing.tokens).sum();
         Self {
-            mean_ttft_error_ms: (reported.mean - true_mean).abs(),
-            p99_ttft_error_ms: (reported.p99 - true_p99).abs(),
+            mean_ttft_error_ms: error.mean_ms,
+            p99_ttft_error_ms: error.p99_ms,
             cpu_us_per_token: usage.cpu_s * 1e6 / tokens,
             peak_mb: usage.peak_mb,
         }

@@ -1,6 +1,9 @@
 //! Runs inferlab against the referee.
 
+use std::fs;
+
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::{
     common::{BenchResult, INFERLAB, ResourceUsage, TokenLengths, measure_command, read_json, write_spec},
@@ -31,6 +34,14 @@ pub struct InferlabRun {
     /// The summary of the run's first case.
     pub case: Value,
     pub usage: ResourceUsage,
+    folder: TempDir,
+}
+
+impl InferlabRun {
+    pub fn records(&self) -> BenchResult<Vec<Value>> {
+        let text = fs::read_to_string(self.folder.path().join("out/records.jsonl"))?;
+        Ok(text.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+    }
 }
 
 /// Runs inferlab against the referee with random prompts. `load` is the spec's section of that name.
@@ -41,6 +52,18 @@ pub fn run_inferlab(
     lengths: TokenLengths,
     load: &Value,
 ) -> BenchResult<InferlabRun> {
+    let source = json!({"kind": "random", "input_tokens": lengths.input, "output_tokens": lengths.output});
+    run_with_source(referee, endpoint, tokenizer, &source, load)
+}
+
+/// Runs inferlab against the referee. `source` and `load` are the spec's sections of those names.
+pub fn run_with_source(
+    referee: &Referee,
+    endpoint: Endpoint,
+    tokenizer: &str,
+    source: &Value,
+    load: &Value,
+) -> BenchResult<InferlabRun> {
     let folder = tempfile::tempdir()?;
     let out = folder.path().join("out");
     let kind = if endpoint.route == "messages" { "anthropic" } else { "openai" };
@@ -48,7 +71,7 @@ pub fn run_inferlab(
     let spec = json!({
         "tokenizer": tokenizer,
         "target": {"kind": kind, "url": url},
-        "source": {"kind": "random", "input_tokens": lengths.input, "output_tokens": lengths.output},
+        "source": source,
         "load": load,
     });
 
@@ -60,7 +83,7 @@ pub fn run_inferlab(
     for warning in case["warnings"].as_array().into_iter().flatten() {
         eprintln!("inferlab warned: {warning}");
     }
-    Ok(InferlabRun { case, usage })
+    Ok(InferlabRun { case, usage, folder })
 }
 
 pub fn require_number(value: &Value) -> BenchResult<f64> {

@@ -10,6 +10,7 @@ mod common;
 mod launch;
 mod referee;
 mod scale;
+mod sessions;
 
 use std::path::PathBuf;
 
@@ -27,6 +28,9 @@ struct Args {
     /// Run the tests of scale instead: 10,000 streams, and a million requests.
     #[arg(long)]
     scale: bool,
+    /// Measure 1,000 live sessions with histories of up to 32,000 tokens instead.
+    #[arg(long, conflicts_with_all = ["scale", "llama_server"])]
+    sessions: bool,
     /// Measure the time from launch to the first request instead, against this `llama-server`.
     #[arg(long, value_name = "PATH", requires = "gguf", conflicts_with = "scale")]
     llama_server: Option<PathBuf>,
@@ -48,6 +52,9 @@ fn main() -> BenchResult {
         return scale::bench_many_requests(&files);
     }
     let tokenizer = args.comparison.tokenizer()?;
+    if args.sessions {
+        return sessions::bench_sessions(&files, &tokenizer, args.comparison.rounds);
+    }
     accuracy::bench_accuracy(&args.comparison, &files, &tokenizer)?;
     scale::bench_pacing(&files, &tokenizer)
 }

@@ -15,7 +15,7 @@ use crate::{
     random,
     record::Phase,
     request::Prompt,
-    spec::{Pace, Settings},
+    spec::Settings,
     target::Target,
     workload::{Entry, Session, Turn},
 };
@@ -75,13 +75,18 @@ impl<T: Target> FeedBuilder<'_, T> {
     fn script(&self, numbered: NumberedEntry, session: &Arc<Session>) -> Result<SessionScript> {
         let NumberedEntry { index, routing_position, entry } = numbered;
         let first_line = self.workload.first_line(index);
-        let reusable_lengths = entry.reusable_lengths(session);
         let mut turns = Vec::with_capacity(session.turns.len());
         let mut text_salter = None;
         for (turn_index, turn) in session.turns.iter().enumerate() {
             let turn_entry = entry.turn_as_entry(turn, turn.prompt_unless_blocks());
             let mut info = self.entry_info(&turn_entry, first_line + turn_index);
-            info.lengths.shared_tokens = reusable_lengths[turn_index].into();
+            if let Some(&awaited) = turn.waits_for.first()
+                && info.lengths.media
+            {
+                // With media there is no ideal reuse, which would say what the turn repeats of the one before.
+                info.lengths.shared_tokens = session.turns[awaited as usize].input_length.into();
+            }
+            info.lengths.shared_tokens = info.lengths.shared_tokens.min(info.lengths.input_tokens);
             if turn.has_blocks() || turn.continued_turn().is_some() {
                 // The calibration had another number of messages, or may have had.
                 info.lengths.added_tokens = None;
@@ -108,12 +113,8 @@ impl<T: Target> FeedBuilder<'_, T> {
     }
 
     fn think_time(&self, turn: &Turn) -> Duration {
-        match self.phase.pace {
-            // A warm-up has no duration, so long pauses would hold up the run.
-            _ if self.phase.id.phase != Phase::Measured => Duration::ZERO,
-            Pace::Trace { trace, .. } => turn.think_time.div_f64(trace.speed),
-            Pace::Closed { .. } | Pace::Open { .. } => turn.think_time,
-        }
+        // A warm-up has no duration, so long pauses would hold up the run.
+        if self.phase.id.phase == Phase::Measured { turn.think_time } else { Duration::ZERO }
     }
 }
 

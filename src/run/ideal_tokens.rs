@@ -1,12 +1,10 @@
 //! Gives each measured record of a round the prompt tokens that an unbounded prefix cache would have held.
 
-use std::ops::Range;
-
 use super::workload::Workload;
 use crate::{
     record::{Phase, Record},
     spec::{CachePolicy, Settings},
-    workload::{CacheTraffic, Entry, IdealReuse, Round, ideal_reuse},
+    workload::{CacheTraffic, IdealReuse, Round, ideal_reuse},
 };
 
 /// The ideal reuse of each measured request of one round. It is worked out before the round's clock starts.
@@ -42,7 +40,7 @@ impl IdealTokens {
         if !is_ideal_reuse_known(workload, spec) {
             return Self::default();
         }
-        let first_line = line_count(&workload.population.entries, 0..round.measured.start);
+        let first_line = workload.first_line(round.measured.start);
         Self { first_line, by_line: round_reuse(workload, spec, policy, round) }
     }
 
@@ -54,8 +52,4 @@ impl IdealTokens {
             reuse => record.ideal_cached_tokens = reuse.map(|reuse| reuse.cached_tokens),
         }
     }
-}
-
-fn line_count(entries: &[Entry], indices: Range<usize>) -> usize {
-    entries[indices].iter().map(|entry| entry.session.as_ref().map_or(1, |session| session.turns.len())).sum()
 }

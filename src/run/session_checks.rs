@@ -22,10 +22,6 @@ pub(super) fn check_session_keys(spec: &Spec, entries: &[Entry]) -> Result<()> {
 }
 
 fn check_with_sessions(settings: &Settings, session: &Entry) -> Result<()> {
-    if !settings.target.generates_text() {
-        return Err(Error::input(format!("{} is a session, and this API has no replies to go on from", session.label()))
-            .fix("use an API that generates text, or give each row a `session_id` of its own"));
-    }
     if settings.load.requests.is_some() {
         return Err(Error::input(format!("`load.requests` counts single requests, and {} is a session", session.label()))
             .fix("use `load.sessions` in its place"));

@@ -196,12 +196,15 @@ impl Source {
 
     /// Returns whether the spec itself asks for sessions. A file may have some even if it does not.
     pub fn has_turns(&self) -> bool {
-        matches!(self, Self::Random(Random { turns: Some(_), .. }))
+        let has_turns = |source: &Self| {
+            matches!(source, Self::Random(Random { turns: Some(_), .. }) | Self::Dataset(Dataset { turns: Some(_), .. }))
+        };
+        self.parts().into_iter().any(has_turns)
     }
 
     /// Returns the key of this source that works only on the chat route, if one is set.
     pub(super) fn chat_only_key(&self) -> Option<&'static str> {
-        if self.has_turns() {
+        if matches!(self, Self::Random(Random { turns: Some(_), .. })) {
             Some("turns")
         } else if self.shared_system_content().is_some() {
             Some("shared_system_content")

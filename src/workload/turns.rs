@@ -1,14 +1,8 @@
 //! Presents the turns of a session as entries of their own, which is how a target takes them.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, RandomState},
-};
-
 use super::{
     entry::{Entry, EntryMetadata},
-    session::{Session, Turn, TurnInput},
-    sharing,
+    session::{Turn, TurnInput},
 };
 use crate::request::Prompt;
 
@@ -54,42 +48,4 @@ impl Entry {
     pub fn request_count(&self) -> usize {
         self.session.as_ref().map_or(1, |session| session.turns.len())
     }
-
-    /// Returns, for each turn of this entry's session, how much of its own prompt may rightly come from a cache.
-    pub fn reusable_lengths(&self, session: &Session) -> Vec<u32> {
-        let mut lengths = repeated_block_tokens(session);
-        if session.turns.iter().skip(1).any(|turn| matches!(turn.input, TurnInput::Whole(_))) {
-            let entries: Vec<Entry> =
-                session.turns.iter().map(|turn| self.turn_as_entry(turn, turn.prompt_unless_blocks())).collect();
-            for (index, repeated) in sharing::reusable_tokens(&entries).into_iter().enumerate().skip(1) {
-                // The reply that a file recorded may be the one that the server gives again.
-                let awaited = session.turns[index].waits_for.first();
-                let reply_length = awaited.map_or(0, |&awaited| session.turns[awaited as usize].output_length);
-                lengths[index] = lengths[index].max(repeated.saturating_add(reply_length));
-            }
-        }
-        for (length, turn) in lengths.iter_mut().zip(&session.turns) {
-            *length = (*length).max(self.metadata.reusable_length).min(turn.input_length);
-        }
-        lengths
-    }
-}
-
-/// Returns, for each turn, the tokens of the leading blocks with which an earlier turn started too.
-fn repeated_block_tokens(session: &Session) -> Vec<u32> {
-    let hasher = RandomState::new();
-    let mut seen_prefixes = HashSet::new();
-    let repeated_tokens = |turn: &Turn| {
-        let TurnInput::Blocks(blocks) = &turn.input else { return 0 };
-        let mut prefix = 0;
-        let mut tokens = 0;
-        for key in blocks.block_keys() {
-            prefix = hasher.hash_one([prefix, key]);
-            if !seen_prefixes.insert(prefix) {
-                tokens += blocks.block_tokens();
-            }
-        }
-        tokens
-    };
-    session.turns.iter().map(repeated_tokens).collect()
 }

@@ -15,6 +15,7 @@ mod gates;
 mod hub;
 mod limits;
 mod mock_server;
+mod played_sessions;
 mod proxies;
 mod remote;
 mod replicas;

@@ -1,5 +1,6 @@
 """Tests runs against real servers on loopback: llama.cpp's on all its routes, Ollama, and a LiteLLM gateway."""
 
+import itertools
 import json
 import os
 from pathlib import Path
@@ -156,6 +157,20 @@ def test_a_file_of_varied_text_is_counted_as_the_server_counts_it(llama, gguf, t
     run = Run(tmp_path / "out", "--url", f"{llama}/v1/completions", *flags, *load)
     assert len(run.records) == len(texts)
     assert all(record["input_tokens"] == record["asked"]["input_tokens"] for record in run.records)
+
+
+@pytest.mark.parametrize("route", ["/v1/chat/completions", "/v1/responses", "/v1/messages"])
+def test_the_later_turns_of_a_session_hit_the_cache_of_llama_server(llama, tmp_path, route):
+    lengths = ["--input-tokens", INPUT_TOKENS, "--output-tokens", OUTPUT_TOKENS, "--set", "source.turns=3"]
+    load = ["--concurrency", 1, "--sessions", 1, "--set", "load.warmup=0"]
+    run = Run(tmp_path / "out", "--url", llama + route, *lengths, *load)
+    assert [record["turn"] for record in run.records] == [1, 2, 3]
+    assert (run.records[0]["cached_tokens"] or 0) <= TEMPLATE_TOKENS
+    for earlier, later in itertools.pairwise(run.records):
+        assert earlier["input_tokens"] <= later["ideal_cached_tokens"] <= earlier["input_tokens"] + OUTPUT_TOKENS
+        # The reply may come back as other tokens than the model chose, and so may the template's last one.
+        assert earlier["input_tokens"] - 1 <= later["cached_tokens"] <= later["ideal_cached_tokens"]
+    assert "the server counted" not in run.output.stdout
 
 
 def test_two_replicas_share_the_load(llama, gguf, tmp_path):

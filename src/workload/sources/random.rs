@@ -2,8 +2,11 @@
 //!
 //! `random` is handled as a mixture of one shape.
 
+mod sessions;
+
 use std::collections::BTreeSet;
 
+use self::sessions::SessionShape;
 use crate::{
     error::{Error, Result},
     random::{RandomStream, stable_exp},
@@ -90,6 +93,7 @@ struct EntryGenerator<'a> {
     /// The batch that neighbouring entries are joined into, for embeddings and rerank.
     batch: Option<BatchShape>,
     query_tokens: Length,
+    sessions: Option<SessionShape>,
     wrapper: PromptWrapper<'a>,
     text_source: TextSource,
 }
@@ -103,6 +107,8 @@ impl<'a> EntryGenerator<'a> {
         let system_share = spec.source.shared_system_content();
         let batch = spec.batch_shape();
         let query_tokens = spec.source.query_tokens();
+
+        let sessions = SessionShape::of(&spec.source);
 
         let mut input_bounds: Vec<LengthBounds> = shapes.iter().map(|shape| shape.input_tokens.bounds()).collect();
         if batch.is_some_and(|batch| batch.has_query) {
@@ -127,7 +133,8 @@ impl<'a> EntryGenerator<'a> {
             max_tokens: prefix_length(max_input_length),
         };
         let text_source = if let Some(settings) = corpus {
-            let corpus = Corpus::read(settings, tokenizer, max_input_length as usize - wrapper.template_tokens)?;
+            let longest_text = max_input_length.max(sessions.map_or(0, |sessions| sessions.system_tokens));
+            let corpus = Corpus::read(settings, tokenizer, longest_text as usize - wrapper.template_tokens)?;
             let mut prefixes = Vec::new();
             if share.is_some() {
                 let lengths =
@@ -143,7 +150,7 @@ impl<'a> EntryGenerator<'a> {
             let prefixes = groups.draw_words(&word_list)?;
             TextSource::Words { word_list, prefixes }
         };
-        Ok(Self { seed: spec.seed, shapes, prefix_share, system_share, group_count, batch, query_tokens, wrapper, text_source })
+        Ok(Self { seed: spec.seed, shapes, prefix_share, system_share, group_count, batch, query_tokens, sessions, wrapper, text_source })
     }
 
     fn total_weight(&self) -> f64 {
@@ -160,7 +167,8 @@ impl<'a> EntryGenerator<'a> {
         let is_query =
             self.batch.is_some_and(|batch| batch.has_query && position.index.is_multiple_of(batch.text_count()));
         let input_tokens = if is_query { self.query_tokens } else { shape.input_tokens };
-        let input_length = self.draw_length(input_tokens, "input_tokens", position);
+        let system_tokens = self.sessions.map_or(0, |sessions| sessions.system_tokens);
+        let input_length = self.draw_length(input_tokens, "input_tokens", position) + system_tokens;
         let output_length = shape.output_tokens.map_or(0, |length| self.draw_length(length, "output_tokens", position));
         let shared_length =
             self.prefix_share.or(self.system_share).map_or(0, |share| share.shared_tokens(input_length));
@@ -177,7 +185,11 @@ impl<'a> EntryGenerator<'a> {
             is_generated: true,
             ..EntryMetadata::default()
         };
-        Ok(Entry::new(name, prompt, output_length, metadata))
+        let entry = Entry::new(name, prompt, output_length, metadata);
+        match &self.sessions {
+            Some(sessions) => sessions.complete(entry, self, position),
+            None => Ok(entry),
+        }
     }
 
     /// Returns a stream for drawing lengths. It leaves out the slice, so every case sees the same sequence of lengths.
