@@ -5,34 +5,41 @@
 mod common;
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{BufWriter, Read, Write},
     net::TcpListener,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
 use clap::Parser;
 use common::{
-    BenchResult, ClosedLoad, ComparisonArgs, INFERLAB, ResourceUsage, TokenLengths, measure_command, median, write_spec,
+    BenchResult, ClosedLoad, ComparisonArgs, INFERLAB, ResourceUsage, TokenLengths, measure_command, median, parse_status_mb, write_spec,
 };
 use serde_json::{Value, json};
 
 const PROMPTS: usize = 5000;
 const PROMPT_TOKENS: usize = 2048;
 const SHAREGPT_FILE_BYTES: usize = 670_000_000;
+const AGENT_TRACES: usize = 500;
 const ACCEPT_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 #[derive(Parser)]
 struct Args {
     #[command(flatten)]
     comparison: ComparisonArgs,
+    /// Measure only agent traces: those of this folder, repeated to 500 files.
+    #[arg(long, value_name = "DIR")]
+    weka: Option<PathBuf>,
 }
 
 fn main() -> BenchResult {
-    let args = Args::parse().comparison;
+    let Args { comparison: args, weka } = Args::parse();
     let tokenizer = args.tokenizer()?;
+    if let Some(folder) = weka {
+        return bench_agent_traces(&folder, &tokenizer);
+    }
     bench_random_prompts(&args, &tokenizer)?;
     bench_large_dataset(&tokenizer)
 }
@@ -81,6 +88,61 @@ fn bench_large_dataset(tokenizer: &str) -> BenchResult {
     Ok(())
 }
 
+/// Prints the time and memory that it takes to start a run of many agent traces, and the size of their frozen file.
+fn bench_agent_traces(originals: &Path, tokenizer: &str) -> BenchResult {
+    let folder = tempfile::tempdir()?;
+    let traces = folder.path().join("traces");
+    repeat_traces(originals, &traces)?;
+    let spec_for = |url: &str| {
+        json!({
+            "tokenizer": tokenizer,
+            "prompt": "flat",
+            "target": {"kind": "openai", "url": url},
+            "source": {"kind": "replay", "path": traces},
+            "load": {"concurrency": 16},
+        })
+    };
+    let startup = measure_startup(|url, folder| {
+        let mut command = Command::new(INFERLAB);
+        command.arg("run").arg(write_spec(folder, &spec_for(url))?);
+        Ok(command)
+    })?;
+
+    let frozen_path = folder.path().join("frozen.jsonl");
+    let spec = write_spec(folder.path(), &spec_for("http://127.0.0.1"))?;
+    let freezing = measure_command(Command::new(INFERLAB).arg("freeze").arg(spec).arg("-o").arg(&frozen_path))?;
+    let frozen = fs::read_to_string(frozen_path)?;
+    let mut tokens = 0;
+    for line in frozen.lines() {
+        tokens += serde_json::from_str::<Value>(line)?["input_length"].as_u64().unwrap_or(0);
+    }
+
+    println!(
+        "{AGENT_TRACES} agent traces with {} million prompt tokens, to the first request: {:.1} s and {:.0} MB.",
+        tokens / 1_000_000,
+        startup.wall_s,
+        startup.peak_mb
+    );
+    let frozen_mb = frozen.len() as f64 / 1e6;
+    println!("Freezing them takes {:.1} s and {:.0} MB, and writes {frozen_mb:.1} MB.", freezing.wall_s, freezing.peak_mb);
+    Ok(())
+}
+
+/// Fills a new folder with copies of the JSON files among `originals`.
+fn repeat_traces(originals: &Path, folder: &Path) -> BenchResult {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(originals)? {
+        paths.push(entry?.path());
+    }
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    paths.sort();
+    fs::create_dir(folder)?;
+    for (index, path) in paths.iter().cycle().take(AGENT_TRACES).enumerate() {
+        fs::copy(path, folder.join(format!("{index:03}.json")))?;
+    }
+    Ok(())
+}
+
 fn build_spec(tokenizer: &str, url: &str, source: &Value, requests: usize) -> Value {
     json!({
         "tokenizer": tokenizer,
@@ -109,10 +171,14 @@ fn time_vllm_rs_startup(program: &Path, tokenizer: &str) -> BenchResult<f64> {
     })
 }
 
-/// Times a client from its start to its first completion request, by which time it has generated all its prompts.
+fn seconds_to_first_request(build_command: impl FnOnce(&str, &Path) -> BenchResult<Command>) -> BenchResult<f64> {
+    Ok(measure_startup(build_command)?.wall_s)
+}
+
+/// Measures a client from its start to its first completion request, by which time it has generated all its prompts.
 ///
 /// `build_command` gets the URL of a stub server and a working folder, and returns the client's command.
-fn seconds_to_first_request(build_command: impl FnOnce(&str, &Path) -> BenchResult<Command>) -> BenchResult<f64> {
+fn measure_startup(build_command: impl FnOnce(&str, &Path) -> BenchResult<Command>) -> BenchResult<ResourceUsage> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     listener.set_nonblocking(true)?;
     let folder = tempfile::tempdir()?;
@@ -130,10 +196,12 @@ fn seconds_to_first_request(build_command: impl FnOnce(&str, &Path) -> BenchResu
         let length = stream.read(&mut buffer)?;
         let request = &buffer[..length];
         if request.starts_with(b"POST /v1/completions") {
-            let seconds = started.elapsed().as_secs_f64();
+            let wall_s = started.elapsed().as_secs_f64();
+            let status = fs::read_to_string(format!("/proc/{}/status", child.id()))?;
+            let peak_mb = parse_status_mb(&status, "VmHWM:").unwrap_or(f64::NAN);
             child.kill()?;
             child.wait()?;
-            return Ok(seconds);
+            return Ok(ResourceUsage { wall_s, peak_mb, ..ResourceUsage::default() });
         }
 
         // Any other request is the client probing the server.

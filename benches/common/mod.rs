@@ -163,7 +163,7 @@ impl ProcessStat {
 }
 
 /// Returns the size that follows `key` in the text of `/proc/PID/status`, converted from KiB to MB.
-fn parse_status_mb(status: &str, key: &str) -> Option<f64> {
+pub fn parse_status_mb(status: &str, key: &str) -> Option<f64> {
     let (_, after_key) = status.split_once(key)?;
     let kib: f64 = after_key.split_whitespace().next()?.parse().ok()?;
     Some(kib * 1024.0 / 1e6)

@@ -28,6 +28,7 @@ pub struct Frozen {
     heading: String,
     is_on_standard_output: bool,
     /// The `tokenizer` that counts the entries, and the `load` and `cache` that cut the file into the same slices.
+    /// Sessions also need the `seed` and the `prompt`.
     slicing_settings: Value,
     /// The `source` of a spec that replays the file.
     replay_source: Value,
@@ -75,11 +76,17 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         timestamp_unit: None,
         images: spec.source.images().cloned(),
     };
+    let mut slicing_settings = json!({"tokenizer": spec.tokenizer, "load": spec.load, "cache": spec.cache});
+    // The prompts of a session are put together as they are sent.
+    if population.entries.iter().any(|entry| entry.session.is_some()) {
+        slicing_settings["seed"] = spec.seed.into();
+        slicing_settings["prompt"] = json!(spec.prompt);
+    }
     Ok(Frozen {
         sha256: population.sha256,
         heading,
         is_on_standard_output: is_standard_output,
-        slicing_settings: json!({"tokenizer": spec.tokenizer, "load": spec.load, "cache": spec.cache}),
+        slicing_settings,
         replay_source: json!({"source": Source::Replay(replay)}),
     })
 }
@@ -155,7 +162,7 @@ impl fmt::Display for Frozen {
         writeln!(out, "# {}\n# sha256 {}", escape_for_terminal(&self.heading), self.sha256)?;
         out.write_str(&document::to_yaml(self.replay_source.clone()))?;
         writeln!(out, "# For each case to send the entries that it has now, keep these too:")?;
-        for key in ["tokenizer", "load", "cache"] {
+        for key in ["tokenizer", "seed", "prompt", "load", "cache"] {
             let value = &self.slicing_settings[key];
             if !value.is_null() {
                 writeln!(out, "# {key}: {value}")?;

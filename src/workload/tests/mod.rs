@@ -1,9 +1,13 @@
 //! Tests of building populations, and the helpers that they share.
 
+mod agent_traces;
+mod dataset_sessions;
 mod datasets;
 mod generated;
+mod replayed_sessions;
 mod replays;
 mod salting;
+mod session_helpers;
 mod sharing;
 mod temp_files;
 

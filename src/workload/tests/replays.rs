@@ -112,14 +112,9 @@ fn a_trace_that_cannot_be_played_as_it_happened_is_rejected_with_the_cause() {
     };
     let row_with_blocks =
         |tokens: u32, ids: &[u8]| json!({"timestamp": 0, "input_length": tokens, "output_length": 1, "hash_ids": ids});
-    let one_session =
-        json_lines(["a", "b"].map(|text| json!({"session_id": "s", "text_input": text, "output_length": 1})));
-    let later_turn = json_lines([json!({"timestamp": 0, "parent_chat_id": 3, "input_length": 4, "output_length": 1})]);
     let with_images = "TIMESTAMP,NumImages,ContextTokens,GeneratedTokens\n2025-03-04T09:00:00Z,2,700,4\n";
     let two_block_sizes = json_lines([row_with_blocks(48, &[1, 2, 3]), row_with_blocks(1000, &[1, 2])]);
     for (file, expected) in [
-        (one_session, ":2: this row and line 1"),
-        (later_turn, "`parent_chat_id`"),
         (with_images.into(), ":2: this row's `NumImages`"),
         (trace([0.25, 1.5, 9.0]), "source.timestamp_unit"),
         (trace([0.0, 1.0, 2.0]), "source.timestamp_unit"),

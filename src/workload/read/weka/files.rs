@@ -3,7 +3,7 @@
 //! A trace has far more values than a row of JSON may have, so it is parsed straight into its own types.
 
 use std::{
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, Read},
     path::Path,
 };
 
@@ -40,7 +40,7 @@ pub(in crate::workload::read) fn read_folder(folder: &DataFile, visit: &mut RowV
     let mut reader = TraceReader { count: 0, visit };
     for path in folder.files_in_folder()? {
         let bytes = DataFile::local(&path, None)?.open()?;
-        reader.read(&mut BufReader::new(text::encoding::decoding_reader(bytes, &path)?), &path)?;
+        reader.read(&mut text::encoding::decoding_reader(bytes, &path)?, &path)?;
     }
     Ok(())
 }
