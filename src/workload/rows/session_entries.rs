@@ -61,6 +61,10 @@ impl<'a> SessionBuilder<'a> {
             return Ok(builder);
         }
         check_source_allows_sessions(context, file_name)?;
+        if turns().any(Row::joins_history) && context.spec.chat_prompt_kind() != PromptKind::ServerChat {
+            return Err(Error::input(format!("the sessions of {file_name} resend their history, which needs the chat route"))
+                .fix("use `prompt: server_chat`, and a target that takes messages"));
+        }
         check_population_size(turns().count() as u64, sessions().map(generated_size).sum())?;
         context.tokenizer.prefetch(turns().flat_map(|row| row.body.texts()))?;
 

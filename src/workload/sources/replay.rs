@@ -83,7 +83,7 @@ impl RowSource for ReplayRows<'_> {
     fn for_each_row(&self, visit: &mut RowVisitor) -> Result<()> {
         self.sessions.for_each_row(self.file, &self.options, &mut |row| {
             for turn in row.turns().filter(|turn| !is_failed_request(turn)) {
-                // A history is put into the kind of prompt that the spec asks for as it is sent.
+                // A turn that joins a history becomes a message, even if its row is text.
                 let prompt_kind = self.prompt_kind.filter(|_| !turn.joins_history());
                 check_sendable(turn, prompt_kind, self.replies).map_err(|error| error.at(self.file, turn.line))?;
             }

@@ -67,4 +67,6 @@ fn a_list_of_questions_is_played_in_full() {
 fn settings_that_could_not_take_effect_are_rejected() {
     assert_rejected(dataset(conversation(&["q", "aa"]), &["source.think_time=1s"]), "add `turns: all`");
     assert_rejected(dataset(r#"{"input_length": 4, "output_length": 1}"#, &ALL_TURNS), "needs a conversation");
+    let as_text = [&ALL_TURNS[..], &["prompt=flat"]].concat();
+    assert_rejected(dataset(conversation(&["q", "aa"]), &as_text), "needs the chat route");
 }
