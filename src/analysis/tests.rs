@@ -2,6 +2,8 @@
 
 mod abandoned;
 mod groups;
+mod session_loads;
+mod sessions;
 
 use serde_json::json;
 

@@ -21,6 +21,7 @@ mod schemas;
 mod search;
 mod secrets;
 mod serve;
+mod session_reports;
 mod settings;
 mod shards;
 mod stored;
