@@ -63,7 +63,7 @@ fn a_perfect_cache_gets_all_the_possible_reuse_of_sessions_and_every_report_says
     assert!((0.999..1.01).contains(&reuse_share(case)), "{case:#}");
     assert_eq!(case["sessions"]["completed"], 4);
     assert_eq!(case["metrics"]["session_ms"]["count"], 4);
-    assert_eq!(pluck(&case["breakdowns"]["turn"], "value"), ["1", "2", "3"]);
+    assert_eq!(pluck(&case["breakdowns"]["turn"], "/value"), json!(["1", "2", "3"]));
     for name in ["report.md", "report.html", "junit.xml"] {
         assert_contains(&sandbox.read(&format!("out/{name}")), "the server got 100% of the possible reuse");
     }
@@ -114,7 +114,7 @@ fn sessions_that_outgrow_the_context_are_named_and_their_skipped_turns_count_as_
     output.assert_stderr_contains("4 of 8 requests did not fit the model's context");
 
     let summary = sandbox.summary("out");
-    assert_eq!(pluck(&summary["gates"], "verdict"), ["fail", "inconclusive"]);
+    assert_eq!(pluck(&summary["gates"], "/verdict"), json!(["fail", "inconclusive"]));
     assert_eq!(summary["cases"][0]["requests"]["skipped"], 4);
     assert_eq!(summary["cases"][0]["sessions"]["failed"], 4);
 }
