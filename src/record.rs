@@ -27,7 +27,7 @@ pub(crate) struct Record {
     /// The address of the replica that it went to. Left out unless the target has several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// The model that it asked for. Left out unless the target has a mix.
+    /// The model that it asked for. Left out unless the target has a mix, or entries name their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     /// Its traffic class. Left out unless the source has classes.

@@ -107,6 +107,7 @@ pub(crate) fn source_properties(population: &PopulationSummary) -> Vec<RunProper
     let mut properties: Vec<RunProperty> = vec![
         ("lengths".into(), lengths.unwrap_or_default()),
         ("rows passed over".into(), dropped.join(", ")),
+        ("rows clipped".into(), population.clipped.map(|count| count.to_string()).unwrap_or_default()),
         ("fields ignored".into(), population.ignored_fields.join(", ")),
     ];
     properties.retain(|(_, value)| !value.is_empty());

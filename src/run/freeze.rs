@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     results::folder::{MANIFEST, write_atomically},
-    spec::{Replay, Source, Spec},
+    spec::{Replay, Source, Spec, TraceSettings},
     text::escape_for_terminal,
     workload::{Entry, Population},
 };
@@ -72,14 +72,16 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         path,
         expected_sha256: Some(Pin(population.sha256.clone())),
         prefix_sharing: spec.source.prefix_sharing(),
-        timestamp_unit: None,
         images: spec.source.images().cloned(),
+        ..Replay::default()
     };
+    let mut load = spec.load.clone();
+    load.trace = load.trace.as_ref().map(TraceSettings::for_frozen_file);
     Ok(Frozen {
         sha256: population.sha256,
         heading,
         is_on_standard_output: is_standard_output,
-        slicing_settings: json!({"tokenizer": spec.tokenizer, "load": spec.load, "cache": spec.cache}),
+        slicing_settings: json!({"tokenizer": spec.tokenizer, "load": load, "cache": spec.cache}),
         replay_source: json!({"source": Source::Replay(replay)}),
     })
 }

@@ -10,6 +10,7 @@ mod cache_plan;
 mod case_progress;
 mod default_prompt;
 mod describe;
+mod entry_models;
 mod execute;
 mod freeze;
 mod heading;

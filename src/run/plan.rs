@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{
     default_prompt::fit_prompt_to_model,
     describe::{case_load, describe_target},
+    entry_models::with_entry_models,
     opened_target::OpenedTarget,
     options::RunOptions,
     tokenizer_chooser::Purpose,
@@ -108,7 +109,8 @@ fn plan_variant(
 ) -> Result<PlannedVariant> {
     let name = variant.name.clone();
     let TargetSpec::Embedded(settings) = &variant.settings.target else {
-        return Ok(PlannedVariant { name, target: describe_target(&variant.settings.target, None), memory: None });
+        let described = with_entry_models(&variant.settings.target, &workload.population.entries);
+        return Ok(PlannedVariant { name, target: describe_target(&described, None), memory: None });
     };
     let model = match opened_model {
         Some(model) => model,

@@ -6,6 +6,7 @@ use super::{
     blocking_target::{BlockingTarget, TargetRuntime},
     cache_plan::{CacheConstraints, CachePlan},
     describe::{describe_request, describe_target},
+    entry_models::with_entry_models,
     opened_target::{OpenedTarget, ProbedServer},
     resolved_run::{ResolvedRun, ResolvedVariant},
     runtime::new_runtime,
@@ -47,10 +48,11 @@ pub(super) fn resolve(
             .map_err(|error| variant.add_name_to_error(error))?;
         connected.target.close_idle_connections();
 
+        let described = with_entry_models(&connected.settings.target, &workload.population.entries);
         let target = TargetSummary {
             loaded: connected.target.engine_facts(),
             request: describe_request(&connected.settings.request),
-            ..describe_target(&connected.settings.target, connected.device)
+            ..describe_target(&described, connected.device)
         };
         variants.push(ResolvedVariant {
             variant: Variant { settings: connected.settings, ..variant.clone() },
@@ -121,10 +123,11 @@ impl Connector<'_> {
                 Ok(ConnectedTarget { target, settings, model: None, device: None })
             }
             TargetSpec::Openai(endpoint) | TargetSpec::Anthropic(endpoint) | TargetSpec::Tgi(endpoint) => {
-                let ProbedServer { server, runtime } = match opened {
+                let ProbedServer { mut server, runtime } = match opened {
                     OpenedTarget::Server(probed) => *probed,
                     _ => ProbedServer::probe(&settings, endpoint, progress)?,
                 };
+                server.accept_entry_models(entries)?;
                 server.resolve_settings(&mut settings);
                 let http = HttpTarget::new(server, &settings, workload.images.clone(), &workload.tokenizer);
                 http.check_entries(entries)?;

@@ -9,6 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
+    entry_models,
     opened_target::OpenedTarget,
     tokenizer_chooser::{ChosenTokenizer, Purpose, TokenizerChooser},
 };
@@ -62,6 +63,7 @@ impl Workload {
         let ChosenTokenizer { tokenizer, calibration, is_stand_in } = chosen;
         let spec = whole_spec.settings();
         let population = workload::build_population(spec, &tokenizer, progress)?;
+        entry_models::check(&whole_spec.variants, &population.entries, progress)?;
         let mut primers = HashMap::new();
         if spec.cache == Some(CachePolicy::Primed) {
             for lines in population.rounds.iter().map(|round| &round.measured) {
@@ -162,6 +164,7 @@ impl Workload {
             source_sha256: provenance.sha256.clone(),
             images_sha256: self.images.as_ref().map(|images| images.sha256.clone()),
             dropped: provenance.dropped.clone(),
+            clipped: (provenance.clipped > 0).then_some(provenance.clipped),
             ignored_fields: provenance.ignored_fields.iter().cloned().collect(),
             slices: slices.collect(),
         }

@@ -29,6 +29,10 @@ impl CachePolicy {
                 let fix = "give the source `prefix_sharing` or `shared_system_content`, or use `cold`";
                 Some(Problem::new("cache", "`primed` has no shared prefix to send", fix))
             }
+            Self::Fresh if load.has_several_speeds() => {
+                let message = "`fresh` would give each speed another part of the trace, so they could not be compared";
+                Some(Problem::new("cache", message, "remove `cache`, or use `cold`"))
+            }
             Self::Fresh if is_run_repeatedly && load.is_whole_file(source) => {
                 let message = "`fresh` needs new entries for each case and repeat, but each sends the whole file";
                 Some(Problem::new("cache", message, "set `load.requests`, or use `cold`"))

@@ -114,7 +114,8 @@ fn check_source_with_load(source: &Source, load: &Load) -> Option<Problem> {
         let fix = "use `rate`, or a `replay` or `dataset` with timestamps";
         return Some(Problem::new("load.trace", "a made-up source has no timestamps", fix).at_key());
     }
-    None
+    let Source::Replay(replay) = source else { return None };
+    replay.check_with_load(load)
 }
 
 fn check_gates(document: &Document, variant: Option<&str>, context: GateContext) -> Vec<Problem> {

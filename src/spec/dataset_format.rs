@@ -28,4 +28,7 @@ pub(crate) enum DatasetFormat {
     Azure,
     /// A BurstGPT trace, in CSV.
     Burstgpt,
+    /// A log that is read by a replay's `columns`. A catalog cannot name it.
+    #[serde(skip_deserializing)]
+    Log,
 }

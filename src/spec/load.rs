@@ -4,9 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    pace::{Arrival, Pace, Rate, TracePace},
+    pace::{Arrival, Pace, Rate},
     search::Search,
     source::Source,
+    trace::TraceSettings,
     values::{Count, HumanDuration, OneOrMany},
 };
 use crate::document::Problem;
@@ -33,7 +34,7 @@ pub(crate) struct Load {
     pub arrival: Option<Arrival>,
     /// An open loop on the entries' own timestamps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trace: Option<TracePace>,
+    pub trace: Option<TraceSettings>,
     /// An open loop at rates of its own choosing, to find the highest that passes the gates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub search: Option<Search>,
@@ -95,8 +96,8 @@ impl Load {
             stream_counts.as_slice().iter().map(|count| Pace::Closed { concurrency: count.0 }).collect()
         } else if let Some(rates) = &self.rate {
             rates.as_slice().iter().map(|rate| Pace::Open { rate: rate.0, arrival, max_concurrency }).collect()
-        } else if let Some(trace) = self.trace {
-            vec![Pace::Trace { trace, max_concurrency }]
+        } else if let Some(trace) = &self.trace {
+            trace.paces().map(|trace| Pace::Trace { trace, max_concurrency }).collect()
         } else {
             vec![Pace::Closed { concurrency: 1 }]
         }
@@ -109,6 +110,11 @@ impl Load {
     /// Returns whether each case sends the whole file of `source`.
     pub(super) fn is_whole_file(&self, source: &Source) -> bool {
         !self.has_stop_condition() && (matches!(source, Source::Replay(_)) || self.trace.is_some())
+    }
+
+    /// Returns whether the cases are speeds of a trace, which can be compared only if all play the same rows.
+    pub(super) fn has_several_speeds(&self) -> bool {
+        self.trace.as_ref().is_some_and(|trace| trace.speed.as_slice().len() > 1)
     }
 
     fn has_stop_condition(&self) -> bool {
@@ -151,6 +157,9 @@ impl Load {
         if let Some(search) = &self.search {
             problems.extend(search.check());
         }
+        if let Some(trace) = &self.trace {
+            problems.extend(trace.check());
+        }
         if self.arrival.is_some() && !self.has_rates() {
             problems.push(needs_open_loop("arrival"));
         }
@@ -174,7 +183,10 @@ impl Load {
 
     fn check_cases(&self) -> Vec<Problem> {
         let cases = self.cases();
-        let list_path = format!("load.{}", self.load_model_keys().first().unwrap_or(&"concurrency"));
+        let list_path = match *self.load_model_keys().first().unwrap_or(&"concurrency") {
+            "trace" => "load.trace.speed".into(),
+            key => format!("load.{key}"),
+        };
         let mut problems = Vec::new();
         if cases.is_empty() {
             problems.push(Problem::new(&list_path, format!("`{list_path}` is empty"), "list at least one value"));

@@ -9,6 +9,7 @@ mod cache;
 mod cancel;
 mod catalog;
 mod checks;
+mod columns;
 mod dataset;
 mod dataset_format;
 mod endpoint;
@@ -21,6 +22,7 @@ mod load;
 mod model_choice;
 mod pace;
 mod prompt;
+mod replay;
 mod request;
 mod reserved_fields;
 mod saved;
@@ -37,6 +39,7 @@ mod tests;
 mod time_unit;
 mod timeouts;
 mod tokenizer;
+mod trace;
 mod values;
 mod variant_edits;
 mod variants;
@@ -48,6 +51,7 @@ pub(crate) use self::{
     api::{Api, ReplyKind},
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
+    columns::{Columns, FilterValue},
     dataset::Dataset,
     dataset_format::DatasetFormat,
     endpoint::{Endpoint, Routing},
@@ -58,6 +62,7 @@ pub(crate) use self::{
     model_choice::{ModelChoice, WeightedModel},
     pace::{Arrival, Pace, Rate},
     prompt::PromptKind,
+    replay::{Replay, TooLong},
     request::RequestSettings,
     reserved_fields::RESERVED_BODY_FIELDS,
     saved::saved_yaml,
@@ -65,11 +70,12 @@ pub(crate) use self::{
     selector::{SelectableValues, Selector},
     settings::Settings,
     slo::Slo,
-    source::{CorpusFile, Replay, Shape, Source},
+    source::{CorpusFile, Shape, Source},
     target::TargetSpec,
     time_unit::TimeUnit,
     timeouts::Timeouts,
     tokenizer::{TokenizerChoice, TokenizerSource},
+    trace::TraceSettings,
     values::{HumanDuration, Percent},
     variants::Variant,
 };

@@ -21,6 +21,9 @@ pub(crate) struct TracePace {
     #[serde(default = "default_speed")]
     #[schemars(range(min = 0.0001, max = 1e9))]
     pub speed: f64,
+    /// Whether the spec has a list of speeds, so that the case's name must say which one it is.
+    #[serde(skip)]
+    pub is_from_list: bool,
 }
 
 /// Returns the speed at which a trace plays in real time.
@@ -90,6 +93,7 @@ impl Pace {
         match self {
             Self::Closed { concurrency } => format!("c{concurrency}"),
             Self::Open { rate, .. } => format!("r{rate}"),
+            Self::Trace { trace, .. } if trace.is_from_list => format!("x{}", trace.speed),
             Self::Trace { .. } => "trace".into(),
         }
     }

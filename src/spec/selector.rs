@@ -15,7 +15,7 @@ pub(crate) struct Selector {
     /// One replica, written as in `target.url`. Results have it as their records do, without its secrets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// One model of `target.model`.
+    /// One model of `target.model`, or of a log's rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     /// One of the `variants`.
@@ -27,6 +27,8 @@ pub(crate) struct Selector {
 pub(crate) struct SelectableValues<'a> {
     pub variant: Option<&'a str>,
     pub by_dimension: BTreeMap<Dimension, Vec<&'a str>>,
+    /// The dimensions in which any value may occur, because the rows of a file that has not been read yet give them.
+    pub open_dimensions: Vec<Dimension>,
 }
 
 impl SelectableValues<'_> {
@@ -34,9 +36,13 @@ impl SelectableValues<'_> {
         self.by_dimension.get(&dimension).map_or(&[], Vec::as_slice)
     }
 
+    pub fn has(&self, dimension: Dimension, value: &str) -> bool {
+        self.open_dimensions.contains(&dimension) || self.of(dimension).contains(&value)
+    }
+
     /// Returns whether the variant's target has every value that the selector names, whichever variant it names.
     pub fn has_values_of(&self, selector: &Selector) -> bool {
-        selector.conditions().all(|(dimension, value)| self.of(dimension).contains(&value))
+        selector.conditions().all(|(dimension, value)| self.has(dimension, value))
     }
 
     /// Returns whether the selector can match a request of the variant.

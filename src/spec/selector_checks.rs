@@ -40,7 +40,7 @@ fn check_selector(selector: &Selector, path: &str, variants: &[Variant]) -> Opti
     let targets: Vec<_> = allowed.iter().map(|variant| variant.selectable_values()).collect();
     for (dimension, value) in selector.conditions() {
         let known: BTreeSet<&str> = targets.iter().flat_map(|target| target.of(dimension)).copied().collect();
-        if !known.contains(value) {
+        if !targets.iter().any(|target| target.has(dimension, value)) {
             return Some(unknown_value(selector, dimension, &Vec::from_iter(known), path));
         }
     }

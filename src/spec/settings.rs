@@ -43,8 +43,8 @@ pub(crate) struct Settings {
     /// How requests are paced.
     #[serde(default)]
     pub load: Load,
-    /// What is done about the target's prefix cache. Default: `fresh`; for a whole file, `cold` where
-    /// the target can be reset, else `uncontrolled`.
+    /// What is done about the target's prefix cache. Default: `fresh`; for a whole file or several speeds of a
+    /// trace, `cold` where the target can be reset, else `uncontrolled`.
     #[serde(default)]
     pub cache: Option<CachePolicy>,
     /// What every request asks for.
@@ -84,7 +84,7 @@ impl Settings {
             let default = if self.target.prefers_messages() { PromptKind::ServerChat } else { PromptKind::Flat };
             self.prompt.get_or_insert(default);
         }
-        if !self.load.is_whole_file(&self.source) {
+        if !self.load.is_whole_file(&self.source) && !self.load.has_several_speeds() {
             self.cache.get_or_insert(CachePolicy::Fresh);
         }
         self.load.fill_defaults(&self.source);

@@ -11,7 +11,7 @@ use super::{
     images::Images,
     length::{Length, PrefixShare, PrefixSharing},
     prompt::PromptKind,
-    time_unit::TimeUnit,
+    replay::Replay,
     values::{Count, resolve_path},
 };
 use crate::{digest::Pin, document::Problem};
@@ -31,7 +31,7 @@ pub(crate) enum Source {
     RandomMixture(Mixture),
     /// Rows drawn from a catalog's dataset or from a local file.
     Dataset(Dataset),
-    /// A frozen population or a trace, in its own order and unfiltered.
+    /// A frozen population, a trace or a log, in its own order.
     Replay(Replay),
 }
 
@@ -93,26 +93,6 @@ pub(crate) struct Shape {
     pub weight: f64,
 }
 
-/// A file that is sent as it is.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Replay {
-    /// A frozen population, a trace, or another tool's prompt file. The format is found from the content.
-    pub path: PathBuf,
-    /// The digest that the file must have.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expected_sha256: Option<Pin>,
-    /// The prefix that the file's prompts share. It is checked against them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub prefix_sharing: Option<PrefixSharing>,
-    /// The unit of the file's timestamps, where they are numbers. Default: that of its format, or of Unix time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub timestamp_unit: Option<TimeUnit>,
-    /// Images to attach to each request. The entries must be messages.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub images: Option<Images>,
-}
-
 /// A text file that prompts are cut from.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -172,6 +152,11 @@ impl Source {
         matches!(self, Self::Random(_) | Self::RandomMixture(_))
     }
 
+    /// Returns whether the entries may name their own models, which are then known only once the file has been read.
+    pub fn may_name_models(&self) -> bool {
+        matches!(self, Self::Replay(replay) if replay.may_name_models())
+    }
+
     /// Returns the key of this source that works only on the chat route, if one is set.
     pub(super) fn chat_only_key(&self) -> Option<&'static str> {
         if self.shared_system_content().is_some() {
@@ -227,7 +212,8 @@ impl Source {
         match self {
             Self::RandomMixture(mixture) => problems.extend(mixture.check_total_weight()),
             Self::Dataset(dataset) => problems.extend(dataset.check(replies, folder)),
-            Self::Random(_) | Self::Replay(_) => {}
+            Self::Replay(replay) => problems.extend(replay.check(replies)),
+            Self::Random(_) => {}
         }
         problems
     }

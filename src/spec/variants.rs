@@ -22,7 +22,11 @@ impl Variant {
             let urls = endpoint.urls().iter().map(|url| url.trim()).collect();
             [(Dimension::Url, urls), (Dimension::Model, endpoint.model_names())].into()
         });
-        SelectableValues { variant: self.name.as_deref(), by_dimension: by_dimension.unwrap_or_default() }
+        SelectableValues {
+            variant: self.name.as_deref(),
+            by_dimension: by_dimension.unwrap_or_default(),
+            open_dimensions: Vec::from_iter(self.settings.source.may_name_models().then_some(Dimension::Model)),
+        }
     }
 
     /// Adds the variant's name to `error`.

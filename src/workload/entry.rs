@@ -28,6 +28,9 @@ pub(crate) struct Entry {
     /// The traffic class that it belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class: Option<String>,
+    /// The model to ask for, in place of `target.model`.
+    #[serde(default, rename = "target_model", skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     /// All turns, if the entry is a session. The fields above then describe the first of them.
     #[serde(skip)]
     pub session: Option<Arc<Session>>,
@@ -54,7 +57,7 @@ pub(crate) struct EntryMetadata {
 
 impl Entry {
     pub fn new(session_id: String, prompt: Prompt, output_length: u32, metadata: EntryMetadata) -> Self {
-        Self { session_id, output_length, prompt, timestamp: None, extra: None, class: None, session: None, metadata }
+        Self { session_id, output_length, prompt, timestamp: None, extra: None, class: None, model: None, session: None, metadata }
     }
 
     /// Returns the entry's line in the frozen file. Population digests are taken over these bytes.

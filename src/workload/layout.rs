@@ -102,14 +102,16 @@ impl PopulationLayout {
 
     /// Returns the span of a trace that one slice plays, in the trace's own milliseconds.
     ///
-    /// There is such a window only if a duration alone limits the trace.
+    /// There is such a window only if a duration alone limits the trace. All speeds share a slice, and the fastest
+    /// needs the most of it.
     pub fn trace_window_ms(&self) -> Option<f64> {
-        match self.cases[0] {
+        let window_of = |case: &Case| match *case {
             Case { pace: Pace::Trace { trace, .. }, duration: Some(duration), requests: None, .. } => {
                 Some(duration.0.as_secs_f64() * 1e3 * trace.speed)
             }
             _ => None,
-        }
+        };
+        self.cases.iter().filter_map(window_of).reduce(f64::max)
     }
 
     /// Returns the sum of the trace windows of all slices.

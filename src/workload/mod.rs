@@ -22,6 +22,7 @@ mod size_limit;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::collections::HashSet;
 
@@ -47,8 +48,9 @@ pub(crate) fn build_population(spec: &Settings, tokenizer: &Tokenizer, progress:
     let layout = PopulationLayout::new(spec)?;
     let mut output = sources::build(SourceContext { spec, layout: &layout, tokenizer, progress })?;
 
-    if spec.load.trace.is_some() {
+    if let Some(trace) = &spec.load.trace {
         require_timestamps(&output.entries)?;
+        timeline::adjust_think_times(&mut output.entries, trace, progress);
     }
     // A replayed file is sent as it is, so its duplicates are taken to be deliberate.
     if !matches!(spec.source, Source::Replay(_)) {
@@ -92,6 +94,9 @@ fn warn_about_duplicates(entries: &[Entry], progress: &dyn Progress) {
 fn report_unused_data(provenance: &Provenance, progress: &dyn Progress) {
     if !provenance.dropped.is_empty() {
         progress.notice(&format!("rows passed over: {}", rows::describe_drops(&provenance.dropped)));
+    }
+    if provenance.clipped > 0 {
+        progress.notice(&format!("rows clipped to `source.max_input_tokens`: {}", provenance.clipped));
     }
     if !provenance.ignored_fields.is_empty() {
         let names: Vec<&str> = provenance.ignored_fields.iter().map(String::as_str).collect();

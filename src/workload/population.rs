@@ -34,6 +34,8 @@ pub(crate) struct Provenance {
     pub sha256: Option<String>,
     /// The number of rows that were dropped, by reason.
     pub dropped: BTreeMap<String, u64>,
+    /// The number of rows whose prompts were cut to the source's `max_input_tokens`.
+    pub clipped: u64,
     /// The names of the fields of the selected rows that were not used.
     pub ignored_fields: BTreeSet<String>,
 }

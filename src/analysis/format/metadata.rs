@@ -35,6 +35,9 @@ pub(crate) struct PopulationSummary {
     pub images_sha256: Option<String>,
     /// The rows that were passed over on the way, by reason.
     pub dropped: BTreeMap<String, u64>,
+    /// The rows whose prompts were cut to `source.max_input_tokens`. Left out if there are none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clipped: Option<u64>,
     /// The fields of the source's rows that were not used.
     #[serde(default)]
     pub ignored_fields: Vec<String>,
@@ -219,7 +222,7 @@ impl VariantSummary {
     /// Returns what a stored gate's `where` can name of this variant.
     pub fn selectable_values(&self) -> SelectableValues<'_> {
         let by_dimension = [(Dimension::Url, self.target.urls()), (Dimension::Model, self.target.model_names())].into();
-        SelectableValues { variant: self.name.as_deref(), by_dimension }
+        SelectableValues { variant: self.name.as_deref(), by_dimension, open_dimensions: Vec::new() }
     }
 
     /// Returns whether a case was sent to this variant.

@@ -60,6 +60,7 @@ pub(crate) fn warmed_by_earlier_case(current: CaseOnTarget, earlier: CaseOnTarge
     let is_lighter = match (current.case.load.pace, earlier.case.load.pace) {
         (Pace::Closed { concurrency }, Pace::Closed { concurrency: earlier }) => concurrency < earlier,
         (Pace::Open { rate, .. }, Pace::Open { rate: earlier, .. }) => rate < earlier,
+        (Pace::Trace { trace, .. }, Pace::Trace { trace: earlier, .. }) => trace.speed < earlier.speed,
         _ => false,
     };
     let has_same_prompts =

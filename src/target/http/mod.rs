@@ -7,6 +7,7 @@ mod cache_reset;
 mod calibration;
 mod connection;
 mod control;
+mod entry_models;
 mod exchange;
 mod pool;
 pub(super) mod protocol;

@@ -16,6 +16,8 @@ pub(crate) struct HttpServer {
     /// There is at least one replica, and all speak the same protocol.
     pub(super) replicas: Vec<Replica>,
     pub(super) connect_timeout: Duration,
+    /// Whether some entries name their own models, so that every record must say which one it asked for.
+    pub(super) has_entry_models: bool,
 }
 
 impl HttpServer {
@@ -27,7 +29,7 @@ impl HttpServer {
             check_alike(&replicas[0], replica)?;
         }
         check_settings(&*replicas[0].protocol, spec, progress)?;
-        Ok(Self { replicas, connect_timeout: spec.timeouts.connect.0 })
+        Ok(Self { replicas, connect_timeout: spec.timeouts.connect.0, has_entry_models: false })
     }
 
     pub(super) fn protocol(&self) -> &dyn Protocol {

@@ -99,7 +99,8 @@ fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
         return Err(Error::input(format!("a prompt of {input} tokens is over the server's limit of {limit}"))
             .fix("use shorter prompts, or raise the server's `--max-input-tokens`"));
     }
-    if let Some(context) = info.max_total_tokens
+    let own_context = entry.model.as_deref().and_then(|model| info.listings.context_of(model));
+    if let Some(context) = own_context.or(info.max_total_tokens)
         && input + output > context
     {
         let cause = match output {
@@ -107,7 +108,7 @@ fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
             _ => format!("{input} prompt and {output} output tokens do not fit the server's context of {context}"),
         };
         return Err(Error::input(cause).fix(
-            "use shorter lengths, or a `dataset` source with `max_input_tokens`, or give the server a longer context",
+            "use shorter lengths, or `max_input_tokens` in a `dataset` or `replay` source, or give the server a longer context",
         ));
     }
     Ok(())
@@ -135,7 +136,7 @@ impl Target for HttpTarget {
     fn prepare(&self, entry: &Entry, line: usize, cache_reset: &CacheResetOutcome) -> Result<HttpRequest> {
         let image_urls = self.images.as_ref().map(|images| images.data_urls(entry)).unwrap_or_default();
         let models = self.server.replicas[0].info.model.as_ref();
-        let model = models.map(|models| models.name_for_line(self.seed, line));
+        let model = entry.model.as_deref().or_else(|| Some(models?.name_for_line(self.seed, line)));
         let input = RequestInput {
             entry,
             model,
@@ -144,7 +145,7 @@ impl Target for HttpTarget {
             cache_reset,
             start_token: self.start_token.as_deref(),
         };
-        let is_mix = matches!(models, Some(ModelChoice::Mix(_)));
+        let is_mix = self.server.has_entry_models || matches!(models, Some(ModelChoice::Mix(_)));
         let recorded_model = model.filter(|_| is_mix).map(|model| secrets::redact(model).into());
         Ok(HttpRequest::new(self.server.protocol().encode(&input)?, recorded_model))
     }

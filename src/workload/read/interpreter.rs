@@ -3,7 +3,7 @@
 use super::{
     body::PROMPT_FIELDS,
     dates,
-    fields::{JsonObject, RowFields, as_number, as_text, is_same_name, normalize_name},
+    fields::{JsonObject, RowFields, as_number, is_same_name},
     options::ReadOptions,
     request,
     row::{Row, RowPosition},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Timestamps must be nearer to 0 than this, which is about 30,000 years.
-const MAX_TIMESTAMP_MS: f64 = 1e15;
+pub(super) const MAX_TIMESTAMP_MS: f64 = 1e15;
 
 /// Which program wrote a row.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,17 +29,18 @@ pub(super) enum RowOrigin {
 
 /// Turns the objects of one file into rows, and holds what their reading depends on from earlier rows.
 pub(super) struct RowInterpreter {
-    /// The options, with the names in their filter normalized.
     pub options: ReadOptions,
+    /// The number of rows that the filter has left out.
+    pub filtered_rows: u64,
     pub timestamps: TimestampConverter,
     sessions: SessionTracker,
 }
 
 impl RowInterpreter {
     pub fn new(options: &ReadOptions) -> Self {
-        let filter = options.filter.iter().map(|(name, value)| (normalize_name(name), value.clone())).collect();
         Self {
-            options: ReadOptions { filter, ..*options },
+            options: options.clone(),
+            filtered_rows: 0,
             timestamps: TimestampConverter::new(options.timestamp_unit),
             sessions: SessionTracker::default(),
         }
@@ -52,11 +53,12 @@ impl RowInterpreter {
         position: RowPosition,
         origin: RowOrigin,
     ) -> Result<Option<Row>, RowError> {
-        let null_prompt_format = null_prompt_format(&object);
-        let mut fields = RowFields::new(object);
-        if !self.matches_filter(&fields) {
+        if !self.options.filter.matches(&object) {
+            self.filtered_rows += 1;
             return Ok(None);
         }
+        let null_prompt_format = null_prompt_format(&object);
+        let mut fields = RowFields::new(object);
         let unit_hint = unit_hint(&fields, origin);
 
         let mut row = request::read(&mut fields, position, null_prompt_format)?;
@@ -66,14 +68,13 @@ impl RowInterpreter {
             self.sessions.check_and_add(&row)?;
         }
 
-        let is_in_filter = |name: &str| self.options.filter.contains_key(&normalize_name(name));
-        row.ignored_fields = fields.into_names().filter(|name| !is_in_filter(name)).collect();
-        Ok(Some(row))
-    }
+        // Other files may have a field of this name that means something else.
+        if origin == RowOrigin::Frozen {
+            row.model = fields.take_text("target_model")?;
+        }
 
-    fn matches_filter(&self, fields: &RowFields) -> bool {
-        let mut conditions = self.options.filter.iter();
-        conditions.all(|(name, required)| fields.get(name).and_then(as_text).as_ref() == Some(required))
+        row.ignored_fields = fields.into_names().filter(|name| !self.options.filter.uses(name)).collect();
+        Ok(Some(row))
     }
 
     fn read_timestamp(&mut self, fields: &mut RowFields, unit_hint: UnitHint, row: &mut Row) -> Result<(), RowError> {

@@ -11,6 +11,7 @@ use super::{
     fields::JsonObject,
     interpreter::{RowInterpreter, RowOrigin},
     json_scanner::{JSON_FIX, MAX_ROW_VALUES, RowScanner, ScanStop, starts_comment},
+    objects::{FileObject, ObjectVisitor},
     row::{RowPosition, RowVisitor},
     row_error::{LocatedRowError, RowError},
 };
@@ -48,6 +49,18 @@ pub(super) fn read(
             visit(row)?;
         }
         number += 1;
+    }
+    Ok(())
+}
+
+/// Passes each row to `visit` as it is written.
+pub(super) fn read_objects(text: &mut dyn BufRead, file: &DataFile, visit: &mut ObjectVisitor) -> Result<()> {
+    let mut reader = JsonRowReader { text, file, scanner: RowScanner::default(), messages: Vec::new() };
+    for number in 0.. {
+        let Some(JsonRow { object, line, .. }) = reader.next_row()? else { break };
+        if visit(FileObject::new(object, RowPosition { number, line }))?.is_break() {
+            break;
+        }
     }
     Ok(())
 }

@@ -1,14 +1,18 @@
 //! Reads a JSON, CSV or Parquet file as a stream of rows. The file type and each row's format are found from the content.
 
 mod body;
+mod cells;
 mod csv;
 mod date_order;
 mod dates;
 mod fields;
+mod filter;
 mod interpreter;
 mod json;
 mod json_scanner;
+mod log;
 mod messages;
+mod objects;
 mod options;
 mod parquet;
 mod request;
@@ -20,36 +24,30 @@ mod sessions;
 mod tests;
 mod timestamps;
 
-use std::io::{BufRead, Read};
-
-use self::interpreter::RowInterpreter;
+use self::{interpreter::RowInterpreter, objects::FileType};
 pub(super) use self::{
+    filter::RowFilter,
+    log::{LogFile, check_columns},
     options::ReadOptions,
     row::{Row, RowBody, RowVisitor},
     row_error::RowError,
 };
 use crate::{
     assets::DataFile,
-    error::{Error, Result},
+    error::Result,
     spec::DatasetFormat,
-    text::{self, serialized_name},
+    text::serialized_name,
 };
-
-/// How much of a text file is examined to decide whether it is JSON.
-const SNIFF_BYTES: u64 = 1 << 16;
-const PARQUET_MAGIC: &[u8] = b"PAR1";
-/// The first bytes of gzip, zip and Zstandard files. An `.xlsx` spreadsheet is a zip file.
-const ARCHIVE_MAGICS: [&[u8]; 3] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd"];
 
 /// Passes each row of the file that matches the options' filter to `visit`.
 pub(super) fn for_each_row(file: &DataFile, options: &ReadOptions, visit: &mut RowVisitor) -> Result<()> {
-    let mut bytes = file.open()?;
-    let start = bytes.fill_buf().map_err(|error| Error::reading(&file.path, &error))?;
-    if ARCHIVE_MAGICS.iter().any(|magic| start.starts_with(magic)) {
-        return Err(Error::input(format!("{} is compressed, or a spreadsheet", file.path.display()))
-            .fix("unpack it, or save it as CSV"));
-    }
-    let is_parquet = start.starts_with(PARQUET_MAGIC);
+    read_rows(file, options, visit).map(drop)
+}
+
+/// Does the same as `for_each_row`, and returns the number of rows that the filter left out.
+pub(super) fn read_rows(file: &DataFile, options: &ReadOptions, visit: &mut RowVisitor) -> Result<u64> {
+    let file_type = objects::file_type(file)?;
+    let is_parquet = matches!(file_type, FileType::Parquet);
 
     let required_row_format = match options.format {
         // `parquet` names the type of the file, whose rows may have any format.
@@ -64,32 +62,15 @@ pub(super) fn for_each_row(file: &DataFile, options: &ReadOptions, visit: &mut R
     };
 
     let mut interpreter = RowInterpreter::new(options);
-    if is_parquet {
-        parquet::read(file, &mut interpreter, &mut check_and_visit)?;
-    } else {
-        read_text(bytes, file, &mut interpreter, &mut check_and_visit)?;
+    match file_type {
+        FileType::Json(mut text) => json::read(&mut text, file, &mut interpreter, &mut check_and_visit)?,
+        FileType::Csv => csv::read(file, &mut interpreter, &mut check_and_visit)?,
+        FileType::Parquet => parquet::read(file, &mut interpreter, &mut check_and_visit)?,
     }
     if options.uses_timestamps {
         interpreter.timestamps.check_assumed_unit(&file.path)?;
     }
-    Ok(())
-}
-
-/// Reads a text file as JSON if it starts like JSON, and otherwise as CSV.
-fn read_text(
-    bytes: impl BufRead,
-    file: &DataFile,
-    interpreter: &mut RowInterpreter,
-    visit: &mut RowVisitor,
-) -> Result<()> {
-    let mut text = text::encoding::decoding_reader(bytes, &file.path)?;
-    let mut start = Vec::new();
-    text.by_ref().take(SNIFF_BYTES).read_to_end(&mut start).map_err(|error| Error::reading(&file.path, &error))?;
-    if json::looks_like_json(&start) {
-        json::read(&mut start.chain(text), file, interpreter, visit)
-    } else {
-        csv::read(file, interpreter, visit)
-    }
+    Ok(interpreter.filtered_rows)
 }
 
 fn check_format(row: &Row, required: DatasetFormat) -> Result<(), RowError> {

@@ -1,11 +1,7 @@
 //! What the spec and the catalog say about how a file is read.
 
-use std::collections::BTreeMap;
-
+use super::filter::RowFilter;
 use crate::spec::{DatasetFormat, TimeUnit};
-
-/// Field names, and the value that each must have for a row to be read.
-pub(in crate::workload) type RowFilter = BTreeMap<String, String>;
 
 /// The settings for reading one file.
 #[derive(Clone, Default)]

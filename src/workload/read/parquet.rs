@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     fs::File,
+    ops::ControlFlow,
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
@@ -11,6 +12,7 @@ use serde_json::Value;
 
 use super::{
     interpreter::{RowInterpreter, RowOrigin},
+    objects::{FileObject, ObjectVisitor},
     row::{RowPosition, RowVisitor},
 };
 use crate::{
@@ -19,22 +21,32 @@ use crate::{
 };
 
 pub(super) fn read(file: &DataFile, interpreter: &mut RowInterpreter, visit: &mut RowVisitor) -> Result<()> {
+    read_objects(file, &mut |FileObject { fields, position, .. }| {
+        let row = interpreter.interpret(fields, position, RowOrigin::Other);
+        if let Some(row) = row.map_err(|error| error.at(file, position.line))? {
+            visit(row)?;
+        }
+        Ok(ControlFlow::Continue(()))
+    })
+}
+
+/// Passes each row to `visit` as it is written.
+pub(super) fn read_objects(file: &DataFile, visit: &mut ObjectVisitor) -> Result<()> {
     let handle = File::open(&file.path).map_err(|error| Error::reading(&file.path, &error))?;
     let reader = SerializedFileReader::new(handle).map_err(|error| damaged_file_error(file, error))?;
     let mut records = RowIter::from_file_into(Box::new(reader));
 
     for number in 0.. {
         // The library panics if a page does not hold what the file's footer promised.
-        let next = catch_unwind(AssertUnwindSafe(|| records.next()))
+        let next = catch_unwind(AssertUnwindSafe(|| records.next().map(|row| row.map(|row| row.to_json_value()))))
             .map_err(|_| damaged_file_error(file, "a page is damaged"))?;
         let Some(record) = next else { break };
         let record = record.map_err(|error| damaged_file_error(file, error))?;
-        let Value::Object(object) = record.to_json_value() else { break };
+        let Value::Object(object) = record else { break };
 
         let line = u32::try_from(number + 1).unwrap_or(u32::MAX);
-        let row = interpreter.interpret(object, RowPosition { number, line }, RowOrigin::Other);
-        if let Some(row) = row.map_err(|error| error.at(file, line))? {
-            visit(row)?;
+        if visit(FileObject::new(object, RowPosition { number, line }))?.is_break() {
+            break;
         }
     }
     Ok(())

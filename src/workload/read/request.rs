@@ -93,10 +93,11 @@ fn no_prompt_error(fields: &RowFields) -> RowError {
         format!("no prompt was found among the fields [{}]", excerpt(&names.join(", "), 200)),
         "give each row `text_input`, `messages`, `conversations`, `question`, `prompt`, `text`, `turns` or `input_length`",
     )
+    .suggesting_columns()
 }
 
 /// Moves a row's system prompt into its messages, and its tools and generation settings into `extra`.
-fn take_request_fields(fields: &mut RowFields, row: &mut Row, extra: &mut JsonObject) {
+pub(super) fn take_request_fields(fields: &mut RowFields, row: &mut Row, extra: &mut JsonObject) {
     if let RowBody::Conversation(messages) | RowBody::Prompt(Prompt::Chat(messages)) = &mut row.body {
         add_system_message(fields, messages);
         extra.extend(request_fields::take_tools(fields));

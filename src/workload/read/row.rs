@@ -36,6 +36,12 @@ pub(in crate::workload) struct Row {
     pub timestamp: Option<f64>,
     /// Whether the timestamp was read as milliseconds only because nothing showed its unit.
     pub is_time_unit_assumed: bool,
+    /// How long the request took, if a log says so.
+    pub latency_ms: Option<f64>,
+    /// The model that the row asks for.
+    pub model: Option<String>,
+    /// The row's traffic class.
+    pub class: Option<String>,
     /// The fields to merge into the request's body.
     pub extra: Option<Box<Map<String, Value>>>,
     /// Whether the row is a request as an application sent it, whose output ends where the model ends it.
@@ -75,6 +81,9 @@ impl Row {
             output_length: None,
             timestamp: None,
             is_time_unit_assumed: false,
+            latency_ms: None,
+            model: None,
+            class: None,
             extra: None,
             is_logged_request: false,
             ignored_fields: Arc::default(),

@@ -1,5 +1,6 @@
 //! The error for a row that cannot be read or sent.
 
+use super::log::columns_advice;
 use crate::{assets::DataFile, error::Error};
 
 /// What is wrong with a row, and how to fix it. A caller that knows the file and the line turns this into an `Error`.
@@ -7,11 +8,18 @@ use crate::{assets::DataFile, error::Error};
 pub(in crate::workload) struct RowError {
     cause: String,
     fix: &'static str,
+    /// Whether the file may be a log, so that the fix goes on to show the `columns` that would read it.
+    suggests_columns: bool,
 }
 
 impl RowError {
     pub fn new(cause: impl Into<String>, fix: &'static str) -> Self {
-        Self { cause: cause.into(), fix }
+        Self { cause: cause.into(), fix, suggests_columns: false }
+    }
+
+    /// Marks the error as one that a log causes when its columns are not named.
+    pub fn suggesting_columns(self) -> Self {
+        Self { suggests_columns: true, ..self }
     }
 
     /// Returns the error for a row of a trace whose `field` says that the request had images.
@@ -28,7 +36,11 @@ impl RowError {
 
     /// Locates the error at a line of a file.
     pub fn at(self, file: &DataFile, line: u32) -> Error {
-        self.at_name(&file.path.display().to_string(), line)
+        let error = self.at_name(&file.path.display().to_string(), line);
+        match self.suggests_columns.then(|| columns_advice(file)).flatten() {
+            Some(advice) => error.fix(format!("{}.\n{advice}", self.fix)),
+            None => error,
+        }
     }
 
     /// Locates the error at a line of the file or dataset that has this name.

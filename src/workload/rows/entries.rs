@@ -48,7 +48,8 @@ pub(in crate::workload) fn build_output(
     if context.uses_timestamps() && rows.iter().any(|selected| selected.row.is_time_unit_assumed) {
         context.progress.notice("the timestamps are read as milliseconds; `source.timestamp_unit` sets another unit");
     }
-    let provenance = Provenance { sha256: Some(file_sha256), dropped, ignored_fields: collect_ignored_fields(&rows) };
+    let clipped = rows.iter().filter(|selected| selected.is_clipped()).count() as u64;
+    let provenance = Provenance { sha256: Some(file_sha256), dropped, clipped, ignored_fields: collect_ignored_fields(&rows) };
 
     let uncounted_rows = rows.iter().filter(|selected| selected.input_length.is_none());
     context.tokenizer.prefetch(uncounted_rows.flat_map(|selected| selected.row.body.texts()))?;
@@ -77,6 +78,8 @@ fn too_few_rows_error(file_name: &str, selection: &RowSelection, needed: usize) 
         if dropped.is_empty() { String::new() } else { format!(" (passed over: {})", describe_drops(&dropped)) };
     let fix = if selection.has_dropped(DropReason::Placeholder) {
         "some rows hold a notice in place of their prompt: fetch the full data as its publisher describes, or lower `load.requests`"
+    } else if available == 0 {
+        "check the file, and the keys of `source` that choose among its rows"
     } else {
         "lower `load.requests` or `load.warmup`; with `cache: cold` or `uncontrolled`, all cases send the same entries"
     };
@@ -99,12 +102,7 @@ fn trace_text_generator<'a>(
     file_name: &str,
     rows: &[SelectedRow],
 ) -> Result<Option<TraceTextGenerator<'a>>> {
-    let mut tokens_to_generate = 0;
-    for selected in rows {
-        if let RowBody::Length { tokens, .. } = selected.row.body {
-            tokens_to_generate += u64::from(tokens);
-        }
-    }
+    let tokens_to_generate = rows.iter().filter_map(SelectedRow::generated_length).map(u64::from).sum();
     check_population_size(rows.len() as u64, tokens_to_generate)?;
     if tokens_to_generate == 0 {
         return Ok(None);
@@ -126,6 +124,8 @@ fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<
             prompt
         }
         (RowBody::Length { tokens, block_ids }, Some(generator)) => {
+            // A clipped prompt is the start of the whole one, so it shares the same blocks.
+            let tokens = input_length.unwrap_or(tokens);
             metadata.input_length = tokens;
             metadata.shared_length = if block_ids.is_empty() { 0 } else { tokens };
             metadata.is_generated = true;
@@ -140,7 +140,7 @@ fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<
     }
     let name = row.name.unwrap_or_else(|| format!("row-{}", row.number + 1));
     let timestamp = row.timestamp.and_then(to_json_number);
-    Ok(Entry { timestamp, extra: row.extra, ..Entry::new(name, prompt, output_length, metadata) })
+    Ok(Entry { timestamp, extra: row.extra, class: row.class, model: row.model, ..Entry::new(name, prompt, output_length, metadata) })
 }
 
 /// Converts a number so that a whole one is written without `.0`.

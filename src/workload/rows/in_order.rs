@@ -31,8 +31,8 @@ pub(in crate::workload) trait RowSource {
     /// Selects or drops each of `rows`, and adds the decisions to `selection` in order.
     fn decide_rows(&self, rows: Vec<Row>, selection: &mut RowSelection) -> Result<()>;
 
-    /// Whether a prompt of this many tokens is short enough to be selected.
-    fn fits_input_limit(&self, tokens: u32) -> bool;
+    /// Returns how many tokens are generated for a row that gives this length. It is 0 if the row is too long to be sent.
+    fn generated_tokens(&self, tokens: u32) -> u32;
 }
 
 /// Selects all rows of a file, or enough of them to cover the layout's trace windows.
@@ -82,9 +82,7 @@ fn select_from_start(
             rows_outside_window += 1;
         } else if let RowBody::Length { tokens, .. } = row.body {
             // A trace that is too large is rejected here, before all of it has been read.
-            if source.fits_input_limit(tokens) {
-                tokens_to_generate += u64::from(tokens);
-            }
+            tokens_to_generate += u64::from(source.generated_tokens(tokens));
             check_population_size((held.len() - rows_outside_window) as u64, tokens_to_generate)?;
         }
         held.push(row);

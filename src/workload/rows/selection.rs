@@ -4,15 +4,27 @@ use std::collections::BTreeMap;
 
 use crate::workload::{
     layout::{self, PopulationLayout, SliceSize, TooFewRows},
-    read::Row,
+    read::{Row, RowBody},
 };
 
 /// A row that will be sent. Its body is a final prompt, or a length to generate one for.
 pub(in crate::workload) struct SelectedRow {
     pub row: Row,
     pub output_length: u32,
-    /// The prompt's length, if the source has already measured it.
+    /// The prompt's length, if the source has already measured it. It is below a body's `Length` if that is clipped.
     pub input_length: Option<u32>,
+}
+
+impl SelectedRow {
+    /// Returns the length of the prompt that must be generated for the row, if it has none of its own.
+    pub fn generated_length(&self) -> Option<u32> {
+        let RowBody::Length { tokens, .. } = self.row.body else { return None };
+        Some(self.input_length.unwrap_or(tokens))
+    }
+
+    pub fn is_clipped(&self) -> bool {
+        matches!(self.row.body, RowBody::Length { tokens, .. } if Some(tokens) != self.generated_length())
+    }
 }
 
 /// Why a row is not sent. docs/sources.md describes each reason.
@@ -77,6 +89,8 @@ pub(in crate::workload) struct RowSelection {
     pub selected: Vec<SelectedRow>,
     dropped: Vec<DroppedRow>,
     pub(super) tail: TraceTail,
+    /// The number of rows in the whole file that a replay's filter left out.
+    pub filtered_rows: u64,
 }
 
 impl RowSelection {
@@ -116,7 +130,7 @@ impl RowSelection {
 
     /// Counts all dropped rows by reason.
     pub(super) fn count_all_drops(&self) -> BTreeMap<String, u64> {
-        count_by_reason(self.dropped.iter())
+        self.count_by_reason(self.dropped.iter())
     }
 
     /// Counts by reason the rows that were dropped from the part of the file that slices of these `sizes` send.
@@ -129,20 +143,24 @@ impl RowSelection {
         let window_start = last_measured.iter().filter_map(|selected| selected.row.timestamp).reduce(f64::min);
         let window_end = window_start.zip(layout.trace_window_ms()).map(|(start, length)| start + length);
 
-        count_by_reason(self.dropped.iter().filter(|row| {
+        self.count_by_reason(self.dropped.iter().filter(|row| {
             let is_among_sent_rows = sends_all || row.selected_before < sent_count;
             let is_before_window_end = row.timestamp.zip(window_end).is_none_or(|(timestamp, end)| timestamp < end);
             is_among_sent_rows && is_before_window_end
         }))
     }
-}
 
-fn count_by_reason<'a>(rows: impl Iterator<Item = &'a DroppedRow>) -> BTreeMap<String, u64> {
-    let mut counts = BTreeMap::new();
-    for row in rows {
-        *counts.entry(row.reason.name().into()).or_default() += 1;
+    /// Counts these rows by reason, and adds those that the filter left out.
+    fn count_by_reason<'a>(&self, rows: impl Iterator<Item = &'a DroppedRow>) -> BTreeMap<String, u64> {
+        let mut counts = BTreeMap::new();
+        for row in rows {
+            *counts.entry(row.reason.name().into()).or_default() += 1;
+        }
+        if self.filtered_rows > 0 {
+            counts.insert("filtered".into(), self.filtered_rows);
+        }
+        counts
     }
-    counts
 }
 
 /// Formats counts of dropped rows for a message, such as "1 empty, 3 too_long".

@@ -19,8 +19,9 @@ use crate::{
         compose::PromptWrapper,
         context::SourceContext,
         population::SourceOutput,
-        read::{self, ReadOptions, Row, RowBody, RowVisitor},
+        read::{self, ReadOptions, Row, RowBody, RowFilter, RowVisitor},
         rows::{self, DropReason, RowDecision, RowSelection, RowSource, SelectedRow, conversation},
+        timeline::{RowOrder, TimedRows, Timeline},
     },
 };
 
@@ -49,11 +50,12 @@ pub(super) fn build(context: SourceContext, settings: &Dataset) -> Result<Source
 
     let options = ReadOptions {
         format: dataset.format,
-        filter: dataset.filter,
+        filter: RowFilter::from_texts(dataset.filter),
         timestamp_unit: settings.timestamp_unit,
         uses_timestamps: context.uses_timestamps(),
     };
-    let source = DatasetRows { context, settings, file: &file, name, options };
+    let mut source = DatasetRows { context, settings, file: &file, name, options, timeline: Timeline::default() };
+    source.timeline = Timeline::survey(&source, name, context.spec.load.trace.as_ref(), RowOrder::AsWritten)?;
     let selection = match context.layout.total_demand() {
         Some(count) => source.sample(count)?,
         None => rows::select_in_order(context.layout, &source)?,
@@ -80,6 +82,7 @@ struct DatasetRows<'a> {
     /// What error messages call the dataset.
     name: &'a str,
     options: ReadOptions,
+    timeline: Timeline,
 }
 
 /// A row's rank in the sample. Rows are sampled in ascending order of these keys.
@@ -90,9 +93,20 @@ struct SampleKey {
     row_number: u64,
 }
 
+impl TimedRows for DatasetRows<'_> {
+    fn for_each_recorded_row(&self, visit: &mut RowVisitor) -> Result<()> {
+        read::for_each_row(self.file, &self.options, visit)
+    }
+
+    fn may_send(&self, row: &Row) -> bool {
+        let has_failed = self.context.spec.target.generates_text() && row.output_length == Some(0);
+        !has_failed && !matches!(row.body, RowBody::Length { tokens, .. } if self.generated_tokens(tokens) == 0)
+    }
+}
+
 impl RowSource for DatasetRows<'_> {
     fn for_each_row(&self, visit: &mut RowVisitor) -> Result<()> {
-        read::for_each_row(self.file, &self.options, visit)
+        self.timeline.for_each_row(self, visit)
     }
 
     fn decide_rows(&self, rows: Vec<Row>, selection: &mut RowSelection) -> Result<()> {
@@ -105,12 +119,16 @@ impl RowSource for DatasetRows<'_> {
         Ok(())
     }
 
-    fn fits_input_limit(&self, tokens: u32) -> bool {
-        self.settings.max_input_tokens.is_none_or(|limit| tokens <= limit.0)
+    fn generated_tokens(&self, tokens: u32) -> u32 {
+        if self.fits_input_limit(tokens) { tokens } else { 0 }
     }
 }
 
 impl DatasetRows<'_> {
+    fn fits_input_limit(&self, tokens: u32) -> bool {
+        self.settings.max_input_tokens.is_none_or(|limit| tokens <= limit.0)
+    }
+
     /// Samples rows until `count` are selected, or the file has no more.
     ///
     /// One pass over the file finds a limited number of candidates. If too many of them are dropped, the next pass finds

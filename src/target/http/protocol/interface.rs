@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, net::SocketAddr};
 
-use super::body::JsonObject;
+use super::{body::JsonObject, listings::Listings};
 use crate::{
     error::Result,
     request::{Event, Message},
@@ -102,6 +102,7 @@ pub(in crate::target::http) struct EncodedRequest {
 /// What a server says of itself when it is probed.
 pub(in crate::target::http) struct ServerInfo {
     pub model: Option<ModelChoice>,
+    pub listings: Listings,
     /// The API that the models must be asked on, if they lack the one that a prompt would go to by default.
     pub required_api: Option<Api>,
     /// This is false if a model refuses a temperature, so that only one which the spec sets is sent.

@@ -7,6 +7,7 @@ mod chat_fields;
 mod conversation;
 mod dialect_fields;
 mod interface;
+mod listings;
 mod message;
 pub(crate) mod openai;
 pub(crate) mod responses;

@@ -45,6 +45,7 @@ pub(super) async fn probe(
     }
     let server_info = ServerInfo {
         model: served_model.or(requested_model).map(|name| ModelChoice::One(name.into())),
+        listings: Default::default(),
         required_api: None,
         takes_temperature: true,
         dialect: None,

@@ -1,12 +1,12 @@
 //! Finds a CSV file's header below any titles and notes, and from it the delimiter and the kind of table.
 
-use std::io::Read;
+use std::{cmp::Reverse, io::Read};
 
 use csv::ReaderBuilder;
 
 use crate::{
     spec::DatasetFormat,
-    workload::read::{fields::normalize_name, row_error::RowError},
+    workload::read::{cells, fields::normalize_name, row_error::RowError},
 };
 
 /// How far down a file its header may be.
@@ -41,6 +41,8 @@ pub(super) struct CsvHeader {
     /// The number of lines above the header.
     pub lines_above: usize,
     pub delimiter: u8,
+    /// Whether a space follows each delimiter, so that the spaces around a cell are not part of it.
+    pub is_padded: bool,
     /// The names of the columns, as the file writes them.
     pub names: Vec<String>,
     /// The names of the columns, without case or punctuation.
@@ -75,7 +77,22 @@ impl CsvHeader {
         Err(RowError::new(
             "the format of this file is not known",
             "use JSON Lines, a JSON array, Parquet, or CSV with a `prompt` column, or with one column each of TIMESTAMP, ContextTokens, GeneratedTokens or of Timestamp, Request tokens, Response tokens",
-        ))
+        )
+        .suggesting_columns())
+    }
+
+    /// Finds the header of a log: the first line that has the most of the `wanted` columns. If no line has any, it is
+    /// the first line with several cells.
+    pub fn find_in_log(start: &str, wanted: &[&str]) -> Result<Self, RowError> {
+        let rank = |header: &Self| {
+            let has_column = |name: &&&str| header.names.iter().any(|key| cells::refers_to(name, key));
+            let filled_count = header.names.iter().filter(|name| !name.is_empty()).count();
+            (wanted.iter().filter(has_column).count(), filled_count > 1, Reverse(header.lines_above), filled_count)
+        };
+        let lines = Self::candidates(start).filter(|(line, _)| !is_note(line) && !line.starts_with("sep="));
+        // Among equals the first delimiter wins.
+        let best = lines.map(|(_, header)| header).min_by_key(|header| Reverse(rank(header)));
+        best.ok_or_else(|| RowError::new("this file has no header", "put the names of the columns above the rows"))
     }
 
     /// Yields each of the first lines, read as a header with each of the delimiters.
@@ -89,7 +106,8 @@ impl CsvHeader {
         let record = csv_reader(line.as_bytes(), delimiter).records().next()?.ok()?;
         let names = record.iter().map(|name| trim_cell(name).into()).collect();
         let normalized_names = record.iter().map(normalize_name).collect();
-        let mut header = Self { lines_above, delimiter, names, normalized_names, trace_columns: None };
+        let is_padded = record.len() > 1 && record.iter().skip(1).all(|name| name.starts_with(' '));
+        let mut header = Self { lines_above, delimiter, is_padded, names, normalized_names, trace_columns: None };
         header.trace_columns = header.find_trace_columns();
         Some(header)
     }

@@ -10,7 +10,7 @@ const GROUPING_CHARACTERS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 const MAX_TIMESTAMP: f64 = 1e19;
 
 /// Parses a count, or returns `None` if the text is not a number. The caller checks that the result is whole.
-pub(super) fn parse_count(text: &str, delimiter: u8) -> Result<Option<f64>, RowError> {
+pub(in crate::workload::read) fn parse_count(text: &str, delimiter: u8) -> Result<Option<f64>, RowError> {
     if let Ok(count) = text.parse::<u32>() {
         return Ok(Some(count.into()));
     }
@@ -31,7 +31,7 @@ pub(super) fn parse_count(text: &str, delimiter: u8) -> Result<Option<f64>, RowE
 }
 
 /// Parses a numeric timestamp, which may have a fraction.
-pub(super) fn parse_timestamp(text: &str, delimiter: u8) -> Result<f64, RowError> {
+pub(in crate::workload::read) fn parse_timestamp(text: &str, delimiter: u8) -> Result<f64, RowError> {
     let text = text.replace(GROUPING_CHARACTERS, "");
     // Only a point in a file without semicolons is sure to mark decimals.
     if ambiguous_separator(&text).is_some_and(|separator| separator == ',' || delimiter == b';') {

@@ -30,7 +30,7 @@ pub(super) fn read(
     let mut number = 0;
     while let Some(line) = records.read_next(&mut record)? {
         let locate = |error: RowError| error.at(file, line);
-        let Some(object) = to_object(&records.header, &record).map_err(locate)? else { continue };
+        let Some(object) = to_object(&records.header, &record, cell_value).map_err(locate)? else { continue };
         let position = RowPosition { number, line };
         if let Some(row) = interpreter.interpret(object, position, RowOrigin::Other).map_err(locate)? {
             visit(row)?;
@@ -41,7 +41,13 @@ pub(super) fn read(
 }
 
 /// Returns a record's cells by column name, or `None` if it is blank, repeats the header or ends a Markdown block.
-fn to_object(header: &CsvHeader, record: &ByteRecord) -> Result<Option<JsonObject>, RowError> {
+///
+/// `convert` makes a value of a column's name and its cell.
+pub(super) fn to_object(
+    header: &CsvHeader,
+    record: &ByteRecord,
+    convert: fn(&CsvHeader, &str, &str) -> Result<Value, RowError>,
+) -> Result<Option<JsonObject>, RowError> {
     let cells: Result<Vec<&str>, _> = record.iter().map(std::str::from_utf8).collect();
     let cells = cells.map_err(|_| RowError::new("this is not UTF-8 text", "save the file as CSV in UTF-8"))?;
 
@@ -61,7 +67,7 @@ fn to_object(header: &CsvHeader, record: &ByteRecord) -> Result<Option<JsonObjec
             continue;
         }
         let key = if object.contains_key(name) { format!("{name} (a second column)") } else { name.clone() };
-        object.insert(key, cell_value(name, cell, header.delimiter)?);
+        object.insert(key, convert(header, name, cell)?);
     }
     Ok(Some(object))
 }
@@ -74,12 +80,12 @@ fn has_swallowed_rows(cell: &str) -> bool {
 }
 
 /// Converts a cell to JSON: null if it is blank, a number if it is an output length, and otherwise a string.
-fn cell_value(column_name: &str, cell: &str, delimiter: u8) -> Result<Value, RowError> {
+fn cell_value(header: &CsvHeader, column_name: &str, cell: &str) -> Result<Value, RowError> {
     if cell.trim().is_empty() {
         return Ok(Value::Null);
     }
     let is_output_length = OUTPUT_LENGTH_FIELDS.iter().any(|name| is_same_name(name, column_name));
-    if is_output_length && let Some(count) = numbers::parse_count(trim_cell(cell), delimiter)? {
+    if is_output_length && let Some(count) = numbers::parse_count(trim_cell(cell), header.delimiter)? {
         return Ok(count.into());
     }
     Ok(cell.into())

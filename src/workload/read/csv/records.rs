@@ -84,6 +84,14 @@ pub(super) struct CsvRecords<'a> {
 
 impl<'a> CsvRecords<'a> {
     pub fn open(file: &'a DataFile) -> Result<Self> {
+        Self::open_with(file, CsvHeader::find)
+    }
+
+    /// Opens a file whose header `find_header` finds in its start.
+    pub fn open_with(
+        file: &'a DataFile,
+        find_header: impl FnOnce(&str) -> Result<CsvHeader, RowError>,
+    ) -> Result<Self> {
         let text = Box::new(text::encoding::decoding_reader(file.open()?, &file.path)?);
         let mut normalizer =
             LineNormalizer { text, after_cr: false, bytes_since_record: 0, max_record_bytes: MAX_TRACE_RECORD_BYTES };
@@ -92,7 +100,7 @@ impl<'a> CsvRecords<'a> {
         read.map_err(|error| Error::reading(&file.path, &error))?;
 
         // A title in another encoding does no harm.
-        let header = CsvHeader::find(&String::from_utf8_lossy(&start)).map_err(|error| error.at(file, 1))?;
+        let header = find_header(&String::from_utf8_lossy(&start)).map_err(|error| error.at(file, 1))?;
         if header.trace_columns.is_none() {
             normalizer.max_record_bytes = MAX_PROMPT_RECORD_BYTES;
         }

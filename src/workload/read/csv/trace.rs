@@ -16,9 +16,9 @@ use crate::{
     workload::read::{
         date_order::DateOrderDetector,
         dates::{self, DateOrder, UnixNanoseconds},
-        fields::normalized_chars,
+        fields::{normalize_name, normalized_chars},
+        filter::RowFilter,
         interpreter::RowInterpreter,
-        options::RowFilter,
         row::{Row, RowBody, RowPosition, RowVisitor, token_count},
         row_error::RowError,
         timestamps::UnitHint,
@@ -35,7 +35,7 @@ pub(super) fn read(
     interpreter: &mut RowInterpreter,
     visit: &mut RowVisitor,
 ) -> Result<()> {
-    let RowInterpreter { options, timestamps, .. } = interpreter;
+    let RowInterpreter { options, timestamps, filtered_rows, .. } = interpreter;
     let image_column = records.header.column(IMAGE_COUNT_COLUMN);
     let ignored_fields = unused_column_names(&records.header, columns, image_column, &options.filter);
     // Azure's traces have dates. A number among them goes to the date parser too, which reads it as a Unix time,
@@ -44,7 +44,7 @@ pub(super) fn read(
     let mut date_column = DateColumn { file, columns, filter: &options.filter, order: None, first_time: None };
     let mut starts_with_date = None;
 
-    for_each_record(file, records, columns, &options.filter, |record| {
+    *filtered_rows = for_each_record(file, records, columns, &options.filter, |record| {
         let line = record.position.line;
         let locate = |error: RowError| error.at(file, line);
         let mut row = record.to_row(columns, image_column).map_err(locate)?;
@@ -64,7 +64,8 @@ pub(super) fn read(
         }
         row.timestamp = Some(milliseconds);
         visit(row)
-    })
+    })?;
+    Ok(())
 }
 
 fn unused_column_names(
@@ -77,7 +78,7 @@ fn unused_column_names(
     for (index, name) in header.names.iter().enumerate() {
         let is_used = [columns.time, columns.input_length, columns.output_length].contains(&index)
             || image_column == Some(index)
-            || filter.contains_key(&header.normalized_names[index]);
+            || filter.uses(name);
         if !is_used && !name.is_empty() {
             unused.push(name.clone());
         }
@@ -110,9 +111,9 @@ impl TraceRecord<'_> {
     }
 
     fn matches(&self, filter: &RowFilter) -> bool {
-        filter
-            .iter()
-            .all(|(name, required)| self.header.column(name).is_some_and(|column| self.cell(column) == required))
+        filter.0.iter().all(|(name, wanted)| {
+            self.header.column(&normalize_name(name)).is_some_and(|column| wanted.matches(self.cell(column)))
+        })
     }
 
     /// Reads everything of the record's row but its timestamp and its ignored fields.
@@ -140,14 +141,15 @@ impl TraceRecord<'_> {
     }
 }
 
-/// Passes each record that holds a request and matches the filter to `visit`.
+/// Passes each record that holds a request and matches the filter to `visit`. Returns how many did not match.
 fn for_each_record(
     file: &DataFile,
     mut records: CsvRecords,
     columns: TraceColumns,
     filter: &RowFilter,
     mut visit: impl FnMut(&TraceRecord) -> Result<()>,
-) -> Result<()> {
+) -> Result<u64> {
+    let mut filtered_rows = 0;
     let mut bytes = ByteRecord::new();
     let mut number = 0;
     while let Some(line) = records.read_next(&mut bytes)? {
@@ -166,11 +168,13 @@ fn for_each_record(
         }
         if record.matches(filter) {
             visit(&record)?;
+        } else {
+            filtered_rows += 1;
         }
         // A row keeps its number whatever the filter is, so the rows that it leaves out are counted too.
         number += 1;
     }
-    Ok(())
+    Ok(filtered_rows)
 }
 
 /// Whether a cell holds further rows of three or more cells, because its quote was left open until a later one closed it.

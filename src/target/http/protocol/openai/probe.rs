@@ -13,6 +13,7 @@ use crate::{
         control::ControlClient,
         protocol::{
             interface::{Protocol, ServerInfo},
+            listings::{Listings, is_listing_of, listed_context},
             tgi,
         },
         readiness::{get_when_ready, other_model_warning},
@@ -76,6 +77,7 @@ pub(in crate::target::http::protocol) async fn probe(
     let context = listed_limits.into_iter().min().or(info["max_total_tokens"].as_u64());
     let server_info = ServerInfo {
         model: Some(models),
+        listings: Listings(listings.to_vec()),
         required_api,
         takes_temperature,
         dialect: Some(dialect),
@@ -84,11 +86,6 @@ pub(in crate::target::http::protocol) async fn probe(
         address: response.address,
     };
     Ok((Box::new(OpenAiProtocol { dialect, api: endpoint.named_api().or(required_api) }), server_info))
-}
-
-/// Returns the context length in a model's element of `/v1/models`.
-fn listed_context(listing: &Value) -> Option<u64> {
-    listing["max_model_len"].as_u64().or(listing["meta"]["n_ctx"].as_u64())
 }
 
 /// Returns the error for a mix that the server would answer with one model, whatever the requests name.
@@ -131,14 +128,6 @@ fn choose_model<'a>(
             Ok(unlisted)
         }
     }
-}
-
-fn is_listing_of(listing: &Value, model: &str) -> bool {
-    let aliases = listing["aliases"].as_array().into_iter().flatten();
-    let mut names = aliases.chain([&listing["id"]]).filter_map(Value::as_str);
-    // Ollama lists a model without a tag as `name:latest`.
-    // Gemini lists its models as `models/name`, and takes either form.
-    names.any(|name| [name, name.trim_end_matches(":latest"), name.trim_start_matches("models/")].contains(&model))
 }
 
 async fn detect_dialect(control: &ControlClient, listing: &Value) -> Dialect {
