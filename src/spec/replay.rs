@@ -20,8 +20,8 @@ use crate::{digest::Pin, document::Problem};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Replay {
-    /// A frozen population, a trace, a log, or another tool's prompt file. Without `columns`, the format is found from
-    /// the content.
+    /// A frozen population, a trace, a log, another tool's prompt file, or a folder of agent traces. Without `columns`,
+    /// the format is found from the content.
     pub path: PathBuf,
     /// The digest that the file must have.
     #[serde(default, skip_serializing_if = "Option::is_none")]

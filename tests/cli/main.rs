@@ -12,6 +12,7 @@ mod flags;
 mod gates;
 mod hub;
 mod limits;
+mod logs;
 mod mock_server;
 mod proxies;
 mod remote;

@@ -8,12 +8,13 @@ use super::{
     request,
     row::{Row, RowPosition},
     row_error::RowError,
-    sessions::SessionTracker,
+    sessions::{SessionRefusals, turn_fields, turn_lists},
     timestamps::{TimestampConverter, UnitHint},
 };
 use crate::{
     spec::{DatasetFormat, TimeUnit},
     text::excerpt,
+    workload::frozen_line::AssistantResponses,
 };
 
 /// Timestamps must be nearer to 0 than this, which is about 30,000 years.
@@ -33,7 +34,7 @@ pub(super) struct RowInterpreter {
     /// The number of rows that the filter has left out.
     pub filtered_rows: u64,
     pub timestamps: TimestampConverter,
-    sessions: SessionTracker,
+    session_refusals: SessionRefusals,
 }
 
 impl RowInterpreter {
@@ -42,14 +43,14 @@ impl RowInterpreter {
             options: options.clone(),
             filtered_rows: 0,
             timestamps: TimestampConverter::new(options.timestamp_unit),
-            sessions: SessionTracker::default(),
+            session_refusals: SessionRefusals::default(),
         }
     }
 
     /// Returns the row for an object, or `None` if the filter leaves it out.
     pub fn interpret(
         &mut self,
-        object: JsonObject,
+        mut object: JsonObject,
         position: RowPosition,
         origin: RowOrigin,
     ) -> Result<Option<Row>, RowError> {
@@ -57,24 +58,47 @@ impl RowInterpreter {
             self.filtered_rows += 1;
             return Ok(None);
         }
+        let later_objects =
+            if self.options.reads_all_turns { turn_lists::split_off_later_turns(&mut object) } else { Vec::new() };
         let null_prompt_format = null_prompt_format(&object);
         let mut fields = RowFields::new(object);
         let unit_hint = unit_hint(&fields, origin);
 
         let mut row = request::read(&mut fields, position, null_prompt_format)?;
         self.read_timestamp(&mut fields, unit_hint, &mut row)?;
-        // The `session_id` of a frozen entry is only its name.
-        if origin != RowOrigin::Frozen {
-            self.sessions.check_and_add(&row)?;
-        }
-
-        // Other files may have a field of this name that means something else.
-        if origin == RowOrigin::Frozen {
+        row.is_frozen = origin == RowOrigin::Frozen;
+        // Other files may have fields of these names that mean something else.
+        if row.is_frozen {
+            row.class = fields.take_text("class")?;
             row.model = fields.take_text("target_model")?;
         }
+        if self.options.plays_sessions || !later_objects.is_empty() {
+            turn_fields::take(&mut fields, &mut row)?;
+        } else {
+            self.session_refusals.check(&mut row, &mut fields)?;
+        }
+        self.note_unused(fields, &mut row);
 
-        row.ignored_fields = fields.into_names().filter(|name| !self.options.filter.uses(name)).collect();
+        if !later_objects.is_empty() {
+            join_history(&mut row);
+            let later_turns = later_objects.into_iter().map(|object| self.interpret_later_turn(object, position));
+            row.later_turns = Some(later_turns.collect::<Result<_, _>>()?);
+        }
         Ok(Some(row))
+    }
+
+    /// Reads one of a row's list of turns, which joins the history.
+    fn interpret_later_turn(&self, object: JsonObject, position: RowPosition) -> Result<Row, RowError> {
+        let mut fields = RowFields::new(object);
+        let mut row = request::read(&mut fields, position, None)?;
+        turn_fields::take(&mut fields, &mut row)?;
+        self.note_unused(fields, &mut row);
+        join_history(&mut row);
+        Ok(row)
+    }
+
+    fn note_unused(&self, fields: RowFields, row: &mut Row) {
+        row.ignored_fields = fields.into_names().filter(|name| !self.options.filter.uses(name)).collect();
     }
 
     fn read_timestamp(&mut self, fields: &mut RowFields, unit_hint: UnitHint, row: &mut Row) -> Result<(), RowError> {
@@ -106,6 +130,13 @@ impl RowInterpreter {
         }
         Ok(())
     }
+}
+
+/// Makes one of a row's list of turns follow the turn before it, with the history of both.
+fn join_history(row: &mut Row) {
+    let turn = row.turn.get_or_insert_default();
+    turn.responses = Some(AssistantResponses::Live);
+    turn.waits_for = None;
 }
 
 /// Returns the format that an object's prompt field stands for, if that field is null.

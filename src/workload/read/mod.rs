@@ -23,6 +23,7 @@ mod sessions;
 #[cfg(test)]
 mod tests;
 mod timestamps;
+mod weka;
 
 use self::{interpreter::RowInterpreter, objects::FileType};
 pub(super) use self::{
@@ -31,10 +32,11 @@ pub(super) use self::{
     options::ReadOptions,
     row::{Row, RowBody, RowVisitor},
     row_error::RowError,
+    sessions::{BlockLayout, SessionIndex},
 };
 use crate::{
     assets::DataFile,
-    error::Result,
+    error::{Error, Result},
     spec::DatasetFormat,
     text::serialized_name,
 };
@@ -46,6 +48,11 @@ pub(super) fn for_each_row(file: &DataFile, options: &ReadOptions, visit: &mut R
 
 /// Does the same as `for_each_row`, and returns the number of rows that the filter left out.
 pub(super) fn read_rows(file: &DataFile, options: &ReadOptions, visit: &mut RowVisitor) -> Result<u64> {
+    if file.path.is_dir() && options.plays_sessions {
+        check_reads_agent_traces(file, options)?;
+        weka::read_folder(file, visit)?;
+        return Ok(0);
+    }
     let file_type = objects::file_type(file)?;
     let is_parquet = matches!(file_type, FileType::Parquet);
 
@@ -64,6 +71,10 @@ pub(super) fn read_rows(file: &DataFile, options: &ReadOptions, visit: &mut RowV
     let mut interpreter = RowInterpreter::new(options);
     match file_type {
         FileType::Json(mut text) => json::read(&mut text, file, &mut interpreter, &mut check_and_visit)?,
+        FileType::AgentTraces(mut text) => {
+            check_reads_agent_traces(file, options)?;
+            weka::read_file(&mut text, &file.path, &mut check_and_visit)?;
+        }
         FileType::Csv => csv::read(file, &mut interpreter, &mut check_and_visit)?,
         FileType::Parquet => parquet::read(file, &mut interpreter, &mut check_and_visit)?,
     }
@@ -71,6 +82,17 @@ pub(super) fn read_rows(file: &DataFile, options: &ReadOptions, visit: &mut RowV
         interpreter.timestamps.check_assumed_unit(&file.path)?;
     }
     Ok(interpreter.filtered_rows)
+}
+
+fn check_reads_agent_traces(file: &DataFile, options: &ReadOptions) -> Result<()> {
+    let refuse = |fix: &str| Err(Error::input(format!("{} holds agent traces", file.path.display())).fix(fix));
+    if !options.plays_sessions {
+        return refuse("use `kind: replay`");
+    }
+    if !options.filter.0.is_empty() {
+        return refuse("remove `source.filter`, as they have no rows to choose among");
+    }
+    Ok(())
 }
 
 fn check_format(row: &Row, required: DatasetFormat) -> Result<(), RowError> {

@@ -5,7 +5,7 @@ use std::{
     ops::ControlFlow,
 };
 
-use super::{csv, fields::JsonObject, json, parquet, row::RowPosition};
+use super::{csv, fields::JsonObject, json, parquet, row::RowPosition, weka};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
@@ -21,6 +21,8 @@ const ARCHIVE_MAGICS: [&[u8]; 3] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\x
 pub(super) enum FileType<'a> {
     /// The file's text, from its start.
     Json(Box<dyn BufRead + 'a>),
+    /// The text of a JSON file in the `weka` format.
+    AgentTraces(Box<dyn BufRead + 'a>),
     Csv,
     Parquet,
 }
@@ -57,16 +59,18 @@ pub(super) fn file_type(file: &DataFile) -> Result<FileType<'_>> {
     let mut text = text::encoding::decoding_reader(bytes, &file.path)?;
     let mut start = Vec::new();
     text.by_ref().take(SNIFF_BYTES).read_to_end(&mut start).map_err(|error| Error::reading(&file.path, &error))?;
-    if json::looks_like_json(&start) {
-        return Ok(FileType::Json(Box::new(Cursor::new(start).chain(text))));
+    if !json::looks_like_json(&start) {
+        return Ok(FileType::Csv);
     }
-    Ok(FileType::Csv)
+    let has_agent_traces = weka::looks_like_trace(&start);
+    let text = Box::new(Cursor::new(start).chain(text));
+    Ok(if has_agent_traces { FileType::AgentTraces(text) } else { FileType::Json(text) })
 }
 
 /// Passes each object of a file to `visit`. The names of the `wanted` columns help to find a CSV file's header.
 pub(super) fn for_each_object(file: &DataFile, wanted: &[&str], visit: &mut ObjectVisitor) -> Result<()> {
     match file_type(file)? {
-        FileType::Json(mut text) => json::read_objects(&mut text, file, visit),
+        FileType::Json(mut text) | FileType::AgentTraces(mut text) => json::read_objects(&mut text, file, visit),
         FileType::Csv => csv::read_objects(file, wanted, visit),
         FileType::Parquet => parquet::read_objects(file, visit),
     }

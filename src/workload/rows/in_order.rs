@@ -4,7 +4,10 @@
 //! assumed to be as early as the earliest of them. If the window still ends within the rows that are held, none is
 //! missing. Otherwise the file is read again, and more of it is held.
 
-use super::selection::{RowSelection, TraceTail};
+use super::{
+    selection::{RowSelection, TraceTail},
+    session_entries::generated_size,
+};
 use crate::{
     error::Result,
     workload::{
@@ -82,7 +85,10 @@ fn select_from_start(
             rows_outside_window += 1;
         } else if let RowBody::Length { tokens, .. } = row.body {
             // A trace that is too large is rejected here, before all of it has been read.
-            tokens_to_generate += u64::from(source.generated_tokens(tokens));
+            let generated_tokens = u64::from(source.generated_tokens(tokens));
+            if generated_tokens > 0 {
+                tokens_to_generate += generated_size(&row) - u64::from(tokens) + generated_tokens;
+            }
             check_population_size((held.len() - rows_outside_window) as u64, tokens_to_generate)?;
         }
         held.push(row);

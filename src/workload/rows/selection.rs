@@ -21,10 +21,6 @@ impl SelectedRow {
         let RowBody::Length { tokens, .. } = self.row.body else { return None };
         Some(self.input_length.unwrap_or(tokens))
     }
-
-    pub fn is_clipped(&self) -> bool {
-        matches!(self.row.body, RowBody::Length { tokens, .. } if Some(tokens) != self.generated_length())
-    }
 }
 
 /// Why a row is not sent. docs/sources.md describes each reason.

@@ -2,6 +2,8 @@
 //!
 //! A row that cannot be sent is dropped and counted by its reason. Traces keep their order.
 
+mod sessions;
+
 use std::{borrow::Cow, collections::BTreeMap, mem};
 
 use rayon::prelude::*;
@@ -21,7 +23,7 @@ use crate::{
         population::SourceOutput,
         read::{self, ReadOptions, Row, RowBody, RowFilter, RowVisitor},
         rows::{self, DropReason, RowDecision, RowSelection, RowSource, SelectedRow, conversation},
-        timeline::{RowOrder, TimedRows, Timeline},
+        timeline::{TimeChanges, TimedRows, Timeline},
     },
 };
 
@@ -53,9 +55,11 @@ pub(super) fn build(context: SourceContext, settings: &Dataset) -> Result<Source
         filter: RowFilter::from_texts(dataset.filter),
         timestamp_unit: settings.timestamp_unit,
         uses_timestamps: context.uses_timestamps(),
+        plays_sessions: false,
+        reads_all_turns: settings.turns.is_some(),
     };
     let mut source = DatasetRows { context, settings, file: &file, name, options, timeline: Timeline::default() };
-    source.timeline = Timeline::survey(&source, name, context.spec.load.trace.as_ref(), RowOrder::AsWritten)?;
+    source.timeline = Timeline::survey(&source, name, TimeChanges::of_trace(context.spec.load.trace.as_ref()))?;
     let selection = match context.layout.total_demand() {
         Some(count) => source.sample(count)?,
         None => rows::select_in_order(context.layout, &source)?,
@@ -201,6 +205,9 @@ impl DatasetRows<'_> {
         }
         if let RowBody::Prompt(Prompt::Batch(_)) = row.body {
             return Err(Error::input("this row is a whole batch of texts").fix("use `kind: replay`"));
+        }
+        if self.settings.turns.is_some() {
+            return self.decide_session(row);
         }
         if !spec.target.generates_text() {
             // The row's text becomes one input of a batch, which has no fields of its own.

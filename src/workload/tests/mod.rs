@@ -2,6 +2,8 @@
 
 mod datasets;
 mod generated;
+mod logs;
+mod planning;
 mod replays;
 mod salting;
 mod sharing;

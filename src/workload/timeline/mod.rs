@@ -8,6 +8,6 @@ mod survey;
 mod think_times;
 
 pub(super) use self::{
-    survey::{RowOrder, TimedRows, Timeline},
+    survey::{TimeChanges, TimedRows, Timeline},
     think_times::adjust_think_times,
 };

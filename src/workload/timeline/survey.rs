@@ -21,11 +21,21 @@ pub(in crate::workload) trait TimedRows {
     fn may_send(&self, row: &Row) -> bool;
 }
 
-/// The order in which a file's rows are taken.
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::workload) enum RowOrder {
-    AsWritten,
-    ByTime,
+/// What is to be changed about the times of a file's rows.
+#[derive(Clone, Copy)]
+pub(in crate::workload) struct TimeChanges<'a> {
+    /// The settings whose `from` and `to` are cut out.
+    pub window: Option<&'a TraceSettings>,
+    /// Whether the rows are put in the order of their times.
+    pub sorts: bool,
+    pub max_gap: Option<HumanDuration>,
+}
+
+impl<'a> TimeChanges<'a> {
+    pub fn of_trace(trace: Option<&'a TraceSettings>) -> Self {
+        let window = trace.filter(|trace| trace.has_window());
+        Self { window, sorts: false, max_gap: trace.and_then(|trace| trace.max_gap) }
+    }
 }
 
 /// What must be known of a whole file to play it. The default plays every row as it is. Times are in microseconds.
@@ -51,22 +61,16 @@ struct Span {
 }
 
 impl Timeline {
-    /// Reads the file as often as the `trace` and the `order` need, which may be never.
-    pub fn survey(
-        rows: &impl TimedRows,
-        file_name: &str,
-        trace: Option<&TraceSettings>,
-        order: RowOrder,
-    ) -> Result<Self> {
+    /// Reads the file as often as the `changes` need, which may be never.
+    pub fn survey(rows: &impl TimedRows, file_name: &str, changes: TimeChanges) -> Result<Self> {
         let mut timeline = Self::default();
-        let trace_with_window = trace.filter(|trace| trace.has_window());
-        if trace_with_window.is_some() || order == RowOrder::ByTime {
+        if changes.window.is_some() || changes.sorts {
             let Some(span) = find_span(rows)? else { return Ok(timeline) };
-            timeline.max_lateness = (order == RowOrder::ByTime).then_some(span.max_lateness);
-            timeline.window = trace_with_window.map(|trace| Window::new(trace, &span, file_name));
+            timeline.max_lateness = changes.sorts.then_some(span.max_lateness);
+            timeline.window = changes.window.map(|trace| Window::new(trace, &span, file_name));
         }
 
-        if let Some(max_gap) = trace.and_then(|trace| trace.max_gap) {
+        if let Some(max_gap) = changes.max_gap {
             let mut finder = PauseFinder::new(to_microseconds(max_gap));
             timeline.for_each_row_in_window(rows, &mut |row| {
                 if let Some(time) = time_of(&row).filter(|_| rows.may_send(&row)) {

@@ -39,12 +39,20 @@ pub(super) fn read(object: &FileObject, columns: &Columns) -> Result<Row, RowErr
         let count = Cell::find_filled(object, &columns.input_tokens).map(|cell| cell.to_token_count()).transpose()?;
         row.body = RowBody::Length { tokens: count.unwrap_or(0), block_ids: Vec::new() };
         row.extra = None;
+        // A row without any input is passed over, and so is no turn of a session.
+        if count.unwrap_or(0) == 0 {
+            return Ok(row);
+        }
     }
 
-    let name_in = |column| Cell::find_filled(object, column).map(|cell| Ok(cell.to_text()?.trim().into())).transpose();
+    let name_in = |column| Cell::find_filled(object, column).map(|cell| cell.to_name()).transpose();
     row.name = name_in(&columns.session)?;
     row.model = name_in(&columns.model)?;
     row.class = name_in(&columns.class)?;
+    // A session asks for one model, and two models share no cache.
+    if let (Some(session), Some(model)) = (&mut row.name, &row.model) {
+        *session = format!("{session}/{model}");
+    }
     Ok(row)
 }
 

@@ -46,6 +46,10 @@ impl<'a> Cell<'a> {
         })
     }
 
+    pub fn to_name(&self) -> Result<String, RowError> {
+        Ok(self.to_text()?.trim().into())
+    }
+
     /// Returns the cell's JSON, which it may hold as text.
     pub fn into_structure(self) -> Value {
         self.value.as_str().and_then(cells::parse_structure).unwrap_or_else(|| self.value.into_owned())
