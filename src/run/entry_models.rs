@@ -6,7 +6,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     secrets,
-    spec::{CachePolicy, ModelChoice, Settings, TargetSpec, Variant, WeightedModel},
+    spec::{CachePolicy, ModelChoice, Settings, Source, TargetSpec, Variant, WeightedModel},
     text::{escape_for_terminal, excerpt},
     workload::Entry,
 };
@@ -22,7 +22,9 @@ pub(super) fn check(variants: &[Variant], entries: &[Entry], progress: &dyn Prog
             check_settings(&variant.settings).map_err(|error| variant.add_name_to_error(error))?;
         }
         let names_model = |variant: &Variant| variant.settings.target.endpoint().is_some_and(|to| to.model.is_some());
-        if variants.iter().any(names_model) {
+        // The spec itself shows the model of a class.
+        let is_from_file = variants[0].settings.source.classes().next().is_none();
+        if is_from_file && variants.iter().any(names_model) {
             progress.warning(&format!(
                 "{named_count} of {} entries name their own model, and ask for it in place of `target.model`",
                 entries.len()
@@ -35,7 +37,7 @@ pub(super) fn check(variants: &[Variant], entries: &[Entry], progress: &dyn Prog
 fn check_settings(settings: &Settings) -> Result<()> {
     let refuse = |obstacle: &str, fix: &str| {
         Err(Error::input(format!("the entries name their own models, and {obstacle}"))
-            .fix(format!("{fix}, or read the log without `source.columns.model`")))
+            .fix(format!("{fix}, or remove `model` from the source's `columns` or classes")))
     };
     let (TargetSpec::Openai(endpoint) | TargetSpec::Anthropic(endpoint)) = &settings.target else {
         return refuse(&format!("a target of `kind: {}` has only one", settings.target.kind()), "use `kind: openai`");
@@ -43,7 +45,8 @@ fn check_settings(settings: &Settings) -> Result<()> {
     if let Some(ModelChoice::Mix(_)) = endpoint.model {
         return refuse("`target.model` is a mix", "remove the mix");
     }
-    if settings.cache == Some(CachePolicy::Primed) {
+    // Each class has a primer of its own, and a file has one for all its rows.
+    if settings.cache == Some(CachePolicy::Primed) && matches!(settings.source, Source::Replay(_)) {
         return refuse("`cache: primed` would prime only one", "use `cache: cold`");
     }
     Ok(())

@@ -10,6 +10,7 @@ use super::{
     opened_target::{OpenedTarget, ProbedServer},
     resolved_run::{ResolvedRun, ResolvedVariant},
     runtime::new_runtime,
+    session_checks::check_sharded_sessions,
     tokenizer_chooser::Purpose,
     variant_targets::VariantTargets,
     workload::Workload,
@@ -33,6 +34,9 @@ pub(super) fn resolve(
     progress: &dyn Progress,
 ) -> Result<(ResolvedRun, VariantTargets)> {
     let (workload, mut first_opened) = Workload::make(spec, baseline, Purpose::Run, progress)?;
+    if constraints.is_sharded && workload.has_sessions() {
+        check_sharded_sessions(spec)?;
+    }
     let connector = Connector { workload: &workload, interrupt, progress };
 
     let mut targets = VariantTargets::new(interrupt);
@@ -154,5 +158,6 @@ fn pin_shared_settings(variants: &mut [ResolvedVariant], workload: &Workload, gi
         if let Some(sha256) = &workload.population.provenance.sha256 {
             settings.source.pin(sha256);
         }
+        settings.source.pin_classes(&workload.population.provenance.class_sha256);
     }
 }

@@ -5,6 +5,7 @@
 use super::{
     batches,
     cache::CachePolicy,
+    class_checks,
     gate::{Gate, GateContext},
     load::Load,
     prompt::PromptKind,
@@ -72,8 +73,9 @@ pub(super) fn check_without_variants(document: &Document, variant: Option<&str>)
     if let Some(slo) = document.valid_section::<Slo>("slo") {
         problems.extend(slo.check(request.as_ref(), replies));
     }
-    let context =
-        GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo: !document.has_key("slo") };
+    problems.extend(class_checks::check(document, &problems));
+    let lacks_slo = !document.has_key("slo") && !class_checks::has_class_slo(document);
+    let context = GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo };
     problems.extend(check_gates(document, variant, context));
     problems
 }
@@ -113,6 +115,10 @@ fn check_source_with_load(source: &Source, load: &Load) -> Option<Problem> {
     if source.is_generated() && load.trace.is_some() {
         let fix = "use `rate`, or a `replay` or `dataset` with timestamps";
         return Some(Problem::new("load.trace", "a made-up source has no timestamps", fix).at_key());
+    }
+    if source.has_turns() && load.requests.is_some() && load.sessions.is_none() {
+        let message = "`load.requests` counts single requests, and this source has sessions";
+        return Some(Problem::new("load.requests", message, "use `load.sessions` in its place").at_key());
     }
     let Source::Replay(replay) = source else { return None };
     replay.check_with_load(load)

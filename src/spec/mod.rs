@@ -10,6 +10,9 @@ mod cancel;
 mod catalog;
 mod checks;
 mod columns;
+mod class_checks;
+mod class_request;
+mod classes;
 mod dataset;
 mod dataset_format;
 mod endpoint;
@@ -53,6 +56,7 @@ pub(crate) use self::{
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
     columns::{Columns, FilterValue},
+    classes::{ClassSlos, ReplayedClass, TrafficClass},
     dataset::Dataset,
     dataset_format::DatasetFormat,
     endpoint::{Endpoint, Routing},
@@ -71,7 +75,7 @@ pub(crate) use self::{
     selector::{SelectableValues, Selector},
     settings::Settings,
     slo::Slo,
-    source::{CorpusFile, Shape, Source},
+    source::{CorpusFile, Random, Shape, Source},
     target::TargetSpec,
     think_time::ThinkTime,
     time_unit::TimeUnit,

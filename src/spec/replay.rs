@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     api::ReplyKind,
+    classes::ReplayedClass,
     columns::{Columns, FilterValue},
     images::Images,
     length::PrefixSharing,
@@ -50,6 +51,9 @@ pub(crate) struct Replay {
     /// Images to attach to each request. The entries must be messages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub images: Option<Images>,
+    /// The limits of classes that the rows name, such as `{chat: {slo: {ttft_ms: 300}}}`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub classes: BTreeMap<String, ReplayedClass>,
 }
 
 /// What becomes of a row whose prompt is too long.

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     api::ReplyKind,
+    classes::Classes,
     dataset::Dataset,
     images::Images,
     length::{Length, PrefixShare, PrefixSharing},
     prompt::PromptKind,
     replay::Replay,
+    think_time::ThinkTime,
     values::{Count, resolve_path},
 };
 use crate::{digest::Pin, document::Problem};
@@ -33,6 +35,8 @@ pub(crate) enum Source {
     Dataset(Dataset),
     /// A frozen population, a trace or a log, in its own order.
     Replay(Replay),
+    /// Kinds of traffic that are drawn by weight, each with a source of its own.
+    Classes(Classes),
 }
 
 /// Made-up prompts of exact lengths.
@@ -44,6 +48,13 @@ pub(crate) struct Random {
     /// The output's length, drawn independently of the prompt's. Every API needs it but embeddings and rerank.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_tokens: Option<Length>,
+    /// The number of turns, which makes each entry a session. `input_tokens` is then each turn's new user text, and a
+    /// system message comes on top of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turns: Option<Length>,
+    /// The pause between a reply and the next turn of its session. Default: none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub think_time: Option<ThinkTime>,
     /// The length of a rerank request's query. Default: 16.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query_tokens: Option<Length>,
@@ -113,7 +124,7 @@ impl Source {
                 vec![Shape { input_tokens, output_tokens, weight: 1.0 }]
             }
             Self::RandomMixture(mixture) => mixture.shapes.clone(),
-            Self::Dataset(_) | Self::Replay(_) => Vec::new(),
+            Self::Dataset(_) | Self::Replay(_) | Self::Classes(_) => Vec::new(),
         }
     }
 
@@ -131,7 +142,7 @@ impl Source {
             Self::Random(Random { prefix_sharing, .. })
             | Self::RandomMixture(Mixture { prefix_sharing, .. })
             | Self::Replay(Replay { prefix_sharing, .. }) => *prefix_sharing,
-            Self::Dataset(_) => None,
+            Self::Dataset(_) | Self::Classes(_) => None,
         }
     }
 
@@ -143,8 +154,12 @@ impl Source {
     pub fn images(&self) -> Option<&Images> {
         match self {
             Self::Random(Random { images, .. }) | Self::Replay(Replay { images, .. }) => images.as_ref(),
-            Self::RandomMixture(_) | Self::Dataset(_) => None,
+            Self::RandomMixture(_) | Self::Dataset(_) | Self::Classes(_) => None,
         }
+    }
+
+    pub fn has_corpus(&self) -> bool {
+        matches!(self, Self::Random(random) if random.corpus.is_some())
     }
 
     /// Returns whether the prompts are made up, and not read from a dataset or a trace.
@@ -152,14 +167,24 @@ impl Source {
         matches!(self, Self::Random(_) | Self::RandomMixture(_))
     }
 
-    /// Returns whether the entries may name their own models, which are then known only once the file has been read.
+    /// Returns whether the entries may name their own models, which are then known only once the population is made.
     pub fn may_name_models(&self) -> bool {
-        matches!(self, Self::Replay(replay) if replay.may_name_models())
+        match self {
+            Self::Replay(replay) => replay.may_name_models(),
+            _ => self.classes().any(|(_, class)| class.model.is_some() || class.source.may_name_models()),
+        }
+    }
+
+    /// Returns whether the spec itself asks for sessions. A file may have some even if it does not.
+    pub fn has_turns(&self) -> bool {
+        matches!(self, Self::Random(Random { turns: Some(_), .. }))
     }
 
     /// Returns the key of this source that works only on the chat route, if one is set.
     pub(super) fn chat_only_key(&self) -> Option<&'static str> {
-        if self.shared_system_content().is_some() {
+        if self.has_turns() {
+            Some("turns")
+        } else if self.shared_system_content().is_some() {
             Some("shared_system_content")
         } else if self.images().is_some() {
             Some("images")
@@ -174,7 +199,7 @@ impl Source {
             Self::Random(Random { corpus: Some(CorpusFile { expected_sha256, .. }), .. })
             | Self::Dataset(Dataset { expected_sha256, .. })
             | Self::Replay(Replay { expected_sha256, .. }) => *expected_sha256 = Some(Pin(sha256.into())),
-            Self::Random(_) | Self::RandomMixture(_) => {}
+            Self::Random(_) | Self::RandomMixture(_) | Self::Classes(_) => {}
         }
     }
 
@@ -195,6 +220,7 @@ impl Source {
                 }
             }
             Self::Dataset(dataset) => dataset.resolve_paths(folder),
+            Self::Classes(source) => source.classes.values_mut().for_each(|class| class.source.resolve_paths(folder)),
             Self::RandomMixture(_) => {}
         }
     }
@@ -212,8 +238,9 @@ impl Source {
         match self {
             Self::RandomMixture(mixture) => problems.extend(mixture.check_total_weight()),
             Self::Dataset(dataset) => problems.extend(dataset.check(replies, folder)),
+            Self::Random(random) => problems.extend(random.check_turns()),
             Self::Replay(replay) => problems.extend(replay.check(replies)),
-            Self::Random(_) => {}
+            Self::Classes(_) => {}
         }
         problems
     }
@@ -252,7 +279,7 @@ impl Source {
                 problems.push(problem_at_key("prefix_sharing", message, "shorten it, or lengthen the prompts"));
             }
         }
-        if let Some(share) = self.shared_system_content() {
+        if let Some(share) = self.shared_system_content().filter(|_| !self.has_turns()) {
             let system_tokens = share.shared_tokens(shortest);
             if system_tokens == 0 || system_tokens >= shortest {
                 let message = format!(
@@ -261,6 +288,24 @@ impl Source {
                 );
                 problems.push(problem_at_key("shared_system_content", message, "leave each at least one token"));
             }
+        }
+        problems
+    }
+}
+
+impl Random {
+    fn check_turns(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        problems.extend(self.turns.and_then(|turns| turns.check("source.turns")));
+        problems.extend(self.think_time.and_then(|time| time.check("source.think_time")));
+        if self.turns.is_none() && self.think_time.is_some() {
+            let message = "`think_time` is the pause between the turns of a session";
+            problems.push(problem_at_key("think_time", message, "add `turns`, or remove it"));
+        }
+        // Only a number of tokens gives a system message whatever the length of the user's text.
+        if self.turns.is_some() && self.shared_system_content.is_some_and(|share| share.shared_tokens(0) == 0) {
+            let message = "the system message of a session comes on top of `input_tokens`, so it needs its own length";
+            problems.push(problem_at_key("shared_system_content", message, "write it as `{tokens: 1000}`"));
         }
         problems
     }

@@ -13,7 +13,7 @@ use crate::document::Problem;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TraceSettings {
-    /// 2 plays the trace in half its time. A list makes one case each. Think times keep their length.
+    /// 2 plays the trace in half its time, think times included. A list makes one case each.
     #[serde(default = "real_time")]
     pub speed: OneOrMany<Speed>,
     /// Leave out the rows before this time, which counts from the trace's earliest row.

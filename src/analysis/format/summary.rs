@@ -8,7 +8,7 @@ use super::{
     metadata::{CacheSummary, Environment, PopulationSummary, ShardSummary, TargetSummary, VariantSummary},
     verdict::{Comparison, GateResult, SearchResult, Verdict},
 };
-use crate::{case_key::CaseKey, spec::Slo};
+use crate::{case_key::CaseKey, spec::{ClassSlos, Slo}};
 
 /// The results of one run. What was not measured is null, never zero.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +37,9 @@ pub(crate) struct Summary {
     pub shard: Option<ShardSummary>,
     /// What made a request good.
     pub slo: Option<Slo>,
+    /// The `slo` of each class that has its own. Left out if none has.
+    #[serde(default, skip_serializing_if = "ClassSlos::is_empty")]
+    pub class_slos: ClassSlos,
     /// The folder of the run that this one was compared with.
     pub baseline: Option<String>,
     /// The figures of each case, pooled over its repeats.
@@ -81,6 +84,11 @@ impl Summary {
     /// Returns whether the server refused any measured request for its rate.
     pub fn has_rate_limited_requests(&self) -> bool {
         self.cases.iter().any(|case| case.pooled.metrics.rate_limited_ratio.is_some_and(|share| share > 0.0))
+    }
+
+    /// Returns what the loads of the cases count, in the plural.
+    pub fn load_unit(&self) -> &'static str {
+        self.cases.first().map_or("requests", |case| case.load.unit())
     }
 
     /// Returns whether these are the results of one shard, which sent only a part of the load.

@@ -31,7 +31,7 @@ impl HttpServer {
 
 /// Many servers answer an unlisted name with another model, whose figures would then carry the wrong name.
 fn check_served(replica: &Replica, model: &str) -> Result<()> {
-    let fix = "keep only that server's models with `source.filter`, or read the log without `source.columns.model`";
+    let fix = "name a listed model; for a log, keep one model's rows with `source.filter`, or remove `source.columns.model`";
     let served = match replica.control.address.azure_deployment() {
         Some(deployment) if deployment == model => return Ok(()),
         Some(deployment) => vec![deployment],

@@ -9,6 +9,7 @@ mod connection;
 mod control;
 mod entry_models;
 mod exchange;
+mod history;
 mod pool;
 pub(super) mod protocol;
 mod reader;

@@ -49,7 +49,8 @@ pub(in crate::workload) fn build_output(
         context.progress.notice("the timestamps are read as milliseconds; `source.timestamp_unit` sets another unit");
     }
     let clipped = rows.iter().flat_map(|selected| selected.row.turns()).filter(|row| row.is_clipped).count() as u64;
-    let provenance = Provenance { sha256: Some(file_sha256), dropped, clipped, ignored_fields: collect_ignored_fields(&rows) };
+    let ignored_fields = collect_ignored_fields(&rows);
+    let provenance = Provenance { sha256: Some(file_sha256), dropped, clipped, ignored_fields, ..Provenance::default() };
 
     let uncounted_rows = rows.iter().filter(|selected| selected.input_length.is_none());
     context.tokenizer.prefetch(uncounted_rows.flat_map(|selected| selected.row.body.texts()))?;

@@ -110,7 +110,11 @@ impl TimedRows for DatasetRows<'_> {
 
 impl RowSource for DatasetRows<'_> {
     fn for_each_row(&self, visit: &mut RowVisitor) -> Result<()> {
-        self.timeline.for_each_row(self, visit)
+        let layout = self.context.layout;
+        self.timeline.for_each_row(self, &mut |row| match layout.may_draw_row(row.number) {
+            true => visit(row),
+            false => Ok(()),
+        })
     }
 
     fn decide_rows(&self, rows: Vec<Row>, selection: &mut RowSelection) -> Result<()> {

@@ -1,9 +1,11 @@
 //! Tests of building populations, and the helpers that they share.
 
+mod classes;
 mod datasets;
 mod generated;
 mod logs;
 mod planning;
+mod groups;
 mod replays;
 mod salting;
 mod sharing;

@@ -9,5 +9,5 @@ mod think_times;
 
 pub(super) use self::{
     survey::{TimeChanges, TimedRows, Timeline},
-    think_times::adjust_think_times,
+    think_times::cap_think_times,
 };
