@@ -46,6 +46,7 @@ impl Entry {
         Entry {
             extra: turn.extra.clone(),
             class: self.class.clone(),
+            model: self.model.clone(),
             ..Entry::new(self.session_id.clone(), prompt, turn.output_length, metadata)
         }
     }

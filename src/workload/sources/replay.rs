@@ -107,7 +107,7 @@ impl TimedRows for ReplayRows<'_> {
     fn for_each_recorded_row(&self, visit: &mut RowVisitor) -> Result<()> {
         self.file.for_each_row(&mut |row| {
             for turn in row.turns().filter(|turn| reason_to_pass_over(turn).is_none()) {
-                // A history is put into the kind of prompt that the spec asks for as it is sent.
+                // A turn that joins a history becomes a message, even if its row is text.
                 let prompt_kind = self.prompt_kind.filter(|_| !turn.joins_history());
                 check_sendable(turn, prompt_kind, self.replies).map_err(|error| error.at(self.file.data, turn.line))?;
             }

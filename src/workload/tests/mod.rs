@@ -1,13 +1,17 @@
 //! Tests of building populations, and the helpers that they share.
 
+mod agent_traces;
 mod classes;
+mod dataset_sessions;
 mod datasets;
 mod generated;
+mod groups;
 mod logs;
 mod planning;
-mod groups;
+mod replayed_sessions;
 mod replays;
 mod salting;
+mod session_helpers;
 mod sharing;
 mod temp_files;
 

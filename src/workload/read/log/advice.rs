@@ -6,6 +6,7 @@ use super::column_names::{last_part, list_names, sample_names};
 use crate::{assets::DataFile, text::escape_for_terminal, workload::read::fields::is_same_name};
 
 /// The usual names of each column, likeliest first.
+#[rustfmt::skip]
 const START_NAMES: &[&str] = &[
     "start_time", "started_at", "start", "request_time", "arrival_time", "timestamp", "created_at", "created", "time",
     "ts", "datetime", "date",
@@ -13,10 +14,12 @@ const START_NAMES: &[&str] = &[
 const END_NAMES: &[&str] = &["end_time", "ended_at", "end", "finished_at", "completed_at"];
 const LATENCY_NAMES: &[&str] =
     &["latency", "latency_ms", "latency_s", "duration", "duration_ms", "duration_s", "response_time", "elapsed"];
+#[rustfmt::skip]
 const INPUT_NAMES: &[&str] = &[
     "prompt_tokens", "input_tokens", "prompt_token_count", "input_token_count", "tokens_in", "in_tokens",
     "input_length", "prompt_length", "input_len", "prompt_len", "context_tokens", "request_tokens", "isl",
 ];
+#[rustfmt::skip]
 const OUTPUT_NAMES: &[&str] = &[
     "completion_tokens", "output_tokens", "candidates_token_count", "output_token_count", "tokens_out", "out_tokens",
     "output_length", "completion_length", "output_len", "generated_tokens", "response_tokens", "osl",
