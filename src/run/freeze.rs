@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     results::folder::{MANIFEST, write_atomically},
-    spec::{Replay, ReplayedClass, Source, Spec},
+    spec::{Replay, ReplayedClass, Source, Spec, TraceSettings},
     text::escape_for_terminal,
     workload::{FrozenLine, Population},
 };
@@ -75,11 +75,13 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         path,
         expected_sha256: Some(Pin(population.sha256.clone())),
         prefix_sharing: spec.source.prefix_sharing(),
-        timestamp_unit: None,
         images: spec.source.images().cloned(),
         classes: class_slos.into_iter().map(|(name, slo)| (name, ReplayedClass { slo })).collect(),
+        ..Replay::default()
     };
-    let mut slicing_settings = json!({"tokenizer": spec.tokenizer, "load": spec.load, "cache": spec.cache});
+    let mut load = spec.load.clone();
+    load.trace = load.trace.as_ref().map(TraceSettings::for_frozen_file);
+    let mut slicing_settings = json!({"tokenizer": spec.tokenizer, "load": load, "cache": spec.cache});
     // The prompts of a session are put together as they are sent.
     if population.entries.iter().any(|entry| entry.session.is_some()) {
         slicing_settings["seed"] = spec.seed.into();

@@ -11,6 +11,7 @@ mod cache_plan;
 mod case_progress;
 mod default_prompt;
 mod describe;
+mod entry_models;
 mod execute;
 mod feed;
 mod freeze;

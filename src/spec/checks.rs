@@ -120,7 +120,8 @@ fn check_source_with_load(source: &Source, load: &Load) -> Option<Problem> {
         let message = "`load.requests` counts single requests, and this source has sessions";
         return Some(Problem::new("load.requests", message, "use `load.sessions` in its place").at_key());
     }
-    None
+    let Source::Replay(replay) = source else { return None };
+    replay.check_with_load(load)
 }
 
 fn check_gates(document: &Document, variant: Option<&str>, context: GateContext) -> Vec<Problem> {

@@ -28,6 +28,9 @@ pub(crate) enum DatasetFormat {
     Azure,
     /// A BurstGPT trace, in CSV.
     Burstgpt,
+    /// A log that is read by a replay's `columns`. A catalog cannot name it.
+    #[serde(skip_deserializing)]
+    Log,
     /// Agent traces of WEKA's kv-cache-tester, which only a replay reads.
     Weka,
 }

@@ -9,6 +9,7 @@ mod cache;
 mod cancel;
 mod catalog;
 mod checks;
+mod columns;
 mod class_checks;
 mod class_request;
 mod classes;
@@ -24,6 +25,7 @@ mod load;
 mod model_choice;
 mod pace;
 mod prompt;
+mod replay;
 mod request;
 mod reserved_fields;
 mod saved;
@@ -41,6 +43,7 @@ mod think_time;
 mod time_unit;
 mod timeouts;
 mod tokenizer;
+mod trace;
 mod values;
 mod variant_edits;
 mod variants;
@@ -52,6 +55,7 @@ pub(crate) use self::{
     api::{Api, ReplyKind},
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
+    columns::{Columns, FilterValue},
     classes::{ClassSlos, ReplayedClass, TrafficClass},
     dataset::Dataset,
     dataset_format::DatasetFormat,
@@ -63,6 +67,7 @@ pub(crate) use self::{
     model_choice::{ModelChoice, WeightedModel},
     pace::{Arrival, Pace, Rate},
     prompt::PromptKind,
+    replay::{Replay, TooLong},
     request::RequestSettings,
     reserved_fields::RESERVED_BODY_FIELDS,
     saved::saved_yaml,
@@ -70,12 +75,13 @@ pub(crate) use self::{
     selector::{SelectableValues, Selector},
     settings::Settings,
     slo::Slo,
-    source::{CorpusFile, Random, Replay, Shape, Source},
+    source::{CorpusFile, Random, Shape, Source},
     target::TargetSpec,
     think_time::ThinkTime,
     time_unit::TimeUnit,
     timeouts::Timeouts,
     tokenizer::{TokenizerChoice, TokenizerSource},
+    trace::TraceSettings,
     values::{HumanDuration, Percent},
     variants::Variant,
 };

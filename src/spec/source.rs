@@ -1,22 +1,19 @@
 //! Defines the spec's `source`: where the requests come from.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
     api::ReplyKind,
-    classes::{Classes, ReplayedClass},
+    classes::Classes,
     dataset::Dataset,
     images::Images,
     length::{Length, PrefixShare, PrefixSharing},
     prompt::PromptKind,
+    replay::Replay,
     think_time::ThinkTime,
-    time_unit::TimeUnit,
     values::{Count, resolve_path},
 };
 use crate::{digest::Pin, document::Problem};
@@ -36,7 +33,7 @@ pub(crate) enum Source {
     RandomMixture(Mixture),
     /// Rows drawn from a catalog's dataset or from a local file.
     Dataset(Dataset),
-    /// A frozen population or a trace, in its own order and unfiltered.
+    /// A frozen population, a trace or a log, in its own order.
     Replay(Replay),
     /// Kinds of traffic that are drawn by weight, each with a source of its own.
     Classes(Classes),
@@ -107,30 +104,6 @@ pub(crate) struct Shape {
     pub weight: f64,
 }
 
-/// A file that is sent as it is.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Replay {
-    /// A frozen population, a trace, another tool's prompt file, or a folder of agent traces. The format is found from
-    /// the content.
-    pub path: PathBuf,
-    /// The digest that the file must have.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expected_sha256: Option<Pin>,
-    /// The prefix that the file's prompts share. It is checked against them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub prefix_sharing: Option<PrefixSharing>,
-    /// The unit of the file's timestamps, where they are numbers. Default: that of its format, or of Unix time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub timestamp_unit: Option<TimeUnit>,
-    /// Images to attach to each request. The entries must be messages.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub images: Option<Images>,
-    /// The limits of classes that the rows name, such as `{chat: {slo: {ttft_ms: 300}}}`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub classes: BTreeMap<String, ReplayedClass>,
-}
-
 /// A text file that prompts are cut from.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -192,6 +165,14 @@ impl Source {
     /// Returns whether the prompts are made up, and not read from a dataset or a trace.
     pub fn is_generated(&self) -> bool {
         matches!(self, Self::Random(_) | Self::RandomMixture(_))
+    }
+
+    /// Returns whether the entries may name their own models, which are then known only once the population is made.
+    pub fn may_name_models(&self) -> bool {
+        match self {
+            Self::Replay(replay) => replay.may_name_models(),
+            _ => self.classes().any(|(_, class)| class.model.is_some() || class.source.may_name_models()),
+        }
     }
 
     /// Returns whether the spec itself asks for sessions. A file may have some even if it does not.
@@ -261,7 +242,8 @@ impl Source {
             Self::RandomMixture(mixture) => problems.extend(mixture.check_total_weight()),
             Self::Dataset(dataset) => problems.extend(dataset.check(replies, folder)),
             Self::Random(random) => problems.extend(random.check_turns()),
-            Self::Replay(_) | Self::Classes(_) => {}
+            Self::Replay(replay) => problems.extend(replay.check(replies)),
+            Self::Classes(_) => {}
         }
         problems
     }

@@ -1,6 +1,7 @@
 //! A line of a frozen population, which is one request or one turn of a session.
 //!
-//! The fields are those of AIPerf's `mooncake_trace`. Only `turn`, `waits_for`, `blocks` and `class` are inferlab's own.
+//! The fields are those of AIPerf's `mooncake_trace`. Only `turn`, `waits_for`, `blocks`, `class` and `target_model`
+//! are inferlab's own.
 
 use std::{borrow::Cow, time::Duration};
 
@@ -52,6 +53,9 @@ pub(crate) struct FrozenLine<'a> {
     /// The traffic class that it belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     class: Option<Cow<'a, str>>,
+    /// The model to ask for, in place of `target.model`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    target_model: Option<Cow<'a, str>>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -102,6 +106,7 @@ impl<'a> FrozenLine<'a> {
             timestamp: entry.timestamp.clone(),
             extra: entry.extra.as_deref().map(Cow::Borrowed),
             class: entry.class.as_deref().map(Cow::Borrowed),
+            target_model: entry.model.as_deref().map(Cow::Borrowed),
         }
     }
 
@@ -125,6 +130,7 @@ impl<'a> FrozenLine<'a> {
             timestamp: entry.timestamp.clone().filter(|_| index == 0),
             extra: turn.extra.as_deref().map(Cow::Borrowed),
             class: entry.class.as_deref().map(Cow::Borrowed),
+            target_model: entry.model.as_deref().map(Cow::Borrowed),
         }
     }
 

@@ -26,6 +26,7 @@ mod size_limit;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod turns;
 
 use std::collections::{BTreeSet, HashSet};
@@ -54,8 +55,11 @@ pub(crate) fn build_population(spec: &Settings, tokenizer: &Tokenizer, progress:
     let layout = PopulationLayout::new(spec)?;
     let mut output = sources::build(SourceContext { spec, layout: &layout, tokenizer, progress })?;
 
-    if spec.load.trace.is_some() {
+    if let Some(trace) = &spec.load.trace {
         require_timestamps(&output.entries)?;
+        if let Some(max_gap) = trace.max_gap {
+            timeline::cap_think_times(&mut output.entries, max_gap.0);
+        }
     }
     // A replayed file is sent as it is, so its duplicates are taken to be deliberate. Classes look for their own.
     if !matches!(spec.source, Source::Replay(_) | Source::Classes(_)) {
@@ -120,6 +124,9 @@ fn warn_about_duplicates(entries: &[Entry], progress: &dyn Progress) {
 fn report_unused_data(provenance: &Provenance, progress: &dyn Progress) {
     if !provenance.dropped.is_empty() {
         progress.notice(&format!("rows passed over: {}", rows::describe_drops(&provenance.dropped)));
+    }
+    if provenance.clipped > 0 {
+        progress.notice(&format!("rows clipped to `source.max_input_tokens`: {}", provenance.clipped));
     }
     if !provenance.ignored_fields.is_empty() {
         let names: Vec<&str> = provenance.ignored_fields.iter().map(String::as_str).collect();

@@ -71,5 +71,6 @@ fn primer_request(population: &Population, entry: &Entry, tokenizer: &Tokenizer)
         EntryMetadata { input_length: tokenizer.count_prompt_tokens(&prompt)? as u32, ..EntryMetadata::default() };
     // A generated entry has only the fields of its class, which may change the chat template or the state.
     let extra = entry.extra.clone().filter(|_| entry.metadata.is_generated && entry.class.is_some());
-    Ok(Some(Entry { class: entry.class.clone(), extra, ..Entry::new("primer".into(), prompt, 1, metadata) }))
+    let model = entry.model.clone();
+    Ok(Some(Entry { class: entry.class.clone(), model, extra, ..Entry::new("primer".into(), prompt, 1, metadata) }))
 }

@@ -14,6 +14,7 @@ mod flags;
 mod gates;
 mod hub;
 mod limits;
+mod logs;
 mod mock_server;
 mod played_sessions;
 mod proxies;

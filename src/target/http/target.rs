@@ -103,7 +103,7 @@ impl HttpTarget {
     fn encode(&self, entry: &Entry, index: usize, cache_reset: &CacheResetOutcome) -> Result<EncodedEntry> {
         let image_urls = self.images.as_ref().map(|images| images.data_urls(entry)).unwrap_or_default();
         let models = self.server.replicas[0].info.model.as_ref();
-        let model = models.map(|models| models.name_for_line(self.seed, index));
+        let model = entry.model.as_deref().or_else(|| Some(models?.name_for_line(self.seed, index)));
         let input = RequestInput {
             entry,
             model,
@@ -112,7 +112,7 @@ impl HttpTarget {
             cache_reset,
             start_token: self.start_token.as_deref(),
         };
-        let is_mix = matches!(models, Some(ModelChoice::Mix(_)));
+        let is_mix = self.server.has_entry_models || matches!(models, Some(ModelChoice::Mix(_)));
         let recorded_model = model.filter(|_| is_mix).map(|model| secrets::redact(model).into());
         Ok(EncodedEntry { request: self.server.protocol().encode(&input)?, recorded_model })
     }
@@ -148,7 +148,8 @@ fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
         return Err(Error::input(format!("a prompt of {input} tokens is over the server's limit of {limit}"))
             .fix("use shorter prompts, or raise the server's `--max-input-tokens`"));
     }
-    if let Some(context) = info.max_total_tokens
+    let own_context = entry.model.as_deref().and_then(|model| info.listings.context_of(model));
+    if let Some(context) = own_context.or(info.max_total_tokens)
         && input + output > context
     {
         let cause = match output {
@@ -156,7 +157,7 @@ fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
             _ => format!("{input} prompt and {output} output tokens do not fit the server's context of {context}"),
         };
         return Err(Error::input(cause).fix(
-            "use shorter lengths, or a `dataset` source with `max_input_tokens`, or give the server a longer context",
+            "use shorter lengths, or `max_input_tokens` in a `dataset` or `replay` source, or give the server a longer context",
         ));
     }
     Ok(())

@@ -3,7 +3,7 @@
 use super::{
     body::PROMPT_FIELDS,
     dates,
-    fields::{JsonObject, RowFields, as_number, as_text, is_same_name, normalize_name},
+    fields::{JsonObject, RowFields, as_number, is_same_name},
     options::ReadOptions,
     request,
     row::{Row, RowPosition},
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Timestamps must be nearer to 0 than this, which is about 30,000 years.
-const MAX_TIMESTAMP_MS: f64 = 1e15;
+pub(super) const MAX_TIMESTAMP_MS: f64 = 1e15;
 
 /// Which program wrote a row.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,17 +30,18 @@ pub(super) enum RowOrigin {
 
 /// Turns the objects of one file into rows, and holds what their reading depends on from earlier rows.
 pub(super) struct RowInterpreter {
-    /// The options, with the names in their filter normalized.
     pub options: ReadOptions,
+    /// The number of rows that the filter has left out.
+    pub filtered_rows: u64,
     pub timestamps: TimestampConverter,
     session_refusals: SessionRefusals,
 }
 
 impl RowInterpreter {
     pub fn new(options: &ReadOptions) -> Self {
-        let filter = options.filter.iter().map(|(name, value)| (normalize_name(name), value.clone())).collect();
         Self {
-            options: ReadOptions { filter, ..*options },
+            options: options.clone(),
+            filtered_rows: 0,
             timestamps: TimestampConverter::new(options.timestamp_unit),
             session_refusals: SessionRefusals::default(),
         }
@@ -53,18 +54,24 @@ impl RowInterpreter {
         position: RowPosition,
         origin: RowOrigin,
     ) -> Result<Option<Row>, RowError> {
+        if !self.options.filter.matches(&object) {
+            self.filtered_rows += 1;
+            return Ok(None);
+        }
         let later_objects =
             if self.options.reads_all_turns { turn_lists::split_off_later_turns(&mut object) } else { Vec::new() };
         let null_prompt_format = null_prompt_format(&object);
         let mut fields = RowFields::new(object);
-        if !self.matches_filter(&fields) {
-            return Ok(None);
-        }
         let unit_hint = unit_hint(&fields, origin);
 
         let mut row = request::read(&mut fields, position, null_prompt_format)?;
         self.read_timestamp(&mut fields, unit_hint, &mut row)?;
         row.is_frozen = origin == RowOrigin::Frozen;
+        // Other files may have fields of these names that mean something else.
+        if row.is_frozen {
+            row.class = fields.take_text("class")?;
+            row.model = fields.take_text("target_model")?;
+        }
         if self.options.plays_sessions || !later_objects.is_empty() {
             turn_fields::take(&mut fields, &mut row)?;
         } else {
@@ -91,13 +98,7 @@ impl RowInterpreter {
     }
 
     fn note_unused(&self, fields: RowFields, row: &mut Row) {
-        let is_in_filter = |name: &str| self.options.filter.contains_key(&normalize_name(name));
-        row.ignored_fields = fields.into_names().filter(|name| !is_in_filter(name)).collect();
-    }
-
-    fn matches_filter(&self, fields: &RowFields) -> bool {
-        let mut conditions = self.options.filter.iter();
-        conditions.all(|(name, required)| fields.get(name).and_then(as_text).as_ref() == Some(required))
+        row.ignored_fields = fields.into_names().filter(|name| !self.options.filter.uses(name)).collect();
     }
 
     fn read_timestamp(&mut self, fields: &mut RowFields, unit_hint: UnitHint, row: &mut Row) -> Result<(), RowError> {

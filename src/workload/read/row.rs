@@ -37,6 +37,12 @@ pub(in crate::workload) struct Row {
     pub timestamp: Option<f64>,
     /// Whether the timestamp was read as milliseconds only because nothing showed its unit.
     pub is_time_unit_assumed: bool,
+    /// How long the request took, if a log says so.
+    pub latency_ms: Option<f64>,
+    /// The model that the row asks for.
+    pub model: Option<String>,
+    /// The row's traffic class.
+    pub class: Option<String>,
     /// The fields to merge into the request's body.
     pub extra: Option<Box<Map<String, Value>>>,
     /// Whether the row is a request as an application sent it, whose output ends where the model ends it.
@@ -45,6 +51,8 @@ pub(in crate::workload) struct Row {
     pub ignored_fields: Arc<[String]>,
     /// Why the row cannot be sent, which does not matter unless the row is selected.
     pub error_if_selected: Option<Box<RowError>>,
+    /// Whether the row's prompt is cut to a replay's `max_input_tokens`.
+    pub is_clipped: bool,
     /// Whether the row starts as `inferlab freeze` writes a line.
     pub is_frozen: bool,
     /// The row's place in its session.
@@ -82,10 +90,14 @@ impl Row {
             output_length: None,
             timestamp: None,
             is_time_unit_assumed: false,
+            latency_ms: None,
+            model: None,
+            class: None,
             extra: None,
             is_logged_request: false,
             ignored_fields: Arc::default(),
             error_if_selected: None,
+            is_clipped: false,
             is_frozen: false,
             turn: None,
             later_turns: None,

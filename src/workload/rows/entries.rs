@@ -48,8 +48,9 @@ pub(in crate::workload) fn build_output(
     if context.uses_timestamps() && rows.iter().any(|selected| selected.row.is_time_unit_assumed) {
         context.progress.notice("the timestamps are read as milliseconds; `source.timestamp_unit` sets another unit");
     }
+    let clipped = rows.iter().flat_map(|selected| selected.row.turns()).filter(|row| row.is_clipped).count() as u64;
     let ignored_fields = collect_ignored_fields(&rows);
-    let provenance = Provenance { sha256: Some(file_sha256), dropped, ignored_fields, ..Provenance::default() };
+    let provenance = Provenance { sha256: Some(file_sha256), dropped, clipped, ignored_fields, ..Provenance::default() };
 
     let uncounted_rows = rows.iter().filter(|selected| selected.input_length.is_none());
     context.tokenizer.prefetch(uncounted_rows.flat_map(|selected| selected.row.body.texts()))?;
@@ -84,6 +85,8 @@ fn too_few_rows_error(file_name: &str, selection: &RowSelection, needed: usize) 
         if dropped.is_empty() { String::new() } else { format!(" (passed over: {})", describe_drops(&dropped)) };
     let fix = if selection.has_dropped(DropReason::Placeholder) {
         "some rows hold a notice in place of their prompt: fetch the full data as its publisher describes, or lower `load.requests`"
+    } else if available == 0 {
+        "check the file, and the keys of `source` that choose among its rows"
     } else {
         "lower `load.requests` or `load.warmup`; with `cache: cold` or `uncontrolled`, all cases send the same entries"
     };
@@ -106,19 +109,14 @@ fn trace_text_generator<'a>(
     file_name: &str,
     rows: &[SelectedRow],
 ) -> Result<Option<TraceTextGenerator<'a>>> {
-    let mut tokens_to_generate = 0;
-    let requests = || rows.iter().map(|selected| &selected.row).filter(|row| row.later_turns.is_none());
-    for row in requests() {
-        if let RowBody::Length { tokens, .. } = row.body {
-            tokens_to_generate += u64::from(tokens);
-        }
-    }
+    let requests = || rows.iter().filter(|selected| selected.row.later_turns.is_none());
+    let tokens_to_generate = requests().filter_map(SelectedRow::generated_length).map(u64::from).sum();
     check_population_size(rows.len() as u64, tokens_to_generate)?;
     if tokens_to_generate == 0 {
         return Ok(None);
     }
 
-    let block_tokens = infer_block_tokens(file_name, requests())?;
+    let block_tokens = infer_block_tokens(file_name, requests().map(|selected| &selected.row))?;
     TraceTextGenerator::new(context, block_tokens, context.spec.text_prompt_kind()).map(Some)
 }
 
@@ -134,6 +132,8 @@ fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<
             prompt
         }
         (RowBody::Length { tokens, block_ids }, Some(generator)) => {
+            // A clipped prompt is the start of the whole one, so it shares the same blocks.
+            let tokens = input_length.unwrap_or(tokens);
             metadata.input_length = tokens;
             metadata.shared_length = if block_ids.is_empty() { 0 } else { tokens };
             metadata.is_generated = true;
@@ -148,5 +148,5 @@ fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<
     }
     let name = row.name.unwrap_or_else(|| format!("row-{}", row.number + 1));
     let timestamp = row.timestamp.and_then(to_json_number);
-    Ok(Entry { timestamp, extra: row.extra, ..Entry::new(name, prompt, output_length, metadata) })
+    Ok(Entry { timestamp, extra: row.extra, class: row.class, model: row.model, ..Entry::new(name, prompt, output_length, metadata) })
 }

@@ -100,6 +100,9 @@ impl<'a> SessionBuilder<'a> {
         let has_block_ids = matches!(&first.body, RowBody::Length { block_ids, .. } if !block_ids.is_empty());
         let timestamp = first.timestamp.and_then(to_json_number);
 
+        let class = first.class.take();
+        let model = first.model.take();
+
         let later_turns = first.later_turns.take().unwrap_or_default();
         let mut turns = Vec::with_capacity(later_turns.len() + 1);
         for (index, row) in (0..).zip(iter::once(first).chain(later_turns)) {
@@ -121,7 +124,7 @@ impl<'a> SessionBuilder<'a> {
         };
         let entry = Entry::new(name, prompt, first.output_length, metadata);
         let extra = first.extra.clone();
-        Ok(Entry { timestamp, extra, session: Some(Arc::new(Session { turns })), ..entry })
+        Ok(Entry { timestamp, extra, class, model, session: Some(Arc::new(Session { turns })), ..entry })
     }
 
     /// Builds the turn that has this `index` in its session. No other turn of the file has its `turn_key`.

@@ -160,6 +160,7 @@ fn join_provenance(classes: &[NamedClass], outputs: &[SourceOutput]) -> Provenan
         for (reason, count) in &provenance.dropped {
             *joined.dropped.entry(reason.clone()).or_default() += count;
         }
+        joined.clipped += provenance.clipped;
         joined.ignored_fields.extend(provenance.ignored_fields.iter().cloned());
     }
     joined

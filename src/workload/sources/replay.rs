@@ -1,7 +1,16 @@
 //! The `replay` source, which sends the rows of a file as they are and in their order.
 //!
-//! Only BurstGPT's failed requests are dropped. Any other row that cannot be sent is an error.
+//! The failed requests of a trace or a log are dropped, and so is what the spec's keys leave out. Any other row that
+//! cannot be sent is an error.
 
+mod file;
+mod input_limit;
+
+use std::mem;
+
+use rayon::prelude::*;
+
+use self::{file::ReplayFile, input_limit::InputLimit};
 use super::declared_sharing;
 use crate::{
     assets::DataFile,
@@ -11,11 +20,14 @@ use crate::{
     workload::{
         context::SourceContext,
         population::SourceOutput,
-        read::{ReadOptions, Row, RowBody, RowError, RowVisitor, SessionIndex},
+        read::{Row, RowBody, RowError, RowVisitor},
         rows::{self, DropReason, RowDecision, RowSelection, RowSource, SelectedRow},
+        timeline::{TimedRows, Timeline},
     },
 };
 
+/// How many rows are tokenized together.
+const BATCH_ROWS: usize = 256;
 const FIX_USE_DATASET: &str =
     "correct the row, or use `kind: dataset`, which takes `output_tokens` and passes over such rows";
 const FIX_REMOVE_PROMPT_KIND: &str = "remove `prompt` from the spec: a replay sends its prompts as they are";
@@ -23,22 +35,22 @@ const FIX_REMOVE_PROMPT_KIND: &str = "remove `prompt` from the spec: a replay se
 pub(super) fn build(context: SourceContext, settings: &Replay) -> Result<SourceOutput> {
     let expected_sha256 = settings.expected_sha256.as_ref().map(|digest| &*digest.0);
     let file = DataFile::local(&settings.path, expected_sha256)?;
-    let options = ReadOptions {
-        timestamp_unit: settings.timestamp_unit,
-        uses_timestamps: context.uses_timestamps(),
-        plays_sessions: true,
-        reads_all_turns: true,
-        ..ReadOptions::default()
+    let name = file.path.display().to_string();
+    let mut source = ReplayRows {
+        file: ReplayFile::open(context, &file, settings)?,
+        timeline: Timeline::default(),
+        input_limit: InputLimit::new(settings, context.tokenizer),
+        prompt_kind: context.spec.prompt,
+        replies: context.spec.target.reply_kind(),
     };
-    let sessions = SessionIndex::scan(&file, &options)?;
-    let replies = context.spec.target.reply_kind();
-    let source = ReplayRows { file: &file, options, sessions, prompt_kind: context.spec.prompt, replies };
+    source.timeline = Timeline::survey(&source, &name, source.file.remaining_changes())?;
 
-    let selection = match context.layout.total_demand() {
+    let mut selection = match context.layout.total_demand() {
         Some(count) => source.select_first(count)?,
         None => rows::select_in_order(context.layout, &source)?,
     };
-    let mut output = rows::build_output(context, &file.path.display().to_string(), file.sha256()?, selection)?;
+    selection.filtered_rows = source.file.filtered_rows();
+    let mut output = rows::build_output(context, &name, file.sha256()?, selection)?;
 
     if let Some(prefix_sharing) = settings.prefix_sharing {
         declared_sharing::apply(context, &mut output.entries, prefix_sharing.into())?;
@@ -48,9 +60,9 @@ pub(super) fn build(context: SourceContext, settings: &Replay) -> Result<SourceO
 
 /// The rows of a replayed file.
 struct ReplayRows<'a> {
-    file: &'a DataFile,
-    options: ReadOptions,
-    sessions: SessionIndex,
+    file: ReplayFile<'a>,
+    timeline: Timeline,
+    input_limit: Option<InputLimit<'a>>,
     /// The spec's `prompt`, if it has one.
     prompt_kind: Option<PromptKind>,
     replies: ReplyKind,
@@ -60,53 +72,85 @@ impl ReplayRows<'_> {
     /// Selects the first `count` rows. The later ones are still read, so that a broken file is never half accepted.
     fn select_first(&self, count: usize) -> Result<RowSelection> {
         let mut selection = RowSelection::default();
+        let mut batch = Vec::new();
         self.for_each_row(&mut |row| {
-            if selection.selected.len() < count {
-                selection.add(row.timestamp, decide(row, self.replies));
+            let missing = count - selection.selected.len();
+            if missing > 0 {
+                batch.push(row);
+                if batch.len() >= missing.min(BATCH_ROWS) {
+                    self.decide_rows(mem::take(&mut batch), &mut selection)?;
+                }
             }
             Ok(())
         })?;
+        self.decide_rows(batch, &mut selection)?;
         Ok(selection)
+    }
+
+    /// Selects or drops a row. It returns a further decision for each later turn that is cut from the row's session.
+    fn decide(&self, mut row: Row) -> Result<Vec<RowDecision>> {
+        if let Some(reason) = reason_to_pass_over(&row) {
+            return Ok(vec![RowDecision::Drop(reason)]);
+        }
+        if self.replies == ReplyKind::Batch {
+            row.remove_output();
+        }
+        let selected = SelectedRow { output_length: row.output_length.unwrap_or(0), input_length: None, row };
+        match &self.input_limit {
+            Some(limit) => limit.apply(selected),
+            None => Ok(vec![RowDecision::Select(selected)]),
+        }
     }
 }
 
-impl RowSource for ReplayRows<'_> {
-    fn for_each_row(&self, visit: &mut RowVisitor) -> Result<()> {
-        self.sessions.for_each_row(self.file, &self.options, &mut |row| {
-            for turn in row.turns().filter(|turn| !is_failed_request(turn)) {
+impl TimedRows for ReplayRows<'_> {
+    fn for_each_recorded_row(&self, visit: &mut RowVisitor) -> Result<()> {
+        self.file.for_each_row(&mut |row| {
+            for turn in row.turns().filter(|turn| reason_to_pass_over(turn).is_none()) {
                 // A turn that joins a history becomes a message, even if its row is text.
                 let prompt_kind = self.prompt_kind.filter(|_| !turn.joins_history());
-                check_sendable(turn, prompt_kind, self.replies).map_err(|error| error.at(self.file, turn.line))?;
+                check_sendable(turn, prompt_kind, self.replies).map_err(|error| error.at(self.file.data, turn.line))?;
             }
             visit(row)
         })
     }
 
+    fn may_send(&self, row: &Row) -> bool {
+        let is_too_long = matches!(row.body, RowBody::Length { tokens, .. } if self.generated_tokens(tokens) == 0);
+        reason_to_pass_over(row).is_none() && !is_too_long
+    }
+}
+
+impl RowSource for ReplayRows<'_> {
+    fn for_each_row(&self, visit: &mut RowVisitor) -> Result<()> {
+        self.timeline.for_each_row(self, visit)
+    }
+
     fn decide_rows(&self, rows: Vec<Row>, selection: &mut RowSelection) -> Result<()> {
-        for row in rows {
-            selection.add(row.timestamp, decide(row, self.replies));
+        if let Some(limit) = &self.input_limit {
+            limit.prefetch(&rows)?;
+        }
+        let decided: Vec<_> = rows.into_par_iter().map(|row| (row.timestamp, self.decide(row))).collect();
+        for (timestamp, decisions) in decided {
+            for decision in decisions? {
+                selection.add(timestamp, decision);
+            }
         }
         Ok(())
     }
 
-    fn fits_input_limit(&self, _tokens: u32) -> bool {
-        true
+    fn generated_tokens(&self, tokens: u32) -> u32 {
+        self.input_limit.as_ref().map_or(tokens, |limit| limit.generated_tokens(tokens))
     }
 }
 
-fn is_failed_request(row: &Row) -> bool {
-    row.format == DatasetFormat::Burstgpt && row.output_length == Some(0)
-}
-
-fn decide(mut row: Row, replies: ReplyKind) -> RowDecision {
-    if is_failed_request(&row) {
-        return RowDecision::Drop(DropReason::FailedRequest);
+/// Returns why a row of a real server's record holds no request to send, if it does not.
+fn reason_to_pass_over(row: &Row) -> Option<DropReason> {
+    match (row.format, row.output_length, &row.body) {
+        (DatasetFormat::Burstgpt | DatasetFormat::Log, Some(0), _) => Some(DropReason::FailedRequest),
+        (DatasetFormat::Log, _, RowBody::Length { tokens: 0, .. }) => Some(DropReason::Empty),
+        _ => None,
     }
-    if replies == ReplyKind::Batch {
-        row.remove_output();
-    }
-    let output_length = row.output_length.unwrap_or(0);
-    RowDecision::Select(SelectedRow { row, output_length, input_length: None })
 }
 
 /// Checks that a row is a request for generated text.
@@ -114,8 +158,11 @@ fn check_asks_for_text(row: &Row) -> Result<(), RowError> {
     if let RowBody::Prompt(Prompt::Batch(_)) = row.body {
         return Err(RowError::new("this row is a batch of texts", "set `target.api` to `embeddings` or `rerank`"));
     }
+    if row.output_length.is_none() && row.format == DatasetFormat::Log {
+        return Err(RowError::new("this row's body has no `max_tokens`", "add `source.columns.output_tokens`"));
+    }
     if row.output_length.is_none() || matches!(row.body, RowBody::Conversation(_)) {
-        return Err(RowError::new("this row has no `output_length`", FIX_USE_DATASET));
+        return Err(RowError::new("this row has no `output_length`", FIX_USE_DATASET).suggesting_columns());
     }
     if row.output_length == Some(0) {
         return Err(RowError::new("this row asks for no output tokens", FIX_USE_DATASET));

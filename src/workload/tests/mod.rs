@@ -6,6 +6,8 @@ mod dataset_sessions;
 mod datasets;
 mod generated;
 mod groups;
+mod logs;
+mod planning;
 mod replayed_sessions;
 mod replays;
 mod salting;

@@ -13,8 +13,11 @@ use crate::{
     assets::DataFile,
     error::{Error, Result},
     spec::DatasetFormat,
-    workload::read::{self, ReadOptions, Row, RowVisitor},
+    workload::read::{ReadOptions, Row, RowVisitor},
 };
+
+/// Reads a file from its start under these options, and passes each row to the visitor.
+pub(in crate::workload) type RowReader<'a> = dyn Fn(&ReadOptions, &mut RowVisitor) -> Result<()> + 'a;
 
 /// The sessions of one file.
 #[derive(Default)]
@@ -27,12 +30,12 @@ pub(in crate::workload) struct SessionIndex {
 
 impl SessionIndex {
     /// Reads the file to find its sessions.
-    pub fn scan(file: &DataFile, options: &ReadOptions) -> Result<Self> {
+    pub fn scan(file: &DataFile, options: &ReadOptions, read: &RowReader) -> Result<Self> {
         let mut grouping = SessionGrouping::default();
         let mut has_sessions = false;
         let mut uses_timestamps = false;
         let mut has_nothing_to_join = false;
-        let scanned = read::for_each_row(file, options, &mut |row| {
+        let scanned = read(options, &mut |row| {
             // All rows of such a file have one format. An error is the only way to stop the reading.
             if matches!(row.format, DatasetFormat::Azure | DatasetFormat::Burstgpt | DatasetFormat::Weka) {
                 has_nothing_to_join = true;
@@ -52,16 +55,16 @@ impl SessionIndex {
     }
 
     /// Passes the first row of each session to `visit`, with the others as its `later_turns`.
-    pub fn for_each_row(&self, file: &DataFile, options: &ReadOptions, visit: &mut RowVisitor) -> Result<()> {
+    pub fn for_each_row(&self, file: &DataFile, options: &ReadOptions, read: &RowReader, visit: &mut RowVisitor) -> Result<()> {
         if self.row_counts.is_empty() {
-            return read::for_each_row(file, options, visit);
+            return read(options, visit);
         }
         let options = ReadOptions { uses_timestamps: options.uses_timestamps || self.uses_timestamps, ..options.clone() };
         let mut grouping = SessionGrouping::default();
         // The rows of the sessions from `first_open` on.
         let mut open: VecDeque<Vec<Row>> = VecDeque::new();
         let mut first_open = 0;
-        read::for_each_row(file, &options, &mut |mut row| {
+        read(&options, &mut |mut row| {
             let place = grouping.place(&row).map_err(|error| error.at(file, row.line))?;
             if let Some(parent_turn) = place.parent_turn {
                 row.turn.get_or_insert_default().waits_for = Some(vec![parent_turn]);

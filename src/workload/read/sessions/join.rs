@@ -113,13 +113,13 @@ fn find_previous_turn<'a>(row: &Row, earlier: &'a [Row]) -> Result<Option<&'a Ro
     Ok(indices.first().map(|&index| &earlier[index as usize]))
 }
 
-/// Returns the time between the timestamps of two turns, if both have one.
+/// Returns the time between the timestamps of two turns, if both have one, less the earlier one's latency if it is known.
 fn gap_between(previous: &Row, row: &Row) -> Result<Option<Duration>, RowError> {
     let (Some(previous_ms), Some(timestamp_ms)) = (previous.timestamp, row.timestamp) else { return Ok(None) };
     // Rounding to microseconds removes the noise of converting seconds.
     let gap_ms = ((timestamp_ms - previous_ms) * 1e3).round() / 1e3;
     match to_pause(gap_ms) {
-        Some(pause) => Ok(Some(pause)),
+        Some(pause) => Ok(Some(pause.saturating_sub(previous.latency_ms.and_then(to_pause).unwrap_or_default()))),
         None => Err(RowError::new(
             format!("this turn's timestamp is {gap_ms} ms after that of line {}, which it follows", previous.line),
             "put the turns of a session in the order of their times, or give each a `delay`",
