@@ -65,8 +65,14 @@ pub(super) struct ContextLimits<'a> {
 }
 
 /// Refuses a session that must outgrow the context. A reply that may end early is taken to be empty.
-pub(super) fn check_sessions_fit(entries: &[Entry], limits: &ContextLimits) -> Result<()> {
-    check_each_entry(entries, |_, entry| entry.session.as_ref().map_or(Ok(()), |session| limits.check(session)))
+pub(super) fn check_sessions_fit<'a>(
+    entries: &[Entry],
+    limits_for: impl Fn(&Entry) -> ContextLimits<'a> + Sync,
+) -> Result<()> {
+    check_each_entry(entries, |_, entry| match &entry.session {
+        Some(session) => limits_for(entry).check(session),
+        None => Ok(()),
+    })
 }
 
 impl ContextLimits<'_> {

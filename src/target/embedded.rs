@@ -39,13 +39,12 @@ impl EmbeddedTarget {
     /// Refuses the run if the model can never take one of the entries. It needs no weights.
     pub fn check_entries(frontend: &ModelFrontend, spec: &Settings, entries: &[Entry]) -> Result<()> {
         let builder = RequestBuilder::new(frontend, spec)?;
-        let limits = ContextLimits {
+        check_sessions_fit(entries, |_| ContextLimits {
             total_tokens: Some(frontend.limits.max_context as u64),
             input_tokens: None,
             settings: &spec.request,
             honours_ignore_eos: true,
-        };
-        check_sessions_fit(entries, &limits)?;
+        })?;
         check_all(entries, |line, entry| frontend.check_request(&builder.build(entry, line)?).map(drop))
     }
 

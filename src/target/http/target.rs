@@ -86,13 +86,12 @@ impl HttpTarget {
     /// Refuses the run if the server could never take one of the entries.
     pub fn check_entries(&self, entries: &[Entry]) -> Result<()> {
         let infos = || self.server.replicas.iter().map(|replica| &replica.info);
-        let limits = ContextLimits {
-            total_tokens: infos().filter_map(|info| info.max_total_tokens).min(),
+        check_sessions_fit(entries, |entry| ContextLimits {
+            total_tokens: infos().filter_map(|info| context_for(entry, info)).min(),
             input_tokens: infos().filter_map(|info| info.max_input_tokens).min(),
             settings: &self.settings,
             honours_ignore_eos: self.server.protocol().capabilities().honours_ignore_eos,
-        };
-        check_sessions_fit(entries, &limits)?;
+        })?;
         check_all(entries, |_, entry| {
             self.check_fields(entry)?;
             self.server.protocol().check_entry(entry)?;
@@ -138,6 +137,12 @@ impl HttpTarget {
     }
 }
 
+/// Returns the context of the model that an entry asks for, if the server states it.
+fn context_for(entry: &Entry, info: &ServerInfo) -> Option<u64> {
+    let own_context = entry.model.as_deref().and_then(|model| info.listings.context_of(model));
+    own_context.or(info.max_total_tokens)
+}
+
 fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
     // Each text of a batch has the whole context to itself.
     let input = u64::from(entry.metadata.longest_batch_input.unwrap_or(entry.metadata.input_length));
@@ -148,8 +153,7 @@ fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
         return Err(Error::input(format!("a prompt of {input} tokens is over the server's limit of {limit}"))
             .fix("use shorter prompts, or raise the server's `--max-input-tokens`"));
     }
-    let own_context = entry.model.as_deref().and_then(|model| info.listings.context_of(model));
-    if let Some(context) = own_context.or(info.max_total_tokens)
+    if let Some(context) = context_for(entry, info)
         && input + output > context
     {
         let cause = match output {

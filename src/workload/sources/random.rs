@@ -11,7 +11,7 @@ use crate::{
     error::{Error, Result},
     random::{RandomStream, stable_exp},
     request::{BatchShape, Message, Prompt},
-    spec::{CachePolicy, CorpusFile, Length, LengthBounds, PrefixShare, Shape},
+    spec::{CachePolicy, CorpusFile, Length, LengthBounds, PrefixShare, Shape, Source},
     workload::{
         compose::{Corpus, CorpusPrefix, PrefixPermutation, PromptWrapper, WordId, WordList},
         context::SourceContext,
@@ -32,7 +32,7 @@ const NATURAL_OVERLAP_TOKENS: u32 = 4;
 
 pub(super) fn build(context: SourceContext, corpus: Option<&CorpusFile>) -> Result<SourceOutput> {
     let generator = EntryGenerator::new(context, corpus)?;
-    let slice_sizes = context.layout.sizes_for_generated(generator.mean_input_length() as u64)?;
+    let slice_sizes = context.layout.sizes_for_generated(mean_entry_tokens(&context.spec.source) as u64)?;
     let entries = context.build_entries(entry_positions(&slice_sizes), |position| generator.entry(position))?;
 
     let mut output = SourceOutput { entries, slice_sizes, provenance: Provenance::default(), word_list: None };
@@ -157,11 +157,6 @@ impl<'a> EntryGenerator<'a> {
         self.shapes.iter().map(|shape| shape.weight).sum()
     }
 
-    fn mean_input_length(&self) -> f64 {
-        let weighted_sum: f64 = self.shapes.iter().map(|shape| mean_length(shape.input_tokens) * shape.weight).sum();
-        weighted_sum / self.total_weight()
-    }
-
     fn entry(&self, position: EntryPosition) -> Result<Entry> {
         let shape = self.draw_shape(position);
         let is_query =
@@ -284,7 +279,16 @@ impl<'a> EntryGenerator<'a> {
     }
 }
 
-pub(super) fn mean_length(length: Length) -> f64 {
+/// Estimates the memory that one entry of a generated source takes, counted in tokens.
+pub(super) fn mean_entry_tokens(source: &Source) -> f64 {
+    let shapes = source.shapes();
+    let weighted_sum: f64 = shapes.iter().map(|shape| mean_length(shape.input_tokens) * shape.weight).sum();
+    let total_weight: f64 = shapes.iter().map(|shape| shape.weight).sum();
+    let prompt_tokens = weighted_sum / total_weight;
+    SessionShape::of(source).map_or(prompt_tokens, |sessions| sessions.mean_tokens(prompt_tokens))
+}
+
+fn mean_length(length: Length) -> f64 {
     if let Length::Normal { mean, .. } = length {
         return mean;
     }
