@@ -31,7 +31,7 @@ pub(super) fn round_reuse(workload: &Workload, spec: &Settings, policy: CachePol
         warmup: if is_warmup_cleared { 0..0 } else { round.warmup.clone() },
         primers: workload.primers(round).iter().map(|primer| &primer.request).collect(),
         measured: round.measured.clone(),
-        model_of: &|index| models.map(|models| models.name_for_line(spec.seed, index)),
+        model_of: &|index| entries[index].model.as_deref().or_else(|| Some(models?.name_for_line(spec.seed, index))),
     })
 }
 

@@ -17,6 +17,8 @@ use crate::{digest::Hasher, request::Prompt};
 
 /// Two text prompts that start with this many equal bytes are taken to share a prefix on purpose.
 const MIN_DELIBERATE_PREFIX_BYTES: usize = 512;
+/// A class whose prompts have more than this share of their tokens in common is taken to share them on purpose.
+const MIN_DELIBERATE_CLASS_SHARE: f64 = 0.2;
 
 /// What a source returns: its entries, how they are cut into slices, and where they came from.
 pub(super) struct SourceOutput {
@@ -96,6 +98,18 @@ impl Population {
             || self.has_common_system_message()
             || self.has_long_common_prefix()
             || self.is_frozen_with_system_groups()
+            || self.has_class_that_shares()
+    }
+
+    /// Whether a cache could hold much of some class's prompts. A frozen file does not say what each class shares.
+    fn has_class_that_shares(&self) -> bool {
+        let mut surplus_by_class: BTreeMap<&str, f64> = BTreeMap::new();
+        for entry in self.entries.iter().filter(|entry| !entry.metadata.is_generated) {
+            let Some(class) = &entry.class else { continue };
+            let by_chance = MIN_DELIBERATE_CLASS_SHARE * f64::from(entry.metadata.input_length);
+            *surplus_by_class.entry(class).or_default() += f64::from(entry.metadata.reusable_length) - by_chance;
+        }
+        surplus_by_class.values().any(|&surplus| surplus > 0.0)
     }
 
     /// Whether there are several entries, and each one's system message is a prefix or an extension of the first one's.

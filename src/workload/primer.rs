@@ -29,8 +29,8 @@ pub(crate) fn build_primers(
     let mut longest_by_group = BTreeMap::new();
     for (index, entry) in entries.iter().enumerate() {
         let Some(group) = entry.metadata.prefix_group else { continue };
-        // Each model has a cache of its own, and classes may differ in their model.
-        let longest = longest_by_group.entry((entry.class.as_deref(), group)).or_insert(index);
+        // Each class numbers its own groups, and each model has a cache of its own.
+        let longest = longest_by_group.entry((&entry.class, &entry.model, group)).or_insert(index);
         if entry.metadata.shared_length > entries[*longest].metadata.shared_length {
             *longest = index;
         }

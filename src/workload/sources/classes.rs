@@ -104,8 +104,10 @@ fn build_class(context: SourceContext, named: NamedClass, part: ClassPart) -> Re
         if entry.class.replace(name.into()).is_some_and(|of_row| of_row != name) {
             output.provenance.ignored_fields.insert("the class of a row".into());
         }
-        if let Some(model) = &class.model {
-            entry.model = Some(model.clone());
+        if let Some(model) = &class.model
+            && entry.model.replace(model.clone()).is_some_and(|of_row| of_row != *model)
+        {
+            output.provenance.ignored_fields.insert("the model of a row".into());
         }
         add_body_fields(entry, &body_fields);
     }
