@@ -2,37 +2,29 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
 use serde_json::{Map, Number, Value};
 
 use super::{frozen_line::FrozenLine, session::Session};
 use crate::{request::Prompt, text::excerpt};
 
 /// One request, or one session. `FrozenLine` is its form in a file.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
     /// The entry's name.
     pub session_id: String,
     /// The most tokens to generate. It is 0 for a `batch`, and at least 1 otherwise.
     pub output_length: u32,
-    #[serde(flatten)]
     pub prompt: Prompt,
     /// When `load.trace` sends it, in milliseconds. Only differences count.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timestamp: Option<Number>,
     /// Merged into the request's body.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra: Option<Box<Map<String, Value>>>,
     /// The traffic class that it belongs to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class: Option<String>,
     /// The model to ask for, in place of `target.model`.
-    #[serde(default, rename = "target_model", skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     /// All turns, if the entry is a session. The fields above then describe the first of them.
-    #[serde(skip)]
     pub session: Option<Arc<Session>>,
-    #[serde(skip)]
     pub metadata: EntryMetadata,
 }
 

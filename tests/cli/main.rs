@@ -1,6 +1,7 @@
 //! Black-box tests of the `inferlab` command. They share one test binary, so that it is linked only once.
 
 mod addresses;
+mod agent_traces;
 mod batches;
 mod breakdowns;
 mod caches;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{session_helpers::*, temp_files::*, *};
 
-const ALL_TURNS: [&str; 2] = ["source.turns=all", "load.requests=1"];
+const ALL_TURNS: [&str; 2] = ["source.turns=all", "load.sessions=1"];
 
 fn conversation(texts: &[&str]) -> String {
     let roles = ["user", "assistant"].into_iter().cycle();

@@ -25,6 +25,13 @@ static SENTENCEPIECE: LazyLock<Tokenizer> = LazyLock::new(testing::sentencepiece
 /// A small tokenizer whose tokens merge across words.
 static MERGING: LazyLock<Tokenizer> = LazyLock::new(testing::letter_merging_tokenizer);
 
+/// Tests compare an entry with the JSON of its frozen line.
+impl serde::Serialize for Entry {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        super::FrozenLine::of_request(self).serialize(serializer)
+    }
+}
+
 /// Returns a spec with two slices, each of one warm-up and four measured random entries, unless that is overridden.
 fn spec(overrides: &[&str]) -> Result<Spec> {
     let base = "target: {kind: openai, url: 'http://localhost'}\nload: {concurrency: [1, 2], requests: 4, warmup: 1}\n\

@@ -42,7 +42,7 @@ fn interleaved_rows_become_the_turns_of_their_sessions() {
     assert_eq!(waits(a), [&[][..], &[0]]);
     assert_survives_freezing(&whole);
 
-    assert_eq!(replay(&file, &["load.requests=1"]).unwrap().entries, whole.entries[..1]);
+    assert_eq!(replay(&file, &["load.sessions=1"]).unwrap().entries, whole.entries[..1]);
 }
 
 #[test]
