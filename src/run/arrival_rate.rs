@@ -43,11 +43,13 @@ impl ArrivalRate {
         // The last interval also takes what would be a short remainder, whose few arrivals would give a wild rate.
         let interval_count = ((span_s / interval_s).round() as usize).max(1);
         let mut counts = vec![0; interval_count];
+        // In floating point, an arrival on the edge of an interval could fall into the one before.
+        let interval_ms = (interval_s * 1e3).round() as u128;
         for offset in offsets {
-            counts[((offset.as_secs_f64() / interval_s) as usize).min(interval_count - 1)] += 1;
+            counts[((offset.as_millis() / interval_ms) as usize).min(interval_count - 1)] += 1;
         }
         let interval = |(index, count): (usize, usize)| {
-            let start_s = index as f64 * interval_s;
+            let start_s = (index as u128 * interval_ms) as f64 / 1e3;
             let is_last = index + 1 == interval_count;
             let length_s = if is_last { (span_s - start_s).max(interval_s / 2.0) } else { interval_s };
             ArrivalInterval { start_s, count, per_s: count as f64 / length_s }

@@ -82,7 +82,7 @@ impl fmt::Display for ArrivalRate {
         table.push_row(["from, s", "a second", ""]);
         for interval in &self.intervals {
             let bar = text_bar(interval.per_s / highest_rate);
-            table.push_row([format_value(interval.start_s), format_number(interval.per_s), bar]);
+            table.push_row([interval.start_s.to_string(), format_number(interval.per_s), bar]);
         }
         write!(out, "{table}")
     }

@@ -123,12 +123,10 @@ fn check_as_spec(document: &Document, name: &str, known: &[Problem]) -> Vec<Prob
     let mut problems = Vec::new();
     for mut problem in found {
         let is_known = known.iter().any(|other| other.path == problem.path && other.message == problem.message);
+        problem.message = format!("in class `{name}`, {}", problem.message);
         match problem.path.first().map(String::as_str) {
             Some("source" | "request") => problems.push(move_into_class(problem, name)),
-            Some("prompt" | "tokenizer") if !is_known => {
-                problem.message = format!("in class `{name}`, {}", problem.message);
-                problems.push(problem);
-            }
+            Some("prompt" | "tokenizer") if !is_known => problems.push(problem),
             _ => {}
         }
     }

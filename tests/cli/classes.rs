@@ -1,6 +1,9 @@
 //! Tests traffic classes and groups of prefixes from the spec to the verdict.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use serde_json::{Value, json};
 
@@ -157,7 +160,7 @@ fn a_mistake_in_a_class_is_named_at_its_place() {
         ("source.classes.batch.request.extra_body.max_tokens=3", "`extra_body` cannot set `max_tokens`"),
         ("source.classes.batch.request.extra_body.cache_salt=x", "`cache_salt` cannot differ by class"),
         ("source.classes.batch.source.output_tokens=null", "`output_tokens` is missing"),
-        ("source.classes.batch.source.input_tokens={min: 9, max: 2}", "source.classes.batch.source.input_tokens"),
+        ("source.classes.batch.source.input_tokens={min: 9, max: 2}", "in class `batch`, min is 9"),
         (&format!("source.classes.batch.source={nested}"), "a class cannot have classes of its own"),
         ("source.classes.batch.source.images={width: 8, height: 8}", "a class cannot have `images`"),
         ("source.classes.batch.slo={}", "`slo` has no limit"),
@@ -204,4 +207,21 @@ fn a_replay_is_checked_against_its_number_of_groups() {
     sandbox.run_spec("three", &[replay, &sharing(3), "load=null"]).assert_exit_code(SUCCESS);
     let too_few = sandbox.run_spec("two", &[replay, &sharing(2), "load=null"]);
     too_few.assert_error(BAD_INPUT, &["declares 8 in one of 2 `groups`"]);
+}
+
+#[test]
+fn merged_shards_hold_each_class_to_its_slo_and_must_agree_on_it() {
+    let sandbox = sandbox_with_classes(&start_server().url);
+    let start_at = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().to_string();
+    for (out, shard, limit_ms) in [("first", "0/2", 50), ("second", "1/2", 50), ("other", "1/2", 500)] {
+        let slo = format!("source.classes.chat.slo.ttft_ms={limit_ms}");
+        let flags = ["--out", out, "--shard", shard, "--start-at", &start_at];
+        sandbox.run_spec_with_flags(&flags, &[&slo, "load.concurrency=2"]).assert_exit_code(SUCCESS);
+        sandbox.overwrite_timings(out, &[100]);
+    }
+    sandbox.run(&["merge", "first", "second", "--out", "merged"]).assert_exit_code(SUCCESS);
+    let summary = sandbox.summary("merged");
+    assert_eq!(group(&summary, "class", "chat")["metrics"]["good_ratio"], 0.0);
+    assert_eq!(group(&summary, "class", "batch")["metrics"]["good_ratio"], 1.0);
+    sandbox.run(&["merge", "first", "other", "--out", "mixed"]).assert_error(BAD_INPUT, &["`slo`"]);
 }

@@ -87,6 +87,6 @@ fn classes_keep_their_bytes() {
     let overrides = [TWO_CLASSES, &dataset, "source.classes.a.request={temperature: 0.5, stop: x}"];
     for threads in [1, 3] {
         let sha256 = on_threads(threads, || population(&SENTENCEPIECE, &overrides).unwrap().sha256);
-        assert_eq!(&sha256[..24], "DIGEST4");
+        assert_eq!(&sha256[..24], "024214a59eadedb2b5ed0b07");
     }
 }

@@ -92,11 +92,11 @@ fn salting_keeps_the_groups_apart_and_each_group_together() {
 #[test]
 fn log_normal_lengths_and_groups_keep_their_bytes() {
     let cases: [(&[&str], &str); 3] = [
-        (&["source.input_tokens={median: 60, sigma: 0.7}"], "DIGEST1"),
-        (&["source.shared_system_content={ratio: 0.5, groups: 3}"], "DIGEST2"),
-        (&[CORPUS, FOUR_GROUPS], "DIGEST3"),
+        (&["source.input_tokens={median: 60, sigma: 0.7}"], "046798b129006683761bae42"),
+        (&["source.shared_system_content={ratio: 0.5, groups: 3}"], "af50037ee4d1d60bc3e4442c"),
+        (&[CORPUS, FOUR_GROUPS], "3c5d7f1337c543d83f8ca577"),
     ];
     for (overrides, digest_start) in cases {
-        assert_eq!(&population(&SENTENCEPIECE, overrides).unwrap().sha256[..24], digest_start, "{overrides:?}");
+        assert_eq!(&population(&Tokenizer::bytes(), overrides).unwrap().sha256[..24], digest_start, "{overrides:?}");
     }
 }
