@@ -11,7 +11,7 @@ use crate::{
     workload::{
         frozen_line::AssistantResponses,
         read::{Row, RowBody},
-        rows::{DropReason, RowDecision, RowSource, SelectedRow, conversation},
+        rows::{DropReason, RowDecision, SelectedRow, conversation},
     },
 };
 
