@@ -15,7 +15,8 @@ use std::{
 
 use clap::Parser;
 use common::{
-    BenchResult, ClosedLoad, ComparisonArgs, INFERLAB, ResourceUsage, TokenLengths, measure_command, median, parse_status_mb, write_spec,
+    BenchResult, ClosedLoad, ComparisonArgs, INFERLAB, ResourceUsage, TokenLengths, measure_command, median,
+    parse_status_mb, write_spec,
 };
 use serde_json::{Value, json};
 
@@ -124,7 +125,10 @@ fn bench_agent_traces(originals: &Path, tokenizer: &str) -> BenchResult {
         startup.peak_mb
     );
     let frozen_mb = frozen.len() as f64 / 1e6;
-    println!("Freezing them takes {:.1} s and {:.0} MB, and writes {frozen_mb:.1} MB.", freezing.wall_s, freezing.peak_mb);
+    println!(
+        "Freezing them takes {:.1} s and {:.0} MB, and writes {frozen_mb:.1} MB.",
+        freezing.wall_s, freezing.peak_mb
+    );
     Ok(())
 }
 

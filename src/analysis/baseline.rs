@@ -80,7 +80,11 @@ impl Baseline {
             return Some(format!("no request of the baseline succeeded in {}; {REMAKE}", case.key()));
         }
         if old.load.counts_sessions != case.load.counts_sessions {
-            return Some(format!("the baseline's load counts {}, and not {}; {REMAKE}", old.load.unit(), case.load.unit()));
+            return Some(format!(
+                "the baseline's load counts {}, and not {}; {REMAKE}",
+                old.load.unit(),
+                case.load.unit()
+            ));
         }
         let key = first_differing_key(old.load, case.load)?;
         Some(format!("the baseline has another load in {}: its `{key}` differs; {REMAKE}", case.name))

@@ -54,7 +54,16 @@ fn failed(kind: FailureKind, record: Record) -> Record {
 }
 
 fn plan(pace: Pace, repeats: u32) -> CasePlan {
-    let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats, stream: true, grammar: false, counts_sessions: false };
+    let load = CaseLoad {
+        pace,
+        requests: None,
+        duration_s: None,
+        warmup: 0,
+        repeats,
+        stream: true,
+        grammar: false,
+        counts_sessions: false,
+    };
     CasePlan::new(CaseKey::new("case", None), load)
 }
 

@@ -104,7 +104,16 @@ pub(crate) async fn measure<T: Target>(
     let end = driver.drive(phase).await;
 
     let records: Vec<_> = ended_requests.iter().map(|state| state.into_record(context).unwrap()).collect();
-    let load = CaseLoad { pace, requests: None, duration_s: None, warmup: 0, repeats: 1, stream: true, grammar: false, counts_sessions: false };
+    let load = CaseLoad {
+        pace,
+        requests: None,
+        duration_s: None,
+        warmup: 0,
+        repeats: 1,
+        stream: true,
+        grammar: false,
+        counts_sessions: false,
+    };
     let mut stats = CaseStats::new(load, options);
     for record in &records {
         stats.add(record);

@@ -22,7 +22,8 @@ const TRAILING_METRICS: [Metric; 5] = [
     Metric::Series(Series::Session, Statistic::Count),
 ];
 /// The columns that come after those metrics.
-const SESSION_COLUMNS: [&str; 5] = ["skipped", "sessions_started", "sessions_completed", "sessions_failed", "sessions_cut_off"];
+const SESSION_COLUMNS: [&str; 5] =
+    ["skipped", "sessions_started", "sessions_completed", "sessions_failed", "sessions_cut_off"];
 /// The columns of `breakdowns.csv` that come before the metrics.
 const LEADING_BREAKDOWN_COLUMNS: [&str; 9] =
     ["name", "case", "variant", "by", "value", "attempted", "ok", "failed", "abandoned"];
@@ -69,7 +70,9 @@ fn middle_metrics() -> Vec<Metric> {
 
 fn trailing_metrics() -> Vec<Metric> {
     let expand = |metric| match metric {
-        Metric::Series(series, _) => Statistic::ALL.iter().map(|&statistic| Metric::Series(series, statistic)).collect(),
+        Metric::Series(series, _) => {
+            Statistic::ALL.iter().map(|&statistic| Metric::Series(series, statistic)).collect()
+        }
         Metric::Scalar(_) => vec![metric],
     };
     TRAILING_METRICS.into_iter().flat_map(expand).collect()
@@ -126,7 +129,9 @@ fn case_row(summary: &Summary, case: &CaseSummary, metrics: &[Metric]) -> Vec<St
     row.extend(trailing_metrics().into_iter().map(|metric| number_cell(case.pooled.value(metric))));
     row.push(requests.skipped.to_string());
     let sessions = case.pooled.sessions.unwrap_or_default();
-    row.extend([sessions.started, sessions.completed, sessions.failed, sessions.cut_off].map(|count| count.to_string()));
+    row.extend(
+        [sessions.started, sessions.completed, sessions.failed, sessions.cut_off].map(|count| count.to_string()),
+    );
     row
 }
 

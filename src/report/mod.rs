@@ -31,8 +31,8 @@ pub use self::format::Format;
 pub(crate) use self::{
     data::Report,
     numbers::{format_number, format_percent},
-    text_histogram::text_bar,
     properties::{source_properties, target_properties},
+    text_histogram::text_bar,
     text_table::{Alignment, TextTable},
 };
 use crate::metric::Direction;

@@ -57,7 +57,11 @@ pub(super) fn session_table(summary: &Summary) -> ReportTable {
             format_median(case.pooled.metrics.session_ms),
         ])
     };
-    ReportTable::new("sessions, with their median time in ms without pauses", columns, summary.cases.iter().filter_map(row))
+    ReportTable::new(
+        "sessions, with their median time in ms without pauses",
+        columns,
+        summary.cases.iter().filter_map(row),
+    )
 }
 
 /// Returns a table with a row for each group of turns of each case, in order.
@@ -122,7 +126,9 @@ pub(super) fn describe_reuse(metrics: &Metrics) -> Option<String> {
             Some("the server reused more than these requests explain, so its cache may have held earlier ones".into())
         }
         _ if ideal < MIN_IDEAL_RATIO => None,
-        Some(cached) => Some(format!("the server got {} of the possible reuse", format_percent((cached / ideal).min(1.0)))),
+        Some(cached) => {
+            Some(format!("the server got {} of the possible reuse", format_percent((cached / ideal).min(1.0))))
+        }
         None => Some("the server did not say how much it reused".into()),
     }
 }

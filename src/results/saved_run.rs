@@ -48,7 +48,13 @@ impl SavedRun {
 
         let is_merged = manifest.shard.as_ref().is_some_and(|shard| shard.index.is_none());
         let selectors = StatsOptions::selectors_of(manifest.gates.iter().chain(other_gates));
-        let options = StatsOptions { slo: manifest.slo, class_slos: manifest.class_slos.clone(), selectors, keep_outputs: true, recount_concurrency: is_merged };
+        let options = StatsOptions {
+            slo: manifest.slo,
+            class_slos: manifest.class_slos.clone(),
+            selectors,
+            keep_outputs: true,
+            recount_concurrency: is_merged,
+        };
         let mut stats: Vec<_> = manifest.cases.iter().map(|plan| CaseStats::new(plan.load, options.clone())).collect();
         let records_path = folder.path.join(RECORDS);
         let records_read = records::read(&records_path, &manifest, |line| {

@@ -60,9 +60,8 @@ impl ArrivalRate {
 }
 
 fn busiest_second(offsets: &[Duration]) -> usize {
-    let within_second_of = |first: usize| {
-        offsets[first..].partition_point(|&offset| offset - offsets[first] < Duration::from_secs(1))
-    };
+    let within_second_of =
+        |first: usize| offsets[first..].partition_point(|&offset| offset - offsets[first] < Duration::from_secs(1));
     (0..offsets.len()).map(within_second_of).max().unwrap_or(0)
 }
 

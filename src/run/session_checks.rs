@@ -23,8 +23,11 @@ pub(super) fn check_session_keys(spec: &Spec, entries: &[Entry]) -> Result<()> {
 
 fn check_with_sessions(settings: &Settings, session: &Entry) -> Result<()> {
     if settings.load.requests.is_some() {
-        return Err(Error::input(format!("`load.requests` counts single requests, and {} is a session", session.label()))
-            .fix("use `load.sessions` in its place"));
+        return Err(Error::input(format!(
+            "`load.requests` counts single requests, and {} is a session",
+            session.label()
+        ))
+        .fix("use `load.sessions` in its place"));
     }
     if let Some(endpoint) = settings.target.endpoint()
         && let Some(name) = endpoint.headers.keys().find(|name| name.eq_ignore_ascii_case(endpoint.session_header()))

@@ -117,7 +117,8 @@ impl Workload {
     }
 
     pub fn salter(&self) -> Result<&Arc<Salter>> {
-        let salter = self.salter.get_or_init(|| Salter::new(&self.spec, &self.population, &self.tokenizer).map(Arc::new));
+        let salter =
+            self.salter.get_or_init(|| Salter::new(&self.spec, &self.population, &self.tokenizer).map(Arc::new));
         salter.as_ref().map_err(Error::clone)
     }
 

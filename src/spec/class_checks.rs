@@ -3,11 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    checks::check_without_variants,
-    classes::TrafficClass,
-    request::RequestSettings,
-    source::Source,
-    target::TargetSpec,
+    checks::check_without_variants, classes::TrafficClass, request::RequestSettings, source::Source, target::TargetSpec,
 };
 use crate::{
     document::{Document, Edit, KeyPath, Problem},
@@ -118,7 +114,8 @@ fn check_as_spec(document: &Document, name: &str, known: &[Problem]) -> Vec<Prob
         let value = document.value_at(&written_at.join(".")).cloned().unwrap_or_else(|| json!({}));
         Edit { written_at, path: vec![section.into()], value }
     });
-    let found = document.with_edits(&edits).map_or_else(|problems| problems, |copy| check_without_variants(&copy, None));
+    let found =
+        document.with_edits(&edits).map_or_else(|problems| problems, |copy| check_without_variants(&copy, None));
 
     let mut problems = Vec::new();
     for mut problem in found {

@@ -9,10 +9,10 @@ mod cache;
 mod cancel;
 mod catalog;
 mod checks;
-mod columns;
 mod class_checks;
 mod class_request;
 mod classes;
+mod columns;
 mod dataset;
 mod dataset_format;
 mod endpoint;
@@ -55,8 +55,8 @@ pub(crate) use self::{
     api::{Api, ReplyKind},
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
-    columns::{Columns, FilterValue},
     classes::{ClassSlos, ReplayedClass, TrafficClass},
+    columns::{Columns, FilterValue},
     dataset::Dataset,
     dataset_format::DatasetFormat,
     endpoint::{Endpoint, Routing},

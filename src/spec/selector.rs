@@ -111,7 +111,8 @@ impl Selector {
     ///
     /// A record without a `url` or a `model` went to its target's only one, and so matches. One without a class does not.
     pub fn matches(&self, record: &Record) -> bool {
-        let has_value = |(dimension, wanted): (Dimension, &str)| dimension.value_of(record).is_none_or(|value| value == wanted);
+        let has_value =
+            |(dimension, wanted): (Dimension, &str)| dimension.value_of(record).is_none_or(|value| value == wanted);
         let has_class = self.class.is_none() || self.class == record.class;
         self.named_values().all(has_value) && has_class && self.allows_turn(record.turn)
     }

@@ -56,7 +56,9 @@ impl Settings {
             let Some(class) = class.filter(|class| !measured.contains(class)) else { continue };
             let fix = match &self.source {
                 Source::Classes(_) => "measure more requests, or raise the class's `weight`".into(),
-                _ => suggest(class, measured).unwrap_or_else(|| "set `source.columns.class`, or remove this key".into()),
+                _ => {
+                    suggest(class, measured).unwrap_or_else(|| "set `source.columns.class`, or remove this key".into())
+                }
             };
             let cause = format!("gates.{index}.where.class: no measured request has the class `{}`", show(class));
             return Err(Error::input(cause).fix(fix));

@@ -178,7 +178,10 @@ impl Source {
     /// Returns whether the spec itself asks for sessions. A file may have some even if it does not.
     pub fn has_turns(&self) -> bool {
         let has_turns = |source: &Self| {
-            matches!(source, Self::Random(Random { turns: Some(_), .. }) | Self::Dataset(Dataset { turns: Some(_), .. }))
+            matches!(
+                source,
+                Self::Random(Random { turns: Some(_), .. }) | Self::Dataset(Dataset { turns: Some(_), .. })
+            )
         };
         self.parts().into_iter().any(has_turns)
     }

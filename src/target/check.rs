@@ -84,8 +84,8 @@ impl ContextLimits<'_> {
             let output = u64::from(turn.output_length);
             self.check_turn(input, output).map_err(|error| error.at(turn_label(session, index)))?;
 
-            let is_reply_full = self.honours_ignore_eos
-                && self.settings.has_fixed_output_length(|name| turn.extra.as_ref()?.get(name));
+            let is_reply_full =
+                self.honours_ignore_eos && self.settings.has_fixed_output_length(|name| turn.extra.as_ref()?.get(name));
             lengths_with_reply.push(if is_reply_full { input + output } else { input });
         }
         Ok(())

@@ -49,7 +49,17 @@ pub(crate) struct EntryMetadata {
 
 impl Entry {
     pub fn new(session_id: String, prompt: Prompt, output_length: u32, metadata: EntryMetadata) -> Self {
-        Self { session_id, output_length, prompt, timestamp: None, extra: None, class: None, model: None, session: None, metadata }
+        Self {
+            session_id,
+            output_length,
+            prompt,
+            timestamp: None,
+            extra: None,
+            class: None,
+            model: None,
+            session: None,
+            metadata,
+        }
     }
 
     /// Returns the entry's line in the frozen file, or a line for each turn of a session. Population digests are taken

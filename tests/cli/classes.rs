@@ -31,14 +31,19 @@ source:
 fn start_server() -> MockServer {
     MockServer::start(|request| match &*request.method {
         "POST" => completion_response(request),
-        _ if request.path.ends_with("/v1/models") => Response::json(200, &json!({"data": [{"id": "m"}, {"id": "lora"}]})),
+        _ if request.path.ends_with("/v1/models") => {
+            Response::json(200, &json!({"data": [{"id": "m"}, {"id": "lora"}]}))
+        }
         _ => Response::text(404, "not found"),
     })
 }
 
 fn sandbox_with_classes(url: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("spec.yaml", format!("tokenizer: bytes\ntarget: {{kind: openai, url: '{url}'}}\nload: {{requests: 12}}\n{CLASSES}"));
+    sandbox.write(
+        "spec.yaml",
+        format!("tokenizer: bytes\ntarget: {{kind: openai, url: '{url}'}}\nload: {{requests: 12}}\n{CLASSES}"),
+    );
     sandbox
 }
 
@@ -91,7 +96,10 @@ fn a_class_sends_its_own_request_and_model_and_its_frozen_file_sends_the_same() 
     for body in &sent {
         let fields = json!([body["model"], body["temperature"], body["top_p"], body["stop"], body["priority"]]);
         let is_batch = body["prompt"].is_string();
-        assert_eq!(fields, if is_batch { json!(["lora", 0.5, 0.9, ["END"], 9]) } else { json!(["m", 0.1, 0.9, null, null]) });
+        assert_eq!(
+            fields,
+            if is_batch { json!(["lora", 0.5, 0.9, ["END"], 9]) } else { json!(["m", 0.1, 0.9, null, null]) }
+        );
     }
     let summary = sandbox.summary("out");
     assert_eq!(group(&summary, "model", "lora")["requests"], group(&summary, "class", "batch")["requests"]);
@@ -100,7 +108,9 @@ fn a_class_sends_its_own_request_and_model_and_its_frozen_file_sends_the_same() 
     assert_eq!(summary["population"]["sha256"], sha256(sandbox.read("frozen.jsonl")));
     let target = format!("tokenizer: bytes\ntarget: {{kind: openai, url: '{}'}}\n", server.url);
     sandbox.write("spec.yaml", target + shared + &frozen.stdout);
-    sandbox.run_spec("replayed", &["gates=[{metric: error_rate, at_most: 0, where: {class: chat}}]"]).assert_exit_code(SUCCESS);
+    sandbox
+        .run_spec("replayed", &["gates=[{metric: error_rate, at_most: 0, where: {class: chat}}]"])
+        .assert_exit_code(SUCCESS);
     let replayed = sandbox.summary("replayed");
     assert_eq!(replayed["population"]["sha256"], summary["population"]["sha256"]);
     assert_eq!(replayed["class_slos"], json!({"chat": {"ttft_ms": 50.0}}));
@@ -118,7 +128,8 @@ fn a_class_of_sessions_runs_beside_single_requests_and_is_frozen_with_them() {
     let server = start_server();
     let sandbox = sandbox_with_classes(&server.url);
     let own = "      slo: {ttft_ms: 50}\n      request: {temperature: 0.5}\n      model: lora\n";
-    let spec = sandbox.read("spec.yaml").replace("      slo: {ttft_ms: 50}\n", own).replace("requests: 12", "sessions: 9");
+    let spec =
+        sandbox.read("spec.yaml").replace("      slo: {ttft_ms: 50}\n", own).replace("requests: 12", "sessions: 9");
     sandbox.write("spec.yaml", spec.replace("input_tokens: 12,", "turns: 3, input_tokens: 12,"));
     sandbox.run_spec("out", &[]).assert_exit_code(SUCCESS);
 
@@ -200,7 +211,8 @@ fn a_replay_is_checked_against_its_number_of_groups() {
     let sandbox = sandbox_targeting(&server.url);
     let sharing = |groups: u32| format!("source.prefix_sharing={{shared_prefix_tokens: 8, groups: {groups}}}");
     sandbox.run_spec("out", &[&sharing(3), "load.requests=9"]).assert_exit_code(SUCCESS);
-    let prefixes: HashSet<String> = bodies(&server).iter().map(|body| body["prompt"].as_str().unwrap()[..8].into()).collect();
+    let prefixes: HashSet<String> =
+        bodies(&server).iter().map(|body| body["prompt"].as_str().unwrap()[..8].into()).collect();
     assert_eq!(prefixes.len(), 3);
 
     let replay = "source={kind: replay, path: out/population.jsonl}";

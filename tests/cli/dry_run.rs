@@ -18,14 +18,22 @@ fn a_session_is_described_with_its_history_and_nothing_is_sent() {
     let overrides = ["source.turns=3", "source.think_time=2s", "load={sessions: 5}"];
     let plan = plan(&sandbox, &overrides);
     let workload = &plan["workload"];
-    assert_eq!(json!([workload["requests"], workload["sessions"], workload["assumes_full_replies"]]), json!([15, 5, true]));
+    assert_eq!(
+        json!([workload["requests"], workload["sessions"], workload["assumes_full_replies"]]),
+        json!([15, 5, true])
+    );
     // The turns have 12, 27 and 42 tokens, of which 0, 15 and 30 are history.
-    assert_eq!(workload["input_tokens"], json!({"mean": 27.0, "min": 12.0, "p50": 27.0, "p90": 42.0, "p99": 42.0, "max": 42.0}));
+    assert_eq!(
+        workload["input_tokens"],
+        json!({"mean": 27.0, "min": 12.0, "p50": 27.0, "p90": 42.0, "p99": 42.0, "max": 42.0})
+    );
     assert_eq!(json!([workload["turns"]["mean"], workload["think_time_ms"]["min"]]), json!([3.0, 2000.0]));
     assert_eq!(plan["cases"][0]["ideal_cached_ratio"], 45.0 / 81.0);
 
     let text = sandbox.run_spec_with_flags(&["--dry-run"], &overrides);
-    text.assert_stdout_contains("55.6%").assert_stdout_contains("turns a session").assert_stdout_contains("full length");
+    text.assert_stdout_contains("55.6%")
+        .assert_stdout_contains("turns a session")
+        .assert_stdout_contains("full length");
     assert!(server.requests().is_empty());
 }
 
@@ -54,7 +62,8 @@ fn the_shares_and_the_ideal_cache_ratio_are_those_of_the_run() {
 #[test]
 fn a_trace_shows_its_arrivals_at_its_speed_and_within_its_duration() {
     let sandbox = sandbox_targeting(&MockServer::openai(completion_response).url);
-    let row = |seconds: u32| format!("{}\n", json!({"timestamp": 1000 * seconds, "input_length": 9, "output_length": 1}));
+    let row =
+        |seconds: u32| format!("{}\n", json!({"timestamp": 1000 * seconds, "input_length": 9, "output_length": 1}));
     let seconds = [0, 2, 2, 2, 2, 4, 8, 20, 100];
     sandbox.write("trace.jsonl", seconds.map(row).concat());
     let overrides = ["source={kind: replay, path: trace.jsonl}", "load={trace: {speed: 2}, duration: 30s}"];
@@ -62,5 +71,7 @@ fn a_trace_shows_its_arrivals_at_its_speed_and_within_its_duration() {
     let arrivals = &plan(&sandbox, &overrides)["cases"][0]["arrivals"];
     assert_eq!(json!([arrivals["count"], arrivals["span_s"], arrivals["busiest_second"]]), json!([8, 10.0, 4]));
     assert_eq!(pluck(&arrivals["intervals"], "/count"), json!([1, 4, 1, 0, 1, 0, 0, 0, 0, 1]));
-    sandbox.run_spec_with_flags(&["--dry-run"], &overrides).assert_stdout_contains("8 in 10 s, and 4 in the busiest second");
+    sandbox
+        .run_spec_with_flags(&["--dry-run"], &overrides)
+        .assert_stdout_contains("8 in 10 s, and 4 in the busiest second");
 }

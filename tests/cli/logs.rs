@@ -29,7 +29,10 @@ fn sandbox_with_log(server: &MockServer) -> Sandbox {
     sandbox.write("log.csv", LOG);
     let columns = "{timestamp: at, input_tokens: in, output_tokens: out}";
     let source = format!("{{kind: replay, path: log.csv, timestamp_unit: ms, columns: {columns}}}");
-    sandbox.write("spec.yaml", format!("tokenizer: bytes\ntarget: {{kind: openai, url: '{}'}}\nsource: {source}\n", server.url));
+    sandbox.write(
+        "spec.yaml",
+        format!("tokenizer: bytes\ntarget: {{kind: openai, url: '{}'}}\nsource: {source}\n", server.url),
+    );
     sandbox
 }
 

@@ -118,7 +118,10 @@ fn a_server_that_truncates_histories_or_had_them_cached_is_noticed_and_a_sound_o
     let sound = case_with(|tokens| json!({"prompt_tokens": tokens, "prompt_cache_hit_tokens": tokens.max(108) - 108}));
     assert!(!sound.contains("the server counted") && !sound.contains("declared sharing"), "{sound}");
     assert_contains(&case_with(|tokens| json!({"prompt_tokens": tokens.min(1300)})), "far shorter prompts");
-    assert_contains(&case_with(|tokens| json!({"prompt_tokens": tokens, "prompt_cache_hit_tokens": tokens})), "declared sharing");
+    assert_contains(
+        &case_with(|tokens| json!({"prompt_tokens": tokens, "prompt_cache_hit_tokens": tokens})),
+        "declared sharing",
+    );
 }
 
 #[test]
@@ -128,7 +131,8 @@ fn a_session_has_one_id_one_replica_and_one_model_and_no_id_is_used_twice() {
     let sandbox = sandbox_with_target(&format!("{{kind: openai, url: {urls}, model: [{{name: m}}, {{name: n}}]}}"));
     let load = "load={concurrency: [2, 3], sessions: 4, repeats: 2, warmup: 1}";
     sandbox.run_spec("a", &[load, "cache=uncontrolled", "target.routing=least_in_flight"]).assert_exit_code(SUCCESS);
-    let sessions: Vec<_> = servers.iter().flat_map(|server| turns_by_id(server, "x-session-id").into_values()).collect();
+    let sessions: Vec<_> =
+        servers.iter().flat_map(|server| turns_by_id(server, "x-session-id").into_values()).collect();
     assert_eq!(sessions.len(), 4 * (4 + 1));
     for turns in sessions {
         assert_eq!(turns.len(), 3);
@@ -195,11 +199,14 @@ fn body_after_tool_call(target: &str, reply: &[Value]) -> Value {
         events => Response::events(events.to_vec()),
     });
     let sandbox = sandbox_with_target(&format!("{{{target}, url: '{}'}}", server.url));
-    let row = |messages| json!({"session_id": "a b\n", "message_mode": "delta", "output_length": 9, "messages": messages});
+    let row =
+        |messages| json!({"session_id": "a b\n", "message_mode": "delta", "output_length": 9, "messages": messages});
     let question = row(json!([{"role": "system", "content": "s"}, {"role": "user", "content": "q"}]));
     let result = row(json!([{"role": "tool", "tool_call_id": "recorded", "content": "42"}]));
     sandbox.write("rows.jsonl", format!("{question}\n{result}\n"));
-    sandbox.run_spec("a", &["source=null", "source={kind: replay, path: rows.jsonl}", "load=null"]).assert_exit_code(SUCCESS);
+    sandbox
+        .run_spec("a", &["source=null", "source={kind: replay, path: rows.jsonl}", "load=null"])
+        .assert_exit_code(SUCCESS);
     server.posts()[1].json()
 }
 
@@ -284,7 +291,10 @@ fn shards_play_each_session_of_an_open_loop_once() {
 #[test]
 fn the_embedded_engine_finds_each_history_in_its_cache() {
     let sandbox = sandbox_with_target("{kind: embedded, model_path: model, device: cpu}").with_tiny_llama();
-    sandbox.write("model/chat_template.jinja", "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>");
+    sandbox.write(
+        "model/chat_template.jinja",
+        "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>",
+    );
     let overrides = ["tokenizer=null", "source.input_tokens=40", "load.sessions=1"];
     sandbox.run_spec("a", &overrides).assert_exit_code(SUCCESS);
     let records = sandbox.records("a");

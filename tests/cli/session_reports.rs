@@ -13,15 +13,15 @@ use crate::{
     },
 };
 
-const SESSIONS: [&str; 2] = [
-    "source={kind: random, turns: 3, input_tokens: 200, output_tokens: 4}",
-    "load={concurrency: 2, sessions: 4}",
-];
+const SESSIONS: [&str; 2] =
+    ["source={kind: random, turns: 3, input_tokens: 200, output_tokens: 4}", "load={concurrency: 2, sessions: 4}"];
 
 /// Returns the text that the model reads, of which a byte is a token.
 fn apply_template(body: &Value) -> String {
     let Some(messages) = body["messages"].as_array() else { return body["prompt"].as_str().unwrap().into() };
-    let render = |message: &Value| format!("<{:.1}>{}|", message["role"].as_str().unwrap(), message["content"].as_str().unwrap());
+    let render = |message: &Value| {
+        format!("<{:.1}>{}|", message["role"].as_str().unwrap(), message["content"].as_str().unwrap())
+    };
     format!("Be brief.{}<a>", messages.iter().map(render).collect::<String>())
 }
 
@@ -138,5 +138,7 @@ fn a_baseline_of_requests_is_unfit_for_a_load_of_sessions() {
     let sandbox = sandbox_with_cache(0);
     sandbox.run_spec("base", &["load.concurrency=2"]).assert_exit_code(SUCCESS);
     let output = sandbox.run_spec_with_flags(&["--out", "new", "--baseline", "base"], &SESSIONS);
-    output.assert_exit_code(INCONCLUSIVE).assert_stderr_contains("the baseline's load counts requests, and not sessions");
+    output
+        .assert_exit_code(INCONCLUSIVE)
+        .assert_stderr_contains("the baseline's load counts requests, and not sessions");
 }

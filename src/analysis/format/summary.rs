@@ -8,7 +8,10 @@ use super::{
     metadata::{CacheSummary, Environment, PopulationSummary, ShardSummary, TargetSummary, VariantSummary},
     verdict::{Comparison, GateResult, SearchResult, Verdict},
 };
-use crate::{case_key::CaseKey, spec::{ClassSlos, Slo}};
+use crate::{
+    case_key::CaseKey,
+    spec::{ClassSlos, Slo},
+};
 
 /// The results of one run. What was not measured is null, never zero.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -6,11 +6,7 @@ use super::{
     accumulator::{Extent, MetricsAccumulator, Observation},
     slo::SloRules,
 };
-use crate::{
-    analysis::format::Figures,
-    record::Record,
-    spec::Pace,
-};
+use crate::{analysis::format::Figures, record::Record, spec::Pace};
 
 /// An accumulator for each key that has a request.
 pub(super) struct AccumulatorMap<Key> {

@@ -278,8 +278,7 @@ impl Anomalies {
         // A server whose tokenizer makes the prompt longer makes the shared part longer too.
         let growth = ratio((record.input_tokens - template_tokens) as f64, requested.input_tokens as f64);
         let declared_tokens = requested.shared_tokens.max(record.ideal_cached_tokens.unwrap_or(0));
-        let shared_tokens =
-            (declared_tokens as f64 * growth.unwrap_or(1.0).max(1.0) * SHARED_PREFIX_MARGIN) as u64;
+        let shared_tokens = (declared_tokens as f64 * growth.unwrap_or(1.0).max(1.0) * SHARED_PREFIX_MARGIN) as u64;
         let reusable_tokens = shared_tokens.saturating_add(template_tokens).saturating_add(CHANCE_PREFIX_TOKENS);
         let cached_tokens = record.cached_tokens.unwrap_or(0);
 

@@ -14,7 +14,9 @@ pub(super) enum SessionEvent {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ending {
     /// Every turn succeeded. The time is the session's sample of `session_ms`.
-    Completed { busy_ns: u64 },
+    Completed {
+        busy_ns: u64,
+    },
     Failed,
     Abandoned,
 }

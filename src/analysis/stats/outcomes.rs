@@ -2,7 +2,12 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::{live_sessions::SkipCause, samples::Samples, series_samples::SeriesSamples, slo::{SloCounts, SloRules}};
+use super::{
+    live_sessions::SkipCause,
+    samples::Samples,
+    series_samples::SeriesSamples,
+    slo::{SloCounts, SloRules},
+};
 use crate::{
     analysis::format::RequestCounts,
     metric::{SampleTotals, Series},

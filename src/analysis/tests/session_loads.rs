@@ -17,7 +17,8 @@ const CAPACITY: f64 = 5.0;
 
 /// Returns the records of sessions that start at these times, in the order in which their turns end.
 fn simulate(starts_ms: impl Iterator<Item = u64>) -> Vec<Record> {
-    let mut waiting: BinaryHeap<_> = starts_ms.zip(0..).map(|(due_ms, session)| Reverse((due_ms, session, 1))).collect();
+    let mut waiting: BinaryHeap<_> =
+        starts_ms.zip(0..).map(|(due_ms, session)| Reverse((due_ms, session, 1))).collect();
     let mut free_ms = 0;
     let mut records = Vec::new();
     while let Some(Reverse((due_ms, session, turn))) = waiting.pop() {
@@ -97,5 +98,9 @@ fn sessions_that_waited_for_a_free_place_are_a_doubt_even_with_few_requests_in_f
     let plan = session_plan(Pace::Open { rate: 1.0, arrival: Arrival::Constant, max_concurrency: Some(2) }, 1);
     let case = summarize_case(&plan, &accumulate(&plan, None, &records));
     assert!(case.validity_issues[0].reason.contains("held back 9 of 10 sessions"), "{:?}", case.validity_issues);
-    assert!(case.warnings.iter().any(|warning| warning.starts_with("sessions fell due at 1.0 a second but went out at 0.2")));
+    assert!(
+        case.warnings
+            .iter()
+            .any(|warning| warning.starts_with("sessions fell due at 1.0 a second but went out at 0.2"))
+    );
 }

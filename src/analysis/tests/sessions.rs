@@ -66,13 +66,15 @@ fn a_sessions_time_leaves_out_its_pauses_and_counts_overlapping_turns_once() {
 #[test]
 fn sessions_are_counted_by_their_ending_and_only_unfinished_ones_are_held() {
     let left = |record| Record { outcome: Outcome::Abandoned, abandon_after_ns: Some(1), ..record };
-    let records = [completed(0, 3), failed_at_once(1, 3), ended_at_once(2, 3, left), completed(3, 3)[..2].into()].concat();
+    let records =
+        [completed(0, 3), failed_at_once(1, 3), ended_at_once(2, 3, left), completed(3, 3)[..2].into()].concat();
     let plan = session_plan(ONE_STREAM, 1);
     let stats = accumulate(&plan, None, &records);
     assert_eq!(stats.live_session_count(), 1);
 
     let figures = summarize_case(&plan, &stats).pooled;
-    let expected = SessionFigures { started: 4, completed: 1, failed: 1, abandoned: 1, cut_off: 1, ..Default::default() };
+    let expected =
+        SessionFigures { started: 4, completed: 1, failed: 1, abandoned: 1, cut_off: 1, ..Default::default() };
     assert_eq!(figures.sessions, Some(expected));
     assert_eq!((figures.requests.attempted, figures.requests.skipped), (7, 4));
     // The turns after a client left are no errors, and the sample leaves out the request that it left.
@@ -177,7 +179,8 @@ fn merged_repeats_of_sessions_equal_their_records_added_one_by_one() {
 fn a_chat_template_makes_no_perfect_cache_look_imperfect() {
     // The server adds 12 tokens to the prompt's 8, of which 6 can be reused.
     let ratios = |cached_tokens, ideal_cached_tokens| {
-        let record = Record { input_tokens: 20, cached_tokens: Some(cached_tokens), ideal_cached_tokens, ..with_ttft(1.0) };
+        let record =
+            Record { input_tokens: 20, cached_tokens: Some(cached_tokens), ideal_cached_tokens, ..with_ttft(1.0) };
         let metrics = summarize(ONE_STREAM, None, &[record]).pooled.metrics;
         (metrics.cached_ratio.unwrap(), metrics.ideal_cached_ratio)
     };

@@ -74,7 +74,12 @@ impl<R> TurnProgress<R> {
             for &awaited in &turn.waits_for {
                 turns[awaited as usize].followers.push(index);
             }
-            turns.push(Self { followers: Vec::new(), is_scheduled: false, ended_at: None, supplies: Default::default() });
+            turns.push(Self {
+                followers: Vec::new(),
+                is_scheduled: false,
+                ended_at: None,
+                supplies: Default::default(),
+            });
         }
         turns
     }
@@ -175,7 +180,8 @@ impl<T: Target> Player<'_, T> {
                 state.entry.lengths = lengths;
                 state.reply = self.script.is_continued(index).then(Box::default);
                 state = self.sender.send(state, &request).await;
-                answered = state.reply.take().map(|reply| Arc::new(AnsweredTurn { request, lengths, reply: *reply, counts }));
+                answered =
+                    state.reply.take().map(|reply| Arc::new(AnsweredTurn { request, lengths, reply: *reply, counts }));
             }
             Err(error) => {
                 let kind = if T::IS_REMOTE { FailureKind::Protocol } else { FailureKind::Engine };
@@ -207,7 +213,9 @@ impl<T: Target> Player<'_, T> {
         let TurnSupplies { earlier, pending } = supplies;
         let built = match pending {
             Some(pending) => pending.finish().await,
-            None if self.script.is_quick_to_build::<T>(index) => self.script.build(&**target, index, earlier.as_deref()),
+            None if self.script.is_quick_to_build::<T>(index) => {
+                self.script.build(&**target, index, earlier.as_deref())
+            }
             None => PendingTurn::start(target, self.script, index, earlier).finish().await,
         };
         self.sender.think_timer.sleep_until(due).await;

@@ -210,7 +210,8 @@ fn reasoning_between_tags_is_not_resent_and_an_answer_is_never_empty() {
 #[test]
 fn each_tool_call_has_one_result_whatever_the_model_called() {
     let result = json!({"role": "tool", "tool_call_id": "recorded", "content": "42"});
-    let two_calls = [call_piece(0, "x", "f", "{\"a\""), call_piece(1, "y", "g", "{\"cut"), call_piece(0, "", "", ":1}")];
+    let two_calls =
+        [call_piece(0, "x", "f", "{\"a\""), call_piece(1, "y", "g", "{\"cut"), call_piece(0, "", "", ":1}")];
     let messages = messages_after(&two_calls, json!([result, {"role": "user", "content": "go"}]));
     let calls = &messages[0]["tool_calls"];
     assert_eq!(calls[0], json!({"id": "x", "type": "function", "function": {"name": "f", "arguments": "{\"a\":1}"}}));

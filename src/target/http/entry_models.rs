@@ -21,7 +21,8 @@ impl HttpServer {
             for replica in &mut self.replicas {
                 check_served(replica, model).map_err(|error| error.at(escape_for_terminal(&entry.label())))?;
                 let info = &mut replica.info;
-                info.takes_temperature &= info.dialect.is_none_or(|dialect| dialect.profile().temperature.includes(model));
+                info.takes_temperature &=
+                    info.dialect.is_none_or(|dialect| dialect.profile().temperature.includes(model));
             }
         }
         self.has_entry_models = !seen.is_empty();
@@ -31,7 +32,8 @@ impl HttpServer {
 
 /// Many servers answer an unlisted name with another model, whose figures would then carry the wrong name.
 fn check_served(replica: &Replica, model: &str) -> Result<()> {
-    let fix = "name a listed model; for a log, keep one model's rows with `source.filter`, or remove `source.columns.model`";
+    let fix =
+        "name a listed model; for a log, keep one model's rows with `source.filter`, or remove `source.columns.model`";
     let served = match replica.control.address.azure_deployment() {
         Some(deployment) if deployment == model => return Ok(()),
         Some(deployment) => vec![deployment],

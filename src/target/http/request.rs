@@ -66,7 +66,13 @@ impl HttpRequest {
             history_bytes = history.pieces().map(<[u8]>::len).sum();
         }
         let headers = format!("{own_headers}content-length: {}\r\n\r\n", body.len() + history_bytes);
-        Self { route: request.route, model, routing_position: 0, tail: [headers.as_bytes(), &body].concat().into(), turn }
+        Self {
+            route: request.route,
+            model,
+            routing_position: 0,
+            tail: [headers.as_bytes(), &body].concat().into(),
+            turn,
+        }
     }
 
     pub(super) fn history(&self) -> Option<&History> {

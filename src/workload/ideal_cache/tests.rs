@@ -15,8 +15,13 @@ fn text_entry(text: &str) -> Entry {
 
 /// Returns a generated entry of 10 tokens, which shares 4 of them.
 fn generated_entry(text: &str) -> Entry {
-    let metadata =
-        EntryMetadata { input_length: 10, shared_length: 4, reusable_length: 4, is_generated: true, ..Default::default() };
+    let metadata = EntryMetadata {
+        input_length: 10,
+        shared_length: 4,
+        reusable_length: 4,
+        is_generated: true,
+        ..Default::default()
+    };
     Entry::new("entry".into(), Prompt::Text(text.into()), 1, metadata)
 }
 
@@ -84,6 +89,7 @@ fn a_delta_turn_reuses_its_history_with_full_replies_and_a_whole_turn_only_earli
 #[test]
 fn a_block_is_held_only_after_the_same_blocks() {
     let mut cache = BlockCache::default();
-    let held = [&[1, 2, 3][..], &[1, 2, 4, 3], &[2, 3], &[1, 2, 4, 3, 5]].map(|keys| cache.insert(keys.iter().copied()));
+    let held =
+        [&[1, 2, 3][..], &[1, 2, 4, 3], &[2, 3], &[1, 2, 4, 3, 5]].map(|keys| cache.insert(keys.iter().copied()));
     assert_eq!(held, [0, 2, 0, 4]);
 }

@@ -25,7 +25,6 @@ mod tests;
 mod timestamps;
 mod weka;
 
-use self::{interpreter::RowInterpreter, objects::FileType};
 pub(super) use self::{
     filter::RowFilter,
     log::{LogFile, check_columns},
@@ -34,6 +33,7 @@ pub(super) use self::{
     row_error::RowError,
     sessions::{BlockLayout, SessionIndex},
 };
+use self::{interpreter::RowInterpreter, objects::FileType};
 use crate::{
     assets::DataFile,
     error::{Error, Result},

@@ -107,7 +107,11 @@ impl Row {
     /// Starts a later turn of the session that this row holds.
     pub fn new_turn(&self, body: RowBody) -> Self {
         let position = RowPosition { number: self.number, line: self.line };
-        Self { extra: self.extra.clone(), is_logged_request: self.is_logged_request, ..Self::new(position, self.format, body) }
+        Self {
+            extra: self.extra.clone(),
+            is_logged_request: self.is_logged_request,
+            ..Self::new(position, self.format, body)
+        }
     }
 
     /// Returns the row itself, and then the later turns of its session.

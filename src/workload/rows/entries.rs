@@ -50,7 +50,8 @@ pub(in crate::workload) fn build_output(
     }
     let clipped = rows.iter().flat_map(|selected| selected.row.turns()).filter(|row| row.is_clipped).count() as u64;
     let ignored_fields = collect_ignored_fields(&rows);
-    let provenance = Provenance { sha256: Some(file_sha256), dropped, clipped, ignored_fields, ..Provenance::default() };
+    let provenance =
+        Provenance { sha256: Some(file_sha256), dropped, clipped, ignored_fields, ..Provenance::default() };
 
     let uncounted_rows = rows.iter().filter(|selected| selected.input_length.is_none());
     context.tokenizer.prefetch(uncounted_rows.flat_map(|selected| selected.row.body.texts()))?;
@@ -148,5 +149,11 @@ fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<
     }
     let name = row.name.unwrap_or_else(|| format!("row-{}", row.number + 1));
     let timestamp = row.timestamp.and_then(to_json_number);
-    Ok(Entry { timestamp, extra: row.extra, class: row.class, model: row.model, ..Entry::new(name, prompt, output_length, metadata) })
+    Ok(Entry {
+        timestamp,
+        extra: row.extra,
+        class: row.class,
+        model: row.model,
+        ..Entry::new(name, prompt, output_length, metadata)
+    })
 }

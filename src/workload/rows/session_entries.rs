@@ -62,8 +62,10 @@ impl<'a> SessionBuilder<'a> {
         }
         check_source_allows_sessions(context, file_name)?;
         if turns().any(Row::joins_history) && context.spec.chat_prompt_kind() != PromptKind::ServerChat {
-            return Err(Error::input(format!("the sessions of {file_name} resend their history, which needs the chat route"))
-                .fix("use `prompt: server_chat`, and a target that takes messages"));
+            return Err(Error::input(format!(
+                "the sessions of {file_name} resend their history, which needs the chat route"
+            ))
+            .fix("use `prompt: server_chat`, and a target that takes messages"));
         }
         check_population_size(turns().count() as u64, sessions().map(generated_size).sum())?;
         context.tokenizer.prefetch(turns().flat_map(|row| row.body.texts()))?;
@@ -182,7 +184,8 @@ fn check_source_allows_sessions(context: SourceContext, file_name: &str) -> Resu
     let has_images = spec.source.images().is_some();
     if has_images || spec.source.prefix_sharing().is_some() {
         let key = if has_images { "images" } else { "prefix_sharing" };
-        return Err(Error::input(format!("{file_name} has sessions, which cannot go with `source.{key}`")).fix("remove that key"));
+        return Err(Error::input(format!("{file_name} has sessions, which cannot go with `source.{key}`"))
+            .fix("remove that key"));
     }
     Ok(())
 }

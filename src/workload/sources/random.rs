@@ -150,7 +150,18 @@ impl<'a> EntryGenerator<'a> {
             let prefixes = groups.draw_words(&word_list)?;
             TextSource::Words { word_list, prefixes }
         };
-        Ok(Self { seed: spec.seed, shapes, prefix_share, system_share, group_count, batch, query_tokens, sessions, wrapper, text_source })
+        Ok(Self {
+            seed: spec.seed,
+            shapes,
+            prefix_share,
+            system_share,
+            group_count,
+            batch,
+            query_tokens,
+            sessions,
+            wrapper,
+            text_source,
+        })
     }
 
     fn total_weight(&self) -> f64 {

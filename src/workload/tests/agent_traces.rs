@@ -79,7 +79,8 @@ fn lengths_are_exact_in_every_kind_of_prompt() {
     fs::write(&file, trace(json!([request(0, &ids[..30]), request(5, &ids)])).to_string()).unwrap();
     for kind in ["prompt=flat", "prompt=rendered_chat", "prompt=server_chat"] {
         let population = replay_path(&SENTENCEPIECE, file.path(), &[kind]).unwrap();
-        let lengths = turns(&population.entries[0]).iter().map(|turn| SENTENCEPIECE.count_tokens(&assembled(turn, None)));
+        let lengths =
+            turns(&population.entries[0]).iter().map(|turn| SENTENCEPIECE.count_tokens(&assembled(turn, None)));
         assert_eq!(lengths.collect::<Result<Vec<_>>>().unwrap(), [243, 323], "{kind}");
     }
 }
@@ -153,7 +154,10 @@ fn a_bad_trace_is_rejected_with_the_request() {
     assert_rejected(dataset(short_trace().to_string(), &["load.requests=1"]), "use `kind: replay`");
 
     let frozen = frozen_text(&replay(short_trace().to_string(), &[]).unwrap());
-    assert_rejected(replay(frozen.replace("[[1,3]]", "[[1,99999999999999]]"), &[]), ":1: the ids of `blocks` do not fit");
+    assert_rejected(
+        replay(frozen.replace("[[1,3]]", "[[1,99999999999999]]"), &[]),
+        ":1: the ids of `blocks` do not fit",
+    );
 }
 
 #[test]

@@ -14,7 +14,8 @@ const CORPUS: &str = concat!("source.corpus.path=", env!("CARGO_MANIFEST_DIR"), 
 #[test]
 fn a_log_normal_length_without_bounds_stays_within_three_sigma() {
     let overrides = ["source.output_tokens={median: 200, sigma: 1}", "load={requests: 3000}"];
-    let mut lengths: Vec<u32> = entries(&Tokenizer::bytes(), &overrides).iter().map(|entry| entry.output_length).collect();
+    let mut lengths: Vec<u32> =
+        entries(&Tokenizer::bytes(), &overrides).iter().map(|entry| entry.output_length).collect();
     lengths.sort_unstable();
     assert!(lengths[0] >= 9 && (2000..=4018).contains(&lengths[2999]), "{} to {}", lengths[0], lengths[2999]);
     assert!((185..215).contains(&lengths[1500]), "{}", lengths[1500]);
@@ -54,7 +55,10 @@ fn groups_differ_in_their_first_token_or_are_refused() {
 #[test]
 fn one_group_is_the_same_as_none() {
     let digest = |sharing: &str| population(&SENTENCEPIECE, &[sharing]).unwrap().sha256;
-    assert_eq!(digest("source.shared_system_content={tokens: 9, groups: 1}"), digest("source.shared_system_content.tokens=9"));
+    assert_eq!(
+        digest("source.shared_system_content={tokens: 9, groups: 1}"),
+        digest("source.shared_system_content.tokens=9")
+    );
 }
 
 #[test]

@@ -18,7 +18,8 @@ const UNIX_MS: f64 = 1_700_000_000_000.0;
 
 /// Returns the input length, the output length and the milliseconds since `UNIX_MS` of each entry.
 fn shape(population: &Population) -> Vec<(u32, u32, f64)> {
-    let of_entry = |entry: &Entry| (entry.metadata.input_length, entry.output_length, entry.timestamp_ms().unwrap() - UNIX_MS);
+    let of_entry =
+        |entry: &Entry| (entry.metadata.input_length, entry.output_length, entry.timestamp_ms().unwrap() - UNIX_MS);
     population.entries.iter().map(of_entry).collect()
 }
 
@@ -96,7 +97,8 @@ fn rows_without_output_and_rows_outside_the_filter_are_counted() {
         json!({"status": 200, "at": 1_700_000_001, "usage": {"in": 5, "out": 0}}),
         json!({"status": 200, "at": 1_700_000_002, "usage": {"out": 4}}),
     ]);
-    let csv = "status,at,usage.in,usage.out\n429,-,NULL,NULL\n200,1700000000,5,2\n200.0,1700000001,5,\n200,1700000002,,4\n";
+    let csv =
+        "status,at,usage.in,usage.out\n429,-,NULL,NULL\n200,1700000000,5,2\n200.0,1700000001,5,\n200,1700000002,,4\n";
     for file in [&*json, csv] {
         let all = replay(file, &[USAGE, "load.trace={}"]).unwrap();
         assert_eq!(json!(all.provenance.dropped), json!({"empty": 1, "failed_request": 2}));
@@ -111,7 +113,8 @@ fn rows_without_output_and_rows_outside_the_filter_are_counted() {
 #[test]
 fn a_filter_works_on_a_format_that_is_detected() {
     let trace = "Timestamp,Model,Request tokens,Response tokens\n0,a,5,1\n1,b,6,1\n";
-    let prompts = json_lines([true, false].map(|flag| json!({"text": "a", "output_length": 1, "meta": {"keep": flag}})));
+    let prompts =
+        json_lines([true, false].map(|flag| json!({"text": "a", "output_length": 1, "meta": {"keep": flag}})));
     for (file, filter) in [(trace, "source.filter={model: b}"), (&*prompts, "source.filter={meta.keep: false}")] {
         let population = replay(file, &[filter]).unwrap();
         assert_eq!(population.entries[0].session_id, "row-2");
@@ -153,13 +156,17 @@ fn a_time_that_is_unclear_is_refused() {
 fn text_is_sent_as_it_was_logged_and_a_row_without_text_takes_its_length() {
     let messages = json!([{"role": "user", "content": "Hi"}]);
     let file = json_lines([json!({"sent": messages.to_string(), "in": 9, "out": 2}), json!({"in": 9, "out": 2})]);
-    let entries = replay(&file, &["source.columns={messages: sent, input_tokens: in, output_tokens: out}"]).unwrap().entries;
+    let entries =
+        replay(&file, &["source.columns={messages: sent, input_tokens: in, output_tokens: out}"]).unwrap().entries;
     assert_eq!(json!(entries[0].prompt.messages()), messages);
     assert_eq!(text(&entries[1]).len(), 9);
 
     let entries = replay("q,out\n\" a, b\",2\n", &["source.columns={prompt: q, output_tokens: out}"]).unwrap().entries;
     assert_eq!(text(&entries[0]), " a, b");
-    assert_rejected(replay("q,out\nhello,2\n", &["source.columns={messages: q, output_tokens: out}"]), "`q` is not a list");
+    assert_rejected(
+        replay("q,out\nhello,2\n", &["source.columns={messages: q, output_tokens: out}"]),
+        "`q` is not a list",
+    );
 }
 
 #[test]
@@ -180,7 +187,8 @@ fn a_body_gives_its_sampling_fields_and_its_limit_unless_the_output_was_logged()
 
 #[test]
 fn the_turns_of_a_session_extend_each_other_after_the_pause_that_followed_the_reply() {
-    let file = "at,took,chat,in,out\n1700000001,1,a,64,2\n1700000002,1,b,20,2\n1700000003,0,a,80,0\n1700000009,2,a,100,3\n";
+    let file =
+        "at,took,chat,in,out\n1700000001,1,a,64,2\n1700000002,1,b,20,2\n1700000003,0,a,80,0\n1700000009,2,a,100,3\n";
     let columns = [LENGTHS, "source.columns.latency=took", "source.latency_unit=s", "source.columns.session=chat"];
     let population = replay(file, &columns).unwrap();
     assert_eq!(population.entries.len(), 2);
@@ -198,7 +206,8 @@ fn the_turns_of_a_session_extend_each_other_after_the_pause_that_followed_the_re
 
 #[test]
 fn models_and_classes_survive_freezing_and_mean_nothing_in_other_files() {
-    let file = "at,in,out,chat,model,tier\n1700000000,5,1,a,base,free\n1700000001,9,1,a,base,free\n1700000002,5,1,a,lora,\n";
+    let file =
+        "at,in,out,chat,model,tier\n1700000000,5,1,a,base,free\n1700000001,9,1,a,base,free\n1700000002,5,1,a,lora,\n";
     let columns = [LENGTHS, "source.columns.model=model", "source.columns.class=tier"];
     for session in ["seed=0", "source.columns.session=chat"] {
         let original = replay(file, &[&columns[..], &[session]].concat()).unwrap();

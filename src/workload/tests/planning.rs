@@ -27,7 +27,8 @@ fn turn_lengths(population: &Population) -> Vec<Vec<u32>> {
 
 #[test]
 fn all_speeds_play_the_same_rows_and_the_fastest_decides_how_many() {
-    let population = replay(trace(0..100), &["load={trace: {speed: [1, 4, 2]}, duration: 5s, warmup: 2, repeats: 2}"]).unwrap();
+    let population =
+        replay(trace(0..100), &["load={trace: {speed: [1, 4, 2]}, duration: 5s, warmup: 2, repeats: 2}"]).unwrap();
     assert_eq!(population.rounds.len(), 6);
     assert!(population.rounds.iter().all(|round| round.warmup == (0..2) && round.measured == (2..23)));
 }
@@ -73,7 +74,8 @@ fn a_window_counts_from_the_earliest_row_and_holds_the_warm_up() {
 
 #[test]
 fn a_window_of_a_trace_that_is_too_large_to_hold_is_played() {
-    let rows: String = (0..200).map(|second| format!("{second},{},1\n", if second == 150 { 4 } else { 16_000_000 })).collect();
+    let rows: String =
+        (0..200).map(|second| format!("{second},{},1\n", if second == 150 { 4 } else { 16_000_000 })).collect();
     let file = format!("{}{rows}", trace([]));
     assert_rejected(replay(&file, &["load.trace={}"]), "more than a population holds");
     assert_eq!(seconds(&replay(&file, &["load.trace={from: 150s, to: 151s}"]).unwrap()), [150.0]);

@@ -19,7 +19,11 @@ use crate::{
 };
 
 /// Passes each record to `visit`. The names of the `wanted` columns show which line is the header.
-pub(in crate::workload::read) fn read_objects(file: &DataFile, wanted: &[&str], visit: &mut ObjectVisitor) -> Result<()> {
+pub(in crate::workload::read) fn read_objects(
+    file: &DataFile,
+    wanted: &[&str],
+    visit: &mut ObjectVisitor,
+) -> Result<()> {
     let mut records = CsvRecords::open_with(file, |start| CsvHeader::find_in_log(start, wanted))?;
     let mut record = ByteRecord::new();
     let mut number = 0;

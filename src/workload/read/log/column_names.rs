@@ -108,7 +108,8 @@ fn collect_names(object: &JsonObject, prefix: &str, depth: usize, names: &mut Ve
 
 /// Returns the names as a list for a message.
 pub(super) fn list_names(names: &[String]) -> String {
-    let listed: Vec<String> = names.iter().take(MAX_LISTED_NAMES).map(|name| format!("`{}`", excerpt(name, 60))).collect();
+    let listed: Vec<String> =
+        names.iter().take(MAX_LISTED_NAMES).map(|name| format!("`{}`", excerpt(name, 60))).collect();
     match names.len() - listed.len() {
         0 => listed.join(", "),
         others => format!("{} and {others} more", listed.join(", ")),

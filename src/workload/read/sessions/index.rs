@@ -55,11 +55,18 @@ impl SessionIndex {
     }
 
     /// Passes the first row of each session to `visit`, with the others as its `later_turns`.
-    pub fn for_each_row(&self, file: &DataFile, options: &ReadOptions, read: &RowReader, visit: &mut RowVisitor) -> Result<()> {
+    pub fn for_each_row(
+        &self,
+        file: &DataFile,
+        options: &ReadOptions,
+        read: &RowReader,
+        visit: &mut RowVisitor,
+    ) -> Result<()> {
         if self.row_counts.is_empty() {
             return read(options, visit);
         }
-        let options = ReadOptions { uses_timestamps: options.uses_timestamps || self.uses_timestamps, ..options.clone() };
+        let options =
+            ReadOptions { uses_timestamps: options.uses_timestamps || self.uses_timestamps, ..options.clone() };
         let mut grouping = SessionGrouping::default();
         // The rows of the sessions from `first_open` on.
         let mut open: VecDeque<Vec<Row>> = VecDeque::new();

@@ -142,7 +142,8 @@ fn share_growing_prefix(rows: &mut [Row]) {
         }
         previous_tokens = *tokens;
         *block_ids = (first_id..).take((*tokens / LOG_BLOCK_TOKENS) as usize).collect();
-        row.turn.get_or_insert_default().blocks = Some(BlockLayout { size: LOG_BLOCK_TOKENS, scope, text_digest: None });
+        row.turn.get_or_insert_default().blocks =
+            Some(BlockLayout { size: LOG_BLOCK_TOKENS, scope, text_digest: None });
     }
 }
 

@@ -92,7 +92,8 @@ fn take_responses(fields: &mut RowFields) -> Result<Option<AssistantResponses>, 
             "live" | "delta" => AssistantResponses::Live,
             "recorded" | "history" => AssistantResponses::Recorded,
             _ => {
-                let fix = "write `message_mode` as `delta` or `history`, or `assistant_responses` as `live` or `recorded`";
+                let fix =
+                    "write `message_mode` as `delta` or `history`, or `assistant_responses` as `live` or `recorded`";
                 return Err(RowError::new(format!("`{name}` is `{}`", excerpt(&text, 40)), fix));
             }
         };

@@ -4,4 +4,4 @@ mod files;
 mod timeline;
 mod trace;
 
-pub(super) use self::files::{looks_like_trace, read_folder, read_file};
+pub(super) use self::files::{looks_like_trace, read_file, read_folder};

@@ -145,6 +145,9 @@ fn required_count(name: &str, count: Option<f64>) -> Result<u32, RowError> {
 /// Converts a pause to whole milliseconds.
 fn to_think_time(seconds: f64) -> Result<Duration, RowError> {
     to_pause((seconds * MS_PER_SECOND).round()).ok_or_else(|| {
-        RowError::new(format!("its think time is {seconds} s"), "write `t` and `think_time` in seconds, from 0 up to a year")
+        RowError::new(
+            format!("its think time is {seconds} s"),
+            "write `t` and `think_time` in seconds, from 0 up to a year",
+        )
     })
 }

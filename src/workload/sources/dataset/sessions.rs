@@ -162,7 +162,8 @@ impl DatasetRows<'_> {
         if let Some(think_time) = self.settings.think_time
             && index > 0
         {
-            let mut stream = RandomStream::new(self.context.spec.seed, "dataset think time", &[turn.number, index as u64]);
+            let mut stream =
+                RandomStream::new(self.context.spec.seed, "dataset think time", &[turn.number, index as u64]);
             turn.turn.get_or_insert_default().delay = Some(think_time.draw(&mut stream));
         }
         // An output length in the spec is meant to be reached, even by a logged request.
