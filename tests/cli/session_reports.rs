@@ -79,9 +79,9 @@ fn a_perfect_cache_gets_all_the_possible_reuse_of_sessions_and_every_report_says
 fn a_small_cache_gets_a_part_of_the_possible_reuse() {
     let sandbox = sandbox_with_cache(153);
     sandbox.run_spec("out", &SESSIONS).assert_exit_code(SUCCESS);
-    // The later turns could reuse 204 and 408 tokens.
+    // With the template, the later turns could reuse 220 and 432 tokens, and each gets 153.
     let share = reuse_share(&sandbox.summary("out")["cases"][0]);
-    assert!((0.49..0.53).contains(&share), "{share}");
+    assert!((0.46..0.49).contains(&share), "{share}");
 }
 
 #[test]
