@@ -68,8 +68,8 @@ fn equal_blocks_give_equal_text_with_any_salt() {
 #[test]
 fn the_text_of_a_block_never_changes() {
     let population = replay(short_trace().to_string(), &[]).unwrap();
-    assert_eq!(assembled(&turns(&population.entries[0])[0], None), "PINTEXT");
-    assert_eq!(population.sha256, "PINSHA");
+    assert_eq!(assembled(&turns(&population.entries[0])[0], None), "bYeLFPXHuADLxtltZeax5l8aRho");
+    assert_eq!(population.sha256, "9363f4f361ca30e49727de748828e7f674d6f64f361a2e60c223e883c6ff623e");
 }
 
 #[test]
