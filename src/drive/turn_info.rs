@@ -80,7 +80,9 @@ impl ResentHistory {
     /// Returns the length of the resent reply. It may be shorter than the output, which also has reasoning and special
     /// tokens. `room` is what the server's count leaves for the reply and the template's markers.
     fn reply_tokens(&self, earlier: TurnCounts, room: Option<u64>, tokenizer: &Tokenizer) -> Result<u64> {
+        // The usual reply is resent whole, and the server's count agrees. Tokenizing it would only take CPU time.
         if let Some((output, room)) = earlier.output.zip(room)
+            && self.reply_text.len() == earlier.output_bytes
             && (output..=output + MAX_MARKER_TOKENS).contains(&room)
         {
             return Ok(output);

@@ -290,7 +290,8 @@ fn shards_play_each_session_of_an_open_loop_once() {
 
 #[test]
 fn the_embedded_engine_finds_each_history_in_its_cache() {
-    let sandbox = sandbox_with_target("{kind: embedded, model_path: model, device: cpu}").with_tiny_llama();
+    let sandbox = sandbox_with_target("{kind: embedded, model_path: model, tokenizer_path: bytes, adapter: cpu}")
+        .with_tiny_llama();
     sandbox.write(
         "model/chat_template.jinja",
         "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>",
