@@ -8,7 +8,7 @@ use crate::{assets::DataFile, text::escape_for_terminal, workload::read::fields:
 /// The usual names of each column, likeliest first.
 #[rustfmt::skip]
 const START_NAMES: &[&str] = &[
-    "start_time", "started_at", "start", "request_time", "arrival_time", "timestamp", "created_at", "created", "time",
+    "start_time", "started_at", "start", "arrival_time", "timestamp", "created_at", "created", "time",
     "ts", "datetime", "date",
 ];
 const END_NAMES: &[&str] = &["end_time", "ended_at", "end", "finished_at", "completed_at"];
