@@ -73,7 +73,7 @@ pub(super) fn check_without_variants(document: &Document, variant: Option<&str>)
     if let Some(slo) = document.valid_section::<Slo>("slo") {
         problems.extend(slo.check(request.as_ref(), replies));
     }
-    problems.extend(class_checks::check(document, &problems));
+    problems.extend(class_checks::check(document, &problems, |copy| check_without_variants(copy, None)));
     let lacks_slo = !document.has_key("slo") && !class_checks::has_class_slo(document);
     let context = GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo };
     problems.extend(check_gates(document, variant, context));

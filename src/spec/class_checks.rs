@@ -2,9 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    checks::check_without_variants, classes::TrafficClass, request::RequestSettings, source::Source, target::TargetSpec,
-};
+use super::{classes::TrafficClass, request::RequestSettings, source::Source, target::TargetSpec};
 use crate::{
     document::{Document, Edit, KeyPath, Problem},
     secrets,
@@ -16,6 +14,9 @@ const MAX_NAME_CHARS: usize = 64;
 /// These body fields control the prefix cache, which all classes have in common.
 const CACHE_FIELDS: [&str; 2] = ["cache_salt", "cache_prompt"];
 
+/// Checks all sections of a spec.
+pub(super) type SpecCheck = fn(&Document) -> Vec<Problem>;
+
 /// Returns whether any class has an `slo`, even one with problems.
 pub(super) fn has_class_slo(document: &Document) -> bool {
     let classes = document.value_at("source.classes").and_then(Value::as_object);
@@ -23,7 +24,7 @@ pub(super) fn has_class_slo(document: &Document) -> bool {
 }
 
 /// Returns the problems of the classes, without those that are `known` already.
-pub(super) fn check(document: &Document, known: &[Problem]) -> Vec<Problem> {
+pub(super) fn check(document: &Document, known: &[Problem], check_spec: SpecCheck) -> Vec<Problem> {
     let Some(source) = document.valid_section::<Source>("source") else { return Vec::new() };
     let target: Option<TargetSpec> = document.valid_section("target");
     let request: Option<RequestSettings> = document.valid_section_or_default("request");
@@ -47,7 +48,7 @@ pub(super) fn check(document: &Document, known: &[Problem]) -> Vec<Problem> {
     for (name, class) in &source.classes {
         let class_problems = match check_form(name, class, target.as_ref()) {
             Some(problem) => vec![move_into_class(problem, name)],
-            None => check_as_spec(document, name, known),
+            None => check_as_spec(document, name, known, check_spec),
         };
         problems.extend(class_problems);
     }
@@ -65,7 +66,7 @@ fn move_into_class(mut problem: Problem, name: &str) -> Problem {
 }
 
 /// Refuses what a spec may have and a class may not. The problem's path starts within the class.
-fn check_form(name: &str, class: &TrafficClass, target: Option<&TargetSpec>) -> Option<Problem> {
+fn check_form(name: &str, class: &TrafficClass<Source>, target: Option<&TargetSpec>) -> Option<Problem> {
     let is_name_character = |character: char| character.is_ascii_alphanumeric() || "_-".contains(character);
     if !(1..=MAX_NAME_CHARS).contains(&name.len()) || !name.chars().all(is_name_character) {
         let message = format!("`{}` cannot be the name of a class", excerpt(name, MAX_NAME_CHARS));
@@ -108,14 +109,13 @@ fn check_form(name: &str, class: &TrafficClass, target: Option<&TargetSpec>) -> 
 }
 
 /// Checks a copy of the spec that has the class's `source` and `request` in place of its own.
-fn check_as_spec(document: &Document, name: &str, known: &[Problem]) -> Vec<Problem> {
+fn check_as_spec(document: &Document, name: &str, known: &[Problem], check_spec: SpecCheck) -> Vec<Problem> {
     let edits = ["source", "request"].map(|section| {
         let written_at = [class_path(name), vec![section.into()]].concat();
         let value = document.value_at(&written_at.join(".")).cloned().unwrap_or_else(|| json!({}));
         Edit { written_at, path: vec![section.into()], value }
     });
-    let found =
-        document.with_edits(&edits).map_or_else(|problems| problems, |copy| check_without_variants(&copy, None));
+    let found = document.with_edits(&edits).map_or_else(|problems| problems, |copy| check_spec(&copy));
 
     let mut problems = Vec::new();
     for mut problem in found {

@@ -11,6 +11,7 @@ mod catalog;
 mod checks;
 mod class_checks;
 mod class_request;
+mod class_settings;
 mod classes;
 mod columns;
 mod dataset;

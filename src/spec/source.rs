@@ -36,7 +36,7 @@ pub(crate) enum Source {
     /// A frozen population, a trace or a log, in its own order.
     Replay(Replay),
     /// Kinds of traffic that are drawn by weight, each with a source of its own.
-    Classes(Classes),
+    Classes(Classes<Source>),
 }
 
 /// Made-up prompts of exact lengths.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    class_part::ClassPart,
+    row_share::RowShare,
     size_limit::{ENTRY_OVERHEAD_TOKENS, check_population_size},
 };
 use crate::{
@@ -53,6 +53,15 @@ pub(crate) struct Round {
     pub warmup: Range<usize>,
     /// The measured entries, as indices into the whole population.
     pub measured: Range<usize>,
+}
+
+/// What is asked of a class's source.
+#[derive(Clone)]
+pub(super) struct ClassPart {
+    /// The class's requests or sessions in each slice.
+    pub sizes: Vec<SliceSize>,
+    /// This is set if other classes draw from the same dataset.
+    pub rows: Option<RowShare>,
 }
 
 /// The error of a file that has fewer rows than the run needs.

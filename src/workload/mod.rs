@@ -6,7 +6,6 @@
 
 mod batches;
 mod block_prompt;
-mod class_part;
 mod compose;
 mod context;
 mod entry;
@@ -18,6 +17,7 @@ mod population;
 mod prefix_groups;
 mod primer;
 mod read;
+mod row_share;
 mod rows;
 mod salt;
 mod session;

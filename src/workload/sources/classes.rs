@@ -13,11 +13,11 @@ use crate::{
     spec::{Settings, Source, TrafficClass},
     workload::{
         batches,
-        class_part::{ClassPart, RowShare},
         context::SourceContext,
         entry::Entry,
-        layout::{PopulationLayout, SliceSize},
+        layout::{ClassPart, PopulationLayout, SliceSize},
         population::{Provenance, SourceOutput},
+        row_share::RowShare,
     },
 };
 
@@ -27,7 +27,7 @@ const ASSUMED_FILE_PROMPT_TOKENS: f64 = 1024.0;
 #[derive(Clone, Copy)]
 struct NamedClass<'a> {
     name: &'a str,
-    class: &'a TrafficClass,
+    class: &'a TrafficClass<Source>,
 }
 
 /// The index of the class of each place in a slice. A shorter slice has the first so many of each list.
@@ -36,7 +36,10 @@ struct ClassSequence {
     measured: Vec<usize>,
 }
 
-pub(super) fn build(context: SourceContext) -> Result<SourceOutput> {
+/// Builds the entries of any other kind of source.
+pub(super) type BuildSource = fn(SourceContext) -> Result<SourceOutput>;
+
+pub(super) fn build(context: SourceContext, build_source: BuildSource) -> Result<SourceOutput> {
     let spec = context.spec;
     let classes: Vec<NamedClass> = spec.source.classes().map(|(name, class)| NamedClass { name, class }).collect();
     let slice_sizes = context.layout.sizes_for_generated(mean_prompt_tokens(spec, &classes) as u64)?;
@@ -46,7 +49,8 @@ pub(super) fn build(context: SourceContext) -> Result<SourceOutput> {
     for (index, &named) in classes.iter().enumerate() {
         let sizes = slice_sizes.iter().map(|&size| sequence.size_of_class(index, size)).collect();
         let part = ClassPart { sizes, rows: row_share(spec.seed, &classes, index) };
-        outputs.push(build_class(context, named, part).map_err(|error| error.at(format!("class `{}`", named.name)))?);
+        let output = build_class(context, named, part, build_source);
+        outputs.push(output.map_err(|error| error.at(format!("class `{}`", named.name)))?);
     }
     warn_about_duplicates(context, &classes, &outputs);
 
@@ -88,11 +92,16 @@ fn row_share(seed: u64, classes: &[NamedClass], index: usize) -> Option<RowShare
 }
 
 /// Builds a class's entries with its own source, and marks them as the class's.
-fn build_class(context: SourceContext, named: NamedClass, part: ClassPart) -> Result<SourceOutput> {
+fn build_class(
+    context: SourceContext,
+    named: NamedClass,
+    part: ClassPart,
+    build_source: BuildSource,
+) -> Result<SourceOutput> {
     let NamedClass { name, class } = named;
     let spec = &context.spec.for_class(name, class);
     let layout = &PopulationLayout::for_class(spec, part)?;
-    let mut output = super::build(SourceContext { spec, layout, ..context })?;
+    let mut output = build_source(SourceContext { spec, layout, ..context })?;
     if let Some(shape) = spec.batch_shape() {
         batches::make_batches(&mut output, spec, shape, context.tokenizer)?;
     }

@@ -16,6 +16,6 @@ pub(super) fn build(context: SourceContext) -> Result<SourceOutput> {
         Source::RandomMixture(_) => random::build(context, None),
         Source::Dataset(settings) => dataset::build(context, settings),
         Source::Replay(settings) => replay::build(context, settings),
-        Source::Classes(_) => classes::build(context),
+        Source::Classes(_) => classes::build(context, build),
     }
 }
