@@ -51,6 +51,7 @@ impl DropReason {
 }
 
 /// What a source does with a row.
+#[expect(clippy::large_enum_variant, reason = "most rows are selected, so a box would only add an allocation")]
 pub(in crate::workload) enum RowDecision {
     Select(SelectedRow),
     Drop(DropReason),
