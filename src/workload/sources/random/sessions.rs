@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{EntryGenerator, EntryPosition, mean_length};
+use super::generator::{EntryGenerator, EntryPosition, mean_length};
 use crate::{
     error::Result,
     request::Message,

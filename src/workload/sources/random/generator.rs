@@ -1,79 +1,36 @@
-//! The `random` and `random_mixture` sources, which generate prompts of exact lengths.
-//!
-//! `random` is handled as a mixture of one shape.
-
-mod sessions;
+//! Generates the prompt of an exact length for any position in a population.
 
 use std::collections::BTreeSet;
 
-use self::sessions::SessionShape;
 use crate::{
     error::{Error, Result},
     random::{RandomStream, stable_exp},
     request::{BatchShape, Message, Prompt},
-    spec::{CachePolicy, CorpusFile, Length, LengthBounds, PrefixShare, Shape, Source},
+    spec::{CorpusFile, Length, LengthBounds, PrefixShare, Shape},
     workload::{
         compose::{Corpus, CorpusPrefix, PrefixPermutation, PromptWrapper, WordId, WordList},
         context::SourceContext,
         entry::{Entry, EntryMetadata},
-        layout::{self, SliceSize},
-        population::{Provenance, SourceOutput},
-        prefix_groups, sharing,
+        prefix_groups,
     },
 };
 
 /// The most prefix lengths at which a corpus's shared passage is checked. The lengths come from the spec's ranges, so
 /// that they do not depend on the number of entries.
 const MAX_CHECKED_PREFIX_LENGTHS: usize = 512;
-/// The largest fraction of their unshared tokens that prompts from a corpus may have in common by accident.
-const MAX_ACCIDENTAL_SHARING: f64 = 0.05;
-/// Passages from any natural text may start with this many of the same tokens.
-const NATURAL_OVERLAP_TOKENS: u32 = 4;
-
-pub(super) fn build(context: SourceContext, corpus: Option<&CorpusFile>) -> Result<SourceOutput> {
-    let generator = EntryGenerator::new(context, corpus)?;
-    let slice_sizes = context.layout.sizes_for_generated(mean_entry_tokens(&context.spec.source) as u64)?;
-    let entries = context.build_entries(entry_positions(&slice_sizes), |position| generator.entry(position))?;
-
-    let mut output = SourceOutput { entries, slice_sizes, provenance: Provenance::default(), word_list: None };
-    if generator.group_count > 1 && context.spec.cache != Some(CachePolicy::Primed) {
-        for range in layout::slice_ranges(&output.slice_sizes) {
-            prefix_groups::expect_first_misses(&mut output.entries[range], generator.wrapper.leading_tokens as u32);
-        }
-    }
-    match generator.text_source {
-        TextSource::Words { word_list, .. } => output.word_list = Some(word_list),
-        TextSource::Corpus { corpus, .. } => {
-            for range in layout::slice_ranges(&output.slice_sizes) {
-                check_accidental_sharing(&corpus, &output.entries[range])?;
-            }
-            output.provenance.sha256 = Some(corpus.sha256);
-        }
-    }
-    Ok(output)
-}
 
 /// An entry's position in the population. A generated entry depends on its position, and not on the number of entries.
 #[derive(Clone, Copy)]
-struct EntryPosition {
-    slice: usize,
+pub(super) struct EntryPosition {
+    pub slice: usize,
     /// Whether the entry is measured, as opposed to sent during warm-up.
-    is_measured: bool,
+    pub is_measured: bool,
     /// The entry's index among the slice's warm-up entries, or among its measured ones.
-    index: usize,
-}
-
-fn entry_positions(slice_sizes: &[SliceSize]) -> Vec<EntryPosition> {
-    let mut positions = Vec::with_capacity(layout::total_entries(slice_sizes));
-    for (slice, size) in slice_sizes.iter().enumerate() {
-        positions.extend((0..size.warmup).map(|index| EntryPosition { slice, is_measured: false, index }));
-        positions.extend((0..size.measured).map(|index| EntryPosition { slice, is_measured: true, index }));
-    }
-    positions
+    pub index: usize,
 }
 
 /// Where the text of the prompts comes from. Every shared prefix is the first so many tokens of its group's prefix.
-enum TextSource {
+pub(super) enum TextSource {
     /// Random words. Each of `prefixes` has one word more than the longest shared prefix.
     Words { word_list: WordList, prefixes: Vec<Vec<WordId>> },
     /// Passages of a file. There are `prefixes` only if the prompts share any.
@@ -81,7 +38,7 @@ enum TextSource {
 }
 
 /// Generates the entry for any position.
-struct EntryGenerator<'a> {
+pub(super) struct EntryGenerator<'a> {
     seed: u64,
     shapes: Vec<Shape>,
     /// The spec's `prefix_sharing`.
@@ -89,17 +46,18 @@ struct EntryGenerator<'a> {
     /// The spec's `shared_system_content`.
     system_share: Option<PrefixShare>,
     /// The number of distinct prefixes or system messages.
-    group_count: u32,
+    pub group_count: u32,
     /// The batch that neighbouring entries are joined into, for embeddings and rerank.
     batch: Option<BatchShape>,
     query_tokens: Length,
-    sessions: Option<SessionShape>,
-    wrapper: PromptWrapper<'a>,
-    text_source: TextSource,
+    /// The tokens of a system message that comes on top of the drawn length, as that of a session does.
+    added_system_tokens: u32,
+    pub wrapper: PromptWrapper<'a>,
+    pub text_source: TextSource,
 }
 
 impl<'a> EntryGenerator<'a> {
-    fn new(context: SourceContext<'a>, corpus: Option<&CorpusFile>) -> Result<Self> {
+    pub fn new(context: SourceContext<'a>, corpus: Option<&CorpusFile>, added_system_tokens: u32) -> Result<Self> {
         let SourceContext { spec, tokenizer, .. } = context;
         let shapes = spec.source.shapes();
         let wrapper = PromptWrapper::new(tokenizer, spec.text_prompt_kind())?;
@@ -107,8 +65,6 @@ impl<'a> EntryGenerator<'a> {
         let system_share = spec.source.shared_system_content();
         let batch = spec.batch_shape();
         let query_tokens = spec.source.query_tokens();
-
-        let sessions = SessionShape::of(&spec.source);
 
         let mut input_bounds: Vec<LengthBounds> = shapes.iter().map(|shape| shape.input_tokens.bounds()).collect();
         if batch.is_some_and(|batch| batch.has_query) {
@@ -133,7 +89,7 @@ impl<'a> EntryGenerator<'a> {
             max_tokens: prefix_length(max_input_length),
         };
         let text_source = if let Some(settings) = corpus {
-            let longest_text = max_input_length.max(sessions.map_or(0, |sessions| sessions.system_tokens));
+            let longest_text = max_input_length.max(added_system_tokens);
             let corpus = Corpus::read(settings, tokenizer, longest_text as usize - wrapper.template_tokens)?;
             let mut prefixes = Vec::new();
             if share.is_some() {
@@ -158,7 +114,7 @@ impl<'a> EntryGenerator<'a> {
             group_count,
             batch,
             query_tokens,
-            sessions,
+            added_system_tokens,
             wrapper,
             text_source,
         })
@@ -168,13 +124,12 @@ impl<'a> EntryGenerator<'a> {
         self.shapes.iter().map(|shape| shape.weight).sum()
     }
 
-    fn entry(&self, position: EntryPosition) -> Result<Entry> {
+    pub fn entry(&self, position: EntryPosition) -> Result<Entry> {
         let shape = self.draw_shape(position);
         let is_query =
             self.batch.is_some_and(|batch| batch.has_query && position.index.is_multiple_of(batch.text_count()));
         let input_tokens = if is_query { self.query_tokens } else { shape.input_tokens };
-        let system_tokens = self.sessions.map_or(0, |sessions| sessions.system_tokens);
-        let input_length = self.draw_length(input_tokens, "input_tokens", position) + system_tokens;
+        let input_length = self.draw_length(input_tokens, "input_tokens", position) + self.added_system_tokens;
         let output_length = shape.output_tokens.map_or(0, |length| self.draw_length(length, "output_tokens", position));
         let shared_length =
             self.prefix_share.or(self.system_share).map_or(0, |share| share.shared_tokens(input_length));
@@ -191,15 +146,11 @@ impl<'a> EntryGenerator<'a> {
             is_generated: true,
             ..EntryMetadata::default()
         };
-        let entry = Entry::new(name, prompt, output_length, metadata);
-        match &self.sessions {
-            Some(sessions) => sessions.complete(entry, self, position),
-            None => Ok(entry),
-        }
+        Ok(Entry::new(name, prompt, output_length, metadata))
     }
 
     /// Returns a stream for drawing lengths. It leaves out the slice, so every case sees the same sequence of lengths.
-    fn length_stream(&self, label: &str, position: EntryPosition) -> RandomStream {
+    pub fn length_stream(&self, label: &str, position: EntryPosition) -> RandomStream {
         RandomStream::new(self.seed, label, &[position.is_measured.into(), position.index as u64])
     }
 
@@ -209,7 +160,7 @@ impl<'a> EntryGenerator<'a> {
     }
 
     /// Draws one of the shapes by weight.
-    fn draw_shape(&self, position: EntryPosition) -> &Shape {
+    pub fn draw_shape(&self, position: EntryPosition) -> &Shape {
         let (last, others) = self.shapes.split_last().expect("the schema asks for a shape");
         if others.is_empty() {
             return last;
@@ -224,7 +175,7 @@ impl<'a> EntryGenerator<'a> {
         last
     }
 
-    fn draw_length(&self, length: Length, label: &str, position: EntryPosition) -> u32 {
+    pub fn draw_length(&self, length: Length, label: &str, position: EntryPosition) -> u32 {
         let LengthBounds { min, max } = length.bounds();
         match length {
             Length::Fixed(tokens) => tokens.0,
@@ -260,7 +211,12 @@ impl<'a> EntryGenerator<'a> {
     }
 
     /// Returns a user's text that has `prompt_tokens` once it is wrapped, and starts with `shared_tokens` of the prefix.
-    fn user_text(&self, position: EntryPosition, prompt_tokens: usize, shared_tokens: Option<usize>) -> Result<String> {
+    pub fn user_text(
+        &self,
+        position: EntryPosition,
+        prompt_tokens: usize,
+        shared_tokens: Option<usize>,
+    ) -> Result<String> {
         let wrapper = &self.wrapper;
         let phase = u32::from(position.is_measured);
         let index = position.index as u64;
@@ -290,16 +246,7 @@ impl<'a> EntryGenerator<'a> {
     }
 }
 
-/// Estimates the memory that one entry of a generated source takes, counted in tokens.
-pub(super) fn mean_entry_tokens(source: &Source) -> f64 {
-    let shapes = source.shapes();
-    let weighted_sum: f64 = shapes.iter().map(|shape| mean_length(shape.input_tokens) * shape.weight).sum();
-    let total_weight: f64 = shapes.iter().map(|shape| shape.weight).sum();
-    let prompt_tokens = weighted_sum / total_weight;
-    SessionShape::of(source).map_or(prompt_tokens, |sessions| sessions.mean_tokens(prompt_tokens))
-}
-
-fn mean_length(length: Length) -> f64 {
+pub(super) fn mean_length(length: Length) -> f64 {
     if let Length::Normal { mean, .. } = length {
         return mean;
     }
@@ -339,26 +286,6 @@ fn check_template_fits(wrapper: &PromptWrapper, shortest: u32, prefix_share: Opt
             "under this chat template, prompts of {shortest} tokens can share {leading_tokens} to {max_shared} of them, not {shared}"
         );
         return Err(Error::input(cause).fix("change `prefix_sharing` or the lengths, or use `prompt: flat`"));
-    }
-    Ok(())
-}
-
-/// Rejects a corpus so short that the prompts of one slice start alike, as a prefix cache would speed those up.
-fn check_accidental_sharing(corpus: &Corpus, slice: &[Entry]) -> Result<()> {
-    let mut accidental_tokens = 0;
-    let mut unshared_tokens = 0;
-    for (entry, measured) in slice.iter().zip(sharing::reusable_tokens(slice)) {
-        let EntryMetadata { input_length, reusable_length, .. } = entry.metadata;
-        // The measured sharing is estimated from bytes, so a declared prefix gets an eighth as a margin.
-        let allowed = reusable_length + reusable_length / 8 + NATURAL_OVERLAP_TOKENS;
-        accidental_tokens += u64::from(measured.saturating_sub(allowed));
-        unshared_tokens += u64::from(input_length.saturating_sub(reusable_length));
-    }
-
-    if accidental_tokens as f64 > MAX_ACCIDENTAL_SHARING * unshared_tokens as f64 {
-        let shared_fraction = accidental_tokens as f64 / unshared_tokens as f64;
-        let max_input_length = slice.iter().map(|entry| entry.metadata.input_length).max().unwrap_or(0);
-        return Err(corpus.too_short_error(shared_fraction, slice.len(), max_input_length as usize));
     }
     Ok(())
 }
