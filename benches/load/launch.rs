@@ -33,14 +33,15 @@ pub fn bench_launch(llama_server: &Path, gguf: &Path, rounds: u32) -> BenchResul
     Ok(())
 }
 
-/// Runs the default benchmark, with a new cache folder, and returns how long it took to send its first request.
+/// Runs a benchmark without a spec, with a new cache folder, and returns how long it took to send its first request.
 fn seconds_to_first_request(url: &str) -> BenchResult<f64> {
     let folder = tempfile::tempdir()?;
     let out = folder.path().join("out");
     let mut command = Command::new(INFERLAB);
     command.env("XDG_CACHE_HOME", folder.path());
-    // The replies are short, which saves time only after the first request.
-    command.args(["run", "--url", url, "--output-tokens", "1", "--set", "target.wait_ready=1m", "--out"]).arg(&out);
+    // The population is as large as the default's, and the run ends right after its first requests.
+    command.args(["run", "--url", url, "--concurrency", "1", "--requests", "90", "--duration", "1ms"]);
+    command.args(["--output-tokens", "1", "--set", "target.wait_ready=1m", "--out"]).arg(&out);
     let launched_at = Timestamp::now();
     run_command(&mut command)?;
 
