@@ -16,9 +16,9 @@ const REQUESTS_PER_STREAM: usize = 5;
 const MOST_STREAMS: usize = 1000;
 
 /// Prints a table of the completions route at several concurrencies, and of each other API and TLS at the highest.
-pub fn bench_accuracy(args: &ComparisonArgs, files: &RefereeFiles, tokenizer: &str) -> BenchResult {
+pub fn bench_accuracy(args: &ComparisonArgs, files: &RefereeFiles, tokenizer: &str, label_filter: &str) -> BenchResult {
     let referee = Referee::start(files, TokenSchedule { first_token_ms: 50, gap_ms: 10 })?;
-    let bench = AccuracyBench { args, referee, tokenizer };
+    let bench = AccuracyBench { args, referee, tokenizer, label_filter };
     println!("| Route | Streams | Client | TTFT error, mean (ms) | p99 (ms) | CPU µs a token | Peak MB |");
     println!("|---|---|---|---|---|---|---|");
     for streams in [100, 500, MOST_STREAMS] {
@@ -37,10 +37,15 @@ struct AccuracyBench<'a> {
     args: &'a ComparisonArgs,
     referee: Referee,
     tokenizer: &'a str,
+    /// Only the routes whose label has this text are measured.
+    label_filter: &'a str,
 }
 
 impl AccuracyBench<'_> {
     fn print_rows(&self, endpoint: Endpoint, streams: usize) -> BenchResult {
+        if !endpoint.label().contains(self.label_filter) {
+            return Ok(());
+        }
         let lengths = TokenLengths { input: 128, output: 100 };
         let load = ClosedLoad { lengths, concurrency: streams, requests: REQUESTS_PER_STREAM * streams };
         let peer = self.args.vllm_rs.as_ref().filter(|_| endpoint.route == Endpoint::COMPLETIONS.route);

@@ -24,6 +24,9 @@ use crate::{
 struct Args {
     #[command(flatten)]
     comparison: ComparisonArgs,
+    /// Measure the accuracy only on the routes whose label has this text, such as `TLS`.
+    #[arg(long, value_name = "TEXT", default_value = "", conflicts_with_all = ["scale", "llama_server"])]
+    only: String,
     /// Run the tests of scale instead: 10,000 streams, and a million requests.
     #[arg(long)]
     scale: bool,
@@ -48,6 +51,6 @@ fn main() -> BenchResult {
         return scale::bench_many_requests(&files);
     }
     let tokenizer = args.comparison.tokenizer()?;
-    accuracy::bench_accuracy(&args.comparison, &files, &tokenizer)?;
+    accuracy::bench_accuracy(&args.comparison, &files, &tokenizer, &args.only)?;
     scale::bench_pacing(&files, &tokenizer)
 }

@@ -42,7 +42,7 @@ fn a_run_writes_a_results_folder_that_describes_it_and_can_repeat_it() {
     assert_matches_schema("record", &records[0]);
     assert_matches_schema("population", &population[0]);
     assert_eq!(summary["population"]["sha256"], sha256(sandbox.read("a/population.jsonl")));
-    assert_eq!(summary["cases"][1]["requests"], json!({"attempted": 6, "ok": 6, "failed": 0, "abandoned": 0}));
+    assert_eq!(summary["cases"][1]["requests"], json!({"attempted": 6, "ok": 6, "failed": 0}));
     // Each of the six replies has three tokens, and so two gaps.
     assert_eq!(summary["cases"][1]["metrics"]["itl_ms"]["count"], 6 * 2);
     assert_eq!(records.iter().filter(|record| record["phase"] == "warmup").count(), 4);

@@ -29,8 +29,8 @@ pub(crate) struct RequestCounts {
     pub ok: u64,
     /// Those that failed.
     pub failed: u64,
-    /// Those whose client left, as `request.cancel` asks.
-    #[serde(default)]
+    /// Those whose client left, as `request.cancel` asks. Left out if zero.
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub abandoned: u64,
     /// Those that are in no distribution: all that `request.cancel` chose, if any was abandoned. Left out if zero.
     #[serde(default, skip_serializing_if = "is_zero")]

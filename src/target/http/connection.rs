@@ -11,7 +11,7 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
+    io::{AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     time::Instant,
 };
 use tokio_rustls::client::TlsStream;
@@ -123,7 +123,7 @@ impl Transport {
             let mut buffer = ReadBuf::new(buffer);
             let result = ready!(match self {
                 Self::Plain(socket) => Pin::new(socket).poll_read(context, &mut buffer),
-                Self::Tls(tls) => Pin::new(tls).poll_read(context, &mut buffer),
+                Self::Tls(tls) => poll_read_one_record(tls, context, &mut buffer),
             });
             // Many servers close TLS without `close_notify`. HTTP's framing and the finish reason show a real cut.
             if let Err(error) = result
@@ -145,4 +145,18 @@ impl Transport {
         let mut context = Context::from_waker(Waker::noop());
         self.poll_read(&mut context, &mut [0], &mut |_, _| ControlFlow::Break(())).is_pending()
     }
+}
+
+/// Reads the text of at most one TLS record. The stream's own `poll_read` goes on reading from the socket, and would
+/// so give earlier bytes the time of later ones.
+fn poll_read_one_record(
+    tls: &mut TlsStream<Socket>,
+    context: &mut Context,
+    buffer: &mut ReadBuf,
+) -> Poll<io::Result<()>> {
+    let text = ready!(Pin::new(&mut *tls).poll_fill_buf(context))?;
+    let count = text.len().min(buffer.remaining());
+    buffer.put_slice(&text[..count]);
+    Pin::new(tls).consume(count);
+    Poll::Ready(Ok(()))
 }
