@@ -32,8 +32,8 @@ pub(crate) struct RequestCounts {
     pub ok: u64,
     /// Those that failed.
     pub failed: u64,
-    /// Those whose client left, as `request.cancel` asks.
-    #[serde(default)]
+    /// Those whose client left, as `request.cancel` asks. Left out if zero.
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub abandoned: u64,
     /// The turns that were never sent, because an earlier turn of their session did not succeed. They are not attempted.
     #[serde(default)]
