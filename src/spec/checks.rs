@@ -121,7 +121,7 @@ fn check_source_with_load(source: &Source, load: &Load) -> Option<Problem> {
         return Some(Problem::new("load.requests", message, "use `load.sessions` in its place").at_key());
     }
     let Source::Replay(replay) = source else { return None };
-    replay.check_with_load(load)
+    load.trace.as_ref().and_then(|_| replay.check_for_trace())
 }
 
 fn check_gates(document: &Document, variant: Option<&str>, context: GateContext) -> Vec<Problem> {

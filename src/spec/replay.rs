@@ -11,7 +11,6 @@ use super::{
     columns::{Columns, FilterValue},
     images::Images,
     length::PrefixSharing,
-    load::Load,
     time_unit::TimeUnit,
     values::Count,
 };
@@ -97,10 +96,11 @@ impl Replay {
         problems
     }
 
-    pub(super) fn check_with_load(&self, load: &Load) -> Option<Problem> {
+    /// Checks that the rows have the times that `load.trace` needs.
+    pub(super) fn check_for_trace(&self) -> Option<Problem> {
         let lacks_timestamp = self.columns.as_ref()?.timestamp.is_none();
         let message = "`load.trace` needs the time of each request";
-        (lacks_timestamp && load.trace.is_some()).then(|| problem("columns", message, "add `timestamp`"))
+        lacks_timestamp.then(|| problem("columns", message, "add `timestamp`"))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Number, Value};
 
-use super::{frozen_line::FrozenLine, session::Session};
+use super::session::Session;
 use crate::{request::Prompt, text::excerpt};
 
 /// One request, or one session. `FrozenLine` is its form in a file.
@@ -60,21 +60,6 @@ impl Entry {
             session: None,
             metadata,
         }
-    }
-
-    /// Returns the entry's line in the frozen file, or a line for each turn of a session. Population digests are taken
-    /// over these bytes.
-    pub fn to_json_line(&self) -> Vec<u8> {
-        let mut lines = Vec::new();
-        match &self.session {
-            None => FrozenLine::of_request(self).append_to(&mut lines),
-            Some(session) => {
-                for (index, turn) in (0..).zip(&session.turns) {
-                    FrozenLine::of_turn(self, index, turn).append_to(&mut lines);
-                }
-            }
-        }
-        lines
     }
 
     /// Returns a field that the entry adds to its request's body.

@@ -164,3 +164,20 @@ fn to_delay(think_time: Duration) -> Option<Number> {
 pub(super) fn to_json_number(value: f64) -> Option<Number> {
     if value.fract() == 0.0 { Some((value as i64).into()) } else { Number::from_f64(value) }
 }
+
+impl Entry {
+    /// Returns the entry's line in the frozen file, or a line for each turn of a session. Population digests are taken
+    /// over these bytes.
+    pub fn to_json_line(&self) -> Vec<u8> {
+        let mut lines = Vec::new();
+        match &self.session {
+            None => FrozenLine::of_request(self).append_to(&mut lines),
+            Some(session) => {
+                for (index, turn) in (0..).zip(&session.turns) {
+                    FrozenLine::of_turn(self, index, turn).append_to(&mut lines);
+                }
+            }
+        }
+        lines
+    }
+}

@@ -6,6 +6,7 @@
 
 mod batches;
 mod block_prompt;
+mod common_prefix;
 mod compose;
 mod context;
 mod entry;

@@ -7,11 +7,6 @@ use rayon::prelude::*;
 use super::entry::Entry;
 use crate::request::{Message, Prompt};
 
-/// Returns the number of leading tokens that two sequences have in common.
-pub(super) fn common_prefix_length(a: &[u32], b: &[u32]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
-}
-
 /// The text of a prompt. These sort alphabetically.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct PromptText<'a> {

@@ -21,6 +21,13 @@ fn start_server_with_delay(delay: Duration) -> MockServer {
     })
 }
 
+/// Returns a cell of the first case in `out/summary.csv`.
+fn summary_cell(sandbox: &crate::support::Sandbox, column: &str) -> String {
+    let mut reader = csv::Reader::from_path(sandbox.path("out/summary.csv")).unwrap();
+    let index = reader.headers().unwrap().iter().position(|name| name == column).unwrap();
+    reader.records().next().unwrap().unwrap()[index].into()
+}
+
 #[test]
 fn abandoned_requests_are_counted_apart_and_shown() {
     let server = start_server_with_delay(Duration::from_millis(400));
@@ -44,7 +51,7 @@ fn abandoned_requests_are_counted_apart_and_shown() {
     for file in ["out/report.md", "out/report.html"] {
         assert_contains(&sandbox.read(file), &format!("{ok} of 16 requests succeeded. Clients abandoned {abandoned}"));
     }
-    assert_contains(&sandbox.read("out/summary.csv"), &format!(",0,{abandoned},0,\n"));
+    assert_eq!(summary_cell(&sandbox, "abandoned"), abandoned.to_string());
 }
 
 #[test]
@@ -74,7 +81,7 @@ fn a_429_has_its_own_kind_and_rate_in_every_report() {
     for file in ["report.md", "report.html", "junit.xml"] {
         assert_contains(&sandbox.read(&format!("out/{file}")), "1 of 4 requests were rate limited");
     }
-    assert_contains(&sandbox.read("out/summary.csv"), ",0.25,\n");
+    assert_eq!(summary_cell(&sandbox, "rate_limited_ratio"), "0.25");
     assert_contains(&sandbox.read("out/benchmark-smaller.json"), "c1 rate_limited_ratio");
     assert_eq!(sandbox.read_json("out/vllm.jsonl")["rate_limited_ratio"], 0.25);
 

@@ -36,7 +36,8 @@ pub(crate) struct RequestCounts {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub abandoned: u64,
     /// The turns that were never sent, because an earlier turn of their session did not succeed. They are not attempted.
-    #[serde(default)]
+    /// Left out if zero.
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub skipped: u64,
     /// Those that are in no distribution: all that `request.cancel` chose, if any was abandoned. Left out if zero.
     #[serde(default, skip_serializing_if = "is_zero")]

@@ -25,7 +25,7 @@ fn the_quick_requests_that_outran_their_clients_do_not_speak_for_the_slow_ones()
     let record_of = |index| if index < 10 { with_ttft(ttft_ms(index)) } else { chosen(ttft_ms(index)) };
     let case = summarize(ONE_STREAM, ttft_slo(), &(0..100).map(record_of).collect::<Vec<_>>());
 
-    let counts = json!({"attempted": 100, "ok": 37, "failed": 0, "abandoned": 63, "skipped": 0, "unsampled": 90});
+    let counts = json!({"attempted": 100, "ok": 37, "failed": 0, "abandoned": 63, "unsampled": 90});
     assert_eq!(json!(case.pooled.requests), counts);
     assert_eq!(case.pooled.metrics.good_ratio, Some(0.3));
     assert_eq!(case.pooled.metrics.error_rate, Some(0.0));

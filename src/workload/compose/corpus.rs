@@ -13,7 +13,7 @@ use crate::{
     random::RandomStream,
     spec::CorpusFile,
     text::{Tokenizer, file::FileSizeLimit},
-    workload::sharing::common_prefix_length,
+    workload::common_prefix::common_prefix_length,
 };
 
 const FILE_LIMIT: FileSizeLimit = FileSizeLimit { bytes: 256 << 20, file_kind: "a corpus", fix: "use a part of it" };

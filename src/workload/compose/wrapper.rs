@@ -5,7 +5,7 @@ use crate::{
     request::{Message, Prompt},
     spec::PromptKind,
     text::{SpecialTokens, TemplateDate, Tokenizer},
-    workload::sharing::common_prefix_length,
+    workload::common_prefix::common_prefix_length,
 };
 
 /// Turns a user's text into a flat prompt, a rendered chat or a chat message, and counts the tokens that this adds.

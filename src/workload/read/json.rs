@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::{
     body::PROMPT_FIELDS,
     fields::JsonObject,
+    file_object::{FileObject, ObjectVisitor},
     interpreter::{RowInterpreter, RowOrigin},
     json_scanner::{JSON_FIX, MAX_ROW_VALUES, RowScanner, ScanStop, starts_comment},
-    objects::{FileObject, ObjectVisitor},
     row::{RowPosition, RowVisitor},
     row_error::{LocatedRowError, RowError},
 };

@@ -6,6 +6,7 @@ mod csv;
 mod date_order;
 mod dates;
 mod fields;
+mod file_object;
 mod filter;
 mod interpreter;
 mod json;
@@ -23,6 +24,7 @@ mod sessions;
 #[cfg(test)]
 mod tests;
 mod timestamps;
+mod turn;
 mod weka;
 
 pub(super) use self::{

@@ -1,11 +1,8 @@
 //! Finds the type of a file from its content, and reads any file as objects, without looking for a format in them.
 
-use std::{
-    io::{BufRead, Cursor, Read},
-    ops::ControlFlow,
-};
+use std::io::{BufRead, Cursor, Read};
 
-use super::{csv, fields::JsonObject, json, parquet, row::RowPosition, weka};
+use super::{csv, file_object::ObjectVisitor, json, parquet, weka};
 use crate::{
     assets::DataFile,
     error::{Error, Result},
@@ -26,23 +23,6 @@ pub(super) enum FileType<'a> {
     Csv,
     Parquet,
 }
-
-/// One row of a file, as it is written.
-pub(super) struct FileObject {
-    pub fields: JsonObject,
-    pub position: RowPosition,
-    /// The delimiter of a CSV file, which hints at how its numbers are written. It is a comma for other files.
-    pub delimiter: u8,
-}
-
-impl FileObject {
-    pub fn new(fields: JsonObject, position: RowPosition) -> Self {
-        Self { fields, position, delimiter: b',' }
-    }
-}
-
-/// A callback that gets each object of a file in turn, until it breaks.
-pub(super) type ObjectVisitor<'a> = dyn FnMut(FileObject) -> Result<ControlFlow<()>> + 'a;
 
 /// Returns a file's type. A text file is JSON if it starts like JSON, and otherwise CSV.
 pub(super) fn file_type(file: &DataFile) -> Result<FileType<'_>> {

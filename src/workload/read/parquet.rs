@@ -11,8 +11,8 @@ use parquet::{file::reader::SerializedFileReader, record::reader::RowIter};
 use serde_json::Value;
 
 use super::{
+    file_object::{FileObject, ObjectVisitor},
     interpreter::{RowInterpreter, RowOrigin},
-    objects::{FileObject, ObjectVisitor},
     row::{RowPosition, RowVisitor},
 };
 use crate::{

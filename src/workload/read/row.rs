@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt::Display, iter, sync::Arc};
 
 use serde_json::{Map, Value};
 
-use super::{row_error::RowError, sessions::TurnFields};
+use super::{row_error::RowError, turn::TurnFields};
 use crate::{
     error::Result,
     request::{Message, Prompt},

@@ -9,7 +9,7 @@ use crate::{
     request::Prompt,
     spec::{CachePolicy, PrefixShare},
     text::{SpecialTokens, Tokenizer},
-    workload::{context::SourceContext, entry::Entry, sharing::common_prefix_length},
+    workload::{common_prefix::common_prefix_length, context::SourceContext, entry::Entry},
 };
 
 /// How many prompts are held as tokens at once.

@@ -7,7 +7,7 @@ use crate::{
     random::RandomStream,
     request::Message,
     text::SpecialTokens,
-    workload::{Salter, sharing::common_prefix_length},
+    workload::{Salter, common_prefix::common_prefix_length},
 };
 
 /// Returns the number of leading tokens that two prompts have in common. A chat's messages are joined.

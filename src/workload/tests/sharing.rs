@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{request::Message, text::SpecialTokens, workload::sharing::common_prefix_length};
+use crate::{request::Message, text::SpecialTokens, workload::common_prefix::common_prefix_length};
 
 const CORPUS: &str = concat!("source.corpus.path=", env!("CARGO_MANIFEST_DIR"), "/datasets/corpus.txt");
 const MIXTURE: &str = "source={kind: random_mixture, total_weight: 10, shapes: [{input_tokens: 8, output_tokens: 1, weight: 7}, \

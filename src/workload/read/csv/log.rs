@@ -12,7 +12,7 @@ use crate::{
     assets::DataFile,
     error::Result,
     workload::read::{
-        objects::{FileObject, ObjectVisitor},
+        file_object::{FileObject, ObjectVisitor},
         row::RowPosition,
         row_error::RowError,
     },

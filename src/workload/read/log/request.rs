@@ -8,8 +8,8 @@ use crate::{
     spec::{Columns, DatasetFormat},
     workload::read::{
         fields::{JsonObject, RowFields},
+        file_object::FileObject,
         messages,
-        objects::FileObject,
         request::take_request_fields,
         row::{Row, RowBody},
         row_error::RowError,

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::workload::read::{cells, csv, fields::as_text, objects::FileObject, row::token_count, row_error::RowError};
+use crate::workload::read::{
+    cells, csv, fields::as_text, file_object::FileObject, row::token_count, row_error::RowError,
+};
 
 /// What databases, data frames and web servers write for a missing value, in lower case.
 const MISSING_MARKS: [&str; 10] = ["", "-", "null", "none", "nil", "nan", "n/a", "#n/a", "<na>", "\\n"];

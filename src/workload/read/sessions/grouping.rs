@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::turn_fields::ChatLink;
+use crate::workload::read::turn::ChatLink;
 use crate::{
     spec::DatasetFormat,
     text::excerpt,

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::turn_fields::{BlockLayout, check_block_count, to_pause};
+use super::turn_fields::{check_block_count, to_pause};
+use crate::workload::read::turn::BlockLayout;
 use crate::{
     random::RandomStream,
     request::Prompt,

@@ -7,8 +7,6 @@ mod refusals;
 pub(super) mod turn_fields;
 pub(super) mod turn_lists;
 
+pub(in crate::workload) use self::index::SessionIndex;
 pub(super) use self::refusals::SessionRefusals;
-pub(in crate::workload) use self::{
-    index::SessionIndex,
-    turn_fields::{BlockLayout, TurnFields},
-};
+pub(in crate::workload) use super::turn::{BlockLayout, TurnFields};

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::{
     assets::DataFile,
     error::Result,
-    spec::Replay,
+    spec::{DatasetFormat, Replay},
     workload::{
         context::SourceContext,
-        read::{self, LogFile, ReadOptions, Row, RowFilter, RowVisitor, SessionIndex},
+        read::{self, LogFile, ReadOptions, Row, RowBody, RowFilter, RowVisitor, SessionIndex},
+        rows::DropReason,
         timeline::{TimeChanges, TimedRows, Timeline},
     },
 };
@@ -96,6 +97,15 @@ impl TimedRows for ReplayFile<'_> {
     }
 
     fn may_send(&self, row: &Row) -> bool {
-        super::reason_to_pass_over(row).is_none()
+        reason_to_pass_over(row).is_none()
+    }
+}
+
+/// Returns why a row of a real server's record holds no request to send, if it does not.
+pub(super) fn reason_to_pass_over(row: &Row) -> Option<DropReason> {
+    match (row.format, row.output_length, &row.body) {
+        (DatasetFormat::Burstgpt | DatasetFormat::Log, Some(0), _) => Some(DropReason::FailedRequest),
+        (DatasetFormat::Log, _, RowBody::Length { tokens: 0, .. }) => Some(DropReason::Empty),
+        _ => None,
     }
 }

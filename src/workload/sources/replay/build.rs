@@ -3,15 +3,14 @@
 //! The failed requests of a trace or a log are dropped, and so is what the spec's keys leave out. Any other row that
 //! cannot be sent is an error.
 
-mod file;
-mod input_limit;
-
 use std::mem;
 
 use rayon::prelude::*;
 
-use self::{file::ReplayFile, input_limit::InputLimit};
-use super::declared_sharing;
+use super::{
+    file::{ReplayFile, reason_to_pass_over},
+    input_limit::InputLimit,
+};
 use crate::{
     assets::DataFile,
     error::Result,
@@ -21,7 +20,8 @@ use crate::{
         context::SourceContext,
         population::SourceOutput,
         read::{Row, RowBody, RowError, RowVisitor},
-        rows::{self, DropReason, RowDecision, RowSelection, RowSource, SelectedRow},
+        rows::{self, RowDecision, RowSelection, RowSource, SelectedRow},
+        sources::declared_sharing,
         timeline::{TimedRows, Timeline},
     },
 };
@@ -32,7 +32,7 @@ const FIX_USE_DATASET: &str =
     "correct the row, or use `kind: dataset`, which takes `output_tokens` and passes over such rows";
 const FIX_REMOVE_PROMPT_KIND: &str = "remove `prompt` from the spec: a replay sends its prompts as they are";
 
-pub(super) fn build(context: SourceContext, settings: &Replay) -> Result<SourceOutput> {
+pub(in crate::workload::sources) fn build(context: SourceContext, settings: &Replay) -> Result<SourceOutput> {
     let expected_sha256 = settings.expected_sha256.as_ref().map(|digest| &*digest.0);
     let file = DataFile::local(&settings.path, expected_sha256)?;
     let name = file.path.display().to_string();
@@ -141,15 +141,6 @@ impl RowSource for ReplayRows<'_> {
 
     fn generated_tokens(&self, tokens: u32) -> u32 {
         self.input_limit.as_ref().map_or(tokens, |limit| limit.generated_tokens(tokens))
-    }
-}
-
-/// Returns why a row of a real server's record holds no request to send, if it does not.
-fn reason_to_pass_over(row: &Row) -> Option<DropReason> {
-    match (row.format, row.output_length, &row.body) {
-        (DatasetFormat::Burstgpt | DatasetFormat::Log, Some(0), _) => Some(DropReason::FailedRequest),
-        (DatasetFormat::Log, _, RowBody::Length { tokens: 0, .. }) => Some(DropReason::Empty),
-        _ => None,
     }
 }
 
