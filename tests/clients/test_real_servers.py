@@ -114,7 +114,8 @@ def test_each_text_route_of_llama_server_gets_exact_lengths_from_its_tokenize_ro
     # The same prompts would be cached now, if the route dropped the field that turns the cache off.
     repeated = Run(tmp_path / "second", run.folder / "spec.yaml")
     assert repeated.summary["population"]["sha256"] == run.summary["population"]["sha256"]
-    assert all((record["cached_tokens"] or 0) <= added_tokens for record in repeated.records)
+    assert len(repeated.records) == REQUESTS
+    assert all(cached_tokens <= added_tokens for cached_tokens in repeated.values("cached_tokens"))
 
 
 @pytest.mark.parametrize("route", ["/v1/chat/completions", "/v1/responses", "/v1/messages"])
@@ -176,7 +177,7 @@ def test_the_server_drops_the_requests_of_clients_that_leave(llama, tmp_path):
         return None if any(slot["is_processing"] for slot in slots) else slots
 
     slots = wait_until(idle_slots, "the slots to become idle")
-    assert all(state["n_decoded"] < 900 for slot in slots for state in slot.get("next_token", []))
+    assert max(state["n_decoded"] for slot in slots for state in slot.get("next_token", [])) < 900
 
 
 def test_ollama_gets_approximate_lengths_that_are_within_three_percent(ollama, tmp_path):

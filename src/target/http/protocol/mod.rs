@@ -17,7 +17,7 @@ pub(crate) mod tgi;
 pub(crate) use self::interface::Decoder;
 use self::{
     anthropic::MessagesProtocol,
-    batch::{EmbeddingsProtocol, RerankProtocol},
+    batch::{BatchProtocol, EMBEDDINGS, RERANK},
     responses::ResponsesProtocol,
 };
 pub(super) use self::{
@@ -53,8 +53,8 @@ pub(super) async fn probe(
     let protocol: Box<dyn Protocol> = match endpoint.named_api() {
         None | Some(Api::Completions | Api::Chat) => chat_or_completions,
         Some(Api::Responses) => Box::new(ResponsesProtocol::new(dialect)),
-        Some(Api::Embeddings) => Box::new(EmbeddingsProtocol::new(dialect)),
-        Some(Api::Rerank) => Box::new(RerankProtocol::new(dialect)),
+        Some(Api::Embeddings) => Box::new(BatchProtocol::new(EMBEDDINGS, dialect)),
+        Some(Api::Rerank) => Box::new(BatchProtocol::new(RERANK, dialect)),
     };
     Ok((protocol, info))
 }

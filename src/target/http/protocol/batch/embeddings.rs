@@ -11,65 +11,27 @@ use serde_json::{Value, json};
 
 use super::{
     decoder::BatchDecoder,
+    protocol::BatchApi,
     reply::{UsageBlock, count_results, parse_json, reported_error},
-    request::{batch_of, check_fields, with_extra_fields},
 };
 use crate::{
-    error::Result,
-    request::{BatchResults, Failure, FailureKind},
+    request::{Batch, BatchResults, Failure, FailureKind},
     spec::Api,
     target::http::protocol::{
-        body::object_without_nulls,
-        interface::{Decoder, EncodedRequest, Protocol, RequestInput, describe_route},
+        body::{JsonObject, object_without_nulls},
         message::is_error,
     },
-    text::serialized_name,
-    wire::{Dialect, Route, dialect::Capabilities},
-    workload::Entry,
 };
 
-/// The fields of the API that a row may set.
-const OWN_FIELDS: [&str; 3] = ["dimensions", "encoding_format", "user"];
+pub(in crate::target::http::protocol) const EMBEDDINGS: BatchApi = BatchApi {
+    api: Api::Embeddings,
+    row_fields: &["dimensions", "encoding_format", "user"],
+    build_body,
+    new_decoder: embeddings_decoder,
+};
 
-pub(in crate::target::http::protocol) struct EmbeddingsProtocol {
-    dialect: Dialect,
-    capabilities: Capabilities,
-    decoder: BatchDecoder,
-}
-
-impl EmbeddingsProtocol {
-    pub fn new(dialect: Dialect) -> Self {
-        let capabilities = dialect.profile().capabilities_on(Route::Embeddings);
-        Self { dialect, capabilities, decoder: embeddings_decoder() }
-    }
-}
-
-impl Protocol for EmbeddingsProtocol {
-    fn dialect_name(&self) -> String {
-        serialized_name(self.dialect)
-    }
-
-    fn describe_server(&self) -> String {
-        describe_route(self.dialect, Route::Embeddings)
-    }
-
-    fn capabilities(&self) -> &Capabilities {
-        &self.capabilities
-    }
-
-    fn check_entry(&self, entry: &Entry) -> Result<()> {
-        check_fields(entry, &OWN_FIELDS, &self.describe_server())
-    }
-
-    fn encode(&self, input: &RequestInput) -> Result<EncodedRequest> {
-        let batch = batch_of(input.entry)?;
-        let body = object_without_nulls([("model", json!(input.model)), ("input", json!(batch.inputs))]);
-        Ok(with_extra_fields(Api::Embeddings, body, input))
-    }
-
-    fn decoder(&self) -> Box<dyn Decoder> {
-        Box::new(self.decoder.clone())
-    }
+fn build_body(model: Option<&str>, batch: &Batch) -> JsonObject {
+    object_without_nulls([("model", json!(model)), ("input", json!(batch.inputs))])
 }
 
 #[derive(Deserialize)]

@@ -2,12 +2,13 @@
 
 mod decoder;
 mod embeddings;
+mod protocol;
 mod reply;
 mod request;
 mod rerank;
 
 #[cfg(test)]
 pub(super) use self::decoder::BatchDecoder;
-pub(super) use self::{embeddings::EmbeddingsProtocol, rerank::RerankProtocol};
+pub(super) use self::{embeddings::EMBEDDINGS, protocol::BatchProtocol, rerank::RERANK};
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::{embeddings::embeddings_decoder, rerank::rerank_decoder};

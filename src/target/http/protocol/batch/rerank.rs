@@ -5,69 +5,27 @@ use serde_json::{Value, json};
 
 use super::{
     decoder::BatchDecoder,
+    protocol::BatchApi,
     reply::{UsageBlock, count_results, parse_json, reported_error},
-    request::{batch_of, check_fields, with_extra_fields},
 };
 use crate::{
-    error::Result,
-    request::{BatchResults, Failure},
+    request::{Batch, BatchResults, Failure},
     spec::Api,
     target::http::protocol::{
-        body::object_without_nulls,
-        interface::{Decoder, EncodedRequest, Protocol, RequestInput, describe_route},
+        body::{JsonObject, object_without_nulls},
         message::is_error,
     },
-    text::serialized_name,
-    wire::{Dialect, Route, dialect::Capabilities},
-    workload::Entry,
 };
 
-/// The fields of the API that a row may set.
-const OWN_FIELDS: [&str; 2] = ["return_documents", "max_tokens_per_doc"];
+pub(in crate::target::http::protocol) const RERANK: BatchApi = BatchApi {
+    api: Api::Rerank,
+    row_fields: &["return_documents", "max_tokens_per_doc"],
+    build_body,
+    new_decoder: rerank_decoder,
+};
 
-pub(in crate::target::http::protocol) struct RerankProtocol {
-    dialect: Dialect,
-    capabilities: Capabilities,
-    decoder: BatchDecoder,
-}
-
-impl RerankProtocol {
-    pub fn new(dialect: Dialect) -> Self {
-        let capabilities = dialect.profile().capabilities_on(Route::Rerank);
-        Self { dialect, capabilities, decoder: rerank_decoder() }
-    }
-}
-
-impl Protocol for RerankProtocol {
-    fn dialect_name(&self) -> String {
-        serialized_name(self.dialect)
-    }
-
-    fn describe_server(&self) -> String {
-        describe_route(self.dialect, Route::Rerank)
-    }
-
-    fn capabilities(&self) -> &Capabilities {
-        &self.capabilities
-    }
-
-    fn check_entry(&self, entry: &Entry) -> Result<()> {
-        check_fields(entry, &OWN_FIELDS, &self.describe_server())
-    }
-
-    fn encode(&self, input: &RequestInput) -> Result<EncodedRequest> {
-        let batch = batch_of(input.entry)?;
-        let body = object_without_nulls([
-            ("model", json!(input.model)),
-            ("query", json!(batch.query)),
-            ("documents", json!(batch.inputs)),
-        ]);
-        Ok(with_extra_fields(Api::Rerank, body, input))
-    }
-
-    fn decoder(&self) -> Box<dyn Decoder> {
-        Box::new(self.decoder.clone())
-    }
+fn build_body(model: Option<&str>, batch: &Batch) -> JsonObject {
+    object_without_nulls([("model", json!(model)), ("query", json!(batch.query)), ("documents", json!(batch.inputs))])
 }
 
 #[derive(Default, Deserialize)]
