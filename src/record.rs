@@ -126,9 +126,9 @@ impl Record {
         CaseKey::new(&self.case, self.variant.as_deref())
     }
 
-    /// Returns whether the request enters the figures: it was measured, and was neither cancelled nor skipped.
+    /// Returns whether the request enters the figures: it was measured, was attempted, and was not cancelled.
     pub fn is_counted(&self) -> bool {
-        self.phase == Phase::Measured && !matches!(self.outcome, Outcome::Cancelled | Outcome::Skipped)
+        self.phase == Phase::Measured && matches!(self.outcome, Outcome::Ok | Outcome::Failed | Outcome::Abandoned)
     }
 
     /// Returns whether the load's schedule decided when the request was due. A later turn waits for replies instead.
@@ -271,6 +271,9 @@ pub(crate) enum Outcome {
     Abandoned,
     /// A turn that was never sent, because an earlier turn of its session did not succeed.
     Skipped,
+    /// The next turn of a session that was still live when the `duration` had passed. It was never sent, and only marks
+    /// the time until which its session lived.
+    CutOff,
     /// Still in flight when the run was interrupted. It is counted nowhere.
     Cancelled,
 }

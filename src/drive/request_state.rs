@@ -63,8 +63,17 @@ pub(crate) struct RequestState {
     pub(super) was_cancelled: bool,
     /// The client left before the reply had ended.
     pub(super) was_abandoned: bool,
-    /// The request was never sent, because its session had ended.
-    pub(super) was_skipped: bool,
+    /// This is set if the request is a turn that was never sent.
+    pub(super) unsent: Option<UnsentTurn>,
+}
+
+/// Why a turn was never sent.
+#[derive(Clone, Copy)]
+pub(super) enum UnsentTurn {
+    /// An earlier turn did not succeed.
+    Skipped,
+    /// It was due after the phase's duration.
+    CutOff,
 }
 
 impl RequestState {
@@ -94,7 +103,7 @@ impl RequestState {
             was_reconnected: false,
             was_cancelled: false,
             was_abandoned: false,
-            was_skipped: false,
+            unsent: None,
         }
     }
 

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::{phase::PhaseId, request_state::RequestState, think_timer::ThinkTimer, timeouts::send_with_timeouts};
 use crate::{interrupt::Interrupt, spec::Timeouts, target::Target};
@@ -32,6 +32,16 @@ impl<T: Target> PhaseSender<T> {
     pub fn should_send(&self, due: Instant) -> bool {
         let is_within_duration = self.duration.is_none_or(|duration| due - self.started < duration);
         is_within_duration && !self.interrupt.is_requested()
+    }
+
+    /// Waits until the phase's duration has passed, and returns that time. Returns `None` after an interrupt.
+    pub async fn wait_for_duration(&self) -> Option<Instant> {
+        let phase_end = self.started + self.duration?;
+        tokio::select! {
+            biased;
+            () = self.interrupt.requested() => None,
+            () = sleep_until(phase_end) => Some(phase_end),
+        }
     }
 
     /// Sends a request, and returns its state when it has ended.

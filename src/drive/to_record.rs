@@ -5,7 +5,7 @@
 use tokio::time::Instant;
 
 use super::{
-    request_state::{RequestState, ended_by_server},
+    request_state::{RequestState, UnsentTurn, ended_by_server},
     token_times::{ReplyFacts, TokenTimes, token_times},
     turn_info::{HistoryLength, TurnCounts},
 };
@@ -39,7 +39,7 @@ enum Conclusion {
     BatchSucceeded,
     Failed(Failure),
     Abandoned,
-    Skipped,
+    Unsent(UnsentTurn),
     Cancelled,
 }
 
@@ -53,7 +53,8 @@ impl RequestState {
             Conclusion::Succeeded { .. } | Conclusion::BatchSucceeded => Outcome::Ok,
             Conclusion::Failed(_) => Outcome::Failed,
             Conclusion::Abandoned => Outcome::Abandoned,
-            Conclusion::Skipped => Outcome::Skipped,
+            Conclusion::Unsent(UnsentTurn::Skipped) => Outcome::Skipped,
+            Conclusion::Unsent(UnsentTurn::CutOff) => Outcome::CutOff,
             Conclusion::Cancelled => Outcome::Cancelled,
         };
         let is_uncounted = matches!(conclusion, Conclusion::Succeeded { output_tokens: None });
@@ -146,8 +147,8 @@ impl RequestState {
 
     /// A request succeeds only on evidence: it has no failure, a finish reason that means success, and some output.
     fn conclude(&mut self, tokenizer: &Tokenizer) -> Result<Conclusion> {
-        if self.was_skipped {
-            return Ok(Conclusion::Skipped);
+        if let Some(cause) = self.unsent {
+            return Ok(Conclusion::Unsent(cause));
         }
         if self.was_cancelled {
             return Ok(Conclusion::Cancelled);

@@ -12,7 +12,7 @@ use super::{
     images::Images,
     length::PrefixSharing,
     time_unit::TimeUnit,
-    values::Count,
+    values::{Count, HumanDuration},
 };
 use crate::{digest::Pin, document::Problem};
 
@@ -38,6 +38,9 @@ pub(crate) struct Replay {
     /// What becomes of a row that is over `max_input_tokens`. Default: `drop`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub too_long: Option<TooLong>,
+    /// Shorten each longer pause within a session to this, under any load. `0s` removes the pauses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_think_time: Option<HumanDuration>,
     /// The prefix that the file's prompts share. It is checked against them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefix_sharing: Option<PrefixSharing>,

@@ -76,8 +76,13 @@ pub(super) fn judge_failed_requests(case: &CaseSummary, reference: Reference, ga
     }
 
     let place = if covered_selectors.is_empty() { "" } else { " outside the `where` of the gates that allow failures" };
-    let reason =
-        format!("{uncovered} of {attempted} requests failed{place}; an `at_most` on `error_rate` would allow some");
+    let skipped = match case.pooled.requests.skipped {
+        0 => String::new(),
+        count => format!(", and {count} later turns were skipped"),
+    };
+    let reason = format!(
+        "{uncovered} of {attempted} requests failed{place}{skipped}; an `at_most` on `error_rate` would allow some"
+    );
     Some(GateResult { at_most: Some(0.0), ..gate_result(Scalar::ErrorRate.name(), case, Verdict::Fail, reason) })
 }
 

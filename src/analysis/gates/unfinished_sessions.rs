@@ -12,8 +12,6 @@ use crate::{
 const MAX_MISSING_SHARE_OF_TAIL: f64 = 0.1;
 /// A mean or a rate is trusted while at most this share of the samples is missing.
 const MAX_MISSING_SHARE: f64 = 0.01;
-/// A rate is trusted if the requests span at least this share of the duration that cut their sessions off.
-const MIN_COVERED_SHARE: f64 = 0.9;
 /// A case did less work than its reference if its prompts had less than this share of the reference's tokens.
 const MIN_PROMPT_SHARE: f64 = 0.9;
 
@@ -25,7 +23,7 @@ pub(super) fn flattering_cause(metric: Metric, case: &CaseSummary) -> Option<Str
     }
     match metric {
         Metric::Series(Series::Session, _) => incomplete_sessions(metric, case),
-        _ => skipped_turns(metric, case).or_else(|| idle_end(metric, case)),
+        _ => skipped_turns(metric, case),
     }
 }
 
@@ -61,18 +59,6 @@ fn skipped_turns(metric: Metric, case: &CaseSummary) -> Option<String> {
         format!(
             "{} of {turns} turns were skipped, and would have had the longest prompts; remove the cause of the failed or abandoned turns, or gate `good_ratio`",
             requests.skipped
-        )
-    })
-}
-
-/// If every session paused until the duration had passed, `duration_s` leaves out that pause, and the rates are too high.
-fn idle_end(metric: Metric, case: &CaseSummary) -> Option<String> {
-    let planned_s = case.load.duration_s? * f64::from(case.load.repeats);
-    let covered_s = case.pooled.duration_s?;
-    let is_idle = case.pooled.sessions?.cut_off > 0 && covered_s < MIN_COVERED_SHARE * planned_s;
-    (is_idle && metric.has_tag(Tag::Throughput)).then(|| {
-        format!(
-            "the requests span only {covered_s:.1} of {planned_s} s, as every session then paused; raise `load.duration` or the number of sessions"
         )
     })
 }

@@ -41,6 +41,8 @@ pub(super) enum Observation {
     Request,
     /// The record is of a turn that was never sent.
     Skipped(SkipCause),
+    /// The record marks the end of the duration, until which its session was live.
+    CutOff,
     /// The record is the first of the session that this happened to.
     Session(SessionEvent),
 }
@@ -98,6 +100,11 @@ impl MetricsAccumulator {
         match observation {
             Observation::Request => self.add_request(record),
             Observation::Skipped(cause) => self.each_outcomes().for_each(|outcomes| outcomes.add_skipped(cause)),
+            Observation::CutOff => {
+                if let Some(timing) = self.repeats.get_mut(&record.repeat) {
+                    timing.extend_to(record.done_ns);
+                }
+            }
             Observation::Session(event) => self.add_session_event(record.repeat, event),
         }
     }

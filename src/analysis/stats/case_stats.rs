@@ -65,6 +65,14 @@ impl CaseStats {
         if record.phase != Phase::Measured || record.outcome == Outcome::Cancelled {
             return;
         }
+        if record.outcome == Outcome::CutOff {
+            // Only the whole case and its repeats have a duration.
+            self.pooled.add(record, Observation::CutOff);
+            if self.load.repeats > 1 {
+                self.repeats.add(record.repeat, record, Observation::CutOff);
+            }
+            return;
+        }
         if record.is_counted() {
             self.add_request(record);
         }

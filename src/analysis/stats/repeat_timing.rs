@@ -61,7 +61,7 @@ impl RepeatTiming {
             self.add_arrival(record);
         }
         self.sessions.add(record);
-        self.last_done_ns = self.last_done_ns.max(record.done_ns);
+        self.extend_to(record.done_ns);
         if record.outcome == Outcome::Abandoned {
             self.abandoned += 1;
             return;
@@ -70,6 +70,11 @@ impl RepeatTiming {
         if let Some(engine) = record.engine.filter(|_| record.error.is_none()) {
             self.engine_steps += engine.own_steps;
         }
+    }
+
+    /// Notes that the repeat lasted at least until this time.
+    pub(super) fn extend_to(&mut self, time_ns: u64) {
+        self.last_done_ns = self.last_done_ns.max(time_ns);
     }
 
     fn add_arrival(&mut self, record: &Record) {

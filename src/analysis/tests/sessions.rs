@@ -111,11 +111,13 @@ fn a_gate_on_session_time_passes_only_if_few_sessions_were_cut_off() {
 }
 
 #[test]
-fn a_rate_does_not_pass_if_every_session_paused_until_the_duration_had_passed() {
-    let mut plan = session_plan(ONE_STREAM, 1);
-    plan.load.duration_s = Some(30.0);
-    let case = summarize_case(&plan, &accumulate(&plan, None, &completed(0, 3)[..1]));
-    assert_eq!(judge_at_least(&case, "requests_per_s", 1.0), Verdict::Inconclusive);
+fn a_pause_that_the_duration_ends_counts_in_the_rates() {
+    let mut records = completed(0, 3);
+    records.truncate(2);
+    records[1] = Record { outcome: Outcome::CutOff, sent_ns: None, done_ns: 4_000_000_000, ..records[1].clone() };
+    let case = summarize_sessions(&records);
+    assert_eq!(case.pooled.requests.attempted, 1);
+    assert_eq!(case.pooled.metrics.requests_per_s, Some(0.25));
     assert!(case.warnings.iter().any(|warning| warning.contains("cut off 1 of 1 sessions")), "{:?}", case.warnings);
 }
 

@@ -13,7 +13,11 @@ use super::{
     script::{AnsweredTurn, BuiltTurn, SessionScript},
 };
 use crate::{
-    drive::{request_state::RequestState, sender::PhaseSender, turn_info::TurnInfo},
+    drive::{
+        request_state::{RequestState, UnsentTurn},
+        sender::PhaseSender,
+        turn_info::TurnInfo,
+    },
     error::Result,
     request::{Failure, FailureKind},
     target::Target,
@@ -24,7 +28,7 @@ const BUILD_LEAD_TIME: Duration = Duration::from_secs(1);
 
 /// Plays a session from `start`, and returns when it ended.
 ///
-/// A turn that falls due after the phase's duration is not waited for. The session then counts as live until that time.
+/// A turn that falls due after the phase's duration is not sent. Its session stays live until the duration has passed.
 pub(in crate::drive) async fn play_session<T: Target>(
     sender: &PhaseSender<T>,
     queued: &QueuedSession<T::Request>,
@@ -98,15 +102,16 @@ impl<T: Target> Player<'_, T> {
         let mut running = FuturesUnordered::new();
         let mut candidates: Vec<usize> = (0..turns.len()).collect();
         let mut last_end = start;
-        let mut last_due = start;
+        let mut first_unsent = None;
         loop {
             for index in candidates.drain(..) {
                 let Some(due) = self.due_time(&turns, index, start) else { continue };
                 turns[index].is_scheduled = true;
-                last_due = last_due.max(due);
                 if self.sender.should_send(due) {
                     running.push(self.play_turn(index, due, std::mem::take(&mut turns[index].supplies)));
                     self.build_followers_ahead(&mut turns, index);
+                } else {
+                    first_unsent.get_or_insert(index);
                 }
             }
             let Some(played) = running.next().await else { break };
@@ -121,11 +126,15 @@ impl<T: Target> Player<'_, T> {
             }
         }
 
-        if !*self.has_failed.borrow() {
-            return last_end.max(last_due);
-        }
-        for index in (0..turns.len()).filter(|&index| turns[index].ended_at.is_none()) {
-            self.report_skipped(index, last_end);
+        if *self.has_failed.borrow() {
+            for index in (0..turns.len()).filter(|&index| turns[index].ended_at.is_none()) {
+                self.report_unsent(index, last_end, UnsentTurn::Skipped);
+            }
+        } else if let Some(index) = first_unsent
+            && let Some(phase_end) = self.sender.wait_for_duration().await
+        {
+            last_end = last_end.max(phase_end);
+            self.report_unsent(index, last_end, UnsentTurn::CutOff);
         }
         last_end
     }
@@ -233,11 +242,11 @@ impl<T: Target> Player<'_, T> {
         })
     }
 
-    fn report_skipped(&self, index: usize, at: Instant) {
+    fn report_unsent(&self, index: usize, at: Instant, cause: UnsentTurn) {
         let mut state = RequestState::new(self.sender.id, self.script.turns[index].entry.clone(), at);
         state.turn = Some(self.turn_info(index));
         state.last_event_at = at;
-        state.was_skipped = true;
+        state.unsent = Some(cause);
         self.sender.report(state);
     }
 }

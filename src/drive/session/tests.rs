@@ -173,10 +173,11 @@ async fn a_failed_turn_skips_the_turns_that_wait_or_think_and_the_next_session_s
 }
 
 #[tokio::test]
-async fn a_long_think_time_waits_for_neither_the_duration_nor_an_interrupt_and_keeps_its_stream() {
+async fn a_long_think_time_keeps_its_stream_until_the_duration_or_an_interrupt_ends_it() {
     let sessions = || vec![vec![delta("a", &[], 0), delta("b", &[0], AN_HOUR_MS)]; 2];
-    let played = play(sessions(), Some(Duration::from_secs(1800)), Interrupt::default()).await;
-    assert_eq!(outcomes(&played.records), [Outcome::Ok]);
+    let played = play(sessions(), Some(Duration::from_millis(200)), Interrupt::default()).await;
+    assert_eq!(outcomes(&played.records), [Outcome::Ok, Outcome::CutOff]);
+    assert_eq!(played.records[1].done_ns, played.records[0].due_ns + 200_000_000);
 
     let interrupt = Interrupt::default();
     let handle = interrupt.clone();

@@ -34,6 +34,8 @@ pub(super) struct RowInterpreter {
     /// The number of rows that the filter has left out.
     pub filtered_rows: u64,
     pub timestamps: TimestampConverter,
+    /// Whether a row was refused as those of a log are when its columns are not named.
+    pub may_be_log: bool,
     session_refusals: SessionRefusals,
 }
 
@@ -42,6 +44,7 @@ impl RowInterpreter {
         Self {
             options: options.clone(),
             filtered_rows: 0,
+            may_be_log: false,
             timestamps: TimestampConverter::new(options.timestamp_unit),
             session_refusals: SessionRefusals::default(),
         }
@@ -64,7 +67,8 @@ impl RowInterpreter {
         let mut fields = RowFields::new(object);
         let unit_hint = unit_hint(&fields, origin);
 
-        let mut row = request::read(&mut fields, position, null_prompt_format)?;
+        let read = request::read(&mut fields, position, null_prompt_format);
+        let mut row = read.inspect_err(|error| self.may_be_log = error.may_be_log)?;
         self.read_timestamp(&mut fields, unit_hint, &mut row)?;
         row.is_frozen = origin == RowOrigin::Frozen;
         // Other files may have fields of these names that mean something else.

@@ -29,7 +29,7 @@ mod weka;
 
 pub(super) use self::{
     filter::RowFilter,
-    log::{LogFile, check_columns},
+    log::{LogFile, check_columns, with_columns_advice},
     options::ReadOptions,
     row::{Row, RowBody, RowVisitor},
     row_error::RowError,
@@ -71,15 +71,16 @@ pub(super) fn read_rows(file: &DataFile, options: &ReadOptions, visit: &mut RowV
     };
 
     let mut interpreter = RowInterpreter::new(options);
-    match file_type {
-        FileType::Json(mut text) => json::read(&mut text, file, &mut interpreter, &mut check_and_visit)?,
+    let result = match file_type {
+        FileType::Json(mut text) => json::read(&mut text, file, &mut interpreter, &mut check_and_visit),
         FileType::AgentTraces(mut text) => {
             check_reads_agent_traces(file, options)?;
-            weka::read_file(&mut text, &file.path, &mut check_and_visit)?;
+            weka::read_file(&mut text, &file.path, &mut check_and_visit)
         }
-        FileType::Csv => csv::read(file, &mut interpreter, &mut check_and_visit)?,
-        FileType::Parquet => parquet::read(file, &mut interpreter, &mut check_and_visit)?,
-    }
+        FileType::Csv => csv::read(file, &mut interpreter, &mut check_and_visit),
+        FileType::Parquet => parquet::read(file, &mut interpreter, &mut check_and_visit),
+    };
+    result.map_err(|error| if interpreter.may_be_log { with_columns_advice(error, file) } else { error })?;
     if options.uses_timestamps {
         interpreter.timestamps.check_assumed_unit(&file.path)?;
     }

@@ -93,7 +93,7 @@ fn no_prompt_error(fields: &RowFields) -> RowError {
         format!("no prompt was found among the fields [{}]", excerpt(&names.join(", "), 200)),
         "give each row `text_input`, `messages`, `conversations`, `question`, `prompt`, `text`, `turns` or `input_length`",
     )
-    .suggesting_columns()
+    .typical_of_logs()
 }
 
 /// Moves a row's system prompt into its messages, and its tools and generation settings into `extra`.

@@ -1,6 +1,5 @@
 //! The error for a row that cannot be read or sent.
 
-use super::log::columns_advice;
 use crate::{assets::DataFile, error::Error};
 
 /// What is wrong with a row, and how to fix it. A caller that knows the file and the line turns this into an `Error`.
@@ -8,18 +7,18 @@ use crate::{assets::DataFile, error::Error};
 pub(in crate::workload) struct RowError {
     cause: String,
     fix: &'static str,
-    /// Whether the file may be a log, so that the fix goes on to show the `columns` that would read it.
-    suggests_columns: bool,
+    /// Whether a log causes this error when its columns are not named.
+    pub may_be_log: bool,
 }
 
 impl RowError {
     pub fn new(cause: impl Into<String>, fix: &'static str) -> Self {
-        Self { cause: cause.into(), fix, suggests_columns: false }
+        Self { cause: cause.into(), fix, may_be_log: false }
     }
 
     /// Marks the error as one that a log causes when its columns are not named.
-    pub fn suggesting_columns(self) -> Self {
-        Self { suggests_columns: true, ..self }
+    pub fn typical_of_logs(self) -> Self {
+        Self { may_be_log: true, ..self }
     }
 
     /// Returns the error for a row of a trace whose `field` says that the request had images.
@@ -36,11 +35,7 @@ impl RowError {
 
     /// Locates the error at a line of a file.
     pub fn at(self, file: &DataFile, line: u32) -> Error {
-        let error = self.at_name(&file.path.display().to_string(), line);
-        match self.suggests_columns.then(|| columns_advice(file)).flatten() {
-            Some(advice) => error.fix(format!("{}.\n{advice}", self.fix)),
-            None => error,
-        }
+        self.at_name(&file.path.display().to_string(), line)
     }
 
     /// Names the part of the row that the error is in.

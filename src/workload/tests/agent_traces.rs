@@ -177,3 +177,16 @@ fn the_real_traces_have_their_published_sizes() {
     let last = turns(with_subagents).last().unwrap();
     assert_eq!(tokenizer.count_tokens(&assembled(last, Some(7))).unwrap(), 101_059);
 }
+
+#[test]
+fn max_think_time_shortens_pauses_without_a_trace_load_and_needs_sessions() {
+    let text = trace(json!([request(0, &[1]), request(3, &[1, 2]), request(3000, &[1, 2, 3])])).to_string();
+    let capped = replay(&text, &["source.max_think_time=10s"]).unwrap();
+    assert_eq!(think_times_ms(&capped.entries[0]), [0, 1000, 10_000]);
+    let without_pauses = replay(&text, &["source.max_think_time=0s"]).unwrap();
+    assert_eq!(think_times_ms(&without_pauses.entries[0]), [0, 0, 0]);
+
+    let lone_request = r#"{"text_input": "a", "output_length": 2}"#;
+    let error = replay(lone_request, &["source.max_think_time=1s"]).err().unwrap();
+    assert!(error.to_string().contains("has no sessions"), "{error}");
+}

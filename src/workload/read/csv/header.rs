@@ -77,8 +77,7 @@ impl CsvHeader {
         Err(RowError::new(
             "the format of this file is not known",
             "use JSON Lines, a JSON array, Parquet, or CSV with a `prompt` column, or with one column each of TIMESTAMP, ContextTokens, GeneratedTokens or of Timestamp, Request tokens, Response tokens",
-        )
-        .suggesting_columns())
+        ))
     }
 
     /// Finds the header of a log: the first line that has the most of the `wanted` columns. If no line has any, it is

@@ -16,7 +16,7 @@ use super::{interpreter::RowInterpreter, row::RowVisitor};
 use crate::{assets::DataFile, error::Result};
 
 pub(super) fn read(file: &DataFile, interpreter: &mut RowInterpreter, visit: &mut RowVisitor) -> Result<()> {
-    let records = CsvRecords::open(file)?;
+    let records = CsvRecords::open(file).inspect_err(|_| interpreter.may_be_log = true)?;
     match records.header.trace_columns {
         Some(columns) => trace::read(file, records, columns, interpreter, visit),
         None => prompts::read(file, records, interpreter, visit),

@@ -3,7 +3,7 @@
 //! The guesses are only shown. A file is never read by them.
 
 use super::column_names::{last_part, list_names, sample_names};
-use crate::{assets::DataFile, text::escape_for_terminal, workload::read::fields::is_same_name};
+use crate::{assets::DataFile, error::Error, text::escape_for_terminal, workload::read::fields::is_same_name};
 
 /// The usual names of each column, likeliest first.
 #[rustfmt::skip]
@@ -27,8 +27,14 @@ const OUTPUT_NAMES: &[&str] = &[
 const SESSION_NAMES: &[&str] = &["session_id", "session", "conversation_id", "thread_id", "chat_id"];
 const MODEL_NAMES: &[&str] = &["model", "model_name", "model_id"];
 
-/// Returns the part of a fix that lists a file's columns and shows the `source` to write, if the file has any columns.
-pub(in crate::workload::read) fn columns_advice(file: &DataFile) -> Option<String> {
+/// Adds a list of the file's columns and the `source` that would read them to an error's fix, if the file has columns.
+pub(in crate::workload) fn with_columns_advice(error: Error, file: &DataFile) -> Error {
+    let Some(advice) = columns_advice(file) else { return error };
+    let (_, fix) = error.clone().into_parts();
+    error.fix(format!("{fix}.\n{advice}"))
+}
+
+fn columns_advice(file: &DataFile) -> Option<String> {
     let names = sample_names(file, &[]).ok().filter(|names| !names.is_empty())?;
     let mut lines = vec![
         format!("The file has the columns {}.", list_names(&names)),

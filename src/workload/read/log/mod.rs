@@ -7,5 +7,4 @@ mod request;
 mod times;
 mod values;
 
-pub(super) use self::advice::columns_advice;
-pub(in crate::workload) use self::{column_names::check_columns, file::LogFile};
+pub(in crate::workload) use self::{advice::with_columns_advice, column_names::check_columns, file::LogFile};

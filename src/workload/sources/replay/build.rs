@@ -13,16 +13,16 @@ use super::{
 };
 use crate::{
     assets::DataFile,
-    error::Result,
+    error::{Error, Result},
     request::Prompt,
     spec::{DatasetFormat, PromptKind, Replay, ReplyKind},
     workload::{
         context::SourceContext,
         population::SourceOutput,
-        read::{Row, RowBody, RowError, RowVisitor},
+        read::{Row, RowBody, RowError, RowVisitor, with_columns_advice},
         rows::{self, RowDecision, RowSelection, RowSource, SelectedRow},
         sources::declared_sharing,
-        timeline::{TimedRows, Timeline},
+        timeline::{TimedRows, Timeline, cap_think_times},
     },
 };
 
@@ -52,6 +52,13 @@ pub(in crate::workload::sources) fn build(context: SourceContext, settings: &Rep
     selection.filtered_rows = source.file.filtered_rows();
     let mut output = rows::build_output(context, &name, file.sha256()?, selection)?;
 
+    if let Some(max_think_time) = settings.max_think_time {
+        if output.entries.iter().all(|entry| entry.session.is_none()) {
+            return Err(Error::input(format!("{name} has no sessions, so `max_think_time` has no pause to shorten"))
+                .fix("remove it; `load.trace.max_gap` shortens the pauses between requests"));
+        }
+        cap_think_times(&mut output.entries, max_think_time.0);
+    }
     if let Some(prefix_sharing) = settings.prefix_sharing {
         declared_sharing::apply(context, &mut output.entries, prefix_sharing.into())?;
     }
@@ -87,6 +94,12 @@ impl ReplayRows<'_> {
         Ok(selection)
     }
 
+    fn locate(&self, error: RowError, line: u32) -> Error {
+        let may_be_log = error.may_be_log;
+        let located = error.at(self.file.data, line);
+        if may_be_log { with_columns_advice(located, self.file.data) } else { located }
+    }
+
     /// Selects or drops a row. It returns a further decision for each later turn that is cut from the row's session.
     fn decide(&self, mut row: Row) -> Result<Vec<RowDecision>> {
         if let Some(reason) = reason_to_pass_over(&row) {
@@ -109,7 +122,7 @@ impl TimedRows for ReplayRows<'_> {
             for turn in row.turns().filter(|turn| reason_to_pass_over(turn).is_none()) {
                 // A turn that joins a history becomes a message, even if its row is text.
                 let prompt_kind = self.prompt_kind.filter(|_| !turn.joins_history());
-                check_sendable(turn, prompt_kind, self.replies).map_err(|error| error.at(self.file.data, turn.line))?;
+                check_sendable(turn, prompt_kind, self.replies).map_err(|error| self.locate(error, turn.line))?;
             }
             visit(row)
         })
@@ -153,7 +166,7 @@ fn check_asks_for_text(row: &Row) -> Result<(), RowError> {
         return Err(RowError::new("this row's body has no `max_tokens`", "add `source.columns.output_tokens`"));
     }
     if row.output_length.is_none() || matches!(row.body, RowBody::Conversation(_)) {
-        return Err(RowError::new("this row has no `output_length`", FIX_USE_DATASET).suggesting_columns());
+        return Err(RowError::new("this row has no `output_length`", FIX_USE_DATASET).typical_of_logs());
     }
     if row.output_length == Some(0) {
         return Err(RowError::new("this row asks for no output tokens", FIX_USE_DATASET));
