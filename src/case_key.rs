@@ -2,6 +2,37 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// One combination of a sweep: the value of each swept key, in the order of the spec.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub(crate) struct Point(pub Map<String, Value>);
+
+impl Point {
+    /// Returns the last part of a key, such as `slots` for `vars.slots`, unless another key ends in the same part.
+    pub fn short_key<'a>(&self, key: &'a str) -> &'a str {
+        let last_part = |key: &'a str| key.rsplit('.').next().unwrap_or(key);
+        let same_ending = self.0.keys().filter(|other| other.rsplit('.').next() == Some(last_part(key)));
+        if same_ending.count() == 1 { last_part(key) } else { key }
+    }
+
+    /// Returns a value as users see it: a text without its quotes, and anything else as JSON.
+    pub fn value_text(value: &Value) -> String {
+        value.as_str().map_or_else(|| value.to_string(), String::from)
+    }
+}
+
+/// Writes the label that users see, such as `input_tokens=128 slots=4`.
+impl fmt::Display for Point {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let pairs = self.0.iter().map(|(key, value)| format!("{}={}", self.short_key(key), Self::value_text(value)));
+        out.write_str(&Vec::from_iter(pairs).join(" "))
+    }
+}
+
 /// Identifies one case of a run. Code that matches cases compares these keys, and never their parts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CaseKey<'a> {
@@ -9,11 +40,18 @@ pub(crate) struct CaseKey<'a> {
     pub name: &'a str,
     /// The variant, or `None` in a run without variants.
     pub variant: Option<&'a str>,
+    /// The point, or `None` in a run without a sweep.
+    pub point: Option<&'a Point>,
 }
 
 impl<'a> CaseKey<'a> {
     pub fn new(name: &'a str, variant: Option<&'a str>) -> Self {
-        Self { name, variant }
+        Self { name, variant, point: None }
+    }
+
+    /// Returns the key of the same case at a point of a sweep.
+    pub fn at_point(self, point: Option<&'a Point>) -> Self {
+        Self { point, ..self }
     }
 
     /// Returns the key of the case that applies the same load to another variant.
@@ -35,13 +73,17 @@ impl<'a> CaseKey<'a> {
     }
 }
 
-/// Writes the label that users see: `c16`, or `c16/int8` with a variant.
+/// Writes the label that users see: `c16`, `c16/int8` with a variant, and `c16 [slots=4]` with a point.
 impl fmt::Display for CaseKey<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self.variant {
-            Some(variant) => write!(out, "{}/{variant}", self.name),
-            None => out.write_str(self.name),
+        out.write_str(self.name)?;
+        if let Some(variant) = self.variant {
+            write!(out, "/{variant}")?;
         }
+        if let Some(point) = self.point {
+            write!(out, " [{point}]")?;
+        }
+        Ok(())
     }
 }
 

@@ -13,6 +13,7 @@ pub(crate) fn summarize_case(plan: &CasePlan, stats: &CaseStats) -> CaseSummary 
     let mut case = CaseSummary {
         name: plan.name.clone(),
         variant: plan.variant.clone(),
+        point: None,
         load: plan.load,
         pooled: stats.pooled_figures(),
         repeats: (0..listed_repeats).map(|repeat| stats.repeat_figures(repeat)).collect(),
@@ -23,6 +24,8 @@ pub(crate) fn summarize_case(plan: &CasePlan, stats: &CaseStats) -> CaseSummary 
         reconnects: stats.pooled.reconnects,
         errors: stats.pooled.errors.clone(),
         client: plan.client,
+        server: None,
+        findings: Vec::new(),
         validity_issues: Vec::new(),
         warnings: Vec::new(),
     };

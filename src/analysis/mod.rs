@@ -23,8 +23,9 @@ pub use self::format::Verdict;
 pub(crate) use self::{
     baseline::Baseline,
     format::{
-        ApproximateLengths, CacheSummary, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison, Environment, FORMAT,
-        GateResult, GroupSummary, IssueScope, Manifest, PopulationSummary, ReplicaSummary, RequestCounts, SearchResult,
+        ApproximateLengths, CacheSummary, Capacity, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison,
+        Environment, FORMAT, Finding, FindingKind, GateResult, GaugeFigures, GroupSummary, IssueScope, Manifest,
+        PointSummary, PopulationSummary, ReplicaSummary, RequestCounts, SearchResult, ServerFigures, ServerTimeline,
         SessionFigures, ShardSummary, SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
     },
     gates::{MAIN_METRICS, confidence_interval},

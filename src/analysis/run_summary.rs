@@ -73,6 +73,8 @@ fn summarize_without_gates(manifest: &Manifest, stats: &[CaseStats], baseline: O
         slo: manifest.slo,
         class_slos: manifest.class_slos.clone(),
         baseline: baseline.map(|baseline| baseline.folder.clone()),
+        capacity: Vec::new(),
+        points: Vec::new(),
         cases: cases.collect(),
         gates: Vec::new(),
         allow_inconclusive: manifest.allow_inconclusive,

@@ -78,6 +78,7 @@ pub(super) fn summarize_search(search: &Search, variant: Option<String>, trials:
         let verdict = Verdict::Inconclusive;
         return SearchResult {
             variant,
+            point: None,
             highest_passing_rate,
             lowest_failing_rate,
             found_limit: false,
@@ -98,7 +99,7 @@ pub(super) fn summarize_search(search: &Search, variant: Option<String>, trials:
 
     // A search has the best verdict of its trials.
     let verdict = trials.iter().map(|trial| trial.verdict).min().unwrap_or(Verdict::Inconclusive);
-    SearchResult { variant, highest_passing_rate, lowest_failing_rate, found_limit, verdict, reason }
+    SearchResult { variant, point: None, highest_passing_rate, lowest_failing_rate, found_limit, verdict, reason }
 }
 
 fn explain_missing_limit(bracket: Bracket) -> String {

@@ -41,6 +41,7 @@ pub(super) fn describe_target(target: &TargetSpec, device: Option<String>) -> Ta
         mix: Vec::new(),
         api: None,
         server: None,
+        server_info: None,
         request: None,
         device,
         engine: None,

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{breakdowns::Breakdowns, figures::Figures};
+use super::{breakdowns::Breakdowns, figures::Figures, finding::Finding, server::ServerFigures};
 use crate::{
-    case_key::CaseKey,
+    case_key::{CaseKey, Point},
     request::FailureKind,
     spec::{Pace, Selector},
 };
@@ -38,6 +38,9 @@ pub(crate) struct CaseSummary {
     pub name: String,
     /// The variant, or null in a run without variants.
     pub variant: Option<String>,
+    /// The point of the sweep. Left out in a run without one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub point: Option<Point>,
     /// The load that was asked for.
     pub load: CaseLoad,
     #[serde(flatten)]
@@ -62,6 +65,12 @@ pub(crate) struct CaseSummary {
     pub errors: Vec<ErrorGroup>,
     /// How hard the client worked. Null for the embedded target.
     pub client: Option<ClientLoad>,
+    /// What the server published about itself during the measured requests. Null if it published nothing.
+    #[serde(default)]
+    pub server: Option<ServerFigures>,
+    /// What the figures show about the causes of slowness.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
     /// Why some of its gates cannot be decided. The warnings say the same.
     #[serde(rename = "doubts")]
     pub validity_issues: Vec<ValidityIssue>,
@@ -210,7 +219,7 @@ impl CasePlan {
 
 impl CaseSummary {
     pub fn key(&self) -> CaseKey<'_> {
-        CaseKey::new(&self.name, self.variant.as_deref())
+        CaseKey::new(&self.name, self.variant.as_deref()).at_point(self.point.as_ref())
     }
 
     /// Adds an issue, and a warning with the same text.
@@ -250,7 +259,10 @@ impl CaseSummary {
         Self {
             name: self.name.clone(),
             variant: self.variant.clone(),
+            point: self.point.clone(),
             load: self.load,
+            server: None,
+            findings: Vec::new(),
             pooled,
             repeats: selection.repeats.clone(),
             breakdowns: Breakdowns::new(),

@@ -120,6 +120,9 @@ pub(crate) struct TargetSummary {
     pub api: Option<Api>,
     /// An `openai` target's dialect.
     pub server: Option<Dialect>,
+    /// What the server states of its version and configuration, without any secret. Null if it states nothing.
+    #[serde(default)]
+    pub server_info: Option<serde_json::Map<String, serde_json::Value>>,
     /// The spec's `request`, with each secret as its `${NAME}`. Null in the results of release 0.1.0.
     #[serde(default)]
     pub request: Option<serde_json::Map<String, serde_json::Value>>,

@@ -4,23 +4,31 @@
 //! the folders of earlier releases still open.
 
 mod breakdowns;
+mod capacity;
 mod case;
 mod figures;
+mod finding;
 mod manifest;
 mod metadata;
+mod point;
+mod server;
 mod summary;
 mod verdict;
 
 pub use self::verdict::Verdict;
 pub(crate) use self::{
     breakdowns::{Breakdowns, GroupSummary},
+    capacity::Capacity,
     case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, SelectionSummary, ValidityIssue},
     figures::{Figures, RequestCounts, SessionFigures},
+    finding::{Finding, FindingKind},
     manifest::{FORMAT, Manifest},
     metadata::{
         ApproximateLengths, CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,
         TargetSummary, VariantSummary,
     },
+    point::PointSummary,
+    server::{GaugeFigures, ServerFigures, ServerTimeline},
     summary::Summary,
     verdict::{Comparison, GateResult, SearchResult},
 };

@@ -4,8 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    capacity::Capacity,
     case::CaseSummary,
     metadata::{CacheSummary, Environment, PopulationSummary, ShardSummary, TargetSummary, VariantSummary},
+    point::PointSummary,
     verdict::{Comparison, GateResult, SearchResult, Verdict},
 };
 use crate::{
@@ -45,6 +47,12 @@ pub(crate) struct Summary {
     pub class_slos: ClassSlos,
     /// The folder of the run that this one was compared with.
     pub baseline: Option<String>,
+    /// The highest measured load that met the SLO and the gates, for each variant and point. Empty without either.
+    #[serde(default)]
+    pub capacity: Vec<Capacity>,
+    /// Each point of the sweep, in order. Left out in a run without one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub points: Vec<PointSummary>,
     /// The figures of each case, pooled over its repeats.
     pub cases: Vec<CaseSummary>,
     /// Each gate on each case that it applies to.

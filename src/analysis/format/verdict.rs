@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{case_key::CaseKey, spec::Selector};
+use crate::{
+    case_key::{CaseKey, Point},
+    spec::Selector,
+};
 
 /// How a run, or one gate, ended. Where several apply, the last of these wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +51,9 @@ pub(crate) struct Comparison {
     pub case: String,
     /// The variant, or null in a run without variants.
     pub variant: Option<String>,
+    /// The point of the sweep. Left out in a run without one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub point: Option<Point>,
     /// What was measured. Beside a reference, it is the geometric mean of the repeats that were compared.
     pub value: Option<f64>,
     /// The same of the reference.
@@ -60,7 +66,7 @@ pub(crate) struct Comparison {
 
 impl Comparison {
     pub fn case_key(&self) -> CaseKey<'_> {
-        CaseKey::new(&self.case, self.variant.as_deref())
+        CaseKey::new(&self.case, self.variant.as_deref()).at_point(self.point.as_ref())
     }
 }
 
@@ -69,6 +75,9 @@ impl Comparison {
 pub(crate) struct SearchResult {
     /// The variant, or null in a run without variants.
     pub variant: Option<String>,
+    /// The point of the sweep. Left out in a run without one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub point: Option<Point>,
     /// The highest rate that passed the gates.
     pub highest_passing_rate: Option<f64>,
     /// The lowest rate above that which failed them.

@@ -88,6 +88,7 @@ fn without_reference(metric_name: &str, case: &CaseSummary) -> Comparison {
         metric: metric_name.into(),
         case: case.name.clone(),
         variant: case.variant.clone(),
+        point: case.point.clone(),
         value: metric.and_then(|metric| case.pooled.value(metric)),
         reference: None,
         change: None,

@@ -5,7 +5,10 @@
 use serde::{Serialize, Serializer};
 
 use super::{accumulator::MetricsAccumulator, context_bins::ContextBins};
-use crate::record::{Outcome, Record};
+use crate::{
+    analysis::format::ServerTimeline,
+    record::{Outcome, Record},
+};
 
 /// The fractional parts of this number's multiples spread evenly, and line up with no period of a workload.
 const INVERSE_GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
@@ -20,6 +23,8 @@ pub(crate) struct Activity {
     throughput: Throughput,
     /// This covers all repeats.
     ttft_by_context: ContextBins,
+    /// This is `None` if the server published no gauge.
+    pub server: Option<ServerTimeline>,
     /// When the first request was due. The charts count from here.
     #[serde(skip)]
     start_ns: u64,
@@ -88,6 +93,7 @@ impl Activity {
                 abandoned_per_s: vec![0.0; steps],
             },
             ttft_by_context: ContextBins::new(accumulator),
+            server: None,
             start_ns,
             sampled_share: max_rows as f64 / total as f64,
         }
