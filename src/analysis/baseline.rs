@@ -87,6 +87,8 @@ impl Baseline {
             ));
         }
         let key = first_differing_key(old.load, case.load)?;
+        // A load of sessions stores their number as `requests`.
+        let key = if key == "requests" { case.load.unit() } else { &key };
         Some(format!("the baseline has another load in {}: its `{key}` differs; {REMAKE}", case.name))
     }
 

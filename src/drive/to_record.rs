@@ -19,6 +19,9 @@ use crate::{
     text::Tokenizer,
 };
 
+/// A usual chat template adds at most this many tokens to a prompt.
+const MAX_TEMPLATE_TOKENS: u64 = 64;
+
 /// What all the records of one phase have in common.
 #[derive(Clone, Copy)]
 pub(crate) struct RecordContext<'a> {
@@ -237,8 +240,13 @@ impl RequestState {
         let counted = self.usage.input.unwrap_or(sent);
         let cached = self.usage.cached.unwrap_or(0);
         // Some gateways leave the cached tokens out. Their count is over 10% short, and the cached tokens make it up.
-        let omits_cached = 10 * counted < 9 * sent && counted + cached >= sent;
-        if omits_cached { counted + cached } else { counted }
+        let is_made_up = 10 * counted < 9 * sent && counted + cached >= sent;
+        // A server that cuts a prompt short has such counts too, but never more cached tokens than it counted.
+        let is_certain = cached > counted;
+        // A history that lost its replies often lacks just as many tokens as were cached.
+        let has_history = self.turn.as_ref().is_some_and(|turn| turn.history.is_some());
+        let is_likely = !has_history && counted + cached <= sent + MAX_TEMPLATE_TOKENS;
+        if is_made_up && (is_certain || is_likely) { counted + cached } else { counted }
     }
 }
 

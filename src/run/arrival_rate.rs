@@ -48,10 +48,12 @@ impl ArrivalRate {
         for offset in offsets {
             counts[((offset.as_millis() / interval_ms) as usize).min(interval_count - 1)] += 1;
         }
+        // The last arrival accounts for one gap too, or an even rate would rise at the end.
+        let end_s = span_s + span_s / (offsets.len() - 1).max(1) as f64;
         let interval = |(index, count): (usize, usize)| {
             let start_s = (index as u128 * interval_ms) as f64 / 1e3;
             let is_last = index + 1 == interval_count;
-            let length_s = if is_last { (span_s - start_s).max(interval_s / 2.0) } else { interval_s };
+            let length_s = if is_last { (end_s - start_s).max(interval_s / 2.0) } else { interval_s };
             ArrivalInterval { start_s, count, per_s: count as f64 / length_s }
         };
         let intervals = counts.into_iter().enumerate().map(interval).collect();
@@ -77,7 +79,14 @@ mod tests {
         let rate = ArrivalRate::new(&offsets).unwrap();
         assert_eq!((rate.count, rate.span_s, rate.interval_s, rate.busiest_second), (121, 100.0, 10.0, 21));
         let rates: Vec<f64> = rate.intervals.iter().map(|interval| interval.per_s).collect();
-        assert_eq!(rates, [1.0, 1.0, 1.0, 3.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.1]);
+        assert_eq!(rates[..9], [1.0, 1.0, 1.0, 3.0, 1.0, 1.0, 1.0, 1.0, 1.0]);
+    }
+
+    #[test]
+    fn even_arrivals_have_the_same_rate_in_every_interval() {
+        let offsets: Vec<Duration> = (0..=60).map(|index| Duration::from_secs(10 * index)).collect();
+        let rate = ArrivalRate::new(&offsets).unwrap();
+        assert!(rate.intervals.iter().all(|interval| interval.per_s == 0.1));
     }
 
     #[test]

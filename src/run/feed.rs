@@ -15,7 +15,7 @@ use crate::{
     random,
     record::Phase,
     request::Prompt,
-    spec::Settings,
+    spec::{Pace, Settings},
     target::Target,
     workload::{Entry, Session, Turn},
 };
@@ -113,8 +113,12 @@ impl<T: Target> FeedBuilder<'_, T> {
     }
 
     fn think_time(&self, turn: &Turn) -> Duration {
-        // A warm-up has no duration, so long pauses would hold up the run.
-        if self.phase.id.phase == Phase::Measured { turn.think_time } else { Duration::ZERO }
+        match self.phase.pace {
+            // A warm-up has no duration, so long pauses would hold up the run.
+            _ if self.phase.id.phase != Phase::Measured => Duration::ZERO,
+            Pace::Trace { trace, .. } => turn.think_time.div_f64(trace.speed),
+            Pace::Closed { .. } | Pace::Open { .. } => turn.think_time,
+        }
     }
 }
 

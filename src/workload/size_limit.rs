@@ -17,7 +17,7 @@ pub(super) fn check_population_size(entries: u64, tokens: u64) -> Result<()> {
     if entries.saturating_mul(ENTRY_OVERHEAD_TOKENS).saturating_add(tokens) > MAX_TOKENS {
         let cause = format!("{entries} entries with about {tokens} tokens are more than a population holds");
         let fix = format!(
-            "lower `load.requests`, `load.duration`, `load.repeats`, a search's `max_steps` or the lengths: the limit is {MAX_TOKENS} tokens, with {ENTRY_OVERHEAD_TOKENS} more for each entry"
+            "lower `load.requests`, `load.sessions`, `load.duration`, `load.repeats`, a search's `max_steps` or the lengths: the limit is {MAX_TOKENS} tokens, with {ENTRY_OVERHEAD_TOKENS} more for each entry"
         );
         return Err(Error::input(cause).fix(fix));
     }

@@ -342,3 +342,29 @@ fn a_run_without_a_spec_counts_sessions() {
     sandbox.run(&[&arguments[..], &["--out", "b", "--sessions", "3"]].concat()).assert_exit_code(SUCCESS);
     assert_eq!(sandbox.summary("b")["cases"][0]["requests"]["ok"], 6);
 }
+
+#[test]
+fn the_speed_of_a_trace_divides_think_times() {
+    let server = MockServer::openai(chat_reply);
+    let sandbox = sandbox_for(&server);
+    let first = json!({"session_id": "a", "text_input": "one", "output_length": 3, "timestamp": 0});
+    let second = json!({"session_id": "a", "text_input": "two", "output_length": 3, "delay": 80});
+    sandbox.write("turns.jsonl", format!("{first}\n{second}\n"));
+    let overrides = ["source={kind: replay, path: turns.jsonl}", "load={trace: {speed: [2, 8]}, warmup: 0}"];
+    sandbox.run_spec("a", &overrides).assert_exit_code(SUCCESS);
+    assert_eq!(record_values(&sandbox, "a", "/think_ns"), json!([0, 40_000_000, 0, 10_000_000]));
+}
+
+#[test]
+fn cached_tokens_do_not_make_up_for_a_history_that_the_server_cut_short() {
+    let server = MockServer::openai(|request| {
+        let cached = if message_count(request) == 1 { 0 } else { 180 };
+        reply_with_usage(json!({"prompt_tokens": 200, "prompt_tokens_details": {"cached_tokens": cached}}))
+    });
+    let sandbox = sandbox_for(&server);
+    let source =
+        "source={kind: random, turns: 2, input_tokens: 100, output_tokens: 3, shared_system_content: {tokens: 100}}";
+    let output = sandbox.run_spec("a", &[source, "load.sessions=1"]);
+    assert_eq!(record_values(&sandbox, "a", "/input_tokens"), json!([200, 200]));
+    assert_contains(&output.stderr, "truncat");
+}

@@ -57,6 +57,8 @@ pub(crate) struct SessionFigures {
     pub abandoned: u64,
     /// Those that still had turns to send when the duration had passed, or when the run was interrupted.
     pub cut_off: u64,
+    /// The turns that were still to be sent when the duration had passed.
+    pub cut_off_turns: u64,
     /// The rate at which an open loop's sessions fell due. A request outside any session counts as one.
     pub offered_per_s: Option<f64>,
     /// The rate at which their first turns were written.

@@ -12,18 +12,19 @@ use crate::{
 const MAX_MISSING_SHARE_OF_TAIL: f64 = 0.1;
 /// A mean or a rate is trusted while at most this share of the samples is missing.
 const MAX_MISSING_SHARE: f64 = 0.01;
+/// Every duration ends some sessions, whatever the server does. Their turns may be this share of all the turns.
+const MAX_CUT_OFF_SHARE: f64 = 0.1;
 /// A case did less work than its reference if its prompts had less than this share of the reference's tokens.
 const MIN_PROMPT_SHARE: f64 = 0.9;
 
 /// Returns why a metric of the case may look better than it is, if it may.
 pub(super) fn flattering_cause(metric: Metric, case: &CaseSummary) -> Option<String> {
-    // `good_ratio` counts a turn that a failure cost as a request that was not good.
-    if !metric.has_tag(Tag::Speed) || metric == Metric::Scalar(Scalar::GoodRatio) {
-        return None;
-    }
     match metric {
+        _ if !metric.has_tag(Tag::Speed) => None,
         Metric::Series(Series::Session, _) => incomplete_sessions(metric, case),
-        _ => skipped_turns(metric, case),
+        // `good_ratio` counts a turn that a failure cost as a request that was not good.
+        Metric::Scalar(Scalar::GoodRatio) if case.pooled.requests.abandoned == 0 => cut_off_turns(case),
+        _ => skipped_turns(metric, case).or_else(|| cut_off_turns(case)),
     }
 }
 
@@ -55,10 +56,21 @@ fn incomplete_sessions(metric: Metric, case: &CaseSummary) -> Option<String> {
 fn skipped_turns(metric: Metric, case: &CaseSummary) -> Option<String> {
     let requests = case.pooled.requests;
     let turns = requests.attempted.saturating_add(requests.skipped);
+    let fix = match requests.abandoned {
+        0 => "remove the cause of the failed turns, or gate `good_ratio`",
+        _ => "lower `request.cancel.ratio`",
+    };
     is_too_many_missing(metric, requests.skipped, turns).then(|| {
+        format!("{} of {turns} turns were skipped, and would have had the longest prompts; {fix}", requests.skipped)
+    })
+}
+
+fn cut_off_turns(case: &CaseSummary) -> Option<String> {
+    let unsent = case.pooled.sessions?.cut_off_turns;
+    let turns = case.pooled.requests.attempted.saturating_add(unsent);
+    (unsent as f64 > MAX_CUT_OFF_SHARE * turns as f64).then(|| {
         format!(
-            "{} of {turns} turns were skipped, and would have had the longest prompts; remove the cause of the failed or abandoned turns, or gate `good_ratio`",
-            requests.skipped
+            "`load.duration` cut off {unsent} of {turns} turns, which would have had the longest prompts; raise it, or set `load.sessions` in its place"
         )
     })
 }

@@ -41,8 +41,6 @@ pub(super) enum Observation {
     Request,
     /// The record is of a turn that was never sent.
     Skipped(SkipCause),
-    /// The record marks the end of the duration, until which its session was live.
-    CutOff,
     /// The record is the first of the session that this happened to.
     Session(SessionEvent),
 }
@@ -100,12 +98,7 @@ impl MetricsAccumulator {
         match observation {
             Observation::Request => self.add_request(record),
             Observation::Skipped(cause) => self.each_outcomes().for_each(|outcomes| outcomes.add_skipped(cause)),
-            Observation::CutOff => {
-                if let Some(timing) = self.repeats.get_mut(&record.repeat) {
-                    timing.extend_to(record.done_ns);
-                }
-            }
-            Observation::Session(event) => self.add_session_event(record.repeat, event),
+            Observation::Session(event) => self.add_session_event(record, event),
         }
     }
 
@@ -113,14 +106,18 @@ impl MetricsAccumulator {
         self.unchosen.iter_mut().chain([&mut self.all])
     }
 
-    fn add_session_event(&mut self, repeat: u32, event: SessionEvent) {
+    fn add_session_event(&mut self, first_record: &Record, event: SessionEvent) {
         self.sessions.add(event);
-        let SessionEvent::Ended { ending, at_ns } = event else { return };
-        if let Ending::Completed { busy_ns } = ending {
+        if let SessionEvent::Ended { ending: Ending::Completed { busy_ns }, .. } = event {
             self.each_outcomes().for_each(|outcomes| outcomes.add_session_time(busy_ns));
         }
-        if let Some(timing) = self.repeats.get_mut(&repeat) {
-            timing.add_session_end(at_ns);
+        // The timing has the end of a lone request from its own record.
+        let is_lone_request = first_record.session_turns.is_none();
+        let Some(timing) = self.repeats.get_mut(&first_record.repeat).filter(|_| !is_lone_request) else { return };
+        match event {
+            SessionEvent::Started => {}
+            SessionEvent::Ended { at_ns, .. } => timing.add_session_end(at_ns),
+            SessionEvent::CutOff { at_ns, .. } => timing.extend_to(at_ns),
         }
     }
 

@@ -65,18 +65,11 @@ impl CaseStats {
         if record.phase != Phase::Measured || record.outcome == Outcome::Cancelled {
             return;
         }
-        if record.outcome == Outcome::CutOff {
-            // Only the whole case and its repeats have a duration.
-            self.pooled.add(record, Observation::CutOff);
-            if self.load.repeats > 1 {
-                self.repeats.add(record.repeat, record, Observation::CutOff);
-            }
-            return;
-        }
         if record.is_counted() {
             self.add_request(record);
         }
-        if let Some(update) = self.live_sessions.add(record) {
+        if self.load.counts_sessions || record.turn.is_some() {
+            let update = self.live_sessions.add(record);
             self.add_session_update(record, &update);
         }
     }

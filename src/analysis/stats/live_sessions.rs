@@ -8,7 +8,15 @@ use crate::record::{Outcome, Record};
 #[derive(Clone, Copy)]
 pub(super) enum SessionEvent {
     Started,
-    Ended { ending: Ending, at_ns: u64 },
+    Ended {
+        ending: Ending,
+        at_ns: u64,
+    },
+    /// The duration passed while the session still had turns to send.
+    CutOff {
+        unsent_turns: u32,
+        at_ns: u64,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,10 +68,10 @@ struct LiveSession {
 }
 
 impl LiveSessions {
-    /// Takes a measured record, in the order in which the requests ended. Returns `None` if it is not a turn.
-    pub fn add(&mut self, record: &Record) -> Option<SessionUpdate> {
-        let earlier_turns = record.turn?.saturating_sub(1);
-        let turns = record.session_turns?;
+    /// Takes a measured record, in the order in which the requests ended. A lone request is a session of one turn.
+    pub fn add(&mut self, record: &Record) -> SessionUpdate {
+        let earlier_turns = record.turn.unwrap_or(1).saturating_sub(1);
+        let turns = record.session_turns.unwrap_or(1);
         let key = SessionKey { repeat: record.repeat, first_line: record.entry.saturating_sub(earlier_turns.into()) };
         let session = self.sessions.entry(key).or_insert_with(|| LiveSession::new(record));
 
@@ -71,7 +79,11 @@ impl LiveSessions {
         if session.seen_turns == 0 {
             events.push(SessionEvent::Started);
         }
-        if let Some(ending) = session.add(record, turns) {
+        if record.outcome == Outcome::CutOff {
+            let unsent_turns = turns.saturating_sub(session.seen_turns);
+            events.push(SessionEvent::CutOff { unsent_turns, at_ns: record.done_ns });
+            session.seen_turns = turns;
+        } else if let Some(ending) = session.add(record, turns) {
             events.push(SessionEvent::Ended { ending, at_ns: record.done_ns });
         }
         let skip_cause = if session.has_failed { SkipCause::Failure } else { SkipCause::ClientLeft };
@@ -79,7 +91,7 @@ impl LiveSessions {
         if session.seen_turns >= turns {
             self.sessions.remove(&key);
         }
-        Some(update)
+        update
     }
 }
 

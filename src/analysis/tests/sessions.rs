@@ -205,3 +205,39 @@ fn a_case_whose_sessions_got_less_far_than_the_references_does_not_pass() {
     assert_eq!(judge_regression("ttft_ms.p50", &with_prompts(100), &with_prompts(95)).verdict, Verdict::Pass);
     assert_eq!(judge_regression("ttft_ms.p50", &with_prompts(100), &with_prompts(60)).verdict, Verdict::Inconclusive);
 }
+
+#[test]
+fn no_gate_on_speed_passes_if_the_duration_cut_off_over_a_tenth_of_the_turns() {
+    let case_with = |cut_off_sessions: u64| {
+        let turns_of = |session| {
+            let mut records = completed(session, 4);
+            if session < cut_off_sessions {
+                records.truncate(3);
+                records[2].outcome = Outcome::CutOff;
+            }
+            records
+        };
+        summarize_sessions(&Vec::from_iter((0..20).flat_map(turns_of)))
+    };
+    for (cut_off_sessions, expected) in [(4, Verdict::Pass), (5, Verdict::Inconclusive)] {
+        let case = case_with(cut_off_sessions);
+        assert_eq!(case.pooled.sessions.unwrap().cut_off_turns, 2 * cut_off_sessions);
+        assert_eq!(judge_at_most(&case, "ttft_ms.p50", 50.0), expected);
+        assert_eq!(judge_at_least(&case, "good_ratio", 0.9), expected);
+    }
+}
+
+#[test]
+fn good_ratio_does_not_pass_if_clients_that_left_took_the_late_turns_with_them() {
+    let left = |record| Record { outcome: Outcome::Abandoned, abandon_after_ns: Some(1), ..record };
+    let case = summarize_sessions(&[completed(0, 4), ended_at_once(1, 4, left)].concat());
+    assert_eq!(judge_at_least(&case, "good_ratio", 0.5), Verdict::Inconclusive);
+}
+
+#[test]
+fn a_lone_request_among_sessions_is_a_session_of_one_turn() {
+    let lone = Record { entry: LINES_PER_SESSION, ..record(1980.0, 1980.0, 1990.0) };
+    let case = summarize_sessions(&[completed(0, 2), vec![lone]].concat());
+    assert_eq!(case.pooled.sessions.map(|sessions| sessions.completed), Some(2));
+    assert_eq!(case.pooled.metrics.sessions_per_s, Some(1.0));
+}

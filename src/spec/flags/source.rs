@@ -46,13 +46,14 @@ pub(super) fn apply(flags: &SpecFlags, editor: &mut Editor) -> Result<()> {
 
 /// Refuses a flag for one length if the source has no single length.
 fn check_takes_lengths(flag: &str, editor: &Editor) -> Result<()> {
+    let key = flag.trim_start_matches('-').replace('-', "_");
     match editor.text_at("source.kind") {
         Some("random_mixture") => {
             Err(Error::input(format!("`{flag}` gives one length, and a mixture has one for each shape"))
-                .fix("change a shape with `--set`, as in `--set source.shapes.0.input_tokens=512`"))
+                .fix(format!("change a shape with `--set`, as in `--set source.shapes.0.{key}=512`")))
         }
         Some("classes") => Err(Error::input(format!("`{flag}` gives one length, and each class has its own"))
-            .fix("change a class with `--set`, as in `--set source.classes.chat.source.input_tokens=512`")),
+            .fix(format!("change a class with `--set`, as in `--set source.classes.chat.source.{key}=512`"))),
         Some("replay") => Err(Error::input(format!("`{flag}` cannot change a replay, which sends its file as it is"))
             .fix("remove it, or use a `dataset` or a `random` source")),
         _ => Ok(()),
