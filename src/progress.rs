@@ -28,6 +28,9 @@ pub trait Progress: Sync {
 pub trait Task: Send + Sync {
     /// Reports that `amount` more units are done.
     fn advance(&self, _amount: u64) {}
+
+    /// Reports how the work is going, such as the figures of the requests so far. It replaces the earlier status.
+    fn set_status(&self, _text: &str) {}
 }
 
 impl Progress for () {}

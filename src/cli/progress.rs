@@ -53,8 +53,8 @@ impl BarProgress {
         let template = match (total, unit) {
             (Some(_), Unit::Bytes) => "{msg:34!} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}",
             (None, Unit::Bytes) => "{msg:34!} {spinner} {bytes} {bytes_per_sec}",
-            (Some(_), _) => "{msg:34!} {wide_bar} {pos}/{len} {elapsed}",
-            (None, _) => "{msg:34!} {spinner} {pos} {elapsed}",
+            (Some(_), _) => "{msg:34!} {wide_bar} {pos}/{len} {elapsed} {prefix}",
+            (None, _) => "{msg:34!} {spinner} {pos} {elapsed} {prefix}",
         };
         let style = ProgressStyle::with_template(template).expect("the templates are valid");
 
@@ -68,6 +68,10 @@ impl BarProgress {
 impl Task for BarProgress {
     fn advance(&self, amount: u64) {
         self.bar.inc(amount);
+    }
+
+    fn set_status(&self, text: &str) {
+        self.bar.set_prefix(text.to_owned());
     }
 }
 
@@ -85,12 +89,13 @@ struct LineProgress {
     done: AtomicU64,
     started: Instant,
     last_printed: Mutex<Instant>,
+    status: Mutex<String>,
 }
 
 impl LineProgress {
     fn new(label: &str, total: Option<u64>, unit: Unit) -> Self {
         let now = Instant::now();
-        Self { label: label.into(), total, unit, done: AtomicU64::new(0), started: now, last_printed: Mutex::new(now) }
+        Self { label: label.into(), total, unit, done: AtomicU64::new(0), started: now, last_printed: Mutex::new(now), status: Mutex::default() }
     }
 
     fn print_line(&self) {
@@ -100,7 +105,9 @@ impl LineProgress {
             None => String::new(),
         };
         let seconds = self.started.elapsed().as_secs_f64();
-        print_stderr(&format!("{}: {done}{of_total} in {seconds:.1} s", self.label));
+        let status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
+        let separator = if status.is_empty() { "" } else { "; " };
+        print_stderr(&format!("{}: {done}{of_total} in {seconds:.1} s{separator}{status}", self.label));
     }
 
     fn format_amount(&self, amount: u64) -> String {
@@ -118,6 +125,10 @@ impl Task for LineProgress {
             *last_printed = Instant::now();
             self.print_line();
         }
+    }
+
+    fn set_status(&self, text: &str) {
+        *self.status.lock().unwrap_or_else(PoisonError::into_inner) = text.into();
     }
 }
 

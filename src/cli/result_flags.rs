@@ -1,4 +1,4 @@
-//! The `--format` and `--json` flags, and how `run`, `report`, `compare` and `merge` print their results.
+//! The `--format`, `--json` and `--verbose` flags, and how `run`, `report`, `compare` and `merge` print their results.
 
 use std::{fs::OpenOptions, io::Write};
 
@@ -19,6 +19,9 @@ pub struct ResultFlags {
     /// The same as --format json.
     #[arg(long, conflicts_with = "format")]
     json: bool,
+    /// Print every table and warning of every case. Without it, a run of many cases gets one table.
+    #[arg(long, conflicts_with_all = ["format", "json"])]
+    verbose: bool,
 }
 
 impl ResultFlags {
@@ -34,6 +37,7 @@ impl ResultFlags {
     pub fn print_results(&self, results: &Results) -> CommandResult {
         append_to_github_step_summary(results);
         match self.format() {
+            Format::Terminal if self.verbose => print_stdout(&format!("{results:#}"))?,
             Format::Terminal => print_stdout(&results.to_string())?,
             format => {
                 StderrProgress.notice(&format!("results: {}", results.folder().display()));

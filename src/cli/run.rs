@@ -35,7 +35,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
     /// Show the cases, entries, digests, downloads and device, and send nothing.
-    #[arg(long)]
+    #[arg(long, conflicts_with = "verbose")]
     dry_run: bool,
     #[command(flatten)]
     result_flags: ResultFlags,

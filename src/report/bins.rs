@@ -2,8 +2,6 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use serde::{Serialize, Serializer};
-
 use crate::analysis::Samples;
 
 const NANOS_PER_MILLI: f64 = 1e6;
@@ -15,11 +13,9 @@ const NANOS_PER_MILLI: f64 = 1e6;
 const LOGARITHMIC_RATIOS: Range<f64> = 8.0..1e5;
 
 /// The bins of one histogram, in ascending order.
-#[derive(Serialize)]
 pub(super) struct HistogramBins {
     /// Whether each bin is wider than the one before by a constant factor.
-    #[serde(rename = "log")]
-    is_logarithmic: bool,
+    pub is_logarithmic: bool,
     pub bins: Vec<HistogramBin>,
 }
 
@@ -28,13 +24,6 @@ pub(super) struct HistogramBin {
     pub low: f64,
     pub high: f64,
     pub count: u64,
-}
-
-impl Serialize for HistogramBin {
-    /// Writes `[low, high, count]`, which keeps the HTML report small.
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (self.low, self.high, self.count).serialize(serializer)
-    }
 }
 
 impl HistogramBins {

@@ -1,9 +1,10 @@
 //! Builds a table for each breakdown, such as the figures by replica. Its text is not yet escaped.
 
 use super::{
-    numbers::{format_median, format_number, format_optional, format_percent},
+    numbers::{format_number, format_optional, format_percent},
     optional_cells::{abandoned_cell, rate_limited_cell, skipped_cell},
     report_table::ReportTable,
+    tail::{Tail, format_median},
     text_table::Alignment::{Left, Right},
 };
 use crate::{
@@ -16,6 +17,8 @@ const MAX_GROUPS_PER_CASE: usize = 12;
 
 /// Returns a table with the main metrics of each group of each case. It has no rows if no case has this breakdown.
 pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> ReportTable {
+    let all_groups = summary.cases.iter().filter_map(|case| case.breakdowns.get(&dimension)).flatten();
+    let tail = Tail::for_rows(all_groups.map(|group| &group.metrics));
     let columns = [
         ("case", Left),
         (dimension.name(), Left),
@@ -24,8 +27,11 @@ pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> Report
         ("inputs/s", Right),
         ("output tok/s", Right),
         ("TTFT", Right),
+        (tail.name(), Right),
         ("TPOT", Right),
+        (tail.name(), Right),
         ("latency", Right),
+        (tail.name(), Right),
         ("failed", Right),
         ("rate limited", Right),
         ("abandoned", Right),
@@ -44,8 +50,11 @@ pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> Report
             metrics.inputs_per_s.map(format_number).unwrap_or_default(),
             of_text(format_optional(metrics.output_tokens_per_s)),
             of_text(format_median(metrics.ttft_ms)),
+            of_text(tail.format(metrics.ttft_ms)),
             of_text(format_median(metrics.tpot_ms)),
+            of_text(tail.format(metrics.tpot_ms)),
             format_median(metrics.latency_ms),
+            tail.format(metrics.latency_ms),
             group.requests.failed.to_string(),
             rate_limited_cell(summary, metrics),
             abandoned_cell(summary, group.requests),
@@ -61,9 +70,11 @@ pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> Report
         most_groups = most_groups.max(groups.len());
         rows.extend(groups_to_show(groups).into_iter().map(|group| row(case, group)));
     }
-    let mut table = ReportTable::new(&format!("by {}, with median times in ms", dimension.name()), columns, rows);
+    let title = format!("by {}, with median and {} times in ms", dimension.name(), tail.name());
+    let mut table = ReportTable::new(&title, columns, rows);
+    table.notes.extend(tail.note(&table.rows));
     if most_groups > MAX_GROUPS_PER_CASE {
-        table.note = Some(format!(
+        table.notes.push(format!(
             "Each case shows the {MAX_GROUPS_PER_CASE} with the most failures, and then the highest latency. breakdowns.csv has all {most_groups}."
         ));
     }

@@ -2,10 +2,13 @@
 //! for each group of each case.
 //!
 //! A metric that was not measured has an empty cell. Scripts may find columns by their position, so a new column always
-//! goes at the end.
+//! goes at the end. Only the columns of a sweep's keys, whose number varies, come after it.
+
+use serde_json::Value;
 
 use crate::{
     analysis::{CaseSummary, RequestCounts, Summary},
+    case_key::Point,
     metric::{Metric, Scalar, Series, Statistic, Tag},
     text::escape_for_terminal,
 };
@@ -24,13 +27,26 @@ const TRAILING_METRICS: [Metric; 5] = [
 /// The columns that come after those metrics.
 const SESSION_COLUMNS: [&str; 5] =
     ["skipped", "sessions_started", "sessions_completed", "sessions_failed", "sessions_cut_off"];
+/// The columns of the server's own figures, which come after those of the sessions.
+const SERVER_COLUMNS: [&str; 10] = [
+    "server.queue_depth.mean",
+    "server.queue_depth.max",
+    "server.running.mean",
+    "server.running.max",
+    "server.kv_cache_usage.mean",
+    "server.kv_cache_usage.max",
+    "server.prefix_hit_ratio",
+    "server.preemptions",
+    "server.speculative_acceptance",
+    "server.energy_j",
+];
 /// The columns of `breakdowns.csv` that come before the metrics.
 const LEADING_BREAKDOWN_COLUMNS: [&str; 9] =
     ["name", "case", "variant", "by", "value", "attempted", "ok", "failed", "abandoned"];
 
 pub(super) fn render(summary: &Summary) -> String {
     let metrics = middle_metrics();
-    let mut rows = vec![header_row(&metrics)];
+    let mut rows = vec![header_row(summary, &metrics)];
     rows.extend(summary.cases.iter().map(|case| case_row(summary, case, &metrics)));
     to_csv(rows)
 }
@@ -42,6 +58,7 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
     let mut header = Vec::from(LEADING_BREAKDOWN_COLUMNS.map(String::from));
     header.extend(metrics.iter().map(Metric::to_string));
     header.push("skipped".into());
+    header.extend(point_headings(summary));
     let mut rows = vec![header];
     for case in &summary.cases {
         for (dimension, groups) in &case.breakdowns {
@@ -53,6 +70,7 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
                 row.extend([attempted, ok, failed, abandoned].map(|count| count.to_string()));
                 row.extend(metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
                 row.push(skipped.to_string());
+                row.extend(point_cells(summary, case));
                 rows.push(row);
             }
         }
@@ -97,12 +115,14 @@ fn was_added_later(metric: &Metric) -> bool {
     )
 }
 
-fn header_row(metrics: &[Metric]) -> Vec<String> {
+fn header_row(summary: &Summary, metrics: &[Metric]) -> Vec<String> {
     let mut row = Vec::from(LEADING_COLUMNS.map(String::from));
     row.extend(metrics.iter().map(Metric::to_string));
     row.extend(["rows_passed_over", "abandoned"].map(String::from));
     row.extend(trailing_metrics().iter().map(Metric::to_string));
     row.extend(SESSION_COLUMNS.map(String::from));
+    row.extend(SERVER_COLUMNS.map(String::from));
+    row.extend(point_headings(summary));
     row
 }
 
@@ -132,7 +152,44 @@ fn case_row(summary: &Summary, case: &CaseSummary, metrics: &[Metric]) -> Vec<St
     row.extend(
         [sessions.started, sessions.completed, sessions.failed, sessions.cut_off].map(|count| count.to_string()),
     );
+    row.extend(server_figures(case).map(number_cell));
+    row.extend(point_cells(summary, case));
     row
+}
+
+/// Returns the figure of each of `SERVER_COLUMNS`.
+fn server_figures(case: &CaseSummary) -> [Option<f64>; SERVER_COLUMNS.len()] {
+    let server = case.server.clone().unwrap_or_default();
+    [
+        server.queue_depth.map(|gauge| gauge.mean),
+        server.queue_depth.map(|gauge| gauge.max),
+        server.running.map(|gauge| gauge.mean),
+        server.running.map(|gauge| gauge.max),
+        server.kv_cache_usage.map(|gauge| gauge.mean),
+        server.kv_cache_usage.map(|gauge| gauge.max),
+        server.prefix_hit_ratio,
+        server.preemptions,
+        server.speculative_acceptance,
+        server.energy_j,
+    ]
+}
+
+fn swept_keys(summary: &Summary) -> impl Iterator<Item = &String> {
+    summary.points.first().into_iter().flat_map(|first| first.point.0.keys())
+}
+
+fn point_headings(summary: &Summary) -> Vec<String> {
+    swept_keys(summary).map(|key| text_cell(&format!("point.{key}"))).collect()
+}
+
+fn point_cells(summary: &Summary, case: &CaseSummary) -> Vec<String> {
+    let cell = |key: &String| match case.point.as_ref().and_then(|point| point.0.get(key)) {
+        // A negative number is no formula.
+        Some(Value::Number(number)) => number.to_string(),
+        Some(value) => text_cell(&Point::value_text(value)),
+        None => String::new(),
+    };
+    swept_keys(summary).map(cell).collect()
 }
 
 fn number_cell(value: Option<f64>) -> String {

@@ -7,6 +7,7 @@ use crate::{
     analysis::{CaseSummary, MAIN_METRICS, Summary, confidence_interval},
     metric::{Direction, Metric, Scalar, Tag},
     spec::Selector,
+    text::escape_for_terminal,
 };
 
 /// Renders the main and gated metrics that get worse in one direction, since the action takes one direction a file.
@@ -53,7 +54,8 @@ fn data_point(label: &str, case: &CaseSummary, metric: Metric) -> Option<Value> 
         return None;
     }
 
-    let mut point = json!({"name": format!("{label} {metric}"), "unit": unit_name(metric), "value": value});
+    let name = escape_for_terminal(&format!("{label} {metric}"));
+    let mut point = json!({"name": name, "unit": unit_name(metric), "value": value});
     if let Some([low, high]) = confidence_interval(metric, case) {
         point["range"] = format!("± {}", format_number((high - low) / 2.0)).into();
     }

@@ -10,9 +10,12 @@ use hdrhistogram::serialization::{
     interval_log::{IntervalLogWriterBuilder, Tag},
 };
 
-use crate::analysis::{CaseStats, Summary};
+use crate::{
+    analysis::{CaseStats, Summary},
+    case_key::{CaseKey, Point},
+};
 
-const HEADER_COMMENT: &str = "inferlab: tags are CASE/METRIC or CASE/VARIANT/METRIC; \
+const HEADER_COMMENT: &str = "inferlab: tags are CASE/METRIC, with any VARIANT and each KEY=VALUE of a sweep between; \
                               times are in nanoseconds, whatever unit the metric's name has";
 
 /// Writes the log. `case_stats` is in the order of `summary.cases`.
@@ -31,10 +34,31 @@ pub(crate) fn write(mut out: &mut dyn Write, summary: &Summary, case_stats: &[Ca
         let case_start = Duration::from_nanos(first_due_ns.unwrap_or(0));
         let duration = Duration::from_secs_f64(case.pooled.duration_s.unwrap_or(0.0));
         for (series, samples) in stats.pooled.all_samples() {
-            let tag = format!("{}/{}", case.key(), series.name());
+            let tag = format!("{}/{}", tag_of_case(case.key()), series.name());
             log.write_histogram(&samples.histogram(), case_start, duration, Tag::new(&tag))
                 .map_err(io::Error::other)?;
         }
     }
     Ok(())
+}
+
+/// Returns the start of a case's tags, such as `c4/int8/slots=4`.
+fn tag_of_case(key: CaseKey) -> String {
+    let mut parts = vec![key.at_point(None).to_string()];
+    if let Some(point) = key.point {
+        for (name, value) in &point.0 {
+            parts.push(format!("{}={}", encode(point.short_key(name)), encode(&Point::value_text(value))));
+        }
+    }
+    parts.join("/")
+}
+
+/// Percent-encodes all but the plainest characters, as the log's format drops a tag that has a space or a comma.
+fn encode(text: &str) -> String {
+    let encode_byte = |byte: u8| match byte {
+        b'.' | b'-' | b'_' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(encode_byte).collect()
 }

@@ -8,13 +8,14 @@ use quick_xml::{
 };
 
 use super::{
+    configuration::Configuration,
     properties::{RunProperty, source_properties},
     session_tables::{describe_reuse, describe_session_load},
     tables::GateCells,
-    verdict::{describe_abandoned, headline},
+    verdict::{describe_abandoned, explain_verdict},
 };
 use crate::{
-    analysis::{CaseSummary, GateResult, SearchResult, SessionFigures, Summary, Verdict, rate_limit_warning},
+    analysis::{CaseSummary, GateResult, PointSummary, SearchResult, SessionFigures, Summary, Verdict, rate_limit_warning},
     text::{escape_for_terminal, serialized_name},
 };
 
@@ -70,12 +71,11 @@ fn collect_tests(summary: &Summary) -> Vec<JunitTest> {
     if summary.verdict == Verdict::Interrupted {
         tests.push(whole_run_test(summary, "comes to its end", JunitStatus::Error));
     }
-    if summary.search.is_empty() {
-        tests.extend(summary.cases.iter().flat_map(|case| case_tests(summary, case)));
-    } else {
-        // A search is meant to try rates that fail, so only its result is a test, and its cases are not.
-        tests.extend(summary.search.iter().map(|search| search_test(summary, search)));
-    }
+    tests.extend(summary.points.iter().filter_map(failed_point_test));
+    // A search is meant to try loads that fail, so only its result is a test, and its cases are not.
+    tests.extend(summary.search.iter().map(|search| search_test(summary, search)));
+    let is_in_search = |case: &CaseSummary| summary.search.iter().any(|search| search.point == case.point);
+    tests.extend(summary.cases.iter().filter(|case| !is_in_search(case)).flat_map(|case| case_tests(summary, case)));
     if summary.has_no_gates() {
         tests.push(whole_run_test(summary, "no gates", JunitStatus::Skipped));
     }
@@ -83,13 +83,22 @@ fn collect_tests(summary: &Summary) -> Vec<JunitTest> {
 }
 
 fn whole_run_test(summary: &Summary, name: &str, status: JunitStatus) -> JunitTest {
-    JunitTest { class: "run".into(), name: name.into(), status, message: headline(summary) }
+    JunitTest { class: "run".into(), name: name.into(), status, message: explain_verdict(summary) }
+}
+
+fn failed_point_test(point: &PointSummary) -> Option<JunitTest> {
+    Some(JunitTest {
+        class: point.point.to_string(),
+        name: format!("{}: is measured", point.point),
+        status: JunitStatus::Error,
+        message: point.error.clone()?,
+    })
 }
 
 fn search_test(summary: &Summary, search: &SearchResult) -> JunitTest {
     let rate = search.highest_passing_rate.map_or("none".into(), |rate| rate.to_string());
     JunitTest {
-        class: search.variant.as_deref().unwrap_or("search").into(),
+        class: Configuration::new(&search.variant, &search.point).label().unwrap_or_else(|| "search".into()),
         name: "some rate passes".into(),
         status: JunitStatus::of_verdict(search.verdict, summary),
         message: format!("highest passing rate: {rate}; {}", search.reason),
@@ -98,8 +107,7 @@ fn search_test(summary: &Summary, search: &SearchResult) -> JunitTest {
 
 /// Returns a test for each gate on a case. A case that sent requests and has no gate gets one passing test instead.
 fn case_tests(summary: &Summary, case: &CaseSummary) -> Vec<JunitTest> {
-    let gates =
-        summary.gates.iter().filter(|gate| gate.measured.case == case.name && gate.measured.variant == case.variant);
+    let gates = summary.gates.iter().filter(|gate| gate.measured.case_key() == case.key());
     let mut tests: Vec<JunitTest> = gates.map(|gate| gate_test(summary, case, gate)).collect();
 
     let requests = case.pooled.requests;
@@ -194,6 +202,7 @@ fn write_properties(writer: &mut XmlWriter, properties: &[RunProperty]) -> io::R
     }
     writer.create_element("properties").write_inner_content(|writer| {
         for (name, value) in properties {
+            let name = sanitize(name);
             let value = sanitize(value);
             let attributes = [("name", name.as_str()), ("value", value.as_str())];
             writer.create_element("property").with_attributes(attributes).write_empty()?;

@@ -1,21 +1,50 @@
 //! Renders `report.md` in GitHub Flavored Markdown, for a pull request or a job summary.
 
 use super::{
+    answer::Answer,
+    case_table::{CaseColumns, case_table},
+    changes::comparison_table,
+    detail::Detail,
+    messages,
     properties::run_properties,
     report_table::ReportTable,
-    tables::{error_table, result_tables},
+    server_tables::{ShownSettings, server_settings_table, server_table},
+    tables::{detail_tables, error_table, gate_table, search_table},
     text_table::Alignment,
-    verdict::{headline, verdict_label},
+    verdict::{explain_verdict, verdict_label},
 };
 use crate::{
     analysis::{Summary, Verdict},
     text::escape_for_terminal,
 };
 
+/// A table has at most this many rows, as GitHub refuses a job summary of more than 1 MiB.
+const MAX_ROWS: usize = 250;
+
 pub(super) fn render(summary: &Summary) -> String {
-    let mut blocks = vec![render_title(summary), escape(&headline(summary)) + "\n", render_warnings(summary)];
-    blocks.extend(result_tables(summary).iter().map(render_table));
-    blocks.push(render_table(&error_table(summary)));
+    let answer = Answer::new(summary);
+    let mut blocks = vec![
+        render_title(summary),
+        answer.headline.map(|headline| format!("**{}**\n", escape(headline.trim_start()))).unwrap_or_default(),
+        escape(&explain_verdict(summary)) + "\n",
+        render_list("Problem", &answer.problems),
+        render_table(answer.table),
+        answer.best_choices.iter().map(|choice| format!("- {}\n", escape(choice))).collect(),
+        render_list("Finding", &messages::findings(summary, Detail::suited_to(summary))),
+        render_list("Warning", &messages::warnings(summary)),
+    ];
+
+    let mut tables = vec![
+        server_table(summary),
+        server_settings_table(summary, ShownSettings::Distinguishing),
+        search_table(summary),
+        gate_table(&summary.gates),
+        case_table(summary, CaseColumns::Figures),
+        comparison_table(summary),
+    ];
+    tables.extend(detail_tables(summary));
+    tables.push(error_table(summary));
+    blocks.extend(tables.into_iter().map(render_table));
     blocks.push(render_properties(summary));
 
     blocks.retain(|block| !block.is_empty());
@@ -32,8 +61,8 @@ fn render_title(summary: &Summary) -> String {
     format!("## {icon} {}: {}\n", escape(&summary.name), verdict_label(summary))
 }
 
-fn render_warnings(summary: &Summary) -> String {
-    summary.all_warnings().iter().map(|warning| format!("- **Warning:** {}\n", escape(warning))).collect()
+fn render_list(label: &str, sentences: &[String]) -> String {
+    sentences.iter().map(|sentence| format!("- **{label}:** {}\n", escape(sentence))).collect()
 }
 
 fn render_properties(summary: &Summary) -> String {
@@ -41,12 +70,12 @@ fn render_properties(summary: &Summary) -> String {
 }
 
 /// Renders a table under its title, or returns an empty string if the table has no rows.
-fn render_table(table: &ReportTable) -> String {
+fn render_table(table: ReportTable) -> String {
     if table.rows.is_empty() {
         return String::new();
     }
-    let (first_letter, rest) = table.title.split_at(1);
-    let title = first_letter.to_uppercase() + &escape(rest);
+    let table = table.limited_to(MAX_ROWS);
+    let title = escape(&table.heading());
     let header = render_row(&table.headings);
     let delimiters: String = table
         .alignments
@@ -57,8 +86,8 @@ fn render_table(table: &ReportTable) -> String {
         })
         .collect();
     let body: String = table.rows.iter().map(|row| render_row(row)).collect();
-    let note = table.note.as_ref().map(|note| format!("\n{}\n", escape(note))).unwrap_or_default();
-    format!("### {title}\n\n{header}|{delimiters}\n{body}{note}")
+    let notes: String = table.notes.iter().map(|note| format!("\n{}\n", escape(note))).collect();
+    format!("### {title}\n\n{header}|{delimiters}\n{body}{notes}")
 }
 
 fn render_row(cells: &[String]) -> String {

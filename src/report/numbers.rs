@@ -1,7 +1,5 @@
 //! Formats numbers for people to read.
 
-use crate::metric::Distribution;
-
 /// The text that is shown for a value that was not measured.
 pub(super) const NOT_MEASURED: &str = "-";
 
@@ -21,11 +19,6 @@ pub(crate) fn format_number(value: f64) -> String {
 /// Formats a number as `format_number` does, or returns a dash if it was not measured.
 pub(super) fn format_optional(value: Option<f64>) -> String {
     value.map_or(NOT_MEASURED.into(), format_number)
-}
-
-/// Formats the median of some times, or returns a dash if there are none.
-pub(super) fn format_median(times: Option<Distribution>) -> String {
-    format_optional(times.map(|times| times.p50))
 }
 
 /// Formats a ratio as a percentage. A ratio between 0 and 1 is never rounded to 0% or to 100%.

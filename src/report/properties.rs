@@ -1,6 +1,9 @@
 //! Lists the properties of a run, such as its target, cache policy and population. The text is not yet escaped.
 
-use super::numbers::{format_number, format_percent};
+use super::{
+    configuration::measured_targets,
+    numbers::{format_number, format_percent},
+};
 use crate::{
     analysis::{CacheSummary, PopulationSummary, Summary, TargetSummary},
     progress::format_bytes,
@@ -10,16 +13,28 @@ use crate::{
 /// The description of a mix names at most this many of its models.
 const MAX_NAMED_MODELS: usize = 6;
 
+/// A property that differs is given for each configuration only if there are at most this many.
+const MAX_DESCRIBED_CONFIGURATIONS: usize = 8;
+
 /// A label and its value, such as `model` and the model's name.
 pub(super) type RunProperty = (String, String);
 
 /// Returns the properties that say what was sent, and to which target.
 pub(super) fn run_properties(summary: &Summary) -> Vec<RunProperty> {
-    let mut properties = properties_of_all_variants(summary);
+    let of_targets = measured_targets(summary).into_iter().map(|measured| OwnedProperties {
+        properties: variant_properties(measured.target, measured.cache),
+        owner: measured.label,
+    });
+    let mut properties = merge(&Vec::from_iter(of_targets));
 
-    let population = &summary.population;
-    properties.push(("population".into(), format!("{} entries, sha256 {}", population.entries, population.sha256)));
-    properties.extend(source_properties(population));
+    if summary.points.is_empty() {
+        properties.extend(population_properties(&summary.population));
+    }
+    let of_points = summary.points.iter().filter_map(|point| {
+        let properties = population_properties(point.population.as_ref()?);
+        Some(OwnedProperties { owner: point.point.to_string(), properties })
+    });
+    properties.extend(merge(&Vec::from_iter(of_points)));
 
     if let Some(folder) = &summary.baseline {
         properties.push(("baseline".into(), folder.clone()));
@@ -33,21 +48,37 @@ pub(super) fn run_properties(summary: &Summary) -> Vec<RunProperty> {
     properties
 }
 
-/// Returns the properties that all variants share, and then the other properties of each variant, with its name.
-fn properties_of_all_variants(summary: &Summary) -> Vec<RunProperty> {
-    let by_variant: Vec<Vec<RunProperty>> =
-        summary.variants.iter().map(|variant| variant_properties(&variant.target, &variant.cache)).collect();
-    let is_shared = |property: &RunProperty| by_variant.iter().all(|properties| properties.contains(property));
+/// The properties of one configuration or point.
+struct OwnedProperties {
+    owner: String,
+    properties: Vec<RunProperty>,
+}
 
-    let mut merged = variant_properties(&summary.target, &summary.cache);
+/// Returns the properties that all owners share, and then the other properties of each owner, with its name.
+fn merge(all: &[OwnedProperties]) -> Vec<RunProperty> {
+    let is_shared = |property: &RunProperty| all.iter().all(|owned| owned.properties.contains(property));
+
+    let mut merged = all.first().map(|owned| owned.properties.clone()).unwrap_or_default();
     merged.retain(is_shared);
-    for (variant, properties) in summary.variants.iter().zip(&by_variant) {
-        let name = variant.name.as_deref().unwrap_or_default();
+    for OwnedProperties { owner, properties } in all {
         for (label, value) in properties.iter().filter(|property| !is_shared(property)) {
-            merged.push((format!("{label} of {name}"), value.clone()));
+            let property = if all.len() <= MAX_DESCRIBED_CONFIGURATIONS {
+                (format!("{label} of {owner}"), value.clone())
+            } else {
+                (label.clone(), "differs; summary.json has each".into())
+            };
+            if !merged.contains(&property) {
+                merged.push(property);
+            }
         }
     }
     merged
+}
+
+fn population_properties(population: &PopulationSummary) -> Vec<RunProperty> {
+    let mut properties = vec![("population".into(), format!("{} entries, sha256 {}", population.entries, population.sha256))];
+    properties.extend(source_properties(population));
+    properties
 }
 
 fn variant_properties(target: &TargetSummary, cache: &CacheSummary) -> Vec<RunProperty> {

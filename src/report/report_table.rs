@@ -15,8 +15,8 @@ pub(super) struct ReportTable {
     /// The alignment of each column.
     pub alignments: Vec<Alignment>,
     pub rows: Vec<Vec<String>>,
-    /// A sentence that is shown under the table.
-    pub note: Option<String>,
+    /// The sentences that are shown under the table.
+    pub notes: Vec<String>,
 }
 
 impl ReportTable {
@@ -32,7 +32,7 @@ impl ReportTable {
             headings: Vec::new(),
             alignments: Vec::new(),
             rows: vec![Vec::new(); rows.len()],
-            note: None,
+            notes: Vec::new(),
         };
         for (column, (heading, alignment)) in columns.into_iter().enumerate() {
             if rows.iter().all(|row| row[column].is_empty()) {
@@ -47,8 +47,26 @@ impl ReportTable {
         table
     }
 
-    /// Returns whether each row starts with a verdict, as in the tables of gates and of searches.
-    pub fn has_verdicts(&self) -> bool {
-        self.headings.first().is_some_and(|heading| heading == VERDICT_HEADING)
+    /// Returns the title with a capital letter, for a heading.
+    pub fn heading(&self) -> String {
+        let mut characters = self.title.chars();
+        characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
+    }
+
+    /// Keeps at most `max_rows` rows, in their order. Those with a verdict other than `pass` are the last to go.
+    pub fn limited_to(mut self, max_rows: usize) -> Self {
+        let total = self.rows.len();
+        if total <= max_rows {
+            return self;
+        }
+        let has_verdicts = self.headings.first().is_some_and(|heading| heading == VERDICT_HEADING);
+        let mut indexes: Vec<usize> = (0..total).collect();
+        indexes.sort_by_key(|&index| !has_verdicts || matches!(&*self.rows[index][0], "pass" | ""));
+        indexes.truncate(max_rows);
+        indexes.sort_unstable();
+
+        self.rows = indexes.into_iter().map(|index| std::mem::take(&mut self.rows[index])).collect();
+        self.notes.push(format!("These are {max_rows} of {total} rows. summary.json has them all."));
+        self
     }
 }

@@ -1,9 +1,10 @@
 //! Builds the tables of sessions, of turns and of the prefix cache. Their text is not yet escaped.
 
 use super::{
-    numbers::{NOT_MEASURED, format_median, format_optional, format_percent},
+    numbers::{NOT_MEASURED, format_optional, format_percent},
     optional_cells::{abandoned_cell, skipped_cell},
     report_table::ReportTable,
+    tail::{Tail, format_median},
     text_table::Alignment::{Left, Right},
 };
 use crate::{
@@ -20,7 +21,6 @@ const MAX_EXCESS_OVER_IDEAL: f64 = 0.02;
 /// Returns a load of sessions in words, such as `16 sessions` or `2 sessions/s`.
 pub(super) fn describe_session_load(pace: Pace) -> String {
     match pace {
-        Pace::Closed { concurrency: 1 } => "1 session".into(),
         Pace::Closed { concurrency: 1 } => "1 session".into(),
         Pace::Closed { concurrency } => format!("{concurrency} sessions"),
         Pace::Open { rate, .. } => format!("{rate} sessions/s"),
@@ -67,6 +67,8 @@ pub(super) fn session_table(summary: &Summary) -> ReportTable {
 
 /// Returns a table with a row for each group of turns of each case, in order.
 pub(super) fn turn_table(summary: &Summary) -> ReportTable {
+    let all_groups = summary.cases.iter().filter_map(|case| case.breakdowns.get(&Dimension::Turn)).flatten();
+    let tail = Tail::for_rows(all_groups.map(|group| &group.metrics));
     let columns = [
         ("case", Left),
         ("turn", Left),
@@ -75,8 +77,11 @@ pub(super) fn turn_table(summary: &Summary) -> ReportTable {
         ("cached", Right),
         ("ideal", Right),
         ("TTFT", Right),
+        (tail.name(), Right),
         ("TPOT", Right),
+        (tail.name(), Right),
         ("latency", Right),
+        (tail.name(), Right),
         ("failed", Right),
         ("skipped", Right),
         ("abandoned", Right),
@@ -92,8 +97,11 @@ pub(super) fn turn_table(summary: &Summary) -> ReportTable {
             format_share(metrics.cached_ratio),
             format_share(metrics.ideal_cached_ratio),
             format_median(metrics.ttft_ms),
+            tail.format(metrics.ttft_ms),
             format_median(metrics.tpot_ms),
+            tail.format(metrics.tpot_ms),
             format_median(metrics.latency_ms),
+            tail.format(metrics.latency_ms),
             group.requests.failed.to_string(),
             skipped_cell(summary, group.requests),
             abandoned_cell(summary, group.requests),
@@ -104,7 +112,10 @@ pub(super) fn turn_table(summary: &Summary) -> ReportTable {
     for case in &summary.cases {
         rows.extend(case.breakdowns.get(&Dimension::Turn).into_iter().flatten().map(|group| row(case, group)));
     }
-    ReportTable::new("by turn, with median lengths, and median times in ms", columns, rows)
+    let title = format!("by turn, with median lengths, and median and {} times in ms", tail.name());
+    let mut table = ReportTable::new(&title, columns, rows);
+    table.notes.extend(tail.note(&table.rows));
+    table
 }
 
 /// Returns a table with a row for each case whose prompts have anything to reuse, or whose server did reuse some.

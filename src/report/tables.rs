@@ -2,30 +2,25 @@
 
 use super::{
     breakdown_tables::breakdown_table,
-    numbers::{
-        NOT_MEASURED, format_change, format_interval, format_median, format_number, format_optional, format_percent,
-    },
-    optional_cells::{abandoned_cell, rate_limited_cell},
+    configuration::Configuration,
+    numbers::{NOT_MEASURED, format_change, format_interval, format_number, format_optional},
     report_table::{ReportTable, VERDICT_HEADING},
     session_tables::{cache_table, session_table, turn_table},
     text_table::Alignment::{Left, Right},
 };
 use crate::{
-    analysis::{CaseSummary, Comparison, GateResult, SearchResult, Summary},
+    analysis::{Comparison, GateResult, SearchResult, Summary},
     metric::Dimension,
     text::serialized_name,
 };
 
-/// Returns the tables of results that have rows: first those that decide the verdict, then those of metrics.
-pub(super) fn result_tables(summary: &Summary) -> Vec<ReportTable> {
-    let mut tables = vec![search_table(summary), gate_table(summary), overview_table(summary)];
-    tables.extend([session_table(summary), cache_table(summary)]);
+/// Returns the tables of sessions, of the prefix cache and of each breakdown. Any of them may have no rows.
+pub(super) fn detail_tables(summary: &Summary) -> Vec<ReportTable> {
+    let mut tables = vec![session_table(summary), cache_table(summary)];
     tables.extend(Dimension::ALL.iter().map(|&dimension| match dimension {
         Dimension::Turn => turn_table(summary),
         _ => breakdown_table(summary, dimension),
     }));
-    tables.push(comparison_table(summary));
-    tables.retain(|table| !table.rows.is_empty());
     tables
 }
 
@@ -46,11 +41,11 @@ pub(super) fn error_table(summary: &Summary) -> ReportTable {
     ReportTable::new("errors", columns, rows)
 }
 
-/// Returns a table with the result of each variant's rate search.
-fn search_table(summary: &Summary) -> ReportTable {
+/// Returns a table with the result of each configuration's search.
+pub(super) fn search_table(summary: &Summary) -> ReportTable {
     let columns = [
         (VERDICT_HEADING, Left),
-        ("variant", Left),
+        ("configuration", Left),
         ("highest passing", Right),
         ("lowest failing", Right),
         ("outcome", Left),
@@ -59,7 +54,7 @@ fn search_table(summary: &Summary) -> ReportTable {
     let row = |search: &SearchResult| {
         [
             serialized_name(search.verdict),
-            search.variant.clone().unwrap_or_default(),
+            Configuration::new(&search.variant, &search.point).label().unwrap_or_default(),
             format_rate(search.highest_passing_rate),
             format_rate(search.lowest_failing_rate),
             search.reason.clone(),
@@ -69,7 +64,7 @@ fn search_table(summary: &Summary) -> ReportTable {
 }
 
 /// Returns a table with a row for each gate on each case.
-fn gate_table(summary: &Summary) -> ReportTable {
+pub(super) fn gate_table<'a>(gates: impl IntoIterator<Item = &'a GateResult>) -> ReportTable {
     let columns = [
         (VERDICT_HEADING, Left),
         ("case", Left),
@@ -94,80 +89,7 @@ fn gate_table(summary: &Summary) -> ReportTable {
             gate.reason.clone(),
         ]
     };
-    ReportTable::new("gates", columns, summary.gates.iter().map(row))
-}
-
-/// Returns a table with the main metrics of each case.
-fn overview_table(summary: &Summary) -> ReportTable {
-    let columns = [
-        ("case", Left),
-        ("requests/s", Right),
-        ("inputs/s", Right),
-        ("output tok/s", Right),
-        ("total tok/s", Right),
-        ("TTFT", Right),
-        ("TPOT", Right),
-        ("ITL", Right),
-        ("latency", Right),
-        ("failed", Right),
-        ("rate limited", Right),
-        ("abandoned", Right),
-        ("good", Right),
-        ("goodput/s", Right),
-        ("output match", Right),
-    ];
-    let row = |case: &CaseSummary| {
-        let metrics = &case.pooled.metrics;
-        // Embeddings and rerank have no columns for the figures of generated text.
-        let of_text = |cell: String| if metrics.inputs_per_s.is_some() { String::new() } else { cell };
-        [
-            case.key().to_string(),
-            format_optional(metrics.requests_per_s),
-            metrics.inputs_per_s.map(format_number).unwrap_or_default(),
-            of_text(format_optional(metrics.output_tokens_per_s)),
-            format_optional(metrics.total_tokens_per_s),
-            of_text(format_median(metrics.ttft_ms)),
-            of_text(format_median(metrics.tpot_ms)),
-            of_text(format_median(metrics.itl_ms)),
-            format_median(metrics.latency_ms),
-            case.pooled.requests.failed.to_string(),
-            rate_limited_cell(summary, metrics),
-            abandoned_cell(summary, case.pooled.requests),
-            // These cells are empty instead of a dash, so that a run without an SLO or a reference has no such column.
-            metrics.good_ratio.map(format_percent).unwrap_or_default(),
-            metrics.goodput_per_s.map(format_number).unwrap_or_default(),
-            metrics.output_match.map(format_percent).unwrap_or_default(),
-        ]
-    };
-    ReportTable::new("throughput, and median times in ms", columns, summary.cases.iter().map(row))
-}
-
-/// Returns a table that compares each case with its reference: the baseline if there is one, else the first variant.
-fn comparison_table(summary: &Summary) -> ReportTable {
-    let columns = [
-        ("case", Left),
-        ("metric", Left),
-        ("reference", Right),
-        ("value", Right),
-        ("change", Right),
-        ("95% interval", Right),
-    ];
-    let row = |comparison: &Comparison| {
-        [
-            comparison.case_key().to_string(),
-            comparison.metric.clone(),
-            format_optional(comparison.reference),
-            format_optional(comparison.value),
-            comparison.change.map_or(NOT_MEASURED.into(), format_change),
-            comparison.interval.map(|interval| format_interval(interval, format_change)).unwrap_or_default(),
-        ]
-    };
-    let first_variant = summary.variants.first().and_then(|variant| variant.name.as_deref());
-    let reference = match first_variant {
-        Some(name) if summary.baseline.is_none() => name,
-        _ => "the baseline",
-    };
-    ReportTable::new(&format!("changes against {reference}"), columns, summary.comparisons.iter().map(row))
+    ReportTable::new("gates", columns, gates.into_iter().map(row))
 }
 
 /// The numbers of one gate as text, for the table of gates and for the JUnit report.

@@ -2,58 +2,99 @@
 
 use std::fmt::{Formatter, Result};
 
+pub(crate) use super::terminal_case::describe_load;
 use super::{
-    numbers::{format_number, format_optional},
+    answer::Answer,
+    case_table::{CaseColumns, case_table},
+    changes::comparison_table,
+    detail::Detail,
+    messages,
+    order::SortedReport,
     properties::run_properties,
     report_table::ReportTable,
-    session_tables::describe_session_load,
-    tables::result_tables,
-    text_histogram,
+    server_tables::{ShownSettings, server_settings_table, server_table},
+    tables::{detail_tables, gate_table, search_table},
+    terminal_case::write_case,
     text_table::{Alignment, TextTable},
-    verdict::{describe_abandoned, headline, verdict_label},
+    verdict::{explain_verdict, verdict_label},
 };
 use crate::{
-    analysis::{CaseLoad, CaseStats, CaseSummary, MetricsAccumulator, SessionFigures, Summary},
-    metric::{Metric, Metrics, Series, Statistic},
-    spec::Pace,
-    text::{escape_for_terminal, serialized_name},
+    analysis::{Summary, Verdict},
+    text::escape_for_terminal,
 };
 
-/// The columns of a case's table of statistics.
-const STATISTICS: [Statistic; 6] =
-    [Statistic::Mean, Statistic::Min, Statistic::P50, Statistic::P90, Statistic::P99, Statistic::Max];
+/// A brief report shows at most this many of the gates that did not pass.
+const MAX_BRIEF_GATES: usize = 8;
+/// With more cases than this, the start of even a brief report has left the screen when it ends.
+const MAX_CASES_ON_SCREEN: usize = 16;
 
-/// Writes the whole report. `case_stats` is in the order of `summary.cases`.
-pub(super) fn write(out: &mut Formatter, summary: &Summary, case_stats: &[CaseStats]) -> Result {
-    writeln!(out, "{}", escape_for_terminal(&summary.name))?;
-    write_properties(out, summary)?;
-    for (case, stats) in summary.cases.iter().zip(case_stats) {
-        write_case(out, case, &stats.pooled)?;
+/// Writes the whole report.
+pub(super) fn write(out: &mut Formatter, report: &SortedReport, detail: Detail) -> Result {
+    let summary = &report.summary;
+    let answer = Answer::new(summary);
+    write_answer(out, summary, &answer)?;
+    write_list(out, "findings", &messages::findings(summary, detail))?;
+    match detail {
+        Detail::Brief => write_brief_results(out, summary)?,
+        Detail::Full => write_full_results(out, report)?,
     }
 
-    // The end of the output stays on the screen, so the tables that decide the verdict come last.
-    let (verdict_tables, metric_tables): (Vec<_>, Vec<_>) =
-        result_tables(summary).into_iter().partition(ReportTable::has_verdicts);
-    for table in metric_tables.iter().chain(verdict_tables.iter().rev()) {
-        write_table(out, table)?;
+    // The end of the output stays on the screen, so it says the most important things again.
+    writeln!(out)?;
+    if detail == Detail::Full || summary.cases.len() > MAX_CASES_ON_SCREEN {
+        write_lines(out, answer.headline.iter().chain(&answer.problems))?;
     }
-
-    if summary.has_no_gates() {
-        write!(out, "\n{}", headline(summary))?;
-    }
-    writeln!(out, "\nverdict: {}", verdict_label(summary))
+    writeln!(out, "verdict: {}", verdict_label(summary))
 }
 
-/// Returns a case's load in words, such as `concurrency 16`.
-pub(crate) fn describe_load(load: &CaseLoad) -> String {
-    if load.counts_sessions {
-        return describe_session_load(load.pace);
+fn write_answer(out: &mut Formatter, summary: &Summary, answer: &Answer) -> Result {
+    write_lines(out, [&format!("{}: {}", summary.name, verdict_label(summary))])?;
+    write_lines(out, &answer.headline)?;
+    write_lines(out, [&explain_verdict(summary)])?;
+    write_lines(out, &answer.problems)?;
+    write_table(out, &answer.table)?;
+    if !answer.best_choices.is_empty() {
+        writeln!(out)?;
     }
-    match load.pace {
-        Pace::Closed { concurrency } => format!("concurrency {concurrency}"),
-        Pace::Open { rate, .. } => format!("a rate of {rate} a second"),
-        Pace::Trace { trace, .. } => format!("the entries' own times at speed {}", trace.speed),
+    write_lines(out, &answer.best_choices)
+}
+
+/// Writes one table of the cases, and whatever went wrong.
+fn write_brief_results(out: &mut Formatter, summary: &Summary) -> Result {
+    let mut cases = case_table(summary, CaseColumns::FiguresAndOutcome);
+    cases.notes.push("`--verbose` prints the rest, here or with `inferlab report`.".into());
+    write_table(out, &cases)?;
+    write_list(out, "errors", &messages::condensed_errors(summary))?;
+
+    // A search is meant to try loads that fail, and the table of capacities says why it stopped.
+    if summary.search.is_empty() {
+        let mut gates = gate_table(summary.gates.iter().filter(|gate| gate.verdict != Verdict::Pass));
+        gates.title = "gates that did not pass".into();
+        write_table(out, &gates.limited_to(MAX_BRIEF_GATES))?;
     }
+    Ok(())
+}
+
+fn write_full_results(out: &mut Formatter, report: &SortedReport) -> Result {
+    let summary = &report.summary;
+    write_table(out, &server_table(summary))?;
+    write_table(out, &server_settings_table(summary, ShownSettings::Distinguishing))?;
+    write_properties(out, summary)?;
+    for (case, stats) in summary.cases.iter().zip(&report.case_stats) {
+        write_case(out, case, &stats.pooled)?;
+    }
+    // The run has shown its warnings already, but only one of each kind if it has many cases.
+    if Detail::suited_to(summary) == Detail::Brief {
+        write_list(out, "warnings", &summary.all_warnings())?;
+    }
+
+    write_table(out, &case_table(summary, CaseColumns::Figures))?;
+    for table in detail_tables(summary) {
+        write_table(out, &table)?;
+    }
+    write_table(out, &comparison_table(summary))?;
+    write_table(out, &gate_table(&summary.gates))?;
+    write_table(out, &search_table(summary))
 }
 
 fn write_properties(out: &mut Formatter, summary: &Summary) -> Result {
@@ -61,152 +102,31 @@ fn write_properties(out: &mut Formatter, summary: &Summary) -> Result {
     for (label, value) in run_properties(summary) {
         table.push_row([label, value]);
     }
-    write!(out, "{table}")
+    write!(out, "\nthis run\n{table}")
 }
 
+fn write_lines<'a>(out: &mut Formatter, lines: impl IntoIterator<Item = &'a String>) -> Result {
+    lines.into_iter().try_for_each(|line| writeln!(out, "{}", escape_for_terminal(line)))
+}
+
+/// Writes sentences under a title, unless there are none.
+fn write_list(out: &mut Formatter, title: &str, sentences: &[String]) -> Result {
+    if !sentences.is_empty() {
+        writeln!(out, "\n{title}")?;
+    }
+    sentences.iter().try_for_each(|sentence| writeln!(out, "  {}", escape_for_terminal(sentence)))
+}
+
+/// Writes a table under its title, unless it has no rows.
 fn write_table(out: &mut Formatter, table: &ReportTable) -> Result {
+    if table.rows.is_empty() {
+        return Ok(());
+    }
     let mut text_table = TextTable::with_columns(table.alignments.iter().copied());
     text_table.push_row(&table.headings);
     for row in &table.rows {
         text_table.push_row(row);
     }
     write!(out, "\n{}\n{text_table}", escape_for_terminal(&table.title))?;
-    table.note.as_ref().map_or(Ok(()), |note| writeln!(out, "  {note}"))
-}
-
-fn write_case(out: &mut Formatter, case: &CaseSummary, accumulator: &MetricsAccumulator) -> Result {
-    let label = escape_for_terminal(&case.key().to_string());
-    let load = describe_load(&case.load);
-    let requests = case.pooled.requests;
-    if requests.attempted == 0 {
-        return writeln!(out, "\n{label}: {load}, no request was measured");
-    }
-
-    let seconds = format_optional(case.pooled.duration_s);
-    writeln!(out, "\n{label}: {load}, {} of {} requests succeeded in {seconds} s", requests.ok, requests.attempted)?;
-    if let Some(abandoned) = describe_abandoned(requests) {
-        writeln!(out, "  {abandoned}")?;
-    }
-    if requests.ok > 0 && requests.sampled() > 0 {
-        write!(out, "{}", statistics_table(case))?;
-    }
-    if let Some(SessionFigures { offered_per_s: Some(offered), sent_per_s, .. }) = case.pooled.sessions {
-        let sent = format_optional(sent_per_s);
-        writeln!(out, "\n  sessions a second: {} offered, {sent} started", format_number(offered))?;
-    }
-    write_achieved_load(out, &case.pooled.metrics)?;
-    write_histogram(out, accumulator)?;
-    write_reconnects_and_errors(out, case)
-}
-
-/// Returns a table with a row for each series of a case, and a column for each statistic.
-fn statistics_table(case: &CaseSummary) -> TextTable {
-    let mut table = TextTable::with_columns([Alignment::Left].into_iter().chain([Alignment::Right; STATISTICS.len()]));
-    table.push_row([""].into_iter().chain(STATISTICS.map(Statistic::name)));
-    for (series, label) in series_to_show(case) {
-        let cells = STATISTICS.map(|statistic| format_statistic(&case.pooled.metrics, series, statistic));
-        table.push_row([label.into()].into_iter().chain(cells));
-    }
-    table
-}
-
-/// Returns the series that apply to a case, each with the label of its row.
-fn series_to_show(case: &CaseSummary) -> Vec<(Series, &'static str)> {
-    let metrics = &case.pooled.metrics;
-    let mut rows = vec![(Series::Ttft, "TTFT (ms)")];
-    if metrics.answer_ttft_ms.is_some() && metrics.answer_ttft_ms != metrics.ttft_ms {
-        rows.push((Series::AnswerTtft, "TTFT of the answer (ms)"));
-    }
-    rows.extend([(Series::Tpot, "TPOT (ms)"), (Series::Itl, "ITL (ms)"), (Series::Latency, "latency (ms)")]);
-    if case.load.pace.is_open_loop() {
-        rows.extend([
-            (Series::SendDelay, "send delay (ms)"),
-            (Series::TtftFromDue, "TTFT from due (ms)"),
-            (Series::LatencyFromDue, "latency from due (ms)"),
-        ]);
-    }
-    if case.pooled.sessions.is_some() {
-        rows.push((Series::Session, "session (ms)"));
-    }
-    if metrics.queue_ms.is_some() {
-        rows.extend([
-            (Series::Queue, "queued (ms)"),
-            (Series::Prefill, "prefill (ms)"),
-            (Series::Decode, "decode (ms)"),
-        ]);
-    }
-    rows.extend([(Series::InputTokens, "input tokens"), (Series::OutputTokens, "output tokens")]);
-    if metrics.cached_tokens.is_some() {
-        rows.push((Series::CachedTokens, "cached tokens"));
-    }
-    if metrics.inputs_per_s.is_some() {
-        rows.retain(|&(series, _)| !Metric::Series(series, Statistic::Mean).needs_generated_text());
-    }
-    rows
-}
-
-/// Formats one statistic of a series. A whole number of tokens is shown without decimals.
-fn format_statistic(metrics: &Metrics, series: Series, statistic: Statistic) -> String {
-    let value = metrics.series(series).map(|distribution| distribution.get(statistic));
-    match value {
-        Some(tokens) if !series.is_time() && tokens.fract() == 0.0 => tokens.to_string(),
-        _ => format_optional(value),
-    }
-}
-
-/// Writes the open loop's rates, the steady-state throughput and the engine's batch size, each if it was measured.
-fn write_achieved_load(out: &mut Formatter, metrics: &Metrics) -> Result {
-    if let Some(offered) = metrics.offered_requests_per_s
-        && let Some(peak) = metrics.peak_concurrency
-    {
-        let offered = format_number(offered);
-        let sent = format_optional(metrics.sent_requests_per_s);
-        let completed = format_optional(metrics.requests_per_s);
-        writeln!(
-            out,
-            "\n  requests a second: {offered} offered, {sent} sent, {completed} completed; at most {peak} in flight"
-        )?;
-    }
-    if let Some(requests) = metrics.steady_requests_per_s {
-        let requests = format_number(requests);
-        let tokens = match metrics.inputs_per_s {
-            Some(_) => String::new(),
-            None => format!(" and {} output tokens", format_optional(metrics.steady_output_tokens_per_s)),
-        };
-        writeln!(out, "\n  at full load: {requests} requests{tokens} a second")?;
-    }
-    if let Some(occupancy) = metrics.batch_occupancy {
-        writeln!(out, "\n  requests in a step of the engine: {} on average", format_number(occupancy))?;
-    }
-    Ok(())
-}
-
-/// Writes a histogram of TTFT, or of latency if the case has no TTFT.
-fn write_histogram(out: &mut Formatter, accumulator: &MetricsAccumulator) -> Result {
-    for (series, label) in [(Series::Ttft, "TTFT"), (Series::Latency, "latency")] {
-        if let Some(samples) = accumulator.samples(series) {
-            return write!(out, "\n  requests by {label} (ms)\n{}", text_histogram::render(&samples));
-        }
-    }
-    Ok(())
-}
-
-fn write_reconnects_and_errors(out: &mut Formatter, case: &CaseSummary) -> Result {
-    if case.reconnects > 0 {
-        writeln!(
-            out,
-            "  {} went out on a new connection, as the server closed an idle one without reading them",
-            case.reconnects
-        )?;
-    }
-    for group in &case.errors {
-        writeln!(
-            out,
-            "  {} failed ({}): {}",
-            group.count,
-            serialized_name(group.kind),
-            escape_for_terminal(&group.message)
-        )?;
-    }
-    Ok(())
+    table.notes.iter().try_for_each(|note| writeln!(out, "  {note}"))
 }

@@ -2,11 +2,11 @@
 
 use super::numbers::format_percent;
 use crate::{
-    analysis::{RequestCounts, SearchResult, Summary, Verdict},
+    analysis::{RequestCounts, Summary, Verdict},
     text::{excerpt, serialized_name},
 };
 
-/// The longest excerpt of an error message in a headline, in characters.
+/// The longest excerpt of an error message in the explanation, in characters.
 const MAX_ERROR_LENGTH: usize = 200;
 
 /// Returns the verdict's name. A run without gates is shown as `no gates`, since it has not passed anything.
@@ -15,27 +15,31 @@ pub(super) fn verdict_label(summary: &Summary) -> String {
 }
 
 /// Returns the reason for the verdict and the number of successful requests, with the first error if all failed.
-pub(super) fn headline(summary: &Summary) -> String {
+pub(super) fn explain_verdict(summary: &Summary) -> String {
     let attempted: u64 = summary.cases.iter().map(|case| case.pooled.requests.attempted).sum();
     let succeeded: u64 = summary.cases.iter().map(|case| case.pooled.requests.ok).sum();
     let abandoned: u64 = summary.cases.iter().map(|case| case.pooled.requests.abandoned).sum();
-    let mut headline = format!("{}. {succeeded} of {attempted} requests succeeded.", describe_outcome(summary));
+    let mut text = match summary.points.iter().filter(|point| point.error.is_some()).count() {
+        0 => String::new(),
+        failed => format!("{failed} of {} points could not be measured. ", summary.points.len()),
+    };
+    text += &format!("{}. {succeeded} of {attempted} requests succeeded.", describe_outcome(summary));
     if abandoned > 0 {
-        headline += &format!(
+        text += &format!(
             " Clients abandoned {abandoned}, so the times are of the requests that `request.cancel` did not choose."
         );
     }
     let skipped: u64 = summary.cases.iter().map(|case| case.pooled.requests.skipped).sum();
     if skipped > 0 {
-        headline += &format!(" Sessions that ended early skipped {skipped} of their turns.");
+        text += &format!(" Sessions that ended early skipped {skipped} of their turns.");
     }
 
     if succeeded == 0
         && let Some(error) = summary.cases.iter().find_map(|case| case.errors.first())
     {
-        headline += &format!(" The first error: {}", excerpt(&error.message, MAX_ERROR_LENGTH));
+        text += &format!(" The first error: {}", excerpt(&error.message, MAX_ERROR_LENGTH));
     }
-    headline
+    text
 }
 
 /// Says how many requests of a case were abandoned, if any, and which requests its times are of.
@@ -56,22 +60,20 @@ fn describe_outcome(summary: &Summary) -> String {
     match summary.search.as_slice() {
         [] if summary.gates.is_empty() => describe_run_without_gates(summary),
         [] => describe_gates(summary),
-        [search] => describe_search(search, summary.load_unit()),
+        [search] => format!("The search {}", describe_search_verdict(search.verdict)),
         searches => {
-            let passed = searches.iter().filter(|search| search.highest_passing_rate.is_some()).count();
-            format!("{passed} of {} variants passed at some rate", searches.len())
+            let worst = searches.iter().map(|search| search.verdict).max().unwrap_or(Verdict::Pass);
+            let count = searches.iter().filter(|search| search.verdict == worst).count();
+            format!("{count} of {} searches {}", searches.len(), describe_search_verdict(worst))
         }
     }
 }
 
-fn describe_search(search: &SearchResult, unit: &str) -> String {
-    let Some(rate) = search.highest_passing_rate else {
-        return "No rate passed".into();
-    };
-    if search.found_limit {
-        format!("The highest rate that passed is {rate} {unit} a second")
-    } else {
-        format!("The highest rate that passed is {rate} {unit} a second, and the limit was not found")
+fn describe_search_verdict(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "found a load that passes",
+        Verdict::Fail => "found no load that passes",
+        Verdict::Inconclusive | Verdict::Interrupted => "could not be decided",
     }
 }
 

@@ -60,6 +60,9 @@ fn case_result(summary: &Summary, case: &CaseSummary) -> Value {
         "total_token_throughput": metrics.total_tokens_per_s,
         "max_concurrent_requests": metrics.peak_concurrency,
     });
+    if let Some(point) = &case.point {
+        result["point"] = json!(point);
+    }
     if requests.abandoned > 0 {
         result["abandoned"] = requests.abandoned.into();
         // The distributions then leave out some of the completed requests, and only the rates count them all.

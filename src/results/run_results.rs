@@ -11,7 +11,7 @@ use crate::{
     text::escape_for_terminal,
 };
 
-/// The results of a run. `Display` gives the terminal report.
+/// The results of a run. `Display` gives the terminal report, and with `{:#}` all of it even for many cases.
 pub struct Results {
     pub(super) report: Report,
     pub(super) folder: ResultsFolder,
@@ -55,7 +55,8 @@ impl Results {
 
 impl fmt::Display for Results {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.render(Format::Terminal))?;
+        let report = if out.alternate() { self.report.render_verbose() } else { self.render(Format::Terminal) };
+        out.write_str(&report)?;
         writeln!(out, "results: {}", escape_for_terminal(&self.folder().display().to_string()))
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     assets::resolve_local_path,
     error::{Error, Result},
     progress::Progress,
-    report::Report,
+    report::{self, Report},
     spec::{Gate, SelectableValues},
     text::escape_for_terminal,
 };
@@ -70,7 +70,7 @@ impl SavedRun {
     pub fn into_results(self, progress: &dyn Progress) -> Result<Results> {
         let mut summary = analysis::summarize_run(&self.manifest, &self.stats, self.baseline.as_ref());
         summary.warnings.extend_from_slice(&self.warnings);
-        for warning in summary.all_warnings() {
+        for warning in report::warnings(&summary) {
             progress.warning(&escape_for_terminal(&warning));
         }
         let activities = self.read_activities()?;

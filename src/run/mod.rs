@@ -22,6 +22,7 @@ mod model_tokenizer;
 mod opened_target;
 mod options;
 mod phase_outcome;
+mod phase_progress;
 mod phase_runner;
 mod phase_spec;
 mod plan;

@@ -8,6 +8,7 @@ use super::{
     blocking_target::BlockingTarget,
     cache_controller::CacheState,
     phase_outcome::PhaseOutcome,
+    phase_progress::PhaseProgress,
     phase_spec::{NumberedEntry, PhaseSpec},
     recorder::Recorder,
     resolved_run::ResolvedRun,
@@ -168,10 +169,10 @@ impl PhaseRunner<'_> {
         let total = is_count_known.then_some(request_count);
 
         let report = case.target.send_phase(phase, workload, &mut |ended_requests| {
-            let bar = self.progress.start(&title, total, Unit::Items);
+            let mut progress = PhaseProgress::new(self.progress.start(&title, total, Unit::Items));
             self.recorder.record_all(ended_requests, context, |record| {
                 outcome.add_record(record);
-                bar.advance(1);
+                progress.add(record);
             })
         })?;
         outcome.client_lag = report.client_lag;

@@ -1,105 +1,109 @@
 //! Builds the JSON that the HTML report's scripts draw their charts from. `charts/series.js` describes its fields.
 
-use std::ops::RangeInclusive;
+use serde_json::{Value, json};
 
-use serde_json::{Map, Value, json};
-
+use super::{
+    case_data::{common_fields, detail_fields},
+    dimensions::{coordinates, dimensions},
+    size_limit,
+};
 use crate::{
-    analysis::{CaseStats, CaseSummary, Curves, GroupSummary, Samples},
-    metric::{Dimension, Series, Tag},
-    report::{bins::HistogramBins, data::Report},
+    analysis::{Baseline, CaseSummary, Summary, Verdict},
+    report::{
+        case_table::worst_gate,
+        configuration::{Configuration, measured_targets},
+        order::{SortedReport, load_level},
+    },
+    spec::Slo,
     text::escape_for_terminal,
 };
 
-const MAX_BINS: usize = 32;
+/// The charts of one load overlay all configurations if there are no more than the page has colours for.
+const MAX_OVERLAID_CONFIGURATIONS: usize = 8;
 
-pub(super) fn build(report: &Report) -> Value {
-    let cases: Vec<Value> = (0..report.summary.cases.len()).map(|index| case_data(report, index)).collect();
-    // The charts show all classes together, so no one line is their limit.
-    let slo = report.summary.slo.filter(|_| report.summary.class_slos.is_empty());
-    json!({"slo": slo, "cases": cases, "baseline": baseline_data(report)})
-}
+/// Returns the data, of which some details are left out if it would be longer than `max_bytes`.
+pub(super) fn build(report: &SortedReport, max_bytes: usize) -> Value {
+    let summary = &report.summary;
+    // The curves of a baseline that did other work would mislead.
+    let baseline = report.baseline.filter(|baseline| baseline.incompatibility(summary).is_none());
+    let groups = group_labels(summary);
 
-/// Returns the fields that the cases of the run and of the baseline both have.
-fn common_case_data(case: &CaseSummary, curves: &Curves) -> Value {
-    json!({
-        "name": case.name,
-        "variant": case.variant,
-        "open": case.load.pace.is_open_loop(),
-        "repeats": case.load.repeats,
-        "metrics": case.pooled.metrics,
-        "curves": curves,
-    })
-}
+    let mut cases = Vec::new();
+    for (index, case) in summary.cases.iter().enumerate() {
+        let mut data = common_fields(case, &report.case_stats[index].curves());
+        let peers = (0..groups.len()).filter(|&other| groups[other] == groups[index]);
+        let peer_stats: Vec<_> = peers.map(|other| report.case_stats[other]).collect();
+        data.extend(detail_fields(case, report.case_stats[index], report.activities[index], &peer_stats));
+        data.insert("group".into(), groups[index].clone().into());
+        data.insert("coordinates".into(), coordinates(Configuration::of_case(case.key())).into());
+        data.insert("baseline".into(), baseline.and_then(|baseline| counterpart(baseline, case)).into());
+        data.insert("missed".into(), has_missed(summary, case).into());
+        data.insert("capacity".into(), capacity_data(summary, case).into());
+        cases.push(data);
+    }
 
-fn case_data(report: &Report, index: usize) -> Value {
-    let case = &report.summary.cases[index];
-    let stats = &report.case_stats[index];
-    let mut activity = json!(report.activities[index]);
-
-    let mut data = common_case_data(case, &stats.curves());
-    data["histograms"] = histograms(report, case, stats).into();
-    data["timeline"] = activity["timeline"].take();
-    data["throughput"] = activity["throughput"].take();
-    data["ttft_by_context"] = activity["ttft_by_context"].take();
-    data["ttft_by_turn"] = ttft_by_turn(case).into();
+    let failed_points = summary.points.iter().filter(|point| point.error.is_some());
+    let failed_points = failed_points
+        .map(|point| json!({"coordinates": coordinates(Configuration { variant: None, point: Some(&point.point) })}));
+    let mut data = json!({
+        "slo": common_slo(summary),
+        "dimensions": dimensions(summary),
+        "failed_points": Vec::from_iter(failed_points),
+        "first_case": first_case(summary),
+        "cases": cases,
+        "baseline": baseline.map(baseline_data),
+    });
+    size_limit::leave_out_details(&mut data, max_bytes);
     data
 }
 
-/// Returns a point for each group of turns that has a TTFT.
-fn ttft_by_turn(case: &CaseSummary) -> Vec<Value> {
-    let groups = case.breakdowns.get(&Dimension::Turn).into_iter().flatten();
-    let point = |group: &GroupSummary| {
-        let metrics = &group.metrics;
-        Some(json!({
-            "turn": group.value,
-            "ttft_ms": metrics.ttft_ms?,
-            "input_tokens": metrics.input_tokens.map(|tokens| tokens.mean.round()),
-            "cached_ratio": metrics.cached_ratio,
-            "ideal_cached_ratio": metrics.ideal_cached_ratio,
-        }))
+/// Returns the SLO if it is the same for every class and point. Otherwise no one line is the limit of a chart.
+fn common_slo(summary: &Summary) -> Option<Slo> {
+    let mut measured_points = summary.points.iter().filter(|point| point.target.is_some());
+    let is_common = measured_points.all(|point| point.slo == summary.slo && point.class_slos.is_empty());
+    summary.slo.filter(|_| is_common && summary.class_slos.is_empty())
+}
+
+/// Returns a label for each case. The details of the cases with one label are charted together.
+fn group_labels(summary: &Summary) -> Vec<String> {
+    let overlays_points = measured_targets(summary).len() <= MAX_OVERLAID_CONFIGURATIONS;
+    let label = |case: &CaseSummary| {
+        let key = case.key().with_variant(None);
+        escape_for_terminal(&if overlays_points { key.at_point(None) } else { key }.to_string())
     };
-    groups.filter_map(point).collect()
+    summary.cases.iter().map(label).collect()
 }
 
-/// Returns the baseline's cases, unless the baseline cannot be compared with this run and its curves would mislead.
-fn baseline_data(report: &Report) -> Option<Value> {
-    let baseline = report.baseline.as_ref()?;
-    let is_comparable = baseline.incompatibility(&report.summary).is_none();
-    if !is_comparable {
-        return None;
-    }
+/// Returns the index of the case that is shown first: the best choice, else a capacity, else the first case.
+fn first_case(summary: &Summary) -> usize {
+    let choices = summary.best.iter().filter_map(|choice| choice.case_key());
+    let capacities = summary.capacity.iter().filter_map(|capacity| capacity.case_key());
+    choices.chain(capacities).find_map(|key| summary.position_of(key)).unwrap_or(0)
+}
+
+/// Returns whether a gate on the case did not pass, or its load is above what its configuration was shown to carry.
+fn has_missed(summary: &Summary, case: &CaseSummary) -> bool {
+    let configuration = Configuration::of_case(case.key());
+    let capacity =
+        summary.capacity.iter().find(|capacity| Configuration::new(&capacity.variant, &capacity.point) == configuration);
+    let is_above_capacity = capacity.is_some_and(|capacity| match capacity.load {
+        Some(load) => load_level(case.load.pace) > load_level(load.pace),
+        None => true,
+    });
+    is_above_capacity || worst_gate(summary, case).is_some_and(|gate| gate.verdict != Verdict::Pass)
+}
+
+fn capacity_data(summary: &Summary, case: &CaseSummary) -> Option<Value> {
+    let capacity = summary.capacity.iter().find(|capacity| capacity.case_key() == Some(case.key()))?;
+    Some(json!({"load": load_level(capacity.load?.pace), "limit_found": capacity.limit_found}))
+}
+
+fn counterpart(baseline: &Baseline, case: &CaseSummary) -> Option<usize> {
+    baseline.summary.cases.iter().position(|old| case.key().matches_baseline(old.key()))
+}
+
+fn baseline_data(baseline: &Baseline) -> Value {
     let cases_with_curves = baseline.summary.cases.iter().zip(&baseline.curves);
-    let cases: Vec<Value> = cases_with_curves.map(|(case, curves)| common_case_data(case, curves)).collect();
-    Some(json!({"name": escape_for_terminal(&baseline.summary.name), "cases": cases}))
-}
-
-/// Returns a case's histograms of latencies and of token counts, by the name of their series.
-fn histograms(report: &Report, case: &CaseSummary, stats: &CaseStats) -> Map<String, Value> {
-    let mut histograms = Map::new();
-    for (series, samples) in stats.pooled.all_samples() {
-        let range = range_across_variants(report, &case.name, series, &samples);
-        let bins = match series {
-            Series::InputTokens | Series::OutputTokens => HistogramBins::of_counts(&samples, range, MAX_BINS),
-            _ if series.has_tag(Tag::UserLatency) => HistogramBins::of_times(&samples, range, MAX_BINS),
-            _ => continue,
-        };
-        histograms.insert(series.name().into(), json!(bins));
-    }
-    histograms
-}
-
-/// Widens the range of `samples` to cover every variant of the case, so that the variants' histograms share their bins.
-fn range_across_variants(report: &Report, case_name: &str, series: Series, samples: &Samples) -> RangeInclusive<u64> {
-    let mut min = samples.min;
-    let mut max = samples.max;
-    for (case, stats) in report.summary.cases.iter().zip(&report.case_stats) {
-        if case.name == case_name
-            && let Some(variant_samples) = stats.pooled.samples(series)
-        {
-            min = min.min(variant_samples.min);
-            max = max.max(variant_samples.max);
-        }
-    }
-    min..=max
+    let cases: Vec<_> = cases_with_curves.map(|(case, curves)| common_fields(case, curves)).collect();
+    json!({"name": escape_for_terminal(&baseline.summary.name), "cases": cases})
 }

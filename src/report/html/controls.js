@@ -49,14 +49,15 @@ function replaceContents(container, contents) {
 }
 
 /**
- * Returns a section's contents below selectors that rebuild them. Contents without a figure get no selectors.
+ * Returns a section's contents below selectors that rebuild them. A run without any figure gets no selectors.
  * @param {Choice[]} choices
  * @param {Function} buildContents Returns the contents, given the selected option of each choice in order.
  */
 function withSelectors(choices, buildContents) {
   const selected = choices.map((choice) => choice.initial);
   const container = html("div", {}, buildContents(...selected));
-  if (!container.querySelector("figure")) return [container];
+  const isFiltered = choices.some((choice) => choice.options[0] === ALL_VALUES);
+  if (choices.length === 0 || !(isFiltered || container.querySelector("figure"))) return [container];
 
   const selectors = choices.map((choice, index) =>
     selector(choice, (option) => {

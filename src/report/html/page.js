@@ -1,43 +1,69 @@
 // The script's entry point. It reads the embedded data, and adds the sections of charts to the page.
 
-/** Returns the section that compares all cases. */
-function overviewSection(data) {
+function overviewSection(title, contents) {
+  return html("section", {}, html("h2", {}, title), contents);
+}
+
+function paretoOverview(data) {
+  const throughput = paretoThroughput(data);
+  const build = (...filters) => paretoSection(filteredData(data, filters), throughput);
+  const contents = withSelectors(filterChoices(data, workloadIndexes(data)), build);
+  return overviewSection(`${throughput.title} against speed per user`, contents);
+}
+
+function latencyOverview(data) {
   const rates = throughputRates(data);
   const choices = [
     { label: "Statistic", options: Object.values(STATISTICS), initial: defaultStatistic(data) },
     { label: "Throughput", options: rates, initial: rates[0] },
+    ...filterChoices(data, indexesToFixForLines(data)),
   ];
-  const contents = withSelectors(choices, (statistic, rate) => latencyThroughputSection(data, statistic, rate));
-  return html("section", {}, html("h2", {}, "Latency against throughput"), contents);
+  const build = (statistic, rate, ...filters) => latencyThroughputSection(filteredData(data, filters), statistic, rate);
+  return overviewSection("Latency against throughput", withSelectors(choices, build));
 }
 
-/** Returns the sections of the case with this name. */
-function caseSections(data, name) {
-  const results = data.cases.filter((result) => result.name === name);
+/** Returns the sections of the cases in one group. */
+function caseSections(allData, group) {
+  const results = allData.cases.filter((result) => result.group === group);
+  // A configuration keeps its colour from case to case, unless there are too few colours for that.
+  const hasEnoughColors = configurationsOf(allData.cases).length <= VARIANT_COLOR_COUNT;
+  const data = hasEnoughColors ? allData : { ...allData, cases: results };
+  // Each heading names the case, since a printed page does not show the case selector.
+  const section = (title, contents) =>
+    html("section", {}, html("h2", {}, title, " ", html("small", {}, group)), contents);
+  const leftOut = (what) => emptySection(`To keep this page small, ${what} of this case are left out.`);
+  if (!results[0].histograms) return [section("Details", leftOut("the charts"))];
+
+  const distributions = [
+    section("Percentiles", percentilesSection(data, results)),
+    section("Histograms", timingHistogramsSection(data, results)),
+  ];
+  const lengths = section("Workload lengths", lengthHistogramsSection(data, results));
+  if (!results[0].timeline) return [...distributions, lengths, section("Over time", leftOut("the charts over time"))];
+
   const alignmentChoice = {
     label: "Align",
     options: Object.values(TIMELINE_ALIGNMENTS),
-    initial: defaultTimelineAlignment(results),
+    // The server's figures are on the case's clock.
+    initial: hasServerCharts(results) ? TIMELINE_ALIGNMENTS.clock : defaultTimelineAlignment(results),
   };
-  // Each heading names the case, since a printed page does not show the case selector.
-  const section = (title, contents) =>
-    html("section", {}, html("h2", {}, title, " ", html("small", {}, name)), contents);
   return [
-    section("Percentiles", percentilesSection(data, results)),
-    section("Histograms", timingHistogramsSection(data, results)),
+    ...distributions,
     hasContextCharts(results) && section("TTFT as the context grows", contextSection(data, results)),
     section("Request timeline", withSelectors([alignmentChoice], (alignment) => timelineSection(results, alignment))),
+    hasServerCharts(results) && section("The server's own figures", serverSection(data, results)),
     section("Throughput over time", timeSeriesSection(data, results)),
-    section("Workload lengths", lengthHistogramsSection(data, results)),
+    lengths,
   ];
 }
 
 /** Returns the part of the page that shows one case at a time, with a selector if there are several. */
 function caseDetails(data) {
-  const options = unique(data.cases.map((result) => result.name)).map((name) => ({ name }));
-  const container = html("div", {}, caseSections(data, options[0].name));
+  const options = unique(data.cases.map((result) => result.group)).map((name) => ({ name }));
+  const initial = options.find(({ name }) => name === data.cases[data.first_case].group);
+  const container = html("div", {}, caseSections(data, initial.name));
   const showCase = ({ name }) => replaceContents(container, caseSections(data, name));
-  const caseSelector = selector({ label: "Case", options, initial: options[0] }, showCase);
+  const caseSelector = selector({ label: "Case", options, initial }, showCase);
   const caseBar = options.length > 1 && html("div", { class: "case-bar" }, caseSelector);
   return html("div", { id: "cases" }, caseBar, container);
 }
@@ -58,11 +84,17 @@ function redrawOnResize(root) {
 
 function main() {
   const data = JSON.parse(document.getElementById("data").textContent);
-  const root = document.getElementById("charts");
 
   setUpThemeButton();
-  if (data.cases.length > 0) replaceContents(root, [overviewSection(data), caseDetails(data)]);
-  redrawOnResize(root);
+  if (data.cases.length === 0) return;
+  replaceContents(document.getElementById("overview"), [
+    hasParetoChart(data) && paretoOverview(data),
+    hasHeatMap(data) && overviewSection("Heat map", heatMapSection(data)),
+    latencyOverview(data),
+    html("p", { class: "note hint" }, "Drag over a chart to zoom in. Press an entry of a legend to hide its series."),
+  ]);
+  replaceContents(document.getElementById("charts"), [caseDetails(data)]);
+  redrawOnResize(document.querySelector("main"));
 }
 
 main();

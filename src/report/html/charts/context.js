@@ -18,10 +18,10 @@ function hasContextCharts(results) {
 /**
  * Returns the contents of the section "TTFT as the context grows".
  * @param {ReportData} data
- * @param {CaseResult[]} results The results of one case, one for each variant.
+ * @param {CaseResult[]} results The results of one case, one for each configuration.
  */
 function contextSection(data, results) {
-  const seriesList = variantSeries(data, results);
+  const seriesList = configurationSeries(data, results);
   const figures = [
     results.some(hasTurnPoints) && turnFigure(seriesList),
     results.some(hasContextPoints) && contextFigure(seriesList),
@@ -41,15 +41,10 @@ function contextSection(data, results) {
 function turnFigure(seriesList) {
   const allPoints = seriesList.flatMap((series) => firstResult(series).ttft_by_turn);
   const turns = unique(allPoints.map((point) => point.turn)).sort((a, b) => parseInt(a) - parseInt(b));
-  // A group of late turns takes as much room as a single turn. Labels are dropped from the end back if they would touch.
-  const ticks = (count) => {
-    const stride = Math.ceil(turns.length / (count + 3));
-    const allTicks = turns.map((label, value) => ({ label, value }));
-    return allTicks.filter(({ value }) => (turns.length - 1 - value) % stride === 0);
-  };
+  // A group of late turns takes as much room as a single turn.
   return ttftFigure(seriesList, {
     caption: { kind: "ttft-by-turn", name: "TTFT by turn" },
-    xScale: { ...linearScale("turn", -0.5, turns.length - 0.5), ticks },
+    xScale: categoryScale("turn", turns),
     pointsOf: (result) =>
       result.ttft_by_turn.map((point) => ({ ...point, x: turns.indexOf(point.turn), title: `Turn ${point.turn}` })),
   });
@@ -79,10 +74,17 @@ function ttftFigure(seriesList, { caption, xScale, pointsOf }) {
     };
   });
   const times = lines.flatMap((line) => [...line.medians, ...line.tails]).map(([, time]) => time);
+  const row = (series, { turn, input_tokens: tokens, ttft_ms: { p50, p90, count } }) =>
+    [series.label, turn, tokens, p50, count >= STATISTICS.p90.minSamples ? p90 : null, count];
+  const table = () => [
+    ["series", "turn", "input_tokens.mean", "ttft_ms.p50", "ttft_ms.p90", "samples"],
+    ...lines.flatMap(({ series, points }) => points.map((point) => row(series, point))),
+  ];
 
-  return chartFigure(caption, { xScale, yScale: timeScale("ms", times, null) }, (axes) => {
+  return chartFigure(caption, { xScale, yScale: timeScale("ms", times, null), table }, (axes) => {
     // The first series is drawn last, so that it is on top.
     for (const { series, points, medians, tails } of reversed(lines)) {
+      if (!axes.shows(series.style)) continue;
       axes.drawLine(tails, { ...series.style, dash: "dashed" });
       axes.drawLine(medians, series.style);
       for (const point of points) {

@@ -8,13 +8,13 @@ const LENGTH_METRICS = [
 /**
  * Returns the contents of the section "Histograms".
  * @param {ReportData} data
- * @param {CaseResult[]} results The results of one case, one for each variant.
+ * @param {CaseResult[]} results The results of one case, one for each configuration.
  */
 function timingHistogramsSection(data, results) {
   const timings = measuredTimings(results);
   if (timings.length === 0) return noTimingsSection(results);
 
-  const seriesList = variantSeries(data, results).map(withoutMarkerShape);
+  const seriesList = configurationSeries(data, results).map(withoutMarkerShape);
   const figures = timings.map((timing) => histogramFigure(results, seriesList, {
     kind: "histogram",
     name: timingName(timing, results),
@@ -38,14 +38,14 @@ function lengthHistogramsSection(data, results) {
   const hasLengths = results.some((result) => LENGTH_METRICS.some(({ key }) => result.histograms[key]));
   if (!hasLengths) return emptySection("No request succeeded, so there are no lengths to plot.");
 
-  const seriesList = variantSeries(data, results).map(withoutMarkerShape);
+  const seriesList = configurationSeries(data, results).map(withoutMarkerShape);
   const lengths = LENGTH_METRICS.filter(({ key }) => key !== "output_tokens" || !results.some(isBatchResult));
   const figures = lengths.map(({ key, name }) =>
     histogramFigure(results, seriesList, { kind: "lengths", name, key, unit: "tokens" }));
   return [
     note(
       "Tokens in each successful request, by the server's count where it gave one.",
-      results.length > 1 && "Variants with the same lengths cover each other.",
+      results.length > 1 && "Configurations with the same lengths cover each other.",
     ),
     legend(legendEntries(seriesList)),
     figureGrid(figures),
@@ -60,7 +60,7 @@ function lengthHistogramsSection(data, results) {
  * @param {{kind: string, name: string, key: string, unit: "ms" | "tokens", slo?: ?number}} options `key` is the metric.
  */
 function histogramFigure(results, seriesList, { kind, name, key, unit, slo }) {
-  const histograms = seriesList.map((series) => readHistogram(series, key)).filter(({ total }) => total > 0);
+  const histograms = seriesList.map((series) => readHistogram(series, key, unit)).filter(({ total }) => total > 0);
   if (histograms.length === 0) return textFigure({ kind, name }, "Not measured.");
 
   const caption = { kind, name, detail: formatSampleCount(results, key) };
@@ -75,8 +75,12 @@ function histogramFigure(results, seriesList, { kind, name, key, unit, slo }) {
   const xScale = isLogarithmic ? logScale(unit, from, to) : linearScale(unit, from, to, { integerTicks });
   const allSteps = histograms.flatMap((histogram) => histogramSteps(histogram, unit));
   const yScale = zeroBasedScale("% of samples", allSteps.map((step) => step.value));
+  const table = () => [
+    ["series", `from (${unit})`, `to (${unit})`, "samples"],
+    ...histograms.flatMap(({ label, bins }) => bins.map((bin) => [label, bin.low, bin.high, bin.count])),
+  ];
 
-  return chartFigure(caption, { xScale, yScale, height: SHORT_PLOT_HEIGHT }, (axes) => {
+  return chartFigure(caption, { xScale, yScale, height: SHORT_PLOT_HEIGHT, table }, (axes) => {
     drawHistograms(axes, histograms, unit);
     if (slo != null) axes.drawXThreshold(slo, sloLabel(slo), SLO_STYLE);
     histograms[0].bins.forEach((bin, index) => {
@@ -85,10 +89,18 @@ function histogramFigure(results, seriesList, { kind, name, key, unit, slo }) {
   });
 }
 
+/** Works out the edges of a stored histogram's bins. A bin of tokens includes both of its edges. */
+function binsOf({ log, low, high, counts }, unit) {
+  const gap = unit === "tokens" ? 1 : 0;
+  const edge = (index) =>
+    log ? low * (high / low) ** (index / counts.length) : low + ((high + gap - low) * index) / counts.length;
+  return counts.map((count, index) => ({ low: edge(index), high: edge(index + 1) - gap, count }));
+}
+
 /** Returns a series' histogram of one metric. Its `total` is zero if the metric was not measured. */
-function readHistogram(series, key) {
+function readHistogram(series, key, unit) {
   const stored = firstResult(series).histograms[key];
-  const bins = (stored?.bins ?? []).map(([low, high, count]) => ({ low, high, count }));
+  const bins = stored ? binsOf(stored, unit) : [];
   const total = bins.reduce((sum, bin) => sum + bin.count, 0);
   return { label: series.label, style: series.style, isLogarithmic: stored?.log, bins, total };
 }

@@ -1,4 +1,4 @@
-// Charts each timing against throughput, with a point for each case and a line for each variant.
+// Charts each timing against throughput, with a point for each case and a line for each configuration.
 
 /** The statistics that the reader can put on the y axis. As in a gate, a percentile p needs 1 / (1 − p) samples. */
 const STATISTICS = {
@@ -27,7 +27,7 @@ function throughputRates(data) {
 
 /** Returns the statistic that is shown first: p90 if every case has enough samples for it, and otherwise the median. */
 function defaultStatistic(data) {
-  const sampleCount = (result) => result.metrics.latency_ms?.count ?? Infinity;
+  const sampleCount = (result) => result.metrics[metricKey(TIMINGS.at(-1), result)]?.count ?? Infinity;
   const hasEnoughSamples = data.cases.every((result) => sampleCount(result) >= STATISTICS.p90.minSamples);
   return hasEnoughSamples ? STATISTICS.p90 : STATISTICS.p50;
 }
@@ -39,7 +39,7 @@ function defaultStatistic(data) {
  * @param rate One of `THROUGHPUT_RATES`.
  */
 function latencyThroughputSection(data, statistic, rate) {
-  const seriesList = variantAndBaselineSeries(data, data.cases);
+  const seriesList = runAndBaselineSeries(data, data.cases);
   const timings = timingsOfApi(data.cases);
   const allCharts = timings.map((timing) => latencyThroughputChart(seriesList, { timing, statistic, rate }));
   const charts = allCharts.filter((chart) => chart.points.some((point) => !point.series.isBaseline));
@@ -97,6 +97,10 @@ function latencyThroughputFigure(data, chart) {
     xScale: zeroBasedScale(rate.name, points.map((point) => point.x)),
     yScale: timeScale(`${statistic.name}, ms`, points.map((point) => point.y), slo),
     height: points.length > 1 ? 220 : 130,
+    table: () => [
+      ["series", "case", rate.key, `${caption.name} ${statistic.name} (ms)`, "samples"],
+      ...points.map(({ series, result, x, y, sampleCount }) => [series.label, result.name, x, y, sampleCount]),
+    ],
   };
   const markerRadius = points.length > MAX_FULL_SIZE_MARKERS ? SMALL_MARKER_RADIUS : MARKER_RADIUS;
 
@@ -109,7 +113,7 @@ function latencyThroughputFigure(data, chart) {
         axes.drawMarker(point.x, point.y, { ...line.style, hollow: point.hasTooFewSamples }, markerRadius);
       }
     }
-    for (const point of points) {
+    for (const point of points.filter(({ series }) => axes.shows(series.style))) {
       axes.addHoverPoint(point.x, point.y, () => latencyThroughputTooltip(point, chart));
       if (point.series.isBaseline) continue;
       axes.labelMarker(point.x, point.y, points.length === 1 ? formatMs(point.y) : point.result.name);

@@ -1,7 +1,7 @@
 // Describes the report's data, and groups it into the series that the charts draw.
 //
-// Each chart file has a function that turns this data into the contents of one section of the page. Colour always
-// stands for the variant, except in the request timeline.
+// Each chart file has a function that turns this data into the contents of one section of the page. Colour stands
+// for the configuration, which is a variant at a point of a sweep, except in the request timeline and the heat map.
 
 /**
  * The JSON that `chart_data.rs` embeds in the page.
@@ -9,26 +9,36 @@
  * @property {Object<string, ?number> | null} slo The SLO's limits in milliseconds, by the key of their timing.
  * @property {CaseResult[]} cases
  * @property {{name: string, cases: CaseResult[]} | null} baseline
+ * @property {Dimension[]} dimensions The swept keys, and then the variants if there are any.
+ * @property {{coordinates: string[]}[]} failed_points The points that could not be measured.
+ * @property {number} first_case The index of the case whose details are shown first.
  */
 
 /**
- * The result of one case on one variant. A baseline's results lack the fields from `histograms` on.
+ * The result of one case. A baseline's results have only `name`, `configuration`, `open`, `metrics` and `curves`.
+ * A page of very many cases leaves out the fields from `timeline` on for some of them, and then those from `curves` on.
  * @typedef {object} CaseResult
  * @property {string} name
- * @property {string | null} variant The variant's name, or null in a run without variants.
+ * @property {string | null} configuration The variant and the point, or null in a run with neither.
+ * @property {string} group The label of the cases whose details are charted together.
+ * @property {string[]} coordinates Its value in each of the report's `dimensions`.
+ * @property {number | null} baseline The index of the baseline's result that it is compared with.
+ * @property {boolean} missed Whether a gate did not pass, or the load is above the configuration's capacity.
+ * @property {{load: number, limit_found: boolean} | null} capacity Set if its load is the configuration's capacity.
  * @property {boolean} open Whether the load was an open loop.
  * @property {number} repeats
- * @property {object} metrics The case's `metrics`, as in `summary.json`.
+ * @property {object} metrics The case's `metrics` that are charted, rounded. Those that are null are left out.
  * @property {Object<string, number[][]>} curves The [quantile, value] points of each metric's percentile curve.
- * @property {Object<string, {log: boolean, bins: number[][]}>} histograms The [low, high, count] bins of each metric.
+ * @property {Object<string, {log: boolean, low: number, high: number, counts: number[]}>} histograms By metric.
  * @property {{total: number, rows: Array[]}} timeline A sample of the requests of the first repeat.
  * @property {object} throughput Lists of rates in the first repeat, with one value every `step_s` seconds.
+ * @property {object | null} server Lists of the server's gauges in the first repeat, at the times in `times_s`.
  * @property {object[]} ttft_by_turn The `ttft_ms` and the cached shares of each group of turns, in order.
  * @property {object[]} ttft_by_context The `ttft_ms` and the mean `input_tokens` of each range of prompt lengths.
  */
 
 /**
- * The results of one variant, of this run or of the baseline, which are drawn in one style.
+ * The results of one configuration, of this run or of the baseline, which are drawn in one style.
  * @typedef {object} Series
  * @property {string} label
  * @property {MarkStyle} style
@@ -112,52 +122,48 @@ function timeScale(title, times, slo) {
 
 // Series
 
-function variantsOf(results) {
-  return unique(results.map((result) => result.variant));
+function configurationsOf(results) {
+  return unique(results.map((result) => result.configuration));
 }
 
-/** Returns a variant's colour and marker. A variant that only the baseline has is grey. */
-function variantStyle(data, variant) {
-  const index = variantsOf(data.cases).indexOf(variant);
+/** Returns a configuration's colour and marker. One that only the baseline has is grey. */
+function configurationStyle(data, configuration) {
+  const index = configurationsOf(data.cases).indexOf(configuration);
   if (index < 0) return NEUTRAL_STYLE;
   return { color: `var(--variant-${index % VARIANT_COLOR_COUNT})`, shape: index };
 }
 
-/** Returns the baseline's result for the same case: of the same variant if it has that, and otherwise of its first. */
-function findBaselineResult(data, current) {
-  const sameCase = (data.baseline?.cases ?? []).filter((result) => result.name === current.name);
-  return sameCase.find((result) => result.variant === current.variant) ?? sameCase[0];
-}
-
-/** Returns a `Series` for each variant among some results of this run. */
-function variantSeries(data, results) {
-  return variantsOf(results).map((variant) => ({
-    label: variant ?? "this run",
-    style: variantStyle(data, variant),
+/** Returns a `Series` for each configuration among some results of this run. */
+function configurationSeries(data, results) {
+  return configurationsOf(results).map((configuration) => ({
+    label: configuration ?? "this run",
+    style: { ...configurationStyle(data, configuration), key: `run ${configuration}` },
     isBaseline: false,
-    members: results.filter((result) => result.variant === variant).map((result) => ({ result, current: result })),
+    members: results
+      .filter((result) => result.configuration === configuration)
+      .map((result) => ({ result, current: result })),
   }));
 }
 
-/** Returns a `Series` for each variant of the baseline that some results of this run are compared with. */
+/** Returns a `Series` for each configuration of the baseline that some results of this run are compared with. */
 function baselineSeries(data, results) {
   const members = [];
   for (const current of results) {
-    const result = findBaselineResult(data, current);
+    const result = data.baseline?.cases[current.baseline];
     // Several variants may be compared with one result of the baseline, which is drawn only once.
     if (result && !members.some((member) => member.result === result)) members.push({ result, current });
   }
 
-  return variantsOf(members.map((member) => member.result)).map((variant) => ({
-    label: variant == null ? `baseline ${data.baseline.name}` : `baseline ${data.baseline.name} · ${variant}`,
-    style: { ...variantStyle(data, variant), dash: "dashed" },
+  return configurationsOf(members.map((member) => member.result)).map((configuration) => ({
+    label: [`baseline ${data.baseline.name}`, configuration].filter(Boolean).join(" · "),
+    style: { ...configurationStyle(data, configuration), dash: "dashed", key: `baseline ${configuration}` },
     isBaseline: true,
-    members: members.filter((member) => member.result.variant === variant),
+    members: members.filter((member) => member.result.configuration === configuration),
   }));
 }
 
-function variantAndBaselineSeries(data, results) {
-  return [...variantSeries(data, results), ...baselineSeries(data, results)];
+function runAndBaselineSeries(data, results) {
+  return [...configurationSeries(data, results), ...baselineSeries(data, results)];
 }
 
 /** Returns a copy of a series that has no marker shape of its own, and so no marker in the legend. */
@@ -170,8 +176,8 @@ function firstResult(series) {
   return series.members[0].result;
 }
 
-/** Returns the series that a legend should list. A single series that is not a named variant needs no legend. */
+/** Returns the series that a legend should list. A single series without a name needs no legend. */
 function legendEntries(seriesList) {
-  const isUnnamed = seriesList.length === 1 && firstResult(seriesList[0]).variant == null;
+  const isUnnamed = seriesList.length === 1 && firstResult(seriesList[0]).configuration == null;
   return isUnnamed ? [] : seriesList;
 }

@@ -35,7 +35,7 @@ function formatSampleCount(results, key) {
 }
 
 function resultTitle(result) {
-  return result.variant == null ? result.name : `${result.name} · ${result.variant}`;
+  return result.configuration == null ? result.name : `${result.name} · ${result.configuration}`;
 }
 
 function sloLabel(milliseconds) {

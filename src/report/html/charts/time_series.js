@@ -1,4 +1,4 @@
-// Charts the throughput of one case over time, with a step line for each variant.
+// Charts the throughput of one case over time, with a step line for each configuration.
 
 const TIME_SERIES_RATES = [
   { key: "output_tokens_per_s", name: "Output tokens", unit: "tokens/s" },
@@ -10,14 +10,14 @@ const TIME_SERIES_RATES = [
 /**
  * Returns the contents of the section "Throughput over time". A rate that is always zero gets no chart.
  * @param {ReportData} data
- * @param {CaseResult[]} results The results of one case, one for each variant.
+ * @param {CaseResult[]} results The results of one case, one for each configuration.
  */
 function timeSeriesSection(data, results) {
-  const isEverPositive = (rate) => results.some((result) => result.throughput[rate.key].some((value) => value > 0));
+  const isEverPositive = (rate) => results.some((result) => result.throughput[rate.key]?.some((value) => value > 0));
   const rates = TIME_SERIES_RATES.filter(isEverPositive);
   if (rates.length === 0) return emptySection("There is no throughput over time to plot.");
 
-  const seriesList = variantSeries(data, results).map(withoutMarkerShape);
+  const seriesList = configurationSeries(data, results).map(withoutMarkerShape);
   const hasNoSuccess = !rates.some((rate) => rate.key === "requests_per_s");
   return [
     note(
@@ -40,6 +40,10 @@ function timeSeriesFigure(seriesList, rate) {
     xScale: linearScale("seconds from the case's start", 0, maxOf(stepEnds)),
     yScale: zeroBasedScale(rate.unit, allSteps.map((step) => step.value)),
     height: SHORT_PLOT_HEIGHT,
+    table: () => [
+      ["series", "from (s)", "to (s)", rate.key],
+      ...lines.flatMap(({ label, steps }) => steps.map(({ from, to, value }) => [label, from, to, value])),
+    ],
   };
   // Variants may have steps of different sizes, so the hover bands are cut at the edges of every variant's steps.
   const edges = unique([0, ...stepEnds]).sort((a, b) => a - b);
@@ -60,8 +64,9 @@ function timeSeriesFigure(seriesList, rate) {
 function readTimeSeries(series, rate) {
   const { throughput } = firstResult(series);
   const stepSeconds = throughput.step_s;
-  const steps = throughput[rate.key].map((value, index) =>
-    ({ from: index * stepSeconds, to: (index + 1) * stepSeconds, value }));
+  // A rate that is always zero is not stored.
+  const values = throughput[rate.key] ?? Array(throughput.steps).fill(0);
+  const steps = values.map((value, index) => ({ from: index * stepSeconds, to: (index + 1) * stepSeconds, value }));
   return { label: series.label, style: series.style, stepSeconds, steps };
 }
 

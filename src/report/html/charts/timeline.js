@@ -1,7 +1,7 @@
 // Charts the requests of one case as a timeline, with a row for each request and a bar for each of its phases.
 
 function definePhase(name, description, colorName) {
-  return { name, description, style: { color: `var(--${colorName})`, isBar: true } };
+  return { name, description, style: { color: `var(--${colorName})`, isBar: true, key: name } };
 }
 
 const REQUEST_PHASES = {
@@ -63,17 +63,22 @@ function defaultTimelineAlignment(results) {
   return areTooShort ? TIMELINE_ALIGNMENTS.due : TIMELINE_ALIGNMENTS.clock;
 }
 
+/** Returns the time axis that the timelines of some results share. */
+function timelineScale(results, alignment) {
+  const ends = results.flatMap(timelineRequests).map((request) => request.end - alignment.origin(request));
+  return linearScale(alignment.axisTitle, 0, maxOf(ends));
+}
+
 /**
  * Returns the contents of the section "Request timeline".
- * @param {CaseResult[]} results The results of one case, one for each variant.
+ * @param {CaseResult[]} results The results of one case, one for each configuration.
  * @param alignment One of `TIMELINE_ALIGNMENTS`.
  */
 function timelineSection(results, alignment) {
   const requests = results.flatMap(timelineRequests);
   if (requests.length === 0) return emptySection("No request was measured.");
 
-  const latestEnd = maxOf(requests.map((request) => request.end - alignment.origin(request)));
-  const xScale = linearScale(alignment.axisTitle, 0, latestEnd);
+  const xScale = timelineScale(results, alignment);
   const isCompact = results.length > 1 && results.every(({ timeline }) => timeline.rows.length <= MAX_COMPACT_ROWS);
   const maxHeight = isCompact ? TIMELINE_HEIGHT.maxCompact : TIMELINE_HEIGHT.max;
 
@@ -97,7 +102,7 @@ function timelineSection(results, alignment) {
 
 function timelineFigure(result, { xScale, alignment, maxHeight }) {
   const requests = timelineRequests(result);
-  const caption = { kind: "timeline", name: result.variant ?? "Requests" };
+  const caption = { kind: "timeline", name: result.configuration ?? "Requests" };
   if (requests.length === 0) return textFigure(caption, "No request was measured.");
 
   const total = formatCount(result.timeline.total, "request");
@@ -108,8 +113,12 @@ function timelineFigure(result, { xScale, alignment, maxHeight }) {
   const yScale = { ...rowScale, downward: true, ticks: () => [] };
   const height = clamp(requests.length * TIMELINE_HEIGHT.perRow, TIMELINE_HEIGHT.min, maxHeight);
   const padding = height / requests.length >= MIN_ROW_HEIGHT_FOR_PADDING ? ROW_PADDING : 0;
+  const table = () => [
+    ["due (s)", "sent (s)", "first token (s)", "end (s)", "succeeded", "input tokens", "output tokens", "abandoned"],
+    ...result.timeline.rows,
+  ];
 
-  return chartFigure(caption, { xScale, yScale, height }, (axes) => {
+  return chartFigure(caption, { xScale, yScale, height, table }, (axes) => {
     requests.forEach((request, row) => {
       const origin = alignment.origin(request);
       for (const { phase, from, to } of phaseSpans(request)) {

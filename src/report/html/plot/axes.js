@@ -1,53 +1,25 @@
 // `Axes` is the drawing surface of one chart: an SVG element with two axes, marks, labels and hover targets.
 
-/** @typedef {{x: number, y: number, width: number, height: number}} Rect A rectangle in pixels. */
-
-// These sizes are in pixels. The width of a character is a generous estimate, since text is never measured.
-const CHARACTER_WIDTH = 7;
-const LABEL_HEIGHT = 12;
+// These sizes are in pixels.
 const MARGIN = { top: 28, right: 14, bottom: 40 };
 const X_TICK_SPACING = 55;
 const Y_TICK_SPACING = 30;
 /** The distance from the top of the plot area up to the line of text that has the y axis's title. */
 const TITLE_OFFSET = 13;
+/** Marks are cut off this far outside the plot area, which leaves room for a marker on its edge. */
+const CLIP_MARGIN = 5;
 
-/** The longest label of a point, in characters. */
-const MAX_LABEL_LENGTH = 14;
-
-/** Returns the distance from a point to the nearest part of a rectangle, which is zero inside it. */
-function distanceToRect(rect, point) {
-  const nearestX = clamp(point.x, rect.x, rect.x + rect.width);
-  const nearestY = clamp(point.y, rect.y, rect.y + rect.height);
-  return Math.hypot(point.x - nearestX, point.y - nearestY);
-}
-
-function rectsOverlap(a, b) {
-  return a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
-}
-
-function truncateLabel(text) {
-  const characters = [...text];
-  if (characters.length <= MAX_LABEL_LENGTH) return text;
-  return `${characters.slice(0, MAX_LABEL_LENGTH - 1).join("")}…`;
-}
-
-/** Returns the rectangles around a point where a label of this width may go, the most preferred first. */
-function labelCandidates(point, width) {
-  const offsets = [
-    [-width / 2, -19], // above
-    [-width - 5, -16], // above left
-    [6, 3], // below right
-    [-width / 2, 7], // below
-    [7, -6], // right
-    [-width - 7, -6], // left
-  ];
-  return offsets.map(([dx, dy]) => ({ x: point.x + dx, y: point.y + dy, width, height: LABEL_HEIGHT }));
-}
+/** The number of clip paths so far. Each needs an id that is unique in the page. */
+let clipPathCount = 0;
 
 /** A pair of axes to draw on. Its public methods take data values, and convert them to pixels. */
 class Axes {
   /** The left, right, top and bottom edges of the plot area, in pixels. */
-  #area;
+  area;
+  /** The group that holds the marks, and cuts off those that a zoom moves out of the plot area. */
+  #marks;
+  /** The keys of the series that are not drawn. */
+  #hiddenKeys;
   /** Each target has the functions `distanceTo(pointer)`, `createHighlight()` and `getTooltip()`. */
   #hoverTargets = [];
   #markerCenters = [];
@@ -56,18 +28,20 @@ class Axes {
 
   /**
    * @param {number} width The width of the whole chart, in pixels.
-   * @param {{name: string, height: number, xScale: Scale, yScale: Scale}} options `height` is the plot area's.
+   * @param {{name: string, height: number, xScale: Scale, yScale: Scale, hiddenKeys: Set<string>}} options `height`
+   *   is the plot area's.
    */
-  constructor(width, { name, height, xScale, yScale }) {
-    const yTicks = yScale.ticks(Math.max(2, Math.floor(height / Y_TICK_SPACING)));
+  constructor(width, { name, height, xScale, yScale, hiddenKeys }) {
+    const yTicks = visibleTicks(yScale, Math.max(2, Math.floor(height / Y_TICK_SPACING)));
     const yLabelLength = Math.max(4, maxOf(yTicks.map((tick) => tick.label.length)));
     const left = 10 + CHARACTER_WIDTH * yLabelLength;
     const right = width - MARGIN.right;
     const top = MARGIN.top;
     const bottom = top + height;
-    const xTicks = xScale.ticks(clamp(Math.floor((right - left) / X_TICK_SPACING), 2, 12));
+    const xTicks = visibleTicks(xScale, clamp(Math.floor((right - left) / X_TICK_SPACING), 2, 12));
 
-    this.#area = { left, right, top, bottom };
+    this.area = { left, right, top, bottom };
+    this.#hiddenKeys = hiddenKeys;
     this.xToPixel = pixelMapping(xScale, left, right);
     this.yToPixel = yScale.downward ? pixelMapping(yScale, top, bottom) : pixelMapping(yScale, bottom, top);
     this.element = svg("svg", {
@@ -79,7 +53,13 @@ class Axes {
     this.#drawGrid(xTicks, yTicks);
     this.#drawText(yScale.title, 0, top - TITLE_OFFSET, "start");
     this.#drawText(xScale.title, (left + right) / 2, bottom + 34, "middle");
+    this.#marks = this.#addClippedGroup();
     this.#listenToPointer();
+  }
+
+  /** Returns whether the series that has this style is drawn. The methods that take a style check this themselves. */
+  shows(style) {
+    return !this.#hiddenKeys.has(style.key);
   }
 
   /** Draws a line through a list of [x, y] points, if there are at least two. */
@@ -103,14 +83,24 @@ class Axes {
 
   drawMarker(x, y, style, radius) {
     const center = this.#toPixel(x, y);
-    this.element.append(marker(center.x, center.y, style, radius));
+    if (!this.shows(style) || !this.#contains(center)) return;
+    this.#marks.append(marker(center.x, center.y, style, radius));
     this.#markerCenters.push(center);
     this.#occupiedRects.push({ x: center.x - radius, y: center.y - radius, width: 2 * radius, height: 2 * radius });
   }
 
   /** Draws a bar over two [from, to] ranges. It is narrowed by `gap` pixels, but is at least a pixel each way. */
   drawBar(xRange, yRange, style, { gap = 0 } = {}) {
-    this.element.append(svg("rect", { ...this.#toRect(xRange, yRange, gap), ...markAttributes("bar", style) }));
+    if (!this.shows(style)) return;
+    this.#marks.append(svg("rect", { ...this.#toRect(xRange, yRange, gap), ...markAttributes("bar", style) }));
+  }
+
+  /** Writes text in the middle of two [from, to] ranges, if it fits there. */
+  labelBar(xRange, yRange, text) {
+    const { x, y, width, height } = this.#toRect(xRange, yRange);
+    if (text.length * CHARACTER_WIDTH > width || LABEL_HEIGHT > height) return;
+    const attributes = { class: "value", x: x + width / 2, y: y + height / 2 + 4, "text-anchor": "middle" };
+    this.#marks.append(svg("text", attributes, text));
   }
 
   /**
@@ -120,6 +110,7 @@ class Axes {
   labelMarker(x, y, text) {
     const label = truncateLabel(text);
     const center = this.#toPixel(x, y);
+    if (!this.#contains(center)) return;
     const candidates = labelCandidates(center, label.length * CHARACTER_WIDTH);
     const rect = candidates.find((candidate) => this.#canPlaceLabel(candidate, center));
     if (!rect) return;
@@ -131,7 +122,7 @@ class Axes {
 
   /** Draws a labelled vertical line at `value`. If the value is outside the x axis, only a note is drawn. */
   drawXThreshold(value, label, style) {
-    const { left, right, top, bottom } = this.#area;
+    const { left, right, top, bottom } = this.area;
     const x = this.xToPixel(value);
     const isInRange = x >= left && x <= right;
     if (!isInRange) {
@@ -151,7 +142,7 @@ class Axes {
 
   /** Draws a labelled horizontal line at `value`. If the value is outside the y axis, only a note is drawn. */
   drawYThreshold(value, label, style) {
-    const { left, right, top, bottom } = this.#area;
+    const { left, right, top, bottom } = this.area;
     const y = this.yToPixel(value);
     const isInRange = y >= top && y <= bottom;
     if (!isInRange) {
@@ -166,6 +157,7 @@ class Axes {
   /** Shows the tooltip that `getTooltip` returns whenever this point is the target nearest to the pointer. */
   addHoverPoint(x, y, getTooltip) {
     const center = this.#toPixel(x, y);
+    if (!this.#contains(center)) return;
     this.#hoverTargets.push({
       distanceTo: (pointer) => Math.hypot(pointer.x - center.x, pointer.y - center.y),
       createHighlight: () => svg("circle", { class: "focus-ring", cx: center.x, cy: center.y, r: 6.5 }),
@@ -183,8 +175,20 @@ class Axes {
     });
   }
 
+  #addClippedGroup() {
+    const { x, y, width, height } = this.#toRect();
+    const id = `clip-${clipPathCount++}`;
+    const size = { width: width + 2 * CLIP_MARGIN, height: height + 2 * CLIP_MARGIN };
+    this.element.append(svg("clipPath", { id }, svg("rect", { x: x - CLIP_MARGIN, y: y - CLIP_MARGIN, ...size })));
+    return this.element.appendChild(svg("g", { "clip-path": `url(#${id})` }));
+  }
+
+  #contains(pixel) {
+    return distanceToRect(this.#toRect(), pixel) < 1;
+  }
+
   #drawGrid(xTicks, yTicks) {
-    const { left, right, top, bottom } = this.#area;
+    const { left, right, top, bottom } = this.area;
     for (const tick of yTicks) {
       const y = this.yToPixel(tick.value);
       this.#drawSegment("gridline", left, y, right, y);
@@ -210,18 +214,17 @@ class Axes {
 
   #showNearestTooltip(event) {
     hideTooltip();
-    const screenToChart = this.element.getScreenCTM().inverse();
-    const pointer = new DOMPoint(event.clientX, event.clientY).matrixTransform(screenToChart);
+    const pointer = pointerPosition(this.element, event);
     const distances = this.#hoverTargets.map((target) => target.distanceTo(pointer));
     const nearest = this.#hoverTargets[distances.indexOf(minOf(distances))];
     if (!nearest) return;
 
-    const highlight = this.element.appendChild(nearest.createHighlight());
+    const highlight = this.#marks.appendChild(nearest.createHighlight());
     showTooltip(nearest.getTooltip(), event, highlight);
   }
 
   #canPlaceLabel(rect, markerCenter) {
-    const { left, right, top, bottom } = this.#area;
+    const { left, right, top, bottom } = this.area;
     // A label may reach a little into the right and top margins.
     const fitsAcross = rect.x >= left && rect.x + rect.width <= right + 12;
     const fitsDown = rect.y >= top - 8 && rect.y + rect.height <= bottom;
@@ -237,7 +240,7 @@ class Axes {
   }
 
   #noteThresholdOutOfRange(label, side) {
-    const { right, top } = this.#area;
+    const { right, top } = this.area;
     this.#drawText(`${label}, ${side} this range`, right, top - TITLE_OFFSET, "end", "label limit");
   }
 
@@ -251,7 +254,7 @@ class Axes {
 
   /** Converts two [from, to] ranges to a `Rect` of at least a pixel each way. A missing range spans its axis. */
   #toRect(xRange, yRange, gap = 0) {
-    const { left, right, top, bottom } = this.#area;
+    const { left, right, top, bottom } = this.area;
     const xEdges = xRange ? xRange.map(this.xToPixel) : [left, right];
     const yEdges = yRange ? yRange.map(this.yToPixel) : [top, bottom];
     const width = Math.max(maxOf(xEdges) - minOf(xEdges) - gap, 1);
@@ -260,7 +263,7 @@ class Axes {
   }
 
   #drawPath(kind, pixels, style) {
-    this.element.append(svg("path", { d: pathData(pixels), ...markAttributes(kind, style) }));
+    if (this.shows(style)) this.#marks.append(svg("path", { d: pathData(pixels), ...markAttributes(kind, style) }));
   }
 
   #drawSegment(className, x1, y1, x2, y2) {

@@ -15,25 +15,51 @@ const MIN_CHART_WIDTH = 240;
 /** Maps each chart's container to the function that draws the chart at a given width. */
 const chartRenderers = new WeakMap();
 
-function figureCard({ kind, name, detail }, body) {
+function figureCard({ kind, name, detail }, ...body) {
   const caption = html("figcaption", {}, name, " ", detail && html("small", {}, detail));
   return html("figure", { class: "card", "data-chart": kind }, caption, body);
+}
+
+function toolButton(label, title, onClick) {
+  const button = html("button", { type: "button", title }, label);
+  button.addEventListener("click", onClick);
+  return button;
 }
 
 /**
  * Returns a figure with a chart, which stays blank until `renderCharts` is called.
  * @param {Caption} caption
- * @param {{xScale: Scale, yScale: Scale, height?: number}} layout
- * @param {(axes: Axes) => void} draw Draws the chart's contents. It is called again whenever the width changes.
+ * @param {{xScale: Scale, yScale: Scale, height?: number, table: () => Array[]}} chart `table` returns the data that
+ *   is drawn, as rows under a row of headings.
+ * @param {(axes: Axes) => void} draw Draws the chart's contents. It is called again whenever the width, the zoom or
+ *   the hidden series change.
  */
-function chartFigure(caption, { xScale, yScale, height = DEFAULT_PLOT_HEIGHT }, draw) {
+function chartFigure(caption, { xScale, yScale, height = DEFAULT_PLOT_HEIGHT, table }, draw) {
   const container = html("div", { class: "plot" });
+  const resetButton = toolButton("Reset zoom", "Show the whole chart", () => zoomTo(null));
+  const tools = html("div", { class: "tools" }, [
+    resetButton,
+    toolButton("SVG", "Save the chart as SVG", () => saveSvg(figure, caption)),
+    toolButton("PNG", "Save the chart as PNG", () => savePng(figure, caption)),
+    toolButton("CSV", "Save the chart's data as CSV", () => saveCsv(table(), caption)),
+  ]);
+  const figure = figureCard(caption, tools, container);
+
+  let zoomedScales = null;
+  function zoomTo(scales) {
+    zoomedScales = scales;
+    renderCharts(figure);
+  }
+
   chartRenderers.set(container, (width) => {
-    const axes = new Axes(width, { name: caption.name, height, xScale, yScale });
+    const scales = zoomedScales ?? { xScale, yScale };
+    const axes = new Axes(width, { name: caption.name, height, ...scales, hiddenKeys: hiddenSeriesKeys(container) });
     draw(axes);
+    listenForZoom(axes, scales, zoomTo);
+    resetButton.hidden = !zoomedScales;
     container.replaceChildren(axes.element);
   });
-  return figureCard(caption, container);
+  return figure;
 }
 
 /** Returns a figure that has a sentence instead of a chart. */

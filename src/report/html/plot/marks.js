@@ -1,9 +1,10 @@
-// Creates the SVG marks that charts are made of, and their legends. All coordinates here are in pixels.
+// Creates the SVG marks that charts are made of, and samples of them. All coordinates here are in pixels.
 
 /**
  * Says how a series is drawn.
  * @typedef {object} MarkStyle
  * @property {string} color A CSS colour.
+ * @property {string} [key] Identifies the series, so that its entry in the legend can hide it.
  * @property {"dashed" | "dotted"} [dash] The pattern of a line, which is otherwise solid.
  * @property {number} [shape] The marker's index in `MARKER_SHAPES`. Without it, the legend shows no marker.
  * @property {boolean} [hollow] Whether markers are drawn as outlines. The legend then shows no line.
@@ -57,14 +58,4 @@ function swatch(style) {
   }
   if (style.shape !== undefined) element.append(marker(13, 6, style, MARKER_RADIUS));
   return element;
-}
-
-/**
- * Returns a legend, or null if there are no entries.
- * @param {{label: string, style: MarkStyle}[]} entries
- */
-function legend(entries) {
-  if (entries.length === 0) return null;
-  const items = entries.map(({ label, style }) => html("li", {}, swatch(style), label));
-  return html("ul", { class: "legend" }, items);
 }
