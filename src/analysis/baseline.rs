@@ -108,6 +108,14 @@ impl Baseline {
         warn_if_changed("ran on a different device", |run| run.target.device.as_deref().unwrap_or("none").into());
         warn_if_changed("had a different model", |run| run.target.model.as_deref().unwrap_or("none").into());
 
+        let has_other_cost = |case: &CaseSummary| {
+            let before = self.counterpart(case).and_then(|index| old.cost_of(&old.cases[index]));
+            before.zip(new.cost_of(case)).is_some_and(|(before, after)| before != after)
+        };
+        if new.cases.iter().any(has_other_cost) {
+            warnings.push("the baseline had another `cost`, and keeps it in the comparison; make sure that this is meant".into());
+        }
+
         let failed: u64 = old.cases.iter().map(|case| case.pooled.requests.failed).sum();
         if failed > 0 {
             warnings.push(format!("{failed} of the baseline's requests failed, which lowers its rates"));

@@ -1,6 +1,7 @@
 //! Turns the accumulated records of one case into its summary.
 
 use super::{
+    capacity,
     format::{CasePlan, CaseSummary, SelectionSummary},
     stats::{CaseStats, MetricsAccumulator, SelectionStats},
     validity::{self, LagBounds},
@@ -21,6 +22,8 @@ pub(crate) fn summarize_case(plan: &CasePlan, stats: &CaseStats) -> CaseSummary 
         selections: Vec::new(),
         selected_failures: stats.selected_failures.clone(),
         highest_good_ratio: None,
+        ramp: stats.ramp_parts().map(capacity::ramp_figures),
+        saturation: plan.saturation.clone(),
         reconnects: stats.pooled.reconnects,
         errors: stats.pooled.errors.clone(),
         client: plan.client,
@@ -35,6 +38,8 @@ pub(crate) fn summarize_case(plan: &CasePlan, stats: &CaseStats) -> CaseSummary 
         case.add_issue(issue);
     }
     case.warnings.extend(validity::find_warnings(&case, &stats.anomalies));
+    case.warnings.extend(capacity::ramp_warning(&case));
+    case.warnings.extend(case.saturation.as_ref().map(capacity::saturation_warning));
 
     case.highest_good_ratio = highest_good_ratio(&case, &stats.pooled);
     case.selections = stats.selections.iter().map(|selection| summarize_selection(&case, selection)).collect();

@@ -4,6 +4,7 @@
 //! `run_summary` then compares the cases with their references and applies the `gates`. The stored types are in `format`.
 
 mod baseline;
+mod capacity;
 mod case_summary;
 mod format;
 mod gates;
@@ -17,20 +18,20 @@ mod stats;
 mod tests;
 mod validity;
 
-#[cfg(test)]
-pub(crate) use self::case_summary::summarize_case;
 pub use self::format::Verdict;
 pub(crate) use self::{
     baseline::Baseline,
+    capacity::{best_choices, explain_saturation},
+    case_summary::summarize_case,
     format::{
-        ApproximateLengths, CacheSummary, Capacity, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison,
+        ApproximateLengths, BestChoice, CacheSummary, Capacity, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison,
         Environment, FORMAT, Finding, FindingKind, GateResult, GaugeFigures, GroupSummary, IssueScope, Manifest,
-        PointSummary, PopulationSummary, ReplicaSummary, RequestCounts, SearchResult, ServerFigures, ServerTimeline,
+        PointSummary, PopulationSummary, ReplicaSummary, RequestCounts, Saturation, SearchResult, ServerFigures, ServerTimeline,
         SessionFigures, ShardSummary, SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
     },
     gates::{MAIN_METRICS, confidence_interval},
     run_summary::{judge_search_case, summarize_run},
-    search::{Trial, next_rate},
+    search::{Trial, next_level},
     stats::{Activity, CaseStats, Curves, MetricsAccumulator, Samples, StatsOptions},
     validity::rate_limit_warning,
 };

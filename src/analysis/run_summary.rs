@@ -2,9 +2,10 @@
 
 use super::{
     baseline::Baseline,
+    capacity,
     case_summary::summarize_case,
     format::{
-        CacheSummary, CasePlan, CaseSummary, FORMAT, GateResult, IssueScope, Manifest, SearchResult, Summary,
+        CacheSummary, CasePlan, CaseSummary, FORMAT, GateResult, IssueScope, Manifest, SearchResult, ShardSummary, Summary,
         VariantSummary, Verdict,
     },
     gates::{self, Reference, ReferenceCase, gate_result},
@@ -13,7 +14,7 @@ use super::{
     stats::CaseStats,
     validity::cache_contamination::{self, CaseOnTarget},
 };
-use crate::spec::{CachePolicy, Gate, Pace, Search};
+use crate::spec::{CachePolicy, Gate, Search};
 
 /// This name stands in place of a metric, in the result which says that the baseline cannot be compared with.
 const BASELINE_CHECK: &str = "baseline";
@@ -27,11 +28,17 @@ pub(crate) fn summarize_run(manifest: &Manifest, stats: &[CaseStats], baseline: 
         judge_cases(&mut summary, manifest, stats, baseline);
     }
 
+    if let Some(search) = &manifest.search {
+        summary.search = summarize_searches(search, manifest, &summary.cases, stats);
+    }
+    summary.capacity = capacity::highest_loads(&summary, manifest, stats);
+    summary.best = super::best_choices(&summary);
+    // These results are listed under the last load that was measured, so they must come after its capacity is known.
+    let skipped_gates = capacity::gates_on_skipped_loads(&summary, manifest);
+    summary.gates.extend(skipped_gates);
+
     let worst_verdict = match &manifest.search {
-        Some(search) => {
-            summary.search = summarize_searches(search, manifest, &summary.cases, stats);
-            summary.search.iter().map(|result| result.verdict).max()
-        }
+        Some(_) => summary.search.iter().map(|result| result.verdict).max(),
         None => summary.gates.iter().map(|gate| gate.verdict).max(),
     };
     summary.verdict = match worst_verdict {
@@ -67,6 +74,7 @@ fn summarize_without_gates(manifest: &Manifest, stats: &[CaseStats], baseline: O
         population: manifest.population.clone(),
         target: first_variant.target,
         cache: first_variant.cache,
+        cost: first_variant.cost,
         variants: manifest.variants.iter().filter(|variant| variant.name.is_some()).map(with_verified_cache).collect(),
         environment: manifest.environment.clone(),
         shard: manifest.shard.clone(),
@@ -74,6 +82,7 @@ fn summarize_without_gates(manifest: &Manifest, stats: &[CaseStats], baseline: O
         class_slos: manifest.class_slos.clone(),
         baseline: baseline.map(|baseline| baseline.folder.clone()),
         capacity: Vec::new(),
+        best: Vec::new(),
         points: Vec::new(),
         cases: cases.collect(),
         gates: Vec::new(),
@@ -89,6 +98,11 @@ fn summarize_and_check_repeats(manifest: &Manifest, plan: &CasePlan, stats: &Cas
     let Some(variant) = manifest.variants.iter().find(|variant| variant.owns(plan.key())) else { return case };
     if let Some(issue) = cache_contamination::warmed_by_first_repeat(&case, &variant.cache) {
         case.add_issue(issue);
+    }
+    // One shard has only a part of the tokens that the whole price pays for.
+    let is_partial = manifest.shard.as_ref().is_some_and(ShardSummary::is_partial);
+    if let Some(cost) = variant.cost.filter(|_| !is_partial) {
+        case.repeats.iter_mut().chain([&mut case.pooled]).for_each(|figures| figures.apply_cost(cost));
     }
     // A `where` may name a replica or a model that only another variant, or another run, has.
     let selectable = variant.selectable_values();
@@ -155,6 +169,9 @@ fn judge_cases(summary: &mut Summary, manifest: &Manifest, stats: &[CaseStats], 
                 has_same_slo: reference_run.slo == summary.slo && reference_run.class_slos == summary.class_slos,
                 cache_mismatch: link.cache_mismatch.as_deref(),
             }),
+            (None, None) if is_skipped_by_first_variant(summary, manifest, case) => {
+                Reference::Incomparable("the first variant was saturated at a lower load, and skipped this one")
+            }
             (None, None) => Reference::None,
         };
         results.extend(judge_case(manifest, case, stats, reference));
@@ -177,11 +194,16 @@ fn judge_cases(summary: &mut Summary, manifest: &Manifest, stats: &[CaseStats], 
 /// Returns the index of the first variant's case with the same load, which is the reference in a run without a baseline.
 fn first_variant_counterpart(summary: &Summary, manifest: &Manifest, case: &CaseSummary) -> Option<usize> {
     let first_variant = &manifest.variants[0];
-    // The variants of a search may reach the same rate in different steps, and so with different entries.
+    // The variants of a search may reach the same load in different steps, and so with different entries.
     if manifest.search.is_some() || first_variant.owns(case.key()) {
         return None;
     }
     summary.position_of(case.key().with_variant(first_variant.name.as_deref()))
+}
+
+fn is_skipped_by_first_variant(summary: &Summary, manifest: &Manifest, case: &CaseSummary) -> bool {
+    let first_cases = summary.cases.iter().filter(|other| manifest.variants[0].owns(other.key()));
+    first_cases.filter_map(|other| other.saturation.as_ref()).any(|saturation| saturation.skipped.contains(&case.name))
 }
 
 /// Compares a case's outputs and cache with those of its reference, and records the findings in the case.
@@ -237,7 +259,10 @@ fn add_issues_from_earlier_cases(summary: &mut Summary) {
 
 fn judge_case(manifest: &Manifest, case: &CaseSummary, stats: &CaseStats, reference: Reference) -> Vec<GateResult> {
     let mut results = gates::judge(case, reference, &manifest.gates);
-    if manifest.search.is_some() {
+    if let Some(search) = &manifest.search {
+        if search.holds_steps_to_slo(&manifest.gates) {
+            results.extend(capacity::slo_checks(case, manifest));
+        }
         results.extend(search_step::checks(case, stats));
     }
     results
@@ -255,7 +280,7 @@ fn summarize_searches(
         let variant_cases = cases.iter().zip(stats).filter(|(case, _)| variant.owns(case.key()));
         let mut trials: Vec<Trial> =
             variant_cases.filter_map(|(case, stats)| trial_of(manifest, case, stats)).collect();
-        // The last rate of an interrupted search was not measured to its end.
+        // The last load of an interrupted search was not measured to its end.
         if !manifest.is_complete() {
             trials.pop();
         }
@@ -264,12 +289,12 @@ fn summarize_searches(
     results
 }
 
-/// Judges one rate of a search. `allow_inconclusive` does not apply, because it would report a capacity that was not shown.
+/// Judges one load of a search. `allow_inconclusive` does not apply, because it would report a capacity that was not shown.
 fn trial_of(manifest: &Manifest, case: &CaseSummary, stats: &CaseStats) -> Option<Trial> {
-    let Pace::Open { rate, .. } = case.load.pace else { return None };
+    let level = case.load.pace.level()?;
     let results = judge_case(manifest, case, stats, Reference::None);
     let worst_verdict = results.iter().map(|result| result.verdict).max().unwrap_or(Verdict::Pass);
     let is_server_lost = worst_verdict != Verdict::Pass && search_step::is_server_lost(case, stats);
     let verdict = if is_server_lost { Verdict::Inconclusive } else { worst_verdict };
-    Some(Trial { rate, verdict, is_server_lost })
+    Some(Trial { level, verdict, is_server_lost })
 }

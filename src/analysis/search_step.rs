@@ -1,4 +1,4 @@
-//! The checks that a search adds to the spec's gates: that each rate was really sent, and that the server kept up with it.
+//! The checks that a search adds to the spec's gates: that each load was really sent, and that the server kept up with it.
 
 use super::{
     format::{CaseSummary, GateResult, IssueScope, Verdict},
@@ -10,7 +10,7 @@ use crate::{metric::Scalar, request::FailureKind};
 
 /// Returns a result for each check that does not pass.
 pub(super) fn checks(case: &CaseSummary, stats: &CaseStats) -> impl Iterator<Item = GateResult> {
-    [check_sent_rate(case), check_backlog(case, stats)].into_iter().flatten()
+    [check_sent_rate(case), check_streams(case), check_backlog(case, stats)].into_iter().flatten()
 }
 
 /// Returns whether the server became unreachable, or did not recover after the step. That is not a limit of its speed.
@@ -32,7 +32,14 @@ fn check_sent_rate(case: &CaseSummary) -> Option<GateResult> {
     Some(GateResult { at_least, ..gate_result(Scalar::SentRate.name(), case, verdict, reason) })
 }
 
-fn check_backlog(case: &CaseSummary, stats: &CaseStats) -> Option<GateResult> {
+/// A closed loop that did not keep its streams busy shows nothing about its concurrency, whatever the gates are on.
+fn check_streams(case: &CaseSummary) -> Option<GateResult> {
+    let issue = case.validity_issues.iter().find(|issue| issue.scope == IssueScope::Load)?;
+    let result = gate_result(Scalar::PeakConcurrency.name(), case, Verdict::Inconclusive, &issue.reason);
+    (!case.load.pace.is_open_loop()).then_some(result)
+}
+
+pub(super) fn check_backlog(case: &CaseSummary, stats: &CaseStats) -> Option<GateResult> {
     let metric_name = Scalar::RequestsPerSecond.name();
     match stats.pooled.backlog()? {
         Backlog::Stable => None,

@@ -11,7 +11,7 @@ use super::{
     CaseLoad, CasePlan, CaseStats, CaseSummary, ClientLoad, GateResult, StatsOptions, Trial, Verdict,
     format::SearchResult,
     gates::{self, Reference, ReferenceCase},
-    next_rate,
+    next_level,
     search::summarize_search,
     stats::Backlog,
     summarize_case,
@@ -215,7 +215,7 @@ fn good_requests_are_counted_over_all_attempts_and_from_due_in_an_open_loop() {
 }
 
 fn trial(rate: f64, verdict: Verdict) -> Trial {
-    Trial { rate, verdict, is_server_lost: false }
+    Trial { level: rate, verdict, is_server_lost: false }
 }
 
 /// Searches a server that serves one request at a time, `capacity` a second. Also returns the rates that were tried.
@@ -223,7 +223,7 @@ fn run_search(capacity: f64, settings: serde_json::Value) -> (SearchResult, Vec<
     let search: Search = serde_json::from_value(settings).unwrap();
     let service_ms = 1000.0 / capacity;
     let mut trials = Vec::new();
-    while let Some(rate) = next_rate(&search, &trials) {
+    while let Some(rate) = next_level(&search, &trials) {
         let mut server_free_ms = 0.0;
         let mut records = Vec::new();
         for index in 0..100 {
@@ -234,7 +234,7 @@ fn run_search(capacity: f64, settings: serde_json::Value) -> (SearchResult, Vec<
         let case = summarize(constant_rate(rate), None, &records);
         trials.push(trial(rate, judge_at_most(&case, "ttft_from_due_ms.max", 1.01 * service_ms)));
     }
-    (summarize_search(&search, None, &trials), trials.iter().map(|trial| trial.rate).collect())
+    (summarize_search(&search, None, &trials), trials.iter().map(|trial| trial.level).collect())
 }
 
 #[test]

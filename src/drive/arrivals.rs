@@ -9,7 +9,7 @@ use super::phase::{PhaseId, PhaseLimits};
 use crate::{
     random::RandomStream,
     record::Phase,
-    spec::{Arrival, Pace},
+    spec::{Arrival, Pace, Ramp},
 };
 
 /// The mean of this many random gaps is near enough to the true mean, and drawing more would delay the start.
@@ -29,18 +29,38 @@ pub(crate) type ArrivalSchedule = Box<dyn Iterator<Item = ScheduledArrival> + Se
 pub(crate) fn arrival_schedule(pace: Pace, seed: u64, id: PhaseId, limits: &PhaseLimits) -> Option<ArrivalSchedule> {
     match pace {
         Pace::Closed { .. } => None,
-        Pace::Open { rate, arrival, .. } => {
-            let stream_key = [id.repeat.into(), (id.phase == Phase::Measured).into()];
-            let gaps = || unit_gaps(arrival, RandomStream::new(seed, "arrivals", &stream_key));
-            // Left to chance, 100 Poisson arrivals miss their rate by 10%, and a search would report the wrong rate.
-            // So the gaps are scaled by the mean of those that the phase will use.
-            let count = gaps_in_phase(rate, limits).min(MAX_FITTED_GAPS);
-            let mean_gap = gaps().take(count).sum::<f64>() / count as f64;
-            let units_per_second = if mean_gap.is_normal() { rate * mean_gap } else { rate };
-            Some(accumulate_gaps(gaps(), units_per_second))
-        }
+        Pace::Open { rate, arrival, .. } => Some(rate_schedule(rate, arrival, seed, id, limits)),
+        Pace::Ramp { ramp, arrival, .. } => Some(match limits.duration {
+            Some(duration) => ramp_schedule(rate_schedule(ramp.mean_rate(), arrival, seed, id, limits), ramp, duration),
+            // Only a warm-up has no duration.
+            None => rate_schedule(ramp.from.0, arrival, seed, id, limits),
+        }),
         Pace::Trace { trace, .. } => Some(trace_schedule(&limits.timestamps_ms, trace.speed)),
     }
+}
+
+fn rate_schedule(rate: f64, arrival: Arrival, seed: u64, id: PhaseId, limits: &PhaseLimits) -> ArrivalSchedule {
+    let stream_key = [id.repeat.into(), (id.phase == Phase::Measured).into()];
+    let gaps = || unit_gaps(arrival, RandomStream::new(seed, "arrivals", &stream_key));
+    // Left to chance, 100 Poisson arrivals miss their rate by 10%, and a search would report the wrong rate.
+    // So the gaps are scaled by the mean of those that the phase will use.
+    let count = gaps_in_phase(rate, limits).min(MAX_FITTED_GAPS);
+    let mean_gap = gaps().take(count).sum::<f64>() / count as f64;
+    let units_per_second = if mean_gap.is_normal() { rate * mean_gap } else { rate };
+    accumulate_gaps(gaps(), units_per_second)
+}
+
+/// Moves each arrival of a schedule at the ramp's mean rate to the time by which the ramp has had as many.
+fn ramp_schedule(at_mean_rate: ArrivalSchedule, ramp: Ramp, duration: Duration) -> ArrivalSchedule {
+    let first_rate = ramp.from.0;
+    let slope = (ramp.to.0 - first_rate) / duration.as_secs_f64();
+    Box::new(at_mean_rate.map(move |arrival| {
+        let earlier_arrivals = arrival.offset.as_secs_f64() * ramp.mean_rate();
+        // This solves first_rate × t + slope × t² / 2 = earlier_arrivals, in a form that loses no digits.
+        let rate = (first_rate * first_rate + 2.0 * slope * earlier_arrivals).sqrt();
+        let offset_ns = earlier_arrivals / first_rate.midpoint(rate) * 1e9;
+        ScheduledArrival { offset: Duration::from_nanos(offset_ns.round() as u64), ..arrival }
+    }))
 }
 
 fn gaps_in_phase(rate: f64, limits: &PhaseLimits) -> usize {

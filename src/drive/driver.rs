@@ -27,7 +27,7 @@ use super::{
 use crate::{
     error::Result,
     interrupt::Interrupt,
-    spec::{Pace, Timeouts},
+    spec::{Pace, Ramp, Rate, Timeouts},
     target::Target,
 };
 
@@ -73,7 +73,7 @@ impl<T: Target> PhaseRun<T> {
     pub fn initial_connections(&self) -> usize {
         let wanted = match self.pace {
             Pace::Closed { concurrency } => concurrency as usize,
-            Pace::Open { rate, .. } => {
+            Pace::Open { rate, .. } | Pace::Ramp { ramp: Ramp { from: Rate(rate), .. }, .. } => {
                 let periods_per_second = Duration::from_secs(1).div_duration_f64(PRECONNECT_PERIOD);
                 (rate / periods_per_second / self.share.count as f64).ceil() as usize
             }

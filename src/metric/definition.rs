@@ -53,6 +53,8 @@ pub(crate) enum SampleSource {
     Interval(IntervalStart, IntervalEnd),
     /// A request adds its time per output token. If it timed out, it adds its time per chunk so far.
     TimePerToken,
+    /// A request adds the inverse of what it adds to `TimePerToken`.
+    TokensPerSecond,
     /// A request adds each gap between two of its chunks. If it timed out, it also adds its wait for the next chunk.
     ChunkGaps,
     /// A successful request adds this value, if it has one.

@@ -66,7 +66,7 @@ impl Statistic {
 pub(crate) struct Distribution {
     /// The number of samples.
     pub count: u64,
-    /// How many of them are requests that timed out. Those are the largest, and their true values are larger still.
+    /// How many of them are requests that timed out. Those are the slowest, and their true values are slower still.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub timed_out: u64,
     /// Their mean.
@@ -104,6 +104,11 @@ impl Distribution {
             Some(rank) => rank > completed,
             None => self.timed_out > 0,
         }
+    }
+
+    /// Returns whether requests that timed out make a statistic of a speed better than its true value.
+    pub fn is_upper_bound(&self, statistic: Statistic) -> bool {
+        statistic != Statistic::Count && self.rank(statistic).unwrap_or(1) <= self.timed_out
     }
 
     /// Returns the position, from 1, of a statistic among the sorted samples. A mean, for example, has none.

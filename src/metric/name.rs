@@ -23,6 +23,7 @@ impl Metric {
         match self {
             // A change in the number of samples, up or down, means that other work was done.
             Self::Series(_, Statistic::Count) => Direction::Either,
+            Self::Series(series, Statistic::Std) if series.is_speed() => Direction::Higher,
             Self::Series(series, _) => series.worse_direction(),
             Self::Scalar(scalar) => scalar.worse_direction(),
         }

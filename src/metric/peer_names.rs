@@ -39,8 +39,8 @@ const PEER_NAMES: &[PeerNames] = &[
     same(&["inter_chunk_latency"], "itl_ms"),
     similar(
         &["output_token_throughput_per_user"],
-        "tpot_ms",
-        "That rate is 1000 / `tpot_ms`, so a floor on it is a ceiling here, and its low percentiles are the high ones",
+        "output_tokens_per_s_per_user",
+        "It is 1000 / `tpot_ms`, so its low percentiles are the high ones of `tpot_ms`",
     ),
     same(&["isl", "input_sequence_length", "prompt_token_count"], "input_tokens"),
     same(&["osl", "output_sequence_length", "output_token_count"], "output_tokens"),

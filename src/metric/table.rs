@@ -13,7 +13,7 @@ use super::{
         Direction,
         IntervalEnd::{FirstAnswer, FirstToken, LastToken},
         IntervalStart::{Due, Sent},
-        SampleSource::{self, ChunkGaps, Interval, SessionTime, TimePerToken, Value, ValueOrZero},
+        SampleSource::{self, ChunkGaps, Interval, SessionTime, TimePerToken, TokensPerSecond, Value, ValueOrZero},
         Tag,
     },
     distribution::Distribution,
@@ -235,6 +235,14 @@ metric_table! {
             worse: Higher,
             tags: [Speed, FavoursShortOutputs, NeedsText, NeedsSessions],
         }
+
+        /// 1000 / `tpot_ms` of each request. Its slowest samples are the smallest, and so are those that timed out.
+        #[serde(default)]
+        OutputTokensPerSecondPerUser(output_tokens_per_s_per_user) {
+            samples: TokensPerSecond,
+            worse: Lower,
+            tags: [Speed, NeedsStreaming, TokenGap, NeedsTokenCounts],
+        }
     }
 
     scalars {
@@ -383,6 +391,23 @@ metric_table! {
             worse: Lower,
             tags: [NeedsText, WholeCase],
         }
+
+        /// `output_tokens_per_s` over `cost.devices`. Null without `cost`.
+        #[serde(default)]
+        OutputTokensPerSecondPerDevice(output_tokens_per_s_per_device: f64) {
+            // The records do not say what the deployment costs. `Figures::apply_cost` fills in this metric and the next.
+            formula: |_| None,
+            worse: Lower,
+            tags: [Speed, Throughput, TokenRate, NeedsTokenCounts, NeedsText, WholeCase],
+        }
+
+        /// What the deployment costs while it makes a million tokens at `output_tokens_per_s`. Null without `cost.per_hour`.
+        #[serde(default)]
+        CostPerMillionOutputTokens(cost_per_million_output_tokens: f64) {
+            formula: |_| None,
+            worse: Higher,
+            tags: [Speed, NeedsTokenCounts, NeedsText, WholeCase],
+        }
     }
 }
 
@@ -396,9 +421,14 @@ impl Series {
         self.name().ends_with("_ms")
     }
 
+    /// Returns whether the series is a speed, which is recorded in millionths, and whose slowest samples are its smallest.
+    pub fn is_speed(self) -> bool {
+        matches!(self.source(), TokensPerSecond)
+    }
+
     /// Returns how many recorded units make one reported unit.
     pub fn unit(self) -> f64 {
-        if self.is_time() { 1e6 } else { 1.0 }
+        if self.is_time() || self.is_speed() { 1e6 } else { 1.0 }
     }
 }
 

@@ -14,12 +14,15 @@ use crate::{
 const LEADING_COLUMNS: [&str; 8] = ["name", "case", "variant", "model", "attempted", "ok", "failed", "first_error"];
 /// The metrics whose columns come after `rows_passed_over` and `abandoned`. A new metric goes at the end of this list.
 /// A series stands for all its statistics.
-const TRAILING_METRICS: [Metric; 5] = [
+const TRAILING_METRICS: [Metric; 8] = [
     Metric::Scalar(Scalar::RateLimitedRatio),
     Metric::Scalar(Scalar::InputsPerSecond),
     Metric::Scalar(Scalar::IdealCachedRatio),
     Metric::Scalar(Scalar::SessionsPerSecond),
     Metric::Series(Series::Session, Statistic::Count),
+    Metric::Scalar(Scalar::OutputTokensPerSecondPerDevice),
+    Metric::Scalar(Scalar::CostPerMillionOutputTokens),
+    Metric::Series(Series::OutputTokensPerSecondPerUser, Statistic::Count),
 ];
 /// The columns that come after those metrics.
 const SESSION_COLUMNS: [&str; 5] =

@@ -63,7 +63,9 @@ fn data_point(label: &str, case: &CaseSummary, metric: Metric) -> Option<Value> 
 fn unit_name(metric: Metric) -> &'static str {
     match metric {
         Metric::Series(series, _) if series.is_time() => "ms",
+        Metric::Series(series, _) if series.is_speed() => "tokens/s",
         Metric::Series(..) => "tokens",
+        Metric::Scalar(Scalar::CostPerMillionOutputTokens) => "cost",
         Metric::Scalar(Scalar::Duration) => "s",
         Metric::Scalar(Scalar::InputsPerSecond) => "inputs/s",
         Metric::Scalar(Scalar::SessionsPerSecond) => "sessions/s",

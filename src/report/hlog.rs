@@ -30,7 +30,8 @@ pub(crate) fn write(mut out: &mut dyn Write, summary: &Summary, case_stats: &[Ca
         let first_due_ns = stats.pooled.repeats.values().map(|timing| timing.due.first_ns).min();
         let case_start = Duration::from_nanos(first_due_ns.unwrap_or(0));
         let duration = Duration::from_secs_f64(case.pooled.duration_s.unwrap_or(0.0));
-        for (series, samples) in stats.pooled.all_samples() {
+        // The speed per user follows from TPOT, and is neither a time nor a count.
+        for (series, samples) in stats.pooled.all_samples().filter(|(series, _)| !series.is_speed()) {
             let tag = format!("{}/{}", case.key(), series.name());
             log.write_histogram(&samples.histogram(), case_start, duration, Tag::new(&tag))
                 .map_err(io::Error::other)?;

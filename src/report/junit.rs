@@ -87,12 +87,13 @@ fn whole_run_test(summary: &Summary, name: &str, status: JunitStatus) -> JunitTe
 }
 
 fn search_test(summary: &Summary, search: &SearchResult) -> JunitTest {
-    let rate = search.highest_passing_rate.map_or("none".into(), |rate| rate.to_string());
+    let level = search.highest_passing.map_or("none".into(), |level| level.to_string());
+    let noun = serialized_name(search.by);
     JunitTest {
         class: search.variant.as_deref().unwrap_or("search").into(),
-        name: "some rate passes".into(),
+        name: format!("some {noun} passes"),
         status: JunitStatus::of_verdict(search.verdict, summary),
-        message: format!("highest passing rate: {rate}; {}", search.reason),
+        message: format!("highest passing {noun}: {level}; {}", search.reason),
     }
 }
 

@@ -24,6 +24,7 @@ pub(super) fn describe_session_load(pace: Pace) -> String {
         Pace::Closed { concurrency: 1 } => "1 session".into(),
         Pace::Closed { concurrency } => format!("{concurrency} sessions"),
         Pace::Open { rate, .. } => format!("{rate} sessions/s"),
+        Pace::Ramp { ramp, .. } => format!("{} to {} sessions/s", ramp.from.0, ramp.to.0),
         Pace::Trace { trace, .. } => format!("the sessions' own times at speed {}", trace.speed),
     }
 }

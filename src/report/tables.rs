@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     analysis::{CaseSummary, Comparison, GateResult, SearchResult, Summary},
+    spec::SearchBy,
     metric::Dimension,
     text::serialized_name,
 };
@@ -60,12 +61,16 @@ fn search_table(summary: &Summary) -> ReportTable {
         [
             serialized_name(search.verdict),
             search.variant.clone().unwrap_or_default(),
-            format_rate(search.highest_passing_rate),
-            format_rate(search.lowest_failing_rate),
+            format_rate(search.highest_passing),
+            format_rate(search.lowest_failing),
             search.reason.clone(),
         ]
     };
-    ReportTable::new(&format!("search, in {} a second", summary.load_unit()), columns, summary.search.iter().map(row))
+    let title = match summary.search.first().map(|search| search.by) {
+        Some(SearchBy::Rate) | None => format!("search, in {} a second", summary.load_unit()),
+        Some(by) => format!("search by {}", serialized_name(by)),
+    };
+    ReportTable::new(&title, columns, summary.search.iter().map(row))
 }
 
 /// Returns a table with a row for each gate on each case.

@@ -52,6 +52,7 @@ pub(crate) fn describe_load(load: &CaseLoad) -> String {
     match load.pace {
         Pace::Closed { concurrency } => format!("concurrency {concurrency}"),
         Pace::Open { rate, .. } => format!("a rate of {rate} a second"),
+        Pace::Ramp { ramp, .. } => format!("a rate that rises from {} to {} a second", ramp.from.0, ramp.to.0),
         Pace::Trace { trace, .. } => format!("the entries' own times at speed {}", trace.speed),
     }
 }

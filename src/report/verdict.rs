@@ -3,6 +3,7 @@
 use super::numbers::format_percent;
 use crate::{
     analysis::{RequestCounts, SearchResult, Summary, Verdict},
+    spec::SearchBy,
     text::{excerpt, serialized_name},
 };
 
@@ -58,21 +59,20 @@ fn describe_outcome(summary: &Summary) -> String {
         [] => describe_gates(summary),
         [search] => describe_search(search, summary.load_unit()),
         searches => {
-            let passed = searches.iter().filter(|search| search.highest_passing_rate.is_some()).count();
-            format!("{passed} of {} variants passed at some rate", searches.len())
+            let passed = searches.iter().filter(|search| search.highest_passing.is_some()).count();
+            format!("{passed} of {} variants passed at some load", searches.len())
         }
     }
 }
 
 fn describe_search(search: &SearchResult, unit: &str) -> String {
-    let Some(rate) = search.highest_passing_rate else {
-        return "No rate passed".into();
+    let noun = serialized_name(search.by);
+    let Some(level) = search.highest_passing else {
+        return format!("No {noun} passed");
     };
-    if search.found_limit {
-        format!("The highest rate that passed is {rate} {unit} a second")
-    } else {
-        format!("The highest rate that passed is {rate} {unit} a second, and the limit was not found")
-    }
+    let unit = if search.by == SearchBy::Rate { format!(" {unit} a second") } else { String::new() };
+    let limit = if search.found_limit { "" } else { ", and the limit was not found" };
+    format!("The highest {noun} that passed is {level}{unit}{limit}")
 }
 
 fn describe_gates(summary: &Summary) -> String {

@@ -59,8 +59,8 @@ pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn
 
 fn check_comparable(manifest: &Manifest, path: &Path) -> Result<()> {
     if manifest.search.is_some() {
-        return Err(Error::input(format!("{} is a search, which chooses its own rates", path.display()))
-            .fix("read each search's highest passing rate, or compare runs with a `load.rate`"));
+        return Err(Error::input(format!("{} is a search, which chooses its own loads", path.display()))
+            .fix("read each search's capacity, or compare runs that list their loads"));
     }
     if manifest.shard.as_ref().is_some_and(ShardSummary::is_partial) {
         return Err(Error::input(format!("{} is a single shard", path.display()))
@@ -88,6 +88,10 @@ fn gates_from_flag(flag: &str, baseline: &Baseline, manifest: &Manifest) -> Resu
         let context = GateContext { replies, lacks_slo, ..GateContext::default() };
         if let Some(problem) = gate.check("", context).into_iter().next() {
             return Err(problem.into_error().at(location));
+        }
+        if let Some(key) = manifest.variants.iter().find_map(|variant| gate.missing_cost_key(variant.cost)) {
+            let error = Error::input(format!("{location}: the run had no `{key}`"));
+            return Err(error.fix("run it again with a `cost`, or compare `output_tokens_per_s`"));
         }
         gates.push(gate);
     }

@@ -36,7 +36,7 @@ impl ShardResults {
     }
 
     /// Returns the values on which the shards of one run agree, each with its name for an error message.
-    fn run_identity(&self) -> [(&'static str, Value); 9] {
+    fn run_identity(&self) -> [(&'static str, Value); 10] {
         let run = &self.manifest;
         let cases = run.cases.iter().map(|case| json!([case.name, case.variant, case.load]));
         let targets = run.variants.iter().map(|variant| &variant.target);
@@ -51,6 +51,7 @@ impl ShardResults {
             ("`--shard-gap`", json!(run.shard.as_ref().map(|shard| shard.gap_s))),
             ("load", cases.collect()),
             ("target", targets.collect()),
+            ("`cost`", run.variants.iter().map(|variant| json!(variant.cost)).collect()),
             ("images", json!(run.population.images_sha256)),
             ("seed, `request` or `timeouts`", run.settings_sha256.as_str().into()),
             ("gates or `slo`", json!([run.gates, run.slo, run.class_slos, run.allow_inconclusive])),

@@ -2,7 +2,7 @@
 
 use super::phase_outcome::PhaseOutcome;
 use crate::{
-    analysis::{CaseLoad, CasePlan, IssueScope, StatsOptions, Trial, ValidityIssue},
+    analysis::{CaseLoad, CasePlan, IssueScope, Saturation, StatsOptions, Trial, ValidityIssue},
     case_key::CaseKey,
 };
 
@@ -21,6 +21,8 @@ pub(super) struct CaseProgress {
     pub outcome: PhaseOutcome,
     /// The verdict on a search's case, once all its repeats have run.
     pub trial: Option<Trial>,
+    /// It is set if the variant's higher loads are to be skipped.
+    pub saturation: Option<Saturation>,
 }
 
 impl CaseProgress {
@@ -40,6 +42,7 @@ impl CaseProgress {
             completed_repeats: 0,
             outcome: PhaseOutcome::empty(load, options),
             trial: None,
+            saturation: None,
         }
     }
 
@@ -76,6 +79,7 @@ impl CaseProgress {
     pub fn to_manifest_entry(&self) -> CasePlan {
         let mut plan = CasePlan::new(self.key(), self.load);
         plan.client = self.outcome.client_lag.client_load();
+        plan.saturation = self.saturation.clone();
         for issue in &self.outcome.validity_issues {
             plan.add_issue(issue.clone());
         }

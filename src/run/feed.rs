@@ -117,7 +117,7 @@ impl<T: Target> FeedBuilder<'_, T> {
             // A warm-up has no duration, so long pauses would hold up the run.
             _ if self.phase.id.phase != Phase::Measured => Duration::ZERO,
             Pace::Trace { trace, .. } => turn.think_time.div_f64(trace.speed),
-            Pace::Closed { .. } | Pace::Open { .. } => turn.think_time,
+            Pace::Closed { .. } | Pace::Open { .. } | Pace::Ramp { .. } => turn.think_time,
         }
     }
 }

@@ -43,7 +43,7 @@ impl RunOptions {
                 .fix("give `--baseline` to `inferlab merge`"));
         }
         if self.baseline.is_some() && settings.load.search.is_some() {
-            return Err(Error::input("a search chooses its own rates, so it has no like cases in `--baseline`")
+            return Err(Error::input("a search chooses its own loads, so it has no like cases in `--baseline`")
                 .fix("remove `--baseline`, or use `load.rate`"));
         }
         if let Some(shard) = &self.shard {

@@ -194,7 +194,7 @@ impl Plan {
         let mut table = TextTable::with_columns([Left, Left, Right, Right, Right, Right, Left]);
         table.push_row(["case", "load", "repeats", "warm-up", "entries", "ideal cache", "first slice's sha256"]);
         for case in &self.cases {
-            // A step of a search is planned at the highest rate that it may try.
+            // A step of a search is planned at the highest load that it may try.
             let prefix = if case.name.starts_with("step") { "up to " } else { "" };
             table.push_row([
                 case.name.clone(),

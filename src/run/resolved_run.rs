@@ -43,7 +43,10 @@ impl ResolvedRun {
         let settings = self.settings();
         let request = &self.variants[variant].variant.settings.request;
         let case = &settings.load.cases()[load_index];
-        CaseLoad { pace, ..case_load(case, settings.load.repeats(), request, &self.workload.population) }
+        let planned = case_load(case, settings.load.repeats(), request, &self.workload.population);
+        let available = self.round(load_index, 0).measured.len();
+        let requests_for_streams = settings.load.requests_for_streams(pace).map(|count| count.min(available) as u64);
+        CaseLoad { pace, requests: requests_for_streams.or(planned.requests), ..planned }
     }
 
     /// Returns the lines of the population for one repeat of the spec's load at `load_index`.

@@ -59,7 +59,10 @@ pub(super) fn run_round(
         }
     }
 
-    outcome.merge(phases.run_load(case, id(Phase::Measured), round.measured.clone(), &cache_state)?);
+    // The entries of a search's step were made for the highest load that it might have tried.
+    let count = case.load.requests.map_or(usize::MAX, |count| count as usize).min(round.measured.len());
+    let measured = round.measured.start..round.measured.start + count;
+    outcome.merge(phases.run_load(case, id(Phase::Measured), measured, &cache_state)?);
 
     let is_search = run.settings().load.search.is_some();
     if is_search && outcome.stats.pooled.has_unfinished_requests() {

@@ -9,7 +9,7 @@ use super::{
     variant_targets::VariantTargets,
 };
 use crate::{
-    analysis::{self, CaseStats, Manifest, StatsOptions, TargetSummary, VariantSummary},
+    analysis::{self, CaseStats, Manifest, Saturation, StatsOptions, TargetSummary, VariantSummary},
     error::Result,
     results::{ResultsFolder, folder::MANIFEST},
     text::serialized_name,
@@ -84,16 +84,30 @@ impl Runner<'_> {
         case.add_repeat(outcome);
         self.targets.update_engine_facts(variant_index);
 
-        if self.initial_manifest.search.is_some()
-            && case.has_all_repeats()
-            && !self.phase_runner.interrupt.is_requested()
-        {
+        let is_finished = case.has_all_repeats() && !self.phase_runner.interrupt.is_requested();
+        if is_finished && self.initial_manifest.search.is_some() {
             self.judge_search_case(case_index);
+        } else if is_finished && run.settings().load.stop_when_saturated {
+            self.check_saturation(case_index);
         }
         Ok(())
     }
 
-    /// Gives a search's case its verdict, from which the schedule chooses the next rate.
+    /// Notes whether a case saturated its variant, which makes the schedule skip that variant's higher loads.
+    fn check_saturation(&mut self, case_index: usize) {
+        let case = &self.cases[case_index];
+        let higher_loads = self.phase_runner.run.settings().load.cases().into_iter().skip(case.load_index + 1);
+        let skipped: Vec<String> = higher_loads.map(|load| load.name).collect();
+        if skipped.is_empty() {
+            return;
+        }
+        let previous = self.cases[..case_index].iter().rfind(|other| other.variant_index == case.variant_index);
+        let summarize = |case: &CaseProgress| analysis::summarize_case(&case.to_manifest_entry(), &case.outcome.stats);
+        let reason = analysis::explain_saturation(&summarize(case), &case.outcome.stats, previous.map(summarize).as_ref());
+        self.cases[case_index].saturation = reason.map(|reason| Saturation { reason, skipped });
+    }
+
+    /// Gives a search's case its verdict, from which the schedule chooses the next load.
     fn judge_search_case(&mut self, case_index: usize) {
         let manifest = self.manifest();
         let case = &mut self.cases[case_index];
@@ -109,6 +123,7 @@ impl Runner<'_> {
             name: resolved.variant.name.clone(),
             target: TargetSummary { loaded: self.targets.engine_facts(index), ..resolved.target.clone() },
             cache: self.caches[index].summary(),
+            cost: resolved.variant.settings.cost,
         });
         Manifest {
             variants: variants.collect(),

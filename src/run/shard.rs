@@ -61,11 +61,14 @@ impl Shard {
                 TargetSpec::Openai(_) | TargetSpec::Anthropic(_) | TargetSpec::Tgi(_) => {}
             }
         }
+        let load = &spec.settings().load;
         if schedule::for_spec(spec).is_adaptive() {
-            return refuse("a search needs all the records of a rate to choose the next", "list rates in `load.rate`");
+            return match load.search {
+                Some(_) => refuse("a search needs all the records of a load to choose the next", "list the loads"),
+                None => refuse("`load.stop_when_saturated` needs all the records of a load to decide", "remove it"),
+            };
         }
 
-        let load = &spec.settings().load;
         let cases = load.cases();
         let mut concurrencies = cases.iter().filter_map(|case| case.pace.max_in_flight());
         if let Some(concurrency) = concurrencies.find(|&concurrency| concurrency < count) {
@@ -92,6 +95,9 @@ pub(super) fn own_pace(share: ShardShare, pace: Pace) -> Pace {
             Pace::Open { rate, arrival, max_concurrency: max_concurrency.map(own_part) }
         }
         Pace::Trace { trace, max_concurrency } => Pace::Trace { trace, max_concurrency: max_concurrency.map(own_part) },
+        Pace::Ramp { ramp, arrival, max_concurrency } => {
+            Pace::Ramp { ramp, arrival, max_concurrency: max_concurrency.map(own_part) }
+        }
     }
 }
 
@@ -102,7 +108,7 @@ pub(super) fn own_pace(share: ShardShare, pace: Pace) -> Pace {
 pub(super) fn own_lines(share: ShardShare, pace: Pace, lines: Range<usize>) -> impl Iterator<Item = usize> {
     let streams = match pace {
         Pace::Closed { concurrency } => concurrency as usize,
-        Pace::Open { .. } | Pace::Trace { .. } => usize::MAX,
+        Pace::Open { .. } | Pace::Trace { .. } | Pace::Ramp { .. } => usize::MAX,
     };
     let first_line = lines.start;
     lines.filter(move |line| {

@@ -6,6 +6,7 @@ use super::{
     batches,
     cache::CachePolicy,
     class_checks,
+    cost::Cost,
     gate::{Gate, GateContext},
     load::Load,
     prompt::PromptKind,
@@ -73,6 +74,9 @@ pub(super) fn check_without_variants(document: &Document, variant: Option<&str>)
     if let Some(slo) = document.valid_section::<Slo>("slo") {
         problems.extend(slo.check(request.as_ref(), replies));
     }
+    if let Some(cost) = document.valid_section::<Cost>("cost") {
+        problems.extend(cost.check(replies));
+    }
     problems.extend(class_checks::check(document, &problems, |copy| check_without_variants(copy, None)));
     let lacks_slo = !document.has_key("slo") && !class_checks::has_class_slo(document);
     let context = GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo };
@@ -116,12 +120,17 @@ fn check_source_with_load(source: &Source, load: &Load) -> Option<Problem> {
         let fix = "use `rate`, or a `replay` or `dataset` with timestamps";
         return Some(Problem::new("load.trace", "a made-up source has no timestamps", fix).at_key());
     }
+    let has_no_timestamps = source.is_generated() || matches!(source, Source::Classes(_));
+    if has_no_timestamps && load.trace.is_none() && load.follows_trace() {
+        let fix = "search by `rate` or `concurrency`, or use a `replay` or `dataset` with timestamps";
+        return Some(Problem::new("load.search.by", "this source has no timestamps, and so no speed", fix));
+    }
     if source.has_turns() && load.requests.is_some() && load.sessions.is_none() {
         let message = "`load.requests` counts single requests, and this source has sessions";
         return Some(Problem::new("load.requests", message, "use `load.sessions` in its place").at_key());
     }
     let Source::Replay(replay) = source else { return None };
-    load.trace.as_ref().and_then(|_| replay.check_for_trace())
+    replay.check_for_trace().filter(|_| load.follows_trace())
 }
 
 fn check_gates(document: &Document, variant: Option<&str>, context: GateContext) -> Vec<Problem> {
@@ -134,9 +143,10 @@ fn check_gates(document: &Document, variant: Option<&str>, context: GateContext)
             problems.extend(gate.check(&path, context));
         }
     }
-    if context.is_search() && gate_count == 0 {
-        let fix = "add `gates`, such as `[{metric: ttft_from_due_ms.p90, at_most: 500}]`";
-        problems.push(Problem::new("load.search", "a search needs a gate to tell which rates pass", fix).at_key());
+    if context.is_search() && gate_count == 0 && context.lacks_slo {
+        let message = "a search needs a gate or an `slo` to tell which loads pass";
+        let fix = "add `slo: {ttft_ms: 500}`, or `gates` such as `[{metric: ttft_from_due_ms.p90, at_most: 500}]`";
+        problems.push(Problem::new("load.search", message, fix).at_key());
     }
     problems
 }

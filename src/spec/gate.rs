@@ -13,7 +13,7 @@ use super::{
 use crate::{
     case_key::CaseKey,
     document::Problem,
-    metric::{Direction, Metric, Scalar, Tag, parse_turns},
+    metric::{Direction, Metric, Scalar, Statistic, Tag, parse_turns},
 };
 
 /// A bound on one metric.
@@ -100,6 +100,11 @@ impl Gate {
         self.at_most.is_some() || self.at_least.is_some()
     }
 
+    /// Returns whether the gate holds a case's own figures to a fixed bound, and so can tell which loads are too high.
+    pub fn limits_load(&self) -> bool {
+        self.has_absolute_bound() && !self.is_on_metric(Scalar::OutputMatch)
+    }
+
     /// Returns whether the gate means nothing without a baseline or a first variant to compare with.
     pub fn needs_reference(&self) -> bool {
         self.max_regression.is_some() || self.is_on_metric(Scalar::OutputMatch)
@@ -121,7 +126,7 @@ impl Gate {
         problems.extend(self.check_selector(path));
         problems.extend(self.check_turn(path));
         if context.is_search() && self.needs_reference() {
-            let message = "a search chooses its own rates, so there is no like case to compare with";
+            let message = "a search chooses its own loads, so there is no like case to compare with";
             problems.push(Problem::new(path, message, "give it a bound on one case's own figures, or use `load.rate`"));
         }
         if let Some(load) = context.load {
@@ -145,6 +150,13 @@ impl Gate {
             Some(Metric::Series(series, _)) if series.has_tag(Tag::NeedsStreaming) && context.is_streaming_off() => {
                 let message = format!("there is no {} without streaming", series.name());
                 at_metric(message, "gate `latency_ms`, or set `request.stream: true`")
+            }
+            Some(Metric::Series(series, statistic @ (Statistic::P90 | Statistic::P95 | Statistic::P99 | Statistic::P999)))
+                if series.is_speed() =>
+            {
+                let message = format!("`{name}` is the speed of the fastest requests, and says nothing of the slow ones");
+                let fix = format!("gate `tpot_ms.{}`, where 20 tokens a second are 50 ms; or use `.min`, `.p50` or `.mean`", statistic.name());
+                at_metric(message, &fix)
             }
             Some(Metric::Scalar(Scalar::GoodRatio | Scalar::Goodput)) if context.lacks_slo => {
                 let message = format!("`{name}` needs an `slo` to say which requests are good");
@@ -235,7 +247,7 @@ impl Gate {
         let case_name = self.case.as_ref()?;
         let path = format!("{gate_path}.case");
         if load.search.is_some() {
-            return Some(Problem::new(&path, "a search holds every rate to every gate", "remove `case`"));
+            return Some(Problem::new(&path, "a search holds every load to every gate", "remove `case`"));
         }
         let case_names: Vec<String> = load.cases().into_iter().map(|case| case.name).collect();
         if case_names.contains(case_name) {

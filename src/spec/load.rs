@@ -4,13 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    pace::{Arrival, Pace, Rate},
-    search::Search,
+    pace::{Arrival, Pace, Ramp, Rate, TracePace},
+    search::{Search, SearchBy},
     source::Source,
     trace::TraceSettings,
     values::{Count, HumanDuration, OneOrMany},
 };
-use crate::document::Problem;
 
 type StreamCount = Count<1_000_000>;
 type RequestCount = Count<100_000_000>;
@@ -32,15 +31,22 @@ pub(crate) struct Load {
     /// An open loop: requests a second, whatever the target does. A list makes one case each.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate: Option<OneOrMany<Rate>>,
-    /// The gaps between the requests of a `rate` or a `search`. Default: `poisson`.
+    /// The gaps between the requests of a `rate`, a `ramp` or a `search` by rate. Default: `poisson`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrival: Option<Arrival>,
     /// An open loop on the entries' own timestamps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TraceSettings>,
-    /// An open loop at rates of its own choosing, to find the highest that passes the gates.
+    /// Loads of its own choosing, to find the highest that meets the SLO and the gates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub search: Option<Search>,
+    /// An open loop whose rate rises over `duration`, as the case `ramp`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ramp: Option<Ramp>,
+    /// Skip a variant's higher loads of a list once its throughput stops rising or its backlog grows. A gate on a
+    /// skipped load is inconclusive.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stop_when_saturated: bool,
     /// Most requests in flight in an open loop. The wait for a turn shows in `send_delay_ms`. Default: no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_concurrency: Option<StreamCount>,
@@ -76,7 +82,7 @@ pub(crate) struct Case {
 }
 
 impl Load {
-    /// Returns the cases in order. Those of a search are its steps, each at the highest rate that it may try.
+    /// Returns the cases in order. Those of a search are its steps, each at the highest load that it may try.
     pub fn cases(&self) -> Vec<Case> {
         let request_counts = self.entry_counts().map(OneOrMany::as_slice).unwrap_or_default();
         let mut cases = Vec::new();
@@ -87,15 +93,34 @@ impl Load {
                 name: if self.search.is_some() { format!("step{}", index + 1) } else { pace.name() },
                 pace,
                 warmup: self.warmup as usize,
-                requests: request_count.map(|count| count.0 as usize),
+                requests: request_count.map(|count| count.0 as usize).or(self.requests_for_streams(pace)),
                 duration: self.duration,
             });
         }
         cases
     }
 
+    /// Returns the requests or sessions that a step of a search sends at this pace, if they follow its concurrency.
+    pub fn requests_for_streams(&self, pace: Pace) -> Option<usize> {
+        let Pace::Closed { concurrency } = pace else { return None };
+        Some(self.requests_per_stream()? as usize * concurrency.max(2) as usize)
+    }
+
+    pub fn requests_per_stream(&self) -> Option<u32> {
+        Some(self.search.as_ref()?.requests_per_stream?.0)
+    }
+
+    pub(super) fn is_search_by(&self, by: SearchBy) -> bool {
+        self.search.as_ref().is_some_and(|search| search.by == by)
+    }
+
+    /// Returns whether the entries are sent at their own times.
+    pub(super) fn follows_trace(&self) -> bool {
+        self.trace.is_some() || self.is_search_by(SearchBy::Speed)
+    }
+
     /// Returns `sessions` or `requests`, whichever is set.
-    fn entry_counts(&self) -> Option<&OneOrMany<RequestCount>> {
+    pub(super) fn entry_counts(&self) -> Option<&OneOrMany<RequestCount>> {
         self.sessions.as_ref().or(self.requests.as_ref())
     }
 
@@ -103,7 +128,14 @@ impl Load {
         let arrival = self.arrival.unwrap_or_default();
         let max_concurrency = self.max_concurrency.map(|count| count.0);
         if let Some(search) = &self.search {
-            search.max_rates().into_iter().map(|rate| Pace::Open { rate, arrival, max_concurrency }).collect()
+            let pace = match search.by {
+                SearchBy::Rate => Pace::Open { rate: 1.0, arrival, max_concurrency },
+                SearchBy::Concurrency => Pace::Closed { concurrency: 1 },
+                SearchBy::Speed => Pace::Trace { trace: TracePace { speed: 1.0, is_from_list: true }, max_concurrency },
+            };
+            search.max_levels().into_iter().map(|level| pace.with_level(level)).collect()
+        } else if let Some(ramp) = self.ramp {
+            vec![Pace::Ramp { ramp, arrival, max_concurrency }]
         } else if let Some(stream_counts) = &self.concurrency {
             stream_counts.as_slice().iter().map(|count| Pace::Closed { concurrency: count.0 }).collect()
         } else if let Some(rates) = &self.rate {
@@ -121,28 +153,37 @@ impl Load {
 
     /// Returns whether each case sends the whole file of `source`.
     pub(super) fn is_whole_file(&self, source: &Source) -> bool {
-        !self.has_stop_condition() && (matches!(source, Source::Replay(_)) || self.trace.is_some())
+        !self.has_stop_condition() && (matches!(source, Source::Replay(_)) || self.follows_trace())
     }
 
     /// Returns whether the cases are speeds of a trace, which can be compared only if all play the same rows.
     pub(super) fn has_several_speeds(&self) -> bool {
-        self.trace.as_ref().is_some_and(|trace| trace.speed.as_slice().len() > 1)
+        let has_list = self.trace.as_ref().is_some_and(|trace| trace.speed.as_slice().len() > 1);
+        has_list || self.is_search_by(SearchBy::Speed)
     }
 
     fn has_stop_condition(&self) -> bool {
-        self.entry_counts().is_some() || self.duration.is_some()
+        self.entry_counts().is_some() || self.duration.is_some() || self.requests_per_stream().is_some()
     }
 
-    fn has_rates(&self) -> bool {
-        self.rate.is_some() || self.search.is_some()
+    pub(super) fn has_rates(&self) -> bool {
+        self.rate.is_some() || self.ramp.is_some() || self.is_search_by(SearchBy::Rate)
     }
 
-    fn is_open_loop(&self) -> bool {
-        self.has_rates() || self.trace.is_some()
+    pub(super) fn is_open_loop(&self) -> bool {
+        self.has_rates() || self.follows_trace()
     }
 
     pub(super) fn fill_defaults(&mut self, source: &Source) {
-        if !self.has_stop_condition() && !self.is_whole_file(source) {
+        if self.follows_trace() {
+            self.trace.get_or_insert_default();
+        }
+        let needs_counts = !self.has_stop_condition() && !self.is_whole_file(source);
+        let search_by_concurrency = self.search.as_mut().filter(|search| search.by == SearchBy::Concurrency);
+        if needs_counts && let Some(search) = search_by_concurrency {
+            let per_stream = if source.has_turns() { DEFAULT_SESSIONS_PER_STREAM } else { DEFAULT_REQUESTS_PER_STREAM };
+            search.requests_per_stream = Some(Count(per_stream));
+        } else if needs_counts {
             let default_count = if source.has_turns() { default_session_count } else { default_request_count };
             let counts: Vec<RequestCount> = self.paces().into_iter().map(default_count).collect();
             let is_uniform = counts.iter().all(|count| *count == counts[0]);
@@ -153,80 +194,9 @@ impl Load {
         if self.has_rates() {
             self.arrival.get_or_insert_default();
         }
-        if !self.is_open_loop() {
+        if !self.is_open_loop() && self.search.is_none() {
             self.concurrency.get_or_insert(OneOrMany::One(Count(1)));
         }
-    }
-
-    pub(super) fn check(&self) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        if let Some(duration) = self.duration {
-            problems.extend(duration.check("load.duration"));
-        }
-        if let [first, second, ..] = self.load_model_keys()[..] {
-            let message = format!("`{first}` and `{second}` are different load models");
-            let fix = "keep one; to cap an open loop, use `max_concurrency`";
-            problems.push(Problem::new(&format!("load.{second}"), message, fix).at_key());
-        }
-        if let Some(search) = &self.search {
-            problems.extend(search.check());
-        }
-        if let Some(trace) = &self.trace {
-            problems.extend(trace.check());
-        }
-        if self.arrival.is_some() && !self.has_rates() {
-            problems.push(needs_open_loop("arrival"));
-        }
-        if self.max_concurrency.is_some() && !self.is_open_loop() {
-            problems.push(needs_open_loop("max_concurrency"));
-        }
-        if self.sessions.is_some() && self.requests.is_some() {
-            let fix = "keep `sessions` if the source has sessions, and else `requests`";
-            problems.push(Problem::new("load.sessions", "`sessions` takes the place of `requests`", fix).at_key());
-        }
-        problems.extend(self.check_cases());
-        problems
-    }
-
-    /// Returns the keys that are set among those that choose a load model.
-    fn load_model_keys(&self) -> Vec<&'static str> {
-        let keys = [
-            ("concurrency", self.concurrency.is_some()),
-            ("rate", self.rate.is_some()),
-            ("trace", self.trace.is_some()),
-            ("search", self.search.is_some()),
-        ];
-        keys.into_iter().filter(|&(_, is_set)| is_set).map(|(key, _)| key).collect()
-    }
-
-    fn check_cases(&self) -> Vec<Problem> {
-        let cases = self.cases();
-        let list_path = match *self.load_model_keys().first().unwrap_or(&"concurrency") {
-            "trace" => "load.trace.speed".into(),
-            key => format!("load.{key}"),
-        };
-        let mut problems = Vec::new();
-        if cases.is_empty() {
-            problems.push(Problem::new(&list_path, format!("`{list_path}` is empty"), "list at least one value"));
-        }
-        for (index, case) in cases.iter().enumerate() {
-            if cases[..index].iter().any(|earlier| earlier.name == case.name) {
-                let message = format!("case {} is listed twice", case.name);
-                problems.push(Problem::new(
-                    &format!("{list_path}.{index}"),
-                    message,
-                    "list it once, and use `repeats`",
-                ));
-            }
-        }
-        if let Some(OneOrMany::Many(counts)) = self.entry_counts()
-            && counts.len() != cases.len()
-        {
-            let path = if self.sessions.is_some() { "load.sessions" } else { "load.requests" };
-            let message = format!("`{path}` lists {} numbers for {} cases", counts.len(), cases.len());
-            problems.push(Problem::new(path, message, "give one number, or one for each case"));
-        }
-        problems
     }
 }
 
@@ -235,7 +205,7 @@ fn default_request_count(pace: Pace) -> RequestCount {
         Pace::Closed { concurrency } => {
             (DEFAULT_REQUESTS_PER_STREAM * concurrency).max(MIN_DEFAULT_CLOSED_LOOP_REQUESTS)
         }
-        Pace::Open { .. } | Pace::Trace { .. } => DEFAULT_OPEN_LOOP_REQUESTS,
+        Pace::Open { .. } | Pace::Trace { .. } | Pace::Ramp { .. } => DEFAULT_OPEN_LOOP_REQUESTS,
     })
 }
 
@@ -244,11 +214,6 @@ fn default_session_count(pace: Pace) -> RequestCount {
         Pace::Closed { concurrency } => {
             (DEFAULT_SESSIONS_PER_STREAM * concurrency).max(MIN_DEFAULT_CLOSED_LOOP_SESSIONS)
         }
-        Pace::Open { .. } | Pace::Trace { .. } => DEFAULT_OPEN_LOOP_SESSIONS,
+        Pace::Open { .. } | Pace::Trace { .. } | Pace::Ramp { .. } => DEFAULT_OPEN_LOOP_SESSIONS,
     })
-}
-
-fn needs_open_loop(key: &str) -> Problem {
-    let message = format!("`{key}` belongs to an open loop");
-    Problem::new(&format!("load.{key}"), message, "add `rate`, or remove it").at_key()
 }

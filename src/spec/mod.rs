@@ -14,6 +14,7 @@ mod class_request;
 mod class_settings;
 mod classes;
 mod columns;
+mod cost;
 mod dataset;
 mod dataset_format;
 mod endpoint;
@@ -23,6 +24,7 @@ mod grammar;
 mod images;
 mod length;
 mod load;
+mod load_checks;
 mod model_choice;
 mod pace;
 mod prompt;
@@ -58,6 +60,7 @@ pub(crate) use self::{
     catalog::{CatalogEntry, CatalogFile, Selection},
     classes::{ClassSlos, ReplayedClass, TrafficClass},
     columns::{Columns, FilterValue},
+    cost::Cost,
     dataset::Dataset,
     dataset_format::DatasetFormat,
     endpoint::{Endpoint, Routing},
@@ -66,13 +69,13 @@ pub(crate) use self::{
     length::{Length, LengthBounds, PrefixShare},
     load::Case,
     model_choice::{ModelChoice, WeightedModel},
-    pace::{Arrival, Pace, Rate},
+    pace::{Arrival, Pace, Ramp, Rate},
     prompt::PromptKind,
     replay::{Replay, TooLong},
     request::RequestSettings,
     reserved_fields::RESERVED_BODY_FIELDS,
     saved::saved_yaml,
-    search::Search,
+    search::{Search, SearchBy},
     selector::{SelectableValues, Selector},
     settings::Settings,
     slo::Slo,

@@ -1,4 +1,4 @@
-//! Defines how the requests of one case are paced: in a closed loop, at a rate, or on a trace.
+//! Defines how the requests of one case are paced: in a closed loop, at a rate, on a ramp, or on a trace.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,27 @@ pub(crate) struct Rate(#[schemars(range(min = Rate::MIN, max = Rate::MAX))] pub 
 impl Rate {
     pub const MIN: f64 = 0.0001;
     pub const MAX: f64 = 1e7;
+}
+
+/// A rate that rises in a straight line over `load.duration`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Ramp {
+    /// The requests a second at the start, and during the warm-up.
+    pub from: Rate,
+    /// The requests a second at the end.
+    pub to: Rate,
+}
+
+impl Ramp {
+    pub fn mean_rate(self) -> f64 {
+        self.from.0.midpoint(self.to.0)
+    }
+
+    /// Returns the rate once this share of the duration has passed.
+    pub fn rate_after(self, share: f64) -> f64 {
+        self.from.0 + (self.to.0 - self.from.0) * share.clamp(0.0, 1.0)
+    }
 }
 
 /// How a trace's timestamps are followed.
@@ -80,6 +101,15 @@ pub(crate) enum Pace {
         /// Most requests in flight, or null for no limit.
         max_concurrency: Option<u32>,
     },
+    /// An open loop at a rising rate.
+    Ramp {
+        /// The rates at its start and its end.
+        ramp: Ramp,
+        /// The gaps between its requests.
+        arrival: Arrival,
+        /// Most requests in flight, or null for no limit.
+        max_concurrency: Option<u32>,
+    },
 }
 
 impl Pace {
@@ -95,6 +125,36 @@ impl Pace {
             Self::Open { rate, .. } => format!("r{rate}"),
             Self::Trace { trace, .. } if trace.is_from_list => format!("x{}", trace.speed),
             Self::Trace { .. } => "trace".into(),
+            Self::Ramp { .. } => "ramp".into(),
+        }
+    }
+
+    /// Returns the number by which loads of one kind are ordered: the concurrency, the rate or the speed. A ramp has none.
+    pub fn level(self) -> Option<f64> {
+        match self {
+            Self::Closed { concurrency } => Some(concurrency.into()),
+            Self::Open { rate, .. } => Some(rate),
+            Self::Trace { trace, .. } => Some(trace.speed),
+            Self::Ramp { .. } => None,
+        }
+    }
+
+    /// Returns the same kind of pace at another `level`. A ramp stays as it is.
+    pub fn with_level(mut self, level: f64) -> Self {
+        match &mut self {
+            Self::Closed { concurrency } => *concurrency = level as u32,
+            Self::Open { rate, .. } => *rate = level,
+            Self::Trace { trace, .. } => trace.speed = level,
+            Self::Ramp { .. } => {}
+        }
+        self
+    }
+
+    /// Returns how the gaps between requests are drawn, if they are.
+    pub fn arrival(self) -> Option<Arrival> {
+        match self {
+            Self::Open { arrival, .. } | Self::Ramp { arrival, .. } => Some(arrival),
+            Self::Closed { .. } | Self::Trace { .. } => None,
         }
     }
 
@@ -102,7 +162,7 @@ impl Pace {
     pub fn max_in_flight(self) -> Option<u32> {
         match self {
             Self::Closed { concurrency } => Some(concurrency),
-            Self::Open { max_concurrency, .. } | Self::Trace { max_concurrency, .. } => max_concurrency,
+            Self::Open { max_concurrency, .. } | Self::Trace { max_concurrency, .. } | Self::Ramp { max_concurrency, .. } => max_concurrency,
         }
     }
 }

@@ -101,7 +101,8 @@ fn edits_between(base: &Value, edited: &Value) -> Map<String, Value> {
     for section in EDITABLE_SECTIONS {
         let old_section = &base[section];
         let new_section = &edited[section];
-        if section == "target" && old_section["kind"] != new_section["kind"] {
+        let is_removed = new_section.is_null() && !old_section.is_null();
+        if is_removed || (section == "target" && old_section["kind"] != new_section["kind"]) {
             section_edits.insert(section.into(), new_section.clone());
             continue;
         }

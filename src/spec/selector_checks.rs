@@ -129,13 +129,17 @@ fn check_url_label(url: &str, variants: &[&Variant], path: &str) -> Option<Probl
     is_ambiguous.then(|| Problem::new(path, message, "add `variant` to this `where`").under("url"))
 }
 
-/// Every rate would pass in the search of a variant that no gate selects.
+/// Every load would pass in the search of a variant that no gate selects.
 fn check_each_search_has_a_gate(variants: &[Variant]) -> Option<Problem> {
     let settings = &variants[0].settings;
-    settings.load.search.as_ref()?;
+    let search = settings.load.search.as_ref()?;
+    let has_slo = settings.slo.is_some() || !settings.source.class_slos().is_empty();
+    if has_slo && search.holds_steps_to_slo(&settings.gates) {
+        return None;
+    }
     let has_gate = |variant: &Variant| settings.gates.iter().any(|gate| gate.selects(&variant.selectable_values()));
     let name = variants.iter().find(|variant| !has_gate(variant))?.name.as_deref()?;
-    let message = format!("no gate selects variant `{name}`, so its search cannot tell which rates pass");
+    let message = format!("no gate selects variant `{name}`, so its search cannot tell which loads pass");
     Some(Problem::new("gates", message, "add a gate for it, or one without `where`").at_key())
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    api::Api, cache::CachePolicy, gate::Gate, load::Load, prompt::PromptKind, request::RequestSettings, slo::Slo,
+    api::Api, cache::CachePolicy, cost::Cost, gate::Gate, load::Load, prompt::PromptKind, request::RequestSettings, slo::Slo,
     source::Source, target::TargetSpec, timeouts::Timeouts, tokenizer::TokenizerChoice, version::current_version,
 };
 use crate::request::BatchShape;
@@ -56,7 +56,10 @@ pub(crate) struct Settings {
     /// What makes one request good, for `good_ratio` and `goodput_per_s`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slo: Option<Slo>,
-    /// From a name to what it changes under `target`, `request` and `timeouts`, such as `{target.quant: all}`. Each gets
+    /// What the deployment costs, for `cost_per_million_output_tokens` and `output_tokens_per_s_per_device`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+    /// From a name to what it changes under `target`, `request`, `timeouts` and `cost`, such as `{target.quant: all}`. Each gets
     /// the same population. The first is the reference.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(extend("additionalProperties" = {"type": ["object", "null"]}))]

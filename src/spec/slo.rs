@@ -18,6 +18,10 @@ pub(crate) struct Slo {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("exclusiveMinimum" = 0))]
     pub tpot_ms: Option<f64>,
+    /// The longest gap between two output chunks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("exclusiveMinimum" = 0))]
+    pub itl_ms: Option<f64>,
     /// The longest time to the last output.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("exclusiveMinimum" = 0))]
@@ -28,12 +32,12 @@ impl Slo {
     /// Checks the limits by themselves and against other sections, each of which is `None` if it has problems of its own.
     pub(super) fn check(&self, request: Option<&RequestSettings>, replies: Option<ReplyKind>) -> Vec<Problem> {
         if *self == Self::default() {
-            let fix = "add `ttft_ms`, `tpot_ms` or `latency_ms`";
+            let fix = "add `ttft_ms`, `tpot_ms`, `itl_ms` or `latency_ms`";
             return vec![Problem::new("slo", "`slo` has no limit", fix).at_key()];
         }
         let is_streaming_off = request.is_some_and(|request| !request.stream);
         let mut problems = Vec::new();
-        for (key, limit) in [("ttft_ms", self.ttft_ms), ("tpot_ms", self.tpot_ms)] {
+        for (key, limit) in [("ttft_ms", self.ttft_ms), ("tpot_ms", self.tpot_ms), ("itl_ms", self.itl_ms)] {
             if replies == Some(ReplyKind::Batch) && limit.is_some() {
                 let message = format!("embeddings and rerank generate no text, and have no {key}");
                 problems.push(Problem::new(&format!("slo.{key}"), message, "use `latency_ms`").at_key());

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{
-    checks, class_request,
+    checks, class_request, cost,
     flags::{self, SpecFlags},
     prompt::PromptKind,
     selector_checks,
@@ -76,7 +76,8 @@ impl Spec {
         } else {
             variants::resolve(&document, &settings, default_name)?
         };
-        let problems = selector_checks::check(&variants);
+        let mut problems = selector_checks::check(&variants);
+        problems.extend(cost::check_gates(&variants));
         if !problems.is_empty() {
             return Err(document.report(&problems));
         }

@@ -30,7 +30,18 @@ pub(crate) struct TraceSettings {
 /// How many times faster than it was recorded a trace is played.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
-pub(crate) struct Speed(#[schemars(range(min = 0.0001, max = 1e9))] pub f64);
+pub(crate) struct Speed(#[schemars(range(min = Speed::MIN, max = Speed::MAX))] pub f64);
+
+impl Speed {
+    pub const MIN: f64 = 0.0001;
+    pub const MAX: f64 = 1e9;
+}
+
+impl Default for TraceSettings {
+    fn default() -> Self {
+        Self { speed: real_time(), from: None, to: None, max_gap: None }
+    }
+}
 
 fn real_time() -> OneOrMany<Speed> {
     OneOrMany::One(Speed(1.0))
@@ -41,6 +52,10 @@ impl TraceSettings {
     pub(super) fn paces(&self) -> impl Iterator<Item = TracePace> {
         let is_from_list = matches!(self.speed, OneOrMany::Many(_));
         self.speed.as_slice().iter().map(move |speed| TracePace { speed: speed.0, is_from_list })
+    }
+
+    pub(super) fn has_default_speed(&self) -> bool {
+        self.speed == real_time()
     }
 
     pub fn has_window(&self) -> bool {

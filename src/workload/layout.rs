@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    spec::{CachePolicy, Case, Pace, Settings},
+    spec::{Arrival, CachePolicy, Case, Pace, Settings},
 };
 
 /// The limit on cases times repeats.
@@ -78,6 +78,8 @@ pub(super) struct PopulationLayout {
     /// Whether each round has a slice of its own, as under `cache: fresh`. Otherwise all rounds send the same slice.
     has_slice_per_round: bool,
     is_search: bool,
+    /// Whether each case must get all its `requests`. A search by concurrency has them only as the most that it may send.
+    has_exact_counts: bool,
     /// A source makes this many entries for each request, which are then joined into a batch. The sizes and the demand
     /// that it is given count its own entries.
     texts_per_request: usize,
@@ -97,6 +99,7 @@ impl PopulationLayout {
             return Err(Error::input(cause).fix("list fewer cases in `load`, or lower `load.repeats`"));
         }
         Ok(Self {
+            has_exact_counts: cases[0].requests.is_some() && spec.load.requests_per_stream().is_none(),
             cases,
             repeats,
             has_slice_per_round: spec.cache == Some(CachePolicy::Fresh),
@@ -176,12 +179,12 @@ impl PopulationLayout {
             return Ok(self.in_texts(&part.sizes));
         }
         let mut counts: Vec<usize> = self.slice_demands().into_iter().flatten().collect();
-        let is_demand_estimated = matches!(self.cases[0], Case { requests: None, pace: Pace::Closed { .. }, .. });
+        let is_demand_estimated = !self.has_exact_counts && !self.cases[0].pace.is_open_loop();
         if is_demand_estimated {
             // Each repeat has its own budget, so that adding repeats only appends entries.
             let budget = (MAX_ESTIMATED_TOKENS / (prompt_tokens + ENTRY_OVERHEAD_TOKENS) / texts) as usize;
-            counts =
-                counts.chunks(self.cases.len()).flat_map(|repeat| allocate_in_proportion(repeat, budget)).collect();
+            let budget = budget.max(self.cases.len());
+            counts = counts.chunks(self.cases.len()).flat_map(|repeat| self.allocate(repeat, budget)).collect();
         }
 
         let mut entries = 0u64;
@@ -203,9 +206,10 @@ impl PopulationLayout {
             return self.class_sizes_for_rows(&part.sizes, available);
         }
         let demands = self.slice_demands();
-        let needed = match self.cases[0].requests {
-            Some(_) => self.total_demand().unwrap_or(usize::MAX),
-            None => demands.len() * (self.warmup() + 1) * self.texts_per_request,
+        let needed = if self.has_exact_counts {
+            self.total_demand().unwrap_or(usize::MAX)
+        } else {
+            demands.len() * (self.warmup() + 1) * self.texts_per_request
         };
         if available < needed {
             return Err(TooFewRows { needed });
@@ -213,7 +217,7 @@ impl PopulationLayout {
 
         let budget = available / self.texts_per_request - demands.len() * self.warmup();
         let demands: Vec<usize> = demands.iter().map(|demand| demand.unwrap_or(budget)).collect();
-        let mut counts = self.allocate_rows(&demands, budget);
+        let mut counts = self.allocate(&demands, budget);
 
         if let Some(window_ms) = self.trace_window_ms() {
             let mut start = 0;
@@ -235,18 +239,18 @@ impl PopulationLayout {
             return Ok(self.in_texts(wanted));
         }
         let warmup: usize = wanted.iter().map(|size| size.warmup).sum();
-        let needed = if self.cases[0].requests.is_some() { wanted_requests } else { warmup + wanted.len() };
+        let needed = if self.has_exact_counts { wanted_requests } else { warmup + wanted.len() };
         if available_requests < needed {
             return Err(TooFewRows { needed: needed.min(wanted_requests).saturating_mul(self.texts_per_request) });
         }
         let demands: Vec<usize> = wanted.iter().map(|size| size.measured).collect();
-        let counts = self.allocate_rows(&demands, available_requests - warmup);
+        let counts = self.allocate(&demands, available_requests - warmup);
         let shrink = |(size, count): (&SliceSize, usize)| SliceSize { measured: count.min(size.measured), ..*size };
         Ok(self.in_texts(&Vec::from_iter(wanted.iter().zip(counts).map(shrink))))
     }
 
-    fn allocate_rows(&self, demands: &[usize], budget: usize) -> Vec<usize> {
-        // The later steps of a search ask for rates that it may never reach, and must not starve the first steps.
+    fn allocate(&self, demands: &[usize], budget: usize) -> Vec<usize> {
+        // The later steps of a search ask for loads that it may never reach, and must not starve the first steps.
         if self.is_search { allocate_max_min_fair(demands, budget) } else { allocate_in_proportion(demands, budget) }
     }
 
@@ -290,16 +294,19 @@ fn case_demand(case: &Case) -> Option<usize> {
     let seconds = case.duration?.0.as_secs_f64();
     match case.pace {
         Pace::Closed { concurrency } => Some(ESTIMATED_REQUESTS_PER_STREAM * concurrency as usize),
-        Pace::Open { rate, arrival, .. } => {
-            let expected = rate * seconds;
-            // This is the variance of the number of arrivals, divided by its mean.
-            let dispersion = arrival.gamma_shape().map_or(0.0, f64::recip);
-            let standard_deviation = (expected * dispersion).sqrt();
-            let burst = 16.0 * dispersion;
-            Some((expected + 6.0 * standard_deviation + burst + 2.0) as usize)
-        }
+        Pace::Open { rate, arrival, .. } => Some(most_arrivals(rate * seconds, arrival)),
+        Pace::Ramp { ramp, arrival, .. } => Some(most_arrivals(ramp.mean_rate() * seconds, arrival)),
         Pace::Trace { .. } => None,
     }
+}
+
+/// Returns a number that random arrivals hardly ever exceed, if their mean number is `expected`.
+fn most_arrivals(expected: f64, arrival: Arrival) -> usize {
+    // This is the variance of the number of arrivals, divided by its mean.
+    let dispersion = arrival.gamma_shape().map_or(0.0, f64::recip);
+    let standard_deviation = (expected * dispersion).sqrt();
+    let burst = 16.0 * dispersion;
+    (expected + 6.0 * standard_deviation + burst + 2.0) as usize
 }
 
 /// Returns how many rows with these timestamps a slice needs to play `window_ms` from the earliest of them.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{breakdowns::Breakdowns, figures::Figures, finding::Finding, server::ServerFigures};
+use super::{breakdowns::Breakdowns, capacity::{RampFigures, Saturation}, figures::Figures, finding::Finding, server::ServerFigures};
 use crate::{
     case_key::{CaseKey, Point},
     request::FailureKind,
@@ -26,6 +26,9 @@ pub(crate) struct CasePlan {
     pub load: CaseLoad,
     /// How hard the client worked. Null for the embedded target.
     pub client: Option<ClientLoad>,
+    /// Why `load.stop_when_saturated` skipped the higher loads after this case. Left out if it did not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saturation: Option<Saturation>,
     /// What went wrong around its requests.
     #[serde(rename = "doubts")]
     pub validity_issues: Vec<ValidityIssue>,
@@ -59,6 +62,12 @@ pub(crate) struct CaseSummary {
     /// The upper bound on `good_ratio`, which counts undecided requests and those that the client's lag may have delayed.
     #[serde(skip)]
     pub highest_good_ratio: Option<f64>,
+    /// Where a ramp broke the SLO. Left out for any other load, and without an SLO.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ramp: Option<RampFigures>,
+    /// Why `load.stop_when_saturated` skipped the higher loads after this case. Left out if it did not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saturation: Option<Saturation>,
     /// Requests that went out on a new connection, as the server closed an idle one without reading them.
     pub reconnects: u64,
     /// The failures, by kind.
@@ -201,6 +210,7 @@ impl CasePlan {
             variant: key.variant.map(String::from),
             load,
             client: None,
+            saturation: None,
             validity_issues: Vec::new(),
         }
     }
@@ -269,6 +279,8 @@ impl CaseSummary {
             selections: Vec::new(),
             selected_failures: BTreeMap::new(),
             highest_good_ratio: selection.highest_good_ratio,
+            ramp: None,
+            saturation: None,
             reconnects: 0,
             errors: Vec::new(),
             client: self.client,

@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::metric::{Metric, Metrics, Scalar};
+use crate::{
+    metric::{Metric, Metrics, Scalar, ratio},
+    spec::Cost,
+};
 
 /// What was measured in a case, or in one of its repeats.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +93,14 @@ impl Figures {
             Metric::Scalar(Scalar::Duration) => self.duration_s,
             Metric::Scalar(scalar) => self.metrics.scalar(scalar),
         }
+    }
+
+    /// Fills in the metrics that follow from `cost`. The figures must be of all that the deployment served.
+    pub fn apply_cost(&mut self, cost: Cost) {
+        let Some(tokens_per_s) = self.metrics.output_tokens_per_s else { return };
+        let millions_per_hour = tokens_per_s * 3600.0 / 1e6;
+        self.metrics.output_tokens_per_s_per_device = Some(tokens_per_s / f64::from(cost.device_count()));
+        self.metrics.cost_per_million_output_tokens = cost.per_hour.and_then(|price| ratio(price, millions_per_hour));
     }
 
     /// Returns the shortage if the metric is a percentile p with fewer than 1 / (1 − p) samples.

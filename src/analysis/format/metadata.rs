@@ -11,7 +11,7 @@ use crate::{
     case_key::CaseKey,
     digest, engine,
     metric::Dimension,
-    spec::{Api, CachePolicy, Routing, SelectableValues, WeightedModel},
+    spec::{Api, CachePolicy, Cost, Routing, SelectableValues, WeightedModel},
     wire::Dialect,
 };
 
@@ -219,6 +219,9 @@ pub(crate) struct VariantSummary {
     pub target: TargetSummary,
     /// What was done about its prefix cache.
     pub cache: CacheSummary,
+    /// Its `cost`. Left out if it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
 }
 
 impl VariantSummary {

@@ -18,7 +18,7 @@ mod verdict;
 pub use self::verdict::Verdict;
 pub(crate) use self::{
     breakdowns::{Breakdowns, GroupSummary},
-    capacity::Capacity,
+    capacity::{BestChoice, Capacity, RampFigures, RampPart, Saturation},
     case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, SelectionSummary, ValidityIssue},
     figures::{Figures, RequestCounts, SessionFigures},
     finding::{Finding, FindingKind},

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    capacity::Capacity,
+    capacity::{BestChoice, Capacity},
     case::CaseSummary,
     metadata::{CacheSummary, Environment, PopulationSummary, ShardSummary, TargetSummary, VariantSummary},
     point::PointSummary,
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     case_key::CaseKey,
-    spec::{ClassSlos, Slo},
+    spec::{ClassSlos, Cost, Slo},
 };
 
 /// The results of one run. What was not measured is null, never zero.
@@ -34,6 +34,9 @@ pub(crate) struct Summary {
     pub target: TargetSummary,
     /// What was done about its prefix cache.
     pub cache: CacheSummary,
+    /// The spec's `cost`: with variants, the first one's. Left out if there is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
     /// Each variant. Empty in a run without variants.
     pub variants: Vec<VariantSummary>,
     /// Where it was sent from: after a merge, the first machine.
@@ -50,6 +53,9 @@ pub(crate) struct Summary {
     /// The highest measured load that met the SLO and the gates, for each variant and point. Empty without either.
     #[serde(default)]
     pub capacity: Vec<Capacity>,
+    /// The best of those capacities, for each workload of a sweep. Empty unless there are several capacities.
+    #[serde(default)]
+    pub best: Vec<BestChoice>,
     /// Each point of the sweep, in order. Left out in a run without one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub points: Vec<PointSummary>,
@@ -81,6 +87,11 @@ impl Summary {
     /// Returns what was done about the prefix cache of a case's target.
     pub fn cache_of(&self, case: &CaseSummary) -> &CacheSummary {
         self.variant_of(case).map_or(&self.cache, |variant| &variant.cache)
+    }
+
+    /// Returns what a case's target costs.
+    pub fn cost_of(&self, case: &CaseSummary) -> Option<Cost> {
+        self.variant_of(case).map_or(self.cost, |variant| variant.cost)
     }
 
     fn variant_of(&self, case: &CaseSummary) -> Option<&VariantSummary> {

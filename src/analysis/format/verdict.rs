@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     case_key::{CaseKey, Point},
-    spec::Selector,
+    spec::{SearchBy, Selector},
 };
 
 /// How a run, or one gate, ended. Where several apply, the last of these wins.
@@ -70,7 +70,7 @@ impl Comparison {
     }
 }
 
-/// What a search found. Each rate in it was measured.
+/// What a search found. Each load in it was measured.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct SearchResult {
     /// The variant, or null in a run without variants.
@@ -78,13 +78,22 @@ pub(crate) struct SearchResult {
     /// The point of the sweep. Left out in a run without one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub point: Option<Point>,
-    /// The highest rate that passed the gates.
+    /// What it varied.
+    #[serde(default)]
+    pub by: SearchBy,
+    /// The highest rate, concurrency or speed that passed the gates.
+    #[serde(default)]
+    pub highest_passing: Option<f64>,
+    /// The lowest one above that which failed them.
+    #[serde(default)]
+    pub lowest_failing: Option<f64>,
+    /// `highest_passing` in a search by rate, and null in any other.
     pub highest_passing_rate: Option<f64>,
-    /// The lowest rate above that which failed them.
+    /// `lowest_failing` in a search by rate, and null in any other.
     pub lowest_failing_rate: Option<f64>,
     /// Whether the two are within the resolution.
     pub found_limit: bool,
-    /// It passes if any rate did, unless the server stopped answering.
+    /// It passes if any load did, unless the server stopped answering.
     pub verdict: Verdict,
     /// The outcome in words.
     pub reason: String,

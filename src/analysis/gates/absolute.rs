@@ -15,6 +15,12 @@ pub(super) fn judge(gate: &Gate, metric: Metric, case: &CaseSummary, reference: 
     GateResult { at_most: gate.at_most, at_least: gate.at_least, ..gate_result(&gate.metric, case, verdict, reason) }
 }
 
+/// Judges a bound that no gate of the spec states.
+pub(crate) fn judge_at_least(metric: Scalar, bound: f64, case: &CaseSummary) -> GateResult {
+    let gate = Gate { metric: metric.name().into(), at_least: Some(bound), ..Gate::default() };
+    judge(&gate, Metric::Scalar(metric), case, Reference::None)
+}
+
 /// Returns the verdict and its reason.
 fn decide(gate: &Gate, metric: Metric, case: &CaseSummary, reference: Reference) -> (Verdict, String) {
     if gate.is_on_metric(Scalar::OutputMatch)

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     analysis::format::{CaseSummary, Comparison, Figures, GateResult, Verdict},
     metric::{Metric, Scalar, Series, Statistic, Tag},
-    spec::Pace,
+    spec::Arrival,
 };
 
 /// The metrics that are compared whatever the gates are.
@@ -146,7 +146,7 @@ pub(super) fn measure_change(
 
 /// Pairs the repeats if they differ in their work by design. That difference is not noise, and pairing removes it.
 fn choose_pairing(case: &CaseSummary, reference: ReferenceCase) -> Pairing {
-    let has_random_arrivals = matches!(case.load.pace, Pace::Open { arrival, .. } if arrival.gamma_shape().is_some());
+    let has_random_arrivals = case.load.pace.arrival().and_then(Arrival::gamma_shape).is_some();
 
     let repeats = case.each_repeat();
     let mean_tokens = |figures: &Figures| figures.requested_tokens as f64 / figures.requests.attempted.max(1) as f64;

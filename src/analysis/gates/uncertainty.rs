@@ -10,7 +10,7 @@ use crate::{
         format::{CaseSummary, Figures, IssueScope},
         validity::LagBounds,
     },
-    metric::{Distribution, IntervalStart, Metric, SampleSource, Scalar, Series, Statistic, Tag},
+    metric::{Distribution, IntervalStart, Metric, SampleSource, Scalar, Series, Statistic, Tag, ratio},
 };
 
 /// A percentile of few samples fails only if a server that meets its bound would give such samples this rarely.
@@ -32,7 +32,8 @@ fn bias_of(scope: IssueScope, metric: Metric) -> Option<Bias> {
     let is_speed = metric.has_tag(Tag::Speed);
     let needs_slo = metric.has_tag(Tag::NeedsSlo);
     let is_distribution = matches!(metric, Metric::Series(..));
-    let is_work_over_time = metric.has_tag(Tag::Throughput) || metric == Metric::Scalar(Scalar::Duration);
+    let is_time_for_work = matches!(metric, Metric::Scalar(Scalar::Duration | Scalar::CostPerMillionOutputTokens));
+    let is_work_over_time = metric.has_tag(Tag::Throughput) || is_time_for_work;
     match scope {
         IssueScope::All | IssueScope::ServerLost if metric.has_tag(Tag::Failures) => Some(Bias::Optimistic),
         IssueScope::All | IssueScope::ServerLost => Some(Bias::Unbounded),
@@ -105,19 +106,25 @@ fn missing_samples(metric: Metric, figures: &Figures) -> Option<String> {
     (2 * count < sampled).then(|| format!("only {count} of {sampled} requests have a sample of it"))
 }
 
-/// Returns a reason if timed-out requests make the metric a lower bound.
+/// Returns a reason if timed-out requests make the metric look better than it is.
 fn timed_out_samples(metric: Metric, figures: &Figures) -> Option<String> {
     let Metric::Series(series, statistic) = metric else { return None };
     let distribution = figures.metrics.series(series)?;
-    distribution.is_lower_bound(statistic).then(|| {
-        format!("{} requests timed out, so the true value is higher; raise `timeouts`", distribution.timed_out)
-    })
+    let side = if series.is_speed() {
+        distribution.is_upper_bound(statistic).then_some("worse")
+    } else {
+        distribution.is_lower_bound(statistic).then_some("higher")
+    };
+    Some(format!("{} requests timed out, so the true value is {}; raise `timeouts`", distribution.timed_out, side?))
 }
 
-/// Returns the measured value. If prompts or outputs were cut short, a token rate is raised to what full ones would give.
+/// Returns the measured value. If prompts or outputs were cut short, a token rate or a cost is what full ones would give.
 fn best_with_full_lengths(metric: Metric, case: &CaseSummary) -> Option<f64> {
     let figures = &case.pooled;
     let value = figures.value(metric)?;
+    if case.has_issue(IssueScope::Work) && metric == Metric::Scalar(Scalar::CostPerMillionOutputTokens) {
+        return Some(value * figures.metrics.output_length_ratio?.min(1.0));
+    }
     if !case.has_issue(IssueScope::Work) || !metric.has_tag(Tag::TokenRate) {
         return Some(value);
     }
@@ -132,6 +139,7 @@ fn best_without_lag(metric: Metric, case: &CaseSummary) -> Option<f64> {
     match metric {
         // Every turn of a session may have been delayed.
         Metric::Series(Series::Session, _) => None,
+        Metric::Series(series, statistic) if series.is_speed() => highest_speed_without_lag(statistic, case),
         Metric::Series(series, statistic) => lowest_time_without_lag(series, statistic, case),
         Metric::Scalar(Scalar::GoodRatio) => case.highest_good_ratio,
         Metric::Scalar(Scalar::Goodput) => {
@@ -142,6 +150,17 @@ fn best_without_lag(metric: Metric, case: &CaseSummary) -> Option<f64> {
         }
         Metric::Scalar(_) => None,
     }
+}
+
+/// Returns the most that a statistic of the speed per user can be, from the least that TPOT can be.
+fn highest_speed_without_lag(statistic: Statistic, case: &CaseSummary) -> Option<f64> {
+    let tpot_statistic = match statistic {
+        Statistic::Count | Statistic::Std => return None,
+        Statistic::Min => Statistic::Max,
+        Statistic::P50 => Statistic::P50,
+        _ => Statistic::Min,
+    };
+    ratio(1e3, lowest_time_without_lag(Series::Tpot, tpot_statistic, case)?)
 }
 
 fn lowest_time_without_lag(series: Series, statistic: Statistic, case: &CaseSummary) -> Option<f64> {
@@ -186,7 +205,8 @@ pub(super) fn too_few_samples(metric: Metric, figures: &Figures, location: &str)
 /// Returns whether so many samples are above `bound` that the percentile must be too, however few samples there are.
 pub(super) fn is_surely_above(bound: f64, metric: Metric, case: &CaseSummary) -> bool {
     let Metric::Series(series, statistic) = metric else { return false };
-    let Some(distribution) = case.pooled.metrics.series(series) else { return false };
+    // The bounds below are on times.
+    let Some(distribution) = case.pooled.metrics.series(series).filter(|_| !series.is_speed()) else { return false };
     let Some(per_mille) = statistic.per_mille() else { return false };
 
     let lag = LagBounds::of(case);

@@ -31,6 +31,7 @@ pub(super) fn flattering_cause(metric: Metric, case: &CaseSummary) -> Option<Str
 fn is_too_many_missing(metric: Metric, missing: u64, total: u64) -> bool {
     let max_share = match metric {
         Metric::Series(_, Statistic::Max) => 0.0,
+        Metric::Series(series, Statistic::Min) if series.is_speed() => 0.0,
         Metric::Series(_, statistic) => match statistic.per_mille() {
             Some(per_mille) => MAX_MISSING_SHARE_OF_TAIL * (1000 - per_mille) as f64 / 1000.0,
             None => MAX_MISSING_SHARE,

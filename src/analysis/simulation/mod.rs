@@ -13,7 +13,7 @@ use self::server::{
 use super::{
     CaseStats, CaseSummary, StatsOptions, Verdict,
     gates::{self, Reference, ReferenceCase},
-    search::{Trial, next_rate, summarize_search},
+    search::{Trial, next_level, summarize_search},
     search_step,
 };
 use crate::{
@@ -209,12 +209,12 @@ fn a_search_finds_the_capacity_and_not_the_rate_that_a_short_queue_hides() {
     for (seed, slots) in [(0, 2), (1, 4), (2, 7)] {
         let behaviour = Behaviour { slots, token_ms: 4, ..Behaviour::PLAIN };
         let mut trials = Vec::new();
-        while let Some(rate) = next_rate(&search, &trials) {
+        while let Some(rate) = next_level(&search, &trials) {
             let pace = Pace::Open { rate, arrival: Arrival::Poisson, max_concurrency: None };
             let SimulatedRun { case, stats, .. } = run(behaviour, pace, (30.0 * rate) as usize, slo, seed);
             let checks = search_step::checks(&case, &stats).map(|check| check.verdict);
             let verdict = checks.fold(verdict(&case, Reference::None, at_least("good_ratio", 0.95)), Verdict::max);
-            trials.push(Trial { rate, verdict, is_server_lost: false });
+            trials.push(Trial { level: rate, verdict, is_server_lost: false });
         }
         let found = summarize_search(&search, None, &trials);
         let share = found.highest_passing_rate.unwrap() / behaviour.capacity();

@@ -276,9 +276,13 @@ impl MetricsAccumulator {
 
     fn distribution(&self, series: Series) -> Option<Distribution> {
         let mut distribution = self.samples(series)?.distribution(series.unit());
-        // A sample's maximum is too low whenever another request is known to have taken longer.
-        let largest = self.all.series(series).largest() as f64 / series.unit();
-        distribution.max = distribution.max.max(largest);
+        // A sample's slowest value is too good whenever another request is known to have been slower.
+        let all = self.all.series(series);
+        if series.is_speed() {
+            distribution.min = distribution.min.min(all.smallest() as f64 / series.unit());
+        } else {
+            distribution.max = distribution.max.max(all.largest() as f64 / series.unit());
+        }
         Some(distribution)
     }
 
@@ -322,7 +326,8 @@ impl MetricsAccumulator {
 
     /// Returns the work done while the load was fully applied, if every repeat had such a period.
     fn steady_work(&self, offered_rate: Option<f64>) -> Option<Work> {
-        if self.repeats.is_empty() {
+        // A ramp's load never stays the same.
+        if self.repeats.is_empty() || matches!(self.pace, Pace::Ramp { .. }) {
             return None;
         }
         let mut total = Work::default();

@@ -9,10 +9,11 @@ use super::{
     live_sessions::{LiveSessions, SessionUpdate},
     options::StatsOptions,
     output_digests::OutputDigests,
+    ramp_requests::RampRequests,
     selection_stats::SelectionStats,
 };
 use crate::{
-    analysis::format::{Breakdowns, CaseLoad, Figures, GroupSummary},
+    analysis::format::{Breakdowns, CaseLoad, Figures, GroupSummary, RampPart},
     metric::{Dimension, Tag, parse_turns},
     record::{Outcome, Phase, Record},
     spec::Selector,
@@ -37,6 +38,7 @@ pub(crate) struct CaseStats {
     pub anomalies: Anomalies,
     pub outputs: OutputDigests,
     live_sessions: LiveSessions,
+    ramp_requests: Option<RampRequests>,
     /// For each repeat, the times at which a request started (+1) or ended (−1).
     concurrency_changes: BTreeMap<u32, Vec<(u64, i8)>>,
 }
@@ -51,6 +53,7 @@ impl CaseStats {
             groups: AccumulatorMap::new(load.pace, options.slo_rules(), Extent::Group),
             selections: options.selectors.iter().map(new_selection).collect(),
             selected_failures: BTreeMap::new(),
+            ramp_requests: RampRequests::new(&load, options.slo_rules()),
             options,
             anomalies: Anomalies::default(),
             outputs: OutputDigests::default(),
@@ -76,6 +79,9 @@ impl CaseStats {
 
     fn add_request(&mut self, record: &Record) {
         self.observe(record, Observation::Request);
+        if let Some(ramp_requests) = &mut self.ramp_requests {
+            ramp_requests.add(record);
+        }
         if self.options.keep_outputs {
             self.outputs.add(record);
         }
@@ -141,6 +147,9 @@ impl CaseStats {
             *self.selected_failures.entry(selectors).or_default() += count;
         }
         self.outputs.merge(later.outputs);
+        if let (Some(requests), Some(later_requests)) = (&mut self.ramp_requests, later.ramp_requests) {
+            requests.merge(later_requests);
+        }
         for (repeat, changes) in later.concurrency_changes {
             self.concurrency_changes.entry(repeat).or_default().extend(changes);
         }
@@ -175,6 +184,11 @@ impl CaseStats {
         }
         breakdowns.retain(|_, groups| groups.len() > 1);
         breakdowns
+    }
+
+    /// Returns how the requests of a ramp did against the SLO as its rate rose, if the case is a ramp and has an SLO.
+    pub fn ramp_parts(&self) -> Option<Vec<RampPart>> {
+        Some(self.ramp_requests.as_ref()?.parts(&self.pooled.repeats))
     }
 
     /// Returns the percentile curves of the latencies that users feel.

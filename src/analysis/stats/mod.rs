@@ -1,4 +1,5 @@
-//! Accumulates the records of a case, in memory that does not grow with their number unless `StatsOptions` asks for it.
+//! Accumulates the records of a case, in memory that does not grow with their number unless `StatsOptions` asks for it or
+//! the case is a ramp.
 
 mod accumulator;
 mod accumulator_map;
@@ -12,6 +13,7 @@ mod live_sessions;
 mod options;
 mod outcomes;
 mod output_digests;
+mod ramp_requests;
 mod repeat_timing;
 mod samples;
 mod selection_stats;

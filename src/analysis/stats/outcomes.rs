@@ -108,7 +108,7 @@ impl Outcomes {
 
     /// Returns the samples of a series, those of timed-out requests included.
     pub fn samples(&self, series: Series) -> Option<Cow<'_, Samples>> {
-        self.series(series).all(self.requests.ok)
+        self.series(series).all(series, self.requests.ok)
     }
 
     /// Returns the sum of each series that has samples.

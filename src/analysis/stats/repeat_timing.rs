@@ -111,7 +111,7 @@ impl RepeatTiming {
         let gap_ns = match pace {
             Pace::Closed { .. } => 0.0,
             Pace::Open { rate, .. } => mean_gap_ns.max(1e9 / rate),
-            Pace::Trace { .. } => mean_gap_ns,
+            Pace::Trace { .. } | Pace::Ramp { .. } => mean_gap_ns,
         };
         let elapsed_ns = self.last_done_ns.saturating_sub(self.due.first_ns) as f64;
         elapsed_ns.max(self.arrivals_due.count as f64 * gap_ns)

@@ -109,6 +109,17 @@ impl Samples {
         Self { timed_out: waits.count, ..self }
     }
 
+    /// Adds the `speeds` of requests that timed out. Each counts as at least as slow as the slowest completed request.
+    pub fn with_timed_out_speeds(mut self, speeds: &Self) -> Self {
+        let slowest = self.min;
+        for (speed, count) in speeds.values() {
+            for _ in 0..count {
+                self.add(speed.min(slowest));
+            }
+        }
+        Self { timed_out: speeds.count, ..self }
+    }
+
     pub fn histogram(&self) -> Cow<'_, Histogram<u64>> {
         match &self.storage {
             SampleStorage::Histogram(histogram) => Cow::Borrowed(histogram),

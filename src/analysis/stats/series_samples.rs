@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::samples::Samples;
 use crate::{
-    metric::{IntervalEnd, SampleSource},
+    metric::{IntervalEnd, SampleSource, Series},
     record::Record,
 };
 
@@ -32,6 +32,7 @@ impl SeriesSamples {
                 }
             }
             SampleSource::TimePerToken => self.add_if_some(record.tpot_ns()),
+            SampleSource::TokensPerSecond => self.add_if_some(record.tpot_ns().and_then(speed_of)),
             SampleSource::ChunkGaps => self.add_chunk_gaps(record),
             SampleSource::Value(value_of) => self.add_if_some(value_of(record)),
             SampleSource::ValueOrZero(value_of) => {
@@ -60,8 +61,13 @@ impl SeriesSamples {
                 }
             }
             SampleSource::TimePerToken => {
-                if let Some(first_token_ns) = record.first_token_ns() {
-                    self.timed_out.add(waited_since(first_token_ns) / record.chunks_ns.len() as u64);
+                if let Some(time_ns) = time_per_chunk_ns(record) {
+                    self.timed_out.add(time_ns);
+                }
+            }
+            SampleSource::TokensPerSecond => {
+                if let Some(speed) = time_per_chunk_ns(record).and_then(speed_of) {
+                    self.timed_out.add(speed);
                 }
             }
             SampleSource::ChunkGaps if record.streamed => {
@@ -76,7 +82,7 @@ impl SeriesSamples {
 
     /// Adds the times that an abandoned request had seen or waited. Its chunks have no token count, so it has no TPOT.
     pub fn add_abandoned(&mut self, source: SampleSource, record: &Record) {
-        if !matches!(source, SampleSource::TimePerToken) {
+        if !matches!(source, SampleSource::TimePerToken | SampleSource::TokensPerSecond) {
             self.add_timeout(source, record);
         }
     }
@@ -84,6 +90,11 @@ impl SeriesSamples {
     /// Returns the largest sample or wait, which is zero if there is none.
     pub fn largest(&self) -> u64 {
         self.completed.max.max(self.timed_out.max)
+    }
+
+    /// Returns the smallest sample, which is `u64::MAX` if there is none.
+    pub fn smallest(&self) -> u64 {
+        self.completed.min.min(self.timed_out.min)
     }
 
     fn add_if_some(&mut self, value: Option<u64>) {
@@ -119,7 +130,7 @@ impl SeriesSamples {
     }
 
     /// Returns the completed samples together with the waits of the timed-out requests, if there are any.
-    pub fn all(&self, successful_requests: u64) -> Option<Cow<'_, Samples>> {
+    pub fn all(&self, series: Series, successful_requests: u64) -> Option<Cow<'_, Samples>> {
         let has_completed = self.completed.count > 0;
         if self.timed_out.count == 0 {
             return has_completed.then_some(Cow::Borrowed(&self.completed));
@@ -128,6 +139,17 @@ impl SeriesSamples {
         if !has_completed && successful_requests > 0 {
             return None;
         }
-        Some(Cow::Owned(self.completed.clone().with_timeouts(&self.timed_out)))
+        let add_timeouts = if series.is_speed() { Samples::with_timed_out_speeds } else { Samples::with_timeouts };
+        Some(Cow::Owned(add_timeouts(self.completed.clone(), &self.timed_out)))
     }
+}
+
+/// Returns the time that a request which timed out had taken for each of its chunks.
+fn time_per_chunk_ns(record: &Record) -> Option<u64> {
+    Some(record.done_ns.saturating_sub(record.first_token_ns()?) / record.chunks_ns.len() as u64)
+}
+
+/// Returns the speed, in millionths of a token a second, at which each token takes this long.
+fn speed_of(token_ns: u64) -> Option<u64> {
+    10u64.pow(15).checked_div(token_ns)
 }

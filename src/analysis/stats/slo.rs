@@ -29,6 +29,43 @@ impl SloRules {
     fn for_record(&self, record: &Record) -> Slo {
         *record.class.as_ref().and_then(|class| self.by_class.get(class)).unwrap_or(&self.default)
     }
+
+    /// Holds a successful request to its limits.
+    pub fn judge(&self, record: &Record, pace: Pace) -> SloOutcome {
+        // In an open loop, times count from when the request was due.
+        let start_ns = if pace.is_open_loop() { record.due_ns } else { record.sent_ns.unwrap_or(record.due_ns) };
+        let slo = self.for_record(record);
+        let checks = [
+            slo.ttft_ms.map(|limit_ms| check_ttft(record, start_ns, limit_ms)),
+            slo.tpot_ms.map(|limit_ms| check_tpot(record, limit_ms)),
+            slo.itl_ms.map(|limit_ms| check_itl(record, limit_ms)),
+            slo.latency_ms.map(|limit_ms| check_latency(record, start_ns, limit_ms)),
+        ];
+
+        let mut worst_excess_ns = 0.0f64;
+        let mut is_undecided = false;
+        for check in checks.into_iter().flatten() {
+            match check {
+                LimitCheck::Excess(excess) => worst_excess_ns = worst_excess_ns.max(excess),
+                LimitCheck::Undecided => is_undecided = true,
+            }
+        }
+        if worst_excess_ns > 0.0 {
+            SloOutcome::Late { by_ns: worst_excess_ns as u64 }
+        } else if is_undecided {
+            SloOutcome::Undecided
+        } else {
+            SloOutcome::Good
+        }
+    }
+}
+
+/// How a successful request did against all its limits.
+#[derive(Clone, Copy)]
+pub(super) enum SloOutcome {
+    Good,
+    Undecided,
+    Late { by_ns: u64 },
 }
 
 /// The successful requests of a group, counted by whether they met the SLO.
@@ -74,10 +111,22 @@ fn check_ttft(record: &Record, start_ns: u64, limit_ms: f64) -> LimitCheck {
 fn check_tpot(record: &Record, limit_ms: f64) -> LimitCheck {
     match (record.tpot_ns(), record.tpot_window()) {
         (Some(tpot_ns), Some(window)) => LimitCheck::Excess(excess_ns(tpot_ns, limit_ms) * window.tokens as f64),
-        // A single token has no gap that could be too long.
-        _ if record.visible_tokens() <= 1 && !record.has_uncounted_output() => LimitCheck::Excess(0.0),
+        _ if is_single_token(record) => LimitCheck::Excess(0.0),
         _ => LimitCheck::Undecided,
     }
+}
+
+fn check_itl(record: &Record, limit_ms: f64) -> LimitCheck {
+    let gaps_ns = record.chunks_ns.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
+    let excess = excess_ns(gaps_ns.max().unwrap_or(0), limit_ms);
+    // A reply that was buffered, or came whole, has no TPOT. Its lack of gaps says nothing about how it was generated.
+    let shows_its_gaps = record.tpot_ns().is_some_and(|tpot_ns| tpot_ns > 0) || is_single_token(record);
+    if excess > 0.0 || shows_its_gaps { LimitCheck::Excess(excess) } else { LimitCheck::Undecided }
+}
+
+/// A single token has no gap that could be too long.
+fn is_single_token(record: &Record) -> bool {
+    record.visible_tokens() <= 1 && !record.has_uncounted_output()
 }
 
 impl SloCounts {
@@ -86,29 +135,10 @@ impl SloCounts {
     }
 
     pub(super) fn add_success(&mut self, record: &Record) {
-        // In an open loop, times count from when the request was due.
-        let start_ns = if self.pace.is_open_loop() { record.due_ns } else { record.sent_ns.unwrap_or(record.due_ns) };
-        let slo = self.rules.for_record(record);
-        let checks = [
-            slo.ttft_ms.map(|limit_ms| check_ttft(record, start_ns, limit_ms)),
-            slo.tpot_ms.map(|limit_ms| check_tpot(record, limit_ms)),
-            slo.latency_ms.map(|limit_ms| check_latency(record, start_ns, limit_ms)),
-        ];
-
-        let mut worst_excess_ns = 0.0f64;
-        let mut is_undecided = false;
-        for check in checks.into_iter().flatten() {
-            match check {
-                LimitCheck::Excess(excess) => worst_excess_ns = worst_excess_ns.max(excess),
-                LimitCheck::Undecided => is_undecided = true,
-            }
-        }
-        if worst_excess_ns > 0.0 {
-            self.lateness.add(worst_excess_ns as u64);
-        } else if is_undecided {
-            self.undecided += 1;
-        } else {
-            self.good += 1;
+        match self.rules.judge(record, self.pace) {
+            SloOutcome::Good => self.good += 1,
+            SloOutcome::Undecided => self.undecided += 1,
+            SloOutcome::Late { by_ns } => self.lateness.add(by_ns),
         }
     }
 

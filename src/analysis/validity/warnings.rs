@@ -119,7 +119,7 @@ pub(crate) fn rate_limit_warning(case: &CaseSummary) -> Option<String> {
     let decimals = (1.0 - share.log10().floor()) as usize;
     let lighter_load = match case.load.pace {
         Pace::Closed { .. } => "lower `load.concurrency`, send at a `load.rate` within the limit",
-        Pace::Open { .. } => "lower the rate",
+        Pace::Open { .. } | Pace::Ramp { .. } => "lower the rate",
         Pace::Trace { .. } => "lower `load.trace.speed`",
     };
     Some(format!(

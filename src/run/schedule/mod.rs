@@ -5,9 +5,10 @@ mod list;
 mod search;
 #[cfg(test)]
 mod tests;
+mod until_saturated;
 
 pub(super) use self::interface::{NewCase, NextStep, RunSchedule};
-use self::{list::ListSchedule, search::SearchSchedule};
+use self::{list::ListSchedule, search::SearchSchedule, until_saturated::UntilSaturatedSchedule};
 use crate::spec::Spec;
 
 /// Returns the schedule that the spec's `load` asks for.
@@ -17,6 +18,7 @@ pub(super) fn for_spec(spec: &Spec) -> Box<dyn RunSchedule> {
     let variant_count = spec.variants.len();
     match &load.search {
         Some(search) => Box::new(SearchSchedule { search: search.clone(), step_paces: paces, variant_count }),
+        None if load.stop_when_saturated => Box::new(UntilSaturatedSchedule { paces, variant_count }),
         None => Box::new(ListSchedule { paces, variant_count }),
     }
 }

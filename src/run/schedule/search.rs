@@ -1,17 +1,17 @@
-//! The schedule of a search for the highest rate that passes the gates.
+//! The schedule of a search for the highest load that passes the gates.
 //!
 //! Each variant has a search of its own, and the variants take their steps together.
 
 use super::interface::{NewCase, NextStep, RunSchedule, next_pending_repeat};
 use crate::{
-    analysis::{Trial, next_rate},
+    analysis::{Trial, next_level},
     run::case_progress::CaseProgress,
     spec::{Pace, Search},
 };
 
 pub(super) struct SearchSchedule {
     pub search: Search,
-    /// The pace of each step that the search may take. Its rate is replaced by the one that the search chooses.
+    /// The pace of each step that the search may take. Its level is replaced by the one that the search chooses.
     pub step_paces: Vec<Pace>,
     pub variant_count: usize,
 }
@@ -22,15 +22,15 @@ impl RunSchedule for SearchSchedule {
             return repeat;
         }
         let step = cases.last().map_or(0, |case| case.load_index + 1);
-        let Some(&Pace::Open { arrival, max_concurrency, .. }) = self.step_paces.get(step) else {
+        let Some(step_pace) = self.step_paces.get(step) else {
             return NextStep::Finish;
         };
         let mut new_cases = Vec::new();
         for variant_index in 0..self.variant_count {
             let own_cases = cases.iter().filter(|case| case.variant_index == variant_index);
             let trials: Vec<Trial> = own_cases.filter_map(|case| case.trial).collect();
-            if let Some(rate) = next_rate(&self.search, &trials) {
-                let pace = Pace::Open { rate, arrival, max_concurrency };
+            if let Some(level) = next_level(&self.search, &trials) {
+                let pace = step_pace.with_level(level);
                 new_cases.push(NewCase { load_index: step, variant_index, pace });
             }
         }

@@ -45,7 +45,7 @@ fn follow(schedule: &dyn RunSchedule, repeats: u32) -> (Vec<CaseProgress>, Vec<S
                 case.completed_repeats += 1;
                 if let Pace::Open { rate, .. } = case.load.pace {
                     let verdict = if rate <= CAPACITIES[case.variant_index] { Verdict::Pass } else { Verdict::Fail };
-                    case.trial = Some(Trial { rate, verdict, is_server_lost: false });
+                    case.trial = Some(Trial { level: rate, verdict, is_server_lost: false });
                 }
             }
             NextStep::Finish => return (cases, order),
@@ -74,7 +74,7 @@ fn a_search_finds_the_limit_of_each_variant() {
     let (cases, _) = follow(&schedule, 1);
     for (variant_index, capacity) in CAPACITIES.into_iter().enumerate() {
         let trials = cases.iter().filter(|case| case.variant_index == variant_index).filter_map(|case| case.trial);
-        let best = trials.filter(|trial| trial.verdict == Verdict::Pass).map(|trial| trial.rate).fold(0.0, f64::max);
+        let best = trials.filter(|trial| trial.verdict == Verdict::Pass).map(|trial| trial.level).fold(0.0, f64::max);
         assert!(best <= capacity && best * (1.0 + schedule.search.resolution.fraction()) >= capacity, "{best}");
     }
     assert!(cases.len() < 2 * 20, "the search ends before its last step once it has found both limits");

@@ -59,7 +59,7 @@ pub(super) fn target_route(document: &Document) -> Option<Route> {
 }
 
 fn fill_load(document: &mut Document) {
-    if has_any(document, &["load.trace", "load.search"]) {
+    if has_any(document, &["load.trace", "load.search", "load.ramp"]) {
         return;
     }
     document.set_default("load.warmup", WARMUP_REQUESTS.into());

@@ -22,11 +22,11 @@ struct LoadModel {
 const CLOSED_LOOP: LoadModel = LoadModel {
     flag: "--concurrency",
     key: "load.concurrency",
-    rival_keys: &["load.rate", "load.search", "load.trace", "load.arrival", "load.max_concurrency"],
+    rival_keys: &["load.rate", "load.search", "load.ramp", "load.trace", "load.arrival", "load.max_concurrency"],
 };
 
 const OPEN_LOOP: LoadModel =
-    LoadModel { flag: "--rate", key: "load.rate", rival_keys: &["load.concurrency", "load.search", "load.trace"] };
+    LoadModel { flag: "--rate", key: "load.rate", rival_keys: &["load.concurrency", "load.search", "load.ramp", "load.trace"] };
 
 pub(super) fn apply(flags: &SpecFlags, editor: &mut Editor) -> Result<()> {
     if !flags.concurrency.is_empty() && !flags.rate.is_empty() {

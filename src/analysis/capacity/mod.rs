@@ -1,0 +1,15 @@
+//! Works out how much load each variant carried within the SLO and the gates, and which of them is the best choice.
+
+mod best_choice;
+mod highest_load;
+mod ramp;
+mod saturation;
+mod slo_share;
+
+pub(crate) use self::{best_choice::best_choices, saturation::explain_saturation};
+pub(super) use self::{
+    highest_load::highest_loads,
+    ramp::{ramp_figures, ramp_warning},
+    saturation::{gates_on_skipped_loads, saturation_warning},
+    slo_share::slo_checks,
+};

@@ -1,0 +1,62 @@
+//! Decides whether a load met the SLO when no gate says how many of its requests must be good.
+
+use crate::{
+    analysis::{
+        format::{CaseSummary, GateResult, GroupSummary, IssueScope, Manifest, Verdict},
+        gates::{gate_result, judge_at_least},
+    },
+    metric::{Dimension, Scalar},
+    spec::{Gate, Selector},
+};
+
+/// A load meets the SLO if at least this percentage of its requests does.
+pub(super) const MIN_GOOD_PERCENT: u64 = 95;
+const MIN_GOOD_RATIO: f64 = MIN_GOOD_PERCENT as f64 / 100.0;
+
+pub(super) fn has_slo(manifest: &Manifest) -> bool {
+    manifest.slo.is_some() || !manifest.class_slos.is_empty()
+}
+
+/// Returns the result for the whole case, and one for each class that falls short. There are none without an SLO, or if
+/// one of the spec's gates bounds the case's `good_ratio`.
+pub(crate) fn slo_checks(case: &CaseSummary, manifest: &Manifest) -> Vec<GateResult> {
+    let sets_the_share = |gate: &Gate| {
+        let has_requests = gate.request_selector().is_none_or(|selector| case.select(&selector).is_some());
+        gate.is_on_metric(Scalar::GoodRatio) && gate.at_least.is_some() && gate.applies_to(case.key()) && has_requests
+    };
+    if !has_slo(manifest) || manifest.gates.iter().any(sets_the_share) {
+        return Vec::new();
+    }
+
+    let mut whole_case = judge_at_least(Scalar::GoodRatio, MIN_GOOD_RATIO, case);
+    if let (Verdict::Fail, Some(share)) = (whole_case.verdict, whole_case.measured.value) {
+        whole_case.reason = describe_shortfall(share, "the requests");
+    }
+    // A small class could miss its SLO entirely, and hardly show in the share of all requests.
+    let classes = case.breakdowns.get(&Dimension::Class).into_iter().flatten();
+    [whole_case].into_iter().chain(classes.filter_map(|class| check_class(case, class))).collect()
+}
+
+fn check_class(case: &CaseSummary, class: &GroupSummary) -> Option<GateResult> {
+    let name = &class.value;
+    let (verdict, reason) = match class.metrics.good_ratio {
+        Some(share) if share >= MIN_GOOD_RATIO => return None,
+        Some(share) => {
+            let may_look_worse = case.has_issue(IssueScope::Latencies) || case.has_issue(IssueScope::Machine);
+            let verdict = if may_look_worse { Verdict::Inconclusive } else { Verdict::Fail };
+            (verdict, describe_shortfall(share, &format!("class `{name}`")))
+        }
+        None => (Verdict::Inconclusive, format!("the replies of class `{name}` cannot be held to the SLO")),
+    };
+    let mut result = gate_result(Scalar::GoodRatio.name(), case, verdict, reason);
+    result.selector = Some(Selector { class: Some(name.clone()), ..Selector::default() });
+    result.at_least = Some(MIN_GOOD_RATIO);
+    result.measured.value = class.metrics.good_ratio;
+    result.measured.interval = None;
+    Some(result)
+}
+
+fn describe_shortfall(share: f64, subject: &str) -> String {
+    // The small addition keeps a share such as 0.57 from being rounded down to 56%.
+    format!("{}% of {subject} met the SLO, and {MIN_GOOD_PERCENT}% must", (100.0 * share + 1e-9).floor())
+}
