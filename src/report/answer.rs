@@ -10,7 +10,6 @@ use super::{
 use crate::{
     analysis::{BestChoice, Capacity, CaseLoad, Summary, Verdict},
     spec::Pace,
-    text::excerpt,
 };
 
 /// The headline names at most this many configurations.
@@ -18,7 +17,7 @@ const MAX_IN_HEADLINE: usize = 4;
 /// Each list of the answer has at most this many sentences, and then says how many more there are.
 const MAX_LISTED: usize = 8;
 /// The longest excerpt of the error of a point, in characters.
-const MAX_ERROR_LENGTH: usize = 400;
+const MAX_ERROR_LENGTH: usize = 600;
 
 /// What a report starts with. Its text is not yet escaped.
 pub(super) struct Answer {
@@ -73,7 +72,7 @@ impl LoadText {
         let counted = if level == 1.0 { load.unit().trim_end_matches('s') } else { load.unit() };
         let unit = match load.pace {
             Pace::Closed { .. } => format!("concurrent {counted}"),
-            Pace::Open { .. } => format!("{counted} a second"),
+            Pace::Open { .. } | Pace::Ramp { .. } => format!("{counted} a second"),
             Pace::Trace { .. } => "times the trace's speed".into(),
         };
         Self { amount: level.to_string(), unit }
@@ -186,7 +185,7 @@ fn problems(summary: &Summary) -> Vec<String> {
         match &point.error {
             Some(error) => {
                 let one_line = Vec::from_iter(error.split_whitespace()).join(" ");
-                problems.push(format!("The point {} failed: {}", point.point, excerpt(&one_line, MAX_ERROR_LENGTH)));
+                problems.push(format!("The point {} failed: {}", point.point, without_middle(&one_line)));
             }
             None if point.verdict == Verdict::Interrupted => unfinished.push(&point.point),
             None => {}
@@ -203,4 +202,15 @@ fn problems(summary: &Summary) -> Vec<String> {
         [first, ..] => problems.insert(0, format!("{} points did not run to their end, such as {first}.", unfinished.len())),
     }
     problems
+}
+
+/// Shortens an error. Its start has the cause, and its end has the last lines of a server's log and the fix.
+fn without_middle(error: &str) -> String {
+    let characters: Vec<char> = error.chars().collect();
+    if characters.len() <= MAX_ERROR_LENGTH {
+        return error.into();
+    }
+    let start = String::from_iter(&characters[..MAX_ERROR_LENGTH / 3]);
+    let end = String::from_iter(&characters[characters.len() - 2 * MAX_ERROR_LENGTH / 3..]);
+    format!("{start} … {end}")
 }

@@ -15,9 +15,8 @@ use crate::{
 
 /// The columns that come before the metrics.
 const LEADING_COLUMNS: [&str; 8] = ["name", "case", "variant", "model", "attempted", "ok", "failed", "first_error"];
-/// The metrics whose columns come after `rows_passed_over` and `abandoned`. A new metric goes at the end of this list.
-/// A series stands for all its statistics.
-const TRAILING_METRICS: [Metric; 5] = [
+/// The metrics whose columns come after `rows_passed_over` and `abandoned`. A series stands for all its statistics.
+const SECOND_METRICS: [Metric; 5] = [
     Metric::Scalar(Scalar::RateLimitedRatio),
     Metric::Scalar(Scalar::InputsPerSecond),
     Metric::Scalar(Scalar::IdealCachedRatio),
@@ -40,24 +39,32 @@ const SERVER_COLUMNS: [&str; 10] = [
     "server.speculative_acceptance",
     "server.energy_j",
 ];
+/// The metrics whose columns come after those. A new metric goes at the end of this list.
+const TRAILING_METRICS: [Metric; 3] = [
+    Metric::Scalar(Scalar::OutputTokensPerSecondPerDevice),
+    Metric::Scalar(Scalar::CostPerMillionOutputTokens),
+    Metric::Series(Series::OutputTokensPerSecondPerUser, Statistic::Count),
+];
 /// The columns of `breakdowns.csv` that come before the metrics.
 const LEADING_BREAKDOWN_COLUMNS: [&str; 9] =
     ["name", "case", "variant", "by", "value", "attempted", "ok", "failed", "abandoned"];
 
 pub(super) fn render(summary: &Summary) -> String {
-    let metrics = middle_metrics();
+    let metrics = first_metrics();
     let mut rows = vec![header_row(summary, &metrics)];
     rows.extend(summary.cases.iter().map(|case| case_row(summary, case, &metrics)));
     to_csv(rows)
 }
 
 pub(super) fn render_breakdowns(summary: &Summary) -> String {
-    let mut metrics = [middle_metrics(), trailing_metrics()].concat();
-    metrics.retain(|metric| !metric.has_tag(Tag::WholeCase) && *metric != Metric::Scalar(Scalar::OutputMatch));
+    let has_column = |metric: &Metric| !metric.has_tag(Tag::WholeCase) && *metric != Metric::Scalar(Scalar::OutputMatch);
+    let metrics: Vec<Metric> = first_metrics().into_iter().chain(expand(&SECOND_METRICS)).filter(has_column).collect();
+    let trailing_metrics: Vec<Metric> = expand(&TRAILING_METRICS).into_iter().filter(has_column).collect();
 
     let mut header = Vec::from(LEADING_BREAKDOWN_COLUMNS.map(String::from));
     header.extend(metrics.iter().map(Metric::to_string));
     header.push("skipped".into());
+    header.extend(trailing_metrics.iter().map(Metric::to_string));
     header.extend(point_headings(summary));
     let mut rows = vec![header];
     for case in &summary.cases {
@@ -70,6 +77,7 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
                 row.extend([attempted, ok, failed, abandoned].map(|count| count.to_string()));
                 row.extend(metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
                 row.push(skipped.to_string());
+                row.extend(trailing_metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
                 row.extend(point_cells(summary, case));
                 rows.push(row);
             }
@@ -79,21 +87,22 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
 }
 
 /// Returns the metrics whose columns come between the leading ones and `rows_passed_over`.
-fn middle_metrics() -> Vec<Metric> {
-    let trailing = trailing_metrics();
-    let mut metrics: Vec<Metric> = Metric::all().filter(|metric| !trailing.contains(metric)).collect();
+fn first_metrics() -> Vec<Metric> {
+    let later = [expand(&SECOND_METRICS), expand(&TRAILING_METRICS)].concat();
+    let mut metrics: Vec<Metric> = Metric::all().filter(|metric| !later.contains(metric)).collect();
     metrics.sort_by_key(was_added_later);
     metrics
 }
 
-fn trailing_metrics() -> Vec<Metric> {
-    let expand = |metric| match metric {
+/// Replaces each series with all its statistics.
+fn expand(metrics: &[Metric]) -> Vec<Metric> {
+    let statistics_of = |metric| match metric {
         Metric::Series(series, _) => {
             Statistic::ALL.iter().map(|&statistic| Metric::Series(series, statistic)).collect()
         }
         Metric::Scalar(_) => vec![metric],
     };
-    TRAILING_METRICS.into_iter().flat_map(expand).collect()
+    metrics.iter().copied().flat_map(statistics_of).collect()
 }
 
 fn to_csv(rows: Vec<Vec<String>>) -> String {
@@ -119,9 +128,10 @@ fn header_row(summary: &Summary, metrics: &[Metric]) -> Vec<String> {
     let mut row = Vec::from(LEADING_COLUMNS.map(String::from));
     row.extend(metrics.iter().map(Metric::to_string));
     row.extend(["rows_passed_over", "abandoned"].map(String::from));
-    row.extend(trailing_metrics().iter().map(Metric::to_string));
+    row.extend(expand(&SECOND_METRICS).iter().map(Metric::to_string));
     row.extend(SESSION_COLUMNS.map(String::from));
     row.extend(SERVER_COLUMNS.map(String::from));
+    row.extend(expand(&TRAILING_METRICS).iter().map(Metric::to_string));
     row.extend(point_headings(summary));
     row
 }
@@ -146,13 +156,14 @@ fn case_row(summary: &Summary, case: &CaseSummary, metrics: &[Metric]) -> Vec<St
         row.push(number_cell(case.pooled.value(metric)));
     }
     row.extend([dropped_rows, requests.abandoned].map(|count| count.to_string()));
-    row.extend(trailing_metrics().into_iter().map(|metric| number_cell(case.pooled.value(metric))));
+    row.extend(expand(&SECOND_METRICS).into_iter().map(|metric| number_cell(case.pooled.value(metric))));
     row.push(requests.skipped.to_string());
     let sessions = case.pooled.sessions.unwrap_or_default();
     row.extend(
         [sessions.started, sessions.completed, sessions.failed, sessions.cut_off].map(|count| count.to_string()),
     );
     row.extend(server_figures(case).map(number_cell));
+    row.extend(expand(&TRAILING_METRICS).into_iter().map(|metric| number_cell(case.pooled.value(metric))));
     row.extend(point_cells(summary, case));
     row
 }

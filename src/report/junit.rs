@@ -96,12 +96,13 @@ fn failed_point_test(point: &PointSummary) -> Option<JunitTest> {
 }
 
 fn search_test(summary: &Summary, search: &SearchResult) -> JunitTest {
-    let rate = search.highest_passing_rate.map_or("none".into(), |rate| rate.to_string());
+    let level = search.highest_passing.map_or("none".into(), |level| level.to_string());
+    let noun = serialized_name(search.by);
     JunitTest {
         class: Configuration::new(&search.variant, &search.point).label().unwrap_or_else(|| "search".into()),
-        name: "some rate passes".into(),
+        name: format!("some {noun} passes"),
         status: JunitStatus::of_verdict(search.verdict, summary),
-        message: format!("highest passing rate: {rate}; {}", search.reason),
+        message: format!("highest passing {noun}: {level}; {}", search.reason),
     }
 }
 

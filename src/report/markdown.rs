@@ -8,7 +8,7 @@ use super::{
     messages,
     properties::run_properties,
     report_table::ReportTable,
-    server_tables::{ShownSettings, server_settings_table, server_table},
+    server_tables::{ShownSettings, server_change_table, server_settings_table, server_table},
     tables::{detail_tables, error_table, gate_table, search_table},
     text_table::Alignment,
     verdict::{explain_verdict, verdict_label},
@@ -31,12 +31,13 @@ pub(super) fn render(summary: &Summary) -> String {
         render_table(answer.table),
         answer.best_choices.iter().map(|choice| format!("- {}\n", escape(choice))).collect(),
         render_list("Finding", &messages::findings(summary, Detail::suited_to(summary))),
-        render_list("Warning", &messages::warnings(summary)),
+        render_list("Warning", &messages::warnings_beside_answer(summary)),
     ];
 
     let mut tables = vec![
         server_table(summary),
         server_settings_table(summary, ShownSettings::Distinguishing),
+        server_change_table(summary),
         search_table(summary),
         gate_table(&summary.gates),
         case_table(summary, CaseColumns::Figures),

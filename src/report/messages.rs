@@ -33,6 +33,14 @@ pub(crate) fn warnings(summary: &Summary) -> Vec<String> {
     }
 }
 
+/// Returns `warnings` without those that repeat the error of a point, which the answer has already.
+pub(super) fn warnings_beside_answer(summary: &Summary) -> Vec<String> {
+    let point_errors: Vec<&String> = summary.points.iter().filter_map(|point| point.error.as_ref()).collect();
+    let mut warnings = warnings(summary);
+    warnings.retain(|warning| !point_errors.iter().any(|error| warning.ends_with(*error)));
+    warnings
+}
+
 /// Returns the findings of the cases, each after the label of its case.
 pub(super) fn findings(summary: &Summary, detail: Detail) -> Vec<String> {
     let messages_of = |case: &CaseSummary| Vec::from_iter(case.findings.iter().map(|finding| finding.message.clone()));

@@ -38,13 +38,9 @@ impl<'a> SortedReport<'a> {
     }
 }
 
-/// Returns the number by which loads of one kind are ordered.
+/// Returns the number by which loads of one kind are ordered. A ramp is the only load of its configuration.
 pub(super) fn load_level(pace: Pace) -> f64 {
-    match pace {
-        Pace::Closed { concurrency } => concurrency.into(),
-        Pace::Open { rate, .. } => rate,
-        Pace::Trace { trace, .. } => trace.speed,
-    }
+    pace.level().unwrap_or_default()
 }
 
 fn sorted_indexes(summary: &Summary) -> Vec<usize> {

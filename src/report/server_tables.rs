@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{
-    configuration::{join_labels, measured_targets},
+    configuration::{Configuration, join_labels, measured_targets},
     numbers::{format_number, format_percent},
     report_table::ReportTable,
     text_table::Alignment::{Left, Right},
@@ -71,12 +71,11 @@ pub(super) fn server_table(summary: &Summary) -> ReportTable {
 /// Returns a table with a row for each value of each setting that the servers state.
 pub(super) fn server_settings_table(summary: &Summary, shown: ShownSettings) -> ReportTable {
     let targets = measured_targets(summary);
-    let mut labels_by_value_by_name: BTreeMap<String, BTreeMap<String, Vec<String>>> = BTreeMap::new();
+    let mut labels_by_value_by_name: BTreeMap<&String, BTreeMap<String, Vec<String>>> = BTreeMap::new();
     for measured in &targets {
-        let mut settings = BTreeMap::new();
-        measured.target.server_info.iter().for_each(|info| flatten("", info, &mut settings));
-        for (name, value) in settings {
-            labels_by_value_by_name.entry(name).or_default().entry(value).or_default().push(measured.label.clone());
+        for (name, value) in measured.target.server_info.iter().flatten() {
+            let labels = labels_by_value_by_name.entry(name).or_default().entry(Point::value_text(value)).or_default();
+            labels.push(measured.label.clone());
         }
     }
 
@@ -87,7 +86,7 @@ pub(super) fn server_settings_table(summary: &Summary, shown: ShownSettings) -> 
         for (value, labels) in labels_by_value {
             let is_shared = labels.len() == targets.len();
             let owners = if is_shared { String::new() } else { join_labels(&labels) };
-            let row = [name.clone(), excerpt(&value, MAX_VALUE_LENGTH), owners];
+            let row = [name.into(), excerpt(&value, MAX_VALUE_LENGTH), owners];
             if is_version || !is_shared { rows.push(row) } else { other_rows.push(row) }
         }
     }
@@ -102,12 +101,17 @@ pub(super) fn server_settings_table(summary: &Summary, shown: ShownSettings) -> 
     table
 }
 
-/// Adds the text of each value of a nested object to `settings`, under its dotted name.
-fn flatten(prefix: &str, object: &Map<String, Value>, settings: &mut BTreeMap<String, String>) {
-    for (key, value) in object {
-        match value {
-            Value::Object(inner) => flatten(&format!("{prefix}{key}."), inner, settings),
-            _ => drop(settings.insert(format!("{prefix}{key}"), Point::value_text(value))),
-        }
-    }
+/// Returns a table with a row for each of the server's settings that differs from the baseline's.
+pub(super) fn server_change_table(summary: &Summary) -> ReportTable {
+    let columns = [("configuration", Left), ("setting", Left), ("baseline", Left), ("this run", Left)];
+    let rows = summary.server_changes.iter().map(|change| {
+        let label = Configuration::new(&change.variant, &change.point).label().unwrap_or_default();
+        let text = |value: &Value| if value.is_null() { "not stated".into() } else { shown_value(value) };
+        [label, change.key.clone(), text(&change.baseline), text(&change.value)]
+    });
+    ReportTable::new("changes in the server's configuration", columns, rows)
+}
+
+fn shown_value(value: &Value) -> String {
+    excerpt(&Point::value_text(value), MAX_VALUE_LENGTH)
 }

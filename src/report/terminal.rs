@@ -12,7 +12,7 @@ use super::{
     order::SortedReport,
     properties::run_properties,
     report_table::ReportTable,
-    server_tables::{ShownSettings, server_settings_table, server_table},
+    server_tables::{ShownSettings, server_change_table, server_settings_table, server_table},
     tables::{detail_tables, gate_table, search_table},
     terminal_case::write_case,
     text_table::{Alignment, TextTable},
@@ -79,6 +79,7 @@ fn write_full_results(out: &mut Formatter, report: &SortedReport) -> Result {
     let summary = &report.summary;
     write_table(out, &server_table(summary))?;
     write_table(out, &server_settings_table(summary, ShownSettings::Distinguishing))?;
+    write_table(out, &server_change_table(summary))?;
     write_properties(out, summary)?;
     for (case, stats) in summary.cases.iter().zip(&report.case_stats) {
         write_case(out, case, &stats.pooled)?;

@@ -6,6 +6,7 @@ use crate::{
     analysis::{Activity, CaseStats, CaseSummary, Curves, GroupSummary},
     metric::{Dimension, Distribution, Scalar, Series, Tag},
     report::{bins::HistogramBins, configuration::Configuration},
+    spec::Pace,
     text::escape_for_terminal,
 };
 
@@ -55,6 +56,7 @@ pub(super) fn detail_fields(case: &CaseSummary, stats: &CaseStats, activity: &Ac
     }
     fields_of(json!({
         "repeats": case.load.repeats,
+        "ramp": ramp_data(case),
         "histograms": histograms(case, stats, peers),
         "timeline": activity["timeline"].take(),
         "throughput": rounded(without_zero_rates(activity["throughput"].take())),
@@ -62,6 +64,17 @@ pub(super) fn detail_fields(case: &CaseSummary, stats: &CaseStats, activity: &Ac
         "ttft_by_context": rounded(by_context),
         "ttft_by_turn": rounded(ttft_by_turn(case).into()),
     }))
+}
+
+fn ramp_data(case: &CaseSummary) -> Option<Value> {
+    let Pace::Ramp { ramp, .. } = case.load.pace else { return None };
+    Some(rounded(json!({
+        "from": ramp.from,
+        "to": ramp.to,
+        "duration_s": case.load.duration_s?,
+        "unit": case.load.unit(),
+        "figures": case.ramp,
+    })))
 }
 
 fn fields_of(object: Value) -> Fields {

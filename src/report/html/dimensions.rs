@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::{
-    analysis::Summary, case_key::Point, report::configuration::Configuration, text::escape_for_terminal,
+    analysis::{Summary, workload_of}, case_key::Point, report::configuration::Configuration, text::escape_for_terminal,
 };
 
 /// A swept key, or the variant.
@@ -21,14 +21,14 @@ pub(super) struct Dimension {
 pub(super) fn dimensions(summary: &Summary) -> Vec<Dimension> {
     let mut dimensions = Vec::new();
     if let Some(first) = summary.points.first() {
-        let workload = summary.best.first().and_then(|choice| choice.workload.as_ref());
+        let workload = workload_of(Some(&first.point));
         for key in first.point.0.keys() {
             let values = summary.points.iter().filter_map(|point| point.point.0.get(key));
             dimensions.push(Dimension {
                 name: escape_for_terminal(first.point.short_key(key)),
                 values: distinct(values.map(value_text)),
                 is_swept: true,
-                is_workload: key.starts_with("source") || workload.is_some_and(|workload| workload.0.contains_key(key)),
+                is_workload: workload.as_ref().is_some_and(|workload| workload.0.contains_key(key)),
             });
         }
     }

@@ -16,7 +16,7 @@ use crate::{
         order::SortedReport,
         properties::{RunProperty, present_properties, run_properties},
         report_table::ReportTable,
-        server_tables::{ShownSettings, server_settings_table, server_table},
+        server_tables::{ShownSettings, server_change_table, server_settings_table, server_table},
         tables::{detail_tables, error_table, gate_table, search_table},
         verdict::{explain_verdict, verdict_label},
     },
@@ -107,6 +107,7 @@ fn text_of_page(summary: &Summary) -> Value {
     }
     last_tables.push(TableSection::folded(search_table(summary)));
     last_tables.extend(detail_tables(summary).into_iter().map(|table| TableSection::open(table).folded_if_long()));
+    first_tables.push(TableSection::open(server_change_table(summary)).folded_if_long());
     first_tables.push(TableSection::folded(server_settings_table(summary, ShownSettings::All)));
 
     json!({
@@ -119,7 +120,7 @@ fn text_of_page(summary: &Summary) -> Value {
         "capacity": TableSection::open(answer.table),
         "best_choices": answer.best_choices,
         "findings": messages::findings(summary, detail),
-        "warnings": messages::warnings(summary),
+        "warnings": messages::warnings_beside_answer(summary),
         "first_tables": first_tables,
         "last_tables": last_tables,
         "errors": error_table(summary).limited_to(MAX_ROWS),

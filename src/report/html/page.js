@@ -41,6 +41,7 @@ function caseSections(allData, group) {
   const lengths = section("Workload lengths", lengthHistogramsSection(data, results));
   if (!results[0].timeline) return [...distributions, lengths, section("Over time", leftOut("the charts over time"))];
 
+  const ramps = results.filter(hasRampCharts);
   const alignmentChoice = {
     label: "Align",
     options: Object.values(TIMELINE_ALIGNMENTS),
@@ -48,6 +49,7 @@ function caseSections(allData, group) {
     initial: hasServerCharts(results) ? TIMELINE_ALIGNMENTS.clock : defaultTimelineAlignment(results),
   };
   return [
+    ramps.length > 0 && section("Latency as the rate rises", rampSection(data, ramps)),
     ...distributions,
     hasContextCharts(results) && section("TTFT as the context grows", contextSection(data, results)),
     section("Request timeline", withSelectors([alignmentChoice], (alignment) => timelineSection(results, alignment))),

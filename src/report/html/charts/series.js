@@ -28,6 +28,7 @@
  * @property {boolean} open Whether the load was an open loop.
  * @property {number} repeats
  * @property {object} metrics The case's `metrics` that are charted, rounded. Those that are null are left out.
+ * @property {object | null} ramp A ramp's `from`, `to`, `duration_s` and `unit`, and as `figures` the case's `ramp`.
  * @property {Object<string, number[][]>} curves The [quantile, value] points of each metric's percentile curve.
  * @property {Object<string, {log: boolean, low: number, high: number, counts: number[]}>} histograms By metric.
  * @property {{total: number, rows: Array[]}} timeline A sample of the requests of the first repeat.
