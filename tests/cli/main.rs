@@ -2,6 +2,7 @@
 
 mod addresses;
 mod agent_traces;
+mod answers;
 mod batches;
 mod breakdowns;
 mod caches;
@@ -18,6 +19,7 @@ mod limits;
 mod logs;
 mod mock_server;
 mod played_sessions;
+mod point_reports;
 mod proxies;
 mod remote;
 mod replicas;

@@ -45,3 +45,32 @@ fn remove_fields(case: &mut Value, fields: &[&str]) -> usize {
     let Some(case) = case.as_object_mut() else { return 0 };
     fields.iter().filter_map(|&field| case.remove(field)).map(|value| value.to_string().len()).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Returns whether each case still has a field once the data has been cut to a size.
+    fn keeps(field: &str, max_bytes: usize) -> Vec<bool> {
+        let detail = "x".repeat(1000);
+        let case = |group: &str, capacity: Value| {
+            json!({"group": group, "capacity": capacity, "timeline": detail, "curves": detail})
+        };
+        let cases = [case("a", json!(null)), case("a", json!(null)), case("b", json!({})), case("c", json!(null))];
+        let mut data = json!({"first_case": 3, "cases": cases});
+        leave_out_details(&mut data, max_bytes);
+        assert!(data.to_string().len() <= max_bytes);
+        data["cases"].as_array().unwrap().iter().map(|case| case.get(field).is_some()).collect()
+    }
+
+    #[test]
+    fn the_first_case_and_the_capacities_keep_their_details_longest() {
+        assert_eq!(keeps("timeline", 9000), [true; 4]);
+        assert_eq!(keeps("timeline", 8000), [false, false, true, true]);
+        assert_eq!(keeps("timeline", 6000), [false, false, false, true]);
+        assert_eq!(keeps("curves", 5000), [true; 4]);
+        assert_eq!(keeps("curves", 1500), [false, false, false, true]);
+    }
+}
