@@ -2,6 +2,8 @@
 
 mod abandoned;
 mod groups;
+mod per_user_and_cost;
+mod ramps;
 mod session_loads;
 mod sessions;
 

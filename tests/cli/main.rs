@@ -6,6 +6,7 @@ mod batches;
 mod breakdowns;
 mod caches;
 mod cancel;
+mod capacity;
 mod classes;
 mod crashes;
 mod dialects;

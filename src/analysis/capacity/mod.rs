@@ -5,6 +5,8 @@ mod highest_load;
 mod ramp;
 mod saturation;
 mod slo_share;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::{best_choice::best_choices, saturation::explain_saturation};
 pub(super) use self::{

@@ -1,6 +1,7 @@
 //! Tests the whole path from a stream of chunks to a verdict, against a simulated server whose true speed is known.
 
 mod leaving_clients;
+mod searches;
 mod server;
 
 use std::sync::Arc;
@@ -112,6 +113,9 @@ proptest! {
         prop_assert!(metrics.cached_ratio.is_none_or(|share| share == f64::from(behaviour.fault == ServerFault::Warm)));
         assert_near_or_null("TPOT", metrics.tpot_ms.map(|tpot| tpot.p50), behaviour.token_ms as f64, 0.02);
 
+        let speed = metrics.output_tokens_per_s_per_user.map(|speed| speed.p50);
+        assert_near_or_null("the speed per user", speed, 1e3 / behaviour.token_ms as f64, 0.021);
+
         let tokens = truths.iter().map(|truth| truth.tokens).sum::<u64>() as f64;
         assert_near_or_null("the token rate", metrics.output_tokens_per_s, tokens / case.pooled.duration_s.unwrap(), 0.001);
         if behaviour.fault == ServerFault::Hangs {
@@ -140,6 +144,7 @@ proptest! {
         let mut gates = vec![
             at_most("ttft_ms.p50", 0.9 * behaviour.prefill_ms as f64),
             at_most("tpot_ms.p50", too_quick),
+            at_least("output_tokens_per_s_per_user.p50", 1e3 / too_quick),
             at_most("itl_ms.mean", 0.5 * too_quick),
             at_most("latency_ms.p50", 0.9 * behaviour.service_ms()),
             at_least("requests_per_s", too_many),
@@ -156,13 +161,20 @@ proptest! {
     }
 
     #[test]
+    fn no_reply_meets_a_limit_on_gaps_that_is_under_the_time_of_a_token(behaviour in Behaviour::any()) {
+        let slo = Slo { itl_ms: Some(0.9 * behaviour.token_ms as f64), ..Slo::default() };
+        let good_ratio = run_closed(behaviour, 1, Some(slo)).case.pooled.metrics.good_ratio;
+        prop_assert!(good_ratio.is_none_or(|share| share == 0.0));
+    }
+
+    #[test]
     fn a_server_that_became_slower_never_passes_against_its_reference(behaviour in Behaviour::any()) {
         let before = Behaviour { chunking: Chunking::Fixed(1), usage: UsageReporting::AtEnd, fault: ServerFault::None, ..behaviour };
         let after = Behaviour { prefill_ms: 3 * before.prefill_ms / 2, token_ms: 3 * before.token_ms / 2, ..behaviour };
         let before = run_closed(before, 1, None).case;
         let after = run_closed(after, 1, None).case;
         let reference = Reference::Case(ReferenceCase { case: &before, has_fresh_repeats: true, has_same_slo: true, cache_mismatch: None });
-        for metric in ["ttft_ms.p50", "tpot_ms.p50", "latency_ms.p50", "requests_per_s", "output_tokens_per_s"] {
+        for metric in ["ttft_ms.p50", "tpot_ms.p50", "latency_ms.p50", "requests_per_s", "output_tokens_per_s", "output_tokens_per_s_per_user.p50"] {
             let gate = Gate { metric: metric.into(), max_regression: Some(Percent::Share(0.1)), ..Gate::default() };
             prop_assert_ne!(verdict(&after, reference, gate), Verdict::Pass, "{}", metric);
         }
