@@ -53,7 +53,7 @@ pub use crate::{
     progress::{Progress, Task, Unit},
     report::Format,
     results::{CompareOptions, MergeOptions, Results, compare, merge, report},
-    run::{Frozen, Plan, RunOptions, Shard, freeze, plan, run},
+    run::{Frozen, Plan, RunOptions, Shard, freeze, plan, resume, run},
     schema::Schema,
     serve::{ServeOptions, serve},
     spec::{Spec, SpecFlags},

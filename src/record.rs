@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    case_key::CaseKey,
+    case_key::{CaseKey, Point},
     request::{BatchShape, EngineRequestStats, Failure},
 };
 
@@ -16,11 +16,14 @@ pub(crate) struct Record {
     pub case: String,
     /// The variant, or null in a run without variants.
     pub variant: Option<String>,
+    /// The point of the sweep, from whose start its times count. Left out in a run without one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub point: Option<Point>,
     /// The repeat, from 0.
     pub repeat: u32,
     /// The load machine, from 0.
     pub shard: u32,
-    /// The entry's line in `population.jsonl`, from 0.
+    /// The entry's line in `population.jsonl`, or in its point's `population_file`, from 0.
     pub entry: u64,
     /// Whether the request counts.
     pub phase: Phase,

@@ -7,7 +7,7 @@ use schemars::{
 use serde_json::Value;
 
 use crate::{
-    analysis::{Baseline, Manifest, Summary},
+    analysis::{Baseline, RunFile, Summary},
     engine,
     record::Record,
     spec,
@@ -29,7 +29,7 @@ impl Schema {
         Self { name: "population", generate: || schema_for!(FrozenLine) },
         Self { name: "record", generate: || schema_for!(Record) },
         Self { name: "summary", generate: || schema_for!(Summary) },
-        Self { name: "run", generate: || schema_for!(Manifest) },
+        Self { name: "run", generate: || schema_for!(RunFile) },
         Self { name: "baseline", generate: || schema_for!(Baseline) },
         Self { name: "engine", generate: || schema_for!(engine::EngineSettings) },
     ];

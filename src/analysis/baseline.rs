@@ -8,7 +8,10 @@ use super::{
     format::{CaseLoad, CaseSummary, Environment, FORMAT, PopulationSummary, Summary, TargetSummary, Verdict},
     stats::{CaseStats, Curves, OutputSample},
 };
-use crate::text::{excerpt, serialized_name};
+use crate::{
+    case_key::Point,
+    text::{excerpt, serialized_name},
+};
 
 /// The fix for a baseline that did other work.
 const REMAKE: &str = "make it again with this spec";
@@ -29,17 +32,37 @@ pub(crate) struct Baseline {
     pub curves: Vec<Curves>,
     /// For each case, the repeat, the entry and the start of the output's digest of each successful request, in order.
     pub(super) outputs: Vec<Vec<OutputSample>>,
+    /// This stands for a point of a sweep that the baseline did not measure, and has no cases.
+    #[serde(skip)]
+    pub(super) lacks_point: bool,
 }
 
 impl Baseline {
     /// Builds a baseline from a run's summary and the statistics of each of its cases.
-    pub fn new(folder: String, summary: Summary, stats: &[CaseStats]) -> Self {
+    pub fn new<'a>(folder: String, summary: Summary, stats: impl IntoIterator<Item = &'a CaseStats>) -> Self {
+        let stats = Vec::from_iter(stats);
         Self {
             format: FORMAT,
             folder,
             summary,
-            curves: stats.iter().map(CaseStats::curves).collect(),
+            curves: stats.iter().map(|stats| stats.curves()).collect(),
             outputs: stats.iter().map(|stats| stats.outputs.sorted()).collect(),
+            lacks_point: false,
+        }
+    }
+
+    /// Returns the baseline of one point of a sweep, as if that point had been a run of its own.
+    pub fn at_point(&self, point: &Point) -> Self {
+        let cases = self.summary.cases.iter().enumerate();
+        let indices: Vec<usize> =
+            cases.filter(|(_, case)| case.point.as_ref() == Some(point)).map(|(index, _)| index).collect();
+        Self {
+            format: self.format,
+            folder: self.folder.clone(),
+            summary: self.summary.at_point(point),
+            curves: indices.iter().filter_map(|&index| self.curves.get(index).cloned()).collect(),
+            outputs: indices.iter().filter_map(|&index| self.outputs.get(index).cloned()).collect(),
+            lacks_point: indices.is_empty(),
         }
     }
 
@@ -51,6 +74,16 @@ impl Baseline {
     /// Returns why the new run cannot be compared with the baseline, or `None` if it can.
     pub fn incompatibility(&self, new: &Summary) -> Option<String> {
         let old = &self.summary;
+        if self.lacks_point {
+            return Some(format!("the baseline did not measure this point; {REMAKE}"));
+        }
+        if !new.points.is_empty() {
+            let mut measured = new.points.iter().filter(|point| point.population.is_some()).map(|point| &point.point);
+            return measured.find_map(|point| self.at_point(point).incompatibility(&new.at_point(point)));
+        }
+        if !old.points.is_empty() {
+            return Some(format!("the baseline is a sweep, and this run is not; {REMAKE}"));
+        }
         if old.verdict == Verdict::Interrupted {
             return Some(format!("the baseline was interrupted; {REMAKE}"));
         }
@@ -96,6 +129,9 @@ impl Baseline {
     pub(super) fn warnings(&self, new: &Summary) -> Vec<String> {
         let old = &self.summary;
         let mut warnings = Vec::new();
+        if self.lacks_point {
+            return warnings;
+        }
         let mut warn_if_changed = |what: &str, describe: fn(&Summary) -> String| {
             let before = describe(old);
             let after = describe(new);

@@ -13,6 +13,7 @@ mod search_step;
 #[cfg(test)]
 mod simulation;
 mod stats;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod validity;
@@ -28,9 +29,11 @@ pub(crate) use self::{
         PointSummary, PopulationSummary, ReplicaSummary, RequestCounts, SearchResult, ServerFigures, ServerTimeline,
         SessionFigures, ShardSummary, SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
     },
+    format::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     gates::{MAIN_METRICS, confidence_interval},
     run_summary::{judge_search_case, summarize_run},
     search::{Trial, next_rate},
     stats::{Activity, CaseStats, Curves, MetricsAccumulator, Samples, StatsOptions},
+    sweep::{MeasuredPoint, summarize_sweep},
     validity::rate_limit_warning,
 };

@@ -55,8 +55,9 @@ fn append_to_github_step_summary(results: &Results) {
     }
 }
 
-/// Returns the exit code of the verdict. A failure of the engine overrides every verdict but an interrupt.
+/// Returns the exit code of the verdict. A failure of the engine or of a point overrides every verdict but an interrupt.
 fn exit_for(results: &Results) -> Exit {
     let exit = Exit::from(results.verdict());
-    if exit != Exit::Interrupted && results.engine_failed() { Exit::CouldNotRun } else { exit }
+    let could_not_run = results.engine_failed() || results.point_failed();
+    if exit != Exit::Interrupted && could_not_run { Exit::CouldNotRun } else { exit }
 }

@@ -20,7 +20,8 @@ Examples:
   inferlab run --url http://127.0.0.1:8000
   inferlab run --url http://127.0.0.1:8000 --dataset conversations --rate 2,4
   inferlab run --embedded HuggingFaceTB/SmolLM2-135M-Instruct --concurrency 1
-  inferlab run spec.yaml --duration 1m";
+  inferlab run spec.yaml --duration 1m
+  inferlab run --resume results/my-sweep";
 
 /// Run a benchmark, from a spec or from flags alone.
 #[derive(clap::Args)]
@@ -37,6 +38,9 @@ pub struct RunArgs {
     /// Show the cases, entries, digests, downloads and device, and send nothing.
     #[arg(long)]
     dry_run: bool,
+    /// Continue the sweep in this results folder: run its failed and unfinished points, from its saved spec.
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["spec", "dry_run", "SpecArgs"])]
+    resume: Option<PathBuf>,
     #[command(flatten)]
     result_flags: ResultFlags,
     #[command(flatten)]
@@ -46,24 +50,34 @@ pub struct RunArgs {
 }
 
 pub fn execute(args: RunArgs) -> CommandResult {
-    let spec = args.spec_args.load(args.spec.as_deref())?;
-    let wording = args.spec_args.wording(args.spec.as_deref());
     let mut options = RunOptions::default();
     options.out = args.out;
     options.baseline = args.baseline;
     options.shard = args.shard_flags.shard();
     options.start_at = args.shard_flags.start_at;
+    if let Some(folder) = &args.resume {
+        handle_signals(&options);
+        let results = inferlab::resume(folder, &options, &StderrProgress)?;
+        return args.result_flags.print_results(&results);
+    }
+
+    let spec = args.spec_args.load(args.spec.as_deref())?;
+    let wording = args.spec_args.wording(args.spec.as_deref());
     if args.dry_run {
         return print_plan(&spec, &options, args.result_flags.format(), &wording);
     }
     args.spec_args.check_api_key()?;
 
+    handle_signals(&options);
+    let results = inferlab::run(&spec, &options, &wording).map_err(|error| wording.error(error))?;
+    args.result_flags.print_results(&results)
+}
+
+fn handle_signals(options: &RunOptions) {
     let notice = "interrupted: finishing the requests in flight and writing the results";
     if let Err(error) = signals::install_handlers(options.interrupt.clone(), notice) {
         StderrProgress.warning(&format!("Ctrl-C will end the run without a summary: {error}"));
     }
-    let results = inferlab::run(&spec, &options, &wording).map_err(|error| wording.error(error))?;
-    args.result_flags.print_results(&results)
 }
 
 fn print_plan(spec: &Spec, options: &RunOptions, format: Format, wording: &Wording) -> CommandResult {

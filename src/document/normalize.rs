@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::special_keys::{EMPTY_MEANS_DEFAULTS, is_verbatim};
+use super::special_keys::{EMPTY_MEANS_DEFAULTS, SWEEP_KEY, is_verbatim};
 
 /// Below this magnitude, a float holds every whole number exactly.
 const MAX_EXACT_WHOLE_FLOAT: f64 = 1e15;
@@ -10,9 +10,19 @@ const MAX_EXACT_WHOLE_FLOAT: f64 = 1e15;
 /// Gives an empty mapping to each key that means something without a value, so that the key is not dropped.
 pub(super) fn fill_meaningful_empty_keys(root: &mut Value) {
     for pointer in EMPTY_MEANS_DEFAULTS {
-        if let Some(value @ Value::Null) = root.pointer_mut(pointer) {
-            *value = Map::new().into();
+        fill_if_empty(root, pointer);
+        let Some((section, key)) = pointer.rsplit_once('/') else { continue };
+        if let Some(Value::Array(swept_sections)) = root.pointer_mut(&format!("/{SWEEP_KEY}{section}")) {
+            for swept_section in swept_sections {
+                fill_if_empty(swept_section, &format!("/{key}"));
+            }
         }
+    }
+}
+
+fn fill_if_empty(root: &mut Value, pointer: &str) {
+    if let Some(value @ Value::Null) = root.pointer_mut(pointer) {
+        *value = Map::new().into();
     }
 }
 

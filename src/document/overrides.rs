@@ -6,7 +6,7 @@ use super::{
     key_path::{KeyPath, parse_override_key, to_pointer},
     limits::{ExceededLimit, MAX_DEPTH},
     problem::MAX_SHOWN_KEY_CHARS,
-    special_keys::is_verbatim,
+    special_keys::{SWEEP_KEY, is_verbatim},
     yaml::{self, ParseError},
 };
 use crate::{
@@ -30,12 +30,15 @@ impl Override {
         let Some((key, text)) = argument.split_once('=') else {
             return Err(Error::input("a `--set` has no `=`").fix(USAGE));
         };
-        let path = parse_override_key(key);
+        let mut path = parse_override_key(key);
         if path.iter().any(String::is_empty) {
             return Err(Error::input(format!("--set {key:?}: this is not a key")).fix(USAGE));
         }
         if path.len() > MAX_DEPTH {
             return Err(limit_error(key, ExceededLimit::Depth));
+        }
+        if path.len() > 1 && path[0] == SWEEP_KEY {
+            path = vec![SWEEP_KEY.into(), path[1..].join(".")];
         }
         Ok(Self { path, text: text.into(), value: parse_value(key, text)? })
     }

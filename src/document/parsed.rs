@@ -32,6 +32,7 @@ pub(crate) struct Document {
 }
 
 /// A change that one part of a document makes to another part.
+#[derive(Clone)]
 pub(crate) struct Edit {
     /// Where in the document the change is written.
     pub written_at: KeyPath,
@@ -110,6 +111,16 @@ impl Document {
             original_texts,
             problems: Vec::new(),
         })
+    }
+
+    /// Returns the problems that were found while the text was read, such as variables that are not set.
+    pub fn take_problems(&mut self) -> Vec<Problem> {
+        std::mem::take(&mut self.problems)
+    }
+
+    /// Returns the text of a variable or an override that was read as the value at `path`.
+    pub fn original_text(&self, path: &[String]) -> Option<&str> {
+        self.original_texts.iter().find(|original| original.path == path).map(|original| original.text.as_str())
     }
 
     /// Returns the folder that the document's paths are relative to.
@@ -218,6 +229,12 @@ impl Document {
         let has_value = self.value_at(dotted_path).is_some();
         let mut overridden_paths = self.source.overridden_paths.iter();
         overridden_paths.any(|overridden| overridden.starts_with(&path) || has_value && path.starts_with(overridden))
+    }
+
+    /// Returns the flag that set this path, or one above or under it.
+    pub fn flag_that_changed(&self, path: &[String]) -> Option<&'static str> {
+        let overlaps = |set: &&FlagPath| set.path.starts_with(path) || path.starts_with(&set.path);
+        self.source.flag_paths.iter().find(overlaps).map(|set| set.flag)
     }
 
     /// Sets a value for `flag`, at which its problems are then reported. The value is never read as YAML.

@@ -12,6 +12,9 @@ const SECRET_VARIABLE_KEYS: [&str; 4] = ["url", "headers", "extra_body", "datase
 /// Only an inline catalog has keys under this key. Otherwise its value is the path of a file.
 const INLINE_CATALOG_KEY: &str = "catalog";
 
+/// Each key under this top-level key is a dotted path, and has a list of values for that path.
+pub(super) const SWEEP_KEY: &str = "sweep";
+
 /// Returns whether the values under `key` are left exactly as they were written.
 pub(super) fn is_verbatim(key: &str) -> bool {
     VERBATIM_KEYS.contains(&key)

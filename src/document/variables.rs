@@ -10,7 +10,7 @@ use super::{
     key_path::{KeyPath, child_path},
     limits::{ExceededLimit, MAX_VALUES},
     problem::Problem,
-    special_keys::is_secret_variable_path,
+    special_keys::{SWEEP_KEY, is_secret_variable_path},
     yaml::{self, ParseError},
 };
 use crate::secrets;
@@ -257,6 +257,9 @@ impl Expansion {
 
     /// Tells `secrets` about the variables and the `value` that they made, if `path` is a place for secrets.
     fn register_secrets(&self, path: &[String], value: &Value) {
+        // A value in a sweep's list becomes the value of that list's key.
+        let is_swept_value = path.len() == 3 && path[0] == SWEEP_KEY;
+        let path = if is_swept_value { &path[..2] } else { path };
         // A variant may write its path as one dotted key.
         let keys: Vec<&str> = path.iter().flat_map(|key| key.split('.')).collect();
         if self.variables.is_empty() || !is_secret_variable_path(&keys) {

@@ -96,6 +96,7 @@ impl RequestState {
             });
         }
         Ok(Record {
+            point: None,
             case: context.case.name.into(),
             variant: context.case.variant.map(String::from),
             repeat: self.phase.repeat,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{
     folder::ResultsFolder,
     run_results::Results,
-    saved_run::{SavedRun, open_baseline},
+    stored::{Stored, open_baseline},
 };
 use crate::{
     analysis::{Baseline, Manifest, ShardSummary},
@@ -40,14 +40,17 @@ pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn
     if let Some(out) = &options.out {
         ResultsFolder::check_available(out)?;
     }
-    let mut run = SavedRun::open(new)?;
-    let baseline = open_baseline(base, &run.manifest.gates)?;
-    check_comparable(&run.manifest, new)?;
-    for flag in &options.max_regression {
-        let gates = gates_from_flag(flag, &baseline, &run.manifest)?;
-        run.manifest.gates.extend(gates);
+    let mut run = Stored::open(new)?;
+    let stored_gates: Vec<Gate> = run.manifests().iter().flat_map(|manifest| manifest.gates.clone()).collect();
+    let baseline = open_baseline(base, &stored_gates)?;
+    for manifest in run.manifests() {
+        check_comparable(manifest, new)?;
+        for flag in &options.max_regression {
+            let gates = gates_from_flag(flag, &baseline, manifest)?;
+            manifest.gates.extend(gates);
+        }
     }
-    run.baseline = Some(baseline);
+    run.set_baseline(baseline);
 
     let mut results = run.into_results(progress)?;
     if let Some(out) = &options.out {

@@ -11,7 +11,8 @@ use super::{
     folder::{BASELINE, MANIFEST, POPULATION, RECORDS, ResultsFolder, SPEC},
     records::{self, RecordLine},
     run_results::Results,
-    saved_run::{SavedRun, open_baseline, require_reference},
+    saved_run::{SavedRun, require_reference},
+    stored::open_baseline,
     shard_set::{self, ShardResults},
 };
 use crate::{

@@ -3,11 +3,15 @@
 mod compare;
 pub(crate) mod folder;
 mod merge;
+mod point_lines;
 mod rebuild;
 mod records;
 mod run_results;
 mod saved_run;
+mod saved_sweep;
 mod shard_set;
+mod stored;
+mod sweep_folder;
 
 pub use self::{
     compare::{CompareOptions, compare},
@@ -17,5 +21,7 @@ pub use self::{
 };
 pub(crate) use self::{
     folder::ResultsFolder,
-    saved_run::{SavedRun, open_baseline, require_reference},
+    saved_run::{SavedRun, require_reference},
+    stored::{Stored, open_baseline},
+    sweep_folder::SweepFolder,
 };

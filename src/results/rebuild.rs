@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     folder::{ResultsFolder, summary_file},
     run_results::Results,
-    saved_run::SavedRun,
+    stored::Stored,
 };
 use crate::{error::Result, progress::Progress};
 
@@ -15,7 +15,7 @@ use crate::{error::Result, progress::Progress};
 ///
 /// The folder's files stay as they are if it is read-only, or if its summary covers more requests than the records do.
 pub fn report(folder: &Path, progress: &dyn Progress) -> Result<Results> {
-    let results = SavedRun::open(folder)?.into_results(progress)?;
+    let results = Stored::open(folder)?.into_results(progress)?;
     let in_records: u64 = results.report.summary.cases.iter().map(|case| case.pooled.requests.attempted).sum();
     let in_summary = requests_in_saved_summary(&results.folder);
     if in_summary > in_records {

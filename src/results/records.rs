@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    ops::Range,
     path::Path,
 };
 
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// This is above the longest line that a run writes, which has 8 million chunk times.
-const MAX_LINE_BYTES: u64 = 256 << 20;
+pub(super) const MAX_LINE_BYTES: u64 = 256 << 20;
 
 /// One line of the file.
 pub(super) struct RecordLine<'a> {
@@ -33,18 +34,43 @@ pub(super) struct RecordsRead {
     is_last_line_cut: bool,
 }
 
+/// The lines of a file that belong to one point of a sweep.
+#[derive(Clone, Default)]
+pub(crate) struct LineSpan {
+    pub bytes: Range<u64>,
+    /// The number of lines in front of them.
+    pub lines_before: u64,
+    pub line_count: u64,
+}
+
 /// Passes each record of a file to `visit`, in order.
 pub(super) fn read(
     path: &Path,
     manifest: &Manifest,
+    visit: impl FnMut(RecordLine) -> Result<()>,
+) -> Result<RecordsRead> {
+    read_part(path, None, manifest, visit)
+}
+
+/// Does the same for the records of one point, if its `span` is given.
+pub(super) fn read_part(
+    path: &Path,
+    span: Option<&LineSpan>,
+    manifest: &Manifest,
     mut visit: impl FnMut(RecordLine) -> Result<()>,
 ) -> Result<RecordsRead> {
     let read_error = |error| Error::reading(path, &error);
-    let mut reader = encoding::decoding_reader(BufReader::new(File::open(path).map_err(read_error)?), path)?;
+    let mut file = File::open(path).map_err(read_error)?;
+    if let Some(span) = span {
+        file.seek(SeekFrom::Start(span.bytes.start)).map_err(read_error)?;
+    }
+    let length = span.map_or(u64::MAX, |span| span.bytes.end - span.bytes.start);
+    let mut reader = encoding::decoding_reader(BufReader::new(file.take(length)), path)?;
+    let first_line = span.map_or(0, |span| span.lines_before) + 1;
     let mut records_read = RecordsRead::default();
     let mut line = Vec::new();
     let mut case_index = 0;
-    for line_number in 1u64.. {
+    for line_number in first_line.. {
         line.clear();
         let length = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(read_error)? as u64;
         let damaged =

@@ -42,6 +42,11 @@ impl Results {
         error_groups.any(|group| group.kind == FailureKind::Engine)
     }
 
+    /// Returns whether a point of the sweep could not be measured, such as because its server did not answer.
+    pub fn point_failed(&self) -> bool {
+        self.report.summary.points.iter().any(|point| point.error.is_some())
+    }
+
     /// Returns the path of the results folder.
     pub fn folder(&self) -> &Path {
         &self.folder.path

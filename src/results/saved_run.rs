@@ -2,19 +2,20 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, de::IgnoredAny};
+
 use super::{
     folder::{BASELINE, MANIFEST, RECORDS, RESTORE_FIX, ResultsFolder, summary_file},
-    records,
+    records::{self, LineSpan},
     run_results::Results,
 };
 use crate::{
     analysis::{self, Activity, Baseline, CaseStats, Manifest, StatsOptions},
-    assets::resolve_local_path,
     error::{Error, Result},
     progress::Progress,
     report::Report,
     spec::{Gate, SelectableValues},
-    text::escape_for_terminal,
+    text::{escape_for_terminal, file},
 };
 
 /// The timelines of all the cases of a report show about this many requests together.
@@ -33,6 +34,8 @@ pub(crate) struct SavedRun {
     pub baseline: Option<Baseline>,
     /// What was wrong with the folder.
     pub warnings: Vec<String>,
+    /// Where its records are, if it is one point of a sweep.
+    pub span: Option<LineSpan>,
 }
 
 impl SavedRun {
@@ -41,11 +44,20 @@ impl SavedRun {
     }
 
     /// Opens a run, and also accumulates the requests that the gates of another run select.
-    fn open_for_gates(path: &Path, other_gates: &[Gate]) -> Result<Self> {
+    pub(super) fn open_for_gates(path: &Path, other_gates: &[Gate]) -> Result<Self> {
         let folder = ResultsFolder { path: path.into() };
-        let mut manifest = read_manifest(&folder)?;
+        let manifest = read_manifest(&folder)?;
         let baseline = if manifest.has_baseline { Some(folder.read_json(BASELINE)?) } else { None };
+        Ok(Self { baseline, ..Self::read_records(folder, manifest, None, other_gates)? })
+    }
 
+    /// Accumulates the records of a whole run, or those in the `span` of one point.
+    pub(super) fn read_records(
+        folder: ResultsFolder,
+        mut manifest: Manifest,
+        span: Option<LineSpan>,
+        other_gates: &[Gate],
+    ) -> Result<Self> {
         let is_merged = manifest.shard.as_ref().is_some_and(|shard| shard.index.is_none());
         let selectors = StatsOptions::selectors_of(manifest.gates.iter().chain(other_gates));
         let options = StatsOptions {
@@ -57,13 +69,13 @@ impl SavedRun {
         };
         let mut stats: Vec<_> = manifest.cases.iter().map(|plan| CaseStats::new(plan.load, options.clone())).collect();
         let records_path = folder.path.join(RECORDS);
-        let records_read = records::read(&records_path, &manifest, |line| {
+        let records_read = records::read_part(&records_path, span.as_ref(), &manifest, |line| {
             stats[line.case_index].add(line.record);
             Ok(())
         })?;
 
         let warnings = records_read.reconcile(&records_path, &mut manifest)?;
-        Ok(Self { folder, manifest, stats, baseline, warnings })
+        Ok(Self { folder, manifest, stats, baseline: None, warnings, span })
     }
 
     /// Summarizes and judges the run, and shows its warnings.
@@ -73,17 +85,17 @@ impl SavedRun {
         for warning in summary.all_warnings() {
             progress.warning(&escape_for_terminal(&warning));
         }
-        let activities = self.read_activities()?;
+        let activities = self.read_activities(self.stats.len())?;
         let report = Report { summary, case_stats: self.stats, activities, baseline: self.baseline };
         Ok(Results { report, folder: self.folder })
     }
 
     /// Reads the records a second time for the charts, whose time steps depend on the length of the whole case.
-    fn read_activities(&self) -> Result<Vec<Activity>> {
-        let rows_per_case = TIMELINE_ROWS_PER_REPORT / self.stats.len().max(1) as u64;
+    pub(super) fn read_activities(&self, cases_in_report: usize) -> Result<Vec<Activity>> {
+        let rows_per_case = TIMELINE_ROWS_PER_REPORT / cases_in_report.max(1) as u64;
         let max_rows = rows_per_case.clamp(MIN_TIMELINE_ROWS_PER_CASE, MAX_TIMELINE_ROWS_PER_CASE);
         let mut activities: Vec<_> = self.stats.iter().map(|stats| Activity::new(&stats.pooled, max_rows)).collect();
-        records::read(&self.folder.path.join(RECORDS), &self.manifest, |line| {
+        records::read_part(&self.folder.path.join(RECORDS), self.span.as_ref(), &self.manifest, |line| {
             activities[line.case_index].add(line.record);
             Ok(())
         })?;
@@ -102,21 +114,33 @@ pub(super) fn read_manifest(folder: &ResultsFolder) -> Result<Manifest> {
     // The summary may be about to be rebuilt, which must not happen to one that a newer inferlab wrote.
     folder.check_format(summary_file())?;
 
-    let manifest: Manifest = folder.read_json(MANIFEST)?;
-    let has_valid_repeats = manifest.cases.iter().all(|case| (1..=MAX_REPEATS).contains(&case.load.repeats));
-    if manifest.variants.is_empty() || !has_valid_repeats {
-        return Err(Error::input(format!("{} describes no run", manifest_path.display())).fix(RESTORE_FIX));
+    if is_sweep(&folder.path) {
+        return Err(Error::input(format!("{} is a sweep, not a shard of a run", folder.path.display()))
+            .fix("merge only folders that `inferlab run --shard` wrote"));
     }
+    let manifest: Manifest = folder.read_json(MANIFEST)?;
+    check_manifest(&manifest, folder)?;
     Ok(manifest)
 }
 
-/// Reads the run in a folder, for use as the baseline of another whose stored gates are `gates`.
-pub(crate) fn open_baseline(path: &Path, gates: &[Gate]) -> Result<Baseline> {
-    let run = SavedRun::open_for_gates(path, gates).map_err(|error| error.at("the baseline"))?;
-    let folder_name = resolve_local_path(path, Path::new(".")).display().to_string();
-    // The run is summarized with its own baseline, so that it keeps any issue about a cache which that one warmed.
-    let summary = analysis::summarize_run(&run.manifest, &run.stats, run.baseline.as_ref());
-    Ok(Baseline::new(folder_name, summary, &run.stats))
+/// Refuses a manifest that no run can have written.
+pub(super) fn check_manifest(manifest: &Manifest, folder: &ResultsFolder) -> Result<()> {
+    let has_valid_repeats = manifest.cases.iter().all(|case| (1..=MAX_REPEATS).contains(&case.load.repeats));
+    if manifest.variants.is_empty() || !has_valid_repeats {
+        let path = folder.path.join(MANIFEST);
+        return Err(Error::input(format!("{} describes no run", path.display())).fix(RESTORE_FIX));
+    }
+    Ok(())
+}
+
+/// Returns whether the folder at `path` has the `run.json` of a sweep.
+pub(super) fn is_sweep(path: &Path) -> bool {
+    #[derive(Deserialize)]
+    struct MaybeSweep {
+        points: Option<IgnoredAny>,
+    }
+
+    file::read_json(&path.join(MANIFEST)).is_ok_and(|run: MaybeSweep| run.points.is_some())
 }
 
 /// Refuses gates that need a reference in a run without a baseline, unless they can compare a variant with the first.

@@ -1,6 +1,6 @@
 //! The steps of a run in order: check, resolve, write the inputs, send the load, and summarize.
 
-use std::time::SystemTime;
+use std::{fs::File, io::BufWriter, time::SystemTime};
 
 use tokio::time::Instant;
 
@@ -18,9 +18,11 @@ use super::{
     runner::Runner,
     schedule,
     timetable::{Timetable, to_instant},
+    variant_targets::VariantTargets,
 };
 use crate::{
-    analysis::{Baseline, Environment},
+    analysis::{Baseline, CaseStats, Environment, Manifest},
+    case_key::Point,
     error::{Error, Result},
     machine,
     progress::Progress,
@@ -29,10 +31,54 @@ use crate::{
     spec::Spec,
 };
 
-/// Runs a benchmark and writes its results folder. Failed requests and gates are results, not errors.
-pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
-    let RunOptions { shard, start_at, interrupt, .. } = options;
+/// Where a run, or one point of a sweep, stores what it measures.
+pub(super) struct Destination<'a> {
+    pub folder: &'a ResultsFolder,
+    pub records_file: BufWriter<File>,
+    pub point: Option<&'a Point>,
+    pub save_manifest: &'a mut dyn FnMut(&Manifest) -> Result<()>,
+}
+
+/// A run that is ready to send its load. Dropping it lets go of its targets.
+pub(super) struct ReadyRun {
+    pub run: ResolvedRun,
+    targets: VariantTargets,
+}
+
+/// Runs a spec that has no sweep, and writes its results folder.
+pub(super) fn run_once(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     let mut baseline = check_before_start(spec, options)?;
+    let ready = set_up(spec, baseline.as_ref(), options, progress)?;
+    // Only now is it known how the records will name the replicas that the gates select.
+    let stored_gates = ready.run.stored_gates();
+    if stored_gates.iter().any(|gate| gate.request_selector().is_some()) {
+        baseline = options.read_baseline(&stored_gates)?;
+    }
+
+    // From here on there are results to keep, so an interrupt ends the run in good order.
+    options.interrupt.enable_graceful_shutdown();
+    let folder = options.create_folder(ready.run.settings().name())?;
+    let records_file = folder.create_file(folder::RECORDS)?;
+    write_inputs(&folder, &ready.run, baseline.as_ref())?;
+
+    let save_manifest = &mut |manifest: &Manifest| folder.write_json(folder::MANIFEST, manifest);
+    let destination = Destination { folder: &folder, records_file, point: None, save_manifest };
+    let (manifest, stats) = send_load(spec, ready, baseline.as_ref(), destination, options, progress)?;
+
+    let saved = SavedRun { folder, manifest, stats, baseline, warnings: Vec::new(), span: None };
+    let results = saved.into_results(progress)?;
+    results.save()?;
+    Ok(results)
+}
+
+/// Makes the population, and connects to the targets.
+pub(super) fn set_up(
+    spec: &Spec,
+    baseline: Option<&Baseline>,
+    options: &RunOptions,
+    progress: &dyn Progress,
+) -> Result<ReadyRun> {
+    let RunOptions { shard, interrupt, .. } = options;
     let constraints = CacheConstraints {
         may_reset: shard.as_ref().is_none_or(|shard| shard.index == 0),
         is_sharded: shard.is_some(),
@@ -40,20 +86,23 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
     };
     let (run, targets) = with_messages_held(progress, |held| {
         let spec = fit_prompt_to_model(spec, held)?;
-        resolve(&spec, baseline.as_ref(), constraints, interrupt, held)
-            .inspect(|(run, _)| heading::announce(run, progress))
+        resolve(&spec, baseline, constraints, interrupt, held).inspect(|(run, _)| heading::announce(run, progress))
     })?;
-    // Only now is it known how the records will name the replicas that the gates select.
-    let stored_gates = run.stored_gates();
-    if stored_gates.iter().any(|gate| gate.request_selector().is_some()) {
-        baseline = options.read_baseline(&stored_gates)?;
-    }
+    Ok(ReadyRun { run, targets })
+}
 
-    // From here on there are results to keep, so an interrupt ends the run in good order.
-    interrupt.enable_graceful_shutdown();
-    let folder = options.create_folder(run.settings().name())?;
-    let records_file = folder.create_file(folder::RECORDS)?;
-    write_inputs(&folder, &run, baseline.as_ref())?;
+/// Sends every case, and returns the last manifest with the statistics of each case.
+pub(super) fn send_load(
+    spec: &Spec,
+    ready: ReadyRun,
+    baseline: Option<&Baseline>,
+    destination: Destination,
+    options: &RunOptions,
+    progress: &dyn Progress,
+) -> Result<(Manifest, Vec<CaseStats>)> {
+    let RunOptions { shard, start_at, interrupt, .. } = options;
+    let ReadyRun { run, targets } = ready;
+    let Destination { folder, records_file, point, save_manifest } = destination;
 
     let environment = describe_environment(*start_at);
     let origin = choose_origin(*start_at, progress)?;
@@ -74,20 +123,16 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
     if timetable.is_none() {
         interrupt.sleep_until(origin);
     }
-    let recorder = Recorder::new(records_file, &folder);
+    let recorder = Recorder::new(records_file, folder, point.cloned());
     let runner = Runner {
-        folder: &folder,
-        initial_manifest: run.initial_manifest(environment, shard.as_ref(), baseline.as_ref()),
+        save_manifest,
+        initial_manifest: run.initial_manifest(environment, shard.as_ref(), baseline),
         phase_runner: PhaseRunner { run: &run, origin, recorder, timetable, interrupt, progress },
         targets,
         caches,
         cases: Vec::new(),
     };
-    let (manifest, stats) = runner.run(&*schedule::for_spec(spec))?;
-
-    let results = SavedRun { folder, manifest, stats, baseline, warnings: Vec::new() }.into_results(progress)?;
-    results.save()?;
-    Ok(results)
+    runner.run(&*schedule::for_spec(spec))
 }
 
 /// Refuses what cannot work before anything slow is done, and reads the baseline.

@@ -44,6 +44,11 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 /// A file is written whole or not at all, and replaces only a frozen population. `path` may also be a pipe, or `-` for
 /// standard output.
 pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Frozen> {
+    if spec.sweep.is_some() {
+        return Err(Error::input("each point of a sweep may have its own population, and `freeze` writes one").fix(
+            "choose a point, as with `--set sweep=null --set source.input_tokens=128`; a sweep's results folder has every population",
+        ));
+    }
     let spec = &*fit_prompt_to_model(spec, progress)?;
     let is_standard_output = STANDARD_OUTPUT.iter().any(|name| path == Path::new(name));
     let mut path = resolve_local_path(path, Path::new("."));

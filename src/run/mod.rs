@@ -2,13 +2,14 @@
 //!
 //! `resolve` turns the spec into a `ResolvedRun` and connects to its targets. The `runner` asks a `schedule` which case
 //! comes next, runs one `round` of it, and folds the outcome of that round's phases into the case's `case_progress`.
-//! `execute` does these steps in order, and hands the statistics to `results`.
+//! `execute` does these steps in order, and hands the statistics to `results`. `sweep` does them for each point.
 
 mod arrival_rate;
 mod blocking_target;
 mod cache_controller;
 mod cache_plan;
 mod case_progress;
+mod commands;
 mod default_prompt;
 mod describe;
 mod entry_models;
@@ -37,6 +38,7 @@ mod schedule;
 mod session_checks;
 mod session_gates;
 mod shard;
+mod sweep;
 mod timetable;
 mod tokenizer_chooser;
 mod variant_targets;
@@ -45,9 +47,9 @@ mod workload_shape;
 mod workload_text;
 
 pub use self::{
-    execute::run,
+    commands::{Plan, plan, run},
     freeze::{Frozen, freeze},
     options::RunOptions,
-    plan::{Plan, plan},
     shard::Shard,
+    sweep::resume,
 };

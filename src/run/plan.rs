@@ -9,14 +9,13 @@ use super::{
     describe::{case_load, describe_target},
     entry_models::with_entry_models,
     opened_target::OpenedTarget,
-    options::RunOptions,
     preview::{CasePreview, Preview},
     tokenizer_chooser::Purpose,
     workload::Workload,
     workload_shape::WorkloadShape,
 };
 use crate::{
-    analysis::{CaseLoad, PopulationSummary, TargetSummary},
+    analysis::{Baseline, CaseLoad, PopulationSummary, TargetSummary},
     assets::PendingDownload,
     engine::{Device, MemoryEstimate, Model},
     error::Result,
@@ -30,18 +29,18 @@ use crate::{
     text::escape_for_terminal,
 };
 
-/// What a run would do. `Display` gives it as text.
+/// What a run without a sweep, or one point of a sweep, would do. `Display` gives it as text.
 #[derive(Serialize)]
-pub struct Plan {
+pub(super) struct RunPlan {
     name: String,
     /// The target of the first variant.
     target: TargetSummary,
-    population: PopulationSummary,
+    pub population: PopulationSummary,
     /// The prompts depend on the server, so the population's digests are not known, and its counts are estimates.
-    needs_server: bool,
+    pub needs_server: bool,
     workload: WorkloadShape,
-    cases: Vec<PlannedCase>,
-    downloads: Vec<PendingDownload>,
+    pub cases: Vec<PlannedCase>,
+    pub downloads: Vec<PendingDownload>,
     memory: Option<MemoryEstimate>,
     /// This is empty for a spec without `variants`.
     variants: Vec<PlannedVariant>,
@@ -55,24 +54,22 @@ struct PlannedVariant {
 }
 
 #[derive(Serialize)]
-struct PlannedCase {
-    name: String,
-    load: CaseLoad,
+pub(super) struct PlannedCase {
+    pub name: String,
+    pub load: CaseLoad,
     /// The number of measured entries in the first repeat.
-    entries: usize,
+    pub entries: usize,
     /// The index of the population's slice that those entries are in.
     slice: usize,
     #[serde(flatten)]
-    preview: CasePreview,
+    pub preview: CasePreview,
 }
 
 /// Makes the population and checks it, without contacting the target or fetching any weights.
-pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Plan> {
-    options.check(spec)?;
-    let baseline = options.read_baseline(&[])?;
+pub(super) fn plan_run(spec: &Spec, baseline: Option<&Baseline>, progress: &dyn Progress) -> Result<RunPlan> {
     let spec = &*fit_prompt_to_model(spec, progress)?;
     let settings = spec.settings();
-    let (workload, opened) = Workload::make(spec, baseline.as_ref(), Purpose::DryRun, progress)?;
+    let (workload, opened) = Workload::make(spec, baseline, Purpose::DryRun, progress)?;
     let mut first_model = if let OpenedTarget::Model(model) = opened { Some(*model) } else { None };
 
     let mut variants = Vec::new();
@@ -94,7 +91,7 @@ pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Resul
         slice: round.slice,
         preview,
     });
-    Ok(Plan {
+    Ok(RunPlan {
         name: settings.name().into(),
         target,
         population: workload.summary(),
@@ -136,9 +133,9 @@ fn plan_variant(
     Ok(PlannedVariant { name, target, memory: Some(memory) })
 }
 
-impl Plan {
-    /// Returns the plan as indented JSON.
-    pub fn to_json(&self) -> String {
+impl RunPlan {
+    /// Returns the plan as JSON, without the digests that are not known.
+    pub fn to_value(&self) -> serde_json::Value {
         let mut plan = serde_json::json!(self);
         if self.needs_server {
             let population = &mut plan["population"];
@@ -148,7 +145,7 @@ impl Plan {
                 slice["sha256"].take();
             }
         }
-        format!("{plan:#}")
+        plan
     }
 
     /// Returns a digest that depends on the prompts, if those are known.
@@ -219,7 +216,7 @@ fn add_target_rows(table: &mut TextTable, target: &TargetSummary, memory: Option
     }
 }
 
-impl fmt::Display for Plan {
+impl fmt::Display for RunPlan {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "{}: a dry run, so nothing was sent", escape_for_terminal(&self.name))?;
         write!(out, "{}\n{}\n{}", self.properties_table(), self.cases_table(), self.workload)?;

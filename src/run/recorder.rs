@@ -11,6 +11,7 @@ use std::{
 
 use super::ideal_tokens::IdealTokens;
 use crate::{
+    case_key::Point,
     drive::{RecordContext, RequestState},
     error::{Error, Result},
     record::Record,
@@ -23,6 +24,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub(super) struct Recorder {
     file: BufWriter<File>,
     path: PathBuf,
+    /// The point of the sweep that is being measured.
+    point: Option<Point>,
     /// The number of records that have been written.
     pub record_count: u64,
     /// The figures for the round that is being sent.
@@ -30,8 +33,8 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(file: BufWriter<File>, folder: &ResultsFolder) -> Self {
-        Self { file, path: folder.path.join(RECORDS), record_count: 0, ideal_tokens: IdealTokens::default() }
+    pub fn new(file: BufWriter<File>, folder: &ResultsFolder, point: Option<Point>) -> Self {
+        Self { file, path: folder.path.join(RECORDS), point, record_count: 0, ideal_tokens: IdealTokens::default() }
     }
 
     /// Writes a record for each request and passes it to `on_record`. It returns when the channel has closed and all
@@ -49,6 +52,7 @@ impl Recorder {
                 Ok(request) => {
                     let mut record = request.into_record(context)?;
                     self.ideal_tokens.fill(&mut record);
+                    record.point.clone_from(&self.point);
                     // A line is written in one call, so that the buffer never flushes half of one.
                     line.clear();
                     serde_json::to_writer(&mut line, &record).expect("a record is plain data");

@@ -11,12 +11,12 @@ use super::{
 use crate::{
     analysis::{self, CaseStats, Manifest, StatsOptions, TargetSummary, VariantSummary},
     error::Result,
-    results::{ResultsFolder, folder::MANIFEST},
     text::serialized_name,
 };
 
 pub(super) struct Runner<'a> {
-    pub folder: &'a ResultsFolder,
+    /// Stores the manifest in the results folder.
+    pub save_manifest: &'a mut dyn FnMut(&Manifest) -> Result<()>,
     /// The manifest as it is before the first case. Each save copies it, and fills in the cases and the variants.
     pub initial_manifest: Manifest,
     pub phase_runner: PhaseRunner<'a>,
@@ -40,13 +40,14 @@ impl Runner<'_> {
                 break;
             }
             // A run that is killed can be reported on as far as its latest manifest goes.
-            self.folder.write_json(MANIFEST, &self.manifest())?;
+            let manifest = self.manifest();
+            (self.save_manifest)(&manifest)?;
         }
 
         // Only a run that was not interrupted stores its number of records, which is how a reader knows it is complete.
         let record_count = (!interrupt.is_requested()).then_some(self.phase_runner.recorder.record_count);
         let manifest = Manifest { records: record_count, ..self.manifest() };
-        self.folder.write_json(MANIFEST, &manifest)?;
+        (self.save_manifest)(&manifest)?;
         Ok((manifest, self.cases.into_iter().map(|case| case.outcome.stats).collect()))
     }
 

@@ -10,6 +10,7 @@ use super::{
     load::Load,
     prompt::PromptKind,
     request::RequestSettings,
+    selector::SWEPT_SECTIONS,
     slo::Slo,
     source::Source,
     target::TargetSpec,
@@ -20,8 +21,11 @@ use super::{
 };
 use crate::{
     document::{Document, Problem},
-    text::serialized_name,
+    text::{excerpt, serialized_name},
 };
+
+/// A key is cut to this many characters in a message.
+const MAX_SHOWN_CHARS: usize = 70;
 
 /// Checks a whole spec.
 pub(super) fn check_spec(document: &Document) -> Vec<Problem> {
@@ -129,6 +133,7 @@ fn check_gates(document: &Document, variant: Option<&str>, context: GateContext)
     let gate_count = document.list_len("gates");
     for index in 0..gate_count {
         let path = format!("gates.{index}");
+        problems.extend(check_unswept_keys(document, &path));
         if let Some(gate) = document.valid_section::<Gate>(&path) {
             let context = if gate.allows_variant(variant) { context } else { context.shared_by_variants() };
             problems.extend(gate.check(&path, context));
@@ -139,4 +144,16 @@ fn check_gates(document: &Document, variant: Option<&str>, context: GateContext)
         problems.push(Problem::new("load.search", "a search needs a gate to tell which rates pass", fix).at_key());
     }
     problems
+}
+
+/// Refuses the keys of a gate's `where` that name a point. Those that the sweep has were taken out before this check.
+fn check_unswept_keys(document: &Document, gate_path: &str) -> Vec<Problem> {
+    let path = format!("{gate_path}.where");
+    let Some(selector) = document.value_at(&path).and_then(|value| value.as_object()) else { return Vec::new() };
+    let point_keys = selector.keys().filter(|key| key.contains('.') || SWEPT_SECTIONS.contains(&key.as_str()));
+    let refuse = |key: &String| {
+        let message = format!("`{}` is not a key of `sweep`, so it selects no point", excerpt(key, MAX_SHOWN_CHARS));
+        Problem::new(&path, message, "write it as `sweep` has it, or remove it").under(key).at_key()
+    };
+    point_keys.map(refuse).collect()
 }

@@ -37,6 +37,7 @@ mod settings;
 mod slo;
 mod source;
 mod spec_file;
+mod sweep;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -77,6 +78,7 @@ pub(crate) use self::{
     settings::Settings,
     slo::Slo,
     source::{CorpusFile, Random, Shape, Source},
+    sweep::Sweep,
     target::TargetSpec,
     think_time::ThinkTime,
     time_unit::TimeUnit,

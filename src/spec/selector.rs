@@ -10,10 +10,17 @@ use crate::{
     record::Record,
 };
 
-/// The requests that a gate judges: those that match every key.
+/// A key of a `where` names a point if it has a dot, or is one of these sections of the spec.
+pub(super) const SWEPT_SECTIONS: [&str; 13] = [
+    "seed", "tokenizer", "prompt", "target", "source", "load", "cache", "request", "timeouts", "slo", "cost", "vars",
+    "variants",
+];
+
+/// The requests that a gate judges: those that match every key. A key of `sweep`, such as `vars.slots`, selects the
+/// points that have its value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "Where")]
+#[schemars(rename = "Where", extend("patternProperties" = swept_key_schemas()))]
 pub(crate) struct Selector {
     /// One traffic class: a name in `source.classes`, or one that the rows of the source's file have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -31,6 +38,12 @@ pub(crate) struct Selector {
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "deserialize_turns")]
     #[schemars(with = "Option<WrittenTurns>")]
     pub turn: Option<String>,
+}
+
+/// Lets the schema accept the keys of a sweep, which are taken out of each `where` before it is read.
+fn swept_key_schemas() -> serde_json::Value {
+    let pattern = format!(r"\.|^({})$", SWEPT_SECTIONS.join("|"));
+    serde_json::json!({pattern: {"description": "One of the values that `sweep` lists for this key."}})
 }
 
 #[derive(Deserialize, JsonSchema)]

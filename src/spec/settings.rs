@@ -61,6 +61,11 @@ pub(crate) struct Settings {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(extend("additionalProperties" = {"type": ["object", "null"]}))]
     pub variants: Map<String, Value>,
+    /// From a key of the spec, such as `source.input_tokens`, to a list of values for it. Each combination of values
+    /// is a point, which runs all of `load` and all the variants.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(extend("additionalProperties" = {"type": "array", "minItems": 1}))]
+    pub sweep: Map<String, Value>,
     /// Bounds that decide the exit code. Unless one gates `error_rate` or `good_ratio`, one failed request fails the run.
     #[serde(default)]
     pub gates: Vec<Gate>,

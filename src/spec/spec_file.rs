@@ -1,6 +1,6 @@
 //! Loads a spec file, the flags that change it, or those flags alone into a checked `Spec`.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use super::{
     checks, class_request,
@@ -9,16 +9,23 @@ use super::{
     selector_checks,
     settings::Settings,
     slo,
+    sweep::{self, Sweep},
     target::TargetSpec,
     variants::{self, Variant},
 };
-use crate::{document::Document, error::Result, metric::Scalar};
+use crate::{
+    document::{Document, Problem},
+    error::Result,
+    metric::Scalar,
+};
 
 /// A checked spec.
 #[derive(Clone)]
 pub struct Spec {
-    /// There is one for each of the spec's variants, or else a single one without a name.
+    /// There is one for each of the spec's variants, or else a single one without a name. With a sweep, they are those
+    /// of its first point.
     pub(crate) variants: Vec<Variant>,
+    pub(crate) sweep: Option<Arc<Sweep>>,
     /// Whether the spec has an `output_match` gate, or had one before its overrides.
     ///
     /// The gates before the overrides count, because a baseline is made by running the spec with its gates removed.
@@ -64,23 +71,26 @@ impl Spec {
 
     /// Checks a parsed spec. `default_name` names the run if the spec does not.
     pub(crate) fn from_document(mut document: Document, default_name: &str) -> Result<Self> {
-        let mut settings: Settings = document.validate_unreported(checks::check_spec).map_err(|problems| {
-            let problems = problems.into_iter().map(slo::explain_peer_key).map(class_request::explain_shared_key);
-            document.report(&Vec::from_iter(problems))
-        })?;
-        let compares_outputs = settings.gates.iter().any(|gate| gate.is_on_metric(Scalar::OutputMatch))
-            || has_gate_before_overrides(&document, Scalar::OutputMatch);
-        let variants = if settings.variants.is_empty() {
-            settings.resolve(default_name, document.folder());
-            vec![Variant { name: None, settings }]
-        } else {
-            variants::resolve(&document, &settings, default_name)?
+        let check = |document: &mut Document| check_variants(document, default_name);
+        let sweep = sweep::expand(&mut document, check).map_err(|problems| document.report(&problems))?;
+        let variants = match &sweep {
+            Some(sweep) => sweep.points[0].variants.clone(),
+            None => check(&mut document).map_err(|problems| document.report(&problems))?,
         };
-        let problems = selector_checks::check(&variants);
-        if !problems.is_empty() {
-            return Err(document.report(&problems));
-        }
-        Ok(Self { variants, compares_outputs, has_default_prompt: false })
+        let compares_outputs = has_output_gate(&variants) || has_gate_before_overrides(&document, Scalar::OutputMatch);
+        Ok(Self { variants, sweep: sweep.map(Arc::new), compares_outputs, has_default_prompt: false })
+    }
+
+    /// Returns the spec of each point of the sweep, in order. None of them has a sweep of its own.
+    pub(crate) fn point_specs(&self) -> Vec<Self> {
+        let points = self.sweep.iter().flat_map(|sweep| &sweep.points);
+        let to_spec = |variants: &[Variant]| Self {
+            variants: variants.to_vec(),
+            sweep: None,
+            compares_outputs: self.compares_outputs || has_output_gate(variants),
+            has_default_prompt: false,
+        };
+        points.map(|point| to_spec(&point.variants)).collect()
     }
 
     /// Returns whether the embedded engine is to get chat messages only because that is the default.
@@ -105,6 +115,25 @@ impl Spec {
     pub(crate) fn settings(&self) -> &Settings {
         &self.variants[0].settings
     }
+}
+
+/// Checks a document that has no sweep, and returns its variants.
+fn check_variants(document: &mut Document, default_name: &str) -> Result<Vec<Variant>, Vec<Problem>> {
+    let mut settings: Settings = document.validate_unreported(checks::check_spec).map_err(|problems| {
+        Vec::from_iter(problems.into_iter().map(slo::explain_peer_key).map(class_request::explain_shared_key))
+    })?;
+    let variants = if settings.variants.is_empty() {
+        settings.resolve(default_name, document.folder());
+        vec![Variant { name: None, settings }]
+    } else {
+        variants::resolve(document, &settings, default_name)?
+    };
+    let problems = selector_checks::check(&variants);
+    if problems.is_empty() { Ok(variants) } else { Err(problems) }
+}
+
+fn has_output_gate(variants: &[Variant]) -> bool {
+    variants[0].settings.gates.iter().any(|gate| gate.is_on_metric(Scalar::OutputMatch))
 }
 
 fn has_gate_before_overrides(document: &Document, metric: Scalar) -> bool {

@@ -39,7 +39,7 @@ impl Variant {
 }
 
 /// Checks each variant of `base` as a spec of its own. Each problem points at the edit that caused it.
-pub(super) fn resolve(document: &Document, base: &Settings, default_name: &str) -> Result<Vec<Variant>> {
+pub(super) fn resolve(document: &Document, base: &Settings, default_name: &str) -> Result<Vec<Variant>, Vec<Problem>> {
     let mut variants = Vec::new();
     let mut problems = Vec::new();
     for (name, body) in &base.variants {
@@ -62,7 +62,7 @@ pub(super) fn resolve(document: &Document, base: &Settings, default_name: &str) 
         }
     }
     problems.extend(check_same_batches(&variants));
-    if problems.is_empty() { Ok(variants) } else { Err(document.report(&problems)) }
+    if problems.is_empty() { Ok(variants) } else { Err(problems) }
 }
 
 fn edited_settings(document: &Document, name: &str, edits: &[Edit]) -> Result<Settings, Vec<Problem>> {

@@ -32,6 +32,8 @@ mod shards;
 mod stored;
 mod streams;
 mod support;
+mod sweep_resume;
+mod sweeps;
 mod text_apis;
 mod tokenizers;
 mod unfinished;

@@ -14,7 +14,6 @@ pub(crate) const FORMAT: u32 = 1;
 
 /// What a run's records cannot say. It is written before the first request, and kept up to date.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(title = "inferlab run")]
 pub(crate) struct Manifest {
     /// The version of the results folder's format.
     pub format: u32,

@@ -13,6 +13,7 @@ mod metadata;
 mod point;
 mod server;
 mod summary;
+mod sweep_manifest;
 mod verdict;
 
 pub use self::verdict::Verdict;
@@ -30,5 +31,6 @@ pub(crate) use self::{
     point::PointSummary,
     server::{GaugeFigures, ServerFigures, ServerTimeline},
     summary::Summary,
+    sweep_manifest::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     verdict::{Comparison, GateResult, SearchResult},
 };

@@ -11,7 +11,7 @@ use super::{
     verdict::{Comparison, GateResult, SearchResult, Verdict},
 };
 use crate::{
-    case_key::CaseKey,
+    case_key::{CaseKey, Point},
     spec::{ClassSlos, Slo},
 };
 
@@ -28,7 +28,7 @@ pub(crate) struct Summary {
     /// Whether later runs can be held to this one: it is whole, few requests failed, and no doubt concerns a case's latency.
     #[serde(default)]
     pub fit_for_baseline: bool,
-    /// What was sent.
+    /// What was sent. In a sweep, this and the target, cache, variants and `slo` are the first measured point's.
     pub population: PopulationSummary,
     /// What it was sent to: with variants, the first.
     pub target: TargetSummary,
@@ -75,16 +75,56 @@ impl Summary {
 
     /// Returns the target that a case was sent to.
     pub fn target_of(&self, case: &CaseSummary) -> &TargetSummary {
-        self.variant_of(case).map_or(&self.target, |variant| &variant.target)
+        let of_point = self.point_of(case).and_then(|point| point.target.as_ref());
+        self.variant_of(case).map(|variant| &variant.target).or(of_point).unwrap_or(&self.target)
     }
 
     /// Returns what was done about the prefix cache of a case's target.
     pub fn cache_of(&self, case: &CaseSummary) -> &CacheSummary {
-        self.variant_of(case).map_or(&self.cache, |variant| &variant.cache)
+        let of_point = self.point_of(case).and_then(|point| point.cache.as_ref());
+        self.variant_of(case).map(|variant| &variant.cache).or(of_point).unwrap_or(&self.cache)
+    }
+
+    /// Returns the point of the sweep that a case belongs to.
+    pub fn point_of(&self, case: &CaseSummary) -> Option<&PointSummary> {
+        let point = case.point.as_ref()?;
+        self.points.iter().find(|summary| summary.point == *point)
+    }
+
+    /// Returns what one point of a sweep measured, as the summary of a run without a sweep. It has no gates or other
+    /// conclusions, and no cases if the point was not measured.
+    pub fn at_point(&self, point: &Point) -> Self {
+        let found = self.points.iter().find(|summary| summary.point == *point).cloned();
+        let own = found.unwrap_or_else(|| PointSummary::unmeasured(point.clone(), None));
+        let cases = self.cases.iter().filter(|case| case.point.as_ref() == Some(point));
+        Self {
+            format: self.format,
+            name: self.name.clone(),
+            verdict: own.verdict,
+            fit_for_baseline: false,
+            population: own.population.unwrap_or_else(|| self.population.clone()),
+            target: own.target.unwrap_or_else(|| self.target.clone()),
+            cache: own.cache.unwrap_or_else(|| self.cache.clone()),
+            variants: own.variants,
+            environment: own.environment.unwrap_or_else(|| self.environment.clone()),
+            shard: None,
+            slo: own.slo,
+            class_slos: own.class_slos,
+            baseline: None,
+            capacity: Vec::new(),
+            points: Vec::new(),
+            cases: cases.map(|case| CaseSummary { point: None, ..case.clone() }).collect(),
+            gates: Vec::new(),
+            allow_inconclusive: self.allow_inconclusive,
+            comparisons: Vec::new(),
+            search: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 
     fn variant_of(&self, case: &CaseSummary) -> Option<&VariantSummary> {
-        self.variants.iter().find(|variant| variant.owns(case.key()))
+        let variants = self.point_of(case).map_or(&self.variants, |point| &point.variants);
+        variants.iter().find(|variant| variant.owns(case.key()))
     }
 
     /// Returns whether the run passed only because it had nothing to check.

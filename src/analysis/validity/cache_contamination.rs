@@ -76,6 +76,20 @@ pub(crate) fn warmed_by_earlier_case(current: CaseOnTarget, earlier: CaseOnTarge
     })
 }
 
+/// Returns whether a case may have found its prompts in a cache that `earlier` filled, at another point of a sweep.
+pub(crate) fn shares_uncleared_cache(current: CaseOnTarget, earlier: CaseOnTarget) -> bool {
+    may_share_cache(current, earlier) && !current.cache.cleared
+}
+
+/// Returns whether a case was so much quicker than one of an earlier point of its sweep that it looks cached.
+pub(crate) fn looks_warmed_by_earlier_point(current: CaseOnTarget, earlier: CaseOnTarget) -> bool {
+    let has_same_load = current.case.name == earlier.case.name;
+    let is_warmed_like_a_variant = has_same_load && warmed_by_reference(current, earlier).is_some();
+    // Whatever their loads, the first cases of two points send the start of the same population.
+    let any_load = CacheSummary { policy: CachePolicy::Uncontrolled, ..current.cache.clone() };
+    is_warmed_like_a_variant || warmed_by_earlier_case(CaseOnTarget { cache: &any_load, ..current }, earlier).is_some()
+}
+
 /// Returns why a case and its reference did different work, if their servers cached different shares of the prompts.
 pub(crate) fn cached_ratio_mismatch(current: CaseOnTarget, reference: CaseOnTarget) -> Option<String> {
     // The embedded engine's cache holds only what its own run put there, so a difference is the engine's own merit.

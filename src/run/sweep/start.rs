@@ -1,0 +1,104 @@
+//! Starts a sweep in a new results folder, or continues one in its own.
+
+use std::path::Path;
+
+use super::{
+    baseline::SweepBaseline,
+    checks::{at_point, check_options},
+    point_runner::PointRunner,
+    source_files,
+};
+use crate::{
+    analysis::PointManifest,
+    error::{Error, Result},
+    progress::Progress,
+    results::{Results, ResultsFolder, Stored, SweepFolder, folder::SPEC},
+    run::options::RunOptions,
+    spec::{Spec, Sweep},
+};
+
+/// Runs every point of the `sweep` of `spec`.
+pub(in crate::run) fn run_sweep(
+    spec: &Spec,
+    sweep: &Sweep,
+    options: &RunOptions,
+    progress: &dyn Progress,
+) -> Result<Results> {
+    if let Some(path) = options.output_path() {
+        ResultsFolder::check_available(&path)?;
+    }
+    check_options(options)?;
+    let specs = spec.point_specs();
+    for (point, spec) in sweep.points.iter().zip(&specs) {
+        check_point(spec, options).map_err(at_point(&point.point))?;
+    }
+    let baseline = options.read_baseline(&[])?;
+
+    let mut folder = SweepFolder::start(options.create_folder(spec.settings().name())?, spec, sweep, progress)?;
+    let baseline = baseline.map(|baseline| SweepBaseline::store(baseline, &mut folder)).transpose()?;
+    folder.save()?;
+    PointRunner { folder: &mut folder, baseline, options, progress }.run_unfinished(&specs)?;
+    write_results(&folder, progress)
+}
+
+/// Continues the sweep in a results folder from its saved spec, with the baseline that it started with.
+///
+/// Each point that failed or did not come to its end is run again from its start, and the others keep their records.
+/// For a finished sweep, it sends nothing and only writes the reports again. `options` may name no `out` or `baseline`.
+pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
+    if options.out.is_some() || options.baseline.is_some() {
+        return Err(Error::input("a resumed sweep keeps its folder and its baseline")
+            .fix("remove `--out` and `--baseline`; for another baseline, use `inferlab compare` afterwards"));
+    }
+    check_options(options)?;
+    let mut folder = SweepFolder::reopen(folder, progress)?;
+    let point_count = folder.manifest.points.len();
+    let finished_count = folder.manifest.points.iter().filter(|entry| entry.is_finished()).count();
+    if finished_count == point_count {
+        progress.notice("every point of this sweep is finished, so nothing is sent");
+        return write_results(&folder, progress);
+    }
+
+    let specs = load_point_specs(&folder)?;
+    let baseline = SweepBaseline::reopen(&folder)?;
+    let options = &RunOptions { baseline: baseline.as_ref().map(SweepBaseline::path), ..options.clone() };
+    for (entry, spec) in folder.manifest.points.iter().zip(&specs).filter(|(entry, _)| !entry.is_finished()) {
+        check_point(spec, options).map_err(at_point(&entry.point))?;
+    }
+    source_files::check_all_unchanged(&folder.manifest)?;
+
+    progress.notice(&format!("resuming: {finished_count} of {point_count} points are finished"));
+    if finished_count > 0 {
+        options.interrupt.enable_graceful_shutdown();
+    }
+    folder.remove_reports()?;
+    folder.drop_unfinished()?;
+    PointRunner { folder: &mut folder, baseline, options, progress }.run_unfinished(&specs)?;
+    write_results(&folder, progress)
+}
+
+fn check_point(spec: &Spec, options: &RunOptions) -> Result<()> {
+    options.check(spec)?;
+    options.check_file_limit(spec)
+}
+
+/// Reads the folder's saved spec, and returns the spec of each of the manifest's points.
+fn load_point_specs(folder: &SweepFolder) -> Result<Vec<Spec>> {
+    let path = folder.folder.path.join(SPEC);
+    let mut spec = Spec::load(&path, &[])?;
+    spec.compares_outputs |= folder.manifest.compares_outputs;
+    let specs = spec.point_specs();
+    let entries: &[PointManifest] = &folder.manifest.points;
+    if specs.len() != entries.len() {
+        let cause = format!("{} has {} points, and the sweep has {}", path.display(), specs.len(), entries.len());
+        return Err(Error::input(cause).fix("run it as a new sweep, without `--resume`"));
+    }
+    Ok(specs)
+}
+
+/// Computes the results from the folder, just as `inferlab report` does, and writes the reports.
+fn write_results(folder: &SweepFolder, progress: &dyn Progress) -> Result<Results> {
+    let results = Stored::open(&folder.folder.path)?.into_results(progress)?;
+    results.save()?;
+    Ok(results)
+}
