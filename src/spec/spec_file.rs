@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use super::{
-    checks, class_request,
+    checks, class_request, cost,
     flags::{self, SpecFlags},
     prompt::PromptKind,
     selector_checks,
@@ -128,7 +128,8 @@ fn check_variants(document: &mut Document, default_name: &str) -> Result<Vec<Var
     } else {
         variants::resolve(document, &settings, default_name)?
     };
-    let problems = selector_checks::check(&variants);
+    let mut problems = selector_checks::check(&variants);
+    problems.extend(cost::check_gates(&variants));
     if problems.is_empty() { Ok(variants) } else { Err(problems) }
 }
 

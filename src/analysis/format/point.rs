@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     case_key::Point,
-    spec::{ClassSlos, Slo},
+    spec::{ClassSlos, Cost, Slo},
 };
 
 /// How one point of a sweep ended.
@@ -37,6 +37,9 @@ pub(crate) struct PointSummary {
     /// Where it was sent from, and when the point started.
     #[serde(default)]
     pub environment: Option<Environment>,
+    /// Its `cost`: with variants, the first one's. Left out if there is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
     /// Each variant. Empty in a run without variants.
     #[serde(default)]
     pub variants: Vec<VariantSummary>,
@@ -60,6 +63,7 @@ impl PointSummary {
             target: None,
             cache: None,
             environment: None,
+            cost: None,
             variants: Vec::new(),
             slo: None,
             class_slos: ClassSlos::default(),

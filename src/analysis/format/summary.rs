@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    capacity::Capacity,
+    capacity::{BestChoice, Capacity},
     case::CaseSummary,
     metadata::{CacheSummary, Environment, PopulationSummary, ShardSummary, TargetSummary, VariantSummary},
     point::PointSummary,
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     case_key::{CaseKey, Point},
-    spec::{ClassSlos, Slo},
+    spec::{ClassSlos, Cost, Slo},
 };
 
 /// The results of one run. What was not measured is null, never zero.
@@ -34,6 +34,9 @@ pub(crate) struct Summary {
     pub target: TargetSummary,
     /// What was done about its prefix cache.
     pub cache: CacheSummary,
+    /// The spec's `cost`: with variants, the first one's. Left out if there is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
     /// Each variant. Empty in a run without variants.
     pub variants: Vec<VariantSummary>,
     /// Where it was sent from: after a merge, the first machine.
@@ -50,6 +53,9 @@ pub(crate) struct Summary {
     /// The highest measured load that met the SLO and the gates, for each variant and point. Empty without either.
     #[serde(default)]
     pub capacity: Vec<Capacity>,
+    /// The best of those capacities, for each workload of a sweep. Empty unless there are several capacities.
+    #[serde(default)]
+    pub best: Vec<BestChoice>,
     /// Each point of the sweep, in order. Left out in a run without one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub points: Vec<PointSummary>,
@@ -105,6 +111,7 @@ impl Summary {
             population: own.population.unwrap_or_else(|| self.population.clone()),
             target: own.target.unwrap_or_else(|| self.target.clone()),
             cache: own.cache.unwrap_or_else(|| self.cache.clone()),
+            cost: own.cost,
             variants: own.variants,
             environment: own.environment.unwrap_or_else(|| self.environment.clone()),
             shard: None,
@@ -112,6 +119,7 @@ impl Summary {
             class_slos: own.class_slos,
             baseline: None,
             capacity: Vec::new(),
+            best: Vec::new(),
             points: Vec::new(),
             cases: cases.map(|case| CaseSummary { point: None, ..case.clone() }).collect(),
             gates: Vec::new(),
@@ -120,6 +128,12 @@ impl Summary {
             search: Vec::new(),
             warnings: Vec::new(),
         }
+    }
+
+    /// Returns what a case's target costs.
+    pub fn cost_of(&self, case: &CaseSummary) -> Option<Cost> {
+        let without_variants = self.point_of(case).map_or(self.cost, |point| point.cost);
+        self.variant_of(case).map_or(without_variants, |variant| variant.cost)
     }
 
     fn variant_of(&self, case: &CaseSummary) -> Option<&VariantSummary> {

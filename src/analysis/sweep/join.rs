@@ -1,7 +1,7 @@
 //! Joins the summaries of a sweep's points into one, in which every case and conclusion names its point.
 
 use crate::{
-    analysis::format::{Environment, PointManifest, PointSummary, Summary, SweepManifest, Verdict},
+    analysis::{capacity::best_choices, format::{Environment, PointManifest, PointSummary, Summary, SweepManifest, Verdict}},
     case_key::Point,
 };
 
@@ -32,7 +32,8 @@ pub(super) fn join(sweep: &SweepManifest, judged: Vec<JudgedPoint>) -> Option<Su
     }
     warnings.extend(describe_missing_points(&points));
     let verdict = points.iter().map(|point| point.verdict).max()?;
-    Some(Summary { verdict, fit_for_baseline, points, warnings, ..joined? })
+    let joined = Summary { verdict, fit_for_baseline, points, warnings, ..joined? };
+    Some(Summary { best: best_choices(&joined), ..joined })
 }
 
 fn describe_point(entry: &PointManifest, summary: &Summary) -> PointSummary {
@@ -45,6 +46,7 @@ fn describe_point(entry: &PointManifest, summary: &Summary) -> PointSummary {
         target: Some(summary.target.clone()),
         cache: Some(summary.cache.clone()),
         environment: Some(summary.environment.clone()),
+        cost: summary.cost,
         variants: summary.variants.clone(),
         slo: summary.slo,
         class_slos: summary.class_slos.clone(),

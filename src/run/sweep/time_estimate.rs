@@ -27,10 +27,15 @@ impl TimeEstimate {
     }
 
     pub fn of_point(spec: &Spec, plan: &RunPlan) -> Self {
-        let is_search = spec.settings().load.search.is_some();
+        let load = &spec.settings().load;
         let of_case = |(index, case): (usize, &PlannedCase)| {
-            let is_later_step = is_search && index > 0;
-            let once = if is_later_step { later_search_step(case) } else { [warmup(case), measured(case)].into_iter().sum() };
+            let whole: Self = [warmup(case), measured(case)].into_iter().sum();
+            let once = match index {
+                0 => whole,
+                _ if load.search.is_some() => later_search_step(case),
+                _ if load.stop_when_saturated => Self { known_s: 0.0, ..whole },
+                _ => whole,
+            };
             once.times(f64::from(case.load.repeats) * spec.variants.len() as f64)
         };
         plan.cases.iter().enumerate().map(of_case).sum()
@@ -50,7 +55,8 @@ fn warmup(case: &PlannedCase) -> TimeEstimate {
     match case.load.pace {
         _ if case.load.warmup == 0 => TimeEstimate::NONE,
         Pace::Open { rate, .. } => on_schedule(case, case.load.warmup as f64 / rate),
-        _ => TimeEstimate::SERVER_PACED,
+        Pace::Ramp { ramp, .. } => on_schedule(case, case.load.warmup as f64 / ramp.from.0),
+        Pace::Closed { .. } | Pace::Trace { .. } => TimeEstimate::SERVER_PACED,
     }
 }
 
@@ -64,6 +70,7 @@ fn measured(case: &PlannedCase) -> TimeEstimate {
         return on_schedule(case, all_entries_s.min(duration_s.unwrap_or(f64::INFINITY)));
     }
     match duration_s {
+        Some(duration_s) if case.load.pace.is_open_loop() => on_schedule(case, duration_s),
         Some(duration_s) if case.load.requests.is_none() => TimeEstimate::fixed(duration_s),
         _ => TimeEstimate { known_s: 0.0, at_most_s: duration_s },
     }
