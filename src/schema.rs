@@ -7,7 +7,7 @@ use schemars::{
 use serde_json::Value;
 
 use crate::{
-    analysis::{Baseline, Manifest, Summary},
+    analysis::{Baseline, Manifest, ServerSample, Summary},
     engine,
     record::Record,
     spec,
@@ -28,6 +28,7 @@ impl Schema {
         Self { name: "catalog", generate: || schema_for!(spec::CatalogFile) },
         Self { name: "population", generate: || schema_for!(FrozenLine) },
         Self { name: "record", generate: || schema_for!(Record) },
+        Self { name: "server_metrics", generate: || schema_for!(ServerSample) },
         Self { name: "summary", generate: || schema_for!(Summary) },
         Self { name: "run", generate: || schema_for!(Manifest) },
         Self { name: "baseline", generate: || schema_for!(Baseline) },

@@ -14,8 +14,10 @@ use crate::{
 
 const REQUESTS_PER_STREAM: usize = 5;
 const MOST_STREAMS: usize = 1000;
+const SCRAPING_LABEL: &str = "completions, scraping";
 
 /// Prints a table of the completions route at several concurrencies, and of each other API and TLS at the highest.
+/// The last rows show what reading the server's metrics costs.
 pub fn bench_accuracy(args: &ComparisonArgs, files: &RefereeFiles, tokenizer: &str, label_filter: &str) -> BenchResult {
     let referee = Referee::start(files, TokenSchedule { first_token_ms: 50, gap_ms: 10 })?;
     let bench = AccuracyBench { args, referee, tokenizer, label_filter };
@@ -25,12 +27,17 @@ pub fn bench_accuracy(args: &ComparisonArgs, files: &RefereeFiles, tokenizer: &s
         bench.print_rows(Endpoint::COMPLETIONS, streams)?;
     }
     for route in ["chat/completions", "responses", "messages"] {
-        bench.print_rows(Endpoint { route, transport: Transport::Plain }, MOST_STREAMS)?;
+        bench.print_rows(Endpoint { route, ..Endpoint::COMPLETIONS }, MOST_STREAMS)?;
     }
     for route in ["completions", "chat/completions", "responses", "messages"] {
-        bench.print_rows(Endpoint { route, transport: Transport::Tls }, MOST_STREAMS)?;
+        bench.print_rows(Endpoint { route, transport: Transport::Tls, ..Endpoint::COMPLETIONS }, MOST_STREAMS)?;
     }
-    Ok(())
+    bench.print_scraping_rows()
+}
+
+fn load_of(streams: usize) -> ClosedLoad {
+    let lengths = TokenLengths { input: 128, output: 100 };
+    ClosedLoad { lengths, concurrency: streams, requests: REQUESTS_PER_STREAM * streams }
 }
 
 struct AccuracyBench<'a> {
@@ -46,8 +53,7 @@ impl AccuracyBench<'_> {
         if !endpoint.label().contains(self.label_filter) {
             return Ok(());
         }
-        let lengths = TokenLengths { input: 128, output: 100 };
-        let load = ClosedLoad { lengths, concurrency: streams, requests: REQUESTS_PER_STREAM * streams };
+        let load = load_of(streams);
         let peer = self.args.vllm_rs.as_ref().filter(|_| endpoint.route == Endpoint::COMPLETIONS.route);
         let mut inferlab_scores = Vec::new();
         let mut vllm_scores = Vec::new();
@@ -59,18 +65,41 @@ impl AccuracyBench<'_> {
         }
 
         let inferlab = ClientScore::median_of(&inferlab_scores);
-        inferlab.print_row(endpoint, streams, "inferlab");
+        inferlab.print_row(&endpoint.label(), streams, "inferlab");
         if !vllm_scores.is_empty() {
             let vllm = ClientScore::median_of(&vllm_scores);
-            vllm.print_row(endpoint, streams, "vllm-rs");
-            inferlab.ratio_to(&vllm).print_row(endpoint, streams, "ratio");
+            vllm.print_row(&endpoint.label(), streams, "vllm-rs");
+            inferlab.ratio_to(&vllm).print_row(&endpoint.label(), streams, "ratio");
         }
+        Ok(())
+    }
+
+    /// Alternates runs that read the referee's metrics with runs that do not.
+    fn print_scraping_rows(&self) -> BenchResult {
+        if !SCRAPING_LABEL.contains(self.label_filter) {
+            return Ok(());
+        }
+        let load = load_of(MOST_STREAMS);
+        let mut scores_on = Vec::new();
+        let mut scores_off = Vec::new();
+        for _ in 0..self.args.rounds {
+            scores_on.push(self.score_inferlab(Endpoint::COMPLETIONS, &load)?);
+            scores_off.push(self.score_inferlab(Endpoint { reads_metrics: false, ..Endpoint::COMPLETIONS }, &load)?);
+        }
+        let on = ClientScore::median_of(&scores_on);
+        let off = ClientScore::median_of(&scores_off);
+        on.print_row(SCRAPING_LABEL, MOST_STREAMS, "`metrics: true`");
+        off.print_row(SCRAPING_LABEL, MOST_STREAMS, "`metrics: false`");
+        on.ratio_to(&off).print_row(SCRAPING_LABEL, MOST_STREAMS, "ratio");
         Ok(())
     }
 
     fn score_inferlab(&self, endpoint: Endpoint, load: &ClosedLoad) -> BenchResult<ClientScore> {
         let load_section = json!({"concurrency": load.concurrency, "requests": load.requests});
         let run = run_inferlab(&self.referee, endpoint, self.tokenizer, load.lengths, &load_section)?;
+        if run.case["server"]["running"].is_object() != endpoint.reads_metrics {
+            return Err("the referee's metrics were not read as the spec asked".into());
+        }
         let reported = ReportedTtft::from_summary(&run.case["metrics"]["ttft_ms"])?;
         Ok(ClientScore::new(&reported, &self.referee.take_timings()?, &run.usage))
     }
@@ -163,10 +192,9 @@ impl ClientScore {
         }
     }
 
-    fn print_row(&self, endpoint: Endpoint, streams: usize, client: &str) {
+    fn print_row(&self, label: &str, streams: usize, client: &str) {
         println!(
-            "| {} | {streams} | {client} | {:.3} | {:.3} | {:.2} | {:.2} |",
-            endpoint.label(),
+            "| {label} | {streams} | {client} | {:.3} | {:.3} | {:.2} | {:.2} |",
             self.mean_ttft_error_ms,
             self.p99_ttft_error_ms,
             self.cpu_us_per_token,

@@ -16,10 +16,12 @@ pub struct Endpoint {
     /// The route, after `/v1/`.
     pub route: &'static str,
     pub transport: Transport,
+    /// Whether inferlab reads the referee's metrics, as it does by default.
+    pub reads_metrics: bool,
 }
 
 impl Endpoint {
-    pub const COMPLETIONS: Self = Self { route: "completions", transport: Transport::Plain };
+    pub const COMPLETIONS: Self = Self { route: "completions", transport: Transport::Plain, reads_metrics: true };
 
     pub fn label(self) -> String {
         match self.transport {
@@ -70,7 +72,7 @@ pub fn run_with_source(
     let url = format!("{}/v1/{}", referee.url(endpoint.transport), endpoint.route);
     let spec = json!({
         "tokenizer": tokenizer,
-        "target": {"kind": kind, "url": url},
+        "target": {"kind": kind, "url": url, "metrics": endpoint.reads_metrics},
         "source": source,
         "load": load,
     });

@@ -25,7 +25,7 @@ use crate::{
 struct Args {
     #[command(flatten)]
     comparison: ComparisonArgs,
-    /// Measure the accuracy only on the routes whose label has this text, such as `TLS`.
+    /// Measure the accuracy only on the routes whose label has this text, such as `TLS` or `scraping`.
     #[arg(long, value_name = "TEXT", default_value = "", conflicts_with_all = ["scale", "llama_server"])]
     only: String,
     /// Run the tests of scale instead: 10,000 streams, and a million requests.

@@ -30,7 +30,7 @@ pub fn bench_sessions(files: &RefereeFiles, tokenizer: &str, rounds: u32) -> Ben
     println!("| Route | Longest prompt | p99 send delay (ms) | TTFT error, mean (ms) | p99 (ms) | Peak MB |");
     println!("|---|---|---|---|---|---|");
     for route in ["chat/completions", "responses", "messages"] {
-        let endpoint = Endpoint { route, transport: Transport::Plain };
+        let endpoint = Endpoint { route, ..Endpoint::COMPLETIONS };
         for turn_tokens in [SHORT_TURN_TOKENS, LONG_TURN_TOKENS] {
             let scores: Vec<SessionScore> =
                 (0..rounds).map(|_| score(&referee, endpoint, tokenizer, turn_tokens)).collect::<BenchResult<_>>()?;

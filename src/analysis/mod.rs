@@ -5,11 +5,13 @@
 
 mod baseline;
 mod case_summary;
+mod findings;
 mod format;
 mod gates;
 mod run_summary;
 mod search;
 mod search_step;
+mod server;
 #[cfg(test)]
 mod simulation;
 mod stats;
@@ -20,6 +22,7 @@ mod validity;
 #[cfg(test)]
 pub(crate) use self::case_summary::summarize_case;
 pub use self::format::Verdict;
+pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
 pub(crate) use self::{
     baseline::Baseline,
     format::{
@@ -31,6 +34,7 @@ pub(crate) use self::{
     gates::{MAIN_METRICS, confidence_interval},
     run_summary::{judge_search_case, summarize_run},
     search::{Trial, next_rate},
+    server::server_timeline,
     stats::{Activity, CaseStats, Curves, MetricsAccumulator, Samples, StatsOptions},
     validity::rate_limit_warning,
 };

@@ -3,6 +3,7 @@
 use super::{
     baseline::Baseline,
     case_summary::summarize_case,
+    findings,
     format::{
         CacheSummary, CasePlan, CaseSummary, FORMAT, GateResult, IssueScope, Manifest, SearchResult, Summary,
         VariantSummary, Verdict,
@@ -21,6 +22,7 @@ const BASELINE_CHECK: &str = "baseline";
 /// Returns the summary of a run. `stats` has an item for each of the manifest's cases, and the manifest has a variant.
 pub(crate) fn summarize_run(manifest: &Manifest, stats: &[CaseStats], baseline: Option<&Baseline>) -> Summary {
     let mut summary = summarize_without_gates(manifest, stats, baseline);
+    findings::explain_cases(&mut summary, manifest, stats);
     if summary.is_partial() {
         judge_shard(&mut summary, manifest);
     } else {

@@ -44,7 +44,7 @@ pub(crate) fn restore_references(key: &str, value: &mut Value) {
             for (index, item) in items.iter_mut().enumerate() {
                 restore_references(&index.to_string(), item);
                 if let Value::String(url) = item
-                    && key.ends_with("url")
+                    && (key.ends_with("url") || last_key == "metrics")
                 {
                     *url = replace_url_secrets(url);
                 }

@@ -7,7 +7,7 @@ const VERBATIM_KEYS: [&str; 2] = ["extra_body", "variants"];
 pub(super) const EMPTY_MEANS_DEFAULTS: [&str; 2] = ["/load/trace", "/load/search"];
 
 /// A variable's value under one of these keys may be a secret. `datasets` is the body of a catalog file.
-const SECRET_VARIABLE_KEYS: [&str; 4] = ["url", "headers", "extra_body", "datasets"];
+const SECRET_VARIABLE_KEYS: [&str; 5] = ["url", "metrics", "headers", "extra_body", "datasets"];
 
 /// Only an inline catalog has keys under this key. Otherwise its value is the path of a file.
 const INLINE_CATALOG_KEY: &str = "catalog";

@@ -22,7 +22,7 @@ use super::{
     profile::{KernelProfile, KernelTime},
     request::Request,
     scheduler::{Admission, EMPTY_STATE, InitialStateId},
-    status::{SchedulerStats, SharedStatus},
+    status::{SchedulerStats, SharedStatus, StatsReader},
 };
 use crate::{
     error::{Error, Result},
@@ -70,6 +70,10 @@ impl Engine {
 
     pub(crate) fn scheduler_stats(&self) -> SchedulerStats {
         lock(&self.status).scheduler_stats
+    }
+
+    pub(crate) fn stats_reader(&self) -> StatsReader {
+        StatsReader(self.status.clone())
     }
 
     /// Returns the token ids of a plain-text prompt, with the special tokens that the tokenizer adds.

@@ -56,6 +56,6 @@ pub(crate) use self::{
     facts::{EngineFacts, MemoryEstimate},
     grammar::{GRAMMAR_FILE, check_grammar},
     loader::{COMPANION_FILES, Model, ModelFrontend},
-    status::SchedulerStats,
+    status::{SchedulerStats, StatsReader},
 };
 pub use crate::request::FinishReason;

@@ -12,6 +12,7 @@ use super::{
     records::{self, RecordLine},
     run_results::Results,
     saved_run::{SavedRun, open_baseline, require_reference},
+    server_samples,
     shard_set::{self, ShardResults},
 };
 use crate::{
@@ -41,13 +42,15 @@ pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &
     }
 
     // All input is checked before anything is written, so that an error leaves no folder in the way of a second try.
-    let warnings = check_records(&mut shards)?;
+    let mut warnings = check_records(&mut shards)?;
     let spec = open_file(&shards[0], SPEC)?;
     let population = open_file(&shards[0], POPULATION)?;
     verify_population(&shards[0])?;
 
     let folder = ResultsFolder::create(out)?;
     concatenate_records(&shards, &folder)?;
+    // Only the first shard reads the server's metrics.
+    warnings.extend(server_samples::copy(&shards[0].folder, &folder)?);
     for (name, mut file) in [(SPEC, spec), (POPULATION, population)] {
         folder.write(name, |out| io::copy(&mut file, out).map(drop))?;
     }

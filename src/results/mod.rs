@@ -7,6 +7,7 @@ mod rebuild;
 mod records;
 mod run_results;
 mod saved_run;
+pub(crate) mod server_samples;
 mod shard_set;
 
 pub use self::{

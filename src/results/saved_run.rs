@@ -6,6 +6,7 @@ use super::{
     folder::{BASELINE, MANIFEST, RECORDS, RESTORE_FIX, ResultsFolder, summary_file},
     records,
     run_results::Results,
+    server_samples,
 };
 use crate::{
     analysis::{self, Activity, Baseline, CaseStats, Manifest, StatsOptions},
@@ -62,7 +63,12 @@ impl SavedRun {
             Ok(())
         })?;
 
-        let warnings = records_read.reconcile(&records_path, &mut manifest)?;
+        let mut warnings = records_read.reconcile(&records_path, &mut manifest)?;
+        warnings.extend(server_samples::read(&folder, |sample| {
+            if let Some(index) = manifest.cases.iter().position(|plan| plan.key() == sample.case_key()) {
+                stats[index].server_samples.push(sample);
+            }
+        }));
         Ok(Self { folder, manifest, stats, baseline, warnings })
     }
 
@@ -87,6 +93,9 @@ impl SavedRun {
             activities[line.case_index].add(line.record);
             Ok(())
         })?;
+        for (activity, stats) in activities.iter_mut().zip(&self.stats) {
+            activity.server = analysis::server_timeline(stats);
+        }
         Ok(activities)
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     interrupt::Interrupt,
     record::Phase,
     spec::Settings,
-    target::{CacheResetOutcome, CacheResetRequest, Target},
+    target::{CacheResetOutcome, CacheResetRequest, MetricsSource, Target},
 };
 
 /// Connections are opened this long before a phase starts. If it were much longer, the server might close them again.
@@ -43,6 +43,8 @@ pub(super) trait BlockingTarget {
 
     /// Prepares and sends a phase, and returns when `consumer` has received all its requests.
     fn send_phase(&self, phase: &PhaseSpec, workload: &Workload, consumer: RequestConsumer) -> Result<SendReport>;
+
+    fn metrics_sources(&self) -> Vec<MetricsSource>;
 
     fn close_idle_connections(&self);
 
@@ -136,6 +138,10 @@ impl<T: Target> BlockingTarget for TargetRuntime<T> {
             consumer_thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok(report)
         })
+    }
+
+    fn metrics_sources(&self) -> Vec<MetricsSource> {
+        self.driver.target.metrics_sources()
     }
 
     fn close_idle_connections(&self) {

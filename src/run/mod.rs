@@ -34,6 +34,7 @@ mod round;
 mod runner;
 mod runtime;
 mod schedule;
+mod scraper;
 mod session_checks;
 mod session_gates;
 mod shard;

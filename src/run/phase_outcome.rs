@@ -4,12 +4,14 @@ use crate::{
     analysis::{CaseLoad, CaseStats, StatsOptions, ValidityIssue},
     contention::Contention,
     drive::ClientLagMonitor,
-    record::{Phase, Record},
+    record::{Outcome, Phase, Record},
     request::Failure,
 };
 
 pub(super) struct PhaseOutcome {
     pub stats: CaseStats,
+    /// Unlike `stats`, this counts requests that were not measured too.
+    pub successful_requests: u64,
     pub validity_issues: Vec<ValidityIssue>,
     pub client_lag: ClientLagMonitor,
     /// The CPU time that the embedded engine lost to other processes.
@@ -31,6 +33,7 @@ impl PhaseOutcome {
     pub fn empty(load: CaseLoad, options: StatsOptions) -> Self {
         Self {
             stats: CaseStats::new(load, options),
+            successful_requests: 0,
             validity_issues: Vec::new(),
             client_lag: ClientLagMonitor::default(),
             contention: Contention::default(),
@@ -40,6 +43,7 @@ impl PhaseOutcome {
 
     pub fn add_record(&mut self, record: &Record) {
         self.stats.add(record);
+        self.successful_requests += u64::from(record.outcome == Outcome::Ok);
         if record.phase == Phase::Probe {
             self.probe_reply = Some(match &record.error {
                 Some(failure) => ProbeReply::Failed(failure.clone()),
@@ -50,6 +54,7 @@ impl PhaseOutcome {
 
     pub fn merge(&mut self, later: Self) {
         self.stats.merge(later.stats);
+        self.successful_requests += later.successful_requests;
         self.validity_issues.extend(later.validity_issues);
         self.client_lag.merge(&later.client_lag);
         self.contention.merge(&later.contention);

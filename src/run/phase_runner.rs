@@ -11,6 +11,7 @@ use super::{
     phase_spec::{NumberedEntry, PhaseSpec},
     recorder::Recorder,
     resolved_run::ResolvedRun,
+    scraper::{PhaseScraper, ScrapePlan},
     shard::{own_lines, own_pace},
     timetable::Timetable,
 };
@@ -128,7 +129,7 @@ impl PhaseRunner<'_> {
             prompt_salt: cache.prompt_salt,
             start_at,
         };
-        let (mut outcome, own_end) = self.send(case, &phase)?;
+        let (mut outcome, own_end) = self.send_and_scrape(case, &phase)?;
 
         // A case that sets `load.requests` means to stop at that number.
         if end_of_all_shards.unwrap_or(own_end) == PhaseEnd::OutOfEntries && case.load.requests.is_none() {
@@ -152,6 +153,28 @@ impl PhaseRunner<'_> {
     ) -> Result<PhaseOutcome> {
         let (outcome, _) = self.send(case, &PhaseSpec::single(id, entry, &cache.reset))?;
         Ok(outcome)
+    }
+
+    /// Sends a phase while the target's metrics are read, and stores their samples.
+    fn send_and_scrape(&mut self, case: ActiveCase, phase: &PhaseSpec) -> Result<(PhaseOutcome, PhaseEnd)> {
+        let plan = ScrapePlan {
+            case: case.key,
+            id: phase.id,
+            origin: self.origin,
+            timetable: self.timetable.as_ref(),
+            start_at: phase.start_at,
+        };
+        let sources = if self.interrupt.is_requested() { Vec::new() } else { case.target.metrics_sources() };
+        let scraper = PhaseScraper::start(sources, plan)?;
+        let (mut outcome, end) = self.send(case, phase)?;
+        let samples = match scraper {
+            Some(scraper) if self.interrupt.is_requested() => scraper.abort(),
+            Some(scraper) => scraper.finish(outcome.successful_requests),
+            None => Vec::new(),
+        };
+        self.recorder.record_server_samples(&samples)?;
+        outcome.stats.server_samples = samples;
+        Ok((outcome, end))
     }
 
     fn send(&mut self, case: ActiveCase, phase: &PhaseSpec) -> Result<(PhaseOutcome, PhaseEnd)> {

@@ -11,10 +11,11 @@ use std::{
 
 use super::ideal_tokens::IdealTokens;
 use crate::{
+    analysis::ServerSample,
     drive::{RecordContext, RequestState},
     error::{Error, Result},
     record::Record,
-    results::{ResultsFolder, folder::RECORDS},
+    results::{ResultsFolder, folder::{RECORDS, SERVER_METRICS}, server_samples},
 };
 
 /// Ended requests wait at most this long to be written. Waking for each one would take time from the measuring path.
@@ -32,6 +33,11 @@ pub(super) struct Recorder {
 impl Recorder {
     pub fn new(file: BufWriter<File>, folder: &ResultsFolder) -> Self {
         Self { file, path: folder.path.join(RECORDS), record_count: 0, ideal_tokens: IdealTokens::default() }
+    }
+
+    /// Appends samples to `server_metrics.jsonl`, which is beside the records.
+    pub fn record_server_samples(&self, samples: &[ServerSample]) -> Result<()> {
+        server_samples::append(&self.path.with_file_name(SERVER_METRICS), samples)
     }
 
     /// Writes a record for each request and passes it to `on_record`. It returns when the channel has closed and all

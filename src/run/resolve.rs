@@ -37,7 +37,7 @@ pub(super) fn resolve(
     if constraints.is_sharded && workload.has_sessions() {
         check_sharded_sessions(spec)?;
     }
-    let connector = Connector { workload: &workload, interrupt, progress };
+    let connector = Connector { workload: &workload, interrupt, progress, reads_metrics: constraints.may_reset };
 
     let mut targets = VariantTargets::new(interrupt);
     let mut variants = Vec::new();
@@ -78,6 +78,8 @@ struct Connector<'a> {
     workload: &'a Workload,
     interrupt: &'a Interrupt,
     progress: &'a dyn Progress,
+    /// Of several shards, only the first reads the server's metrics.
+    reads_metrics: bool,
 }
 
 /// A target that can take every entry of the population.
@@ -93,7 +95,7 @@ struct ConnectedTarget {
 
 impl Connector<'_> {
     fn connect(&self, given: &Settings, opened: OpenedTarget) -> Result<ConnectedTarget> {
-        let Self { workload, interrupt, progress } = *self;
+        let Self { workload, interrupt, progress, .. } = *self;
         let entries = &workload.population.entries;
         let mut settings = given.clone();
         // The saved spec holds the grammar itself, so that it repeats the run whatever becomes of the grammar's file.
@@ -133,6 +135,9 @@ impl Connector<'_> {
                 };
                 server.accept_entry_models(entries)?;
                 server.resolve_settings(&mut settings);
+                if self.reads_metrics {
+                    runtime.block_on(server.find_metrics(endpoint, progress))?;
+                }
                 let http = HttpTarget::new(server, &settings, workload.images.clone(), &workload.tokenizer);
                 http.check_entries(entries)?;
                 let target = TargetRuntime::boxed(http, runtime, &settings, interrupt);

@@ -60,6 +60,7 @@ impl MeteredGeneration {
             self.outcome = OutcomeLabel::Finished;
             let time_to_first_token = Duration::from_nanos(stats.queue_ns + stats.prefill_ns);
             let latency = time_to_first_token + Duration::from_nanos(stats.decode_ns);
+            metrics.queue_time.observe(Duration::from_nanos(stats.queue_ns).as_secs_f64());
             metrics.time_to_first_token.observe(time_to_first_token.as_secs_f64());
             metrics.request_latency.observe(latency.as_secs_f64());
         }

@@ -46,6 +46,7 @@ pub(super) struct ServerMetrics {
     pub prompt_tokens: Counter,
     pub cached_tokens: Counter,
     pub generated_tokens: Counter,
+    pub queue_time: Histogram,
     pub time_to_first_token: Histogram,
     pub request_latency: Histogram,
     pub cached_batches: Gauge,
@@ -63,6 +64,7 @@ impl ServerMetrics {
             prompt_tokens: Counter::default(),
             cached_tokens: Counter::default(),
             generated_tokens: Counter::default(),
+            queue_time: Histogram::new(LATENCY_BUCKETS_SECONDS),
             time_to_first_token: Histogram::new(LATENCY_BUCKETS_SECONDS),
             request_latency: Histogram::new(LATENCY_BUCKETS_SECONDS),
             cached_batches: Gauge::default(),
@@ -86,12 +88,17 @@ impl ServerMetrics {
         registry.register("cached_tokens", "Those of them that came from the prefix cache", self.cached_tokens.clone());
         registry.register("generated_tokens", "Tokens given out", self.generated_tokens.clone());
         let latency_help = "In the engine, of finished requests";
+        registry.register("queue_time_seconds", latency_help, self.queue_time.clone());
         registry.register("time_to_first_token_seconds", latency_help, self.time_to_first_token.clone());
         registry.register("request_latency_seconds", latency_help, self.request_latency.clone());
         registry.register("requests_running", "Requests that hold a slot", total(|stats| stats.running));
         registry.register("requests_waiting", "Requests that wait for one", total(|stats| stats.waiting));
         registry.register("pages_held", "KV pages or RWKV states that requests hold", total(|stats| stats.held_pages));
         registry.register("pages_cached", "Those that only the prefix cache holds", total(|stats| stats.cached_pages));
+        if let Some(usage) = engines.iter().filter_map(SchedulerStats::kv_cache_usage).reduce(f64::max) {
+            let help = "The share of the KV cache that requests hold";
+            registry.register("kv_cache_usage_ratio", help, ConstGauge::new(usage));
+        }
         registry.register("cached_batches", "gRPC batches that wait for their next call", self.cached_batches.clone());
         registry.register(
             "models_resident",

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     api::Api,
+    metrics::MetricsChoice,
     model_choice::ModelChoice,
     values::{HumanDuration, OneOrMany},
 };
@@ -59,6 +60,10 @@ pub(crate) struct Endpoint {
     /// The kind of server behind an `openai` or `anthropic` target. Default: detected, else `generic`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<Dialect>,
+    /// Where the server's Prometheus metrics are read during the run: `true` for each replica's own route if it has
+    /// one, `false`, or a list of addresses, which may include a DCGM exporter's. Default: true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<MetricsChoice>,
     /// How long to wait for the server to come up and load its model. Default: it must be ready now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_ready: Option<HumanDuration>,
@@ -139,6 +144,7 @@ impl Endpoint {
             problems.push(Problem::new("target.sticky", "one address needs no `sticky`", fix).at_key());
         }
         problems.extend(self.check_session_header());
+        problems.extend(self.metrics.as_ref().and_then(MetricsChoice::check));
         problems.extend(self.model.as_ref().and_then(ModelChoice::check));
         if let Some(wait_ready) = self.wait_ready {
             problems.extend(wait_ready.check("target.wait_ready"));

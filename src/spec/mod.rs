@@ -23,6 +23,7 @@ mod grammar;
 mod images;
 mod length;
 mod load;
+mod metrics;
 mod model_choice;
 mod pace;
 mod prompt;
@@ -65,6 +66,7 @@ pub(crate) use self::{
     images::Images,
     length::{Length, LengthBounds, PrefixShare},
     load::Case,
+    metrics::MetricsChoice,
     model_choice::{ModelChoice, WeightedModel},
     pace::{Arrival, Pace, Rate},
     prompt::PromptKind,

@@ -138,6 +138,8 @@ impl TargetSpec {
             problem("url", "a `tgi_grpc` target has one shard, and no replicas", "give one address and no `routing`")
         } else if endpoint.session_header.is_some() && is_grpc {
             problem("session_header", "a `tgi_grpc` target gets no header for each request", "remove it")
+        } else if endpoint.metrics.is_some() && is_grpc {
+            problem("metrics", "no metrics are read from a `tgi_grpc` target", "remove it")
         } else if endpoint.urls().iter().any(|url| url.contains('?')) && is_grpc {
             problem("url", "a gRPC address has no query", "remove the `?` and what follows it")
         } else {

@@ -8,6 +8,7 @@ use super::{
     cache_reset::{CacheResetOutcome, CacheResetRequest},
     check::{ContextLimits, check_all, check_sessions_fit},
     interface::{SessionTurn, Sink, Target},
+    metrics::MetricsSource,
 };
 use crate::{
     engine::{Device, Engine, EngineFacts, Model, ModelFrontend, Request, Sampling},
@@ -133,6 +134,10 @@ impl Target for EmbeddedTarget {
             Ok(()) => CacheResetOutcome::Reset,
             Err(error) => CacheResetOutcome::Untouched(error.one_line()),
         }
+    }
+
+    fn metrics_sources(&self) -> Vec<MetricsSource> {
+        vec![MetricsSource::engine(self.engine.stats_reader())]
     }
 
     fn engine_facts(&self) -> Option<EngineFacts> {

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use tokio::time::Instant;
 
-use super::cache_reset::{CacheResetOutcome, CacheResetRequest};
+use super::{cache_reset::{CacheResetOutcome, CacheResetRequest}, metrics::MetricsSource};
 use crate::{
     engine::EngineFacts,
     error::{Error, Result},
@@ -41,6 +41,11 @@ pub(crate) trait Target: Send + Sync + 'static {
 
     /// Makes the prefix cache forget earlier requests.
     fn clear_cache(&self, request: &CacheResetRequest) -> impl Future<Output = CacheResetOutcome>;
+
+    /// Returns the places where the target publishes figures about itself.
+    fn metrics_sources(&self) -> Vec<MetricsSource> {
+        Vec::new()
+    }
 
     /// Opens connections for this many concurrent requests, before the clock starts.
     fn open_connections(&self, _count: usize) -> impl Future<Output = ()> {

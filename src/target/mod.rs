@@ -8,6 +8,7 @@ mod credentials;
 mod embedded;
 mod http;
 mod interface;
+mod metrics;
 mod tgi_grpc;
 
 #[cfg(any(test, fuzzing))]
@@ -26,5 +27,6 @@ pub(crate) use self::{
     embedded::EmbeddedTarget,
     http::{Calibration, HttpServer, HttpTarget, TokenizeClient},
     interface::{SessionTurn, Target},
+    metrics::{CounterGrowth, MetricsSource},
     tgi_grpc::TgiGrpcTarget,
 };

@@ -6,6 +6,7 @@ pub(crate) mod dialect;
 pub(crate) mod grpc;
 pub(crate) mod http;
 mod json;
+pub(crate) mod prometheus;
 pub(crate) mod sse;
 
 pub(crate) use self::{

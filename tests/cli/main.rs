@@ -26,6 +26,7 @@ mod schemas;
 mod search;
 mod secrets;
 mod serve;
+mod server_metrics;
 mod session_reports;
 mod settings;
 mod shards;

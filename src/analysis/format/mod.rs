@@ -12,6 +12,7 @@ mod manifest;
 mod metadata;
 mod point;
 mod server;
+mod server_sample;
 mod summary;
 mod verdict;
 
@@ -29,6 +30,7 @@ pub(crate) use self::{
     },
     point::PointSummary,
     server::{GaugeFigures, ServerFigures, ServerTimeline},
+    server_sample::{Counter, Gauge, SampleStage, ServerSample, SourceKind},
     summary::Summary,
     verdict::{Comparison, GateResult, SearchResult},
 };

@@ -10,7 +10,7 @@ pub(crate) struct ServerFigures {
     pub queue_depth: Option<GaugeFigures>,
     /// The requests that it was working on, over all replicas.
     pub running: Option<GaugeFigures>,
-    /// The share of its KV cache that was in use, from 0 to 1.
+    /// The share of its KV cache that was in use, from 0 to 1. `mean` is over all engines, and `max` is of the fullest.
     pub kv_cache_usage: Option<GaugeFigures>,
     /// The share of the prompt tokens that came from its prefix cache.
     pub prefix_hit_ratio: Option<f64>,

@@ -10,9 +10,10 @@ use super::{
     options::StatsOptions,
     output_digests::OutputDigests,
     selection_stats::SelectionStats,
+    stream_pauses::StreamPauses,
 };
 use crate::{
-    analysis::format::{Breakdowns, CaseLoad, Figures, GroupSummary},
+    analysis::format::{Breakdowns, CaseLoad, Figures, GroupSummary, ServerSample},
     metric::{Dimension, Tag, parse_turns},
     record::{Outcome, Phase, Record},
     spec::Selector,
@@ -36,6 +37,9 @@ pub(crate) struct CaseStats {
     pub selected_failures: BTreeMap<Vec<Selector>, u64>,
     pub anomalies: Anomalies,
     pub outputs: OutputDigests,
+    pub pauses: StreamPauses,
+    /// The readings of the server's own metrics. They come from no record, so whoever has them adds them.
+    pub server_samples: Vec<ServerSample>,
     live_sessions: LiveSessions,
     /// For each repeat, the times at which a request started (+1) or ended (−1).
     concurrency_changes: BTreeMap<u32, Vec<(u64, i8)>>,
@@ -54,6 +58,8 @@ impl CaseStats {
             options,
             anomalies: Anomalies::default(),
             outputs: OutputDigests::default(),
+            pauses: StreamPauses::default(),
+            server_samples: Vec::new(),
             live_sessions: LiveSessions::default(),
             concurrency_changes: BTreeMap::new(),
         }
@@ -76,6 +82,7 @@ impl CaseStats {
 
     fn add_request(&mut self, record: &Record) {
         self.observe(record, Observation::Request);
+        self.pauses.add(record);
         if self.options.keep_outputs {
             self.outputs.add(record);
         }
@@ -141,6 +148,8 @@ impl CaseStats {
             *self.selected_failures.entry(selectors).or_default() += count;
         }
         self.outputs.merge(later.outputs);
+        self.pauses.merge(later.pauses);
+        self.server_samples.extend(later.server_samples);
         for (repeat, changes) in later.concurrency_changes {
             self.concurrency_changes.entry(repeat).or_default().extend(changes);
         }

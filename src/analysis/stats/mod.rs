@@ -19,6 +19,7 @@ mod series_samples;
 mod session_backlog;
 mod session_counts;
 mod slo;
+mod stream_pauses;
 mod time_series;
 
 pub(crate) use self::{
@@ -31,4 +32,5 @@ pub(crate) use self::{
     output_digests::OutputSample,
     samples::Samples,
     selection_stats::SelectionStats,
+    stream_pauses::{Pause, Prefill, Stream, StreamPauses},
 };

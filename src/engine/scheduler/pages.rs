@@ -287,6 +287,7 @@ impl SequenceStore for PageStore {
             held: self.page_count - self.free_pages.available() - cached,
             pinned: self.initial_states.iter().map(|state| state.pages.len()).sum(),
             cached,
+            kv_pages: self.page_count,
         }
     }
 }

@@ -203,6 +203,6 @@ impl SequenceStore for SlotStore {
 
     fn usage(&self) -> StoreUsage {
         let pinned = self.initial_states.len();
-        StoreUsage { held: pinned + self.allocations.len(), pinned, cached: self.snapshots.len() }
+        StoreUsage { held: pinned + self.allocations.len(), pinned, cached: self.snapshots.len(), kv_pages: 0 }
     }
 }

@@ -15,6 +15,8 @@ pub(in crate::engine) struct StoreUsage {
     pub pinned: usize,
     /// The number that only the prefix cache holds.
     pub cached: usize,
+    /// The size of the KV cache. A recurrent model has none.
+    pub kv_pages: usize,
 }
 
 /// Allocates the memory of sequences, and caches their prefixes after they end.

@@ -15,17 +15,17 @@ use crate::{
 };
 
 /// The rest of a longer body is not read.
-const MAX_BODY_BYTES: usize = 16 << 20;
+pub(in crate::target) const MAX_BODY_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
-pub(super) struct ControlClient {
+pub(in crate::target) struct ControlClient {
     client: reqwest::Client,
     pub address: Address,
     /// The headers that every request carries, credentials included.
     pub headers: HeaderMap,
 }
 
-pub(super) struct ControlResponse {
+pub(in crate::target) struct ControlResponse {
     pub status: StatusCode,
     pub body: Vec<u8>,
     /// The address that the response came from.

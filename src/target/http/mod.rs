@@ -9,6 +9,7 @@ mod connection;
 mod control;
 mod entry_models;
 mod exchange;
+mod find_metrics;
 mod history;
 mod pool;
 pub(super) mod protocol;
@@ -25,4 +26,5 @@ mod target;
 mod tests;
 mod tokenize;
 
+pub(super) use self::control::{ControlClient, MAX_BODY_BYTES};
 pub(crate) use self::{calibration::Calibration, server::HttpServer, target::HttpTarget, tokenize::TokenizeClient};

@@ -9,6 +9,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     spec::{Api, Endpoint, ModelChoice, PromptKind, Settings},
+    target::metrics::MetricsSource,
     text::escape_for_terminal,
 };
 
@@ -18,6 +19,8 @@ pub(crate) struct HttpServer {
     pub(super) connect_timeout: Duration,
     /// Whether some entries name their own models, so that every record must say which one it asked for.
     pub(super) has_entry_models: bool,
+    /// It is empty until `find_metrics` is called.
+    pub(super) metrics_sources: Vec<MetricsSource>,
 }
 
 impl HttpServer {
@@ -29,7 +32,7 @@ impl HttpServer {
             check_alike(&replicas[0], replica)?;
         }
         check_settings(&*replicas[0].protocol, spec, progress)?;
-        Ok(Self { replicas, connect_timeout: spec.timeouts.connect.0, has_entry_models: false })
+        Ok(Self { replicas, connect_timeout: spec.timeouts.connect.0, has_entry_models: false, metrics_sources: Vec::new() })
     }
 
     pub(super) fn protocol(&self) -> &dyn Protocol {

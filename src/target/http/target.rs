@@ -23,6 +23,7 @@ use crate::{
         cache_reset::{CacheResetOutcome, CacheResetRequest},
         check::{ContextLimits, check_all, check_sessions_fit},
         interface::{SessionTurn, Sink, Target},
+        metrics::MetricsSource,
     },
     text::Tokenizer,
     wire,
@@ -221,6 +222,10 @@ impl Target for HttpTarget {
         // An idle connection may hold the only thread that could answer.
         self.close_idle_connections();
         cache_reset::clear_all(&self.server.replicas, request).await
+    }
+
+    fn metrics_sources(&self) -> Vec<MetricsSource> {
+        self.server.metrics_sources.clone()
     }
 
     async fn open_connections(&self, count: usize) {

@@ -126,3 +126,22 @@ fn a_grpc_server_that_needs_a_key_or_is_gone_stops_the_run() {
     server.process.wait().unwrap();
     server.sandbox.run_spec("gone", &[&grpc]).assert_error(CANNOT_RUN, &["Health on"]);
 }
+
+#[test]
+fn the_server_and_the_embedded_engine_publish_their_own_figures() {
+    let server = start_server(&["--max-batch=2"]);
+    let shared_prefix = "source={kind: random, input_tokens: 80, output_tokens: 4, shared_system_content: {tokens: 64}}";
+    server.sandbox.run_spec("out", &[&http_target(&server), shared_prefix, "load.requests=6"]).assert_exit_code(SUCCESS);
+    let case = &server.sandbox.summary("out")["cases"][0];
+    assert!(case["metrics"]["cached_ratio"].as_f64() > Some(0.0));
+    assert_eq!(case["server"]["prefix_hit_ratio"], case["metrics"]["cached_ratio"]);
+    let last_sample = server.sandbox.read_json_lines("out/server_metrics.jsonl").pop().unwrap();
+    assert_eq!(last_sample["counters"]["queue_waits"], 6.0);
+    for gauge in ["queue_depth", "running", "kv_cache_usage"] {
+        assert!(last_sample["gauges"][gauge].is_f64(), "{last_sample}");
+    }
+
+    let load = "load={rate: 1, arrival: constant, requests: 3, warmup: 0}";
+    server.sandbox.run_spec("embedded", &[EMBEDDED_TARGET, load]).assert_exit_code(SUCCESS);
+    assert!(server.sandbox.summary("embedded")["cases"][0]["server"]["kv_cache_usage"]["max"].is_f64());
+}

@@ -1,0 +1,90 @@
+//! Reads one source of metrics during one phase, and makes its samples.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use crate::{
+    analysis::{SampleStage, ServerSample},
+    target::{CounterGrowth, MetricsSource},
+};
+
+/// Every reading takes a little of the server's time, so they are no closer than this.
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct SourceReader {
+    source: MetricsSource,
+    /// A sample with only the fields that all samples of this source and phase share.
+    blank: ServerSample,
+    /// The moment from which the records' times are counted.
+    origin: Instant,
+    counters: CounterGrowth,
+    samples: Vec<ServerSample>,
+    /// The latest reading after the phase. It is kept apart, since a later one may replace it.
+    pub end: Option<ServerSample>,
+}
+
+impl SourceReader {
+    pub fn new(source: MetricsSource, blank: ServerSample, origin: Instant) -> Self {
+        Self { source, blank, origin, counters: CounterGrowth::default(), samples: Vec::new(), end: None }
+    }
+
+    pub async fn read_start(&mut self, deadline: Instant) {
+        if self.source.is_remote() {
+            let sample = self.read_before(SampleStage::Start, deadline).await;
+            self.samples.push(sample);
+        }
+    }
+
+    /// Reads in the middle of each interval from `start`, and never returns. A slow answer makes it skip intervals, so
+    /// that the server never has two readings to answer.
+    pub async fn read_steadily(&mut self, start: Instant) {
+        loop {
+            let interval = start.elapsed().div_duration_f64(INTERVAL).round() as u32;
+            sleep_until(start + INTERVAL * interval + INTERVAL / 2).await;
+            let sample = self.read(SampleStage::During).await;
+            self.samples.push(ServerSample { interval: Some(interval), ..sample });
+        }
+    }
+
+    /// Reads the counters after the phase. Without a reading from before it, they would tell nothing.
+    pub async fn read_end(&mut self, deadline: Instant) {
+        if !self.samples.first().is_some_and(|first| first.stage == SampleStage::Start && first.error.is_none()) {
+            return;
+        }
+        let sample = self.read_before(SampleStage::End, deadline).await;
+        if sample.error.is_none() || self.end.is_none() {
+            self.end = Some(sample);
+        }
+    }
+
+    pub fn into_samples(self) -> impl Iterator<Item = ServerSample> {
+        self.samples.into_iter().chain(self.end)
+    }
+
+    async fn read_before(&mut self, stage: SampleStage, deadline: Instant) -> ServerSample {
+        match timeout_at(deadline, self.read(stage)).await {
+            Ok(sample) => sample,
+            Err(_) => self.failed(stage, "no answer in the time between two phases".into()),
+        }
+    }
+
+    async fn read(&mut self, stage: SampleStage) -> ServerSample {
+        match self.source.read().await {
+            Ok(reading) => {
+                let counters = self.counters.add(&reading);
+                ServerSample { counters, gauges: reading.gauges, ..self.empty_sample(stage) }
+            }
+            Err(cause) => self.failed(stage, cause),
+        }
+    }
+
+    fn failed(&self, stage: SampleStage, cause: String) -> ServerSample {
+        ServerSample { error: Some(cause), ..self.empty_sample(stage) }
+    }
+
+    fn empty_sample(&self, stage: SampleStage) -> ServerSample {
+        let time_ns = self.origin.elapsed().as_nanos() as u64;
+        ServerSample { stage, time_ns, restarts: self.counters.restarts, ..self.blank.clone() }
+    }
+}
