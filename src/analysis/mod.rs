@@ -6,11 +6,13 @@
 mod baseline;
 mod capacity;
 mod case_summary;
+mod findings;
 mod format;
 mod gates;
 mod run_summary;
 mod search;
 mod search_step;
+mod server;
 #[cfg(test)]
 mod simulation;
 mod stats;
@@ -20,6 +22,7 @@ mod tests;
 mod validity;
 
 pub use self::format::Verdict;
+pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
 pub(crate) use self::{
     baseline::Baseline,
     capacity::{best_choices, explain_saturation},
@@ -34,6 +37,7 @@ pub(crate) use self::{
     gates::{MAIN_METRICS, confidence_interval},
     run_summary::{judge_search_case, summarize_run},
     search::{Trial, next_level},
+    server::server_timeline,
     stats::{Activity, CaseStats, Curves, MetricsAccumulator, Samples, StatsOptions},
     sweep::{MeasuredPoint, summarize_sweep},
     validity::rate_limit_warning,

@@ -9,6 +9,7 @@ mod records;
 mod run_results;
 mod saved_run;
 mod saved_sweep;
+pub(crate) mod server_samples;
 mod shard_set;
 mod stored;
 mod sweep_folder;

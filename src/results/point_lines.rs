@@ -1,4 +1,4 @@
-//! Finds and keeps the lines of each point in a JSON Lines file that all points of a sweep append to.
+//! Finds and keeps the lines of each point in a sweep's `records.jsonl`.
 //!
 //! Points run one after another, so the lines of each are together.
 

@@ -8,9 +8,10 @@ use super::{
     folder::{BASELINE, MANIFEST, RECORDS, RESTORE_FIX, ResultsFolder, summary_file},
     records::{self, LineSpan},
     run_results::Results,
+    server_samples,
 };
 use crate::{
-    analysis::{self, Activity, Baseline, CaseStats, Manifest, StatsOptions},
+    analysis::{self, Activity, Baseline, CaseStats, Manifest, ServerSample, StatsOptions},
     error::{Error, Result},
     progress::Progress,
     report::Report,
@@ -48,7 +49,17 @@ impl SavedRun {
         let folder = ResultsFolder { path: path.into() };
         let manifest = read_manifest(&folder)?;
         let baseline = if manifest.has_baseline { Some(folder.read_json(BASELINE)?) } else { None };
-        Ok(Self { baseline, ..Self::read_records(folder, manifest, None, other_gates)? })
+        let mut run = Self { baseline, ..Self::read_records(folder.clone(), manifest, None, other_gates)? };
+        let warning = server_samples::read(&folder, |sample| run.add_server_sample(sample));
+        run.warnings.extend(warning);
+        Ok(run)
+    }
+
+    /// Adds a sample of this run, or of this point of a sweep, to the statistics of its case.
+    pub(super) fn add_server_sample(&mut self, sample: ServerSample) {
+        if let Some(index) = self.manifest.cases.iter().position(|plan| plan.key() == sample.case_key().at_point(None)) {
+            self.stats[index].server_samples.push(sample);
+        }
     }
 
     /// Accumulates the records of a whole run, or those in the `span` of one point.
@@ -99,6 +110,9 @@ impl SavedRun {
             activities[line.case_index].add(line.record);
             Ok(())
         })?;
+        for (activity, stats) in activities.iter_mut().zip(&self.stats) {
+            activity.server = analysis::server_timeline(stats);
+        }
         Ok(activities)
     }
 }

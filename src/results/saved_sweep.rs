@@ -7,6 +7,7 @@ use super::{
     point_lines,
     run_results::Results,
     saved_run::{SavedRun, check_manifest},
+    server_samples,
 };
 use crate::{
     analysis::{self, Baseline, MeasuredPoint, Summary, SweepManifest},
@@ -24,7 +25,8 @@ pub(crate) struct SavedSweep {
     /// The points that have started, in the order of the spec.
     pub points: Vec<SavedPoint>,
     pub baseline: Option<Baseline>,
-    is_last_record_cut: bool,
+    /// What was wrong with the files that all points share.
+    warnings: Vec<String>,
 }
 
 pub(crate) struct SavedPoint {
@@ -47,7 +49,17 @@ impl SavedSweep {
             let run = SavedRun::read_records(folder.clone(), point_manifest, Some(span), other_gates);
             points.push(SavedPoint { index, run: run.map_err(|error| error.at(format!("point {}", entry.point)))? });
         }
-        Ok(Self { folder, manifest, points, baseline, is_last_record_cut: lines.is_last_line_cut })
+
+        let mut warnings = Vec::from_iter(server_samples::read(&folder, |sample| {
+            let is_its_point = |saved: &&mut SavedPoint| sample.point.as_ref() == Some(&manifest.points[saved.index].point);
+            if let Some(saved) = points.iter_mut().find(is_its_point) {
+                saved.run.add_server_sample(sample);
+            }
+        }));
+        if lines.is_last_line_cut {
+            warnings.push("the last record was cut short, and is left out".into());
+        }
+        Ok(Self { folder, manifest, points, baseline, warnings })
     }
 
     /// Judges the points. A sweep of which no point was measured has no summary.
@@ -55,9 +67,7 @@ impl SavedSweep {
         let measured: Vec<MeasuredPoint> = self.points.iter().map(SavedPoint::as_measured).collect();
         let summary = analysis::summarize_sweep(&self.manifest, &measured, self.baseline.as_ref());
         let mut summary = summary.ok_or_else(|| self.nothing_measured())?;
-        if self.is_last_record_cut {
-            summary.warnings.push("the last record was cut short, and is left out".into());
-        }
+        summary.warnings.extend_from_slice(&self.warnings);
         Ok(summary)
     }
 

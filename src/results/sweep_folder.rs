@@ -11,6 +11,7 @@ use super::{
     point_lines,
     saved_run::{is_sweep, read_manifest},
     saved_sweep::read_sweep_manifest,
+    server_samples,
 };
 use crate::{
     analysis::{DroppedAttempt, FORMAT, Manifest, PointManifest, SweepManifest},
@@ -24,8 +25,6 @@ use crate::{
 
 /// The process that writes a sweep holds a lock on this file. The system releases it however the process ends.
 const LOCK: &str = ".lock";
-/// All points append to these files, in lines that have a `point`.
-const SHARED_LINE_FILES: [&str; 1] = [RECORDS];
 /// The name of a further population's file has this many digits of its digest.
 const DIGEST_DIGITS_IN_NAME: usize = 12;
 
@@ -127,12 +126,10 @@ impl SweepFolder {
     ///
     /// The lines go before the manifest is saved, so that a crash between the two leaves none unaccounted for.
     pub fn drop_unfinished(&mut self) -> Result<()> {
-        for name in SHARED_LINE_FILES {
-            let path = self.folder.path.join(name);
-            if path.exists() {
-                point_lines::keep_finished(&path, &self.manifest)?;
-            }
-        }
+        point_lines::keep_finished(&self.folder.path.join(RECORDS), &self.manifest)?;
+        let finished = self.manifest.points.iter().filter(|entry| entry.is_finished());
+        let finished_points: Vec<_> = finished.map(|entry| Some(&entry.point)).collect();
+        server_samples::retain(&self.folder, |sample| finished_points.contains(&sample.point.as_ref()))?;
         for entry in self.manifest.points.iter_mut().filter(|entry| !entry.is_finished()) {
             entry.population_file = None;
             entry.source_files.clear();

@@ -12,10 +12,11 @@ use std::{
 use super::ideal_tokens::IdealTokens;
 use crate::{
     case_key::Point,
+    analysis::ServerSample,
     drive::{RecordContext, RequestState},
     error::{Error, Result},
     record::Record,
-    results::{ResultsFolder, folder::RECORDS},
+    results::{ResultsFolder, folder::{RECORDS, SERVER_METRICS}, server_samples},
 };
 
 /// Ended requests wait at most this long to be written. Waking for each one would take time from the measuring path.
@@ -35,6 +36,14 @@ pub(super) struct Recorder {
 impl Recorder {
     pub fn new(file: BufWriter<File>, folder: &ResultsFolder, point: Option<Point>) -> Self {
         Self { file, path: folder.path.join(RECORDS), point, record_count: 0, ideal_tokens: IdealTokens::default() }
+    }
+
+    /// Gives samples their point, and appends them to `server_metrics.jsonl`, which is beside the records.
+    pub fn record_server_samples(&self, samples: &mut [ServerSample]) -> Result<()> {
+        for sample in samples.iter_mut() {
+            sample.point.clone_from(&self.point);
+        }
+        server_samples::append(&self.path.with_file_name(SERVER_METRICS), samples)
     }
 
     /// Writes a record for each request and passes it to `on_record`. It returns when the channel has closed and all

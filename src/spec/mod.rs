@@ -25,6 +25,7 @@ mod images;
 mod length;
 mod load;
 mod load_checks;
+mod metrics;
 mod model_choice;
 mod pace;
 mod prompt;
@@ -69,6 +70,7 @@ pub(crate) use self::{
     images::Images,
     length::{Length, LengthBounds, PrefixShare},
     load::Case,
+    metrics::MetricsChoice,
     model_choice::{ModelChoice, WeightedModel},
     pace::{Arrival, Pace, Ramp, Rate},
     prompt::PromptKind,

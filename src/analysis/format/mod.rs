@@ -12,6 +12,7 @@ mod manifest;
 mod metadata;
 mod point;
 mod server;
+mod server_sample;
 mod summary;
 mod sweep_manifest;
 mod verdict;
@@ -30,6 +31,7 @@ pub(crate) use self::{
     },
     point::PointSummary,
     server::{GaugeFigures, ServerFigures, ServerTimeline},
+    server_sample::{Counter, Gauge, SampleStage, ServerSample, SourceKind},
     summary::Summary,
     sweep_manifest::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     verdict::{Comparison, GateResult, SearchResult},
