@@ -15,6 +15,8 @@ pub enum ErrorKind {
     Input,
     /// The input is fine, but the target, the network, the disk or the device failed.
     Unavailable,
+    /// An [`Interrupt`](crate::Interrupt) ended the work before it had any results.
+    Interrupted,
 }
 
 /// A failure with its location, its cause and, if one is known, a suggested fix. Secrets are redacted from its text.
@@ -35,6 +37,11 @@ impl Error {
     /// Creates an error for a failure of the target, the network, the disk or the device.
     pub(crate) fn unavailable(message: impl fmt::Display) -> Self {
         Self { kind: ErrorKind::Unavailable, message: redact(&message.to_string()), fix: None }
+    }
+
+    /// Creates the error for an interrupt that came before there were any results.
+    pub(crate) fn interrupted(message: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::Interrupted, message: redact(&message.to_string()), fix: None }
     }
 
     /// Creates an input error for a file that cannot be read.

@@ -35,6 +35,7 @@ mod request;
 mod results;
 mod run;
 mod schema;
+mod secret_names;
 mod secrets;
 mod serve;
 mod spec;

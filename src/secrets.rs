@@ -126,6 +126,11 @@ pub(crate) fn redact(text: &str) -> String {
     read_registry().apply(text)
 }
 
+/// Returns `text` with every registered secret replaced. Unlike [`redact`], it leaves the rest of a URL as it is.
+pub(crate) fn replace_registered(text: &str) -> String {
+    read_registry().replace_secrets(text)
+}
+
 impl SecretRegistry {
     fn insert_variable(&mut self, name: &str, value: &str) {
         let reference = format!("${{{name}}}");
@@ -166,14 +171,17 @@ impl SecretRegistry {
         self.redactions.sort_by_key(|redaction| Reverse(redaction.secret.len()));
     }
 
-    /// Returns `text` with all redactions applied.
-    fn apply(&self, text: &str) -> String {
+    fn replace_secrets(&self, text: &str) -> String {
         let mut text = text.to_owned();
         for redaction in &self.redactions {
             text = text.replace(&redaction.secret, &redaction.replacement);
         }
+        text
+    }
 
-        let mut text = self.redact_truncated_secrets(&text);
+    /// Returns `text` with all redactions applied.
+    fn apply(&self, text: &str) -> String {
+        let mut text = self.redact_truncated_secrets(&self.replace_secrets(text));
         for range in secret_ranges_in_urls(&text).into_iter().rev() {
             text.replace_range(range, "***");
         }

@@ -168,6 +168,9 @@ fn target_changes(old: &TargetSummary, new: &TargetSummary) -> Vec<String> {
     };
     note_if_changed("`target.kind`", |target| target.kind.clone());
     note_if_changed("`target.api`", |target| target.api.map_or("unset".into(), serialized_name));
+    note_if_changed("`target.launch`", |target| {
+        target.launch.as_ref().map_or("unset".into(), |launch| format!("`{}`", launch.command))
+    });
     note_if_changed("the number of replicas", |target| target.urls().len().to_string());
     if old.routing.is_some() && new.routing.is_some() {
         note_if_changed("`target.routing`", |target| target.routing.map(serialized_name).unwrap_or_default());
@@ -195,8 +198,12 @@ fn mix_change(old: &TargetSummary, new: &TargetSummary) -> Option<String> {
 
 /// Returns the names of a run's cases as a list, with each name once however many variants it has.
 fn case_names(summary: &Summary) -> String {
-    let mut names: Vec<&str> = summary.cases.iter().map(|case| case.name.as_str()).collect();
-    names.dedup();
+    let mut names: Vec<&str> = Vec::new();
+    for case in &summary.cases {
+        if !names.contains(&case.name.as_str()) {
+            names.push(&case.name);
+        }
+    }
     names.join(", ")
 }
 

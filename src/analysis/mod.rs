@@ -10,6 +10,7 @@ mod gates;
 mod run_summary;
 mod search;
 mod search_step;
+mod server_changes;
 #[cfg(test)]
 mod simulation;
 mod stats;
@@ -20,6 +21,7 @@ mod validity;
 #[cfg(test)]
 pub(crate) use self::case_summary::summarize_case;
 pub use self::format::Verdict;
+pub(crate) use self::format::LaunchSummary;
 pub(crate) use self::{
     baseline::Baseline,
     format::{

@@ -9,7 +9,7 @@ use super::{
     },
     gates::{self, Reference, ReferenceCase, gate_result},
     search::{Trial, summarize_search},
-    search_step,
+    search_step, server_changes,
     stats::CaseStats,
     validity::cache_contamination::{self, CaseOnTarget},
 };
@@ -79,6 +79,7 @@ fn summarize_without_gates(manifest: &Manifest, stats: &[CaseStats], baseline: O
         gates: Vec::new(),
         allow_inconclusive: manifest.allow_inconclusive,
         comparisons: Vec::new(),
+        server_changes: Vec::new(),
         search: Vec::new(),
         warnings: Vec::new(),
     }
@@ -130,6 +131,8 @@ fn judge_cases(summary: &mut Summary, manifest: &Manifest, stats: &[CaseStats], 
     summary.warnings.extend(incompatibility.clone());
     if let Some(baseline) = baseline {
         summary.warnings.extend(baseline.warnings(summary));
+        summary.server_changes = server_changes::server_changes(baseline, summary);
+        summary.warnings.extend(server_changes::warning(&summary.server_changes));
     }
 
     let mut links = Vec::new();

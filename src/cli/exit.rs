@@ -35,7 +35,11 @@ impl CommandError {
 
 impl From<inferlab::Error> for CommandError {
     fn from(error: inferlab::Error) -> Self {
-        let exit = if error.kind() == ErrorKind::Input { Exit::BadInput } else { Exit::CouldNotRun };
+        let exit = match error.kind() {
+            ErrorKind::Input => Exit::BadInput,
+            ErrorKind::Interrupted => Exit::Interrupted,
+            _ => Exit::CouldNotRun,
+        };
         Self { exit, message: error.to_string() }
     }
 }

@@ -37,6 +37,9 @@ pub struct RunArgs {
     /// Show the cases, entries, digests, downloads and device, and send nothing.
     #[arg(long)]
     dry_run: bool,
+    /// Let the spec's `target.launch` start its server, which runs a command on this machine.
+    #[arg(long)]
+    allow_launch: bool,
     #[command(flatten)]
     result_flags: ResultFlags,
     #[command(flatten)]
@@ -51,6 +54,7 @@ pub fn execute(args: RunArgs) -> CommandResult {
     let mut options = RunOptions::default();
     options.out = args.out;
     options.baseline = args.baseline;
+    options.allow_launch = args.allow_launch;
     options.shard = args.shard_flags.shard();
     options.start_at = args.shard_flags.start_at;
     if args.dry_run {

@@ -80,6 +80,9 @@ fn describe(path: KeyPath) -> Problem {
         let message = format!("{subject} follows a comma, so it is read as a key without a value");
         let fix = "write a number without commas, as in 2048 or 0.95, and a list in brackets, as in [1, 4, 16]";
         Problem::at_path(path, message, fix)
+    } else if path.iter().any(|key| key.ends_with("launch")) {
+        let message = format!("{subject} is read as a key without a value, as its braces are not in quotes");
+        Problem::at_path(path, message, "put the argument in quotes, as in \"{port}\"")
     } else {
         let message = format!("{subject} is read as a key without a value");
         Problem::at_path(path, message, "write `key: value`, or put text that has a comma in quotes")

@@ -24,7 +24,7 @@ pub(crate) use self::{
     key_path::{KeyPath, child_path, parse_override_key},
     parsed::{Document, Edit},
     problem::Problem,
-    saving::{restore_references, to_yaml},
+    saving::{restore_command_references, restore_references, to_yaml},
     variables::is_variable_name,
     yaml::write as write_yaml,
 };

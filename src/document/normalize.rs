@@ -2,7 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use super::special_keys::{EMPTY_MEANS_DEFAULTS, is_verbatim};
+use super::{
+    key_path::to_pointer,
+    special_keys::{EMPTY_MEANS_DEFAULTS, is_command_path, is_verbatim},
+    variables::OriginalText,
+};
 
 /// Below this magnitude, a float holds every whole number exactly.
 const MAX_EXACT_WHOLE_FLOAT: f64 = 1e15;
@@ -36,6 +40,18 @@ pub(super) fn convert_whole_floats(root: &mut Value) {
             *value = (float as i64).into();
         }
     });
+}
+
+/// Gives each number of a command that came from a variable or an override its text again, so that `1.10` stays `1.10`.
+pub(super) fn restore_command_texts(root: &mut Value, original_texts: &[OriginalText]) {
+    for OriginalText { path, text } in original_texts {
+        let keys: Vec<&str> = path.iter().map(String::as_str).collect();
+        if is_command_path(&keys)
+            && let Some(value @ Value::Number(_)) = root.pointer_mut(&to_pointer(path))
+        {
+            *value = text.as_str().into();
+        }
+    }
 }
 
 /// Applies `change` to `value` and to all values inside it, except those under verbatim keys.

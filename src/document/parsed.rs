@@ -193,6 +193,7 @@ impl Document {
             problems = validator.unknown_keys(&with_empty_keys);
             problems.retain(|problem| with_empty_keys.pointer(&to_pointer(&problem.path)) == Some(&Value::Null));
         }
+        normalize::restore_command_texts(&mut self.value, &self.original_texts);
         validator.coerce_scalars(&mut self.value, &self.original_texts);
         problems.extend(validator.problems(&self.value));
         normalize::convert_whole_floats(&mut self.value);

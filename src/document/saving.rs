@@ -65,6 +65,16 @@ pub(crate) fn restore_references(key: &str, value: &mut Value) {
     }
 }
 
+/// Puts a reference in place of each secret inside the texts of a command, which [`restore_references`] has escaped.
+pub(crate) fn restore_command_references(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = replace_url_secrets(&secrets::replace_registered(text)),
+        Value::Array(items) => items.iter_mut().for_each(restore_command_references),
+        Value::Object(entries) => entries.values_mut().for_each(restore_command_references),
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
 /// Returns `url` with a variable, which the user must set again, in place of its credentials and of its query.
 fn replace_url_secrets(url: &str) -> String {
     let mut saved_url = url.to_owned();

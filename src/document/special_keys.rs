@@ -9,6 +9,9 @@ pub(super) const EMPTY_MEANS_DEFAULTS: [&str; 2] = ["/load/trace", "/load/search
 /// A variable's value under one of these keys may be a secret. `datasets` is the body of a catalog file.
 const SECRET_VARIABLE_KEYS: [&str; 4] = ["url", "headers", "extra_body", "datasets"];
 
+/// The values under these keys are passed to a program as text.
+const COMMAND_KEYS: [&str; 2] = ["launch", "vars"];
+
 /// Only an inline catalog has keys under this key. Otherwise its value is the path of a file.
 const INLINE_CATALOG_KEY: &str = "catalog";
 
@@ -21,4 +24,9 @@ pub(super) fn is_verbatim(key: &str) -> bool {
 pub(super) fn is_secret_variable_path(keys: &[&str]) -> bool {
     let is_in_inline_catalog = keys.split_last().is_some_and(|(_, parents)| parents.contains(&INLINE_CATALOG_KEY));
     is_in_inline_catalog || keys.iter().any(|key| SECRET_VARIABLE_KEYS.contains(key))
+}
+
+/// Returns whether the value at the path `keys` becomes a part of a launched server's command or environment.
+pub(super) fn is_command_path(keys: &[&str]) -> bool {
+    keys.iter().any(|key| COMMAND_KEYS.contains(key))
 }

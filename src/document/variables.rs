@@ -10,10 +10,10 @@ use super::{
     key_path::{KeyPath, child_path},
     limits::{ExceededLimit, MAX_VALUES},
     problem::Problem,
-    special_keys::is_secret_variable_path,
+    special_keys::{is_command_path, is_secret_variable_path},
     yaml::{self, ParseError},
 };
-use crate::secrets;
+use crate::{secret_names::is_secret_name, secrets};
 
 /// A mapping key that came from a variable is registered with `secrets` under this name.
 pub(super) const MAPPING_KEY_NAME: &str = "<key>";
@@ -259,6 +259,12 @@ impl Expansion {
     fn register_secrets(&self, path: &[String], value: &Value) {
         // A variant may write its path as one dotted key.
         let keys: Vec<&str> = path.iter().flat_map(|key| key.split('.')).collect();
+        if is_command_path(&keys) {
+            // The other variables of a command, such as a model's path, must show in the results.
+            for variable in self.variables.iter().filter(|variable| is_secret_name(&variable.name)) {
+                secrets::register_variable(&variable.name, &variable.value);
+            }
+        }
         if self.variables.is_empty() || !is_secret_variable_path(&keys) {
             return;
         }

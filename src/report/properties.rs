@@ -66,6 +66,7 @@ pub(crate) fn target_properties(target: &TargetSummary) -> Vec<RunProperty> {
         properties.push((format!("replica {number}"), replica.url.clone()));
     }
     properties.extend(present_properties([
+        ("launch", target.launch.as_ref().map(|launch| launch.command.clone())),
         ("routing", target.routing.map(serialized_name)),
         ("api", target.api.map(serialized_name)),
         ("dialect", target.server.map(serialized_name)),

@@ -17,7 +17,7 @@ use crate::{
     interrupt::Interrupt,
     record::Phase,
     spec::Settings,
-    target::{CacheResetOutcome, CacheResetRequest, Target},
+    target::{CacheResetOutcome, CacheResetRequest, ProfilerAction, Target},
 };
 
 /// Connections are opened this long before a phase starts. If it were much longer, the server might close them again.
@@ -43,6 +43,8 @@ pub(super) trait BlockingTarget {
 
     /// Prepares and sends a phase, and returns when `consumer` has received all its requests.
     fn send_phase(&self, phase: &PhaseSpec, workload: &Workload, consumer: RequestConsumer) -> Result<SendReport>;
+
+    fn control_profiler(&self, action: ProfilerAction) -> Result<()>;
 
     fn close_idle_connections(&self);
 
@@ -136,6 +138,10 @@ impl<T: Target> BlockingTarget for TargetRuntime<T> {
             consumer_thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok(report)
         })
+    }
+
+    fn control_profiler(&self, action: ProfilerAction) -> Result<()> {
+        self.runtime.block_on(self.driver.target.control_profiler(action, self.spec.timeouts.request.0))
     }
 
     fn close_idle_connections(&self) {

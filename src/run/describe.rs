@@ -3,10 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    analysis::{CaseLoad, ReplicaSummary, TargetSummary},
+    analysis::{CaseLoad, LaunchSummary, ReplicaSummary, TargetSummary},
     document::restore_references,
     secrets,
-    spec::{Case, ModelChoice, RequestSettings, TargetSpec, WeightedModel},
+    spec::{Case, ModelChoice, RequestSettings, Settings, TargetSpec, WeightedModel},
     workload::Population,
 };
 
@@ -30,6 +30,11 @@ pub(super) fn describe_request(settings: &RequestSettings) -> Option<Map<String,
     value.as_object().cloned()
 }
 
+/// Describes the command that starts the target, if it has one. The logs are added as the server is launched.
+pub(super) fn describe_launch(settings: &Settings) -> Option<LaunchSummary> {
+    Some(LaunchSummary { command: settings.launch_command(None)?.to_string(), logs: Vec::new() })
+}
+
 pub(super) fn describe_target(target: &TargetSpec, device: Option<String>) -> TargetSummary {
     let mut summary = TargetSummary {
         kind: target.kind().into(),
@@ -42,6 +47,7 @@ pub(super) fn describe_target(target: &TargetSpec, device: Option<String>) -> Ta
         api: None,
         server: None,
         server_info: None,
+        launch: None,
         request: None,
         device,
         engine: None,

@@ -10,6 +10,7 @@ use super::{
     default_prompt::fit_prompt_to_model,
     heading,
     held_messages::with_messages_held,
+    launcher::{Launcher, check_launch_allowed},
     options::RunOptions,
     phase_runner::PhaseRunner,
     recorder::Recorder,
@@ -38,9 +39,15 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
         is_sharded: shard.is_some(),
         compares_outputs: spec.compares_outputs,
     };
+    // A launched server writes its log from the start, and that log explains a failed set-up.
+    let early_folder = spec.launches_servers().then(|| options.create_folder(spec.settings().name())).transpose()?;
     let (run, targets) = with_messages_held(progress, |held| {
+        let launcher = match &early_folder {
+            Some(folder) => Launcher::new(spec, options, &folder.path, held)?,
+            None => Launcher::default(),
+        };
         let spec = fit_prompt_to_model(spec, held)?;
-        resolve(&spec, baseline.as_ref(), constraints, interrupt, held)
+        resolve(&spec, baseline.as_ref(), constraints, launcher, interrupt, held)
             .inspect(|(run, _)| heading::announce(run, progress))
     })?;
     // Only now is it known how the records will name the replicas that the gates select.
@@ -51,7 +58,7 @@ pub fn run(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result
 
     // From here on there are results to keep, so an interrupt ends the run in good order.
     interrupt.enable_graceful_shutdown();
-    let folder = options.create_folder(run.settings().name())?;
+    let folder = early_folder.map_or_else(|| options.create_folder(run.settings().name()), Ok)?;
     let records_file = folder.create_file(folder::RECORDS)?;
     write_inputs(&folder, &run, baseline.as_ref())?;
 
@@ -96,6 +103,7 @@ fn check_before_start(spec: &Spec, options: &RunOptions) -> Result<Option<Baseli
         ResultsFolder::check_available(&path)?;
     }
     options.check(spec)?;
+    check_launch_allowed(spec, options)?;
     let baseline = options.read_baseline(&[])?;
     if options.shard.is_some() && options.start_at.is_none() {
         return Err(Error::input("`--shard` needs `--start-at`, so that the shards send together")

@@ -38,6 +38,10 @@ fn describe_destination(resolved: &ResolvedVariant, entries: &[Entry]) -> String
     let Some((first, others)) = addresses.split_first() else { return String::new() };
     let route_urls: Vec<String> = routes(resolved, entries).into_iter().map(|route| first.route_url(route)).collect();
     let destination = route_urls.join(" and ");
+    if endpoint.launch.is_some() {
+        // The notice of the launch has the port that was chosen.
+        return destination.replace(":0/", ":{port}/");
+    }
     if others.is_empty() {
         return destination;
     }

@@ -2,13 +2,13 @@
 
 use tokio::runtime::Runtime;
 
-use super::runtime::new_runtime;
+use super::{launcher::Launcher, runtime::new_runtime};
 use crate::{
     engine::Model,
     error::Result,
     machine,
     progress::Progress,
-    spec::{Endpoint, Settings},
+    spec::{Endpoint, Variant},
     target::HttpServer,
 };
 
@@ -29,9 +29,11 @@ pub(super) struct ProbedServer {
 }
 
 impl ProbedServer {
-    pub fn probe(settings: &Settings, endpoint: &Endpoint, progress: &dyn Progress) -> Result<Self> {
+    /// Launches the variant's server if it is to be launched, and probes it. `endpoint` is the variant's.
+    pub fn probe(variant: &Variant, endpoint: &Endpoint, launcher: &mut Launcher, progress: &dyn Progress) -> Result<Self> {
+        launcher.ensure_running(variant, progress)?;
         let runtime = new_runtime(machine::core_count().min(MAX_HTTP_THREADS))?;
-        let server = runtime.block_on(HttpServer::probe(settings, endpoint, progress))?;
+        let server = runtime.block_on(HttpServer::probe(&variant.settings, &launcher.with_port(endpoint), progress))?;
         Ok(Self { server, runtime })
     }
 }

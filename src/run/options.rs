@@ -27,6 +27,8 @@ pub struct RunOptions {
     pub shard: Option<Shard>,
     /// When the first request is due. Default: as soon as all is ready.
     pub start_at: Option<SystemTime>,
+    /// Lets the spec's `target.launch` run its command. Set it only for a spec that you trust.
+    pub allow_launch: bool,
     /// Ends the run early.
     pub interrupt: Interrupt,
 }

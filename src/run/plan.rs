@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     default_prompt::fit_prompt_to_model,
-    describe::{case_load, describe_target},
+    describe::{case_load, describe_launch, describe_target},
     entry_models::with_entry_models,
     opened_target::OpenedTarget,
     options::RunOptions,
@@ -118,7 +118,8 @@ fn plan_variant(
     let name = variant.name.clone();
     let TargetSpec::Embedded(settings) = &variant.settings.target else {
         let described = with_entry_models(&variant.settings.target, &workload.population.entries);
-        return Ok(PlannedVariant { name, target: describe_target(&described, None), memory: None });
+        let target = TargetSummary { launch: describe_launch(&variant.settings), ..describe_target(&described, None) };
+        return Ok(PlannedVariant { name, target, memory: None });
     };
     let model = match opened_model {
         Some(model) => model,

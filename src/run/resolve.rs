@@ -1,12 +1,15 @@
 //! Builds a [`ResolvedRun`] in stages: the probe, the tokenizer, the population, the targets and the cache policy.
 //!
-//! Everything that can refuse a run does so here, before a results folder exists.
+//! Everything that can refuse a run does so here, before any results are written.
+
+use serde_json::{Map, Value};
 
 use super::{
     blocking_target::{BlockingTarget, TargetRuntime},
     cache_plan::{CacheConstraints, CachePlan},
-    describe::{describe_request, describe_target},
+    describe::{describe_launch, describe_request, describe_target},
     entry_models::with_entry_models,
+    launcher::Launcher,
     opened_target::{OpenedTarget, ProbedServer},
     resolved_run::{ResolvedRun, ResolvedVariant},
     runtime::new_runtime,
@@ -30,34 +33,38 @@ pub(super) fn resolve(
     spec: &Spec,
     baseline: Option<&Baseline>,
     constraints: CacheConstraints,
+    mut launcher: Launcher,
     interrupt: &Interrupt,
     progress: &dyn Progress,
 ) -> Result<(ResolvedRun, VariantTargets)> {
-    let (workload, mut first_opened) = Workload::make(spec, baseline, Purpose::Run, progress)?;
+    let (workload, mut first_opened) = Workload::make_with_launcher(spec, baseline, Purpose::Run, &mut launcher, progress)
+        .map_err(|error| launcher.explain(error))?;
     if constraints.is_sharded && workload.has_sessions() {
         check_sharded_sessions(spec)?;
     }
     let connector = Connector { workload: &workload, interrupt, progress };
 
-    let mut targets = VariantTargets::new(interrupt);
+    let mut targets = VariantTargets::new(launcher, interrupt);
     let mut variants = Vec::new();
     for variant in &spec.variants {
-        if let TargetSpec::Embedded(_) = variant.settings.target {
-            targets.unload_engines();
-        }
+        targets.make_room_for(variant);
         let opened = std::mem::replace(&mut first_opened, OpenedTarget::Nothing);
         let connected =
-            connector.connect(&variant.settings, opened).map_err(|error| variant.add_name_to_error(error))?;
+            connector.connect(variant, opened, &mut targets.launcher);
+        let connected = connected.map_err(|error| variant.add_name_to_error(targets.launcher.explain(error)))?;
         let cache = CachePlan::decide(&connected.settings, &workload, &*connected.target, constraints, progress)
             .map_err(|error| variant.add_name_to_error(error))?;
         connected.target.close_idle_connections();
 
         let described = with_entry_models(&connected.settings.target, &workload.population.entries);
-        let target = TargetSummary {
+        let mut target = TargetSummary {
             loaded: connected.target.engine_facts(),
             request: describe_request(&connected.settings.request),
+            launch: describe_launch(&connected.settings),
+            server_info: connected.server_info,
             ..describe_target(&described, connected.device)
         };
+        targets.launcher.complete_summary(&connected.settings, &mut target);
         variants.push(ResolvedVariant {
             variant: Variant { settings: connected.settings, ..variant.clone() },
             target,
@@ -89,10 +96,13 @@ struct ConnectedTarget {
     model: Option<Model>,
     /// The device of an embedded target.
     device: Option<String>,
+    /// What an HTTP server states of its version and configuration.
+    server_info: Option<Map<String, Value>>,
 }
 
 impl Connector<'_> {
-    fn connect(&self, given: &Settings, opened: OpenedTarget) -> Result<ConnectedTarget> {
+    fn connect(&self, variant: &Variant, opened: OpenedTarget, launcher: &mut Launcher) -> Result<ConnectedTarget> {
+        let given = &variant.settings;
         let Self { workload, interrupt, progress } = *self;
         let entries = &workload.population.entries;
         let mut settings = given.clone();
@@ -115,7 +125,7 @@ impl Connector<'_> {
                 let device = Some(embedded.engine.device().into());
                 // The engine needs the cores, and timestamps its own tokens.
                 let target = TargetRuntime::boxed(embedded, new_runtime(1)?, &settings, interrupt);
-                Ok(ConnectedTarget { target, settings, model: Some(model), device })
+                Ok(ConnectedTarget { target, settings, model: Some(model), device, server_info: None })
             }
             TargetSpec::TgiGrpc(endpoint) => {
                 // The router waits for one call at a time, so more threads would only pass its replies around.
@@ -124,19 +134,20 @@ impl Connector<'_> {
                     runtime.block_on(TgiGrpcTarget::connect(&settings, endpoint, &workload.tokenizer, progress))?;
                 grpc.check_entries(entries)?;
                 let target = TargetRuntime::boxed(grpc, runtime, &settings, interrupt);
-                Ok(ConnectedTarget { target, settings, model: None, device: None })
+                Ok(ConnectedTarget { target, settings, model: None, device: None, server_info: None })
             }
             TargetSpec::Openai(endpoint) | TargetSpec::Anthropic(endpoint) | TargetSpec::Tgi(endpoint) => {
                 let ProbedServer { mut server, runtime } = match opened {
                     OpenedTarget::Server(probed) => *probed,
-                    _ => ProbedServer::probe(&settings, endpoint, progress)?,
+                    _ => ProbedServer::probe(&Variant { settings: settings.clone(), ..variant.clone() }, endpoint, launcher, progress)?,
                 };
                 server.accept_entry_models(entries)?;
                 server.resolve_settings(&mut settings);
+                let server_info = runtime.block_on(server.read_description());
                 let http = HttpTarget::new(server, &settings, workload.images.clone(), &workload.tokenizer);
                 http.check_entries(entries)?;
                 let target = TargetRuntime::boxed(http, runtime, &settings, interrupt);
-                Ok(ConnectedTarget { target, settings, model: None, device: None })
+                Ok(ConnectedTarget { target, settings, model: None, device: None, server_info })
             }
         }
     }

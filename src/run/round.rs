@@ -8,6 +8,7 @@ use super::{
     phase_outcome::PhaseOutcome,
     phase_runner::{ActiveCase, PhaseRunner},
     phase_spec::NumberedEntry,
+    profiling::with_profiler,
     recovery::wait_for_recovery,
     timetable::Timetable,
 };
@@ -59,7 +60,9 @@ pub(super) fn run_round(
         }
     }
 
-    outcome.merge(phases.run_load(case, id(Phase::Measured), round.measured.clone(), &cache_state)?);
+    outcome.merge(with_profiler(phases, case, |phases| {
+        phases.run_load(case, id(Phase::Measured), round.measured.clone(), &cache_state)
+    })?);
 
     let is_search = run.settings().load.search.is_some();
     if is_search && outcome.stats.pooled.has_unfinished_requests() {

@@ -4,13 +4,14 @@ use super::{
     cache_controller::CacheController,
     case_progress::CaseProgress,
     phase_runner::{ActiveCase, PhaseRunner},
+    profiling::profiler_issue,
     round::run_round,
     schedule::{NewCase, NextStep, RunSchedule},
     variant_targets::VariantTargets,
 };
 use crate::{
-    analysis::{self, CaseStats, Manifest, StatsOptions, TargetSummary, VariantSummary},
-    error::Result,
+    analysis::{self, CaseStats, IssueScope, Manifest, StatsOptions, TargetSummary, ValidityIssue, VariantSummary},
+    error::{ErrorKind, Result},
     results::{ResultsFolder, folder::MANIFEST},
     text::serialized_name,
 };
@@ -33,7 +34,7 @@ impl Runner<'_> {
         loop {
             match schedule.next_step(&self.cases) {
                 NextStep::AddCases(cases) => cases.into_iter().for_each(|case| self.add_case(case)),
-                NextStep::RunRepeat { case_index } => self.run_repeat(case_index)?,
+                NextStep::RunRepeat { case_index } => self.run_repeat_on_live_server(case_index)?,
                 NextStep::Finish => break,
             }
             if interrupt.is_requested() {
@@ -65,7 +66,28 @@ impl Runner<'_> {
         let run = self.phase_runner.run;
         let load = run.case_load(load_index, variant_index, pace);
         let variant_name = run.variants[variant_index].variant.name.clone();
-        self.cases.push(CaseProgress::new(load_index, variant_index, variant_name, load, self.stats_options()));
+        let mut case = CaseProgress::new(load_index, variant_index, variant_name, load, self.stats_options());
+        case.outcome.validity_issues.extend(profiler_issue(&run.variants[variant_index].variant.settings));
+        self.cases.push(case);
+    }
+
+    /// Runs a case's next repeat, after launching its server if need be. If a launched server ends by itself, so does
+    /// the run: its manifest stays that of an unfinished run, which never passes.
+    fn run_repeat_on_live_server(&mut self, case_index: usize) -> Result<()> {
+        let variant_index = self.cases[case_index].variant_index;
+        let variant = &self.phase_runner.run.variants[variant_index].variant;
+        match self.targets.launch(variant_index, variant, self.phase_runner.progress) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
+            launched => launched?,
+        }
+        let repeated = self.run_repeat(case_index);
+        let Some(loss) = self.targets.launcher.check_lost() else { return repeated };
+
+        let case = &mut self.cases[case_index];
+        case.outcome.validity_issues.push(ValidityIssue::new(IssueScope::ServerLost, loss.cause));
+        let error = loss.error.at(case.key());
+        self.folder.write_json(MANIFEST, &self.manifest())?;
+        Err(error.fix(format!("read the log; `inferlab report {}` shows what was measured", self.folder.path.display())))
     }
 
     /// Runs the next round of a case, which is one of its repeats. An interrupted round adds what it has measured.
@@ -105,10 +127,10 @@ impl Runner<'_> {
 
     /// Builds the manifest of the run so far.
     fn manifest(&self) -> Manifest {
-        let variants = self.phase_runner.run.variants.iter().enumerate().map(|(index, resolved)| VariantSummary {
-            name: resolved.variant.name.clone(),
-            target: TargetSummary { loaded: self.targets.engine_facts(index), ..resolved.target.clone() },
-            cache: self.caches[index].summary(),
+        let variants = self.phase_runner.run.variants.iter().enumerate().map(|(index, resolved)| {
+            let mut target = TargetSummary { loaded: self.targets.engine_facts(index), ..resolved.target.clone() };
+            self.targets.launcher.complete_summary(&resolved.variant.settings, &mut target);
+            VariantSummary { name: resolved.variant.name.clone(), target, cache: self.caches[index].summary() }
         });
         Manifest {
             variants: variants.collect(),

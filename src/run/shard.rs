@@ -49,7 +49,14 @@ impl Shard {
         if self.gap > MAX_GAP {
             return refuse("the gap is over a day", "lower `--shard-gap`");
         }
+        if spec.launches_servers() {
+            let fix = "start the server yourself, and give its address with `--url`";
+            return refuse("each shard would launch a server of its own", fix);
+        }
         for variant in &spec.variants {
+            if variant.settings.target.is_profiled() {
+                return refuse("each shard would start and stop the server's one profiler", "remove `target.profile`");
+            }
             match variant.settings.target {
                 TargetSpec::Embedded(_) => {
                     let fix = "host it with `inferlab serve`, and use `kind: openai`";

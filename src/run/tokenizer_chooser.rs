@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    launcher::Launcher,
     model_tokenizer::{HubPatience, open_model_tokenizer},
     opened_target::{OpenedTarget, ProbedServer},
     runtime::new_runtime,
@@ -51,14 +52,15 @@ pub(super) struct TokenizerChooser<'a> {
     spec: &'a Spec,
     baseline: Option<&'a Baseline>,
     purpose: Purpose,
+    launcher: &'a mut Launcher,
     progress: &'a dyn Progress,
     /// What had to be opened of the first variant's target so far.
     pub opened: OpenedTarget,
 }
 
 impl<'a> TokenizerChooser<'a> {
-    pub fn new(spec: &'a Spec, baseline: Option<&'a Baseline>, purpose: Purpose, progress: &'a dyn Progress) -> Self {
-        Self { spec, baseline, purpose, progress, opened: OpenedTarget::Nothing }
+    pub fn new(spec: &'a Spec, baseline: Option<&'a Baseline>, purpose: Purpose, launcher: &'a mut Launcher, progress: &'a dyn Progress) -> Self {
+        Self { spec, baseline, purpose, launcher, progress, opened: OpenedTarget::Nothing }
     }
 
     /// Chooses the one tokenizer that serves all variants. A server is contacted only if the choice depends on it, so
@@ -202,7 +204,7 @@ impl<'a> TokenizerChooser<'a> {
     /// Returns the first variant's server, which is probed when it is first needed.
     fn server(&mut self) -> Result<&ProbedServer> {
         if let (OpenedTarget::Nothing, Some(endpoint)) = (&self.opened, self.http_endpoint()) {
-            let probed = ProbedServer::probe(self.spec.settings(), endpoint, self.progress)?;
+            let probed = ProbedServer::probe(&self.spec.variants[0], endpoint, self.launcher, self.progress)?;
             self.opened = OpenedTarget::Server(Box::new(probed));
         }
         match &self.opened {

@@ -1,21 +1,24 @@
 //! The connected target of each variant.
 //!
-//! Only one embedded engine is loaded at a time, so that each has the whole device, as it would have alone.
+//! Only one embedded engine or launched server is up at a time, so that each has the whole device, as it would have alone.
 
 use super::{
     blocking_target::{BlockingTarget, TargetRuntime},
+    launcher::Launcher,
     runtime::new_runtime,
 };
 use crate::{
     engine::{EngineFacts, Model},
     error::Result,
     interrupt::Interrupt,
-    spec::Variant,
+    progress::Progress,
+    spec::{TargetSpec, Variant},
     target::EmbeddedTarget,
 };
 
 pub(super) struct VariantTargets {
     targets: Vec<VariantTarget>,
+    pub launcher: Launcher,
     interrupt: Interrupt,
 }
 
@@ -29,8 +32,8 @@ struct VariantTarget {
 }
 
 impl VariantTargets {
-    pub fn new(interrupt: &Interrupt) -> Self {
-        Self { targets: Vec::new(), interrupt: interrupt.clone() }
+    pub fn new(launcher: Launcher, interrupt: &Interrupt) -> Self {
+        Self { targets: Vec::new(), launcher, interrupt: interrupt.clone() }
     }
 
     /// Adds the target of the next variant.
@@ -38,7 +41,29 @@ impl VariantTargets {
         self.targets.push(VariantTarget { engine_facts: target.engine_facts(), active: Some(target), model });
     }
 
-    pub fn unload_engines(&mut self) {
+    /// Frees the device for a variant whose engine is about to be loaded, or whose server is about to be launched.
+    pub fn make_room_for(&mut self, variant: &Variant) {
+        let target = &variant.settings.target;
+        if let TargetSpec::Embedded(_) = target {
+            self.launcher.stop();
+            self.unload_engines();
+        } else if target.launch().is_some() {
+            self.unload_engines();
+        }
+    }
+
+    /// Makes sure that the server of the variant at `index` is up, if it is a launched one.
+    pub fn launch(&mut self, index: usize, variant: &Variant, progress: &dyn Progress) -> Result<()> {
+        if variant.settings.target.launch().is_none() {
+            return Ok(());
+        }
+        self.make_room_for(variant);
+        // A connection may be one to the server's earlier launch.
+        self.targets[index].active.iter().for_each(|target| target.close_idle_connections());
+        self.launcher.ensure_running(variant, progress).map_err(|error| variant.add_name_to_error(error))
+    }
+
+    fn unload_engines(&mut self) {
         for target in &mut self.targets {
             if target.model.is_some() {
                 target.active = None;
@@ -50,7 +75,7 @@ impl VariantTargets {
     /// they might share with it.
     pub fn activate(&mut self, index: usize, variant: &Variant) -> Result<&dyn BlockingTarget> {
         if self.targets[index].active.is_none() {
-            self.unload_engines();
+            self.make_room_for(variant);
             let model = self.targets[index].model.as_ref().expect("only an embedded target is ever unloaded");
             let embedded = EmbeddedTarget::load(model, &variant.settings, &())
                 .map_err(|error| variant.add_name_to_error(error))?;

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{
     entry_models,
+    launcher::Launcher,
     opened_target::OpenedTarget,
     session_checks::check_session_keys,
     session_gates,
@@ -51,14 +52,25 @@ pub(super) struct Workload {
 
 impl Workload {
     /// Chooses the tokenizer and makes the population. It also returns what was opened of the first variant's target
-    /// for that. No weights are fetched.
+    /// for that. No weights are fetched, and no server is launched.
     pub fn make(
         spec: &Spec,
         baseline: Option<&Baseline>,
         purpose: Purpose,
         progress: &dyn Progress,
     ) -> Result<(Self, OpenedTarget)> {
-        let mut chooser = TokenizerChooser::new(spec, baseline, purpose, progress);
+        Self::make_with_launcher(spec, baseline, purpose, &mut Launcher::default(), progress)
+    }
+
+    /// Does the same as [`Self::make`], and launches the first variant's server if the tokenizer depends on it.
+    pub fn make_with_launcher(
+        spec: &Spec,
+        baseline: Option<&Baseline>,
+        purpose: Purpose,
+        launcher: &mut Launcher,
+        progress: &dyn Progress,
+    ) -> Result<(Self, OpenedTarget)> {
+        let mut chooser = TokenizerChooser::new(spec, baseline, purpose, launcher, progress);
         let workload = Self::new(spec, chooser.choose()?, progress)?;
         Ok((workload, chooser.opened))
     }

@@ -7,6 +7,7 @@ use super::{
     cache::CachePolicy,
     class_checks,
     gate::{Gate, GateContext},
+    launch::check_launch,
     load::Load,
     prompt::PromptKind,
     request::RequestSettings,
@@ -45,6 +46,8 @@ pub(super) fn check_without_variants(document: &Document, variant: Option<&str>)
     problems.extend(tokenizer.as_ref().and_then(TokenizerChoice::check));
     if let Some(target) = &target {
         problems.extend(target.check());
+        problems.extend(check_launch(document, target, variant));
+        problems.extend(check_profile(target, load.as_ref()));
         problems.extend(batches::check(document, target));
     }
     if let Some(source) = document.valid_section::<Source>("source") {
@@ -78,6 +81,13 @@ pub(super) fn check_without_variants(document: &Document, variant: Option<&str>)
     let context = GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo };
     problems.extend(check_gates(document, variant, context));
     problems
+}
+
+fn check_profile(target: &TargetSpec, load: Option<&Load>) -> Option<Problem> {
+    (target.is_profiled() && load?.search.is_some()).then(|| {
+        let message = "a search judges each load by its speed, which a profiler changes";
+        Problem::new("target.profile", message, "profile one load, without `load.search`").at_key()
+    })
 }
 
 fn check_source_with_target(source: &Source, prompt: Option<PromptKind>, target: &TargetSpec) -> Option<Problem> {

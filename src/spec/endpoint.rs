@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     api::Api,
+    launch::Launch,
     model_choice::ModelChoice,
     values::{HumanDuration, OneOrMany},
 };
 use crate::{
     document::{Problem, is_variable_name},
     secrets,
-    wire::{Address, Dialect, Route},
+    wire::{Address, Dialect, Route, with_port},
 };
 
 /// These headers decide how requests and replies are framed, so a spec may not set them.
@@ -37,8 +38,15 @@ const STANDARD_HEADERS: [&str; 9] = [
 #[serde(deny_unknown_fields)]
 pub(crate) struct Endpoint {
     /// The server's address, or a list of its replicas' addresses. It may end in a version or in a whole route, and
-    /// may have a query. A shard's may be `unix:///PATH`.
+    /// may have a query. A shard's may be `unix:///PATH`. Only a target with `launch` may leave it out.
+    #[serde(default = "url_of_launched_server")]
     pub url: OneOrMany<String>,
+    /// The command that starts the server. It runs only with `--allow-launch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<Launch>,
+    /// Whether vLLM's or SGLang's profiler runs during the measured requests. Gates on speed are then inconclusive.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub profile: bool,
     /// How each request's replica is chosen. Default: `round_robin`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routing: Option<Routing>,
@@ -59,7 +67,8 @@ pub(crate) struct Endpoint {
     /// The kind of server behind an `openai` or `anthropic` target. Default: detected, else `generic`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<Dialect>,
-    /// How long to wait for the server to come up and load its model. Default: it must be ready now.
+    /// How long to wait for the server to come up and load its model. Default: it must be ready now, or within 10
+    /// minutes of its `launch`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_ready: Option<HumanDuration>,
     /// The environment variable that holds the API key. It is sent as a bearer token, or in the provider's own header.
@@ -68,6 +77,10 @@ pub(crate) struct Endpoint {
     /// More HTTP headers. Their values never reach a result file or a log.
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
+}
+
+fn url_of_launched_server() -> OneOrMany<String> {
+    OneOrMany::One("http://127.0.0.1:{port}".into())
 }
 
 /// How the replica for a request is chosen.
@@ -86,6 +99,11 @@ impl Endpoint {
 
     pub fn session_header(&self) -> &str {
         self.session_header.as_deref().unwrap_or(Self::DEFAULT_SESSION_HEADER)
+    }
+
+    /// Returns the same server with `port` in place of its address's `{port}`.
+    pub fn on_port(&self, port: u16) -> Self {
+        Self { url: OneOrMany::One(with_port(&self.urls()[0], port)), ..self.clone() }
     }
 
     /// Returns the address of each replica. A checked spec has at least one.

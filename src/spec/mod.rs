@@ -21,6 +21,7 @@ mod flags;
 mod gate;
 mod grammar;
 mod images;
+mod launch;
 mod length;
 mod load;
 mod model_choice;
@@ -63,6 +64,7 @@ pub(crate) use self::{
     endpoint::{Endpoint, Routing},
     gate::{Comparability, Gate, GateContext},
     images::Images,
+    launch::LaunchCommand,
     length::{Length, LengthBounds, PrefixShare},
     load::Case,
     model_choice::{ModelChoice, WeightedModel},

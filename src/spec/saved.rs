@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 
 use super::{selector::Selector, variant_edits::EDITABLE_SECTIONS, variants::Variant};
-use crate::document::{restore_references, write_yaml};
+use crate::document::{restore_command_references, restore_references, write_yaml};
 
 /// Returns the text of `spec.yaml`: the first variant in full, and the others by how they differ from it.
 ///
@@ -35,6 +35,9 @@ pub(crate) fn saved_yaml(variants: &[Variant]) -> String {
 fn to_saved_value(variant: &Variant, header_variables: &mut HeaderVariables) -> Value {
     let mut value = serde_json::to_value(&variant.settings).expect("a spec is plain data");
     restore_references("", &mut value);
+    for pointer in ["/target/launch/command", "/target/launch/env", "/vars"] {
+        value.pointer_mut(pointer).into_iter().for_each(restore_command_references);
+    }
     if let Some(Value::Object(headers)) = value.pointer_mut("/target/headers") {
         for (header, header_value) in headers {
             *header_value = header_variables.reference_for(variant, header).into();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    api::Api, cache::CachePolicy, gate::Gate, load::Load, prompt::PromptKind, request::RequestSettings, slo::Slo,
+    api::Api, cache::CachePolicy, gate::Gate, launch::Vars, load::Load, prompt::PromptKind, request::RequestSettings, slo::Slo,
     source::Source, target::TargetSpec, timeouts::Timeouts, tokenizer::TokenizerChoice, version::current_version,
 };
 use crate::request::BatchShape;
@@ -38,6 +38,10 @@ pub(crate) struct Settings {
     pub prompt: Option<PromptKind>,
     /// What is being measured: `kind: embedded` with a `model_path`, or `kind: openai` with a `url`.
     pub target: TargetSpec,
+    /// Values that `target.launch` uses as `{NAME}`, for a variant or a sweep to change. A list stands for several
+    /// arguments.
+    #[serde(default, skip_serializing_if = "Vars::is_empty")]
+    pub vars: Vars,
     /// Where the requests come from, such as `{kind: random, input_tokens: 128, output_tokens: 64}`.
     pub source: Source,
     /// How requests are paced.
@@ -56,7 +60,7 @@ pub(crate) struct Settings {
     /// What makes one request good, for `good_ratio` and `goodput_per_s`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slo: Option<Slo>,
-    /// From a name to what it changes under `target`, `request` and `timeouts`, such as `{target.quant: all}`. Each gets
+    /// From a name to what it changes under `target`, `vars`, `request` and `timeouts`, such as `{target.quant: all}`. Each gets
     /// the same population. The first is the reference.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(extend("additionalProperties" = {"type": ["object", "null"]}))]
@@ -101,6 +105,9 @@ impl Settings {
         }
         if let TargetSpec::Embedded(engine) = &mut self.target {
             engine.resolve_paths(|_| folder);
+        }
+        if let Some(launch) = self.target.http_endpoint_mut().and_then(|endpoint| endpoint.launch.as_mut()) {
+            launch.resolve_directory(folder);
         }
         if let Some(grammar) = &mut self.request.grammar {
             grammar.resolve_path(folder);

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{
     checks, class_request,
     flags::{self, SpecFlags},
+    launch,
     prompt::PromptKind,
     selector_checks,
     settings::Settings,
@@ -70,13 +71,16 @@ impl Spec {
         })?;
         let compares_outputs = settings.gates.iter().any(|gate| gate.is_on_metric(Scalar::OutputMatch))
             || has_gate_before_overrides(&document, Scalar::OutputMatch);
-        let variants = if settings.variants.is_empty() {
+        let shared_vars = settings.vars.clone();
+        let mut variants = if settings.variants.is_empty() {
             settings.resolve(default_name, document.folder());
             vec![Variant { name: None, settings }]
         } else {
             variants::resolve(&document, &settings, default_name)?
         };
-        let problems = selector_checks::check(&variants);
+        let mut problems = selector_checks::check(&variants);
+        problems.extend(launch::check_vars_are_used(&shared_vars, &variants));
+        launch::remove_unused_vars(&mut variants);
         if !problems.is_empty() {
             return Err(document.report(&problems));
         }
@@ -92,6 +96,20 @@ impl Spec {
             && settings.source.parts().iter().all(|part| part.chat_only_key().is_none())
     }
 
+    /// Returns whether inferlab starts the server of any variant.
+    pub(crate) fn launches_servers(&self) -> bool {
+        self.variants.iter().any(|variant| variant.settings.target.launch().is_some())
+    }
+
+    /// Returns whether a launched server must be stopped for another variant to run.
+    pub(crate) fn has_rival_launches(&self) -> bool {
+        let all_settings = || self.variants.iter().map(|variant| &variant.settings);
+        let mut commands = all_settings().filter_map(|settings| settings.launch_command(None));
+        let Some(first) = commands.next() else { return false };
+        let has_engine = all_settings().any(|settings| matches!(settings.target, TargetSpec::Embedded(_)));
+        has_engine || commands.any(|command| command != first)
+    }
+
     /// Returns the same spec with `prompt: flat`.
     pub(crate) fn with_flat_prompts(&self) -> Self {
         let mut spec = self.clone();
@@ -101,7 +119,7 @@ impl Spec {
         spec
     }
 
-    /// Returns the settings of the first variant. The others differ only in their `target`, `request` and `timeouts`.
+    /// Returns the settings of the first variant. The others differ only in the sections that a variant may set.
     pub(crate) fn settings(&self) -> &Settings {
         &self.variants[0].settings
     }

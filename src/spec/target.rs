@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     api::{Api, ReplyKind},
     endpoint::Endpoint,
+    launch::Launch,
     model_choice::ModelChoice,
 };
 use crate::{document::Problem, engine, text::serialized_name, wire::Route};
@@ -63,6 +64,16 @@ impl TargetSpec {
             Self::Openai(endpoint) | Self::Anthropic(endpoint) | Self::Tgi(endpoint) => Some(endpoint),
             Self::Embedded(_) | Self::TgiGrpc(_) => None,
         }
+    }
+
+    /// Returns how the server is started, if inferlab is to start it.
+    pub fn launch(&self) -> Option<&Launch> {
+        self.http_endpoint()?.launch.as_ref()
+    }
+
+    /// Returns whether the server's profiler runs during the measured requests.
+    pub fn is_profiled(&self) -> bool {
+        self.http_endpoint().is_some_and(|endpoint| endpoint.profile)
     }
 
     /// Returns the number of servers that share the load.
@@ -130,6 +141,8 @@ impl TargetSpec {
         let is_grpc = matches!(self, Self::TgiGrpc(_));
         if endpoint.server.is_some() && is_tgi {
             problem("server", "`server` is a dialect of `kind: openai`", "remove it, or use `kind: openai`")
+        } else if endpoint.profile && is_tgi {
+            problem("profile", "TGI has no profiler that a client can start", "remove `profile`")
         } else if endpoint.api.is_some() && !is_openai {
             problem("api", "`api` is an API of `kind: openai`", "remove it, or use `kind: openai`")
         } else if matches!(endpoint.model, Some(ModelChoice::Mix(_))) && is_tgi {

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// A variant may change only these sections. The others decide the population, or how it is judged.
-pub(super) const EDITABLE_SECTIONS: [&str; 3] = ["target", "request", "timeouts"];
+pub(super) const EDITABLE_SECTIONS: [&str; 4] = ["target", "vars", "request", "timeouts"];
 
 const MAX_VARIANTS: usize = 64;
 const MAX_NAME_CHARS: usize = 64;
@@ -66,7 +66,7 @@ pub(super) fn check(variants: &Map<String, Value>) -> Vec<Problem> {
         for edit in edits_of(name, body) {
             if !is_editable(&edit.path) {
                 let message = format!("a variant cannot set `{}`", excerpt(&edit.path.join("."), MAX_SHOWN_CHARS));
-                let fix = "set keys under `target`, `request` or `timeouts`, such as `target.url`: \
+                let fix = "set keys under `target`, `vars`, `request` or `timeouts`, such as `target.url`: \
                            all variants get the same population and load";
                 problems.push(Problem::at_path(edit.written_at, message, fix).at_key());
             }

@@ -1,6 +1,6 @@
 //! The interface between the load loop and any kind of target.
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, time::Duration};
 
 use tokio::time::Instant;
 
@@ -42,6 +42,11 @@ pub(crate) trait Target: Send + Sync + 'static {
     /// Makes the prefix cache forget earlier requests.
     fn clear_cache(&self, request: &CacheResetRequest) -> impl Future<Output = CacheResetOutcome>;
 
+    /// Starts or stops the server's own profiler, which may take up to `timeout`.
+    fn control_profiler(&self, _action: ProfilerAction, _timeout: Duration) -> impl Future<Output = Result<()>> {
+        async { Err(Error::input("this target has no profiler").fix("remove `target.profile`")) }
+    }
+
     /// Opens connections for this many concurrent requests, before the clock starts.
     fn open_connections(&self, _count: usize) -> impl Future<Output = ()> {
         async {}
@@ -58,6 +63,12 @@ pub(crate) trait Target: Send + Sync + 'static {
     fn engine_facts(&self) -> Option<EngineFacts> {
         None
     }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum ProfilerAction {
+    Start,
+    Stop,
 }
 
 /// One turn of a session, from which a target builds a request of the type `R`.

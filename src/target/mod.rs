@@ -8,6 +8,7 @@ mod credentials;
 mod embedded;
 mod http;
 mod interface;
+mod launch;
 mod tgi_grpc;
 
 #[cfg(any(test, fuzzing))]
@@ -25,6 +26,7 @@ pub(crate) use self::{
     cache_reset::{CacheResetOutcome, CacheResetRequest},
     embedded::EmbeddedTarget,
     http::{Calibration, HttpServer, HttpTarget, TokenizeClient},
-    interface::{SessionTurn, Target},
+    interface::{ProfilerAction, SessionTurn, Target},
+    launch::{LaunchedServer, ServerLoss, free_port},
     tgi_grpc::TgiGrpcTarget,
 };

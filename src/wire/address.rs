@@ -7,6 +7,19 @@ const DEFAULT_VERSION: &str = "/v1";
 /// Azure OpenAI has the routes of each deployment under this path, followed by the deployment's name.
 const AZURE_DEPLOYMENTS: &str = "/openai/deployments";
 
+/// An address has this in place of its port if that is chosen when its server is launched.
+const OPEN_PORT: &str = ":{port}";
+
+/// Returns whether an address leaves its port to be chosen.
+pub(crate) fn has_open_port(url: &str) -> bool {
+    url.contains(OPEN_PORT)
+}
+
+/// Returns an address with `port` as its port, if it leaves that to be chosen.
+pub(crate) fn with_port(url: &str, port: u16) -> String {
+    url.replace(OPEN_PORT, &format!(":{port}"))
+}
+
 /// A route that takes measured requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Route {
@@ -65,8 +78,9 @@ pub(crate) struct Address {
 }
 
 impl Address {
+    /// Parses an address. A port that is yet to be chosen is read as 0.
     pub fn parse(text: &str) -> Result<Self, url::ParseError> {
-        let url = Url::parse(text.trim())?;
+        let url = Url::parse(&with_port(text.trim(), 0))?;
         let path = url.path().trim_end_matches('/');
         let route = Route::NAMEABLE.into_iter().find(|route| path.ends_with(route.path()));
         let prefix = match route {

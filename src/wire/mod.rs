@@ -9,7 +9,7 @@ mod json;
 pub(crate) mod sse;
 
 pub(crate) use self::{
-    address::{Address, Route},
+    address::{Address, Route, has_open_port, with_port},
     dialect::{Dialect, first_unsupported_field},
     json::{error_message, parse_leniently},
 };

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import socket
 from pathlib import Path
 
 import huggingface_hub
@@ -11,7 +12,16 @@ import pytest
 import real_servers
 import smollm2_gguf
 from real_servers import GATEWAY_KEY, LIMITED_MODEL_NAME, MODEL_NAME, REQUESTS_PER_MINUTE
-from support import EXIT_FAILED, EXIT_PASSED, INFERLAB, read_json_lines, read_summary, run_command, wait_until
+from support import (
+    EXIT_FAILED,
+    EXIT_PASSED,
+    INFERLAB,
+    find_tool,
+    read_json_lines,
+    read_summary,
+    run_command,
+    wait_until,
+)
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
@@ -247,3 +257,29 @@ def test_a_gateway_that_limits_one_model_of_a_mix_shows_in_that_models_breakdown
     assert run.case["metrics"]["rate_limited_ratio"] == pytest.approx(len(failures) / len(run.records))
     assert run.breakdown_successes("model")["other"] > 0
     assert "429" in run.output.stdout
+
+
+def test_llama_server_is_launched_for_each_variant_and_stopped(gguf, tmp_path):
+    command = [find_tool("llama-server"), "--model", str(gguf), "--host", "127.0.0.1", "--port", "{port}"]
+    command += ["--parallel", "{slots}", "--ctx-size", 512, "--threads", 1]
+    spec = {
+        "target": {"kind": "openai", "launch": {"command": command}},
+        "source": {"kind": "random", "input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+        "load": {"concurrency": 2, "requests": REQUESTS, "warmup": 1},
+        "variants": {"one": {"vars.slots": 1}, "two": {"vars.slots": 2}},
+    }
+    spec_path = tmp_path / "spec.yaml"
+    spec_path.write_text(json.dumps(spec))
+    run = Run(tmp_path / "out", spec_path, "--allow-launch")
+    assert run.values("outcome") == {"ok"}
+
+    one, two = (variant["target"] for variant in run.summary["variants"])
+    assert [target["server_info"]["total_slots"] for target in (one, two)] == [1, 2]
+    changed_keys = {key for key, value in one["server_info"].items() if two["server_info"][key] != value}
+    assert changed_keys == {"total_slots", "default_generation_settings.n_ctx"}
+
+    heading, *output = (run.folder / two["launch"]["logs"][-1]).read_text().splitlines()
+    port = int(heading.split("--port ")[1].split()[0])
+    assert any(f"127.0.0.1:{port}" in line for line in output)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))

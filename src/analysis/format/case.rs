@@ -142,7 +142,9 @@ pub(crate) enum IssueScope {
     Slo,
     /// Other processes took the embedded engine's cores. It concerns every gate on speed.
     Machine,
-    /// The server stopped answering during a search. It concerns all gates.
+    /// The server's profiler was running. It concerns every gate on speed.
+    Profiled,
+    /// The server stopped answering during a search, or a launched server ended. It concerns all gates.
     ServerLost,
     /// All.
     All,

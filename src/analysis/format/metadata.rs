@@ -103,7 +103,8 @@ pub(crate) struct TargetSummary {
     pub model: Option<String>,
     /// A remote target's address, or its first replica's. A part that came from an environment variable is shown as `${NAME}`.
     pub url: Option<String>,
-    /// The digest of its host and port, which tells whether two runs used one server.
+    /// The digest of its host and port, which tells whether two runs used one server. A launched server has one that
+    /// no other run has.
     #[serde(default)]
     pub address_sha256: Option<String>,
     /// All its replicas. Left out unless it has several.
@@ -120,9 +121,13 @@ pub(crate) struct TargetSummary {
     pub api: Option<Api>,
     /// An `openai` target's dialect.
     pub server: Option<Dialect>,
-    /// What the server states of its version and configuration, without any secret. Null if it states nothing.
+    /// What the server states of its version and configuration, by dotted keys and without any secret. It is the first
+    /// replica's. Null if it states nothing.
     #[serde(default)]
     pub server_info: Option<serde_json::Map<String, serde_json::Value>>,
+    /// How inferlab started the server. Left out if it did not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<LaunchSummary>,
     /// The spec's `request`, with each secret as its `${NAME}`. Null in the results of release 0.1.0.
     #[serde(default)]
     pub request: Option<serde_json::Map<String, serde_json::Value>>,
@@ -132,6 +137,15 @@ pub(crate) struct TargetSummary {
     pub engine: Option<engine::EngineSettings>,
     /// The embedded engine's driver, load time and memory.
     pub loaded: Option<engine::EngineFacts>,
+}
+
+/// How inferlab started a server.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct LaunchSummary {
+    /// The command after its `env`, with its vars filled in. It keeps `{port}`, and has each secret as a `${NAME}`.
+    pub command: String,
+    /// The log of each launch, by its path inside the results folder.
+    pub logs: Vec<String>,
 }
 
 /// One of the addresses that share a target's load.

@@ -12,6 +12,7 @@ mod manifest;
 mod metadata;
 mod point;
 mod server;
+mod server_change;
 mod summary;
 mod verdict;
 
@@ -24,11 +25,12 @@ pub(crate) use self::{
     finding::{Finding, FindingKind},
     manifest::{FORMAT, Manifest},
     metadata::{
-        ApproximateLengths, CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,
+        ApproximateLengths, CacheSummary, Environment, LaunchSummary, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,
         TargetSummary, VariantSummary,
     },
     point::PointSummary,
     server::{GaugeFigures, ServerFigures, ServerTimeline},
+    server_change::ServerChange,
     summary::Summary,
     verdict::{Comparison, GateResult, SearchResult},
 };

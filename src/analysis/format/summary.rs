@@ -8,6 +8,7 @@ use super::{
     case::CaseSummary,
     metadata::{CacheSummary, Environment, PopulationSummary, ShardSummary, TargetSummary, VariantSummary},
     point::PointSummary,
+    server_change::ServerChange,
     verdict::{Comparison, GateResult, SearchResult, Verdict},
 };
 use crate::{
@@ -61,6 +62,9 @@ pub(crate) struct Summary {
     pub allow_inconclusive: bool,
     /// The main metrics of each case beside those of its reference: the baseline, else the first variant.
     pub comparisons: Vec<Comparison>,
+    /// The values of `server_info` that differ from the baseline's. Left out if none does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub server_changes: Vec<ServerChange>,
     /// What `load.search` found, for each variant.
     pub search: Vec<SearchResult>,
     /// What a reader should know about the whole run. Each case has its own too.

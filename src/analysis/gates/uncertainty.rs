@@ -46,7 +46,7 @@ fn bias_of(scope: IssueScope, metric: Metric) -> Option<Bias> {
         IssueScope::Latencies => (is_distribution || needs_slo).then_some(Bias::Delayed),
         IssueScope::Load if is_work_over_time => Some(Bias::Unbounded),
         IssueScope::Work | IssueScope::Load | IssueScope::Cache | IssueScope::TokenCounts => Some(Bias::Optimistic),
-        IssueScope::Machine => Some(Bias::Unbounded),
+        IssueScope::Machine | IssueScope::Profiled => Some(Bias::Unbounded),
     }
 }
 

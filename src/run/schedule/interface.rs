@@ -36,10 +36,12 @@ pub(in crate::run) struct NewCase {
 /// (A B, B A), so that a drift in the machine's speed affects all variants alike.
 pub(super) fn next_pending_repeat(cases: &[CaseProgress]) -> Option<NextStep> {
     let pending = cases.iter().enumerate().filter(|(_, case)| !case.has_all_repeats());
-    let (case_index, _) = pending.min_by_key(|(_, case)| {
-        let is_forwards = case.completed_repeats.is_multiple_of(2);
-        let variant_order = if is_forwards { case.variant_index } else { usize::MAX - case.variant_index };
-        (case.completed_repeats, case.load_index, variant_order)
-    })?;
+    let (case_index, _) = pending.min_by_key(|(_, case)| (case.completed_repeats, case.load_index, variant_order(case)))?;
     Some(NextStep::RunRepeat { case_index })
+}
+
+/// Returns a number that sorts the variants in the order of the case's next repeat.
+pub(super) fn variant_order(case: &CaseProgress) -> usize {
+    let is_forwards = case.completed_repeats.is_multiple_of(2);
+    if is_forwards { case.variant_index } else { usize::MAX - case.variant_index }
 }

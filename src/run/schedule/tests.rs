@@ -1,6 +1,6 @@
 //! Tests of the schedules, which need no target.
 
-use super::{NextStep, RunSchedule, list::ListSchedule, search::SearchSchedule};
+use super::{NextStep, RunSchedule, by_variant::ByVariantSchedule, list::ListSchedule, search::SearchSchedule};
 use crate::{
     analysis::{CaseLoad, StatsOptions, Trial, Verdict},
     run::case_progress::CaseProgress,
@@ -84,4 +84,16 @@ fn a_search_finds_the_limit_of_each_variant() {
 fn a_search_completes_the_repeats_of_a_step_before_the_next_and_stops_at_its_last_step() {
     let (_, order) = follow(&search_with_steps(2), 2);
     assert_eq!(order, ["r1/a", "r1/b", "r1/b", "r1/a", "r2/a", "r2/b", "r2/b", "r2/a"]);
+}
+
+#[test]
+fn variants_with_servers_of_their_own_change_over_seldom() {
+    let paces = vec![Pace::Closed { concurrency: 1 }, Pace::Closed { concurrency: 4 }];
+    let list = ByVariantSchedule { inner: Box::new(ListSchedule { paces, variant_count: 2 }), variant_count: 2 };
+    assert_eq!(follow(&list, 2).1, ["c1/a", "c4/a", "c1/b", "c4/b", "c1/b", "c4/b", "c1/a", "c4/a"]);
+
+    let search = ByVariantSchedule { inner: Box::new(search_with_steps(20)), variant_count: 2 };
+    let (_, mut expected) = follow(&search_with_steps(20), 2);
+    expected.sort_by_key(|label| label.ends_with("/b"));
+    assert_eq!(follow(&search, 2).1, expected);
 }

@@ -25,6 +25,10 @@ pub(super) async fn metrics(State(state): State<Arc<ServerState>>) -> Response {
     ([(CONTENT_TYPE, OPENMETRICS_CONTENT_TYPE)], state.metrics.encode(&engines)).into_response()
 }
 
+pub(super) async fn version() -> Response {
+    json_response(&json!({"version": env!("CARGO_PKG_VERSION")}))
+}
+
 pub(super) async fn list_models(State(state): State<Arc<ServerState>>) -> Response {
     let mut models = Vec::new();
     if let Ok(model) = state.models.current() {

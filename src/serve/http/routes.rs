@@ -43,6 +43,7 @@ fn router(state: &Arc<ServerState>) -> Router {
     root_routes
         .nest("/api/oai", ai00_routes)
         .route("/api/models/info", get(info::model_info))
+        .route("/version", get(info::version))
         .route("/api/adapters", get(info::list_adapters))
         .route("/admin/models/load", post(admin::load_model))
         .route("/admin/models/unload", post(admin::unload_model))

@@ -72,6 +72,7 @@ fn set_embedded_model(model: &str, editor: &mut Editor) -> Result<()> {
     if editor.kind_in_file("target") != Some("embedded") {
         editor.clear_section("target");
     }
+    editor.remove_from_file("vars");
     editor.set_kind("--embedded", "target", "embedded")?;
     let model_path = resolve_model(model, Path::new("."));
     let old_path = editor.text_at("target.model_path").map(|old| resolve_model(old, editor.document.folder()));
@@ -94,6 +95,11 @@ fn set_urls(urls: &[String], editor: &mut Editor) -> Result<()> {
     }
     if editor.kind_in_file("target") == Some("embedded") {
         editor.clear_section("target");
+    }
+    // The flag names a server that is up already, unless `--set` says how to start it.
+    if editor.document.value_at("target.launch").is_some() && !editor.document.is_from_override("target.launch") {
+        editor.remove_from_file("target.launch");
+        editor.remove_from_file("vars");
     }
     if urls.len() == 1 {
         editor.remove_from_file("target.routing");

@@ -11,6 +11,9 @@ use serde_json::Value;
 use crate::{
     assets,
     error::{Error, Result, root_cause},
+    secrets,
+    spec::{Endpoint, Settings},
+    target::credentials::{self, KeyHeader},
     wire::{self, Address, compression::Decompressor},
 };
 
@@ -48,6 +51,14 @@ impl ControlResponse {
 }
 
 impl ControlClient {
+    /// Returns the client for one of an endpoint's addresses, whose credentials it registers as secrets.
+    pub fn for_url(spec: &Settings, endpoint: &Endpoint, url: &str) -> Result<Self> {
+        let address = Address::parse(url).map_err(|error| Error::input(format!("target.url: {error}")))?;
+        secrets::register_query(&address.url);
+        let headers = credentials::headers(endpoint, KeyHeader::for_server(&spec.target, &address))?;
+        Self::new(address, headers, spec.timeouts.connect.0)
+    }
+
     pub fn new(address: Address, headers: HeaderMap, timeout: Duration) -> Result<Self> {
         assets::install_tls();
         let mut builder = reqwest::Client::builder()
@@ -99,6 +110,14 @@ impl ControlClient {
             request = request.header(CONTENT_LENGTH, 0);
         }
         send(request).await
+    }
+
+    /// Posts to one of the server's own routes, which may take up to `timeout` to answer.
+    pub async fn post_slow(&self, path: &str, timeout: Duration) -> Result<ControlResponse, String> {
+        let request = self.client.post(self.with_query(&self.server_url(path))).header(CONTENT_LENGTH, 0);
+        // The client's own limit must not come first, as its message names another setting.
+        let answer = tokio::time::timeout(timeout, send(request.timeout(2 * timeout))).await;
+        answer.unwrap_or_else(|_| Err("no answer within `timeouts.request`".into()))
     }
 
     /// Posts a JSON body to one of the server's own routes. The error is a message for the user.

@@ -7,10 +7,12 @@ mod cache_reset;
 mod calibration;
 mod connection;
 mod control;
+mod description;
 mod entry_models;
 mod exchange;
 mod history;
 mod pool;
+mod profiler;
 pub(super) mod protocol;
 mod reader;
 mod readiness;
@@ -25,4 +27,5 @@ mod target;
 mod tests;
 mod tokenize;
 
+pub(super) use self::readiness::ReadinessCheck;
 pub(crate) use self::{calibration::Calibration, server::HttpServer, target::HttpTarget, tokenize::TokenizeClient};

@@ -10,9 +10,9 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     secrets::redact,
-    spec::Endpoint,
+    spec::{Endpoint, Settings, TargetSpec},
     text::escape_for_terminal,
-    wire::{self, Dialect},
+    wire::{self, Address, Dialect},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -29,6 +29,43 @@ enum Readiness {
     },
 }
 
+/// Asks a server that has just been launched whether it is ready.
+pub(in crate::target) struct ReadinessCheck {
+    control: ControlClient,
+    endpoint: Endpoint,
+    /// The address that the target's probe asks first.
+    url: String,
+}
+
+impl ReadinessCheck {
+    pub fn new(spec: &Settings, endpoint: &Endpoint) -> Result<Self> {
+        let control = ControlClient::for_url(spec, endpoint, &endpoint.urls()[0])?;
+        let is_tgi = matches!(spec.target, TargetSpec::Tgi(_));
+        let url = if is_tgi { control.server_url("/info") } else { control.api_url("/models") };
+        Ok(Self { control, endpoint: endpoint.clone(), url })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.control.address
+    }
+
+    /// Waits without a limit. `obstacle` is kept up to date with the reason why the server is not ready.
+    pub async fn wait(&self, obstacle: &mut String) -> Result<()> {
+        loop {
+            match check_readiness(&self.control, &self.url, &self.endpoint).await {
+                Readiness::Ready(_) => return Ok(()),
+                Readiness::Misconfigured { cause, fix } => return Err(request_error(&self.url, &cause, fix)),
+                Readiness::NotYet(cause) => *obstacle = redact(&cause),
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+}
+
+fn request_error(url: &str, cause: &str, fix: &str) -> Error {
+    Error::unavailable(format!("GET {url}: {}", escape_for_terminal(&redact(cause)))).fix(fix)
+}
+
 /// Returns the response to a GET of `url` as soon as the server is ready, waiting for up to `target.wait_ready`.
 pub(super) async fn get_when_ready(
     control: &ControlClient,
@@ -36,10 +73,10 @@ pub(super) async fn get_when_ready(
     endpoint: &Endpoint,
     progress: &dyn Progress,
 ) -> Result<ControlResponse> {
-    let deadline = Instant::now() + endpoint.wait_ready.map_or(Duration::ZERO, |span| span.0);
-    let error = |cause: &str, fix: &str| {
-        Error::unavailable(format!("GET {url}: {}", escape_for_terminal(&redact(cause)))).fix(fix)
-    };
+    // A launched server has had its wait.
+    let wait = endpoint.wait_ready.filter(|_| endpoint.launch.is_none());
+    let deadline = Instant::now() + wait.map_or(Duration::ZERO, |span| span.0);
+    let error = |cause: &str, fix: &str| request_error(url, cause, fix);
     let mut has_waited = false;
     loop {
         let cause = match check_readiness(control, url, endpoint).await {
@@ -103,7 +140,8 @@ fn is_health_of_model(health: &ControlResponse, probe_response: &ControlResponse
     let probed = probe_response.json();
     let dialect = endpoint.server.or_else(|| Dialect::from_owner(probed["data"][0]["owned_by"].as_str()?));
     let is_tgi = probed["router"].is_string();
-    dialect.is_some_and(|dialect| dialect.profile().health_is_of_model)
+    endpoint.launch.is_some()
+        || dialect.is_some_and(|dialect| dialect.profile().health_is_of_model)
         || is_tgi
         || wire::error_message(&health.body).to_lowercase().contains("loading")
 }

@@ -11,10 +11,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     progress::Progress,
-    secrets,
     spec::{Endpoint, Settings},
-    target::credentials::{self, KeyHeader},
-    wire::Address,
 };
 
 /// A server that answers, with the protocol that it speaks and the connections to it.
@@ -31,10 +28,7 @@ pub(super) struct Replica {
 impl Replica {
     /// Checks that the server at `url` answers, and asks it for what the spec does not say, such as its model.
     pub async fn probe(spec: &Settings, endpoint: &Endpoint, url: &str, progress: &dyn Progress) -> Result<Self> {
-        let address = Address::parse(url).map_err(|error| Error::input(format!("target.url: {error}")))?;
-        secrets::register_query(&address.url);
-        let headers = credentials::headers(endpoint, KeyHeader::for_server(&spec.target, &address))?;
-        let control = ControlClient::new(address, headers, spec.timeouts.connect.0)?;
+        let control = ControlClient::for_url(spec, endpoint, url)?;
         let (protocol, info) = protocol::probe(spec, endpoint, &control, progress).await?;
 
         let cannot_connect = |cause: &dyn Display| {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::{protocol::Protocol, replica::Replica};
+use super::{profiler, protocol::Protocol, replica::Replica};
 use crate::{
     error::{Error, Result},
     progress::Progress,
@@ -29,6 +29,11 @@ impl HttpServer {
             check_alike(&replicas[0], replica)?;
         }
         check_settings(&*replicas[0].protocol, spec, progress)?;
+        if endpoint.profile {
+            for replica in &replicas {
+                profiler::check_available(replica).await?;
+            }
+        }
         Ok(Self { replicas, connect_timeout: spec.timeouts.connect.0, has_entry_models: false })
     }
 

@@ -1,6 +1,6 @@
 //! An HTTP server as a [`Target`]: it checks, prepares and sends the entries of a population.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use serde_json::Value;
@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::{
     cache_reset, exchange,
     history::History,
+    profiler,
     protocol::{EncodedRequest, RequestInput, ServerInfo},
     request::{HttpRequest, TurnParts},
     router::Router,
@@ -22,7 +23,7 @@ use crate::{
     target::{
         cache_reset::{CacheResetOutcome, CacheResetRequest},
         check::{ContextLimits, check_all, check_sessions_fit},
-        interface::{SessionTurn, Sink, Target},
+        interface::{ProfilerAction, SessionTurn, Sink, Target},
     },
     text::Tokenizer,
     wire,
@@ -221,6 +222,13 @@ impl Target for HttpTarget {
         // An idle connection may hold the only thread that could answer.
         self.close_idle_connections();
         cache_reset::clear_all(&self.server.replicas, request).await
+    }
+
+    async fn control_profiler(&self, action: ProfilerAction, timeout: Duration) -> Result<()> {
+        match action {
+            ProfilerAction::Start => profiler::start(&self.server.replicas, timeout).await,
+            ProfilerAction::Stop => profiler::stop(&self.server.replicas, timeout).await,
+        }
     }
 
     async fn open_connections(&self, count: usize) {

@@ -63,6 +63,10 @@ pub(crate) struct DialectProfile {
     pub health_is_of_model: bool,
     /// The server states its length limits at `/info`.
     pub has_info_route: bool,
+    /// The routes at which the server states its version and its configuration.
+    pub description_routes: &'static [DescriptionRoute],
+    /// The server may have `POST /start_profile` and `POST /stop_profile`.
+    pub has_profiler: bool,
     pub unlisted_model: UnlistedModel,
     /// The name of the output limit on the chat route.
     pub chat_limit_field: &'static str,
@@ -106,6 +110,9 @@ impl DialectProfile {
         }
     }
 }
+
+/// The paths that one route has had in a server's releases. The first that answers is read.
+pub(crate) type DescriptionRoute = &'static [&'static str];
 
 /// Which of a server's models have a feature, as far as their names tell.
 #[derive(Clone, Copy)]

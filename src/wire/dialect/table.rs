@@ -40,6 +40,8 @@ const GENERIC: DialectProfile = DialectProfile {
     temperature: ModelSupport::AllExcept(&["o1", "o3", "o4", "gpt-5"]),
     health_is_of_model: false,
     has_info_route: false,
+    description_routes: &[],
+    has_profiler: false,
     unlisted_model: UnlistedModel::Unknown,
     chat_limit_field: "max_tokens",
     repetition_penalty_field: "repetition_penalty",
@@ -59,6 +61,9 @@ const VLLM: DialectProfile = DialectProfile {
         ..GENERIC.capabilities
     },
     owners: &["vllm"],
+    // The second route exists only in development mode.
+    description_routes: &[&["/version"], &["/server_info?config_format=json"]],
+    has_profiler: true,
     health_is_of_model: true,
     unlisted_model: UnlistedModel::Refused,
     neutral_fields: &[
@@ -75,6 +80,8 @@ const VLLM: DialectProfile = DialectProfile {
 const SGLANG: DialectProfile = DialectProfile {
     capabilities: Capabilities { cache_reset: CacheResetMethod::FlushRoute, ..VLLM.capabilities },
     owners: &["sglang"],
+    description_routes: &[&["/server_info", "/get_server_info"]],
+    has_profiler: true,
     health_is_of_model: true,
     neutral_fields: VLLM.neutral_fields,
     responses_fields: &[
@@ -96,6 +103,7 @@ const LLAMA_CPP: DialectProfile = DialectProfile {
         ..GENERIC.capabilities
     },
     owners: &["llamacpp", "llama.cpp"],
+    description_routes: &[&["/props"]],
     health_is_of_model: true,
     unlisted_model: UnlistedModel::AnsweredByOnlyModel,
     repetition_penalty_field: "repeat_penalty",
@@ -128,6 +136,7 @@ const TGI: DialectProfile = DialectProfile {
     capabilities: Capabilities { optional_fields: &["frequency_penalty"], ..TGI_NATIVE },
     health_is_of_model: true,
     has_info_route: true,
+    description_routes: &[&["/info"]],
     unlisted_model: UnlistedModel::AnsweredByOnlyModel,
     top_p_turns_sampling_on: true,
     ..GENERIC
@@ -141,6 +150,7 @@ const OLLAMA: DialectProfile = DialectProfile {
         ..GENERIC.capabilities
     },
     health_is_of_model: true,
+    description_routes: &[&["/api/version"]],
     responses_fields: &[],
     ..GENERIC
 };
@@ -214,6 +224,7 @@ const INFERLAB: DialectProfile = DialectProfile {
         ..GENERIC.capabilities
     },
     owners: &["inferlab"],
+    description_routes: &[&["/version"], &["/api/models/info"]],
     health_is_of_model: true,
     unlisted_model: UnlistedModel::AnsweredByOnlyModel,
     start_token: StartTokenHandling::LeaveToServer,

@@ -26,7 +26,12 @@ pub struct MockServer {
 impl MockServer {
     /// Starts a server on a free port that gives every request to `respond`.
     pub fn start(respond: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start_on(0, respond)
+    }
+
+    /// Does the same on a given port.
+    pub fn start_on(port: u16, respond: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
         let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), received: Arc::default() };
         let received = server.received.clone();
         let record_and_respond = Arc::new(move |request: &Request| {
