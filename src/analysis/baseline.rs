@@ -32,7 +32,7 @@ pub(crate) struct Baseline {
     pub curves: Vec<Curves>,
     /// For each case, the repeat, the entry and the start of the output's digest of each successful request, in order.
     pub(super) outputs: Vec<Vec<OutputSample>>,
-    /// This stands for a point of a sweep that the baseline did not measure, and has no cases.
+    /// This stands for a point of a sweep that the baseline lacks, or that failed there.
     #[serde(skip)]
     pub(super) lacks_point: bool,
 }
@@ -53,6 +53,7 @@ impl Baseline {
 
     /// Returns the baseline of one point of a sweep, as if that point had been a run of its own.
     pub fn at_point(&self, point: &Point) -> Self {
+        let has_failed = self.summary.points.iter().any(|old| old.point == *point && old.error.is_some());
         let cases = self.summary.cases.iter().enumerate();
         let indices: Vec<usize> =
             cases.filter(|(_, case)| case.point.as_ref() == Some(point)).map(|(index, _)| index).collect();
@@ -62,7 +63,7 @@ impl Baseline {
             summary: self.summary.at_point(point),
             curves: indices.iter().filter_map(|&index| self.curves.get(index).cloned()).collect(),
             outputs: indices.iter().filter_map(|&index| self.outputs.get(index).cloned()).collect(),
-            lacks_point: indices.is_empty(),
+            lacks_point: indices.is_empty() || has_failed,
         }
     }
 
@@ -212,6 +213,9 @@ fn target_changes(old: &TargetSummary, new: &TargetSummary) -> Vec<String> {
     };
     note_if_changed("`target.kind`", |target| target.kind.clone());
     note_if_changed("`target.api`", |target| target.api.map_or("unset".into(), serialized_name));
+    note_if_changed("`target.launch`", |target| {
+        target.launch.as_ref().map_or("unset".into(), |launch| format!("`{}`", launch.command))
+    });
     note_if_changed("the number of replicas", |target| target.urls().len().to_string());
     if old.routing.is_some() && new.routing.is_some() {
         note_if_changed("`target.routing`", |target| target.routing.map(serialized_name).unwrap_or_default());
@@ -239,8 +243,12 @@ fn mix_change(old: &TargetSummary, new: &TargetSummary) -> Option<String> {
 
 /// Returns the names of a run's cases as a list, with each name once however many variants it has.
 fn case_names(summary: &Summary) -> String {
-    let mut names: Vec<&str> = summary.cases.iter().map(|case| case.name.as_str()).collect();
-    names.dedup();
+    let mut names: Vec<&str> = Vec::new();
+    for case in &summary.cases {
+        if !names.contains(&case.name.as_str()) {
+            names.push(&case.name);
+        }
+    }
     names.join(", ")
 }
 

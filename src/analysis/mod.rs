@@ -13,6 +13,7 @@ mod run_summary;
 mod search;
 mod search_step;
 mod server;
+mod server_changes;
 #[cfg(test)]
 mod simulation;
 mod stats;
@@ -23,6 +24,7 @@ mod validity;
 
 pub use self::format::Verdict;
 pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
+pub(crate) use self::format::LaunchSummary;
 pub(crate) use self::{
     baseline::Baseline,
     capacity::{best_choices, explain_saturation},

@@ -41,6 +41,9 @@ pub struct RunArgs {
     /// Continue the sweep in this results folder: run its failed and unfinished points, from its saved spec.
     #[arg(long, value_name = "DIR", conflicts_with_all = ["spec", "dry_run", "SpecArgs"])]
     resume: Option<PathBuf>,
+    /// Let the spec's `target.launch` start its server, which runs a command on this machine.
+    #[arg(long)]
+    allow_launch: bool,
     #[command(flatten)]
     result_flags: ResultFlags,
     #[command(flatten)]
@@ -53,6 +56,7 @@ pub fn execute(args: RunArgs) -> CommandResult {
     let mut options = RunOptions::default();
     options.out = args.out;
     options.baseline = args.baseline;
+    options.allow_launch = args.allow_launch;
     options.shard = args.shard_flags.shard();
     options.start_at = args.shard_flags.start_at;
     if let Some(folder) = &args.resume {

@@ -84,8 +84,10 @@ pub(super) fn keep_finished(path: &Path, sweep: &SweepManifest) -> Result<()> {
         spans.filter(|(_, entry)| entry.is_finished()).map(|(span, _)| span).filter(is_kept).collect();
     kept.sort_by_key(|span| span.bytes.start);
 
-    let mut file = File::open(path).map_err(|error| Error::reading(path, &error))?;
-    if has_only(&mut file, &kept).map_err(|error| Error::reading(path, &error))? {
+    let read_error = |error| Error::reading(path, &error);
+    let mut file = File::open(path).map_err(read_error)?;
+    let kept_bytes: u64 = kept.iter().map(|span| span.bytes.end - span.bytes.start).sum();
+    if kept_bytes == file.metadata().map_err(read_error)?.len() && ends_in_whole_line(path)? {
         return Ok(());
     }
     write_atomically(path, move |out| {
@@ -100,11 +102,14 @@ pub(super) fn keep_finished(path: &Path, sweep: &SweepManifest) -> Result<()> {
     })
 }
 
-/// Returns whether the spans are the whole file, and a further line can be appended to it.
-fn has_only(file: &mut File, spans: &[LineSpan]) -> io::Result<bool> {
-    let length = file.metadata()?.len();
-    let span_bytes: u64 = spans.iter().map(|span| span.bytes.end - span.bytes.start).sum();
-    Ok(span_bytes == length && (length == 0 || has_line_break_before(file, length)?))
+/// Returns whether a further line can be appended to the file.
+pub(super) fn ends_in_whole_line(path: &Path) -> Result<bool> {
+    let check = || -> io::Result<bool> {
+        let mut file = File::open(path)?;
+        let length = file.metadata()?.len();
+        Ok(length == 0 || has_line_break_before(&mut file, length)?)
+    };
+    check().map_err(|error| Error::reading(path, &error))
 }
 
 fn has_line_break_before(file: &mut File, offset: u64) -> io::Result<bool> {

@@ -97,7 +97,7 @@ impl SweepFolder {
         File::options().append(true).open(&path).map(BufWriter::new).map_err(|error| Error::writing(&path, &error))
     }
 
-    /// Writes the population of the point at `index`, unless a finished point has the same one.
+    /// Writes the population of the point at `index`, unless another point has the same one.
     pub fn store_population(&mut self, index: usize, population: &Population) -> Result<()> {
         let points = &self.manifest.points;
         let has_same_population =
@@ -120,6 +120,19 @@ impl SweepFolder {
 
     fn is_population_used(&self, name: &str) -> bool {
         self.manifest.points.iter().any(|entry| entry.population_file.as_deref() == Some(name))
+    }
+
+    /// Notes that the point at `index` ended before its last case, because of `error` or else an interrupt. What it has
+    /// measured is kept for the report, until the sweep is resumed.
+    pub fn end_early(&mut self, index: usize, error: Option<&Error>) -> Result<()> {
+        let entry = &mut self.manifest.points[index];
+        entry.error = error.map(Error::one_line);
+        match &mut entry.run {
+            Some(run) => run.records = None,
+            None => entry.population_file = None,
+        }
+        // A full disk may have cut a record short, to which the next point must not append its own.
+        if point_lines::ends_in_whole_line(&self.folder.path.join(RECORDS))? { self.save() } else { self.drop_unfinished() }
     }
 
     /// Removes what unfinished points have measured, so that another attempt counts none of it.

@@ -17,7 +17,7 @@ use crate::{
     interrupt::Interrupt,
     record::Phase,
     spec::Settings,
-    target::{CacheResetOutcome, CacheResetRequest, MetricsSource, Target},
+    target::{CacheResetOutcome, CacheResetRequest, MetricsSource, ProfilerAction, Target},
 };
 
 /// Connections are opened this long before a phase starts. If it were much longer, the server might close them again.
@@ -45,6 +45,8 @@ pub(super) trait BlockingTarget {
     fn send_phase(&self, phase: &PhaseSpec, workload: &Workload, consumer: RequestConsumer) -> Result<SendReport>;
 
     fn metrics_sources(&self) -> Vec<MetricsSource>;
+
+    fn control_profiler(&self, action: ProfilerAction) -> Result<()>;
 
     fn close_idle_connections(&self);
 
@@ -142,6 +144,10 @@ impl<T: Target> BlockingTarget for TargetRuntime<T> {
 
     fn metrics_sources(&self) -> Vec<MetricsSource> {
         self.driver.target.metrics_sources()
+    }
+
+    fn control_profiler(&self, action: ProfilerAction) -> Result<()> {
+        self.runtime.block_on(self.driver.target.control_profiler(action, self.spec.timeouts.request.0))
     }
 
     fn close_idle_connections(&self) {

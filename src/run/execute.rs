@@ -10,6 +10,7 @@ use super::{
     default_prompt::fit_prompt_to_model,
     heading,
     held_messages::with_messages_held,
+    launcher::{Launcher, check_launch_allowed},
     options::RunOptions,
     phase_runner::PhaseRunner,
     recorder::Recorder,
@@ -48,7 +49,9 @@ pub(super) struct ReadyRun {
 /// Runs a spec that has no sweep, and writes its results folder.
 pub(super) fn run_once(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     let mut baseline = check_before_start(spec, options)?;
-    let ready = set_up(spec, baseline.as_ref(), options, progress)?;
+    // A launched server writes its log from the start, and that log explains a failed set-up.
+    let early_folder = spec.launches_servers().then(|| options.create_folder(spec.settings().name())).transpose()?;
+    let ready = set_up(spec, baseline.as_ref(), early_folder.as_ref(), options, progress)?;
     // Only now is it known how the records will name the replicas that the gates select.
     let stored_gates = ready.run.stored_gates();
     if stored_gates.iter().any(|gate| gate.request_selector().is_some()) {
@@ -57,7 +60,7 @@ pub(super) fn run_once(spec: &Spec, options: &RunOptions, progress: &dyn Progres
 
     // From here on there are results to keep, so an interrupt ends the run in good order.
     options.interrupt.enable_graceful_shutdown();
-    let folder = options.create_folder(ready.run.settings().name())?;
+    let folder = early_folder.map_or_else(|| options.create_folder(ready.run.settings().name()), Ok)?;
     let records_file = folder.create_file(folder::RECORDS)?;
     write_inputs(&folder, &ready.run, baseline.as_ref())?;
 
@@ -71,10 +74,11 @@ pub(super) fn run_once(spec: &Spec, options: &RunOptions, progress: &dyn Progres
     Ok(results)
 }
 
-/// Makes the population, and connects to the targets.
+/// Makes the population, and connects to the targets. A spec that launches servers needs a `log_folder`.
 pub(super) fn set_up(
     spec: &Spec,
     baseline: Option<&Baseline>,
+    log_folder: Option<&ResultsFolder>,
     options: &RunOptions,
     progress: &dyn Progress,
 ) -> Result<ReadyRun> {
@@ -85,8 +89,12 @@ pub(super) fn set_up(
         compares_outputs: spec.compares_outputs,
     };
     let (run, targets) = with_messages_held(progress, |held| {
+        let launcher = match log_folder {
+            Some(folder) => Launcher::new(spec, options, &folder.path, held)?,
+            None => Launcher::default(),
+        };
         let spec = fit_prompt_to_model(spec, held)?;
-        resolve(&spec, baseline, constraints, interrupt, held).inspect(|(run, _)| heading::announce(run, progress))
+        resolve(&spec, baseline, constraints, launcher, interrupt, held).inspect(|(run, _)| heading::announce(run, progress))
     })?;
     Ok(ReadyRun { run, targets })
 }
@@ -125,6 +133,7 @@ pub(super) fn send_load(
     }
     let recorder = Recorder::new(records_file, folder, point.cloned());
     let runner = Runner {
+        folder,
         save_manifest,
         initial_manifest: run.initial_manifest(environment, shard.as_ref(), baseline),
         phase_runner: PhaseRunner { run: &run, origin, recorder, timetable, interrupt, progress },
@@ -141,6 +150,7 @@ fn check_before_start(spec: &Spec, options: &RunOptions) -> Result<Option<Baseli
         ResultsFolder::check_available(&path)?;
     }
     options.check(spec)?;
+    check_launch_allowed(&spec.variants, options)?;
     let baseline = options.read_baseline(&[])?;
     if options.shard.is_some() && options.start_at.is_none() {
         return Err(Error::input("`--shard` needs `--start-at`, so that the shards send together")

@@ -8,6 +8,7 @@ use super::{
     phase_outcome::PhaseOutcome,
     phase_runner::{ActiveCase, PhaseRunner},
     phase_spec::NumberedEntry,
+    profiling::with_profiler,
     recovery::wait_for_recovery,
     timetable::Timetable,
 };
@@ -62,7 +63,9 @@ pub(super) fn run_round(
     // The entries of a search's step were made for the highest load that it might have tried.
     let count = case.load.requests.map_or(usize::MAX, |count| count as usize).min(round.measured.len());
     let measured = round.measured.start..round.measured.start + count;
-    outcome.merge(phases.run_load(case, id(Phase::Measured), measured, &cache_state)?);
+    outcome.merge(with_profiler(phases, case, |phases| {
+        phases.run_load(case, id(Phase::Measured), measured, &cache_state)
+    })?);
 
     let is_search = run.settings().load.search.is_some();
     if is_search && outcome.stats.pooled.has_unfinished_requests() {

@@ -22,6 +22,7 @@ mod flags;
 mod gate;
 mod grammar;
 mod images;
+mod launch;
 mod length;
 mod load;
 mod load_checks;
@@ -68,6 +69,7 @@ pub(crate) use self::{
     endpoint::{Endpoint, Routing},
     gate::{Comparability, Gate, GateContext},
     images::Images,
+    launch::LaunchCommand,
     length::{Length, LengthBounds, PrefixShare},
     load::Case,
     metrics::MetricsChoice,

@@ -13,6 +13,7 @@ mod metadata;
 mod point;
 mod server;
 mod server_sample;
+mod server_change;
 mod summary;
 mod sweep_manifest;
 mod verdict;
@@ -26,12 +27,13 @@ pub(crate) use self::{
     finding::{Finding, FindingKind},
     manifest::{FORMAT, Manifest},
     metadata::{
-        ApproximateLengths, CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,
+        ApproximateLengths, CacheSummary, Environment, LaunchSummary, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,
         TargetSummary, VariantSummary,
     },
     point::PointSummary,
     server::{GaugeFigures, ServerFigures, ServerTimeline},
     server_sample::{Counter, Gauge, SampleStage, ServerSample, SourceKind},
+    server_change::ServerChange,
     summary::Summary,
     sweep_manifest::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     verdict::{Comparison, GateResult, SearchResult},

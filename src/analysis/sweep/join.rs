@@ -39,8 +39,8 @@ pub(super) fn join(sweep: &SweepManifest, judged: Vec<JudgedPoint>) -> Option<Su
 fn describe_point(entry: &PointManifest, summary: &Summary) -> PointSummary {
     PointSummary {
         point: entry.point.clone(),
-        verdict: summary.verdict,
-        error: None,
+        verdict: if entry.error.is_some() { Verdict::Fail } else { summary.verdict },
+        error: entry.error.clone(),
         population: Some(summary.population.clone()),
         population_file: entry.population_file.clone(),
         target: Some(summary.target.clone()),
@@ -59,7 +59,8 @@ fn set_point(summary: &mut Summary, point: &Point) {
     let comparisons = summary.comparisons.iter_mut().map(|comparison| &mut comparison.point);
     let searches = summary.search.iter_mut().map(|search| &mut search.point);
     let capacities = summary.capacity.iter_mut().map(|capacity| &mut capacity.point);
-    for field in cases.chain(gates).chain(comparisons).chain(searches).chain(capacities) {
+    let server_changes = summary.server_changes.iter_mut().map(|change| &mut change.point);
+    for field in cases.chain(gates).chain(comparisons).chain(searches).chain(capacities).chain(server_changes) {
         *field = Some(point.clone());
     }
 }
@@ -70,6 +71,7 @@ fn append(joined: &mut Summary, summary: Summary) {
     joined.comparisons.extend(summary.comparisons);
     joined.search.extend(summary.search);
     joined.capacity.extend(summary.capacity);
+    joined.server_changes.extend(summary.server_changes);
     joined.allow_inconclusive &= summary.allow_inconclusive;
 }
 

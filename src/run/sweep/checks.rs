@@ -3,7 +3,8 @@
 use crate::{
     case_key::Point,
     error::{Error, Result},
-    run::options::RunOptions,
+    run::{launcher::check_launch_allowed, options::RunOptions},
+    spec::Spec,
 };
 
 /// Refuses the options that no sweep can have.
@@ -17,6 +18,17 @@ pub(super) fn check_options(options: &RunOptions) -> Result<()> {
             .fix("remove `--start-at`"));
     }
     Ok(())
+}
+
+/// Refuses a sweep that has a point which cannot run with these options. `points` are those that are to be run.
+pub(super) fn check_points<'a>(points: impl Iterator<Item = (&'a Point, &'a Spec)>, options: &RunOptions) -> Result<()> {
+    let mut variants = Vec::new();
+    for (point, spec) in points {
+        options.check(spec).and_then(|()| options.check_file_limit(spec)).map_err(at_point(point))?;
+        variants.extend_from_slice(&spec.variants);
+    }
+    // The user must see the commands of all points before allowing any.
+    check_launch_allowed(&variants, options)
 }
 
 /// Returns a function that adds the point's name to an error.

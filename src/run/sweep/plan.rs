@@ -1,6 +1,6 @@
 //! The dry run of a sweep, which lists its points and estimates its time.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use serde_json::{Value, json};
 
@@ -35,6 +35,8 @@ struct PlannedPoint {
     point: Point,
     plan: RunPlan,
     variant_count: usize,
+    /// The commands that start its servers.
+    commands: Vec<String>,
     time: TimeEstimate,
 }
 
@@ -49,7 +51,9 @@ impl SweepPlan {
             let baseline = baseline.as_ref().map(|baseline| baseline.at_point(point));
             let plan = plan_run(&spec, baseline.as_ref(), progress).map_err(at_point(point))?;
             let time = TimeEstimate::of_point(&spec, &plan);
-            points.push(PlannedPoint { point: point.clone(), plan, variant_count: spec.variants.len(), time });
+            let commands = spec.variants.iter().filter_map(|variant| variant.settings.launch_command(None));
+            let commands = commands.map(|command| command.to_string()).collect();
+            points.push(PlannedPoint { point: point.clone(), plan, variant_count: spec.variants.len(), commands, time });
         }
         Ok(Self { name: spec.settings().name().into(), points })
     }
@@ -112,6 +116,12 @@ impl fmt::Display for SweepPlan {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "{}: a dry run, so nothing was sent", escape_for_terminal(&self.name))?;
         writeln!(out, "{}", self.points_table())?;
+        let mut listed_commands = HashSet::new();
+        for command in self.points.iter().flat_map(|point| &point.commands) {
+            if listed_commands.insert(command) {
+                writeln!(out, "launch: {}", escape_for_terminal(command))?;
+            }
+        }
         for PendingDownload { file, bytes } in self.downloads() {
             let size = bytes.map_or("size unknown".into(), format_bytes);
             writeln!(out, "download: {} ({size})", escape_for_terminal(file))?;

@@ -3,7 +3,7 @@
 use super::{baseline::SweepBaseline, checks::at_point, source_files};
 use crate::{
     analysis::Manifest,
-    error::Result,
+    error::{Error, Result},
     progress::Progress,
     results::SweepFolder,
     run::{
@@ -37,22 +37,23 @@ impl PointRunner<'_> {
 
             let Err(error) = self.run_point(index, spec) else { continue };
             // An interrupt also cuts short a point's wait for its server, which is no failure of the point.
-            if !self.options.interrupt.is_requested() {
-                self.progress.warning(&format!("the point {} failed: {error}", escape_for_terminal(&point.to_string())));
-                self.folder.manifest.points[index].error = Some(error.one_line());
-                first_error.get_or_insert(at_point(&point)(error));
+            if self.options.interrupt.is_requested() {
+                self.folder.end_early(index, None)?;
+                return self.require_measured_point(Error::interrupted("the sweep was interrupted"));
             }
-            self.folder.manifest.points[index].run.iter_mut().for_each(|run| run.records = None);
-            self.folder.drop_unfinished()?;
+            self.progress.warning(&format!("the point {} failed: {error}", escape_for_terminal(&point.to_string())));
+            self.folder.end_early(index, Some(&error))?;
+            first_error.get_or_insert(at_point(&point)(error));
         }
+        first_error.map_or(Ok(()), |error| self.require_measured_point(error))
+    }
 
-        let has_measured = self.folder.manifest.points.iter().any(|entry| entry.run.is_some());
-        match first_error {
-            Some(error) if !has_measured => {
-                Err(error.at(format!("no point of the sweep in {} could be measured", self.folder.folder.path.display())))
-            }
-            _ => Ok(()),
+    /// Returns the `cause` as an error if no point has anything to report.
+    fn require_measured_point(&self, cause: Error) -> Result<()> {
+        if self.folder.manifest.points.iter().any(|entry| entry.run.is_some()) {
+            return Ok(());
         }
+        Err(cause.at(format!("no point of the sweep in {} could be measured", self.folder.folder.path.display())))
     }
 
     /// Runs one point. Its targets are let go before this returns, so that the next point has the machine to itself.
@@ -66,7 +67,7 @@ impl PointRunner<'_> {
         let point = entry.point.clone();
 
         let baseline = self.baseline.as_ref().map(|baseline| baseline.at_point(&point));
-        let ready = set_up(spec, baseline.as_ref(), options, progress)?;
+        let ready = set_up(spec, baseline.as_ref(), Some(&self.folder.folder), options, progress)?;
         if let Some(baseline) = &mut self.baseline {
             baseline.add_gates(ready.run.stored_gates(), self.folder)?;
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{
     baseline::SweepBaseline,
-    checks::{at_point, check_options},
+    checks::{check_options, check_points},
     point_runner::PointRunner,
     source_files,
 };
@@ -29,9 +29,7 @@ pub(in crate::run) fn run_sweep(
     }
     check_options(options)?;
     let specs = spec.point_specs();
-    for (point, spec) in sweep.points.iter().zip(&specs) {
-        check_point(spec, options).map_err(at_point(&point.point))?;
-    }
+    check_points(sweep.points.iter().map(|point| &point.point).zip(&specs), options)?;
     let baseline = options.read_baseline(&[])?;
 
     let mut folder = SweepFolder::start(options.create_folder(spec.settings().name())?, spec, sweep, progress)?;
@@ -62,9 +60,8 @@ pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> R
     let specs = load_point_specs(&folder)?;
     let baseline = SweepBaseline::reopen(&folder)?;
     let options = &RunOptions { baseline: baseline.as_ref().map(SweepBaseline::path), ..options.clone() };
-    for (entry, spec) in folder.manifest.points.iter().zip(&specs).filter(|(entry, _)| !entry.is_finished()) {
-        check_point(spec, options).map_err(at_point(&entry.point))?;
-    }
+    let unfinished = folder.manifest.points.iter().zip(&specs).filter(|(entry, _)| !entry.is_finished());
+    check_points(unfinished.map(|(entry, spec)| (&entry.point, spec)), options)?;
     source_files::check_all_unchanged(&folder.manifest)?;
 
     progress.notice(&format!("resuming: {finished_count} of {point_count} points are finished"));
@@ -75,11 +72,6 @@ pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> R
     folder.drop_unfinished()?;
     PointRunner { folder: &mut folder, baseline, options, progress }.run_unfinished(&specs)?;
     write_results(&folder, progress)
-}
-
-fn check_point(spec: &Spec, options: &RunOptions) -> Result<()> {
-    options.check(spec)?;
-    options.check_file_limit(spec)
 }
 
 /// Reads the folder's saved spec, and returns the spec of each of the manifest's points.

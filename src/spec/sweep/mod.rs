@@ -6,6 +6,7 @@
 
 mod axis;
 mod axis_checks;
+mod launch_directory;
 mod point_gates;
 mod point_problems;
 mod points;

@@ -49,12 +49,14 @@ pub(in crate::spec) fn expand(
     let axes = read_axes(document, &entries)?;
     let combinations = combinations(&axes);
 
+    // The checks come before the labels, because they find the secrets in a launched server's command.
+    let results: Vec<_> = combinations.iter().map(|choices| check_point(document, choices, &check)).collect();
     let mut secret_values = SecretValues::default();
     let mut points = Vec::new();
     let mut refused = Vec::new();
-    for choices in &combinations {
+    for (choices, result) in combinations.iter().zip(results) {
         let point = label(choices, &mut secret_values);
-        match check_point(document, choices, &check) {
+        match result {
             Ok(variants) => points.push(SweepPoint { point, variants }),
             Err(problems) => refused.push(RefusedPoint { point, choices: choices.clone(), problems }),
         }

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     axis::{Axis, SWEEP},
+    launch_directory,
     secret_values::SecretValues,
 };
 use crate::{
@@ -30,6 +31,7 @@ pub(super) fn saved_yaml(
     }
     let mut root = document.value_at("").cloned().unwrap_or_default();
     checked_texts.write_into(document, &[], &mut root);
+    launch_directory::write_defaults(&mut root, axes, document.folder());
     root["name"] = variants[0].settings.name().into();
 
     let mut lists = root[SWEEP].take();
@@ -90,7 +92,10 @@ impl CheckedTexts {
                 return;
             }
             Value::String(text) => resolve_local_path(Path::new(text), document.folder()).to_str().map(String::from),
-            Value::Null | Value::Bool(_) | Value::Number(_) => document.original_text(path).map(String::from),
+            Value::Null | Value::Bool(_) | Value::Number(_) => {
+                let written = value.to_string();
+                document.original_text(path).filter(|text| *text != written).map(String::from)
+            }
         };
         let Some(text) = candidate else { return };
         let keyed = KeyedText { key: setting_key(path).into(), text };

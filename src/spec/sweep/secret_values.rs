@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::document::restore_references;
+use crate::document::{restore_command_references, restore_references};
+
+/// The texts under these keys become parts of a command.
+const COMMAND_KEYS: [&str; 3] = ["command", "env", "vars"];
 
 /// Hides secrets, and remembers which variable it chose for each header's value.
 #[derive(Default)]
@@ -23,19 +26,21 @@ impl SecretValues {
     /// A secret that came from a variable stays that variable. A header's value that did not becomes one.
     pub fn hide(&mut self, key: &str, mut value: Value) -> Value {
         restore_references(key, &mut value);
-        self.hide_headers(key, &mut value);
+        self.hide_literals(key, &mut value);
         value
     }
 
-    fn hide_headers(&mut self, key: &str, value: &mut Value) {
+    /// Hides the secrets that were written out, in headers and in the command of a launched server.
+    fn hide_literals(&mut self, key: &str, value: &mut Value) {
         match value {
             Value::Object(entries) => {
                 for (child_key, child) in entries {
-                    self.hide_headers(&format!("{key}.{child_key}"), child);
+                    self.hide_literals(&format!("{key}.{child_key}"), child);
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_headers(key, item)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_literals(key, item)),
             Value::Null => {}
+            Value::String(_) if key.split('.').any(|part| COMMAND_KEYS.contains(&part)) => restore_command_references(value),
             Value::String(text) if has_reference(text) => {}
             Value::String(_) | Value::Number(_) | Value::Bool(_) => {
                 if let Some((_, header)) = key.split_once("target.headers.") {
