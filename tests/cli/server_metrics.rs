@@ -257,3 +257,19 @@ fn a_finding_reaches_the_summary_unless_the_server_had_other_clients() {
     output.assert_stderr_contains("the server counted 36 requests while this run sent 12");
     assert_eq!(sandbox.summary("shared")["cases"][0]["findings"], json!([]));
 }
+
+#[test]
+fn each_point_of_a_sweep_has_its_own_samples_and_a_resume_drops_those_of_an_unfinished_one() {
+    let server = vllm_server();
+    let sandbox = sandbox_targeting(&server.url);
+    sandbox.run_spec("out", &["load=null", "sweep={load.requests: [2, 5]}"]).assert_exit_code(SUCCESS);
+    assert_eq!(pluck(&sandbox.summary("out")["cases"], "/server/preemptions"), json!([2.0, 5.0]));
+
+    let records = sandbox.read("out/records.jsonl");
+    sandbox.write("out/records.jsonl", &records[..records.len() - 40]);
+    sandbox.write(SAMPLES_FILE, sandbox.read(SAMPLES_FILE) + "{\"case\":");
+    let summary = sandbox.run(&["run", "--resume", "out", "--json"]).assert_exit_code(SUCCESS).json();
+    assert_eq!(pluck(&summary["cases"], "/server/preemptions"), json!([2.0, 5.0]));
+    let starts: Vec<Value> = sandbox.read_json_lines(SAMPLES_FILE).into_iter().filter(|line| line["stage"] == "start").collect();
+    assert_eq!(pluck(&starts.into(), "/point/load.requests"), json!([2, 5]));
+}

@@ -4,3 +4,4 @@ mod harness;
 mod lifetime;
 mod runs;
 mod specs;
+mod sweeps;
