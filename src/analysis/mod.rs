@@ -6,19 +6,25 @@
 mod baseline;
 mod capacity;
 mod case_summary;
+mod findings;
 mod format;
 mod gates;
 mod run_summary;
 mod search;
 mod search_step;
+mod server;
+mod server_changes;
 #[cfg(test)]
 mod simulation;
 mod stats;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod validity;
 
 pub use self::format::Verdict;
+pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
+pub(crate) use self::format::LaunchSummary;
 pub(crate) use self::{
     baseline::Baseline,
     capacity::{best_choices, explain_saturation, workload_of},
@@ -29,9 +35,12 @@ pub(crate) use self::{
         PointSummary, PopulationSummary, ReplicaSummary, RequestCounts, Saturation, SearchResult, ServerFigures, ServerTimeline,
         SessionFigures, ShardSummary, SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
     },
+    format::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     gates::{MAIN_METRICS, confidence_interval},
     run_summary::{judge_search_case, summarize_run},
     search::{Trial, next_level},
+    server::server_timeline,
     stats::{Activity, CaseStats, Curves, MetricsAccumulator, Samples, StatsOptions},
+    sweep::{MeasuredPoint, summarize_sweep},
     validity::rate_limit_warning,
 };

@@ -4,13 +4,14 @@ use super::{
     baseline::Baseline,
     capacity,
     case_summary::summarize_case,
+    findings,
     format::{
         CacheSummary, CasePlan, CaseSummary, FORMAT, GateResult, IssueScope, Manifest, SearchResult, ShardSummary, Summary,
         VariantSummary, Verdict,
     },
     gates::{self, Reference, ReferenceCase, gate_result},
     search::{Trial, summarize_search},
-    search_step,
+    search_step, server_changes,
     stats::CaseStats,
     validity::cache_contamination::{self, CaseOnTarget},
 };
@@ -22,6 +23,7 @@ const BASELINE_CHECK: &str = "baseline";
 /// Returns the summary of a run. `stats` has an item for each of the manifest's cases, and the manifest has a variant.
 pub(crate) fn summarize_run(manifest: &Manifest, stats: &[CaseStats], baseline: Option<&Baseline>) -> Summary {
     let mut summary = summarize_without_gates(manifest, stats, baseline);
+    findings::explain_cases(&mut summary, manifest, stats);
     if summary.is_partial() {
         judge_shard(&mut summary, manifest);
     } else {
@@ -88,6 +90,7 @@ fn summarize_without_gates(manifest: &Manifest, stats: &[CaseStats], baseline: O
         gates: Vec::new(),
         allow_inconclusive: manifest.allow_inconclusive,
         comparisons: Vec::new(),
+        server_changes: Vec::new(),
         search: Vec::new(),
         warnings: Vec::new(),
     }
@@ -144,6 +147,8 @@ fn judge_cases(summary: &mut Summary, manifest: &Manifest, stats: &[CaseStats], 
     summary.warnings.extend(incompatibility.clone());
     if let Some(baseline) = baseline {
         summary.warnings.extend(baseline.warnings(summary));
+        summary.server_changes = server_changes::server_changes(baseline, summary);
+        summary.warnings.extend(server_changes::warning(&summary.server_changes));
     }
 
     let mut links = Vec::new();

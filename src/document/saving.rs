@@ -44,7 +44,7 @@ pub(crate) fn restore_references(key: &str, value: &mut Value) {
             for (index, item) in items.iter_mut().enumerate() {
                 restore_references(&index.to_string(), item);
                 if let Value::String(url) = item
-                    && key.ends_with("url")
+                    && (key.ends_with("url") || last_key == "metrics")
                 {
                     *url = replace_url_secrets(url);
                 }
@@ -61,6 +61,16 @@ pub(crate) fn restore_references(key: &str, value: &mut Value) {
         // A server may name its model after a part of its address.
         Value::String(model) if key == "model" => *model = secrets::redact(&escape_references(model)),
         Value::String(text) => *text = escape_references(text),
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
+/// Puts a reference in place of each secret inside the texts of a command, which [`restore_references`] has escaped.
+pub(crate) fn restore_command_references(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = replace_url_secrets(&secrets::replace_registered(text)),
+        Value::Array(items) => items.iter_mut().for_each(restore_command_references),
+        Value::Object(entries) => entries.values_mut().for_each(restore_command_references),
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }

@@ -11,10 +11,12 @@ use std::{
 
 use super::ideal_tokens::IdealTokens;
 use crate::{
+    case_key::Point,
+    analysis::ServerSample,
     drive::{RecordContext, RequestState},
     error::{Error, Result},
     record::Record,
-    results::{ResultsFolder, folder::RECORDS},
+    results::{ResultsFolder, folder::{RECORDS, SERVER_METRICS}, server_samples},
 };
 
 /// Ended requests wait at most this long to be written. Waking for each one would take time from the measuring path.
@@ -23,6 +25,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub(super) struct Recorder {
     file: BufWriter<File>,
     path: PathBuf,
+    /// The point of the sweep that is being measured.
+    point: Option<Point>,
     /// The number of records that have been written.
     pub record_count: u64,
     /// The figures for the round that is being sent.
@@ -30,8 +34,16 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(file: BufWriter<File>, folder: &ResultsFolder) -> Self {
-        Self { file, path: folder.path.join(RECORDS), record_count: 0, ideal_tokens: IdealTokens::default() }
+    pub fn new(file: BufWriter<File>, folder: &ResultsFolder, point: Option<Point>) -> Self {
+        Self { file, path: folder.path.join(RECORDS), point, record_count: 0, ideal_tokens: IdealTokens::default() }
+    }
+
+    /// Gives samples their point, and appends them to `server_metrics.jsonl`, which is beside the records.
+    pub fn record_server_samples(&self, samples: &mut [ServerSample]) -> Result<()> {
+        for sample in samples.iter_mut() {
+            sample.point.clone_from(&self.point);
+        }
+        server_samples::append(&self.path.with_file_name(SERVER_METRICS), samples)
     }
 
     /// Writes a record for each request and passes it to `on_record`. It returns when the channel has closed and all
@@ -49,6 +61,7 @@ impl Recorder {
                 Ok(request) => {
                     let mut record = request.into_record(context)?;
                     self.ideal_tokens.fill(&mut record);
+                    record.point.clone_from(&self.point);
                     // A line is written in one call, so that the buffer never flushes half of one.
                     line.clear();
                     serde_json::to_writer(&mut line, &record).expect("a record is plain data");

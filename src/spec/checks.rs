@@ -8,9 +8,11 @@ use super::{
     class_checks,
     cost::Cost,
     gate::{Gate, GateContext},
+    launch::check_launch,
     load::Load,
     prompt::PromptKind,
     request::RequestSettings,
+    selector::SWEPT_SECTIONS,
     slo::Slo,
     source::Source,
     target::TargetSpec,
@@ -21,8 +23,11 @@ use super::{
 };
 use crate::{
     document::{Document, Problem},
-    text::serialized_name,
+    text::{excerpt, serialized_name},
 };
+
+/// A key is cut to this many characters in a message.
+const MAX_SHOWN_CHARS: usize = 70;
 
 /// Checks a whole spec.
 pub(super) fn check_spec(document: &Document) -> Vec<Problem> {
@@ -46,6 +51,8 @@ pub(super) fn check_without_variants(document: &Document, variant: Option<&str>)
     problems.extend(tokenizer.as_ref().and_then(TokenizerChoice::check));
     if let Some(target) = &target {
         problems.extend(target.check());
+        problems.extend(check_launch(document, target, variant));
+        problems.extend(check_profile(target, load.as_ref()));
         problems.extend(batches::check(document, target));
     }
     if let Some(source) = document.valid_section::<Source>("source") {
@@ -82,6 +89,13 @@ pub(super) fn check_without_variants(document: &Document, variant: Option<&str>)
     let context = GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo };
     problems.extend(check_gates(document, variant, context));
     problems
+}
+
+fn check_profile(target: &TargetSpec, load: Option<&Load>) -> Option<Problem> {
+    (target.is_profiled() && load?.search.is_some()).then(|| {
+        let message = "a search judges each load by its speed, which a profiler changes";
+        Problem::new("target.profile", message, "profile one load, without `load.search`").at_key()
+    })
 }
 
 fn check_source_with_target(source: &Source, prompt: Option<PromptKind>, target: &TargetSpec) -> Option<Problem> {
@@ -138,6 +152,7 @@ fn check_gates(document: &Document, variant: Option<&str>, context: GateContext)
     let gate_count = document.list_len("gates");
     for index in 0..gate_count {
         let path = format!("gates.{index}");
+        problems.extend(check_unswept_keys(document, &path));
         if let Some(gate) = document.valid_section::<Gate>(&path) {
             let context = if gate.allows_variant(variant) { context } else { context.shared_by_variants() };
             problems.extend(gate.check(&path, context));
@@ -149,4 +164,16 @@ fn check_gates(document: &Document, variant: Option<&str>, context: GateContext)
         problems.push(Problem::new("load.search", message, fix).at_key());
     }
     problems
+}
+
+/// Refuses the keys of a gate's `where` that name a point. Those that the sweep has were taken out before this check.
+fn check_unswept_keys(document: &Document, gate_path: &str) -> Vec<Problem> {
+    let path = format!("{gate_path}.where");
+    let Some(selector) = document.value_at(&path).and_then(|value| value.as_object()) else { return Vec::new() };
+    let point_keys = selector.keys().filter(|key| key.contains('.') || SWEPT_SECTIONS.contains(&key.as_str()));
+    let refuse = |key: &String| {
+        let message = format!("`{}` is not a key of `sweep`, so it selects no point", excerpt(key, MAX_SHOWN_CHARS));
+        Problem::new(&path, message, "write it as `sweep` has it, or remove it").under(key).at_key()
+    };
+    point_keys.map(refuse).collect()
 }

@@ -22,9 +22,11 @@ mod flags;
 mod gate;
 mod grammar;
 mod images;
+mod launch;
 mod length;
 mod load;
 mod load_checks;
+mod metrics;
 mod model_choice;
 mod pace;
 mod prompt;
@@ -39,6 +41,7 @@ mod settings;
 mod slo;
 mod source;
 mod spec_file;
+mod sweep;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -66,8 +69,10 @@ pub(crate) use self::{
     endpoint::{Endpoint, Routing},
     gate::{Comparability, Gate, GateContext},
     images::Images,
+    launch::LaunchCommand,
     length::{Length, LengthBounds, PrefixShare},
     load::Case,
+    metrics::MetricsChoice,
     model_choice::{ModelChoice, WeightedModel},
     pace::{Arrival, Pace, Ramp, Rate},
     prompt::PromptKind,
@@ -80,6 +85,7 @@ pub(crate) use self::{
     settings::Settings,
     slo::Slo,
     source::{CorpusFile, Random, Shape, Source},
+    sweep::Sweep,
     target::TargetSpec,
     think_time::ThinkTime,
     time_unit::TimeUnit,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    api::Api, cache::CachePolicy, cost::Cost, gate::Gate, load::Load, prompt::PromptKind, request::RequestSettings, slo::Slo,
+    api::Api, cache::CachePolicy, cost::Cost, gate::Gate, launch::Vars, load::Load, prompt::PromptKind, request::RequestSettings, slo::Slo,
     source::Source, target::TargetSpec, timeouts::Timeouts, tokenizer::TokenizerChoice, version::current_version,
 };
 use crate::request::BatchShape;
@@ -38,6 +38,10 @@ pub(crate) struct Settings {
     pub prompt: Option<PromptKind>,
     /// What is being measured: `kind: embedded` with a `model_path`, or `kind: openai` with a `url`.
     pub target: TargetSpec,
+    /// Values that `target.launch` uses as `{NAME}`, for a variant or a sweep to change. A list stands for several
+    /// arguments.
+    #[serde(default, skip_serializing_if = "Vars::is_empty")]
+    pub vars: Vars,
     /// Where the requests come from, such as `{kind: random, input_tokens: 128, output_tokens: 64}`.
     pub source: Source,
     /// How requests are paced.
@@ -59,11 +63,16 @@ pub(crate) struct Settings {
     /// What the deployment costs, for `cost_per_million_output_tokens` and `output_tokens_per_s_per_device`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<Cost>,
-    /// From a name to what it changes under `target`, `request`, `timeouts` and `cost`, such as `{target.quant: all}`. Each gets
+    /// From a name to what it changes under `target`, `vars`, `request`, `timeouts` and `cost`, such as `{target.quant: all}`. Each gets
     /// the same population. The first is the reference.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(extend("additionalProperties" = {"type": ["object", "null"]}))]
     pub variants: Map<String, Value>,
+    /// From a key of the spec, such as `source.input_tokens`, to a list of values for it. Each combination of values
+    /// is a point, which runs all of `load` and all the variants.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(extend("additionalProperties" = {"type": "array", "minItems": 1}))]
+    pub sweep: Map<String, Value>,
     /// Bounds that decide the exit code. Unless one gates `error_rate` or `good_ratio`, one failed request fails the run.
     #[serde(default)]
     pub gates: Vec<Gate>,
@@ -104,6 +113,9 @@ impl Settings {
         }
         if let TargetSpec::Embedded(engine) = &mut self.target {
             engine.resolve_paths(|_| folder);
+        }
+        if let Some(launch) = self.target.http_endpoint_mut().and_then(|endpoint| endpoint.launch.as_mut()) {
+            launch.resolve_directory(folder);
         }
         if let Some(grammar) = &mut self.request.grammar {
             grammar.resolve_path(folder);

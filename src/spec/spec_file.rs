@@ -1,24 +1,32 @@
 //! Loads a spec file, the flags that change it, or those flags alone into a checked `Spec`.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use super::{
     checks, class_request, cost,
     flags::{self, SpecFlags},
+    launch,
     prompt::PromptKind,
     selector_checks,
     settings::Settings,
     slo,
+    sweep::{self, Sweep},
     target::TargetSpec,
     variants::{self, Variant},
 };
-use crate::{document::Document, error::Result, metric::Scalar};
+use crate::{
+    document::{Document, Problem},
+    error::Result,
+    metric::Scalar,
+};
 
 /// A checked spec.
 #[derive(Clone)]
 pub struct Spec {
-    /// There is one for each of the spec's variants, or else a single one without a name.
+    /// There is one for each of the spec's variants, or else a single one without a name. With a sweep, they are those
+    /// of its first point.
     pub(crate) variants: Vec<Variant>,
+    pub(crate) sweep: Option<Arc<Sweep>>,
     /// Whether the spec has an `output_match` gate, or had one before its overrides.
     ///
     /// The gates before the overrides count, because a baseline is made by running the spec with its gates removed.
@@ -64,24 +72,26 @@ impl Spec {
 
     /// Checks a parsed spec. `default_name` names the run if the spec does not.
     pub(crate) fn from_document(mut document: Document, default_name: &str) -> Result<Self> {
-        let mut settings: Settings = document.validate_unreported(checks::check_spec).map_err(|problems| {
-            let problems = problems.into_iter().map(slo::explain_peer_key).map(class_request::explain_shared_key);
-            document.report(&Vec::from_iter(problems))
-        })?;
-        let compares_outputs = settings.gates.iter().any(|gate| gate.is_on_metric(Scalar::OutputMatch))
-            || has_gate_before_overrides(&document, Scalar::OutputMatch);
-        let variants = if settings.variants.is_empty() {
-            settings.resolve(default_name, document.folder());
-            vec![Variant { name: None, settings }]
-        } else {
-            variants::resolve(&document, &settings, default_name)?
+        let check = |document: &mut Document| check_variants(document, default_name);
+        let sweep = sweep::expand(&mut document, check).map_err(|problems| document.report(&problems))?;
+        let variants = match &sweep {
+            Some(sweep) => sweep.points[0].variants.clone(),
+            None => check(&mut document).map_err(|problems| document.report(&problems))?,
         };
-        let mut problems = selector_checks::check(&variants);
-        problems.extend(cost::check_gates(&variants));
-        if !problems.is_empty() {
-            return Err(document.report(&problems));
-        }
-        Ok(Self { variants, compares_outputs, has_default_prompt: false })
+        let compares_outputs = has_output_gate(&variants) || has_gate_before_overrides(&document, Scalar::OutputMatch);
+        Ok(Self { variants, sweep: sweep.map(Arc::new), compares_outputs, has_default_prompt: false })
+    }
+
+    /// Returns the spec of each point of the sweep, in order. None of them has a sweep of its own.
+    pub(crate) fn point_specs(&self) -> Vec<Self> {
+        let points = self.sweep.iter().flat_map(|sweep| &sweep.points);
+        let to_spec = |variants: &[Variant]| Self {
+            variants: variants.to_vec(),
+            sweep: None,
+            compares_outputs: self.compares_outputs || has_output_gate(variants),
+            has_default_prompt: false,
+        };
+        points.map(|point| to_spec(&point.variants)).collect()
     }
 
     /// Returns whether the embedded engine is to get chat messages only because that is the default.
@@ -93,6 +103,20 @@ impl Spec {
             && settings.source.parts().iter().all(|part| part.chat_only_key().is_none())
     }
 
+    /// Returns whether inferlab starts the server of any variant.
+    pub(crate) fn launches_servers(&self) -> bool {
+        self.variants.iter().any(|variant| variant.settings.target.launch().is_some())
+    }
+
+    /// Returns whether a launched server must be stopped for another variant to run.
+    pub(crate) fn has_rival_launches(&self) -> bool {
+        let all_settings = || self.variants.iter().map(|variant| &variant.settings);
+        let mut commands = all_settings().filter_map(|settings| settings.launch_command(None));
+        let Some(first) = commands.next() else { return false };
+        let has_engine = all_settings().any(|settings| matches!(settings.target, TargetSpec::Embedded(_)));
+        has_engine || commands.any(|command| command != first)
+    }
+
     /// Returns the same spec with `prompt: flat`.
     pub(crate) fn with_flat_prompts(&self) -> Self {
         let mut spec = self.clone();
@@ -102,10 +126,33 @@ impl Spec {
         spec
     }
 
-    /// Returns the settings of the first variant. The others differ only in their `target`, `request` and `timeouts`.
+    /// Returns the settings of the first variant. The others differ only in the sections that a variant may set.
     pub(crate) fn settings(&self) -> &Settings {
         &self.variants[0].settings
     }
+}
+
+/// Checks a document that has no sweep, and returns its variants.
+fn check_variants(document: &mut Document, default_name: &str) -> Result<Vec<Variant>, Vec<Problem>> {
+    let mut settings: Settings = document.validate_unreported(checks::check_spec).map_err(|problems| {
+        Vec::from_iter(problems.into_iter().map(slo::explain_peer_key).map(class_request::explain_shared_key))
+    })?;
+    let shared_vars = settings.vars.clone();
+    let mut variants = if settings.variants.is_empty() {
+        settings.resolve(default_name, document.folder());
+        vec![Variant { name: None, settings }]
+    } else {
+        variants::resolve(document, &settings, default_name)?
+    };
+    let mut problems = selector_checks::check(&variants);
+    problems.extend(cost::check_gates(&variants));
+    problems.extend(launch::check_vars_are_used(&shared_vars, &variants));
+    launch::remove_unused_vars(&mut variants);
+    if problems.is_empty() { Ok(variants) } else { Err(problems) }
+}
+
+fn has_output_gate(variants: &[Variant]) -> bool {
+    variants[0].settings.gates.iter().any(|gate| gate.is_on_metric(Scalar::OutputMatch))
 }
 
 fn has_gate_before_overrides(document: &Document, metric: Scalar) -> bool {

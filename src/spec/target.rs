@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     api::{Api, ReplyKind},
     endpoint::Endpoint,
+    launch::Launch,
     model_choice::ModelChoice,
 };
 use crate::{document::Problem, engine, text::serialized_name, wire::Route};
@@ -63,6 +64,16 @@ impl TargetSpec {
             Self::Openai(endpoint) | Self::Anthropic(endpoint) | Self::Tgi(endpoint) => Some(endpoint),
             Self::Embedded(_) | Self::TgiGrpc(_) => None,
         }
+    }
+
+    /// Returns how the server is started, if inferlab is to start it.
+    pub fn launch(&self) -> Option<&Launch> {
+        self.http_endpoint()?.launch.as_ref()
+    }
+
+    /// Returns whether the server's profiler runs during the measured requests.
+    pub fn is_profiled(&self) -> bool {
+        self.http_endpoint().is_some_and(|endpoint| endpoint.profile)
     }
 
     /// Returns the number of servers that share the load.
@@ -130,6 +141,8 @@ impl TargetSpec {
         let is_grpc = matches!(self, Self::TgiGrpc(_));
         if endpoint.server.is_some() && is_tgi {
             problem("server", "`server` is a dialect of `kind: openai`", "remove it, or use `kind: openai`")
+        } else if endpoint.profile && is_tgi {
+            problem("profile", "TGI has no profiler that a client can start", "remove `profile`")
         } else if endpoint.api.is_some() && !is_openai {
             problem("api", "`api` is an API of `kind: openai`", "remove it, or use `kind: openai`")
         } else if matches!(endpoint.model, Some(ModelChoice::Mix(_))) && is_tgi {
@@ -138,6 +151,8 @@ impl TargetSpec {
             problem("url", "a `tgi_grpc` target has one shard, and no replicas", "give one address and no `routing`")
         } else if endpoint.session_header.is_some() && is_grpc {
             problem("session_header", "a `tgi_grpc` target gets no header for each request", "remove it")
+        } else if endpoint.metrics.is_some() && is_grpc {
+            problem("metrics", "no metrics are read from a `tgi_grpc` target", "remove it")
         } else if endpoint.urls().iter().any(|url| url.contains('?')) && is_grpc {
             problem("url", "a gRPC address has no query", "remove the `?` and what follows it")
         } else {

@@ -1,10 +1,10 @@
 //! The interface between the load loop and any kind of target.
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, time::Duration};
 
 use tokio::time::Instant;
 
-use super::cache_reset::{CacheResetOutcome, CacheResetRequest};
+use super::{cache_reset::{CacheResetOutcome, CacheResetRequest}, metrics::MetricsSource};
 use crate::{
     engine::EngineFacts,
     error::{Error, Result},
@@ -42,6 +42,16 @@ pub(crate) trait Target: Send + Sync + 'static {
     /// Makes the prefix cache forget earlier requests.
     fn clear_cache(&self, request: &CacheResetRequest) -> impl Future<Output = CacheResetOutcome>;
 
+    /// Returns the places where the target publishes figures about itself.
+    fn metrics_sources(&self) -> Vec<MetricsSource> {
+        Vec::new()
+    }
+
+    /// Starts or stops the server's own profiler, which may take up to `timeout`.
+    fn control_profiler(&self, _action: ProfilerAction, _timeout: Duration) -> impl Future<Output = Result<()>> {
+        async { Err(Error::input("this target has no profiler").fix("remove `target.profile`")) }
+    }
+
     /// Opens connections for this many concurrent requests, before the clock starts.
     fn open_connections(&self, _count: usize) -> impl Future<Output = ()> {
         async {}
@@ -58,6 +68,12 @@ pub(crate) trait Target: Send + Sync + 'static {
     fn engine_facts(&self) -> Option<EngineFacts> {
         None
     }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum ProfilerAction {
+    Start,
+    Stop,
 }
 
 /// One turn of a session, from which a target builds a request of the type `R`.

@@ -6,10 +6,11 @@ pub(crate) mod dialect;
 pub(crate) mod grpc;
 pub(crate) mod http;
 mod json;
+pub(crate) mod prometheus;
 pub(crate) mod sse;
 
 pub(crate) use self::{
-    address::{Address, Route},
+    address::{Address, Route, has_open_port, with_port},
     dialect::{Dialect, first_unsupported_field},
     json::{error_message, parse_leniently},
 };

@@ -11,9 +11,10 @@ use super::{
     output_digests::OutputDigests,
     ramp_requests::RampRequests,
     selection_stats::SelectionStats,
+    stream_pauses::StreamPauses,
 };
 use crate::{
-    analysis::format::{Breakdowns, CaseLoad, Figures, GroupSummary, RampPart},
+    analysis::format::{Breakdowns, CaseLoad, Figures, GroupSummary, RampPart, ServerSample},
     metric::{Dimension, Tag, parse_turns},
     record::{Outcome, Phase, Record},
     spec::Selector,
@@ -37,6 +38,9 @@ pub(crate) struct CaseStats {
     pub selected_failures: BTreeMap<Vec<Selector>, u64>,
     pub anomalies: Anomalies,
     pub outputs: OutputDigests,
+    pub pauses: StreamPauses,
+    /// The readings of the server's own metrics. They come from no record, so whoever has them adds them.
+    pub server_samples: Vec<ServerSample>,
     live_sessions: LiveSessions,
     ramp_requests: Option<RampRequests>,
     /// For each repeat, the times at which a request started (+1) or ended (−1).
@@ -57,6 +61,8 @@ impl CaseStats {
             options,
             anomalies: Anomalies::default(),
             outputs: OutputDigests::default(),
+            pauses: StreamPauses::default(),
+            server_samples: Vec::new(),
             live_sessions: LiveSessions::default(),
             concurrency_changes: BTreeMap::new(),
         }
@@ -82,6 +88,7 @@ impl CaseStats {
         if let Some(ramp_requests) = &mut self.ramp_requests {
             ramp_requests.add(record);
         }
+        self.pauses.add(record);
         if self.options.keep_outputs {
             self.outputs.add(record);
         }
@@ -150,6 +157,8 @@ impl CaseStats {
         if let (Some(requests), Some(later_requests)) = (&mut self.ramp_requests, later.ramp_requests) {
             requests.merge(later_requests);
         }
+        self.pauses.merge(later.pauses);
+        self.server_samples.extend(later.server_samples);
         for (repeat, changes) in later.concurrency_changes {
             self.concurrency_changes.entry(repeat).or_default().extend(changes);
         }

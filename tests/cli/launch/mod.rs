@@ -1,0 +1,7 @@
+//! Tests of `target.launch` and `vars`.
+
+mod harness;
+mod lifetime;
+mod runs;
+mod specs;
+mod sweeps;
