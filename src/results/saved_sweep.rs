@@ -13,7 +13,7 @@ use crate::{
     analysis::{self, Baseline, MeasuredPoint, Summary, SweepManifest},
     error::{Error, Result},
     progress::Progress,
-    report::Report,
+    report::{self, Report},
     spec::Gate,
     text::escape_for_terminal,
 };
@@ -83,7 +83,7 @@ impl SavedSweep {
     /// Summarizes and judges the sweep, and shows its warnings.
     pub fn into_results(self, progress: &dyn Progress) -> Result<Results> {
         let summary = self.summarize()?;
-        for warning in summary.all_warnings() {
+        for warning in report::warnings(&summary) {
             progress.warning(&escape_for_terminal(&warning));
         }
         let mut case_stats = Vec::new();
