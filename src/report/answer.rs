@@ -4,11 +4,12 @@ use super::{
     configuration::Configuration,
     numbers::{NOT_MEASURED, format_number, format_optional},
     order::load_level,
+    problems::problems,
     report_table::ReportTable,
     text_table::Alignment::{Left, Right},
 };
 use crate::{
-    analysis::{BestChoice, Capacity, CaseLoad, Summary, Verdict},
+    analysis::{BestChoice, Capacity, CaseLoad, CaseSummary, Summary},
     spec::Pace,
 };
 
@@ -16,8 +17,6 @@ use crate::{
 const MAX_IN_HEADLINE: usize = 4;
 /// Each list of the answer has at most this many sentences, and then says how many more there are.
 const MAX_LISTED: usize = 8;
-/// The longest excerpt of the error of a point, in characters.
-const MAX_ERROR_LENGTH: usize = 600;
 
 /// What a report starts with. Its text is not yet escaped.
 pub(super) struct Answer {
@@ -25,7 +24,7 @@ pub(super) struct Answer {
     pub headline: Option<String>,
     /// The points and the searches that gave no answer.
     pub problems: Vec<String>,
-    /// The capacity of each configuration. It has no rows if there is no headline.
+    /// The capacity of each configuration. It has no rows in a run that does not look for one.
     pub table: ReportTable,
     /// The best configuration for each workload.
     pub best_choices: Vec<String>,
@@ -33,23 +32,23 @@ pub(super) struct Answer {
 
 impl Answer {
     pub fn new(summary: &Summary) -> Self {
-        let asks_for_capacity = asks_for_capacity(summary);
-        let capacities = if asks_for_capacity { summary.capacity.as_slice() } else { &[] };
+        let capacities = if has_capacity_answer(summary) { summary.capacity.as_slice() } else { &[] };
         let choices = if capacities.len() > 1 { summary.best.as_slice() } else { &[] };
         Self {
-            headline: (!capacities.is_empty()).then(|| capacity_headline(summary)),
+            headline: if capacities.is_empty() { ramp_headline(summary) } else { Some(capacity_headline(summary)) },
             problems: shorten(problems(summary)),
             table: capacity_table(summary, capacities),
-            best_choices: shorten(choices.iter().map(describe_choice).collect()),
+            best_choices: shorten(choices.iter().map(|choice| describe_choice(summary, choice)).collect()),
         }
     }
 }
 
-/// Returns whether the run looks for a load or a configuration. One that only checks a single load does not.
-fn asks_for_capacity(summary: &Summary) -> bool {
+/// Returns whether the run has capacities, and looked for them. One that only checks a single load did not.
+pub(super) fn has_capacity_answer(summary: &Summary) -> bool {
     let has_several_loads = summary.cases.iter().any(|case| case.name != summary.cases[0].name);
     let has_cost = summary.capacity.iter().any(|capacity| capacity.cost_per_million_output_tokens.is_some());
-    has_several_loads || has_cost || !summary.search.is_empty() || !summary.points.is_empty()
+    let is_open_question = has_several_loads || has_cost || !summary.search.is_empty() || !summary.points.is_empty();
+    is_open_question && !summary.capacity.is_empty()
 }
 
 fn shorten(mut sentences: Vec<String>) -> Vec<String> {
@@ -112,18 +111,35 @@ fn capacity_headline(summary: &Summary) -> String {
         };
         parts.push(format!("{}: {load}", label_of(capacity).unwrap_or_else(|| "Capacity".into())));
     }
-    match summary.capacity.len() - named.len() {
-        0 => {}
-        omitted => parts.push(format!("and {omitted} more")),
+    join_headline(parts, summary.capacity.len())
+}
+
+/// Says where the ramp of each configuration broke the SLO, if the run has a ramp and an SLO.
+fn ramp_headline(summary: &Summary) -> Option<String> {
+    let describe = |case: &CaseSummary| {
+        let label = Configuration::of_case(case.key()).label().unwrap_or_else(|| "Ramp".into());
+        Some(match case.ramp.as_ref()?.slo_broke_at_rate {
+            Some(rate) => format!("{label}: the SLO first broke near {} {} a second", format_number(rate), case.load.unit()),
+            None => format!("{label}: the SLO was not seen to break"),
+        })
+    };
+    let parts: Vec<String> = summary.cases.iter().filter_map(describe).collect();
+    let total = parts.len();
+    (total > 0).then(|| join_headline(parts, total))
+}
+
+/// Joins the first parts of a headline, and counts those of `total` that it leaves out.
+fn join_headline(mut parts: Vec<String>, total: usize) -> String {
+    parts.truncate(MAX_IN_HEADLINE);
+    if total > parts.len() {
+        parts.push(format!("and {} more", total - parts.len()));
     }
     parts.join("; ") + "."
 }
 
 /// Returns the capacities for the headline: the highest first, or if there are many, the best of each workload.
 fn capacities_to_name(summary: &Summary) -> Vec<&Capacity> {
-    let is_chosen = |capacity: &&Capacity| {
-        capacity.case.is_some() && summary.best.iter().any(|choice| choice.case_key() == capacity.case_key())
-    };
+    let is_chosen = |capacity: &&Capacity| summary.best.iter().any(|choice| is_chosen_by(choice, capacity));
     let mut named: Vec<&Capacity> = summary.capacity.iter().filter(is_chosen).collect();
     if named.len() < 2 || summary.capacity.len() <= MAX_IN_HEADLINE {
         let level = |capacity: &Capacity| capacity.load.map_or(0.0, |load| load_level(load.pace));
@@ -131,7 +147,6 @@ fn capacities_to_name(summary: &Summary) -> Vec<&Capacity> {
         named = summary.capacity.iter().collect();
         named.sort_by(|a, b| level(b).total_cmp(&level(a)).then(rate(b).total_cmp(&rate(a))));
     }
-    named.truncate(MAX_IN_HEADLINE);
     named
 }
 
@@ -142,13 +157,13 @@ fn capacity_table(summary: &Summary, capacities: &[Capacity]) -> ReportTable {
         ("highest load", Left),
         ("requests/s", Right),
         ("output tok/s", Right),
-        ("cost/M tok", Right),
+        ("cost/M output tok", Right),
         ("why no higher", Left),
     ];
     let has_costs = capacities.iter().any(|capacity| capacity.cost_per_million_output_tokens.is_some());
     let row = |capacity: &Capacity| {
         let load = LoadText::of_capacity(capacity).map(|load| format!("{} {}", load.amount, load.unit));
-        let choice = summary.best.iter().find(|choice| choice.case.is_some() && choice.case_key() == capacity.case_key());
+        let choice = summary.best.iter().find(|choice| is_chosen_by(choice, capacity));
         let choice = choice.filter(|_| capacities.len() > 1).map(|choice| if choice.is_clear { "best" } else { "best?" });
         [
             label_of(capacity).unwrap_or_default(),
@@ -167,50 +182,28 @@ fn capacity_table(summary: &Summary, capacities: &[Capacity]) -> ReportTable {
     ReportTable::new("capacity", columns, capacities.iter().map(row))
 }
 
-fn describe_choice(choice: &BestChoice) -> String {
+fn describe_choice(summary: &Summary, choice: &BestChoice) -> String {
     let workload = choice.workload.as_ref().map(|workload| format!(" for {workload}")).unwrap_or_default();
-    if choice.case.is_none() {
+    let chosen = summary.capacity.iter().find(|capacity| is_chosen_by(choice, capacity));
+    let Some(capacity) = chosen else {
         return format!("No best choice{workload}: {}.", choice.reason);
+    };
+
+    // The sentence has named the workload already.
+    let mut point = choice.point.clone();
+    if let (Some(point), Some(workload)) = (&mut point, &choice.workload) {
+        point.0.retain(|key, _| !workload.0.contains_key(key));
     }
+    let point = point.filter(|point| !point.0.is_empty());
+    let label = Configuration::new(&choice.variant, &point).label().unwrap_or_default();
+
     let opening = if choice.is_clear { "Best choice" } else { "Likely best choice" };
-    let label = Configuration::new(&choice.variant, &choice.point).label().unwrap_or_default();
-    format!("{opening}{workload}: {label}; {}.", choice.reason)
+    let load = capacity.load.as_ref().map(LoadText::new).map(|load| format!(", at {} {}", load.amount, load.unit));
+    let cost = capacity.cost_per_million_output_tokens.map(format_number);
+    let cost = cost.map(|cost| format!(" and a cost of {cost} per million output tokens"));
+    format!("{opening}{workload}: {label}{}{}; {}.", load.unwrap_or_default(), cost.unwrap_or_default(), choice.reason)
 }
 
-/// Returns a sentence for each point that failed, for each search that was not decided, and for the unfinished points.
-fn problems(summary: &Summary) -> Vec<String> {
-    let mut problems = Vec::new();
-    let mut unfinished = Vec::new();
-    for point in &summary.points {
-        match &point.error {
-            Some(error) => {
-                let one_line = Vec::from_iter(error.split_whitespace()).join(" ");
-                problems.push(format!("The point {} failed: {}", point.point, without_middle(&one_line)));
-            }
-            None if point.verdict == Verdict::Interrupted => unfinished.push(&point.point),
-            None => {}
-        }
-    }
-    for search in summary.search.iter().filter(|search| search.verdict == Verdict::Inconclusive) {
-        let label = Configuration::new(&search.variant, &search.point).label();
-        let subject = label.map(|label| format!(" of {label}")).unwrap_or_default();
-        problems.push(format!("The search{subject} is inconclusive: {}.", search.reason));
-    }
-    match unfinished.as_slice() {
-        [] => {}
-        [point] => problems.insert(0, format!("The point {point} did not run to its end.")),
-        [first, ..] => problems.insert(0, format!("{} points did not run to their end, such as {first}.", unfinished.len())),
-    }
-    problems
-}
-
-/// Shortens an error. Its start has the cause, and its end has the last lines of a server's log and the fix.
-fn without_middle(error: &str) -> String {
-    let characters: Vec<char> = error.chars().collect();
-    if characters.len() <= MAX_ERROR_LENGTH {
-        return error.into();
-    }
-    let start = String::from_iter(&characters[..MAX_ERROR_LENGTH / 3]);
-    let end = String::from_iter(&characters[characters.len() - 2 * MAX_ERROR_LENGTH / 3..]);
-    format!("{start} … {end}")
+fn is_chosen_by(choice: &BestChoice, capacity: &Capacity) -> bool {
+    choice.case.is_some() && choice.case_key() == capacity.case_key()
 }

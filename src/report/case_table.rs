@@ -53,7 +53,7 @@ pub(super) fn case_table(summary: &Summary, shown: CaseColumns) -> ReportTable {
         ("abandoned", Right),
         ("good", Right),
         ("goodput/s", Right),
-        ("cost/M tok", Right),
+        ("cost/M output tok", Right),
         ("output match", Right),
         ("gate", Left),
         (&change_heading, Left),

@@ -23,6 +23,7 @@ mod messages;
 mod numbers;
 mod optional_cells;
 mod order;
+mod problems;
 mod properties;
 mod render;
 mod report_table;

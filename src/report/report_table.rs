@@ -8,7 +8,7 @@ use super::text_table::Alignment;
 pub(super) const VERDICT_HEADING: &str = "verdict";
 
 /// A table whose text is not yet escaped.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(super) struct ReportTable {
     pub title: String,
     pub headings: Vec<String>,
@@ -51,6 +51,13 @@ impl ReportTable {
     pub fn heading(&self) -> String {
         let mut characters = self.title.chars();
         characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
+    }
+
+    /// Removes the last column, and returns its cells.
+    pub fn remove_last_column(&mut self) -> Vec<String> {
+        self.headings.pop();
+        self.alignments.pop();
+        self.rows.iter_mut().filter_map(Vec::pop).collect()
     }
 
     /// Keeps at most `max_rows` rows, in their order. Those with a verdict other than `pass` are the last to go.

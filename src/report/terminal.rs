@@ -25,6 +25,8 @@ use crate::{
 
 /// A brief report shows at most this many of the gates that did not pass.
 const MAX_BRIEF_GATES: usize = 8;
+/// A brief report says why each capacity is no higher only if there are at most this many.
+const MAX_BRIEF_REASONS: usize = 8;
 /// With more cases than this, the start of even a brief report has left the screen when it ends.
 const MAX_CASES_ON_SCREEN: usize = 16;
 
@@ -32,7 +34,7 @@ const MAX_CASES_ON_SCREEN: usize = 16;
 pub(super) fn write(out: &mut Formatter, report: &SortedReport, detail: Detail) -> Result {
     let summary = &report.summary;
     let answer = Answer::new(summary);
-    write_answer(out, summary, &answer)?;
+    write_answer(out, summary, &answer, detail)?;
     write_list(out, "findings", &messages::findings(summary, detail))?;
     match detail {
         Detail::Brief => write_brief_results(out, summary)?,
@@ -42,21 +44,33 @@ pub(super) fn write(out: &mut Formatter, report: &SortedReport, detail: Detail) 
     // The end of the output stays on the screen, so it says the most important things again.
     writeln!(out)?;
     if detail == Detail::Full || summary.cases.len() > MAX_CASES_ON_SCREEN {
-        write_lines(out, answer.headline.iter().chain(&answer.problems))?;
+        write_lines(out, answer.headline.iter().chain([&explain_verdict(summary)]))?;
     }
     writeln!(out, "verdict: {}", verdict_label(summary))
 }
 
-fn write_answer(out: &mut Formatter, summary: &Summary, answer: &Answer) -> Result {
+fn write_answer(out: &mut Formatter, summary: &Summary, answer: &Answer, detail: Detail) -> Result {
     write_lines(out, [&format!("{}: {}", summary.name, verdict_label(summary))])?;
     write_lines(out, &answer.headline)?;
     write_lines(out, [&explain_verdict(summary)])?;
     write_lines(out, &answer.problems)?;
-    write_table(out, &answer.table)?;
+
+    // The last column holds sentences, which would make every row of the table wrap.
+    let mut table = answer.table.clone();
+    let reasons = table.remove_last_column();
+    write_table(out, &table)?;
     if !answer.best_choices.is_empty() {
         writeln!(out)?;
     }
-    write_lines(out, &answer.best_choices)
+    write_lines(out, &answer.best_choices)?;
+    if detail == Detail::Brief && reasons.len() > MAX_BRIEF_REASONS {
+        return Ok(());
+    }
+    let with_label = |(row, reason): (&Vec<String>, String)| match summary.capacity.len() {
+        1 => reason,
+        _ => format!("{}: {reason}", row[0]),
+    };
+    write_list(out, "why no higher", &Vec::from_iter(table.rows.iter().zip(reasons).map(with_label)))
 }
 
 /// Writes one table of the cases, and whatever went wrong.
@@ -66,7 +80,7 @@ fn write_brief_results(out: &mut Formatter, summary: &Summary) -> Result {
     write_table(out, &cases)?;
     write_list(out, "errors", &messages::condensed_errors(summary))?;
 
-    // A search is meant to try loads that fail, and the table of capacities says why it stopped.
+    // A search is meant to try loads that fail, and the answer says why it stopped.
     if summary.search.is_empty() {
         let mut gates = gate_table(summary.gates.iter().filter(|gate| gate.verdict != Verdict::Pass));
         gates.title = "gates that did not pass".into();

@@ -1,6 +1,6 @@
 //! Puts a run's verdict into words, for the reports. The text is not yet escaped.
 
-use super::numbers::format_percent;
+use super::{answer::has_capacity_answer, numbers::format_percent};
 use crate::{
     analysis::{RequestCounts, Summary, Verdict},
     text::{excerpt, serialized_name},
@@ -96,7 +96,8 @@ fn describe_gates(summary: &Summary) -> String {
 }
 
 fn describe_run_without_gates(summary: &Summary) -> String {
-    match overall_good_ratio(summary) {
+    // The capacities say more than one share over several loads or points would.
+    match overall_good_ratio(summary).filter(|_| !has_capacity_answer(summary)) {
         Some(ratio) => {
             format!("There were no gates to pass or fail, and {} of the requests met the SLO", format_percent(ratio))
         }

@@ -35,6 +35,7 @@ pub(super) fn build(report: &SortedReport, max_bytes: usize) -> Value {
         let peer_stats: Vec<_> = peers.map(|other| report.case_stats[other]).collect();
         data.extend(detail_fields(case, report.case_stats[index], report.activities[index], &peer_stats));
         data.insert("group".into(), groups[index].clone().into());
+        data.insert("load".into(), load_level(case.load.pace).into());
         data.insert("coordinates".into(), coordinates(Configuration::of_case(case.key())).into());
         data.insert("baseline".into(), baseline.and_then(|baseline| counterpart(baseline, case)).into());
         data.insert("missed".into(), has_missed(summary, case).into());
@@ -95,7 +96,7 @@ fn has_missed(summary: &Summary, case: &CaseSummary) -> bool {
 
 fn capacity_data(summary: &Summary, case: &CaseSummary) -> Option<Value> {
     let capacity = summary.capacity.iter().find(|capacity| capacity.case_key() == Some(case.key()))?;
-    Some(json!({"load": load_level(capacity.load?.pace), "limit_found": capacity.limit_found}))
+    Some(json!({"limit_found": capacity.limit_found}))
 }
 
 fn counterpart(baseline: &Baseline, case: &CaseSummary) -> Option<usize> {

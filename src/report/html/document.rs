@@ -11,6 +11,7 @@ use crate::{
         answer::Answer,
         case_table::{CaseColumns, case_table},
         changes::comparison_table,
+        configuration::measured_targets,
         detail::Detail,
         messages,
         order::SortedReport,
@@ -91,11 +92,10 @@ fn text_of_page(summary: &Summary) -> Value {
     let has_deciding_gates = summary.search.is_empty() && summary.gates.iter().any(|gate| gate.verdict != Verdict::Pass);
     let gates = gate_table(&summary.gates);
     let cases = case_table(summary, CaseColumns::Figures);
-    let mut first_tables = vec![TableSection::open(server_table(summary)).folded_if_long()];
+    let mut first_tables = Vec::new();
     let mut last_tables = Vec::new();
     match (has_deciding_gates, detail) {
-        (true, _) => first_tables.insert(0, TableSection::open(gates)),
-        (false, Detail::Full) => first_tables.push(TableSection::open(gates)),
+        (true, _) | (false, Detail::Full) => first_tables.push(TableSection::open(gates)),
         (false, Detail::Brief) => last_tables.push(TableSection::folded(gates)),
     }
     // Without an answer, the figures of the cases are what a reader came for.
@@ -107,6 +107,10 @@ fn text_of_page(summary: &Summary) -> Value {
     }
     last_tables.push(TableSection::folded(search_table(summary)));
     last_tables.extend(detail_tables(summary).into_iter().map(|table| TableSection::open(table).folded_if_long()));
+    first_tables.push(match detail {
+        Detail::Full => TableSection::open(server_table(summary)),
+        Detail::Brief => TableSection::folded(server_table(summary)),
+    });
     first_tables.push(TableSection::open(server_change_table(summary)).folded_if_long());
     first_tables.push(TableSection::folded(server_settings_table(summary, ShownSettings::All)));
 
@@ -173,10 +177,10 @@ fn subtitle(summary: &Summary) -> String {
         0 => target.url.clone().or_else(|| target.device.clone()),
         count => Some(format!("{count} replicas")),
     };
-    // A sweep may change both, and the summary's own target is only that of the first point.
-    let point_targets = || summary.points.iter().filter_map(|point| point.target.as_ref());
-    let model = model.filter(|_| point_targets().all(|other| other.model == target.model));
-    let location = location.filter(|_| point_targets().all(|other| other.url == target.url));
+    // Variants and points may change both, and the summary's own target is only the first of theirs.
+    let targets = measured_targets(summary);
+    let model = model.filter(|_| targets.iter().all(|other| other.target.model == target.model));
+    let location = location.filter(|_| targets.iter().all(|other| other.target.url == target.url));
     let parts = [model, location, Some(summary.environment.started_at.clone())];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }

@@ -8,7 +8,16 @@ function paretoOverview(data) {
   const throughput = paretoThroughput(data);
   const build = (...filters) => paretoSection(filteredData(data, filters), throughput);
   const contents = withSelectors(filterChoices(data, workloadIndexes(data)), build);
-  return overviewSection(`${throughput.title} against speed per user`, contents);
+  return overviewSection("Throughput and speed", contents);
+}
+
+function rampOverview(data) {
+  const build = (...filters) => {
+    const shown = filteredData(data, filters);
+    const ramps = shown.cases.filter(hasRampCharts);
+    return ramps.length > 0 ? rampSection(shown, ramps) : emptySection("The page has no requests of these ramps.");
+  };
+  return overviewSection("Latency as the rate rises", withSelectors(filterChoices(data, indexesToFixForLines(data)), build));
 }
 
 function latencyOverview(data) {
@@ -41,7 +50,6 @@ function caseSections(allData, group) {
   const lengths = section("Workload lengths", lengthHistogramsSection(data, results));
   if (!results[0].timeline) return [...distributions, lengths, section("Over time", leftOut("the charts over time"))];
 
-  const ramps = results.filter(hasRampCharts);
   const alignmentChoice = {
     label: "Align",
     options: Object.values(TIMELINE_ALIGNMENTS),
@@ -49,7 +57,6 @@ function caseSections(allData, group) {
     initial: hasServerCharts(results) ? TIMELINE_ALIGNMENTS.clock : defaultTimelineAlignment(results),
   };
   return [
-    ramps.length > 0 && section("Latency as the rate rises", rampSection(data, ramps)),
     ...distributions,
     hasContextCharts(results) && section("TTFT as the context grows", contextSection(data, results)),
     section("Request timeline", withSelectors([alignmentChoice], (alignment) => timelineSection(results, alignment))),
@@ -61,7 +68,9 @@ function caseSections(allData, group) {
 
 /** Returns the part of the page that shows one case at a time, with a selector if there are several. */
 function caseDetails(data) {
-  const options = unique(data.cases.map((result) => result.group)).map((name) => ({ name }));
+  // A group that is named only by its load spans all configurations, and each of a search has other loads.
+  const ordered = data.cases.every((result) => result.group === result.name) ? sortedByLoad(data.cases) : data.cases;
+  const options = unique(ordered.map((result) => result.group)).map((name) => ({ name }));
   const initial = options.find(({ name }) => name === data.cases[data.first_case].group);
   const container = html("div", {}, caseSections(data, initial.name));
   const showCase = ({ name }) => replaceContents(container, caseSections(data, name));
@@ -90,6 +99,7 @@ function main() {
   setUpThemeButton();
   if (data.cases.length === 0) return;
   replaceContents(document.getElementById("overview"), [
+    data.cases.some(hasRampCharts) && rampOverview(data),
     hasParetoChart(data) && paretoOverview(data),
     hasHeatMap(data) && overviewSection("Heat map", heatMapSection(data)),
     latencyOverview(data),

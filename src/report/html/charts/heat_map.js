@@ -55,7 +55,7 @@ function heatMapSection(data) {
 function heatMapOfPair(data, pair) {
   const figures = heatMapFigures(data);
   const loadOption = (name) => ({ name, matches: (result) => result.name === name });
-  const loads = unique(data.cases.map((result) => result.name)).map(loadOption);
+  const loads = unique(sortedByLoad(data.cases).map((result) => result.name)).map(loadOption);
   const hasCapacity = data.cases.some(AT_CAPACITY.matches);
   const otherIndexes = [...data.dimensions.keys()].filter((index) => index !== pair.row && index !== pair.column);
   const choices = [

@@ -3,6 +3,8 @@
 const FRONT_STYLE = { color: "var(--text)", dash: "dashed", key: "front" };
 const OTHERS_STYLE = { color: "var(--axis)", shape: 0, key: "others" };
 const PARETO_PLOT_HEIGHT = 300;
+/** With more points than this, only those of the front are labelled. */
+const MAX_LABELLED_POINTS = 8;
 
 /** Returns the metric of the y axis. It is per device only if the number of devices is known for every case. */
 function paretoThroughput(data) {
@@ -42,7 +44,7 @@ function coloredConfigurations(data, front) {
 }
 
 /**
- * Returns the contents of the section of throughput against speed per user.
+ * Returns the contents of the section "Throughput and speed".
  * @param {ReportData} data
  * @param throughput What `paretoThroughput` returns for the whole run.
  */
@@ -84,7 +86,7 @@ function paretoFigure(points, front, throughput) {
     [point.result.configuration, point.result.name, point.x, point.y, !point.result.missed, front.includes(point)];
   const headings = ["series", "case", "output_tokens_per_s_per_user.p50", throughput.key, "passed", "on the front"];
   const chart = {
-    xScale: zeroBasedScale("output tokens/s per user", points.map((point) => point.x)),
+    xScale: fittedScale("output tokens/s per user", points.map((point) => point.x)),
     yScale: zeroBasedScale(throughput.name, points.map((point) => point.y)),
     height: PARETO_PLOT_HEIGHT,
     table: () => [headings, ...points.map(row)],
@@ -100,7 +102,7 @@ function paretoFigure(points, front, throughput) {
       axes.drawMarker(point.x, point.y, { ...point.style, hollow: point.result.missed }, radius);
       axes.addHoverPoint(point.x, point.y, () => paretoTooltip(point, throughput));
     }
-    const labelled = points.length > MAX_FULL_SIZE_MARKERS ? front : [...front, ...others];
+    const labelled = points.length > MAX_LABELLED_POINTS ? front : [...front, ...others];
     for (const point of labelled.filter(isShown)) axes.labelMarker(point.x, point.y, point.result.name);
   });
 }

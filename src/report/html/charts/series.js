@@ -20,11 +20,12 @@
  * @typedef {object} CaseResult
  * @property {string} name
  * @property {string | null} configuration The variant and the point, or null in a run with neither.
+ * @property {number} load Its concurrency, rate or speed.
  * @property {string} group The label of the cases whose details are charted together.
  * @property {string[]} coordinates Its value in each of the report's `dimensions`.
  * @property {number | null} baseline The index of the baseline's result that it is compared with.
  * @property {boolean} missed Whether a gate did not pass, or the load is above the configuration's capacity.
- * @property {{load: number, limit_found: boolean} | null} capacity Set if its load is the configuration's capacity.
+ * @property {{limit_found: boolean} | null} capacity Set if its load is the configuration's capacity.
  * @property {boolean} open Whether the load was an open loop.
  * @property {number} repeats
  * @property {object} metrics The case's `metrics` that are charted, rounded. Those that are null are left out.
@@ -122,6 +123,10 @@ function timeScale(title, times, slo) {
 }
 
 // Series
+
+function sortedByLoad(results) {
+  return [...results].sort((a, b) => a.load - b.load);
+}
 
 function configurationsOf(results) {
   return unique(results.map((result) => result.configuration));

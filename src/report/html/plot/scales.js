@@ -62,6 +62,11 @@ function zeroBasedScale(title, values) {
   return linearScale(title, 0, maxOf(values) * AXIS_HEADROOM);
 }
 
+/** Returns a linear scale that reaches a little beyond the smallest and the largest of some positive values. */
+function fittedScale(title, values) {
+  return linearScale(title, minOf(values) / AXIS_HEADROOM, maxOf(values) * AXIS_HEADROOM);
+}
+
 function logTicks(count, low, high) {
   /** Returns the values in the range that are one of `factors` times a power of ten. */
   function roundValues(factors) {
