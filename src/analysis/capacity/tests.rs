@@ -53,7 +53,7 @@ fn points_that_differ_only_in_their_workload_are_no_alternatives() {
 fn a_point_that_was_not_measured_keeps_the_choice_from_being_clear() {
     let mut summary = sweep(&[(json!({"vars.slots": 1}), 10.0), (json!({"vars.slots": 2}), 90.0)]);
     let failed = point(json!({"vars.slots": 4}));
-    summary.points.push(PointSummary { point: failed, verdict: Verdict::Inconclusive, error: Some("no".into()) });
+    summary.points.push(PointSummary::unmeasured(failed, Some("no".into())));
     let choice = &best_choices(&summary)[0];
     assert!(!choice.is_clear && choice.reason.contains("the capacity of `slots=4` is not known"), "{choice:?}");
 }
