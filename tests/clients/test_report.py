@@ -7,7 +7,16 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support import EXIT_FAILED, INFERLAB, MARKUP_PAYLOAD, background_process, find_tool, free_port, read_summary, run_benchmark
+from support import (
+    EXIT_FAILED,
+    INFERLAB,
+    MARKUP_PAYLOAD,
+    background_process,
+    find_tool,
+    free_port,
+    read_summary,
+    run_benchmark,
+)
 
 COLOR_SCHEMES = ["light", "dark"]
 
@@ -54,7 +63,9 @@ def reports(start_referee, failing_server, engine_flags, tmp_path_factory):
     run_benchmark(folder / "failed", failing_server, exit_code=EXIT_FAILED, load={"requests": 4})
     port = free_port()
     with background_process([INFERLAB, "serve", *engine_flags, f"--port={port}"]):
-        run_benchmark(folder / "served", f"http://127.0.0.1:{port}", load={"concurrency": 8, "duration": "2s", "requests": 9000})
+        run_benchmark(
+            folder / "served", f"http://127.0.0.1:{port}", load={"concurrency": 8, "duration": "2s", "requests": 9000}
+        )
     return folder
 
 
@@ -94,7 +105,14 @@ def open_report(browser, reports):
 
 @pytest.mark.parametrize("scheme", COLOR_SCHEMES)
 @pytest.mark.parametrize(
-    ("name", "words"), [("one", ["c4"]), ("sweep", ["c2", "c8"]), ("variants", ["candidate", "baseline"]), ("grid", ["best choice", "heat map"]), ("ramp", ["as the rate rises"])]
+    ("name", "words"),
+    [
+        ("one", ["c4"]),
+        ("sweep", ["c2", "c8"]),
+        ("variants", ["candidate", "baseline"]),
+        ("grid", ["best choice", "heat map"]),
+        ("ramp", ["as the rate rises"]),
+    ],
 )
 def test_a_report_draws_charts_whose_points_show_their_values(open_report, name, words, scheme):
     page = open_report(name, scheme)
