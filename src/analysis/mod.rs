@@ -22,18 +22,19 @@ mod sweep;
 mod tests;
 mod validity;
 
+pub(crate) use self::format::LaunchSummary;
 pub use self::format::Verdict;
 pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
-pub(crate) use self::format::LaunchSummary;
 pub(crate) use self::{
     baseline::Baseline,
     capacity::{best_choices, explain_saturation},
     case_summary::summarize_case,
     format::{
-        ApproximateLengths, BestChoice, CacheSummary, Capacity, CaseLoad, CasePlan, CaseSummary, ClientLoad, Comparison,
-        Environment, FORMAT, Finding, FindingKind, GateResult, GaugeFigures, GroupSummary, IssueScope, Manifest,
-        PointSummary, PopulationSummary, ReplicaSummary, RequestCounts, Saturation, SearchResult, ServerFigures, ServerTimeline,
-        SessionFigures, ShardSummary, SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
+        ApproximateLengths, BestChoice, CacheSummary, Capacity, CaseLoad, CasePlan, CaseSummary, ClientLoad,
+        Comparison, Environment, FORMAT, Finding, FindingKind, GateResult, GaugeFigures, GroupSummary, IssueScope,
+        Manifest, PointSummary, PopulationSummary, ReplicaSummary, RequestCounts, Saturation, SearchResult,
+        ServerFigures, ServerTimeline, SessionFigures, ShardSummary, SliceSummary, Summary, TargetSummary,
+        ValidityIssue, VariantSummary,
     },
     format::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     gates::{MAIN_METRICS, confidence_interval},

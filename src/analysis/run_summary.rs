@@ -6,8 +6,8 @@ use super::{
     case_summary::summarize_case,
     findings,
     format::{
-        CacheSummary, CasePlan, CaseSummary, FORMAT, GateResult, IssueScope, Manifest, SearchResult, ShardSummary, Summary,
-        VariantSummary, Verdict,
+        CacheSummary, CasePlan, CaseSummary, FORMAT, GateResult, IssueScope, Manifest, SearchResult, ShardSummary,
+        Summary, VariantSummary, Verdict,
     },
     gates::{self, Reference, ReferenceCase, gate_result},
     search::{Trial, summarize_search},

@@ -13,8 +13,8 @@ use super::{
     run_results::Results,
     saved_run::{SavedRun, require_reference},
     server_samples,
-    stored::open_baseline,
     shard_set::{self, ShardResults},
+    stored::open_baseline,
 };
 use crate::{
     analysis::{Baseline, ClientLoad, Manifest, VariantSummary},

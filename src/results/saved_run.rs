@@ -57,7 +57,8 @@ impl SavedRun {
 
     /// Adds a sample of this run, or of this point of a sweep, to the statistics of its case.
     pub(super) fn add_server_sample(&mut self, sample: ServerSample) {
-        if let Some(index) = self.manifest.cases.iter().position(|plan| plan.key() == sample.case_key().at_point(None)) {
+        if let Some(index) = self.manifest.cases.iter().position(|plan| plan.key() == sample.case_key().at_point(None))
+        {
             self.stats[index].server_samples.push(sample);
         }
     }

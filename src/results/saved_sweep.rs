@@ -51,7 +51,8 @@ impl SavedSweep {
         }
 
         let mut warnings = Vec::from_iter(server_samples::read(&folder, |sample| {
-            let is_its_point = |saved: &&mut SavedPoint| sample.point.as_ref() == Some(&manifest.points[saved.index].point);
+            let is_its_point =
+                |saved: &&mut SavedPoint| sample.point.as_ref() == Some(&manifest.points[saved.index].point);
             if let Some(saved) = points.iter_mut().find(is_its_point) {
                 saved.run.add_server_sample(sample);
             }

@@ -132,7 +132,11 @@ impl SweepFolder {
             None => entry.population_file = None,
         }
         // A full disk may have cut a record short, to which the next point must not append its own.
-        if point_lines::ends_in_whole_line(&self.folder.path.join(RECORDS))? { self.save() } else { self.drop_unfinished() }
+        if point_lines::ends_in_whole_line(&self.folder.path.join(RECORDS))? {
+            self.save()
+        } else {
+            self.drop_unfinished()
+        }
     }
 
     /// Removes what unfinished points have measured, so that another attempt counts none of it.

@@ -94,7 +94,8 @@ pub(super) fn set_up(
             None => Launcher::default(),
         };
         let spec = fit_prompt_to_model(spec, held)?;
-        resolve(&spec, baseline, constraints, launcher, interrupt, held).inspect(|(run, _)| heading::announce(run, progress))
+        resolve(&spec, baseline, constraints, launcher, interrupt, held)
+            .inspect(|(run, _)| heading::announce(run, progress))
     })?;
     Ok(ReadyRun { run, targets })
 }

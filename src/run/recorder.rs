@@ -11,12 +11,16 @@ use std::{
 
 use super::ideal_tokens::IdealTokens;
 use crate::{
-    case_key::Point,
     analysis::ServerSample,
+    case_key::Point,
     drive::{RecordContext, RequestState},
     error::{Error, Result},
     record::Record,
-    results::{ResultsFolder, folder::{RECORDS, SERVER_METRICS}, server_samples},
+    results::{
+        ResultsFolder,
+        folder::{RECORDS, SERVER_METRICS},
+        server_samples,
+    },
 };
 
 /// Ended requests wait at most this long to be written. Waking for each one would take time from the measuring path.

@@ -10,7 +10,9 @@ use super::{
     variant_targets::VariantTargets,
 };
 use crate::{
-    analysis::{self, CaseStats, IssueScope, Manifest, Saturation, StatsOptions, TargetSummary, ValidityIssue, VariantSummary},
+    analysis::{
+        self, CaseStats, IssueScope, Manifest, Saturation, StatsOptions, TargetSummary, ValidityIssue, VariantSummary,
+    },
     error::{ErrorKind, Result},
     results::ResultsFolder,
     text::serialized_name,
@@ -91,7 +93,8 @@ impl Runner<'_> {
         let error = loss.error.at(case.key());
         let manifest = self.manifest();
         (self.save_manifest)(&manifest)?;
-        Err(error.fix(format!("read the log; `inferlab report {}` shows what was measured", self.folder.path.display())))
+        Err(error
+            .fix(format!("read the log; `inferlab report {}` shows what was measured", self.folder.path.display())))
     }
 
     /// Runs the next round of a case, which is one of its repeats. An interrupted round adds what it has measured.
@@ -129,7 +132,8 @@ impl Runner<'_> {
         }
         let previous = self.cases[..case_index].iter().rfind(|other| other.variant_index == case.variant_index);
         let summarize = |case: &CaseProgress| analysis::summarize_case(&case.to_manifest_entry(), &case.outcome.stats);
-        let reason = analysis::explain_saturation(&summarize(case), &case.outcome.stats, previous.map(summarize).as_ref());
+        let reason =
+            analysis::explain_saturation(&summarize(case), &case.outcome.stats, previous.map(summarize).as_ref());
         self.cases[case_index].saturation = reason.map(|reason| Saturation { reason, skipped });
     }
 
@@ -148,7 +152,12 @@ impl Runner<'_> {
         let variants = self.phase_runner.run.variants.iter().enumerate().map(|(index, resolved)| {
             let mut target = TargetSummary { loaded: self.targets.engine_facts(index), ..resolved.target.clone() };
             self.targets.launcher.complete_summary(&resolved.variant.settings, &mut target);
-            VariantSummary { name: resolved.variant.name.clone(), target, cache: self.caches[index].summary(), cost: resolved.variant.settings.cost }
+            VariantSummary {
+                name: resolved.variant.name.clone(),
+                target,
+                cache: self.caches[index].summary(),
+                cost: resolved.variant.settings.cost,
+            }
         });
         Manifest {
             variants: variants.collect(),

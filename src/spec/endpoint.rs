@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     api::Api,
-    metrics::MetricsChoice,
     launch::Launch,
+    metrics::MetricsChoice,
     model_choice::ModelChoice,
     values::{HumanDuration, OneOrMany},
 };

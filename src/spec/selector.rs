@@ -12,7 +12,18 @@ use crate::{
 
 /// A key of a `where` names a point if it has a dot, or is one of these sections of the spec.
 pub(super) const SWEPT_SECTIONS: [&str; 13] = [
-    "seed", "tokenizer", "prompt", "target", "source", "load", "cache", "request", "timeouts", "slo", "cost", "vars",
+    "seed",
+    "tokenizer",
+    "prompt",
+    "target",
+    "source",
+    "load",
+    "cache",
+    "request",
+    "timeouts",
+    "slo",
+    "cost",
+    "vars",
     "variants",
 ];
 

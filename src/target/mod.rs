@@ -8,8 +8,8 @@ mod credentials;
 mod embedded;
 mod http;
 mod interface;
-mod metrics;
 mod launch;
+mod metrics;
 mod tgi_grpc;
 
 #[cfg(any(test, fuzzing))]

@@ -80,7 +80,8 @@ fn a_killed_sweep_keeps_its_finished_records_and_counts_none_of_the_unfinished_p
 #[test]
 fn an_interrupted_sweep_resumes_with_its_secrets_and_refuses_a_changed_spec() {
     let server = start_stalling_server();
-    let mut sandbox = sandbox_with(&server.url, &format!("{THREE_POINTS}request: {{extra_body: {{user: '${{KEY}}'}}}}"));
+    let mut sandbox =
+        sandbox_with(&server.url, &format!("{THREE_POINTS}request: {{extra_body: {{user: '${{KEY}}'}}}}"));
     sandbox.set_env("KEY", "user-secret");
     let mut client = run_until_stalled(&sandbox, &server, &[]);
     assert!(Command::new("kill").args(["-INT", &client.id().to_string()]).status().unwrap().success());

@@ -160,7 +160,8 @@ fn a_point_that_another_warmed_the_cache_for_is_doubted() {
         }
         completion_response(request)
     });
-    let more = "sweep: {request.temperature: [0, 1]}\ncache: uncontrolled\ngates: [{metric: ttft_ms.p50, at_most: 9000}]";
+    let more =
+        "sweep: {request.temperature: [0, 1]}\ncache: uncontrolled\ngates: [{metric: ttft_ms.p50, at_most: 9000}]";
     let sandbox = sandbox_with(&server.url, more);
     sandbox.run_spec("out", &[]).assert_exit_code(INCONCLUSIVE);
     let cases = &sandbox.summary("out")["cases"];
@@ -192,7 +193,10 @@ fn swept_secrets_are_in_no_file_and_no_output() {
 
     sandbox.set_env("INFERLAB_HEADER_X_KEY", "literal-secret");
     sandbox.run(&["run", "out/spec.yaml", "--out", "again"]).assert_exit_code(SUCCESS);
-    assert_eq!(pluck(&sandbox.summary("again")["points"], "/point"), pluck(&sandbox.summary("out")["points"], "/point"));
+    assert_eq!(
+        pluck(&sandbox.summary("again")["points"], "/point"),
+        pluck(&sandbox.summary("out")["points"], "/point")
+    );
     assert_eq!(server.posts().last().unwrap().json()["user"], "user-secret");
 }
 
@@ -209,7 +213,9 @@ fn a_dry_run_lists_the_points_and_tells_known_time_from_the_servers() {
     assert_eq!(plan["points"][2]["point"], json!({"load": {"concurrency": 2}}));
 
     let output = sandbox.run(&["run", "spec.yaml", "--dry-run"]).assert_exit_code(SUCCESS);
-    output.assert_stdout_contains("up to 30s").assert_stdout_contains("time: 1m 6s, and more that depends on the server");
+    output
+        .assert_stdout_contains("up to 30s")
+        .assert_stdout_contains("time: 1m 6s, and more that depends on the server");
     assert!(server.requests().is_empty());
 }
 
@@ -220,7 +226,8 @@ fn what_cannot_work_with_a_sweep_is_refused_before_anything_is_sent() {
     let run = |flags: &[&str]| sandbox.run(&[&["run", "spec.yaml", "--out", "out"], flags].concat());
     run(&["--input-tokens", "5"]).assert_error(BAD_INPUT, &["`--input-tokens` and the sweep both change"]);
     run(&["--shard", "0/2", "--start-at", "1"]).assert_error(BAD_INPUT, &["--shard", "one point at a time"]);
-    run(&["--set", "gates=[{metric: ttft_ms.p50, max_regression: 5%}]"]).assert_error(BAD_INPUT, &["nothing to compare"]);
+    run(&["--set", "gates=[{metric: ttft_ms.p50, max_regression: 5%}]"])
+        .assert_error(BAD_INPUT, &["nothing to compare"]);
     sandbox.run(&["freeze", "spec.yaml", "-o", "frozen.jsonl"]).assert_error(BAD_INPUT, &["sweep=null"]);
     let validated = sandbox.run(&["validate", "spec.yaml", "--set", "sweep.load.warmup=[0, -1]"]);
     validated.assert_error(BAD_INPUT, &["at the point input_tokens=8 warmup=-1"]);

@@ -12,8 +12,8 @@ mod manifest;
 mod metadata;
 mod point;
 mod server;
-mod server_sample;
 mod server_change;
+mod server_sample;
 mod summary;
 mod sweep_manifest;
 mod verdict;
@@ -27,13 +27,13 @@ pub(crate) use self::{
     finding::{Finding, FindingKind},
     manifest::{FORMAT, Manifest},
     metadata::{
-        ApproximateLengths, CacheSummary, Environment, LaunchSummary, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,
-        TargetSummary, VariantSummary,
+        ApproximateLengths, CacheSummary, Environment, LaunchSummary, PopulationSummary, ReplicaSummary, ShardSummary,
+        SliceSummary, TargetSummary, VariantSummary,
     },
     point::PointSummary,
     server::{GaugeFigures, ServerFigures, ServerTimeline},
-    server_sample::{Counter, Gauge, SampleStage, ServerSample, SourceKind},
     server_change::ServerChange,
+    server_sample::{Counter, Gauge, SampleStage, ServerSample, SourceKind},
     summary::Summary,
     sweep_manifest::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     verdict::{Comparison, GateResult, SearchResult},

@@ -66,13 +66,7 @@ pub(crate) struct PointManifest {
 impl PointManifest {
     /// Returns the entry of a point that has not started.
     pub fn new(point: Point) -> Self {
-        Self {
-            point,
-            error: None,
-            source_files: BTreeMap::new(),
-            population_file: None,
-            run: None,
-        }
+        Self { point, error: None, source_files: BTreeMap::new(), population_file: None, run: None }
     }
 
     /// Returns whether the point ran to its end.

@@ -1,7 +1,10 @@
 //! Joins the summaries of a sweep's points into one, in which every case and conclusion names its point.
 
 use crate::{
-    analysis::{capacity::best_choices, format::{Environment, PointManifest, PointSummary, Summary, SweepManifest, Verdict}},
+    analysis::{
+        capacity::best_choices,
+        format::{Environment, PointManifest, PointSummary, Summary, SweepManifest, Verdict},
+    },
     case_key::Point,
 };
 
@@ -99,7 +102,9 @@ fn check_same_client(judged: &[JudgedPoint]) -> Option<String> {
     };
     let first = describe(judged.first()?);
     let other = judged.iter().map(describe).find(|other| *other != first)?;
-    Some(format!("the points were not all sent from the same client ({first}, and {other}); make sure that this is meant"))
+    Some(format!(
+        "the points were not all sent from the same client ({first}, and {other}); make sure that this is meant"
+    ))
 }
 
 fn describe_missing_points(points: &[PointSummary]) -> Vec<String> {

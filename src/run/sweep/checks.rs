@@ -14,14 +14,18 @@ pub(super) fn check_options(options: &RunOptions) -> Result<()> {
             .fix("run one point at a time, as with `--set sweep=null --set source.input_tokens=128`"));
     }
     if options.start_at.is_some() {
-        return Err(Error::input("--start-at: each point of a sweep starts as soon as it is ready")
-            .fix("remove `--start-at`"));
+        return Err(
+            Error::input("--start-at: each point of a sweep starts as soon as it is ready").fix("remove `--start-at`")
+        );
     }
     Ok(())
 }
 
 /// Refuses a sweep that has a point which cannot run with these options. `points` are those that are to be run.
-pub(super) fn check_points<'a>(points: impl Iterator<Item = (&'a Point, &'a Spec)>, options: &RunOptions) -> Result<()> {
+pub(super) fn check_points<'a>(
+    points: impl Iterator<Item = (&'a Point, &'a Spec)>,
+    options: &RunOptions,
+) -> Result<()> {
     let mut variants = Vec::new();
     for (point, spec) in points {
         options.check(spec).and_then(|()| options.check_file_limit(spec)).map_err(at_point(point))?;

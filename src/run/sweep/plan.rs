@@ -53,7 +53,13 @@ impl SweepPlan {
             let time = TimeEstimate::of_point(&spec, &plan);
             let commands = spec.variants.iter().filter_map(|variant| variant.settings.launch_command(None));
             let commands = commands.map(|command| command.to_string()).collect();
-            points.push(PlannedPoint { point: point.clone(), plan, variant_count: spec.variants.len(), commands, time });
+            points.push(PlannedPoint {
+                point: point.clone(),
+                plan,
+                variant_count: spec.variants.len(),
+                commands,
+                time,
+            });
         }
         Ok(Self { name: spec.settings().name().into(), points })
     }
@@ -128,8 +134,14 @@ impl fmt::Display for SweepPlan {
         }
         writeln!(out, "points: {}", self.points.len())?;
         writeln!(out, "time: {}", self.time())?;
-        writeln!(out, "The times are those of sending, from the spec's durations, rates and timestamps. The server decides how")?;
-        writeln!(out, "long it takes to start, to answer a closed loop's `requests` and to send each case's last replies, and")?;
+        writeln!(
+            out,
+            "The times are those of sending, from the spec's durations, rates and timestamps. The server decides how"
+        )?;
+        writeln!(
+            out,
+            "long it takes to start, to answer a closed loop's `requests` and to send each case's last replies, and"
+        )?;
         writeln!(out, "how many steps a search needs.")
     }
 }

@@ -58,7 +58,8 @@ fn digest_of(path: &Path) -> Result<Option<String>> {
 /// Refuses `current` digests if a finished point read one of the same files with another.
 pub(super) fn check_unchanged(sweep: &SweepManifest, current: &Digests) -> Result<()> {
     for entry in sweep.points.iter().filter(|entry| entry.is_finished()) {
-        let has_changed = |path: &&String| current.get(*path).is_some_and(|digest| *digest != entry.source_files[*path]);
+        let has_changed =
+            |path: &&String| current.get(*path).is_some_and(|digest| *digest != entry.source_files[*path]);
         if let Some(path) = entry.source_files.keys().find(has_changed) {
             return Err(Error::input(format!("{path} has changed since the point {} was measured", entry.point))
                 .fix("restore it, or run a new sweep, so that all points send the same data"));

@@ -110,9 +110,8 @@ fn check_command_line(axis: &Axis, document: &Document) -> Option<Problem> {
 fn check_variants(axis: &Axis, document: &Document) -> Option<Problem> {
     let variants = document.value_at("variants")?.as_object().filter(|variants| !variants.is_empty())?;
     let edits_by_variant: Vec<_> = variants.iter().map(|(name, body)| edits_of(name, body)).collect();
-    let is_set_by_all = |path: &&KeyPath| {
-        edits_by_variant.iter().all(|edits| edits.iter().any(|edit| path.starts_with(&edit.path)))
-    };
+    let is_set_by_all =
+        |path: &&KeyPath| edits_by_variant.iter().all(|edits| edits.iter().any(|edit| path.starts_with(&edit.path)));
 
     let mut swept_paths = vec![axis.path.clone()];
     let inner_keys = axis.values.iter().filter_map(Value::as_object).flat_map(Map::keys);

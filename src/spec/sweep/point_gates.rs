@@ -27,7 +27,9 @@ impl PointGates {
         let mut problems = Vec::new();
         for (index, gate) in gates.into_iter().flatten().enumerate() {
             match gate_at_point(gate, index, choices) {
-                Ok(Some(value)) => edits.push(Edit { written_at: gate_path(index), path: gate_path(edits.len()), value }),
+                Ok(Some(value)) => {
+                    edits.push(Edit { written_at: gate_path(index), path: gate_path(edits.len()), value })
+                }
                 Ok(None) => {}
                 Err(problem) => problems.push(problem),
             }
@@ -40,7 +42,11 @@ impl PointGates {
         let mut edits = Vec::new();
         if document.list_len(GATES) > 0 {
             // The empty list is written nowhere, so it brings none of the texts of the file's gates.
-            edits.push(Edit { written_at: vec![String::new()], path: vec![GATES.into()], value: Value::Array(Vec::new()) });
+            edits.push(Edit {
+                written_at: vec![String::new()],
+                path: vec![GATES.into()],
+                value: Value::Array(Vec::new()),
+            });
         }
         edits.extend_from_slice(&self.edits);
         document.with_edits(&edits)

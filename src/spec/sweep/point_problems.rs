@@ -79,7 +79,9 @@ fn move_to_cause(mut problem: Problem, choices: &[Choice], extent: Extent, docum
         return problem;
     }
 
-    let Some(choice) = choices.iter().find(|choice| choice.axis.path.starts_with(&problem.path)) else { return problem };
+    let Some(choice) = choices.iter().find(|choice| choice.axis.path.starts_with(&problem.path)) else {
+        return problem;
+    };
     let is_written = document.value_at(&problem.path.join(".")).is_some();
     match extent {
         Extent::SomePoints => problem.path = choice.written_at(),

@@ -113,7 +113,8 @@ fn check_points_differ(points: &[SweepPoint], combinations: &[Vec<Choice>]) -> O
         let Some(earlier) = index_by_settings.insert(Value::from_iter(settings).to_string(), index) else { continue };
         let mut pairs = combinations[index].iter().zip(&combinations[earlier]);
         let (choice, _) = pairs.find(|(own, other)| own.index != other.index)?;
-        let message = format!("the points {} and {} would run with the same settings", points[earlier].point, point.point);
+        let message =
+            format!("the points {} and {} would run with the same settings", points[earlier].point, point.point);
         let fix = "list values that differ in their effect; to measure one again, use `load.repeats`";
         return Some(Problem::at_path(choice.written_at(), message, fix));
     }

@@ -62,7 +62,9 @@ struct KeyedText {
 impl CheckedTexts {
     fn collect(&mut self, path: &[String], value: &Value) {
         match value {
-            Value::Object(entries) => entries.iter().for_each(|(key, child)| self.collect(&child_path(path, key), child)),
+            Value::Object(entries) => {
+                entries.iter().for_each(|(key, child)| self.collect(&child_path(path, key), child))
+            }
             Value::Array(items) => items.iter().for_each(|item| self.collect(path, item)),
             Value::String(text) => {
                 let key = setting_key(path);

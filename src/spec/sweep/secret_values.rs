@@ -40,7 +40,9 @@ impl SecretValues {
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.hide_literals(key, item)),
             Value::Null => {}
-            Value::String(_) if key.split('.').any(|part| COMMAND_KEYS.contains(&part)) => restore_command_references(value),
+            Value::String(_) if key.split('.').any(|part| COMMAND_KEYS.contains(&part)) => {
+                restore_command_references(value)
+            }
             Value::String(text) if has_reference(text) => {}
             Value::String(_) | Value::Number(_) | Value::Bool(_) => {
                 if let Some((_, header)) = key.split_once("target.headers.") {

@@ -37,7 +37,12 @@ impl HttpServer {
                 profiler::check_available(replica).await?;
             }
         }
-        Ok(Self { replicas, connect_timeout: spec.timeouts.connect.0, has_entry_models: false, metrics_sources: Vec::new() })
+        Ok(Self {
+            replicas,
+            connect_timeout: spec.timeouts.connect.0,
+            has_entry_models: false,
+            metrics_sources: Vec::new(),
+        })
     }
 
     pub(super) fn protocol(&self) -> &dyn Protocol {

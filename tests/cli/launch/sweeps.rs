@@ -37,7 +37,8 @@ fn a_swept_secret_of_a_command_is_named_by_a_variable() {
     let sandbox = sandbox_launching(&serve_after("", &[]));
     let output = launch(&sandbox, "out", &["sweep={target.launch.env.HF_TOKEN: [first-secret, second-secret]}"]);
     let output = output.assert_exit_code(SUCCESS);
-    let files = ["spec.yaml", "run.json", "summary.json", "records.jsonl"].map(|name| sandbox.read(&format!("out/{name}")));
+    let files =
+        ["spec.yaml", "run.json", "summary.json", "records.jsonl"].map(|name| sandbox.read(&format!("out/{name}")));
     for text in files.iter().chain([&output.stdout, &output.stderr]) {
         assert_not_contains(text, "first-secret");
         assert_not_contains(text, "second-secret");
