@@ -113,7 +113,9 @@ impl Baseline {
             before.zip(new.cost_of(case)).is_some_and(|(before, after)| before != after)
         };
         if new.cases.iter().any(has_other_cost) {
-            warnings.push("the baseline had another `cost`, and keeps it in the comparison; make sure that this is meant".into());
+            warnings.push(
+                "the baseline had another `cost`, and keeps it in the comparison; make sure that this is meant".into(),
+            );
         }
 
         let failed: u64 = old.cases.iter().map(|case| case.pooled.requests.failed).sum();

@@ -5,8 +5,8 @@ use super::{
     capacity,
     case_summary::summarize_case,
     format::{
-        CacheSummary, CasePlan, CaseSummary, FORMAT, GateResult, IssueScope, Manifest, SearchResult, ShardSummary, Summary,
-        VariantSummary, Verdict,
+        CacheSummary, CasePlan, CaseSummary, FORMAT, GateResult, IssueScope, Manifest, SearchResult, ShardSummary,
+        Summary, VariantSummary, Verdict,
     },
     gates::{self, Reference, ReferenceCase, gate_result},
     search::{Trial, summarize_search},

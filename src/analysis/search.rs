@@ -108,7 +108,8 @@ pub(super) fn summarize_search(search: &Search, variant: Option<String>, trials:
         |trial: &&Trial| trial.verdict == Verdict::Fail && highest_passing.is_some_and(|level| trial.level < level);
     if let Some(trial) = trials.iter().find(is_failure_below_pass) {
         let noun = serialized_name(search.by);
-        result.reason += &format!("; the lower {noun} {} failed, so passing does not follow the {noun} alone", trial.level);
+        result.reason +=
+            &format!("; the lower {noun} {} failed, so passing does not follow the {noun} alone", trial.level);
     }
     result
 }

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     analysis::{CaseSummary, Comparison, GateResult, SearchResult, Summary},
-    spec::SearchBy,
     metric::Dimension,
+    spec::SearchBy,
     text::serialized_name,
 };
 

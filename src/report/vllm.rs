@@ -105,7 +105,9 @@ fn request_rate(pace: Pace) -> Value {
 fn burstiness(pace: Pace) -> Value {
     match pace {
         Pace::Closed { .. } => 1.0.into(),
-        Pace::Open { arrival, .. } | Pace::Ramp { arrival, .. } => arrival.gamma_shape().map_or("inf".into(), Value::from),
+        Pace::Open { arrival, .. } | Pace::Ramp { arrival, .. } => {
+            arrival.gamma_shape().map_or("inf".into(), Value::from)
+        }
         Pace::Trace { .. } => Value::Null,
     }
 }

@@ -103,7 +103,8 @@ impl Runner<'_> {
         }
         let previous = self.cases[..case_index].iter().rfind(|other| other.variant_index == case.variant_index);
         let summarize = |case: &CaseProgress| analysis::summarize_case(&case.to_manifest_entry(), &case.outcome.stats);
-        let reason = analysis::explain_saturation(&summarize(case), &case.outcome.stats, previous.map(summarize).as_ref());
+        let reason =
+            analysis::explain_saturation(&summarize(case), &case.outcome.stats, previous.map(summarize).as_ref());
         self.cases[case_index].saturation = reason.map(|reason| Saturation { reason, skipped });
     }
 

@@ -151,11 +151,16 @@ impl Gate {
                 let message = format!("there is no {} without streaming", series.name());
                 at_metric(message, "gate `latency_ms`, or set `request.stream: true`")
             }
-            Some(Metric::Series(series, statistic @ (Statistic::P90 | Statistic::P95 | Statistic::P99 | Statistic::P999)))
-                if series.is_speed() =>
-            {
-                let message = format!("`{name}` is the speed of the fastest requests, and says nothing of the slow ones");
-                let fix = format!("gate `tpot_ms.{}`, where 20 tokens a second are 50 ms; or use `.min`, `.p50` or `.mean`", statistic.name());
+            Some(Metric::Series(
+                series,
+                statistic @ (Statistic::P90 | Statistic::P95 | Statistic::P99 | Statistic::P999),
+            )) if series.is_speed() => {
+                let message =
+                    format!("`{name}` is the speed of the fastest requests, and says nothing of the slow ones");
+                let fix = format!(
+                    "gate `tpot_ms.{}`, where 20 tokens a second are 50 ms; or use `.min`, `.p50` or `.mean`",
+                    statistic.name()
+                );
                 at_metric(message, &fix)
             }
             Some(Metric::Scalar(Scalar::GoodRatio | Scalar::Goodput)) if context.lacks_slo => {

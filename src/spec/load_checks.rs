@@ -1,6 +1,10 @@
 //! Checks that the keys of the spec's `load` go together.
 
-use super::{load::Load, search::{Search, SearchBy}, values::OneOrMany};
+use super::{
+    load::Load,
+    search::{Search, SearchBy},
+    values::OneOrMany,
+};
 use crate::document::Problem;
 
 impl Load {

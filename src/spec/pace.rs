@@ -162,7 +162,9 @@ impl Pace {
     pub fn max_in_flight(self) -> Option<u32> {
         match self {
             Self::Closed { concurrency } => Some(concurrency),
-            Self::Open { max_concurrency, .. } | Self::Trace { max_concurrency, .. } | Self::Ramp { max_concurrency, .. } => max_concurrency,
+            Self::Open { max_concurrency, .. }
+            | Self::Trace { max_concurrency, .. }
+            | Self::Ramp { max_concurrency, .. } => max_concurrency,
         }
     }
 }

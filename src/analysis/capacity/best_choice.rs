@@ -10,17 +10,8 @@ use crate::{
 };
 
 /// Points that differ only under these keys are ways of serving the same requests to the same standard.
-const DEPLOYMENT_KEYS: [&str; 9] = [
-    "target",
-    "request",
-    "timeouts",
-    "cost",
-    "vars",
-    "variants",
-    "load.concurrency",
-    "load.rate",
-    "load.trace.speed",
-];
+const DEPLOYMENT_KEYS: [&str; 9] =
+    ["target", "request", "timeouts", "cost", "vars", "variants", "load.concurrency", "load.rate", "load.trace.speed"];
 /// These keys are under one of the above, and yet change how much work a request is.
 const REQUEST_WORK_KEYS: [&str; 4] = ["request.batch_size", "request.cancel", "request.ignore_eos", "request.stop"];
 /// The first of these that every candidate has decides.
@@ -82,7 +73,10 @@ fn choose(summary: &Summary, members: &[&Capacity], workload: Option<&Point>) ->
     let is_known_for_all = |metric: &Metric| candidates.iter().all(|candidate| candidate.value(*metric).is_some());
     let metric = METRICS.into_iter().map(Metric::Scalar).find(is_known_for_all).filter(|_| !candidates.is_empty());
     let Some(metric) = metric else {
-        return BestChoice { reason: "no load was shown to meet the SLO and the gates".into(), ..BestChoice::default() };
+        return BestChoice {
+            reason: "no load was shown to meet the SLO and the gates".into(),
+            ..BestChoice::default()
+        };
     };
     candidates.sort_by(|a, b| merit(b.case, metric).total_cmp(&merit(a.case, metric)));
     let best = &candidates[0];

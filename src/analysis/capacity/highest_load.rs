@@ -85,7 +85,8 @@ fn capacity_of(loads: &[JudgedLoad], search: Option<&SearchResult>) -> Capacity 
     let next_above = loads.get(passing_index.map_or(0, |index| index + 1));
     let failing_case = next_above.filter(|load| load.verdict == Verdict::Fail).map(|load| load.case.name.clone());
     let Some(passing_index) = passing_index else {
-        let reason = next_above.map_or("no load was measured".into(), |load| format!("the lowest load, {}", describe(load)));
+        let reason =
+            next_above.map_or("no load was measured".into(), |load| format!("the lowest load, {}", describe(load)));
         return Capacity { failing_case, reason, ..Capacity::default() };
     };
 

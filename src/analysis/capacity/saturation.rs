@@ -27,7 +27,11 @@ const THROUGHPUTS: [Scalar; 4] = [
 ];
 
 /// Returns what shows that a case saturated the server, if anything does. `previous` had the next lower load.
-pub(crate) fn explain_saturation(case: &CaseSummary, stats: &CaseStats, previous: Option<&CaseSummary>) -> Option<String> {
+pub(crate) fn explain_saturation(
+    case: &CaseSummary,
+    stats: &CaseStats,
+    previous: Option<&CaseSummary>,
+) -> Option<String> {
     if search_step::check_backlog(case, stats).is_some_and(|check| check.verdict == Verdict::Fail) {
         return Some(format!("the server's backlog grew at {}", case.name));
     }
@@ -71,7 +75,8 @@ pub(crate) fn gates_on_skipped_loads(summary: &Summary, manifest: &Manifest) -> 
     let mut results = Vec::new();
     for (index, variant) in manifest.variants.iter().enumerate() {
         let has_reference = index > 0 || has_baseline;
-        let is_judged = |gate: &&Gate| (gate.limits_load() || has_reference) && gate.selects(&variant.selectable_values());
+        let is_judged =
+            |gate: &&Gate| (gate.limits_load() || has_reference) && gate.selects(&variant.selectable_values());
         for case in summary.cases.iter().filter(|case| variant.owns(case.key())) {
             results.extend(manifest.gates.iter().filter(is_judged).filter_map(|gate| skipped_result(gate, case)));
         }

@@ -5,7 +5,13 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{breakdowns::Breakdowns, capacity::{RampFigures, Saturation}, figures::Figures, finding::Finding, server::ServerFigures};
+use super::{
+    breakdowns::Breakdowns,
+    capacity::{RampFigures, Saturation},
+    figures::Figures,
+    finding::Finding,
+    server::ServerFigures,
+};
 use crate::{
     case_key::{CaseKey, Point},
     request::FailureKind,

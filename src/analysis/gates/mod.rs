@@ -13,8 +13,8 @@ mod statistics;
 mod uncertainty;
 mod unfinished_sessions;
 
-pub(crate) use self::comparison::{MAIN_METRICS, confidence_interval};
 pub(super) use self::absolute::judge_at_least;
+pub(crate) use self::comparison::{MAIN_METRICS, confidence_interval};
 pub(super) use self::comparison::{Reference, ReferenceCase, compare_main_metrics, gate_result};
 use self::selection::with_selected;
 use super::format::{CaseSummary, GateResult, Verdict};

@@ -26,7 +26,13 @@ fn a_search_by_concurrency_finds_the_number_of_slots() {
     for slots in [1, 3, 7, 13, 37] {
         let behaviour = Behaviour { slots, ..Behaviour::PLAIN };
         let result = search_with(json!({"by": "concurrency"}), |level| {
-            run(behaviour, Pace::Closed { concurrency: level as u32 }, 10 * level.max(2.0) as usize, Some(NO_WAITING), 0)
+            run(
+                behaviour,
+                Pace::Closed { concurrency: level as u32 },
+                10 * level.max(2.0) as usize,
+                Some(NO_WAITING),
+                0,
+            )
         });
         // One request in twenty may wait, so a large server carries up to 5% more streams than it has slots.
         let found = result.highest_passing.unwrap();

@@ -60,7 +60,9 @@ fn a_doubt_about_throughput_is_one_about_cost() {
     let cost: Cost = serde_json::from_value(json!({"per_hour": 3.6, "devices": 2})).unwrap();
     case.pooled.apply_cost(cost);
     assert_eq!(case.pooled.metrics.output_tokens_per_s_per_device, Some(5.0));
-    let verdicts = |case: &CaseSummary| [101.0, 99.0, 49.0].map(|bound| judge_at_most(case, "cost_per_million_output_tokens", bound));
+    let verdicts = |case: &CaseSummary| {
+        [101.0, 99.0, 49.0].map(|bound| judge_at_most(case, "cost_per_million_output_tokens", bound))
+    };
     assert_eq!(verdicts(&case), [Verdict::Pass, Verdict::Fail, Verdict::Fail]);
 
     case.pooled.metrics.output_length_ratio = Some(0.5);

@@ -19,7 +19,8 @@ impl RunSchedule for UntilSaturatedSchedule {
         let Some(&pace) = self.paces.get(load_index) else { return NextStep::Finish };
         let mut new_cases = Vec::new();
         for variant_index in 0..self.variant_count {
-            let is_saturated = cases.iter().any(|case| case.variant_index == variant_index && case.saturation.is_some());
+            let is_saturated =
+                cases.iter().any(|case| case.variant_index == variant_index && case.saturation.is_some());
             if !is_saturated {
                 new_cases.push(NewCase { load_index, variant_index, pace });
             }

@@ -25,8 +25,11 @@ const CLOSED_LOOP: LoadModel = LoadModel {
     rival_keys: &["load.rate", "load.search", "load.ramp", "load.trace", "load.arrival", "load.max_concurrency"],
 };
 
-const OPEN_LOOP: LoadModel =
-    LoadModel { flag: "--rate", key: "load.rate", rival_keys: &["load.concurrency", "load.search", "load.ramp", "load.trace"] };
+const OPEN_LOOP: LoadModel = LoadModel {
+    flag: "--rate",
+    key: "load.rate",
+    rival_keys: &["load.concurrency", "load.search", "load.ramp", "load.trace"],
+};
 
 pub(super) fn apply(flags: &SpecFlags, editor: &mut Editor) -> Result<()> {
     if !flags.concurrency.is_empty() && !flags.rate.is_empty() {

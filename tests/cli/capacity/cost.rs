@@ -47,7 +47,8 @@ fn a_higher_price_is_a_regression_of_the_cost() {
         sandbox.run_spec(out, overrides).assert_exit_code(SUCCESS);
         sandbox.overwrite_timings(out, &[50]);
     }
-    let compare = |base, new| sandbox.run(&["compare", base, new, "--max-regression", "cost_per_million_output_tokens=5%"]);
+    let compare =
+        |base, new| sandbox.run(&["compare", base, new, "--max-regression", "cost_per_million_output_tokens=5%"]);
     compare("cheap", "dear").assert_exit_code(FAILED).assert_stderr_contains("another `cost`");
     compare("dear", "cheap").assert_exit_code(SUCCESS);
     compare("cheap", "unpriced").assert_error(BAD_INPUT, &["the run had no `cost.per_hour`"]);

@@ -70,7 +70,10 @@ fn skipped_loads_are_named_and_pass_no_gate() {
     ] {
         let server = slowing_server();
         let sandbox = sandbox_targeting(&server.url);
-        sandbox.run_spec("out", overrides).assert_exit_code(exit_code).assert_stderr_contains("skipped c3, as throughput");
+        sandbox
+            .run_spec("out", overrides)
+            .assert_exit_code(exit_code)
+            .assert_stderr_contains("skipped c3, as throughput");
         let summary = sandbox.summary("out");
         assert_eq!(pluck(&summary["cases"], "/name"), json!(["c1", "c2"]));
         assert_eq!(sandbox.run(&["report", "out", "--json"]).json(), summary);

@@ -31,7 +31,10 @@ fn a_search_by_concurrency_bisects_whole_numbers_and_sizes_each_step_for_its_str
     let distinct_bodies: HashSet<_> = server.posts().into_iter().map(|post| post.body).collect();
     assert_eq!(distinct_bodies.len(), 270);
     let search = &summary["search"][0];
-    assert_eq!(json!([search["by"], search["highest_passing"], search["highest_passing_rate"]]), json!(["concurrency", 5.0, null]));
+    assert_eq!(
+        json!([search["by"], search["highest_passing"], search["highest_passing_rate"]]),
+        json!(["concurrency", 5.0, null])
+    );
     let capacity = &summary["capacity"][0];
     assert_eq!(json!([capacity["load"]["concurrency"], capacity["limit_found"]]), json!([5, true]));
     assert_eq!(sandbox.run(&["report", "out", "--json"]).json(), summary);
@@ -76,12 +79,17 @@ fn a_search_by_speed_plays_the_same_window_in_each_step() {
     sandbox.write("trace.jsonl", String::from_iter((0..20).map(row)));
     let source = "source={kind: replay, path: trace.jsonl, timestamp_unit: ms}";
     let load = "load={search: {by: speed, initial_speeds: 2, resolution: 25%}, trace: {to: 500ms}}";
-    sandbox.run_spec("out", &[source, load, "gates=[{metric: offered_requests_per_s, at_most: 53}]"]).assert_exit_code(SUCCESS);
+    sandbox
+        .run_spec("out", &[source, load, "gates=[{metric: offered_requests_per_s, at_most: 53}]"])
+        .assert_exit_code(SUCCESS);
 
     let summary = sandbox.summary("out");
     assert_eq!(pluck(&summary["cases"], "/name"), json!(["x2", "x4", "x8", "x6", "x5"]));
     assert_eq!(pluck(&summary["cases"], "/requests/ok"), json!([5, 5, 5, 5, 5]));
-    assert_eq!(json!([summary["capacity"][0]["case"], summary["search"][0]["highest_passing_rate"]]), json!(["x5", null]));
+    assert_eq!(
+        json!([summary["capacity"][0]["case"], summary["search"][0]["highest_passing_rate"]]),
+        json!(["x5", null])
+    );
 
     let whole_trace = [source, "load={search: {by: speed}}", LOOSE_SLO];
     let plan = sandbox.run_spec_with_flags(&["--dry-run", "--json"], &whole_trace).assert_exit_code(SUCCESS).json();
