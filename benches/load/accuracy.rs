@@ -195,10 +195,7 @@ impl ClientScore {
     fn print_row(&self, label: &str, streams: usize, client: &str) {
         println!(
             "| {label} | {streams} | {client} | {:.3} | {:.3} | {:.2} | {:.2} |",
-            self.mean_ttft_error_ms,
-            self.p99_ttft_error_ms,
-            self.cpu_us_per_token,
-            self.peak_mb
+            self.mean_ttft_error_ms, self.p99_ttft_error_ms, self.cpu_us_per_token, self.peak_mb
         );
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     accuracy::TtftError,
     client::{Endpoint, require_number, run_with_source},
     common::{BenchResult, median},
-    referee::{Referee, RefereeFiles, TokenSchedule, Transport},
+    referee::{Referee, RefereeFiles, TokenSchedule},
 };
 
 const LIVE_SESSIONS: u32 = 1000;

@@ -15,7 +15,11 @@ use crate::{
     drive::{RecordContext, RequestState},
     error::{Error, Result},
     record::Record,
-    results::{ResultsFolder, folder::{RECORDS, SERVER_METRICS}, server_samples},
+    results::{
+        ResultsFolder,
+        folder::{RECORDS, SERVER_METRICS},
+        server_samples,
+    },
 };
 
 /// Ended requests wait at most this long to be written. Waking for each one would take time from the measuring path.

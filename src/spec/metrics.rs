@@ -21,11 +21,16 @@ impl MetricsChoice {
     pub(super) fn check(&self) -> Option<Problem> {
         let Self::Urls(urls) = self else { return None };
         if urls.is_empty() {
-            return Some(Problem::new("target.metrics", "`target.metrics` lists no address", "add one, or use `false`"));
+            return Some(Problem::new(
+                "target.metrics",
+                "`target.metrics` lists no address",
+                "add one, or use `false`",
+            ));
         }
         let mut earlier = Vec::new();
         for (index, text) in urls.iter().enumerate() {
-            let problem = |message: &str, fix: &str| Some(Problem::new(&format!("target.metrics.{index}"), message, fix));
+            let problem =
+                |message: &str, fix: &str| Some(Problem::new(&format!("target.metrics.{index}"), message, fix));
             let Some(url) = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")) else {
                 return problem("this is not an HTTP address", "write one such as http://127.0.0.1:9400/metrics");
             };
@@ -33,7 +38,10 @@ impl MetricsChoice {
                 return problem("this address holds credentials, which would end up in the results", "remove them");
             }
             if url.fragment().is_some() {
-                return problem("this address has a fragment, which is never sent", "remove the `#` and what follows it");
+                return problem(
+                    "this address has a fragment, which is never sent",
+                    "remove the `#` and what follows it",
+                );
             }
             if earlier.contains(&url) {
                 return problem("`target.metrics` lists this address twice", "list each address once");

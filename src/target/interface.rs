@@ -4,7 +4,10 @@ use std::ops::ControlFlow;
 
 use tokio::time::Instant;
 
-use super::{cache_reset::{CacheResetOutcome, CacheResetRequest}, metrics::MetricsSource};
+use super::{
+    cache_reset::{CacheResetOutcome, CacheResetRequest},
+    metrics::MetricsSource,
+};
 use crate::{
     engine::EngineFacts,
     error::{Error, Result},

@@ -21,7 +21,8 @@ use crate::{
 };
 
 const SAMPLES_FILE: &str = "out/server_metrics.jsonl";
-const DCGM_PAGE: &str = "DCGM_FI_DEV_POWER_USAGE{gpu=\"0\"} 250\nDCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu=\"0\"} 9000\n";
+const DCGM_PAGE: &str =
+    "DCGM_FI_DEV_POWER_USAGE{gpu=\"0\"} 250\nDCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu=\"0\"} 9000\n";
 
 /// Returns vLLM's page after this many requests, each of which was preempted once and found a quarter of its prompt.
 fn vllm_page(requests: u64) -> String {
@@ -71,7 +72,9 @@ fn server_figures(sandbox: &Sandbox, results: &str) -> Value {
 fn counters_cover_the_measured_requests_of_each_case_and_report_gives_the_same() {
     let server = vllm_server();
     let sandbox = sandbox_targeting(&server.url);
-    sandbox.run_spec("out", &["load={concurrency: [1, 2], requests: 4, warmup: 3, repeats: 2}"]).assert_exit_code(SUCCESS);
+    sandbox
+        .run_spec("out", &["load={concurrency: [1, 2], requests: 4, warmup: 3, repeats: 2}"])
+        .assert_exit_code(SUCCESS);
 
     let summary = sandbox.summary("out");
     assert_eq!(pluck(&summary["cases"], "/server/preemptions"), json!([8.0, 8.0]));
@@ -136,7 +139,8 @@ fn a_route_that_hangs_or_fails_costs_only_the_servers_figures() {
     let failures: [fn() -> Response; 3] = [hanging, || Response::text(500, "no"), || Response::text(200, "<html>")];
     for failure in failures {
         let readings = AtomicU64::new(0);
-        let metrics = move |_| if readings.fetch_add(1, SeqCst) == 0 { Response::text(200, vllm_page(0)) } else { failure() };
+        let metrics =
+            move |_| if readings.fetch_add(1, SeqCst) == 0 { Response::text(200, vllm_page(0)) } else { failure() };
         let server = server_with(metrics, completion_response);
         let sandbox = sandbox_targeting(&server.url);
         let output = sandbox.run_spec("out", &["load.warmup=0"]).assert_exit_code(SUCCESS);
@@ -171,8 +175,10 @@ fn the_key_goes_only_to_the_target_and_no_secret_of_an_address_is_stored() {
     let mut sandbox = sandbox_targeting(&server.url);
     sandbox.set_env("KEY", "the-api-key");
     sandbox.set_env("PATH_PART", "Hidden9Path");
-    let pages =
-        format!("target.metrics=['{}/metrics?key=query-secret', '{}/${{PATH_PART}}/metrics']", server.url, exporter.url);
+    let pages = format!(
+        "target.metrics=['{}/metrics?key=query-secret', '{}/${{PATH_PART}}/metrics']",
+        server.url, exporter.url
+    );
     let output = sandbox.run_spec("out", &[&pages, "target.api_key_env=KEY"]).assert_exit_code(SUCCESS);
     assert_contains(&output.stderr, "too few new values to tell the energy");
 
@@ -195,7 +201,8 @@ fn the_key_goes_only_to_the_target_and_no_secret_of_an_address_is_stored() {
 fn a_named_address_that_does_not_work_stops_the_run_before_it_starts() {
     let server = MockServer::openai(completion_response);
     let sandbox = sandbox_targeting(&server.url);
-    let run = |pages: &str| sandbox.run_spec("out", &[&format!("target.metrics={}", pages.replace("URL", &server.url))]);
+    let run =
+        |pages: &str| sandbox.run_spec("out", &[&format!("target.metrics={}", pages.replace("URL", &server.url))]);
     run("['URL/metrics']").assert_error(CANNOT_RUN, &["target.metrics: cannot read", "404"]);
     run("['URL/v1/models']").assert_error(BAD_INPUT, &["no metric that inferlab knows"]);
     run("[]").assert_error(BAD_INPUT, &["lists no address"]);

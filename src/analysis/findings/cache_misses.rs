@@ -27,7 +27,9 @@ pub(super) fn find(Evidence { case, server, is_cache_turned_off, .. }: Evidence)
         return None;
     }
     let advice = match case.breakdowns.contains_key(&Dimension::Url) {
-        true => "Send requests that share a prefix to one replica, and check that prefix caching is on and has enough memory.",
+        true => {
+            "Send requests that share a prefix to one replica, and check that prefix caching is on and has enough memory."
+        }
         false => "Check that prefix caching is on, and that the cache has enough memory.",
     };
     Some(format!(

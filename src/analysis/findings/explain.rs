@@ -50,7 +50,8 @@ pub(super) fn find_all(evidence: Evidence) -> Vec<Finding> {
         return Vec::new();
     }
     let has_client_lagged = case.has_issue(IssueScope::Latencies);
-    let depends_on_times = |kind| matches!(kind, FindingKind::Queueing | FindingKind::ReplicaImbalance | FindingKind::PrefillStalls);
+    let depends_on_times =
+        |kind| matches!(kind, FindingKind::Queueing | FindingKind::ReplicaImbalance | FindingKind::PrefillStalls);
     let finders = FINDERS.into_iter().filter(|&(kind, _)| !(has_client_lagged && depends_on_times(kind)));
     finders.filter_map(|(kind, find)| Some(Finding { kind, message: find(evidence)? })).collect()
 }

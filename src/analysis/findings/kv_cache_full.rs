@@ -20,7 +20,10 @@ pub(super) fn find(Evidence { case, server, .. }: Evidence) -> Option<String> {
     let was_full = full.len() >= MIN_FULL_READINGS && full_share >= MIN_FULL_SHARE;
     let fullness = was_full.then(|| {
         let usage = percent(FULL_USAGE);
-        format!("The KV cache was at least {usage} full, with requests waiting, for {} of the time", percent(full_share))
+        format!(
+            "The KV cache was at least {usage} full, with requests waiting, for {} of the time",
+            percent(full_share)
+        )
     });
 
     let requests = case.pooled.requests.attempted;

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::{ServerView, server_timeline};
 use crate::{
     analysis::{
-        CaseLoad, CasePlan, CaseStats, CaseSummary, Counter, Gauge, GaugeFigures, SampleStage, ServerSample, SourceKind,
-        StatsOptions, summarize_case,
+        CaseLoad, CasePlan, CaseStats, CaseSummary, Counter, Gauge, GaugeFigures, SampleStage, ServerSample,
+        SourceKind, StatsOptions, summarize_case,
     },
     case_key::CaseKey,
     record::Record,
@@ -179,7 +179,8 @@ fn counters_need_every_repeat() {
 
 #[test]
 fn counters_that_missed_the_requests_are_left_out() {
-    let view = MeasuredCase::lasting(10, start_and_end(&[(Counter::Requests, 0.0), (Counter::Preemptions, 0.0)])).view();
+    let view =
+        MeasuredCase::lasting(10, start_and_end(&[(Counter::Requests, 0.0), (Counter::Preemptions, 0.0)])).view();
     assert_eq!(view.figures.preemptions, None);
     assert!(view.warnings[0].contains("counted only 0 of 1"));
 }

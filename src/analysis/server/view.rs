@@ -62,7 +62,9 @@ impl ServerView {
         let figures = ServerFigures {
             queue_depth: gauge(|snapshot| snapshot.queue_depth),
             running: gauge(|snapshot| snapshot.running),
-            kv_cache_usage: mean_usage.zip(fullest_usage).map(|(all, fullest)| GaugeFigures { max: fullest.max, ..all }),
+            kv_cache_usage: mean_usage
+                .zip(fullest_usage)
+                .map(|(all, fullest)| GaugeFigures { max: fullest.max, ..all }),
             prefix_hit_ratio: share(Counter::PrefixHits, Counter::PrefixQueries),
             preemptions: growth(Counter::Preemptions),
             speculative_acceptance: share(Counter::AcceptedTokens, Counter::DraftTokens),

@@ -64,8 +64,9 @@ impl HttpServer {
         })?;
         let kinds = kinds_of(&page, &self.replicas[0]);
         if kinds.is_empty() {
-            return Err(Error::input(format!("target.metrics: {url} has no metric that inferlab knows"))
-                .fix("name the metrics route of vLLM, SGLang, llama.cpp, TGI, TensorRT-LLM, inferlab or a DCGM exporter"));
+            return Err(Error::input(format!("target.metrics: {url} has no metric that inferlab knows")).fix(
+                "name the metrics route of vLLM, SGLang, llama.cpp, TGI, TensorRT-LLM, inferlab or a DCGM exporter",
+            ));
         }
         Ok(kinds.into_iter().map(|kind| MetricsSource::page(kind, client.clone(), url.clone())).collect())
     }

@@ -32,7 +32,12 @@ impl HttpServer {
             check_alike(&replicas[0], replica)?;
         }
         check_settings(&*replicas[0].protocol, spec, progress)?;
-        Ok(Self { replicas, connect_timeout: spec.timeouts.connect.0, has_entry_models: false, metrics_sources: Vec::new() })
+        Ok(Self {
+            replicas,
+            connect_timeout: spec.timeouts.connect.0,
+            has_entry_models: false,
+            metrics_sources: Vec::new(),
+        })
     }
 
     pub(super) fn protocol(&self) -> &dyn Protocol {

@@ -27,7 +27,10 @@ pub(crate) struct MetricsSource {
 #[derive(Clone)]
 enum Place {
     /// The address has no query, as the client adds that.
-    Page { client: Box<ControlClient>, url: String },
+    Page {
+        client: Box<ControlClient>,
+        url: String,
+    },
     Engine(StatsReader),
 }
 

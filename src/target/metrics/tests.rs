@@ -95,6 +95,7 @@ fn a_counter_that_appears_later_started_at_zero() {
 
 #[test]
 fn an_address_that_alternates_between_servers_has_no_counters() {
-    let pages = ["tgi_request_success 900", "tgi_request_success 40", "tgi_request_success 910", "tgi_request_success 50"];
+    let pages =
+        ["tgi_request_success 900", "tgi_request_success 40", "tgi_request_success 910", "tgi_request_success 50"];
     assert_eq!(growth(&pages), [].into());
 }

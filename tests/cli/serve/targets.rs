@@ -130,8 +130,12 @@ fn a_grpc_server_that_needs_a_key_or_is_gone_stops_the_run() {
 #[test]
 fn the_server_and_the_embedded_engine_publish_their_own_figures() {
     let server = start_server(&["--max-batch=2"]);
-    let shared_prefix = "source={kind: random, input_tokens: 80, output_tokens: 4, shared_system_content: {tokens: 64}}";
-    server.sandbox.run_spec("out", &[&http_target(&server), shared_prefix, "load.requests=6"]).assert_exit_code(SUCCESS);
+    let shared_prefix =
+        "source={kind: random, input_tokens: 80, output_tokens: 4, shared_system_content: {tokens: 64}}";
+    server
+        .sandbox
+        .run_spec("out", &[&http_target(&server), shared_prefix, "load.requests=6"])
+        .assert_exit_code(SUCCESS);
     let case = &server.sandbox.summary("out")["cases"][0];
     assert!(case["metrics"]["cached_ratio"].as_f64() > Some(0.0));
     assert_eq!(case["server"]["prefix_hit_ratio"], case["metrics"]["cached_ratio"]);
