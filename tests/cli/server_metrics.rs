@@ -175,11 +175,10 @@ fn the_key_goes_only_to_the_target_and_no_secret_of_an_address_is_stored() {
     let mut sandbox = sandbox_targeting(&server.url);
     sandbox.set_env("KEY", "the-api-key");
     sandbox.set_env("PATH_PART", "Hidden9Path");
-    let pages = format!(
-        "target.metrics=['{}/metrics?key=query-secret', '{}/${{PATH_PART}}/metrics']",
-        server.url, exporter.url
-    );
-    let output = sandbox.run_spec("out", &[&pages, "target.api_key_env=KEY"]).assert_exit_code(SUCCESS);
+    let pages = format!("['{}/metrics?key=query-secret', '{}/${{PATH_PART}}/metrics']", server.url, exporter.url);
+    let spec = sandbox.read("spec.yaml").replace("kind: openai", &format!("kind: openai, metrics: {pages}"));
+    sandbox.write("spec.yaml", spec);
+    let output = sandbox.run_spec("out", &["target.api_key_env=KEY"]).assert_exit_code(SUCCESS);
     assert_contains(&output.stderr, "too few new values to tell the energy");
 
     for request in metrics_requests(&server) {

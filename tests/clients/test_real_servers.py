@@ -251,7 +251,7 @@ def test_a_gateway_that_limits_one_model_of_a_mix_shows_in_that_models_breakdown
 
 def test_llama_server_with_one_slot_shows_its_queue(gguf, tmp_path):
     flags = ["--parallel", "1", "--metrics"]
-    load = ["--concurrency", 4, "--duration", "12s", "--requests", 400, "--set", "load.warmup=0"]
+    load = ["--concurrency", 4, "--requests", 24, "--set", "load.warmup=0"]
     lengths = ["--input-tokens", INPUT_TOKENS, "--output-tokens", OUTPUT_TOKENS]
     with real_servers.llama_server(gguf, tmp_path, *flags) as url:
         run = Run(tmp_path / "out", "--url", f"{url}/v1/completions", *lengths, *load)

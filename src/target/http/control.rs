@@ -15,17 +15,17 @@ use crate::{
 };
 
 /// The rest of a longer body is not read.
-pub(in crate::target) const MAX_BODY_BYTES: usize = 16 << 20;
+pub(super) const MAX_BODY_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
-pub(in crate::target) struct ControlClient {
+pub(super) struct ControlClient {
     client: reqwest::Client,
     pub address: Address,
     /// The headers that every request carries, credentials included.
     pub headers: HeaderMap,
 }
 
-pub(in crate::target) struct ControlResponse {
+pub(super) struct ControlResponse {
     pub status: StatusCode,
     pub body: Vec<u8>,
     /// The address that the response came from.

@@ -1,12 +1,10 @@
 //! Finds the pages of metrics that a run reads: each replica's own, or those that the spec names.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use http::HeaderMap;
 use url::Position;
 
-use super::{control::ControlClient, replica::Replica, server::HttpServer};
+use super::{metrics_page::HttpMetricsPage, replica::Replica, server::HttpServer};
 use crate::{
     analysis::SourceKind,
     assets,
@@ -14,12 +12,9 @@ use crate::{
     progress::Progress,
     secrets,
     spec::{Endpoint, MetricsChoice},
-    target::metrics::{MetricsSource, fetch_page, kinds_on_page},
+    target::metrics::{MetricsPage, MetricsSource, kinds_on_page},
     wire::{Address, Dialect},
 };
-
-/// `fetch_page` has a shorter limit of its own, so `timeouts.connect` does not apply to these pages.
-const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl HttpServer {
     /// Reads each page once, and keeps those that work. A page that the spec names must work.
@@ -48,37 +43,37 @@ impl HttpServer {
         found.into_iter().collect::<Option<_>>().unwrap_or_default()
     }
 
-    async fn named_sources(&self, text: &str) -> Result<Vec<MetricsSource>> {
-        let address = Address::parse(text).map_err(|error| Error::input(format!("target.metrics: {error}")))?;
+    async fn named_sources(&self, given_url: &str) -> Result<Vec<MetricsSource>> {
+        let address = Address::parse(given_url).map_err(|error| Error::input(format!("target.metrics: {error}")))?;
         secrets::register_query(&address.url);
         let url = address.url[..Position::AfterPath].to_owned();
         // The target's key and headers are for the target alone.
         let replica = self.replicas.iter().find(|replica| replica.control.address.url.origin() == address.url.origin());
         let headers = replica.map_or_else(HeaderMap::new, |replica| replica.control.headers.clone());
-        let client = ControlClient::new(address, headers, CLIENT_TIMEOUT)?;
+        let page = HttpMetricsPage::new(url.clone(), address, headers)?;
 
-        let page = fetch_page(&client, &url).await.map_err(|cause| {
+        let text = page.fetch().await.map_err(|cause| {
             Error::unavailable(format!("target.metrics: cannot read {url}: {cause}")).fix(
                 "give the whole address, such as http://127.0.0.1:8000/metrics; llama.cpp needs `--metrics`, and SGLang `--enable-metrics`",
             )
         })?;
-        let kinds = kinds_of(&page, &self.replicas[0]);
+        let kinds = kinds_of(&text, &self.replicas[0]);
         if kinds.is_empty() {
             return Err(Error::input(format!("target.metrics: {url} has no metric that inferlab knows")).fix(
                 "name the metrics route of vLLM, SGLang, llama.cpp, TGI, TensorRT-LLM, inferlab or a DCGM exporter",
             ));
         }
-        Ok(kinds.into_iter().map(|kind| MetricsSource::page(kind, client.clone(), url.clone())).collect())
+        Ok(kinds.into_iter().map(|kind| MetricsSource::page(kind, page.clone())).collect())
     }
 }
 
 async fn own_source(replica: &Replica) -> Option<MetricsSource> {
     let url = replica.control.server_url(own_route(replica)?);
     let address = replica.control.address.clone();
-    let client = ControlClient::new(address, replica.control.headers.clone(), CLIENT_TIMEOUT).ok()?;
-    let page = fetch_page(&client, &url).await.ok()?;
-    let has_metrics = kinds_of(&page, replica).contains(&SourceKind::Server);
-    has_metrics.then(|| MetricsSource::page(SourceKind::Server, client, url))
+    let page = HttpMetricsPage::new(url, address, replica.control.headers.clone()).ok()?;
+    let text = page.fetch().await.ok()?;
+    let has_metrics = kinds_of(&text, replica).contains(&SourceKind::Server);
+    has_metrics.then(|| MetricsSource::page(SourceKind::Server, page))
 }
 
 fn own_route(replica: &Replica) -> Option<&'static str> {

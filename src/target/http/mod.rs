@@ -11,6 +11,7 @@ mod entry_models;
 mod exchange;
 mod find_metrics;
 mod history;
+mod metrics_page;
 mod pool;
 pub(super) mod protocol;
 mod reader;
@@ -26,5 +27,4 @@ mod target;
 mod tests;
 mod tokenize;
 
-pub(super) use self::control::{ControlClient, MAX_BODY_BYTES};
 pub(crate) use self::{calibration::Calibration, server::HttpServer, target::HttpTarget, tokenize::TokenizeClient};

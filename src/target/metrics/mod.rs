@@ -8,4 +8,4 @@ mod source;
 mod tests;
 
 pub(crate) use self::{counter_growth::CounterGrowth, source::MetricsSource};
-pub(super) use self::{names::kinds_on_page, source::fetch_page};
+pub(super) use self::{names::kinds_on_page, source::MetricsPage};

@@ -134,7 +134,7 @@ fn the_server_and_the_embedded_engine_publish_their_own_figures() {
         "source={kind: random, input_tokens: 80, output_tokens: 4, shared_system_content: {tokens: 64}}";
     server
         .sandbox
-        .run_spec("out", &[&http_target(&server), shared_prefix, "load.requests=6"])
+        .run_spec("out", &[&http_target(&server), shared_prefix, "prompt=flat", "load.requests=6"])
         .assert_exit_code(SUCCESS);
     let case = &server.sandbox.summary("out")["cases"][0];
     assert!(case["metrics"]["cached_ratio"].as_f64() > Some(0.0));
