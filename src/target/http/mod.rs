@@ -12,6 +12,7 @@ mod entry_models;
 mod exchange;
 mod find_metrics;
 mod history;
+mod metrics_page;
 mod pool;
 mod profiler;
 pub(super) mod protocol;
@@ -28,6 +29,5 @@ mod target;
 mod tests;
 mod tokenize;
 
-pub(super) use self::control::{ControlClient, MAX_BODY_BYTES};
 pub(super) use self::readiness::ReadinessCheck;
 pub(crate) use self::{calibration::Calibration, server::HttpServer, target::HttpTarget, tokenize::TokenizeClient};
