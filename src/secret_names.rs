@@ -50,7 +50,8 @@ mod tests {
 
     #[test]
     fn secrets_are_told_from_settings_with_similar_names() {
-        for name in ["HF_TOKEN", "--api-key", "-hft", "admin_api_key", "accessKey", "AWS_ACCESS_KEY_ID", "DB_PASSWORD"] {
+        for name in ["HF_TOKEN", "--api-key", "-hft", "admin_api_key", "accessKey", "AWS_ACCESS_KEY_ID", "DB_PASSWORD"]
+        {
             assert!(is_secret_name(name), "{name}");
         }
         for name in ["max_total_tokens", "--tokenizer", "token_chunk_size", "--api-key-file", "KEYBOARD", ""] {

@@ -20,8 +20,8 @@ mod validity;
 
 #[cfg(test)]
 pub(crate) use self::case_summary::summarize_case;
-pub use self::format::Verdict;
 pub(crate) use self::format::LaunchSummary;
+pub use self::format::Verdict;
 pub(crate) use self::{
     baseline::Baseline,
     format::{

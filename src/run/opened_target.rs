@@ -30,7 +30,12 @@ pub(super) struct ProbedServer {
 
 impl ProbedServer {
     /// Launches the variant's server if it is to be launched, and probes it. `endpoint` is the variant's.
-    pub fn probe(variant: &Variant, endpoint: &Endpoint, launcher: &mut Launcher, progress: &dyn Progress) -> Result<Self> {
+    pub fn probe(
+        variant: &Variant,
+        endpoint: &Endpoint,
+        launcher: &mut Launcher,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         launcher.ensure_running(variant, progress)?;
         let runtime = new_runtime(machine::core_count().min(MAX_HTTP_THREADS))?;
         let server = runtime.block_on(HttpServer::probe(&variant.settings, &launcher.with_port(endpoint), progress))?;

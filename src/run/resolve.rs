@@ -37,8 +37,9 @@ pub(super) fn resolve(
     interrupt: &Interrupt,
     progress: &dyn Progress,
 ) -> Result<(ResolvedRun, VariantTargets)> {
-    let (workload, mut first_opened) = Workload::make_with_launcher(spec, baseline, Purpose::Run, &mut launcher, progress)
-        .map_err(|error| launcher.explain(error))?;
+    let (workload, mut first_opened) =
+        Workload::make_with_launcher(spec, baseline, Purpose::Run, &mut launcher, progress)
+            .map_err(|error| launcher.explain(error))?;
     if constraints.is_sharded && workload.has_sessions() {
         check_sharded_sessions(spec)?;
     }
@@ -49,8 +50,7 @@ pub(super) fn resolve(
     for variant in &spec.variants {
         targets.make_room_for(variant);
         let opened = std::mem::replace(&mut first_opened, OpenedTarget::Nothing);
-        let connected =
-            connector.connect(variant, opened, &mut targets.launcher);
+        let connected = connector.connect(variant, opened, &mut targets.launcher);
         let connected = connected.map_err(|error| variant.add_name_to_error(targets.launcher.explain(error)))?;
         let cache = CachePlan::decide(&connected.settings, &workload, &*connected.target, constraints, progress)
             .map_err(|error| variant.add_name_to_error(error))?;
@@ -139,7 +139,12 @@ impl Connector<'_> {
             TargetSpec::Openai(endpoint) | TargetSpec::Anthropic(endpoint) | TargetSpec::Tgi(endpoint) => {
                 let ProbedServer { mut server, runtime } = match opened {
                     OpenedTarget::Server(probed) => *probed,
-                    _ => ProbedServer::probe(&Variant { settings: settings.clone(), ..variant.clone() }, endpoint, launcher, progress)?,
+                    _ => ProbedServer::probe(
+                        &Variant { settings: settings.clone(), ..variant.clone() },
+                        endpoint,
+                        launcher,
+                        progress,
+                    )?,
                 };
                 server.accept_entry_models(entries)?;
                 server.resolve_settings(&mut settings);

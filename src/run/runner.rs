@@ -87,7 +87,8 @@ impl Runner<'_> {
         case.outcome.validity_issues.push(ValidityIssue::new(IssueScope::ServerLost, loss.cause));
         let error = loss.error.at(case.key());
         self.folder.write_json(MANIFEST, &self.manifest())?;
-        Err(error.fix(format!("read the log; `inferlab report {}` shows what was measured", self.folder.path.display())))
+        Err(error
+            .fix(format!("read the log; `inferlab report {}` shows what was measured", self.folder.path.display())))
     }
 
     /// Runs the next round of a case, which is one of its repeats. An interrupted round adds what it has measured.

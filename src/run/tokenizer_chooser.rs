@@ -59,7 +59,13 @@ pub(super) struct TokenizerChooser<'a> {
 }
 
 impl<'a> TokenizerChooser<'a> {
-    pub fn new(spec: &'a Spec, baseline: Option<&'a Baseline>, purpose: Purpose, launcher: &'a mut Launcher, progress: &'a dyn Progress) -> Self {
+    pub fn new(
+        spec: &'a Spec,
+        baseline: Option<&'a Baseline>,
+        purpose: Purpose,
+        launcher: &'a mut Launcher,
+        progress: &'a dyn Progress,
+    ) -> Self {
         Self { spec, baseline, purpose, launcher, progress, opened: OpenedTarget::Nothing }
     }
 

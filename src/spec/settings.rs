@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    api::Api, cache::CachePolicy, gate::Gate, launch::Vars, load::Load, prompt::PromptKind, request::RequestSettings, slo::Slo,
-    source::Source, target::TargetSpec, timeouts::Timeouts, tokenizer::TokenizerChoice, version::current_version,
+    api::Api, cache::CachePolicy, gate::Gate, launch::Vars, load::Load, prompt::PromptKind, request::RequestSettings,
+    slo::Slo, source::Source, target::TargetSpec, timeouts::Timeouts, tokenizer::TokenizerChoice,
+    version::current_version,
 };
 use crate::request::BatchShape;
 

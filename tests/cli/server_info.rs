@@ -45,7 +45,8 @@ fn a_comparison_names_the_values_that_differ_but_no_port_seed_or_secret() {
     let sandbox = sandbox_targeting(&start_sglang(1).url);
     sandbox.run_spec("base", &["target.server=sglang"]).assert_exit_code(SUCCESS);
     let other_url = format!("target.url={}", start_sglang(2).url);
-    let run = sandbox.run_spec_with_flags(&["--out", "new", "--baseline", "base"], &["target.server=sglang", &other_url]);
+    let run =
+        sandbox.run_spec_with_flags(&["--out", "new", "--baseline", "base"], &["target.server=sglang", &other_url]);
     run.assert_exit_code(SUCCESS).assert_stderr_contains("another configuration (`tp_size` was 1, and is 2)");
 
     let expected = json!([{"variant": null, "key": "tp_size", "baseline": 1, "value": 2}]);

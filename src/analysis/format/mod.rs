@@ -25,8 +25,8 @@ pub(crate) use self::{
     finding::{Finding, FindingKind},
     manifest::{FORMAT, Manifest},
     metadata::{
-        ApproximateLengths, CacheSummary, Environment, LaunchSummary, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,
-        TargetSummary, VariantSummary,
+        ApproximateLengths, CacheSummary, Environment, LaunchSummary, PopulationSummary, ReplicaSummary, ShardSummary,
+        SliceSummary, TargetSummary, VariantSummary,
     },
     point::PointSummary,
     server::{GaugeFigures, ServerFigures, ServerTimeline},

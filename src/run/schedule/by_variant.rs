@@ -34,7 +34,9 @@ impl ByVariantSchedule {
         for variant_index in current_variant..self.variant_count {
             let first_own = cases.partition_point(|case| case.variant_index < variant_index);
             match self.inner.next_step(&cases[first_own..]) {
-                NextStep::RunRepeat { case_index } => return NextStep::RunRepeat { case_index: first_own + case_index },
+                NextStep::RunRepeat { case_index } => {
+                    return NextStep::RunRepeat { case_index: first_own + case_index };
+                }
                 NextStep::AddCases(mut new_cases) => {
                     new_cases.retain(|case| case.variant_index == variant_index);
                     if !new_cases.is_empty() {

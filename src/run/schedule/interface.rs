@@ -36,7 +36,8 @@ pub(in crate::run) struct NewCase {
 /// (A B, B A), so that a drift in the machine's speed affects all variants alike.
 pub(super) fn next_pending_repeat(cases: &[CaseProgress]) -> Option<NextStep> {
     let pending = cases.iter().enumerate().filter(|(_, case)| !case.has_all_repeats());
-    let (case_index, _) = pending.min_by_key(|(_, case)| (case.completed_repeats, case.load_index, variant_order(case)))?;
+    let (case_index, _) =
+        pending.min_by_key(|(_, case)| (case.completed_repeats, case.load_index, variant_order(case)))?;
     Some(NextStep::RunRepeat { case_index })
 }
 

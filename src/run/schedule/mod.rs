@@ -14,7 +14,11 @@ use crate::spec::Spec;
 /// Returns the schedule that the spec's `load` asks for, in an order that suits its variants.
 pub(super) fn for_spec(spec: &Spec) -> Box<dyn RunSchedule> {
     let inner = for_load(spec);
-    if spec.has_rival_launches() { Box::new(ByVariantSchedule { inner, variant_count: spec.variants.len() }) } else { inner }
+    if spec.has_rival_launches() {
+        Box::new(ByVariantSchedule { inner, variant_count: spec.variants.len() })
+    } else {
+        inner
+    }
 }
 
 fn for_load(spec: &Spec) -> Box<dyn RunSchedule> {

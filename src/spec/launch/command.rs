@@ -54,5 +54,9 @@ impl fmt::Display for LaunchCommand {
 /// Puts a text in quotes, unless it is clear without them where it begins and ends.
 fn quote(text: &str) -> String {
     let is_plain = |character: char| character.is_alphanumeric() || "_-+=.,:/@%${}".contains(character);
-    if !text.is_empty() && text.chars().all(is_plain) { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if !text.is_empty() && text.chars().all(is_plain) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }

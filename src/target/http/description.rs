@@ -133,7 +133,8 @@ fn safe_value(value: Value, secrets: &[String]) -> Option<Value> {
 fn may_hold_secret(text: &str) -> bool {
     let is_separator = |character: char| !character.is_ascii_alphanumeric() && !"_-".contains(character);
     let parts: Vec<&str> = text.split(is_separator).filter(|part| !part.is_empty()).collect();
-    let is_token = |part: &&str| part.len() >= MIN_TOKEN_BYTES && TOKEN_PREFIXES.iter().any(|start| part.starts_with(start));
+    let is_token =
+        |part: &&str| part.len() >= MIN_TOKEN_BYTES && TOKEN_PREFIXES.iter().any(|start| part.starts_with(start));
     parts.iter().any(is_token) || parts.iter().rev().skip(1).any(|part| is_secret_name(part))
 }
 

@@ -14,7 +14,8 @@ use crate::{
 
 const START_PATH: &str = "/start_profile";
 const STOP_PATH: &str = "/stop_profile";
-const ENABLE_FIX: &str = "turn the server's profiler on, as vLLM's `--profiler-config` does, or remove `target.profile`";
+const ENABLE_FIX: &str =
+    "turn the server's profiler on, as vLLM's `--profiler-config` does, or remove `target.profile`";
 
 /// Refuses a replica that has no profiler, without starting one.
 pub(super) async fn check_available(replica: &Replica) -> Result<()> {

@@ -71,7 +71,8 @@ impl LaunchedServer {
 
         let heading = format!("# {}", escape_for_terminal(&command.to_string()));
         let (log, output) = ServerLog::create(results_folder, label, &heading)?;
-        let group = ProcessGroup::spawn(to_process(command, output).map_err(|error| Error::writing(&log.path, &error))?)?;
+        let group =
+            ProcessGroup::spawn(to_process(command, output).map_err(|error| Error::writing(&log.path, &error))?)?;
         Ok(Self { group, port, readiness, ready_timeout: endpoint.wait_ready.unwrap_or(DEFAULT_READY_TIMEOUT), log })
     }
 

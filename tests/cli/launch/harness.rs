@@ -31,7 +31,8 @@ pub fn script(text: &str, arguments: &[&str]) -> Value {
 /// Returns a command that runs the script `setup` and then becomes `inferlab serve`, with these flags.
 pub fn serve_after(setup: &str, flags: &[&str]) -> Value {
     let program = assert_cmd::cargo::cargo_bin!("inferlab").to_str().unwrap();
-    let serve = [program, "serve", "--port={port}", "--model=model", "--tokenizer-path=bytes", "--adapter=cpu", "--threads=1"];
+    let serve =
+        [program, "serve", "--port={port}", "--model=model", "--tokenizer-path=bytes", "--adapter=cpu", "--threads=1"];
     script(&format!("{setup}\nshift; exec \"$@\""), &[&serve, flags].concat())
 }
 

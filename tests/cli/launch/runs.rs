@@ -19,9 +19,11 @@ fn variants_take_turns_with_one_server_up_and_the_saved_spec_repeats_the_run() {
     let setup = "if [ -e pid ] && kill -0 $(cat pid); then exit 9; fi; echo $$ > pid; echo key $SERVER_KEY";
     let mut sandbox = sandbox_launching(&serve_after(setup, &["--max-batch={slots}", "--api-key-env=SERVER_KEY"]));
     sandbox.set_env("KEY", "made-up-key");
-    let spec = sandbox.read("spec.yaml").replace("launch: {", "api_key_env: KEY, launch: {env: {SERVER_KEY: '${KEY}'}, ");
+    let spec =
+        sandbox.read("spec.yaml").replace("launch: {", "api_key_env: KEY, launch: {env: {SERVER_KEY: '${KEY}'}, ");
     sandbox.write("spec.yaml", spec);
-    let variants = "variants={one: {vars.slots: 1}, two: {vars: {slots: 2}}, same: {vars.slots: 2, request.temperature: 1}}";
+    let variants =
+        "variants={one: {vars.slots: 1}, two: {vars: {slots: 2}}, same: {vars.slots: 2, request.temperature: 1}}";
     let load = "load={concurrency: [1, 2], requests: 2, repeats: 2}";
     launch(&sandbox, "out", &[variants, load, "tokenizer=server"]).assert_exit_code(SUCCESS);
     assert!(!is_running(&wait_for_line(&sandbox, "pid")));
@@ -56,11 +58,12 @@ fn a_server_with_only_a_chat_route_gets_no_request_while_it_loads() {
     let sandbox = sandbox_launching(&script("echo $1 > port; exec sleep 600", &[]));
     let mut run = spawn(&sandbox, &["target.url=http://127.0.0.1:{port}/v1/chat/completions", "target.model=m"]);
     let health_checks = AtomicUsize::new(0);
-    let server = MockServer::start_on(wait_for_line(&sandbox, "port").parse().unwrap(), move |request| match &*request.path {
-        "/health" if health_checks.fetch_add(1, SeqCst) < 3 => Response::text(503, "wait"),
-        "/v1/chat/completions" if health_checks.load(SeqCst) > 3 => completion_response(request),
-        _ => Response::text(404, "not found"),
-    });
+    let server =
+        MockServer::start_on(wait_for_line(&sandbox, "port").parse().unwrap(), move |request| match &*request.path {
+            "/health" if health_checks.fetch_add(1, SeqCst) < 3 => Response::text(503, "wait"),
+            "/v1/chat/completions" if health_checks.load(SeqCst) > 3 => completion_response(request),
+            _ => Response::text(404, "not found"),
+        });
     assert_eq!(run.wait().unwrap().code(), Some(SUCCESS));
     assert_eq!(server.posts().len(), 4);
 }

@@ -31,7 +31,8 @@ fn nothing_is_launched_without_the_flag_or_by_another_command() {
 
 #[test]
 fn vars_are_filled_in_and_json_survives() {
-    let sandbox = sandbox_launching(&json!(["server", "{port}", 8, 0.9, "{flags}", r#"{"n":{n},"x":{}}"#, "{{n}}", "{v}"]));
+    let sandbox =
+        sandbox_launching(&json!(["server", "{port}", 8, 0.9, "{flags}", r#"{"n":{n},"x":{}}"#, "{{n}}", "{v}"]));
     let overrides = ["vars={flags: [-a, 2], n: 4}", "vars.v=1.10", "target.launch.env.SLOTS=x{n}"];
     let plan = sandbox.run_spec_with_flags(&["--dry-run", "--json"], &overrides).assert_exit_code(SUCCESS).json();
     assert_eq!(plan["target"]["launch"]["command"], r#"SLOTS=x4 server {port} 8 0.9 -a 2 '{"n":4,"x":{}}' {n} 1.10"#);
@@ -55,7 +56,10 @@ fn a_launch_that_cannot_work_is_refused() {
         (&["target.url=http://127.0.0.1:{port}", "target.launch=null"], "has no `launch`"),
         (&["target.kind=tgi_grpc"], "speaks HTTP"),
     ] {
-        sandbox.run_spec_with_flags(&["--dry-run"], overrides).assert_exit_code(BAD_INPUT).assert_stderr_contains(expected);
+        sandbox
+            .run_spec_with_flags(&["--dry-run"], overrides)
+            .assert_exit_code(BAD_INPUT)
+            .assert_stderr_contains(expected);
     }
     let sharded = sandbox.run_spec_with_flags(&["--dry-run", "--shard", "0/2", "--start-at", "2000000000"], &[]);
     sharded.assert_error(BAD_INPUT, &["each shard would launch"]);
@@ -72,7 +76,10 @@ fn a_listener_of_another_process_is_never_measured() {
 
 #[test]
 fn a_server_that_ends_early_is_reported_with_its_status_and_its_log() {
-    let mut sandbox = sandbox_launching(&script("echo loading; echo no memory for $3 $MY_TOKEN >&2; exit 7", &["--api-key", "made-up-key"]));
+    let mut sandbox = sandbox_launching(&script(
+        "echo loading; echo no memory for $3 $MY_TOKEN >&2; exit 7",
+        &["--api-key", "made-up-key"],
+    ));
     sandbox.set_env("MY_TOKEN", "made-up-token");
     let last_line = "| no memory for ${INFERLAB_LAUNCH_API_KEY} ${MY_TOKEN}";
     launch(&sandbox, "out", &[]).assert_error(CANNOT_RUN, &["exit status: 7", "| loading", last_line]);
