@@ -35,7 +35,6 @@ mod request;
 mod results;
 mod run;
 mod schema;
-mod secret_names;
 mod secrets;
 mod serve;
 mod spec;

@@ -4,6 +4,8 @@
 //! that comes from a server, is then redacted with [`redact`]. The registry is global, like the environment that the
 //! secrets come from.
 
+mod names;
+
 use std::{
     cmp::Reverse,
     collections::BTreeMap,
@@ -14,6 +16,8 @@ use std::{
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 use url::{Position, Url};
+
+pub(crate) use self::names::{is_secret_name, words_of};
 
 /// A shorter value is not a key, and redacting it in free text would garble ordinary words.
 const MIN_SECRET_LENGTH: usize = 6;

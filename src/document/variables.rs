@@ -13,7 +13,7 @@ use super::{
     special_keys::{is_command_path, is_secret_variable_path},
     yaml::{self, ParseError},
 };
-use crate::{secret_names::is_secret_name, secrets};
+use crate::secrets::{self, is_secret_name};
 
 /// A mapping key that came from a variable is registered with `secrets` under this name.
 pub(super) const MAPPING_KEY_NAME: &str = "<key>";

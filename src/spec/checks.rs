@@ -7,7 +7,7 @@ use super::{
     cache::CachePolicy,
     class_checks,
     gate::{Gate, GateContext},
-    launch::check_launch,
+    launch_checks::check_launch,
     load::Load,
     prompt::PromptKind,
     request::RequestSettings,

@@ -7,8 +7,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    api::Api, cache::CachePolicy, gate::Gate, launch::Vars, load::Load, prompt::PromptKind, request::RequestSettings,
-    slo::Slo, source::Source, target::TargetSpec, timeouts::Timeouts, tokenizer::TokenizerChoice,
+    api::Api,
+    cache::CachePolicy,
+    gate::Gate,
+    launch::{LaunchCommand, Vars},
+    load::Load,
+    prompt::PromptKind,
+    request::RequestSettings,
+    slo::Slo,
+    source::Source,
+    target::TargetSpec,
+    timeouts::Timeouts,
+    tokenizer::TokenizerChoice,
     version::current_version,
 };
 use crate::request::BatchShape;
@@ -117,6 +127,11 @@ impl Settings {
 
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or("run")
+    }
+
+    /// Returns the command that starts the target, if it has one. Without a port, the command keeps its `{port}`.
+    pub fn launch_command(&self, port: Option<u16>) -> Option<LaunchCommand> {
+        Some(LaunchCommand::new(self.target.launch()?, &self.vars, port))
     }
 
     /// Returns how a conversation is sent.

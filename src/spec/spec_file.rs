@@ -5,12 +5,12 @@ use std::path::Path;
 use super::{
     checks, class_request,
     flags::{self, SpecFlags},
-    launch,
     prompt::PromptKind,
     selector_checks,
     settings::Settings,
     slo,
     target::TargetSpec,
+    unused_vars,
     variants::{self, Variant},
 };
 use crate::{document::Document, error::Result, metric::Scalar};
@@ -79,8 +79,8 @@ impl Spec {
             variants::resolve(&document, &settings, default_name)?
         };
         let mut problems = selector_checks::check(&variants);
-        problems.extend(launch::check_vars_are_used(&shared_vars, &variants));
-        launch::remove_unused_vars(&mut variants);
+        problems.extend(unused_vars::check(&shared_vars, &variants));
+        unused_vars::remove(&mut variants);
         if !problems.is_empty() {
             return Err(document.report(&problems));
         }

@@ -6,7 +6,7 @@ use super::{
     definition::{Argument, Launch, Vars},
     placeholders::{PORT, fill, only_name},
 };
-use crate::{secrets::redact, spec::settings::Settings};
+use crate::secrets::redact;
 
 /// What is run to start a server. `Display` gives it as a line for a shell, without its secrets.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,15 +17,9 @@ pub(crate) struct LaunchCommand {
     pub directory: PathBuf,
 }
 
-impl Settings {
-    /// Returns the command that starts the target, if it has one. Without a port, the command keeps its `{port}`.
-    pub fn launch_command(&self, port: Option<u16>) -> Option<LaunchCommand> {
-        Some(LaunchCommand::new(self.target.launch()?, &self.vars, port))
-    }
-}
-
 impl LaunchCommand {
-    pub(super) fn new(launch: &Launch, vars: &Vars, port: Option<u16>) -> Self {
+    /// Fills in the placeholders. Without a port, the command keeps its `{port}`.
+    pub(in crate::spec) fn new(launch: &Launch, vars: &Vars, port: Option<u16>) -> Self {
         let value_of = |name: &str| match (vars.get(name).map(|value| value.as_slice()), port) {
             (Some([value]), _) => value.0.clone(),
             (_, Some(port)) if name == PORT => port.to_string(),

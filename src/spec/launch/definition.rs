@@ -39,7 +39,7 @@ impl Launch {
     }
 
     /// Returns whether the command or the environment has `{name}`.
-    pub(super) fn uses(&self, name: &str) -> bool {
+    pub(in crate::spec) fn uses(&self, name: &str) -> bool {
         self.command.iter().chain(self.env.values()).any(|argument| names_in(&argument.0).contains(&name))
     }
 }

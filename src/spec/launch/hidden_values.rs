@@ -1,13 +1,10 @@
 //! Registers the secrets in a launched server's command and environment, so that no file or message shows them.
 
 use super::{command::LaunchCommand, definition::Vars};
-use crate::{
-    secret_names::{is_secret_name, words_of},
-    secrets,
-};
+use crate::secrets::{self, is_secret_name, words_of};
 
 /// Registers each value whose flag, environment variable or var has the name of a secret.
-pub(super) fn register(command: &LaunchCommand, vars: &Vars) {
+pub(in crate::spec) fn register_secrets(command: &LaunchCommand, vars: &Vars) {
     for (name, value) in &command.env {
         register_if_secret(name, value);
     }

@@ -4,21 +4,21 @@
 //! stands for the text `{name}`.
 
 /// The name of the free port, which is no var.
-pub(super) const PORT: &str = "port";
+pub(in crate::spec) const PORT: &str = "port";
 
 /// Returns whether `text` can name a var.
-pub(super) fn is_name(text: &str) -> bool {
+pub(in crate::spec) fn is_name(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
         && text.chars().all(|character| character.is_ascii_alphanumeric() || "_-".contains(character))
 }
 
 /// Returns the name of a text that is one placeholder and nothing else.
-pub(super) fn only_name(text: &str) -> Option<&str> {
+pub(in crate::spec) fn only_name(text: &str) -> Option<&str> {
     text.strip_prefix('{')?.strip_suffix('}').filter(|name| is_name(name))
 }
 
 /// Returns the name of each placeholder in `text`.
-pub(super) fn names_in(text: &str) -> Vec<&str> {
+pub(in crate::spec) fn names_in(text: &str) -> Vec<&str> {
     let mut names = Vec::new();
     fill(text, |name| {
         names.push(name);

@@ -6,8 +6,7 @@ use serde_json::{Map, Value};
 
 use super::server::HttpServer;
 use crate::{
-    secret_names::{is_secret_name, words_of},
-    secrets::redact,
+    secrets::{is_secret_name, redact, words_of},
     wire::Dialect,
 };
 

@@ -15,8 +15,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     interrupt::Interrupt,
-    secret_names::is_secret_name,
-    secrets,
+    secrets::{self, is_secret_name},
     spec::{Endpoint, HumanDuration, LaunchCommand, Settings},
     target::http::ReadinessCheck,
     text::escape_for_terminal,

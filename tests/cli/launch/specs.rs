@@ -61,7 +61,8 @@ fn a_launch_that_cannot_work_is_refused() {
             .assert_exit_code(BAD_INPUT)
             .assert_stderr_contains(expected);
     }
-    let sharded = sandbox.run_spec_with_flags(&["--dry-run", "--shard", "0/2", "--start-at", "2000000000"], &[]);
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs().to_string();
+    let sharded = sandbox.run_spec_with_flags(&["--dry-run", "--shard", "0/2", "--start-at", &now], &[]);
     sharded.assert_error(BAD_INPUT, &["each shard would launch"]);
 }
 

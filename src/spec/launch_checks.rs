@@ -1,20 +1,19 @@
 //! Checks that `target.launch`, `target.url` and `vars` go together.
 
 use super::{
-    command::LaunchCommand,
-    definition::{Argument, Launch, Vars},
-    hidden_values,
-    placeholders::{PORT, is_name, names_in, only_name},
+    endpoint::Endpoint,
+    launch::{Argument, Launch, LaunchCommand, PORT, Vars, is_name, names_in, only_name, register_secrets},
+    target::TargetSpec,
+    values::OneOrMany,
 };
 use crate::{
-    document::{Document, KeyPath, Problem, is_variable_name},
-    spec::{endpoint::Endpoint, target::TargetSpec, values::OneOrMany, variants::Variant},
+    document::{Document, Problem, is_variable_name},
     text::closest_match,
     wire::has_open_port,
 };
 
 /// Checks the launch of `target`. `variant` is the one whose edits the document has, if any.
-pub(in crate::spec) fn check_launch(document: &Document, target: &TargetSpec, variant: Option<&str>) -> Vec<Problem> {
+pub(super) fn check_launch(document: &Document, target: &TargetSpec, variant: Option<&str>) -> Vec<Problem> {
     let Some(vars) = document.valid_section_or_default::<Vars>("vars") else { return Vec::new() };
     let mut problems = check_var_names(&vars);
     let Some(endpoint) = target.endpoint() else { return problems };
@@ -24,7 +23,7 @@ pub(in crate::spec) fn check_launch(document: &Document, target: &TargetSpec, va
     };
 
     let command = LaunchCommand::new(launch, &vars, None);
-    hidden_values::register(&command, &vars);
+    register_secrets(&command, &vars);
     problems.extend(check_address(target, endpoint, launch));
     problems.extend(check_env_names(launch));
     // Each variant may bring a var that the rest of the spec lacks, and is checked by itself.
@@ -138,37 +137,4 @@ fn check_text(text: &str, vars: &Vars, path: &str) -> Option<Problem> {
             Some(Problem::new(path, format!("`{{{name}}}` is not among the spec's `vars`"), fix))
         }
     })
-}
-
-/// Refuses a var that has no effect. `shared_vars` are those of the spec without its variants' edits.
-pub(in crate::spec) fn check_vars_are_used(shared_vars: &Vars, variants: &[Variant]) -> Vec<Problem> {
-    let problem = |path: KeyPath, message: String, name: &str| {
-        Problem::at_path(path, message, format!("write `{{{name}}}` in `target.launch`, or remove the var")).at_key()
-    };
-    let mut problems = Vec::new();
-    for name in shared_vars.keys().filter(|name| !variants.iter().any(|variant| uses_var(variant, name))) {
-        problems.push(problem(vec!["vars".into(), name.clone()], format!("nothing uses the var `{name}`"), name));
-    }
-    for variant in variants {
-        let Some(variant_name) = &variant.name else { continue };
-        for (name, value) in &variant.settings.vars {
-            if shared_vars.get(name) != Some(value) && !uses_var(variant, name) {
-                let message = format!("variant `{variant_name}` sets the var `{name}`, and does not use it");
-                problems.push(problem(vec!["variants".into(), variant_name.clone()], message, name));
-            }
-        }
-    }
-    problems
-}
-
-/// Leaves each variant only the vars that it uses, so that the saved spec has no var without an effect.
-pub(in crate::spec) fn remove_unused_vars(variants: &mut [Variant]) {
-    for settings in variants.iter_mut().map(|variant| &mut variant.settings) {
-        let launch = settings.target.launch();
-        settings.vars.retain(|name, _| launch.is_some_and(|launch| launch.uses(name)));
-    }
-}
-
-fn uses_var(variant: &Variant, name: &str) -> bool {
-    variant.settings.target.launch().is_some_and(|launch| launch.uses(name))
 }
