@@ -5,13 +5,13 @@ use std::{path::Path, sync::Arc};
 use super::{
     checks, class_request, cost,
     flags::{self, SpecFlags},
-    launch,
     prompt::PromptKind,
     selector_checks,
     settings::Settings,
     slo,
     sweep::{self, Sweep},
     target::TargetSpec,
+    unused_vars,
     variants::{self, Variant},
 };
 use crate::{
@@ -146,8 +146,8 @@ fn check_variants(document: &mut Document, default_name: &str) -> Result<Vec<Var
     };
     let mut problems = selector_checks::check(&variants);
     problems.extend(cost::check_gates(&variants));
-    problems.extend(launch::check_vars_are_used(&shared_vars, &variants));
-    launch::remove_unused_vars(&mut variants);
+    problems.extend(unused_vars::check(&shared_vars, &variants));
+    unused_vars::remove(&mut variants);
     if problems.is_empty() { Ok(variants) } else { Err(problems) }
 }
 
