@@ -278,5 +278,5 @@ fn each_point_of_a_sweep_has_its_own_samples_and_a_resume_drops_those_of_an_unfi
     assert_eq!(pluck(&summary["cases"], "/server/preemptions"), json!([2.0, 5.0]));
     let starts: Vec<Value> =
         sandbox.read_json_lines(SAMPLES_FILE).into_iter().filter(|line| line["stage"] == "start").collect();
-    assert_eq!(pluck(&starts.into(), "/point/load.requests"), json!([2, 5]));
+    assert_eq!(pluck(&json!(starts), "/point/load.requests"), json!([2, 5]));
 }

@@ -32,7 +32,7 @@ fn each_point_runs_every_case_into_one_folder_that_reports_and_repeats_it() {
     assert_matches_schema("summary", &summary);
     assert_matches_schema("run", &sandbox.read_json("out/run.json"));
     assert_eq!(pluck(&summary["cases"], "/point/source.input_tokens"), json!([8, 8, 8, 8, 20, 20, 20, 20]));
-    assert_eq!(pluck(&summary["cases"], "/requests/ok"), json!([4; 8]));
+    assert_eq!(pluck(&summary["cases"], "/requests/ok"), json!(vec![4; 8]));
     assert_eq!(pluck(&summary["points"], "/variants/1/target/request/temperature"), json!([0.0, 0.5, 0.0, 0.5]));
     for record in sandbox.records("out") {
         assert_eq!(record["input_tokens"], record["point"]["source.input_tokens"]);
