@@ -27,7 +27,7 @@ pub use self::format::Verdict;
 pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
 pub(crate) use self::{
     baseline::Baseline,
-    capacity::{best_choices, explain_saturation},
+    capacity::{best_choices, explain_saturation, workload_of},
     case_summary::summarize_case,
     format::{
         ApproximateLengths, BestChoice, CacheSummary, Capacity, CaseLoad, CasePlan, CaseSummary, ClientLoad,

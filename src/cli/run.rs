@@ -36,7 +36,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
     /// Show the cases, entries, digests, downloads and device, and send nothing.
-    #[arg(long)]
+    #[arg(long, conflicts_with = "verbose")]
     dry_run: bool,
     /// Continue the sweep in this results folder: run its failed and unfinished points, from its saved spec.
     #[arg(long, value_name = "DIR", conflicts_with_all = ["spec", "dry_run", "SpecArgs"])]

@@ -2,49 +2,70 @@
 //! for each group of each case.
 //!
 //! A metric that was not measured has an empty cell. Scripts may find columns by their position, so a new column always
-//! goes at the end.
+//! goes at the end. Only the columns of a sweep's keys, whose number varies, come after it.
+
+use serde_json::Value;
 
 use crate::{
     analysis::{CaseSummary, RequestCounts, Summary},
+    case_key::Point,
     metric::{Metric, Scalar, Series, Statistic, Tag},
     text::escape_for_terminal,
 };
 
 /// The columns that come before the metrics.
 const LEADING_COLUMNS: [&str; 8] = ["name", "case", "variant", "model", "attempted", "ok", "failed", "first_error"];
-/// The metrics whose columns come after `rows_passed_over` and `abandoned`. A new metric goes at the end of this list.
-/// A series stands for all its statistics.
-const TRAILING_METRICS: [Metric; 8] = [
+/// The metrics whose columns come after `rows_passed_over` and `abandoned`. A series stands for all its statistics.
+const SECOND_METRICS: [Metric; 5] = [
     Metric::Scalar(Scalar::RateLimitedRatio),
     Metric::Scalar(Scalar::InputsPerSecond),
     Metric::Scalar(Scalar::IdealCachedRatio),
     Metric::Scalar(Scalar::SessionsPerSecond),
     Metric::Series(Series::Session, Statistic::Count),
-    Metric::Scalar(Scalar::OutputTokensPerSecondPerDevice),
-    Metric::Scalar(Scalar::CostPerMillionOutputTokens),
-    Metric::Series(Series::OutputTokensPerSecondPerUser, Statistic::Count),
 ];
 /// The columns that come after those metrics.
 const SESSION_COLUMNS: [&str; 5] =
     ["skipped", "sessions_started", "sessions_completed", "sessions_failed", "sessions_cut_off"];
+/// The columns of the server's own figures, which come after those of the sessions.
+const SERVER_COLUMNS: [&str; 10] = [
+    "server.queue_depth.mean",
+    "server.queue_depth.max",
+    "server.running.mean",
+    "server.running.max",
+    "server.kv_cache_usage.mean",
+    "server.kv_cache_usage.max",
+    "server.prefix_hit_ratio",
+    "server.preemptions",
+    "server.speculative_acceptance",
+    "server.energy_j",
+];
+/// The metrics whose columns come after those. A new metric goes at the end of this list.
+const TRAILING_METRICS: [Metric; 3] = [
+    Metric::Scalar(Scalar::OutputTokensPerSecondPerDevice),
+    Metric::Scalar(Scalar::CostPerMillionOutputTokens),
+    Metric::Series(Series::OutputTokensPerSecondPerUser, Statistic::Count),
+];
 /// The columns of `breakdowns.csv` that come before the metrics.
 const LEADING_BREAKDOWN_COLUMNS: [&str; 9] =
     ["name", "case", "variant", "by", "value", "attempted", "ok", "failed", "abandoned"];
 
 pub(super) fn render(summary: &Summary) -> String {
-    let metrics = middle_metrics();
-    let mut rows = vec![header_row(&metrics)];
+    let metrics = first_metrics();
+    let mut rows = vec![header_row(summary, &metrics)];
     rows.extend(summary.cases.iter().map(|case| case_row(summary, case, &metrics)));
     to_csv(rows)
 }
 
 pub(super) fn render_breakdowns(summary: &Summary) -> String {
-    let mut metrics = [middle_metrics(), trailing_metrics()].concat();
-    metrics.retain(|metric| !metric.has_tag(Tag::WholeCase) && *metric != Metric::Scalar(Scalar::OutputMatch));
+    let has_column = |metric: &Metric| !metric.has_tag(Tag::WholeCase) && *metric != Metric::Scalar(Scalar::OutputMatch);
+    let metrics: Vec<Metric> = first_metrics().into_iter().chain(expand(&SECOND_METRICS)).filter(has_column).collect();
+    let trailing_metrics: Vec<Metric> = expand(&TRAILING_METRICS).into_iter().filter(has_column).collect();
 
     let mut header = Vec::from(LEADING_BREAKDOWN_COLUMNS.map(String::from));
     header.extend(metrics.iter().map(Metric::to_string));
     header.push("skipped".into());
+    header.extend(trailing_metrics.iter().map(Metric::to_string));
+    header.extend(point_headings(summary));
     let mut rows = vec![header];
     for case in &summary.cases {
         for (dimension, groups) in &case.breakdowns {
@@ -56,6 +77,8 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
                 row.extend([attempted, ok, failed, abandoned].map(|count| count.to_string()));
                 row.extend(metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
                 row.push(skipped.to_string());
+                row.extend(trailing_metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
+                row.extend(point_cells(summary, case));
                 rows.push(row);
             }
         }
@@ -64,21 +87,22 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
 }
 
 /// Returns the metrics whose columns come between the leading ones and `rows_passed_over`.
-fn middle_metrics() -> Vec<Metric> {
-    let trailing = trailing_metrics();
-    let mut metrics: Vec<Metric> = Metric::all().filter(|metric| !trailing.contains(metric)).collect();
+fn first_metrics() -> Vec<Metric> {
+    let later = [expand(&SECOND_METRICS), expand(&TRAILING_METRICS)].concat();
+    let mut metrics: Vec<Metric> = Metric::all().filter(|metric| !later.contains(metric)).collect();
     metrics.sort_by_key(was_added_later);
     metrics
 }
 
-fn trailing_metrics() -> Vec<Metric> {
-    let expand = |metric| match metric {
+/// Replaces each series with all its statistics.
+fn expand(metrics: &[Metric]) -> Vec<Metric> {
+    let statistics_of = |metric| match metric {
         Metric::Series(series, _) => {
             Statistic::ALL.iter().map(|&statistic| Metric::Series(series, statistic)).collect()
         }
         Metric::Scalar(_) => vec![metric],
     };
-    TRAILING_METRICS.into_iter().flat_map(expand).collect()
+    metrics.iter().copied().flat_map(statistics_of).collect()
 }
 
 fn to_csv(rows: Vec<Vec<String>>) -> String {
@@ -100,12 +124,15 @@ fn was_added_later(metric: &Metric) -> bool {
     )
 }
 
-fn header_row(metrics: &[Metric]) -> Vec<String> {
+fn header_row(summary: &Summary, metrics: &[Metric]) -> Vec<String> {
     let mut row = Vec::from(LEADING_COLUMNS.map(String::from));
     row.extend(metrics.iter().map(Metric::to_string));
     row.extend(["rows_passed_over", "abandoned"].map(String::from));
-    row.extend(trailing_metrics().iter().map(Metric::to_string));
+    row.extend(expand(&SECOND_METRICS).iter().map(Metric::to_string));
     row.extend(SESSION_COLUMNS.map(String::from));
+    row.extend(SERVER_COLUMNS.map(String::from));
+    row.extend(expand(&TRAILING_METRICS).iter().map(Metric::to_string));
+    row.extend(point_headings(summary));
     row
 }
 
@@ -129,13 +156,51 @@ fn case_row(summary: &Summary, case: &CaseSummary, metrics: &[Metric]) -> Vec<St
         row.push(number_cell(case.pooled.value(metric)));
     }
     row.extend([dropped_rows, requests.abandoned].map(|count| count.to_string()));
-    row.extend(trailing_metrics().into_iter().map(|metric| number_cell(case.pooled.value(metric))));
+    row.extend(expand(&SECOND_METRICS).into_iter().map(|metric| number_cell(case.pooled.value(metric))));
     row.push(requests.skipped.to_string());
     let sessions = case.pooled.sessions.unwrap_or_default();
     row.extend(
         [sessions.started, sessions.completed, sessions.failed, sessions.cut_off].map(|count| count.to_string()),
     );
+    row.extend(server_figures(case).map(number_cell));
+    row.extend(expand(&TRAILING_METRICS).into_iter().map(|metric| number_cell(case.pooled.value(metric))));
+    row.extend(point_cells(summary, case));
     row
+}
+
+/// Returns the figure of each of `SERVER_COLUMNS`.
+fn server_figures(case: &CaseSummary) -> [Option<f64>; SERVER_COLUMNS.len()] {
+    let server = case.server.clone().unwrap_or_default();
+    [
+        server.queue_depth.map(|gauge| gauge.mean),
+        server.queue_depth.map(|gauge| gauge.max),
+        server.running.map(|gauge| gauge.mean),
+        server.running.map(|gauge| gauge.max),
+        server.kv_cache_usage.map(|gauge| gauge.mean),
+        server.kv_cache_usage.map(|gauge| gauge.max),
+        server.prefix_hit_ratio,
+        server.preemptions,
+        server.speculative_acceptance,
+        server.energy_j,
+    ]
+}
+
+fn swept_keys(summary: &Summary) -> impl Iterator<Item = &String> {
+    summary.points.first().into_iter().flat_map(|first| first.point.0.keys())
+}
+
+fn point_headings(summary: &Summary) -> Vec<String> {
+    swept_keys(summary).map(|key| text_cell(&format!("point.{key}"))).collect()
+}
+
+fn point_cells(summary: &Summary, case: &CaseSummary) -> Vec<String> {
+    let cell = |key: &String| match case.point.as_ref().and_then(|point| point.0.get(key)) {
+        // A negative number is no formula.
+        Some(Value::Number(number)) => number.to_string(),
+        Some(value) => text_cell(&Point::value_text(value)),
+        None => String::new(),
+    };
+    swept_keys(summary).map(cell).collect()
 }
 
 fn number_cell(value: Option<f64>) -> String {

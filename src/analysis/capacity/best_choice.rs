@@ -54,7 +54,7 @@ pub(crate) fn best_choices(summary: &Summary) -> Vec<BestChoice> {
 }
 
 /// Returns the values of a point that change what is sent or how it is judged, if it has any.
-fn workload_of(point: Option<&Point>) -> Option<Point> {
+pub(crate) fn workload_of(point: Option<&Point>) -> Option<Point> {
     let is_under_any = |key: &str, parents: &[&str]| {
         let mut rests = parents.iter().filter_map(|parent| key.strip_prefix(parent));
         rests.any(|rest| rest.is_empty() || rest.starts_with('.'))
