@@ -12,6 +12,7 @@ use crate::{
     analysis::{Comparison, GateResult, SearchResult, Summary},
     spec::SearchBy,
     metric::Dimension,
+    spec::SearchBy,
     text::serialized_name,
 };
 

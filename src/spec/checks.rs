@@ -8,7 +8,7 @@ use super::{
     class_checks,
     cost::Cost,
     gate::{Gate, GateContext},
-    launch::check_launch,
+    launch_checks::check_launch,
     load::Load,
     prompt::PromptKind,
     request::RequestSettings,

@@ -6,8 +6,7 @@ use serde_json::{Map, Value};
 
 use super::server::HttpServer;
 use crate::{
-    secret_names::{is_secret_name, words_of},
-    secrets::redact,
+    secrets::{is_secret_name, redact, words_of},
     wire::Dialect,
 };
 
@@ -133,7 +132,8 @@ fn safe_value(value: Value, secrets: &[String]) -> Option<Value> {
 fn may_hold_secret(text: &str) -> bool {
     let is_separator = |character: char| !character.is_ascii_alphanumeric() && !"_-".contains(character);
     let parts: Vec<&str> = text.split(is_separator).filter(|part| !part.is_empty()).collect();
-    let is_token = |part: &&str| part.len() >= MIN_TOKEN_BYTES && TOKEN_PREFIXES.iter().any(|start| part.starts_with(start));
+    let is_token =
+        |part: &&str| part.len() >= MIN_TOKEN_BYTES && TOKEN_PREFIXES.iter().any(|start| part.starts_with(start));
     parts.iter().any(is_token) || parts.iter().rev().skip(1).any(|part| is_secret_name(part))
 }
 

@@ -15,8 +15,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     interrupt::Interrupt,
-    secret_names::is_secret_name,
-    secrets,
+    secrets::{self, is_secret_name},
     spec::{Endpoint, HumanDuration, LaunchCommand, Settings},
     target::http::ReadinessCheck,
     text::escape_for_terminal,
@@ -71,7 +70,8 @@ impl LaunchedServer {
 
         let heading = format!("# {}", escape_for_terminal(&command.to_string()));
         let (log, output) = ServerLog::create(results_folder, label, &heading)?;
-        let group = ProcessGroup::spawn(to_process(command, output).map_err(|error| Error::writing(&log.path, &error))?)?;
+        let group =
+            ProcessGroup::spawn(to_process(command, output).map_err(|error| Error::writing(&log.path, &error))?)?;
         Ok(Self { group, port, readiness, ready_timeout: endpoint.wait_ready.unwrap_or(DEFAULT_READY_TIMEOUT), log })
     }
 
