@@ -48,6 +48,11 @@ impl Statistic {
         }
     }
 
+    /// Returns the fewest samples with which a percentile differs from the maximum.
+    pub fn min_samples(self) -> Option<u64> {
+        Some(1000 / (1000 - self.per_mille()?))
+    }
+
     /// Returns a percentile's level in thousandths, or `None` for any other statistic.
     pub fn per_mille(self) -> Option<u64> {
         match self {

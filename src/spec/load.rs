@@ -103,7 +103,8 @@ impl Load {
     /// Returns the requests or sessions that a step of a search sends at this pace, if they follow its concurrency.
     pub fn requests_for_streams(&self, pace: Pace) -> Option<usize> {
         let Pace::Closed { concurrency } = pace else { return None };
-        Some(self.requests_per_stream()? as usize * concurrency.max(2) as usize)
+        let fewest = self.search.as_ref()?.min_requests.map_or(0, |count| count.0 as usize);
+        Some((self.requests_per_stream()? as usize * concurrency as usize).max(fewest))
     }
 
     pub fn requests_per_stream(&self) -> Option<u32> {

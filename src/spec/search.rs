@@ -11,7 +11,7 @@ use super::{
     trace::Speed,
     values::{Count, OneOrMany, Percent},
 };
-use crate::{document::Problem, text::serialized_name};
+use crate::{document::Problem, metric::Metric, text::serialized_name};
 
 /// At a finer resolution than this, a step would be lost in the rounding of rates.
 const MIN_RESOLUTION: f64 = 0.001;
@@ -54,10 +54,14 @@ pub(crate) struct Search {
     /// By concurrency: the most streams that it tries. Default: 256, or four times the highest initial number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_concurrency: Option<Count<MAX_STREAMS>>,
-    /// By concurrency: the requests or sessions that a step sends for each of its streams, and for at least two.
+    /// By concurrency: the requests or sessions that a step sends for each of its streams.
     /// Default: 10 requests or 4 sessions, unless `load` has a count or a duration, or the source is a replay.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requests_per_stream: Option<Count<10_000>>,
+    /// With `requests_per_stream`: the fewest that a step sends. Default: those of two streams, or as many as the
+    /// highest percentile of the gates needs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_requests: Option<Count<100_000_000>>,
     /// The most loads that are measured, the initial ones included. Default: 8; by concurrency, enough to double up to
     /// `max_concurrency` and then to bisect four times.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,6 +79,7 @@ impl Default for Search {
             initial_speeds: None,
             max_concurrency: None,
             requests_per_stream: None,
+            min_requests: None,
             max_steps: None,
             resolution: Percent::Share(0.1),
         }
@@ -146,10 +151,25 @@ impl Search {
         self.initial_levels().into_iter().chain(doubled_levels).take(self.step_limit()).collect()
     }
 
+    /// Sets `min_requests` so that no gate is inconclusive at a low concurrency, which would end the search there.
+    pub(super) fn fill_min_requests(&mut self, gates: &[Gate]) {
+        let Some(per_stream) = self.requests_per_stream else { return };
+        let needed_by = |gate: &Gate| match Metric::parse(&gate.metric)? {
+            Metric::Series(_, statistic) => statistic.min_samples(),
+            Metric::Scalar(_) => None,
+        };
+        let needed = gates.iter().filter_map(needed_by).max().unwrap_or(0) as u32;
+        self.min_requests.get_or_insert(Count(needed.max(2 * per_stream.0)));
+    }
+
     pub(super) fn check(&self) -> Vec<Problem> {
         let mut problems = self.check_keys_of_other_searches();
         problems.extend(self.check_initial_levels());
         problems.extend(self.check_resolution());
+        if self.min_requests.is_some() && self.requests_per_stream.is_none() {
+            let message = "`min_requests` belongs to `requests_per_stream`";
+            problems.push(Problem::new("load.search.min_requests", message, "set both, or remove it").at_key());
+        }
         problems
     }
 

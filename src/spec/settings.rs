@@ -92,6 +92,9 @@ impl Settings {
             self.cache.get_or_insert(CachePolicy::Fresh);
         }
         self.load.fill_defaults(&self.source);
+        if let Some(search) = &mut self.load.search {
+            search.fill_min_requests(&self.gates);
+        }
         if !self.target.generates_text() {
             self.request.ignore_eos = false;
             self.request.stream = false;

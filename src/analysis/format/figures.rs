@@ -106,7 +106,7 @@ impl Figures {
     /// Returns the shortage if the metric is a percentile p with fewer than 1 / (1 − p) samples.
     pub fn sample_shortage(&self, metric: Metric) -> Option<SampleShortage> {
         let Metric::Series(series, statistic) = metric else { return None };
-        let needed = 1000 / (1000 - statistic.per_mille()?);
+        let needed = statistic.min_samples()?;
         let available = self.metrics.series(series)?.count;
         (available < needed).then_some(SampleShortage { needed, available })
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::timings::without_client_lag;
 use crate::{
-    mock_server::{MockServer, completion_response},
+    mock_server::{MockServer, Response, completion_response},
     support::{
         assert_contains,
         exit_code::{BAD_INPUT, SUCCESS},
@@ -44,8 +44,21 @@ fn a_search_by_concurrency_bisects_whole_numbers_and_sizes_each_step_for_its_str
 }
 
 #[test]
-fn an_slo_alone_is_enough_for_a_search_of_sessions() {
+fn a_low_concurrency_gets_the_requests_that_a_percentile_needs() {
     let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    let overrides = [BY_CONCURRENCY, "load.search.max_steps=5", "gates=[{metric: ttft_ms.p99, at_most: 500}]"];
+    let plan = sandbox.run_spec_with_flags(&["--dry-run", "--json"], &overrides).assert_exit_code(SUCCESS).json();
+    assert_eq!(pluck(&plan["cases"], "/entries"), json!([100, 100, 100, 100, 160]));
+}
+
+#[test]
+fn an_slo_alone_is_enough_for_a_search_of_sessions() {
+    // The usual mock counts only the first message, which would look like a truncated prompt.
+    let server = MockServer::openai(|_| {
+        let choice = json!({"delta": {"content": "xxx"}, "finish_reason": "length"});
+        Response::events([json!({"choices": [choice], "usage": {"completion_tokens": 3}})])
+    });
     let sandbox = sandbox_targeting(&server.url);
     let overrides = ["load={search: {by: concurrency, initial_concurrency: 3, max_concurrency: 3}}", "source.turns=2"];
     sandbox.run_spec("loose", &[overrides[0], overrides[1], LOOSE_SLO]);
