@@ -12,6 +12,7 @@ mod run_summary;
 mod search;
 mod search_step;
 mod server;
+mod server_changes;
 #[cfg(test)]
 mod simulation;
 mod stats;
@@ -21,6 +22,7 @@ mod validity;
 
 #[cfg(test)]
 pub(crate) use self::case_summary::summarize_case;
+pub(crate) use self::format::LaunchSummary;
 pub use self::format::Verdict;
 pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
 pub(crate) use self::{

@@ -8,6 +8,7 @@ mod credentials;
 mod embedded;
 mod http;
 mod interface;
+mod launch;
 mod metrics;
 mod tgi_grpc;
 
@@ -26,7 +27,8 @@ pub(crate) use self::{
     cache_reset::{CacheResetOutcome, CacheResetRequest},
     embedded::EmbeddedTarget,
     http::{Calibration, HttpServer, HttpTarget, TokenizeClient},
-    interface::{SessionTurn, Target},
+    interface::{ProfilerAction, SessionTurn, Target},
+    launch::{LaunchedServer, ServerLoss, free_port},
     metrics::{CounterGrowth, MetricsSource},
     tgi_grpc::TgiGrpcTarget,
 };

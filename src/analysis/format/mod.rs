@@ -12,6 +12,7 @@ mod manifest;
 mod metadata;
 mod point;
 mod server;
+mod server_change;
 mod server_sample;
 mod summary;
 mod verdict;
@@ -25,11 +26,12 @@ pub(crate) use self::{
     finding::{Finding, FindingKind},
     manifest::{FORMAT, Manifest},
     metadata::{
-        ApproximateLengths, CacheSummary, Environment, PopulationSummary, ReplicaSummary, ShardSummary, SliceSummary,
-        TargetSummary, VariantSummary,
+        ApproximateLengths, CacheSummary, Environment, LaunchSummary, PopulationSummary, ReplicaSummary, ShardSummary,
+        SliceSummary, TargetSummary, VariantSummary,
     },
     point::PointSummary,
     server::{GaugeFigures, ServerFigures, ServerTimeline},
+    server_change::ServerChange,
     server_sample::{Counter, Gauge, SampleStage, ServerSample, SourceKind},
     summary::Summary,
     verdict::{Comparison, GateResult, SearchResult},
