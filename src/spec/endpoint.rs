@@ -162,7 +162,7 @@ impl Endpoint {
             problems.push(Problem::new("target.sticky", "one address needs no `sticky`", fix).at_key());
         }
         problems.extend(self.check_session_header());
-        problems.extend(self.metrics.as_ref().and_then(MetricsChoice::check));
+        problems.extend(self.metrics.as_ref().and_then(|metrics| metrics.check(self.launch.as_ref())));
         problems.extend(self.model.as_ref().and_then(ModelChoice::check));
         if let Some(wait_ready) = self.wait_ready {
             problems.extend(wait_ready.check("target.wait_ready"));

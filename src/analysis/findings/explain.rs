@@ -49,10 +49,10 @@ pub(super) fn find_all(evidence: Evidence) -> Vec<Finding> {
     if case.pooled.requests.ok < MIN_REQUESTS || server.other_traffic.is_some() {
         return Vec::new();
     }
-    let has_client_lagged = case.has_issue(IssueScope::Latencies);
+    let are_times_distorted = case.has_issue(IssueScope::Latencies) || case.has_issue(IssueScope::Profiled);
     let depends_on_times =
         |kind| matches!(kind, FindingKind::Queueing | FindingKind::ReplicaImbalance | FindingKind::PrefillStalls);
-    let finders = FINDERS.into_iter().filter(|&(kind, _)| !(has_client_lagged && depends_on_times(kind)));
+    let finders = FINDERS.into_iter().filter(|&(kind, _)| !(are_times_distorted && depends_on_times(kind)));
     finders.filter_map(|(kind, find)| Some(Finding { kind, message: find(evidence)? })).collect()
 }
 
