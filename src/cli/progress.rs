@@ -95,7 +95,15 @@ struct LineProgress {
 impl LineProgress {
     fn new(label: &str, total: Option<u64>, unit: Unit) -> Self {
         let now = Instant::now();
-        Self { label: label.into(), total, unit, done: AtomicU64::new(0), started: now, last_printed: Mutex::new(now), status: Mutex::default() }
+        Self {
+            label: label.into(),
+            total,
+            unit,
+            done: AtomicU64::new(0),
+            started: now,
+            last_printed: Mutex::new(now),
+            status: Mutex::default(),
+        }
     }
 
     fn print_line(&self) {

@@ -29,7 +29,7 @@ pub(super) fn render(summary: &Summary) -> String {
         escape(&explain_verdict(summary)) + "\n",
         render_list("Problem", &answer.problems),
         render_table(answer.table),
-        answer.best_choices.iter().map(|choice| format!("- {}\n", escape(choice))).collect(),
+        answer.best_choices.iter().map(|choice| escape(choice) + "\n").collect::<Vec<_>>().join("\n"),
         render_list("Finding", &messages::findings(summary, Detail::suited_to(summary))),
         render_list("Warning", &messages::warnings_beside_answer(summary)),
     ];

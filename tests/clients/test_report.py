@@ -47,7 +47,7 @@ def reports(start_referee, failing_server, engine_flags, tmp_path_factory):
     run_benchmark(folder / "ramp", url, load={"ramp": {"from": 20, "to": 80}, "duration": "2s"}, slo={"ttft_ms": 500})
     run_benchmark(
         folder / "grid",
-        url,
+        start_referee(first_token_ms=5, gap_ms=15),
         sweep={"target.model": ["plain", f"=1+1{MARKUP_PAYLOAD}"], "cost.devices": [1, 2, 4]},
         load={"concurrency": [4, 1, 2], "requests": 8},
         slo={"ttft_ms": 10_000},
@@ -196,7 +196,7 @@ def test_a_chart_is_saved_as_a_picture_that_stands_alone(open_report, scheme, tm
 def test_the_pareto_front_has_just_the_cases_that_no_other_beats(open_report, tmp_path):
     page = open_report("grid", "light")
     rows = saved_rows(page, chart(page, "pareto"), tmp_path)
-    rows = [row for row in rows if row["passed"] == "true"]
+    rows = [row for row in rows if row["eligible"] == "true"]
     points = [
         (float(row["output_tokens_per_s_per_user.p50"]), float(row["output_tokens_per_s_per_device"])) for row in rows
     ]

@@ -39,6 +39,7 @@ pub(super) fn build(report: &SortedReport, max_bytes: usize) -> Value {
         data.insert("coordinates".into(), coordinates(Configuration::of_case(case.key())).into());
         data.insert("baseline".into(), baseline.and_then(|baseline| counterpart(baseline, case)).into());
         data.insert("missed".into(), has_missed(summary, case).into());
+        data.insert("doubted".into(), (!case.validity_issues.is_empty() || case.has_many_failures()).into());
         data.insert("capacity".into(), capacity_data(summary, case).into());
         cases.push(data);
     }

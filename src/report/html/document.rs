@@ -98,9 +98,9 @@ fn text_of_page(summary: &Summary) -> Value {
         (true, _) | (false, Detail::Full) => first_tables.push(TableSection::open(gates)),
         (false, Detail::Brief) => last_tables.push(TableSection::folded(gates)),
     }
-    // Without an answer, the figures of the cases are what a reader came for.
+    // The figures of a few cases, or their changes, are what a reader came for. Many cases read better as charts.
     let figures = [TableSection::open(cases), TableSection::open(comparison_table(summary))];
-    if answer.headline.is_some() && summary.baseline.is_none() {
+    if detail == Detail::Brief && summary.baseline.is_none() {
         last_tables.splice(0..0, figures);
     } else {
         first_tables.extend(figures);

@@ -115,7 +115,9 @@ function latencyThroughputFigure(data, chart) {
     }
     for (const point of points.filter(({ series }) => axes.shows(series.style))) {
       axes.addHoverPoint(point.x, point.y, () => latencyThroughputTooltip(point, chart));
-      if (point.series.isBaseline) continue;
+      // A crowded chart labels only its first line.
+      const isCrowdedOut = points.length > MAX_FULL_SIZE_MARKERS && point.series !== points[0].series;
+      if (point.series.isBaseline || isCrowdedOut) continue;
       axes.labelMarker(point.x, point.y, points.length === 1 ? formatMs(point.y) : point.result.name);
     }
   });

@@ -26,9 +26,14 @@ function hasParetoChart(data) {
   return paretoPoints(data, paretoThroughput(data)).length > 1;
 }
 
-/** Returns the points that no other one beats in both figures, from left to right. Cases that missed do not count. */
+/** Returns whether a case may be on the front. A doubt, such as buffered replies, can make it look faster than it is. */
+function isEligible({ result }) {
+  return !result.missed && !result.doubted;
+}
+
+/** Returns the eligible points that no other one beats in both figures, from left to right. */
 function paretoFront(points) {
-  const fastestFirst = points.filter((point) => !point.result.missed).sort((a, b) => b.x - a.x || b.y - a.y);
+  const fastestFirst = points.filter(isEligible).sort((a, b) => b.x - a.x || b.y - a.y);
   const front = [];
   for (const point of fastestFirst) {
     if (front.length === 0 || point.y > front.at(-1).y) front.push(point);
@@ -65,13 +70,13 @@ function paretoSection(data, throughput) {
     ...legendEntries(seriesList),
     points.some((point) => point.style === OTHERS_STYLE) && { label: "other configurations", style: OTHERS_STYLE },
     front.length > 1 && { label: "Pareto front", style: FRONT_STYLE },
-    points.some((point) => point.result.missed) &&
-      { label: "did not pass", style: { ...NEUTRAL_STYLE, hollow: true } },
+    !points.every(isEligible) &&
+      { label: "did not pass, or is in doubt", style: { ...NEUTRAL_STYLE, hollow: true } },
   ];
   return [
     note(
       "Each point is a case. Higher and further right is better.",
-      front.length > 1 && "The front joins the cases that no other beats in both, leaving out any that did not pass.",
+      front.length > 1 && "The front joins the cases that no other beats in both, leaving out the hollow ones.",
       "Speed per user is the median of 1000 / TPOT, so it leaves out the wait for the first token.",
       throughput.key === "output_tokens_per_s" && "Set cost.devices to see the throughput per device.",
     ),
@@ -83,8 +88,8 @@ function paretoSection(data, throughput) {
 function paretoFigure(points, front, throughput) {
   const caption = { kind: "pareto", name: `${throughput.title} against speed per user` };
   const row = (point) =>
-    [point.result.configuration, point.result.name, point.x, point.y, !point.result.missed, front.includes(point)];
-  const headings = ["series", "case", "output_tokens_per_s_per_user.p50", throughput.key, "passed", "on the front"];
+    [point.result.configuration, point.result.name, point.x, point.y, isEligible(point), front.includes(point)];
+  const headings = ["series", "case", "output_tokens_per_s_per_user.p50", throughput.key, "eligible", "on the front"];
   const chart = {
     xScale: fittedScale("output tokens/s per user", points.map((point) => point.x)),
     yScale: zeroBasedScale(throughput.name, points.map((point) => point.y)),
@@ -99,7 +104,7 @@ function paretoFigure(points, front, throughput) {
     // The front is drawn last, so that it is on top, and labelled first, so that its labels find room.
     for (const point of [...others, ...front].filter(isShown)) {
       const radius = front.includes(point) ? MARKER_RADIUS + 1 : MARKER_RADIUS - 0.5;
-      axes.drawMarker(point.x, point.y, { ...point.style, hollow: point.result.missed }, radius);
+      axes.drawMarker(point.x, point.y, { ...point.style, hollow: !isEligible(point) }, radius);
       axes.addHoverPoint(point.x, point.y, () => paretoTooltip(point, throughput));
     }
     const labelled = points.length > MAX_LABELLED_POINTS ? front : [...front, ...others];

@@ -25,6 +25,7 @@
  * @property {string[]} coordinates Its value in each of the report's `dimensions`.
  * @property {number | null} baseline The index of the baseline's result that it is compared with.
  * @property {boolean} missed Whether a gate did not pass, or the load is above the configuration's capacity.
+ * @property {boolean} doubted Whether it has a validity issue, or many failures.
  * @property {{limit_found: boolean} | null} capacity Set if its load is the configuration's capacity.
  * @property {boolean} open Whether the load was an open loop.
  * @property {number} repeats
