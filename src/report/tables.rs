@@ -10,7 +10,6 @@ use super::{
 };
 use crate::{
     analysis::{Comparison, GateResult, SearchResult, Summary},
-    spec::SearchBy,
     metric::Dimension,
     spec::SearchBy,
     text::serialized_name,
