@@ -151,7 +151,7 @@ impl Connector<'_> {
                 server.accept_entry_models(entries)?;
                 server.resolve_settings(&mut settings);
                 if self.reads_metrics {
-                    runtime.block_on(server.find_metrics(endpoint, progress))?;
+                    runtime.block_on(server.find_metrics(&launcher.with_port(endpoint), progress))?;
                 }
                 let server_info = runtime.block_on(server.read_description());
                 let http = HttpTarget::new(server, &settings, workload.images.clone(), &workload.tokenizer);

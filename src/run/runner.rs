@@ -90,6 +90,10 @@ impl Runner<'_> {
 
         let case = &mut self.cases[case_index];
         case.outcome.validity_issues.push(ValidityIssue::new(IssueScope::ServerLost, loss.cause));
+        // An interrupted run ends anyway, and writes its results.
+        if self.phase_runner.interrupt.is_requested() {
+            return repeated;
+        }
         let error = loss.error.at(case.key());
         let manifest = self.manifest();
         (self.save_manifest)(&manifest)?;

@@ -106,9 +106,13 @@ impl Endpoint {
         self.session_header.as_deref().unwrap_or(Self::DEFAULT_SESSION_HEADER)
     }
 
-    /// Returns the same server with `port` in place of its address's `{port}`.
+    /// Returns the same server with `port` in place of the `{port}` in its addresses.
     pub fn on_port(&self, port: u16) -> Self {
-        Self { url: OneOrMany::One(with_port(&self.urls()[0], port)), ..self.clone() }
+        let mut endpoint = Self { url: OneOrMany::One(with_port(&self.urls()[0], port)), ..self.clone() };
+        if let Some(MetricsChoice::Urls(urls)) = &mut endpoint.metrics {
+            urls.iter_mut().for_each(|url| *url = with_port(url, port));
+        }
+        endpoint
     }
 
     /// Returns the address of each replica. A checked spec has at least one.

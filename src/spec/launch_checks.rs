@@ -17,6 +17,7 @@ pub(super) fn check_launch(document: &Document, target: &TargetSpec, variant: Op
     let Some(vars) = document.valid_section_or_default::<Vars>("vars") else { return Vec::new() };
     let mut problems = check_var_names(&vars);
     let Some(endpoint) = target.endpoint() else { return problems };
+    problems.extend(check_metrics_port(endpoint));
     let Some(launch) = &endpoint.launch else {
         problems.extend(check_url_without_launch(document, endpoint));
         return problems;
@@ -60,6 +61,14 @@ fn check_url_without_launch(document: &Document, endpoint: &Endpoint) -> Option<
     endpoint.urls().iter().any(|url| has_open_port(url)).then(|| {
         let message = "`{port}` is the port of a launched server, and this target has no `launch`";
         Problem::new("target.url", message, "write the port's number, or add `launch`")
+    })
+}
+
+fn check_metrics_port(endpoint: &Endpoint) -> Option<Problem> {
+    let index = endpoint.metrics.as_ref()?.urls().iter().position(|url| has_open_port(url))?;
+    (!endpoint.launch.as_ref().is_some_and(|launch| launch.uses(PORT))).then(|| {
+        let message = "no launched server is told to listen on `{port}`";
+        Problem::new(&format!("target.metrics.{index}"), message, "write the port's number")
     })
 }
 

@@ -1,6 +1,6 @@
 //! Registers the secrets in a launched server's command and environment, so that no file or message shows them.
 
-use super::{command::LaunchCommand, definition::Vars};
+use super::{command::LaunchCommand, definition::Vars, placeholders::names_in};
 use crate::secrets::{self, is_secret_name, words_of};
 
 /// Registers each value whose flag, environment variable or var has the name of a secret.
@@ -28,7 +28,8 @@ fn is_one_word(text: &str) -> bool {
 
 /// A secret that came from no environment variable gets one, which must be set to repeat the run from its saved spec.
 fn register_if_secret(name: &str, value: &str) {
-    if !is_secret_name(name) {
+    // A placeholder is left only where each variant brings the var, and is no secret itself.
+    if !is_secret_name(name) || !names_in(value).is_empty() {
         return;
     }
     let variable = format!("INFERLAB_LAUNCH_{}", words_of(name).join("_").to_uppercase());

@@ -90,3 +90,21 @@ fn a_server_that_ends_during_the_run_never_passes_though_every_request_succeeded
     report.assert_stderr_contains("ended during the run (exit status: 7); read logs/server-1.log");
     assert_eq!(sandbox.summary("out")["cases"][0]["requests"]["ok"], 4);
 }
+
+#[test]
+fn metrics_are_read_at_the_chosen_port_and_a_variants_secret_var_is_saved_as_a_variable() {
+    let sandbox = sandbox_launching(&serve_after("", &[]));
+    let overrides = [
+        "target.metrics=['http://127.0.0.1:{port}/metrics']",
+        "target.launch.env.HF_TOKEN='{credential}'",
+        "variants={only: {vars.credential: made-up-token}}",
+    ];
+    launch(&sandbox, "out", &overrides).assert_exit_code(SUCCESS);
+    assert!(sandbox.summary("out")["cases"][0]["server"].is_object());
+
+    let saved = sandbox.read("out/spec.yaml");
+    for expected in ["127.0.0.1:{port}/metrics", "HF_TOKEN: '{credential}'", "${INFERLAB_LAUNCH_HF_TOKEN}"] {
+        assert_contains(&saved, expected);
+    }
+    assert_not_contains(&saved, "made-up");
+}

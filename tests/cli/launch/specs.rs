@@ -54,6 +54,7 @@ fn a_launch_that_cannot_work_is_refused() {
         (&["target.url=http://127.0.0.1:8000"], "has another port"),
         (&["target.url=['http://127.0.0.1:1', 'http://127.0.0.1:2']"], "starts one server"),
         (&["target.url=http://127.0.0.1:{port}", "target.launch=null"], "has no `launch`"),
+        (&["target={kind: openai, url: 'http://127.0.0.1:1', metrics: ['http://127.0.0.1:{port}']}"], "no launched"),
         (&["target.kind=tgi_grpc"], "speaks HTTP"),
     ] {
         sandbox
