@@ -12,7 +12,6 @@ use crate::{
     analysis::{Comparison, GateResult, SearchResult, Summary},
     spec::SearchBy,
     metric::Dimension,
-    spec::SearchBy,
     text::serialized_name,
 };
 
