@@ -204,6 +204,7 @@ fn a_named_address_that_does_not_work_stops_the_run_before_it_starts() {
         |pages: &str| sandbox.run_spec("out", &[&format!("target.metrics={}", pages.replace("URL", &server.url))]);
     run("['URL/metrics']").assert_error(CANNOT_RUN, &["target.metrics: cannot read", "404"]);
     run("['URL/v1/models']").assert_error(BAD_INPUT, &["no metric that inferlab knows"]);
+    run("['http://127.0.0.1:{port}/metrics']").assert_error(BAD_INPUT, &["has no `launch`"]);
     run("[]").assert_error(BAD_INPUT, &["lists no address"]);
     run("[metrics]").assert_error(BAD_INPUT, &["not an HTTP address"]);
     run("['URL/a', 'URL/a']").assert_error(BAD_INPUT, &["twice"]);

@@ -13,7 +13,7 @@ use crate::{
     secrets,
     spec::{Endpoint, MetricsChoice},
     target::metrics::{MetricsPage, MetricsSource, kinds_on_page},
-    wire::{Address, Dialect},
+    wire::{Address, Dialect, with_port},
 };
 
 impl HttpServer {
@@ -44,7 +44,10 @@ impl HttpServer {
     }
 
     async fn named_sources(&self, given_url: &str) -> Result<Vec<MetricsSource>> {
-        let address = Address::parse(given_url).map_err(|error| Error::input(format!("target.metrics: {error}")))?;
+        // A launched server is the only replica.
+        let own_port = self.replicas[0].control.address.url.port_or_known_default().unwrap_or_default();
+        let address = Address::parse(&with_port(given_url, own_port))
+            .map_err(|error| Error::input(format!("target.metrics: {error}")))?;
         secrets::register_query(&address.url);
         let url = address.url[..Position::AfterPath].to_owned();
         // The target's key and headers are for the target alone.

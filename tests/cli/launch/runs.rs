@@ -90,3 +90,12 @@ fn a_server_that_ends_during_the_run_never_passes_though_every_request_succeeded
     report.assert_stderr_contains("ended during the run (exit status: 7); read logs/server-1.log");
     assert_eq!(sandbox.summary("out")["cases"][0]["requests"]["ok"], 4);
 }
+
+#[test]
+fn the_metrics_of_a_launched_server_are_found_or_named_by_its_port() {
+    let sandbox = sandbox_launching(&serve_after("", &[]));
+    for (out, pages) in [("found", "true"), ("named", "['http://127.0.0.1:{port}/metrics']")] {
+        launch(&sandbox, out, &[&format!("target.metrics={pages}")]).assert_exit_code(SUCCESS);
+        assert_eq!(sandbox.summary(out)["cases"][0]["server"]["prefix_hit_ratio"], 0.0);
+    }
+}
