@@ -106,13 +106,9 @@ impl Endpoint {
         self.session_header.as_deref().unwrap_or(Self::DEFAULT_SESSION_HEADER)
     }
 
-    /// Returns the same server with `port` in place of the `{port}` in its addresses.
+    /// Returns the same server with `port` in place of its address's `{port}`.
     pub fn on_port(&self, port: u16) -> Self {
-        let mut endpoint = Self { url: OneOrMany::One(with_port(&self.urls()[0], port)), ..self.clone() };
-        if let Some(MetricsChoice::Urls(urls)) = &mut endpoint.metrics {
-            urls.iter_mut().for_each(|url| *url = with_port(url, port));
-        }
-        endpoint
+        Self { url: OneOrMany::One(with_port(&self.urls()[0], port)), ..self.clone() }
     }
 
     /// Returns the address of each replica. A checked spec has at least one.
@@ -166,7 +162,7 @@ impl Endpoint {
             problems.push(Problem::new("target.sticky", "one address needs no `sticky`", fix).at_key());
         }
         problems.extend(self.check_session_header());
-        problems.extend(self.metrics.as_ref().and_then(MetricsChoice::check));
+        problems.extend(self.metrics.as_ref().and_then(|metrics| metrics.check(self.launch.as_ref())));
         problems.extend(self.model.as_ref().and_then(ModelChoice::check));
         if let Some(wait_ready) = self.wait_ready {
             problems.extend(wait_ready.check("target.wait_ready"));

@@ -7,7 +7,16 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support import EXIT_FAILED, INFERLAB, MARKUP_PAYLOAD, background_process, find_tool, free_port, read_summary, run_benchmark
+from support import (
+    EXIT_FAILED,
+    INFERLAB,
+    MARKUP_PAYLOAD,
+    background_process,
+    find_tool,
+    free_port,
+    read_summary,
+    run_benchmark,
+)
 
 COLOR_SCHEMES = ["light", "dark"]
 
@@ -38,7 +47,7 @@ def reports(start_referee, failing_server, engine_flags, tmp_path_factory):
     run_benchmark(folder / "ramp", url, load={"ramp": {"from": 20, "to": 80}, "duration": "2s"}, slo={"ttft_ms": 500})
     run_benchmark(
         folder / "grid",
-        url,
+        start_referee(first_token_ms=5, gap_ms=15),
         sweep={"target.model": ["plain", f"=1+1{MARKUP_PAYLOAD}"], "cost.devices": [1, 2, 4]},
         load={"concurrency": [4, 1, 2], "requests": 8},
         slo={"ttft_ms": 10_000},
@@ -54,7 +63,9 @@ def reports(start_referee, failing_server, engine_flags, tmp_path_factory):
     run_benchmark(folder / "failed", failing_server, exit_code=EXIT_FAILED, load={"requests": 4})
     port = free_port()
     with background_process([INFERLAB, "serve", *engine_flags, f"--port={port}"]):
-        run_benchmark(folder / "served", f"http://127.0.0.1:{port}", load={"concurrency": 8, "duration": "2s", "requests": 9000})
+        run_benchmark(
+            folder / "served", f"http://127.0.0.1:{port}", load={"concurrency": 8, "duration": "2s", "requests": 9000}
+        )
     return folder
 
 
@@ -94,7 +105,14 @@ def open_report(browser, reports):
 
 @pytest.mark.parametrize("scheme", COLOR_SCHEMES)
 @pytest.mark.parametrize(
-    ("name", "words"), [("one", ["c4"]), ("sweep", ["c2", "c8"]), ("variants", ["candidate", "baseline"]), ("grid", ["best choice", "heat map"]), ("ramp", ["as the rate rises"])]
+    ("name", "words"),
+    [
+        ("one", ["c4"]),
+        ("sweep", ["c2", "c8"]),
+        ("variants", ["candidate", "baseline"]),
+        ("grid", ["best choice", "heat map"]),
+        ("ramp", ["as the rate rises"]),
+    ],
 )
 def test_a_report_draws_charts_whose_points_show_their_values(open_report, name, words, scheme):
     page = open_report(name, scheme)
@@ -178,7 +196,7 @@ def test_a_chart_is_saved_as_a_picture_that_stands_alone(open_report, scheme, tm
 def test_the_pareto_front_has_just_the_cases_that_no_other_beats(open_report, tmp_path):
     page = open_report("grid", "light")
     rows = saved_rows(page, chart(page, "pareto"), tmp_path)
-    rows = [row for row in rows if row["passed"] == "true"]
+    rows = [row for row in rows if row["eligible"] == "true"]
     points = [
         (float(row["output_tokens_per_s_per_user.p50"]), float(row["output_tokens_per_s_per_device"])) for row in rows
     ]

@@ -92,19 +92,22 @@ fn a_server_that_ends_during_the_run_never_passes_though_every_request_succeeded
 }
 
 #[test]
-fn metrics_are_read_at_the_chosen_port_and_a_variants_secret_var_is_saved_as_a_variable() {
+fn the_metrics_of_a_launched_server_are_found_or_named_by_its_port() {
     let sandbox = sandbox_launching(&serve_after("", &[]));
-    let overrides = [
-        "target.metrics=['http://127.0.0.1:{port}/metrics']",
-        "target.launch.env.HF_TOKEN='{credential}'",
-        "variants={only: {vars.credential: made-up-token}}",
-    ];
+    for (out, pages) in [("found", "true"), ("named", "['http://127.0.0.1:{port}/metrics']")] {
+        launch(&sandbox, out, &[&format!("target.metrics={pages}")]).assert_exit_code(SUCCESS);
+        assert_eq!(sandbox.summary(out)["cases"][0]["server"]["prefix_hit_ratio"], 0.0);
+    }
+}
+
+#[test]
+fn a_variants_secret_var_is_saved_as_a_variable() {
+    let sandbox = sandbox_launching(&serve_after("", &[]));
+    let overrides = ["target.launch.env.HF_TOKEN='{credential}'", "variants={only: {vars.credential: made-up-token}}"];
     launch(&sandbox, "out", &overrides).assert_exit_code(SUCCESS);
-    assert!(sandbox.summary("out")["cases"][0]["server"].is_object());
 
     let saved = sandbox.read("out/spec.yaml");
-    for expected in ["127.0.0.1:{port}/metrics", "HF_TOKEN: '{credential}'", "${INFERLAB_LAUNCH_HF_TOKEN}"] {
-        assert_contains(&saved, expected);
-    }
+    assert_contains(&saved, "HF_TOKEN: '{credential}'");
+    assert_contains(&saved, "credential: ${INFERLAB_LAUNCH_HF_TOKEN}");
     assert_not_contains(&saved, "made-up");
 }
