@@ -11,7 +11,6 @@ use super::{
 use crate::{
     analysis::{Comparison, GateResult, SearchResult, Summary},
     metric::Dimension,
-    spec::SearchBy,
     text::serialized_name,
 };
 

@@ -99,3 +99,15 @@ fn the_metrics_of_a_launched_server_are_found_or_named_by_its_port() {
         assert_eq!(sandbox.summary(out)["cases"][0]["server"]["prefix_hit_ratio"], 0.0);
     }
 }
+
+#[test]
+fn a_variants_secret_var_is_saved_as_a_variable() {
+    let sandbox = sandbox_launching(&serve_after("", &[]));
+    let overrides = ["target.launch.env.HF_TOKEN='{credential}'", "variants={only: {vars.credential: made-up-token}}"];
+    launch(&sandbox, "out", &overrides).assert_exit_code(SUCCESS);
+
+    let saved = sandbox.read("out/spec.yaml");
+    assert_contains(&saved, "HF_TOKEN: '{credential}'");
+    assert_contains(&saved, "credential: ${INFERLAB_LAUNCH_HF_TOKEN}");
+    assert_not_contains(&saved, "made-up");
+}
