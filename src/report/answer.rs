@@ -119,7 +119,9 @@ fn ramp_headline(summary: &Summary) -> Option<String> {
     let describe = |case: &CaseSummary| {
         let label = Configuration::of_case(case.key()).label().unwrap_or_else(|| "Ramp".into());
         Some(match case.ramp.as_ref()?.slo_broke_at_rate {
-            Some(rate) => format!("{label}: the SLO first broke near {} {} a second", format_number(rate), case.load.unit()),
+            Some(rate) => {
+                format!("{label}: the SLO first broke near {} {} a second", format_number(rate), case.load.unit())
+            }
             None => format!("{label}: the SLO was not seen to break"),
         })
     };
@@ -164,7 +166,8 @@ fn capacity_table(summary: &Summary, capacities: &[Capacity]) -> ReportTable {
     let row = |capacity: &Capacity| {
         let load = LoadText::of_capacity(capacity).map(|load| format!("{} {}", load.amount, load.unit));
         let choice = summary.best.iter().find(|choice| is_chosen_by(choice, capacity));
-        let choice = choice.filter(|_| capacities.len() > 1).map(|choice| if choice.is_clear { "best" } else { "best?" });
+        let choice =
+            choice.filter(|_| capacities.len() > 1).map(|choice| if choice.is_clear { "best" } else { "best?" });
         [
             label_of(capacity).unwrap_or_default(),
             choice.unwrap_or_default().into(),

@@ -57,7 +57,8 @@ pub(super) fn render(summary: &Summary) -> String {
 }
 
 pub(super) fn render_breakdowns(summary: &Summary) -> String {
-    let has_column = |metric: &Metric| !metric.has_tag(Tag::WholeCase) && *metric != Metric::Scalar(Scalar::OutputMatch);
+    let has_column =
+        |metric: &Metric| !metric.has_tag(Tag::WholeCase) && *metric != Metric::Scalar(Scalar::OutputMatch);
     let metrics: Vec<Metric> = first_metrics().into_iter().chain(expand(&SECOND_METRICS)).filter(has_column).collect();
     let trailing_metrics: Vec<Metric> = expand(&TRAILING_METRICS).into_iter().filter(has_column).collect();
 

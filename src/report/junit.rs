@@ -15,7 +15,9 @@ use super::{
     verdict::{describe_abandoned, explain_verdict},
 };
 use crate::{
-    analysis::{CaseSummary, GateResult, PointSummary, SearchResult, SessionFigures, Summary, Verdict, rate_limit_warning},
+    analysis::{
+        CaseSummary, GateResult, PointSummary, SearchResult, SessionFigures, Summary, Verdict, rate_limit_warning,
+    },
     text::{escape_for_terminal, serialized_name},
 };
 

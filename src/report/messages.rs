@@ -58,7 +58,9 @@ pub(super) fn findings(summary: &Summary, detail: Detail) -> Vec<String> {
 pub(super) fn condensed_errors(summary: &Summary) -> Vec<String> {
     condense(summary, |case| {
         let groups = case.errors.iter();
-        groups.map(|group| format!("{} failed ({}): {}", group.count, serialized_name(group.kind), group.message)).collect()
+        groups
+            .map(|group| format!("{} failed ({}): {}", group.count, serialized_name(group.kind), group.message))
+            .collect()
     })
 }
 

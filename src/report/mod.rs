@@ -1,8 +1,8 @@
 //! Renders the results of a run in each report format.
 //!
 //! Each format has a file of its own. The formats that people read (terminal, Markdown and HTML) share their content,
-//! which comes from `answer`, `verdict`, `messages`, the tables and `properties` as plain text. Each format escapes that
-//! text itself.
+//! which comes from `answer`, `verdict`, `messages`, `properties` and the tables as plain text. Each format escapes
+//! that text itself.
 
 mod answer;
 mod bins;

@@ -28,7 +28,9 @@ pub(super) fn problems(summary: &Summary) -> Vec<String> {
     match unfinished.as_slice() {
         [] => {}
         [point] => problems.insert(0, format!("The point {point} did not run to its end.")),
-        [first, ..] => problems.insert(0, format!("{} points did not run to their end, such as {first}.", unfinished.len())),
+        [first, ..] => {
+            problems.insert(0, format!("{} points did not run to their end, such as {first}.", unfinished.len()))
+        }
     }
     problems
 }

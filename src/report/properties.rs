@@ -76,7 +76,8 @@ fn merge(all: &[OwnedProperties]) -> Vec<RunProperty> {
 }
 
 fn population_properties(population: &PopulationSummary) -> Vec<RunProperty> {
-    let mut properties = vec![("population".into(), format!("{} entries, sha256 {}", population.entries, population.sha256))];
+    let mut properties =
+        vec![("population".into(), format!("{} entries, sha256 {}", population.entries, population.sha256))];
     properties.extend(source_properties(population));
     properties
 }

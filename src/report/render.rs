@@ -13,7 +13,9 @@ impl Report {
         let report = SortedReport::new(self);
         let summary = &report.summary;
         match format {
-            Format::Terminal => fmt::from_fn(|out| terminal::write(out, &report, Detail::suited_to(summary))).to_string(),
+            Format::Terminal => {
+                fmt::from_fn(|out| terminal::write(out, &report, Detail::suited_to(summary))).to_string()
+            }
             Format::Json => serde_json::to_string_pretty(&self.summary).expect("a summary is plain data") + "\n",
             Format::Markdown => markdown::render(summary),
             Format::Junit => junit::render(summary),

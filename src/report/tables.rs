@@ -11,6 +11,7 @@ use super::{
 use crate::{
     analysis::{Comparison, GateResult, SearchResult, Summary},
     metric::Dimension,
+    spec::SearchBy,
     text::serialized_name,
 };
 

@@ -4,8 +4,10 @@ use super::numbers::{NOT_MEASURED, format_number};
 use crate::metric::{Distribution, Metrics, Statistic};
 
 /// The percentiles to choose from, the highest first. As in a gate, a percentile p needs 1 / (1 − p) samples.
-const CANDIDATES: [Candidate; 2] =
-    [Candidate { statistic: Statistic::P99, min_samples: 100 }, Candidate { statistic: Statistic::P90, min_samples: 10 }];
+const CANDIDATES: [Candidate; 2] = [
+    Candidate { statistic: Statistic::P99, min_samples: 100 },
+    Candidate { statistic: Statistic::P90, min_samples: 10 },
+];
 
 #[derive(Clone, Copy)]
 struct Candidate {

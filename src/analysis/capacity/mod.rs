@@ -8,7 +8,10 @@ mod slo_share;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::{best_choice::{best_choices, workload_of}, saturation::explain_saturation};
+pub(crate) use self::{
+    best_choice::{best_choices, workload_of},
+    saturation::explain_saturation,
+};
 pub(super) use self::{
     highest_load::highest_loads,
     ramp::{ramp_figures, ramp_warning},

@@ -47,7 +47,12 @@ pub(super) fn common_fields(case: &CaseSummary, curves: &Curves) -> Fields {
 }
 
 /// Returns the fields of the charts of a single case. `peers` are the cases that are charted with it, and include it.
-pub(super) fn detail_fields(case: &CaseSummary, stats: &CaseStats, activity: &Activity, peers: &[&CaseStats]) -> Fields {
+pub(super) fn detail_fields(
+    case: &CaseSummary,
+    stats: &CaseStats,
+    activity: &Activity,
+    peers: &[&CaseStats],
+) -> Fields {
     let mut activity = json!(activity);
     let mut by_context = activity["ttft_by_context"].take();
     for point in by_context.as_array_mut().into_iter().flatten() {

@@ -86,8 +86,10 @@ fn first_case(summary: &Summary) -> usize {
 /// Returns whether a gate on the case did not pass, or its load is above what its configuration was shown to carry.
 fn has_missed(summary: &Summary, case: &CaseSummary) -> bool {
     let configuration = Configuration::of_case(case.key());
-    let capacity =
-        summary.capacity.iter().find(|capacity| Configuration::new(&capacity.variant, &capacity.point) == configuration);
+    let capacity = summary
+        .capacity
+        .iter()
+        .find(|capacity| Configuration::new(&capacity.variant, &capacity.point) == configuration);
     let is_above_capacity = capacity.is_some_and(|capacity| match capacity.load {
         Some(load) => load_level(case.load.pace) > load_level(load.pace),
         None => true,

@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use crate::{
-    analysis::{Summary, workload_of}, case_key::Point, report::configuration::Configuration, text::escape_for_terminal,
+    analysis::{Summary, workload_of},
+    case_key::Point,
+    report::configuration::Configuration,
+    text::escape_for_terminal,
 };
 
 /// A swept key, or the variant.

@@ -89,7 +89,8 @@ fn text_of_page(summary: &Summary) -> Value {
     let detail = Detail::suited_to(summary);
 
     // A search is meant to try loads that fail, so its gates explain nothing about the verdict.
-    let has_deciding_gates = summary.search.is_empty() && summary.gates.iter().any(|gate| gate.verdict != Verdict::Pass);
+    let has_deciding_gates =
+        summary.search.is_empty() && summary.gates.iter().any(|gate| gate.verdict != Verdict::Pass);
     let gates = gate_table(&summary.gates);
     let cases = case_table(summary, CaseColumns::Figures);
     let mut first_tables = Vec::new();

@@ -17,7 +17,8 @@ function rampOverview(data) {
     const ramps = shown.cases.filter(hasRampCharts);
     return ramps.length > 0 ? rampSection(shown, ramps) : emptySection("The page has no requests of these ramps.");
   };
-  return overviewSection("Latency as the rate rises", withSelectors(filterChoices(data, indexesToFixForLines(data)), build));
+  const choices = filterChoices(data, indexesToFixForLines(data));
+  return overviewSection("Latency as the rate rises", withSelectors(choices, build));
 }
 
 function latencyOverview(data) {

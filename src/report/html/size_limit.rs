@@ -55,9 +55,7 @@ mod tests {
     /// Returns whether each case still has a field once the data has been cut to a size.
     fn keeps(field: &str, max_bytes: usize) -> Vec<bool> {
         let detail = "x".repeat(1000);
-        let case = |group: &str, capacity: Value| {
-            json!({"group": group, "capacity": capacity, "timeline": detail, "curves": detail})
-        };
+        let case = |group: &str, capacity: Value| json!({"group": group, "capacity": capacity, "timeline": detail, "curves": detail});
         let cases = [case("a", json!(null)), case("a", json!(null)), case("b", json!({})), case("c", json!(null))];
         let mut data = json!({"first_case": 3, "cases": cases});
         leave_out_details(&mut data, max_bytes);

@@ -26,7 +26,7 @@ function hasParetoChart(data) {
   return paretoPoints(data, paretoThroughput(data)).length > 1;
 }
 
-/** Returns whether a case may be on the front. A doubt, such as buffered replies, can make it look faster than it is. */
+/** Returns whether a case may be on the front. A doubt, such as buffered replies, can flatter it. */
 function isEligible({ result }) {
   return !result.missed && !result.doubted;
 }

@@ -69,7 +69,8 @@ function rampMissesFigure(seriesList, xScale) {
     .filter((line) => line.steps.length > 0);
   const table = () => [
     ["series", "from rate", "to rate", "requests", "missed"],
-    ...lines.flatMap(({ label, steps }) => steps.map(({ from, to, part }) => [label, from, to, part.requests, part.missed])),
+    ...lines.flatMap(({ label, steps }) =>
+      steps.map(({ from, to, part }) => [label, from, to, part.requests, part.missed])),
   ];
 
   const caption = { kind: "ramp-misses", name: "Missed the SLO", detail: "of all requests, failed ones too" };
