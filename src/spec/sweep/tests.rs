@@ -38,7 +38,7 @@ fn the_saved_spec_gives_the_same_points() {
     let spec = load(text, &["target.model=1.10"]);
     let saved = parse_spec(&spec.sweep.as_ref().unwrap().saved_yaml, &[]).unwrap();
     assert_eq!(at_each_point(&saved, ""), at_each_point(&spec, ""));
-    assert_eq!(at_each_point(&saved, "/load/search/max_steps"), json!([null, 8, null, 8]));
+    assert_eq!(at_each_point(&saved, "/load/search/resolution"), json!([null, 0.1, null, 0.1]));
     assert_eq!(saved.settings().target.endpoint().unwrap().model_names(), ["1.10"]);
 }
 
