@@ -6,12 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    gate::Gate,
     pace::Rate,
     trace::Speed,
     values::{Count, OneOrMany, Percent},
 };
-use crate::{document::Problem, metric::Metric, text::serialized_name};
+use crate::{document::Problem, text::serialized_name};
 
 /// At a finer resolution than this, a step would be lost in the rounding of rates.
 const MIN_RESOLUTION: f64 = 0.001;
@@ -137,29 +136,12 @@ impl Search {
         self.max_steps.map_or(default, |count| count.0) as usize
     }
 
-    /// Returns whether each step must meet the SLO even if no gate says so. A search by rate that has gates is judged by
-    /// those alone, as it has been since the first release.
-    pub fn holds_steps_to_slo(&self, gates: &[Gate]) -> bool {
-        self.by != SearchBy::Rate || gates.is_empty()
-    }
-
     /// Returns the highest level that each step may try. The step's population entries are made for that level.
     pub(super) fn max_levels(&self) -> Vec<f64> {
         let highest_initial = self.highest_initial_level();
         let limit = *self.level_range().end();
         let doubled_levels = (1..).map(|doublings| (highest_initial * 2f64.powi(doublings)).min(limit));
         self.initial_levels().into_iter().chain(doubled_levels).take(self.step_limit()).collect()
-    }
-
-    /// Sets `min_requests` so that no gate is inconclusive at a low concurrency, which would end the search there.
-    pub(super) fn fill_min_requests(&mut self, gates: &[Gate]) {
-        let Some(per_stream) = self.requests_per_stream else { return };
-        let needed_by = |gate: &Gate| match Metric::parse(&gate.metric)? {
-            Metric::Series(_, statistic) => statistic.min_samples(),
-            Metric::Scalar(_) => None,
-        };
-        let needed = gates.iter().filter_map(needed_by).max().unwrap_or(0) as u32;
-        self.min_requests.get_or_insert(Count(needed.max(2 * per_stream.0)));
     }
 
     pub(super) fn check(&self) -> Vec<Problem> {

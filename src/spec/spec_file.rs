@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use super::{
-    checks, class_request, cost,
+    checks, class_request, cost_gates,
     flags::{self, SpecFlags},
     prompt::PromptKind,
     selector_checks,
@@ -145,7 +145,7 @@ fn check_variants(document: &mut Document, default_name: &str) -> Result<Vec<Var
         variants::resolve(document, &settings, default_name)?
     };
     let mut problems = selector_checks::check(&variants);
-    problems.extend(cost::check_gates(&variants));
+    problems.extend(cost_gates::check(&variants));
     problems.extend(unused_vars::check(&shared_vars, &variants));
     unused_vars::remove(&mut variants);
     if problems.is_empty() { Ok(variants) } else { Err(problems) }

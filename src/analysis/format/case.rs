@@ -6,10 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    breakdowns::Breakdowns,
-    capacity::{RampFigures, Saturation},
-    figures::Figures,
-    finding::Finding,
+    breakdowns::Breakdowns, figures::Figures, finding::Finding, ramp::RampFigures, saturation::Saturation,
     server::ServerFigures,
 };
 use crate::{

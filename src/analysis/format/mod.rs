@@ -11,6 +11,8 @@ mod finding;
 mod manifest;
 mod metadata;
 mod point;
+mod ramp;
+mod saturation;
 mod server;
 mod server_change;
 mod server_sample;
@@ -21,7 +23,7 @@ mod verdict;
 pub use self::verdict::Verdict;
 pub(crate) use self::{
     breakdowns::{Breakdowns, GroupSummary},
-    capacity::{BestChoice, Capacity, RampFigures, RampPart, Saturation},
+    capacity::{BestChoice, Capacity},
     case::{CaseLoad, CasePlan, CaseSummary, ClientLoad, ErrorGroup, IssueScope, SelectionSummary, ValidityIssue},
     figures::{Figures, RequestCounts, SessionFigures},
     finding::{Finding, FindingKind},
@@ -31,6 +33,8 @@ pub(crate) use self::{
         SliceSummary, TargetSummary, VariantSummary,
     },
     point::PointSummary,
+    ramp::{RampFigures, RampPart},
+    saturation::Saturation,
     server::{GaugeFigures, ServerFigures, ServerTimeline},
     server_change::ServerChange,
     server_sample::{Counter, Gauge, SampleStage, ServerSample, SourceKind},
