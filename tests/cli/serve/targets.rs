@@ -131,10 +131,10 @@ fn a_grpc_server_that_needs_a_key_or_is_gone_stops_the_run() {
 fn the_server_and_the_embedded_engine_publish_their_own_figures() {
     let server = start_server(&["--max-batch=2"]);
     let shared_prefix =
-        "source={kind: random, input_tokens: 80, output_tokens: 4, shared_system_content: {tokens: 64}}";
+        "source={kind: random, input_tokens: 80, output_tokens: 4, prefix_sharing: {shared_prefix_tokens: 64}}";
     server
         .sandbox
-        .run_spec("out", &[&http_target(&server), shared_prefix, "prompt=flat", "load.requests=6"])
+        .run_spec("out", &[&http_target(&server), shared_prefix, "load.requests=6"])
         .assert_exit_code(SUCCESS);
     let case = &server.sandbox.summary("out")["cases"][0];
     assert!(case["metrics"]["cached_ratio"].as_f64() > Some(0.0));
