@@ -31,10 +31,9 @@ pub(crate) use self::{
     case_summary::summarize_case,
     format::{
         ApproximateLengths, BestChoice, CacheSummary, Capacity, CaseLoad, CasePlan, CaseSummary, ClientLoad,
-        Comparison, Environment, FORMAT, Finding, FindingKind, GateResult, GaugeFigures, GroupSummary, IssueScope,
-        Manifest, PointSummary, PopulationSummary, ReplicaSummary, RequestCounts, Saturation, SearchResult,
-        ServerFigures, ServerTimeline, SessionFigures, ShardSummary, SliceSummary, Summary, TargetSummary,
-        ValidityIssue, VariantSummary,
+        Comparison, Environment, FORMAT, GateResult, GaugeFigures, GroupSummary, IssueScope, Manifest, PointSummary,
+        PopulationSummary, ReplicaSummary, RequestCounts, Saturation, SearchResult, SessionFigures, ShardSummary,
+        SliceSummary, Summary, TargetSummary, ValidityIssue, VariantSummary,
     },
     format::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     gates::{MAIN_METRICS, confidence_interval},

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::best_choices;
 use crate::{
-    analysis::{Capacity, CaseSummary, PointSummary, Summary, Verdict},
+    analysis::{Capacity, CaseSummary, PointSummary, Summary},
     case_key::Point,
 };
 

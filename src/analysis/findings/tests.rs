@@ -6,7 +6,11 @@ use super::{
     simulated_server::{SimulatedServer, Simulation},
 };
 use crate::{
-    analysis::{Counter, Finding, FindingKind, Gauge, IssueScope, ValidityIssue, server::tests::MeasuredCase},
+    analysis::{
+        Counter, Gauge, IssueScope, ValidityIssue,
+        format::{Finding, FindingKind},
+        server::tests::MeasuredCase,
+    },
     record::Record,
     request::EngineRequestStats,
 };
