@@ -21,7 +21,6 @@ const MAX_EXCESS_OVER_IDEAL: f64 = 0.02;
 pub(super) fn describe_session_load(pace: Pace) -> String {
     match pace {
         Pace::Closed { concurrency: 1 } => "1 session".into(),
-        Pace::Closed { concurrency: 1 } => "1 session".into(),
         Pace::Closed { concurrency } => format!("{concurrency} sessions"),
         Pace::Open { rate, .. } => format!("{rate} sessions/s"),
         Pace::Trace { trace, .. } => format!("the sessions' own times at speed {}", trace.speed),

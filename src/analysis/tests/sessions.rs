@@ -115,7 +115,9 @@ fn a_pause_that_the_duration_ends_counts_in_the_rates() {
     let mut records = completed(0, 3);
     records.truncate(2);
     records[1] = Record { outcome: Outcome::CutOff, sent_ns: None, done_ns: 4_000_000_000, ..records[1].clone() };
-    let case = summarize_sessions(&records);
+    let mut plan = session_plan(ONE_STREAM, 1);
+    plan.load.duration_s = Some(4.0);
+    let case = summarize_case(&plan, &accumulate(&plan, None, &records));
     assert_eq!(case.pooled.requests.attempted, 1);
     assert_eq!(case.pooled.metrics.requests_per_s, Some(0.25));
     assert!(case.warnings.iter().any(|warning| warning.contains("cut off 1 of 1 sessions")), "{:?}", case.warnings);
