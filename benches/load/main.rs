@@ -56,7 +56,7 @@ fn main() -> BenchResult {
     }
     let tokenizer = args.comparison.tokenizer()?;
     if args.sessions {
-        return sessions::bench_sessions(&files, &tokenizer, args.comparison.rounds);
+        return sessions::bench_sessions(&files, &tokenizer, args.comparison.rounds, &args.only);
     }
     accuracy::bench_accuracy(&args.comparison, &files, &tokenizer, &args.only)?;
     scale::bench_pacing(&files, &tokenizer)

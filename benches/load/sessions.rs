@@ -25,11 +25,11 @@ struct SessionScore {
 }
 
 /// Prints a row for short and for long histories on each API. The two loads differ only in the length of their turns.
-pub fn bench_sessions(files: &RefereeFiles, tokenizer: &str, rounds: u32) -> BenchResult {
+pub fn bench_sessions(files: &RefereeFiles, tokenizer: &str, rounds: u32, only: &str) -> BenchResult {
     let referee = Referee::start(files, TokenSchedule { first_token_ms: 50, gap_ms: 10 })?;
     println!("| Route | Longest prompt | p99 send delay (ms) | TTFT error, mean (ms) | p99 (ms) | Peak MB |");
     println!("|---|---|---|---|---|---|");
-    for route in ["chat/completions", "responses", "messages"] {
+    for route in ["chat/completions", "responses", "messages"].into_iter().filter(|route| route.contains(only)) {
         let endpoint = Endpoint { route, transport: Transport::Plain };
         for turn_tokens in [SHORT_TURN_TOKENS, LONG_TURN_TOKENS] {
             let scores: Vec<SessionScore> =

@@ -19,6 +19,9 @@ use crate::{
 
 /// Ended requests wait at most this long to be written. Waking for each one would take time from the measuring path.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The recorder offers its core to the measuring threads after each of this many records in a row. On a shared core, a
+/// whole batch would delay their sends by milliseconds. With more in a row, it is behind and must keep the core.
+const MAX_YIELDS_IN_A_ROW: u32 = 64;
 
 pub(super) struct Recorder {
     file: BufWriter<File>,
@@ -44,6 +47,7 @@ impl Recorder {
     ) -> Result<()> {
         let write_error = |error| Error::writing(&self.path, &error);
         let mut line = Vec::new();
+        let mut yields_left = MAX_YIELDS_IN_A_ROW;
         loop {
             match ended_requests.try_recv() {
                 Ok(request) => {
@@ -56,10 +60,15 @@ impl Recorder {
                     self.file.write_all(&line).map_err(write_error)?;
                     self.record_count += 1;
                     on_record(&record);
+                    if yields_left > 0 {
+                        yields_left -= 1;
+                        thread::yield_now();
+                    }
                 }
                 Err(TryRecvError::Empty) => {
                     self.file.flush().map_err(write_error)?;
                     thread::park_timeout(POLL_INTERVAL);
+                    yields_left = MAX_YIELDS_IN_A_ROW;
                 }
                 Err(TryRecvError::Disconnected) => return self.file.flush().map_err(write_error),
             }
