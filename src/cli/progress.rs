@@ -51,15 +51,15 @@ struct BarProgress {
 impl BarProgress {
     fn new(label: &str, total: Option<u64>, unit: Unit) -> Self {
         let template = match (total, unit) {
-            (Some(_), Unit::Bytes) => "{msg:34!} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}",
-            (None, Unit::Bytes) => "{msg:34!} {spinner} {bytes} {bytes_per_sec}",
-            (Some(_), _) => "{msg:34!} {wide_bar} {pos}/{len} {elapsed} {prefix}",
-            (None, _) => "{msg:34!} {spinner} {pos} {elapsed} {prefix}",
+            (Some(_), Unit::Bytes) => "{prefix:34!} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}",
+            (None, Unit::Bytes) => "{prefix:34!} {spinner} {bytes} {bytes_per_sec}",
+            (Some(_), _) => "{prefix} {bar:12} {pos}/{len} {elapsed} {wide_msg}",
+            (None, _) => "{prefix} {spinner} {pos} {elapsed} {wide_msg}",
         };
         let style = ProgressStyle::with_template(template).expect("the templates are valid");
 
         let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
-        let bar = bar.with_style(style).with_message(label.to_owned());
+        let bar = bar.with_style(style).with_prefix(label.to_owned());
         bar.enable_steady_tick(BAR_REDRAW_INTERVAL);
         Self { bar }
     }
@@ -71,7 +71,7 @@ impl Task for BarProgress {
     }
 
     fn set_status(&self, text: &str) {
-        self.bar.set_prefix(text.to_owned());
+        self.bar.set_message(text.to_owned());
     }
 }
 

@@ -26,17 +26,17 @@ impl SimilarMessages {
 }
 
 /// Returns the run's warnings and those of its cases. Of a run with many cases, similar ones are given once.
-pub(crate) fn warnings(summary: &Summary) -> Vec<String> {
+pub(crate) fn warnings_to_show(summary: &Summary) -> Vec<String> {
     match Detail::suited_to(summary) {
         Detail::Full => summary.all_warnings(),
         Detail::Brief => [summary.warnings.clone(), condense(summary, |case| case.warnings.clone())].concat(),
     }
 }
 
-/// Returns `warnings` without those that repeat the error of a point, which the answer has already.
+/// Returns `warnings_to_show` without those that repeat the error of a point, which the answer has already.
 pub(super) fn warnings_beside_answer(summary: &Summary) -> Vec<String> {
     let point_errors: Vec<&String> = summary.points.iter().filter_map(|point| point.error.as_ref()).collect();
-    let mut warnings = warnings(summary);
+    let mut warnings = warnings_to_show(summary);
     warnings.retain(|warning| !point_errors.iter().any(|error| warning.ends_with(*error)));
     warnings
 }

@@ -41,7 +41,7 @@ mod vllm;
 pub use self::format::Format;
 pub(crate) use self::{
     data::Report,
-    messages::warnings,
+    messages::warnings_to_show,
     numbers::{format_number, format_percent},
     properties::{source_properties, target_properties},
     text_histogram::text_bar,

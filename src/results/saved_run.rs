@@ -14,7 +14,7 @@ use crate::{
     analysis::{self, Activity, Baseline, CaseStats, Manifest, ServerSample, StatsOptions},
     error::{Error, Result},
     progress::Progress,
-    report::{self, Report},
+    report::{Report, warnings_to_show},
     spec::{Gate, SelectableValues},
     text::{escape_for_terminal, file},
 };
@@ -94,7 +94,7 @@ impl SavedRun {
     pub fn into_results(self, progress: &dyn Progress) -> Result<Results> {
         let mut summary = analysis::summarize_run(&self.manifest, &self.stats, self.baseline.as_ref());
         summary.warnings.extend_from_slice(&self.warnings);
-        for warning in report::warnings(&summary) {
+        for warning in warnings_to_show(&summary) {
             progress.warning(&escape_for_terminal(&warning));
         }
         let activities = self.read_activities(self.stats.len())?;

@@ -13,7 +13,7 @@ use crate::{
     analysis::{self, Baseline, MeasuredPoint, Summary, SweepManifest},
     error::{Error, Result},
     progress::Progress,
-    report::{self, Report},
+    report::{Report, warnings_to_show},
     spec::Gate,
     text::escape_for_terminal,
 };
@@ -84,7 +84,7 @@ impl SavedSweep {
     /// Summarizes and judges the sweep, and shows its warnings.
     pub fn into_results(self, progress: &dyn Progress) -> Result<Results> {
         let summary = self.summarize()?;
-        for warning in report::warnings(&summary) {
+        for warning in warnings_to_show(&summary) {
             progress.warning(&escape_for_terminal(&warning));
         }
         let mut case_stats = Vec::new();
