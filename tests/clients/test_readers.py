@@ -46,6 +46,8 @@ def test_hdrhistogram_gets_the_percentiles_of_the_summary(results):
     for case in read_summary(results)["cases"]:
         distributions = {name: value for name, value in case["metrics"].items() if isinstance(value, dict)}
         assert {"ttft_ms", "tpot_ms", "itl_ms", "latency_ms", "output_tokens"} <= distributions.keys()
+        # The log has only times and counts.
+        del distributions["output_tokens_per_s_per_user"]
         for metric, distribution in distributions.items():
             tag = "/".join(part for part in [case["name"], case["variant"], metric] if part)
             histogram = unchecked.pop(tag)
