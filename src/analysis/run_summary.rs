@@ -34,6 +34,7 @@ pub(crate) fn summarize_run(manifest: &Manifest, stats: &[CaseStats], baseline: 
         summary.search = summarize_searches(search, manifest, &summary.cases, stats);
     }
     summary.capacity = capacity::highest_loads(&summary, manifest, stats);
+    summary.warnings.extend(capacity::search_warning(&summary));
     summary.best = super::best_choices(&summary);
     // These results are listed under the last load that was measured, so they must come after its capacity is known.
     let skipped_gates = capacity::gates_on_skipped_loads(&summary, manifest);

@@ -118,10 +118,14 @@ fn capacity_headline(summary: &Summary) -> String {
 fn ramp_headline(summary: &Summary) -> Option<String> {
     let describe = |case: &CaseSummary| {
         let label = Configuration::of_case(case.key()).label().unwrap_or_else(|| "Ramp".into());
-        Some(match case.ramp.as_ref()?.slo_broke_at_rate {
-            Some(rate) => {
-                format!("{label}: the SLO first broke near {} {} a second", format_number(rate), case.load.unit())
-            }
+        let ramp = case.ramp.as_ref()?;
+        Some(match ramp.parts.iter().find(|part| Some(part.from_rate) == ramp.slo_broke_at_rate) {
+            Some(part) => format!(
+                "{label}: the SLO first broke between {} and {} {} a second",
+                format_number(part.from_rate),
+                format_number(part.to_rate),
+                case.load.unit()
+            ),
             None => format!("{label}: the SLO was not seen to break"),
         })
     };
@@ -159,11 +163,20 @@ fn capacity_table(summary: &Summary, capacities: &[Capacity]) -> ReportTable {
         ("highest load", Left),
         ("requests/s", Right),
         ("output tok/s", Right),
+        ("per device", Right),
+        ("per user", Right),
         ("cost/M output tok", Right),
         ("why no higher", Left),
     ];
     let has_costs = capacities.iter().any(|capacity| capacity.cost_per_million_output_tokens.is_some());
+    let metrics_of =
+        |capacity: &Capacity| Some(&summary.cases[summary.position_of(capacity.case_key()?)?].pooled.metrics);
+    let per_device = |capacity: &Capacity| metrics_of(capacity)?.output_tokens_per_s_per_device;
+    let has_several_devices = capacities
+        .iter()
+        .any(|capacity| per_device(capacity).is_some_and(|rate| Some(rate) < capacity.output_tokens_per_s));
     let row = |capacity: &Capacity| {
+        let per_user = metrics_of(capacity).and_then(|metrics| metrics.output_tokens_per_s_per_user);
         let load = LoadText::of_capacity(capacity).map(|load| format!("{} {}", load.amount, load.unit));
         let choice = summary.best.iter().find(|choice| is_chosen_by(choice, capacity));
         let choice =
@@ -174,6 +187,8 @@ fn capacity_table(summary: &Summary, capacities: &[Capacity]) -> ReportTable {
             load.unwrap_or_else(|| describe_missing_load(capacity).into()),
             format_optional(capacity.requests_per_s),
             format_optional(capacity.output_tokens_per_s),
+            per_device(capacity).filter(|_| has_several_devices).map(format_number).unwrap_or_default(),
+            per_user.map(|speeds| format_number(speeds.p50)).unwrap_or_default(),
             match capacity.cost_per_million_output_tokens {
                 Some(cost) => format_number(cost),
                 None if has_costs => NOT_MEASURED.into(),

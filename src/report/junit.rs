@@ -93,7 +93,7 @@ fn failed_point_test(point: &PointSummary) -> Option<JunitTest> {
         class: point.point.to_string(),
         name: format!("{}: is measured", point.point),
         status: JunitStatus::Error,
-        message: point.error.clone()?,
+        message: Vec::from_iter(point.error.as_ref()?.split_whitespace()).join(" "),
     })
 }
 

@@ -31,7 +31,7 @@ pub(super) fn check_launch_allowed(variants: &[Variant], options: &RunOptions) -
         }
     }
     Err(Error::input(format!("`target.launch` would run this on your machine:{}", lines.concat()))
-        .fix("add `--allow-launch` if you trust the spec, or give `--url` for a server that is up already"))
+        .fix("add `--allow-launch` if you trust the spec"))
 }
 
 /// Dropping the launcher stops its server. The default one is for a spec without `launch`, and starts nothing.

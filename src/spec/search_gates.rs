@@ -5,13 +5,14 @@ use super::{
     search::{Search, SearchBy},
     values::Count,
 };
-use crate::metric::Metric;
+use crate::metric::{Metric, Tag};
 
 impl Search {
-    /// Returns whether each step must meet the SLO even if no gate says so. A search by rate that has gates is judged by
-    /// those alone, as it has been since the first release.
+    /// Returns whether each step must meet the SLO even if no gate says so. A search by rate whose gates bound its speed
+    /// is judged by those alone.
     pub fn holds_steps_to_slo(&self, gates: &[Gate]) -> bool {
-        self.by != SearchBy::Rate || gates.is_empty()
+        let bounds_speed = |gate: &Gate| Metric::parse(&gate.metric).is_some_and(|metric| metric.has_tag(Tag::Speed));
+        self.by != SearchBy::Rate || !gates.iter().any(bounds_speed)
     }
 
     /// Sets `min_requests` so that no gate is inconclusive at a low concurrency, which would end the search there.

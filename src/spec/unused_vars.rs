@@ -6,7 +6,12 @@ use crate::document::{KeyPath, Problem};
 /// Refuses a var that has no effect. `shared_vars` are those of the spec without its variants' edits.
 pub(super) fn check(shared_vars: &Vars, variants: &[Variant]) -> Vec<Problem> {
     let problem = |path: KeyPath, message: String, name: &str| {
-        Problem::at_path(path, message, format!("write `{{{name}}}` in `target.launch`, or remove the var")).at_key()
+        Problem::at_path(
+            path,
+            message,
+            format!("write `{{{name}}}` in `target.launch`, which `--url` removes, or remove the var"),
+        )
+        .at_key()
     };
     let mut problems = Vec::new();
     for name in shared_vars.keys().filter(|name| !variants.iter().any(|variant| uses_var(variant, name))) {

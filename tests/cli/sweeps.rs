@@ -234,3 +234,14 @@ fn what_cannot_work_with_a_sweep_is_refused_before_anything_is_sent() {
     assert!(server.requests().is_empty());
     assert!(!sandbox.path("out").exists());
 }
+
+#[test]
+fn a_field_that_is_named_like_a_secret_stays_out_of_a_points_name() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_with(&server.url, "sweep:\n  request.extra_body: [{api_key: body-secret}]\n");
+    let output = sandbox.run_spec("out", &[]).assert_exit_code(SUCCESS);
+    for text in [output.stdout, output.stderr, sandbox.read("out/records.jsonl"), sandbox.read("out/junit.xml")] {
+        assert_not_contains(&text, "body-secret");
+    }
+    assert_eq!(server.posts()[0].json()["api_key"], "body-secret");
+}

@@ -61,12 +61,21 @@ pub(crate) fn workload_of(point: Option<&Point>) -> Option<Point> {
     };
     let mut values = point?.0.clone();
     values.retain(|key, _| !is_under_any(key, &DEPLOYMENT_KEYS) || is_under_any(key, &REQUEST_WORK_KEYS));
+    // A sweep may replace the whole of `request`.
+    for key in REQUEST_WORK_KEYS {
+        let value = point?.0.get("request").and_then(|request| request.get(key.strip_prefix("request.")?));
+        values.extend(value.map(|value| (key.into(), value.clone())));
+    }
     (!values.is_empty()).then_some(Point(values))
 }
 
 fn choose(summary: &Summary, members: &[&Capacity], workload: Option<&Point>) -> BestChoice {
     let mut candidates = Vec::new();
-    for &capacity in members {
+    // A point whose server crashed is nothing to deploy, whatever it carried before.
+    let has_failed = |capacity: &Capacity| {
+        summary.points.iter().any(|point| point.error.is_some() && capacity.point.as_ref() == Some(&point.point))
+    };
+    for &capacity in members.iter().filter(|capacity| !has_failed(capacity)) {
         let index = capacity.case_key().and_then(|key| summary.position_of(key));
         candidates.extend(index.map(|index| Candidate { capacity, case: &summary.cases[index] }));
     }
@@ -74,7 +83,7 @@ fn choose(summary: &Summary, members: &[&Capacity], workload: Option<&Point>) ->
     let metric = METRICS.into_iter().map(Metric::Scalar).find(is_known_for_all).filter(|_| !candidates.is_empty());
     let Some(metric) = metric else {
         return BestChoice {
-            reason: "no load was shown to meet the SLO and the gates".into(),
+            reason: "no configuration that ran to its end was shown to meet the SLO and the gates".into(),
             ..BestChoice::default()
         };
     };
@@ -119,8 +128,11 @@ fn merit(case: &CaseSummary, metric: Metric) -> f64 {
 }
 
 fn label(variant: Option<&String>, point: Option<&Point>) -> String {
-    let parts = variant.cloned().into_iter().chain(point.map(Point::to_string));
-    format!("`{}`", Vec::from_iter(parts).join(" "))
+    match (variant, point) {
+        (Some(variant), Some(point)) => format!("`{variant} [{point}]`"),
+        (Some(variant), None) => format!("`{variant}`"),
+        (None, point) => format!("`{}`", point.map(Point::to_string).unwrap_or_default()),
+    }
 }
 
 fn label_of(capacity: &Capacity) -> String {
@@ -145,8 +157,13 @@ fn noise_doubt(best: &Candidate, second: &Candidate, metric: Metric) -> Option<S
     match confidence_interval(metric, best.case).zip(confidence_interval(metric, second.case)) {
         Some(([low, high], [second_low, second_high])) => (low <= second_high && second_low <= high)
             .then(|| "that difference is within the noise between the repeats".into()),
-        None => (merit(best.case, metric) < (1.0 + ASSUMED_NOISE) * merit(second.case, metric))
-            .then(|| "so small a difference may be noise, which `load.repeats` would show".into()),
+        None => {
+            // Each request of a short case is a large share of it.
+            let fewest_requests = best.case.pooled.requests.ok.min(second.case.pooled.requests.ok);
+            let noise = ASSUMED_NOISE.max((fewest_requests as f64).sqrt().recip());
+            (merit(best.case, metric) < (1.0 + noise) * merit(second.case, metric))
+                .then(|| "so small a difference may be noise, which `load.repeats` would show".into())
+        }
     }
 }
 
@@ -168,5 +185,5 @@ fn unmeasured_doubt(summary: &Summary, members: &[&Capacity], workload: Option<&
     let mut points = summary.points.iter().filter(|point| workload_of(Some(&point.point)).as_ref() == workload);
     let unfinished = points.find(|point| point.error.is_some() || point.verdict == Verdict::Interrupted);
     let name = undecided.copied().map(label_of).or(unfinished.map(|point| label(None, Some(&point.point))))?;
-    Some(format!("the capacity of {name} is not known"))
+    Some(format!("the limit of {name} is not known"))
 }

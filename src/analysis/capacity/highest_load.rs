@@ -7,6 +7,7 @@ use crate::{
         search_step,
         stats::CaseStats,
     },
+    metric::{Metric, Tag},
     spec::Gate,
 };
 
@@ -38,7 +39,7 @@ pub(crate) fn highest_loads(summary: &Summary, manifest: &Manifest, stats: &[Cas
             let (verdict, reason) = if manifest.is_complete() || was_followed {
                 judge(case, stats, variant, summary, manifest)
             } else {
-                (Verdict::Inconclusive, "the run was interrupted".into())
+                (Verdict::Inconclusive, "the run ended early".into())
             };
             loads.extend(case.load.pace.level().map(|level| JudgedLoad { case, level, verdict, reason }));
         }
@@ -73,10 +74,33 @@ fn judge(
         Some(_) if search_step::is_server_lost(case, stats) => {
             (Verdict::Inconclusive, "the server stopped answering".into())
         }
-        Some(result) => (result.verdict, format!("`{}`: {}", result.measured.metric, result.reason)),
+        Some(result) => (result.verdict, explain(result, stats)),
         None if has_slo(manifest) || manifest.gates.iter().any(limits_case) => (Verdict::Pass, String::new()),
         None => (Verdict::Inconclusive, "no gate bounds it".into()),
     }
+}
+
+/// Returns the reason of a gate that did not pass. If the SLO failed it, that says which limits were missed.
+fn explain(result: &GateResult, stats: &CaseStats) -> String {
+    let mut reason = format!("`{}`: {}", result.measured.metric, result.reason);
+    let is_on_slo = Metric::parse(&result.measured.metric).is_some_and(|metric| metric.has_tag(Tag::NeedsSlo));
+    if let Some(slo) = stats.pooled.slo().filter(|_| is_on_slo && result.verdict == Verdict::Fail) {
+        for (limit, count) in slo.misses_by_limit() {
+            reason += &format!("; {count} missed `{limit}`");
+        }
+    }
+    reason
+}
+
+/// Returns a warning if a search passed a higher load than counts as the capacity.
+pub(crate) fn search_warning(summary: &Summary) -> Option<String> {
+    let is_above_capacity = |search: &SearchResult| {
+        let capacity = summary.capacity.iter().find(|capacity| capacity.variant == search.variant);
+        capacity.is_some_and(|capacity| search.highest_passing > capacity.load.and_then(|load| load.pace.level()))
+    };
+    summary.search.iter().any(is_above_capacity).then(|| {
+        "the search followed its gates, and passed a load that was not shown to meet the SLO; add a gate on `good_ratio` to search for the SLO's limit".into()
+    })
 }
 
 /// Returns what the loads of one variant show. They are in rising order.
@@ -99,8 +123,10 @@ fn capacity_of(loads: &[JudgedLoad], search: Option<&SearchResult>) -> Capacity 
     };
     if let Some(search) = search.filter(|search| search.highest_passing == Some(highest.level)) {
         limit_found = search.found_limit;
-        if !limit_found && next_above.is_none_or(|load| load.verdict == Verdict::Fail) {
+        if next_above.is_none() {
             reason = search.reason.clone();
+        } else if !limit_found && failing_case.is_some() {
+            reason += &format!("; {}", search.reason);
         }
     } else if search.is_some() {
         // The search went on above this load, so it did not narrow down this limit.

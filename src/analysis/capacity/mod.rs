@@ -13,7 +13,7 @@ pub(crate) use self::{
     saturation::explain_saturation,
 };
 pub(super) use self::{
-    highest_load::highest_loads,
+    highest_load::{highest_loads, search_warning},
     ramp::{ramp_figures, ramp_warning},
     saturation::{gates_on_skipped_loads, saturation_warning},
     slo_share::slo_checks,

@@ -17,24 +17,39 @@ pub(super) fn has_slo(manifest: &Manifest) -> bool {
     manifest.slo.is_some() || !manifest.class_slos.is_empty()
 }
 
-/// Returns the result for the whole case, and one for each class that falls short. There are none without an SLO, or if
-/// one of the spec's gates bounds the case's `good_ratio`.
+/// Returns the result for the whole case, and one for each class that falls short. There are none without an SLO. A gate
+/// that bounds `good_ratio` takes their place, for the whole case or for the class that it selects.
 pub(crate) fn slo_checks(case: &CaseSummary, manifest: &Manifest) -> Vec<GateResult> {
-    let sets_the_share = |gate: &Gate| {
-        let has_requests = gate.request_selector().is_none_or(|selector| case.select(&selector).is_some());
-        gate.is_on_metric(Scalar::GoodRatio) && gate.at_least.is_some() && gate.applies_to(case.key()) && has_requests
-    };
-    if !has_slo(manifest) || manifest.gates.iter().any(sets_the_share) {
+    let sets_a_share =
+        |gate: &&Gate| gate.is_on_metric(Scalar::GoodRatio) && gate.at_least.is_some() && gate.applies_to(case.key());
+    let selectors = Vec::from_iter(manifest.gates.iter().filter(sets_a_share).map(Gate::request_selector));
+    if !has_slo(manifest) || selectors.contains(&None) {
         return Vec::new();
     }
 
+    // A small class could miss its SLO entirely, and hardly show in the share of all requests.
+    let classes = case.breakdowns.get(&Dimension::Class).into_iter().flatten();
+    let ungated_classes = classes.filter(|class| !selectors.contains(&Some(class_selector(&class.value))));
+    let class_checks = ungated_classes.filter_map(|class| check_class(case, class));
+
+    // A class's own gate may allow more misses than the whole case could hold.
+    let is_whole_class = |selector: &Selector| selector.class.as_deref().map(class_selector).as_ref() == Some(selector);
+    let has_gated_class =
+        selectors.iter().flatten().any(|selector| is_whole_class(selector) && case.select(selector).is_some());
+    let whole_case = (!has_gated_class).then(|| check_whole_case(case));
+    whole_case.into_iter().chain(class_checks).collect()
+}
+
+fn class_selector(name: &str) -> Selector {
+    Selector { class: Some(name.into()), ..Selector::default() }
+}
+
+fn check_whole_case(case: &CaseSummary) -> GateResult {
     let mut whole_case = judge_at_least(Scalar::GoodRatio, MIN_GOOD_RATIO, case);
     if let (Verdict::Fail, Some(share)) = (whole_case.verdict, whole_case.measured.value) {
         whole_case.reason = describe_shortfall(share, "the requests");
     }
-    // A small class could miss its SLO entirely, and hardly show in the share of all requests.
-    let classes = case.breakdowns.get(&Dimension::Class).into_iter().flatten();
-    [whole_case].into_iter().chain(classes.filter_map(|class| check_class(case, class))).collect()
+    whole_case
 }
 
 fn check_class(case: &CaseSummary, class: &GroupSummary) -> Option<GateResult> {
@@ -49,7 +64,7 @@ fn check_class(case: &CaseSummary, class: &GroupSummary) -> Option<GateResult> {
         None => (Verdict::Inconclusive, format!("the replies of class `{name}` cannot be held to the SLO")),
     };
     let mut result = gate_result(Scalar::GoodRatio.name(), case, verdict, reason);
-    result.selector = Some(Selector { class: Some(name.clone()), ..Selector::default() });
+    result.selector = Some(class_selector(name));
     result.at_least = Some(MIN_GOOD_RATIO);
     result.measured.value = class.metrics.good_ratio;
     result.measured.interval = None;

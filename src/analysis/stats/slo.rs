@@ -10,6 +10,8 @@ use crate::{
 
 /// If more than this share of the requests is undecided, the number of good ones is unknown.
 const MAX_UNDECIDED_SHARE: f64 = 0.05;
+/// The keys of an SLO, in the order in which a request is held to them.
+const LIMIT_NAMES: [&str; 4] = ["ttft_ms", "tpot_ms", "itl_ms", "latency_ms"];
 
 /// The limits that each request of a run is held to.
 #[derive(Clone)]
@@ -51,7 +53,8 @@ impl SloRules {
             }
         }
         if worst_excess_ns > 0.0 {
-            SloOutcome::Late { by_ns: worst_excess_ns as u64 }
+            let missed = checks.map(|check| matches!(check, Some(LimitCheck::Excess(excess)) if excess > 0.0));
+            SloOutcome::Late { by_ns: worst_excess_ns as u64, missed }
         } else if is_undecided {
             SloOutcome::Undecided
         } else {
@@ -65,7 +68,11 @@ impl SloRules {
 pub(super) enum SloOutcome {
     Good,
     Undecided,
-    Late { by_ns: u64 },
+    /// `missed` says for each of [`LIMIT_NAMES`] whether the request broke it.
+    Late {
+        by_ns: u64,
+        missed: [bool; LIMIT_NAMES.len()],
+    },
 }
 
 /// The successful requests of a group, counted by whether they met the SLO.
@@ -78,6 +85,8 @@ pub(crate) struct SloCounts {
     pub undecided: u64,
     /// For each request that broke a limit, the nanoseconds by which it was late.
     lateness: Samples,
+    /// The requests that broke each of [`LIMIT_NAMES`].
+    misses: [u64; LIMIT_NAMES.len()],
 }
 
 /// How a request did against one limit of the SLO.
@@ -131,14 +140,17 @@ fn is_single_token(record: &Record) -> bool {
 
 impl SloCounts {
     pub(super) fn new(rules: SloRules, pace: Pace, empty: &Samples) -> Self {
-        Self { rules, pace, good: 0, undecided: 0, lateness: empty.clone() }
+        Self { rules, pace, good: 0, undecided: 0, lateness: empty.clone(), misses: Default::default() }
     }
 
     pub(super) fn add_success(&mut self, record: &Record) {
         match self.rules.judge(record, self.pace) {
             SloOutcome::Good => self.good += 1,
             SloOutcome::Undecided => self.undecided += 1,
-            SloOutcome::Late { by_ns } => self.lateness.add(by_ns),
+            SloOutcome::Late { by_ns, missed } => {
+                self.lateness.add(by_ns);
+                self.add_misses(missed.map(u64::from));
+            }
         }
     }
 
@@ -146,6 +158,18 @@ impl SloCounts {
         self.good += other.good;
         self.undecided += other.undecided;
         self.lateness.merge(other.lateness);
+        self.add_misses(other.misses);
+    }
+
+    fn add_misses(&mut self, misses: [u64; LIMIT_NAMES.len()]) {
+        for (count, more) in self.misses.iter_mut().zip(misses) {
+            *count += more;
+        }
+    }
+
+    /// Returns the name of each limit that was broken, with the number of requests that broke it.
+    pub fn misses_by_limit(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        LIMIT_NAMES.into_iter().zip(self.misses).filter(|&(_, count)| count > 0)
     }
 
     /// Returns the number of good requests, unless too many of the `attempted` ones are undecided.

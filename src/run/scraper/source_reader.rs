@@ -9,8 +9,17 @@ use crate::{
     target::{CounterGrowth, MetricsSource},
 };
 
-/// Every reading takes a little of the server's time, so they are no closer than this.
+/// The fractional parts of this number's multiples spread evenly, and line up with no period.
+const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+/// Every reading takes a little of the server's time, so there is only one in each such interval.
 const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Returns when an interval is read. The place within it varies, since readings at a fixed period would always meet a
+/// periodic load in the same state. The first is in the middle of its interval.
+fn reading_time(interval: u32) -> Duration {
+    let place = (0.5 + f64::from(interval) * GOLDEN_RATIO).fract();
+    INTERVAL * interval + INTERVAL.mul_f64(place)
+}
 
 pub(super) struct SourceReader {
     source: MetricsSource,
@@ -36,12 +45,15 @@ impl SourceReader {
         }
     }
 
-    /// Reads in the middle of each interval from `start`, and never returns. A slow answer makes it skip intervals, so
-    /// that the server never has two readings to answer.
+    /// Reads once in each interval from `start`, and never returns. A slow answer makes it skip intervals, so that the
+    /// server never has two readings to answer.
     pub async fn read_steadily(&mut self, start: Instant) {
-        loop {
-            let interval = start.elapsed().div_duration_f64(INTERVAL).round() as u32;
-            sleep_until(start + INTERVAL * interval + INTERVAL / 2).await;
+        for interval in 0.. {
+            let due = start + reading_time(interval);
+            if due < Instant::now() {
+                continue;
+            }
+            sleep_until(due).await;
             let sample = self.read(SampleStage::During).await;
             self.samples.push(ServerSample { interval: Some(interval), ..sample });
         }
@@ -86,5 +98,19 @@ impl SourceReader {
     fn empty_sample(&self, stage: SampleStage) -> ServerSample {
         let time_ns = self.origin.elapsed().as_nanos() as u64;
         ServerSample { stage, time_ns, restarts: self.counters.restarts, ..self.blank.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn readings_meet_a_periodic_load_as_often_as_it_is_busy() {
+        for period_ms in [100, 200, 250, 500, 1000, 2000] {
+            let is_busy = |interval: &u32| reading_time(*interval).as_millis() % period_ms < period_ms * 4 / 10;
+            let busy_readings = (0..100).filter(is_busy).count();
+            assert!((35..=45).contains(&busy_readings), "{period_ms} ms: {busy_readings}");
+        }
     }
 }

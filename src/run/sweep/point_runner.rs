@@ -41,11 +41,18 @@ impl PointRunner<'_> {
                 self.folder.end_early(index, None)?;
                 return self.require_measured_point(Error::interrupted("the sweep was interrupted"));
             }
-            self.progress.warning(&format!("the point {} failed: {error}", escape_for_terminal(&point.to_string())));
+            self.warn(&format!("the point {point} failed: {error}"));
             self.folder.end_early(index, Some(&error))?;
             first_error.get_or_insert(at_point(&point)(error));
         }
         first_error.map_or(Ok(()), |error| self.require_measured_point(error))
+    }
+
+    /// Gives a warning of several lines, such as one that ends with a server's log.
+    fn warn(&self, message: &str) {
+        let mut lines = message.lines().map(escape_for_terminal);
+        self.progress.warning(&lines.next().unwrap_or_default());
+        lines.for_each(|line| self.progress.notice(&line));
     }
 
     /// Returns the `cause` as an error if no point has anything to report.

@@ -39,6 +39,7 @@ fn the_capacity_is_the_highest_load_that_met_the_slo() {
 
     sandbox.run_spec("out", &[LOADS, SLO]).assert_exit_code(SUCCESS);
     assert_capacity(&capacity_with_slow(&sandbox, &["c4"]), json!(["c2", true]), "c4, failed (`good_ratio`: 0% of");
+    assert_capacity(&capacity_with_slow(&sandbox, &["c4"]), json!(["c2", true]), "; 4 missed `ttft_ms`)");
     assert_capacity(&capacity_with_slow(&sandbox, &["c2"]), json!(["c4", false]), "but a lower load, c2, failed");
     assert_capacity(&capacity_with_slow(&sandbox, &["c1", "c2", "c4"]), json!([null, false]), "c1, failed");
     assert_capacity(&capacity_with_slow(&sandbox, &[]), json!(["c4", false]), "no higher load was measured");
@@ -49,7 +50,7 @@ fn the_capacity_is_the_highest_load_that_met_the_slo() {
     });
     assert_capacity(&doubted["capacity"][0], json!(["c2", false]), "c4, was inconclusive");
     let interrupted = edit_manifest(&sandbox, "out", |manifest| manifest["records"] = Value::Null);
-    assert_capacity(&interrupted["capacity"][0], json!(["c1", false]), "the run was interrupted");
+    assert_capacity(&interrupted["capacity"][0], json!(["c1", false]), "the run ended early");
 }
 
 #[test]
@@ -82,6 +83,11 @@ fn a_small_class_that_misses_its_slo_keeps_a_load_from_counting() {
     );
     sandbox.run_spec("out", &[&classes, "load={concurrency: 8, requests: 200}"]).assert_exit_code(SUCCESS);
     assert_capacity(&capacity_with_slow(&sandbox, &[]), json!([null, false]), "0% of class `chat` met the SLO");
+
+    let other_gate = "gates=[{metric: good_ratio, at_least: 0.9, where: {class: bulk}}]";
+    let gated = sandbox_targeting(&server.url);
+    gated.run_spec("out", &[&classes, "slo={latency_ms: 600000}", "load={concurrency: 8, requests: 200}", other_gate]);
+    assert_capacity(&capacity_with_slow(&gated, &[]), json!([null, false]), "0% of class `chat` met the SLO");
 
     let unstreamed = [&*classes, "request.stream=false"];
     sandbox.run_spec("refused", &unstreamed).assert_error(BAD_INPUT, &["there is no itl_ms without streaming"]);

@@ -125,3 +125,14 @@ fn keys_that_a_search_would_ignore_are_refused() {
         sandbox.run_spec("out", &[load, LOOSE_SLO]).assert_error(BAD_INPUT, &[words]);
     }
 }
+
+#[test]
+fn a_gate_on_failures_does_not_free_a_search_by_rate_from_the_slo() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    let load = "load={search: {initial_rates: [50], max_steps: 1}, requests: 20}";
+    let gate = "gates=[{metric: error_rate, at_most: 0.01}]";
+    sandbox.run_spec("out", &[load, gate, "slo={latency_ms: 0.001}"]);
+    let summary = without_client_lag(&sandbox, "out");
+    assert_eq!(json!([summary["verdict"], summary["search"][0]["highest_passing"]]), json!(["fail", null]));
+}

@@ -6,7 +6,7 @@ use super::harness::{launch, sandbox_launching, script};
 use crate::{
     mock_server::{MockServer, completion_response},
     support::{
-        assert_not_contains,
+        assert_contains, assert_not_contains,
         exit_code::{BAD_INPUT, CANNOT_RUN, SUCCESS},
     },
 };
@@ -90,4 +90,14 @@ fn a_server_that_ends_early_is_reported_with_its_status_and_its_log() {
     launch(&sandbox, "out", &[]).assert_error(CANNOT_RUN, &["out/logs/server-2.log"]);
     let missing = launch(&sandbox, "out", &["target.launch.command.0=no-such-program"]);
     missing.assert_error(CANNOT_RUN, &["cannot start \"no-such-program\""]);
+}
+
+#[test]
+fn a_second_key_and_secrets_inside_json_or_a_shell_command_are_hidden() {
+    let config = r#"--config={"hub": {"hf_token": "made-up-3"}, "mode": "plain-value"}"#;
+    let command =
+        json!(["server", "--api-key", "made-up-1", "made-up-2", config, "run --password 'made-up-4'", "{port}"]);
+    let output = sandbox_launching(&command).run_spec_with_flags(&["--dry-run"], &[]).assert_exit_code(SUCCESS);
+    assert_not_contains(&format!("{}{}", output.stdout, output.stderr), "made-up");
+    assert_contains(&output.stdout, "plain-value");
 }
