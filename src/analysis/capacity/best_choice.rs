@@ -1,5 +1,6 @@
 //! Picks the best of a summary's capacities, and says what keeps that choice from being clear.
 
+use super::slo_share::may_have_failed_by_chance;
 use crate::{
     analysis::{
         format::{BestChoice, Capacity, CaseSummary, Summary, Verdict},
@@ -174,6 +175,9 @@ fn higher_load_doubt(summary: &Summary, best: &Candidate, other: &Candidate, met
     let Some(failing) = failing_key.and_then(|key| summary.position_of(key)).map(|index| &summary.cases[index]) else {
         return Some(format!("the limit of {name} was not found, so it may do better at a higher load"));
     };
+    if may_have_failed_by_chance(failing) && (1.0 + ASSUMED_NOISE) * merit(failing, metric) > merit(best.case, metric) {
+        return Some(format!("{name} did as well at {}, where it may have missed the SLO by chance", failing.name));
+    }
     // Its true capacity is below the load that failed, and so has at most about that load's throughput.
     (merit(failing, metric) > merit(best.case, metric))
         .then(|| format!("{name} may do better at a load between {} and {}", other.case.name, failing.name))

@@ -1,5 +1,7 @@
 //! Decides whether a load met the SLO when no gate says how many of its requests must be good.
 
+use statrs::distribution::{Binomial, DiscreteCDF};
+
 use crate::{
     analysis::{
         format::{CaseSummary, GateResult, GroupSummary, IssueScope, Manifest, Verdict},
@@ -12,6 +14,8 @@ use crate::{
 /// A load meets the SLO if at least this percentage of its requests does.
 pub(super) const MIN_GOOD_PERCENT: u64 = 95;
 const MIN_GOOD_RATIO: f64 = MIN_GOOD_PERCENT as f64 / 100.0;
+/// Misses are taken for chance if a server that just meets the SLO would have as many this often.
+const MIN_CHANCE: f64 = 0.05;
 
 pub(super) fn has_slo(manifest: &Manifest) -> bool {
     manifest.slo.is_some() || !manifest.class_slos.is_empty()
@@ -38,6 +42,14 @@ pub(crate) fn slo_checks(case: &CaseSummary, manifest: &Manifest) -> Vec<GateRes
         selectors.iter().flatten().any(|selector| is_whole_class(selector) && case.select(selector).is_some());
     let whole_case = (!has_gated_class).then(|| check_whole_case(case));
     whole_case.into_iter().chain(class_checks).collect()
+}
+
+/// Returns whether a case fell short of the SLO by so few requests that another run might meet it.
+pub(super) fn may_have_failed_by_chance(case: &CaseSummary) -> bool {
+    let Some(share) = case.pooled.metrics.good_ratio.filter(|&share| share < MIN_GOOD_RATIO) else { return false };
+    let requests = case.pooled.requests.sampled();
+    let good_requests = (share * requests as f64).round() as u64;
+    Binomial::new(MIN_GOOD_RATIO, requests).is_ok_and(|binomial| binomial.cdf(good_requests) >= MIN_CHANCE)
 }
 
 fn class_selector(name: &str) -> Selector {

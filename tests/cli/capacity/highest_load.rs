@@ -118,6 +118,15 @@ fn the_best_choice_is_the_cheapest_or_the_fastest_and_says_when_it_is_not_clear(
     assert_best(summary_with(8100, "c2"), json!(["small", false]), "may be noise");
     assert_best(summary_with(20_000, "none"), json!(["large", false]), "the limit of `small` was not found");
 
+    let records = sandbox.records("out");
+    let one_entry = &records.iter().find(|record| record["case"] == "c2").unwrap()["entry"];
+    let one_miss = retime(&sandbox, "out", |record| match (record["variant"] == "small", record["case"] == "c2") {
+        (true, is_higher) => Timing { ttft_ms: if is_higher { 200 } else { 50 }, gap_ms: 2000 },
+        (false, false) => Timing { ttft_ms: 50, gap_ms: 1000 },
+        (false, true) => Timing { ttft_ms: if record["entry"] == *one_entry { 200 } else { 50 }, gap_ms: 100 },
+    });
+    assert_best(one_miss, json!(["small", false]), "may have missed the SLO by chance");
+
     summary_with(2000, "c2");
     let unpriced = edit_manifest(&sandbox, "out", |manifest| {
         manifest["variants"].as_array_mut().unwrap().iter_mut().for_each(|variant| variant["cost"] = Value::Null);
