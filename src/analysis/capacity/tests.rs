@@ -55,7 +55,7 @@ fn a_point_that_was_not_measured_keeps_the_choice_from_being_clear() {
     let failed = point(json!({"vars.slots": 4}));
     summary.points.push(PointSummary::unmeasured(failed, Some("no".into())));
     let choice = &best_choices(&summary)[0];
-    assert!(!choice.is_clear && choice.reason.contains("the capacity of `slots=4` is not known"), "{choice:?}");
+    assert!(!choice.is_clear && choice.reason.contains("the limit of `slots=4` is not known"), "{choice:?}");
 }
 
 #[test]

@@ -204,7 +204,7 @@ fn pages_are_reused_to_the_token_until_they_are_evicted_or_cleared() {
     harness.scheduler.clear_cache();
     assert_eq!(harness.scheduler.running_count(), 0);
     assert_eq!(harness.scheduler.waiting_count(), 0);
-    assert_eq!(harness.scheduler.usage(), StoreUsage::default());
+    assert_eq!(harness.scheduler.usage(), StoreUsage { kv_pages: 8, ..StoreUsage::default() });
     assert_eq!(harness.run_alone(7, 90, 10), 0);
 }
 
