@@ -164,6 +164,12 @@ fn exp_negative(x: f64) -> f64 {
     1.0 / exp
 }
 
+/// Returns a number from 0 to 1. Those of successive indices spread evenly, and line up with no period.
+pub(crate) fn low_discrepancy(index: u64) -> f64 {
+    const INVERSE_GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+    (index as f64 * INVERSE_GOLDEN_RATIO).fract()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -71,3 +71,21 @@ fn repeats_decide_whether_a_difference_is_noise() {
         assert_eq!(best_choices(&summary)[0].is_clear, is_clear);
     }
 }
+
+#[test]
+fn a_point_that_failed_after_a_good_load_is_never_chosen() {
+    let mut summary = sweep(&[(json!({"vars.slots": 1}), 10.0), (json!({"vars.slots": 2}), 90.0)]);
+    summary.points.push(PointSummary::unmeasured(point(json!({"vars.slots": 2})), Some("the server ended".into())));
+    let choice = &best_choices(&summary)[0];
+    assert_eq!(json!([choice.point, choice.is_clear]), json!([{"vars.slots": 1}, false]));
+}
+
+#[test]
+fn a_swept_request_is_another_workload_only_if_it_changes_the_work() {
+    let is_chosen_against_default = |request: Value| {
+        let summary = sweep(&[(json!({"request": {}}), 10.0), (json!({"request": request}), 90.0)]);
+        best_choices(&summary)[0].case.is_some()
+    };
+    assert!(is_chosen_against_default(json!({"temperature": 1})));
+    assert!(!is_chosen_against_default(json!({"ignore_eos": false})));
+}

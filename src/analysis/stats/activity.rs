@@ -7,11 +7,10 @@ use serde::{Serialize, Serializer};
 use super::{accumulator::MetricsAccumulator, context_bins::ContextBins};
 use crate::{
     analysis::format::ServerTimeline,
+    random::low_discrepancy,
     record::{Outcome, Record},
 };
 
-/// The fractional parts of this number's multiples spread evenly, and line up with no period of a workload.
-const INVERSE_GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 const MAX_STEPS: u64 = 100;
 /// A step of the chart holds at least this many requests on average, because the rate of a smaller one is mostly noise.
 const MIN_REQUESTS_PER_STEP: u64 = 4;
@@ -109,7 +108,7 @@ impl Activity {
         }
         self.add_to_throughput(record);
         // Each request of a repeat has another entry, so sampling by the entry's line is even and reproducible.
-        let is_sampled = (record.entry as f64 * INVERSE_GOLDEN_RATIO).fract() < self.sampled_share;
+        let is_sampled = low_discrepancy(record.entry) < self.sampled_share;
         if is_sampled {
             self.add_to_timeline(record);
         }

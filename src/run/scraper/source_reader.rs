@@ -6,18 +6,17 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
     analysis::{SampleStage, ServerSample},
+    random::low_discrepancy,
     target::{CounterGrowth, MetricsSource},
 };
 
-/// The fractional parts of this number's multiples spread evenly, and line up with no period.
-const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
 /// Every reading takes a little of the server's time, so there is only one in each such interval.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Returns when an interval is read. The place within it varies, since readings at a fixed period would always meet a
 /// periodic load in the same state. The first is in the middle of its interval.
 fn reading_time(interval: u32) -> Duration {
-    let place = (0.5 + f64::from(interval) * GOLDEN_RATIO).fract();
+    let place = (0.5 + low_discrepancy(interval.into())).fract();
     INTERVAL * interval + INTERVAL.mul_f64(place)
 }
 
