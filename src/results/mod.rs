@@ -6,6 +6,7 @@ mod merge;
 mod point_lines;
 mod rebuild;
 mod records;
+mod run_finder;
 mod run_results;
 mod saved_run;
 mod saved_sweep;
