@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{
     format::{CaseLoad, CaseSummary, Environment, FORMAT, PopulationSummary, Summary, TargetSummary, Verdict},
     stats::{CaseStats, Curves, OutputSample},
+    validity::cache_contamination::CaseOnTarget,
 };
 use crate::{
     case_key::Point,
@@ -17,8 +18,10 @@ use crate::{
 const REMAKE: &str = "make it again with this spec";
 /// A warning shows at most this many characters of a run's models, of which a mix may have hundreds.
 const MAX_SHOWN_MODEL_CHARS: usize = 200;
+/// A warning names at most this many of the runs that a baseline leaves out.
+const MAX_NAMED_RUNS: usize = 3;
 
-/// What a run keeps of its baseline, so that its folder stands alone.
+/// What a run keeps of its baseline, so that its folder stands alone. Of several runs, this is the latest.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "inferlab baseline")]
 pub(crate) struct Baseline {
@@ -32,9 +35,24 @@ pub(crate) struct Baseline {
     pub curves: Vec<Curves>,
     /// For each case, the repeat, the entry and the start of the output's digest of each successful request, in order.
     pub(super) outputs: Vec<Vec<OutputSample>>,
+    /// The other runs of a baseline of several, from the oldest. Left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier_runs: Vec<EarlierRun>,
+    /// Each run that was found and is not used, with the reason. Left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed_over: Vec<String>,
     /// This stands for a point of a sweep that the baseline lacks, or that failed there.
     #[serde(skip)]
     pub(super) lacks_point: bool,
+}
+
+/// A run of the baseline before its latest.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct EarlierRun {
+    /// The folder that it was read from.
+    folder: String,
+    /// Its summary, without its conclusions and breakdowns.
+    summary: Summary,
 }
 
 impl Baseline {
@@ -47,8 +65,40 @@ impl Baseline {
             summary,
             curves: stats.iter().map(|stats| stats.curves()).collect(),
             outputs: stats.iter().map(|stats| stats.outputs.sorted()).collect(),
+            earlier_runs: Vec::new(),
+            passed_over: Vec::new(),
             lacks_point: false,
         }
+    }
+
+    /// Adds a run that is older than all so far. The error says why it does not belong with the latest.
+    pub fn add_earlier_run(&mut self, earlier: Self) -> Result<(), String> {
+        if earlier.incompatibility(&self.summary).is_some() {
+            return Err("it did other work than the latest run".into());
+        }
+        let Self { folder, mut summary, .. } = earlier;
+        if summary.slo != self.summary.slo || summary.class_slos != self.summary.class_slos {
+            return Err("it has another `slo` than the latest run".into());
+        }
+        if models_of(&summary) != models_of(&self.summary) {
+            return Err("it has another model than the latest run".into());
+        }
+        summary.gates.clear();
+        summary.comparisons.clear();
+        summary.cases.iter_mut().for_each(|case| case.breakdowns.clear());
+        self.earlier_runs.insert(0, EarlierRun { folder, summary });
+        Ok(())
+    }
+
+    /// Returns the folder of each run, from the oldest.
+    pub fn folders(&self) -> Vec<String> {
+        self.earlier_runs.iter().map(|run| &run.folder).chain([&self.folder]).cloned().collect()
+    }
+
+    /// Returns the case that `case` is compared with in each earlier run, from the oldest.
+    pub(super) fn earlier_counterparts(&self, case: &CaseSummary) -> Vec<CaseOnTarget<'_>> {
+        let summaries = self.earlier_runs.iter().map(|run| &run.summary);
+        summaries.filter_map(|summary| Some(CaseOnTarget::new(summary, counterpart_in(summary, case)?))).collect()
     }
 
     /// Returns the baseline of one point of a sweep, as if that point had been a run of its own.
@@ -57,19 +107,23 @@ impl Baseline {
         let cases = self.summary.cases.iter().enumerate();
         let indices: Vec<usize> =
             cases.filter(|(_, case)| case.point.as_ref() == Some(point)).map(|(index, _)| index).collect();
+        let earlier_at_point =
+            |run: &EarlierRun| EarlierRun { folder: run.folder.clone(), summary: run.summary.at_point(point) };
         Self {
             format: self.format,
             folder: self.folder.clone(),
             summary: self.summary.at_point(point),
             curves: indices.iter().filter_map(|&index| self.curves.get(index).cloned()).collect(),
             outputs: indices.iter().filter_map(|&index| self.outputs.get(index).cloned()).collect(),
+            earlier_runs: self.earlier_runs.iter().map(earlier_at_point).collect(),
+            passed_over: self.passed_over.clone(),
             lacks_point: indices.is_empty() || has_failed,
         }
     }
 
     /// Returns the index of the baseline's case that `case` is compared with.
     pub(super) fn counterpart(&self, case: &CaseSummary) -> Option<usize> {
-        self.summary.cases.iter().position(|old| case.key().matches_baseline(old.key()))
+        counterpart_in(&self.summary, case)
     }
 
     /// Returns why the new run cannot be compared with the baseline, or `None` if it can.
@@ -133,10 +187,12 @@ impl Baseline {
         if self.lacks_point {
             return warnings;
         }
+        warnings.extend(self.passed_over_warning());
         let mut warn_if_changed = |what: &str, describe: fn(&Summary) -> String| {
             let before = describe(old);
             let after = describe(new);
-            if before != after {
+            // A baseline of several runs has measured the noise between the machines that they ran on.
+            if before != after && !self.earlier_runs.iter().any(|run| describe(&run.summary) == after) {
                 let [before, after] = [before, after].map(|text| excerpt(&text, MAX_SHOWN_MODEL_CHARS));
                 warnings.push(format!("the baseline {what} ({before}, against {after}); make sure that this is meant"));
             }
@@ -162,6 +218,15 @@ impl Baseline {
         warnings.extend(self.changed_target_settings(new));
         warnings.extend(self.changed_request_settings(new));
         warnings
+    }
+
+    fn passed_over_warning(&self) -> Option<String> {
+        let named = self.passed_over.iter().take(MAX_NAMED_RUNS).map(String::as_str).collect::<Vec<_>>().join("; ");
+        match self.passed_over.len() {
+            0 => None,
+            1..=MAX_NAMED_RUNS => Some(format!("the baseline leaves out {named}")),
+            count => Some(format!("the baseline leaves out {named}; and {} more runs", count - MAX_NAMED_RUNS)),
+        }
     }
 
     /// Returns a warning that lists how each variant's requests were sent differently.
@@ -197,6 +262,14 @@ impl Baseline {
         (!changes.is_empty())
             .then(|| format!("the baseline had other settings ({}); make sure that this is meant", changes.join("; ")))
     }
+}
+
+fn counterpart_in(summary: &Summary, case: &CaseSummary) -> Option<usize> {
+    summary.cases.iter().position(|old| case.key().matches_baseline(old.key()))
+}
+
+fn models_of(summary: &Summary) -> Vec<Option<&str>> {
+    summary.cases.iter().map(|case| summary.target_of(case).model.as_deref()).collect()
 }
 
 /// Describes each difference between two servers' APIs, replicas, routing and mixes.
@@ -261,7 +334,7 @@ fn describe_machine(environment: &Environment) -> String {
 
 /// Returns the first key in which two loads differ. The number of repeats may differ, because more only add to a run.
 fn first_differing_key(old: CaseLoad, new: CaseLoad) -> Option<String> {
-    let old = json!(CaseLoad { repeats: new.repeats, ..old });
+    let old = json!(CaseLoad { repeats: new.repeats, repeat_range: new.repeat_range, ..old });
     let new = json!(new);
     let (key, _) = new.as_object()?.iter().find(|(key, value)| old[*key] != **value)?;
     Some(key.clone())

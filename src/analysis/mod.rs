@@ -3,6 +3,7 @@
 //! `stats` accumulates the records of a case, and `case_summary` turns that into figures and checks them with `validity`.
 //! `run_summary` then compares the cases with their references and applies the `gates`. The stored types are in `format`.
 
+mod adaptive_repeats;
 mod baseline;
 mod capacity;
 mod case_summary;
@@ -26,6 +27,7 @@ pub(crate) use self::format::LaunchSummary;
 pub use self::format::Verdict;
 pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
 pub(crate) use self::{
+    adaptive_repeats::needs_more_repeats,
     baseline::Baseline,
     capacity::{best_choices, explain_saturation, workload_of},
     case_summary::summarize_case,

@@ -1,6 +1,7 @@
 //! Builds the summary of a whole run: it summarizes each case, finds its reference, applies the gates and gives the verdict.
 
 use super::{
+    adaptive_repeats,
     baseline::Baseline,
     capacity,
     case_summary::summarize_case,
@@ -28,6 +29,7 @@ pub(crate) fn summarize_run(manifest: &Manifest, stats: &[CaseStats], baseline: 
         judge_shard(&mut summary, manifest);
     } else {
         judge_cases(&mut summary, manifest, stats, baseline);
+        adaptive_repeats::add_baseline_warnings(&mut summary, manifest);
     }
 
     if let Some(search) = &manifest.search {
@@ -84,6 +86,7 @@ fn summarize_without_gates(manifest: &Manifest, stats: &[CaseStats], baseline: O
         slo: manifest.slo,
         class_slos: manifest.class_slos.clone(),
         baseline: baseline.map(|baseline| baseline.folder.clone()),
+        baseline_runs: baseline.map(Baseline::folders).unwrap_or_default(),
         capacity: Vec::new(),
         best: Vec::new(),
         points: Vec::new(),
@@ -167,10 +170,14 @@ fn judge_cases(summary: &mut Summary, manifest: &Manifest, stats: &[CaseStats], 
     let mut results = Vec::new();
     let mut comparisons = Vec::new();
     for ((case, stats), link) in summary.cases.iter().zip(stats).zip(&links) {
+        let earlier_cases = baseline.map(|baseline| baseline.earlier_counterparts(case)).unwrap_or_default();
+        let earlier: Vec<&CaseSummary> = earlier_cases.iter().map(|earlier| earlier.case).collect();
         let reference = match (&incompatibility, link) {
             (Some(reason), _) => Reference::Incomparable(reason),
             (None, Some(link)) => Reference::Case(ReferenceCase {
                 case: &reference_run.cases[link.index],
+                earlier: &earlier,
+                is_in_same_run: baseline.is_none(),
                 has_fresh_repeats: summary.cache.policy == CachePolicy::Fresh,
                 has_same_slo: reference_run.slo == summary.slo && reference_run.class_slos == summary.class_slos,
                 cache_mismatch: link.cache_mismatch.as_deref(),
@@ -229,7 +236,9 @@ fn link_to_reference(
         Some(baseline) => baseline.outputs.get(reference_index).cloned().unwrap_or_default(),
         None => stats[reference_index].outputs.sorted(),
     };
-    let cache_mismatch = cache_contamination::cached_ratio_mismatch(current, reference);
+    let earlier = baseline.map(|baseline| baseline.earlier_counterparts(current.case)).unwrap_or_default();
+    let mut reference_runs = [reference].into_iter().chain(earlier);
+    let cache_mismatch = reference_runs.find_map(|run| cache_contamination::cached_ratio_mismatch(current, run));
     let issue = cache_contamination::warmed_by_reference(current, reference);
     let warning = cache_mismatch.clone().or_else(|| cache_contamination::shared_cache_warning(current, reference));
 

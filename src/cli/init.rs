@@ -50,7 +50,7 @@ impl StarterSpec {
     /// Returns the flags to suggest for the first run. The CI spec must record a baseline before its gates can apply.
     fn first_run_flags(self) -> &'static str {
         match self {
-            Self::Ci => " --out baseline --set gates=null",
+            Self::Ci => " --out baseline --as-baseline",
             _ => "",
         }
     }

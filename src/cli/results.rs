@@ -19,7 +19,7 @@ pub struct ReportArgs {
 /// Judge one results folder by its gates, with another as its baseline.
 #[derive(clap::Args)]
 pub struct CompareArgs {
-    /// The baseline's folder.
+    /// The baseline: a run, or a folder of runs.
     base: PathBuf,
     /// The folder to judge.
     new: PathBuf,
@@ -42,9 +42,9 @@ pub struct MergeArgs {
     /// The new results folder.
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// An earlier results folder, for `max_regression` to compare with.
+    /// An earlier run, or a folder of runs, for `max_regression` to compare with. It may be given several times.
     #[arg(long, value_name = "DIR")]
-    baseline: Option<PathBuf>,
+    baseline: Vec<PathBuf>,
     #[command(flatten)]
     result_flags: ResultFlags,
 }
@@ -65,7 +65,7 @@ pub fn compare(args: CompareArgs) -> CommandResult {
 
 pub fn merge(args: MergeArgs) -> CommandResult {
     let mut options = MergeOptions::default();
-    options.baseline = args.baseline;
+    options.more_baselines = args.baseline;
 
     let results = inferlab::merge(&args.shards, &args.out, &options, &StderrProgress)?;
     args.result_flags.print_results(&results)

@@ -32,9 +32,12 @@ pub struct RunArgs {
     /// The results folder. `{shard}` stands for a shard's index [default: results/NAME-TIME].
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// An earlier results folder, for `max_regression` to compare with.
+    /// An earlier run, or a folder of runs, for `max_regression` to compare with. It may be given several times.
     #[arg(long, value_name = "DIR")]
-    baseline: Option<PathBuf>,
+    baseline: Vec<PathBuf>,
+    /// Make a baseline for later runs: repeat until it is precise enough for the gates. It needs no --baseline itself.
+    #[arg(long)]
+    as_baseline: bool,
     /// Show the cases, entries, digests, downloads and device, and send nothing.
     #[arg(long, conflicts_with = "verbose")]
     dry_run: bool,
@@ -55,7 +58,8 @@ pub struct RunArgs {
 pub fn execute(args: RunArgs) -> CommandResult {
     let mut options = RunOptions::default();
     options.out = args.out;
-    options.baseline = args.baseline;
+    options.more_baselines = args.baseline;
+    options.as_baseline = args.as_baseline;
     options.allow_launch = args.allow_launch;
     options.shard = args.shard_flags.shard();
     options.start_at = args.shard_flags.start_at;

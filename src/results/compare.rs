@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::{
+    baseline_runs::{JudgedRun, open_baseline},
     folder::ResultsFolder,
     run_results::Results,
-    stored::{Stored, open_baseline},
+    stored::Stored,
 };
 use crate::{
     analysis::{Baseline, Manifest, ShardSummary},
@@ -35,14 +36,17 @@ pub struct CompareOptions {
     pub max_regression: Vec<String>,
 }
 
-/// Judges the run in `new` by its own gates, with the one in `base` as its baseline. It changes neither folder.
+/// Judges the run in `new` by its own gates, with the run or runs in `base` as its baseline. It changes neither folder.
 pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn Progress) -> Result<Results> {
     if let Some(out) = &options.out {
         ResultsFolder::check_available(out)?;
     }
     let mut run = Stored::open(new)?;
-    let stored_gates: Vec<Gate> = run.manifests().iter().flat_map(|manifest| manifest.gates.clone()).collect();
-    let baseline = open_baseline(base, &stored_gates)?;
+    let manifests = run.manifests();
+    let gates: Vec<Gate> = manifests.iter().flat_map(|manifest| manifest.gates.clone()).collect();
+    let name = manifests.first().map(|manifest| manifest.name.as_str());
+    let started_at = manifests.iter().map(|manifest| manifest.environment.started_at.as_str()).min();
+    let baseline = open_baseline(&[base.into()], JudgedRun { name, gates: &gates, started_at })?;
     for manifest in run.manifests() {
         check_comparable(manifest, new)?;
         for flag in &options.max_regression {

@@ -8,13 +8,13 @@ use std::{
 };
 
 use super::{
+    baseline_runs::{JudgedRun, open_baseline},
     folder::{BASELINE, MANIFEST, POPULATION, RECORDS, ResultsFolder, SPEC},
     records::{self, RecordLine},
     run_results::Results,
     saved_run::{SavedRun, require_reference},
     server_samples,
     shard_set::{self, ShardResults},
-    stored::open_baseline,
 };
 use crate::{
     analysis::{Baseline, ClientLoad, Manifest, VariantSummary},
@@ -27,8 +27,10 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct MergeOptions {
-    /// The results folder that `max_regression` compares with.
+    /// The results folder that `max_regression` compares with, or a folder of such runs.
     pub baseline: Option<PathBuf>,
+    /// More such folders, which make one baseline together with `baseline`.
+    pub more_baselines: Vec<PathBuf>,
 }
 
 /// Joins the records of all the shards of one run into a new results folder, and judges the gates on them.
@@ -36,8 +38,10 @@ pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &
     ResultsFolder::check_available(out)?;
     let mut shards = shard_set::open_all(shards)?;
     let manifest = &shards[0].manifest;
-    let baseline = options.baseline.as_deref().map(|path| open_baseline(path, &manifest.gates)).transpose()?;
-    if baseline.is_none() {
+    let paths: Vec<PathBuf> = options.baseline.iter().chain(&options.more_baselines).cloned().collect();
+    let judged = JudgedRun { name: Some(&manifest.name), gates: &manifest.gates, started_at: None };
+    let baseline = if paths.is_empty() { None } else { Some(open_baseline(&paths, judged)?) };
+    if baseline.is_none() && !manifest.as_baseline {
         let variants: Vec<_> = manifest.variants.iter().map(VariantSummary::selectable_values).collect();
         require_reference(&manifest.gates, &variants)?;
     }

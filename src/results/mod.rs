@@ -1,5 +1,6 @@
 //! The results folder, and the commands that work from it: `report`, `compare` and `merge`.
 
+mod baseline_runs;
 mod compare;
 pub(crate) mod folder;
 mod merge;
@@ -22,8 +23,9 @@ pub use self::{
     run_results::Results,
 };
 pub(crate) use self::{
+    baseline_runs::{JudgedRun, open_baseline},
     folder::ResultsFolder,
     saved_run::{SavedRun, require_reference},
-    stored::{Stored, open_baseline},
+    stored::Stored,
     sweep_folder::SweepFolder,
 };

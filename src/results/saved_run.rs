@@ -71,7 +71,7 @@ impl SavedRun {
         other_gates: &[Gate],
     ) -> Result<Self> {
         let is_merged = manifest.shard.as_ref().is_some_and(|shard| shard.index.is_none());
-        let selectors = StatsOptions::selectors_of(manifest.gates.iter().chain(other_gates));
+        let selectors = StatsOptions::selectors_of(manifest.all_gates().chain(other_gates));
         let options = StatsOptions {
             slo: manifest.slo,
             class_slos: manifest.class_slos.clone(),
@@ -160,19 +160,13 @@ pub(super) fn is_sweep(path: &Path) -> bool {
 
 /// Refuses gates that need a reference in a run without a baseline, unless they can compare a variant with the first.
 pub(crate) fn require_reference(gates: &[Gate], variants: &[SelectableValues]) -> Result<()> {
-    let has_reference = |gate: &Gate| {
-        let is_in_first = gate.selector.as_ref().is_none_or(|selector| variants[0].has_values_of(selector));
-        is_in_first && variants[1..].iter().any(|variant| gate.selects(variant))
-    };
-    let Some(index) = gates.iter().position(|gate| gate.needs_reference() && !has_reference(gate)) else {
-        return Ok(());
-    };
+    let Some(index) = gates.iter().position(|gate| gate.needs_baseline(variants)) else { return Ok(()) };
     let gate = &gates[index];
     let what = if gate.max_regression.is_some() { "`max_regression` on" } else { "a bound on" };
     let fix = if variants.len() > 1 {
         "give `--baseline DIR`, or let its `where` select a later variant, and requests that the first one has too"
     } else {
-        "give `--baseline DIR`, or add `variants`; to make a first baseline, add `--set gates=null`"
+        "give `--baseline DIR`, or add `variants`; to make a first baseline, add `--as-baseline`"
     };
     Err(Error::input(format!(
         "gates.{index}: {what} `{}` has nothing to compare against",

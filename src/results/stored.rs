@@ -74,8 +74,7 @@ impl Stored {
 }
 
 /// Reads the run or the sweep in a folder, for use as the baseline of another whose stored gates are `gates`.
-pub(crate) fn open_baseline(path: &Path, gates: &[Gate]) -> Result<Baseline> {
+pub(super) fn open_as_baseline(path: &Path, gates: &[Gate]) -> Result<Baseline> {
     let folder_name = resolve_local_path(path, Path::new(".")).display().to_string();
-    let baseline = Stored::open_for_gates(path, gates).and_then(|stored| stored.into_baseline(folder_name));
-    baseline.map_err(|error| error.at("the baseline"))
+    Stored::open_for_gates(path, gates)?.into_baseline(folder_name)
 }

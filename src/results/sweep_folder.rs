@@ -46,6 +46,7 @@ impl SweepFolder {
             spec_sha256: digest::of_bytes(sweep.saved_yaml.as_bytes()),
             compares_outputs: spec.compares_outputs,
             has_baseline: false,
+            as_baseline: false,
             points: sweep.points.iter().map(|point| PointManifest::new(point.point.clone())).collect(),
             dropped_attempts: Vec::new(),
         };

@@ -21,6 +21,8 @@ pub(super) struct CaseProgress {
     pub outcome: PhaseOutcome,
     /// The verdict on a search's case, once all its repeats have run.
     pub trial: Option<Trial>,
+    /// With adaptive repeats, whether the gates asked for another when they were last judged.
+    pub needs_more_repeats: bool,
     /// It is set if the variant's higher loads are to be skipped.
     pub saturation: Option<Saturation>,
 }
@@ -42,6 +44,7 @@ impl CaseProgress {
             completed_repeats: 0,
             outcome: PhaseOutcome::empty(load, options),
             trial: None,
+            needs_more_repeats: false,
             saturation: None,
         }
     }

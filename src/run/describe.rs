@@ -6,17 +6,18 @@ use crate::{
     analysis::{CaseLoad, LaunchSummary, ReplicaSummary, TargetSummary},
     document::restore_references,
     secrets,
-    spec::{Case, ModelChoice, RequestSettings, Settings, TargetSpec, WeightedModel},
+    spec::{Case, Load, ModelChoice, RequestSettings, Settings, TargetSpec, WeightedModel},
     workload::Population,
 };
 
-pub(super) fn case_load(case: &Case, repeats: u32, request: &RequestSettings, population: &Population) -> CaseLoad {
+pub(super) fn case_load(case: &Case, load: &Load, request: &RequestSettings, population: &Population) -> CaseLoad {
     CaseLoad {
         pace: case.pace,
         requests: case.requests.map(|count| count as u64),
         duration_s: case.duration.map(|duration| duration.0.as_secs_f64()),
         warmup: case.warmup as u64,
-        repeats,
+        repeats: load.repeat_range().map_or(load.max_repeats(), |range| range.min),
+        repeat_range: load.repeat_range(),
         stream: request.stream,
         grammar: request.grammar.is_some(),
         counts_sessions: population.entries.iter().any(|entry| entry.session.is_some()),

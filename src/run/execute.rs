@@ -55,7 +55,7 @@ pub(super) fn run_once(spec: &Spec, options: &RunOptions, progress: &dyn Progres
     // Only now is it known how the records will name the replicas that the gates select.
     let stored_gates = ready.run.stored_gates();
     if stored_gates.iter().any(|gate| gate.request_selector().is_some()) {
-        baseline = options.read_baseline(&stored_gates)?;
+        baseline = options.read_baseline(spec, &stored_gates)?;
     }
 
     // From here on there are results to keep, so an interrupt ends the run in good order.
@@ -136,7 +136,8 @@ pub(super) fn send_load(
     let runner = Runner {
         folder,
         save_manifest,
-        initial_manifest: run.initial_manifest(environment, shard.as_ref(), baseline),
+        initial_manifest: run.initial_manifest(environment, options, baseline, &spec.removed_gates),
+        baseline,
         phase_runner: PhaseRunner { run: &run, origin, recorder, timetable, interrupt, progress },
         targets,
         caches,
@@ -152,7 +153,7 @@ fn check_before_start(spec: &Spec, options: &RunOptions) -> Result<Option<Baseli
     }
     options.check(spec)?;
     check_launch_allowed(&spec.variants, options)?;
-    let baseline = options.read_baseline(&[])?;
+    let baseline = options.read_baseline(spec, &[])?;
     if options.shard.is_some() && options.start_at.is_none() {
         return Err(Error::input("`--shard` needs `--start-at`, so that the shards send together")
             .fix("give each the same time, such as `--start-at $(( $(date +%s) + 60 ))` worked out once"));

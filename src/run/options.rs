@@ -8,7 +8,7 @@ use crate::{
     error::{Error, Result},
     interrupt::Interrupt,
     machine,
-    results::{self, ResultsFolder},
+    results::{self, JudgedRun, ResultsFolder},
     spec::{Case, Gate, Spec, Variant},
 };
 
@@ -21,8 +21,13 @@ const OTHER_DESCRIPTORS: u64 = 32;
 pub struct RunOptions {
     /// The results folder, in which `{shard}` stands for a shard's index. Default: `results/<name>-<time>`.
     pub out: Option<PathBuf>,
-    /// The results folder that `max_regression` and `output_match` compare with.
+    /// The results folder that `max_regression` and `output_match` compare with, or a folder of such runs.
     pub baseline: Option<PathBuf>,
+    /// More such folders, which make one baseline together with `baseline`.
+    pub more_baselines: Vec<PathBuf>,
+    /// Makes the run a baseline for later ones. Adaptive repeats go on until it is precise enough for its gates, and it
+    /// needs no baseline itself.
+    pub as_baseline: bool,
     /// Sends one machine's share of the load. It needs `start_at`.
     pub shard: Option<Shard>,
     /// When the first request is due. Default: as soon as all is ready.
@@ -40,28 +45,38 @@ impl RunOptions {
         if let Some(start_at) = self.start_at {
             to_instant(start_at)?;
         }
-        if self.baseline.is_some() && self.shard.is_some() {
+        if self.has_baseline() && self.shard.is_some() {
             return Err(Error::input("a shard has only a part of the records to compare with `--baseline`")
                 .fix("give `--baseline` to `inferlab merge`"));
         }
-        if self.baseline.is_some() && settings.load.search.is_some() {
+        if self.has_baseline() && settings.load.search.is_some() {
             return Err(Error::input("a search chooses its own loads, so it has no like cases in `--baseline`")
                 .fix("remove `--baseline`, or use `load.rate`"));
+        }
+        if self.as_baseline && settings.load.search.is_some() {
+            return Err(Error::input("a search chooses its own loads, so it cannot be a baseline")
+                .fix("remove `--as-baseline`, or use `load.rate`"));
         }
         if let Some(shard) = &self.shard {
             shard.check(spec)?;
         }
         // One of several shards gets its baseline later, from `inferlab merge`.
-        if self.baseline.is_none() && self.shard_count() == 1 {
+        if !self.has_baseline() && !self.as_baseline && self.shard_count() == 1 {
             let variants: Vec<_> = spec.variants.iter().map(Variant::selectable_values).collect();
             results::require_reference(&settings.gates, &variants)?;
         }
         Ok(())
     }
 
-    /// Reads the baseline, with the figures of the requests that the `stored_gates` select.
-    pub(super) fn read_baseline(&self, stored_gates: &[Gate]) -> Result<Option<Baseline>> {
-        self.baseline.as_deref().map(|path| results::open_baseline(path, stored_gates)).transpose()
+    pub(super) fn has_baseline(&self) -> bool {
+        self.baseline.is_some() || !self.more_baselines.is_empty()
+    }
+
+    /// Reads the baseline of a spec, with the figures of the requests that the `stored_gates` select.
+    pub(super) fn read_baseline(&self, spec: &Spec, stored_gates: &[Gate]) -> Result<Option<Baseline>> {
+        let paths: Vec<PathBuf> = self.baseline.iter().chain(&self.more_baselines).cloned().collect();
+        let judged = JudgedRun { name: Some(spec.settings().name()), gates: stored_gates, started_at: None };
+        self.has_baseline().then(|| results::open_baseline(&paths, judged)).transpose()
     }
 
     fn shard_count(&self) -> u32 {

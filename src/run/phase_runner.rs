@@ -55,9 +55,10 @@ impl ActiveCase<'_> {
             Phase::Probe => " probe",
             Phase::Measured => "",
         };
-        match self.load.repeats {
+        let limit = if self.load.repeat_range.is_some() { "at most " } else { "" };
+        match self.load.max_repeats() {
             1 => format!("{}{suffix}", self.key),
-            repeats => format!("{}{suffix}, repeat {} of {repeats}", self.key, id.repeat + 1),
+            repeats => format!("{}{suffix}, repeat {} of {limit}{repeats}", self.key, id.repeat + 1),
         }
     }
 }

@@ -85,7 +85,7 @@ pub(super) fn plan_run(spec: &Spec, baseline: Option<&Baseline>, progress: &dyn 
     let Preview { shape, cases: case_previews } = Preview::new(&workload, settings);
     let first_rounds = settings.load.cases().into_iter().zip(&workload.population.rounds);
     let cases = first_rounds.zip(case_previews).map(|((case, round), preview)| PlannedCase {
-        load: case_load(&case, settings.load.repeats(), &settings.request, &workload.population),
+        load: case_load(&case, &settings.load, &settings.request, &workload.population),
         name: case.name,
         entries: round.measured.len(),
         slice: round.slice,
@@ -197,7 +197,7 @@ impl RunPlan {
             table.push_row([
                 case.name.clone(),
                 format!("{prefix}{}", terminal::describe_load(&case.load)),
-                case.load.repeats.to_string(),
+                case.load.repeat_range.map_or(case.load.repeats.to_string(), |range| format!("{} to {}", range.min, range.max)),
                 case.load.warmup.to_string(),
                 case.entries.to_string(),
                 case.preview.ideal_cached_ratio.map_or("-".into(), format_percent),

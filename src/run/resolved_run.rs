@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{cache_plan::CachePlan, describe::case_load, shard::Shard, workload::Workload};
+use super::{cache_plan::CachePlan, describe::case_load, options::RunOptions, shard::Shard, workload::Workload};
 use crate::{
     analysis::{Baseline, CaseLoad, Environment, FORMAT, Manifest, TargetSummary},
     digest,
@@ -43,7 +43,7 @@ impl ResolvedRun {
         let settings = self.settings();
         let request = &self.variants[variant].variant.settings.request;
         let case = &settings.load.cases()[load_index];
-        let planned = case_load(case, settings.load.repeats(), request, &self.workload.population);
+        let planned = case_load(case, &settings.load, request, &self.workload.population);
         let available = self.round(load_index, 0).measured.len();
         let requests_for_streams = settings.load.requests_for_streams(pace).map(|count| count.min(available) as u64);
         CaseLoad { pace, requests: requests_for_streams.or(planned.requests), ..planned }
@@ -52,7 +52,7 @@ impl ResolvedRun {
     /// Returns the lines of the population for one repeat of the spec's load at `load_index`.
     pub fn round(&self, load_index: usize, repeat: u32) -> &Round {
         let rounds = &self.workload.population.rounds;
-        let rounds_per_repeat = rounds.len() / self.settings().load.repeats() as usize;
+        let rounds_per_repeat = rounds.len() / self.settings().load.max_repeats() as usize;
         &rounds[repeat as usize * rounds_per_repeat + load_index]
     }
 
@@ -68,8 +68,9 @@ impl ResolvedRun {
     pub fn initial_manifest(
         &self,
         environment: Environment,
-        shard: Option<&Shard>,
+        options: &RunOptions,
         baseline: Option<&Baseline>,
+        removed_gates: &[Gate],
     ) -> Manifest {
         let settings = self.settings();
         Manifest {
@@ -80,7 +81,7 @@ impl ResolvedRun {
             settings_sha256: self.settings_sha256(),
             variants: Vec::new(),
             environment,
-            shard: shard.map(Shard::summary),
+            shard: options.shard.as_ref().map(Shard::summary),
             cases: Vec::new(),
             search: settings.load.search.clone(),
             slo: settings.slo,
@@ -88,6 +89,8 @@ impl ResolvedRun {
             gates: self.stored_gates(),
             allow_inconclusive: settings.allow_inconclusive,
             has_baseline: baseline.is_some(),
+            as_baseline: options.as_baseline,
+            removed_gates: removed_gates.iter().map(|gate| self.stored_gate(gate)).collect(),
         }
     }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        self, CaseStats, IssueScope, Manifest, Saturation, StatsOptions, TargetSummary, ValidityIssue, VariantSummary,
+        self, Baseline, CaseStats, IssueScope, Manifest, Saturation, StatsOptions, TargetSummary, ValidityIssue, VariantSummary,
     },
     error::{ErrorKind, Result},
     results::ResultsFolder,
@@ -24,6 +24,7 @@ pub(super) struct Runner<'a> {
     pub save_manifest: &'a mut dyn FnMut(&Manifest) -> Result<()>,
     /// The manifest as it is before the first case. Each save copies it, and fills in the cases and the variants.
     pub initial_manifest: Manifest,
+    pub baseline: Option<&'a Baseline>,
     pub phase_runner: PhaseRunner<'a>,
     pub targets: VariantTargets,
     /// Each variant has a cache controller.
@@ -39,6 +40,9 @@ impl Runner<'_> {
             match schedule.next_step(&self.cases) {
                 NextStep::AddCases(cases) => cases.into_iter().for_each(|case| self.add_case(case)),
                 NextStep::RunRepeat { case_index } => self.run_repeat_on_live_server(case_index)?,
+                NextStep::AddRepeat { case_indices } => {
+                    case_indices.into_iter().for_each(|index| self.cases[index].load.repeats += 1);
+                }
                 NextStep::Finish => break,
             }
             if interrupt.is_requested() {
@@ -61,7 +65,7 @@ impl Runner<'_> {
         StatsOptions {
             slo: self.initial_manifest.slo,
             class_slos: self.initial_manifest.class_slos.clone(),
-            selectors: StatsOptions::selectors_of(&self.initial_manifest.gates),
+            selectors: StatsOptions::selectors_of(self.initial_manifest.all_gates()),
             keep_outputs: has_reference,
             ..StatsOptions::default()
         }
@@ -122,8 +126,23 @@ impl Runner<'_> {
             self.judge_search_case(case_index);
         } else if is_finished && run.settings().load.stop_when_saturated {
             self.check_saturation(case_index);
+        } else if is_finished && run.settings().load.repeat_range().is_some() {
+            self.judge_need_for_repeats();
         }
         Ok(())
+    }
+
+    /// Once every case has run all its repeats so far, notes which need more. The schedule then adds those.
+    fn judge_need_for_repeats(&mut self) {
+        if !self.cases.iter().all(CaseProgress::has_all_repeats) {
+            return;
+        }
+        let manifest = self.manifest();
+        let stats: Vec<CaseStats> = self.cases.iter().map(|case| case.outcome.stats.clone()).collect();
+        let summary = analysis::summarize_run(&manifest, &stats, self.baseline);
+        for (case, summarized) in self.cases.iter_mut().zip(&summary.cases) {
+            case.needs_more_repeats = analysis::needs_more_repeats(summarized, &summary, &manifest);
+        }
     }
 
     /// Notes whether a case saturated its variant, which makes the schedule skip that variant's higher loads.

@@ -56,7 +56,7 @@ fn check_without_sessions(settings: &Settings) -> Result<()> {
 /// Refuses sessions under `--shard` if the shards could not know when a case ends, and the next one begins.
 pub(super) fn check_sharded_sessions(spec: &Spec) -> Result<()> {
     let load = &spec.settings().load;
-    let rounds = load.cases().len() * load.repeats() as usize * spec.variants.len();
+    let rounds = load.cases().len() * load.max_repeats() as usize * spec.variants.len();
     if rounds > 1 && load.duration.is_none() {
         return Err(Error::input("--shard: without `load.duration`, no shard can know when the others' sessions end")
             .fix("set `load.duration`, or run one case and one repeat at a time"));

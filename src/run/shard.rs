@@ -69,6 +69,9 @@ impl Shard {
             }
         }
         let load = &spec.settings().load;
+        if load.repeat_range().is_some() {
+            return refuse("adaptive repeats need all the records of a load to decide", "give `load.repeats` one number");
+        }
         if schedule::for_spec(spec).is_adaptive() {
             return match load.search {
                 Some(_) => refuse("a search needs all the records of a load to choose the next", "list the loads"),
@@ -82,7 +85,7 @@ impl Shard {
             let cause = format!("a concurrency of {concurrency} cannot be split among {count} shards");
             return refuse(&cause, "use fewer shards, or a higher concurrency");
         }
-        let rounds = cases.len() * load.repeats() as usize * spec.variants.len();
+        let rounds = cases.len() * load.max_repeats() as usize * spec.variants.len();
         if rounds > 1 && !cases[0].pace.is_open_loop() && load.duration.is_none() {
             let cause =
                 "without `load.duration`, no shard can know when the others' closed loops end, and the next begins";

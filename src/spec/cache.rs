@@ -24,7 +24,7 @@ impl CachePolicy {
     pub(super) fn check(self, source: &Source, load: &Load) -> Option<Problem> {
         let shares_prefix = |part: &Source| part.prefix_sharing().is_some() || part.shared_system_content().is_some();
         let has_shared_prefix = source.parts().into_iter().any(shares_prefix);
-        let is_run_repeatedly = load.cases().len() > 1 || load.repeats() > 1;
+        let is_run_repeatedly = load.cases().len() > 1 || load.max_repeats() > 1;
         match self {
             Self::Primed if !has_shared_prefix => {
                 let fix = "give the source `prefix_sharing` or `shared_system_content`, or use `cold`";

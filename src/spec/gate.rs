@@ -110,6 +110,13 @@ impl Gate {
         self.max_regression.is_some() || self.is_on_metric(Scalar::OutputMatch)
     }
 
+    /// Returns whether the gate needs a reference, and cannot compare one of a run's variants with the first.
+    pub fn needs_baseline(&self, variants: &[SelectableValues]) -> bool {
+        let is_in_first = self.selector.as_ref().is_none_or(|selector| variants[0].has_values_of(selector));
+        let compares_variants = is_in_first && variants[1..].iter().any(|variant| self.selects(variant));
+        self.needs_reference() && !compares_variants
+    }
+
     /// Returns whether the gate says how many requests may fail. A `max_regression` does only if the case is comparable.
     pub fn allows_failures(&self, comparability: Comparability) -> bool {
         let is_relative = self.max_regression.is_some() && comparability == Comparability::Comparable;

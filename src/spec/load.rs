@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     pace::{Arrival, Pace, Ramp, Rate, TracePace},
+    repeats::{RepeatRange, Repeats},
     search::{Search, SearchBy},
     source::Source,
     trace::TraceSettings,
@@ -65,9 +66,10 @@ pub(crate) struct Load {
     #[serde(default)]
     #[schemars(range(max = 100_000_000))]
     pub warmup: u32,
-    /// How often all the cases are run. Their samples are pooled, and their spread gives the gates their intervals. Default: 1.
+    /// How often all the cases are run. Their samples are pooled, and their spread gives the gates their intervals.
+    /// With `min` and `max`, each load repeats until its gates are decided. Default: 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub repeats: Option<Count<10_000>>,
+    pub repeats: Option<Repeats>,
 }
 
 /// One load level of a run, which is measured and reported by itself.
@@ -148,8 +150,14 @@ impl Load {
         }
     }
 
-    pub fn repeats(&self) -> u32 {
-        self.repeats.map_or(1, |count| count.0)
+    /// Returns the most repeats that may run.
+    pub fn max_repeats(&self) -> u32 {
+        self.repeats.map_or(1, Repeats::max)
+    }
+
+    /// Returns the limits of the repeats, if the gates decide their number.
+    pub fn repeat_range(&self) -> Option<RepeatRange> {
+        self.repeats?.range()
     }
 
     /// Returns whether each case sends the whole file of `source`.
@@ -191,7 +199,7 @@ impl Load {
             let key = if source.has_turns() { &mut self.sessions } else { &mut self.requests };
             *key = Some(if is_uniform { OneOrMany::One(counts[0]) } else { OneOrMany::Many(counts) });
         }
-        self.repeats = Some(Count(self.repeats()));
+        self.repeats.get_or_insert(Repeats::Fixed(Count(1)));
         if self.has_rates() {
             self.arrival.get_or_insert_default();
         }

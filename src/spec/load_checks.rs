@@ -23,6 +23,7 @@ impl Load {
             problems.extend(self.check_with_search(search));
         }
         problems.extend(self.check_ramp());
+        problems.extend(self.check_repeats());
         problems.extend(self.check_stop_when_saturated());
         if let Some(trace) = &self.trace {
             problems.extend(trace.check());
@@ -109,6 +110,17 @@ impl Load {
         self.entry_counts()?;
         let path = self.entry_counts_path();
         Some(Problem::new(path, format!("`{path}` would end the ramp before it reaches `to`"), "remove it").at_key())
+    }
+
+    fn check_repeats(&self) -> Option<Problem> {
+        if self.repeat_range().is_none() {
+            return self.repeats?.check();
+        }
+        let key = if self.search.is_some() { "search" } else { "stop_when_saturated" };
+        (self.search.is_some() || self.stop_when_saturated).then(|| {
+            let message = format!("`{key}` chooses the next load from a fixed number of repeats");
+            Problem::new("load.repeats", message, "give one number, such as `repeats: 3`")
+        })
     }
 
     fn check_stop_when_saturated(&self) -> Option<Problem> {

@@ -32,6 +32,7 @@ mod metrics;
 mod model_choice;
 mod pace;
 mod prompt;
+mod repeats;
 mod replay;
 mod request;
 mod reserved_fields;
@@ -80,6 +81,7 @@ pub(crate) use self::{
     model_choice::{ModelChoice, WeightedModel},
     pace::{Arrival, Pace, Ramp, Rate},
     prompt::PromptKind,
+    repeats::RepeatRange,
     replay::{Replay, TooLong},
     request::RequestSettings,
     reserved_fields::RESERVED_BODY_FIELDS,

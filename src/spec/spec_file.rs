@@ -5,6 +5,7 @@ use std::{path::Path, sync::Arc};
 use super::{
     checks, class_request, cost_gates,
     flags::{self, SpecFlags},
+    gate::Gate,
     prompt::PromptKind,
     selector_checks,
     settings::Settings,
@@ -31,6 +32,8 @@ pub struct Spec {
     ///
     /// The gates before the overrides count, because a baseline is made by running the spec with its gates removed.
     pub(crate) compares_outputs: bool,
+    /// The file's gates, if the overrides removed them all. A run of such a spec is a baseline for those gates.
+    pub(crate) removed_gates: Vec<Gate>,
     /// Whether nobody chose `prompt`, which has the default of a run without a spec file.
     has_default_prompt: bool,
 }
@@ -79,7 +82,9 @@ impl Spec {
             None => check(&mut document).map_err(|problems| document.report(&problems))?,
         };
         let compares_outputs = has_output_gate(&variants) || has_gate_before_overrides(&document, Scalar::OutputMatch);
-        Ok(Self { variants, sweep: sweep.map(Arc::new), compares_outputs, has_default_prompt: false })
+        let has_gates = !variants[0].settings.gates.is_empty();
+        let removed_gates = if has_gates { Vec::new() } else { gates_before_overrides(&document) };
+        Ok(Self { variants, sweep: sweep.map(Arc::new), compares_outputs, removed_gates, has_default_prompt: false })
     }
 
     /// Returns the spec of each point of the sweep, in order. None of them has a sweep of its own.
@@ -89,6 +94,7 @@ impl Spec {
             variants: variants.to_vec(),
             sweep: None,
             compares_outputs: self.compares_outputs || has_output_gate(variants),
+            removed_gates: self.removed_gates.clone(),
             has_default_prompt: false,
         };
         points.map(|point| to_spec(&point.variants)).collect()
@@ -158,4 +164,9 @@ fn has_output_gate(variants: &[Variant]) -> bool {
 fn has_gate_before_overrides(document: &Document, metric: Scalar) -> bool {
     let gates = document.value_before_overrides("gates").as_array();
     gates.is_some_and(|gates| gates.iter().any(|gate| gate["metric"] == metric.name()))
+}
+
+/// Returns the file's own gates, or none if they are not well formed. Nothing has checked them, as they do not apply.
+fn gates_before_overrides(document: &Document) -> Vec<Gate> {
+    serde_json::from_value(document.value_before_overrides("gates").clone()).unwrap_or_default()
 }

@@ -90,7 +90,7 @@ pub(super) struct PopulationLayout {
 impl PopulationLayout {
     pub fn new(spec: &Settings) -> Result<Self> {
         let cases = spec.load.cases();
-        let repeats = spec.load.repeats();
+        let repeats = spec.load.max_repeats();
         if cases.len().saturating_mul(repeats as usize) > MAX_ROUNDS {
             let cause = format!(
                 "{} cases, {repeats} times each, are more than the {MAX_ROUNDS} that a run may have",

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     case_key::{CaseKey, Point},
     request::FailureKind,
-    spec::{Pace, Selector},
+    spec::{RepeatRange, Pace, Selector},
 };
 
 /// A case in which more than this share of the requests failed cannot serve as a reference.
@@ -175,6 +175,9 @@ pub(crate) struct CaseLoad {
     pub warmup: u64,
     /// The number of repeats.
     pub repeats: u32,
+    /// The limits within which the gates chose that number. Left out if it was fixed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeat_range: Option<RepeatRange>,
     /// Whether replies were asked for as streams.
     pub stream: bool,
     /// Whether outputs were held to a grammar, which ends them when it is complete.
@@ -196,6 +199,11 @@ pub(crate) struct ErrorGroup {
 }
 
 impl CaseLoad {
+    /// Returns the most repeats that the case could have had.
+    pub fn max_repeats(&self) -> u32 {
+        self.repeat_range.map_or(self.repeats, |range| range.max)
+    }
+
     /// Returns what the load counts, in the plural.
     pub fn unit(&self) -> &'static str {
         if self.counts_sessions { "sessions" } else { "requests" }

@@ -46,9 +46,25 @@ pub(crate) struct Manifest {
     pub allow_inconclusive: bool,
     /// Whether `baseline.json` belongs to the folder.
     pub has_baseline: bool,
+    /// Whether it ran with `--as-baseline`. Left out if not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_baseline: bool,
+    /// The spec file's gates, if `--set` removed them all to make a baseline. Left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_gates: Vec<Gate>,
 }
 
 impl Manifest {
+    /// Returns whether later runs are meant to be compared with this one. A run without gates has no other use for repeats.
+    pub fn is_made_as_baseline(&self) -> bool {
+        self.as_baseline || self.gates.is_empty()
+    }
+
+    /// Returns the gates that apply to this run, and those that it is a baseline for.
+    pub fn all_gates(&self) -> impl Iterator<Item = &Gate> {
+        self.gates.iter().chain(&self.removed_gates)
+    }
+
     /// Returns whether the run came to its end, and was neither interrupted nor killed.
     pub fn is_complete(&self) -> bool {
         self.records.is_some()

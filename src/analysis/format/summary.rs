@@ -49,8 +49,11 @@ pub(crate) struct Summary {
     /// The `slo` of each class that has its own. Left out if none has.
     #[serde(default, skip_serializing_if = "ClassSlos::is_empty")]
     pub class_slos: ClassSlos,
-    /// The folder of the run that this one was compared with.
+    /// The folder of the run that this one was compared with. Of several, it is the latest.
     pub baseline: Option<String>,
+    /// The folders of all the baseline's runs, from the oldest. Left out without a baseline.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub baseline_runs: Vec<String>,
     /// The highest measured load that met the SLO and the gates, for each variant and point. Empty without either.
     #[serde(default)]
     pub capacity: Vec<Capacity>,
@@ -122,6 +125,7 @@ impl Summary {
             slo: own.slo,
             class_slos: own.class_slos,
             baseline: None,
+            baseline_runs: Vec::new(),
             capacity: Vec::new(),
             best: Vec::new(),
             points: Vec::new(),

@@ -33,6 +33,9 @@ pub(crate) struct SweepManifest {
     pub compares_outputs: bool,
     /// Whether `baseline.json` belongs to the folder.
     pub has_baseline: bool,
+    /// Whether it started with `--as-baseline`. Left out if not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_baseline: bool,
     /// Each point, in the order of the spec.
     pub points: Vec<PointManifest>,
     /// The unfinished attempts at points, whose records were dropped.

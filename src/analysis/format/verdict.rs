@@ -40,6 +40,13 @@ pub(crate) struct GateResult {
     pub verdict: Verdict,
     /// The outcome in words.
     pub reason: String,
+    /// If noise left a `max_regression` undecided, the allowance that an unchanged run of this setup would pass 19 times in
+    /// 20. Left out otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decidable_allowance: Option<f64>,
+    /// Another repeat could decide the gate, or change its outcome.
+    #[serde(skip)]
+    pub needs_more_repeats: bool,
 }
 
 /// One metric of one case, and how it stands to the reference.
@@ -60,7 +67,8 @@ pub(crate) struct Comparison {
     pub reference: Option<f64>,
     /// `value` / `reference` − 1.
     pub change: Option<f64>,
-    /// The 95% interval, from the repeats: of `change` beside a reference, else of the repeats' mean value.
+    /// The 95% interval, from the repeats: of `change` beside a reference, else of the repeats' mean value. Against a
+    /// baseline of several runs, that of `change` is a 90% interval.
     pub interval: Option<[f64; 2]>,
 }
 

@@ -1,7 +1,7 @@
 //! Judges a gate's `at_most` and `at_least` bounds.
 
 use super::{
-    comparison::{Reference, gate_result},
+    comparison::{Reference, gate_result, interval_of_repeats},
     uncertainty::{self, Uncertainty},
 };
 use crate::{
@@ -12,7 +12,21 @@ use crate::{
 
 pub(super) fn judge(gate: &Gate, metric: Metric, case: &CaseSummary, reference: Reference) -> GateResult {
     let (verdict, reason) = decide(gate, metric, case, reference);
-    GateResult { at_most: gate.at_most, at_least: gate.at_least, ..gate_result(&gate.metric, case, verdict, reason) }
+    GateResult {
+        at_most: gate.at_most,
+        at_least: gate.at_least,
+        needs_more_repeats: may_change_with_more_repeats(gate, metric, case, verdict),
+        ..gate_result(&gate.metric, case, verdict, reason)
+    }
+}
+
+/// Returns whether a percentile still lacks samples, or a bound lies inside the interval of the repeats.
+fn may_change_with_more_repeats(gate: &Gate, metric: Metric, case: &CaseSummary, verdict: Verdict) -> bool {
+    if case.pooled.sample_shortage(metric).is_some() {
+        return verdict == Verdict::Inconclusive;
+    }
+    let Some([low, high]) = interval_of_repeats(metric, case) else { return false };
+    is_above(low, gate) != is_above(high, gate) || is_below(low, gate) != is_below(high, gate)
 }
 
 /// Judges a bound that no gate of the spec states.

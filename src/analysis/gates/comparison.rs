@@ -1,8 +1,9 @@
 //! Compares one metric of a case with the same metric of its reference, repeat by repeat.
 
 use super::{
-    relative_change::{Pairing, RelativeChange},
-    statistics::interval_of_mean,
+    relative_change::RelativeChange,
+    repeat_noise::{Pairing, RepeatValues},
+    statistics::{Stopping, interval_of_mean},
     uncertainty,
 };
 use crate::{
@@ -38,12 +39,37 @@ pub(crate) enum Reference<'a> {
 /// A case that another can be compared with.
 #[derive(Clone, Copy)]
 pub(crate) struct ReferenceCase<'a> {
+    /// The case itself. In a baseline of several runs, it is that of the latest.
     pub case: &'a CaseSummary,
+    /// The same case in each of the baseline's earlier runs, from the oldest.
+    pub earlier: &'a [&'a CaseSummary],
     /// Whether each repeat has entries of its own, so that only the repeats that both cases have did the same work.
     pub has_fresh_repeats: bool,
     pub has_same_slo: bool,
+    /// Whether it is another variant of the same run, which repeats as often as the case does.
+    pub is_in_same_run: bool,
     /// Why a cache may have favoured one of the two cases, if it may have.
     pub cache_mismatch: Option<&'a str>,
+}
+
+impl<'a> ReferenceCase<'a> {
+    /// Returns the case in each run, from the oldest.
+    pub(super) fn runs(self) -> impl DoubleEndedIterator<Item = &'a CaseSummary> {
+        self.earlier.iter().copied().chain([self.case])
+    }
+
+    /// Returns how many repeats of `case` can be compared, or `None` if any number can.
+    pub(super) fn repeat_limit(self, case: &CaseSummary) -> Option<usize> {
+        let repeats = self.runs().map(|run| run.each_repeat().len());
+        repeats.max().filter(|_| self.needs_same_repeats(case))
+    }
+
+    /// Returns whether only repeats of the same number did the same work.
+    fn needs_same_repeats(self, case: &CaseSummary) -> bool {
+        // A single repeat does not show whether the repeats differ.
+        let may_differ = |run: &CaseSummary| run.repeats.is_empty() || has_varying_work(run);
+        has_random_arrivals(case) || (self.has_fresh_repeats && self.runs().chain([case]).any(may_differ))
+    }
 }
 
 impl Reference<'_> {
@@ -58,9 +84,12 @@ impl Reference<'_> {
 
 /// Returns the 95% interval of the mean of the repeats' values, if each repeat has a usable value.
 pub(crate) fn confidence_interval(metric: Metric, case: &CaseSummary) -> Option<[f64; 2]> {
-    let usable_value = |figures: &Figures| figures.value(metric).filter(|_| figures.sample_shortage(metric).is_none());
-    let values: Option<Vec<f64>> = case.each_repeat().iter().map(usable_value).collect();
-    interval_of_mean(&values?)
+    interval_of_repeats(metric, case).filter(|[_, high]| high.is_finite())
+}
+
+/// Returns the same as `confidence_interval`, or an unbounded interval if adaptive repeats are still too few for one.
+pub(super) fn interval_of_repeats(metric: Metric, case: &CaseSummary) -> Option<[f64; 2]> {
+    interval_of_mean(&values_of(metric, case.each_repeat(), "").ok()?, Stopping::of(&case.load))
 }
 
 /// Returns a gate's result with the case's own value of the metric, and with no bound or reference.
@@ -79,6 +108,8 @@ pub(crate) fn gate_result(
         max_regression: None,
         verdict,
         reason: reason.into(),
+        decidable_allowance: None,
+        needs_more_repeats: false,
     }
 }
 
@@ -128,40 +159,49 @@ pub(super) fn measure_change(
         return Err("the baseline has another `slo`; make it again with this spec".into());
     }
 
-    let pairing = choose_pairing(case, reference);
-    let mut repeats = case.each_repeat();
-    let mut reference_repeats = reference.case.each_repeat();
-    if reference.has_fresh_repeats || pairing == Pairing::Paired {
-        let common = repeats.len().min(reference_repeats.len());
-        repeats = &repeats[..common];
-        reference_repeats = &reference_repeats[..common];
+    let needs_same_repeats = reference.needs_same_repeats(case);
+    let mut runs = Vec::new();
+    for run in reference.runs() {
+        let mut repeats = case.each_repeat();
+        let mut reference_repeats = run.each_repeat();
+        if needs_same_repeats {
+            let common = repeats.len().min(reference_repeats.len());
+            repeats = &repeats[..common];
+            reference_repeats = &reference_repeats[..common];
+        }
+
+        let location = if repeats.len() > 1 { " in a repeat" } else { "" };
+        let values = values_of(metric, repeats, location)?;
+        let location = if reference_repeats.len() > 1 { " in a repeat of the reference" } else { " in the reference" };
+        runs.push(RepeatValues { case: values, reference: values_of(metric, reference_repeats, location)? });
     }
 
-    let location = if repeats.len() > 1 { " in a repeat" } else { "" };
-    let values = values_of(metric, repeats, location)?;
-    let location = if reference_repeats.len() > 1 { " in a repeat of the reference" } else { " in the reference" };
-    let reference_values = values_of(metric, reference_repeats, location)?;
-    Ok(RelativeChange::between(&reference_values, &values, pairing))
+    // A difference by design is not noise, and pairing removes it.
+    let is_paired = differs_between_repeats(case, reference.has_fresh_repeats);
+    let pairing = if is_paired { Pairing::Paired } else { Pairing::Independent };
+    Ok(RelativeChange::estimate(&runs, pairing, Stopping::of(&case.load)))
 }
 
-/// Pairs the repeats if they differ in their work by design. That difference is not noise, and pairing removes it.
-fn choose_pairing(case: &CaseSummary, reference: ReferenceCase) -> Pairing {
-    let has_random_arrivals = case.load.pace.arrival().and_then(Arrival::gamma_shape).is_some();
+/// Returns whether a case's repeats differ by design, in a way that another run of its spec repeats.
+pub(super) fn differs_between_repeats(case: &CaseSummary, has_fresh_repeats: bool) -> bool {
+    has_random_arrivals(case) || (has_fresh_repeats && case.load.duration_s.is_none() && has_varying_work(case))
+}
 
+fn has_random_arrivals(case: &CaseSummary) -> bool {
+    case.load.pace.arrival().and_then(Arrival::gamma_shape).is_some()
+}
+
+fn has_varying_work(case: &CaseSummary) -> bool {
     let repeats = case.each_repeat();
     let mean_tokens = |figures: &Figures| figures.requested_tokens as f64 / figures.requests.attempted.max(1) as f64;
     // A repeat's entries also decide how many requests each model of a mix gets, and how many clients leave.
-    let has_other_work = |repeat: &Figures| {
-        mean_tokens(repeat) != mean_tokens(&repeats[0]) || repeat.requests.sampled() != repeats[0].requests.sampled()
-    };
-    let has_varying_work =
-        reference.has_fresh_repeats && case.load.duration_s.is_none() && repeats.iter().any(has_other_work);
-
-    if has_random_arrivals || has_varying_work { Pairing::Paired } else { Pairing::Independent }
+    let has_other_count =
+        |repeat: &Figures| case.load.duration_s.is_none() && repeat.requests.sampled() != repeats[0].requests.sampled();
+    repeats.iter().any(|repeat| mean_tokens(repeat) != mean_tokens(&repeats[0]) || has_other_count(repeat))
 }
 
 /// Returns each repeat's value of a metric. The error says why one is unusable, and ends with `location`.
-fn values_of(metric: Metric, repeats: &[Figures], location: &str) -> Result<Vec<f64>, String> {
+pub(super) fn values_of(metric: Metric, repeats: &[Figures], location: &str) -> Result<Vec<f64>, String> {
     let mut values = Vec::new();
     for figures in repeats {
         let value = figures.value(metric).ok_or_else(|| format!("it was not measured{location}"))?;

@@ -2,18 +2,27 @@
 //!
 //! `absolute` judges the bounds `at_most` and `at_least`, and `regression` judges `max_regression` against a reference.
 //! Both ask `uncertainty` whether the measured figure can be trusted. `selection` narrows the case and its reference to
-//! the requests that a gate's `where` selects.
+//! the requests that a gate's `where` selects. `relative_change` estimates a change, and takes the width of its interval
+//! from `repeat_noise` and `run_noise`.
 
 mod absolute;
+mod advice;
+mod baseline_precision;
 mod comparison;
 mod regression;
 mod relative_change;
+mod repeat_noise;
+mod run_noise;
+mod scale;
 mod selection;
+#[cfg(test)]
+mod simulation;
 mod statistics;
 mod uncertainty;
 mod unfinished_sessions;
 
 pub(super) use self::absolute::judge_at_least;
+pub(super) use self::baseline_precision::{BaselineFitness, baseline_fitness};
 pub(crate) use self::comparison::{MAIN_METRICS, confidence_interval};
 pub(super) use self::comparison::{Reference, ReferenceCase, compare_main_metrics, gate_result};
 use self::selection::with_selected;
@@ -93,7 +102,8 @@ fn comparability(case: &CaseSummary, reference: Reference) -> Comparability {
         Reference::None => true,
         Reference::Incomparable(_) => false,
         Reference::Case(reference) => {
-            reference.case.load.repeats >= case.load.repeats && reference.case.pooled.requests.attempted > 0
+            let has_all_repeats = reference.repeat_limit(case).is_none_or(|limit| limit >= case.load.repeats as usize);
+            has_all_repeats && reference.case.pooled.requests.attempted > 0
         }
     };
     let has_success = case.pooled.requests.ok > 0;

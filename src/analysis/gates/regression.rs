@@ -1,8 +1,9 @@
 //! Judges a gate's `max_regression`: whether a case is worse than its reference by more than an allowance.
 
 use super::{
+    advice::explain_undecided,
     comparison::{Reference, describe_change, gate_result, measure_change},
-    relative_change::RelativeChange,
+    relative_change::{NoiseSource, RelativeChange},
     uncertainty::Uncertainty,
     unfinished_sessions::shorter_prompts,
 };
@@ -42,39 +43,56 @@ pub(super) fn judge(metric: Metric, allowance: f64, case: &CaseSummary, referenc
     } else {
         objection_to_pass(metric, case, reference)
     };
+    let is_undecided = verdict == Verdict::Inconclusive;
     let result = match objection {
         Some(reason) => result_with(Verdict::Inconclusive, reason),
-        None => result_with(verdict, explain(verdict, metric, allowance, &change)),
+        None if is_undecided => {
+            let source = match change.main_noise_source() {
+                NoiseSource::Repeats if has_uncompared_repeats(case, reference) => NoiseSource::ReferenceRepeats,
+                source => source,
+            };
+            let worse = metric.worse_direction();
+            let reason = explain_undecided(&change, source, worse, allowance, &case.load);
+            GateResult { decidable_allowance: change.decidable_allowance(worse), ..result_with(verdict, reason) }
+        }
+        None => result_with(verdict, explain_decided(verdict, &change)),
     };
-    GateResult { measured: describe_change(metric, case, &change), ..result }
+    let needs_more_repeats = is_undecided && has_repeats_to_compare(case, reference);
+    GateResult { measured: describe_change(metric, case, &change), needs_more_repeats, ..result }
 }
 
-fn explain(verdict: Verdict, metric: Metric, allowance: f64, change: &RelativeChange) -> String {
-    let single_repeat = "with one repeat, only the two points were compared";
-    match verdict {
-        Verdict::Pass if change.has_interval() => "its interval is within the allowance".into(),
-        Verdict::Fail if change.has_interval() => "its interval is beyond the allowance".into(),
-        Verdict::Pass => format!("it is within the allowance; {single_repeat}"),
-        Verdict::Fail => format!("it is beyond the allowance; {single_repeat}"),
-        Verdict::Inconclusive | Verdict::Interrupted => {
-            let advice = match change.extra_repeats_needed(metric.worse_direction(), allowance) {
-                Some(1) => "1 more repeat of each would likely settle it".into(),
-                Some(extra) => format!("about {extra} more repeats of each would likely settle it"),
-                None => "the change is so near it that even 1,000 repeats are unlikely to settle it".into(),
-            };
-            format!("its interval spans the allowance; {advice}")
-        }
+/// Returns whether the reference has, or can still get, a counterpart for another repeat of the case.
+fn has_repeats_to_compare(case: &CaseSummary, reference: Reference) -> bool {
+    let Reference::Case(compared) = reference else { return false };
+    compared.is_in_same_run || compared.repeat_limit(case).is_none_or(|limit| limit > case.load.repeats as usize)
+}
+
+/// Returns whether the reference has fewer repeats than the case may have, and so limits the comparison.
+fn has_uncompared_repeats(case: &CaseSummary, reference: Reference) -> bool {
+    let Reference::Case(compared) = reference else { return false };
+    let limit = compared.repeat_limit(case).filter(|_| !compared.is_in_same_run);
+    limit.is_some_and(|limit| limit < case.load.max_repeats() as usize)
+}
+
+fn explain_decided(verdict: Verdict, change: &RelativeChange) -> String {
+    let side = if verdict == Verdict::Pass { "within" } else { "beyond" };
+    if change.has_interval() {
+        format!("its interval is {side} the allowance")
+    } else {
+        format!("it is {side} the allowance; with one repeat, only the two points were compared")
     }
 }
 
 /// Returns why a case that looks no worse than its reference may still be worse.
 fn objection_to_pass(metric: Metric, case: &CaseSummary, reference: Reference) -> Option<String> {
     let Reference::Case(compared) = reference else { return None };
-    uncertainty_of_either(metric, case, compared.case)
-        .or_else(|| failures_in_reference(compared.case))
-        .or_else(|| reference.cache_mismatch(metric))
-        .or_else(|| shorter_outputs(metric, case, compared.case))
-        .or_else(|| shorter_prompts(metric, case, compared.case))
+    compared.runs().rev().find_map(|run| {
+        uncertainty_of_either(metric, case, run)
+            .or_else(|| failures_in_reference(run))
+            .or_else(|| reference.cache_mismatch(metric))
+            .or_else(|| shorter_outputs(metric, case, run))
+            .or_else(|| shorter_prompts(metric, case, run))
+    })
 }
 
 /// Returns why a case that looks worse than its reference may not be.
@@ -86,14 +104,16 @@ fn objection_to_failure(
     reference: Reference,
 ) -> Option<String> {
     let Reference::Case(compared) = reference else { return None };
-    if let Some(reason) = uncertainty_of_either(metric, case, compared.case) {
+    for run in compared.runs().rev() {
+        let Some(reason) = uncertainty_of_either(metric, case, run) else { continue };
         // A reference that was only delayed looks worse than it is, which makes the regression look smaller, not larger.
-        let may_reference_be_worse = Uncertainty::of(metric, compared.case).is_some_and(|other| other.may_be_worse);
+        let may_reference_be_worse = Uncertainty::of(metric, run).is_some_and(|other| other.may_be_worse);
         if may_reference_be_worse || !fails_at_its_best(metric, allowance, change, case) {
             return Some(reason);
         }
     }
-    let was_reference_warmer = compared.case.pooled.metrics.cached_ratio > case.pooled.metrics.cached_ratio;
+    let was_reference_warmer =
+        compared.runs().any(|run| run.pooled.metrics.cached_ratio > case.pooled.metrics.cached_ratio);
     if was_reference_warmer { reference.cache_mismatch(metric) } else { None }
 }
 

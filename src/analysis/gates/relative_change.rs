@@ -1,48 +1,31 @@
-//! Estimates how much a metric changed between two sets of repeats, with a confidence interval.
+//! Estimates how much a metric changed from its reference, with a confidence interval.
 
-use super::statistics::{StandardError, critical_t, mean};
+use super::{
+    repeat_noise::{Pairing, RepeatNoise, RepeatValues},
+    run_noise::{RunLevels, RunNoise},
+    scale::ChangeScale,
+    statistics::{Stopping, mean},
+};
 use crate::{analysis::format::Verdict, metric::Direction};
 
 /// A change that equals its allowance passes, however it was rounded.
 const ROUNDING_TOLERANCE: f64 = 1e-12;
-/// This normal quantile gives a planned number of repeats a power of 80%.
-const POWER_QUANTILE: f64 = 0.84;
-const MAX_PLANNED_REPEATS: usize = 1000;
+/// The noise between runs is hardly known if it has fewer degrees of freedom than this.
+const FEW_RUNS_DEGREES_OF_FREEDOM: usize = 4;
 
-/// Says whether each repeat is compared with the reference's repeat of the same number.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Pairing {
-    Paired,
-    Independent,
+/// What does the most to widen an interval.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum NoiseSource {
+    Repeats,
+    ReferenceRepeats,
+    /// The baseline's runs differ, and are too few to say by how much.
+    FewRuns,
+    Runs,
+    /// The baseline's latest run is far from the others.
+    LatestRun,
 }
 
-/// The scale on which values are averaged and compared.
-#[derive(Clone, Copy, PartialEq)]
-enum ChangeScale {
-    /// This is the usual scale, because noise is mostly proportional to the value.
-    Logarithmic,
-    /// This scale is used if any value is zero.
-    Linear,
-}
-
-impl ChangeScale {
-    fn apply(self, values: &[f64]) -> Vec<f64> {
-        match self {
-            Self::Logarithmic => values.iter().map(|value| value.ln()).collect(),
-            Self::Linear => values.to_vec(),
-        }
-    }
-
-    /// Returns the geometric or the arithmetic mean.
-    fn average(self, values: &[f64]) -> f64 {
-        match self {
-            Self::Logarithmic => values[0] * (mean(&self.apply(values)) - values[0].ln()).exp(),
-            Self::Linear => mean(values),
-        }
-    }
-}
-
-/// The change of a metric from a reference's repeats to a case's repeats.
+/// The change of a metric from the repeats of a reference's runs to those of a case.
 #[derive(Clone, Copy)]
 pub(super) struct RelativeChange {
     /// The average of the reference's repeats.
@@ -50,36 +33,44 @@ pub(super) struct RelativeChange {
     /// The average of the case's repeats.
     pub value: f64,
     scale: ChangeScale,
+    stopping: Stopping,
     /// The difference of the two means, on `scale`.
     difference: f64,
-    /// The standard error of `difference`. There is none if either side has a single repeat.
-    error: Option<StandardError>,
-    /// The number of repeats on the side that has fewer.
-    repeats: usize,
+    repeat_noise: Option<RepeatNoise>,
+    run_noise: Option<RunNoise>,
+    /// If the baseline's latest run is an outlier, this is how much larger the difference from that run is. The interval
+    /// covers both differences.
+    outlier_shift: f64,
 }
 
 impl RelativeChange {
-    /// Estimates the change. Each side must have at least one value.
-    pub fn between(reference: &[f64], values: &[f64], pairing: Pairing) -> Self {
-        let are_all_positive = reference.iter().chain(values).all(|&value| value > 0.0);
-        let scale = if are_all_positive { ChangeScale::Logarithmic } else { ChangeScale::Linear };
-        let before = scale.apply(reference);
-        let after = scale.apply(values);
+    /// Estimates the change from at least one run. The runs are in time order.
+    pub fn estimate(runs: &[RepeatValues], pairing: Pairing, stopping: Stopping) -> Self {
+        let scale = ChangeScale::suited_to(runs.iter().flat_map(|run| run.case.iter().chain(&run.reference)));
+        let to_scale =
+            |run: &RepeatValues| RepeatValues { case: scale.apply(&run.case), reference: scale.apply(&run.reference) };
+        let scaled: Vec<RepeatValues> = runs.iter().map(to_scale).collect();
+        let differences: Vec<f64> = scaled.iter().map(RepeatValues::difference).collect();
 
-        let error = if pairing == Pairing::Paired && before.len() == after.len() {
-            let differences: Vec<f64> = after.iter().zip(&before).map(|(after, before)| after - before).collect();
-            StandardError::of_mean(&differences)
-        } else {
-            let errors = StandardError::of_mean(&before).zip(StandardError::of_mean(&after));
-            errors.map(|(before, after)| StandardError::of_difference(before, after))
+        let noise_of_all = RepeatNoise::estimate(&scaled, pairing, stopping);
+        let run_variance = noise_of_all.map_or(0.0, |noise| noise.reference_run_variance);
+        let levels = RunLevels::find(&differences, run_variance);
+        let current = levels.current.clone();
+        let difference = mean(&differences[current.clone()]);
+
+        let average = |side: fn(&RepeatValues) -> &[f64]| {
+            let run_averages: Vec<f64> = runs[current.clone()].iter().map(|run| scale.average(side(run))).collect();
+            scale.average(&run_averages)
         };
         Self {
-            reference: scale.average(reference),
-            value: scale.average(values),
+            reference: average(|run| &run.reference),
+            value: average(|run| &run.case),
             scale,
-            difference: mean(&after) - mean(&before),
-            error,
-            repeats: before.len().min(after.len()),
+            stopping,
+            difference,
+            repeat_noise: RepeatNoise::estimate(&scaled[current.clone()], pairing, stopping),
+            run_noise: levels.noise_beyond(run_variance),
+            outlier_shift: if levels.is_latest_outlier { differences[current.end] - difference } else { 0.0 },
         }
     }
 
@@ -94,40 +85,40 @@ impl RelativeChange {
 
     /// Returns the change as a share of the reference. A rise from zero has none.
     pub fn share(&self) -> Option<f64> {
-        self.difference_to_share(self.difference)
+        self.scale.difference_to_share(self.difference, self.reference)
     }
 
+    /// Returns whether anything is known of the noise. It is not with one run that has one repeat on either side.
     pub fn has_interval(&self) -> bool {
-        self.error.is_some()
+        self.repeat_noise.is_some() || self.run_noise.is_some()
     }
 
-    /// Returns the 95% confidence interval of `share`.
+    /// Returns the confidence interval of `share`, if it has two finite ends.
     pub fn interval(&self) -> Option<[f64; 2]> {
-        let [low, high] = self.error?.interval_around(self.difference);
-        Some([self.difference_to_share(low)?, self.difference_to_share(high)?])
+        let [low, high] = self.difference_interval().map(|end| self.scale.difference_to_share(end, self.reference));
+        Some([low?, high?]).filter(|_| self.has_interval())
     }
 
-    fn difference_to_share(&self, difference: f64) -> Option<f64> {
-        let share = match self.scale {
-            ChangeScale::Logarithmic => difference.exp_m1(),
-            ChangeScale::Linear if difference == 0.0 => 0.0,
-            ChangeScale::Linear if self.reference > 0.0 => (difference / self.reference).max(-1.0),
-            ChangeScale::Linear => return None,
-        };
-        share.is_finite().then_some(share)
+    fn difference_interval(&self) -> [f64; 2] {
+        let margin = self.margin();
+        let low = self.difference + self.outlier_shift.min(0.0) - margin;
+        let high = self.difference + self.outlier_shift.max(0.0) + margin;
+        [low, high]
     }
 
-    fn share_to_difference(&self, share: f64) -> f64 {
-        match self.scale {
-            ChangeScale::Logarithmic => share.max(-1.0).ln_1p(),
-            ChangeScale::Linear => share * self.reference,
-        }
+    /// The two kinds of noise are independent, so their margins add as squares.
+    fn margin(&self) -> f64 {
+        self.repeat_margin().hypot(self.run_noise.map_or(0.0, |noise| noise.margin))
+    }
+
+    fn repeat_margin(&self) -> f64 {
+        self.repeat_noise.map_or(0.0, |noise| noise.error.margin(self.stopping))
     }
 
     /// Returns the lowest and the highest difference that an allowance permits.
     fn allowed_differences(&self, worse: Direction, allowance: f64) -> [f64; 2] {
-        let lowest = self.share_to_difference(-allowance) - ROUNDING_TOLERANCE;
-        let highest = self.share_to_difference(allowance) + ROUNDING_TOLERANCE;
+        let lowest = self.scale.share_to_difference(-allowance, self.reference) - ROUNDING_TOLERANCE;
+        let highest = self.scale.share_to_difference(allowance, self.reference) + ROUNDING_TOLERANCE;
         match worse {
             Direction::Higher => [f64::NEG_INFINITY, highest],
             Direction::Lower => [lowest, f64::INFINITY],
@@ -138,7 +129,7 @@ impl RelativeChange {
     /// Passes if the whole confidence interval is within the allowance, and fails if all of it is beyond.
     pub fn verdict(&self, worse: Direction, allowance: f64) -> Verdict {
         let [lowest_allowed, highest_allowed] = self.allowed_differences(worse, allowance);
-        let [low, high] = self.error.map_or([self.difference; 2], |error| error.interval_around(self.difference));
+        let [low, high] = self.difference_interval();
         if lowest_allowed <= low && high <= highest_allowed {
             Verdict::Pass
         } else if high < lowest_allowed || highest_allowed < low {
@@ -148,50 +139,52 @@ impl RelativeChange {
         }
     }
 
-    /// Returns how many more repeats would likely decide the gate, if the change and the noise are what they seem.
-    pub fn extra_repeats_needed(&self, worse: Direction, allowance: f64) -> Option<usize> {
-        let error = self.error?;
-        let current = self.repeats as f64;
-        let [lowest_allowed, highest_allowed] = self.allowed_differences(worse, allowance);
-        let distance_to_bound = (self.difference - lowest_allowed).abs().min((self.difference - highest_allowed).abs());
+    /// Returns the allowance that an unchanged run with this noise would pass 19 times in 20, if there is one.
+    pub fn decidable_allowance(&self, worse: Direction) -> Option<f64> {
+        let repeat_deviation = self.repeat_noise.map_or(0.0, |noise| noise.error.value);
+        let deviation = repeat_deviation.hypot(self.run_noise.map_or(0.0, |noise| noise.deviation));
+        self.scale.decidable_allowance(self.margin(), deviation, worse, self.reference)
+    }
 
-        let is_too_few = |&total: &usize| {
-            let total = total as f64;
-            let t = critical_t(error.degrees_of_freedom * (total - 1.0) / (current - 1.0));
-            (t + POWER_QUANTILE) * error.value * (current / total).sqrt() > distance_to_bound
-        };
-        let totals: Vec<usize> = (self.repeats + 1..=MAX_PLANNED_REPEATS).collect();
-        let enough = totals.get(totals.partition_point(is_too_few))?;
-        Some(enough - self.repeats)
+    pub fn main_noise_source(&self) -> NoiseSource {
+        if self.outlier_shift.abs() > self.margin() {
+            return NoiseSource::LatestRun;
+        }
+        match self.run_noise.filter(|noise| noise.margin > self.repeat_margin()) {
+            Some(noise) if noise.degrees_of_freedom < FEW_RUNS_DEGREES_OF_FREEDOM => NoiseSource::FewRuns,
+            Some(_) => NoiseSource::Runs,
+            None if self.repeat_noise.is_some_and(|noise| noise.is_mostly_in_reference) => {
+                NoiseSource::ReferenceRepeats
+            }
+            None => NoiseSource::Repeats,
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use rand_distr::{Distribution as _, Normal};
-
     use super::*;
-    use crate::random::RandomStream;
+
+    fn change_from_runs(references: &[Vec<f64>], values: &[f64]) -> RelativeChange {
+        let compare = |reference: &Vec<f64>| RepeatValues { case: values.to_vec(), reference: reference.clone() };
+        RelativeChange::estimate(&Vec::from_iter(references.iter().map(compare)), Pairing::Independent, Stopping::Fixed)
+    }
 
     fn change(reference: &[f64], values: &[f64]) -> RelativeChange {
-        RelativeChange::between(reference, values, Pairing::Independent)
+        change_from_runs(&[reference.to_vec()], values)
     }
 
-    #[test]
-    fn with_3_percent_noise_and_5_repeats_unchanged_runs_rarely_fail_and_slower_ones_nearly_always_do() {
-        const TRIALS: usize = 10_000;
-        let mut random = RandomStream::new(1, "simulation", &[]);
-        let noise = Normal::new(1.0, 0.03).unwrap();
-        let mut failure_rate = |worse: Direction, factor: f64| {
-            let mut draw = |factor: f64| -> [f64; 5] { std::array::from_fn(|_| factor * noise.sample(random.rng())) };
-            let verdicts = (0..TRIALS).map(|_| change(&draw(1.0), &draw(factor)).verdict(worse, 0.05));
-            verdicts.filter(|&verdict| verdict == Verdict::Fail).count() as f64 / TRIALS as f64
-        };
-        for (worse, slower) in [(Direction::Higher, 1.15), (Direction::Lower, 1.0 / 1.15)] {
-            assert!(failure_rate(worse, 1.0) < 0.01);
-            assert!(failure_rate(worse, slower) > 0.95);
-        }
+    /// Returns three repeats about a level.
+    fn run_at(level: f64) -> Vec<f64> {
+        vec![level - 0.1, level, level + 0.1]
     }
+
+    fn verdict_after(levels: &[f64], level: f64) -> Verdict {
+        let runs: Vec<Vec<f64>> = levels.iter().copied().map(run_at).collect();
+        change_from_runs(&runs, &run_at(level)).verdict(Direction::Higher, 0.05)
+    }
+
+    const STEADY: [f64; 8] = [100.0, 100.6, 99.5, 100.2, 99.7, 100.4, 99.6, 100.1];
 
     #[test]
     fn the_interval_is_welchs_on_logarithms() {
@@ -205,21 +198,43 @@ mod tests {
     }
 
     #[test]
+    fn runs_of_one_repeat_each_give_the_prediction_interval_of_a_new_run() {
+        // Logarithms of 0, 1 and 2 hundredths predict a fourth within t(2) · √(4/3), and t(2) is 2.919986.
+        let runs = [0.0f64, 0.02, 0.01].map(|logarithm| vec![logarithm.exp()]);
+        let [low, high] = change_from_runs(&runs, &[0.01f64.exp()]).interval().unwrap();
+        let margin = 2.919_986 * (4.0f64 / 3.0).sqrt();
+        assert!((100.0 * low.ln_1p() + margin).abs() < 1e-5, "{low}");
+        assert!((100.0 * high.ln_1p() - margin).abs() < 1e-5, "{high}");
+    }
+
+    #[test]
     fn a_rise_from_zero_fails_and_so_does_a_fall_of_a_metric_that_must_not_change() {
         assert_eq!(change(&[0.0], &[0.01]).verdict(Direction::Higher, 0.05), Verdict::Fail);
         assert_eq!(change(&[100.0], &[90.0]).verdict(Direction::Either, 0.05), Verdict::Fail);
     }
 
     #[test]
-    fn the_advised_number_of_repeats_decides_the_gate() {
-        let reference = [100.0, 103.0, 97.0, 100.0];
-        let values = [102.0, 105.0, 99.0, 102.0];
-        let undecided = change(&reference, &values);
-        assert_eq!(undecided.verdict(Direction::Higher, 0.05), Verdict::Inconclusive);
+    fn a_change_that_the_baselines_own_runs_show_is_no_failure() {
+        assert_eq!(verdict_after(&[100.0], 108.0), Verdict::Fail);
+        assert_eq!(verdict_after(&[108.0, 95.0, 104.0, 93.0, 100.0], 108.0), Verdict::Inconclusive);
+    }
 
-        let total = 4 + undecided.extra_repeats_needed(Direction::Higher, 0.05).unwrap();
-        let extend = |side: [f64; 4]| side.into_iter().cycle().take(total).collect::<Vec<_>>();
-        assert!(total < 20);
-        assert_eq!(change(&extend(reference), &extend(values)).verdict(Direction::Higher, 0.05), Verdict::Pass);
+    #[test]
+    fn after_a_step_only_the_runs_since_it_count() {
+        let improved = [&STEADY[..], &[70.0, 70.3]].concat();
+        assert_eq!(verdict_after(&improved, 80.0), Verdict::Fail);
+        let slowed = [&STEADY[..], &[130.0, 130.4]].concat();
+        assert_eq!(verdict_after(&slowed, 130.0), Verdict::Pass);
+    }
+
+    #[test]
+    fn a_latest_run_far_from_the_others_decides_only_what_both_agree_on() {
+        let improved = [&STEADY[..], &[70.0]].concat();
+        assert_eq!(verdict_after(&improved, 70.0), Verdict::Pass);
+        assert_eq!(verdict_after(&improved, 80.0), Verdict::Inconclusive);
+        assert_eq!(verdict_after(&improved, 115.0), Verdict::Fail);
+        let slowed = [&STEADY[..], &[130.0]].concat();
+        assert_eq!(verdict_after(&slowed, 100.0), Verdict::Pass);
+        assert_eq!(verdict_after(&slowed, 130.0), Verdict::Inconclusive);
     }
 }

@@ -22,13 +22,16 @@ pub(super) fn with_selected<T>(
     let selected = case.select(&selector)?;
     let Reference::Case(whole_reference) = reference else { return Some(judge(&selected, reference)) };
 
-    let Some(selected_reference) = whole_reference.case.select(&selector) else {
+    let selected_runs: Option<Vec<CaseSummary>> = whole_reference.runs().map(|run| run.select(&selector)).collect();
+    let Some((latest, earlier)) = selected_runs.as_deref().and_then(<[_]>::split_last) else {
         let reason = format!("the reference's target has no {selector}; compare with one that has");
         let reference = if gate.max_regression.is_some() { Reference::Incomparable(&reason) } else { reference };
         return Some(judge(&selected, reference));
     };
-    let own_mismatch = cache_contamination::remote_cached_ratio_mismatch(&selected, &selected_reference);
+    let mut runs = earlier.iter().chain([latest]);
+    let own_mismatch = runs.find_map(|run| cache_contamination::remote_cached_ratio_mismatch(&selected, run));
     let cache_mismatch = own_mismatch.as_deref().or(whole_reference.cache_mismatch);
-    let reference = Reference::Case(ReferenceCase { case: &selected_reference, cache_mismatch, ..whole_reference });
+    let earlier = &Vec::from_iter(earlier);
+    let reference = Reference::Case(ReferenceCase { case: latest, earlier, cache_mismatch, ..whole_reference });
     Some(judge(&selected, reference))
 }

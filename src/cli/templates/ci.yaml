@@ -1,6 +1,7 @@
 # A perf gate. Make a baseline once, and then hold each change to it:
-#   inferlab run spec.yaml --out baseline --set gates=null
+#   inferlab run spec.yaml --out baseline --as-baseline
 #   inferlab run spec.yaml --baseline baseline
+# A baseline may also be a folder of several runs. The gates then allow for the noise between runs too.
 # Exit code 0 is a pass, 1 a regression, and 4 too much noise to tell.
 name: ci
 # Lengths are counted with the served model's tokenizer, from the hub or from the server. If neither has it, name one:
@@ -22,7 +23,7 @@ load:
   concurrency: 4
   requests: 20
   warmup: 4
-  repeats: 5                   # their spread gives each gate its interval
+  repeats: {min: 3, max: 20}   # it repeats until the gates are decided
 
 gates:
   - {metric: output_tokens_per_s, max_regression: 5%}

@@ -43,7 +43,7 @@ impl ByVariantSchedule {
                         return NextStep::AddCases(new_cases);
                     }
                 }
-                NextStep::Finish => {}
+                NextStep::AddRepeat { .. } | NextStep::Finish => {}
             }
         }
         NextStep::Finish

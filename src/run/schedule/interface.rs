@@ -19,6 +19,10 @@ pub(in crate::run) enum NextStep {
     RunRepeat {
         case_index: usize,
     },
+    /// Each case at these indices gets one more repeat to run.
+    AddRepeat {
+        case_indices: Vec<usize>,
+    },
     Finish,
 }
 

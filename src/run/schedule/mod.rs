@@ -1,5 +1,6 @@
 //! Decides the order of a run's cases and repeats. Each way of doing so implements [`RunSchedule`] in its own file.
 
+mod adaptive_repeats;
 mod by_variant;
 mod interface;
 mod list;
@@ -10,18 +11,20 @@ mod until_saturated;
 
 pub(super) use self::interface::{NewCase, NextStep, RunSchedule};
 use self::{
-    by_variant::ByVariantSchedule, list::ListSchedule, search::SearchSchedule, until_saturated::UntilSaturatedSchedule,
+    adaptive_repeats::AdaptiveRepeatsSchedule, by_variant::ByVariantSchedule, list::ListSchedule, search::SearchSchedule, until_saturated::UntilSaturatedSchedule,
 };
 use crate::spec::Spec;
 
 /// Returns the schedule that the spec's `load` asks for, in an order that suits its variants.
 pub(super) fn for_spec(spec: &Spec) -> Box<dyn RunSchedule> {
-    let inner = for_load(spec);
+    let mut schedule = for_load(spec);
     if spec.has_rival_launches() {
-        Box::new(ByVariantSchedule { inner, variant_count: spec.variants.len() })
-    } else {
-        inner
+        schedule = Box::new(ByVariantSchedule { inner: schedule, variant_count: spec.variants.len() });
     }
+    if spec.settings().load.repeat_range().is_some() {
+        schedule = Box::new(AdaptiveRepeatsSchedule { inner: schedule });
+    }
+    schedule
 }
 
 fn for_load(spec: &Spec) -> Box<dyn RunSchedule> {

@@ -6,7 +6,7 @@ use crate::{
     analysis::Baseline,
     case_key::Point,
     error::Result,
-    results::{SweepFolder, folder::BASELINE, open_baseline},
+    results::{JudgedRun, SweepFolder, folder::BASELINE, open_baseline},
     spec::Gate,
 };
 
@@ -34,9 +34,9 @@ impl SweepBaseline {
         Ok(Some(Self { baseline: folder.folder.read_json(BASELINE)?, gates }))
     }
 
-    /// Returns the folder that the baseline was read from.
-    pub fn path(&self) -> PathBuf {
-        PathBuf::from(&self.baseline.folder)
+    /// Returns the folders that the baseline's runs were read from.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.baseline.folders().into_iter().map(PathBuf::from).collect()
     }
 
     pub fn at_point(&self, point: &Point) -> Baseline {
@@ -51,7 +51,8 @@ impl SweepBaseline {
             return Ok(());
         }
         gates.extend_from_slice(&self.gates);
-        let baseline = open_baseline(&self.path(), &gates)?;
+        let mut baseline = open_baseline(&self.paths(), JudgedRun { gates: &gates, ..JudgedRun::default() })?;
+        baseline.passed_over.extend_from_slice(&self.baseline.passed_over);
         folder.folder.write_json(BASELINE, &baseline)?;
         *self = Self { baseline, gates };
         Ok(())

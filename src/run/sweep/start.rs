@@ -30,10 +30,11 @@ pub(in crate::run) fn run_sweep(
     check_options(options)?;
     let specs = spec.point_specs();
     check_points(sweep.points.iter().map(|point| &point.point).zip(&specs), options)?;
-    let baseline = options.read_baseline(&[])?;
+    let baseline = options.read_baseline(spec, &[])?;
 
     let mut folder = SweepFolder::start(options.create_folder(spec.settings().name())?, spec, sweep, progress)?;
     let baseline = baseline.map(|baseline| SweepBaseline::store(baseline, &mut folder)).transpose()?;
+    folder.manifest.as_baseline = options.as_baseline;
     folder.save()?;
     PointRunner { folder: &mut folder, baseline, options, progress }.run_unfinished(&specs)?;
     write_results(&folder, progress)
@@ -44,9 +45,9 @@ pub(in crate::run) fn run_sweep(
 /// Each point that failed or did not come to its end is run again from its start, and the others keep their records.
 /// For a finished sweep, it sends nothing and only writes the reports again. `options` may name no `out` or `baseline`.
 pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
-    if options.out.is_some() || options.baseline.is_some() {
+    if options.out.is_some() || options.has_baseline() || options.as_baseline {
         return Err(Error::input("a resumed sweep keeps its folder and its baseline")
-            .fix("remove `--out` and `--baseline`; for another baseline, use `inferlab compare` afterwards"));
+            .fix("remove `--out`, `--baseline` and `--as-baseline`; for another baseline, use `inferlab compare` afterwards"));
     }
     check_options(options)?;
     let mut folder = SweepFolder::reopen(folder, progress)?;
@@ -59,7 +60,11 @@ pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> R
 
     let specs = load_point_specs(&folder)?;
     let baseline = SweepBaseline::reopen(&folder)?;
-    let options = &RunOptions { baseline: baseline.as_ref().map(SweepBaseline::path), ..options.clone() };
+    let options = &RunOptions {
+        more_baselines: baseline.as_ref().map(SweepBaseline::paths).unwrap_or_default(),
+        as_baseline: folder.manifest.as_baseline,
+        ..options.clone()
+    };
     let unfinished = folder.manifest.points.iter().zip(&specs).filter(|(entry, _)| !entry.is_finished());
     check_points(unfinished.map(|(entry, spec)| (&entry.point, spec)), options)?;
     source_files::check_all_unchanged(&folder.manifest)?;

@@ -36,7 +36,8 @@ impl TimeEstimate {
                 _ if load.stop_when_saturated => Self { known_s: 0.0, ..whole },
                 _ => whole,
             };
-            once.times(f64::from(case.load.repeats) * spec.variants.len() as f64)
+            let of_repeats = |repeats: u32| once.times(f64::from(repeats) * spec.variants.len() as f64);
+            Self { at_most_s: of_repeats(case.load.max_repeats()).at_most_s, ..of_repeats(case.load.repeats) }
         };
         plan.cases.iter().enumerate().map(of_case).sum()
     }
