@@ -6,6 +6,7 @@
 mod baseline;
 mod capacity;
 mod case_summary;
+mod change_points;
 mod findings;
 mod format;
 mod gates;
