@@ -7,6 +7,7 @@ mod adaptive_repeats;
 mod baseline;
 mod capacity;
 mod case_summary;
+mod change_points;
 mod findings;
 mod format;
 mod gates;
