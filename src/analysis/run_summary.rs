@@ -237,8 +237,8 @@ fn link_to_reference(
         None => stats[reference_index].outputs.sorted(),
     };
     let earlier = baseline.map(|baseline| baseline.earlier_counterparts(current.case)).unwrap_or_default();
-    let mut reference_runs = [reference].into_iter().chain(earlier);
-    let cache_mismatch = reference_runs.find_map(|run| cache_contamination::cached_ratio_mismatch(current, run));
+    let mismatch_with = |run| cache_contamination::cached_ratio_mismatch(current, run);
+    let cache_mismatch = [reference].into_iter().chain(earlier).find_map(mismatch_with);
     let issue = cache_contamination::warmed_by_reference(current, reference);
     let warning = cache_mismatch.clone().or_else(|| cache_contamination::shared_cache_warning(current, reference));
 

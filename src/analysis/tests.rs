@@ -65,6 +65,7 @@ fn plan(pace: Pace, repeats: u32) -> CasePlan {
         stream: true,
         grammar: false,
         counts_sessions: false,
+        repeat_range: None,
     };
     CasePlan::new(CaseKey::new("case", None), load)
 }
@@ -96,8 +97,14 @@ fn case_with_repeats(pace: Pace, ttfts_ms: &[f64]) -> CaseSummary {
 
 fn judge_regression(metric: &str, reference: &CaseSummary, case: &CaseSummary) -> GateResult {
     let gate = Gate { metric: metric.into(), max_regression: Some(Percent::Written("5%".into())), ..Gate::default() };
-    let reference =
-        ReferenceCase { case: reference, has_fresh_repeats: true, has_same_slo: true, cache_mismatch: None };
+    let reference = ReferenceCase {
+        case: reference,
+        has_fresh_repeats: true,
+        has_same_slo: true,
+        earlier: &[],
+        is_in_same_run: false,
+        cache_mismatch: None,
+    };
     gates::judge(case, Reference::Case(reference), &[gate]).remove(0)
 }
 

@@ -113,6 +113,7 @@ pub(crate) async fn measure<T: Target>(
         stream: true,
         grammar: false,
         counts_sessions: false,
+        repeat_range: None,
     };
     let mut stats = CaseStats::new(load, options);
     for record in &records {

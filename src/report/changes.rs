@@ -21,7 +21,7 @@ const UNCONFIRMED_NOTE: &str = "A change only looks better or worse if the case 
 enum Effect {
     /// It is small, and its noise is not known.
     Unmarked,
-    /// Its 95% interval includes zero.
+    /// Its interval includes zero.
     WithinNoise,
     LooksBetter,
     Better,
@@ -73,6 +73,16 @@ pub(super) fn reference_name(summary: &Summary) -> &str {
     first_variant.filter(|_| summary.baseline.is_none()).unwrap_or("the baseline")
 }
 
+/// Returns the heading of a column that has the intervals of these comparisons.
+pub(super) fn interval_heading<'a>(comparisons: impl IntoIterator<Item = &'a Comparison>) -> &'static str {
+    let with_interval: Vec<&Comparison> = comparisons.into_iter().filter(|each| each.interval.is_some()).collect();
+    match with_interval.iter().filter(|comparison| comparison.between_runs).count() {
+        0 => "95% interval",
+        count if count == with_interval.len() => "90% interval",
+        _ => "interval (90% of a change, else 95%)",
+    }
+}
+
 /// Returns a table that compares each case with its reference.
 pub(super) fn comparison_table(summary: &Summary) -> ReportTable {
     // `html/page.html` looks for the heading `effect`, to colour those cells.
@@ -82,7 +92,7 @@ pub(super) fn comparison_table(summary: &Summary) -> ReportTable {
         ("reference", Right),
         ("value", Right),
         ("change", Right),
-        ("95% interval", Right),
+        (interval_heading(&summary.comparisons), Right),
         ("effect", Left),
     ];
     let effects: Vec<Effect> = summary.comparisons.iter().map(|comparison| Effect::of(summary, comparison)).collect();

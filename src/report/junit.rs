@@ -130,7 +130,8 @@ fn gate_test(summary: &Summary, case: &CaseSummary, gate: &GateResult) -> JunitT
     let metric = &gate.measured.metric;
     let verdict = serialized_name(gate.verdict);
 
-    let mut message = format!("{verdict}: {metric} is {value} (95% interval: {interval}); {}", gate.reason);
+    let confidence = gate.measured.confidence_percent();
+    let mut message = format!("{verdict}: {metric} is {value} ({confidence}% interval: {interval}); {}", gate.reason);
     for group in &case.errors {
         message += &format!("; {} failed ({}): {}", group.count, serialized_name(group.kind), group.message);
     }

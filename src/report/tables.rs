@@ -2,6 +2,7 @@
 
 use super::{
     breakdown_tables::breakdown_table,
+    changes::interval_heading,
     configuration::Configuration,
     numbers::{NOT_MEASURED, format_change, format_interval, format_number, format_optional},
     report_table::{ReportTable, VERDICT_HEADING},
@@ -70,6 +71,7 @@ pub(super) fn search_table(summary: &Summary) -> ReportTable {
 
 /// Returns a table with a row for each gate on each case.
 pub(super) fn gate_table<'a>(gates: impl IntoIterator<Item = &'a GateResult>) -> ReportTable {
+    let gates = Vec::from_iter(gates);
     let columns = [
         (VERDICT_HEADING, Left),
         ("case", Left),
@@ -77,7 +79,7 @@ pub(super) fn gate_table<'a>(gates: impl IntoIterator<Item = &'a GateResult>) ->
         ("metric", Left),
         ("value", Right),
         ("bound", Left),
-        ("95% interval", Right),
+        (interval_heading(gates.iter().map(|gate| &gate.measured)), Right),
         ("reason", Left),
     ];
     let row = |gate: &GateResult| {
@@ -103,7 +105,7 @@ pub(super) struct GateCells {
     pub value: String,
     /// What the gate requires, such as `at most 50`.
     pub bound: String,
-    /// The 95% interval: of the change for a regression gate, and of the value for any other gate.
+    /// The interval: of the change for a regression gate, and of the value for any other gate.
     pub interval: String,
 }
 

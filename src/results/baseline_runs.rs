@@ -59,7 +59,7 @@ fn open_several(paths: &[PathBuf], judged: JudgedRun) -> Result<Baseline> {
             // A copy of a run would make the runs seem to agree more than they do.
             Ok(run) if runs.iter().any(|other| is_same_run(other, &run)) => {}
             Ok(run) => runs.push(run),
-            Err(error) => passed_over.push(describe_damaged(&folder, &error)),
+            Err(error) => passed_over.push(describe_damaged(&folder, error)),
         }
     }
     if runs.is_empty() {
@@ -93,7 +93,7 @@ fn latest_folders(paths: &[PathBuf], judged: JudgedRun, passed_over: &mut Vec<St
         for folder in runs_under(path)? {
             match (ResultsFolder { path: folder.clone() }).read_json::<RunIdentity>(summary_file()) {
                 Ok(identity) => found.push((folder, identity)),
-                Err(error) => passed_over.push(describe_damaged(&folder, &error)),
+                Err(error) => passed_over.push(describe_damaged(&folder, error)),
             }
         }
         let has_same_name = |identity: &RunIdentity| Some(identity.name.as_str()) == judged.name;
@@ -125,6 +125,7 @@ fn is_same_run(first: &Baseline, second: &Baseline) -> bool {
         && first.summary.is_partial() == second.summary.is_partial()
 }
 
-fn describe_damaged(folder: &Path, error: &Error) -> String {
-    format!("{}, as it cannot be read ({})", folder.display(), error.cause())
+fn describe_damaged(folder: &Path, error: Error) -> String {
+    let (cause, _) = error.into_parts();
+    format!("{}, as it cannot be read ({cause})", folder.display())
 }

@@ -16,16 +16,16 @@ mod shard_set;
 mod stored;
 mod sweep_folder;
 
-pub use self::{
-    compare::{CompareOptions, compare},
-    merge::{MergeOptions, merge},
-    rebuild::report,
-    run_results::Results,
-};
 pub(crate) use self::{
     baseline_runs::{JudgedRun, open_baseline},
     folder::ResultsFolder,
     saved_run::{SavedRun, require_reference},
     stored::Stored,
     sweep_folder::SweepFolder,
+};
+pub use self::{
+    compare::{CompareOptions, compare},
+    merge::{MergeOptions, merge},
+    rebuild::report,
+    run_results::Results,
 };

@@ -197,7 +197,9 @@ impl RunPlan {
             table.push_row([
                 case.name.clone(),
                 format!("{prefix}{}", terminal::describe_load(&case.load)),
-                case.load.repeat_range.map_or(case.load.repeats.to_string(), |range| format!("{} to {}", range.min, range.max)),
+                case.load
+                    .repeat_range
+                    .map_or(case.load.repeats.to_string(), |range| format!("{} to {}", range.min, range.max)),
                 case.load.warmup.to_string(),
                 case.entries.to_string(),
                 case.preview.ideal_cached_ratio.map_or("-".into(), format_percent),

@@ -1,5 +1,7 @@
 //! The main loop of a run. It asks the schedule for the next step, carries that out, and saves the manifest.
 
+use std::mem;
+
 use super::{
     cache_controller::CacheController,
     case_progress::CaseProgress,
@@ -11,7 +13,8 @@ use super::{
 };
 use crate::{
     analysis::{
-        self, Baseline, CaseStats, IssueScope, Manifest, Saturation, StatsOptions, TargetSummary, ValidityIssue, VariantSummary,
+        self, Baseline, CaseStats, IssueScope, Manifest, Saturation, StatsOptions, TargetSummary, ValidityIssue,
+        VariantSummary,
     },
     error::{ErrorKind, Result},
     results::ResultsFolder,
@@ -138,9 +141,14 @@ impl Runner<'_> {
             return;
         }
         let manifest = self.manifest();
-        let stats: Vec<CaseStats> = self.cases.iter().map(|case| case.outcome.stats.clone()).collect();
+        // The analysis reads the statistics as one slice, and they are too large to copy.
+        let options = self.stats_options();
+        let take_stats =
+            |case: &mut CaseProgress| mem::replace(&mut case.outcome.stats, CaseStats::new(case.load, options.clone()));
+        let stats: Vec<CaseStats> = self.cases.iter_mut().map(take_stats).collect();
         let summary = analysis::summarize_run(&manifest, &stats, self.baseline);
-        for (case, summarized) in self.cases.iter_mut().zip(&summary.cases) {
+        for ((case, stats), summarized) in self.cases.iter_mut().zip(stats).zip(&summary.cases) {
+            case.outcome.stats = stats;
             case.needs_more_repeats = analysis::needs_more_repeats(summarized, &summary, &manifest);
         }
     }

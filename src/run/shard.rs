@@ -70,7 +70,10 @@ impl Shard {
         }
         let load = &spec.settings().load;
         if load.repeat_range().is_some() {
-            return refuse("adaptive repeats need all the records of a load to decide", "give `load.repeats` one number");
+            return refuse(
+                "adaptive repeats need all the records of a load to decide",
+                "give `load.repeats` one number",
+            );
         }
         if schedule::for_spec(spec).is_adaptive() {
             return match load.search {

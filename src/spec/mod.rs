@@ -76,7 +76,7 @@ pub(crate) use self::{
     images::Images,
     launch::LaunchCommand,
     length::{Length, LengthBounds, PrefixShare},
-    load::Case,
+    load::{Case, Load},
     metrics::MetricsChoice,
     model_choice::{ModelChoice, WeightedModel},
     pace::{Arrival, Pace, Ramp, Rate},

@@ -52,7 +52,11 @@ impl Repeats {
     pub(super) fn check(self) -> Option<Problem> {
         let Self::Adaptive(RepeatRange { min, max }) = self else { return None };
         (max < min).then(|| {
-            Problem::new("load.repeats.max", format!("`max` is below `min`, which is {min}"), "raise it, or lower `min`")
+            Problem::new(
+                "load.repeats.max",
+                format!("`max` is below `min`, which is {min}"),
+                "raise it, or lower `min`",
+            )
         })
     }
 }

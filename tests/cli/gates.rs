@@ -35,7 +35,7 @@ fn gates_decide_the_exit_code() {
 }
 
 #[test]
-fn report_and_compare_agree_on_whether_a_regression_gate_passes_fails_or_needs_more_repeats() {
+fn report_and_compare_agree_on_whether_a_regression_gate_passes_fails_or_is_undecided() {
     let server = MockServer::openai(completion_response);
     let sandbox = sandbox_targeting(&server.url);
     let gate = "gates=[{metric: ttft_ms.p50, max_regression: 5%}]";
@@ -48,7 +48,7 @@ fn report_and_compare_agree_on_whether_a_regression_gate_passes_fails_or_needs_m
     for (ttft_ms_by_repeat, code, message) in [
         ([100, 102, 101], SUCCESS, "within the allowance"),
         ([130, 131, 129], FAILED, "+30.0%"),
-        ([95, 106, 100], INCONCLUSIVE, "more repeats"),
+        ([95, 106, 100], INCONCLUSIVE, "can decide an allowance of about"),
     ] {
         sandbox.overwrite_timings("new", &ttft_ms_by_repeat);
         for arguments in [&["compare", "base", "new"][..], &["report", "new"]] {

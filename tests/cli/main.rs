@@ -1,8 +1,10 @@
 //! Black-box tests of the `inferlab` command. They share one test binary, so that it is linked only once.
 
+mod adaptive_repeats;
 mod addresses;
 mod agent_traces;
 mod answers;
+mod baseline_runs;
 mod batches;
 mod breakdowns;
 mod caches;

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     case_key::{CaseKey, Point},
     request::FailureKind,
-    spec::{RepeatRange, Pace, Selector},
+    spec::{Pace, RepeatRange, Selector},
 };
 
 /// A case in which more than this share of the requests failed cannot serve as a reference.

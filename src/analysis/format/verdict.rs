@@ -67,12 +67,19 @@ pub(crate) struct Comparison {
     pub reference: Option<f64>,
     /// `value` / `reference` − 1.
     pub change: Option<f64>,
-    /// The 95% interval, from the repeats: of `change` beside a reference, else of the repeats' mean value. Against a
-    /// baseline of several runs, that of `change` is a 90% interval.
+    /// The 95% interval, from the repeats: of `change` beside a reference, else of the repeats' mean value.
     pub interval: Option<[f64; 2]>,
+    /// Whether `interval` also allows for the noise between a baseline's runs, and so is a 90% interval. Left out if not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub between_runs: bool,
 }
 
 impl Comparison {
+    /// Returns how often `interval` holds the true value, as a percentage.
+    pub fn confidence_percent(&self) -> u8 {
+        if self.between_runs { 90 } else { 95 }
+    }
+
     pub fn case_key(&self) -> CaseKey<'_> {
         CaseKey::new(&self.case, self.variant.as_deref()).at_point(self.point.as_ref())
     }

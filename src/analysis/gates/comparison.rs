@@ -124,6 +124,7 @@ fn without_reference(metric_name: &str, case: &CaseSummary) -> Comparison {
         reference: None,
         change: None,
         interval: metric.and_then(|metric| confidence_interval(metric, case)),
+        between_runs: false,
     }
 }
 
@@ -134,6 +135,7 @@ pub(super) fn describe_change(metric: Metric, case: &CaseSummary, change: &Relat
         reference: Some(change.reference),
         change: change.share(),
         interval: change.interval(),
+        between_runs: change.has_run_noise(),
         ..without_reference(&metric.to_string(), case)
     }
 }

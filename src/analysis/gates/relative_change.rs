@@ -90,7 +90,11 @@ impl RelativeChange {
 
     /// Returns whether anything is known of the noise. It is not with one run that has one repeat on either side.
     pub fn has_interval(&self) -> bool {
-        self.repeat_noise.is_some() || self.run_noise.is_some()
+        self.repeat_noise.is_some() || self.has_run_noise()
+    }
+
+    pub fn has_run_noise(&self) -> bool {
+        self.run_noise.is_some()
     }
 
     /// Returns the confidence interval of `share`, if it has two finite ends.

@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::statistics::{mean, squared_deviations, t_quantile};
 use crate::analysis::change_points::find_steps;
 
-/// Each end of the interval holds with this probability, so that a run just at its allowance passes once in 20 times.
-const ONE_SIDED_CONFIDENCE: f64 = 0.95;
+/// A run just at its allowance may pass once in 20 times. This is above 0.95, since looking for steps and outliers
+/// first makes the variance seem a little smaller than it is.
+const MARGIN_QUANTILE: f64 = 0.96;
 /// The latest run is an outlier if it is beyond this quantile of what the runs before it predict.
 const OUTLIER_QUANTILE: f64 = 0.9975;
 /// With fewer degrees of freedom, the earlier runs predict nothing.
@@ -67,7 +68,7 @@ impl RunLevels {
             return None;
         }
         let deviation = self.prediction_deviation((self.variance - repeat_variance).max(0.0));
-        let margin = deviation * t_quantile(ONE_SIDED_CONFIDENCE, self.degrees_of_freedom as f64);
+        let margin = deviation * t_quantile(MARGIN_QUANTILE, self.degrees_of_freedom as f64);
         Some(RunNoise { deviation, margin, degrees_of_freedom: self.degrees_of_freedom })
     }
 }

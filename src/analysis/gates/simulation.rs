@@ -164,7 +164,9 @@ fn runs_just_at_the_allowance_seldom_pass() {
 
     let fewer_trials = Scenario { trials: 2000, ..at_allowance };
     assert!(Scenario { baseline_noise: 0.01, run_noise: 0.1, ..fewer_trials }.simulate("noisier run").pass <= 0.05);
-    assert!(Scenario { baseline_noise: 0.1, run_noise: 0.01, ..fewer_trials }.simulate("noisier baseline").pass <= 0.05);
+    assert!(
+        Scenario { baseline_noise: 0.1, run_noise: 0.01, ..fewer_trials }.simulate("noisier baseline").pass <= 0.05
+    );
     assert!(Scenario { pairing: Pairing::Paired, ..fewer_trials }.simulate("paired, 5% more time").pass <= 0.05);
 }
 

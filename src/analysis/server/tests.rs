@@ -67,6 +67,7 @@ impl MeasuredCase {
             stream: true,
             grammar: false,
             counts_sessions: false,
+            repeat_range: None,
         };
         let mut stats = CaseStats::new(load, StatsOptions::default());
         records.iter().for_each(|record| stats.add(record));

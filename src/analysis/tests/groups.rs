@@ -102,7 +102,14 @@ fn a_regression_gate_compares_the_repeats_of_the_selected_requests() {
         summarize_for(&gates, &plan(ONE_STREAM, 3), &records.collect::<Vec<_>>())
     };
     let before = case_with(100.0);
-    let reference = ReferenceCase { case: &before, has_fresh_repeats: true, has_same_slo: true, cache_mismatch: None };
+    let reference = ReferenceCase {
+        case: &before,
+        has_fresh_repeats: true,
+        has_same_slo: true,
+        earlier: &[],
+        is_in_same_run: false,
+        cache_mismatch: None,
+    };
     let results = gates::judge(&case_with(130.0), Reference::Case(reference), &gates);
     assert_eq!([results[0].verdict, results[1].verdict], [Verdict::Pass, Verdict::Fail]);
     assert!(results[1].measured.interval.is_some_and(|[low, high]| low < 0.3 && 0.3 < high), "{results:?}");

@@ -11,7 +11,8 @@ mod until_saturated;
 
 pub(super) use self::interface::{NewCase, NextStep, RunSchedule};
 use self::{
-    adaptive_repeats::AdaptiveRepeatsSchedule, by_variant::ByVariantSchedule, list::ListSchedule, search::SearchSchedule, until_saturated::UntilSaturatedSchedule,
+    adaptive_repeats::AdaptiveRepeatsSchedule, by_variant::ByVariantSchedule, list::ListSchedule,
+    search::SearchSchedule, until_saturated::UntilSaturatedSchedule,
 };
 use crate::spec::Spec;
 

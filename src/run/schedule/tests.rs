@@ -1,14 +1,20 @@
 //! Tests of the schedules, which need no target.
 
-use super::{NextStep, RunSchedule, by_variant::ByVariantSchedule, list::ListSchedule, search::SearchSchedule};
+use super::{
+    NextStep, RunSchedule, adaptive_repeats::AdaptiveRepeatsSchedule, by_variant::ByVariantSchedule,
+    list::ListSchedule, search::SearchSchedule,
+};
 use crate::{
     analysis::{CaseLoad, StatsOptions, Trial, Verdict},
     run::case_progress::CaseProgress,
-    spec::{Arrival, Pace, Search},
+    spec::{Arrival, Pace, RepeatRange, Search},
 };
 
 /// The highest rate that each of the two variants, `a` and `b`, can serve.
 const CAPACITIES: [f64; 2] = [3.0, 20.0];
+
+/// The gates of this case always ask for another repeat.
+const NEVER_DECIDED: &str = "c4/b";
 
 /// Follows a schedule to its end, and returns the cases and the label of each repeat in the order of running.
 fn follow(schedule: &dyn RunSchedule, repeats: u32) -> (Vec<CaseProgress>, Vec<String>) {
@@ -28,6 +34,7 @@ fn follow(schedule: &dyn RunSchedule, repeats: u32) -> (Vec<CaseProgress>, Vec<S
                         stream: true,
                         grammar: false,
                         counts_sessions: false,
+                        repeat_range: Some(RepeatRange { min: repeats, max: repeats + 2 }),
                     };
                     let name = Some(["a", "b"][new.variant_index].into());
                     cases.push(CaseProgress::new(
@@ -43,10 +50,14 @@ fn follow(schedule: &dyn RunSchedule, repeats: u32) -> (Vec<CaseProgress>, Vec<S
                 let case = &mut cases[case_index];
                 order.push(case.key().to_string());
                 case.completed_repeats += 1;
+                case.needs_more_repeats = case.key().to_string() == NEVER_DECIDED;
                 if let Pace::Open { rate, .. } = case.load.pace {
                     let verdict = if rate <= CAPACITIES[case.variant_index] { Verdict::Pass } else { Verdict::Fail };
                     case.trial = Some(Trial { level: rate, verdict, is_server_lost: false });
                 }
+            }
+            NextStep::AddRepeat { case_indices } => {
+                case_indices.into_iter().for_each(|index| cases[index].load.repeats += 1);
             }
             NextStep::Finish => return (cases, order),
         }
@@ -66,6 +77,13 @@ fn a_list_runs_each_repeat_of_every_case_and_reverses_the_variants_in_every_othe
     let forwards = ["c1/a", "c1/b", "c4/a", "c4/b"];
     let backwards = ["c1/b", "c1/a", "c4/b", "c4/a"];
     assert_eq!(order, [forwards, backwards, forwards].concat());
+}
+
+#[test]
+fn only_the_load_of_an_undecided_case_gets_more_repeats_with_all_its_variants_up_to_the_maximum() {
+    let paces = vec![Pace::Closed { concurrency: 1 }, Pace::Closed { concurrency: 4 }];
+    let (_, order) = follow(&AdaptiveRepeatsSchedule { inner: Box::new(ListSchedule { paces, variant_count: 2 }) }, 2);
+    assert_eq!(order[8..], ["c4/a", "c4/b", "c4/b", "c4/a"]);
 }
 
 #[test]

@@ -46,8 +46,9 @@ pub(in crate::run) fn run_sweep(
 /// For a finished sweep, it sends nothing and only writes the reports again. `options` may name no `out` or `baseline`.
 pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     if options.out.is_some() || options.has_baseline() || options.as_baseline {
-        return Err(Error::input("a resumed sweep keeps its folder and its baseline")
-            .fix("remove `--out`, `--baseline` and `--as-baseline`; for another baseline, use `inferlab compare` afterwards"));
+        return Err(Error::input("a resumed sweep keeps its folder and its baseline").fix(
+            "remove `--out`, `--baseline` and `--as-baseline`; for another baseline, use `inferlab compare` afterwards",
+        ));
     }
     check_options(options)?;
     let mut folder = SweepFolder::reopen(folder, progress)?;
