@@ -181,7 +181,7 @@ fn a_regression_gate_knows_which_way_is_worse_and_says_how_it_decided() {
         ("ttft_ms.mean", &steady, &[120.0, 121.0, 119.0], Verdict::Fail, "interval is beyond"),
         ("requests_per_s", &steady, &[120.0, 121.0, 119.0], Verdict::Fail, "interval is beyond"),
         ("requests_per_s", &steady, &[50.0, 51.0, 49.0], Verdict::Pass, "interval is within"),
-        ("ttft_ms.mean", &steady, &[95.0, 100.0, 106.0], Verdict::Inconclusive, "more repeats"),
+        ("ttft_ms.mean", &steady, &[95.0, 100.0, 106.0], Verdict::Inconclusive, "can decide an allowance of about"),
         ("ttft_ms.p90", &steady, &steady, Verdict::Inconclusive, "needs 10 samples and there are 1 in a repeat"),
         ("cached_ratio", &steady, &steady, Verdict::Inconclusive, "not measured"),
         ("error_rate", &steady, &steady, Verdict::Pass, "interval is within"),

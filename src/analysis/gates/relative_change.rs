@@ -203,10 +203,10 @@ mod tests {
 
     #[test]
     fn runs_of_one_repeat_each_give_the_prediction_interval_of_a_new_run() {
-        // Logarithms of 0, 1 and 2 hundredths predict a fourth within t(2) · √(4/3), and t(2) is 2.919986.
+        // Logarithms of 0, 1 and 2 hundredths predict a fourth within t(2) · √(4/3), and t(2) at 96% is 3.319764.
         let runs = [0.0f64, 0.02, 0.01].map(|logarithm| vec![logarithm.exp()]);
         let [low, high] = change_from_runs(&runs, &[0.01f64.exp()]).interval().unwrap();
-        let margin = 2.919_986 * (4.0f64 / 3.0).sqrt();
+        let margin = 3.319_764 * (4.0f64 / 3.0).sqrt();
         assert!((100.0 * low.ln_1p() + margin).abs() < 1e-5, "{low}");
         assert!((100.0 * high.ln_1p() - margin).abs() < 1e-5, "{high}");
     }
