@@ -46,7 +46,7 @@ mod wire;
 mod workload;
 
 pub use crate::{
-    analysis::Verdict,
+    analysis::{Tags, Verdict},
     catalog::Catalog,
     error::{Error, ErrorKind, Result},
     interrupt::Interrupt,

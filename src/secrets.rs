@@ -27,7 +27,7 @@ const MIN_LOWERCASE_SECRET_LENGTH: usize = 12;
 /// The names, in lower case, of the query parameters that are no secret.
 const API_VERSION_PARAMETERS: [&str; 3] = ["api-version", "api_version", "apiversion"];
 /// The replacement for a secret that has no `${VAR}` reference to show instead.
-const REDACTED: &str = "[hidden]";
+pub(crate) const REDACTED: &str = "[hidden]";
 /// The characters that the URL parser escapes in a path.
 const ESCAPED_IN_PATHS: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
 

@@ -24,7 +24,7 @@ mod tests;
 mod validity;
 
 pub(crate) use self::format::LaunchSummary;
-pub use self::format::Verdict;
+pub use self::format::{Tags, Verdict};
 pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
 pub(crate) use self::{
     baseline::Baseline,

@@ -72,6 +72,7 @@ fn summarize_without_gates(manifest: &Manifest, stats: &[CaseStats], baseline: O
     Summary {
         format: FORMAT,
         name: manifest.name.clone(),
+        tags: manifest.tags.clone(),
         verdict: Verdict::Pass,
         fit_for_baseline: false,
         population: manifest.population.clone(),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use inferlab::{Format, Progress, RunOptions, Spec};
+use inferlab::{Format, Progress, RunOptions, Spec, Tags};
 
 use super::{
     exit::{CommandError, CommandResult, Exit},
@@ -35,6 +35,9 @@ pub struct RunArgs {
     /// An earlier results folder, for `max_regression` to compare with.
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
+    /// Label the run, as in commit=4f2a9c1, for its reports and `inferlab history`. May be repeated.
+    #[arg(long = "tag", value_name = "KEY=VALUE")]
+    tags: Vec<String>,
     /// Show the cases, entries, digests, downloads and device, and send nothing.
     #[arg(long, conflicts_with = "verbose")]
     dry_run: bool,
@@ -56,6 +59,7 @@ pub fn execute(args: RunArgs) -> CommandResult {
     let mut options = RunOptions::default();
     options.out = args.out;
     options.baseline = args.baseline;
+    options.tags = Tags::parse(&args.tags)?;
     options.allow_launch = args.allow_launch;
     options.shard = args.shard_flags.shard();
     options.start_at = args.shard_flags.start_at;

@@ -9,7 +9,7 @@ use quick_xml::{
 
 use super::{
     configuration::Configuration,
-    properties::{RunProperty, source_properties},
+    properties::{RunProperty, source_properties, tag_properties},
     session_tables::{describe_reuse, describe_session_load},
     tables::GateCells,
     verdict::{describe_abandoned, explain_verdict},
@@ -177,9 +177,10 @@ fn suite_attributes(summary: &Summary, tests: &[JunitTest]) -> [(&'static str, S
     ]
 }
 
-/// Returns what the source left out, and each case's sessions, cache reuse, and rate-limited and abandoned requests.
+/// Returns the tags, what the source left out, and each case's sessions, cache reuse, and rate-limited and abandoned requests.
 fn suite_properties(summary: &Summary) -> Vec<RunProperty> {
-    let mut properties = source_properties(&summary.population);
+    let mut properties = tag_properties(summary);
+    properties.extend(source_properties(&summary.population));
     for case in &summary.cases {
         let key = case.key();
         properties.extend(rate_limit_warning(case).map(|text| (format!("rate limited in {key}"), text)));

@@ -25,7 +25,8 @@ pub(super) fn run_properties(summary: &Summary) -> Vec<RunProperty> {
         properties: variant_properties(measured.target, measured.cache),
         owner: measured.label,
     });
-    let mut properties = merge(&Vec::from_iter(of_targets));
+    let mut properties = tag_properties(summary);
+    properties.extend(merge(&Vec::from_iter(of_targets)));
 
     if summary.points.is_empty() {
         properties.extend(population_properties(&summary.population));
@@ -46,6 +47,11 @@ pub(super) fn run_properties(summary: &Summary) -> Vec<RunProperty> {
         });
     }
     properties
+}
+
+/// Returns a property such as `tag commit` for each of the run's tags.
+pub(super) fn tag_properties(summary: &Summary) -> Vec<RunProperty> {
+    summary.tags.iter().map(|(key, value)| (format!("tag {key}"), value.clone())).collect()
 }
 
 /// The properties of one configuration or point.

@@ -17,7 +17,7 @@ use super::{
     stored::open_baseline,
 };
 use crate::{
-    analysis::{Baseline, ClientLoad, Manifest, VariantSummary},
+    analysis::{Baseline, ClientLoad, Manifest, Tags, VariantSummary},
     digest,
     error::{Error, Result},
     progress::Progress,
@@ -123,6 +123,7 @@ fn concatenate_records(shards: &[ShardResults], folder: &ResultsFolder) -> Resul
 fn merge_manifests(shards: &[ShardResults], baseline: Option<&Baseline>) -> Manifest {
     let mut merged = shards[0].manifest.clone();
     merged.has_baseline = baseline.is_some();
+    merged.tags = Tags::of_shards(shards.iter().map(|shard| &shard.manifest.tags));
     // The sum is `None` if any shard did not finish.
     merged.records = shards.iter().map(|shard| shard.manifest.records).sum();
     if let Some(shard) = &mut merged.shard {

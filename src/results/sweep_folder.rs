@@ -43,6 +43,7 @@ impl SweepFolder {
         let manifest = SweepManifest {
             format: FORMAT,
             name: spec.settings().name().into(),
+            tags: Default::default(),
             spec_sha256: digest::of_bytes(sweep.saved_yaml.as_bytes()),
             compares_outputs: spec.compares_outputs,
             has_baseline: false,

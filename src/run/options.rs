@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::SystemTime};
 
 use super::{shard::Shard, timetable::to_instant};
 use crate::{
-    analysis::Baseline,
+    analysis::{Baseline, Tags},
     error::{Error, Result},
     interrupt::Interrupt,
     machine,
@@ -29,6 +29,8 @@ pub struct RunOptions {
     pub start_at: Option<SystemTime>,
     /// Lets the spec's `target.launch` run its command. Set it only for a spec that you trust.
     pub allow_launch: bool,
+    /// Labels the run, as with its commit. The results keep them without any secret.
+    pub tags: Tags,
     /// Ends the run early.
     pub interrupt: Interrupt,
 }

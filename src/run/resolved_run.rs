@@ -75,6 +75,7 @@ impl ResolvedRun {
         Manifest {
             format: FORMAT,
             name: settings.name().into(),
+            tags: Default::default(),
             records: None,
             population: self.workload.summary(),
             settings_sha256: self.settings_sha256(),

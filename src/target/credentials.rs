@@ -69,6 +69,14 @@ pub(super) fn headers(endpoint: &Endpoint, key_headers: &[KeyHeader]) -> Result<
     Ok(headers)
 }
 
+/// Registers the endpoint's API key and the values of its headers as secrets, before any target is opened.
+pub(crate) fn register_credentials(endpoint: &Endpoint) {
+    let key = endpoint.api_key_env.as_ref().and_then(|variable| std::env::var(variable).ok());
+    for value in key.iter().chain(endpoint.headers.values()) {
+        secrets::register_credential(value.trim());
+    }
+}
+
 fn insert_secret_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<()> {
     secrets::register_credential(value);
     let (Ok(header), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {

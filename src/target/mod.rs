@@ -25,6 +25,7 @@ pub(crate) use self::http::protocol::{
 pub(crate) use self::interface::Sink;
 pub(crate) use self::{
     cache_reset::{CacheResetOutcome, CacheResetRequest},
+    credentials::register_credentials,
     embedded::EmbeddedTarget,
     http::{Calibration, HttpServer, HttpTarget, TokenizeClient},
     interface::{ProfilerAction, SessionTurn, Target},

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     case::CasePlan,
     metadata::{Environment, PopulationSummary, ShardSummary, VariantSummary},
+    tags::Tags,
 };
 use crate::spec::{ClassSlos, Gate, Search, Slo};
 
@@ -19,6 +20,9 @@ pub(crate) struct Manifest {
     pub format: u32,
     /// The run's name.
     pub name: String,
+    /// The labels from `--tag`.
+    #[serde(default)]
+    pub tags: Tags,
     /// The number of records, once the run has come to its end. Null if it never did.
     pub records: Option<u64>,
     /// What was sent.

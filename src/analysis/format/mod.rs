@@ -18,9 +18,10 @@ mod server_change;
 mod server_sample;
 mod summary;
 mod sweep_manifest;
+mod tags;
 mod verdict;
 
-pub use self::verdict::Verdict;
+pub use self::{tags::Tags, verdict::Verdict};
 pub(crate) use self::{
     breakdowns::{Breakdowns, GroupSummary},
     capacity::{BestChoice, Capacity},

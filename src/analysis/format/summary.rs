@@ -9,6 +9,7 @@ use super::{
     metadata::{CacheSummary, Environment, PopulationSummary, ShardSummary, TargetSummary, VariantSummary},
     point::PointSummary,
     server_change::ServerChange,
+    tags::Tags,
     verdict::{Comparison, GateResult, SearchResult, Verdict},
 };
 use crate::{
@@ -24,6 +25,9 @@ pub(crate) struct Summary {
     pub format: u32,
     /// The run's name.
     pub name: String,
+    /// The labels from `--tag`.
+    #[serde(default)]
+    pub tags: Tags,
     /// How the run ended.
     pub verdict: Verdict,
     /// Whether later runs can be held to this one: it is whole, few requests failed, and no doubt concerns a case's latency.
@@ -110,6 +114,7 @@ impl Summary {
         Self {
             format: self.format,
             name: self.name.clone(),
+            tags: self.tags.clone(),
             verdict: own.verdict,
             fit_for_baseline: false,
             population: own.population.unwrap_or_else(|| self.population.clone()),

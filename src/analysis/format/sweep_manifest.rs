@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{manifest::Manifest, metadata::TargetSummary};
+use super::{manifest::Manifest, metadata::TargetSummary, tags::Tags};
 use crate::case_key::Point;
 
 /// What the records of a run, or of a sweep, cannot say.
@@ -27,6 +27,9 @@ pub(crate) struct SweepManifest {
     pub format: u32,
     /// The run's name.
     pub name: String,
+    /// The labels from `--tag`.
+    #[serde(default)]
+    pub tags: Tags,
     /// The digest of `spec.yaml`, from which `--resume` continues.
     pub spec_sha256: String,
     /// Whether prompts are sent unsalted, so that outputs can be compared.

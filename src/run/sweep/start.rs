@@ -9,12 +9,13 @@ use super::{
     source_files,
 };
 use crate::{
-    analysis::PointManifest,
+    analysis::{PointManifest, Tags},
     error::{Error, Result},
     progress::Progress,
     results::{Results, ResultsFolder, Stored, SweepFolder, folder::SPEC},
     run::options::RunOptions,
     spec::{Spec, Sweep},
+    target,
 };
 
 /// Runs every point of the `sweep` of `spec`.
@@ -34,6 +35,7 @@ pub(in crate::run) fn run_sweep(
 
     let mut folder = SweepFolder::start(options.create_folder(spec.settings().name())?, spec, sweep, progress)?;
     let baseline = baseline.map(|baseline| SweepBaseline::store(baseline, &mut folder)).transpose()?;
+    folder.manifest.tags = redact_tags(&options.tags, &specs);
     folder.save()?;
     PointRunner { folder: &mut folder, baseline, options, progress }.run_unfinished(&specs)?;
     write_results(&folder, progress)
@@ -42,11 +44,14 @@ pub(in crate::run) fn run_sweep(
 /// Continues the sweep in a results folder from its saved spec, with the baseline that it started with.
 ///
 /// Each point that failed or did not come to its end is run again from its start, and the others keep their records.
-/// For a finished sweep, it sends nothing and only writes the reports again. `options` may name no `out` or `baseline`.
+/// For a finished sweep, it sends nothing and only writes the reports again. `options` may name no `out`, `baseline` or `tags`.
 pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
     if options.out.is_some() || options.baseline.is_some() {
         return Err(Error::input("a resumed sweep keeps its folder and its baseline")
             .fix("remove `--out` and `--baseline`; for another baseline, use `inferlab compare` afterwards"));
+    }
+    if !options.tags.is_empty() {
+        return Err(Error::input("a resumed sweep keeps the tags that it started with").fix("remove `--tag`"));
     }
     check_options(options)?;
     let mut folder = SweepFolder::reopen(folder, progress)?;
@@ -60,6 +65,7 @@ pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> R
     let specs = load_point_specs(&folder)?;
     let baseline = SweepBaseline::reopen(&folder)?;
     let options = &RunOptions { baseline: baseline.as_ref().map(SweepBaseline::path), ..options.clone() };
+    let options = &RunOptions { tags: folder.manifest.tags.clone(), ..options.clone() };
     let unfinished = folder.manifest.points.iter().zip(&specs).filter(|(entry, _)| !entry.is_finished());
     check_points(unfinished.map(|(entry, spec)| (&entry.point, spec)), options)?;
     source_files::check_all_unchanged(&folder.manifest)?;
@@ -72,6 +78,13 @@ pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> R
     folder.drop_unfinished()?;
     PointRunner { folder: &mut folder, baseline, options, progress }.run_unfinished(&specs)?;
     write_results(&folder, progress)
+}
+
+/// Returns the tags without the secrets of any point, which are not otherwise read until that point starts.
+fn redact_tags(tags: &Tags, specs: &[Spec]) -> Tags {
+    let variants = specs.iter().flat_map(|spec| &spec.variants);
+    variants.filter_map(|variant| variant.settings.target.http_endpoint()).for_each(target::register_credentials);
+    tags.redacted()
 }
 
 /// Reads the folder's saved spec, and returns the spec of each of the manifest's points.
