@@ -52,7 +52,7 @@ pub use crate::{
     interrupt::Interrupt,
     progress::{Progress, Task, Unit},
     report::Format,
-    results::{CompareOptions, MergeOptions, Results, compare, merge, report},
+    results::{CompareOptions, History, HistoryOptions, MergeOptions, Results, compare, history, merge, report},
     run::{Frozen, Plan, RunOptions, Shard, freeze, plan, resume, run},
     schema::Schema,
     serve::{ServeOptions, serve},

@@ -7,7 +7,7 @@ use schemars::{
 use serde_json::Value;
 
 use crate::{
-    analysis::{Baseline, RunFile, ServerSample, Summary},
+    analysis::{Baseline, RunFile, ServerSample, Summary, history::HistorySummary},
     engine,
     record::Record,
     spec,
@@ -32,6 +32,7 @@ impl Schema {
         Self { name: "summary", generate: || schema_for!(Summary) },
         Self { name: "run", generate: || schema_for!(RunFile) },
         Self { name: "baseline", generate: || schema_for!(Baseline) },
+        Self { name: "history", generate: || schema_for!(HistorySummary) },
         Self { name: "engine", generate: || schema_for!(engine::EngineSettings) },
     ];
 

@@ -10,6 +10,7 @@ mod change_points;
 mod findings;
 mod format;
 mod gates;
+pub(crate) mod history;
 mod run_summary;
 mod search;
 mod search_step;
@@ -24,8 +25,8 @@ mod tests;
 mod validity;
 
 pub(crate) use self::format::LaunchSummary;
-pub use self::format::{Tags, Verdict};
 pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
+pub use self::format::{Tags, Verdict};
 pub(crate) use self::{
     baseline::Baseline,
     capacity::{best_choices, explain_saturation, workload_of},

@@ -52,7 +52,7 @@ pub(super) fn warning(changes: &[ServerChange]) -> Option<String> {
     })
 }
 
-fn describe(change: &ServerChange) -> String {
+pub(super) fn describe(change: &ServerChange) -> String {
     let show =
         |value: &Value| if value.is_null() { "unset".into() } else { excerpt(&value.to_string(), MAX_SHOWN_CHARS) };
     let place = change.variant.as_ref().map_or(String::new(), |name| format!(" of variant `{name}`"));

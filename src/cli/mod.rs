@@ -9,6 +9,7 @@ mod exit;
 mod freeze;
 mod generate;
 mod hints;
+mod history;
 mod init;
 mod output;
 mod peer_flags;
@@ -51,6 +52,7 @@ enum Command {
     Report(results::ReportArgs),
     Compare(results::CompareArgs),
     Merge(results::MergeArgs),
+    History(history::HistoryArgs),
     Validate(Box<validate::ValidateArgs>),
     Schema(schema::SchemaArgs),
     Freeze(Box<freeze::FreezeArgs>),
@@ -86,6 +88,7 @@ fn execute(command: Command) -> CommandResult {
         Command::Report(args) => results::report(&args),
         Command::Compare(args) => results::compare(args),
         Command::Merge(args) => results::merge(args),
+        Command::History(args) => history::execute(args),
         Command::Validate(args) => validate::execute(&args),
         Command::Schema(args) => schema::execute(&args),
         Command::Freeze(args) => freeze::execute(&args),

@@ -15,6 +15,7 @@ mod data;
 mod detail;
 mod format;
 mod github_benchmark;
+mod history;
 pub(crate) mod hlog;
 mod html;
 mod junit;
@@ -41,6 +42,7 @@ mod vllm;
 pub use self::format::Format;
 pub(crate) use self::{
     data::Report,
+    history::{RunPlace, render_history_page, write_history},
     messages::warnings_to_show,
     numbers::{format_number, format_percent},
     properties::{source_properties, target_properties},

@@ -1,7 +1,9 @@
-//! The results folder, and the commands that work from it: `report`, `compare` and `merge`.
+//! The results folder, and the commands that work from it: `report`, `compare`, `merge` and `history`.
 
 mod compare;
+mod dated_runs;
 pub(crate) mod folder;
+mod history;
 mod merge;
 mod point_lines;
 mod rebuild;
@@ -17,6 +19,7 @@ mod sweep_folder;
 
 pub use self::{
     compare::{CompareOptions, compare},
+    history::{History, HistoryOptions, history},
     merge::{MergeOptions, merge},
     rebuild::report,
     run_results::Results,

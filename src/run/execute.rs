@@ -136,7 +136,10 @@ pub(super) fn send_load(
     let runner = Runner {
         folder,
         save_manifest,
-        initial_manifest: Manifest { tags: options.tags.redacted(), ..run.initial_manifest(environment, shard.as_ref(), baseline) },
+        initial_manifest: Manifest {
+            tags: options.tags.redacted(),
+            ..run.initial_manifest(environment, shard.as_ref(), baseline)
+        },
         phase_runner: PhaseRunner { run: &run, origin, recorder, timetable, interrupt, progress },
         targets,
         caches,

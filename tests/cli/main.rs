@@ -15,6 +15,7 @@ mod dry_run;
 mod embedded;
 mod flags;
 mod gates;
+mod history;
 mod hub;
 #[cfg(unix)]
 mod launch;

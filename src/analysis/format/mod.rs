@@ -21,7 +21,6 @@ mod sweep_manifest;
 mod tags;
 mod verdict;
 
-pub use self::{tags::Tags, verdict::Verdict};
 pub(crate) use self::{
     breakdowns::{Breakdowns, GroupSummary},
     capacity::{BestChoice, Capacity},
@@ -43,3 +42,4 @@ pub(crate) use self::{
     sweep_manifest::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     verdict::{Comparison, GateResult, SearchResult},
 };
+pub use self::{tags::Tags, verdict::Verdict};

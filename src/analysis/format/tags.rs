@@ -26,9 +26,8 @@ impl Tags {
         for (number, pair) in (1..).zip(pairs) {
             // An error does not quote a value, as it may be a secret that is not yet known as one.
             let Some((key, value)) = pair.as_ref().split_once('=') else {
-                return Err(
-                    Error::input(format!("--tag: tag {number} has no `=`")).fix("write it as in `--tag commit=4f2a9c1`")
-                );
+                return Err(Error::input(format!("--tag: tag {number} has no `=`"))
+                    .fix("write it as in `--tag commit=4f2a9c1`"));
             };
             check_tag(key, value)?;
             if tags.insert(key.into(), value.into()).is_some() {

@@ -17,6 +17,7 @@ pub(super) use self::absolute::judge_at_least;
 pub(crate) use self::comparison::{MAIN_METRICS, confidence_interval};
 pub(super) use self::comparison::{Reference, ReferenceCase, compare_main_metrics, gate_result};
 use self::selection::with_selected;
+pub(super) use self::{statistics::interval_of_mean, uncertainty::too_few_samples};
 use super::format::{CaseSummary, GateResult, Verdict};
 use crate::{
     metric::{Metric, Scalar},
@@ -98,4 +99,9 @@ fn comparability(case: &CaseSummary, reference: Reference) -> Comparability {
     };
     let has_success = case.pooled.requests.ok > 0;
     if has_success && reference_covers_case { Comparability::Comparable } else { Comparability::Incomparable }
+}
+
+/// Returns why a case's value of a metric cannot be taken as it is, if it cannot.
+pub(super) fn doubt_about(metric: Metric, case: &CaseSummary) -> Option<String> {
+    uncertainty::Uncertainty::of(metric, case).map(|uncertainty| uncertainty.reason)
 }

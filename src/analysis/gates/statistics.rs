@@ -53,7 +53,7 @@ pub(super) fn mean(values: &[f64]) -> f64 {
 }
 
 /// Returns the 95% confidence interval of the mean of `values`, which are never negative.
-pub(super) fn interval_of_mean(values: &[f64]) -> Option<[f64; 2]> {
+pub(crate) fn interval_of_mean(values: &[f64]) -> Option<[f64; 2]> {
     let interval = StandardError::of_mean(values)?.interval_around(mean(values));
     Some(interval.map(|end| end.max(0.0)))
 }

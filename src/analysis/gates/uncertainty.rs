@@ -190,7 +190,7 @@ fn max_delay_ms(series: Series, lag: LagBounds) -> f64 {
 }
 
 /// Returns a reason if a percentile has too few samples. `location` says where they are, as in " in a repeat".
-pub(super) fn too_few_samples(metric: Metric, figures: &Figures, location: &str) -> Option<String> {
+pub(crate) fn too_few_samples(metric: Metric, figures: &Figures, location: &str) -> Option<String> {
     let Metric::Series(_, statistic) = metric else { return None };
     let shortage = figures.sample_shortage(metric)?;
     let key = if figures.sessions.is_some() { "sessions" } else { "requests" };

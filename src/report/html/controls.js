@@ -85,3 +85,17 @@ function setUpThemeButton() {
   updateLabel();
   button.hidden = false;
 }
+
+/** Redraws the charts under `root` when its width changes, and before and after printing. */
+function redrawOnResize(root) {
+  let drawnWidth = root.clientWidth;
+  function redraw() {
+    drawnWidth = root.clientWidth;
+    renderCharts(root);
+  }
+
+  addEventListener("resize", () => {
+    if (root.clientWidth !== drawnWidth) redraw();
+  });
+  matchMedia("print").addEventListener("change", redraw);
+}

@@ -1,10 +1,12 @@
 //! Fills in the page's template.
 
-use minijinja::{Environment, value::Serde};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::chart_data;
+use super::{
+    chart_data,
+    shared::{PLOT_SCRIPT, STYLE, embeddable_json, escape_control_characters, fill_template},
+};
 use crate::{
     analysis::{Summary, Verdict},
     report::{
@@ -21,7 +23,6 @@ use crate::{
         tables::{detail_tables, error_table, gate_table, search_table},
         verdict::{explain_verdict, verdict_label},
     },
-    text::escape_for_terminal,
 };
 
 /// The page leaves out the charts of single cases as far as it must to stay under this size.
@@ -31,20 +32,10 @@ const MAX_ROWS: usize = 250;
 /// A table with more rows than this starts folded.
 const MAX_UNFOLDED_ROWS: usize = 24;
 
-/// The page's only script. Its files share one scope, and each uses only the files before it.
+const TEMPLATE: &str = include_str!("page.html");
+
+/// The script after the plotting code. Its files share one scope, and each uses only the files before it.
 const SCRIPT: &str = concat!(
-    "\"use strict\";\n",
-    // The plotting code, which knows nothing of benchmarks.
-    include_str!("plot/util.js"),
-    include_str!("plot/scales.js"),
-    include_str!("plot/marks.js"),
-    include_str!("plot/legend.js"),
-    include_str!("plot/tooltip.js"),
-    include_str!("plot/labels.js"),
-    include_str!("plot/zoom.js"),
-    include_str!("plot/axes.js"),
-    include_str!("plot/export.js"),
-    include_str!("plot/figure.js"),
     // The report's charts.
     include_str!("charts/series.js"),
     include_str!("charts/text.js"),
@@ -69,19 +60,12 @@ pub(in crate::report) fn render(report: &SortedReport) -> String {
     escape_control_characters(&mut context);
 
     // The template escapes the values above as HTML, and inserts the style, the script and the data as they are.
-    context["style"] = include_str!("style.css").into();
-    context["script"] = SCRIPT.into();
+    context["style"] = STYLE.into();
+    context["script"] = format!("{PLOT_SCRIPT}{SCRIPT}").into();
     context["data"] = "".into();
-    let bytes_for_data = MAX_PAGE_BYTES.saturating_sub(fill_template(&context).len());
-    // JSON without a `<` cannot close the script element that holds it.
-    context["data"] = chart_data::build(report, bytes_for_data).to_string().replace('<', "\\u003c").into();
-    fill_template(&context)
-}
-
-fn fill_template(context: &Value) -> String {
-    Environment::new()
-        .render_named_str("page.html", include_str!("page.html"), minijinja::Value::from(Serde(context)))
-        .expect("the template is valid")
+    let bytes_for_data = MAX_PAGE_BYTES.saturating_sub(fill_template(TEMPLATE, &context).len());
+    context["data"] = embeddable_json(&chart_data::build(report, bytes_for_data)).into();
+    fill_template(TEMPLATE, &context)
 }
 
 fn text_of_page(summary: &Summary) -> Value {
@@ -154,16 +138,6 @@ impl TableSection {
 
     fn folded_if_long(self) -> Self {
         Self { is_folded: self.table.rows.len() > MAX_UNFOLDED_ROWS, ..self }
-    }
-}
-
-/// Replaces the control characters in every string of a JSON value with visible escapes.
-fn escape_control_characters(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = escape_for_terminal(text),
-        Value::Array(items) => items.iter_mut().for_each(escape_control_characters),
-        Value::Object(entries) => entries.values_mut().for_each(escape_control_characters),
-        _ => {}
     }
 }
 

@@ -7,6 +7,10 @@ mod case_data;
 mod chart_data;
 mod dimensions;
 mod document;
+mod shared;
 mod size_limit;
 
-pub(super) use self::document::render;
+pub(super) use self::{
+    document::render,
+    shared::{PLOT_SCRIPT, STYLE, embeddable_json, escape_control_characters, fill_template},
+};

@@ -80,20 +80,6 @@ function caseDetails(data) {
   return html("div", { id: "cases" }, caseBar, container);
 }
 
-/** Redraws the charts under `root` when its width changes, and before and after printing. */
-function redrawOnResize(root) {
-  let drawnWidth = root.clientWidth;
-  function redraw() {
-    drawnWidth = root.clientWidth;
-    renderCharts(root);
-  }
-
-  addEventListener("resize", () => {
-    if (root.clientWidth !== drawnWidth) redraw();
-  });
-  matchMedia("print").addEventListener("change", redraw);
-}
-
 function main() {
   const data = JSON.parse(document.getElementById("data").textContent);
 
