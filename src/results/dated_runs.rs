@@ -34,6 +34,7 @@ pub(super) struct DatedRuns {
 
 /// Reads the runs under `root`, and warns of each folder that it passes over.
 pub(super) fn read_dated_runs(root: &Path, progress: &dyn Progress) -> Result<DatedRuns> {
+    root.metadata().map_err(|error| Error::reading(root, &error))?;
     let mut passed_over = Vec::new();
     let mut pass_over = |path: &Path, reason: String| {
         progress.warning(&escape_for_terminal(&format!("{} is passed over: {reason}", path.display())));

@@ -87,7 +87,7 @@ fn a_merge_has_the_tags_of_all_shards_and_only_it_enters_a_history() {
     for (shard, host) in [("0/2", "host=a"), ("1/2", "host=b")] {
         let flags = ["--out", "runs/shard{shard}", "--shard", shard, "--start-at", &start, "--shard-gap", "10ms"];
         let flags = [&flags[..], &["--tag", host, "--tag", "commit=4f2a"]].concat();
-        sandbox.run_spec_with_flags(&flags, &[]).assert_exit_code(SUCCESS);
+        sandbox.run_spec_with_flags(&flags, &["load.concurrency=2"]).assert_exit_code(SUCCESS);
     }
     sandbox.run(&["merge", "runs/shard0", "runs/shard1", "--out", "runs/all"]).assert_exit_code(SUCCESS);
     assert_eq!(sandbox.summary("runs/all")["tags"], json!({"commit": "4f2a", "host": "a, b"}));
@@ -160,7 +160,7 @@ fn a_folder_without_runs_and_an_unknown_metric_are_errors() {
     let sandbox = Sandbox::new();
     sandbox.write("runs/notes.txt", "");
     sandbox.run(&["history", "runs"]).assert_error(BAD_INPUT, &["runs has no runs"]);
-    sandbox.run(&["history", "missing"]).assert_error(BAD_INPUT, &["missing"]);
+    sandbox.run(&["history", "missing"]).assert_error(BAD_INPUT, &["missing: it does not exist"]);
     sandbox.run(&["history", "runs", "--metric", "eror_rate"]).assert_error(BAD_INPUT, &["did you mean `error_rate`"]);
     assert!(!sandbox.path("runs/history.html").exists());
 }

@@ -9,9 +9,11 @@ const MIN_MOVES: usize = 5;
 /// Each end of a slope is tried in at most this many places.
 const MAX_TRIED_ENDS: usize = 64;
 /// A slope replaces one step if twice the logarithm of their likelihood ratio is above this.
-const MIN_ADVANTAGE: f64 = 3.0;
+const MIN_ADVANTAGE: f64 = 4.0;
 /// Each further step counts this much against the stairs, since it was chosen to fit the values too.
-const STEP_PENALTY: f64 = 7.0;
+const STEP_PENALTY: f64 = 8.0;
+/// Among slopes that fit, each further step counts this much more, so that a creep leaves no false step at its end.
+const LENGTH_PREFERENCE: f64 = 8.0;
 
 /// A straight line from one level to another.
 #[derive(Clone, Copy)]
@@ -29,7 +31,7 @@ struct Candidate {
     slope: Slope,
     /// The positions of those steps in their list.
     replaced: Range<usize>,
-    advantage: f64,
+    score: f64,
 }
 
 /// The steps and the creeps of a series, each in order.
@@ -65,9 +67,11 @@ fn best_candidate(values: &[f64], range: Range<usize>, steps: &[usize]) -> Optio
             let span = levels[first].start..levels[last + 1].end;
             let Some(fit) = fit_slope(values, span.clone()) else { continue };
             let stairs_error: f64 = errors[first..=last + 1].iter().sum();
-            let advantage = span.len() as f64 * (stairs_error / fit.error).ln() + STEP_PENALTY * (last - first) as f64;
-            if advantage > best.as_ref().map_or(MIN_ADVANTAGE, |best| best.advantage) {
-                best = Some(Candidate { slope: fit.slope, replaced: first..last + 1, advantage });
+            let further_steps = (last - first) as f64;
+            let advantage = span.len() as f64 * (stairs_error / fit.error).ln() + STEP_PENALTY * further_steps;
+            let score = advantage + LENGTH_PREFERENCE * further_steps;
+            if advantage > MIN_ADVANTAGE && best.as_ref().is_none_or(|best| score > best.score) {
+                best = Some(Candidate { slope: fit.slope, replaced: first..last + 1, score });
             }
         }
     }

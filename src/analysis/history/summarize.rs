@@ -70,7 +70,7 @@ pub(crate) fn summarize_history(found: Vec<FoundRun>, metrics: &[Metric]) -> His
     for series in measured {
         add_series(&mut summary, series, FALSE_ALARM_BOUND / varying.max(1) as f64);
     }
-    summary.changes.sort_by_key(|change| (change.run, change.previous_run));
+    summary.changes.sort_by_key(|change| (change.run, change.previous_run, change.kind));
     summary
 }
 

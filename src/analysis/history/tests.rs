@@ -194,7 +194,7 @@ fn by_hand_figures_of_many_histories() {
         let mut simulation = Simulation::new(noise);
         let marked = simulation.share_of_flat_marked(TRIALS);
         println!("{noise:?}\n  flat and marked: {marked:.4}\n  {:.4?}", simulation.step_shares(TRIALS));
-        for growth in [0.005, 0.01] {
+        for growth in [0.005, 0.01].into_iter().filter(|_| noise.repeats == USUAL.repeats && !noise.has_heavy_tails) {
             println!("  {growth} a run: {:.4?}", simulation.creep_shares(growth, TRIALS));
         }
         assert!(marked <= if noise.has_heavy_tails { 0.1 } else { 0.05 });

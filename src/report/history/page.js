@@ -12,7 +12,7 @@ const INTERVAL_STYLE = { color: "color-mix(in srgb, var(--variant-0) 35%, transp
 const LEVEL_STYLE = { color: "var(--text)", key: "level" };
 const EFFECT_COLORS = { worse: "var(--bad)", better: "var(--good)" };
 
-const changeStyle = (effect) => ({ color: EFFECT_COLORS[effect], dash: "dashed" });
+const changeStyle = (kind, effect) => ({ color: EFFECT_COLORS[effect], dash: kind === "step" ? "dashed" : undefined });
 
 function runTooltip({ run, value, level, interval }) {
   const rows = [
@@ -49,18 +49,18 @@ function drawCourse(axes, points, changes, runs) {
 
   for (const { kind, from, to, size, effect } of changes) {
     if (kind === "step") {
-      axes.drawXThreshold(runs[to].number - 0.5, size, changeStyle(effect));
+      axes.drawXThreshold(runs[to].number - 0.5, size, changeStyle(kind, effect));
     } else {
       const slope = points.filter(({ run }) => run.number >= runs[from].number && run.number <= runs[to].number);
-      axes.drawLine(slope.map(({ run, level }) => [run.number, level]), { color: EFFECT_COLORS[effect] });
-      axes.drawXThreshold(runs[from].number, `creep ${size}`, changeStyle(effect));
+      axes.drawLine(slope.map(({ run, level }) => [run.number, level]), changeStyle(kind, effect));
     }
   }
 }
 
 function seriesFigure(series, runs, xScale) {
-  const detail = series.left_out > 0 ? `${series.case}, ${formatCount(series.left_out, "run")} left out` : series.case;
-  const caption = { kind: "history", name: series.metric, detail };
+  const creeps = series.changes.filter((change) => change.kind === "creep").map((change) => `creep ${change.size}`);
+  const details = [series.case, ...creeps, series.left_out > 0 && `${formatCount(series.left_out, "run")} left out`];
+  const caption = { kind: "history", name: series.metric, detail: details.filter(Boolean).join(", ") };
   if (series.values.length === 0) return textFigure(caption, "No run has a sound figure.");
 
   const points = series.values.map(([index, value, level, interval]) => ({ run: runs[index], value, level, interval }));
@@ -86,12 +86,13 @@ function seriesFigure(series, runs, xScale) {
 function caseSection(seriesList, runs) {
   const numbers = seriesList.flatMap((series) => series.values.map(([index]) => runs[index].number));
   const xScale = linearScale("run", minOf(numbers) - 0.5, maxOf(numbers) + 0.5, { integerTicks: true });
-  const effects = unique(seriesList.flatMap((series) => series.changes.map((change) => change.effect)));
+  const changes = seriesList.flatMap((series) => series.changes);
+  const styles = new Map(changes.map(({ kind, effect }) => [`${kind} for the ${effect}`, changeStyle(kind, effect)]));
   const entries = [
     { label: "a run's mean", style: RUN_STYLE },
     { label: "its 95% interval", style: INTERVAL_STYLE },
     { label: "level", style: LEVEL_STYLE },
-    ...effects.map((effect) => ({ label: `change for the ${effect}`, style: changeStyle(effect) })),
+    ...[...styles].map(([label, style]) => ({ label, style })),
   ];
   const figures = seriesList.map((series) => seriesFigure(series, runs, xScale));
   return html("section", {}, html("h3", {}, seriesList[0].case), legend(entries), figureGrid(figures));

@@ -104,11 +104,14 @@ impl<'a> HistoryView<'a> {
         self.summary.series.iter().filter(move |series| series.subject.history == self.index)
     }
 
+    /// Returns its steps, which name a commit, and then its creeps.
     pub fn events(self) -> impl Iterator<Item = Event<'a>> {
-        let has_same_runs =
-            |a: &Change, b: &Change| a.run == b.run && a.previous_run == b.previous_run && a.kind == b.kind;
-        let events = self.summary.changes.chunk_by(has_same_runs).map(|changes| Event { changes });
-        events.filter(move |event| event.first().subject.history == self.index)
+        let identity = |change: &Change| (change.kind, change.previous_run, change.run);
+        let chunks = self.summary.changes.chunk_by(|a, b| identity(a) == identity(b));
+        let mut events = Vec::from_iter(chunks.map(|changes| Event { changes }));
+        events.retain(|event| event.first().subject.history == self.index);
+        events.sort_by_key(|event| event.first().kind);
+        events.into_iter()
     }
 
     /// Returns its name, with a number if another history has that name too.
@@ -140,10 +143,14 @@ impl<'a> HistoryView<'a> {
                 return format!("Nothing can be said yet: a step needs {MIN_RUNS_FOR_A_STEP} runs with sound figures.");
             }
             0 => format!("No step or creep was found in {searched} series."),
-            count => format!("{} in {searched} series, {worse} for the worse.", counted(count, "change")),
+            count => format!(
+                "Found {}: {worse} for the worse, and {} for the better.",
+                counted(count, "change"),
+                count - worse
+            ),
         };
         if unsearched > 0 {
-            answer += &format!(" {unsearched} more had too few runs with sound figures.");
+            answer += &format!(" In {unsearched} of the series, too few runs have sound figures.");
         }
         answer
     }
