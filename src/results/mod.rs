@@ -1,5 +1,6 @@
 //! The results folder, and the commands that work from it: `report`, `compare`, `merge` and `history`.
 
+mod baseline_runs;
 mod compare;
 mod dated_runs;
 pub(crate) mod folder;
@@ -17,16 +18,17 @@ mod shard_set;
 mod stored;
 mod sweep_folder;
 
+pub(crate) use self::{
+    baseline_runs::{JudgedRun, open_baseline},
+    folder::ResultsFolder,
+    saved_run::{SavedRun, require_reference},
+    stored::Stored,
+    sweep_folder::SweepFolder,
+};
 pub use self::{
     compare::{CompareOptions, compare},
     history::{History, HistoryOptions, history},
     merge::{MergeOptions, merge},
     rebuild::report,
     run_results::Results,
-};
-pub(crate) use self::{
-    folder::ResultsFolder,
-    saved_run::{SavedRun, require_reference},
-    stored::{Stored, open_baseline},
-    sweep_folder::SweepFolder,
 };

@@ -1,5 +1,7 @@
 //! The main loop of a run. It asks the schedule for the next step, carries that out, and saves the manifest.
 
+use std::mem;
+
 use super::{
     cache_controller::CacheController,
     case_progress::CaseProgress,
@@ -11,7 +13,8 @@ use super::{
 };
 use crate::{
     analysis::{
-        self, CaseStats, IssueScope, Manifest, Saturation, StatsOptions, TargetSummary, ValidityIssue, VariantSummary,
+        self, Baseline, CaseStats, IssueScope, Manifest, Saturation, StatsOptions, TargetSummary, ValidityIssue,
+        VariantSummary,
     },
     error::{ErrorKind, Result},
     results::ResultsFolder,
@@ -24,6 +27,7 @@ pub(super) struct Runner<'a> {
     pub save_manifest: &'a mut dyn FnMut(&Manifest) -> Result<()>,
     /// The manifest as it is before the first case. Each save copies it, and fills in the cases and the variants.
     pub initial_manifest: Manifest,
+    pub baseline: Option<&'a Baseline>,
     pub phase_runner: PhaseRunner<'a>,
     pub targets: VariantTargets,
     /// Each variant has a cache controller.
@@ -39,6 +43,9 @@ impl Runner<'_> {
             match schedule.next_step(&self.cases) {
                 NextStep::AddCases(cases) => cases.into_iter().for_each(|case| self.add_case(case)),
                 NextStep::RunRepeat { case_index } => self.run_repeat_on_live_server(case_index)?,
+                NextStep::AddRepeat { case_indices } => {
+                    case_indices.into_iter().for_each(|index| self.cases[index].load.repeats += 1);
+                }
                 NextStep::Finish => break,
             }
             if interrupt.is_requested() {
@@ -61,7 +68,7 @@ impl Runner<'_> {
         StatsOptions {
             slo: self.initial_manifest.slo,
             class_slos: self.initial_manifest.class_slos.clone(),
-            selectors: StatsOptions::selectors_of(&self.initial_manifest.gates),
+            selectors: StatsOptions::selectors_of(self.initial_manifest.all_gates()),
             keep_outputs: has_reference,
             ..StatsOptions::default()
         }
@@ -122,8 +129,28 @@ impl Runner<'_> {
             self.judge_search_case(case_index);
         } else if is_finished && run.settings().load.stop_when_saturated {
             self.check_saturation(case_index);
+        } else if is_finished && run.settings().load.repeat_range().is_some() {
+            self.judge_need_for_repeats();
         }
         Ok(())
+    }
+
+    /// Once every case has run all its repeats so far, notes which need more. The schedule then adds those.
+    fn judge_need_for_repeats(&mut self) {
+        if !self.cases.iter().all(CaseProgress::has_all_repeats) {
+            return;
+        }
+        let manifest = self.manifest();
+        // The analysis reads the statistics as one slice, and they are too large to copy.
+        let options = self.stats_options();
+        let take_stats =
+            |case: &mut CaseProgress| mem::replace(&mut case.outcome.stats, CaseStats::new(case.load, options.clone()));
+        let stats: Vec<CaseStats> = self.cases.iter_mut().map(take_stats).collect();
+        let summary = analysis::summarize_run(&manifest, &stats, self.baseline);
+        for ((case, stats), summarized) in self.cases.iter_mut().zip(stats).zip(&summary.cases) {
+            case.outcome.stats = stats;
+            case.needs_more_repeats = analysis::needs_more_repeats(summarized, &summary, &manifest);
+        }
     }
 
     /// Notes whether a case saturated its variant, which makes the schedule skip that variant's higher loads.

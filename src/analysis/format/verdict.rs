@@ -40,6 +40,13 @@ pub(crate) struct GateResult {
     pub verdict: Verdict,
     /// The outcome in words.
     pub reason: String,
+    /// If noise left a `max_regression` undecided, the allowance that an unchanged run of this setup would pass 19 times in
+    /// 20. Left out otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decidable_allowance: Option<f64>,
+    /// Another repeat could decide the gate, or change its outcome.
+    #[serde(skip)]
+    pub needs_more_repeats: bool,
 }
 
 /// One metric of one case, and how it stands to the reference.
@@ -62,9 +69,17 @@ pub(crate) struct Comparison {
     pub change: Option<f64>,
     /// The 95% interval, from the repeats: of `change` beside a reference, else of the repeats' mean value.
     pub interval: Option<[f64; 2]>,
+    /// Whether `interval` also allows for the noise between a baseline's runs, and so is a 90% interval. Left out if not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub between_runs: bool,
 }
 
 impl Comparison {
+    /// Returns how often `interval` holds the true value, as a percentage.
+    pub fn confidence_percent(&self) -> u8 {
+        if self.between_runs { 90 } else { 95 }
+    }
+
     pub fn case_key(&self) -> CaseKey<'_> {
         CaseKey::new(&self.case, self.variant.as_deref()).at_point(self.point.as_ref())
     }

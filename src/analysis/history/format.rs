@@ -91,7 +91,7 @@ pub(crate) struct RunValue {
     pub run: usize,
     /// The mean of the values of its repeats.
     pub value: f64,
-    /// The 95% interval of that mean. Null with one repeat.
+    /// The 95% interval of that mean. Null with too few repeats.
     pub interval: Option<[f64; 2]>,
     /// The level that the series had at this run.
     pub level: f64,

@@ -135,7 +135,7 @@ impl<'a> CaseOfRun<'a> {
         Ok(Sample {
             part: self.part,
             value: average(&values),
-            interval: gates::interval_of_mean(&values),
+            interval: gates::confidence_interval_of(&values, self.case),
             requests: repeats.iter().map(|repeat| repeat.requests.attempted).fold(0, u64::saturating_add),
         })
     }
