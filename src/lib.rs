@@ -46,13 +46,13 @@ mod wire;
 mod workload;
 
 pub use crate::{
-    analysis::Verdict,
+    analysis::{Tags, Verdict},
     catalog::Catalog,
     error::{Error, ErrorKind, Result},
     interrupt::Interrupt,
     progress::{Progress, Task, Unit},
     report::Format,
-    results::{CompareOptions, MergeOptions, Results, compare, merge, report},
+    results::{CompareOptions, History, HistoryOptions, MergeOptions, Results, compare, history, merge, report},
     run::{Frozen, Plan, RunOptions, Shard, freeze, plan, resume, run},
     schema::Schema,
     serve::{ServeOptions, serve},

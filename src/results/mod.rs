@@ -1,8 +1,10 @@
-//! The results folder, and the commands that work from it: `report`, `compare` and `merge`.
+//! The results folder, and the commands that work from it: `report`, `compare`, `merge` and `history`.
 
 mod baseline_runs;
 mod compare;
+mod dated_runs;
 pub(crate) mod folder;
+mod history;
 mod merge;
 mod point_lines;
 mod rebuild;
@@ -25,6 +27,7 @@ pub(crate) use self::{
 };
 pub use self::{
     compare::{CompareOptions, compare},
+    history::{History, HistoryOptions, history},
     merge::{MergeOptions, merge},
     rebuild::report,
     run_results::Results,

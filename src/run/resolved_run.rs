@@ -76,6 +76,7 @@ impl ResolvedRun {
         Manifest {
             format: FORMAT,
             name: settings.name().into(),
+            tags: options.tags.redacted(),
             records: None,
             population: self.workload.summary(),
             settings_sha256: self.settings_sha256(),

@@ -18,9 +18,9 @@ mod server_change;
 mod server_sample;
 mod summary;
 mod sweep_manifest;
+mod tags;
 mod verdict;
 
-pub use self::verdict::Verdict;
 pub(crate) use self::{
     breakdowns::{Breakdowns, GroupSummary},
     capacity::{BestChoice, Capacity},
@@ -42,3 +42,4 @@ pub(crate) use self::{
     sweep_manifest::{DroppedAttempt, PointManifest, RunFile, SweepManifest},
     verdict::{Comparison, GateResult, SearchResult},
 };
+pub use self::{tags::Tags, verdict::Verdict};

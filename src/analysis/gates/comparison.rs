@@ -87,6 +87,11 @@ pub(crate) fn confidence_interval(metric: Metric, case: &CaseSummary) -> Option<
     interval_of_repeats(metric, case).filter(|[_, high]| high.is_finite())
 }
 
+/// Returns the same as `confidence_interval` for the values of some of the case's repeats.
+pub(crate) fn confidence_interval_of(values: &[f64], case: &CaseSummary) -> Option<[f64; 2]> {
+    interval_of_mean(values, Stopping::of(&case.load)).filter(|[_, high]| high.is_finite())
+}
+
 /// Returns the same as `confidence_interval`, or an unbounded interval if adaptive repeats are still too few for one.
 pub(super) fn interval_of_repeats(metric: Metric, case: &CaseSummary) -> Option<[f64; 2]> {
     interval_of_mean(&values_of(metric, case.each_repeat(), "").ok()?, Stopping::of(&case.load))
