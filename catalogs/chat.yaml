@@ -19,5 +19,6 @@ datasets:
     description: OpenAI's grade-school maths problems, test split
     license: MIT
     format: question_answer
+    expected_answer: {column: answer, compare: last_number}
     url: https://raw.githubusercontent.com/openai/grade-school-math/3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data/test.jsonl
     sha256: 3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     case_key::{CaseKey, Point},
-    request::{BatchShape, EngineRequestStats, Failure},
+    request::{BatchShape, CheckResults, EngineRequestStats, Failure},
 };
 
 /// One line of `records.jsonl`. Times are nanoseconds since the run started, on a monotonic clock.
@@ -106,6 +106,9 @@ pub(crate) struct Record {
     pub output_sha256: String,
     /// The target's finish reason, in its own word.
     pub finish_reason: Option<String>,
+    /// How it did in the spec's `checks`. Left out unless it was measured and a check applies to it.
+    #[serde(default, skip_serializing_if = "CheckResults::is_empty")]
+    pub checks: CheckResults,
     /// Whether the request succeeded.
     pub outcome: Outcome,
     /// Why it failed.

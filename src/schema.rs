@@ -10,6 +10,7 @@ use crate::{
     analysis::{Baseline, RunFile, ServerSample, Summary},
     engine,
     record::Record,
+    results::OutputLine,
     spec,
     workload::FrozenLine,
 };
@@ -28,6 +29,7 @@ impl Schema {
         Self { name: "catalog", generate: || schema_for!(spec::CatalogFile) },
         Self { name: "population", generate: || schema_for!(FrozenLine) },
         Self { name: "record", generate: || schema_for!(Record) },
+        Self { name: "output", generate: || schema_for!(OutputLine) },
         Self { name: "server_metrics", generate: || schema_for!(ServerSample) },
         Self { name: "summary", generate: || schema_for!(Summary) },
         Self { name: "run", generate: || schema_for!(RunFile) },

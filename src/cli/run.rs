@@ -44,6 +44,9 @@ pub struct RunArgs {
     /// Let the spec's `target.launch` start its server, which runs a command on this machine.
     #[arg(long)]
     allow_launch: bool,
+    /// Keep the text of each measured reply in outputs.jsonl.
+    #[arg(long)]
+    save_outputs: bool,
     #[command(flatten)]
     result_flags: ResultFlags,
     #[command(flatten)]
@@ -57,6 +60,7 @@ pub fn execute(args: RunArgs) -> CommandResult {
     options.out = args.out;
     options.baseline = args.baseline;
     options.allow_launch = args.allow_launch;
+    options.save_outputs = args.save_outputs;
     options.shard = args.shard_flags.shard();
     options.start_at = args.shard_flags.start_at;
     if let Some(folder) = &args.resume {

@@ -7,6 +7,7 @@ mod arrivals;
 mod client_lag;
 mod driver;
 mod feed;
+mod inspection;
 mod output;
 mod phase;
 mod reply;
@@ -26,6 +27,7 @@ pub(crate) use self::{
     client_lag::ClientLagMonitor,
     driver::{LoadDriver, PhaseEnd, PhaseRun},
     feed::{FeedItem, PreparedRequest},
+    inspection::ReplyRules,
     phase::{PhaseId, PhaseLimits, ShardShare},
     request_state::{EntryInfo, RequestState},
     session::{PlannedTurn, QueuedSession, SessionScript, TextSalter},

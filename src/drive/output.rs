@@ -7,8 +7,8 @@ use crate::{
     text::{Tokenizer, count_pieces},
 };
 
-const REASONING_START_TAG: &str = "<think>";
-const REASONING_END_TAG: &str = "</think>";
+pub(super) const REASONING_START_TAG: &str = "<think>";
+pub(super) const REASONING_END_TAG: &str = "</think>";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum ChunkKind {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::output::inline_reasoning_bytes;
+use super::output::{REASONING_END_TAG, REASONING_START_TAG, inline_reasoning_bytes};
 use crate::request::{Event, Message, ReplyDetail, ToolCallPiece};
 
 /// This stands in for a reply that has no answer, because some APIs refuse an empty message.
@@ -56,11 +56,26 @@ impl Reply {
     }
 
     /// Returns the answer without any reasoning that the model wrote between tags.
-    fn answer(&self) -> &str {
+    pub fn answer(&self) -> &str {
         match inline_reasoning_bytes(&self.answer) {
             0 => &self.answer,
             reasoning_bytes => self.answer[reasoning_bytes..].trim_start(),
         }
+    }
+
+    /// Returns the reasoning that the model wrote between tags, without those tags.
+    pub fn inline_reasoning(&self) -> &str {
+        let tagged = self.answer[..inline_reasoning_bytes(&self.answer)].trim_start();
+        tagged.trim_start_matches(REASONING_START_TAG).trim_end_matches(REASONING_END_TAG)
+    }
+
+    /// Returns the text of the latest chunk that passed for a part of the answer.
+    pub fn latest_chunk(&self) -> &str {
+        &self.answer[self.latest_chunk_start..]
+    }
+
+    pub fn into_tool_calls(self) -> Vec<ToolCallPiece> {
+        self.tool_calls
     }
 
     /// Returns all text of the reply that is resent.

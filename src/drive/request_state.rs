@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
+    inspection::{Inspection, ReplyRules},
     output::{ChunkKind, ReceivedOutput},
     phase::PhaseId,
     reply::Reply,
@@ -27,6 +28,8 @@ pub(crate) struct EntryInfo {
     /// The client leaves this long after it has sent the request.
     pub abandon_after: Option<Duration>,
     pub class: Option<Arc<str>>,
+    /// This is set if the reply's text is checked or saved.
+    pub reply_rules: Option<Arc<ReplyRules>>,
 }
 
 /// Everything that has been seen of one request.
@@ -51,6 +54,8 @@ pub(crate) struct RequestState {
     pub(super) output: ReceivedOutput,
     /// The reply is collected only if a later turn resends it.
     pub(super) reply: Option<Box<Reply>>,
+    /// This is set if the entry has `reply_rules`. The recorder takes it.
+    pub inspection: Option<Box<Inspection>>,
     pub(super) batch_reply: Option<BatchReply>,
     pub(super) usage: Usage,
     pub(super) engine_stats: Option<EngineRequestStats>,
@@ -80,6 +85,7 @@ impl RequestState {
     pub(super) fn new(phase: PhaseId, entry: EntryInfo, due_at: Instant) -> Self {
         let now = Instant::now();
         let is_streamed = entry.lengths.batch.is_none();
+        let inspection = entry.reply_rules.clone().map(|rules| Box::new(Inspection::new(rules)));
         Self {
             phase,
             entry,
@@ -93,6 +99,7 @@ impl RequestState {
             last_event_at: now,
             output: ReceivedOutput::default(),
             reply: None,
+            inspection,
             batch_reply: None,
             usage: Usage::default(),
             engine_stats: None,
@@ -112,6 +119,9 @@ impl RequestState {
         self.last_event_at = at;
         if let Some(reply) = &mut self.reply {
             reply.add(&event);
+        }
+        if let Some(inspection) = &mut self.inspection {
+            inspection.add(&event);
         }
         match event {
             Event::Routed(destination) => self.destination = destination,

@@ -14,7 +14,7 @@ use crate::{
     digest,
     error::Result,
     record::{Outcome, Record, TokenCountSource},
-    request::{BatchReply, BatchShape, Failure, FailureKind, FinishKind},
+    request::{BatchReply, BatchShape, CheckResults, Failure, FailureKind, FinishKind},
     secrets,
     text::Tokenizer,
 };
@@ -134,6 +134,7 @@ impl RequestState {
             engine: self.engine_stats,
             output_sha256: self.output_digest(),
             finish_reason,
+            checks: CheckResults::default(),
             outcome,
             error,
         })

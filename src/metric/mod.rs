@@ -2,6 +2,7 @@
 //!
 //! Each metric is one row in `table.rs`.
 
+mod check_counts;
 mod definition;
 mod dimension;
 mod distribution;
@@ -10,6 +11,7 @@ mod peer_names;
 mod table;
 
 pub(crate) use self::{
+    check_counts::{CheckCounts, CheckFigures},
     definition::{Direction, IntervalEnd, IntervalStart, SampleSource, Tag},
     dimension::{Dimension, parse_turns},
     distribution::{Distribution, Statistic},

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    check_counts::CheckFigures,
     definition::{
         Direction,
         IntervalEnd::{FirstAnswer, FirstToken, LastToken},
@@ -408,6 +409,22 @@ metric_table! {
             worse: Higher,
             tags: [Speed, NeedsTokenCounts, NeedsText, WholeCase],
         }
+
+        /// Replies with the expected answer over the requests that have one. Null without the `accuracy` check.
+        #[serde(default)]
+        Accuracy(accuracy: f64) {
+            formula: |totals| totals.sample.checks.accuracy?.share(),
+            worse: Lower,
+            tags: [NeedsText],
+        }
+
+        /// Replies that are JSON and fit their request's schema over all requests. Null without the `valid_json` check.
+        #[serde(default)]
+        ValidJsonRatio(valid_json_ratio: f64) {
+            formula: |totals| totals.sample.checks.valid_json?.share(),
+            worse: Lower,
+            tags: [NeedsText],
+        }
     }
 }
 
@@ -479,6 +496,7 @@ pub(crate) struct SampleTotals {
     pub sums: BTreeMap<Series, f64>,
     /// The output tokens that the successful requests asked for.
     pub requested_output_tokens: f64,
+    pub checks: CheckFigures,
 }
 
 impl SampleTotals {

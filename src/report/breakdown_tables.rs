@@ -1,6 +1,7 @@
 //! Builds a table for each breakdown, such as the figures by replica. Its text is not yet escaped.
 
 use super::{
+    check_cells::check_cell,
     numbers::{format_number, format_optional, format_percent},
     optional_cells::{abandoned_cell, rate_limited_cell, skipped_cell},
     report_table::ReportTable,
@@ -37,6 +38,8 @@ pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> Report
         ("abandoned", Right),
         ("skipped", Right),
         ("good", Right),
+        ("accuracy", Right),
+        ("valid JSON", Right),
     ];
     let row = |case: &CaseSummary, group: &GroupSummary| {
         let metrics = &group.metrics;
@@ -60,6 +63,8 @@ pub(super) fn breakdown_table(summary: &Summary, dimension: Dimension) -> Report
             abandoned_cell(summary, group.requests),
             skipped_cell(summary, group.requests),
             metrics.good_ratio.map(format_percent).unwrap_or_default(),
+            check_cell(group.checks.accuracy),
+            check_cell(group.checks.valid_json),
         ]
     };
 

@@ -2,6 +2,7 @@
 
 use super::{
     changes::{describe_main_change, reference_name},
+    check_cells::check_cell,
     numbers::{format_number, format_optional, format_percent},
     optional_cells::{abandoned_cell, rate_limited_cell},
     report_table::{ReportTable, VERDICT_HEADING},
@@ -55,6 +56,8 @@ pub(super) fn case_table(summary: &Summary, shown: CaseColumns) -> ReportTable {
         ("goodput/s", Right),
         ("cost/M output tok", Right),
         ("output match", Right),
+        ("accuracy", Right),
+        ("valid JSON", Right),
         ("gate", Left),
         (&change_heading, Left),
     ];
@@ -90,6 +93,8 @@ pub(super) fn case_table(summary: &Summary, shown: CaseColumns) -> ReportTable {
             if_room(metrics.goodput_per_s.map(format_number).unwrap_or_default()),
             if_room(metrics.cost_per_million_output_tokens.map(format_number).unwrap_or_default()),
             metrics.output_match.map(format_percent).unwrap_or_default(),
+            check_cell(case.pooled.checks.accuracy),
+            check_cell(case.pooled.checks.valid_json),
             if_alone(gate.filter(|gate| gate.verdict != Verdict::Pass).map(|gate| gate.measured.metric.clone())),
             if_alone(describe_main_change(summary, case)),
         ]

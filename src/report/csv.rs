@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     analysis::{CaseSummary, RequestCounts, Summary},
     case_key::Point,
-    metric::{Metric, Scalar, Series, Statistic, Tag},
+    metric::{CheckCounts, CheckFigures, Metric, Scalar, Series, Statistic, Tag},
     text::escape_for_terminal,
 };
 
@@ -39,12 +39,16 @@ const SERVER_COLUMNS: [&str; 10] = [
     "server.speculative_acceptance",
     "server.energy_j",
 ];
-/// The metrics whose columns come after those. A new metric goes at the end of this list.
-const TRAILING_METRICS: [Metric; 3] = [
+/// The metrics whose columns come after those.
+const THIRD_METRICS: [Metric; 3] = [
     Metric::Scalar(Scalar::OutputTokensPerSecondPerDevice),
     Metric::Scalar(Scalar::CostPerMillionOutputTokens),
     Metric::Series(Series::OutputTokensPerSecondPerUser, Statistic::Count),
 ];
+/// The columns of the output checks' counts, which come after those metrics.
+const CHECK_COLUMNS: [&str; 4] = ["accuracy_checked", "accuracy_cut_off", "valid_json_checked", "valid_json_cut_off"];
+/// The metrics whose columns come last. A new metric goes at the end of this list.
+const TRAILING_METRICS: [Metric; 2] = [Metric::Scalar(Scalar::Accuracy), Metric::Scalar(Scalar::ValidJsonRatio)];
 /// The columns of `breakdowns.csv` that come before the metrics.
 const LEADING_BREAKDOWN_COLUMNS: [&str; 9] =
     ["name", "case", "variant", "by", "value", "attempted", "ok", "failed", "abandoned"];
@@ -60,11 +64,14 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
     let has_column =
         |metric: &Metric| !metric.has_tag(Tag::WholeCase) && *metric != Metric::Scalar(Scalar::OutputMatch);
     let metrics: Vec<Metric> = first_metrics().into_iter().chain(expand(&SECOND_METRICS)).filter(has_column).collect();
+    let third_metrics: Vec<Metric> = expand(&THIRD_METRICS).into_iter().filter(has_column).collect();
     let trailing_metrics: Vec<Metric> = expand(&TRAILING_METRICS).into_iter().filter(has_column).collect();
 
     let mut header = Vec::from(LEADING_BREAKDOWN_COLUMNS.map(String::from));
     header.extend(metrics.iter().map(Metric::to_string));
     header.push("skipped".into());
+    header.extend(third_metrics.iter().map(Metric::to_string));
+    header.extend(CHECK_COLUMNS.map(String::from));
     header.extend(trailing_metrics.iter().map(Metric::to_string));
     header.extend(point_headings(summary));
     let mut rows = vec![header];
@@ -78,6 +85,8 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
                 row.extend([attempted, ok, failed, abandoned].map(|count| count.to_string()));
                 row.extend(metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
                 row.push(skipped.to_string());
+                row.extend(third_metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
+                row.extend(check_cells(group.checks));
                 row.extend(trailing_metrics.iter().map(|&metric| number_cell(group.value_of(metric))));
                 row.extend(point_cells(summary, case));
                 rows.push(row);
@@ -89,7 +98,7 @@ pub(super) fn render_breakdowns(summary: &Summary) -> String {
 
 /// Returns the metrics whose columns come between the leading ones and `rows_passed_over`.
 fn first_metrics() -> Vec<Metric> {
-    let later = [expand(&SECOND_METRICS), expand(&TRAILING_METRICS)].concat();
+    let later = [expand(&SECOND_METRICS), expand(&THIRD_METRICS), expand(&TRAILING_METRICS)].concat();
     let mut metrics: Vec<Metric> = Metric::all().filter(|metric| !later.contains(metric)).collect();
     metrics.sort_by_key(was_added_later);
     metrics
@@ -132,6 +141,8 @@ fn header_row(summary: &Summary, metrics: &[Metric]) -> Vec<String> {
     row.extend(expand(&SECOND_METRICS).iter().map(Metric::to_string));
     row.extend(SESSION_COLUMNS.map(String::from));
     row.extend(SERVER_COLUMNS.map(String::from));
+    row.extend(expand(&THIRD_METRICS).iter().map(Metric::to_string));
+    row.extend(CHECK_COLUMNS.map(String::from));
     row.extend(expand(&TRAILING_METRICS).iter().map(Metric::to_string));
     row.extend(point_headings(summary));
     row
@@ -164,9 +175,19 @@ fn case_row(summary: &Summary, case: &CaseSummary, metrics: &[Metric]) -> Vec<St
         [sessions.started, sessions.completed, sessions.failed, sessions.cut_off].map(|count| count.to_string()),
     );
     row.extend(server_figures(case).map(number_cell));
+    row.extend(expand(&THIRD_METRICS).into_iter().map(|metric| number_cell(case.pooled.value(metric))));
+    row.extend(check_cells(case.pooled.checks));
     row.extend(expand(&TRAILING_METRICS).into_iter().map(|metric| number_cell(case.pooled.value(metric))));
     row.extend(point_cells(summary, case));
     row
+}
+
+/// Returns the cell of each of `CHECK_COLUMNS`.
+fn check_cells(checks: CheckFigures) -> impl Iterator<Item = String> {
+    let cells_of = |counts: Option<CheckCounts>| {
+        counts.map(|counts| [counts.checked, counts.cut_off].map(|count| count.to_string())).unwrap_or_default()
+    };
+    [checks.accuracy, checks.valid_json].into_iter().flat_map(cells_of)
 }
 
 /// Returns the figure of each of `SERVER_COLUMNS`.

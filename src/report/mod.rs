@@ -9,6 +9,7 @@ mod bins;
 mod breakdown_tables;
 mod case_table;
 mod changes;
+mod check_cells;
 mod configuration;
 mod csv;
 mod data;

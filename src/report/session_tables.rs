@@ -1,6 +1,7 @@
 //! Builds the tables of sessions, of turns and of the prefix cache. Their text is not yet escaped.
 
 use super::{
+    check_cells::check_cell,
     numbers::{NOT_MEASURED, format_optional, format_percent},
     optional_cells::{abandoned_cell, skipped_cell},
     report_table::ReportTable,
@@ -87,6 +88,7 @@ pub(super) fn turn_table(summary: &Summary) -> ReportTable {
         ("skipped", Right),
         ("abandoned", Right),
         ("good", Right),
+        ("valid JSON", Right),
     ];
     let row = |case: &CaseSummary, group: &GroupSummary| {
         let metrics = &group.metrics;
@@ -107,6 +109,7 @@ pub(super) fn turn_table(summary: &Summary) -> ReportTable {
             skipped_cell(summary, group.requests),
             abandoned_cell(summary, group.requests),
             metrics.good_ratio.map(format_percent).unwrap_or_default(),
+            check_cell(group.checks.valid_json),
         ]
     };
     let mut rows = Vec::new();

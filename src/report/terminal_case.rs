@@ -3,6 +3,7 @@
 use std::fmt::{Formatter, Result};
 
 use super::{
+    check_cells::describe_checks,
     numbers::{format_number, format_optional},
     session_tables::describe_session_load,
     text_histogram,
@@ -45,6 +46,9 @@ pub(super) fn write_case(out: &mut Formatter, case: &CaseSummary, accumulator: &
     writeln!(out, "\n{label}: {load}, {} of {} requests succeeded in {seconds} s", requests.ok, requests.attempted)?;
     if let Some(abandoned) = describe_abandoned(requests) {
         writeln!(out, "  {abandoned}")?;
+    }
+    for line in describe_checks(case.pooled.checks) {
+        writeln!(out, "  {line}")?;
     }
     if requests.ok > 0 && requests.sampled() > 0 {
         write!(out, "{}", statistics_table(case))?;

@@ -18,6 +18,7 @@ use crate::{
 pub(crate) const MANIFEST: &str = "run.json";
 pub(crate) const BASELINE: &str = "baseline.json";
 pub(crate) const RECORDS: &str = "records.jsonl";
+pub(crate) const OUTPUTS: &str = "outputs.jsonl";
 pub(crate) const SERVER_METRICS: &str = "server_metrics.jsonl";
 pub(crate) const POPULATION: &str = "population.jsonl";
 pub(crate) const SPEC: &str = "spec.yaml";
@@ -47,7 +48,8 @@ impl ResultsFolder {
             return Err(Error::input(format!("{} is a file", path.display())).fix("name a folder with `--out`"));
         }
         let reports = Format::ALL.iter().filter_map(|format| format.file_name());
-        for name in reports.chain([RECORDS, MANIFEST, BASELINE, POPULATION, SPEC, HISTOGRAMS, SERVER_METRICS]) {
+        for name in reports.chain([RECORDS, MANIFEST, BASELINE, POPULATION, SPEC, HISTOGRAMS, SERVER_METRICS, OUTPUTS])
+        {
             let file = path.join(name);
             if file.symlink_metadata().is_ok() {
                 return Err(already_exists(&file));

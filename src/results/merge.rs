@@ -9,6 +9,7 @@ use std::{
 
 use super::{
     folder::{BASELINE, MANIFEST, POPULATION, RECORDS, ResultsFolder, SPEC},
+    outputs::ShardOutputs,
     records::{self, RecordLine},
     run_results::Results,
     saved_run::{SavedRun, require_reference},
@@ -47,9 +48,11 @@ pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &
     let spec = open_file(&shards[0], SPEC)?;
     let population = open_file(&shards[0], POPULATION)?;
     verify_population(&shards[0])?;
+    let outputs = ShardOutputs::open(shards.iter().map(|shard| &shard.folder))?;
 
     let folder = ResultsFolder::create(out)?;
     concatenate_records(&shards, &folder)?;
+    warnings.extend(outputs.concatenate(&folder)?);
     // Only the first shard reads the server's metrics.
     warnings.extend(server_samples::copy(&shards[0].folder, &folder)?);
     for (name, mut file) in [(SPEC, spec), (POPULATION, population)] {

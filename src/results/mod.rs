@@ -3,6 +3,7 @@
 mod compare;
 pub(crate) mod folder;
 mod merge;
+mod outputs;
 mod point_lines;
 mod rebuild;
 mod records;
@@ -23,6 +24,7 @@ pub use self::{
 };
 pub(crate) use self::{
     folder::ResultsFolder,
+    outputs::{OutputLine, OutputsFile},
     saved_run::{SavedRun, require_reference},
     stored::{Stored, open_baseline},
     sweep_folder::SweepFolder,

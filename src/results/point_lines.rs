@@ -1,4 +1,4 @@
-//! Finds and keeps the lines of each point in a sweep's `records.jsonl`.
+//! Finds and keeps the lines of each point in a sweep's `records.jsonl` or `outputs.jsonl`.
 //!
 //! Points run one after another, so the lines of each are together.
 

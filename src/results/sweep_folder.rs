@@ -3,11 +3,11 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, BufWriter},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use super::{
-    folder::{BREAKDOWNS, HISTOGRAMS, MANIFEST, POPULATION, RECORDS, RESTORE_FIX, ResultsFolder, SPEC},
+    folder::{BREAKDOWNS, HISTOGRAMS, MANIFEST, OUTPUTS, POPULATION, RECORDS, RESTORE_FIX, ResultsFolder, SPEC},
     point_lines,
     saved_run::{is_sweep, read_manifest},
     saved_sweep::read_sweep_manifest,
@@ -45,6 +45,7 @@ impl SweepFolder {
             name: spec.settings().name().into(),
             spec_sha256: digest::of_bytes(sweep.saved_yaml.as_bytes()),
             compares_outputs: spec.compares_outputs,
+            saves_outputs: false,
             has_baseline: false,
             points: sweep.points.iter().map(|point| PointManifest::new(point.point.clone())).collect(),
             dropped_attempts: Vec::new(),
@@ -131,19 +132,28 @@ impl SweepFolder {
             Some(run) => run.records = None,
             None => entry.population_file = None,
         }
-        // A full disk may have cut a record short, to which the next point must not append its own.
-        if point_lines::ends_in_whole_line(&self.folder.path.join(RECORDS))? {
-            self.save()
-        } else {
-            self.drop_unfinished()
+        // A full disk may have cut a line short, to which the next point must not append its own.
+        for path in self.files_of_requests() {
+            if !point_lines::ends_in_whole_line(&path)? {
+                return self.drop_unfinished();
+            }
         }
+        self.save()
+    }
+
+    /// Returns the files that have a line for each request.
+    fn files_of_requests(&self) -> Vec<PathBuf> {
+        let outputs = Some(self.folder.path.join(OUTPUTS)).filter(|path| path.exists());
+        [self.folder.path.join(RECORDS)].into_iter().chain(outputs).collect()
     }
 
     /// Removes what unfinished points have measured, so that another attempt counts none of it.
     ///
     /// The lines go before the manifest is saved, so that a crash between the two leaves none unaccounted for.
     pub fn drop_unfinished(&mut self) -> Result<()> {
-        point_lines::keep_finished(&self.folder.path.join(RECORDS), &self.manifest)?;
+        for path in self.files_of_requests() {
+            point_lines::keep_finished(&path, &self.manifest)?;
+        }
         let finished = self.manifest.points.iter().filter(|entry| entry.is_finished());
         let finished_points: Vec<_> = finished.map(|entry| Some(&entry.point)).collect();
         server_samples::retain(&self.folder, |sample| finished_points.contains(&sample.point.as_ref()))?;

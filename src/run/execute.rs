@@ -28,7 +28,7 @@ use crate::{
     machine,
     progress::Progress,
     random::{self, RandomStream},
-    results::{Results, ResultsFolder, SavedRun, folder},
+    results::{OutputsFile, Results, ResultsFolder, SavedRun, folder},
     spec::Spec,
 };
 
@@ -112,6 +112,7 @@ pub(super) fn send_load(
     let RunOptions { shard, start_at, interrupt, .. } = options;
     let ReadyRun { run, targets } = ready;
     let Destination { folder, records_file, point, save_manifest } = destination;
+    let outputs = options.save_outputs.then(|| OutputsFile::open(folder)).transpose()?;
 
     let environment = describe_environment(*start_at);
     let origin = choose_origin(*start_at, progress)?;
@@ -132,7 +133,7 @@ pub(super) fn send_load(
     if timetable.is_none() {
         interrupt.sleep_until(origin);
     }
-    let recorder = Recorder::new(records_file, folder, point.cloned());
+    let recorder = Recorder::new(records_file, outputs, folder, point.cloned());
     let runner = Runner {
         folder,
         save_manifest,

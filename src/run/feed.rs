@@ -6,11 +6,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rayon::prelude::*;
 
 use super::{
+    output_checks,
     phase_spec::{NumberedEntry, PhaseSpec},
     workload::Workload,
 };
 use crate::{
-    drive::{EntryInfo, FeedItem, PlannedTurn, PreparedRequest, QueuedSession, SessionScript, TextSalter},
+    drive::{EntryInfo, FeedItem, PlannedTurn, PreparedRequest, QueuedSession, ReplyRules, SessionScript, TextSalter},
     error::Result,
     random,
     record::Phase,
@@ -60,16 +61,25 @@ impl<T: Target> FeedBuilder<'_, T> {
             _ => self.target.prepare(entry, index, cache_reset)?,
         };
         self.target.set_routing_position(&mut request, routing_position);
-        let entry = self.entry_info(entry, self.workload.first_line(index));
+        let entry = self.entry_info(entry, self.workload.first_line(index))?;
         Ok(FeedItem::Request(PreparedRequest { request, entry }))
     }
 
-    fn entry_info(&self, entry: &Entry, line: usize) -> EntryInfo {
+    fn entry_info(&self, entry: &Entry, line: usize) -> Result<EntryInfo> {
         let lengths = self.workload.requested_lengths(entry, self.spec);
         // The other phases have a job that needs their replies.
         let cancel = self.spec.request.cancel.filter(|_| self.phase.id.phase == Phase::Measured);
         let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(self.spec.seed, line));
-        EntryInfo { line, lengths, abandon_after, class: entry.class.as_deref().map(Arc::from) }
+        let reply_rules = self.reply_rules(entry)?.map(Arc::new);
+        Ok(EntryInfo { line, lengths, abandon_after, class: entry.class.as_deref().map(Arc::from), reply_rules })
+    }
+
+    fn reply_rules(&self, entry: &Entry) -> Result<Option<ReplyRules>> {
+        if self.phase.id.phase != Phase::Measured {
+            return Ok(None);
+        }
+        let rules = output_checks::reply_rules(entry, self.spec, &self.workload.schemas)?;
+        Ok(rules.or_else(|| self.phase.saves_outputs.then(ReplyRules::default)))
     }
 
     fn script(&self, numbered: NumberedEntry, session: &Arc<Session>) -> Result<SessionScript> {
@@ -79,7 +89,7 @@ impl<T: Target> FeedBuilder<'_, T> {
         let mut text_salter = None;
         for (turn_index, turn) in session.turns.iter().enumerate() {
             let turn_entry = entry.turn_as_entry(turn, turn.prompt_unless_blocks());
-            let mut info = self.entry_info(&turn_entry, first_line + turn_index);
+            let mut info = self.entry_info(&turn_entry, first_line + turn_index)?;
             if let Some(&awaited) = turn.waits_for.first()
                 && info.lengths.media
             {

@@ -87,6 +87,9 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
     let mut load = spec.load.clone();
     load.trace = load.trace.as_ref().map(TraceSettings::for_frozen_file);
     let mut slicing_settings = json!({"tokenizer": spec.tokenizer, "load": load, "cache": spec.cache});
+    if !spec.checks.is_empty() {
+        slicing_settings["checks"] = json!(spec.checks);
+    }
     // The prompts of a session are put together as they are sent.
     if population.entries.iter().any(|entry| entry.session.is_some()) {
         slicing_settings["seed"] = spec.seed.into();
@@ -172,7 +175,7 @@ impl fmt::Display for Frozen {
         writeln!(out, "# {}\n# sha256 {}", escape_for_terminal(&self.heading), self.sha256)?;
         out.write_str(&document::to_yaml(self.replay_source.clone()))?;
         writeln!(out, "# For each case to send the entries that it has now, keep these too:")?;
-        for key in ["tokenizer", "seed", "prompt", "load", "cache"] {
+        for key in ["tokenizer", "seed", "prompt", "load", "cache", "checks"] {
             let value = &self.slicing_settings[key];
             if !value.is_null() {
                 writeln!(out, "# {key}: {value}")?;

@@ -23,6 +23,7 @@ mod launcher;
 mod model_tokenizer;
 mod opened_target;
 mod options;
+mod output_checks;
 mod phase_outcome;
 mod phase_progress;
 mod phase_runner;

@@ -29,6 +29,8 @@ pub struct RunOptions {
     pub start_at: Option<SystemTime>,
     /// Lets the spec's `target.launch` run its command. Set it only for a spec that you trust.
     pub allow_launch: bool,
+    /// Keeps the text of each measured reply in `outputs.jsonl`.
+    pub save_outputs: bool,
     /// Ends the run early.
     pub interrupt: Interrupt,
 }
@@ -47,6 +49,9 @@ impl RunOptions {
         if self.baseline.is_some() && settings.load.search.is_some() {
             return Err(Error::input("a search chooses its own loads, so it has no like cases in `--baseline`")
                 .fix("remove `--baseline`, or use `load.rate`"));
+        }
+        if self.save_outputs && !settings.target.generates_text() {
+            return Err(Error::input("embeddings and rerank generate no text to save").fix("remove `--save-outputs`"));
         }
         if let Some(shard) = &self.shard {
             shard.check(spec)?;

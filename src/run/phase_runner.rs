@@ -129,6 +129,7 @@ impl PhaseRunner<'_> {
             cache_reset: &cache.reset,
             prompt_salt: cache.prompt_salt,
             start_at,
+            saves_outputs: self.recorder.outputs.is_some(),
         };
         let (mut outcome, own_end) = self.send_and_scrape(case, &phase)?;
 

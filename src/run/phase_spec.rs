@@ -31,6 +31,8 @@ pub(super) struct PhaseSpec<'a> {
     pub prompt_salt: Option<u64>,
     /// The start that a shard's timetable sets. Without one, the phase starts as soon as it is ready.
     pub start_at: Option<Instant>,
+    /// Whether the replies to measured requests are saved.
+    pub saves_outputs: bool,
 }
 
 impl<'a> PhaseSpec<'a> {
@@ -45,6 +47,7 @@ impl<'a> PhaseSpec<'a> {
             cache_reset,
             prompt_salt: None,
             start_at: None,
+            saves_outputs: false,
         }
     }
 }

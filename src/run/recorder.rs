@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     record::Record,
     results::{
-        ResultsFolder,
+        OutputsFile, ResultsFolder,
         folder::{RECORDS, SERVER_METRICS},
         server_samples,
     },
@@ -32,6 +32,8 @@ const MAX_YIELDS_IN_A_ROW: u32 = 64;
 pub(super) struct Recorder {
     file: BufWriter<File>,
     path: PathBuf,
+    /// This is set if the replies are saved.
+    pub outputs: Option<OutputsFile>,
     /// The point of the sweep that is being measured.
     point: Option<Point>,
     /// The number of records that have been written.
@@ -41,8 +43,14 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(file: BufWriter<File>, folder: &ResultsFolder, point: Option<Point>) -> Self {
-        Self { file, path: folder.path.join(RECORDS), point, record_count: 0, ideal_tokens: IdealTokens::default() }
+    pub fn new(
+        file: BufWriter<File>,
+        outputs: Option<OutputsFile>,
+        folder: &ResultsFolder,
+        point: Option<Point>,
+    ) -> Self {
+        let path = folder.path.join(RECORDS);
+        Self { file, path, outputs, point, record_count: 0, ideal_tokens: IdealTokens::default() }
     }
 
     /// Gives samples their point, and appends them to `server_metrics.jsonl`, which is beside the records.
@@ -61,20 +69,17 @@ impl Recorder {
         context: RecordContext,
         mut on_record: impl FnMut(&Record),
     ) -> Result<()> {
-        let write_error = |error| Error::writing(&self.path, &error);
         let mut line = Vec::new();
         let mut yields_left = MAX_YIELDS_IN_A_ROW;
         loop {
             match ended_requests.try_recv() {
                 Ok(request) => {
-                    let mut record = request.into_record(context)?;
-                    self.ideal_tokens.fill(&mut record);
-                    record.point.clone_from(&self.point);
+                    let record = self.make_record(request, context)?;
                     // A line is written in one call, so that the buffer never flushes half of one.
                     line.clear();
                     serde_json::to_writer(&mut line, &record).expect("a record is plain data");
                     line.push(b'\n');
-                    self.file.write_all(&line).map_err(write_error)?;
+                    self.file.write_all(&line).map_err(|error| Error::writing(&self.path, &error))?;
                     self.record_count += 1;
                     on_record(&record);
                     if yields_left > 0 {
@@ -83,12 +88,33 @@ impl Recorder {
                     }
                 }
                 Err(TryRecvError::Empty) => {
-                    self.file.flush().map_err(write_error)?;
+                    self.flush()?;
                     thread::park_timeout(POLL_INTERVAL);
                     yields_left = MAX_YIELDS_IN_A_ROW;
                 }
-                Err(TryRecvError::Disconnected) => return self.file.flush().map_err(write_error),
+                Err(TryRecvError::Disconnected) => return self.flush(),
             }
         }
+    }
+
+    /// Returns a request's record with the results of its checks, and saves its reply if that is asked for.
+    fn make_record(&mut self, mut request: RequestState, context: RecordContext) -> Result<Record> {
+        let inspection = request.inspection.take();
+        let mut record = request.into_record(context)?;
+        self.ideal_tokens.fill(&mut record);
+        record.point.clone_from(&self.point);
+        if let Some(inspection) = inspection {
+            let reply = inspection.finish(record.outcome);
+            record.checks = reply.checks;
+            if let Some(outputs) = self.outputs.as_mut().filter(|_| record.is_counted()) {
+                outputs.write(&record, &reply.text)?;
+            }
+        }
+        Ok(record)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.outputs.as_mut().map_or(Ok(()), OutputsFile::flush)?;
+        self.file.flush().map_err(|error| Error::writing(&self.path, &error))
     }
 }

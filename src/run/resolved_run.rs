@@ -7,6 +7,7 @@ use crate::{
     analysis::{Baseline, CaseLoad, Environment, FORMAT, Manifest, TargetSummary},
     digest,
     random::RandomStream,
+    request::Check,
     secrets,
     spec::{self, Gate, Pace, Selector, Settings, Variant},
     workload::Round,
@@ -119,6 +120,9 @@ impl ResolvedRun {
     fn settings_sha256(&self) -> String {
         let specs = self.variants.iter().map(|resolved| &resolved.variant.settings);
         let per_variant: Vec<_> = specs.map(|spec| json!([spec.request, spec.timeouts])).collect();
-        digest::of_bytes(json!([self.settings().seed, per_variant]).to_string().as_bytes())
+        let mut settings = vec![json!(self.settings().seed), json!(per_variant)];
+        settings
+            .extend(Check::ALL.into_iter().filter(|&check| self.settings().has_check(check)).map(|check| json!(check)));
+        digest::of_bytes(json!(settings).to_string().as_bytes())
     }
 }

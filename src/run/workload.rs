@@ -12,6 +12,7 @@ use super::{
     entry_models,
     launcher::Launcher,
     opened_target::OpenedTarget,
+    output_checks,
     session_checks::check_session_keys,
     session_gates,
     tokenizer_chooser::{ChosenTokenizer, Purpose, TokenizerChooser},
@@ -21,7 +22,7 @@ use crate::{
     error::{Error, Result},
     progress::Progress,
     record::RequestedLengths,
-    request::Message,
+    request::{Message, SchemaCache},
     spec::{CachePolicy, Settings, Spec},
     target::Calibration,
     text::Tokenizer,
@@ -35,6 +36,8 @@ pub(super) struct Workload {
     pub tokenizer: Arc<Tokenizer>,
     pub population: Population,
     pub images: Option<Arc<ImagePool>>,
+    /// The JSON Schemas that the `valid_json` check holds replies to.
+    pub schemas: SchemaCache,
     /// The population only has the sizes of the run's, as a dry run asks no server for tokens.
     pub is_stand_in: bool,
     /// The line of the frozen file at which each entry starts. It is empty if there are no sessions.
@@ -83,6 +86,7 @@ impl Workload {
         check_session_keys(whole_spec, &population.entries)?;
         let first_lines = first_lines(&population.entries);
         session_gates::check(&spec.gates, &population)?;
+        let schemas = output_checks::prepare(&whole_spec.variants, &population, progress)?;
         let mut primers = HashMap::new();
         if spec.cache == Some(CachePolicy::Primed) {
             for lines in population.rounds.iter().map(|round| &round.measured) {
@@ -104,6 +108,7 @@ impl Workload {
             tokenizer,
             population,
             images,
+            schemas,
             is_stand_in,
             first_lines,
             calibration,

@@ -11,6 +11,7 @@ use url::Url;
 
 use super::{
     dataset_format::DatasetFormat,
+    output_checks::AnswerColumn,
     values::resolve_path,
     version::{check_version, current_version},
 };
@@ -59,6 +60,9 @@ pub(crate) struct CatalogEntry {
     /// False if its rows have no answers, so that a spec must give `output_tokens`.
     #[serde(default = "default_answers")]
     pub answers: bool,
+    /// Where its rows have the answer that the `accuracy` check expects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_answer: Option<AnswerColumn>,
     /// An immutable address of the file. It needs `sha256`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -104,6 +108,7 @@ pub(crate) struct Selection {
     pub origin: DataOrigin,
     pub sha256: Option<String>,
     pub format: Option<DatasetFormat>,
+    pub expected_answer: Option<AnswerColumn>,
     pub filter: BTreeMap<String, String>,
 }
 
@@ -227,7 +232,8 @@ impl CatalogEntry {
             return Err(Problem::new("source.dataset", message, suggest_name("", &self.profiles)));
         };
         let sha256 = file.sha256.map(|pin| pin.0.to_lowercase());
-        Ok(Selection { name: selection_name, origin, sha256, format: self.format, filter })
+        let expected_answer = self.expected_answer.clone();
+        Ok(Selection { name: selection_name, origin, sha256, format: self.format, expected_answer, filter })
     }
 
     /// Returns each file of the dataset once: those of its profiles, and then its own.

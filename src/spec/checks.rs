@@ -10,6 +10,7 @@ use super::{
     gate::{Gate, GateContext},
     launch_checks::check_launch,
     load::Load,
+    output_checks,
     prompt::PromptKind,
     request::RequestSettings,
     selector::SWEPT_SECTIONS,
@@ -40,6 +41,13 @@ pub(super) fn check_spec(document: &Document) -> Vec<Problem> {
 
 /// Checks all sections of a spec but `variants`. `variant` is the one whose edits the document has, if any.
 pub(super) fn check_without_variants(document: &Document, variant: Option<&str>) -> Vec<Problem> {
+    let mut problems = check_sections(document, variant);
+    problems.extend(output_checks::check(document));
+    problems
+}
+
+/// Makes the checks that also apply to a class, when its `source` and `request` stand in for the spec's own.
+fn check_sections(document: &Document, variant: Option<&str>) -> Vec<Problem> {
     let target: Option<TargetSpec> = document.valid_section("target");
     let load: Option<Load> = document.valid_section_or_default("load");
     let request: Option<RequestSettings> = document.valid_section_or_default("request");
@@ -84,7 +92,7 @@ pub(super) fn check_without_variants(document: &Document, variant: Option<&str>)
     if let Some(cost) = document.valid_section::<Cost>("cost") {
         problems.extend(cost.check(replies));
     }
-    problems.extend(class_checks::check(document, &problems, |copy| check_without_variants(copy, None)));
+    problems.extend(class_checks::check(document, &problems, |copy| check_sections(copy, None)));
     let lacks_slo = !document.has_key("slo") && !class_checks::has_class_slo(document);
     let context = GateContext { load: load.as_ref(), request: request.as_ref(), replies, lacks_slo };
     problems.extend(check_gates(document, variant, context));

@@ -12,6 +12,7 @@ use super::{
     api::ReplyKind,
     catalog::{CatalogEntry, CatalogFile, Selection},
     length::Tokens,
+    output_checks::AnswerColumn,
     think_time::ThinkTime,
     time_unit::TimeUnit,
     values::resolve_path,
@@ -40,9 +41,12 @@ pub(crate) struct Dataset {
     /// The longest prompt. A longer conversation loses trailing exchanges; any other longer row is dropped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_input_tokens: Option<Tokens>,
-    /// The length of every output. Default: that of each row's held-out answer.
+    /// The length of every output. Default: that of each row's held-out answer, or at most 1024 if `checks` apply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_tokens: Option<Tokens>,
+    /// Where rows have the answer for `accuracy`. Default: as in the catalog, or an `answer` that ends in `#### 18`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_answer: Option<AnswerColumn>,
     /// The unit of the file's timestamps, where they are numbers. Default: that of its format, or of Unix time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timestamp_unit: Option<TimeUnit>,
@@ -135,6 +139,7 @@ impl Dataset {
             sha256: None,
             format: None,
             filter: BTreeMap::new(),
+            expected_answer: None,
         })
     }
 

@@ -171,6 +171,7 @@ impl Gate {
                 self.check_ratio_bounds(path)
             }
             Some(Metric::Scalar(Scalar::RateLimitedRatio | Scalar::IdealCachedRatio)) => self.check_ratio_bounds(path),
+            Some(Metric::Scalar(Scalar::Accuracy | Scalar::ValidJsonRatio)) => self.check_ratio_bounds(path),
             Some(_) => Vec::new(),
         }
     }

@@ -30,6 +30,7 @@ mod load;
 mod load_checks;
 mod metrics;
 mod model_choice;
+mod output_checks;
 mod pace;
 mod prompt;
 mod replay;
@@ -78,6 +79,7 @@ pub(crate) use self::{
     load::Case,
     metrics::MetricsChoice,
     model_choice::{ModelChoice, WeightedModel},
+    output_checks::{AnswerColumn, length_forcing_field},
     pace::{Arrival, Pace, Ramp, Rate},
     prompt::PromptKind,
     replay::{Replay, TooLong},

@@ -11,6 +11,7 @@ use super::{
     columns::{Columns, FilterValue},
     images::Images,
     length::PrefixSharing,
+    output_checks::AnswerColumn,
     time_unit::TimeUnit,
     values::{Count, HumanDuration},
 };
@@ -32,6 +33,9 @@ pub(crate) struct Replay {
     /// Columns, and the value that each must have for a row to be read, such as `{status: 200}`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub filter: BTreeMap<String, FilterValue>,
+    /// Where rows have the answer for `accuracy`. Default: as in a frozen population, or an `answer` that ends in `#### 18`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_answer: Option<AnswerColumn>,
     /// The longest prompt. `too_long` says what becomes of a longer one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_input_tokens: Option<Count<16_777_216>>,

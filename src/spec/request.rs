@@ -65,7 +65,7 @@ pub(crate) struct RequestSettings {
     /// Text that ends a request: one sequence or a list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop: Option<OneOrMany<String>>,
-    /// Go on past the end token, so that every output has the length that was asked for.
+    /// Go on past the end token, so that every output has the length that was asked for. With `checks`, it is off.
     pub ignore_eos: bool,
     /// Ask for the reply as a stream. Without one there is no TTFT, TPOT or ITL.
     pub stream: bool,

@@ -22,7 +22,7 @@ use super::{
     tokenizer::TokenizerChoice,
     version::current_version,
 };
-use crate::request::BatchShape;
+use crate::request::{BatchShape, Check};
 
 /// A benchmark: what to send, where, how fast, and what counts as passing.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -72,6 +72,10 @@ pub(crate) struct Settings {
     /// What makes one request good, for `good_ratio` and `goodput_per_s`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slo: Option<Slo>,
+    /// What each reply's text is checked for, such as `[accuracy]`. Replies then end where the model ends them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("uniqueItems" = true))]
+    pub checks: Vec<Check>,
     /// What the deployment costs, for `cost_per_million_output_tokens` and `output_tokens_per_s_per_device`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<Cost>,
@@ -114,6 +118,9 @@ impl Settings {
         self.load.fill_defaults(&self.source);
         if let Some(search) = &mut self.load.search {
             search.fill_min_requests(&self.gates);
+        }
+        if !self.checks.is_empty() {
+            self.request.ignore_eos = false;
         }
         if !self.target.generates_text() {
             self.request.ignore_eos = false;

@@ -6,6 +6,7 @@ pub(crate) mod dialect;
 pub(crate) mod grpc;
 pub(crate) mod http;
 mod json;
+mod merge_patch;
 pub(crate) mod prometheus;
 pub(crate) mod sse;
 
@@ -13,4 +14,5 @@ pub(crate) use self::{
     address::{Address, Route, has_open_port, with_port},
     dialect::{Dialect, first_unsupported_field},
     json::{error_message, parse_leniently},
+    merge_patch::merge_patch,
 };

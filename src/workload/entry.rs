@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde_json::{Map, Number, Value};
 
 use super::session::Session;
-use crate::{request::Prompt, text::excerpt};
+use crate::{
+    request::{ExpectedAnswer, Prompt},
+    text::excerpt,
+};
 
 /// One request, or one session. `FrozenLine` is its form in a file.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +26,8 @@ pub(crate) struct Entry {
     pub class: Option<String>,
     /// The model to ask for, in place of `target.model`.
     pub model: Option<String>,
+    /// The answer that the `accuracy` check expects. A session has none.
+    pub expected_answer: Option<Box<ExpectedAnswer>>,
     /// All turns, if the entry is a session. The fields above then describe the first of them.
     pub session: Option<Arc<Session>>,
     pub metadata: EntryMetadata,
@@ -57,6 +62,7 @@ impl Entry {
             extra: None,
             class: None,
             model: None,
+            expected_answer: None,
             session: None,
             metadata,
         }

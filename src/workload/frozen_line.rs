@@ -1,7 +1,7 @@
 //! A line of a frozen population, which is one request or one turn of a session.
 //!
-//! The fields are those of AIPerf's `mooncake_trace`. Only `turn`, `waits_for`, `blocks`, `class` and `target_model`
-//! are inferlab's own.
+//! The fields are those of AIPerf's `mooncake_trace`. Only `turn`, `waits_for`, `blocks`, `class`, `target_model`
+//! and `expected_answer` are inferlab's own.
 
 use std::{borrow::Cow, time::Duration};
 
@@ -14,7 +14,7 @@ use super::{
     entry::Entry,
     session::{Turn, TurnInput},
 };
-use crate::request::{Batch, Message, Prompt};
+use crate::request::{Batch, ExpectedAnswer, Message, Prompt};
 
 pub(super) const NANOSECONDS_PER_MS: f64 = 1e6;
 
@@ -56,6 +56,9 @@ pub(crate) struct FrozenLine<'a> {
     /// The model to ask for, in place of `target.model`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     target_model: Option<Cow<'a, str>>,
+    /// The answer that the `accuracy` check expects. A turn of a session has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expected_answer: Option<Cow<'a, ExpectedAnswer>>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -107,6 +110,7 @@ impl<'a> FrozenLine<'a> {
             extra: entry.extra.as_deref().map(Cow::Borrowed),
             class: entry.class.as_deref().map(Cow::Borrowed),
             target_model: entry.model.as_deref().map(Cow::Borrowed),
+            expected_answer: entry.expected_answer.as_deref().map(Cow::Borrowed),
         }
     }
 
@@ -131,6 +135,7 @@ impl<'a> FrozenLine<'a> {
             extra: turn.extra.as_deref().map(Cow::Borrowed),
             class: entry.class.as_deref().map(Cow::Borrowed),
             target_model: entry.model.as_deref().map(Cow::Borrowed),
+            expected_answer: None,
         }
     }
 

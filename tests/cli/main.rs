@@ -21,6 +21,7 @@ mod launch;
 mod limits;
 mod logs;
 mod mock_server;
+mod output_checks;
 mod played_sessions;
 mod point_reports;
 mod profiler;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::figures::RequestCounts;
-use crate::metric::{Dimension, Metric, Metrics};
+use crate::metric::{CheckFigures, Dimension, Metric, Metrics};
 
 /// The groups of each dimension that has several, in the order of their values.
 pub(crate) type Breakdowns = BTreeMap<Dimension, Vec<GroupSummary>>;
@@ -18,6 +18,9 @@ pub(crate) struct GroupSummary {
     pub value: String,
     /// How they ended.
     pub requests: RequestCounts,
+    /// How they did in the spec's `checks`. Left out without any.
+    #[serde(default, skip_serializing_if = "CheckFigures::is_empty")]
+    pub checks: CheckFigures,
     /// Their figures. Rates are over the case's `duration_s`, so those of the groups add up to the case's.
     pub metrics: Metrics,
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    metric::{Metric, Metrics, Scalar, ratio},
+    metric::{CheckFigures, Metric, Metrics, Scalar, ratio},
     spec::Cost,
 };
 
@@ -22,6 +22,9 @@ pub(crate) struct Figures {
     /// How the measured sessions ended. Left out if there were none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sessions: Option<SessionFigures>,
+    /// How the measured requests did in the spec's `checks`. Left out without any.
+    #[serde(default, skip_serializing_if = "CheckFigures::is_empty")]
+    pub checks: CheckFigures,
     /// The figures.
     pub metrics: Metrics,
 }

@@ -31,6 +31,9 @@ pub(crate) struct SweepManifest {
     pub spec_sha256: String,
     /// Whether prompts are sent unsalted, so that outputs can be compared.
     pub compares_outputs: bool,
+    /// Whether the replies are saved in `outputs.jsonl`, which `--resume` goes on doing. Left out if not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub saves_outputs: bool,
     /// Whether `baseline.json` belongs to the folder.
     pub has_baseline: bool,
     /// Each point, in the order of the spec.

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The metrics that are compared whatever the gates are.
-pub(crate) const MAIN_METRICS: [Metric; 10] = [
+pub(crate) const MAIN_METRICS: [Metric; 12] = [
     Metric::Scalar(Scalar::InputsPerSecond),
     Metric::Scalar(Scalar::OutputTokensPerSecond),
     Metric::Scalar(Scalar::Goodput),
@@ -23,6 +23,8 @@ pub(crate) const MAIN_METRICS: [Metric; 10] = [
     Metric::Series(Series::Latency, Statistic::P99),
     Metric::Series(Series::Session, Statistic::P50),
     Metric::Scalar(Scalar::SessionsPerSecond),
+    Metric::Scalar(Scalar::Accuracy),
+    Metric::Scalar(Scalar::ValidJsonRatio),
 ];
 
 /// What a case is compared with: its counterpart in the baseline, or else in the first variant.

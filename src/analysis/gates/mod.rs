@@ -5,6 +5,7 @@
 //! the requests that a gate's `where` selects.
 
 mod absolute;
+mod checked_reference;
 mod comparison;
 mod regression;
 mod relative_change;

@@ -1,6 +1,7 @@
 //! Judges a gate's `max_regression`: whether a case is worse than its reference by more than an allowance.
 
 use super::{
+    checked_reference::lowered_share,
     comparison::{Reference, describe_change, gate_result, measure_change},
     relative_change::RelativeChange,
     uncertainty::Uncertainty,
@@ -72,6 +73,7 @@ fn objection_to_pass(metric: Metric, case: &CaseSummary, reference: Reference) -
     let Reference::Case(compared) = reference else { return None };
     uncertainty_of_either(metric, case, compared.case)
         .or_else(|| failures_in_reference(compared.case))
+        .or_else(|| lowered_share(metric, compared.case))
         .or_else(|| reference.cache_mismatch(metric))
         .or_else(|| shorter_outputs(metric, case, compared.case))
         .or_else(|| shorter_prompts(metric, case, compared.case))
@@ -129,6 +131,7 @@ fn shorter_outputs(metric: Metric, case: &CaseSummary, reference: &CaseSummary) 
     let share = case.pooled.metrics.output_length_ratio? / reference.pooled.metrics.output_length_ratio?;
     (share < MIN_OUTPUT_SHARE && metric.has_tag(Tag::FavoursShortOutputs)).then(|| {
         let percent = (100.0 * share).floor();
-        format!("its outputs had {percent}% of the reference's tokens; set `request.ignore_eos`, or gate `tpot_ms`")
+        let fix = if case.pooled.checks.is_empty() { "set `request.ignore_eos`, or gate" } else { "gate" };
+        format!("its outputs had {percent}% of the reference's tokens; {fix} `tpot_ms`")
     })
 }

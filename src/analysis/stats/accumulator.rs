@@ -97,7 +97,9 @@ impl MetricsAccumulator {
     pub(super) fn add(&mut self, record: &Record, observation: Observation) {
         match observation {
             Observation::Request => self.add_request(record),
-            Observation::Skipped(cause) => self.each_outcomes().for_each(|outcomes| outcomes.add_skipped(cause)),
+            Observation::Skipped(cause) => {
+                self.each_outcomes().for_each(|outcomes| outcomes.add_skipped(record, cause))
+            }
             Observation::Session(event) => self.add_session_event(record, event),
         }
     }
@@ -262,6 +264,7 @@ impl MetricsAccumulator {
             duration_s: totals.duration_s,
             requested_tokens: self.requested_tokens,
             sessions: self.session_figures(),
+            checks: self.sample().checks,
             metrics: Metrics::compute(&totals, |series| self.distribution(series)),
         }
     }

@@ -205,6 +205,10 @@ impl Anomalies {
         let max_chunks = tokens.saturating_add(tokens / 10 + 1);
         self.more_chunks_than_tokens += u64::from(chunks > max_chunks);
 
+        // A reply that is checked may be as short as its answer, and the check says whether it is too short.
+        if !record.checks.is_empty() {
+            return;
+        }
         let totals = if record.requested.fixed_length { &mut self.fixed_length } else { &mut self.natural_length };
         totals.merge(OutputTotals { requests: 1, requested: record.requested.output_tokens, received: tokens });
     }

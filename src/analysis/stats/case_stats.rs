@@ -185,8 +185,13 @@ impl CaseStats {
         let duration_s = self.pooled.duration_s();
         let mut breakdowns = Breakdowns::new();
         for ((dimension, value), accumulator) in self.groups.iter() {
-            let Figures { requests, metrics, .. } = accumulator.figures_over(duration_s);
-            breakdowns.entry(*dimension).or_default().push(GroupSummary { value: value.clone(), requests, metrics });
+            let Figures { requests, checks, metrics, .. } = accumulator.figures_over(duration_s);
+            breakdowns.entry(*dimension).or_default().push(GroupSummary {
+                value: value.clone(),
+                requests,
+                checks,
+                metrics,
+            });
         }
         if let Some(turns) = breakdowns.get_mut(&Dimension::Turn) {
             turns.sort_by_key(|group| parse_turns(&group.value).map(|turns| *turns.start()));

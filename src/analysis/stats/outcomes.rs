@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     analysis::format::RequestCounts,
-    metric::{SampleTotals, Series},
+    metric::{CheckFigures, SampleTotals, Series},
     record::{Outcome, Record},
     spec::Pace,
 };
@@ -23,6 +23,7 @@ pub(super) struct Outcomes {
     /// The turns that were skipped because an earlier turn failed.
     pub lost: u64,
     pub slo: Option<SloCounts>,
+    pub checks: CheckFigures,
     /// The samples of each series, in the order of `Series::ALL`.
     series: Vec<SeriesSamples>,
     /// The output tokens that the successful requests asked for.
@@ -38,6 +39,7 @@ impl Outcomes {
             requests: RequestCounts::default(),
             rate_limited: 0,
             lost: 0,
+            checks: CheckFigures::default(),
             slo: slo.map(|slo| SloCounts::new(slo, pace, empty)),
             series: vec![SeriesSamples::new(empty); Series::ALL.len()],
             requested_output_tokens: 0,
@@ -47,6 +49,7 @@ impl Outcomes {
 
     pub fn add(&mut self, record: &Record) {
         self.requests.attempted += 1;
+        self.checks.add(record.checks);
         let all_series = Series::ALL.iter().zip(&mut self.series);
         if let Some(error) = &record.error {
             self.requests.failed += 1;
@@ -75,9 +78,12 @@ impl Outcomes {
         self.ideal_cached_tokens = self.ideal_cached_tokens.zip(tokens).map(|(sum, more)| sum.saturating_add(more));
     }
 
-    pub fn add_skipped(&mut self, cause: SkipCause) {
+    pub fn add_skipped(&mut self, record: &Record, cause: SkipCause) {
         self.requests.skipped += 1;
-        self.lost += u64::from(cause == SkipCause::Failure);
+        if cause == SkipCause::Failure {
+            self.lost += 1;
+            self.checks.add(record.checks);
+        }
     }
 
     pub fn add_session_time(&mut self, busy_ns: u64) {
@@ -92,6 +98,7 @@ impl Outcomes {
         self.requests.skipped += later.requests.skipped;
         self.rate_limited += later.rate_limited;
         self.lost += later.lost;
+        self.checks.merge(later.checks);
         self.add_ideal_cached_tokens(later.ideal_cached_tokens);
         if let (Some(slo), Some(later_slo)) = (&mut self.slo, later.slo) {
             slo.merge(later_slo);
@@ -131,6 +138,7 @@ impl Outcomes {
             ideal_cached_tokens: self.ideal_cached_tokens.map(|tokens| tokens as f64),
             sums: self.sums(),
             requested_output_tokens: self.requested_output_tokens as f64,
+            checks: self.checks,
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::{
         format::{CaseSummary, IssueScope},
         stats::{APPROXIMATE_PERCENT, Anomalies, LengthMismatch},
     },
-    request::FailureKind,
+    request::{Check, FailureKind},
     spec::Pace,
 };
 
@@ -19,6 +19,8 @@ const MAX_OUTPUT_SHARE: f64 = 1.05;
 const MIN_OUTPUT_SHARE: f64 = 0.99;
 /// A warning is given if the duration cut off more than this share of the sessions.
 const MAX_CUT_OFF_SHARE: f64 = 0.1;
+/// A warning is given if the token limit ended more than this share of the checked replies.
+const MAX_CUT_OFF_REPLY_SHARE: f64 = 0.05;
 
 /// The rates of an open loop that sent its requests more slowly than they fell due.
 pub(crate) struct RateShortfall {
@@ -89,6 +91,7 @@ pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<St
         ));
     }
     warnings.extend(output_length_warning(case));
+    warnings.extend(cut_off_replies_warning(case));
     if let Some(LengthMismatch { requested, counted }) = anomalies.miscounted_prompts.first {
         warnings.push(format!(
             "the server counted other input lengths for {} of {ok} requests, such as {counted} tokens for {requested}; set `tokenizer` to the model's, and check that the server does not truncate",
@@ -146,6 +149,15 @@ fn cut_off_warning(case: &CaseSummary) -> Option<String> {
     })
 }
 
+fn cut_off_replies_warning(case: &CaseSummary) -> Option<String> {
+    let mut all_counts = Check::ALL.into_iter().filter_map(|check| case.pooled.checks.of(check));
+    let counts = all_counts.find(|counts| counts.cut_off as f64 > MAX_CUT_OFF_REPLY_SHARE * counts.checked as f64)?;
+    Some(format!(
+        "{} of {} checked replies were cut off by their token limit, and do not pass; raise `output_tokens`, unless the model repeats itself",
+        counts.cut_off, counts.checked
+    ))
+}
+
 fn output_length_warning(case: &CaseSummary) -> Option<String> {
     let share = case.pooled.metrics.output_length_ratio?;
     if share > MAX_OUTPUT_SHARE {
@@ -155,7 +167,8 @@ fn output_length_warning(case: &CaseSummary) -> Option<String> {
         ));
     }
     let is_already_reported = case.has_issue(IssueScope::Work);
-    (share < MIN_OUTPUT_SHARE && !case.load.grammar && !is_already_reported).then(|| {
+    let is_meant_to_end_early = case.load.grammar || !case.pooled.checks.is_empty();
+    (share < MIN_OUTPUT_SHARE && !is_meant_to_end_early && !is_already_reported).then(|| {
         format!(
             "outputs were shorter than asked, with {:.0}% of the tokens; for fixed lengths, set `request.ignore_eos`, drop `request.stop`, and use a server that honours both",
             (share * 100.0).floor()

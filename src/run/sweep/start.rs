@@ -34,6 +34,7 @@ pub(in crate::run) fn run_sweep(
 
     let mut folder = SweepFolder::start(options.create_folder(spec.settings().name())?, spec, sweep, progress)?;
     let baseline = baseline.map(|baseline| SweepBaseline::store(baseline, &mut folder)).transpose()?;
+    folder.manifest.saves_outputs = options.save_outputs;
     folder.save()?;
     PointRunner { folder: &mut folder, baseline, options, progress }.run_unfinished(&specs)?;
     write_results(&folder, progress)
@@ -50,6 +51,11 @@ pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> R
     }
     check_options(options)?;
     let mut folder = SweepFolder::reopen(folder, progress)?;
+    let save_outputs = folder.manifest.saves_outputs;
+    if options.save_outputs && !save_outputs {
+        return Err(Error::input("this sweep was started without `--save-outputs`, so its finished points have none")
+            .fix("remove `--save-outputs`, or run it as a new sweep without `--resume`"));
+    }
     let point_count = folder.manifest.points.len();
     let finished_count = folder.manifest.points.iter().filter(|entry| entry.is_finished()).count();
     if finished_count == point_count {
@@ -59,7 +65,7 @@ pub fn resume(folder: &Path, options: &RunOptions, progress: &dyn Progress) -> R
 
     let specs = load_point_specs(&folder)?;
     let baseline = SweepBaseline::reopen(&folder)?;
-    let options = &RunOptions { baseline: baseline.as_ref().map(SweepBaseline::path), ..options.clone() };
+    let options = &RunOptions { baseline: baseline.as_ref().map(SweepBaseline::path), save_outputs, ..options.clone() };
     let unfinished = folder.manifest.points.iter().zip(&specs).filter(|(entry, _)| !entry.is_finished());
     check_points(unfinished.map(|(entry, spec)| (&entry.point, spec)), options)?;
     source_files::check_all_unchanged(&folder.manifest)?;

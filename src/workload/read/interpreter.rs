@@ -64,6 +64,8 @@ impl RowInterpreter {
         let later_objects =
             if self.options.reads_all_turns { turn_lists::split_off_later_turns(&mut object) } else { Vec::new() };
         let null_prompt_format = null_prompt_format(&object);
+        let answers = self.options.answers.clone();
+        let answer = answers.find(&object);
         let mut fields = RowFields::new(object);
         let unit_hint = unit_hint(&fields, origin);
 
@@ -82,6 +84,9 @@ impl RowInterpreter {
             self.session_refusals.check(&mut row, &mut fields)?;
         }
         self.note_unused(fields, &mut row);
+        if let Some(answer) = answer {
+            answer.add_to(&mut row);
+        }
 
         if !later_objects.is_empty() {
             join_history(&mut row);

@@ -1,5 +1,6 @@
 //! Reads a JSON, CSV or Parquet file as a stream of rows. The file type and each row's format are found from the content.
 
+mod answers;
 mod body;
 mod cells;
 mod csv;
@@ -28,6 +29,7 @@ mod turn;
 mod weka;
 
 pub(super) use self::{
+    answers::AnswerReader,
     filter::RowFilter,
     log::{LogFile, check_columns, with_columns_advice},
     options::ReadOptions,

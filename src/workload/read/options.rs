@@ -1,6 +1,6 @@
 //! What the spec and the catalog say about how a file is read.
 
-use super::filter::RowFilter;
+use super::{answers::AnswerReader, filter::RowFilter};
 use crate::spec::{DatasetFormat, TimeUnit};
 
 /// The settings for reading one file.
@@ -9,6 +9,7 @@ pub(in crate::workload) struct ReadOptions {
     /// The format that the file must have.
     pub format: Option<DatasetFormat>,
     pub filter: RowFilter,
+    pub answers: AnswerReader,
     /// The spec's `timestamp_unit`.
     pub timestamp_unit: Option<TimeUnit>,
     /// Whether the run sends each row at its own timestamp.

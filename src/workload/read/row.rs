@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::{row_error::RowError, turn::TurnFields};
 use crate::{
     error::Result,
-    request::{Message, Prompt},
+    request::{ExpectedAnswer, Message, Prompt},
     spec::DatasetFormat,
     text::excerpt,
     workload::frozen_line::AssistantResponses,
@@ -43,6 +43,8 @@ pub(in crate::workload) struct Row {
     pub model: Option<String>,
     /// The row's traffic class.
     pub class: Option<String>,
+    /// The answer that the `accuracy` check expects.
+    pub expected_answer: Option<Box<ExpectedAnswer>>,
     /// The fields to merge into the request's body.
     pub extra: Option<Box<Map<String, Value>>>,
     /// Whether the row is a request as an application sent it, whose output ends where the model ends it.
@@ -93,6 +95,7 @@ impl Row {
             latency_ms: None,
             model: None,
             class: None,
+            expected_answer: None,
             extra: None,
             is_logged_request: false,
             ignored_fields: Arc::default(),

@@ -154,6 +154,7 @@ fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<
         extra: row.extra,
         class: row.class,
         model: row.model,
+        expected_answer: row.expected_answer,
         ..Entry::new(name, prompt, output_length, metadata)
     })
 }

@@ -14,14 +14,14 @@ use crate::{
     document::Problem,
     error::{Error, Result},
     random::RandomStream,
-    request::{Message, Prompt},
+    request::{Check, Message, Prompt},
     spec::{Dataset, DatasetFormat, PromptKind},
     text::{TemplateDate, TemplateVariables, template_variables},
     workload::{
         compose::PromptWrapper,
         context::SourceContext,
         population::SourceOutput,
-        read::{self, ReadOptions, Row, RowBody, RowFilter, RowVisitor},
+        read::{self, AnswerReader, ReadOptions, Row, RowBody, RowFilter, RowVisitor},
         rows::{self, DropReason, RowDecision, RowSelection, RowSource, SelectedRow, conversation},
         timeline::{TimeChanges, TimedRows, Timeline},
     },
@@ -31,6 +31,8 @@ use crate::{
 const BATCH_ROWS: usize = 256;
 /// The shortest held-out answer that may set an output length.
 const MIN_ANSWER_TOKENS: u32 = 2;
+/// The default limit on a reply that is checked. Many right replies are longer than the dataset's own answer.
+const CHECKED_OUTPUT_TOKENS: u32 = 1024;
 /// An upper bound, for each message, on the tokens that are saved when messages are joined into one text.
 const MAX_TOKENS_SAVED_PER_MESSAGE: u32 = 2;
 /// The request fields that only the chat route has.
@@ -53,6 +55,10 @@ pub(super) fn build(context: SourceContext, settings: &Dataset) -> Result<Source
     let options = ReadOptions {
         format: dataset.format,
         filter: RowFilter::from_texts(dataset.filter),
+        answers: AnswerReader::new(
+            context.spec,
+            settings.expected_answer.as_ref().or(dataset.expected_answer.as_ref()),
+        ),
         timestamp_unit: settings.timestamp_unit,
         uses_timestamps: context.uses_timestamps(),
         plays_sessions: false,
@@ -66,8 +72,11 @@ pub(super) fn build(context: SourceContext, settings: &Dataset) -> Result<Source
     };
 
     if selection.selected.is_empty() && selection.has_dropped(DropReason::NoAnswer) {
-        return Err(Error::input(format!("the rows of {name} have no answers to take output lengths from"))
-            .fix("set `source.output_tokens`"));
+        let fix = match context.spec.has_check(Check::Accuracy) {
+            true => "name the column of their answers in `source.expected_answer`, or set `source.output_tokens`",
+            false => "set `source.output_tokens`",
+        };
+        return Err(Error::input(format!("the rows of {name} have no answers to take output lengths from")).fix(fix));
     }
     if settings.path.is_some() && selection.selected.iter().any(|selected| selected.row.format == DatasetFormat::Frozen)
     {
@@ -248,9 +257,14 @@ impl DatasetRows<'_> {
         Ok(self.select(row, RowBody::Prompt(prompt), input_length, output_length))
     }
 
-    /// Returns the output length that the spec gives, or else the one that the row gives.
+    /// Returns the output length that the spec gives, else the one that the row gives, else the limit of a checked reply.
     fn explicit_output_length(&self, row: &Row) -> Option<u32> {
-        self.settings.output_tokens.map(|tokens| tokens.0).or(row.output_length)
+        let spec = self.context.spec;
+        // A row whose answer cannot be read must be selected for its error to show.
+        let has_answer = row.expected_answer.is_some() || row.error_if_selected.is_some();
+        let is_checked = (has_answer && spec.has_check(Check::Accuracy)) || spec.has_check(Check::ValidJson);
+        let given = self.settings.output_tokens.map(|tokens| tokens.0).or(row.output_length);
+        given.or(is_checked.then_some(CHECKED_OUTPUT_TOKENS))
     }
 
     /// Cuts a conversation before the last answer whose prompt fits. That loses whole exchanges, never part of a message.
@@ -269,7 +283,11 @@ impl DatasetRows<'_> {
             message_lengths.push(tokenizer.count_tokens(&message.text())? as u32);
         }
         let mut cut_points = conversation::cut_points(&messages);
-        if self.is_complete_request(&row, &messages) {
+        if row.expected_answer.is_some() {
+            // The expected answer is that of the last question, so no shorter prompt will do.
+            let has_reply = messages.last().is_some_and(|last| last.role == "assistant");
+            cut_points = vec![messages.len() - usize::from(has_reply)];
+        } else if self.is_complete_request(&row, &messages) {
             cut_points.insert(0, messages.len());
         }
 

@@ -2,26 +2,13 @@
 
 use serde_json::{Map, Value};
 
+pub(super) use crate::wire::merge_patch;
+
 pub(super) type JsonObject = Map<String, Value>;
 
 /// Returns an object of the fields that are not null.
 pub(super) fn object_without_nulls<const N: usize>(fields: [(&str, Value); N]) -> JsonObject {
     fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value)).collect()
-}
-
-/// Applies `patch` as a JSON merge patch does: objects merge, and a null removes a field.
-pub(super) fn merge_patch(body: &mut JsonObject, patch: &JsonObject) {
-    for (key, value) in patch {
-        match (body.get_mut(key), value) {
-            (Some(Value::Object(inner)), Value::Object(inner_patch)) => merge_patch(inner, inner_patch),
-            (_, Value::Null) => {
-                body.shift_remove(key);
-            }
-            _ => {
-                body.insert(key.clone(), value.clone());
-            }
-        }
-    }
 }
 
 /// Returns the text in `prompt_field` without the start token, if it begins with one that the server would double.

@@ -28,7 +28,7 @@ struct NamedColumn<'a> {
     name: &'a str,
 }
 
-/// Checks that some row has each column of a replay's `columns` and `filter`. It reads only as far as it must.
+/// Checks that some row has each column of a replay's `columns`, `filter` and `expected_answer`. It reads only as far as it must.
 pub(in crate::workload) fn check_columns(file: &DataFile, settings: &Replay) -> Result<()> {
     let mut missing = named_columns(settings);
     if missing.is_empty() {
@@ -58,10 +58,12 @@ fn named_columns(settings: &Replay) -> Vec<NamedColumn<'_>> {
     let by_key = settings.columns.iter().flat_map(|columns| columns.by_key());
     let of_columns = by_key.map(|(key, name)| NamedColumn { key: format!("source.columns.{key}"), name });
     let of_filter = settings.filter.keys().map(|name| NamedColumn { key: "source.filter".into(), name });
-    of_columns.chain(of_filter).collect()
+    let of_answer = settings.expected_answer.iter();
+    let of_answer = of_answer.map(|answer| NamedColumn { key: "source.expected_answer".into(), name: &answer.column });
+    of_columns.chain(of_filter).chain(of_answer).collect()
 }
 
-/// Returns the names in a replay's `columns` and `filter`.
+/// Returns the names in a replay's `columns`, `filter` and `expected_answer`.
 pub(super) fn wanted_names(settings: &Replay) -> Vec<&str> {
     named_columns(settings).into_iter().map(|column| column.name).collect()
 }

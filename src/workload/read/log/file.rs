@@ -11,6 +11,7 @@ use crate::{
     error::Result,
     spec::{Columns, Replay},
     workload::read::{
+        answers::AnswerReader,
         cells,
         date_order::DateOrderDetector,
         dates::{self, DateOrder},
@@ -42,7 +43,7 @@ impl<'a> LogFile<'a> {
     }
 
     /// Passes each row that matches the filter to `visit`, and returns the number of the others.
-    pub fn read_rows(&self, visit: &mut RowVisitor) -> Result<u64> {
+    pub fn read_rows(&self, answers: &AnswerReader, visit: &mut RowVisitor) -> Result<u64> {
         let mut unused_columns = UnusedColumns { used: wanted_names(self.settings), ..UnusedColumns::default() };
         let mut starts_with_date = None;
         self.for_each_matching_object(&mut |object| {
@@ -59,6 +60,9 @@ impl<'a> LogFile<'a> {
                 row.ignored_fields = unused;
             } else {
                 row.note_ignored_fields(unused.iter());
+            }
+            if let Some(answer) = answers.find(&object.fields) {
+                answer.add_to(&mut row);
             }
             visit(row)
         })

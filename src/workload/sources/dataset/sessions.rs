@@ -6,7 +6,7 @@ use super::{DatasetRows, MIN_ANSWER_TOKENS};
 use crate::{
     error::{Error, Result},
     random::RandomStream,
-    request::{Message, Prompt},
+    request::{Check, Message, Prompt},
     spec::PromptKind,
     workload::{
         frozen_line::AssistantResponses,
@@ -130,6 +130,7 @@ impl DatasetRows<'_> {
 
     /// Returns the spec's output length, or else the length of the recorded `answer`, or else the row's own.
     fn turn_output_length(&self, row: &Row, answer: Option<&Message>) -> Result<Option<u32>> {
+        let answer = answer.filter(|_| !self.context.spec.has_check(Check::ValidJson));
         let (None, Some(answer)) = (self.settings.output_tokens, answer) else {
             return Ok(self.explicit_output_length(row));
         };

@@ -8,7 +8,7 @@ use crate::{
     spec::{DatasetFormat, Replay},
     workload::{
         context::SourceContext,
-        read::{self, LogFile, ReadOptions, Row, RowBody, RowFilter, RowVisitor, SessionIndex},
+        read::{self, AnswerReader, LogFile, ReadOptions, Row, RowBody, RowFilter, RowVisitor, SessionIndex},
         rows::DropReason,
         timeline::{TimeChanges, TimedRows, Timeline},
     },
@@ -40,6 +40,7 @@ impl<'a> ReplayFile<'a> {
             remaining_changes: TimeChanges::of_trace(context.spec.load.trace.as_ref()),
             options: ReadOptions {
                 filter: RowFilter(settings.filter.clone()),
+                answers: AnswerReader::new(context.spec, settings.expected_answer.as_ref()),
                 timestamp_unit: settings.timestamp_unit,
                 uses_timestamps: context.uses_timestamps(),
                 plays_sessions: true,
@@ -83,7 +84,7 @@ impl<'a> ReplayFile<'a> {
 
     fn read_as_written(&self, options: &ReadOptions, visit: &mut RowVisitor) -> Result<()> {
         let filtered_rows = match &self.log {
-            Some(log) => log.read_rows(visit)?,
+            Some(log) => log.read_rows(&options.answers, visit)?,
             None => read::read_rows(self.data, options, visit)?,
         };
         self.filtered_rows.store(filtered_rows, Ordering::Relaxed);
