@@ -8,7 +8,7 @@ use super::{gate::Gate, settings::Settings, source::Source, target::TargetSpec};
 use crate::{
     document::{Document, Problem},
     metric::Scalar,
-    request::{AnswerComparison, Check},
+    request::{AnswerComparison, Check, JsonRules, SchemaCache},
 };
 
 /// The body fields that set the fewest tokens of a reply.
@@ -75,6 +75,11 @@ pub(super) fn check(document: &Document) -> Vec<Problem> {
     let extra_body = document.value_at("request.extra_body").and_then(Value::as_object);
     if let Some(field) = extra_body.and_then(length_forcing_field) {
         problems.push(forced_length_problem("request.extra_body", field));
+    }
+    if let Some(body) = document.value_at("request.extra_body").filter(|_| checks.contains(&Check::ValidJson))
+        && let Err(error) = JsonRules::of_body(body, &SchemaCache::default())
+    {
+        problems.push(Problem::from_error("request.extra_body", error).at_key());
     }
     problems
 }

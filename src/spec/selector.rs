@@ -11,7 +11,8 @@ use crate::{
 };
 
 /// A key of a `where` names a point if it has a dot, or is one of these sections of the spec.
-pub(super) const SWEPT_SECTIONS: [&str; 13] = [
+pub(super) const SWEPT_SECTIONS: [&str; 14] = [
+    "checks",
     "seed",
     "tokenizer",
     "prompt",

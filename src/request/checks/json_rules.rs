@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use jsonschema::Validator;
+use jsonschema::{ValidationError, Validator};
 use serde_json::{Value, json};
 
 use crate::{
@@ -58,7 +58,11 @@ impl SchemaCache {
             }
             _ => jsonschema::validator_for(schema),
         };
-        let validator = Arc::new(compiled.map_err(|error| invalid(error.to_string()))?);
+        let describe = |error: ValidationError| match error.instance_path().as_str() {
+            "" => invalid(error.to_string()),
+            path => invalid(format!("at {path}, {error}")),
+        };
+        let validator = Arc::new(compiled.map_err(describe)?);
         validators.insert(schema.clone(), validator.clone());
         Ok(validator)
     }

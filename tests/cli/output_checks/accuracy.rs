@@ -23,7 +23,7 @@ fn replies_that_were_cut_off_or_failed_count_against_the_share_in_every_report()
         assert_eq!(case["checks"], json!({"accuracy": counts}));
         assert_eq!(sandbox.run(&["report", out, "--json"]).json(), summary);
     }
-    for file in ["streamed/report.html", "streamed/summary.md"] {
+    for file in ["streamed/report.html", "streamed/report.md"] {
         assert_contains(&sandbox.read(file).replace('\\', ""), "40% (1 cut off)");
     }
     assert_contains(&sandbox.read("streamed/summary.csv"), ",5,1,,,0.4,\n");

@@ -23,7 +23,7 @@ pub fn question(request: &Request) -> String {
     request.json()["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap().into()
 }
 
-/// Starts a server that does what the first word of each question says. The model `broken` is always wrong.
+/// Starts a server that does what the first word of each question says. With `broken` in the body, it is always wrong.
 pub fn scripted_server() -> MockServer {
     MockServer::openai(|request| match question(request).split(' ').next().unwrap() {
         _ if request.json()["broken"] == true => reply(request, json!({"content": "It is 7."}), "stop"),

@@ -48,6 +48,8 @@ fn a_reply_must_fit_the_schema_of_its_row_or_else_of_the_spec() {
     let invalid = format!("request.extra_body={}", format_of("text"));
     let posts = server.posts().len();
     sandbox.run_spec("b", &[CHECK, &invalid]).assert_error(BAD_INPUT, &["response_format.json_schema.schema"]);
+    write_rows(&sandbox, [row("{}", format_of("text"))]);
+    sandbox.run_spec("b", &[CHECK, "load.requests=1"]).assert_error(BAD_INPUT, &["from line 1", "at /type"]);
     assert_eq!(server.posts().len(), posts);
 }
 
