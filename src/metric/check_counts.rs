@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::table::{Scalar, ratio};
 use crate::request::{Check, CheckOutcome, CheckResults};
 
 /// How the measured requests did in the spec's `checks`.
@@ -30,16 +29,6 @@ pub(crate) struct CheckCounts {
     pub cut_off: u64,
     /// The requests that failed, and the turns that were skipped because of that.
     pub no_reply: u64,
-}
-
-impl Scalar {
-    /// Returns the metric that a check gives.
-    pub fn of_check(check: Check) -> Self {
-        match check {
-            Check::Accuracy => Self::Accuracy,
-            Check::ValidJson => Self::ValidJsonRatio,
-        }
-    }
 }
 
 impl CheckFigures {
@@ -70,7 +59,7 @@ impl CheckFigures {
 impl CheckCounts {
     /// Returns the share of the requests that passed.
     pub fn share(self) -> Option<f64> {
-        ratio(self.passed as f64, self.checked as f64)
+        (self.checked > 0).then(|| self.passed as f64 / self.checked as f64)
     }
 
     fn of_one(outcome: CheckOutcome) -> Self {

@@ -19,6 +19,7 @@ use super::{
     },
     distribution::Distribution,
 };
+use crate::request::Check;
 
 /// Defines `Series`, `Scalar` and `Metrics` from the rows of the table.
 macro_rules! metric_table {
@@ -424,6 +425,16 @@ metric_table! {
             formula: |totals| totals.sample.checks.valid_json?.share(),
             worse: Lower,
             tags: [NeedsText],
+        }
+    }
+}
+
+impl Scalar {
+    /// Returns the metric that a check gives.
+    pub fn of_check(check: Check) -> Self {
+        match check {
+            Check::Accuracy => Self::Accuracy,
+            Check::ValidJson => Self::ValidJsonRatio,
         }
     }
 }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
+    answer_column::AnswerColumn,
     dataset_format::DatasetFormat,
-    output_checks::AnswerColumn,
     values::resolve_path,
     version::{check_version, current_version},
 };

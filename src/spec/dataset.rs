@@ -9,10 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    answer_column::AnswerColumn,
     api::ReplyKind,
     catalog::{CatalogEntry, CatalogFile, Selection},
     length::Tokens,
-    output_checks::AnswerColumn,
     think_time::ThinkTime,
     time_unit::TimeUnit,
     values::resolve_path,

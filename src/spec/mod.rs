@@ -3,6 +3,7 @@
 //! `document` parses a file and validates it against the schema that is generated from these types, so their doc
 //! comments are published. Nothing here touches the network or a model.
 
+mod answer_column;
 mod api;
 mod batches;
 mod cache;
@@ -63,6 +64,7 @@ mod version;
 #[cfg(test)]
 pub(crate) use self::cancel::Cancel;
 pub(crate) use self::{
+    answer_column::AnswerColumn,
     api::{Api, ReplyKind},
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
@@ -79,7 +81,7 @@ pub(crate) use self::{
     load::Case,
     metrics::MetricsChoice,
     model_choice::{ModelChoice, WeightedModel},
-    output_checks::{AnswerColumn, length_forcing_field},
+    output_checks::length_forcing_field,
     pace::{Arrival, Pace, Ramp, Rate},
     prompt::PromptKind,
     replay::{Replay, TooLong},

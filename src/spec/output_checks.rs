@@ -1,31 +1,18 @@
-//! Defines a source's `expected_answer`, and refuses what cannot go with the spec's `checks`.
+//! Refuses what cannot go with the spec's `checks`.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{gate::Gate, settings::Settings, source::Source, target::TargetSpec};
+use super::{answer_column::AnswerColumn, gate::Gate, settings::Settings, source::Source, target::TargetSpec};
 use crate::{
     document::{Document, Problem},
     metric::Scalar,
-    request::{AnswerComparison, Check, JsonRules, SchemaCache},
+    request::{Check, JsonRules, SchemaCache},
 };
 
 /// The body fields that set the fewest tokens of a reply.
 const MIN_LENGTH_FIELDS: [&str; 3] = ["min_tokens", "min_new_tokens", "min_length"];
 /// The objects in which TGI and NVIDIA's servers take their sampling fields.
 const FIELD_HOLDERS: [&str; 2] = ["parameters", "nvext"];
-
-/// Where each row has the answer that the `accuracy` check expects.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct AnswerColumn {
-    /// The column. A name with dots, such as `labels.0`, reaches into JSON.
-    #[schemars(length(min = 1))]
-    pub column: String,
-    /// How a reply is compared with it.
-    pub compare: AnswerComparison,
-}
 
 impl Settings {
     pub fn has_check(&self, check: Check) -> bool {

@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    answer_column::AnswerColumn,
     api::ReplyKind,
     classes::ReplayedClass,
     columns::{Columns, FilterValue},
     images::Images,
     length::PrefixSharing,
-    output_checks::AnswerColumn,
     time_unit::TimeUnit,
     values::{Count, HumanDuration},
 };
