@@ -65,6 +65,7 @@ fn plan(pace: Pace, repeats: u32) -> CasePlan {
         stream: true,
         grammar: false,
         counts_sessions: false,
+        repeat_range: None,
     };
     CasePlan::new(CaseKey::new("case", None), load)
 }
@@ -96,8 +97,14 @@ fn case_with_repeats(pace: Pace, ttfts_ms: &[f64]) -> CaseSummary {
 
 fn judge_regression(metric: &str, reference: &CaseSummary, case: &CaseSummary) -> GateResult {
     let gate = Gate { metric: metric.into(), max_regression: Some(Percent::Written("5%".into())), ..Gate::default() };
-    let reference =
-        ReferenceCase { case: reference, has_fresh_repeats: true, has_same_slo: true, cache_mismatch: None };
+    let reference = ReferenceCase {
+        case: reference,
+        has_fresh_repeats: true,
+        has_same_slo: true,
+        earlier: &[],
+        is_in_same_run: false,
+        cache_mismatch: None,
+    };
     gates::judge(case, Reference::Case(reference), &[gate]).remove(0)
 }
 
@@ -174,7 +181,7 @@ fn a_regression_gate_knows_which_way_is_worse_and_says_how_it_decided() {
         ("ttft_ms.mean", &steady, &[120.0, 121.0, 119.0], Verdict::Fail, "interval is beyond"),
         ("requests_per_s", &steady, &[120.0, 121.0, 119.0], Verdict::Fail, "interval is beyond"),
         ("requests_per_s", &steady, &[50.0, 51.0, 49.0], Verdict::Pass, "interval is within"),
-        ("ttft_ms.mean", &steady, &[95.0, 100.0, 106.0], Verdict::Inconclusive, "more repeats"),
+        ("ttft_ms.mean", &steady, &[95.0, 100.0, 106.0], Verdict::Inconclusive, "can decide an allowance of about"),
         ("ttft_ms.p90", &steady, &steady, Verdict::Inconclusive, "needs 10 samples and there are 1 in a repeat"),
         ("cached_ratio", &steady, &steady, Verdict::Inconclusive, "not measured"),
         ("error_rate", &steady, &steady, Verdict::Pass, "interval is within"),

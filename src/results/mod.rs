@@ -1,5 +1,6 @@
 //! The results folder, and the commands that work from it: `report`, `compare` and `merge`.
 
+mod baseline_runs;
 mod compare;
 pub(crate) mod folder;
 mod merge;
@@ -16,16 +17,17 @@ mod shard_set;
 mod stored;
 mod sweep_folder;
 
+pub(crate) use self::outputs::{OutputLine, OutputsFile};
+pub(crate) use self::{
+    baseline_runs::{JudgedRun, open_baseline},
+    folder::ResultsFolder,
+    saved_run::{SavedRun, require_reference},
+    stored::Stored,
+    sweep_folder::SweepFolder,
+};
 pub use self::{
     compare::{CompareOptions, compare},
     merge::{MergeOptions, merge},
     rebuild::report,
     run_results::Results,
-};
-pub(crate) use self::{
-    folder::ResultsFolder,
-    outputs::{OutputLine, OutputsFile},
-    saved_run::{SavedRun, require_reference},
-    stored::{Stored, open_baseline},
-    sweep_folder::SweepFolder,
 };

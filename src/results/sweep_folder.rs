@@ -47,6 +47,7 @@ impl SweepFolder {
             compares_outputs: spec.compares_outputs,
             saves_outputs: false,
             has_baseline: false,
+            as_baseline: false,
             points: sweep.points.iter().map(|point| PointManifest::new(point.point.clone())).collect(),
             dropped_attempts: Vec::new(),
         };

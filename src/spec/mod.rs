@@ -34,6 +34,7 @@ mod model_choice;
 mod output_checks;
 mod pace;
 mod prompt;
+mod repeats;
 mod replay;
 mod request;
 mod reserved_fields;
@@ -78,12 +79,13 @@ pub(crate) use self::{
     images::Images,
     launch::LaunchCommand,
     length::{Length, LengthBounds, PrefixShare},
-    load::Case,
+    load::{Case, Load},
     metrics::MetricsChoice,
     model_choice::{ModelChoice, WeightedModel},
     output_checks::length_forcing_field,
     pace::{Arrival, Pace, Ramp, Rate},
     prompt::PromptKind,
+    repeats::RepeatRange,
     replay::{Replay, TooLong},
     request::RequestSettings,
     reserved_fields::RESERVED_BODY_FIELDS,
