@@ -6,6 +6,7 @@ mod dated_runs;
 pub(crate) mod folder;
 mod history;
 mod merge;
+mod outputs;
 mod point_lines;
 mod rebuild;
 mod records;
@@ -18,6 +19,7 @@ mod shard_set;
 mod stored;
 mod sweep_folder;
 
+pub(crate) use self::outputs::{OutputLine, OutputsFile};
 pub(crate) use self::{
     baseline_runs::{JudgedRun, open_baseline},
     folder::ResultsFolder,

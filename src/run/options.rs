@@ -36,6 +36,8 @@ pub struct RunOptions {
     pub allow_launch: bool,
     /// Labels the run, as with its commit. The results keep them without any secret.
     pub tags: Tags,
+    /// Keeps the text of each measured reply in `outputs.jsonl`.
+    pub save_outputs: bool,
     /// Ends the run early.
     pub interrupt: Interrupt,
 }
@@ -54,6 +56,9 @@ impl RunOptions {
         if self.has_baseline() && settings.load.search.is_some() {
             return Err(Error::input("a search chooses its own loads, so it has no like cases in `--baseline`")
                 .fix("remove `--baseline`, or use `load.rate`"));
+        }
+        if self.save_outputs && !settings.target.generates_text() {
+            return Err(Error::input("embeddings and rerank generate no text to save").fix("remove `--save-outputs`"));
         }
         if self.as_baseline && settings.load.search.is_some() {
             return Err(Error::input("a search chooses its own loads, so it cannot be a baseline")

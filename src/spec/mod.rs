@@ -3,6 +3,7 @@
 //! `document` parses a file and validates it against the schema that is generated from these types, so their doc
 //! comments are published. Nothing here touches the network or a model.
 
+mod answer_column;
 mod api;
 mod batches;
 mod cache;
@@ -30,6 +31,7 @@ mod load;
 mod load_checks;
 mod metrics;
 mod model_choice;
+mod output_checks;
 mod pace;
 mod prompt;
 mod repeats;
@@ -63,6 +65,7 @@ mod version;
 #[cfg(test)]
 pub(crate) use self::cancel::Cancel;
 pub(crate) use self::{
+    answer_column::AnswerColumn,
     api::{Api, ReplyKind},
     cache::CachePolicy,
     catalog::{CatalogEntry, CatalogFile, Selection},
@@ -79,6 +82,7 @@ pub(crate) use self::{
     load::{Case, Load},
     metrics::MetricsChoice,
     model_choice::{ModelChoice, WeightedModel},
+    output_checks::length_forcing_field,
     pace::{Arrival, Pace, Ramp, Rate},
     prompt::PromptKind,
     repeats::RepeatRange,

@@ -2,6 +2,7 @@
 
 use super::{
     advice::explain_undecided,
+    checked_reference::lowered_share,
     comparison::{Reference, describe_change, gate_result, measure_change},
     relative_change::{NoiseSource, RelativeChange},
     uncertainty::Uncertainty,
@@ -89,6 +90,7 @@ fn objection_to_pass(metric: Metric, case: &CaseSummary, reference: Reference) -
     compared.runs().rev().find_map(|run| {
         uncertainty_of_either(metric, case, run)
             .or_else(|| failures_in_reference(run))
+            .or_else(|| lowered_share(metric, run))
             .or_else(|| reference.cache_mismatch(metric))
             .or_else(|| shorter_outputs(metric, case, run))
             .or_else(|| shorter_prompts(metric, case, run))
@@ -149,6 +151,7 @@ fn shorter_outputs(metric: Metric, case: &CaseSummary, reference: &CaseSummary) 
     let share = case.pooled.metrics.output_length_ratio? / reference.pooled.metrics.output_length_ratio?;
     (share < MIN_OUTPUT_SHARE && metric.has_tag(Tag::FavoursShortOutputs)).then(|| {
         let percent = (100.0 * share).floor();
-        format!("its outputs had {percent}% of the reference's tokens; set `request.ignore_eos`, or gate `tpot_ms`")
+        let fix = if case.pooled.checks.is_empty() { "set `request.ignore_eos`, or gate" } else { "gate" };
+        format!("its outputs had {percent}% of the reference's tokens; {fix} `tpot_ms`")
     })
 }
