@@ -27,7 +27,7 @@ pub(super) fn find_runs(root: &Path) -> Result<Vec<PathBuf>> {
             }
             Ok(_) => {}
             Err(error) if error.depth() == 0 => {
-                return Err(Error::input(error.to_string()).fix("name a run's folder, or a folder that holds runs"));
+                return Err(Error::reading(root, &error.into()));
             }
             // A folder that cannot be listed may be a run, so the caller tries it and reports the cause.
             Err(error) if error.loop_ancestor().is_none() => runs.extend(error.path().map(PathBuf::from)),

@@ -143,6 +143,16 @@ fn a_bound_gets_the_repeats_that_its_percentile_or_its_nearness_needs() {
 }
 
 #[test]
+fn a_share_that_is_the_same_in_a_few_requests_decides_nothing_until_there_are_enough() {
+    let bench = Bench::new();
+    let gate = ["--set", "slo={latency_ms: 600000}", "--set", "gates=[{metric: good_ratio, max_regression: 40%}]"];
+    bench.run("base", STEADY, &[&gate[..], &["--as-baseline"]].concat()).assert_exit_code(SUCCESS);
+    assert!(bench.repeats("base") > 10);
+    bench.run("new", STEADY, &[&gate[..], &["--baseline", "base"]].concat());
+    assert!(bench.repeats("new") > 5, "{}", bench.repeats("new"));
+}
+
+#[test]
 fn variants_repeat_together_and_each_point_of_a_sweep_stops_by_itself() {
     let bench = Bench::new();
     bench.run("variants", VERY_NOISY, &["--set", "variants={a: {}, b: {}}"]).assert_exit_code(INCONCLUSIVE);

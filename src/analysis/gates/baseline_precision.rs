@@ -8,6 +8,7 @@ use super::{
     repeat_noise::Pairing,
     scale::ChangeScale,
     selection::with_selected,
+    shares::share_of_one_request,
     statistics::{StandardError, Stopping},
 };
 use crate::{
@@ -48,9 +49,12 @@ fn assess(metric: Metric, allowance: f64, case: &CaseSummary, policy: CachePolic
     };
     let has_other_work = differs_between_repeats(case, policy == CachePolicy::Fresh);
     let pairing = if has_other_work { Pairing::Paired } else { Pairing::Independent };
-    let Some(forecast) = Forecast::new(&values, metric.worse_direction(), &case.load, pairing) else {
+    let Some(mut forecast) = Forecast::new(&values, metric.worse_direction(), &case.load, pairing) else {
         return BaselineFitness::default();
     };
+    if let Some(share) = share_of_one_request(metric, case.each_repeat(), forecast.stopping) {
+        forecast.error.value = forecast.error.value.max(forecast.scale.small_difference(share, forecast.average));
+    }
 
     // Pairing will remove the part of the spread that is due to the work, and one run cannot show how large that is.
     let likely = forecast.likely_allowance().filter(|&likely| likely > allowance && pairing == Pairing::Independent);

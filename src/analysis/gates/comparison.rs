@@ -3,6 +3,7 @@
 use super::{
     relative_change::RelativeChange,
     repeat_noise::{Pairing, RepeatValues},
+    shares::share_of_one_request,
     statistics::{Stopping, interval_of_mean},
     uncertainty,
 };
@@ -188,7 +189,11 @@ pub(super) fn measure_change(
     // A difference by design is not noise, and pairing removes it.
     let is_paired = differs_between_repeats(case, reference.has_fresh_repeats);
     let pairing = if is_paired { Pairing::Paired } else { Pairing::Independent };
-    Ok(RelativeChange::estimate(&runs, pairing, Stopping::of(&case.load)))
+    let stopping = Stopping::of(&case.load);
+    let change = RelativeChange::estimate(&runs, pairing, stopping);
+    let compared_count = runs.iter().map(|run| run.case.len()).max().unwrap_or(0);
+    let least_error = share_of_one_request(metric, &case.each_repeat()[..compared_count], stopping);
+    Ok(least_error.map_or(change, |error| change.with_error_of_at_least(error)))
 }
 
 /// Returns whether a case's repeats differ by design, in a way that another run of its spec repeats.

@@ -8,7 +8,7 @@
 mod absolute;
 mod advice;
 mod baseline_precision;
-mod checked_reference;
+mod shares;
 mod comparison;
 mod regression;
 mod relative_change;

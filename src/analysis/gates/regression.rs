@@ -2,7 +2,7 @@
 
 use super::{
     advice::explain_undecided,
-    checked_reference::lowered_share,
+    shares::{lowered_share, other_questions},
     comparison::{Reference, describe_change, gate_result, measure_change},
     relative_change::{NoiseSource, RelativeChange},
     uncertainty::Uncertainty,
@@ -44,6 +44,7 @@ pub(super) fn judge(metric: Metric, allowance: f64, case: &CaseSummary, referenc
     } else {
         objection_to_pass(metric, case, reference)
     };
+    let objection = objection.or_else(|| objection_to_points(metric, &change, case, reference));
     let is_undecided = verdict == Verdict::Inconclusive;
     let result = match objection {
         Some(reason) => result_with(Verdict::Inconclusive, reason),
@@ -82,6 +83,17 @@ fn explain_decided(verdict: Verdict, change: &RelativeChange) -> String {
     } else {
         format!("it is {side} the allowance; with one repeat, only the two points were compared")
     }
+}
+
+/// Returns why two values without an interval cannot be compared at all.
+fn objection_to_points(
+    metric: Metric,
+    change: &RelativeChange,
+    case: &CaseSummary,
+    reference: Reference,
+) -> Option<String> {
+    let Reference::Case(compared) = reference else { return None };
+    other_questions(metric, case, compared.case).filter(|_| !change.has_interval())
 }
 
 /// Returns why a case that looks no worse than its reference may still be worse.

@@ -83,6 +83,15 @@ impl RelativeChange {
         Self { value: factor * self.value, difference: self.difference + shift, ..*self }
     }
 
+    /// Raises the standard error between repeats to `error`, which is in the metric's own unit.
+    pub fn with_error_of_at_least(mut self, error: f64) -> Self {
+        let least_error = self.scale.small_difference(error, self.value);
+        if let Some(noise) = &mut self.repeat_noise {
+            noise.error.value = noise.error.value.max(least_error);
+        }
+        self
+    }
+
     /// Returns the change as a share of the reference. A rise from zero has none.
     pub fn share(&self) -> Option<f64> {
         self.scale.difference_to_share(self.difference, self.reference)

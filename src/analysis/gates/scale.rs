@@ -45,6 +45,14 @@ impl ChangeScale {
         (difference.is_finite() && share.is_finite()).then_some(share)
     }
 
+    /// Converts a small amount in the metric's own unit, near `value`, to a difference on this scale.
+    pub fn small_difference(self, amount: f64, value: f64) -> f64 {
+        match self {
+            Self::Logarithmic => amount / value,
+            Self::Linear => amount,
+        }
+    }
+
     pub fn share_to_difference(self, share: f64, reference: f64) -> f64 {
         match self {
             Self::Logarithmic => share.max(-1.0).ln_1p(),
