@@ -20,6 +20,8 @@ pub(super) enum CaseColumns {
     Figures,
     /// This is the only table, so it has fewer figures, and sums up each case's gates and changes.
     FiguresAndOutcome,
+    /// The gates have a table of their own, and this one is to be read at a glance.
+    MainFigures,
 }
 
 /// Returns the gate with the worst verdict on a case, if any gate applies to it.
@@ -59,12 +61,12 @@ pub(super) fn case_table(summary: &Summary, shown: CaseColumns) -> ReportTable {
         (&change_heading, Left),
     ];
     let is_alone = shown == CaseColumns::FiguresAndOutcome;
-    let if_room = |cell: String| if is_alone { String::new() } else { cell };
+    let if_room = |cell: String| if shown == CaseColumns::Figures { cell } else { String::new() };
     let if_alone = |cell: Option<String>| cell.filter(|_| is_alone).unwrap_or_default();
 
     let row = |case: &CaseSummary| {
         let metrics = &case.pooled.metrics;
-        let gate = worst_gate(summary, case);
+        let gate = worst_gate(summary, case).filter(|_| shown != CaseColumns::MainFigures);
         // Embeddings and rerank have no columns for the figures of generated text.
         let of_text = |cell: String| if metrics.inputs_per_s.is_some() { String::new() } else { cell };
         [

@@ -18,7 +18,7 @@ const UNCONFIRMED_NOTE: &str = "A change only looks better or worse if the case 
 
 /// What a change means for users, in the order in which a reader needs to hear of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Effect {
+pub(super) enum Effect {
     /// It is small, and its noise is not known.
     Unmarked,
     /// Its 95% interval includes zero.
@@ -30,7 +30,7 @@ enum Effect {
 }
 
 impl Effect {
-    fn of(summary: &Summary, comparison: &Comparison) -> Self {
+    pub fn of(summary: &Summary, comparison: &Comparison) -> Self {
         let (Some(change), Some(metric)) = (comparison.change, Metric::parse(&comparison.metric)) else {
             return Self::Unmarked;
         };
@@ -55,7 +55,7 @@ impl Effect {
         }
     }
 
-    fn label(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Unmarked => "",
             Self::WithinNoise => "within noise",

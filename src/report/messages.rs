@@ -35,8 +35,16 @@ pub(crate) fn warnings_to_show(summary: &Summary) -> Vec<String> {
 
 /// Returns `warnings_to_show` without those that repeat the error of a point, which the answer has already.
 pub(super) fn warnings_beside_answer(summary: &Summary) -> Vec<String> {
+    without_point_errors(summary, warnings_to_show(summary))
+}
+
+/// Returns those of `warnings_beside_answer` that are about the whole run.
+pub(super) fn run_warnings_beside_answer(summary: &Summary) -> Vec<String> {
+    without_point_errors(summary, summary.warnings.clone())
+}
+
+fn without_point_errors(summary: &Summary, mut warnings: Vec<String>) -> Vec<String> {
     let point_errors: Vec<&String> = summary.points.iter().filter_map(|point| point.error.as_ref()).collect();
-    let mut warnings = warnings_to_show(summary);
     warnings.retain(|warning| !point_errors.iter().any(|error| warning.ends_with(*error)));
     warnings
 }
@@ -65,12 +73,12 @@ pub(super) fn condensed_errors(summary: &Summary) -> Vec<String> {
 }
 
 /// Returns the first of each set of similar messages, with the cases that have the others.
-fn condense(summary: &Summary, messages_of: impl Fn(&CaseSummary) -> Vec<String>) -> Vec<String> {
+pub(super) fn condense(summary: &Summary, messages_of: impl Fn(&CaseSummary) -> Vec<String>) -> Vec<String> {
     let mut sets: Vec<SimilarMessages> = Vec::new();
     for case in &summary.cases {
         let label = case.key().to_string();
         for message in messages_of(case) {
-            let words = message.replace(|character: char| character.is_ascii_digit() || character == '.', "");
+            let words = without_numbers(&message);
             match sets.iter_mut().find(|set| set.words == words) {
                 Some(set) if set.other_cases.last() == Some(&label) => {}
                 Some(set) => set.other_cases.push(label.clone()),
@@ -79,4 +87,9 @@ fn condense(summary: &Summary, messages_of: impl Fn(&CaseSummary) -> Vec<String>
         }
     }
     sets.into_iter().map(SimilarMessages::into_text).collect()
+}
+
+/// Returns what similar messages have in common.
+pub(super) fn without_numbers(message: &str) -> String {
+    message.replace(|character: char| character.is_ascii_digit() || character == '.', "")
 }

@@ -14,7 +14,11 @@ pub(super) fn problems(summary: &Summary) -> Vec<String> {
         match &point.error {
             Some(error) => {
                 let one_line = Vec::from_iter(error.split_whitespace()).join(" ");
-                problems.push(format!("The point {} failed: {}", point.point, without_middle(&one_line)));
+                problems.push(format!(
+                    "The point {} failed: {}",
+                    point.point,
+                    without_middle(&one_line, MAX_ERROR_LENGTH)
+                ));
             }
             None if point.verdict == Verdict::Interrupted => unfinished.push(&point.point),
             None => {}
@@ -35,13 +39,13 @@ pub(super) fn problems(summary: &Summary) -> Vec<String> {
     problems
 }
 
-/// Shortens an error. Its start has the cause, and its end has the last lines of a server's log and the fix.
-fn without_middle(error: &str) -> String {
-    let characters: Vec<char> = error.chars().collect();
-    if characters.len() <= MAX_ERROR_LENGTH {
-        return error.into();
+/// Shortens a text to about `max_chars`. An error has its cause at the start, and a server's log and the fix at the end.
+pub(super) fn without_middle(text: &str, max_chars: usize) -> String {
+    let characters: Vec<char> = text.chars().collect();
+    if characters.len() <= max_chars {
+        return text.into();
     }
-    let start = String::from_iter(&characters[..MAX_ERROR_LENGTH / 3]);
-    let end = String::from_iter(&characters[characters.len() - 2 * MAX_ERROR_LENGTH / 3..]);
+    let start = String::from_iter(&characters[..max_chars / 3]);
+    let end = String::from_iter(&characters[characters.len() - 2 * max_chars / 3..]);
     format!("{start} … {end}")
 }

@@ -17,7 +17,7 @@ impl Report {
                 fmt::from_fn(|out| terminal::write(out, &report, Detail::suited_to(summary))).to_string()
             }
             Format::Json => serde_json::to_string_pretty(&self.summary).expect("a summary is plain data") + "\n",
-            Format::Markdown => markdown::render(summary),
+            Format::Markdown => markdown::render(&report),
             Format::Junit => junit::render(summary),
             Format::Csv => csv::render(summary),
             Format::BenchmarkSmaller => github_benchmark::render(summary, Direction::Higher),

@@ -9,6 +9,7 @@ mod caches;
 mod cancel;
 mod capacity;
 mod classes;
+mod comments;
 mod crashes;
 mod dialects;
 mod dry_run;
