@@ -32,7 +32,7 @@ pub(super) fn add_baseline_warnings(summary: &mut Summary, manifest: &Manifest) 
 
     let variants: Vec<_> = manifest.variants.iter().map(VariantSummary::selectable_values).collect();
     if summary.baseline.is_none() && manifest.gates.iter().any(|gate| gate.needs_baseline(&variants)) {
-        summary.warnings.push("this run has no baseline, so its gates that need one were not judged".into());
+        summary.warnings.push(Summary::UNJUDGED_GATES_WARNING.into());
     }
 }
 

@@ -220,7 +220,7 @@ impl Baseline {
         warnings
     }
 
-    fn passed_over_warning(&self) -> Option<String> {
+    pub fn passed_over_warning(&self) -> Option<String> {
         let named = self.passed_over.iter().take(MAX_NAMED_RUNS).map(String::as_str).collect::<Vec<_>>().join("; ");
         match self.passed_over.len() {
             0 => None,

@@ -79,6 +79,34 @@ fn a_pass_against_another_model_or_on_one_repeat_is_not_green() {
 }
 
 #[test]
+fn a_run_whose_regression_gates_were_not_judged_is_not_green() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    let both = "gates=[{metric: ttft_ms.p50, max_regression: 5%, at_most: 500}]";
+    for (out, gates) in [("relative", REGRESSION_GATE), ("both", both)] {
+        sandbox.run_spec_with_flags(&["--as-baseline", "--out", out], &[THREE_REPEATS, gates]);
+        let overview = overview_with_timings(&sandbox, out, &UNCHANGED_TTFT_MS);
+        assert!(overview.starts_with("## ➖ spec: no regression was checked\n"), "{overview}");
+    }
+}
+
+#[test]
+fn a_baseline_of_several_runs_is_counted_and_a_run_that_it_passes_over_leaves_a_pass_green() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    for (out, seed) in [("runs/old", "seed=1"), ("runs/a", "seed=2"), ("runs/b", "seed=2")] {
+        sandbox.run_spec(out, &[THREE_REPEATS, seed]).assert_exit_code(SUCCESS);
+        sandbox.overwrite_timings(out, &UNCHANGED_TTFT_MS);
+    }
+    let gate = "gates=[{metric: ttft_ms.p50, max_regression: 50%}]";
+    sandbox.run_spec_with_flags(&["--baseline", "runs", "--out", "new"], &[THREE_REPEATS, "seed=2", gate]);
+    let overview = overview_with_timings(&sandbox, "new", &UNCHANGED_TTFT_MS);
+    assert!(overview.starts_with("## ✅ spec: pass\n"), "{overview}");
+    assert_contains(&overview, "compared with a baseline of 2 runs, of which the latest is b.");
+    assert_contains(&overview, "it did other work");
+}
+
+#[test]
 fn a_baseline_of_other_work_is_not_said_to_be_compared_with() {
     let server = MockServer::openai(completion_response);
     let sandbox = sandbox_targeting(&server.url);

@@ -81,6 +81,8 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
+    pub const UNJUDGED_GATES_WARNING: &str = "this run has no baseline, so its gates that need one were not judged";
+
     /// Returns the index of a case among `cases`.
     pub fn position_of(&self, key: CaseKey) -> Option<usize> {
         self.cases.iter().position(|case| case.key() == key)
@@ -153,6 +155,12 @@ impl Summary {
     /// Returns whether the run passed only because it had nothing to check.
     pub fn has_no_gates(&self) -> bool {
         self.verdict == Verdict::Pass && self.gates.is_empty() && self.search.is_empty() && !self.is_partial()
+    }
+
+    /// Returns whether some gates have no result, as the run was made to be a baseline and had none itself.
+    pub fn has_unjudged_gates(&self) -> bool {
+        // A sweep may name the points before the warning.
+        self.warnings.iter().any(|warning| warning.ends_with(Self::UNJUDGED_GATES_WARNING))
     }
 
     /// Returns whether the server refused any measured request for its rate.

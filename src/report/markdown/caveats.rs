@@ -1,8 +1,8 @@
 //! Gathers what a reader must know before trusting a run's verdict. The text is not yet escaped.
 
 use crate::{
-    analysis::{CaseSummary, Summary, Verdict},
-    report::messages::{condense, condensed_errors, run_warnings_beside_answer},
+    analysis::{Baseline, CaseSummary, Summary, Verdict},
+    report::{messages::{condense, condensed_errors, run_warnings_beside_answer}, order::SortedReport},
 };
 
 const NO_INTERVAL: &str = "a regression gate passed on one repeat, which cannot tell a change from noise; \
@@ -15,28 +15,31 @@ pub(super) struct Caveats {
     /// The warnings about the whole run, such as another model in the baseline.
     pub run_warnings: Vec<String>,
     pub doubts: Vec<String>,
-    /// The other warnings of the cases.
-    pub case_warnings: Vec<String>,
+    /// The warnings that leave the verdict as sound as it is.
+    pub other_warnings: Vec<String>,
 }
 
 impl Caveats {
     /// Gathers the caveats, without those that one of the `known` sentences has already.
-    pub fn new(summary: &Summary, known: &[&str]) -> Self {
+    pub fn new(report: &SortedReport, known: &[&str]) -> Self {
+        let summary = &report.summary;
         let is_new = |message: &String| !known.iter().any(|sentence| sentence.contains(message));
         let mut run_warnings = run_warnings_beside_answer(summary);
         run_warnings.retain(is_new);
         if has_pass_without_interval(summary) {
             run_warnings.push(NO_INTERVAL.into());
         }
-        Self {
-            errors: condensed_errors(summary),
-            run_warnings,
-            doubts: condense(summary, |case| doubts_of(case).cloned().filter(is_new).collect()),
-            case_warnings: condense(summary, |case| {
-                let others = case.warnings.iter().filter(|warning| !doubts_of(case).any(|doubt| doubt == *warning));
-                others.cloned().filter(is_new).collect()
-            }),
-        }
+
+        let mut other_warnings = condense(summary, |case| {
+            let others = case.warnings.iter().filter(|warning| !doubts_of(case).any(|doubt| doubt == *warning));
+            others.filter(|warning| is_new(warning)).cloned().collect()
+        });
+        // A history keeps the runs of an older spec for a long time, and the verdict does not rest on them.
+        let passed_over = report.baseline.and_then(Baseline::passed_over_warning);
+        other_warnings.extend(run_warnings.extract_if(.., |warning| Some(&*warning) == passed_over.as_ref()));
+
+        let doubts = condense(summary, |case| doubts_of(case).filter(|doubt| is_new(doubt)).cloned().collect());
+        Self { errors: condensed_errors(summary), run_warnings, doubts, other_warnings }
     }
 
     /// Returns whether there is a reason not to take a pass at its word.

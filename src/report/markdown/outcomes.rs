@@ -195,7 +195,7 @@ impl<'a> Outcomes<'a> {
             ("reference", Right),
             ("value", Right),
             ("change", Right),
-            ("95% interval", Right),
+            ("interval", Right),
             ("gate", Left),
         ];
         let (shown, others) = self.0.split_at(self.0.len().min(max_rows));

@@ -1,5 +1,7 @@
 //! Writes the top of the Markdown report: the verdict, its causes, the changes and the caveats, in a few lines.
 
+use std::{ffi::OsStr, path::Path};
+
 use super::{
     caveats::Caveats,
     outcomes::{Cause, Outcomes},
@@ -37,7 +39,7 @@ pub(super) fn overview(report: &SortedReport) -> Markdown {
     let outcomes = Outcomes::new(summary);
     let causes = outcomes.causes();
     let shown_reasons = Vec::from_iter(causes.iter().take(MAX_OF_A_KIND).map(|cause| cause.gate.reason.as_str()));
-    let caveats = Caveats::new(summary, &shown_reasons);
+    let caveats = Caveats::new(report, &shown_reasons);
 
     let mut markdown = Markdown::default();
     markdown.block([title(summary, &caveats)]);
@@ -60,7 +62,7 @@ pub(super) fn overview(report: &SortedReport) -> Markdown {
     warnings.add(ListItem::each("Failed requests", caveats.errors), MAX_OF_A_KIND);
     warnings.add(ListItem::each("Warning", caveats.run_warnings), MAX_RUN_WARNINGS);
     warnings.add(ListItem::each("Doubt", caveats.doubts), MAX_OF_A_KIND);
-    warnings.add(ListItem::each("Warning", caveats.case_warnings), MAX_OF_A_KIND);
+    warnings.add(ListItem::each("Warning", caveats.other_warnings), MAX_OF_A_KIND);
     warnings.write(&mut markdown);
     markdown
 }
@@ -78,6 +80,7 @@ fn title(summary: &Summary, caveats: &Caveats) -> String {
         Verdict::Fail => format!("## ❌ {name}: {label}\n"),
         Verdict::Inconclusive | Verdict::Interrupted => format!("## ⚠️ {name}: {label}\n"),
         Verdict::Pass if is_undecided => format!("## ⚠️ {name}: inconclusive, which the spec allows\n"),
+        Verdict::Pass if summary.has_unjudged_gates() => format!("## ➖ {name}: no regression was checked\n"),
         Verdict::Pass if summary.has_no_gates() => format!("## ➖ {name}: {label}\n"),
         Verdict::Pass if caveats.weaken_a_pass() => format!("## ⚠️ {name}: {label}, with warnings\n"),
         Verdict::Pass => format!("## ✅ {name}: {label}\n"),
@@ -89,7 +92,7 @@ fn describe_reference(report: &SortedReport) -> String {
     let summary = &report.summary;
     let measured = format!("Measured {}", describe_repeats(summary));
     let reference = match &summary.baseline {
-        Some(folder) => format!("the baseline {}", without_middle(folder, MAX_NAME_LENGTH)),
+        Some(folder) => describe_baseline(report, folder),
         None if summary.comparisons.is_empty() => return format!("{measured}, with nothing to compare against."),
         None => format!("the variant {}", reference_name(summary)),
     };
@@ -97,6 +100,16 @@ fn describe_reference(report: &SortedReport) -> String {
         return format!("{measured}, but could not compare with {reference}.");
     }
     format!("{measured}, and compared with {reference}.")
+}
+
+/// Names the baseline's latest run by the last part of its folder. The full report has the whole path.
+fn describe_baseline(report: &SortedReport, folder: &str) -> String {
+    let name = Path::new(folder).file_name().and_then(OsStr::to_str).unwrap_or(folder);
+    let latest = without_middle(name, MAX_NAME_LENGTH);
+    match report.summary.baseline_runs.len() {
+        0 | 1 => format!("the baseline {latest}"),
+        runs => format!("a baseline of {runs} runs, of which the latest is {latest}"),
+    }
 }
 
 fn describe_repeats(summary: &Summary) -> String {
