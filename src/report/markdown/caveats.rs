@@ -2,7 +2,10 @@
 
 use crate::{
     analysis::{Baseline, CaseSummary, Summary, Verdict},
-    report::{messages::{condense, condensed_errors, run_warnings_beside_answer}, order::SortedReport},
+    report::{
+        messages::{condense, condensed_errors, run_warnings_beside_answer},
+        order::SortedReport,
+    },
 };
 
 const NO_INTERVAL: &str = "a regression gate passed on one repeat, which cannot tell a change from noise; \
