@@ -11,6 +11,7 @@ mod change_points;
 mod findings;
 mod format;
 mod gates;
+pub(crate) mod history;
 mod run_summary;
 mod search;
 mod search_step;
@@ -25,8 +26,8 @@ mod tests;
 mod validity;
 
 pub(crate) use self::format::LaunchSummary;
-pub use self::format::Verdict;
 pub(crate) use self::format::{Counter, Gauge, SampleStage, ServerSample, SourceKind};
+pub use self::format::{Tags, Verdict};
 pub(crate) use self::{
     adaptive_repeats::needs_more_repeats,
     baseline::Baseline,

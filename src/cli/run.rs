@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use inferlab::{Format, Progress, RunOptions, Spec};
+use inferlab::{Format, Progress, RunOptions, Spec, Tags};
 
 use super::{
     exit::{CommandError, CommandResult, Exit},
@@ -35,6 +35,9 @@ pub struct RunArgs {
     /// An earlier run, or a folder of runs, for `max_regression` to compare with. It may be given several times.
     #[arg(long, value_name = "DIR")]
     baseline: Vec<PathBuf>,
+    /// Label the run, as in commit=4f2a9c1, for its reports and `inferlab history`. May be repeated.
+    #[arg(long = "tag", value_name = "KEY=VALUE")]
+    tags: Vec<String>,
     /// Make a baseline for later runs: repeat until it is precise enough for the gates. It needs no --baseline itself.
     #[arg(long)]
     as_baseline: bool,
@@ -58,6 +61,7 @@ pub struct RunArgs {
 pub fn execute(args: RunArgs) -> CommandResult {
     let mut options = RunOptions::default();
     options.out = args.out;
+    options.tags = Tags::parse(&args.tags)?;
     options.more_baselines = args.baseline;
     options.as_baseline = args.as_baseline;
     options.allow_launch = args.allow_launch;

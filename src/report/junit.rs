@@ -9,7 +9,7 @@ use quick_xml::{
 
 use super::{
     configuration::Configuration,
-    properties::{RunProperty, source_properties},
+    properties::{RunProperty, source_properties, tag_properties},
     session_tables::{describe_reuse, describe_session_load},
     tables::GateCells,
     verdict::{describe_abandoned, explain_verdict},
@@ -130,7 +130,8 @@ fn gate_test(summary: &Summary, case: &CaseSummary, gate: &GateResult) -> JunitT
     let metric = &gate.measured.metric;
     let verdict = serialized_name(gate.verdict);
 
-    let mut message = format!("{verdict}: {metric} is {value} (95% interval: {interval}); {}", gate.reason);
+    let confidence = gate.measured.confidence_percent();
+    let mut message = format!("{verdict}: {metric} is {value} ({confidence}% interval: {interval}); {}", gate.reason);
     for group in &case.errors {
         message += &format!("; {} failed ({}): {}", group.count, serialized_name(group.kind), group.message);
     }
@@ -177,9 +178,10 @@ fn suite_attributes(summary: &Summary, tests: &[JunitTest]) -> [(&'static str, S
     ]
 }
 
-/// Returns what the source left out, and each case's sessions, cache reuse, and rate-limited and abandoned requests.
+/// Returns the tags, what the source left out, and each case's sessions, cache reuse, and rate-limited and abandoned requests.
 fn suite_properties(summary: &Summary) -> Vec<RunProperty> {
-    let mut properties = source_properties(&summary.population);
+    let mut properties = tag_properties(summary);
+    properties.extend(source_properties(&summary.population));
     for case in &summary.cases {
         let key = case.key();
         properties.extend(rate_limit_warning(case).map(|text| (format!("rate limited in {key}"), text)));

@@ -1,8 +1,10 @@
 //! Black-box tests of the `inferlab` command. They share one test binary, so that it is linked only once.
 
+mod adaptive_repeats;
 mod addresses;
 mod agent_traces;
 mod answers;
+mod baseline_runs;
 mod batches;
 mod breakdowns;
 mod caches;
@@ -16,6 +18,7 @@ mod dry_run;
 mod embedded;
 mod flags;
 mod gates;
+mod history;
 mod hub;
 #[cfg(unix)]
 mod launch;

@@ -87,6 +87,11 @@ pub(crate) fn confidence_interval(metric: Metric, case: &CaseSummary) -> Option<
     interval_of_repeats(metric, case).filter(|[_, high]| high.is_finite())
 }
 
+/// Returns the same as `confidence_interval` for the values of some of the case's repeats.
+pub(crate) fn confidence_interval_of(values: &[f64], case: &CaseSummary) -> Option<[f64; 2]> {
+    interval_of_mean(values, Stopping::of(&case.load)).filter(|[_, high]| high.is_finite())
+}
+
 /// Returns the same as `confidence_interval`, or an unbounded interval if adaptive repeats are still too few for one.
 pub(super) fn interval_of_repeats(metric: Metric, case: &CaseSummary) -> Option<[f64; 2]> {
     interval_of_mean(&values_of(metric, case.each_repeat(), "").ok()?, Stopping::of(&case.load))
@@ -124,6 +129,7 @@ fn without_reference(metric_name: &str, case: &CaseSummary) -> Comparison {
         reference: None,
         change: None,
         interval: metric.and_then(|metric| confidence_interval(metric, case)),
+        between_runs: false,
     }
 }
 
@@ -134,6 +140,7 @@ pub(super) fn describe_change(metric: Metric, case: &CaseSummary, change: &Relat
         reference: Some(change.reference),
         change: change.share(),
         interval: change.interval(),
+        between_runs: change.has_run_noise(),
         ..without_reference(&metric.to_string(), case)
     }
 }
