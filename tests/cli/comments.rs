@@ -51,6 +51,7 @@ fn the_overview_has_the_verdict_its_cause_and_the_gated_and_the_clear_changes() 
     let undecided = overview_with_timings(&sandbox, "new", &[95, 106, 100]);
     assert!(undecided.starts_with("## ⚠️ spec: inconclusive\n"), "{undecided}");
     assert_contains(&undecided, "- **Undecided:** ttft_ms.p50 in c1: its interval spans the allowance");
+    assert_contains(&undecided, "this setup can decide an allowance of about ");
 }
 
 #[test]
@@ -95,14 +96,18 @@ fn a_baseline_of_several_runs_is_counted_and_a_run_that_it_passes_over_leaves_a_
     let server = MockServer::openai(completion_response);
     let sandbox = sandbox_targeting(&server.url);
     for (out, seed) in [("runs/old", "seed=1"), ("runs/a", "seed=2"), ("runs/b", "seed=2")] {
-        sandbox.run_spec(out, &[THREE_REPEATS, seed]).assert_exit_code(SUCCESS);
+        sandbox
+            .run_spec_with_flags(&["--out", out, "--tag", "commit=main"], &[THREE_REPEATS, seed])
+            .assert_exit_code(SUCCESS);
         sandbox.overwrite_timings(out, &UNCHANGED_TTFT_MS);
     }
     let gate = "gates=[{metric: ttft_ms.p50, max_regression: 50%}]";
-    sandbox.run_spec_with_flags(&["--baseline", "runs", "--out", "new"], &[THREE_REPEATS, "seed=2", gate]);
+    let flags = ["--baseline", "runs", "--out", "new", "--tag", "commit=abc"];
+    sandbox.run_spec_with_flags(&flags, &[THREE_REPEATS, "seed=2", gate]);
     let overview = overview_with_timings(&sandbox, "new", &UNCHANGED_TTFT_MS);
     assert!(overview.starts_with("## ✅ spec: pass\n"), "{overview}");
-    assert_contains(&overview, "compared with a baseline of 2 runs, of which the latest is b.");
+    assert_contains(&overview, "Measured 3 repeats (commit abc), and compared with a baseline of 2 runs");
+    assert_contains(&overview, "the latest is b (commit main).");
     assert_contains(&overview, "it did other work");
 }
 

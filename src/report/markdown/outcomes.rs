@@ -4,7 +4,7 @@ use crate::{
     analysis::{Comparison, GateResult, Summary, Verdict},
     metric::{Direction, Metric},
     report::{
-        changes::Effect,
+        changes::{Effect, interval_heading},
         messages::without_numbers,
         numbers::{format_change, format_interval, format_number, format_optional},
         report_table::ReportTable,
@@ -188,6 +188,7 @@ impl<'a> Outcomes<'a> {
 
     /// Returns a table of the worst outcomes, with a note that counts the others.
     pub fn table(&self, max_rows: usize) -> ReportTable {
+        let (shown, others) = self.0.split_at(self.0.len().min(max_rows));
         let columns = [
             ("result", Left),
             ("case", Left),
@@ -195,10 +196,9 @@ impl<'a> Outcomes<'a> {
             ("reference", Right),
             ("value", Right),
             ("change", Right),
-            ("interval", Right),
+            (interval_heading(shown.iter().map(|outcome| outcome.measured)), Right),
             ("gate", Left),
         ];
-        let (shown, others) = self.0.split_at(self.0.len().min(max_rows));
         let mut table = ReportTable::new("gates and changes", columns, shown.iter().map(Outcome::cells));
         if !others.is_empty() {
             let by_rank = others.chunk_by(|a, b| a.rank == b.rank);

@@ -90,7 +90,7 @@ fn title(summary: &Summary, caveats: &Caveats) -> String {
 /// Says how often the cases ran, and what they were compared with.
 fn describe_reference(report: &SortedReport) -> String {
     let summary = &report.summary;
-    let measured = format!("Measured {}", describe_repeats(summary));
+    let measured = format!("Measured {}{}", describe_repeats(summary), describe_tags(summary));
     let reference = match &summary.baseline {
         Some(folder) => describe_baseline(report, folder),
         None if summary.comparisons.is_empty() => return format!("{measured}, with nothing to compare against."),
@@ -105,11 +105,18 @@ fn describe_reference(report: &SortedReport) -> String {
 /// Names the baseline's latest run by the last part of its folder. The full report has the whole path.
 fn describe_baseline(report: &SortedReport, folder: &str) -> String {
     let name = Path::new(folder).file_name().and_then(OsStr::to_str).unwrap_or(folder);
-    let latest = without_middle(name, MAX_NAME_LENGTH);
+    let tags = report.baseline.map(|baseline| describe_tags(&baseline.summary)).unwrap_or_default();
+    let latest = without_middle(name, MAX_NAME_LENGTH) + &tags;
     match report.summary.baseline_runs.len() {
         0 | 1 => format!("the baseline {latest}"),
         runs => format!("a baseline of {runs} runs, of which the latest is {latest}"),
     }
+}
+
+/// Returns a run's tags in brackets after a space, or nothing if it has none.
+fn describe_tags(summary: &Summary) -> String {
+    let tags = Vec::from_iter(summary.tags.iter().map(|(key, value)| format!("{key} {value}")));
+    if tags.is_empty() { String::new() } else { format!(" ({})", without_middle(&tags.join(", "), MAX_NAME_LENGTH)) }
 }
 
 fn describe_repeats(summary: &Summary) -> String {
