@@ -108,7 +108,7 @@ fn a_baseline_of_several_runs_is_counted_and_a_run_that_it_passes_over_leaves_a_
     assert!(overview.starts_with("## ✅ spec: pass\n"), "{overview}");
     assert_contains(&overview, "Measured 3 repeats (commit abc), and compared with a baseline of 2 runs");
     assert_contains(&overview, "the latest is b (commit main).");
-    assert_contains(&overview, "it did other work");
+    assert_contains(&overview, "leaves out 1 of the runs");
 }
 
 #[test]

@@ -38,8 +38,14 @@ impl Caveats {
             others.filter(|warning| is_new(warning)).cloned().collect()
         });
         // A history keeps the runs of an older spec for a long time, and the verdict does not rest on them.
-        let passed_over = report.baseline.and_then(Baseline::passed_over_warning);
-        other_warnings.extend(run_warnings.extract_if(.., |warning| Some(&*warning) == passed_over.as_ref()));
+        if let Some(baseline) = report.baseline
+            && let Some(full_warning) = baseline.passed_over_warning()
+        {
+            run_warnings.retain(|warning| !warning.ends_with(&full_warning));
+            let count = baseline.passed_over.len();
+            other_warnings
+                .push(format!("the baseline leaves out {count} of the runs that it found; the full report says why"));
+        }
 
         let doubts = condense(summary, |case| doubts_of(case).filter(|doubt| is_new(doubt)).cloned().collect());
         Self { errors: condensed_errors(summary), run_warnings, doubts, other_warnings }

@@ -93,10 +93,14 @@ impl<'a> Outcome<'a> {
         }
     }
 
+    /// Returns the interval of the change. That of a value against a fixed bound decides nothing, and is left out.
+    fn change_interval(&self) -> Option<[f64; 2]> {
+        self.measured.interval.filter(|_| self.gate.is_none_or(|gate| gate.max_regression.is_some()))
+    }
+
     fn cells(&self) -> [String; 8] {
         let measured = self.measured;
         let absolute_gate = self.gate.filter(|gate| gate.max_regression.is_none());
-        let format_end = if absolute_gate.is_some() { format_number } else { format_change };
         [
             self.rank.label(),
             self.place(),
@@ -104,7 +108,7 @@ impl<'a> Outcome<'a> {
             measured.reference.map(format_number).unwrap_or_default(),
             absolute_gate.map_or_else(|| format_optional(measured.value), |gate| GateCells::new(gate).value),
             measured.change.map(format_change).unwrap_or_default(),
-            measured.interval.map(|interval| format_interval(interval, format_end)).unwrap_or_default(),
+            self.change_interval().map(|interval| format_interval(interval, format_change)).unwrap_or_default(),
             self.gate.map(|gate| GateCells::new(gate).bound).unwrap_or_default(),
         ]
     }
@@ -189,6 +193,7 @@ impl<'a> Outcomes<'a> {
     /// Returns a table of the worst outcomes, with a note that counts the others.
     pub fn table(&self, max_rows: usize) -> ReportTable {
         let (shown, others) = self.0.split_at(self.0.len().min(max_rows));
+        let with_interval = shown.iter().filter(|outcome| outcome.change_interval().is_some());
         let columns = [
             ("result", Left),
             ("case", Left),
@@ -196,7 +201,7 @@ impl<'a> Outcomes<'a> {
             ("reference", Right),
             ("value", Right),
             ("change", Right),
-            (interval_heading(shown.iter().map(|outcome| outcome.measured)), Right),
+            (interval_heading(with_interval.map(|outcome| outcome.measured)), Right),
             ("gate", Left),
         ];
         let mut table = ReportTable::new("gates and changes", columns, shown.iter().map(Outcome::cells));
