@@ -8,7 +8,6 @@
 mod absolute;
 mod advice;
 mod baseline_precision;
-mod shares;
 mod comparison;
 mod regression;
 mod relative_change;
@@ -16,6 +15,7 @@ mod repeat_noise;
 mod run_noise;
 mod scale;
 mod selection;
+mod shares;
 #[cfg(test)]
 mod simulation;
 mod statistics;

@@ -2,9 +2,9 @@
 
 use super::{
     advice::explain_undecided,
-    shares::{lowered_share, other_questions},
     comparison::{Reference, describe_change, gate_result, measure_change},
     relative_change::{NoiseSource, RelativeChange},
+    shares::{lowered_share, other_questions},
     uncertainty::Uncertainty,
     unfinished_sessions::shorter_prompts,
 };
