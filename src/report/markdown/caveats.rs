@@ -1,7 +1,7 @@
 //! Gathers what a reader must know before trusting a run's verdict. The text is not yet escaped.
 
 use crate::{
-    analysis::{Baseline, CaseSummary, Summary, Verdict},
+    analysis::{CaseSummary, Summary, Verdict},
     report::{
         messages::{condense, condensed_errors, run_warnings_beside_answer},
         order::SortedReport,
