@@ -225,7 +225,7 @@ impl Baseline {
         match self.passed_over.len() {
             0 => None,
             1..=MAX_NAMED_RUNS => Some(format!("the baseline leaves out {named}")),
-            count => Some(format!("the baseline leaves out {named}; and {} more runs", count - MAX_NAMED_RUNS)),
+            count => Some(format!("the baseline leaves out {named}; and {} more", count - MAX_NAMED_RUNS)),
         }
     }
 

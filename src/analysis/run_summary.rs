@@ -16,7 +16,7 @@ use super::{
     stats::CaseStats,
     validity::cache_contamination::{self, CaseOnTarget},
 };
-use crate::spec::{CachePolicy, Gate, Search};
+use crate::spec::{Gate, Search};
 
 /// This name stands in place of a metric, in the result which says that the baseline cannot be compared with.
 const BASELINE_CHECK: &str = "baseline";
@@ -179,7 +179,7 @@ fn judge_cases(summary: &mut Summary, manifest: &Manifest, stats: &[CaseStats], 
                 case: &reference_run.cases[link.index],
                 earlier: &earlier,
                 is_in_same_run: baseline.is_none(),
-                has_fresh_repeats: summary.cache.policy == CachePolicy::Fresh,
+                cache_policy: summary.cache.policy,
                 has_same_slo: reference_run.slo == summary.slo && reference_run.class_slos == summary.class_slos,
                 cache_mismatch: link.cache_mismatch.as_deref(),
             }),

@@ -99,7 +99,7 @@ fn judge_regression(metric: &str, reference: &CaseSummary, case: &CaseSummary) -
     let gate = Gate { metric: metric.into(), max_regression: Some(Percent::Written("5%".into())), ..Gate::default() };
     let reference = ReferenceCase {
         case: reference,
-        has_fresh_repeats: true,
+        cache_policy: crate::spec::CachePolicy::Fresh,
         has_same_slo: true,
         earlier: &[],
         is_in_same_run: false,

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use jiff::Timestamp;
 
 use super::{
-    folder::{ResultsFolder, summary_file},
+    dated_runs::{DatedRun, DatedRuns, read_dated_runs},
     run_finder::{find_runs, holds_results},
     stored::open_as_baseline,
 };
@@ -26,20 +26,7 @@ pub(crate) struct JudgedRun<'a> {
     /// Its stored gates. The baseline gets the figures of the requests that they select.
     pub gates: &'a [Gate],
     /// Its start, if it is a saved run. Of several runs, only earlier ones are then used, and so never itself.
-    pub started_at: Option<&'a str>,
-}
-
-/// The part of a summary by which runs are chosen.
-#[derive(Deserialize)]
-struct RunIdentity {
-    name: String,
-    environment: RunStart,
-}
-
-#[derive(Deserialize)]
-struct RunStart {
-    /// Times are stored in UTC with a fixed width, so their order is that of their text.
-    started_at: String,
+    pub started_at: Option<Timestamp>,
 }
 
 /// Reads the baseline from `paths`, each of which is a run or a folder of runs. There is at least one.
@@ -56,10 +43,8 @@ fn open_several(paths: &[PathBuf], judged: JudgedRun) -> Result<Baseline> {
     let mut runs: Vec<Baseline> = Vec::new();
     for folder in latest_folders(paths, judged, &mut passed_over)? {
         match open_as_baseline(&folder, judged.gates) {
-            // A copy of a run would make the runs seem to agree more than they do.
-            Ok(run) if runs.iter().any(|other| is_same_run(other, &run)) => {}
             Ok(run) => runs.push(run),
-            Err(error) => passed_over.push(describe_damaged(&folder, error)),
+            Err(error) => passed_over.push(format!("{} ({})", folder.display(), error.into_parts().0)),
         }
     }
     if runs.is_empty() {
@@ -79,7 +64,7 @@ fn open_several(paths: &[PathBuf], judged: JudgedRun) -> Result<Baseline> {
         } else {
             Err("it is not `fit_for_baseline`".into())
         };
-        passed_over.extend(added.err().map(|reason| format!("{folder}, as {reason}")));
+        passed_over.extend(added.err().map(|reason| format!("{folder} ({reason})")));
     }
     baseline.passed_over = passed_over;
     Ok(baseline)
@@ -87,26 +72,19 @@ fn open_several(paths: &[PathBuf], judged: JudgedRun) -> Result<Baseline> {
 
 /// Returns the folders of the runs to read, from the latest.
 fn latest_folders(paths: &[PathBuf], judged: JudgedRun, passed_over: &mut Vec<String>) -> Result<Vec<PathBuf>> {
-    let mut runs: Vec<(PathBuf, RunIdentity)> = Vec::new();
+    let mut folders = Vec::new();
     for path in paths {
-        let mut found = Vec::new();
-        for folder in runs_under(path)? {
-            match (ResultsFolder { path: folder.clone() }).read_json::<RunIdentity>(summary_file()) {
-                Ok(identity) => found.push((folder, identity)),
-                Err(error) => passed_over.push(describe_damaged(&folder, error)),
-            }
-        }
-        let has_same_name = |identity: &RunIdentity| Some(identity.name.as_str()) == judged.name;
-        if found.iter().any(|(_, identity)| has_same_name(identity)) {
-            found.retain(|(_, identity)| has_same_name(identity));
-        }
-        runs.extend(found);
+        folders.extend(runs_under(path)?);
     }
-    if let Some(started_at) = judged.started_at {
-        runs.retain(|(_, identity)| identity.environment.started_at.as_str() < started_at);
+    let DatedRuns { mut runs, passed_over: unusable } = read_dated_runs(folders, &());
+    passed_over.extend(unusable.into_iter().map(|run| format!("{} ({})", run.folder, run.reason)));
+
+    runs.retain(|run| judged.started_at.is_none_or(|start| run.started_at < start));
+    let has_same_name = |run: &DatedRun| Some(run.summary.name.as_str()) == judged.name;
+    if runs.iter().any(has_same_name) {
+        runs.retain(|run| has_same_name(run) || paths.contains(&run.path));
     }
-    runs.sort_by(|(_, first), (_, second)| second.environment.started_at.cmp(&first.environment.started_at));
-    Ok(runs.into_iter().take(MAX_RUNS).map(|(folder, _)| folder).collect())
+    Ok(runs.into_iter().rev().take(MAX_RUNS).map(|run| run.path).collect())
 }
 
 fn runs_under(path: &Path) -> Result<Vec<PathBuf>> {
@@ -117,15 +95,4 @@ fn runs_under(path: &Path) -> Result<Vec<PathBuf>> {
             .fix("name the whole folder that `inferlab run` wrote, or a folder of such folders"));
     }
     Ok(folders)
-}
-
-fn is_same_run(first: &Baseline, second: &Baseline) -> bool {
-    first.summary.environment.started_at == second.summary.environment.started_at
-        && first.summary.name == second.summary.name
-        && first.summary.is_partial() == second.summary.is_partial()
-}
-
-fn describe_damaged(folder: &Path, error: Error) -> String {
-    let (cause, _) = error.into_parts();
-    format!("{}, as it cannot be read ({cause})", folder.display())
 }

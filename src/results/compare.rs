@@ -45,7 +45,7 @@ pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn
     let manifests = run.manifests();
     let gates: Vec<Gate> = manifests.iter().flat_map(|manifest| manifest.gates.clone()).collect();
     let name = manifests.first().map(|manifest| manifest.name.as_str());
-    let started_at = manifests.iter().map(|manifest| manifest.environment.started_at.as_str()).min();
+    let started_at = manifests.iter().filter_map(|manifest| manifest.environment.started_at.parse().ok()).min();
     let baseline = open_baseline(&[base.into()], JudgedRun { name, gates: &gates, started_at })?;
     for manifest in run.manifests() {
         check_comparable(manifest, new)?;

@@ -1,4 +1,4 @@
-//! Reads the summaries of the runs under a folder, in time order and each run once.
+//! Reads the summaries of results folders, in time order and each run once.
 
 use std::{
     collections::HashMap,
@@ -10,7 +10,6 @@ use serde_json::json;
 
 use super::{
     folder::{MANIFEST, RESTORE_FIX, ResultsFolder, summary_file},
-    run_finder::find_runs,
     stored::Stored,
 };
 use crate::{
@@ -23,18 +22,17 @@ use crate::{
 pub(super) struct DatedRun {
     pub path: PathBuf,
     pub summary: Summary,
-    started_at: Timestamp,
+    pub started_at: Timestamp,
 }
 
-/// What the results folders under a folder hold.
+/// What some results folders hold.
 pub(super) struct DatedRuns {
     pub runs: Vec<DatedRun>,
     pub passed_over: Vec<PassedOver>,
 }
 
-/// Reads the runs under `root`, and warns of each folder that it passes over.
-pub(super) fn read_dated_runs(root: &Path, progress: &dyn Progress) -> Result<DatedRuns> {
-    root.metadata().map_err(|error| Error::reading(root, &error))?;
+/// Reads the runs in `folders`, and warns of each folder that it passes over.
+pub(super) fn read_dated_runs(folders: Vec<PathBuf>, progress: &dyn Progress) -> DatedRuns {
     let mut passed_over = Vec::new();
     let mut pass_over = |path: &Path, reason: String| {
         progress.warning(&escape_for_terminal(&format!("{} is passed over: {reason}", path.display())));
@@ -42,7 +40,7 @@ pub(super) fn read_dated_runs(root: &Path, progress: &dyn Progress) -> Result<Da
     };
 
     let mut readable = Vec::new();
-    for path in find_runs(root)? {
+    for path in folders {
         match read_run(&path, progress) {
             Ok(run) => readable.push(run),
             Err(error) => pass_over(&path, error.into_parts().0),
@@ -60,7 +58,7 @@ pub(super) fn read_dated_runs(root: &Path, progress: &dyn Progress) -> Result<Da
             None => runs.push(run),
         }
     }
-    Ok(DatedRuns { runs, passed_over })
+    DatedRuns { runs, passed_over }
 }
 
 /// Reads a folder's summary. Only if that fails does it read the records, which takes much longer.

@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use super::{
     dated_runs::{DatedRuns, read_dated_runs},
     folder::ResultsFolder,
+    run_finder::find_runs,
 };
 use crate::{
     analysis::history::{FoundRun, HistorySummary, summarize_history},
@@ -59,7 +60,7 @@ impl fmt::Display for History {
 /// Reads the runs under a folder in time order, finds where their metrics changed, and writes `history.html` there.
 pub fn history(folder: &Path, options: &HistoryOptions, progress: &dyn Progress) -> Result<History> {
     let metrics = options.metrics.iter().map(|name| parse_metric(name)).collect::<Result<Vec<_>>>()?;
-    let DatedRuns { runs, passed_over } = read_dated_runs(folder, progress)?;
+    let DatedRuns { runs, passed_over } = read_dated_runs(find_runs(folder)?, progress);
     if runs.is_empty() {
         let what = if passed_over.is_empty() { "no runs" } else { "no run that can be read" };
         return Err(Error::input(format!("{} has {what}", folder.display()))

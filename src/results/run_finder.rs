@@ -17,6 +17,7 @@ pub(super) fn holds_results(path: &Path) -> bool {
 
 /// Returns the results folders at or under `root`, sorted by path. It follows links, and never looks inside a run.
 pub(super) fn find_runs(root: &Path) -> Result<Vec<PathBuf>> {
+    root.metadata().map_err(|error| Error::reading(root, &error))?;
     let mut runs = Vec::new();
     let mut entries = WalkDir::new(root).follow_links(true).max_depth(MAX_DEPTH).sort_by_file_name().into_iter();
     while let Some(entry) = entries.next() {

@@ -60,8 +60,7 @@ fn runs_that_are_damaged_unfit_copied_or_of_other_work_are_left_out() {
     let flags = ["--out", "new", "--baseline", "runs", "--baseline", "elsewhere", "--baseline", "runs/a-last"];
     let gate = "gates=[{metric: output_tokens.mean, max_regression: 5%}]";
     let output = sandbox.run_spec_with_flags(&flags, &["load.repeats=3", gate]).assert_exit_code(SUCCESS);
-    for reason in ["damaged, as it cannot be read", "failed, as it is not `fit_for", "other-seed, as it did other work"]
-    {
+    for reason in ["runs/damaged (", "failed (it is not `fit_for", "a-last (it is a copy", "and 1 more"] {
         assert_contains(&output.stderr, reason);
     }
     let summary = sandbox.summary("new");

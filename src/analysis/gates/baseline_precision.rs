@@ -47,7 +47,7 @@ fn assess(metric: Metric, allowance: f64, case: &CaseSummary, policy: CachePolic
             return BaselineFitness { needs_more_repeats: false, warning: Some(warning) };
         }
     };
-    let has_other_work = differs_between_repeats(case, policy == CachePolicy::Fresh);
+    let has_other_work = differs_between_repeats(case, policy);
     let pairing = if has_other_work { Pairing::Paired } else { Pairing::Independent };
     let Some(mut forecast) = Forecast::new(&values, metric.worse_direction(), &case.load, pairing) else {
         return BaselineFitness::default();

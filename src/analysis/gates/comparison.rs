@@ -10,7 +10,7 @@ use super::{
 use crate::{
     analysis::format::{CaseSummary, Comparison, Figures, GateResult, Verdict},
     metric::{Metric, Scalar, Series, Statistic, Tag},
-    spec::Arrival,
+    spec::{Arrival, CachePolicy},
 };
 
 /// The metrics that are compared whatever the gates are.
@@ -46,8 +46,8 @@ pub(crate) struct ReferenceCase<'a> {
     pub case: &'a CaseSummary,
     /// The same case in each of the baseline's earlier runs, from the oldest.
     pub earlier: &'a [&'a CaseSummary],
-    /// Whether each repeat has entries of its own, so that only the repeats that both cases have did the same work.
-    pub has_fresh_repeats: bool,
+    /// Under `fresh`, each repeat has entries of its own.
+    pub cache_policy: CachePolicy,
     pub has_same_slo: bool,
     /// Whether it is another variant of the same run, which repeats as often as the case does.
     pub is_in_same_run: bool,
@@ -71,7 +71,8 @@ impl<'a> ReferenceCase<'a> {
     fn needs_same_repeats(self, case: &CaseSummary) -> bool {
         // A single repeat does not show whether the repeats differ.
         let may_differ = |run: &CaseSummary| run.repeats.is_empty() || has_varying_work(run);
-        has_random_arrivals(case) || (self.has_fresh_repeats && self.runs().chain([case]).any(may_differ))
+        has_random_arrivals(case)
+            || (self.cache_policy == CachePolicy::Fresh && self.runs().chain([case]).any(may_differ))
     }
 }
 
@@ -187,7 +188,7 @@ pub(super) fn measure_change(
     }
 
     // A difference by design is not noise, and pairing removes it.
-    let is_paired = differs_between_repeats(case, reference.has_fresh_repeats);
+    let is_paired = differs_between_repeats(case, reference.cache_policy);
     let pairing = if is_paired { Pairing::Paired } else { Pairing::Independent };
     let stopping = Stopping::of(&case.load);
     let change = RelativeChange::estimate(&runs, pairing, stopping);
@@ -197,7 +198,8 @@ pub(super) fn measure_change(
 }
 
 /// Returns whether a case's repeats differ by design, in a way that another run of its spec repeats.
-pub(super) fn differs_between_repeats(case: &CaseSummary, has_fresh_repeats: bool) -> bool {
+pub(crate) fn differs_between_repeats(case: &CaseSummary, policy: CachePolicy) -> bool {
+    let has_fresh_repeats = policy == CachePolicy::Fresh;
     has_random_arrivals(case) || (has_fresh_repeats && case.load.duration_s.is_none() && has_varying_work(case))
 }
 

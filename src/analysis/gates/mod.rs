@@ -25,7 +25,9 @@ mod unfinished_sessions;
 pub(super) use self::absolute::judge_at_least;
 pub(super) use self::baseline_precision::{BaselineFitness, baseline_fitness};
 pub(crate) use self::comparison::{MAIN_METRICS, confidence_interval};
-pub(super) use self::comparison::{Reference, ReferenceCase, compare_main_metrics, gate_result};
+pub(super) use self::comparison::{
+    Reference, ReferenceCase, compare_main_metrics, differs_between_repeats, gate_result,
+};
 use self::selection::with_selected;
 pub(super) use self::{comparison::confidence_interval_of, uncertainty::too_few_samples};
 use super::format::{CaseSummary, GateResult, Verdict};

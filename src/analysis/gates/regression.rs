@@ -45,10 +45,9 @@ pub(super) fn judge(metric: Metric, allowance: f64, case: &CaseSummary, referenc
         objection_to_pass(metric, case, reference)
     };
     let objection = objection.or_else(|| objection_to_points(metric, &change, case, reference));
-    let is_undecided = verdict == Verdict::Inconclusive;
     let result = match objection {
         Some(reason) => result_with(Verdict::Inconclusive, reason),
-        None if is_undecided => {
+        None if verdict == Verdict::Inconclusive => {
             let source = match change.main_noise_source() {
                 NoiseSource::Repeats if has_uncompared_repeats(case, reference) => NoiseSource::ReferenceRepeats,
                 source => source,
@@ -59,7 +58,8 @@ pub(super) fn judge(metric: Metric, allowance: f64, case: &CaseSummary, referenc
         }
         None => result_with(verdict, explain_decided(verdict, &change)),
     };
-    let needs_more_repeats = is_undecided && has_repeats_to_compare(case, reference);
+    let is_clear = change.is_decided_against_each_level(metric.worse_direction(), allowance);
+    let needs_more_repeats = !is_clear && has_repeats_to_compare(case, reference);
     GateResult { measured: describe_change(metric, case, &change), needs_more_repeats, ..result }
 }
 

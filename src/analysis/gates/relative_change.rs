@@ -152,6 +152,15 @@ impl RelativeChange {
         }
     }
 
+    /// Returns whether the verdict is clear both against an outlying latest run and against the others. If it is still
+    /// undecided then, the two disagree, and only another run of the baseline can help.
+    pub fn is_decided_against_each_level(&self, worse: Direction, allowance: f64) -> bool {
+        [0.0, self.outlier_shift].into_iter().all(|shift| {
+            let against_level = Self { difference: self.difference + shift, outlier_shift: 0.0, ..*self };
+            against_level.verdict(worse, allowance) != Verdict::Inconclusive
+        })
+    }
+
     /// Returns the allowance that an unchanged run with this noise would pass 19 times in 20, if there is one.
     pub fn decidable_allowance(&self, worse: Direction) -> Option<f64> {
         let repeat_deviation = self.repeat_noise.map_or(0.0, |noise| noise.error.value);
@@ -249,5 +258,10 @@ mod tests {
         let slowed = [&STEADY[..], &[130.0]].concat();
         assert_eq!(verdict_after(&slowed, 100.0), Verdict::Pass);
         assert_eq!(verdict_after(&slowed, 130.0), Verdict::Inconclusive);
+
+        let runs: Vec<Vec<f64>> = slowed.into_iter().map(run_at).collect();
+        let is_clear =
+            |level| change_from_runs(&runs, &run_at(level)).is_decided_against_each_level(Direction::Higher, 0.05);
+        assert!(is_clear(130.0) && !is_clear(105.0));
     }
 }

@@ -5,14 +5,9 @@ use super::{
     groups::{Group, Part},
 };
 use crate::{
-    analysis::{
-        change_points::average,
-        format::{CaseSummary, Figures},
-        gates,
-    },
+    analysis::{change_points::average, format::CaseSummary, gates},
     case_key::CaseKey,
     metric::{Metric, Tag},
-    spec::Arrival,
 };
 
 /// A metric's value in one run.
@@ -81,7 +76,8 @@ impl<'a> CaseOverRuns<'a> {
         }
 
         // If repeats differ in their work, a run's mean would move with their number. All runs then use the same ones.
-        let has_varying_work = fit.iter().any(|run| run.has_varying_work());
+        let has_varying_work =
+            fit.iter().any(|run| gates::differs_between_repeats(run.case, run.part.summary().cache.policy));
         let fewest_repeats = fit.iter().map(|run| run.case.each_repeat().len()).min();
         let max_repeats = fewest_repeats.filter(|_| has_varying_work).unwrap_or(usize::MAX);
         let mut sound = Vec::new();
@@ -108,15 +104,6 @@ impl<'a> CaseOfRun<'a> {
             return Some("it has another `slo` than the latest run".into());
         }
         gates::doubt_about(metric, self.case)
-    }
-
-    /// Returns whether the repeats differ by design, in their arrivals or in their lengths.
-    fn has_varying_work(&self) -> bool {
-        let load = self.case.load;
-        let repeats = self.case.each_repeat();
-        let has_other_lengths = |repeat: &Figures| repeat.requested_tokens != repeats[0].requested_tokens;
-        load.pace.arrival().and_then(Arrival::gamma_shape).is_some()
-            || load.duration_s.is_none() && repeats.iter().any(has_other_lengths)
     }
 
     /// Returns the mean of the first repeats. The error says why there is none.

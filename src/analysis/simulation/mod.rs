@@ -173,7 +173,14 @@ proptest! {
         let after = Behaviour { prefill_ms: 3 * before.prefill_ms / 2, token_ms: 3 * before.token_ms / 2, ..behaviour };
         let before = run_closed(before, 1, None).case;
         let after = run_closed(after, 1, None).case;
-        let reference = Reference::Case(ReferenceCase { case: &before, has_fresh_repeats: true, has_same_slo: true, earlier: &[], is_in_same_run: false, cache_mismatch: None });
+        let reference = Reference::Case(ReferenceCase {
+case: &before,
+cache_policy: crate::spec::CachePolicy::Fresh,
+has_same_slo: true,
+earlier: &[],
+is_in_same_run: false,
+cache_mismatch: None,
+});
         for metric in ["ttft_ms.p50", "tpot_ms.p50", "latency_ms.p50", "requests_per_s", "output_tokens_per_s", "output_tokens_per_s_per_user.p50"] {
             let gate = Gate { metric: metric.into(), max_regression: Some(Percent::Share(0.1)), ..Gate::default() };
             prop_assert_ne!(verdict(&after, reference, gate), Verdict::Pass, "{}", metric);

@@ -104,7 +104,7 @@ fn a_regression_gate_compares_the_repeats_of_the_selected_requests() {
     let before = case_with(100.0);
     let reference = ReferenceCase {
         case: &before,
-        has_fresh_repeats: true,
+        cache_policy: crate::spec::CachePolicy::Fresh,
         has_same_slo: true,
         earlier: &[],
         is_in_same_run: false,
