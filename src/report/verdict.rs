@@ -96,6 +96,9 @@ fn describe_gates(summary: &Summary) -> String {
 }
 
 fn describe_run_without_gates(summary: &Summary) -> String {
+    if summary.has_unjudged_gates() {
+        return "No gate was judged, as there was no baseline".into();
+    }
     // The capacities say more than one share over several loads or points would.
     match overall_good_ratio(summary).filter(|_| !has_capacity_answer(summary)) {
         Some(ratio) => {

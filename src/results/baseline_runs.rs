@@ -1,16 +1,19 @@
 //! Chooses the runs of a baseline among those that `--baseline` names, and reads them.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use jiff::Timestamp;
 
 use super::{
-    dated_runs::{DatedRun, DatedRuns, read_dated_runs},
-    run_finder::{find_runs, holds_results},
+    dated_runs::{DatedRuns, read_dated_runs},
+    run_finder::find_runs,
     stored::open_as_baseline,
 };
 use crate::{
-    analysis::Baseline,
+    analysis::{Baseline, Manifest, PopulationSummary, Summary, TargetSummary},
     error::{Error, Result},
     spec::Gate,
 };
@@ -23,19 +26,58 @@ const MAX_RUNS: usize = 20;
 pub(crate) struct JudgedRun<'a> {
     /// Runs with this name are preferred, as a folder may hold the runs of several specs.
     pub name: Option<&'a str>,
+    /// Runs that did this work are preferred. It is not known until the population is made.
+    pub work: Option<&'a Work>,
     /// Its stored gates. The baseline gets the figures of the requests that they select.
     pub gates: &'a [Gate],
     /// Its start, if it is a saved run. Of several runs, only earlier ones are then used, and so never itself.
     pub started_at: Option<Timestamp>,
 }
 
+/// The main things by which the runs of one spec differ after it was edited, or run with other flags.
+pub(crate) struct Work {
+    case_names: BTreeSet<String>,
+    first_slice_sha256: Option<String>,
+    model: Option<String>,
+}
+
+impl Work {
+    /// `target` is that of the first variant.
+    pub fn new(
+        case_names: impl IntoIterator<Item = String>,
+        population: &PopulationSummary,
+        target: &TargetSummary,
+    ) -> Self {
+        Self {
+            case_names: case_names.into_iter().collect(),
+            first_slice_sha256: population.slices.first().map(|slice| slice.sha256.clone()),
+            model: target.model.clone(),
+        }
+    }
+
+    pub(super) fn of_manifest(manifest: &Manifest) -> Self {
+        let case_names = manifest.cases.iter().map(|case| case.name.clone());
+        Self::new(case_names, &manifest.population, &manifest.variants[0].target)
+    }
+
+    fn has_same_load(&self, summary: &Summary) -> bool {
+        let case_names = summary.cases.iter().map(|case| case.name.clone());
+        let other = Self::new(case_names, &summary.population, &summary.target);
+        self.case_names == other.case_names && self.first_slice_sha256 == other.first_slice_sha256
+    }
+}
+
 /// Reads the baseline from `paths`, each of which is a run or a folder of runs. There is at least one.
 pub(crate) fn open_baseline(paths: &[PathBuf], judged: JudgedRun) -> Result<Baseline> {
     let baseline = match paths {
-        [path] if holds_results(path) => open_as_baseline(path, judged.gates),
+        [path] if is_single_run(path) => open_as_baseline(path, judged.gates),
         _ => open_several(paths, judged),
     };
     baseline.map_err(|error| error.at("the baseline"))
+}
+
+fn is_single_run(path: &Path) -> bool {
+    find_runs(path).is_ok_and(|runs| runs == [path])
 }
 
 fn open_several(paths: &[PathBuf], judged: JudgedRun) -> Result<Baseline> {
@@ -80,9 +122,16 @@ fn latest_folders(paths: &[PathBuf], judged: JudgedRun, passed_over: &mut Vec<St
     passed_over.extend(unusable.into_iter().map(|run| format!("{} ({})", run.folder, run.reason)));
 
     runs.retain(|run| judged.started_at.is_none_or(|start| run.started_at < start));
-    let has_same_name = |run: &DatedRun| Some(run.summary.name.as_str()) == judged.name;
-    if runs.iter().any(has_same_name) {
-        runs.retain(|run| has_same_name(run) || paths.contains(&run.path));
+    // A run that is named by itself always counts.
+    let mut prefer = |is_alike: &dyn Fn(&Summary) -> bool| {
+        if runs.iter().any(|run| is_alike(&run.summary)) {
+            runs.retain(|run| is_alike(&run.summary) || paths.contains(&run.path));
+        }
+    };
+    prefer(&|summary| Some(summary.name.as_str()) == judged.name);
+    if let Some(work) = judged.work {
+        prefer(&|summary| work.has_same_load(summary));
+        prefer(&|summary| work.model == summary.target.model);
     }
     Ok(runs.into_iter().rev().take(MAX_RUNS).map(|run| run.path).collect())
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    baseline_runs::{JudgedRun, open_baseline},
+    baseline_runs::{JudgedRun, Work, open_baseline},
     folder::ResultsFolder,
     run_results::Results,
     stored::Stored,
@@ -46,7 +46,8 @@ pub fn compare(base: &Path, new: &Path, options: &CompareOptions, progress: &dyn
     let gates: Vec<Gate> = manifests.iter().flat_map(|manifest| manifest.gates.clone()).collect();
     let name = manifests.first().map(|manifest| manifest.name.as_str());
     let started_at = manifests.iter().filter_map(|manifest| manifest.environment.started_at.parse().ok()).min();
-    let baseline = open_baseline(&[base.into()], JudgedRun { name, gates: &gates, started_at })?;
+    let work = manifests.first().map(|manifest| Work::of_manifest(manifest));
+    let baseline = open_baseline(&[base.into()], JudgedRun { name, work: work.as_ref(), gates: &gates, started_at })?;
     for manifest in run.manifests() {
         check_comparable(manifest, new)?;
         for flag in &options.max_regression {

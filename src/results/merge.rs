@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    baseline_runs::{JudgedRun, open_baseline},
+    baseline_runs::{JudgedRun, Work, open_baseline},
     folder::{BASELINE, MANIFEST, POPULATION, RECORDS, ResultsFolder, SPEC},
     outputs::ShardOutputs,
     records::{self, RecordLine},
@@ -40,7 +40,8 @@ pub fn merge(shards: &[PathBuf], out: &Path, options: &MergeOptions, progress: &
     let mut shards = shard_set::open_all(shards)?;
     let manifest = &shards[0].manifest;
     let paths: Vec<PathBuf> = options.baseline.iter().chain(&options.more_baselines).cloned().collect();
-    let judged = JudgedRun { name: Some(&manifest.name), gates: &manifest.gates, started_at: None };
+    let work = Work::of_manifest(manifest);
+    let judged = JudgedRun { name: Some(&manifest.name), work: Some(&work), gates: &manifest.gates, started_at: None };
     let baseline = if paths.is_empty() { None } else { Some(open_baseline(&paths, judged)?) };
     if baseline.is_none() && !manifest.as_baseline {
         let variants: Vec<_> = manifest.variants.iter().map(VariantSummary::selectable_values).collect();

@@ -21,7 +21,7 @@ mod sweep_folder;
 
 pub(crate) use self::outputs::{OutputLine, OutputsFile};
 pub(crate) use self::{
-    baseline_runs::{JudgedRun, open_baseline},
+    baseline_runs::{JudgedRun, Work, open_baseline},
     folder::ResultsFolder,
     saved_run::{SavedRun, require_reference},
     stored::Stored,

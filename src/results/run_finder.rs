@@ -11,21 +11,19 @@ use crate::error::{Error, Result};
 const MAX_DEPTH: usize = 6;
 
 /// Returns whether a folder has any of the files that every run writes. It may still be damaged.
-pub(super) fn holds_results(path: &Path) -> bool {
+fn holds_results(path: &Path) -> bool {
     [MANIFEST, RECORDS, summary_file()].iter().any(|name| path.join(name).is_file())
 }
 
-/// Returns the results folders at or under `root`, sorted by path. It follows links, and never looks inside a run.
+/// Returns the results folders at or under `root`, sorted by path. It follows links.
+///
+/// It also looks inside a run, since one `--out` that names the folder of all runs must not hide the others.
 pub(super) fn find_runs(root: &Path) -> Result<Vec<PathBuf>> {
     root.metadata().map_err(|error| Error::reading(root, &error))?;
     let mut runs = Vec::new();
-    let mut entries = WalkDir::new(root).follow_links(true).max_depth(MAX_DEPTH).sort_by_file_name().into_iter();
-    while let Some(entry) = entries.next() {
+    for entry in WalkDir::new(root).follow_links(true).max_depth(MAX_DEPTH).sort_by_file_name() {
         match entry {
-            Ok(entry) if holds_results(entry.path()) => {
-                runs.push(entry.into_path());
-                entries.skip_current_dir();
-            }
+            Ok(entry) if entry.file_type().is_dir() && holds_results(entry.path()) => runs.push(entry.into_path()),
             Ok(_) => {}
             Err(error) if error.depth() == 0 => {
                 return Err(Error::reading(root, &error.into()));

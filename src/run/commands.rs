@@ -34,7 +34,7 @@ pub fn plan(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Resul
         return Ok(Plan(PlanKind::Sweep(SweepPlan::new(spec, sweep, options, progress)?)));
     }
     options.check(spec)?;
-    let baseline = options.read_baseline(spec, &[])?;
+    let baseline = options.read_baseline(spec)?;
     Ok(Plan(PlanKind::Run(plan_run(spec, baseline.as_ref(), progress)?.into())))
 }
 

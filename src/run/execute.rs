@@ -28,7 +28,7 @@ use crate::{
     machine,
     progress::Progress,
     random::{self, RandomStream},
-    results::{OutputsFile, Results, ResultsFolder, SavedRun, folder},
+    results::{JudgedRun, OutputsFile, Results, ResultsFolder, SavedRun, Work, folder},
     spec::Spec,
 };
 
@@ -48,15 +48,11 @@ pub(super) struct ReadyRun {
 
 /// Runs a spec that has no sweep, and writes its results folder.
 pub(super) fn run_once(spec: &Spec, options: &RunOptions, progress: &dyn Progress) -> Result<Results> {
-    let mut baseline = check_before_start(spec, options)?;
+    let baseline = check_before_start(spec, options)?;
     // A launched server writes its log from the start, and that log explains a failed set-up.
     let early_folder = spec.launches_servers().then(|| options.create_folder(spec.settings().name())).transpose()?;
     let ready = set_up(spec, baseline.as_ref(), early_folder.as_ref(), options, progress)?;
-    // Only now is it known how the records will name the replicas that the gates select.
-    let stored_gates = ready.run.stored_gates();
-    if stored_gates.iter().any(|gate| gate.request_selector().is_some()) {
-        baseline = options.read_baseline(spec, &stored_gates)?;
-    }
+    let baseline = baseline.map(|baseline| fit_baseline(baseline, &ready.run, options)).transpose()?.flatten();
 
     // From here on there are results to keep, so an interrupt ends the run in good order.
     options.interrupt.enable_graceful_shutdown();
@@ -72,6 +68,21 @@ pub(super) fn run_once(spec: &Spec, options: &RunOptions, progress: &dyn Progres
     let results = saved.into_results(progress)?;
     results.save()?;
     Ok(results)
+}
+
+/// Reads the baseline again if that depends on the resolved run. Only that says how the records will name the replicas
+/// which the gates select, and which of a folder's runs did the same work.
+fn fit_baseline(baseline: Baseline, run: &ResolvedRun, options: &RunOptions) -> Result<Option<Baseline>> {
+    let gates = run.stored_gates();
+    let had_choice = baseline.folders().len() > 1 || !baseline.passed_over.is_empty();
+    if !had_choice && gates.iter().all(|gate| gate.request_selector().is_none()) {
+        return Ok(Some(baseline));
+    }
+    let settings = run.settings();
+    let case_names = settings.load.cases().into_iter().map(|case| case.name);
+    let work = Work::new(case_names, &run.workload.summary(), &run.variants[0].target);
+    let judged = JudgedRun { name: Some(settings.name()), work: Some(&work), gates: &gates, started_at: None };
+    options.read_baseline_for(judged)
 }
 
 /// Makes the population, and connects to the targets. A spec that launches servers needs a `log_folder`.
@@ -154,7 +165,7 @@ fn check_before_start(spec: &Spec, options: &RunOptions) -> Result<Option<Baseli
     }
     options.check(spec)?;
     check_launch_allowed(&spec.variants, options)?;
-    let baseline = options.read_baseline(spec, &[])?;
+    let baseline = options.read_baseline(spec)?;
     if options.shard.is_some() && options.start_at.is_none() {
         return Err(Error::input("`--shard` needs `--start-at`, so that the shards send together")
             .fix("give each the same time, such as `--start-at $(( $(date +%s) + 60 ))` worked out once"));

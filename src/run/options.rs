@@ -79,10 +79,13 @@ impl RunOptions {
         self.baseline.is_some() || !self.more_baselines.is_empty()
     }
 
-    /// Reads the baseline of a spec, with the figures of the requests that the `stored_gates` select.
-    pub(super) fn read_baseline(&self, spec: &Spec, stored_gates: &[Gate]) -> Result<Option<Baseline>> {
+    /// Reads the baseline of a spec whose population is not made yet.
+    pub(super) fn read_baseline(&self, spec: &Spec) -> Result<Option<Baseline>> {
+        self.read_baseline_for(JudgedRun { name: Some(spec.settings().name()), ..JudgedRun::default() })
+    }
+
+    pub(super) fn read_baseline_for(&self, judged: JudgedRun) -> Result<Option<Baseline>> {
         let paths: Vec<PathBuf> = self.baseline.iter().chain(&self.more_baselines).cloned().collect();
-        let judged = JudgedRun { name: Some(spec.settings().name()), gates: stored_gates, started_at: None };
         self.has_baseline().then(|| results::open_baseline(&paths, judged)).transpose()
     }
 

@@ -187,9 +187,12 @@ impl Gate {
     fn check_ratio_bounds(&self, path: &str) -> Vec<Problem> {
         let mut problems = Vec::new();
         for (key, bound) in [("at_most", self.at_most), ("at_least", self.at_least)] {
-            if bound.is_some_and(|ratio| ratio > 1.0) {
+            if let Some(percent) = bound.filter(|&ratio| ratio > 1.0) {
                 let message = format!("`{}` is a share from 0 to 1", self.metric);
-                problems.push(Problem::new(path, message, "write 0.05 for 5%").under(key));
+                problems.push(
+                    Problem::new(path, message, format!("write {} for {percent}%", (percent * 1e6).round() / 1e8))
+                        .under(key),
+                );
             }
         }
         problems

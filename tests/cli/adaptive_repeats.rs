@@ -127,6 +127,12 @@ fn paired_repeats_stop_where_the_baselines_end() {
         .assert_exit_code(INCONCLUSIVE)
         .assert_stdout_contains("make the reference again with more repeats");
     assert_eq!(bench.repeats("new"), 5);
+
+    // A baseline of as few repeats as always run can still show a large regression.
+    bench.run("short", STEADY, &[&random_arrivals[..], &["--as-baseline", "--set", "load.repeats=3"]].concat());
+    bench
+        .run("worse", &[2000, 2100], &[&random_arrivals[..], &["--baseline", "short"]].concat())
+        .assert_exit_code(FAILED);
 }
 
 #[test]
@@ -147,9 +153,9 @@ fn a_share_that_is_the_same_in_a_few_requests_decides_nothing_until_there_are_en
     let bench = Bench::new();
     let gate = ["--set", "slo={latency_ms: 600000}", "--set", "gates=[{metric: good_ratio, max_regression: 40%}]"];
     bench.run("base", STEADY, &[&gate[..], &["--as-baseline"]].concat()).assert_exit_code(SUCCESS);
-    assert!(bench.repeats("base") > 10);
+    assert_eq!(bench.repeats("base"), 6);
     bench.run("new", STEADY, &[&gate[..], &["--baseline", "base"]].concat());
-    assert!(bench.repeats("new") > 5, "{}", bench.repeats("new"));
+    assert_eq!(bench.repeats("new"), 6);
 }
 
 #[test]

@@ -47,13 +47,16 @@ fn a_change_within_the_noise_between_runs_does_not_fail_and_a_larger_one_does() 
 fn runs_that_are_damaged_unfit_copied_or_of_other_work_are_left_out() {
     let server = MockServer::openai(completion_response);
     let sandbox = sandbox_targeting(&server.url);
-    make_run(&sandbox, "runs/other-seed", 100, &["seed=1"]);
+    make_run(&sandbox, "runs/other-load", 100, &["load.duration=1h"]);
     make_run(&sandbox, "runs/z-first", 100, &[]);
     make_run(&sandbox, "runs/damaged", 100, &[]);
     sandbox.write("runs/damaged/run.json", "{");
     make_run(&sandbox, "elsewhere", 100, &[]);
     make_run(&sandbox, "runs/a-last", 100, &[]);
     make_run(&sandbox, "runs/other-spec", 100, &["name=other", "seed=2"]);
+    make_run(&sandbox, "runs/other-seed", 100, &["seed=1"]);
+    make_run(&sandbox, "runs/other-case", 100, &["load.concurrency=2"]);
+    make_run(&sandbox, "runs/other-model", 100, &["target.model=large"]);
     let failing = MockServer::openai_failing_after(1);
     sandbox.run_spec("runs/failed", &[&format!("target.url={}", failing.url)]).assert_exit_code(FAILED);
 
@@ -71,6 +74,30 @@ fn runs_that_are_damaged_unfit_copied_or_of_other_work_are_left_out() {
     std::fs::remove_dir_all(sandbox.path("runs")).unwrap();
     sandbox.run(&["report", "new"]).assert_exit_code(SUCCESS);
     assert_eq!(sandbox.summary("new")["comparisons"], summary["comparisons"]);
+}
+
+#[test]
+fn a_run_that_was_written_over_the_folder_of_runs_hides_none_of_them() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    for out in ["runs/1", "runs/2", "runs"] {
+        make_run(&sandbox, out, 100, &[]);
+    }
+    sandbox.run_spec_with_flags(&["--baseline", "runs", "--out", "new"], &[]).assert_exit_code(SUCCESS);
+    assert_eq!(run_names(&sandbox.summary("new")), ["1", "2", "runs"]);
+}
+
+#[test]
+fn repeats_that_the_baseline_lacks_keep_a_gate_from_passing_if_they_are_worse() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    let random_arrivals = "load.rate=500";
+    make_run(&sandbox, "base", 100, &[random_arrivals]);
+    sandbox.run_spec("new", &[random_arrivals, "load.repeats=6"]).assert_exit_code(SUCCESS);
+    for (later_ms, code, words) in [(100, SUCCESS, "only 3 of its 6 repeats"), (300, INCONCLUSIVE, "its last 3 of 6")] {
+        sandbox.overwrite_timings("new", &[99, 100, 101, later_ms, later_ms, later_ms]);
+        sandbox.run(&[&COMPARE[..], &["base", "new"]].concat()).assert_exit_code(code).assert_stdout_contains(words);
+    }
 }
 
 #[test]

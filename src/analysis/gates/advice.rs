@@ -24,7 +24,7 @@ pub(super) fn explain_undecided(
         NoiseSource::Runs => "the noise is between runs, so for less, use steadier machines or variants".into(),
     };
     match change.decidable_allowance(worse) {
-        None => format!("its interval spans the allowance, and is too wide to decide any; raise `{key}`"),
+        None => format!("its interval spans the allowance, and is too wide to decide any; {remedy}"),
         Some(decidable) if decidable <= allowance => format!(
             "its interval spans the allowance: the change is too near that to tell, though this setup can decide an \
              allowance of about {}",

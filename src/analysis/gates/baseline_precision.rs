@@ -8,7 +8,7 @@ use super::{
     repeat_noise::Pairing,
     scale::ChangeScale,
     selection::with_selected,
-    shares::share_of_one_request,
+    shares::least_margin_of_share,
     statistics::{StandardError, Stopping},
 };
 use crate::{
@@ -52,8 +52,8 @@ fn assess(metric: Metric, allowance: f64, case: &CaseSummary, policy: CachePolic
     let Some(mut forecast) = Forecast::new(&values, metric.worse_direction(), &case.load, pairing) else {
         return BaselineFitness::default();
     };
-    if let Some(share) = share_of_one_request(metric, case.each_repeat(), forecast.stopping) {
-        forecast.error.value = forecast.error.value.max(forecast.scale.small_difference(share, forecast.average));
+    if let Some(margin) = least_margin_of_share(metric, case.each_repeat(), forecast.stopping) {
+        forecast.least_margin = forecast.scale.small_difference(margin, forecast.average);
     }
 
     // Pairing will remove the part of the spread that is due to the work, and one run cannot show how large that is.
@@ -74,6 +74,7 @@ fn assess(metric: Metric, allowance: f64, case: &CaseSummary, policy: CachePolic
 pub(super) struct Forecast {
     /// The standard error that the later run's difference from the baseline will have.
     error: StandardError,
+    least_margin: f64,
     baseline_degrees_of_freedom: f64,
     scale: ChangeScale,
     stopping: Stopping,
@@ -95,6 +96,7 @@ impl Forecast {
         };
         Some(Self {
             error,
+            least_margin: 0.0,
             baseline_degrees_of_freedom: baseline.degrees_of_freedom,
             scale,
             stopping: Stopping::of(load),
@@ -116,6 +118,7 @@ impl Forecast {
     }
 
     fn allowance_with(&self, error: StandardError) -> Option<f64> {
-        self.scale.decidable_allowance(error.margin(self.stopping), error.value, self.worse, self.average)
+        let margin = error.margin(self.stopping).max(self.least_margin);
+        self.scale.decidable_allowance(margin, error.value, self.worse, self.average)
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     relative_change::RelativeChange,
     repeat_noise::{Pairing, RepeatValues},
-    shares::share_of_one_request,
+    shares::least_margin_of_share,
     statistics::{Stopping, interval_of_mean},
     uncertainty,
 };
@@ -190,11 +190,15 @@ pub(super) fn measure_change(
     // A difference by design is not noise, and pairing removes it.
     let is_paired = differs_between_repeats(case, reference.cache_policy);
     let pairing = if is_paired { Pairing::Paired } else { Pairing::Independent };
-    let stopping = Stopping::of(&case.load);
+    // If the baseline has no more repeats than always run, there is only one look at the result.
+    let repeat_limit = reference.repeat_limit(case).filter(|_| !reference.is_in_same_run);
+    let has_one_look =
+        repeat_limit.zip(case.load.repeat_range).is_some_and(|(limit, range)| limit <= range.min as usize);
+    let stopping = if has_one_look { Stopping::Fixed } else { Stopping::of(&case.load) };
     let change = RelativeChange::estimate(&runs, pairing, stopping);
     let compared_count = runs.iter().map(|run| run.case.len()).max().unwrap_or(0);
-    let least_error = share_of_one_request(metric, &case.each_repeat()[..compared_count], stopping);
-    Ok(least_error.map_or(change, |error| change.with_error_of_at_least(error)))
+    let least_margin = least_margin_of_share(metric, &case.each_repeat()[..compared_count], stopping);
+    Ok(least_margin.map_or(change, |margin| change.with_least_margin(margin)))
 }
 
 /// Returns whether a case's repeats differ by design, in a way that another run of its spec repeats.
@@ -213,7 +217,9 @@ fn has_varying_work(case: &CaseSummary) -> bool {
     // A repeat's entries also decide how many requests each model of a mix gets, and how many clients leave.
     let has_other_count =
         |repeat: &Figures| case.load.duration_s.is_none() && repeat.requests.sampled() != repeats[0].requests.sampled();
-    repeats.iter().any(|repeat| mean_tokens(repeat) != mean_tokens(&repeats[0]) || has_other_count(repeat))
+    let has_other_size = |repeat: &Figures| mean_tokens(repeat) != mean_tokens(&repeats[0]) || has_other_count(repeat);
+    // Checked replies depend on what was asked, and not only on its length.
+    !case.pooled.checks.is_empty() || repeats.iter().any(has_other_size)
 }
 
 /// Returns each repeat's value of a metric. The error says why one is unusable, and ends with `location`.

@@ -9,6 +9,7 @@ mod absolute;
 mod advice;
 mod baseline_precision;
 mod comparison;
+mod objections;
 mod regression;
 mod relative_change;
 mod repeat_noise;

@@ -37,6 +37,8 @@ pub(super) struct RelativeChange {
     /// The difference of the two means, on `scale`.
     difference: f64,
     repeat_noise: Option<RepeatNoise>,
+    /// The margin that the noise between repeats gives at the least.
+    least_margin: f64,
     run_noise: Option<RunNoise>,
     /// If the baseline's latest run is an outlier, this is how much larger the difference from that run is. The interval
     /// covers both differences.
@@ -69,6 +71,7 @@ impl RelativeChange {
             stopping,
             difference,
             repeat_noise: RepeatNoise::estimate(&scaled[current.clone()], pairing, stopping),
+            least_margin: 0.0,
             run_noise: levels.noise_beyond(run_variance),
             outlier_shift: if levels.is_latest_outlier { differences[current.end] - difference } else { 0.0 },
         }
@@ -83,13 +86,9 @@ impl RelativeChange {
         Self { value: factor * self.value, difference: self.difference + shift, ..*self }
     }
 
-    /// Raises the standard error between repeats to `error`, which is in the metric's own unit.
-    pub fn with_error_of_at_least(mut self, error: f64) -> Self {
-        let least_error = self.scale.small_difference(error, self.value);
-        if let Some(noise) = &mut self.repeat_noise {
-            noise.error.value = noise.error.value.max(least_error);
-        }
-        self
+    /// Widens the interval, if there is one, to at least this margin in the metric's own unit.
+    pub fn with_least_margin(self, margin: f64) -> Self {
+        Self { least_margin: self.scale.small_difference(margin, self.reference), ..self }
     }
 
     /// Returns the change as a share of the reference. A rise from zero has none.
@@ -125,7 +124,7 @@ impl RelativeChange {
     }
 
     fn repeat_margin(&self) -> f64 {
-        self.repeat_noise.map_or(0.0, |noise| noise.error.margin(self.stopping))
+        self.repeat_noise.map_or(0.0, |noise| noise.error.margin(self.stopping).max(self.least_margin))
     }
 
     /// Returns the lowest and the highest difference that an allowance permits.

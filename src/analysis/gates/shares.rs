@@ -7,6 +7,9 @@ use crate::{
     request::Check,
 };
 
+/// What happened to none of n requests may still happen to this many in n, at 95% confidence.
+const RULE_OF_THREE: f64 = 3.0;
+
 /// Returns why a case may be worse than `reference` although its share is as high, if it may.
 ///
 /// Failed requests and truncated prompts only lower a share. So they cannot flatter a case's own figure, but they
@@ -17,6 +20,12 @@ pub(super) fn lowered_share(metric: Metric, reference: &CaseSummary) -> Option<S
         return Some(format!(
             "in the reference, {} of {} checked requests had no reply, which lowers its `{metric}`; make it again",
             counts.no_reply, counts.checked
+        ));
+    }
+    if counts.passed == 0 {
+        return Some(format!(
+            "in the reference, none of {} checked replies passed ({} were cut off), so nothing can be worse",
+            counts.checked, counts.cut_off
         ));
     }
     let issue = reference.validity_issues.iter().find(|issue| issue.scope == IssueScope::Work)?;
@@ -36,10 +45,10 @@ pub(super) fn other_questions(metric: Metric, case: &CaseSummary, reference: &Ca
     })
 }
 
-/// Returns how much one request moves a share over these repeats, or `None` for any other metric.
+/// Returns the least margin of a share's interval over these repeats, or `None` for any other metric.
 ///
 /// Small repeats often have just the same share by chance, so their spread alone would claim too much.
-pub(super) fn share_of_one_request(metric: Metric, repeats: &[Figures], stopping: Stopping) -> Option<f64> {
+pub(super) fn least_margin_of_share(metric: Metric, repeats: &[Figures], stopping: Stopping) -> Option<f64> {
     let count: u64 = match check_of(metric) {
         Some(check) => repeats.iter().filter_map(|figures| figures.checks.of(check)).map(|counts| counts.checked).sum(),
         None if metric == Metric::Scalar(Scalar::GoodRatio) && stopping == Stopping::Adaptive => {
@@ -47,7 +56,7 @@ pub(super) fn share_of_one_request(metric: Metric, repeats: &[Figures], stopping
         }
         None => return None,
     };
-    Some(1.0 / count.max(1) as f64)
+    Some(RULE_OF_THREE / count.max(1) as f64)
 }
 
 fn check_of(metric: Metric) -> Option<Check> {

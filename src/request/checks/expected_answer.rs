@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::last_number::last_number;
+use super::last_number::{is_last_number_ambiguous, last_number};
 
 /// How a reply is compared with its expected answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +16,11 @@ pub(crate) enum AnswerComparison {
 }
 
 impl AnswerComparison {
+    /// Returns whether a dataset's text could mean another answer than the one that this rule finds in it.
+    pub fn is_ambiguous(self, text: &str) -> bool {
+        self == Self::LastNumber && is_last_number_ambiguous(text)
+    }
+
     /// Returns the final answer of a text, in a form that is equal for equal answers.
     pub fn extract(self, text: &str) -> Option<String> {
         match self {

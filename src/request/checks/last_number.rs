@@ -8,6 +8,10 @@ const GROUP_SEPARATORS: [&str; 6] = [",", "{,}", ",\\!", "\\,", "\u{2009}", "\u{
 const CURRENCY_CHARACTERS: [char; 5] = ['$', '€', '£', '¥', '\\'];
 const MINUS_SIGNS: [char; 2] = ['-', '\u{2212}'];
 const FRACTION_COMMANDS: [&str; 3] = ["\\frac{", "\\dfrac{", "\\tfrac{"];
+/// A larger exponent is kept as it is written.
+const MAX_SHIFT: u32 = 400;
+/// What spreadsheets of some countries write within a number, and what this file does not read as a part of one.
+const FOREIGN_SEPARATORS: [char; 5] = [',', '.', ' ', '\u{a0}', '\''];
 
 /// A number in a form that is equal for equal numbers, and the text that follows it.
 struct Number<'a> {
@@ -15,8 +19,32 @@ struct Number<'a> {
     rest: &'a str,
 }
 
+/// A number, with the text on each side of it.
+struct NumberInText<'a> {
+    before: &'a str,
+    signed_digits: String,
+    after: &'a str,
+}
+
 /// Returns the last number without separators or needless zeros, such as `-1000.5` or `3/4`.
 pub(super) fn last_number(text: &str) -> Option<String> {
+    find_last(text).map(|number| number.signed_digits)
+}
+
+/// Returns whether the last number of an expected answer may be only a part of what its author wrote.
+///
+/// That is so for `0,25` and `12 000`, for the `(3)` and `3-` of accounts, and for an error such as `#DIV/0!`.
+pub(super) fn is_last_number_ambiguous(text: &str) -> bool {
+    let Some(NumberInText { before, after, .. }) = find_last(text.trim()) else { return false };
+    let follows_digits = before
+        .strip_suffix(FOREIGN_SEPARATORS)
+        .is_some_and(|start| start.ends_with(|last: char| last.is_ascii_digit()));
+    let is_alone = !before.contains(char::is_whitespace) && !after.contains(char::is_whitespace);
+    let is_marked = before.starts_with('(') || after == "-" || (before.starts_with('#') && after == "!");
+    follows_digits || (is_alone && is_marked)
+}
+
+fn find_last(text: &str) -> Option<NumberInText<'_>> {
     let mut last = None;
     let mut rest = text;
     while let Some(character) = rest.chars().next() {
@@ -31,7 +59,7 @@ pub(super) fn last_number(text: &str) -> Option<String> {
         rest = number.rest;
         if !is_power_of_a_unit(before) {
             let sign = if has_minus_sign(before) && number.digits != "0" { "-" } else { "" };
-            last = Some(format!("{sign}{}", number.digits));
+            last = Some(NumberInText { before, signed_digits: format!("{sign}{}", number.digits), after: rest });
         }
     }
     last
@@ -78,16 +106,30 @@ fn read_decimal(text: &str) -> Option<Number<'_>> {
         return None;
     }
 
-    let mut digits = whole.trim_start_matches('0').to_owned();
-    if digits.is_empty() {
-        digits.push('0');
-    }
-    let decimals = decimals.trim_end_matches('0');
-    if !decimals.is_empty() {
-        digits = format!("{digits}.{decimals}");
-    }
     let exponent = leading_exponent(rest);
-    Some(Number { digits: digits + &exponent.to_lowercase(), rest: &rest[exponent.len()..] })
+    let shift =
+        exponent.get(1..).and_then(|power| power.parse().ok()).filter(|shift: &i32| shift.unsigned_abs() <= MAX_SHIFT);
+    let digits = match shift {
+        Some(shift) => with_point_moved(&whole, decimals, shift),
+        None => without_needless_zeros(&whole, decimals) + &exponent.to_lowercase(),
+    };
+    Some(Number { digits, rest: &rest[exponent.len()..] })
+}
+
+/// Writes a number with an exponent as a plain one, so that `1.8E+01` equals `18`.
+fn with_point_moved(whole: &str, decimals: &str, shift: i32) -> String {
+    let zeros = "0".repeat(shift.unsigned_abs() as usize);
+    let padded = format!("{zeros}{whole}{decimals}{zeros}");
+    let (whole, decimals) = padded.split_at((zeros.len() + whole.len()).saturating_add_signed(shift as isize));
+    without_needless_zeros(whole, decimals)
+}
+
+fn without_needless_zeros(whole: &str, decimals: &str) -> String {
+    let whole = Some(whole.trim_start_matches('0')).filter(|digits| !digits.is_empty()).unwrap_or("0");
+    match decimals.trim_end_matches('0') {
+        "" => whole.into(),
+        decimals => format!("{whole}.{decimals}"),
+    }
 }
 
 /// Returns the text from the next group of exactly three digits, if a separator and such a group come next.
@@ -152,7 +194,10 @@ mod tests {
             (r"-\frac{3}{4}", "-3/4"),
             ("$18/day", "18"),
             (r"18 cm^2, or 18 \text{m}^{2}", "18"),
-            ("1e-7", "1e-7"),
+            ("1e-7", "0.0000001"),
+            ("1.8E+01", "18"),
+            ("2.5e3", "2500"),
+            ("1e999", "1e999"),
             ("18eggs", "18"),
             ("答案是18。", "18"),
             ("12345678901234567891", "12345678901234567891"),
@@ -160,6 +205,18 @@ mod tests {
             assert_eq!(last_number(text).as_deref(), Some(expected), "{text}");
         }
         assert_eq!(last_number("eighteen. -, $ \\frac{"), None);
+    }
+
+    #[test]
+    fn a_number_in_another_countrys_form_is_ambiguous() {
+        for text in
+            ["0,25", "1234,5 kg", "12 000", "12\u{a0}000", "1'000", "1.234,50", "1.234.567", "(3)", "3-", "#DIV/0!"]
+        {
+            assert!(is_last_number_ambiguous(text), "{text}");
+        }
+        for text in ["1,000.5", "-$3", "18 eggs", "9 * 2 = 18\n#### 18", "So x = 5 (or 6)", "3/4", "none"] {
+            assert!(!is_last_number_ambiguous(text), "{text}");
+        }
     }
 
     proptest! {

@@ -44,7 +44,7 @@ impl SweepPlan {
     /// Makes and checks the population of each point of the `sweep` of `spec`.
     pub fn new(spec: &Spec, sweep: &Sweep, options: &RunOptions, progress: &dyn Progress) -> Result<Self> {
         check_options(options)?;
-        let baseline = options.read_baseline(spec, &[])?;
+        let baseline = options.read_baseline(spec)?;
         let mut points = Vec::new();
         for (point, spec) in sweep.points.iter().map(|point| &point.point).zip(spec.point_specs()) {
             options.check(&spec).map_err(at_point(point))?;

@@ -31,7 +31,7 @@ pub(in crate::run) fn run_sweep(
     check_options(options)?;
     let specs = spec.point_specs();
     check_points(sweep.points.iter().map(|point| &point.point).zip(&specs), options)?;
-    let baseline = options.read_baseline(spec, &[])?;
+    let baseline = options.read_baseline(spec)?;
 
     let mut folder = SweepFolder::start(options.create_folder(spec.settings().name())?, spec, sweep, progress)?;
     let baseline = baseline.map(|baseline| SweepBaseline::store(baseline, &mut folder)).transpose()?;

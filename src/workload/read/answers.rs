@@ -77,7 +77,7 @@ fn find_solution(object: &JsonObject) -> Option<FoundAnswer<'static>> {
     let solution = cells::find(object, SOLUTION_COLUMN)?;
     let (_, final_answer) = solution.as_str()?.rsplit_once(SOLUTION_MARKER)?;
     // The marker also starts a heading in Markdown.
-    if final_answer.contains(char::is_alphabetic) {
+    if final_answer.contains(char::is_alphabetic) || AnswerComparison::LastNumber.is_ambiguous(final_answer) {
         return None;
     }
     let answer = ExpectedAnswer::from_text(final_answer, AnswerComparison::LastNumber)?;
@@ -89,6 +89,10 @@ fn find_in_column<'a>(object: &JsonObject, named: &'a AnswerColumn) -> Option<Fo
     let value = cells::find(object, column).filter(|value| !value.is_null())?;
     let answer = match as_text(&value) {
         Some(text) if text.trim().is_empty() => return None,
+        Some(text) if named.compare.is_ambiguous(&text) => {
+            let cause = format!("`{column}` is {}, whose last number is unclear", excerpt(&value.to_string(), 60));
+            Err(RowError::new(cause, "write it with a decimal point and a leading sign, such as `-12000.25`"))
+        }
         Some(text) => ExpectedAnswer::from_text(&text, named.compare).ok_or_else(|| {
             let cause = format!("`{column}` is {}, which has nothing to compare with", excerpt(&value.to_string(), 60));
             RowError::new(cause, "correct the row, or use `compare: text` for answers that are not numbers")

@@ -89,7 +89,7 @@ fn too_few_rows_error(file_name: &str, selection: &RowSelection, needed: usize) 
     } else if available == 0 {
         "check the file, and the keys of `source` that choose among its rows"
     } else {
-        "lower `load.requests` (for sessions, `load.sessions`) or `load.warmup`; with `cache: cold` or `uncontrolled`, all cases send the same entries"
+        "lower `load.requests` (for sessions, `load.sessions`), `load.repeats` or `load.warmup`; with `cache: cold` or `uncontrolled`, all cases send the same entries"
     };
     Error::input(format!("{file_name} gives {available} entries{drops}, and the run needs {needed}")).fix(fix)
 }

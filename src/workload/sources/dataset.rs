@@ -16,7 +16,7 @@ use crate::{
     random::RandomStream,
     request::{Check, Message, Prompt},
     spec::{Dataset, DatasetFormat, PromptKind},
-    text::{TemplateDate, TemplateVariables, template_variables},
+    text::{TemplateDate, TemplateVariables, excerpt, template_variables},
     workload::{
         compose::PromptWrapper,
         context::SourceContext,
@@ -71,12 +71,12 @@ pub(super) fn build(context: SourceContext, settings: &Dataset) -> Result<Source
         None => rows::select_in_order(context.layout, &source)?,
     };
 
+    if context.spec.has_check(Check::Accuracy) {
+        require_expected_answers(&selection, settings, name)?;
+    }
     if selection.selected.is_empty() && selection.has_dropped(DropReason::NoAnswer) {
-        let fix = match context.spec.has_check(Check::Accuracy) {
-            true => "name the column of their answers in `source.expected_answer`, or set `source.output_tokens`",
-            false => "set `source.output_tokens`",
-        };
-        return Err(Error::input(format!("the rows of {name} have no answers to take output lengths from")).fix(fix));
+        return Err(Error::input(format!("the rows of {name} have no answers to take output lengths from"))
+            .fix("set `source.output_tokens`"));
     }
     if settings.path.is_some() && selection.selected.iter().any(|selected| selected.row.format == DatasetFormat::Frozen)
     {
@@ -85,6 +85,25 @@ pub(super) fn build(context: SourceContext, settings: &Dataset) -> Result<Source
             .notice("a dataset draws its rows at random; `source.kind: replay` sends a frozen population as it is");
     }
     rows::build_output(context, name, file.sha256()?, selection)
+}
+
+/// Refuses a column of expected answers that no row has, and rows that were all passed over for lack of such a column.
+fn require_expected_answers(selection: &RowSelection, settings: &Dataset, name: &str) -> Result<()> {
+    let has_answer =
+        |selected: &SelectedRow| selected.row.expected_answer.is_some() || selected.row.error_if_selected.is_some();
+    let lacks_lengths =
+        selection.has_dropped(DropReason::NoAnswer) || selection.has_dropped(DropReason::AnswerTooShort);
+    let has_rows = !selection.selected.is_empty();
+    match &settings.expected_answer {
+        _ if selection.selected.iter().any(has_answer) => Ok(()),
+        Some(named) if has_rows || lacks_lengths => {
+            Err(Error::input(format!("no row drawn from {name} has an answer in `{}`", excerpt(&named.column, 60)))
+                .fix("spell `source.expected_answer.column` as the file does"))
+        }
+        None if !has_rows && lacks_lengths => Err(Error::input(format!("the rows of {name} have no expected answers"))
+            .fix("name the column of their answers in `source.expected_answer`, or set `source.output_tokens`")),
+        _ => Ok(()),
+    }
 }
 
 /// The rows of a dataset's file.

@@ -45,7 +45,8 @@ fn short_replies_raise_no_doubt_and_a_wrong_variant_fails_its_gates() {
     assert_not_contains(&(output.stdout + &output.stderr), "shorter than asked");
 
     let summary = sandbox.summary("out");
-    assert_eq!(pluck(&summary["gates"], "/verdict"), json!(["pass", "pass", "pass", "fail", "fail"]));
+    // Eight equal answers are too few to show that under 5% of them would differ.
+    assert_eq!(pluck(&summary["gates"], "/verdict"), json!(["pass", "pass", "inconclusive", "fail", "fail"]));
     assert_eq!(pluck(&summary["cases"][0]["repeats"], "/metrics/accuracy"), json!([0.75, 0.75]));
     let comparisons = summary["comparisons"].as_array().unwrap();
     assert!(comparisons.iter().any(|comparison| comparison["metric"] == "accuracy" && comparison["change"] == -1.0));
@@ -59,6 +60,33 @@ fn a_reference_whose_share_failures_lowered_passes_no_regression_gate() {
     let gates = "gates=[{metric: accuracy, max_regression: 1%}, {metric: error_rate, at_most: 0.1}]";
     let output = sandbox.run_spec("out", &[gates, "variants={a: {}, b: {}}"]).assert_exit_code(INCONCLUSIVE);
     assert_contains(&output.stdout, "1 of 25 checked requests had no reply");
+}
+
+#[test]
+fn a_reference_without_a_right_answer_passes_no_regression_gate() {
+    let sandbox = sandbox_asking(&scripted_server().url, &["wrong", "wrong"]);
+    let overrides = ["gates=[{metric: accuracy, max_regression: 5%}]", "variants={a: {}, b: {}}"];
+    sandbox.run_spec("out", &overrides).assert_exit_code(INCONCLUSIVE).assert_stdout_contains("none of 2 checked");
+}
+
+#[test]
+fn repeats_with_other_questions_of_one_length_are_compared_in_pairs() {
+    let words = [["right"; 90], ["right"; 90], ["wrong"; 90]].concat();
+    let sandbox = sandbox_asking(&scripted_server().url, &words);
+    let gate = "gates=[{metric: accuracy, max_regression: 2%}]";
+    let overrides = [gate, "variants={a: {}, b: {}}", "cache=fresh", "load={requests: 90, repeats: 3, concurrency: 4}"];
+    sandbox.run_spec("out", &overrides).assert_exit_code(SUCCESS);
+}
+
+#[test]
+fn an_unclear_answer_and_a_misspelt_column_are_named() {
+    let sandbox = sandbox_asking(&scripted_server().url, &["right"]);
+    sandbox.write("sums.csv", "prompt;label\nright;0,25\n");
+    for (column, message) in [("label", "last number is unclear"), ("lable", "has an answer in `lable`")] {
+        let answer = format!("expected_answer: {{column: {column}, compare: last_number}}");
+        let source = format!("source={{kind: dataset, path: sums.csv, {answer}}}");
+        sandbox.run_spec("out", &[&source]).assert_error(BAD_INPUT, &[message]);
+    }
 }
 
 #[test]
@@ -129,7 +157,7 @@ fn a_check_that_cannot_apply_is_refused_before_any_request() {
         (&["source={kind: random, input_tokens: 9, output_tokens: 2}"], "needs expected answers"),
         (&["source.turns=all", "load={sessions: 1}"], "needs expected answers"),
         (&["target.api=embeddings"], "no text to check"),
-        (&[answer], "no measured entry has one"),
+        (&[answer], "has an answer in"),
         (&[answer, "checks=null"], "only the `accuracy` check reads"),
     ] {
         sandbox.run_spec("out", overrides).assert_error(BAD_INPUT, &[fragment]);
