@@ -9,7 +9,7 @@ use crate::{
     interrupt::Interrupt,
     machine,
     results::{self, JudgedRun, ResultsFolder},
-    spec::{Case, Gate, Spec, Variant},
+    spec::{Case, Spec, Variant},
 };
 
 /// A run needs this many file descriptors beside those of its connections.

@@ -95,15 +95,15 @@ fn a_run_whose_regression_gates_were_not_judged_is_not_green() {
 fn a_baseline_of_several_runs_is_counted_and_a_run_that_it_passes_over_leaves_a_pass_green() {
     let server = MockServer::openai(completion_response);
     let sandbox = sandbox_targeting(&server.url);
-    for (out, seed) in [("runs/old", "seed=1"), ("runs/a", "seed=2"), ("runs/b", "seed=2")] {
+    for (out, load) in [("runs/old", "load.duration=1h"), ("runs/a", "load.warmup=0"), ("runs/b", "load.warmup=0")] {
         sandbox
-            .run_spec_with_flags(&["--out", out, "--tag", "commit=main"], &[THREE_REPEATS, seed])
+            .run_spec_with_flags(&["--out", out, "--tag", "commit=main"], &[THREE_REPEATS, load])
             .assert_exit_code(SUCCESS);
         sandbox.overwrite_timings(out, &UNCHANGED_TTFT_MS);
     }
     let gate = "gates=[{metric: ttft_ms.p50, max_regression: 50%}]";
     let flags = ["--baseline", "runs", "--out", "new", "--tag", "commit=abc"];
-    sandbox.run_spec_with_flags(&flags, &[THREE_REPEATS, "seed=2", gate]);
+    sandbox.run_spec_with_flags(&flags, &[THREE_REPEATS, gate]);
     let overview = overview_with_timings(&sandbox, "new", &UNCHANGED_TTFT_MS);
     assert!(overview.starts_with("## ✅ spec: pass\n"), "{overview}");
     assert_contains(&overview, "Measured 3 repeats (commit abc), and compared with a baseline of 2 runs");

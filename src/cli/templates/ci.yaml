@@ -1,7 +1,8 @@
 # A perf gate. Make a baseline once, and then hold each change to it:
 #   inferlab run spec.yaml --out baseline --as-baseline
 #   inferlab run spec.yaml --baseline baseline
-# A baseline may also be a folder of several runs. The gates then allow for the noise between runs too.
+# On a shared machine, make five or more baselines in one folder (--out baseline/1, and so on). The gates then allow
+# for the noise between runs, which against a single run can look like a regression.
 # Exit code 0 is a pass, 1 a regression, and 4 too much noise to tell.
 name: ci
 # Lengths are counted with the served model's tokenizer, from the hub or from the server. If neither has it, name one:
