@@ -87,7 +87,7 @@ impl StandardError {
         }
     }
 
-    /// Returns the critical value of Lai's confidence sequence for a mean of unknown variance (Annals of Statistics, 1976).
+    /// Returns the critical value of the confidence sequence for a mean of unknown variance by Wang and Ramdas (2023).
     ///
     /// The likelihood ratio of the t statistic, mixed over effects, is √r · ((1 + t²/ν) / (1 + r·t²/ν))^((ν + 1) / 2).
     /// By Ville's inequality, the chance that it ever reaches 1/α at the true mean is at most α. This solves that for t.
