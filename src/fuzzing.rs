@@ -22,11 +22,12 @@ use crate::{
 pub type FuzzTarget = fn(&[u8]) -> bool;
 
 /// The fuzz targets, each with the name of its folder of seeds in `tests/fixtures/fuzz`.
-pub const PARSERS: [(&str, FuzzTarget); 5] = [
+pub const PARSERS: [(&str, FuzzTarget); 6] = [
     ("sse", accepts_http_response),
     ("rows", accepts_rows),
     ("pickle", accepts_pickle),
     ("weights", accepts_weights),
+    ("gguf", accepts_gguf),
     ("spec", accepts_spec),
 ];
 
@@ -135,9 +136,20 @@ fn accepts_described_model(config: &str, tensor_lines: &str) -> bool {
     let path = folder.path().join("model.safetensors");
     fs::write(&path, weights).unwrap();
     fs::write(folder.path().join("config.json"), config).unwrap();
+    loads(&path, Some("bytes"))
+}
 
+/// Loads the input as a GGUF model, with its own tokenizer.
+fn accepts_gguf(bytes: &[u8]) -> bool {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.gguf");
+    fs::write(&path, bytes).unwrap();
+    loads(&path, None)
+}
+
+fn loads(model: &Path, tokenizer: Option<&str>) -> bool {
     let settings = json!({
-        "model_path": path, "tokenizer_path": "bytes", "adapter": "cpu", "threads": 1, "max_batch": 1, "max_context": 32,
+        "model_path": model, "tokenizer_path": tokenizer, "adapter": "cpu", "threads": 1, "max_batch": 1, "max_context": 32,
     });
     Engine::load(&EngineConfig(serde_json::from_value(settings).unwrap()), &()).is_ok()
 }

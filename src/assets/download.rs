@@ -230,9 +230,27 @@ impl RemoteFile<'_> {
         Ok(sha256)
     }
 
+    /// Lets `parse` read the body of `response`, or only its start. If the connection breaks, that is the error.
+    pub fn parse_body<T>(&self, response: FinalResponse, parse: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
+        let mut body = WatchedBody { response: response.response, failure: None };
+        parse(&mut body).map_err(|error| body.failure.map_or(error, |cause| self.download_error(cause)))
+    }
+
     pub fn download_error(&self, cause: impl Display) -> Error {
         Error::unavailable(format!("cannot download {}: {cause}", self.url))
             .fix("check the network and run again, or use a local copy")
+    }
+}
+
+/// A body that remembers why a read of it failed.
+struct WatchedBody {
+    response: Response,
+    failure: Option<String>,
+}
+
+impl Read for WatchedBody {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.response.read(buffer).inspect_err(|error| self.failure = Some(root_cause(error)))
     }
 }
 

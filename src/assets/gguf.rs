@@ -3,7 +3,7 @@
 use std::{
     fmt::Display,
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, Read},
     path::Path,
 };
 
@@ -12,10 +12,11 @@ use gguf_rs_lib::{
     format::{GGUFValueType, Metadata, MetadataValue},
 };
 
+use super::model_folder::ModelFolder;
 use crate::{
     digest::Hasher,
     error::{Error, Result},
-    progress::format_bytes,
+    progress::{Progress, format_bytes},
 };
 
 const MAGIC: [u8; 4] = *b"GGUF";
@@ -26,12 +27,15 @@ const MAX_METADATA_BYTES: u64 = 64 << 20;
 /// The limit on all values together, the items of lists included. The largest vocabularies have about 1.3 million.
 const MAX_VALUES: usize = 4 << 20;
 const MAX_KEYS: u64 = 1 << 16;
+const MAX_QUOTED_CHARS: usize = 60;
 
 /// The keys and values that describe a GGUF file's model and tokenizer.
 pub(crate) struct GgufMetadata {
     pub values: Metadata,
     /// The digest of the file up to the end of its metadata.
     pub sha256: String,
+    /// The number of tensors that the file claims to have.
+    pub(super) tensor_count: u64,
 }
 
 impl GgufMetadata {
@@ -46,16 +50,16 @@ impl GgufMetadata {
         has_magic || (has_extension && !path.is_dir())
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|error| Error::reading(path, &error))?;
-        Self::read_from(&mut BufReader::new(file)).map_err(|error| error.at(path.display()))
+    /// Reads the metadata of a file in `folder`. Of a file on the hub, nothing more is downloaded.
+    pub fn read(folder: &ModelFolder, file_name: &str, progress: &dyn Progress) -> Result<Self> {
+        folder.read_start(file_name, progress, |mut start| Self::read_from(&mut start.reader))
     }
 
     /// Reads from the start of a file, and leaves `reader` at the descriptions of the tensors.
     pub fn read_from(reader: &mut impl Read) -> Result<Self> {
         let mut reader = HashingReader { inner: reader.take(MAX_METADATA_BYTES), hasher: Hasher::default() };
-        match read_values(&mut reader) {
-            Ok(values) => Ok(Self { values, sha256: reader.hasher.finish() }),
+        match read_contents(&mut reader) {
+            Ok(Contents { values, tensor_count }) => Ok(Self { values, sha256: reader.hasher.finish(), tensor_count }),
             Err(_) if reader.inner.limit() == 0 => {
                 Err(damaged(format!("its metadata is larger than {}", format_bytes(MAX_METADATA_BYTES))))
             }
@@ -73,9 +77,14 @@ impl GgufMetadata {
     }
 }
 
+struct Contents {
+    values: Metadata,
+    tensor_count: u64,
+}
+
 /// Reads the header and the keys. The crate's own reader of keys refuses those with a hyphen, which `gpt-oss` and other
 /// architectures have, so only the values are left to it.
-fn read_values(reader: &mut impl Read) -> Result<Metadata> {
+fn read_contents(reader: &mut impl Read) -> Result<Contents> {
     if read_bytes(reader)? != MAGIC {
         return Err(damaged("it is not a GGUF file"));
     }
@@ -84,7 +93,7 @@ fn read_values(reader: &mut impl Read) -> Result<Metadata> {
         return Err(Error::input(format!("it has version {version} of the GGUF format, and only 2 and 3 are read"))
             .fix("convert the model again, in little-endian order"));
     }
-    let _tensor_count: [u8; 8] = read_bytes(reader)?;
+    let tensor_count = u64::from_le_bytes(read_bytes(reader)?);
     let key_count = u64::from_le_bytes(read_bytes(reader)?);
     if key_count > MAX_KEYS {
         return Err(damaged(format!("its metadata claims to have {key_count} keys")));
@@ -101,9 +110,13 @@ fn read_values(reader: &mut impl Read) -> Result<Metadata> {
         if value_count > MAX_VALUES {
             return Err(damaged(format!("its metadata has more than {MAX_VALUES} values")));
         }
-        values.insert(key.as_str().unwrap_or_default().into(), value);
+        let key = key.as_str().unwrap_or_default();
+        if values.contains_key(key) {
+            return Err(damaged(format!("its metadata has the key {} twice", quote(key))));
+        }
+        values.insert(key.into(), value);
     }
-    Ok(values)
+    Ok(Contents { values, tensor_count })
 }
 
 fn read_bytes<const COUNT: usize>(reader: &mut impl Read) -> Result<[u8; COUNT]> {
@@ -126,7 +139,12 @@ fn describe_error(error: GGUFError) -> Error {
     }
 }
 
-fn damaged(cause: impl Display) -> Error {
+/// Quotes the start of a name from a file, with any control characters escaped.
+pub(super) fn quote(name: &str) -> String {
+    format!("{:?}", name.chars().take(MAX_QUOTED_CHARS).collect::<String>())
+}
+
+pub(super) fn damaged(cause: impl Display) -> Error {
     Error::input(cause).fix("download the file again")
 }
 

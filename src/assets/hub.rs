@@ -6,6 +6,7 @@
 //! - `snapshots/COMMIT/FILE` is a downloaded file.
 //! - `.no_exist/COMMIT/FILE` marks a file that the commit does not have.
 //! - `.sha256/COMMIT/FILE` is the [`ChecksumFile`] of a downloaded file.
+//! - `.files/COMMIT` lists the commit's files, if a GGUF file was looked for among them.
 
 use std::{
     fs, iter,
@@ -28,8 +29,8 @@ use crate::{
     progress::Progress,
 };
 
-const REFS_FOLDER: &str = "refs";
-const SNAPSHOTS_FOLDER: &str = "snapshots";
+pub(super) const REFS_FOLDER: &str = "refs";
+pub(super) const SNAPSHOTS_FOLDER: &str = "snapshots";
 const MISSING_FILES_FOLDER: &str = ".no_exist";
 const CHECKSUMS_FOLDER: &str = ".sha256";
 
@@ -41,16 +42,16 @@ const LOGIN_HINT: &str = "for a private or gated model, set HF_TOKEN or run `hf 
 /// One revision of a model repository on the hub.
 pub(crate) struct HubRepo {
     /// The repository's `org/name`.
-    id: String,
+    pub(super) id: String,
     /// The commit that the revision resolved to, or the revision itself on a mirror that reports no commits.
-    commit: String,
+    pub(super) commit: String,
     endpoint: String,
     token: Option<String>,
-    is_offline: bool,
+    pub(super) is_offline: bool,
     /// Whether the hub denied access when the revision was resolved, so that the cached commit is used instead.
-    was_access_denied: bool,
+    pub(super) was_access_denied: bool,
     /// The repository's folder in inferlab's cache.
-    cache_folder: PathBuf,
+    pub(super) cache_folder: PathBuf,
     /// The repository's folder in Hugging Face's own cache, which is searched second and never written to.
     read_only_cache_folder: Option<PathBuf>,
 }
@@ -244,7 +245,8 @@ impl HubRepo {
                 .fix(LOGIN_HINT);
         }
         Error::input(format!("the hub has no {file} in {pinned_id}, and there is no local path of that name"))
-            .fix("check the id and the revision; a local path is relative to the spec's folder")
+            .fix("check the id and the revision; a GGUF model needs its type, as in org/name:Q4_K_M; \
+             a local path is relative to the spec's folder")
     }
 
     /// Asks the hub whether it denies this user access to the repository.
@@ -274,12 +276,12 @@ impl HubRepo {
     }
 
     /// Returns this commit's folder under `subfolder` in inferlab's cache.
-    fn commit_folder(&self, subfolder: &str) -> PathBuf {
+    pub(super) fn commit_folder(&self, subfolder: &str) -> PathBuf {
         self.cache_folder.join(subfolder).join(&self.commit)
     }
 
     /// Returns the repository's folder in each cache, in the order in which they are searched.
-    fn cache_folders(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(super) fn cache_folders(&self) -> impl Iterator<Item = &PathBuf> {
         iter::once(&self.cache_folder).chain(&self.read_only_cache_folder)
     }
 
@@ -288,22 +290,26 @@ impl HubRepo {
         candidates.find(|path| path.is_file())
     }
 
-    fn remote_file<'a>(&'a self, file: &str, progress: &'a dyn Progress) -> Result<RemoteFile<'a>> {
+    pub(super) fn remote_file<'a>(&'a self, file: &str, progress: &'a dyn Progress) -> Result<RemoteFile<'a>> {
         let revision = self.commit.replace('/', "%2F");
-        let address = format!("{}/{}/resolve/{revision}/{file}", self.endpoint, self.id);
-        let url = Url::parse(&address).map_err(|error| {
+        self.remote_path(&format!("{}/resolve/{revision}/{file}", self.id), progress)
+    }
+
+    /// Returns what the hub has at `path` under its endpoint.
+    pub(super) fn remote_path<'a>(&'a self, path: &str, progress: &'a dyn Progress) -> Result<RemoteFile<'a>> {
+        let url = Url::parse(&format!("{}/{path}", self.endpoint)).map_err(|error| {
             Error::input(format!("HF_ENDPOINT is not a URL: {error}"))
                 .fix("set it to one such as https://huggingface.co")
         })?;
         Ok(RemoteFile { url, token: self.token.as_deref(), max_wait: MAX_RATE_LIMIT_WAIT, progress })
     }
 
-    fn status_error(&self, status: StatusCode) -> Error {
+    pub(super) fn status_error(&self, status: StatusCode) -> Error {
         Error::input(format!("the hub refused {} (HTTP {status}), and there is no local path of that name", self.id))
             .fix(format!("check the id or the path; {LOGIN_HINT}"))
     }
 
-    fn not_cached_error(&self, file: &str) -> Error {
+    pub(super) fn not_cached_error(&self, file: &str) -> Error {
         Error::unavailable(format!("HF_HUB_OFFLINE is set, and the cache does not hold {file} of {}", self.pinned_id()))
             .fix("unset HF_HUB_OFFLINE for one run, or use a local folder")
     }
@@ -315,7 +321,7 @@ fn sha256_from_etag(response: &FinalResponse) -> Option<String> {
     digest::is_sha256(etag).then(|| etag.to_owned())
 }
 
-fn is_commit_hash(revision: &str) -> bool {
+pub(super) fn is_commit_hash(revision: &str) -> bool {
     digest::is_hex(revision, COMMIT_HEX_DIGITS)
 }
 

@@ -1,6 +1,10 @@
 //! Gives a local folder and a hub repository the same interface: a set of files that are looked up by name.
 
-use std::path::PathBuf;
+use std::{
+    fs::File,
+    io::{BufReader, Read},
+    path::PathBuf,
+};
 
 use serde::Serialize;
 
@@ -24,6 +28,17 @@ pub(crate) struct PendingDownload {
     pub file: String,
     /// The file's size, if the hub reports one.
     pub bytes: Option<u64>,
+}
+
+/// A file that is being read from its start.
+pub(super) struct FileStart<'a> {
+    pub reader: &'a mut dyn Read,
+    /// The file's path, or `org/name@commit/file`.
+    pub name: String,
+    /// A file that has not been downloaded has no path.
+    pub path: Option<PathBuf>,
+    /// The length of the whole file, if that is known.
+    pub length: Option<u64>,
 }
 
 impl ModelFolder {
@@ -61,6 +76,27 @@ impl ModelFolder {
             }
             Self::Hub(repo) => repo.fetch(file, pin, progress)?.ok_or_else(|| repo.missing_file_error(file)),
         }
+    }
+
+    /// Lets `parse` read the start of `file`, without downloading the rest. The file is named in any error.
+    pub(super) fn read_start<T>(
+        &self,
+        file: &str,
+        progress: &dyn Progress,
+        parse: impl Fn(FileStart) -> Result<T>,
+    ) -> Result<T> {
+        if let Self::Hub(repo) = self
+            && !self.is_available_locally(file)
+        {
+            return repo.read_start(file, progress, parse);
+        }
+        let path = self.require_file(file, None, progress)?;
+        let handle = File::open(&path).map_err(|error| Error::reading(&path, &error))?;
+        let length = handle.metadata().map_err(|error| Error::reading(&path, &error))?.len();
+        let name = path.display().to_string();
+        let reader = &mut BufReader::new(handle);
+        let start = FileStart { reader, name: name.clone(), path: Some(path), length: Some(length) };
+        parse(start).map_err(|error| error.at(name))
     }
 
     /// Returns whether `file` is already on this machine.

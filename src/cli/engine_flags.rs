@@ -13,7 +13,7 @@ pub struct EngineFlags {
     /// The engine's settings, in YAML or JSON. Flags win over it.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A Hugging Face folder, a hub id (org/name[@revision]), an RWKV .st or .pth file, or random:SHAPE.
+    /// A Hugging Face folder, a .gguf file, a hub id (org/name[:Q4_K_M][@revision]), an RWKV .st or .pth file, or random:SHAPE.
     #[arg(long, visible_alias = "model", value_name = "PATH", required_unless_present = "config")]
     model_path: Option<String>,
     /// The SHA-256 that the weights must have.

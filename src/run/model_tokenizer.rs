@@ -34,7 +34,9 @@ pub(super) fn open_model_tokenizer(
     // A relative name belongs to the server's folder and not to ours, so it is resolved against one that cannot exist.
     let opened = match Location::parse(model, Path::new("/nonexistent")) {
         Location::Local(path) if !path.is_dir() => return Err(Error::input(cause).fix(fix)),
-        Location::Hub { id, revision } if patience == HubPatience::GiveUpQuickly => {
+        // Ollama and gateways have names of this form too, which mean nothing on the hub.
+        Location::Hub { gguf_tag: Some(_), .. } => return Err(Error::input(cause).fix(fix)),
+        Location::Hub { id, revision, .. } if patience == HubPatience::GiveUpQuickly => {
             match HubRepo::check_reachable(&id, &revision) {
                 Ok(()) => Tokenizer::open(model, None, progress),
                 Err(unreachable) => open_cached(&id, &revision, progress).map_err(|_| unreachable),

@@ -6,6 +6,7 @@ use std::{
 };
 
 use crate::{
+    assets::gguf_part_names,
     engine::{COMPANION_FILES, EngineSettings, Pins},
     error::{Error, Result},
     text::{Tokenizer, escape_for_terminal, excerpt},
@@ -86,7 +87,13 @@ impl PathSandbox {
         if !self.is_tree_inside(path, &mut BTreeSet::new()) {
             return false;
         }
-        path.is_dir() || path.parent().is_some_and(|folder| self.has_side_files_inside(folder))
+        path.is_dir() || path.parent().is_some_and(|folder| self.has_side_files_inside(folder) && self.has_parts_inside(path))
+    }
+
+    /// Returns whether the other parts of a split GGUF model are inside, if the file is one of them.
+    fn has_parts_inside(&self, file: &Path) -> bool {
+        let part_names = gguf_part_names(&file.file_name().unwrap_or_default().to_string_lossy());
+        part_names.iter().all(|name| self.is_tree_inside(&file.with_file_name(name), &mut BTreeSet::new()))
     }
 
     /// The loader will report such a path as missing, which must reveal nothing about what is outside.

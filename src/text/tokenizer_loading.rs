@@ -63,10 +63,13 @@ impl Tokenizer {
         if location == Self::BYTES {
             return Ok(Self::bytes());
         }
-        let OpenedLocation { folder, file_name } = Location::open(location, progress)?;
-        if file_name.is_some() && GgufMetadata::is_gguf(Path::new(location)) {
-            return Self::open_gguf(location, pin);
+        let opened = Location::open(location, progress)?;
+        if let Some(file_name) = opened.gguf_file_name() {
+            let metadata = GgufMetadata::read(&opened.folder, &file_name, progress)?;
+            digest::verify(format!("the metadata of {location}"), pin, &metadata.sha256)?;
+            return Self::from_gguf(&metadata, &opened.pinned);
         }
+        let OpenedLocation { folder, file_name, .. } = opened;
         let mut tokenizer =
             Self::from_folder(&folder, file_name.as_deref().unwrap_or("tokenizer.json"), pin, progress)?;
         if file_name.is_some() {
@@ -75,14 +78,20 @@ impl Tokenizer {
         Ok(tokenizer)
     }
 
-    /// Loads the tokenizer in a GGUF file. Its digest is that of the file's metadata, so the weights are never read.
-    fn open_gguf(location: &str, pin: Option<&str>) -> Result<Self> {
-        let path = Path::new(location);
-        let metadata = GgufMetadata::read(path)?;
-        digest::verify(format!("the metadata of {location}"), pin, &metadata.sha256)?;
-        let GgufTokenizer { inner, template, eos_token_id } = GgufTokenizer::new(&metadata, path)?;
+    /// Loads the tokenizer in the GGUF file at `location`. Its digest is that of the metadata, so the weights are never
+    /// read.
+    pub fn from_gguf(metadata: &GgufMetadata, location: &str) -> Result<Self> {
+        let GgufTokenizer { inner, template, eos_token_id } = GgufTokenizer::new(metadata, Path::new(location))?;
         let backend = TokenizerBackend::HuggingFace(Box::new(inner));
-        Ok(Self { backend, template, eos_token_id, name: location.into(), sha256: Some(metadata.sha256) })
+        Ok(Self { backend, template, eos_token_id, name: location.into(), sha256: Some(metadata.sha256.clone()) })
+    }
+
+    /// If the tokenizer has no chat template, takes the one in the GGUF file at `location`.
+    pub fn with_fallback_gguf_template(mut self, metadata: &GgufMetadata, location: &str) -> Self {
+        if self.template.is_none() {
+            self.template = GgufTokenizer::template_only(metadata, Path::new(location));
+        }
+        self
     }
 
     /// Loads a `tokenizer.json` or a World vocabulary from `folder`, with the chat template that goes with it.

@@ -52,6 +52,7 @@ impl Architecture {
         tuned_states: &[&Checkpoint],
         format_policy: WeightFormatPolicy,
     ) -> Result<Program> {
+        format_policy.check(checkpoint)?;
         match self {
             Self::Transformer(config) => llama::build(config, checkpoint, format_policy),
             Self::Rwkv(shape) => rwkv::build(shape, checkpoint, tuned_states, format_policy),

@@ -106,12 +106,14 @@ impl ProgramBuilder {
         epilogue: Epilogue,
     ) {
         let Linear { weight, bias, sensitivity } = linear;
-        let format = if self.is_quantizing {
-            self.format_policy.quantized_format(sensitivity)
+        let weight = if self.is_quantizing {
+            weight.with_format(self.format_policy.quantized_format(sensitivity))
         } else {
-            self.format_policy.unquantized_format(&weight)
+            self.format_policy.without_quantizing(weight)
         };
-        self.push(Op::Matmul(Matmul { name, input, output, weight: weight.with_format(format), bias, epilogue }));
+        for matmul in (Matmul { name, input, output, weight, bias, epilogue }).split_mixed_gate() {
+            self.push(Op::Matmul(matmul));
+        }
     }
 
     /// Ends the program with the final norm and the output head. `input` is the buffer that receives the embeddings.

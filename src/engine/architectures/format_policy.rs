@@ -1,8 +1,11 @@
 //! Decides from the settings in which format each weight matrix is stored.
 
-use crate::engine::{
-    config::{EngineSettings, Precision, QuantType, QuantizedLayers},
-    weights::{DType, Matrix, WeightFormat},
+use crate::{
+    engine::{
+        config::{EngineSettings, Precision, QuantType, QuantizedLayers},
+        weights::{Checkpoint, DType, Matrix, WeightFormat},
+    },
+    error::{Error, Result},
 };
 
 /// The settings that decide the formats of the weights.
@@ -49,14 +52,27 @@ impl WeightFormatPolicy {
         }
     }
 
-    pub(super) fn unquantized_format(&self, weight: &Matrix) -> WeightFormat {
-        match weight.format() {
+    /// Gives a matrix that `quant` does not cover its formats, which are those of its file unless it has an adapter.
+    pub(super) fn without_quantizing(&self, weight: Matrix) -> Matrix {
+        if !weight.has_lora() {
+            return weight;
+        }
+        weight.map_formats(|file_format| match (file_format, self.precision) {
             // bfloat16 is too coarse to hold an adapter's small changes.
-            WeightFormat::Float(DType::Bf16 | DType::F16) if weight.has_lora() => match self.precision {
-                Precision::Fp16 => WeightFormat::Float(DType::F16),
-                Precision::Fp32 => WeightFormat::Float(DType::F32),
-            },
-            file_format => file_format,
+            (WeightFormat::Float(DType::Bf16 | DType::F16), Precision::Fp16) => WeightFormat::Float(DType::F16),
+            (WeightFormat::Float(DType::Bf16 | DType::F16), Precision::Fp32) => WeightFormat::Float(DType::F32),
+            _ => file_format,
+        })
+    }
+
+    /// Fails if the settings ask to quantize a model whose file is quantized already.
+    pub(super) fn check(&self, checkpoint: &Checkpoint) -> Result<()> {
+        match checkpoint.any_block_type() {
+            Some(block_type) if self.quantized_layers != QuantizedLayers::First(0) => {
+                let cause = format!("quant: {} is quantized already, with {}", checkpoint.name, block_type.name);
+                Err(Error::input(cause).fix("remove `quant`, or use the model in F16 or BF16"))
+            }
+            _ => Ok(()),
         }
     }
 }

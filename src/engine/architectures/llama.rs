@@ -14,6 +14,7 @@ use super::{
     ModelConfig, WeightFormatPolicy,
     builder::{Linear, ProgramBuilder},
     config::Bias,
+    gguf::apply_frequency_divisors,
 };
 use crate::{
     engine::{
@@ -43,10 +44,13 @@ pub(super) fn build(
     let final_norm = llama.rms_norm(&weights.child("model.norm"), final_normed)?;
     let program = llama.program.finish(embedding, residual, final_norm, lm_head);
 
+    let heads = config.heads();
+    let mut rope_frequencies = config.rope.frequencies(heads.size);
+    apply_frequency_divisors(&mut rope_frequencies, checkpoint)?;
+
     // Old checkpoints store RoPE's frequencies, which follow from the config.
     checkpoint.check_all_used(|name| name.ends_with("rotary_emb.inv_freq"))?;
-    let heads = config.heads();
-    Ok(Program { heads, rope_frequencies: config.rope.frequencies(heads.size), ..program })
+    Ok(Program { heads, rope_frequencies, ..program })
 }
 
 /// Lists a tied output head under its own name, because an adapter may change either it or the embedding.

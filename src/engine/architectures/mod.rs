@@ -4,6 +4,7 @@ mod architecture;
 mod builder;
 mod config;
 mod format_policy;
+mod gguf;
 mod llama;
 mod options;
 mod random;
@@ -11,5 +12,5 @@ mod rope;
 pub(super) mod rwkv;
 
 pub(super) use self::{
-    architecture::Architecture, config::ModelConfig, format_policy::WeightFormatPolicy, random::parse_random_model,
+    architecture::Architecture, config::ModelConfig, format_policy::WeightFormatPolicy, gguf::GgufModel, random::parse_random_model,
 };

@@ -27,8 +27,9 @@ const NO_STATE_NAME: &str = "none";
 #[schemars(title = "inferlab engine settings")]
 #[schemars(rename = "Settings")]
 pub(crate) struct EngineSettings {
-    /// A Hugging Face model folder; a hub id, `org/name[@revision]`; an RWKV `.st` or `.pth` file; or
-    /// made-up weights of some shape, such as `random:7b`.
+    /// A Hugging Face model folder; a hub id, `org/name[@revision]`; a `.gguf` file, or one on the hub as
+    /// `org/name:Q4_K_M[@revision]`; an RWKV `.st` or `.pth` file; or made-up weights of some shape, such as
+    /// `random:7b`.
     #[schemars(length(min = 1))]
     pub model_path: String,
     /// Pins the weights: one SHA-256 digest, or a map from file name to digest.

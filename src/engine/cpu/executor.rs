@@ -114,7 +114,9 @@ impl CpuExecutor {
                     Op::Matmul(op) if rows_of(op.output).is_empty() => continue,
                     Op::Matmul(op) => {
                         let rows = rows_of(op.output).len();
-                        MatmulKernel::new(op, weights, index, &views, rows, launcher.threads()).launch(launcher);
+                        for matrix in weights.matrices(index) {
+                            MatmulKernel::new(op, weights, matrix, &views, rows, launcher.threads()).launch(launcher);
+                        }
                     }
                     Op::Rope(op) => launcher.launch(&RopeKernel {
                         op,

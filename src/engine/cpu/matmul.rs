@@ -6,7 +6,7 @@ use super::{
     activations::ActivationView,
     launcher::KernelLauncher,
     matmul_strategy::{
-        DecodeSlabs, MAX_STREAMED_ROWS, MatmulBlock, MatmulStrategy, SINGLE_ROW_PANELS, StreamFloats, StreamQuantized,
+        DecodeSlabs, MAX_STREAMED_BLOCK_ROWS, MAX_STREAMED_ROWS, MatmulBlock, MatmulStrategy, SINGLE_ROW_PANELS, StreamBlocks, StreamFloats, StreamQuantized,
     },
     pack::{PackedMatrix, PackedWeights},
     quantized_tile::{Int8, Nf4},
@@ -23,7 +23,7 @@ const MAX_BLOCK_ROWS: usize = 132;
 /// Each thread gets this many tasks, which is enough to even out a thread that is slowed down.
 const TASKS_PER_THREAD: usize = 8;
 
-/// Runs a `Matmul` op. A task writes only the output columns of its own panels.
+/// Runs one segment of a `Matmul` op. A task writes only the output columns of its own panels.
 pub(super) struct MatmulKernel<'a> {
     op: &'a Matmul,
     matrix: &'a PackedMatrix,
@@ -53,16 +53,15 @@ impl<M: MatmulStrategy> SimdKernel for SpecializedMatmul<'_, M> {
 }
 
 impl<'a> MatmulKernel<'a> {
-    /// Prepares the op at `op_index` for `rows` rows. `views` are the views of all the program's buffers.
+    /// Prepares one packed segment of the op for `rows` rows. `views` are the views of all the program's buffers.
     pub fn new(
         op: &'a Matmul,
         weights: &'a PackedWeights,
-        op_index: usize,
+        matrix: &'a PackedMatrix,
         views: &[ActivationView<'a>],
         rows: usize,
         threads: usize,
     ) -> Self {
-        let matrix = weights.matrix(op_index);
         // One row gets fewer and longer tasks, as each task must first get its streams of weights going.
         let task_count = if rows == 1 {
             matrix.row_groups.div_ceil(2).min(threads * TASKS_PER_THREAD / 2)
@@ -90,13 +89,20 @@ impl<'a> MatmulKernel<'a> {
     pub unsafe fn launch(&self, launcher: &mut KernelLauncher) {
         // SAFETY: each strategy gets a weight of its own format.
         unsafe {
-            match self.op.weight.format() {
+            match self.matrix.format {
                 format if self.rows > MAX_STREAMED_ROWS => launcher.launch(&self.specialize(DecodeSlabs(format))),
                 WeightFormat::Float(DType::Bf16) => launcher.launch(&self.specialize(StreamFloats(tile::Bf16))),
                 WeightFormat::Float(DType::F16) => launcher.launch(&self.specialize(StreamFloats(tile::F16))),
                 WeightFormat::Float(DType::F32) => launcher.launch(&self.specialize(StreamFloats(tile::F32))),
                 WeightFormat::Int8 => launcher.launch(&self.specialize(StreamQuantized(Int8))),
                 WeightFormat::Nf4 => launcher.launch(&self.specialize(StreamQuantized(Nf4))),
+                format if self.rows > MAX_STREAMED_BLOCK_ROWS => launcher.launch(&self.specialize(DecodeSlabs(format))),
+                WeightFormat::Block(block_type) => match block_type.layout.code_bits {
+                    4 => launcher.launch(&self.specialize(StreamBlocks::<4>(block_type))),
+                    5 => launcher.launch(&self.specialize(StreamBlocks::<5>(block_type))),
+                    6 => launcher.launch(&self.specialize(StreamBlocks::<6>(block_type))),
+                    _ => launcher.launch(&self.specialize(StreamBlocks::<8>(block_type))),
+                },
             }
         }
     }
@@ -112,6 +118,7 @@ impl<'a> MatmulKernel<'a> {
     #[inline(always)]
     unsafe fn run_task<S: Simd>(&self, strategy: impl MatmulStrategy, task: usize) {
         let panel_count = self.matrix.row_groups * MAX_LANES / S::LANES;
+        let earlier_panels = self.matrix.first_row_group * MAX_LANES / S::LANES;
         let panels_per_block = if self.rows == 1 { SINGLE_ROW_PANELS } else { 1 };
         let task_blocks = split_evenly(panel_count.div_ceil(panels_per_block), self.task_count, task);
         let end_panel = panel_count.min(task_blocks.end * panels_per_block);
@@ -148,7 +155,7 @@ impl<'a> MatmulKernel<'a> {
                     for row in 0..rows {
                         for panel in 0..panels {
                             let panel_sums = *block.sums.add(row * panels + panel);
-                            self.apply_epilogue(panel_sums, first_row + row, first_panel + panel);
+                            self.apply_epilogue(panel_sums, first_row + row, earlier_panels + first_panel + panel);
                         }
                     }
                 }
@@ -176,6 +183,7 @@ impl<'a> MatmulKernel<'a> {
                     // Only `AddGated` has a gate buffer.
                     (_, Some(gate)) => sum.mul_add(S::load(gate.row_ptr(row).add(column)), S::load(out)),
                     (Epilogue::Add | Epilogue::AddGated(_), _) => sum.add(S::load(out)),
+                    (Epilogue::Multiply, _) => sum.mul(S::load(out)),
                     (Epilogue::Store | Epilogue::SwiGlu, _) => sum,
                     (Epilogue::Tanh, _) => sigmoid(sum.add(sum)).mul_add(S::splat(2.0), S::splat(-1.0)),
                     (Epilogue::Sigmoid, _) => sigmoid(sum),

@@ -6,17 +6,20 @@
 use std::mem::MaybeUninit;
 
 use super::{
+    block_tile,
     quantized_tile::{self, Int8, Nf4, PanelCode},
     simd::Simd,
     tile::{self, PanelFloat, split_evenly, with_const_rows},
 };
-use crate::engine::weights::{DType, QUANT_BLOCK_SIZE, WeightFormat};
+use crate::engine::weights::{BlockPanel, BlockType, DType, QUANT_BLOCK_SIZE, WeightFormat};
 
 /// A matmul of one row takes this many panels at a time. That gives it enough sums to hide the latency of a multiply,
 /// and enough streams to keep the memory busy.
 pub(super) const SINGLE_ROW_PANELS: usize = 4;
 /// A matmul of more rows than this decodes slabs.
 pub(super) const MAX_STREAMED_ROWS: usize = 24;
+/// The same limit for the block formats of GGUF. It is one tile, as they cost too much to decode for each of several.
+pub(super) const MAX_STREAMED_BLOCK_ROWS: usize = 4;
 /// How far ahead a stream of weights is prefetched.
 const PREFETCH_BYTES: usize = 1024;
 /// The depth of a slab, which is small enough for the first-level cache.
@@ -56,6 +59,10 @@ pub(super) struct StreamFloats<W>(pub W);
 /// Streams a quantized panel through the tiles, each of which decodes it.
 #[derive(Clone, Copy)]
 pub(super) struct StreamQuantized<C>(pub C);
+
+/// Streams a panel in a block format of GGUF, whose codes have `BITS` bits, through one tile.
+#[derive(Clone, Copy)]
+pub(super) struct StreamBlocks<const BITS: usize>(pub &'static BlockType);
 
 /// Decodes a panel of any format one slab at a time, and runs all the tiles on each slab.
 #[derive(Clone, Copy)]
@@ -106,6 +113,20 @@ impl<C: PanelCode + Copy + Sync> MatmulStrategy for StreamQuantized<C> {
     }
 }
 
+impl<const BITS: usize> MatmulStrategy for StreamBlocks<BITS> {
+    #[inline(always)]
+    unsafe fn accumulate<S: Simd>(self, block: MatmulBlock<S>, weights: *const u8, depth: usize) {
+        let Self(block_type) = self;
+        let layout = BlockPanel::new(block_type, 2 * S::LANES);
+        if block.panels == SINGLE_ROW_PANELS {
+            return unsafe { block.run_block_tile::<BITS, 1, SINGLE_ROW_PANELS>(&layout, weights, depth, PREFETCH_BYTES) };
+        }
+        with_const_rows!(block.rows, MAX_STREAMED_BLOCK_ROWS, ROWS => unsafe {
+            block.run_block_tile::<BITS, ROWS, 1>(&layout, weights, depth, 2 * PREFETCH_BYTES)
+        });
+    }
+}
+
 impl MatmulStrategy for DecodeSlabs {
     #[inline(always)]
     unsafe fn accumulate<S: Simd>(self, block: MatmulBlock<S>, weights: *const u8, depth: usize) {
@@ -119,7 +140,7 @@ impl MatmulStrategy for DecodeSlabs {
             // SAFETY: the slab has room for `SLAB_DEPTH`, which is whole quantization blocks. The tiles read only the
             // depths that were just decoded.
             unsafe {
-                let packed = weights.add(first_depth / SLAB_DEPTH * packed_bytes);
+                let packed = weights.wrapping_add(first_depth / SLAB_DEPTH * packed_bytes);
                 let slab_depth = SLAB_DEPTH.min(depth - first_depth);
                 match format {
                     WeightFormat::Float(DType::Bf16) => widen::<S, tile::Bf16>(packed, slab_depth, slab, packed_bytes),
@@ -134,6 +155,14 @@ impl MatmulStrategy for DecodeSlabs {
                     WeightFormat::Nf4 => quantized_tile::dequantize::<S, Nf4>(
                         packed,
                         slab_depth.div_ceil(QUANT_BLOCK_SIZE),
+                        slab,
+                        packed_bytes,
+                    ),
+                    // A slab may start within a block, so the panel's own start is needed.
+                    WeightFormat::Block(block_type) => block_tile::dequantize(
+                        &BlockPanel::new(block_type, 2 * S::LANES),
+                        weights,
+                        first_depth..first_depth + slab_depth,
                         slab,
                         packed_bytes,
                     ),
@@ -208,6 +237,27 @@ impl<S: Simd> MatmulBlock<S> {
             let mut sums = *stored_sums;
             let inputs = self.input_rows(first_row);
             tile::accumulate::<S, W, ROWS, PANELS>(&mut sums, inputs, weights, depth, prefetch_distance);
+            *stored_sums = sums;
+        }
+    }
+
+    /// Runs all the rows as one tile, against panels in a block format of GGUF.
+    ///
+    /// # Safety
+    /// The conditions of `block_tile::accumulate` hold, and the block has `ROWS` rows and `PANELS` panels.
+    #[inline(always)]
+    unsafe fn run_block_tile<const BITS: usize, const ROWS: usize, const PANELS: usize>(
+        self,
+        layout: &BlockPanel,
+        weights: *const u8,
+        depth: usize,
+        prefetch_distance: usize,
+    ) {
+        unsafe {
+            let stored_sums = self.sums.cast::<[[[S; 2]; PANELS]; ROWS]>();
+            let mut sums = *stored_sums;
+            let inputs = self.input_rows(0);
+            block_tile::accumulate::<S, BITS, ROWS, PANELS>(&mut sums, inputs, layout, weights, depth, prefetch_distance);
             *stored_sums = sums;
         }
     }

@@ -6,6 +6,7 @@
 
 mod activations;
 mod attention;
+mod block_tile;
 mod executor;
 mod kv_cache;
 mod launcher;

@@ -1,6 +1,6 @@
 //! Packs the weight matrices into panels, keeping the format that each is stored in.
 //!
-//! `tile.rs` describes a panel of floats, and `quantized_tile.rs` a quantized one.
+//! `tile.rs` describes a panel of floats, `quantized_tile.rs` one of Int8 or NF4, and `BlockPanel` one from GGUF.
 
 use std::{io, ops::Range};
 
@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     engine::{
-        program::{Matmul, Op},
-        weights::{DType, EncodedRow, QUANT_BLOCK_SIZE, WeightFormat},
+        program::{Matmul, Op, WeightSegment},
+        weights::{BlockPanel, DType, EncodedRow, QUANT_BLOCK_SIZE, WeightFormat},
     },
     error::{Error, Result},
 };
@@ -23,14 +23,17 @@ use crate::{
 /// All the matrices of a program, in one mapping so that huge pages can cover it.
 pub(super) struct PackedWeights {
     arena: MmapMut,
-    /// The matrix of each op that is a matmul, by the op's index.
-    matrices: Vec<Option<PackedMatrix>>,
+    /// The matrices of each op, by the op's index. A matmul has one for each segment of its weight.
+    matrices: Vec<Vec<PackedMatrix>>,
 }
 
 /// Where one matrix lies in the arena, and its bias.
 pub(super) struct PackedMatrix {
     byte_range: Range<usize>,
+    pub format: WeightFormat,
     pub panel_bytes: usize,
+    /// The number of row groups in the op's earlier segments.
+    pub first_row_group: usize,
     /// The number of groups of `2 * MAX_LANES` rows. The matrix is padded to whole groups, which are whole panels under
     /// any instruction set.
     pub row_groups: usize,
@@ -44,14 +47,15 @@ impl PackedWeights {
         let mut arena_bytes = 0;
         let mut matrices = Vec::with_capacity(ops.len());
         for op in ops {
-            let matrix = match op {
-                Op::Matmul(op) => Some(PackedMatrix::new(op, layout.lanes, arena_bytes)),
-                _ => None,
-            };
-            if let Some(matrix) = &matrix {
-                arena_bytes = matrix.byte_range.end;
+            let mut op_matrices = Vec::new();
+            if let Op::Matmul(op) = op {
+                for segment in op.segments(MAX_LANES) {
+                    let matrix = PackedMatrix::new(op, &segment, layout.lanes, arena_bytes);
+                    arena_bytes = matrix.byte_range.end;
+                    op_matrices.push(matrix);
+                }
             }
-            matrices.push(matrix);
+            matrices.push(op_matrices);
         }
 
         let mut arena = memory::map_zeroed(arena_bytes, 1).map_err(out_of_memory)?;
@@ -60,8 +64,9 @@ impl PackedWeights {
 
         let mut unassigned = &mut arena[..];
         let mut jobs = Vec::new();
-        for (op, matrix) in ops.iter().zip(&matrices) {
-            if let (Op::Matmul(op), Some(matrix)) = (op, matrix) {
+        for (op, op_matrices) in ops.iter().zip(&matrices) {
+            let Op::Matmul(op) = op else { continue };
+            for matrix in op_matrices {
                 let (bytes, rest) = unassigned.split_at_mut(matrix.byte_range.len());
                 unassigned = rest;
                 jobs.push((op, matrix, bytes));
@@ -69,15 +74,17 @@ impl PackedWeights {
         }
         jobs.into_par_iter().try_for_each(|(op, matrix, bytes)| {
             let panels = bytes.par_chunks_mut(matrix.panel_bytes).enumerate();
-            panels
-                .try_for_each_init(EncodedRow::default, |row, (index, panel)| pack_panel(op, index, panel, row, layout))
+            let first_panel = matrix.first_row_group * MAX_LANES / layout.lanes;
+            panels.try_for_each_init(EncodedRow::default, |row, (index, panel)| {
+                pack_panel(op, matrix.format, first_panel + index, panel, row, layout)
+            })
         })?;
         Ok(Self { arena, matrices })
     }
 
-    /// Returns the matrix of the matmul at `op_index`.
-    pub fn matrix(&self, op_index: usize) -> &PackedMatrix {
-        self.matrices[op_index].as_ref().expect("every matmul has a packed matrix")
+    /// Returns the matrices of the op at `op_index`.
+    pub fn matrices(&self, op_index: usize) -> &[PackedMatrix] {
+        &self.matrices[op_index]
     }
 
     /// Returns the bytes of a matrix's panels.
@@ -85,23 +92,24 @@ impl PackedWeights {
         &self.arena[matrix.byte_range.clone()]
     }
 
-    /// Returns the size of an op's packed matrix, or zero if it has none.
+    /// Returns the size of an op's packed matrices, or zero if it has none.
     pub fn matrix_bytes(&self, op_index: usize) -> usize {
-        self.matrices[op_index].as_ref().map_or(0, |matrix| matrix.byte_range.len())
+        self.matrices[op_index].iter().map(|matrix| matrix.byte_range.len()).sum()
     }
 }
 
 impl PackedMatrix {
-    /// Lays out the op's weight from byte `start` of the arena on.
-    fn new(op: &Matmul, lanes: usize, start: usize) -> Self {
-        let row_groups = op.panel_count(MAX_LANES);
-        let panel_count = row_groups * MAX_LANES / lanes;
-        let panel_bytes = 2 * lanes * op.weight.format().row_bytes(op.weight.columns());
+    /// Lays out a segment of the op's weight, which is counted in row groups, from byte `start` of the arena on.
+    fn new(op: &Matmul, segment: &WeightSegment, lanes: usize, start: usize) -> Self {
+        let panels = segment.panels.start * MAX_LANES / lanes..segment.panels.end * MAX_LANES / lanes;
+        let panel_bytes = 2 * lanes * segment.format.row_bytes(op.weight.columns());
         Self {
-            byte_range: start..start + panel_count * panel_bytes,
+            byte_range: start..start + panels.len() * panel_bytes,
+            format: segment.format,
             panel_bytes,
-            row_groups,
-            bias: op.panel_bias(lanes, 0..panel_count),
+            first_row_group: segment.panels.start,
+            row_groups: segment.panels.len(),
+            bias: op.panel_bias(lanes, panels),
         }
     }
 }
@@ -109,23 +117,24 @@ impl PackedMatrix {
 /// Fills one zeroed panel with its weight rows. `row` is scratch space.
 fn pack_panel(
     op: &Matmul,
+    format: WeightFormat,
     panel_index: usize,
     panel: &mut [u8],
     row: &mut EncodedRow,
     layout: SimdLayout,
 ) -> Result<()> {
-    let format = op.weight.format();
     let lanes = layout.lanes;
     let slots = 2 * lanes;
     for (slot, row_index) in op.panel_rows(lanes, panel_index).enumerate() {
         // A row of padding keeps its zero weights, or its zero scales.
         let Some(row_index) = row_index else { continue };
-        op.weight.encode_row(row_index, row)?;
+        op.weight.encode_row(row_index, format, row)?;
         match format {
             WeightFormat::Float(DType::Bf16) => scatter::<2>(&row.weights, panel, interleave(slot, lanes), slots),
             WeightFormat::Float(DType::F16) => scatter::<2>(&row.weights, panel, slot, slots),
             WeightFormat::Float(DType::F32) => scatter::<4>(&row.weights, panel, slot, slots),
             WeightFormat::Int8 | WeightFormat::Nf4 => scatter_quantized(row, format, panel, slot, layout),
+            WeightFormat::Block(block_type) => BlockPanel::new(block_type, slots).write_row(&row.weights, slot, panel),
         }
     }
     Ok(())

@@ -6,6 +6,8 @@
 //! Under split-K, the first lines of all the chunks come first, then the second lines, and so on, so that neighbouring
 //! threads read neighbouring memory. Otherwise a chunk's lines lie together. A quantized panel ends with one line of
 //! scales for each block, in which rows `i` and `i + 4` share a word.
+//!
+//! A panel in a block format of GGUF is laid out by `BlockPanel` instead, and `shaders/matmul_blocks.wgsl` reads it.
 
 use serde::Serialize;
 
@@ -13,7 +15,7 @@ use super::{
     tensor::{CHUNK, VEC4},
     tuning::MatmulWork,
 };
-use crate::engine::weights::{DType, EncodedRow, Matrix, QUANT_BLOCK_SIZE, WeightFormat};
+use crate::engine::weights::{BlockPanel, DType, EncodedRow, QUANT_BLOCK_SIZE, WeightFormat};
 
 const PANEL_ROWS: usize = 2 * VEC4;
 const LINE_BYTES: usize = 16;
@@ -26,7 +28,9 @@ const BF16_ORDER: [usize; CHUNK] = [0, 4, 1, 5, 2, 6, 3, 7];
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct PanelLayout {
     #[serde(skip)]
-    format: WeightFormat,
+    pub format: WeightFormat,
+    /// The layout of a block format, to which the strides and the offset below do not apply.
+    blocks: Option<BlockPanel>,
     /// The number of chunks in a panel.
     pub chunks: usize,
     /// The distance between two lines of one chunk.
@@ -39,18 +43,21 @@ pub(super) struct PanelLayout {
 }
 
 impl PanelLayout {
-    pub fn new(matrix: &Matrix, work: MatmulWork) -> Self {
-        let format = matrix.format();
-        let chunks = matrix.columns().div_ceil(CHUNK);
+    pub fn new(format: WeightFormat, columns: usize, work: MatmulWork) -> Self {
+        let chunks = columns.div_ceil(CHUNK);
+        if let WeightFormat::Block(block_type) = format {
+            let blocks = BlockPanel::new(block_type, PANEL_ROWS);
+            let panel_lines = blocks.bytes(columns) / LINE_BYTES;
+            let blocks = Some(blocks);
+            return Self { format, blocks, chunks, line_stride: 0, chunk_stride: 0, scales_offset: 0, panel_lines };
+        }
         let lines_per_chunk = PANEL_ROWS * chunk_row_bytes(format) / LINE_BYTES;
         let scales_offset = chunks * lines_per_chunk;
-        let scale_lines = match format {
-            WeightFormat::Float(_) => 0,
-            WeightFormat::Int8 | WeightFormat::Nf4 => matrix.columns().div_ceil(QUANT_BLOCK_SIZE),
-        };
+        let scale_lines = if let WeightFormat::Float(_) = format { 0 } else { columns.div_ceil(QUANT_BLOCK_SIZE) };
         let is_split_k = work == MatmulWork::SplitK;
         Self {
             format,
+            blocks: None,
             chunks,
             line_stride: if is_split_k { chunks } else { 1 },
             chunk_stride: if is_split_k { 1 } else { lines_per_chunk },
@@ -65,6 +72,9 @@ impl PanelLayout {
 
     /// Writes a row's weights and scales into `panel`, as the panel's row number `slot`.
     pub fn write_row(&self, row: &EncodedRow, slot: usize, panel: &mut [u8]) {
+        if let Some(blocks) = &self.blocks {
+            return blocks.write_row(&row.weights, slot, panel);
+        }
         // An encoded row has a whole byte for each quantized weight.
         let encoded_bytes = if let WeightFormat::Float(dtype) = self.format { CHUNK * dtype.bytes() } else { CHUNK };
         let packed_bytes = chunk_row_bytes(self.format);
@@ -92,6 +102,7 @@ fn chunk_row_bytes(format: WeightFormat) -> usize {
         WeightFormat::Float(dtype) => CHUNK * dtype.bytes(),
         WeightFormat::Int8 => CHUNK,
         WeightFormat::Nf4 => CHUNK / 2,
+        WeightFormat::Block(_) => unreachable!("`BlockPanel` lays out the block formats"),
     }
 }
 
@@ -110,7 +121,7 @@ fn pack_chunk_row(format: WeightFormat, weights: &[u8]) -> [u8; MAX_CHUNK_ROW_BY
                 bytes[index] = bytes[2 * index] | (bytes[2 * index + 1] << 4);
             }
         }
-        WeightFormat::Float(_) | WeightFormat::Int8 => {}
+        WeightFormat::Float(_) | WeightFormat::Int8 | WeightFormat::Block(_) => {}
     }
     bytes
 }

@@ -10,14 +10,14 @@ pub(super) struct Shader {
     pub template: &'static str,
 }
 
-/// Makes a `Shader` of `common.wgsl`, the file that is named after `with` if there is one, and the shader's own file.
+/// Makes a `Shader` of `common.wgsl`, the files that are named after `with`, and the shader's own file.
 macro_rules! shader {
-    ($name:literal $(, with $shared:literal)?) => {
+    ($name:literal $(, with $shared:literal)*) => {
         Shader {
             name: $name,
             template: concat!(
                 include_str!("shaders/common.wgsl"),
-                $(include_str!(concat!("shaders/", $shared, ".wgsl")),)?
+                $(include_str!(concat!("shaders/", $shared, ".wgsl")),)*
                 include_str!(concat!("shaders/", $name, ".wgsl")),
             ),
         }
@@ -26,8 +26,8 @@ macro_rules! shader {
 
 impl Shader {
     pub const NORM: Self = shader!("norm");
-    pub const MATMUL_STREAMED: Self = shader!("matmul_streamed", with "matmul");
-    pub const MATMUL_TILED: Self = shader!("matmul_tiled", with "matmul");
+    pub const MATMUL_STREAMED: Self = shader!("matmul_streamed", with "matmul", with "matmul_blocks");
+    pub const MATMUL_TILED: Self = shader!("matmul_tiled", with "matmul", with "matmul_blocks");
     pub const ROPE_AND_CACHE: Self = shader!("rope_and_cache");
     pub const ATTENTION: Self = shader!("attention", with "softmax");
     pub const ATTENTION_MERGE: Self = shader!("attention_merge", with "softmax");

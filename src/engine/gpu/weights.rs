@@ -26,13 +26,14 @@ const MAX_WORKGROUPS_PER_AXIS: usize = 65_535;
 pub(super) struct GpuWeights {
     /// In an op other than a matmul, a row for each of `Op::vectors`.
     pub vectors: Option<GpuTensor>,
-    /// In a matmul, the matrix. A large one is split, so that each part fits one binding and one dispatch.
+    /// In a matmul, the matrix. It is split so that each part has one format, and fits one binding and one dispatch.
     pub matrix_parts: Vec<MatrixPart>,
 }
 
 /// Consecutive panels of a matrix, with their part of the bias.
 pub(super) struct MatrixPart {
     pub panels: Range<usize>,
+    pub layout: PanelLayout,
     pub weights: wgpu::Buffer,
     pub bias: Option<wgpu::Buffer>,
 }
@@ -72,20 +73,20 @@ fn upload_matrix(
     work: MatmulWork,
     out_of_memory: impl Fn(OutOfDeviceMemory) -> Error,
 ) -> Result<Vec<MatrixPart>> {
-    let layout = PanelLayout::new(&op.weight, work);
-    let panel_count = op.panel_count(VEC4);
-    let panels_per_part = (context.max_binding_bytes / layout.panel_bytes()).clamp(1, MAX_WORKGROUPS_PER_AXIS);
     let upload = |contents: &[u8]| context.upload_storage_buffer(contents).map_err(&out_of_memory);
-
     let mut parts = Vec::new();
-    for first_panel in (0..panel_count).step_by(panels_per_part) {
-        let panels = first_panel..panel_count.min(first_panel + panels_per_part);
-        let weights = upload(&pack_panels(op, layout, panels.clone())?)?;
-        let bias = match op.panel_bias(VEC4, panels.clone()) {
-            Some(bias) => Some(upload(bytemuck::cast_slice(&bias))?),
-            None => None,
-        };
-        parts.push(MatrixPart { panels, weights, bias });
+    for segment in op.segments(VEC4) {
+        let layout = PanelLayout::new(segment.format, op.weight.columns(), work);
+        let panels_per_part = (context.max_binding_bytes / layout.panel_bytes()).clamp(1, MAX_WORKGROUPS_PER_AXIS);
+        for first_panel in segment.panels.clone().step_by(panels_per_part) {
+            let panels = first_panel..segment.panels.end.min(first_panel + panels_per_part);
+            let weights = upload(&pack_panels(op, layout, panels.clone())?)?;
+            let bias = match op.panel_bias(VEC4, panels.clone()) {
+                Some(bias) => Some(upload(bytemuck::cast_slice(&bias))?),
+                None => None,
+            };
+            parts.push(MatrixPart { panels, layout, weights, bias });
+        }
     }
     Ok(parts)
 }
@@ -97,7 +98,7 @@ fn pack_panels(op: &Matmul, layout: PanelLayout, panels: Range<usize>) -> Result
     destinations.try_for_each_init(EncodedRow::default, |encoded, (destination, panel)| -> Result<()> {
         for (slot, row) in op.panel_rows(VEC4, panel).enumerate() {
             if let Some(row) = row {
-                op.weight.encode_row(row, encoded)?;
+                op.weight.encode_row(row, layout.format, encoded)?;
                 layout.write_row(encoded, slot, destination);
             }
         }

@@ -2,6 +2,7 @@
 //! downloaded.
 
 mod frontend;
+mod gguf;
 mod limits;
 mod model;
 mod resolve;

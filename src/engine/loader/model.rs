@@ -11,7 +11,7 @@ use super::{
 use crate::{
     assets::PendingDownload,
     engine::{
-        architectures::{Architecture, WeightFormatPolicy, rwkv},
+        architectures::{Architecture, GgufModel, WeightFormatPolicy, rwkv},
         config::{EngineSettings, QuantType, QuantizedLayers},
         grammar::GrammarCompiler,
         program::Program,
@@ -56,16 +56,21 @@ impl Model {
     pub fn pending_downloads(&self) -> Vec<PendingDownload> {
         match &self.weights {
             Weights::Opened(_) => Vec::new(),
-            Weights::Unopened(files) => files.pending_downloads(),
+            Weights::Unopened(files) | Weights::PendingGguf { files, .. } => files.pending_downloads(),
         }
     }
 
     /// Downloads the weights if necessary, merges the LoRA adapters into them, and builds the program.
     pub(in crate::engine) fn build_program(&self, progress: &dyn Progress) -> Result<Program> {
-        let mut checkpoint = match &self.weights {
+        let checkpoint = match &self.weights {
             Weights::Opened(checkpoint) => checkpoint.clone(),
             Weights::Unopened(files) => files.open(progress)?,
+            Weights::PendingGguf { files, .. } => GgufModel::new(&files.open_gguf(progress)?)?.checkpoint,
         };
+        self.build_with_adapters(checkpoint)
+    }
+
+    fn build_with_adapters(&self, mut checkpoint: Checkpoint) -> Result<Program> {
         self.architecture.normalize(&mut checkpoint)?;
         for adapter in &self.lora_adapters {
             adapter.merge_into(&mut checkpoint).map_err(|error| error.at("lora"))?;
@@ -73,9 +78,12 @@ impl Model {
         self.build_from(&checkpoint)
     }
 
-    /// Builds a program for estimating memory. Random 16-bit weights replace those that are not downloaded yet.
+    /// Builds a program for estimating memory. Weights that are not downloaded yet count with the types that a GGUF
+    /// header gives them, or else as 16-bit.
     pub(in crate::engine) fn program_without_download(&self, progress: &dyn Progress) -> Result<Program> {
-        if self.pending_downloads().is_empty() {
+        if let Weights::PendingGguf { placeholders, .. } = &self.weights {
+            self.build_with_adapters(placeholders.clone())
+        } else if self.pending_downloads().is_empty() {
             self.build_program(progress)
         } else {
             self.build_from(&Checkpoint::random(String::new()))

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::weight_files::{SHARD_INDEX_FILE, WeightFiles};
+use super::{
+    gguf::resolve_gguf,
+    weight_files::{SHARD_INDEX_FILE, WeightFiles},
+};
 use crate::{
     assets::{Location, ModelFolder, OpenedLocation},
     engine::{
@@ -49,6 +52,8 @@ pub(super) enum Weights {
     Opened(Checkpoint),
     /// The files may still have to be downloaded.
     Unopened(WeightFiles),
+    /// Only the headers of these GGUF files have been read, so the tensors have their types and shapes but no values.
+    PendingGguf { files: WeightFiles, placeholders: Checkpoint },
 }
 
 /// The parts of a model that every kind of `model_path` resolves to.
@@ -64,8 +69,12 @@ pub(super) fn resolve(settings: &mut EngineSettings, progress: &dyn Progress) ->
     if let Some(shape) = settings.model_path.strip_prefix(RANDOM_MODEL_PREFIX) {
         return resolve_random(shape, settings, progress);
     }
-    let OpenedLocation { folder, file_name } =
-        Location::open(&settings.model_path, progress).map_err(|error| error.at("model_path"))?;
+    let opened = Location::open(&settings.model_path, progress).map_err(|error| error.at("model_path"))?;
+    if let Some(file_name) = opened.gguf_file_name() {
+        settings.model_path = opened.pinned;
+        return resolve_gguf(opened.folder, &file_name, settings, progress);
+    }
+    let OpenedLocation { folder, file_name, .. } = opened;
     let names_a_file = file_name.is_some();
     let files = WeightFiles::find(folder, file_name, settings.expected_sha256.as_ref(), progress)?;
     if !names_a_file {
@@ -126,7 +135,7 @@ fn resolve_transformer(
     let folder = &files.folder;
     let config_path = folder.require_file(CONFIG_FILE, None, progress).map_err(|error| match folder {
         ModelFolder::Local(_) => {
-            error.fix("name a Hugging Face model's folder, or an RWKV model's own .st or .pth file")
+            error.fix("name a Hugging Face model's folder, a .gguf file, or an RWKV model's own .st or .pth file")
         }
         ModelFolder::Hub(_) => error,
     })?;
@@ -144,7 +153,7 @@ fn resolve_transformer(
 }
 
 /// Opens the tokenizer that `tokenizer_path` names, if that is set.
-fn configured_tokenizer(settings: &EngineSettings, progress: &dyn Progress) -> Result<Option<Tokenizer>> {
+pub(super) fn configured_tokenizer(settings: &EngineSettings, progress: &dyn Progress) -> Result<Option<Tokenizer>> {
     let Some(path) = &settings.tokenizer_path else { return Ok(None) };
     let tokenizer = Tokenizer::open(path, None, progress).map_err(|error| error.at("tokenizer_path"))?;
     Ok(Some(tokenizer))

@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use serde::Deserialize;
 
 use crate::{
-    assets::{ModelFolder, PendingDownload},
+    assets::{GgufFile, ModelFolder, PendingDownload},
     engine::{config::Pins, weights::Checkpoint},
     error::{Error, Result},
     progress::Progress,
@@ -40,8 +40,16 @@ impl WeightFiles {
             (_, Some(file_name)) => vec![file_name],
             (None, None) => vec![SINGLE_FILE.into()],
         };
+        Self::named(folder, names, pins)
+    }
+
+    pub fn named(folder: ModelFolder, names: Vec<String>, pins: Option<&Pins>) -> Result<Self> {
         let digests = expected_digests(pins, &names)?;
         Ok(Self { folder, names, digests })
+    }
+
+    pub fn needs_download(&self) -> bool {
+        matches!(self.folder, ModelFolder::Hub(_)) && !self.names.iter().all(|name| self.folder.is_available_locally(name))
     }
 
     /// Returns the files that `open` would download.
@@ -51,14 +59,28 @@ impl WeightFiles {
 
     /// Downloads and verifies the files, and reads their tensor indexes.
     pub fn open(&self, progress: &dyn Progress) -> Result<Checkpoint> {
+        Checkpoint::open(self.folder.pinned_location(), &self.fetch(progress)?)
+    }
+
+    /// Downloads and verifies the parts of a GGUF model, and reads their headers.
+    pub fn open_gguf(&self, progress: &dyn Progress) -> Result<Vec<GgufFile>> {
+        self.fetch(progress)?;
+        self.read_gguf_headers(progress)
+    }
+
+    /// Reads the headers of the parts of a GGUF model, and downloads nothing more of them.
+    pub fn read_gguf_headers(&self, progress: &dyn Progress) -> Result<Vec<GgufFile>> {
+        GgufFile::read_parts(&self.folder, &self.names, progress)
+    }
+
+    fn fetch(&self, progress: &dyn Progress) -> Result<Vec<PathBuf>> {
         let fetch =
             |name: &String| self.folder.require_file(name, self.digests.get(name).map(String::as_str), progress);
         // A digest is verified even if its file holds no weights.
         for name in self.digests.keys().filter(|name| !self.names.contains(name)) {
             fetch(name)?;
         }
-        let paths = self.names.iter().map(fetch).collect::<Result<Vec<_>>>()?;
-        Checkpoint::open(self.folder.pinned_location(), &paths)
+        self.names.iter().map(fetch).collect()
     }
 }
 

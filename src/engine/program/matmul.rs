@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::buffer::BufferId;
-use crate::engine::weights::Matrix;
+use crate::engine::weights::{DType, Matrix, WeightFormat};
 
 /// Computes `input · weightᵀ + bias`, and then applies the epilogue.
 pub(in crate::engine) struct Matmul {
@@ -26,6 +26,8 @@ pub(in crate::engine) enum Epilogue {
     Add,
     /// Multiplies `y` by the value in another buffer, and adds the product to the output.
     AddGated(#[serde(skip)] BufferId),
+    /// Multiplies the output by `y`.
+    Multiply,
     /// Stores `silu(gate) * up`. The weight is the gate's rows followed by the up projection's.
     SwiGlu,
     Tanh,
@@ -36,6 +38,12 @@ pub(in crate::engine) enum Epilogue {
     Decay,
     /// Stores RWKV-7's decay: `exp(-DECAY_BOUND * sigmoid(y))`.
     BoundedDecay,
+}
+
+/// Consecutive panels of a weight that have one format.
+pub(in crate::engine) struct WeightSegment {
+    pub panels: Range<usize>,
+    pub format: WeightFormat,
 }
 
 /// The bound on the exponent of RWKV-7's decay, which is `exp(-0.5)`.
@@ -73,6 +81,45 @@ impl Matmul {
                 (row < rows).then_some(row)
             }
         })
+    }
+
+    /// Divides the panels by their format. Each part of a fused weight keeps its own.
+    ///
+    /// If two parts meet within a panel, that panel is in f32, which holds the weights of both exactly.
+    pub fn segments(&self, lanes: usize) -> Vec<WeightSegment> {
+        if let Some(format) = self.weight.common_format() {
+            return vec![WeightSegment { panels: 0..self.panel_count(lanes), format }];
+        }
+        let mut segments: Vec<WeightSegment> = Vec::new();
+        for panel in 0..self.panel_count(lanes) {
+            let row_formats = self.panel_rows(lanes, panel).flatten().map(|row| self.weight.row_format(row));
+            let format = row_formats
+                .reduce(|format, other| if format == other { format } else { WeightFormat::Float(DType::F32) })
+                .expect("a panel has at least one row");
+            match segments.last_mut() {
+                Some(segment) if segment.format == format => segment.panels.end += 1,
+                _ => segments.push(WeightSegment { panels: panel..panel + 1, format }),
+            }
+        }
+        segments
+    }
+
+    /// Replaces a gated matmul whose gate and up rows differ in format by one matmul for each, as every panel would
+    /// otherwise have both formats. Any other matmul is returned as it is.
+    pub fn split_mixed_gate(self) -> Vec<Self> {
+        let activation = match self.epilogue {
+            _ if self.weight.common_format().is_some() => return vec![self],
+            Epilogue::SwiGlu => Epilogue::Silu,
+            _ => return vec![self],
+        };
+        let part = |rows: Range<usize>, epilogue| Self {
+            bias: self.bias.as_ref().map(|bias| bias[rows.clone()].to_vec()),
+            weight: self.weight.select_rows(rows),
+            epilogue,
+            ..self
+        };
+        let gate_rows = self.weight.rows() / 2;
+        vec![part(0..gate_rows, activation), part(gate_rows..2 * gate_rows, Epilogue::Multiply)]
     }
 
     /// Returns the bias in the order of the panels' rows, with zeros for padding.

@@ -9,19 +9,24 @@ use std::{
 };
 
 use super::{
-    Tensor,
+    BlockType, StoredType, Tensor,
     file::WeightsFile,
+    gguf,
     index::{IndexEntry, TensorIndex},
     matrix::LoraDelta,
     safetensors, torch,
 };
 use crate::{
+    assets::GgufFile,
     error::{Error, Result},
     text::escape_for_terminal,
 };
 
 /// The smallest safetensors file consists of a header length and `{}`.
 const MIN_FILE_BYTES: usize = 10;
+
+/// Returns the name that a file has for a tensor, if the checkpoint has given it another.
+type NameInFile = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 /// The tensors of a model, of a LoRA adapter or of a tuned state.
 #[derive(Clone)]
@@ -32,6 +37,8 @@ pub(crate) struct Checkpoint {
     pub is_pytorch: bool,
     /// Errors about a tensor that is missing or does not fit suggest this fix.
     pub mismatch_fix: &'static str,
+    /// Errors call tensors by the names that this returns.
+    pub name_in_file: NameInFile,
     tensors: TensorIndex,
     /// Adapters add these low-rank changes to the tensors that the keys name.
     pub(super) lora_deltas: BTreeMap<String, Vec<Arc<LoraDelta>>>,
@@ -48,6 +55,7 @@ impl Checkpoint {
             name,
             is_pytorch: false,
             mismatch_fix: "config.json and the weights must come from the same model: download both again",
+            name_in_file: Arc::new(|_| None),
             tensors: TensorIndex::new(),
             lora_deltas: BTreeMap::new(),
             replaced_by_adapter: BTreeSet::new(),
@@ -68,6 +76,15 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
+    /// Checks and collects the tensors that the parts of a GGUF model list. It is named after the first part.
+    pub fn from_gguf(parts: &[GgufFile]) -> Result<Self> {
+        Ok(Self {
+            tensors: gguf::read_index(parts)?,
+            mismatch_fix: "download the file again, or convert the model again with llama.cpp",
+            ..Self::empty(parts[0].name.clone())
+        })
+    }
+
     fn add_file(&mut self, path: &Path) -> Result<()> {
         let file = WeightsFile::open(path)?;
         let signature = file.read_signature()?;
@@ -84,7 +101,7 @@ impl Checkpoint {
             if signature.starts_with(b"GGUF") {
                 return Err(file
                     .error("is GGUF, and is not a safetensors file or a PyTorch archive")
-                    .fix("use the model's safetensors, .st or .pth weights"));
+                    .fix("only `model_path` takes GGUF, so use safetensors, .st or .pth weights here"));
             }
             return Err(file
                 .error("is not a safetensors file or a PyTorch archive")
@@ -113,6 +130,14 @@ impl Checkpoint {
         self.tensors.contains_key(name)
     }
 
+    /// Returns the block format of some tensor, if any is stored quantized.
+    pub fn any_block_type(&self) -> Option<&'static BlockType> {
+        self.tensors.values().find_map(|entry| match entry {
+            IndexEntry::Tensor(Tensor { stored_type: StoredType::Block(block_type), .. }) => Some(*block_type),
+            _ => None,
+        })
+    }
+
     /// Looks up a non-empty tensor of any shape, without marking it as used.
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
         match self.tensors.get(name) {
@@ -122,7 +147,7 @@ impl Checkpoint {
                 Err(self.tensor_error(name, format!("is {dtype}")).fix("use a checkpoint in BF16, F16 or F32"))
             }
             None => {
-                let cause = format!("the weights of {} lack tensor {}", self.name, escape_for_terminal(name));
+                let cause = format!("the weights of {} lack tensor {}", self.name, self.describe_tensor(name));
                 Err(Error::input(cause).fix(self.mismatch_fix))
             }
         }
@@ -153,7 +178,11 @@ impl Checkpoint {
 
     /// Returns an error about a tensor. `cause` completes a sentence that starts with the tensor's name.
     pub fn tensor_error(&self, name: &str, cause: impl Display) -> Error {
-        Error::input(format!("{}: tensor {} {cause}", self.name, escape_for_terminal(name))).fix(self.mismatch_fix)
+        Error::input(format!("{}: tensor {} {cause}", self.name, self.describe_tensor(name))).fix(self.mismatch_fix)
+    }
+
+    fn describe_tensor(&self, name: &str) -> String {
+        escape_for_terminal((self.name_in_file)(name).as_deref().unwrap_or(name))
     }
 
     /// Fails if a tensor was never used, because the model would then compute something other than what was trained.

@@ -2,7 +2,10 @@
 
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
-use super::quantize::{QUANT_BLOCK_SIZE, bf16_to_f32};
+use super::{
+    BlockPanel, BlockType,
+    quantize::{QUANT_BLOCK_SIZE, bf16_to_f32},
+};
 
 /// A quantized block has one bfloat16 scale.
 const SCALE_BYTES: usize = 2;
@@ -16,12 +19,21 @@ pub(crate) enum DType {
     F32,
 }
 
+/// The type in which a file stores a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StoredType {
+    Float(DType),
+    Block(&'static BlockType),
+}
+
 /// The format in which a device stores a matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WeightFormat {
     Float(DType),
     Int8,
     Nf4,
+    /// The blocks of a GGUF file, repacked as `BlockPanel` describes.
+    Block(&'static BlockType),
 }
 
 impl DType {
@@ -63,6 +75,40 @@ impl DType {
     }
 }
 
+impl StoredType {
+    /// Returns the number of consecutive values that are stored together.
+    pub fn block_size(self) -> usize {
+        match self {
+            Self::Float(_) => 1,
+            Self::Block(block_type) => block_type.layout.size,
+        }
+    }
+
+    /// Returns the size of this many values, which must be whole blocks.
+    pub fn bytes(self, count: usize) -> usize {
+        match self {
+            Self::Float(dtype) => count * dtype.bytes(),
+            Self::Block(block_type) => count / block_type.layout.size * block_type.bytes,
+        }
+    }
+
+    pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
+        match self {
+            Self::Float(dtype) => dtype.decode(bytes, out),
+            Self::Block(block_type) => block_type.decode(bytes, out),
+        }
+    }
+}
+
+impl From<StoredType> for WeightFormat {
+    fn from(stored_type: StoredType) -> Self {
+        match stored_type {
+            StoredType::Float(dtype) => Self::Float(dtype),
+            StoredType::Block(block_type) => Self::Block(block_type),
+        }
+    }
+}
+
 impl WeightFormat {
     /// Returns the size of one row, including the scales of its blocks.
     pub fn row_bytes(self, columns: usize) -> usize {
@@ -70,6 +116,7 @@ impl WeightFormat {
             Self::Float(dtype) => columns * dtype.bytes(),
             Self::Int8 => columns.div_ceil(QUANT_BLOCK_SIZE) * (SCALE_BYTES + QUANT_BLOCK_SIZE),
             Self::Nf4 => columns.div_ceil(QUANT_BLOCK_SIZE) * (SCALE_BYTES + QUANT_BLOCK_SIZE / 2),
+            Self::Block(block_type) => BlockPanel::new(block_type, 1).bytes(columns),
         }
     }
 
@@ -80,6 +127,7 @@ impl WeightFormat {
             Self::Float(DType::F32) => "f32",
             Self::Int8 => "int8",
             Self::Nf4 => "nf4",
+            Self::Block(block_type) => block_type.name,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Checkpoint, matrix::LoraDelta, peft_config::PeftConfig};
+use super::{Checkpoint, StoredType, matrix::LoraDelta, peft_config::PeftConfig};
 use crate::{
     assets::{Location, ModelFolder, OpenedLocation},
     error::{Error, Result},
@@ -75,7 +75,7 @@ pub(crate) struct LoraAdapter {
 impl LoraAdapter {
     /// Opens a PEFT folder, a hub id or a single file. `alpha` overrides the adapter's own `lora_alpha`.
     pub fn open(location: &str, alpha: Option<f32>, progress: &dyn Progress) -> Result<Self> {
-        let OpenedLocation { folder, file_name } = Location::open(location, progress)?;
+        let OpenedLocation { folder, file_name, .. } = Location::open(location, progress)?;
         let file_name = match file_name {
             Some(file_name) => file_name,
             None => peft_weights_file(&folder, progress)?.into(),
@@ -124,6 +124,12 @@ impl LoraAdapter {
         // A pair comes here once under each of its names. For `B`, it is enough that both factors exist.
         if !name.ends_with(format.a_suffix) {
             return Ok(());
+        }
+        if let StoredType::Block(block_type) = model.tensor(target.name)?.stored_type {
+            let cause = format!("is {}, and an adapter cannot be blended into quantized weights", block_type.name);
+            return Err(model
+                .tensor_error(target.name, cause)
+                .fix("use the model in F16 or BF16, with `quant` to quantize it after blending"));
         }
         let (down, up) = match format.layout {
             FactorLayout::Standard => (a.clone(), b.clone()),

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{DType, QUANT_BLOCK_SIZE, Tensor, WeightFormat, quantize};
+use super::{QUANT_BLOCK_SIZE, Tensor, WeightFormat, quantize};
 use crate::error::Result;
 
 /// A low-rank change to a weight: `W += up · down`.
@@ -18,6 +18,8 @@ pub(super) struct LoraDelta {
 #[derive(Clone)]
 struct Source {
     tensor: Tensor,
+    /// A device stores the rows in this format.
+    format: WeightFormat,
     lora_deltas: Vec<Arc<LoraDelta>>,
 }
 
@@ -29,20 +31,22 @@ struct RowLocation {
 }
 
 /// A matrix of shape `[rows, columns]`, in which each row holds the weights of one output.
+///
+/// Rows that come from different tensors may have different formats.
 #[derive(Clone)]
 pub(crate) struct Matrix {
-    format: WeightFormat,
     columns: usize,
     sources: Vec<Source>,
     rows: Vec<RowLocation>,
 }
 
-/// One row in its matrix's format. Reusing it from row to row saves allocations.
+/// One row in some format. Reusing it from row to row saves allocations.
 #[derive(Default)]
 pub(crate) struct EncodedRow {
     /// The weights are little-endian floats, or one byte for each code, padded with zero weights to whole blocks.
+    /// In a format of GGUF they are the blocks as the file has them, scales included.
     pub weights: Vec<u8>,
-    /// Each quantized block has a bfloat16 scale.
+    /// Each block of Int8 or NF4 has a bfloat16 scale.
     pub scales: Vec<u16>,
     /// This scratch space holds the row before it is rounded.
     unrounded: Vec<f32>,
@@ -58,9 +62,8 @@ impl Matrix {
         let columns = tensor.shape[tensor.shape.len() - 1];
         let row_count = tensor.shape.iter().product::<usize>() / columns;
         Self {
-            format: WeightFormat::Float(tensor.dtype),
             columns,
-            sources: vec![Source { tensor, lora_deltas }],
+            sources: vec![Source { format: tensor.stored_type.into(), tensor, lora_deltas }],
             rows: (0..row_count).map(|row| RowLocation { source: 0, row: row as u32 }).collect(),
         }
     }
@@ -73,9 +76,6 @@ impl Matrix {
             let relocate = |location: RowLocation| RowLocation { source: first_source + location.source, ..location };
             stacked.rows.extend(matrix.rows.into_iter().map(relocate));
             stacked.sources.extend(matrix.sources);
-            if matrix.format != stacked.format {
-                stacked.format = WeightFormat::Float(DType::F32);
-            }
         }
         stacked
     }
@@ -87,15 +87,31 @@ impl Matrix {
     }
 
     pub fn with_format(self, format: WeightFormat) -> Self {
-        Self { format, ..self }
+        self.map_formats(|_| format)
+    }
+
+    /// Changes the format of each row to what `new_format` makes of it.
+    pub fn map_formats(mut self, new_format: impl Fn(WeightFormat) -> WeightFormat) -> Self {
+        for source in &mut self.sources {
+            source.format = new_format(source.format);
+        }
+        self
     }
 
     pub fn has_lora(&self) -> bool {
         self.sources.iter().any(|source| !source.lora_deltas.is_empty())
     }
 
-    pub fn format(&self) -> WeightFormat {
-        self.format
+    pub fn row_format(&self, row: usize) -> WeightFormat {
+        self.locate(row).0.format
+    }
+
+    /// Returns the format of all rows, if they have the same.
+    pub fn common_format(&self) -> Option<WeightFormat> {
+        let format = self.row_format(0);
+        let is_common = self.sources.iter().all(|source| source.format == format)
+            || (1..self.rows()).all(|row| self.row_format(row) == format);
+        is_common.then_some(format)
     }
 
     pub fn rows(&self) -> usize {
@@ -107,7 +123,11 @@ impl Matrix {
     }
 
     pub fn bytes(&self) -> u64 {
-        (self.rows() * self.format.row_bytes(self.columns)) as u64
+        if let Some(format) = self.common_format() {
+            return (self.rows() * format.row_bytes(self.columns)) as u64;
+        }
+        let row_bytes: Vec<usize> = self.sources.iter().map(|source| source.format.row_bytes(self.columns)).collect();
+        self.rows.iter().map(|location| row_bytes[location.source as usize] as u64).sum()
     }
 
     /// Returns the source of a row, and the row's index there.
@@ -132,26 +152,27 @@ impl Matrix {
         Ok(())
     }
 
-    /// Writes a row to `out` in the matrix's format.
-    pub fn encode_row(&self, row: usize, out: &mut EncodedRow) -> Result<()> {
+    /// Writes a row to `out` in `format`. That can be a format of GGUF only if the row's tensor has it.
+    pub fn encode_row(&self, row: usize, format: WeightFormat, out: &mut EncodedRow) -> Result<()> {
         let EncodedRow { weights, scales, unrounded } = out;
         let (source, source_row) = self.locate(row);
-        let is_unchanged = self.format == WeightFormat::Float(source.tensor.dtype) && source.lora_deltas.is_empty();
+        let is_unchanged = format == source.tensor.stored_type.into() && source.lora_deltas.is_empty();
         if is_unchanged {
-            weights.resize(self.format.row_bytes(self.columns), 0);
+            weights.resize(source.tensor.stored_type.bytes(self.columns), 0);
             return source.tensor.read_bytes(source_row * self.columns, weights);
         }
 
         unrounded.clear();
         unrounded.resize(self.columns.next_multiple_of(QUANT_BLOCK_SIZE), 0.0);
         self.read_row(row, unrounded)?;
-        let quantize_block = match self.format {
+        let quantize_block = match format {
             WeightFormat::Float(dtype) => {
                 *weights = dtype.encode(&unrounded[..self.columns]);
                 return Ok(());
             }
             WeightFormat::Int8 => quantize::to_int8,
             WeightFormat::Nf4 => quantize::to_nf4,
+            WeightFormat::Block(_) => unreachable!("no format policy or adapter changes the blocks of a file"),
         };
         weights.resize(unrounded.len(), 0);
         let blocks = unrounded.as_chunks().0.iter().zip(weights.as_chunks_mut().0);
@@ -168,14 +189,19 @@ impl Matrix {
         let mut values = vec![0.0; self.rows() * self.columns];
         let mut encoded = EncodedRow::default();
         for (row, out) in values.chunks_mut(self.columns).enumerate() {
-            self.encode_row(row, &mut encoded).unwrap();
-            if let WeightFormat::Float(dtype) = self.format {
+            let format = self.row_format(row);
+            self.encode_row(row, format, &mut encoded).unwrap();
+            if let WeightFormat::Float(dtype) = format {
                 dtype.decode(&encoded.weights, out);
+                continue;
+            }
+            if let WeightFormat::Block(block_type) = format {
+                block_type.decode(&encoded.weights, out);
                 continue;
             }
             for (column, value) in out.iter_mut().enumerate() {
                 let code = encoded.weights[column];
-                let level = match self.format {
+                let level = match format {
                     WeightFormat::Nf4 => bf16_to_f32(NF4_LEVELS[code as usize]),
                     _ => f32::from(code as i8),
                 };

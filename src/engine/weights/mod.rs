@@ -1,8 +1,10 @@
-//! Reads model weights from safetensors and PyTorch files, merges LoRA adapters into them, and quantizes them.
+//! Reads model weights from safetensors, GGUF and PyTorch files, merges LoRA adapters into them, and quantizes them.
 
+mod blocks;
 mod checkpoint;
 mod file;
 mod format;
+mod gguf;
 mod index;
 mod lora;
 mod matrix;
@@ -15,9 +17,12 @@ mod state_dict;
 mod tensor;
 mod torch;
 
+#[cfg(test)]
+pub(super) use self::blocks::BLOCK_TYPES;
 pub(super) use self::{
+    blocks::{BlockOffset, BlockPanel, BlockType, CodePlace, QUAD_SIZE, RUN_SIZE},
     checkpoint::Checkpoint,
-    format::{DType, WeightFormat},
+    format::{DType, StoredType, WeightFormat},
     lora::LoraAdapter,
     matrix::{EncodedRow, Matrix},
     quantize::{NF4_LEVELS, QUANT_BLOCK_SIZE},

@@ -2,8 +2,11 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{DType, file::WeightsFile};
+use super::{DType, StoredType, file::WeightsFile};
 use crate::{error::Result, random::RandomStream};
+
+/// A value that consists of this byte is a small positive number in every float type.
+const PLACEHOLDER_BYTE: u8 = 0x3c;
 
 #[derive(Clone)]
 enum TensorSource {
@@ -17,36 +20,67 @@ enum TensorSource {
         seed: u64,
         range: Range<f32>,
     },
+    /// The file has not been downloaded, so only the tensor's type and shape are real.
+    Placeholder,
+    /// The tensor consists of the rows of another, each of `row_size` values, in the order that `source_row` gives.
+    Reordered {
+        source: Arc<Tensor>,
+        row_size: usize,
+        source_row: Arc<dyn Fn(usize) -> usize + Send + Sync>,
+    },
 }
 
 /// A contiguous, row-major tensor.
 #[derive(Clone)]
 pub(crate) struct Tensor {
     source: TensorSource,
-    pub dtype: DType,
+    pub stored_type: StoredType,
     pub shape: Vec<usize>,
 }
 
 impl Tensor {
     /// The caller must have checked that the whole tensor lies within the file.
-    pub(super) fn in_file(file: Arc<WeightsFile>, offset: u64, dtype: DType, shape: Vec<usize>) -> Self {
-        Self { source: TensorSource::File { file, offset }, dtype, shape }
+    pub(super) fn in_file(file: Arc<WeightsFile>, offset: u64, stored_type: StoredType, shape: Vec<usize>) -> Self {
+        Self { source: TensorSource::File { file, offset }, stored_type, shape }
+    }
+
+    /// Returns a tensor that stands for one in a file that has not been downloaded.
+    pub(super) fn placeholder(stored_type: StoredType, shape: Vec<usize>) -> Self {
+        Self { source: TensorSource::Placeholder, stored_type, shape }
+    }
+
+    /// Keeps the bytes of a tensor, as a file would have them, in memory.
+    pub fn from_bytes(bytes: Vec<u8>, stored_type: StoredType, shape: Vec<usize>) -> Self {
+        Self { source: TensorSource::Memory(Arc::new(bytes)), stored_type, shape }
     }
 
     /// Rounds the values to `dtype` and keeps them in memory.
     pub fn from_values(values: &[f32], dtype: DType, shape: Vec<usize>) -> Self {
-        Self { source: TensorSource::Memory(Arc::new(dtype.encode(values))), dtype, shape }
+        Self::from_bytes(dtype.encode(values), StoredType::Float(dtype), shape)
     }
 
     /// Returns a tensor of uniform random values. The same name always gives the same values.
     pub fn random(name: &str, range: Range<f32>, shape: Vec<usize>) -> Self {
         let seed = RandomStream::new(0, name, &[]).next_u64();
-        Self { source: TensorSource::Random { seed, range }, dtype: DType::Bf16, shape }
+        Self { source: TensorSource::Random { seed, range }, stored_type: StoredType::Float(DType::Bf16), shape }
     }
 
-    /// Fills `out` with the stored bytes, starting at the element with index `first`.
+    /// Returns the tensor whose row `i` is this one's row `source_row(i)`. The rows of a vector are its elements.
+    pub fn reorder_rows(self, source_row: impl Fn(usize) -> usize + Send + Sync + 'static) -> Result<Self> {
+        let row_size: usize = self.shape[1..].iter().product();
+        let has_whole_blocks = row_size.is_multiple_of(self.stored_type.block_size());
+        let source = if has_whole_blocks { self } else { Self::from_values(&self.values()?, DType::F32, self.shape) };
+        Ok(Self {
+            stored_type: source.stored_type,
+            shape: source.shape.clone(),
+            source: TensorSource::Reordered { source: Arc::new(source), row_size, source_row: Arc::new(source_row) },
+        })
+    }
+
+    /// Fills `out` with the stored bytes, starting at the element with index `first`. Both ends must lie
+    /// between blocks.
     pub fn read_bytes(&self, first: usize, out: &mut [u8]) -> Result<()> {
-        let start = first * self.dtype.bytes();
+        let start = self.stored_type.bytes(first);
         match &self.source {
             TensorSource::File { file, offset } => file.read_at(offset + start as u64, out)?,
             TensorSource::Memory(bytes) => out.copy_from_slice(&bytes[start..][..out.len()]),
@@ -55,15 +89,28 @@ impl Tensor {
                     *element = random_bf16(*seed, index, range).to_le_bytes();
                 }
             }
+            TensorSource::Placeholder => out.fill(PLACEHOLDER_BYTE),
+            TensorSource::Reordered { source, row_size, source_row } => {
+                let mut index = first;
+                let mut unfilled = out;
+                while !unfilled.is_empty() {
+                    let column = index % row_size;
+                    let length = self.stored_type.bytes(row_size - column).min(unfilled.len());
+                    let (piece, rest) = unfilled.split_at_mut(length);
+                    source.read_bytes(source_row(index / row_size) * row_size + column, piece)?;
+                    index += row_size - column;
+                    unfilled = rest;
+                }
+            }
         }
         Ok(())
     }
 
     /// Fills `out` with values, starting at the element with index `first`.
     pub fn read(&self, first: usize, out: &mut [f32]) -> Result<()> {
-        let mut bytes = vec![0; out.len() * self.dtype.bytes()];
+        let mut bytes = vec![0; self.stored_type.bytes(out.len())];
         self.read_bytes(first, &mut bytes)?;
-        self.dtype.decode(&bytes, out);
+        self.stored_type.decode(&bytes, out);
         Ok(())
     }
 
@@ -86,13 +133,15 @@ impl Tensor {
             matrix_start + row * columns + column
         };
         let transposed: Vec<f32> = (0..values.len()).map(|index| values[source_index(index)]).collect();
-        Ok(Self::from_values(&transposed, self.dtype, [outer_axes, &[columns, rows]].concat()))
+        let dtype = if let StoredType::Float(dtype) = self.stored_type { dtype } else { DType::F32 };
+        Ok(Self::from_values(&transposed, dtype, [outer_axes, &[columns, rows]].concat()))
     }
 
-    /// Returns whether the tensor has this shape, ignoring axes of length one.
+    /// Returns whether the tensor has this shape, ignoring axes of length one. Rows must stay whole blocks.
     pub(super) fn has_shape(&self, shape: &[usize]) -> bool {
         let is_significant = |size: &&usize| **size != 1;
-        self.shape.iter().filter(is_significant).eq(shape.iter().filter(is_significant))
+        let has_whole_blocks = shape.last().is_none_or(|size| size.is_multiple_of(self.stored_type.block_size()));
+        has_whole_blocks && self.shape.iter().filter(is_significant).eq(shape.iter().filter(is_significant))
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fs::File, io::BufReader, sync::Arc};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::{
-    DType, Tensor,
+    DType, StoredType, Tensor,
     file::WeightsFile,
     index::{IndexEntry, TensorIndex},
     state_dict::{StateDict, TensorView},
@@ -151,9 +151,9 @@ impl<'a> Archive<'a> {
         }
         let start = storage.start + (view.offset * dtype.bytes()) as u64;
         if view.is_contiguous() {
-            return Ok(Some(Tensor::in_file(self.file.clone(), start, dtype, view.shape)));
+            return Ok(Some(Tensor::in_file(self.file.clone(), start, StoredType::Float(dtype), view.shape)));
         }
-        let stored = Tensor::in_file(self.file.clone(), start, dtype, vec![span]).values()?;
+        let stored = Tensor::in_file(self.file.clone(), start, StoredType::Float(dtype), vec![span]).values()?;
         let gathered: Vec<f32> = (0..count).map(|index| stored[view.storage_index(index)]).collect();
         Ok(Some(Tensor::from_values(&gathered, dtype, view.shape)))
     }

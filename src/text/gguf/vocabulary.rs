@@ -52,6 +52,12 @@ impl GgufTokenizer {
             error.at(place).fix("use `tokenizer: server`, or the model's tokenizer.json")
         })
     }
+
+    /// Returns the chat template, even of a file whose vocabulary is missing or cannot be used.
+    pub fn template_only(metadata: &GgufMetadata, path: &Path) -> Option<ChatTemplate> {
+        let tokens = metadata.list("tokenizer.ggml.tokens", |token| token.as_str()).unwrap_or_default();
+        Vocabulary { metadata, tokens }.chat_template(path)
+    }
 }
 
 struct Vocabulary<'a> {

@@ -69,6 +69,15 @@ impl Simd for Neon {
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(vfmaq_f32(addend.0, self.0, factor.0));
         fn shift_to_exponent(self) -> Self =
             Self(vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(self.0))));
+        fn bit_field(self, shift: u32, mask: u32) -> Self = {
+            let shifted = vshlq_u32(vreinterpretq_u32_f32(self.0), vdupq_n_s32(-(shift as i32)));
+            Self(vreinterpretq_f32_u32(vandq_u32(shifted, vdupq_n_u32(mask))))
+        };
+        fn or_high_nibbles(self, high: Self) -> Self = {
+            let high = vshlq_n_u32::<4>(vreinterpretq_u32_f32(high.0));
+            Self(vreinterpretq_f32_u32(vorrq_u32(vreinterpretq_u32_f32(self.0), high)))
+        };
+        fn int_to_float(self) -> Self = Self(vcvtq_f32_s32(vreinterpretq_s32_f32(self.0)));
         fn sum(self) -> f32 = vaddvq_f32(self.0);
         fn max_lane(self) -> f32 = vmaxvq_f32(self.0);
     }

@@ -44,6 +44,11 @@ impl Simd for Portable {
         fn min(self, other: Self) -> Self = self.zip_with(other, |a, b| if a < b { a } else { b });
         fn mul_add(self, factor: Self, addend: Self) -> Self = self.mul(factor).add(addend);
         fn shift_to_exponent(self) -> Self = Self(self.0.map(|lane| f32::from_bits(lane.to_bits() << 23)));
+        fn bit_field(self, shift: u32, mask: u32) -> Self =
+            Self(self.0.map(|lane| f32::from_bits((lane.to_bits() >> shift) & mask)));
+        fn or_high_nibbles(self, high: Self) -> Self =
+            self.zip_with(high, |low, high| f32::from_bits(low.to_bits() | (high.to_bits() << 4)));
+        fn int_to_float(self) -> Self = Self(self.0.map(|lane| lane.to_bits().cast_signed() as f32));
         fn sum(self) -> f32 = self.0.iter().sum();
         fn max_lane(self) -> f32 = self.0.into_iter().fold(f32::NEG_INFINITY, f32::max);
     }

@@ -37,6 +37,12 @@ pub(in crate::engine::cpu) trait Simd: Copy {
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// Shifts the bits of each lane left by 23, which moves the lowest eight into the exponent field.
     unsafe fn shift_to_exponent(self) -> Self;
+    /// Takes each lane as a 32-bit word, and returns `(word >> shift) & mask`. The shift is below 32.
+    unsafe fn bit_field(self, shift: u32, mask: u32) -> Self;
+    /// Takes each lane as a 32-bit word, and returns `self | high << 4`.
+    unsafe fn or_high_nibbles(self, high: Self) -> Self;
+    /// Takes each lane as a signed 32-bit integer, and converts it to a float.
+    unsafe fn int_to_float(self) -> Self;
     /// Returns the sum of the lanes.
     unsafe fn sum(self) -> f32;
     /// Returns the largest of the lanes.

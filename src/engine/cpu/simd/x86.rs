@@ -98,6 +98,15 @@ impl Simd for Avx2 {
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
         fn shift_to_exponent(self) -> Self =
             Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
+        fn bit_field(self, shift: u32, mask: u32) -> Self = {
+            let shifted = _mm256_srlv_epi32(_mm256_castps_si256(self.0), _mm256_set1_epi32(shift as i32));
+            Self(_mm256_castsi256_ps(_mm256_and_si256(shifted, _mm256_set1_epi32(mask as i32))))
+        };
+        fn or_high_nibbles(self, high: Self) -> Self = {
+            let high = _mm256_slli_epi32::<4>(_mm256_castps_si256(high.0));
+            Self(_mm256_castsi256_ps(_mm256_or_si256(_mm256_castps_si256(self.0), high)))
+        };
+        fn int_to_float(self) -> Self = Self(_mm256_cvtepi32_ps(_mm256_castps_si256(self.0)));
         fn sum(self) -> f32 = reduce_lanes!(_mm_add_ps, self.0);
         fn max_lane(self) -> f32 = reduce_lanes!(_mm_max_ps, self.0);
         fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T0>(address.cast());
@@ -144,6 +153,15 @@ impl Simd for Avx512 {
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
         fn shift_to_exponent(self) -> Self =
             Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))));
+        fn bit_field(self, shift: u32, mask: u32) -> Self = {
+            let shifted = _mm512_srlv_epi32(_mm512_castps_si512(self.0), _mm512_set1_epi32(shift as i32));
+            Self(_mm512_castsi512_ps(_mm512_and_si512(shifted, _mm512_set1_epi32(mask as i32))))
+        };
+        fn or_high_nibbles(self, high: Self) -> Self = {
+            let high = _mm512_slli_epi32::<4>(_mm512_castps_si512(high.0));
+            Self(_mm512_castsi512_ps(_mm512_or_si512(_mm512_castps_si512(self.0), high)))
+        };
+        fn int_to_float(self) -> Self = Self(_mm512_cvtepi32_ps(_mm512_castps_si512(self.0)));
         fn sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
         fn max_lane(self) -> f32 = _mm512_reduce_max_ps(self.0);
         fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T0>(address.cast());

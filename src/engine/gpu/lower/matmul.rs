@@ -39,7 +39,7 @@ impl<'a> Lowering<'a> {
                 lowering: self,
                 op,
                 part,
-                layout: PanelLayout::new(&op.weight, self.tuning.matmul_work),
+                layout: part.layout,
                 rows: self.program.buffers[op.output].rows,
             };
             for row_counts in SMALL_ROW_COUNTS {
@@ -164,7 +164,7 @@ impl<'a> MatmulKernelBuilder<'a, '_> {
             rows => template_value(&self.rows),
             panels => self.part.panels.len(),
             first_panel => self.part.panels.start,
-            format => self.op.weight.format().name(),
+            format => self.layout.format.name(),
             epilogue => template_value(&self.op.epilogue),
             has_bias => self.part.bias.is_some(),
             nf4_levels => template_value(&NF4_LEVELS),

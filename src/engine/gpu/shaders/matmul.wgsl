@@ -43,6 +43,8 @@ fn init_weight_decoding(thread: u32) {
 {% endif %}
 }
 
+// `matmul_blocks.wgsl` has this function for the block formats of GGUF.
+{% if not blocks %}
 fn load_half_chunk(panel: u32, half: u32, chunk: u32) -> HalfChunk {
 {% for r in range(4) %}
 {% if format == "bf16" %}
@@ -82,6 +84,7 @@ fn load_half_chunk(panel: u32, half: u32, chunk: u32) -> HalfChunk {
 {% endif %}
     return HalfChunk(mat4x4(low0, low1, low2, low3), mat4x4(high0, high1, high2, high3), scales);
 }
+{% endif %}
 
 // WGSL does not define the result of an overflow, so exponents are capped.
 const MAX_EXPONENT = 80.0;
@@ -95,6 +98,7 @@ fn store_with_epilogue(token: u32, column: u32, y: vec4<f32>) {
         "store": "y",
         "add": "y + load_output(index)",
         "add_gated": "y * load_gate(index) + load_output(index)",
+        "multiply": "y * load_output(index)",
         "swi_glu": "y",
         "tanh": "2.0 * sigmoid(2.0 * y) - 1.0",
         "sigmoid": "sigmoid(y)",

@@ -115,6 +115,7 @@ impl<'a> ReferenceExecutor<'a> {
                     Epilogue::Store => y,
                     Epilogue::Add => previous + y,
                     Epilogue::AddGated(gate) => previous + y * self.buffers[gate][row][column],
+                    Epilogue::Multiply => previous * y,
                     Epilogue::SwiGlu => y * sigmoid(y) * product(width + column),
                     Epilogue::Tanh => y.tanh(),
                     Epilogue::Sigmoid => sigmoid(y),

@@ -1,0 +1,11 @@
+//! Maps a GGUF model to the `config.json` and the tensors that it was converted from, so that one architecture runs both.
+//!
+//! To add a family, add a row to `families.rs`.
+
+mod config;
+mod families;
+mod model;
+mod rotary;
+
+pub(in crate::engine) use self::model::GgufModel;
+pub(super) use self::rotary::apply_frequency_divisors;
