@@ -84,7 +84,9 @@ impl GgufFile {
             if let Some(expected) = part.whole_number("split.tensors.count")
                 && expected != tensor_count
             {
-                return Err(part.error(format!("it is of a model with {expected} tensors, but the parts have {tensor_count}")));
+                return Err(
+                    part.error(format!("it is of a model with {expected} tensors, but the parts have {tensor_count}"))
+                );
             }
         }
         Ok(parts)
@@ -107,7 +109,9 @@ impl GgufFile {
         let metadata = GgufMetadata::read_from(&mut reader)?;
         let tensor_count = metadata.tensor_count.saturating_add(earlier_tensors);
         if tensor_count > MAX_TENSORS {
-            return Err(damaged(format!("the model claims to have {tensor_count} tensors, and the limit is {MAX_TENSORS}")));
+            return Err(damaged(format!(
+                "the model claims to have {tensor_count} tensors, and the limit is {MAX_TENSORS}"
+            )));
         }
         let tensors = (0..metadata.tensor_count).map(|_| read_tensor_info(&mut reader)).collect::<Result<_>>()?;
 

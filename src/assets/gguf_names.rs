@@ -58,11 +58,10 @@ pub(super) fn model_files(files: &[String]) -> Vec<String> {
 pub(super) fn models_with_tag<'a>(models: &'a [String], tag: &str) -> Vec<&'a str> {
     let whole_name = first_part_name(tag);
     let tag_words = delimited_words(tag);
-    let rules: [&dyn Fn(&str) -> bool; 3] = [
-        &|model| model == whole_name,
-        &|model| delimited_words(model_name(model)).ends_with(&tag_words),
-        &|model| delimited_words(model_name(model)).contains(&tag_words),
-    ];
+    let rules: [&dyn Fn(&str) -> bool; 3] =
+        [&|model| model == whole_name, &|model| delimited_words(model_name(model)).ends_with(&tag_words), &|model| {
+            delimited_words(model_name(model)).contains(&tag_words)
+        }];
     let mut matches_by_rule =
         rules.iter().map(|rule| models.iter().map(String::as_str).filter(|model| rule(model)).collect::<Vec<_>>());
     matches_by_rule.find(|matches| !matches.is_empty()).unwrap_or_default()

@@ -244,9 +244,10 @@ impl HubRepo {
             return Error::input(format!("the cache does not hold {file} of {pinned_id}, and the hub refuses access"))
                 .fix(LOGIN_HINT);
         }
-        Error::input(format!("the hub has no {file} in {pinned_id}, and there is no local path of that name"))
-            .fix("check the id and the revision; a GGUF model needs its type, as in org/name:Q4_K_M; \
-             a local path is relative to the spec's folder")
+        Error::input(format!("the hub has no {file} in {pinned_id}, and there is no local path of that name")).fix(
+            "check the id and the revision; a GGUF model needs its type, as in org/name:Q4_K_M; \
+             a local path is relative to the spec's folder",
+        )
     }
 
     /// Asks the hub whether it denies this user access to the repository.

@@ -87,7 +87,8 @@ impl PathSandbox {
         if !self.is_tree_inside(path, &mut BTreeSet::new()) {
             return false;
         }
-        path.is_dir() || path.parent().is_some_and(|folder| self.has_side_files_inside(folder) && self.has_parts_inside(path))
+        path.is_dir()
+            || path.parent().is_some_and(|folder| self.has_side_files_inside(folder) && self.has_parts_inside(path))
     }
 
     /// Returns whether the other parts of a split GGUF model are inside, if the file is one of them.

@@ -18,6 +18,7 @@ mod dry_run;
 mod embedded;
 mod flags;
 mod gates;
+mod gguf_models;
 mod history;
 mod hub;
 #[cfg(unix)]

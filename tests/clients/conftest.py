@@ -7,14 +7,19 @@ import subprocess
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
+import huggingface_hub
 import pytest
 
+import smollm2_gguf
 from support import INFERLAB, MARKUP_PAYLOAD, ROOT, background_process, free_port, listening_addresses, wait_until
 
 API_KEY = "a-key-for-tests"
 SHUTDOWN_TIMEOUT_S = 40
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 
 # On GitHub's runners, every run would add its report to the job's own page.
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
@@ -57,6 +62,16 @@ def server(engine_flags):
         yield SimpleNamespace(key=API_KEY, **addresses)
         process.terminate()
         assert process.wait(SHUTDOWN_TIMEOUT_S) == 0
+
+
+@pytest.fixture(scope="session")
+def gguf(tmp_path_factory):
+    """Returns the path of SmolLM2 as an F16 GGUF file."""
+    files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    paths = [huggingface_hub.hf_hub_download(SMOLLM2, file, revision=SMOLLM2_REVISION) for file in files]
+    out = tmp_path_factory.mktemp("gguf") / "smollm2.gguf"
+    smollm2_gguf.convert(Path(paths[0]).parent, out)
+    return out
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,10 @@ import itertools
 import json
 import os
 import socket
-from pathlib import Path
 
-import huggingface_hub
 import pytest
 
 import real_servers
-import smollm2_gguf
 from real_servers import GATEWAY_KEY, LIMITED_MODEL_NAME, MODEL_NAME, REQUESTS_PER_MINUTE
 from support import (
     EXIT_FAILED,
@@ -23,9 +20,6 @@ from support import (
     wait_until,
 )
 
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SMOLLM2_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
-
 # The servers' builds are slow, so the requests are few and short.
 INPUT_TOKENS = 24
 OUTPUT_TOKENS = 4
@@ -34,15 +28,6 @@ REQUESTS = 4
 TEMPLATE_TOKENS = 30
 # Ollama has a template of its own for the model, without that system prompt.
 OLLAMA_TEMPLATE_TOKENS = 9
-
-
-@pytest.fixture(scope="module")
-def gguf(tmp_path_factory):
-    files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
-    paths = [huggingface_hub.hf_hub_download(SMOLLM2, file, revision=SMOLLM2_REVISION) for file in files]
-    out = tmp_path_factory.mktemp("gguf") / "smollm2.gguf"
-    smollm2_gguf.convert(Path(paths[0]).parent, out)
-    return out
 
 
 @pytest.fixture(scope="module")

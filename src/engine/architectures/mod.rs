@@ -12,5 +12,6 @@ mod rope;
 pub(super) mod rwkv;
 
 pub(super) use self::{
-    architecture::Architecture, config::ModelConfig, format_policy::WeightFormatPolicy, gguf::GgufModel, random::parse_random_model,
+    architecture::Architecture, config::ModelConfig, format_policy::WeightFormatPolicy, gguf::GgufModel,
+    random::parse_random_model,
 };

@@ -6,7 +6,8 @@ use super::{
     activations::ActivationView,
     launcher::KernelLauncher,
     matmul_strategy::{
-        DecodeSlabs, MAX_STREAMED_BLOCK_ROWS, MAX_STREAMED_ROWS, MatmulBlock, MatmulStrategy, SINGLE_ROW_PANELS, StreamBlocks, StreamFloats, StreamQuantized,
+        DecodeSlabs, MAX_STREAMED_BLOCK_ROWS, MAX_STREAMED_ROWS, MatmulBlock, MatmulStrategy, SINGLE_ROW_PANELS,
+        StreamBlocks, StreamFloats, StreamQuantized,
     },
     pack::{PackedMatrix, PackedWeights},
     quantized_tile::{Int8, Nf4},

@@ -119,7 +119,9 @@ impl<const BITS: usize> MatmulStrategy for StreamBlocks<BITS> {
         let Self(block_type) = self;
         let layout = BlockPanel::new(block_type, 2 * S::LANES);
         if block.panels == SINGLE_ROW_PANELS {
-            return unsafe { block.run_block_tile::<BITS, 1, SINGLE_ROW_PANELS>(&layout, weights, depth, PREFETCH_BYTES) };
+            return unsafe {
+                block.run_block_tile::<BITS, 1, SINGLE_ROW_PANELS>(&layout, weights, depth, PREFETCH_BYTES)
+            };
         }
         with_const_rows!(block.rows, MAX_STREAMED_BLOCK_ROWS, ROWS => unsafe {
             block.run_block_tile::<BITS, ROWS, 1>(&layout, weights, depth, 2 * PREFETCH_BYTES)
@@ -257,7 +259,14 @@ impl<S: Simd> MatmulBlock<S> {
             let stored_sums = self.sums.cast::<[[[S; 2]; PANELS]; ROWS]>();
             let mut sums = *stored_sums;
             let inputs = self.input_rows(0);
-            block_tile::accumulate::<S, BITS, ROWS, PANELS>(&mut sums, inputs, layout, weights, depth, prefetch_distance);
+            block_tile::accumulate::<S, BITS, ROWS, PANELS>(
+                &mut sums,
+                inputs,
+                layout,
+                weights,
+                depth,
+                prefetch_distance,
+            );
             *stored_sums = sums;
         }
     }

@@ -48,8 +48,11 @@ pub(super) fn resolve_gguf(
     eos_tokens.sort_unstable();
     eos_tokens.dedup();
 
-    let weights =
-        if needs_download { Weights::PendingGguf { files, placeholders: checkpoint } } else { Weights::Opened(checkpoint) };
+    let weights = if needs_download {
+        Weights::PendingGguf { files, placeholders: checkpoint }
+    } else {
+        Weights::Opened(checkpoint)
+    };
     Ok(ResolvedModel { architecture, weights, tokenizer, eos_tokens })
 }
 

@@ -53,7 +53,10 @@ pub(super) enum Weights {
     /// The files may still have to be downloaded.
     Unopened(WeightFiles),
     /// Only the headers of these GGUF files have been read, so the tensors have their types and shapes but no values.
-    PendingGguf { files: WeightFiles, placeholders: Checkpoint },
+    PendingGguf {
+        files: WeightFiles,
+        placeholders: Checkpoint,
+    },
 }
 
 /// The parts of a model that every kind of `model_path` resolves to.

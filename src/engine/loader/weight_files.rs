@@ -49,7 +49,8 @@ impl WeightFiles {
     }
 
     pub fn needs_download(&self) -> bool {
-        matches!(self.folder, ModelFolder::Hub(_)) && !self.names.iter().all(|name| self.folder.is_available_locally(name))
+        matches!(self.folder, ModelFolder::Hub(_))
+            && !self.names.iter().all(|name| self.folder.is_available_locally(name))
     }
 
     /// Returns the files that `open` would download.

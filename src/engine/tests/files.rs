@@ -15,28 +15,28 @@ use crate::{
 const K_PROJ_A: &str = "model.layers.0.self_attn.k_proj.lora_A.weight";
 const K_PROJ_B: &str = "model.layers.0.self_attn.k_proj.lora_B.weight";
 /// These factors have rank 4, and fit the key projection of the tiny Qwen2.
-const VALID_FACTORS: [(&str, [usize; 2]); 2] = [(K_PROJ_A, [4, 96]), (K_PROJ_B, [32, 4])];
+pub(super) const VALID_FACTORS: [(&str, [usize; 2]); 2] = [(K_PROJ_A, [4, 96]), (K_PROJ_B, [32, 4])];
 
 #[track_caller]
-fn assert_load_fails(model: &str, extra_settings: &[&str], expected_message: &str) {
+pub(super) fn assert_load_fails(model: &str, extra_settings: &[&str], expected_message: &str) {
     let settings = [&["adapter=cpu", "tokenizer_path=bytes"], extra_settings].concat();
     let error = Engine::load(&config(model, &settings), &()).err().expect("it loaded");
     assert!(error.kind() == ErrorKind::Input, "{error}");
     assert!(error.to_string().contains(expected_message), "{error}");
 }
 
-fn lora_setting(path: &str) -> String {
+pub(super) fn lora_setting(path: &str) -> String {
     format!("lora=[{{path: {path}}}]")
 }
 
 /// A temporary PEFT folder for the tiny transformers.
-struct PeftAdapter {
+pub(super) struct PeftAdapter {
     folder: TempDir,
 }
 
 impl PeftAdapter {
     /// Writes an adapter whose tensors have these names and shapes.
-    fn new(adapter_config: &str, tensors: &[(&str, [usize; 2])]) -> Self {
+    pub fn new(adapter_config: &str, tensors: &[(&str, [usize; 2])]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let values: Vec<f32> = (0..2000).map(|index| (index as f32).sin() / 8.0).collect();
         let views = tensors.iter().map(|&(name, [rows, columns])| {
@@ -48,7 +48,7 @@ impl PeftAdapter {
         Self { folder }
     }
 
-    fn path(&self) -> &str {
+    pub fn path(&self) -> &str {
         self.folder.path().to_str().unwrap()
     }
 }

@@ -3,6 +3,7 @@
 mod caching;
 mod device;
 mod files;
+mod gguf;
 mod grammars;
 mod kernels;
 mod programs;

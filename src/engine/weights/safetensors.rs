@@ -45,7 +45,9 @@ pub(super) fn read_index(file: &Arc<WeightsFile>) -> Result<TensorIndex> {
             )));
         }
         let offset = data_start + info.data_offsets.0 as u64;
-        let tensor_of = |dtype| IndexEntry::Tensor(Tensor::in_file(file.clone(), offset, StoredType::Float(dtype), info.shape.clone()));
+        let tensor_of = |dtype| {
+            IndexEntry::Tensor(Tensor::in_file(file.clone(), offset, StoredType::Float(dtype), info.shape.clone()))
+        };
         let entry = match info.dtype {
             Dtype::BF16 => tensor_of(DType::Bf16),
             Dtype::F16 => tensor_of(DType::F16),

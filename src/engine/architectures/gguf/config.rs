@@ -39,7 +39,8 @@ impl<'a> ConfigTranslation<'a> {
         checkpoint: &'a Checkpoint,
     ) -> Result<ModelConfig> {
         let prefix = format!("{}.", family.architecture);
-        let keys = metadata.values.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value))).collect();
+        let keys =
+            metadata.values.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value))).collect();
         let mut translation = Self { family, checkpoint, keys, config: Map::new() };
 
         // An error about a tensor names the file itself.

@@ -47,7 +47,8 @@ pub(in crate::engine::architectures) fn apply_frequency_divisors(
     let divisors = checkpoint.use_tensor(FREQUENCY_DIVISORS, &[frequencies.len()])?.values()?;
     for (frequency, divisor) in frequencies.iter_mut().zip(divisors) {
         if !divisor.is_normal() || divisor < 0.0 {
-            return Err(checkpoint.tensor_error(FREQUENCY_DIVISORS, format!("has the value {divisor}, which is not a positive number")));
+            return Err(checkpoint
+                .tensor_error(FREQUENCY_DIVISORS, format!("has the value {divisor}, which is not a positive number")));
         }
         *frequency /= divisor;
     }

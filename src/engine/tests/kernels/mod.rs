@@ -2,6 +2,7 @@
 
 mod attention;
 mod backends;
+mod block_formats;
 mod comparison;
 mod invalid_programs;
 mod invalid_steps;

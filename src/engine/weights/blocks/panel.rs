@@ -84,7 +84,16 @@ impl BlockPanel {
         let group_offsets_start = group_scales_start + layout.group_count() * slots;
         let codes_start = group_offsets_start + stored_offsets * layout.group_count() * slots;
         let block_bytes = codes_start + layout.size * layout.code_bits / 8 * slots;
-        Self { layout, block_type, slots, offset_start, group_scales_start, group_offsets_start, codes_start, block_bytes }
+        Self {
+            layout,
+            block_type,
+            slots,
+            offset_start,
+            group_scales_start,
+            group_offsets_start,
+            codes_start,
+            block_bytes,
+        }
     }
 
     /// Returns the size of a panel whose rows have this many weights.

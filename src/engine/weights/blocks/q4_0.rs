@@ -11,7 +11,8 @@ impl BlockFormat for Q4_0 {
     const NAME: &str = "Q4_0";
     const GGUF_ID: u32 = 2;
     const BYTES: usize = 18;
-    const LAYOUT: BlockLayout = BlockLayout { size: 32, code_bits: 4, group_size: None, offset: BlockOffset::ZeroPoint(8) };
+    const LAYOUT: BlockLayout =
+        BlockLayout { size: 32, code_bits: 4, group_size: None, offset: BlockOffset::ZeroPoint(8) };
 
     fn unpack(bytes: &[u8], block: &mut UnpackedBlock) {
         block.scale = read_f16(bytes);

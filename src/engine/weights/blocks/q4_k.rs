@@ -11,7 +11,8 @@ impl BlockFormat for Q4K {
     const NAME: &str = "Q4_K";
     const GGUF_ID: u32 = 12;
     const BYTES: usize = 144;
-    const LAYOUT: BlockLayout = BlockLayout { size: 256, code_bits: 4, group_size: Some(32), offset: BlockOffset::Stored };
+    const LAYOUT: BlockLayout =
+        BlockLayout { size: 256, code_bits: 4, group_size: Some(32), offset: BlockOffset::Stored };
 
     fn unpack(bytes: &[u8], block: &mut UnpackedBlock) {
         unpack_k_factors(bytes, block);

@@ -11,7 +11,8 @@ impl BlockFormat for Q5_0 {
     const NAME: &str = "Q5_0";
     const GGUF_ID: u32 = 6;
     const BYTES: usize = 22;
-    const LAYOUT: BlockLayout = BlockLayout { size: 32, code_bits: 5, group_size: None, offset: BlockOffset::ZeroPoint(16) };
+    const LAYOUT: BlockLayout =
+        BlockLayout { size: 32, code_bits: 5, group_size: None, offset: BlockOffset::ZeroPoint(16) };
 
     fn unpack(bytes: &[u8], block: &mut UnpackedBlock) {
         block.scale = read_f16(bytes);

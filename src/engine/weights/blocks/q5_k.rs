@@ -11,7 +11,8 @@ impl BlockFormat for Q5K {
     const NAME: &str = "Q5_K";
     const GGUF_ID: u32 = 13;
     const BYTES: usize = 176;
-    const LAYOUT: BlockLayout = BlockLayout { size: 256, code_bits: 5, group_size: Some(32), offset: BlockOffset::Stored };
+    const LAYOUT: BlockLayout =
+        BlockLayout { size: 256, code_bits: 5, group_size: Some(32), offset: BlockOffset::Stored };
 
     fn unpack(bytes: &[u8], block: &mut UnpackedBlock) {
         unpack_k_factors(bytes, block);

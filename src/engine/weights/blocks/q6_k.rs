@@ -11,7 +11,8 @@ impl BlockFormat for Q6K {
     const NAME: &str = "Q6_K";
     const GGUF_ID: u32 = 14;
     const BYTES: usize = 210;
-    const LAYOUT: BlockLayout = BlockLayout { size: 256, code_bits: 6, group_size: Some(16), offset: BlockOffset::ZeroPoint(32) };
+    const LAYOUT: BlockLayout =
+        BlockLayout { size: 256, code_bits: 6, group_size: Some(16), offset: BlockOffset::ZeroPoint(32) };
 
     fn unpack(bytes: &[u8], block: &mut UnpackedBlock) {
         unpack_k_nibbles(&bytes[..128], 64, &mut block.codes);

@@ -11,7 +11,8 @@ impl BlockFormat for Q8_0 {
     const NAME: &str = "Q8_0";
     const GGUF_ID: u32 = 8;
     const BYTES: usize = 34;
-    const LAYOUT: BlockLayout = BlockLayout { size: 32, code_bits: 8, group_size: None, offset: BlockOffset::ZeroPoint(128) };
+    const LAYOUT: BlockLayout =
+        BlockLayout { size: 32, code_bits: 8, group_size: None, offset: BlockOffset::ZeroPoint(128) };
 
     fn unpack(bytes: &[u8], block: &mut UnpackedBlock) {
         block.scale = read_f16(bytes);
