@@ -90,9 +90,9 @@ fn a_dry_run_estimates_the_quantized_size_from_the_header_and_downloads_nothing(
     assert!(hub.requests().iter().any(|request| request.path.starts_with("/org/tiny/resolve/v1/")));
 
     sandbox.run_spec("out", &LLAMA_OVERRIDES).assert_exit_code(SUCCESS);
-    let memory = &before["variants"][0]["memory"];
+    let memory = &before["memory"];
     assert!(memory["weight_bytes"].as_u64().unwrap() < gguf_fixture(LLAMA).len() as u64);
-    assert_eq!(&dry_run().json()["variants"][0]["memory"], memory);
+    assert_eq!(&dry_run().json()["memory"], memory);
 }
 
 #[test]

@@ -44,7 +44,11 @@ fn program_with_formats(shape: MlpShape, formats: &[WeightFormat]) -> Program {
             let rows = weight.rows() * index / formats.len()..weight.rows() * (index + 1) / formats.len();
             match format {
                 WeightFormat::Block(block_type) => block_matrix(block_type, rows.len(), weight.columns()),
-                _ => weight.select_rows(rows).with_format(format),
+                WeightFormat::Float(dtype) => {
+                    let shape = vec![rows.len(), weight.columns()];
+                    Matrix::new(Tensor::from_values(&weight.select_rows(rows).to_vec(), dtype, shape))
+                }
+                WeightFormat::Int8 | WeightFormat::Nf4 => unreachable!("no file has this format"),
             }
         });
         matmul.weight = Matrix::stack(parts.collect());
