@@ -1,7 +1,7 @@
 //! Resolves a `model_path` that names a GGUF model. Its header has all but the weights, so those can come later.
 
 use super::{
-    resolve::{ResolvedModel, Weights, configured_tokenizer},
+    resolved::{ResolvedModel, Weights, configured_tokenizer},
     weight_files::WeightFiles,
 };
 use crate::{

@@ -6,6 +6,7 @@ mod gguf;
 mod limits;
 mod model;
 mod resolve;
+mod resolved;
 mod states;
 mod weight_files;
 

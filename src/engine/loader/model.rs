@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::{
     frontend::ModelFrontend,
     limits::Limits,
-    resolve::{ResolvedModel, Weights, resolve},
+    resolve::resolve,
+    resolved::{ResolvedModel, Weights},
     states::InitialStates,
 };
 use crate::{

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{
     gguf::resolve_gguf,
+    resolved::{ResolvedModel, Weights, configured_tokenizer},
     weight_files::{SHARD_INDEX_FILE, WeightFiles},
 };
 use crate::{
@@ -47,25 +48,6 @@ const RWKV_TOKENIZER_FILES: [&str; 4] =
 const RWKV_EOS_TOKEN: u32 = 0;
 /// An RWKV model with this many tokens is a byte-level model.
 const BYTE_VOCAB_SIZE: usize = 256;
-
-pub(super) enum Weights {
-    Opened(Checkpoint),
-    /// The files may still have to be downloaded.
-    Unopened(WeightFiles),
-    /// Only the headers of these GGUF files have been read, so the tensors have their types and shapes but no values.
-    PendingGguf {
-        files: WeightFiles,
-        placeholders: Checkpoint,
-    },
-}
-
-/// The parts of a model that every kind of `model_path` resolves to.
-pub(super) struct ResolvedModel {
-    pub architecture: Architecture,
-    pub weights: Weights,
-    pub tokenizer: Tokenizer,
-    pub eos_tokens: Vec<u32>,
-}
 
 /// Resolves the model. If `model_path` names a folder or a hub id, it is rewritten to the revision that was found.
 pub(super) fn resolve(settings: &mut EngineSettings, progress: &dyn Progress) -> Result<ResolvedModel> {
@@ -153,13 +135,6 @@ fn resolve_transformer(
         None => Weights::Unopened(files),
     };
     Ok(ResolvedModel { architecture: Architecture::Transformer(config), weights, tokenizer, eos_tokens })
-}
-
-/// Opens the tokenizer that `tokenizer_path` names, if that is set.
-pub(super) fn configured_tokenizer(settings: &EngineSettings, progress: &dyn Progress) -> Result<Option<Tokenizer>> {
-    let Some(path) = &settings.tokenizer_path else { return Ok(None) };
-    let tokenizer = Tokenizer::open(path, None, progress).map_err(|error| error.at("tokenizer_path"))?;
-    Ok(Some(tokenizer))
 }
 
 fn default_transformer_tokenizer(folder: &ModelFolder, progress: &dyn Progress) -> Result<Tokenizer> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gguf_rs_lib::format::MetadataValue;
 use serde_json::{Map, Value, json};
 
-use super::families::{GgufFamily, OPTIONAL_KEYS, REQUIRED_KEYS, Rename, YARN_KEYS};
+use super::names::{OPTIONAL_KEYS, REQUIRED_KEYS, Rename, YARN_KEYS};
 use crate::{
     assets::GgufMetadata,
     engine::{
@@ -24,7 +24,7 @@ const MAX_LIST_ITEMS: usize = 4096;
 
 /// A `config.json` in the making.
 pub(super) struct ConfigTranslation<'a> {
-    family: &'static GgufFamily,
+    architecture: &'static str,
     /// The tensors still have their GGUF names.
     pub checkpoint: &'a Checkpoint,
     /// The architecture's keys that are not translated yet, without its name.
@@ -33,21 +33,34 @@ pub(super) struct ConfigTranslation<'a> {
 }
 
 impl<'a> ConfigTranslation<'a> {
-    pub fn translate(
-        family: &'static GgufFamily,
-        metadata: &'a GgufMetadata,
-        checkpoint: &'a Checkpoint,
-    ) -> Result<ModelConfig> {
-        let prefix = format!("{}.", family.architecture);
+    /// Starts with the keys that all families share.
+    pub fn new(architecture: &'static str, metadata: &'a GgufMetadata, checkpoint: &'a Checkpoint) -> Result<Self> {
+        let prefix = format!("{architecture}.");
         let keys =
             metadata.values.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value))).collect();
-        let mut translation = Self { family, checkpoint, keys, config: Map::new() };
+        let mut translation = Self { architecture, checkpoint, keys, config: Map::new() };
 
         // An error about a tensor names the file itself.
         let vocab_size = checkpoint.tensor(EMBEDDING)?.shape[0];
-        translation.translate_keys(vocab_size).map_err(|error| error.at(&checkpoint.name))?;
-        ModelConfig::parse(&translation.config)
-            .map_err(|error| error.at(format!("{}: its metadata, read as a config.json", checkpoint.name)))
+        translation.translate_shared_keys(vocab_size).map_err(|error| error.at(&checkpoint.name))?;
+        Ok(translation)
+    }
+
+    /// Fails if a key is left that would change the forward pass.
+    pub fn finish(self) -> Result<ModelConfig> {
+        let name = &self.checkpoint.name;
+        self.check_other_keys().map_err(|error| error.at(name))?;
+        ModelConfig::parse(&self.config)
+            .map_err(|error| error.at(format!("{name}: its metadata, read as a config.json")))
+    }
+
+    /// Sets the option of each of these keys that the file has.
+    pub fn translate_keys(&mut self, keys: &[Rename]) {
+        for Rename { gguf, hugging_face } in keys {
+            if let Some(value) = self.take(gguf) {
+                self.set(hugging_face, value);
+            }
+        }
     }
 
     /// Returns the value of one of the architecture's keys, which then counts as translated.
@@ -67,16 +80,14 @@ impl<'a> ConfigTranslation<'a> {
 
     /// Returns the error for a value of one of the architecture's keys that the engine cannot honour.
     pub fn unsupported(&self, key: &str, value: &Value) -> Error {
-        unsupported(&format!("{}.{key}", self.family.architecture), value)
+        unsupported(&format!("{}.{key}", self.architecture), value)
     }
 
-    fn translate_keys(&mut self, vocab_size: usize) -> Result<()> {
-        let family = self.family;
-        self.set("model_type", family.model_type);
+    fn translate_shared_keys(&mut self, vocab_size: usize) -> Result<()> {
         self.set("vocab_size", vocab_size);
         self.set("tie_word_embeddings", !self.checkpoint.has_tensor(OUTPUT_HEAD));
         if let Some(stated) = self.take("vocab_size").filter(|stated| *stated != vocab_size) {
-            let stated = format!("{}.vocab_size is {}", family.architecture, stated.as_f64().unwrap_or(f64::NAN));
+            let stated = format!("{}.vocab_size is {}", self.architecture, stated.as_f64().unwrap_or(f64::NAN));
             return Err(inconsistent(format!("{stated}, but {EMBEDDING} has {vocab_size} rows")));
         }
 
@@ -84,18 +95,12 @@ impl<'a> ConfigTranslation<'a> {
             match self.take(gguf) {
                 Some(value) if value.is_number() => self.set(hugging_face, value),
                 Some(value) => return Err(self.unsupported(gguf, &value)),
-                None => return Err(inconsistent(format!("its metadata lacks {}.{gguf}", family.architecture))),
+                None => return Err(inconsistent(format!("its metadata lacks {}.{gguf}", self.architecture))),
             }
         }
-        for Rename { gguf, hugging_face } in OPTIONAL_KEYS.iter().chain(family.keys) {
-            if let Some(value) = self.take(gguf) {
-                self.set(hugging_face, value);
-            }
-        }
+        self.translate_keys(OPTIONAL_KEYS);
         self.translate_head_size()?;
-        self.translate_rope_scaling()?;
-        (family.complete_config)(self)?;
-        self.check_other_keys()
+        self.translate_rope_scaling()
     }
 
     fn translate_head_size(&mut self) -> Result<()> {

@@ -4,7 +4,9 @@
 
 mod config;
 mod families;
+mod family;
 mod model;
+mod names;
 mod rotary;
 
 pub(in crate::engine) use self::model::GgufModel;

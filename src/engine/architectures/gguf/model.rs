@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{
     config::ConfigTranslation,
-    families::{FAMILIES, GgufFamily, LAYER_PREFIX, LAYER_TENSORS, MODEL_TENSORS, Rename},
+    families::FAMILIES,
+    family::GgufFamily,
+    names::{LAYER_PREFIX, LAYER_TENSORS, MODEL_TENSORS, Rename},
 };
 use crate::{
     assets::{GgufFile, GgufMetadata},
@@ -30,7 +32,7 @@ impl GgufModel {
         let metadata = &parts[0].metadata;
         let family = GgufFamily::of(metadata).map_err(|error| error.at(&parts[0].name))?;
         let mut checkpoint = Checkpoint::from_gguf(parts)?;
-        let config = ConfigTranslation::translate(family, metadata, &checkpoint)?;
+        let config = family.config(metadata, &checkpoint)?;
 
         // After the renaming, such a tensor would take the place of another.
         if let Some(name) = checkpoint.names().find(|name| family.tensor_name(name, HUGGING_FACE, GGUF).is_some()) {
@@ -58,6 +60,14 @@ impl GgufFamily {
                 known.join(", ")
             ))
         })
+    }
+
+    fn config(&self, metadata: &GgufMetadata, checkpoint: &Checkpoint) -> Result<ModelConfig> {
+        let mut translation = ConfigTranslation::new(self.architecture, metadata, checkpoint)?;
+        translation.set("model_type", self.model_type);
+        translation.translate_keys(self.keys);
+        (self.complete_config)(&mut translation).map_err(|error| error.at(&checkpoint.name))?;
+        translation.finish()
     }
 
     /// Translates the name of a tensor, if the family knows it.
