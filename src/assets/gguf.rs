@@ -9,7 +9,7 @@ use std::{
 
 use gguf_rs_lib::{
     error::GGUFError,
-    format::{GGUFValueType, Metadata, MetadataValue},
+    format::{GGUFValueType, Metadata, MetadataArray, MetadataValue},
 };
 
 use super::model_folder::ModelFolder;
@@ -25,7 +25,7 @@ const VERSIONS: [u32; 2] = [2, 3];
 /// The largest vocabularies take about 16 MiB.
 const MAX_METADATA_BYTES: u64 = 64 << 20;
 /// The limit on all values together, the items of lists included. The largest vocabularies have about 1.3 million.
-const MAX_VALUES: usize = 4 << 20;
+const MAX_VALUES: u64 = 4 << 20;
 const MAX_KEYS: u64 = 1 << 16;
 const MAX_QUOTED_CHARS: usize = 60;
 
@@ -83,7 +83,7 @@ struct Contents {
 }
 
 /// Reads the header and the keys. The crate's own reader of keys refuses those with a hyphen, which `gpt-oss` and other
-/// architectures have, so only the values are left to it.
+/// architectures have, so only the numbers are left to it.
 fn read_contents(reader: &mut impl Read) -> Result<Contents> {
     if read_bytes(reader)? != MAGIC {
         return Err(damaged("it is not a GGUF file"));
@@ -100,21 +100,17 @@ fn read_contents(reader: &mut impl Read) -> Result<Contents> {
     }
 
     let mut values = Metadata::new();
-    let mut value_count = 0;
+    let mut remaining_values = MAX_VALUES - key_count;
     for _ in 0..key_count {
-        let key = MetadataValue::read_from(reader, GGUFValueType::String).map_err(describe_error)?;
-        let value_type = GGUFValueType::from_u32(u32::from_le_bytes(read_bytes(reader)?)).map_err(describe_error)?;
-        // The crate limits the memory of one value to 256 MiB.
-        let value = MetadataValue::read_from(reader, value_type).map_err(describe_error)?;
-        value_count += count_values(&value);
-        if value_count > MAX_VALUES {
-            return Err(damaged(format!("its metadata has more than {MAX_VALUES} values")));
+        let key = read_text(reader)?;
+        let value = match read_type(reader)? {
+            GGUFValueType::Array => read_list(reader, &mut remaining_values)?,
+            value_type => read_single_value(reader, value_type)?,
+        };
+        if values.contains_key(&key) {
+            return Err(damaged(format!("its metadata has the key {} twice", quote(&key))));
         }
-        let key = key.as_str().unwrap_or_default();
-        if values.contains_key(key) {
-            return Err(damaged(format!("its metadata has the key {} twice", quote(key))));
-        }
-        values.insert(key.into(), value);
+        values.insert(key, value);
     }
     Ok(Contents { values, tensor_count })
 }
@@ -125,18 +121,50 @@ fn read_bytes<const COUNT: usize>(reader: &mut impl Read) -> Result<[u8; COUNT]>
     Ok(bytes)
 }
 
-fn count_values(value: &MetadataValue) -> usize {
-    match value {
-        MetadataValue::Array(array) => 1 + array.iter().map(count_values).sum::<usize>(),
-        _ => 1,
+fn read_type(reader: &mut impl Read) -> Result<GGUFValueType> {
+    GGUFValueType::from_u32(u32::from_le_bytes(read_bytes(reader)?)).map_err(describe_error)
+}
+
+/// Reads a list, and subtracts its length from `remaining_values` before it reads any item.
+fn read_list(reader: &mut impl Read, remaining_values: &mut u64) -> Result<MetadataValue> {
+    let element_type = read_type(reader)?;
+    let length = u64::from_le_bytes(read_bytes(reader)?);
+    *remaining_values = remaining_values
+        .checked_sub(length)
+        .ok_or_else(|| unreadable(format!("it has more than {MAX_VALUES} values")))?;
+    let values = (0..length).map(|_| read_single_value(reader, element_type)).collect::<Result<_>>()?;
+    Ok(MetadataValue::Array(Box::new(MetadataArray { element_type, length, values })))
+}
+
+fn read_single_value(reader: &mut impl Read, value_type: GGUFValueType) -> Result<MetadataValue> {
+    match value_type {
+        // llama.cpp refuses such a file too.
+        GGUFValueType::Array => Err(unreadable("it has a list within a list")),
+        GGUFValueType::String => read_text(reader).map(MetadataValue::String),
+        _ => MetadataValue::read_from(reader, value_type).map_err(describe_error),
     }
+}
+
+/// The crate clears 8 KiB for each text that it reads, which takes seconds for millions of them.
+fn read_text(reader: &mut impl Read) -> Result<String> {
+    let length = u64::from_le_bytes(read_bytes(reader)?);
+    if length > MAX_METADATA_BYTES {
+        return Err(unreadable(format!("it claims to have a text of {length} bytes")));
+    }
+    let mut bytes = vec![0; length as usize];
+    reader.read_exact(&mut bytes).map_err(|error| describe_error(error.into()))?;
+    String::from_utf8(bytes).map_err(|_| unreadable("it has a text that is not UTF-8"))
 }
 
 fn describe_error(error: GGUFError) -> Error {
     match error {
         GGUFError::Io(error) if error.kind() == io::ErrorKind::UnexpectedEof => damaged("it ends within its metadata"),
-        other => damaged(format!("its metadata cannot be read: {other}")),
+        other => unreadable(other),
     }
+}
+
+fn unreadable(cause: impl Display) -> Error {
+    damaged(format!("its metadata cannot be read: {cause}"))
 }
 
 /// Quotes the start of a name from a file, with any control characters escaped.

@@ -90,6 +90,9 @@ fn a_size_past_a_limit_is_refused_before_its_memory_is_spent() {
     let longest_axis = (1u64 << 24).to_le_bytes();
     assert_refused(&with_bytes_at(TENSOR_COUNT_START, &huge), "tensors, and the limit is 65536");
     assert_refused(&with_bytes_at(KEY_COUNT_START, &huge), "keys");
+    let token_count = (4u64 << 20).to_le_bytes();
+    assert_refused(&with_bytes_after("tokenizer.ggml.tokens", 2 * AFTER_WORD, &token_count), "than 4194304 values");
+    assert_refused(&with_bytes_after("tokenizer.ggml.tokens", AFTER_WORD, &[9]), "a list within a list");
     assert_refused(&with_bytes_after(MATRIX, 0, &[5]), "has 5 axes");
     assert_refused(&with_bytes_after(MATRIX, AFTER_WORD, &huge), "has an axis of length");
     assert_refused(&with_bytes_after(MATRIX, AFTER_WORD, &[longest_axis; 2].concat()), "the limit is 1099511627776");

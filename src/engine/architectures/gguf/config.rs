@@ -161,12 +161,9 @@ fn is_off(value: &Value) -> bool {
 
 /// Converts a value. One that is not finite or is too long becomes a text, which no option accepts.
 fn to_json(value: &MetadataValue) -> Value {
-    let is_flat = |items: &[MetadataValue]| !matches!(items.first(), Some(MetadataValue::Array(_)));
     match value {
         MetadataValue::Bool(flag) => (*flag).into(),
-        MetadataValue::Array(list) if list.len() <= MAX_LIST_ITEMS && is_flat(&list.values) => {
-            list.iter().map(to_json).collect()
-        }
+        MetadataValue::Array(list) if list.len() <= MAX_LIST_ITEMS => list.iter().map(to_json).collect(),
         _ => {
             let integer = value.as_u64().map(Value::from).or(value.as_i64().map(Value::from));
             let float = value.as_f64().filter(|number| number.is_finite()).map(Value::from);
