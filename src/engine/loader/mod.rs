@@ -2,9 +2,11 @@
 //! downloaded.
 
 mod frontend;
+mod gguf;
 mod limits;
 mod model;
 mod resolve;
+mod resolved;
 mod states;
 mod weight_files;
 

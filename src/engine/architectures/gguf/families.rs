@@ -1,0 +1,13 @@
+//! Lists the architectures of GGUF files that the engine runs.
+
+use super::{
+    family::{GgufFamily, detect_biases, plain},
+    rotary::restore_rotary_order,
+};
+
+pub(super) const FAMILIES: &[GgufFamily] = &[
+    // The converter calls Mistral `llama` too.
+    GgufFamily { complete_config: detect_biases, restore_tensors: restore_rotary_order, ..plain("llama", "llama") },
+    plain("qwen2", "qwen2"),
+    GgufFamily { complete_config: detect_biases, ..plain("qwen3", "qwen3") },
+];
