@@ -1,7 +1,11 @@
 //! Gives the loader one interface to all architectures.
 
 use super::{
-    ModelConfig, WeightFormatPolicy, llama,
+    ModelConfig, WeightFormatPolicy,
+    blocks::add_tied_head,
+    gemma3, llama,
+    model_type::ModelType,
+    multimodal::text_tensor_name,
     rwkv::{self, RwkvShape},
 };
 use crate::{
@@ -39,7 +43,10 @@ impl Architecture {
     /// Gives the tensors the names and the layout that `build` and LoRA adapters expect.
     pub fn normalize(&self, checkpoint: &mut Checkpoint) -> Result<()> {
         match self {
-            Self::Transformer(config) => llama::add_tied_head(config, checkpoint),
+            Self::Transformer(config) => {
+                checkpoint.rename_tensors(text_tensor_name);
+                add_tied_head(config, checkpoint)
+            }
             // An RWKV checkpoint was already normalized when its shape was detected.
             Self::Rwkv(_) => Ok(()),
         }
@@ -53,7 +60,13 @@ impl Architecture {
         format_policy: WeightFormatPolicy,
     ) -> Result<Program> {
         match self {
-            Self::Transformer(config) => llama::build(config, checkpoint, format_policy),
+            Self::Transformer(config) => match config.model_type {
+                ModelType::Llama | ModelType::Mistral | ModelType::Qwen2 | ModelType::Qwen3 => {
+                    llama::build(config, checkpoint, format_policy)
+                }
+                ModelType::Qwen3Moe => llama::build(config, checkpoint, format_policy),
+                ModelType::Gemma3 => gemma3::build(config, checkpoint, format_policy),
+            },
             Self::Rwkv(shape) => rwkv::build(shape, checkpoint, tuned_states, format_policy),
         }
     }

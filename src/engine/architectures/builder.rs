@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::format_policy::{Sensitivity, WeightFormatPolicy};
 use crate::engine::{
-    program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, Rows, StateId},
+    program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, RopeTable, Rows, StateId},
     weights::Matrix,
 };
 
@@ -38,6 +38,7 @@ pub(super) struct ProgramBuilder {
     buffers: Vec<Buffer>,
     ops: Vec<Op>,
     state_lengths: Vec<usize>,
+    rope_tables: Vec<RopeTable>,
     /// This is true while the ops that are added belong to a quantized layer.
     is_quantizing: bool,
     quantized_ops: Range<usize>,
@@ -50,6 +51,7 @@ impl ProgramBuilder {
             buffers: Vec::new(),
             ops: Vec::new(),
             state_lengths: Vec::new(),
+            rope_tables: Vec::new(),
             is_quantizing: false,
             quantized_ops: 0..0,
         }
@@ -79,6 +81,14 @@ impl ProgramBuilder {
     pub fn state(&mut self, length: usize) -> StateId {
         self.state_lengths.push(length);
         self.state_lengths.len() - 1
+    }
+
+    /// Returns the index of a RoPE table. Layers with equal tables share one.
+    pub fn rope_table(&mut self, table: RopeTable) -> usize {
+        self.rope_tables.iter().position(|known| *known == table).unwrap_or_else(|| {
+            self.rope_tables.push(table);
+            self.rope_tables.len() - 1
+        })
     }
 
     /// Declares that the ops that follow belong to this layer.
@@ -127,11 +137,12 @@ impl ProgramBuilder {
         Program {
             buffers: self.buffers,
             embedding,
+            embedding_scale: 1.0,
             input,
             ops: self.ops,
             logits,
             heads: Heads::default(),
-            rope_frequencies: Vec::new(),
+            rope_tables: self.rope_tables,
             state_lengths: self.state_lengths,
             initial_states: Vec::new(),
             quantized_ops: quantized_layer_ops,

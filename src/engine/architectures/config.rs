@@ -2,44 +2,23 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
-    options::{check_options, malformed, unsupported},
+    model_type::ModelType,
+    multimodal::text_config,
+    options::{check_options, malformed, non_null, unsupported},
     rope::RopeConfig,
+    sliding_window::{LayerType, WindowConfig},
 };
-use crate::{
-    engine::program::Heads,
-    error::{Error, Result},
-    progress::Progress,
-    text::{escape_for_terminal, file},
-};
+use crate::{engine::program::Heads, error::Result, progress::Progress, text::file};
 
 /// No real model comes near this size in any dimension, and the product of two stays far inside 64 bits.
 pub(super) const MAX_DIMENSION: usize = 1 << 24;
 const MAX_HEAD_DIM: usize = 512;
 
 const DEFAULT_RMS_NORM_EPS: f32 = 1e-6;
-const DEFAULT_SLIDING_WINDOW: usize = 4096;
-const DEFAULT_MAX_WINDOW_LAYERS: usize = 28;
-const DEFAULT_QWEN3_HEAD_DIM: usize = 128;
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum ModelType {
-    Llama,
-    Mistral,
-    Qwen2,
-    Qwen3,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum LayerType {
-    FullAttention,
-    SlidingAttention,
-}
 
 /// The options of a `config.json` that the engine uses, under their names there.
 #[derive(Deserialize)]
@@ -52,29 +31,26 @@ pub(crate) struct ModelConfig {
     num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
-    max_position_embeddings: Option<usize>,
+    max_position_embeddings: usize,
     rms_norm_eps: Option<f32>,
     #[serde(default)]
     pub(super) tie_word_embeddings: bool,
     attention_bias: Option<bool>,
     mlp_bias: Option<bool>,
-    /// A missing key means the default window, whereas null means no window.
-    #[serde(default = "default_sliding_window")]
-    sliding_window: Option<usize>,
-    use_sliding_window: Option<bool>,
-    max_window_layers: Option<usize>,
-    layer_types: Option<Vec<LayerType>>,
+    /// Gemma 3 divides attention scores by the square root of this number instead of that of the head size.
+    pub(super) query_pre_attn_scalar: Option<f32>,
     #[serde(default)]
     pub eos_token_id: Value,
     #[serde(skip)]
+    windows: WindowConfig,
+    #[serde(skip)]
     pub(super) rope: RopeConfig,
+    /// Gemma 3's sliding-window layers have RoPE settings of their own.
+    #[serde(skip)]
+    sliding_rope: Option<RopeConfig>,
     /// The file has these keys too, but they mean nothing to this architecture.
     #[serde(skip)]
     unknown_keys: Vec<String>,
-}
-
-fn default_sliding_window() -> Option<usize> {
-    Some(DEFAULT_SLIDING_WINDOW)
 }
 
 #[derive(Clone, Copy)]
@@ -88,22 +64,6 @@ pub(super) struct Biases {
     pub qkv: Bias,
     pub output: Bias,
     pub mlp: Bias,
-}
-
-fn non_null<'a>(json: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
-    json.get(key).filter(|value| !value.is_null())
-}
-
-fn check_model_type(json: &Map<String, Value>) -> Result<()> {
-    let model_type = non_null(json, "model_type");
-    if model_type.is_some_and(|name| ModelType::deserialize(name).is_ok()) {
-        return Ok(());
-    }
-    let name = model_type.or(non_null(json, "architectures")).map_or("(none named)".into(), Value::to_string);
-    Err(Error::input(format!("the architecture {} is not supported", escape_for_terminal(&name))).fix(
-        "use a model whose model_type is llama, mistral, qwen2 or qwen3, or an RWKV .st or .pth file; \
-         or serve this one elsewhere and use `kind: openai`",
-    ))
 }
 
 impl ModelConfig {
@@ -120,41 +80,33 @@ impl ModelConfig {
     }
 
     pub(super) fn parse(json: &Map<String, Value>) -> Result<Self> {
-        check_model_type(json)?;
-        if let Some(layer_types) = non_null(json, "layer_types")
+        let json = text_config(json)?;
+        let model_type = ModelType::read(&json)?;
+        let json = model_type.with_defaults(&json);
+        if let Some(layer_types) = non_null(&json, "layer_types")
             && Vec::<LayerType>::deserialize(layer_types).is_err()
         {
             return Err(unsupported("layer_types", layer_types));
         }
-        let unknown_keys = check_options(json)?;
-        let mut config: Self = serde_json::from_value(json.clone().into()).map_err(malformed)?;
-        config.rope = RopeConfig::parse(json)?;
+        let unknown_keys = check_options(&json, model_type)?;
+
+        let mut config = Self::deserialize(&json).map_err(malformed)?;
         config.unknown_keys = unknown_keys;
+        config.windows = WindowConfig::deserialize(&json).map_err(malformed)?;
+        if model_type == ModelType::Gemma3 {
+            config.rope = RopeConfig::parse_for(&json, LayerType::FullAttention)?;
+            config.sliding_rope = Some(RopeConfig::parse_for(&json, LayerType::SlidingAttention)?);
+        } else {
+            config.rope = RopeConfig::parse(&json)?;
+        }
+
         config.check_sizes()?;
-        if let Some(key) = config.ignored_window_key()
-            && let Some(value) = non_null(json, key)
+        if let Some(key) = config.windows.ambiguous_key(model_type)
+            && let Some(value) = non_null(&json, key)
         {
             return Err(unsupported(key, value));
         }
         Ok(config)
-    }
-
-    /// Returns the sliding-window option that `transformers` would ignore for this model.
-    ///
-    /// Setting that option is an error, because nobody can say what such a model is meant to compute.
-    fn ignored_window_key(&self) -> Option<&'static str> {
-        let has_layer = |layer_type| self.layer_types.as_ref().is_some_and(|types| types.contains(&layer_type));
-        let has_sliding_layers = has_layer(LayerType::SlidingAttention);
-        let has_full_layers = has_layer(LayerType::FullAttention);
-        match self.model_type {
-            ModelType::Llama if has_sliding_layers => Some("layer_types"),
-            ModelType::Llama => Some("sliding_window"),
-            ModelType::Mistral if has_full_layers && self.sliding_window.is_some() => Some("layer_types"),
-            ModelType::Qwen2 | ModelType::Qwen3 if has_sliding_layers && self.use_sliding_window != Some(true) => {
-                Some("layer_types")
-            }
-            _ => None,
-        }
     }
 
     fn check_sizes(&self) -> Result<()> {
@@ -165,8 +117,9 @@ impl ModelConfig {
             ("num_hidden_layers", self.num_hidden_layers),
             ("num_attention_heads", self.num_attention_heads),
             ("num_key_value_heads", self.num_key_value_heads.unwrap_or(1)),
-            ("max_position_embeddings", self.max_position_embeddings()),
-            ("sliding_window", self.sliding_window.unwrap_or(1)),
+            ("max_position_embeddings", self.max_position_embeddings),
+            ("sliding_window", self.windows.sliding_window.unwrap_or(1)),
+            ("sliding_window_pattern", self.windows.sliding_window_pattern.unwrap_or(1)),
         ] {
             if !(1..=MAX_DIMENSION).contains(&value) {
                 return Err(malformed(format!("{key} is {value}, outside 1 to {MAX_DIMENSION}")));
@@ -175,11 +128,14 @@ impl ModelConfig {
         if !(0.0..1.0).contains(&self.rms_norm_eps()) {
             return Err(malformed("rms_norm_eps is outside 0 to 1"));
         }
+        if self.query_pre_attn_scalar.is_some_and(|scalar| !scalar.is_normal() || scalar < 0.0) {
+            return Err(malformed("query_pre_attn_scalar is not a positive number"));
+        }
         let heads = self.heads();
         if !heads.query.is_multiple_of(heads.kv) {
             return Err(malformed("num_attention_heads is not a multiple of num_key_value_heads"));
         }
-        if self.layer_types.as_ref().is_some_and(|types| types.len() != self.num_hidden_layers) {
+        if self.windows.layer_types.as_ref().is_some_and(|types| types.len() != self.num_hidden_layers) {
             return Err(malformed("layer_types does not have num_hidden_layers items"));
         }
         if !heads.size.is_multiple_of(4) || !(4..=MAX_HEAD_DIM).contains(&heads.size) {
@@ -189,12 +145,14 @@ impl ModelConfig {
         Ok(())
     }
 
+    /// Returns the number of positions that the model has. YaRN may extend it past the config's key of this name.
     pub fn max_position_embeddings(&self) -> usize {
-        self.max_position_embeddings.unwrap_or(match self.model_type {
-            ModelType::Llama => 2048,
-            ModelType::Mistral => 131_072,
-            ModelType::Qwen2 | ModelType::Qwen3 => 32_768,
-        })
+        self.max_position_embeddings.max(self.rope.extended_context().min(MAX_DIMENSION))
+    }
+
+    /// Returns the number that an RMS norm adds to each of its stored weights.
+    pub(super) fn norm_weight_offset(&self) -> f32 {
+        if self.model_type == ModelType::Gemma3 { 1.0 } else { 0.0 }
     }
 
     pub(super) fn rms_norm_eps(&self) -> f32 {
@@ -202,14 +160,10 @@ impl ModelConfig {
     }
 
     pub(super) fn heads(&self) -> Heads {
-        let default_head_dim = match self.model_type {
-            ModelType::Qwen3 => DEFAULT_QWEN3_HEAD_DIM,
-            _ => self.hidden_size / self.num_attention_heads,
-        };
         Heads {
             query: self.num_attention_heads,
             kv: self.num_key_value_heads.unwrap_or(self.num_attention_heads),
-            size: self.head_dim.unwrap_or(default_head_dim),
+            size: self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads),
         }
     }
 
@@ -235,23 +189,18 @@ impl ModelConfig {
     }
 
     pub(super) fn has_qk_norm(&self) -> bool {
-        self.model_type == ModelType::Qwen3
+        matches!(self.model_type, ModelType::Qwen3 | ModelType::Qwen3Moe | ModelType::Gemma3)
     }
 
     /// Returns the size of a layer's attention window, or `None` if the layer attends to all earlier tokens.
     pub(super) fn sliding_window(&self, layer: usize) -> Option<usize> {
-        if self.is_sliding_layer(layer) { self.sliding_window } else { None }
+        if self.windows.is_sliding_layer(self.model_type, layer) { self.windows.sliding_window } else { None }
     }
 
-    fn is_sliding_layer(&self, layer: usize) -> bool {
-        match self.model_type {
-            ModelType::Llama => false,
-            ModelType::Mistral => true,
-            ModelType::Qwen2 | ModelType::Qwen3 if self.use_sliding_window != Some(true) => false,
-            ModelType::Qwen2 | ModelType::Qwen3 => match &self.layer_types {
-                Some(layer_types) => layer_types[layer] == LayerType::SlidingAttention,
-                None => layer >= self.max_window_layers.unwrap_or(DEFAULT_MAX_WINDOW_LAYERS),
-            },
+    pub(super) fn rope_of(&self, layer: usize) -> &RopeConfig {
+        match &self.sliding_rope {
+            Some(rope) if self.windows.is_sliding_layer(self.model_type, layer) => rope,
+            _ => &self.rope,
         }
     }
 }
@@ -302,7 +251,7 @@ mod tests {
             ("sliding_window", json!({"model_type": "llama", "sliding_window": 9})),
             ("rope_scaling", json!({"rope_scaling": "yarn"})),
             ("rms_norm_eps", json!({"rms_norm_eps": -1})),
-            ("yarn", json!({"rope_scaling": {"type": "yarn", "factor": 4}})),
+            ("longrope", json!({"rope_scaling": {"type": "longrope", "factor": 4}})),
             ("mrope_section", json!({"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1]}})),
         ] {
             assert!(parse_with(overrides).err().unwrap().to_string().contains(name), "{name}");

@@ -1,14 +1,20 @@
-//! Turns a model's sizes and weights into a program, with one module for each architecture.
+//! Turns a model's sizes and weights into a program, with one module for each family.
 
 mod architecture;
+mod blocks;
 mod builder;
 mod config;
 mod format_policy;
+mod gemma3;
 mod llama;
+mod model_type;
+mod multimodal;
 mod options;
 mod random;
 mod rope;
 pub(super) mod rwkv;
+mod sliding_window;
+mod yarn;
 
 pub(super) use self::{
     architecture::Architecture, config::ModelConfig, format_policy::WeightFormatPolicy, random::parse_random_model,

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::model_type::ModelType;
 use crate::{
     error::{Error, Result},
     text::{escape_for_terminal, excerpt},
@@ -9,7 +10,7 @@ use crate::{
 
 // Each of these lists is separated by whitespace.
 
-/// `ModelConfig` and `RopeConfig` read these keys.
+/// Every family reads these keys.
 const SUPPORTED_KEYS: &str = "model_type vocab_size hidden_size intermediate_size num_hidden_layers \
     num_attention_heads num_key_value_heads head_dim max_position_embeddings rms_norm_eps tie_word_embeddings \
     attention_bias mlp_bias sliding_window use_sliding_window max_window_layers layer_types rope_theta rope_scaling \
@@ -31,7 +32,7 @@ const EXEMPT_WORDS: &str = "dropout pdrop implementation flash output_";
 pub(super) const ROPE_KEYS: [&str; 2] = ["rope_scaling", "rope_parameters"];
 
 /// Fails on an option that would change the forward pass, and returns the keys that are not recognized at all.
-pub(super) fn check_options(config: &Map<String, Value>) -> Result<Vec<String>> {
+pub(super) fn check_options(config: &Map<String, Value>, model_type: ModelType) -> Result<Vec<String>> {
     let mut unknown_keys = Vec::new();
     for (key, value) in config {
         if value.is_null() {
@@ -40,7 +41,8 @@ pub(super) fn check_options(config: &Map<String, Value>) -> Result<Vec<String>> 
         if ROPE_KEYS.contains(&key.as_str()) && !value.is_object() {
             return Err(unsupported(key, value));
         }
-        if is_neutral(key, value) || SUPPORTED_KEYS.split_whitespace().any(|supported| supported == key) {
+        let mut supported_keys = SUPPORTED_KEYS.split_whitespace().chain(model_type.own_keys().split_whitespace());
+        if is_neutral(key, value, model_type) || supported_keys.any(|supported| supported == key) {
             continue;
         }
         if has_any_word(key, FORWARD_PASS_WORDS) || key == "is_causal" {
@@ -55,9 +57,9 @@ pub(super) fn check_options(config: &Map<String, Value>) -> Result<Vec<String>> 
 }
 
 /// Returns whether an option is switched off, or asks for what the engine does anyway.
-fn is_neutral(key: &str, value: &Value) -> bool {
+fn is_neutral(key: &str, value: &Value, model_type: ModelType) -> bool {
     match key {
-        "hidden_act" => value == "silu" || value == "swish",
+        "hidden_act" | "hidden_activation" => model_type.activation_names().iter().any(|name| value == name),
         "partial_rotary_factor" => value.as_f64() == Some(1.0),
         "is_causal" | "use_rope" => value == true,
         _ => [json!(false), json!({}), json!([])].contains(value),
@@ -66,6 +68,10 @@ fn is_neutral(key: &str, value: &Value) -> bool {
 
 fn has_any_word(key: &str, words: &str) -> bool {
     words.split_whitespace().any(|word| key.contains(word))
+}
+
+pub(super) fn non_null<'a>(json: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
+    json.get(key).filter(|value| !value.is_null())
 }
 
 pub(super) fn unsupported(key: &str, value: &Value) -> Error {

@@ -4,10 +4,19 @@ use std::f32::consts::TAU;
 
 use serde_json::{Map, Value};
 
-use super::options::{ROPE_KEYS, malformed, unsupported};
-use crate::error::Result;
+use super::{
+    options::{ROPE_KEYS, malformed, non_null, unsupported},
+    sliding_window::LayerType,
+    yarn::{YARN_KEYS, Yarn},
+};
+use crate::{engine::program::RopeTable, error::Result};
 
 const DEFAULT_THETA: f32 = 10_000.0;
+const DEFAULT_GEMMA3_GLOBAL_THETA: f32 = 1_000_000.0;
+
+/// In Gemma 3, `rope_parameters` has a section under each of these keys.
+const FULL_SECTION: &str = "full_attention";
+const SLIDING_SECTION: &str = "sliding_attention";
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct RopeConfig {
@@ -29,29 +38,87 @@ enum RopeScaling {
         high_freq_factor: f32,
         original_context: f32,
     },
+    Yarn(Yarn),
 }
 
 impl RopeConfig {
     /// Reads `rope_parameters`, or the older `rope_theta` and `rope_scaling`.
     pub fn parse(config: &Map<String, Value>) -> Result<Self> {
-        let options = RopeOptions::new(config);
+        let sections = ROPE_KEYS.into_iter().filter_map(|key| config.get(key)?.as_object()).collect();
+        Self::from_options(&RopeOptions { sections, top_level: config }, "rope_theta", DEFAULT_THETA)
+    }
+
+    /// Reads the settings that Gemma 3 has for one type of layer.
+    ///
+    /// In the older form, `rope_theta` and `rope_scaling` concern only the layers with full attention, and the others
+    /// have `rope_local_base_freq`.
+    pub fn parse_for(config: &Map<String, Value>, layer_type: LayerType) -> Result<Self> {
+        let by_layer_type = config.get("rope_parameters").and_then(Value::as_object);
+        for (key, value) in by_layer_type.into_iter().flatten() {
+            let is_section = (key == FULL_SECTION || key == SLIDING_SECTION) && value.is_object();
+            if !is_section && !value.is_null() {
+                return Err(unsupported(&format!("rope_parameters.{key}"), value));
+            }
+        }
+        let section = |name: &str| by_layer_type?.get(name)?.as_object();
+
+        if layer_type == LayerType::SlidingAttention {
+            let sections = section(SLIDING_SECTION).into_iter().collect();
+            return Self::from_options(&RopeOptions { sections, top_level: config }, "rope_local_base_freq", DEFAULT_THETA);
+        }
+        let scaling = config.get("rope_scaling").and_then(Value::as_object);
+        let sections = scaling.into_iter().chain(section(FULL_SECTION)).collect();
+        Self::from_options(&RopeOptions { sections, top_level: config }, "rope_theta", DEFAULT_GEMMA3_GLOBAL_THETA)
+    }
+
+    /// `theta_key` is the top-level key that holds the base if no section has it.
+    fn from_options(options: &RopeOptions, theta_key: &str, default_theta: f32) -> Result<Self> {
         if let Some(factor) = options.get("partial_rotary_factor").filter(|factor| factor.as_f64() != Some(1.0)) {
             return Err(unsupported("partial_rotary_factor", factor));
         }
-        let scaling = RopeScaling::parse(&options)?;
+        let scaling = RopeScaling::parse(options)?;
         for (key, value) in options.sections.iter().copied().flatten() {
             if !value.is_null() && !scaling.is_known_key(key) {
                 return Err(unsupported(key, value));
             }
         }
-        let theta = if options.get("rope_theta").is_some() { options.positive("rope_theta")? } else { DEFAULT_THETA };
+        let is_theta_in_section = options.sections.iter().any(|section| non_null(section, "rope_theta").is_some());
+        let theta_key = if is_theta_in_section { "rope_theta" } else { theta_key };
+        let theta = options.optional_positive(theta_key)?.unwrap_or(default_theta);
         Ok(Self { theta, scaling })
     }
 
-    /// Returns the angle, in radians per position, by which each pair of a head's elements is rotated.
-    pub fn frequencies(&self, head_dim: usize) -> Vec<f32> {
-        let unscaled = (0..head_dim / 2).map(|pair| 1.0 / self.theta.powf(2.0 * pair as f32 / head_dim as f32));
-        unscaled.map(|frequency| self.scaling.apply(frequency)).collect()
+    /// Returns the table that rotates `head_dim` elements of a head.
+    pub fn table(&self, head_dim: usize) -> RopeTable {
+        let attention_factor = match &self.scaling {
+            RopeScaling::Yarn(yarn) => yarn.attention_factor,
+            _ => 1.0,
+        };
+        let frequencies = (0..head_dim / 2).map(|pair| self.frequency(pair, head_dim)).collect();
+        RopeTable { frequencies, attention_factor }
+    }
+
+    /// Returns the number of positions to which YaRN extends the model, or zero without YaRN.
+    pub fn extended_context(&self) -> usize {
+        match &self.scaling {
+            RopeScaling::Yarn(yarn) => yarn.extended_context(),
+            _ => 0,
+        }
+    }
+
+    /// Returns the angle, in radians per position, by which one pair of a head's elements is rotated.
+    fn frequency(&self, pair: usize, head_dim: usize) -> f32 {
+        let frequency = 1.0 / self.theta.powf(2.0 * pair as f32 / head_dim as f32);
+        match self.scaling {
+            RopeScaling::None => frequency,
+            RopeScaling::Linear { factor } => frequency / factor,
+            RopeScaling::Llama3 { factor, low_freq_factor, high_freq_factor, original_context } => {
+                let rotations = original_context * frequency / TAU;
+                let smooth = ((rotations - low_freq_factor) / (high_freq_factor - low_freq_factor)).clamp(0.0, 1.0);
+                (1.0 - smooth) * frequency / factor + smooth * frequency
+            }
+            RopeScaling::Yarn(ref yarn) => frequency * yarn.frequency_scale(pair, head_dim, self.theta),
+        }
     }
 }
 
@@ -67,6 +134,7 @@ impl RopeScaling {
                 high_freq_factor: options.positive("high_freq_factor")?,
                 original_context: options.positive("original_max_position_embeddings")?,
             }),
+            Some("yarn") => Ok(Self::Yarn(Yarn::parse(options)?)),
             _ => Err(unsupported("rope_type", rope_type)),
         }
     }
@@ -76,48 +144,34 @@ impl RopeScaling {
         match key {
             "rope_type" | "type" | "rope_theta" | "partial_rotary_factor" => true,
             "factor" => *self != Self::None,
-            "low_freq_factor" | "high_freq_factor" | "original_max_position_embeddings" => {
-                matches!(self, Self::Llama3 { .. })
-            }
-            _ => false,
-        }
-    }
-
-    fn apply(&self, frequency: f32) -> f32 {
-        match *self {
-            Self::None => frequency,
-            Self::Linear { factor } => frequency / factor,
-            Self::Llama3 { factor, low_freq_factor, high_freq_factor, original_context } => {
-                let rotations = original_context * frequency / TAU;
-                let smooth = ((rotations - low_freq_factor) / (high_freq_factor - low_freq_factor)).clamp(0.0, 1.0);
-                (1.0 - smooth) * frequency / factor + smooth * frequency
-            }
+            "low_freq_factor" | "high_freq_factor" => matches!(self, Self::Llama3 { .. }),
+            "original_max_position_embeddings" => matches!(self, Self::Llama3 { .. } | Self::Yarn(_)),
+            _ => matches!(self, Self::Yarn(_)) && YARN_KEYS.contains(&key),
         }
     }
 }
 
 /// Looks up RoPE's options in the config's RoPE sections, and then at its top level.
-struct RopeOptions<'a> {
+pub(super) struct RopeOptions<'a> {
     sections: Vec<&'a Map<String, Value>>,
     top_level: &'a Map<String, Value>,
 }
 
 impl<'a> RopeOptions<'a> {
-    fn new(config: &'a Map<String, Value>) -> Self {
-        let sections = ROPE_KEYS.into_iter().filter_map(|key| config.get(key)?.as_object()).collect();
-        Self { sections, top_level: config }
-    }
-
-    fn get(&self, key: &str) -> Option<&'a Value> {
+    pub fn get(&self, key: &str) -> Option<&'a Value> {
         let objects = self.sections.iter().copied().chain([self.top_level]);
         objects.filter_map(|object| object.get(key)).find(|value| !value.is_null())
     }
 
-    fn positive(&self, key: &str) -> Result<f32> {
+    pub fn positive(&self, key: &str) -> Result<f32> {
         match self.get(key).and_then(Value::as_f64) {
             Some(value) if value > 0.0 => Ok(value as f32),
             _ => Err(malformed(format!("RoPE needs a positive {key}"))),
         }
+    }
+
+    pub fn optional_positive(&self, key: &str) -> Result<Option<f32>> {
+        self.get(key).map(|_| self.positive(key)).transpose()
     }
 }
 
@@ -133,7 +187,7 @@ mod tests {
             json!({"rope_theta": 100, "rope_scaling": {"type": "linear", "factor": 2}}),
             json!({"rope_parameters": {"rope_theta": 100, "rope_type": "linear", "factor": 2}}),
         ] {
-            assert_eq!(RopeConfig::parse(config.as_object().unwrap()).unwrap().frequencies(4), [0.5, 0.05]);
+            assert_eq!(RopeConfig::parse(config.as_object().unwrap()).unwrap().table(4).frequencies, [0.5, 0.05]);
         }
     }
 }

@@ -12,7 +12,7 @@ use super::{
     kv_cache::KvCache,
     launcher::KernelLauncher,
     matmul::MatmulKernel,
-    norm::NormKernel,
+    norm::{AddNormKernel, NormKernel},
     pack::PackedWeights,
     rope::RopeKernel,
     rwkv::{DeltaTermsKernel, HeadNormKernel, MatrixWkvKernel, RecurrentState, TokenShiftKernel, Wkv4Kernel},
@@ -71,7 +71,7 @@ impl CpuExecutor {
     fn load_embeddings(&mut self, tokens: &[u32]) -> Result<()> {
         let input = &mut self.buffers[self.program.input];
         for (row, &token) in tokens.iter().enumerate() {
-            self.program.embedding.read_row(token as usize, input.row_mut(row))?;
+            self.program.read_embedding(token, input.row_mut(row))?;
         }
         Ok(())
     }
@@ -111,6 +111,12 @@ impl CpuExecutor {
                         output: views[op.output],
                         input_rows: rows_of(op.output),
                     }),
+                    Op::AddNorm(op) => launcher.launch(&AddNormKernel {
+                        op,
+                        input: views[op.input],
+                        output: views[op.output],
+                        rows: step.tokens.len(),
+                    }),
                     Op::Matmul(op) if rows_of(op.output).is_empty() => continue,
                     Op::Matmul(op) => {
                         let rows = rows_of(op.output).len();
@@ -123,6 +129,7 @@ impl CpuExecutor {
                         cache: kv_caches[op.layer].view(),
                         cache_slots: &tables.cache_slots,
                         rotations: &tables.rotations,
+                        rotation_length: program.rope_rotation_length(),
                     }),
                     Op::Attention(op) => launcher.launch(&AttentionKernel {
                         queries: views[op.queries],
@@ -195,7 +202,7 @@ struct StepTables {
     sampled_rows: Vec<usize>,
     /// Each token's slot in the KV cache.
     cache_slots: Vec<usize>,
-    /// RoPE's cosines and sines: `[token, head size]`.
+    /// RoPE's cosines and sines: `[token, table, head size]`.
     rotations: Vec<f32>,
     attention_tasks: Vec<AttentionTask>,
 }

@@ -14,7 +14,7 @@ use super::{
     tile::{self, PanelFloat, split_evenly},
 };
 use crate::engine::{
-    program::{DECAY_BOUND, Epilogue, Matmul},
+    program::{DECAY_BOUND, Epilogue, GELU_CUBIC, GELU_LINEAR, Matmul},
     weights::{DType, WeightFormat},
 };
 
@@ -164,9 +164,13 @@ impl<'a> MatmulKernel<'a> {
     #[inline(always)]
     unsafe fn apply_epilogue<S: Simd>(&self, sums: [S; 2], row: usize, panel: usize) {
         unsafe {
-            if self.op.epilogue == Epilogue::SwiGlu {
+            if self.op.epilogue.is_glu() {
                 let [gate, up] = sums;
-                sigmoid(gate).mul(gate).mul(up).store(self.output.row_ptr(row).add(panel * S::LANES));
+                let argument = match self.op.epilogue {
+                    Epilogue::GeGlu => gate.mul(gate).mul_add(S::splat(GELU_CUBIC), S::splat(GELU_LINEAR)).mul(gate),
+                    _ => gate,
+                };
+                sigmoid(argument).mul(gate).mul(up).store(self.output.row_ptr(row).add(panel * S::LANES));
                 return;
             }
             for (vector, sum) in sums.into_iter().enumerate() {
@@ -176,7 +180,7 @@ impl<'a> MatmulKernel<'a> {
                     // Only `AddGated` has a gate buffer.
                     (_, Some(gate)) => sum.mul_add(S::load(gate.row_ptr(row).add(column)), S::load(out)),
                     (Epilogue::Add | Epilogue::AddGated(_), _) => sum.add(S::load(out)),
-                    (Epilogue::Store | Epilogue::SwiGlu, _) => sum,
+                    (Epilogue::Store | Epilogue::SwiGlu | Epilogue::GeGlu, _) => sum,
                     (Epilogue::Tanh, _) => sigmoid(sum.add(sum)).mul_add(S::splat(2.0), S::splat(-1.0)),
                     (Epilogue::Sigmoid, _) => sigmoid(sum),
                     (Epilogue::Silu, _) => sigmoid(sum).mul(sum),

@@ -43,6 +43,41 @@ impl SimdKernel for NormKernel<'_> {
     }
 }
 
+/// Runs an `AddNorm` op.
+///
+/// # Safety
+/// The views are those of the op's buffers. `Program::validate` ensures that they are distinct, as wide as the weight,
+/// and have a row for every token. `rows` is the number of tokens in a validated step.
+pub(super) struct AddNormKernel<'a> {
+    pub op: &'a Norm,
+    pub input: ActivationView<'a>,
+    pub output: ActivationView<'a>,
+    pub rows: usize,
+}
+
+impl SimdKernel for AddNormKernel<'_> {
+    fn task_count(&self) -> usize {
+        self.rows.div_ceil(ROWS_PER_TASK)
+    }
+
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, task: usize) {
+        let Norm { weight, bias, epsilon, .. } = self.op;
+        let columns = 0..weight.len();
+        let mut normalized = vec![0.0; weight.len()];
+        for row in (0..self.rows).skip(task * ROWS_PER_TASK).take(ROWS_PER_TASK) {
+            // SAFETY: both buffers have the row by the kernel's conditions, and only this task uses it.
+            let output = unsafe {
+                normalize::<S>(self.input.slice(row, &columns), &mut normalized, weight, bias.as_deref(), *epsilon);
+                self.output.slice_mut(row, &columns)
+            };
+            for (sum, value) in output.iter_mut().zip(&normalized) {
+                *sum += value;
+            }
+        }
+    }
+}
+
 /// Writes the RMS norm of `input` to `output` or, with a bias, its layer norm, which subtracts the mean first.
 ///
 /// # Safety

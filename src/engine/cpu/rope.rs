@@ -27,8 +27,10 @@ pub(super) struct RopeKernel<'a> {
     pub queries: ActivationView<'a>,
     pub cache: KvCacheView<'a>,
     pub cache_slots: &'a [usize],
-    /// The cosine and sine for each pair of values in a head: `[token, head size]`.
+    /// The cosine and sine for each pair of values in a head: `[token, table, head size]`.
     pub rotations: &'a [f32],
+    /// The number of values that one token has in `rotations`.
+    pub rotation_length: usize,
 }
 
 impl SimdKernel for RopeKernel<'_> {
@@ -51,7 +53,8 @@ impl SimdKernel for RopeKernel<'_> {
             queries.copy_from_slice(&qkv[..query_width]);
             keys_and_values.copy_from_slice(&qkv[query_width..]);
 
-            let (rotation, _) = self.rotations[row * size..][..size].as_chunks::<2>();
+            let rotation_start = row * self.rotation_length + self.op.table * size;
+            let (rotation, _) = self.rotations[rotation_start..][..size].as_chunks::<2>();
             let keys = keys_and_values.chunks_exact_mut(size).take(kv_heads);
             for (index, head) in queries.chunks_exact_mut(size).chain(keys).enumerate() {
                 if let Some(QkNorm { query_weight, key_weight, epsilon }) = &self.op.qk_norm {

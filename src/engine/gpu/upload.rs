@@ -4,8 +4,8 @@
 //! 1. a header with the step's counts, and the offsets of parts 3 and 4 from the end of the header;
 //! 2. three words for each token;
 //! 3. the indices of the sampled tokens;
-//! 4. in a transformer, each token's RoPE rotation and then the spans' page tables, or in a recurrent model, four words
-//!    for each span;
+//! 4. in a transformer, each token's rotation under each RoPE table and then the spans' page tables, or in a recurrent
+//!    model, four words for each span;
 //! 5. the tokens' embeddings, which go to the program's input buffer and not to the step buffer.
 
 use super::{
@@ -99,7 +99,7 @@ impl StepUpload {
     }
 
     fn pack_transformer(&mut self, program: &Program, step: &Step, rotations_offset: usize) {
-        let mut page_table_offset = rotations_offset + step.tokens.len() * rotation_words(program);
+        let mut page_table_offset = rotations_offset + step.tokens.len() * program.rope_rotation_length();
         for span in &step.spans {
             for position in span.positions() {
                 self.words.extend([position as u32, span.cache_slot(position) as u32, page_table_offset as u32]);
@@ -120,7 +120,7 @@ impl StepUpload {
         self.words.resize(self.embeddings_start + tokens.len() * self.embedding_words, 0);
         let rows = self.words[self.embeddings_start..].chunks_mut(self.embedding_words);
         for (row, &token) in rows.zip(tokens) {
-            program.embedding.read_row(token as usize, bytemuck::cast_slice_mut(row))?;
+            program.read_embedding(token, bytemuck::cast_slice_mut(row))?;
         }
         Ok(())
     }
@@ -147,18 +147,13 @@ impl StepUpload {
     }
 }
 
-/// Returns the length of one token's RoPE rotation, which is a cosine and a sine for each frequency.
-fn rotation_words(program: &Program) -> usize {
-    2 * program.rope_frequencies.len()
-}
-
 fn max_upload_bytes(program: &Program, capacity: Capacity, embedding_words: usize) -> usize {
     // Requests can share pages, so their page tables together may be longer than the pool.
     let max_page_table = capacity.pages.min(capacity.max_context.div_ceil(PAGE_SIZE));
     let span_words = if program.is_recurrent() { WORDS_PER_RECURRENT_SPAN } else { max_page_table };
     let max_spans = capacity.max_batch.min(capacity.max_step_tokens);
     // The one extra word is the token's entry in the list of sampled tokens.
-    let token_words = WORDS_PER_TOKEN + 1 + rotation_words(program) + embedding_words;
+    let token_words = WORDS_PER_TOKEN + 1 + program.rope_rotation_length() + embedding_words;
 
     let words = HEADER_WORDS + capacity.max_step_tokens * token_words + max_spans * span_words;
     (words * WORD_BYTES).next_multiple_of(wgpu::MAP_ALIGNMENT as usize)

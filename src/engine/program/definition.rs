@@ -6,13 +6,15 @@ use super::{
     buffer::{Buffer, BufferId},
     ops::{Op, StateId},
 };
-use crate::engine::weights::Matrix;
+use crate::{engine::weights::Matrix, error::Result};
 
 /// A model's forward pass. An architecture builds it, and an executor runs its ops in order.
 pub(in crate::engine) struct Program {
     pub buffers: Vec<Buffer>,
     /// The embedding table: `[vocabulary, width]`. The host reads a step's rows from the file, so no device holds it.
     pub embedding: Matrix,
+    /// Each embedding is multiplied by this number.
+    pub embedding_scale: f32,
     /// The buffer that receives the embeddings.
     pub input: BufferId,
     pub ops: Vec<Op>,
@@ -20,8 +22,8 @@ pub(in crate::engine) struct Program {
     pub logits: BufferId,
     /// The attention heads of a transformer. A recurrent model has none.
     pub heads: Heads,
-    /// RoPE's angle in radians per position, for each pair of values in a head.
-    pub rope_frequencies: Vec<f32>,
+    /// Each `Rope` op names one of these tables.
+    pub rope_tables: Vec<RopeTable>,
     /// The length of each tensor of a recurrent model's state. Every state slot holds one of each tensor.
     pub state_lengths: Vec<usize>,
     /// The tensors that the first state slots hold from the start. A tensor that is not listed is zero.
@@ -41,6 +43,15 @@ pub(in crate::engine) struct Heads {
     pub size: usize,
 }
 
+/// The rotations that RoPE applies in some of a model's layers.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::engine) struct RopeTable {
+    /// The angle in radians per position, for each pair of values in a head.
+    pub frequencies: Vec<f32>,
+    /// Each rotated pair is also multiplied by this number, which is 1 except under YaRN.
+    pub attention_factor: f32,
+}
+
 impl Program {
     pub fn is_recurrent(&self) -> bool {
         !self.state_lengths.is_empty()
@@ -55,14 +66,34 @@ impl Program {
         self.ops.iter().map(Op::weight_bytes).sum()
     }
 
-    /// Returns RoPE's cosine and sine at `position`, in turn, for each pair of values in a head.
+    /// Writes a token's embedding to the start of `out`.
+    pub fn read_embedding(&self, token: u32, out: &mut [f32]) -> Result<()> {
+        self.embedding.read_row(token as usize, out)?;
+        for value in &mut out[..self.embedding.columns()] {
+            *value *= self.embedding_scale;
+        }
+        Ok(())
+    }
+
+    /// Returns RoPE's cosine and sine at `position`, in turn, for each pair of values in a head and for each table.
     ///
     /// The host computes them, because a GPU's own sine is too coarse at large positions.
     pub fn rope_rotation(&self, position: usize) -> impl Iterator<Item = f32> {
-        self.rope_frequencies.iter().flat_map(move |frequency| {
+        self.rope_tables.iter().flat_map(move |table| table.rotation(position))
+    }
+
+    /// Returns the number of values that `rope_rotation` gives.
+    pub fn rope_rotation_length(&self) -> usize {
+        self.rope_tables.len() * self.heads.size
+    }
+}
+
+impl RopeTable {
+    fn rotation(&self, position: usize) -> impl Iterator<Item = f32> {
+        self.frequencies.iter().flat_map(move |frequency| {
             // The product is rounded to f32, as it was in training.
             let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
-            [cos as f32, sin as f32]
+            [cos as f32 * self.attention_factor, sin as f32 * self.attention_factor]
         })
     }
 }

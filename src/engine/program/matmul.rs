@@ -28,6 +28,8 @@ pub(in crate::engine) enum Epilogue {
     AddGated(#[serde(skip)] BufferId),
     /// Stores `silu(gate) * up`. The weight is the gate's rows followed by the up projection's.
     SwiGlu,
+    /// Stores `gelu(gate) * up`, with the tanh approximation of GELU. The weight is laid out as for `SwiGlu`.
+    GeGlu,
     Tanh,
     Sigmoid,
     Silu,
@@ -41,6 +43,17 @@ pub(in crate::engine) enum Epilogue {
 /// The bound on the exponent of RWKV-7's decay, which is `exp(-0.5)`.
 pub(in crate::engine) const DECAY_BOUND: f32 = 0.606_530_66;
 
+/// GELU's tanh approximation equals `x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x²))`. This factor is `√(8 / π)`.
+pub(in crate::engine) const GELU_LINEAR: f32 = 1.595_769_2;
+pub(in crate::engine) const GELU_CUBIC: f32 = GELU_LINEAR * 0.044_715;
+
+impl Epilogue {
+    /// Returns whether this is a gated linear unit, which makes each output from a gate row and an up row.
+    pub fn is_glu(self) -> bool {
+        matches!(self, Self::SwiGlu | Self::GeGlu)
+    }
+}
+
 impl Matmul {
     /// Returns the buffer that the epilogue multiplies by, if it has one.
     pub fn gate(&self) -> Option<BufferId> {
@@ -53,7 +66,7 @@ impl Matmul {
     /// Returns the number of panels in the weight.
     ///
     /// Both executors compute one *panel* at a time: two vectors of `lanes` weight rows each. The two are neighbours,
-    /// or under `SwiGlu` gate rows and their up rows, so that the epilogue has both in registers.
+    /// or in a gated linear unit gate rows and their up rows, so that the epilogue has both in registers.
     pub fn panel_count(&self, lanes: usize) -> usize {
         self.weight.rows().div_ceil(2 * lanes)
     }
@@ -61,9 +74,9 @@ impl Matmul {
     /// Returns the weight row in each of a panel's `2 * lanes` slots, with `None` for padding.
     pub fn panel_rows(&self, lanes: usize, panel: usize) -> impl Iterator<Item = Option<usize>> {
         let rows = self.weight.rows();
-        let is_swiglu = self.epilogue == Epilogue::SwiGlu;
+        let is_glu = self.epilogue.is_glu();
         (0..2 * lanes).map(move |slot| {
-            if is_swiglu {
+            if is_glu {
                 let gate_rows = rows / 2;
                 let gate_row = panel * lanes + slot % lanes;
                 let vector = slot / lanes;

@@ -5,10 +5,12 @@ use super::{buffer::BufferId, matmul::Matmul};
 /// The index of one tensor of a recurrent model's state.
 pub(in crate::engine) type StateId = usize;
 
-/// One operation of a program. The first two serve every model, the next two transformers, and the rest RWKV.
+/// One operation of a program. The first two serve every model. Those of transformers follow, and then those of RWKV.
 pub(in crate::engine) enum Op {
     Norm(Norm),
     Matmul(Matmul),
+    /// A norm that adds its result to the output, which has a row for each token.
+    AddNorm(Norm),
     Rope(Rope),
     Attention(Attention),
     TokenShift(TokenShift),
@@ -36,6 +38,8 @@ pub(in crate::engine) struct Rope {
     /// The buffer that receives the rotated queries.
     pub queries: BufferId,
     pub layer: usize,
+    /// An index into `Program::rope_tables`.
+    pub table: usize,
     pub qk_norm: Option<QkNorm>,
 }
 
@@ -161,7 +165,7 @@ impl Op {
     /// Returns the name under which profiles and errors list the op.
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Norm(_) => "norm",
+            Self::Norm(_) | Self::AddNorm(_) => "norm",
             Self::Matmul(op) => op.name,
             Self::Rope(_) => "rope and cache",
             Self::Attention(_) => "attention",
@@ -176,7 +180,7 @@ impl Op {
     pub fn vectors(&self) -> Vec<&[f32]> {
         let mut vectors: Vec<&Vec<f32>> = Vec::new();
         match self {
-            Self::Norm(op) => {
+            Self::Norm(op) | Self::AddNorm(op) => {
                 vectors.push(&op.weight);
                 vectors.extend(&op.bias);
             }
@@ -223,7 +227,7 @@ impl Op {
     pub fn buffers(&self) -> Vec<BufferId> {
         let mut buffers = Vec::new();
         match self {
-            Self::Norm(op) => buffers.extend([op.input, op.output]),
+            Self::Norm(op) | Self::AddNorm(op) => buffers.extend([op.input, op.output]),
             Self::Matmul(op) => {
                 buffers.push(op.input);
                 buffers.extend(op.gate());

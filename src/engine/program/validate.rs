@@ -6,7 +6,7 @@
 use super::{
     buffer::{Buffer, BufferId, Rows},
     definition::{Heads, Program},
-    matmul::{Epilogue, Matmul},
+    matmul::Matmul,
     ops::{Attention, Norm, Op, QkNorm, Rope, StateId, TokenShift},
 };
 use crate::error::{Error, Result};
@@ -80,6 +80,10 @@ impl Program {
         match op {
             Op::Norm(norm) => self.check_norm(norm),
             Op::Matmul(matmul) => self.check_matmul(matmul),
+            Op::AddNorm(norm) => {
+                self.check_rows(norm.output, Rows::Tokens)?;
+                self.check_norm(norm)
+            }
             Op::Rope(rope) => self.check_rope(rope),
             Op::Attention(attention) => self.check_attention(attention),
             Op::TokenShift(shift) => {
@@ -123,7 +127,7 @@ impl Program {
             self.check_shape(gate, output.rows, output.width)?;
         }
 
-        let weight_rows = if op.epilogue == Epilogue::SwiGlu { output.width.saturating_mul(2) } else { output.width };
+        let weight_rows = if op.epilogue.is_glu() { output.width.saturating_mul(2) } else { output.width };
         if op.weight.rows() != weight_rows {
             return Err(format!("the weight has {} rows, but must have {weight_rows}", op.weight.rows()));
         }
@@ -140,7 +144,13 @@ impl Program {
         self.check_shape(op.qkv, Rows::Tokens, qkv_heads.saturating_mul(size))?;
         self.check_shape(op.queries, Rows::Tokens, query.saturating_mul(size))?;
 
-        check_length("the table of frequencies", &self.rope_frequencies, size / 2)?;
+        if op.table >= self.rope_tables.len() {
+            return Err(format!("RoPE table {} does not exist", op.table));
+        }
+        // A token's rotations are laid out table after table, so every table's length matters to this op.
+        for table in &self.rope_tables {
+            check_length("the table of frequencies", &table.frequencies, size / 2)?;
+        }
         if let Some(QkNorm { query_weight, key_weight, .. }) = &op.qk_norm {
             check_length("the query norm's weight", query_weight, size)?;
             check_length("the key norm's weight", key_weight, size)?;

@@ -36,7 +36,12 @@ impl<'a> Lowering<'a> {
         GpuKernel {
             shader: Shader::ROPE_AND_CACHE,
             threads: self.tuning.row_threads,
-            constants: context! { norm_epsilon, heads => template_value(&self.program.heads) },
+            constants: context! {
+                norm_epsilon,
+                heads => template_value(&self.program.heads),
+                table => op.table,
+                tables => self.program.rope_tables.len(),
+            },
             bindings,
             grid: DispatchGrid::per_row(GridRows::Tokens, self.workgroups_per_row(op.qkv)),
         }

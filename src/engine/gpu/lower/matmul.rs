@@ -19,7 +19,7 @@ use crate::engine::{
         tuning::{MatmulTile, MatmulWork},
         weights::MatrixPart,
     },
-    program::{DECAY_BOUND, Matmul, Norm, Rows},
+    program::{DECAY_BOUND, GELU_CUBIC, GELU_LINEAR, Matmul, Norm, Rows},
     weights::NF4_LEVELS,
 };
 
@@ -169,6 +169,8 @@ impl<'a> MatmulKernelBuilder<'a, '_> {
             has_bias => self.part.bias.is_some(),
             nf4_levels => template_value(&NF4_LEVELS),
             decay_bound => float_literal(DECAY_BOUND),
+            gelu_linear => float_literal(GELU_LINEAR),
+            gelu_cubic => float_literal(GELU_CUBIC),
             ..template_value(&self.layout)
         }
     }

@@ -13,7 +13,7 @@ use crate::engine::{
         dispatch::DispatchGrid,
         shader::{Shader, float_literal, template_value},
     },
-    program::Norm,
+    program::{Norm, Op},
 };
 
 impl<'a> Lowering<'a> {
@@ -31,6 +31,7 @@ impl<'a> Lowering<'a> {
                 rows => template_value(&rows),
                 is_gathering => self.is_gathering(op),
                 is_layer_norm => op.bias.is_some(),
+                adds_to_output => matches!(self.program.ops[op_index], Op::AddNorm(_)),
                 width => op.weight.len(),
                 epsilon => float_literal(op.epsilon),
             },

@@ -13,7 +13,7 @@ impl<'a> Lowering<'a> {
     /// Returns an op's kernels. Those that no step is large enough for are left out, as compiling takes time.
     pub fn lower_op(&self, op_index: usize) -> Vec<GpuKernel<'a>> {
         let mut kernels = match &self.program.ops[op_index] {
-            Op::Norm(op) => vec![self.lower_norm(op, op_index)],
+            Op::Norm(op) | Op::AddNorm(op) => vec![self.lower_norm(op, op_index)],
             Op::Matmul(op) => self.lower_matmul(op, op_index),
             Op::Rope(op) => vec![self.lower_rope(op, op_index)],
             Op::Attention(op) => self.lower_attention(op),

@@ -88,7 +88,7 @@ const MAX_EXPONENT = 80.0;
 fn capped_exp(x: vec4<f32>) -> vec4<f32> { return exp(min(x, vec4(MAX_EXPONENT))); }
 fn sigmoid(x: vec4<f32>) -> vec4<f32> { return 1.0 / (1.0 + capped_exp(-x)); }
 
-// Applies the epilogue to four results and stores them. SwiGLU needs both halves, so `store_panel` has applied it.
+// Applies the epilogue to four results and stores them. A GLU needs both halves, so `store_panel` has applied it.
 fn store_with_epilogue(token: u32, column: u32, y: vec4<f32>) {
     let index = token * OUTPUT_STRIDE + column;
     store_output(index, {{ {
@@ -96,6 +96,7 @@ fn store_with_epilogue(token: u32, column: u32, y: vec4<f32>) {
         "add": "y + load_output(index)",
         "add_gated": "y * load_gate(index) + load_output(index)",
         "swi_glu": "y",
+        "ge_glu": "y",
         "tanh": "2.0 * sigmoid(2.0 * y) - 1.0",
         "sigmoid": "sigmoid(y)",
         "silu": "sigmoid(y) * y",
@@ -114,6 +115,9 @@ fn store_panel(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) {
     let y1 = sum1{{ " + bias[2u * panel + 1u]" if has_bias }};
 {% if epilogue == "swi_glu" %}
     store_with_epilogue(token, FIRST_PANEL + panel, sigmoid(y0) * y0 * y1);
+{% elif epilogue == "ge_glu" %}
+    let gelu = sigmoid(y0 * ({{ gelu_linear }} + {{ gelu_cubic }} * y0 * y0)) * y0;
+    store_with_epilogue(token, FIRST_PANEL + panel, gelu * y1);
 {% else %}
     store_with_epilogue(token, 2u * (FIRST_PANEL + panel), y0);
     store_with_epilogue(token, 2u * (FIRST_PANEL + panel) + 1u, y1);

@@ -35,7 +35,11 @@ const WIDTH = {{ width }}u;
     let scale = inverseSqrt(dot(read_sum(0u, subgroup), vec4(1.0)) / f32(WIDTH) + {{ epsilon }});
 
     for (var column = thread; column < INPUT_STRIDE; column += THREADS) {
-        let y = (load_input(input_start + column) - mean) * scale * vectors[column];
-        store_output(row * OUTPUT_STRIDE + column, y{{ " + vectors[VECTORS_STRIDE + column]" if is_layer_norm }});
+        let index = row * OUTPUT_STRIDE + column;
+        var y = (load_input(input_start + column) - mean) * scale * vectors[column];
+{% if is_layer_norm %}
+        y += vectors[VECTORS_STRIDE + column];
+{% endif %}
+        store_output(index, y{{ " + load_output(index)" if adds_to_output }});
     }
 }

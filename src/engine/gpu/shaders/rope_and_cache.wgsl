@@ -32,7 +32,8 @@ const KV_VEC4S = {{ heads.kv }}u * HEAD_VEC4S;
 {% endif %}
 
     // The rotation is (cos, sin) for the first pair of values, and then (cos, sin) for the second.
-    let offset = step_data.model_data_offset + 4u * (token * HEAD_VEC4S + column_in_head);
+    let rotation_index = token * {{ tables }}u + {{ table }}u;
+    let offset = step_data.model_data_offset + 4u * (rotation_index * HEAD_VEC4S + column_in_head);
     let rotation = bitcast<vec4<f32>>(vec4(
         step_data.words[offset],
         step_data.words[offset + 1u],

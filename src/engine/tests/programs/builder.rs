@@ -2,7 +2,7 @@
 
 use crate::{
     engine::{
-        program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, Rows},
+        program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, RopeTable, Rows},
         weights::{DType, Matrix, Tensor, WeightFormat},
     },
     random::RandomStream,
@@ -40,11 +40,12 @@ impl TestProgramBuilder {
         let program = Program {
             buffers: vec![Buffer { width, rows: Rows::Tokens, is_f32: true }],
             embedding: matrix(&embeddings, F32, width),
+            embedding_scale: 1.0,
             input: HIDDEN,
             ops: Vec::new(),
             logits: HIDDEN,
             heads,
-            rope_frequencies: (0..heads.size / 2).map(|pair| 0.7f32.powi(pair as i32)).collect(),
+            rope_tables: vec![rope_table(heads, 0.7, 1.0), rope_table(heads, 0.5, 1.1)],
             state_lengths: Vec::new(),
             initial_states: Vec::new(),
             quantized_ops: 0..0,
@@ -86,7 +87,7 @@ impl TestProgramBuilder {
     ) -> BufferId {
         let Buffer { width: columns, rows, .. } = self.program.buffers[input];
         let output = if epilogue == Epilogue::Add { HIDDEN } else { self.add_buffer(output_width, rows) };
-        let weight_rows = if epilogue == Epilogue::SwiGlu { 2 * output_width } else { output_width };
+        let weight_rows = if epilogue.is_glu() { 2 * output_width } else { output_width };
         let values = random_values(&mut self.stream, weight_rows * columns, 2.0 / (columns as f32).sqrt());
         let weight = matrix(&values, format, columns);
         let bias = match bias {
@@ -105,6 +106,11 @@ impl TestProgramBuilder {
         self.program.logits = logits;
         self.program
     }
+}
+
+/// Returns a table in which each frequency is `ratio` times the one before it.
+fn rope_table(heads: Heads, ratio: f32, attention_factor: f32) -> RopeTable {
+    RopeTable { frequencies: (0..heads.size / 2).map(|pair| ratio.powi(pair as i32)).collect(), attention_factor }
 }
 
 /// Draws values uniformly between `-bound` and `bound`.

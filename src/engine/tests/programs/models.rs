@@ -27,7 +27,7 @@ pub fn mlp_program(shape: MlpShape, format: WeightFormat, bias: Bias) -> Program
 
 /// Returns a program of five ops: a QKV matmul, RoPE, attention, the final norm and the LM head.
 ///
-/// With a sliding window, the query and key heads are normalized too.
+/// With a sliding window, the query and key heads are normalized too, and the second RoPE table rotates them.
 pub fn attention_program(heads: Heads, window: Option<usize>) -> Program {
     const WIDTH: usize = 12;
     const LOGITS: usize = 3;
@@ -43,7 +43,8 @@ pub fn attention_program(heads: Heads, window: Option<usize>) -> Program {
         let key_weight = builder.random_norm_weight(heads.size);
         qk_norm = Some(QkNorm { query_weight, key_weight, epsilon: NORM_EPSILON });
     }
-    builder.add_op(Op::Rope(Rope { qkv, queries, layer: 0, qk_norm }));
+    let table = usize::from(window.is_some());
+    builder.add_op(Op::Rope(Rope { qkv, queries, layer: 0, table, qk_norm }));
     builder.add_op(Op::Attention(Attention { queries, output, layer: 0, window }));
     builder.finish_with_lm_head(LOGITS, F32)
 }

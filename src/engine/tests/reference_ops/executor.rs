@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    math::{dot, normalize, sigmoid, to_f64},
+    math::{dot, gelu, normalize, sigmoid, to_f64},
     rwkv::{self, TokenRows},
 };
 use crate::engine::program::{
@@ -51,6 +51,7 @@ impl<'a> ReferenceExecutor<'a> {
             match op {
                 Op::Norm(norm) => self.norm(norm, step),
                 Op::Matmul(matmul) => self.matmul(matmul),
+                Op::AddNorm(norm) => self.add_norm(norm),
                 Op::Rope(rope) => self.rope(rope, step),
                 Op::Attention(attention) => {
                     for span in &step.spans {
@@ -76,7 +77,7 @@ impl<'a> ReferenceExecutor<'a> {
         for (row, &token) in self.buffers[self.program.input].iter_mut().zip(tokens) {
             let mut embedding = vec![0.0; row.len()];
             self.program.embedding.read_row(token as usize, &mut embedding).unwrap();
-            *row = to_f64(&embedding);
+            *row = embedding.iter().map(|value| f64::from(value * self.program.embedding_scale)).collect();
         }
     }
 
@@ -100,6 +101,15 @@ impl<'a> ReferenceExecutor<'a> {
         }
     }
 
+    fn add_norm(&mut self, op: &Norm) {
+        for (row, x) in self.buffers[op.input].clone().iter().enumerate() {
+            let normalized = normalize(x, &op.weight, op.bias.as_deref(), op.epsilon);
+            for (sum, value) in self.buffers[op.output][row].iter_mut().zip(normalized) {
+                *sum += value;
+            }
+        }
+    }
+
     fn matmul(&mut self, op: &Matmul) {
         let weight = to_f64(&op.weight.to_vec());
         let width = self.program.buffers[op.output].width;
@@ -116,6 +126,7 @@ impl<'a> ReferenceExecutor<'a> {
                     Epilogue::Add => previous + y,
                     Epilogue::AddGated(gate) => previous + y * self.buffers[gate][row][column],
                     Epilogue::SwiGlu => y * sigmoid(y) * product(width + column),
+                    Epilogue::GeGlu => gelu(y) * product(width + column),
                     Epilogue::Tanh => y.tanh(),
                     Epilogue::Sigmoid => sigmoid(y),
                     Epilogue::Silu => y * sigmoid(y),
@@ -129,6 +140,7 @@ impl<'a> ReferenceExecutor<'a> {
 
     fn rope(&mut self, op: &Rope, step: &Step) {
         let Heads { query, kv, size } = self.program.heads;
+        let table = &self.program.rope_tables[op.table];
         for (row, token) in step.token_locations().enumerate() {
             let mut qkv = self.buffers[op.qkv][row].clone();
             for (index, head) in qkv.chunks_mut(size).take(query + kv).enumerate() {
@@ -136,9 +148,9 @@ impl<'a> ReferenceExecutor<'a> {
                     let weight = if index < query { query_weight } else { key_weight };
                     head.copy_from_slice(&normalize(head, weight, None, *epsilon));
                 }
-                for (pair, frequency) in head.as_chunks_mut().0.iter_mut().zip(&self.program.rope_frequencies) {
+                for (pair, frequency) in head.as_chunks_mut::<2>().0.iter_mut().zip(&table.frequencies) {
                     let (sin, cos) = f64::from(token.position as f32 * frequency).sin_cos();
-                    let [x, y] = *pair;
+                    let [x, y] = pair.map(|value| value * f64::from(table.attention_factor));
                     *pair = [x * cos - y * sin, y * cos + x * sin];
                 }
             }
@@ -202,7 +214,7 @@ impl<'a> ReferenceExecutor<'a> {
             Op::DeltaTerms(op) => rwkv::delta_terms(op, &mut token),
             Op::MatrixWkv(op) => rwkv::matrix_wkv(op, &mut token, state),
             Op::HeadNorm(op) => rwkv::head_norm(op, &mut token),
-            Op::Norm(_) | Op::Matmul(_) | Op::Rope(_) | Op::Attention(_) => unreachable!("not an op of RWKV"),
+            _ => unreachable!("not an op of RWKV"),
         }
         for buffer in op.buffers() {
             self.buffers[buffer][row] = token[buffer].clone();

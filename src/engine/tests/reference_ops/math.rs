@@ -31,3 +31,8 @@ pub fn normalize(x: &[f64], weight: &[f32], bias: Option<&[f32]>, epsilon: f32) 
     }
     y
 }
+
+/// Returns the tanh approximation of GELU.
+pub fn gelu(x: f64) -> f64 {
+    0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044_715 * x.powi(3))).tanh())
+}

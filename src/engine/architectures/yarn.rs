@@ -1,0 +1,92 @@
+//! Implements YaRN (arXiv 2309.00071), which scales RoPE to a context `factor` times as long as the trained one.
+//!
+//! A pair of elements that turns many times within the original context keeps its frequency. One that turns less than
+//! once has it divided by `factor`, and those between the two get a blend.
+
+use std::f64::consts::TAU;
+
+use super::{
+    options::{malformed, unsupported},
+    rope::RopeOptions,
+};
+use crate::error::Result;
+
+/// The keys of a RoPE section that only YaRN has.
+pub(super) const YARN_KEYS: [&str; 6] =
+    ["attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"];
+
+const DEFAULT_BETA_FAST: f32 = 32.0;
+const DEFAULT_BETA_SLOW: f32 = 1.0;
+/// A blend over no pairs gets this width, which avoids a division by zero.
+const EMPTY_BLEND_WIDTH: f64 = 0.001;
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Yarn {
+    factor: f32,
+    original_context: f32,
+    /// A pair that turns more often than this within the original context keeps its frequency.
+    beta_fast: f32,
+    /// A pair that turns less often than this is scaled in full.
+    beta_slow: f32,
+    /// Whether the blend starts and ends at whole pairs.
+    truncate: bool,
+    /// The queries and the keys are both multiplied by this number.
+    pub attention_factor: f32,
+}
+
+impl Yarn {
+    pub fn parse(options: &RopeOptions) -> Result<Self> {
+        let factor = options.positive("factor")?;
+        let original_context = match options.optional_positive("original_max_position_embeddings")? {
+            Some(original_context) => original_context,
+            None => options.positive("max_position_embeddings")?,
+        };
+        let beta_fast = options.optional_positive("beta_fast")?.unwrap_or(DEFAULT_BETA_FAST);
+        let beta_slow = options.optional_positive("beta_slow")?.unwrap_or(DEFAULT_BETA_SLOW);
+        if beta_fast < beta_slow {
+            return Err(malformed("YaRN's beta_fast is less than its beta_slow"));
+        }
+        let truncate = match options.get("truncate") {
+            Some(value) => value.as_bool().ok_or_else(|| unsupported("truncate", value))?,
+            None => true,
+        };
+        let attention_factor = attention_factor(options, factor)?;
+        Ok(Self { factor, original_context, beta_fast, beta_slow, truncate, attention_factor })
+    }
+
+    pub fn extended_context(&self) -> usize {
+        (f64::from(self.original_context) * f64::from(self.factor)).round() as usize
+    }
+
+    /// Returns the number by which a pair's frequency is multiplied, from 1 down to `1 / factor`.
+    pub fn frequency_scale(&self, pair: usize, head_dim: usize, theta: f32) -> f32 {
+        let pair_that_turns = |turns: f32| {
+            let positions_per_radian = f64::from(self.original_context) / (f64::from(turns) * TAU);
+            head_dim as f64 * positions_per_radian.ln() / (2.0 * f64::from(theta).ln())
+        };
+        let mut start = pair_that_turns(self.beta_fast).max(0.0);
+        let mut end = pair_that_turns(self.beta_slow).min(head_dim as f64 - 1.0);
+        if self.truncate {
+            start = start.floor();
+            end = end.ceil();
+        }
+        let width = if end == start { EMPTY_BLEND_WIDTH } else { end - start };
+        let scaled_share = ((pair as f64 - start) / width).clamp(0.0, 1.0) as f32;
+        1.0 - scaled_share + scaled_share / self.factor
+    }
+}
+
+/// Returns the config's own attention factor, or else the one that the paper recommends.
+fn attention_factor(options: &RopeOptions, factor: f32) -> Result<f32> {
+    if let Some(attention_factor) = options.optional_positive("attention_factor")? {
+        return Ok(attention_factor);
+    }
+    let recommended = |mscale: f32| 1.0 + 0.1 * mscale * factor.max(1.0).ln();
+    // As in `transformers`, these two keys count only together.
+    let mscale = options.optional_positive("mscale")?;
+    let mscale_all_dim = options.optional_positive("mscale_all_dim")?;
+    Ok(match mscale.zip(mscale_all_dim) {
+        Some((mscale, mscale_all_dim)) => recommended(mscale) / recommended(mscale_all_dim),
+        None => recommended(1.0),
+    })
+}
