@@ -73,6 +73,7 @@ impl Capacity {
         match rows {
             Rows::Tokens => self.max_step_tokens,
             Rows::Sampled => self.max_step_tokens.min(self.max_batch.max(MIN_SAMPLED_ROWS)),
+            Rows::Routed(routing) => self.max_step_tokens * routing.per_token,
         }
     }
 

@@ -126,10 +126,7 @@ fn allocated_weight_bytes(executor: &dyn Executor, ops: Range<usize>) -> u64 {
 
 /// Returns how many bytes an op's weights would take without quantization.
 fn f16_weight_bytes(op: &Op) -> u64 {
-    let matrix_values = match op {
-        Op::Matmul(matmul) => matmul.weight.rows() * matmul.weight.columns(),
-        _ => 0,
-    };
+    let matrix_values: usize = op.matmuls().iter().map(|matmul| matmul.weight.rows() * matmul.weight.columns()).sum();
     op.vector_bytes() + (matrix_values * size_of::<half::f16>()) as u64
 }
 

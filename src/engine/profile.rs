@@ -25,6 +25,7 @@ pub struct KernelTime {
     /// The kernel's time, from the device's timestamps on a GPU and from the clock on the CPU.
     pub seconds: f64,
     /// The least that the kernel had to move: its weights, its activations and its part of the cache, once each.
+    /// Of a layer's experts, it counts only as many as one token chooses.
     pub bytes: u64,
     /// The bandwidth, which is `bytes` over `seconds`, in billions.
     pub gb_per_s: f64,
@@ -82,7 +83,7 @@ impl KernelProfile {
 }
 
 fn flops(program: &Program, step: &Step, op: &Op) -> u64 {
-    let Op::Matmul(matmul) = op else { return 0 };
+    let Some(matmul) = op.matmuls().first() else { return 0 };
     let rows = step.row_count(program.buffers[matmul.output].rows);
     // Each weight takes one multiplication and one addition per row.
     (2 * matmul.weight.rows() * matmul.weight.columns() * rows) as u64
@@ -96,7 +97,16 @@ fn bytes_moved(program: &Program, precision: Precision, step: &Step, op: &Op) ->
         let value_bytes = if buffer.is_f32 { F32_BYTES } else { precision.bytes() };
         activation_bytes += step.row_count(buffer.rows) * buffer.width * value_bytes;
     }
-    op.weight_bytes() + (activation_bytes + cache_bytes_moved(program, precision, step, op)) as u64
+    weight_bytes_read(program, op) + (activation_bytes + cache_bytes_moved(program, precision, step, op)) as u64
+}
+
+/// Returns the least of its weights that an op must read. The host does not learn which experts a device chose, so
+/// this counts those of one token, which is exact only in a step of one token.
+fn weight_bytes_read(program: &Program, op: &Op) -> u64 {
+    match (op, program.routing()) {
+        (Op::ExpertMatmul(op), Some(routing)) => routing.per_token as u64 * op.experts[0].weight.bytes(),
+        _ => op.weight_bytes(),
+    }
 }
 
 /// Returns how much of the KV cache or of the recurrent states an op must read and write in a step.
@@ -116,5 +126,6 @@ fn cache_bytes_moved(program: &Program, precision: Precision, step: &Step, op: &
         Op::Wkv4(average) => state_bytes(average.state),
         Op::MatrixWkv(recur) => state_bytes(recur.state),
         Op::Norm(_) | Op::AddNorm(_) | Op::Matmul(_) | Op::DeltaTerms(_) | Op::HeadNorm(_) => 0,
+        Op::Route(_) | Op::ExpertMatmul(_) | Op::Combine(_) => 0,
     }
 }

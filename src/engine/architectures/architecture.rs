@@ -6,6 +6,7 @@ use super::{
     gemma3, llama,
     model_type::ModelType,
     multimodal::text_tensor_name,
+    qwen3_moe,
     rwkv::{self, RwkvShape},
 };
 use crate::{
@@ -64,7 +65,7 @@ impl Architecture {
                 ModelType::Llama | ModelType::Mistral | ModelType::Qwen2 | ModelType::Qwen3 => {
                     llama::build(config, checkpoint, format_policy)
                 }
-                ModelType::Qwen3Moe => llama::build(config, checkpoint, format_policy),
+                ModelType::Qwen3Moe => qwen3_moe::build(config, checkpoint, format_policy),
                 ModelType::Gemma3 => gemma3::build(config, checkpoint, format_policy),
             },
             Self::Rwkv(shape) => rwkv::build(shape, checkpoint, tuned_states, format_policy),

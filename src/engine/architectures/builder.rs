@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::format_policy::{Sensitivity, WeightFormatPolicy};
 use crate::engine::{
-    program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, RopeTable, Rows, StateId},
-    weights::Matrix,
+    program::{Buffer, BufferId, Epilogue, ExpertMatmul, Heads, Matmul, Norm, Op, Program, RopeTable, Rows, StateId},
+    weights::{DType, Matrix, WeightFormat},
 };
 
 /// The parameters of a linear layer.
@@ -23,6 +23,11 @@ impl Linear {
     /// Returns a layer that is never quantized below Int8.
     pub fn sensitive(weight: Matrix, bias: Option<Vec<f32>>) -> Self {
         Self { weight, bias, sensitivity: Sensitivity::High }
+    }
+
+    /// Returns a layer that the settings never quantize.
+    pub fn exact(weight: Matrix) -> Self {
+        Self { weight, bias: None, sensitivity: Sensitivity::Exact }
     }
 
     /// Fuses layers that read the same input into one, whose output is the concatenation of theirs.
@@ -57,7 +62,7 @@ impl ProgramBuilder {
         }
     }
 
-    fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
+    pub fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
         self.buffers.push(buffer);
         self.buffers.len() - 1
     }
@@ -115,13 +120,34 @@ impl ProgramBuilder {
         output: BufferId,
         epilogue: Epilogue,
     ) {
-        let Linear { weight, bias, sensitivity } = linear;
-        let format = if self.is_quantizing {
-            self.format_policy.quantized_format(sensitivity)
-        } else {
-            self.format_policy.unquantized_format(&weight)
-        };
-        self.push(Op::Matmul(Matmul { name, input, output, weight: weight.with_format(format), bias, epilogue }));
+        let weight = self.in_stored_format(linear.weight, linear.sensitivity);
+        self.push(Op::Matmul(Matmul { name, input, output, weight, bias: linear.bias, epilogue }));
+    }
+
+    /// Adds a linear layer that has a weight for each expert.
+    pub fn expert_matmul(
+        &mut self,
+        name: &'static str,
+        weights: Vec<Matrix>,
+        input: BufferId,
+        output: BufferId,
+        epilogue: Epilogue,
+    ) {
+        let mut weights: Vec<Matrix> =
+            weights.into_iter().map(|weight| self.in_stored_format(weight, Sensitivity::Normal)).collect();
+        // One kernel serves all the experts. Their formats differ if an adapter has changed only some of them.
+        if weights.iter().any(|weight| weight.format() != weights[0].format()) {
+            weights = weights.into_iter().map(|weight| weight.with_format(WeightFormat::Float(DType::F32))).collect();
+        }
+        let experts = weights.into_iter().map(|weight| Matmul { name, input, output, weight, bias: None, epilogue });
+        self.push(Op::ExpertMatmul(ExpertMatmul { experts: experts.collect() }));
+    }
+
+    /// Gives a matrix the format that the settings choose for the current layer.
+    fn in_stored_format(&self, weight: Matrix, sensitivity: Sensitivity) -> Matrix {
+        let quantized_format = self.format_policy.quantized_format(sensitivity).filter(|_| self.is_quantizing);
+        let format = quantized_format.unwrap_or_else(|| self.format_policy.unquantized_format(&weight));
+        weight.with_format(format)
     }
 
     /// Ends the program with the final norm and the output head. `input` is the buffer that receives the embeddings.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
+    experts_config::ExpertsConfig,
     model_type::ModelType,
     multimodal::text_config,
     options::{check_options, malformed, non_null, unsupported},
@@ -48,6 +49,8 @@ pub(crate) struct ModelConfig {
     /// Gemma 3's sliding-window layers have RoPE settings of their own.
     #[serde(skip)]
     sliding_rope: Option<RopeConfig>,
+    #[serde(skip)]
+    pub(super) experts: Option<ExpertsConfig>,
     /// The file has these keys too, but they mean nothing to this architecture.
     #[serde(skip)]
     unknown_keys: Vec<String>,
@@ -98,6 +101,9 @@ impl ModelConfig {
             config.sliding_rope = Some(RopeConfig::parse_for(&json, LayerType::SlidingAttention)?);
         } else {
             config.rope = RopeConfig::parse(&json)?;
+        }
+        if model_type == ModelType::Qwen3Moe {
+            config.experts = Some(ExpertsConfig::parse(&json)?);
         }
 
         config.check_sizes()?;

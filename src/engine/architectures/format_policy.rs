@@ -19,6 +19,8 @@ pub(super) enum Sensitivity {
     Normal,
     /// The matrix is small, or decisive for the output, so NF4's saving is not worth its error.
     High,
+    /// The matrix is tiny, and any error in it can change which experts run.
+    Exact,
 }
 
 impl WeightFormatPolicy {
@@ -42,10 +44,12 @@ impl WeightFormatPolicy {
         self.quantized_layers == QuantizedLayers::All
     }
 
-    pub(super) fn quantized_format(&self, sensitivity: Sensitivity) -> WeightFormat {
+    /// Returns the format of a matrix in a quantized layer, or `None` if it is not quantized even there.
+    pub(super) fn quantized_format(&self, sensitivity: Sensitivity) -> Option<WeightFormat> {
         match sensitivity {
-            Sensitivity::Normal => self.quantized_format,
-            Sensitivity::High => WeightFormat::Int8,
+            Sensitivity::Normal => Some(self.quantized_format),
+            Sensitivity::High => Some(WeightFormat::Int8),
+            Sensitivity::Exact => None,
         }
     }
 

@@ -49,6 +49,11 @@ pub(super) struct ActivationView<'a> {
 }
 
 impl<'a> ActivationView<'a> {
+    /// Returns a view without the first `rows` rows.
+    pub fn skip_rows(self, rows: usize) -> Self {
+        Self { start: self.start.skip(rows * self.stride), ..self }
+    }
+
     /// Returns some columns of a row.
     ///
     /// # Safety

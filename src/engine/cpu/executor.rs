@@ -9,6 +9,7 @@ use std::{
 use super::{
     activations::{ActivationView, Activations},
     attention::{self, AttentionKernel, AttentionTask},
+    experts::{CombineKernel, Routes, ScatterKernel},
     kv_cache::KvCache,
     launcher::KernelLauncher,
     matmul::MatmulKernel,
@@ -91,12 +92,10 @@ impl CpuExecutor {
     unsafe fn run_ops(&mut self, step: &Step, mut op_times: Option<&mut [Duration]>) {
         let Self { program, precision, launcher, weights, buffers, kv_caches, states, .. } = self;
         let tables = StepTables::new(program, step);
-        let rows_of = |buffer: BufferId| match program.buffers[buffer].rows {
-            Rows::Tokens => &tables.token_rows,
-            Rows::Sampled => &tables.sampled_rows,
-        };
+        let row_count = |buffer: BufferId| step.row_count(program.buffers[buffer].rows);
         let views: Vec<ActivationView> =
-            buffers.iter_mut().enumerate().map(|(id, buffer)| buffer.view(rows_of(id).len())).collect();
+            buffers.iter_mut().enumerate().map(|(id, buffer)| buffer.view(row_count(id))).collect();
+        let mut routes = Routes::default();
 
         for (index, op) in program.ops.iter().enumerate() {
             let started = op_times.is_some().then(Instant::now);
@@ -109,7 +108,10 @@ impl CpuExecutor {
                         op,
                         input: views[op.input],
                         output: views[op.output],
-                        input_rows: rows_of(op.output),
+                        input_rows: match program.buffers[op.output].rows {
+                            Rows::Sampled => &tables.sampled_rows,
+                            _ => &tables.token_rows,
+                        },
                     }),
                     Op::AddNorm(op) => launcher.launch(&AddNormKernel {
                         op,
@@ -117,10 +119,11 @@ impl CpuExecutor {
                         output: views[op.output],
                         rows: step.tokens.len(),
                     }),
-                    Op::Matmul(op) if rows_of(op.output).is_empty() => continue,
+                    Op::Matmul(op) if row_count(op.output) == 0 => continue,
                     Op::Matmul(op) => {
-                        let rows = rows_of(op.output).len();
-                        MatmulKernel::new(op, weights, index, &views, rows, launcher.threads()).launch(launcher);
+                        let matrix = &weights.matrices(index)[0];
+                        let rows = 0..row_count(op.output);
+                        MatmulKernel::new(op, weights, matrix, &views, rows, launcher.threads()).launch(launcher);
                     }
                     Op::Rope(op) => launcher.launch(&RopeKernel {
                         op,
@@ -139,6 +142,24 @@ impl CpuExecutor {
                         step,
                         tasks: &tables.attention_tasks,
                     }),
+                    Op::Route(op) => {
+                        let routing = program.routing().expect("a valid program with this op has routed rows");
+                        let logits = (0..step.tokens.len()).map(|row| views[op.logits].slice(row, &(0..routing.experts)));
+                        routes = Routes::new(logits, routing, op.softmax);
+                        let routes = &routes;
+                        launcher.launch(&ScatterKernel { routes, input: views[op.input], output: views[op.output] });
+                    }
+                    Op::ExpertMatmul(op) => {
+                        for (expert, rows) in routes.chosen_experts() {
+                            let op = &op.experts[expert];
+                            let matrix = &weights.matrices(index)[expert];
+                            MatmulKernel::new(op, weights, matrix, &views, rows, launcher.threads()).launch(launcher);
+                        }
+                    }
+                    Op::Combine(op) => {
+                        let routes = &routes;
+                        launcher.launch(&CombineKernel { routes, input: views[op.input], output: views[op.output] });
+                    }
                     Op::TokenShift(op) => {
                         let state = states[op.state].view();
                         launcher.launch(&TokenShiftKernel { op, views: &views, state, step, precision: *precision });

@@ -1,6 +1,6 @@
 //! The CPU kernel for a matmul: it divides the packed panels among tasks, and applies the bias and the epilogue.
 
-use std::mem::MaybeUninit;
+use std::{mem::MaybeUninit, ops::Range};
 
 use super::{
     activations::ActivationView,
@@ -53,18 +53,18 @@ impl<M: MatmulStrategy> SimdKernel for SpecializedMatmul<'_, M> {
 }
 
 impl<'a> MatmulKernel<'a> {
-    /// Prepares the op at `op_index` for `rows` rows. `views` are the views of all the program's buffers.
+    /// Prepares the op for these rows of its buffers. `views` are the views of all the program's buffers.
     pub fn new(
         op: &'a Matmul,
         weights: &'a PackedWeights,
-        op_index: usize,
+        matrix: &'a PackedMatrix,
         views: &[ActivationView<'a>],
-        rows: usize,
+        rows: Range<usize>,
         threads: usize,
     ) -> Self {
-        let matrix = weights.matrix(op_index);
+        let view = |buffer: usize| views[buffer].skip_rows(rows.start);
         // One row gets fewer and longer tasks, as each task must first get its streams of weights going.
-        let task_count = if rows == 1 {
+        let task_count = if rows.len() == 1 {
             matrix.row_groups.div_ceil(2).min(threads * TASKS_PER_THREAD / 2)
         } else {
             matrix.row_groups.min(threads * TASKS_PER_THREAD)
@@ -73,10 +73,10 @@ impl<'a> MatmulKernel<'a> {
             op,
             matrix,
             panels: weights.panels(matrix),
-            input: views[op.input],
-            output: views[op.output],
-            gate: op.gate().map(|gate| views[gate]),
-            rows,
+            input: view(op.input),
+            output: view(op.output),
+            gate: op.gate().map(view),
+            rows: rows.len(),
             task_count,
         }
     }

@@ -36,7 +36,7 @@ impl TaskMemory {
     }
 }
 
-/// A pointer to the start of a `TaskMemory`, which the tasks of one op share.
+/// A pointer into a `TaskMemory`, which the tasks of one op share.
 ///
 /// Whoever dereferences it must stay within the memory, and must not touch a part that another task writes.
 #[derive(Clone, Copy)]
@@ -52,6 +52,11 @@ unsafe impl<T: Send + Sync> Send for SharedMutPtr<'_, T> {}
 unsafe impl<T: Send + Sync> Sync for SharedMutPtr<'_, T> {}
 
 impl<T> SharedMutPtr<'_, T> {
+    /// Returns a pointer that starts `count` elements later.
+    pub fn skip(self, count: usize) -> Self {
+        Self { start: self.element(count), ..self }
+    }
+
     /// Returns the address of the element at `index`.
     #[inline(always)]
     pub fn element(&self, index: usize) -> *mut T {

@@ -7,6 +7,7 @@
 mod activations;
 mod attention;
 mod executor;
+mod experts;
 mod kv_cache;
 mod launcher;
 mod matmul;

@@ -23,8 +23,8 @@ use crate::{
 /// All the matrices of a program, in one mapping so that huge pages can cover it.
 pub(super) struct PackedWeights {
     arena: MmapMut,
-    /// The matrix of each op that is a matmul, by the op's index.
-    matrices: Vec<Option<PackedMatrix>>,
+    /// A matrix for each of `Op::matmuls`, by the op's index.
+    matrices: Vec<Vec<PackedMatrix>>,
 }
 
 /// Where one matrix lies in the arena, and its bias.
@@ -44,14 +44,13 @@ impl PackedWeights {
         let mut arena_bytes = 0;
         let mut matrices = Vec::with_capacity(ops.len());
         for op in ops {
-            let matrix = match op {
-                Op::Matmul(op) => Some(PackedMatrix::new(op, layout.lanes, arena_bytes)),
-                _ => None,
-            };
-            if let Some(matrix) = &matrix {
+            let mut op_matrices = Vec::new();
+            for matmul in op.matmuls() {
+                let matrix = PackedMatrix::new(matmul, layout.lanes, arena_bytes);
                 arena_bytes = matrix.byte_range.end;
+                op_matrices.push(matrix);
             }
-            matrices.push(matrix);
+            matrices.push(op_matrices);
         }
 
         let mut arena = memory::map_zeroed(arena_bytes, 1).map_err(out_of_memory)?;
@@ -60,12 +59,10 @@ impl PackedWeights {
 
         let mut unassigned = &mut arena[..];
         let mut jobs = Vec::new();
-        for (op, matrix) in ops.iter().zip(&matrices) {
-            if let (Op::Matmul(op), Some(matrix)) = (op, matrix) {
-                let (bytes, rest) = unassigned.split_at_mut(matrix.byte_range.len());
-                unassigned = rest;
-                jobs.push((op, matrix, bytes));
-            }
+        for (op, matrix) in ops.iter().flat_map(Op::matmuls).zip(matrices.iter().flatten()) {
+            let (bytes, rest) = unassigned.split_at_mut(matrix.byte_range.len());
+            unassigned = rest;
+            jobs.push((op, matrix, bytes));
         }
         jobs.into_par_iter().try_for_each(|(op, matrix, bytes)| {
             let panels = bytes.par_chunks_mut(matrix.panel_bytes).enumerate();
@@ -75,9 +72,9 @@ impl PackedWeights {
         Ok(Self { arena, matrices })
     }
 
-    /// Returns the matrix of the matmul at `op_index`.
-    pub fn matrix(&self, op_index: usize) -> &PackedMatrix {
-        self.matrices[op_index].as_ref().expect("every matmul has a packed matrix")
+    /// Returns a matrix for each matmul of the op at `op_index`.
+    pub fn matrices(&self, op_index: usize) -> &[PackedMatrix] {
+        &self.matrices[op_index]
     }
 
     /// Returns the bytes of a matrix's panels.
@@ -85,9 +82,9 @@ impl PackedWeights {
         &self.arena[matrix.byte_range.clone()]
     }
 
-    /// Returns the size of an op's packed matrix, or zero if it has none.
+    /// Returns the size of an op's packed matrices.
     pub fn matrix_bytes(&self, op_index: usize) -> usize {
-        self.matrices[op_index].as_ref().map_or(0, |matrix| matrix.byte_range.len())
+        self.matrices[op_index].iter().map(|matrix| matrix.byte_range.len()).sum()
     }
 }
 

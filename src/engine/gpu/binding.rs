@@ -12,6 +12,8 @@ pub(super) enum ElementType {
     F32,
     #[serde(rename = "u32")]
     U32,
+    #[serde(rename = "atomic<u32>")]
+    AtomicU32,
     #[serde(rename = "vec4<f32>")]
     Vec4F32,
     /// Four f16 values, packed in two words.

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::step_shape::StepShape;
-use crate::engine::program::Rows;
+use crate::engine::program::{Routing, Rows};
 
 /// The steps in which a kernel runs, and its workgroups in them.
 #[derive(Clone)]
@@ -25,6 +25,8 @@ pub(super) enum GridRows {
     Tokens,
     Sampled,
     Spans,
+    /// The rows are routed ones, and a workgroup takes those of only one expert. `row_counts` counts tokens.
+    Routed(Routing),
 }
 
 /// The number of workgroups along z. In a step in which the condition does not hold, the kernel does not run.
@@ -43,6 +45,7 @@ impl From<Rows> for GridRows {
         match rows {
             Rows::Tokens => Self::Tokens,
             Rows::Sampled => Self::Sampled,
+            Rows::Routed(routing) => Self::Routed(routing),
         }
     }
 }
@@ -56,7 +59,7 @@ impl DispatchGrid {
     /// Returns the number of workgroups along each axis, or `None` if the kernel does not run in such a step.
     fn workgroups(&self, shape: &StepShape) -> Option<[u32; 3]> {
         let row_count = match self.rows {
-            GridRows::Tokens => shape.tokens,
+            GridRows::Tokens | GridRows::Routed(_) => shape.tokens,
             GridRows::Sampled => shape.sampled,
             GridRows::Spans => shape.spans,
         };
@@ -73,7 +76,15 @@ impl DispatchGrid {
             GridDepth::KvSplits if is_kv_split => shape.kv_splits,
             _ => return None,
         };
-        Some([self.columns as u32, row_count.div_ceil(self.rows_per_workgroup) as u32, depth as u32])
+        Some([self.columns as u32, self.row_workgroups(row_count) as u32, depth as u32])
+    }
+
+    fn row_workgroups(&self, row_count: usize) -> usize {
+        let GridRows::Routed(routing) = self.rows else { return row_count.div_ceil(self.rows_per_workgroup) };
+        // Only the device knows the routes. At worst, each chosen expert has a last workgroup with a single row.
+        let routed_rows = row_count * routing.per_token;
+        let chosen_experts = routing.experts.min(routed_rows);
+        chosen_experts + (routed_rows - chosen_experts) / self.rows_per_workgroup
     }
 }
 

@@ -11,6 +11,7 @@ use super::{
     kv_split::KvSplitter,
     lower::Lowering,
     readback::Readback,
+    routes::RouteBuffers,
     step_shape::StepShape,
     tensor::GpuTensor,
     timer::DispatchTimer,
@@ -65,6 +66,7 @@ impl GpuExecutor {
         let vocabulary = program.buffers[program.logits].width;
         let readback = Readback::new(&context, requested.rows(Rows::Sampled), vocabulary).map_err(out_of_memory)?;
         let kv_splitter = KvSplitter::new(&context, tuning, program.heads).map_err(out_of_memory)?;
+        let routes = RouteBuffers::new(&context, program, requested).map_err(out_of_memory)?;
         let upload =
             StepUpload::new(&context, program, requested, &activations[program.input]).map_err(out_of_memory)?;
         let mut weights = Vec::new();
@@ -82,6 +84,7 @@ impl GpuExecutor {
             weights: &weights,
             cache_pool: &cache_pool,
             kv_splitter: &kv_splitter,
+            routes: routes.as_ref(),
         };
         let mut compiler = KernelCompiler::new(&context, &upload.step_buffer, tuning);
         let mut dispatches = Vec::new();

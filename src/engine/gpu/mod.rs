@@ -14,6 +14,7 @@ mod kv_split;
 mod lower;
 mod panel_layout;
 mod readback;
+mod routes;
 mod shader;
 mod step_shape;
 mod tensor;

@@ -31,6 +31,10 @@ impl Shader {
     pub const ROPE_AND_CACHE: Self = shader!("rope_and_cache");
     pub const ATTENTION: Self = shader!("attention", with "softmax");
     pub const ATTENTION_MERGE: Self = shader!("attention_merge", with "softmax");
+    pub const CHOOSE_EXPERTS: Self = shader!("choose_experts");
+    pub const GROUP_BY_EXPERT: Self = shader!("group_by_expert");
+    pub const SCATTER_TO_EXPERTS: Self = shader!("scatter_to_experts");
+    pub const COMBINE_EXPERTS: Self = shader!("combine_experts");
     pub const TOKEN_SHIFT: Self = shader!("token_shift");
     pub const WKV4: Self = shader!("wkv4");
     pub const DELTA_TERMS: Self = shader!("delta_terms", with "heads");

@@ -33,6 +33,8 @@ pub(super) struct GpuWeights {
 /// Consecutive panels of a matrix, with their part of the bias.
 pub(super) struct MatrixPart {
     pub panels: Range<usize>,
+    /// In an op with experts, the part has the same panels of each of these experts, one expert after the other.
+    pub experts: Option<Range<usize>>,
     pub weights: wgpu::Buffer,
     pub bias: Option<wgpu::Buffer>,
 }
@@ -47,6 +49,8 @@ impl GpuWeights {
         let mut weights = Self::default();
         if let Op::Matmul(matmul) = op {
             weights.matrix_parts = upload_matrix(context, matmul, work, out_of_memory)?;
+        } else if let Op::ExpertMatmul(matmul) = op {
+            weights.matrix_parts = upload_experts(context, &matmul.experts, work, out_of_memory)?;
         } else {
             let vectors = op.vectors();
             if !vectors.is_empty() {
@@ -85,7 +89,36 @@ fn upload_matrix(
             Some(bias) => Some(upload(bytemuck::cast_slice(&bias))?),
             None => None,
         };
-        parts.push(MatrixPart { panels, weights, bias });
+        parts.push(MatrixPart { panels, experts: None, weights, bias });
+    }
+    Ok(parts)
+}
+
+/// Uploads the weights of a layer's experts, with as many of them in each part as fit.
+fn upload_experts(
+    context: &GpuContext,
+    matmuls: &[Matmul],
+    work: MatmulWork,
+    out_of_memory: impl Fn(OutOfDeviceMemory) -> Error,
+) -> Result<Vec<MatrixPart>> {
+    let layout = PanelLayout::new(&matmuls[0].weight, work);
+    let panel_count = matmuls[0].panel_count(VEC4);
+    let max_panels = context.max_binding_bytes / layout.panel_bytes();
+    let panels_per_part = max_panels.clamp(1, MAX_WORKGROUPS_PER_AXIS).min(panel_count);
+    let experts_per_part = (max_panels / panels_per_part).max(1);
+
+    let mut parts = Vec::new();
+    for first_expert in (0..matmuls.len()).step_by(experts_per_part) {
+        let experts = first_expert..matmuls.len().min(first_expert + experts_per_part);
+        for first_panel in (0..panel_count).step_by(panels_per_part) {
+            let panels = first_panel..panel_count.min(first_panel + panels_per_part);
+            let mut bytes = Vec::with_capacity(experts.len() * panels.len() * layout.panel_bytes());
+            for matmul in &matmuls[experts.clone()] {
+                bytes.extend(pack_panels(matmul, layout, panels.clone())?);
+            }
+            let weights = context.upload_storage_buffer(&bytes).map_err(&out_of_memory)?;
+            parts.push(MatrixPart { panels, experts: Some(experts.clone()), weights, bias: None });
+        }
     }
     Ok(parts)
 }

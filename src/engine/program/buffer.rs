@@ -1,5 +1,7 @@
 //! Describes the activation buffers that ops read and write.
 
+use super::experts::Routing;
+
 /// An index into `Program::buffers`.
 pub(in crate::engine) type BufferId = usize;
 
@@ -20,4 +22,7 @@ pub(in crate::engine) enum Rows {
     Tokens,
     /// Only the tokens whose logits are wanted have a row.
     Sampled,
+    /// Every token has a row for each expert that the latest `Route` op chose for it. The rows are ordered by expert,
+    /// and then by token.
+    Routed(#[serde(skip)] Routing),
 }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    buffer::{Buffer, BufferId},
+    buffer::{Buffer, BufferId, Rows},
+    experts::Routing,
     ops::{Op, StateId},
 };
 use crate::{engine::weights::Matrix, error::Result};
@@ -60,6 +61,14 @@ impl Program {
     /// Returns the number of layers that have a KV cache.
     pub fn cache_layers(&self) -> usize {
         self.ops.iter().filter(|op| matches!(op, Op::Rope(_))).count()
+    }
+
+    /// Returns the sizes of the model's mixture of experts, if it has one.
+    pub fn routing(&self) -> Option<Routing> {
+        self.buffers.iter().find_map(|buffer| match buffer.rows {
+            Rows::Routed(routing) => Some(routing),
+            Rows::Tokens | Rows::Sampled => None,
+        })
     }
 
     pub fn weight_bytes(&self) -> u64 {

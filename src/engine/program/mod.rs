@@ -3,10 +3,12 @@
 mod buffer;
 mod definition;
 mod executor;
+mod experts;
 mod logits;
 mod matmul;
 mod ops;
 mod step;
 mod validate;
+mod validate_experts;
 
-pub(super) use self::{buffer::*, definition::*, executor::*, logits::*, matmul::*, ops::*, step::*};
+pub(super) use self::{buffer::*, definition::*, executor::*, experts::*, logits::*, matmul::*, ops::*, step::*};

@@ -1,6 +1,10 @@
 //! Defines what each op computes. `Program::validate` checks the shapes, and that the buffers of one op are distinct.
 
-use super::{buffer::BufferId, matmul::Matmul};
+use super::{
+    buffer::BufferId,
+    experts::{Combine, ExpertMatmul, Route},
+    matmul::Matmul,
+};
 
 /// The index of one tensor of a recurrent model's state.
 pub(in crate::engine) type StateId = usize;
@@ -13,6 +17,9 @@ pub(in crate::engine) enum Op {
     AddNorm(Norm),
     Rope(Rope),
     Attention(Attention),
+    Route(Route),
+    ExpertMatmul(ExpertMatmul),
+    Combine(Combine),
     TokenShift(TokenShift),
     Wkv4(Wkv4),
     DeltaTerms(DeltaTerms),
@@ -169,6 +176,9 @@ impl Op {
             Self::Matmul(op) => op.name,
             Self::Rope(_) => "rope and cache",
             Self::Attention(_) => "attention",
+            Self::Route(_) => "route",
+            Self::ExpertMatmul(op) => op.experts[0].name,
+            Self::Combine(_) => "combine experts",
             Self::TokenShift(_) => "token shift",
             Self::DeltaTerms(_) => "delta terms",
             Self::Wkv4(_) | Self::MatrixWkv(_) => "recurrence",
@@ -190,7 +200,7 @@ impl Op {
                     vectors.extend([&norm.query_weight, &norm.key_weight]);
                 }
             }
-            Self::Attention(_) => {}
+            Self::Attention(_) | Self::Route(_) | Self::ExpertMatmul(_) | Self::Combine(_) => {}
             Self::TokenShift(op) => vectors.extend(&op.mix_weights),
             Self::Wkv4(op) => vectors.extend([&op.decay, &op.bonus]),
             Self::DeltaTerms(op) => vectors.extend([&op.removal_scale, &op.rate_mix]),
@@ -216,11 +226,17 @@ impl Op {
         self.vectors().into_iter().map(|vector| size_of_val(vector) as u64).sum()
     }
 
-    pub fn weight_bytes(&self) -> u64 {
+    /// Returns the op itself if it is a matmul, and the matmul of each expert if it has experts.
+    pub fn matmuls(&self) -> &[Matmul] {
         match self {
-            Self::Matmul(op) => self.vector_bytes() + op.weight.bytes(),
-            _ => self.vector_bytes(),
+            Self::Matmul(op) => std::slice::from_ref(op),
+            Self::ExpertMatmul(op) => &op.experts,
+            _ => &[],
         }
+    }
+
+    pub fn weight_bytes(&self) -> u64 {
+        self.vector_bytes() + self.matmuls().iter().map(|matmul| matmul.weight.bytes()).sum::<u64>()
     }
 
     /// Returns every buffer that the op reads or writes. `Program::validate` relies on the list being complete.
@@ -228,13 +244,16 @@ impl Op {
         let mut buffers = Vec::new();
         match self {
             Self::Norm(op) | Self::AddNorm(op) => buffers.extend([op.input, op.output]),
-            Self::Matmul(op) => {
+            Self::Matmul(_) | Self::ExpertMatmul(_) => {
+                let op = &self.matmuls()[0];
                 buffers.push(op.input);
                 buffers.extend(op.gate());
                 buffers.push(op.output);
             }
             Self::Rope(op) => buffers.extend([op.qkv, op.queries]),
             Self::Attention(op) => buffers.extend([op.queries, op.output]),
+            Self::Route(op) => buffers.extend([op.logits, op.input, op.output]),
+            Self::Combine(op) => buffers.extend([op.input, op.output]),
             Self::TokenShift(op) => {
                 buffers.push(op.input);
                 buffers.extend(&op.outputs);

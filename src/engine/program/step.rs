@@ -79,6 +79,7 @@ impl Step {
         match rows {
             Rows::Tokens => self.tokens.len(),
             Rows::Sampled => self.spans.iter().map(|span| span.sampled).sum(),
+            Rows::Routed(routing) => self.tokens.len() * routing.per_token,
         }
     }
 

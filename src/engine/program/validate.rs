@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 const MAX_WIDTH: usize = u32::MAX as usize;
 
 /// The outcome of one check. The error is the cause, without the op that it applies to.
-type CheckResult<T = ()> = Result<T, String>;
+pub(super) type CheckResult<T = ()> = Result<T, String>;
 
 impl Program {
     /// Returns an error that names the first invalid op and the cause. Both executors call this when they are built.
@@ -24,7 +24,8 @@ impl Program {
     /// - every buffer, layer and state tensor that an op names exists, and no op names a buffer twice;
     /// - every buffer has the width and the kind of rows that its ops expect, and is f32 where they need that;
     /// - every weight, bias and state tensor has the size that its op expects;
-    /// - heads divide their buffers evenly.
+    /// - heads divide their buffers evenly;
+    /// - the ops of experts all have one routing, and a `Route` op comes before the others.
     pub fn validate(&self) -> Result<()> {
         let invalid = |cause: String| Error::input(format!("the model's program is invalid: {cause}"));
 
@@ -36,6 +37,7 @@ impl Program {
             return Err(invalid(format!("the quantized ops {:?} do not exist", self.quantized_ops)));
         }
 
+        self.check_routed_rows().map_err(invalid)?;
         for (index, op) in self.ops.iter().enumerate() {
             self.check_op(op).map_err(|cause| invalid(format!("op {index} ({}): {cause}", op.name())))?;
         }
@@ -86,6 +88,9 @@ impl Program {
             }
             Op::Rope(rope) => self.check_rope(rope),
             Op::Attention(attention) => self.check_attention(attention),
+            Op::Route(route) => self.check_route(route),
+            Op::ExpertMatmul(matmul) => self.check_expert_matmul(matmul),
+            Op::Combine(combine) => self.check_combine(combine),
             Op::TokenShift(shift) => {
                 let width = self.check_uniform_width(op)?;
                 self.check_token_shift(shift, width)
@@ -120,7 +125,7 @@ impl Program {
         }
     }
 
-    fn check_matmul(&self, op: &Matmul) -> CheckResult {
+    pub(super) fn check_matmul(&self, op: &Matmul) -> CheckResult {
         let output = self.find_buffer(op.output)?;
         self.check_shape(op.input, output.rows, op.weight.columns())?;
         if let Some(gate) = op.gate() {
@@ -229,22 +234,23 @@ impl Program {
         }
     }
 
-    fn find_buffer(&self, id: BufferId) -> CheckResult<Buffer> {
+    pub(super) fn find_buffer(&self, id: BufferId) -> CheckResult<Buffer> {
         self.buffers.get(id).copied().ok_or_else(|| format!("buffer {id} does not exist"))
     }
 
-    fn check_shape(&self, id: BufferId, rows: Rows, width: usize) -> CheckResult {
+    pub(super) fn check_shape(&self, id: BufferId, rows: Rows, width: usize) -> CheckResult {
         self.check_rows(id, rows)?;
         self.check_width(id, width)
     }
 
-    fn check_rows(&self, id: BufferId, rows: Rows) -> CheckResult {
+    pub(super) fn check_rows(&self, id: BufferId, rows: Rows) -> CheckResult {
         if self.find_buffer(id)?.rows == rows {
             return Ok(());
         }
         Err(match rows {
             Rows::Tokens => format!("buffer {id} must have a row for every token"),
             Rows::Sampled => format!("buffer {id} must have rows for the sampled tokens only"),
+            Rows::Routed(_) => format!("buffer {id} must have the program's routed rows"),
         })
     }
 
@@ -256,7 +262,7 @@ impl Program {
         Ok(())
     }
 
-    fn check_f32(&self, id: BufferId) -> CheckResult {
+    pub(super) fn check_f32(&self, id: BufferId) -> CheckResult {
         if !self.find_buffer(id)?.is_f32 {
             return Err(format!("buffer {id} must be f32 at any precision"));
         }

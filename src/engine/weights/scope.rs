@@ -27,6 +27,10 @@ impl<'a> TensorScope<'a> {
         Ok(Matrix::with_lora(tensor, lora_deltas.cloned().unwrap_or_default()))
     }
 
+    pub fn has_tensor(&self, name: &str) -> bool {
+        self.checkpoint.has_tensor(&self.full_name(name))
+    }
+
     pub fn vector(&self, name: &str, length: usize) -> Result<Vec<f32>> {
         self.tensor(name, &[length])?.values()
     }

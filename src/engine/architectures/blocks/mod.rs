@@ -2,6 +2,7 @@
 
 mod attention;
 mod decoder;
+mod experts;
 mod mlp;
 
 pub(super) use self::decoder::{Decoder, Destination, add_tied_head};

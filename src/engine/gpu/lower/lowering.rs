@@ -3,7 +3,7 @@
 use crate::engine::{
     capacity::Capacity,
     gpu::{
-        binding::Binding, cache_pool::CachePool, kv_split::KvSplitter, tensor::GpuTensor, tuning::Tuning,
+        binding::Binding, cache_pool::CachePool, kv_split::KvSplitter, routes::RouteBuffers, tensor::GpuTensor, tuning::Tuning,
         weights::GpuWeights,
     },
     program::{BufferId, Norm, Program},
@@ -20,6 +20,8 @@ pub(in crate::engine::gpu) struct Lowering<'a> {
     pub weights: &'a [GpuWeights],
     pub cache_pool: &'a CachePool,
     pub kv_splitter: &'a KvSplitter,
+    /// Only a program with experts has these buffers.
+    pub routes: Option<&'a RouteBuffers>,
 }
 
 impl<'a> Lowering<'a> {

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use minijinja::{Value, context, value::merge_maps};
 
 use super::{
+    experts::ExpertKernel,
     fusion::{MAX_STREAMED_ROWS, fusable_norm},
     lowering::Lowering,
 };
@@ -19,7 +20,7 @@ use crate::engine::{
         tuning::{MatmulTile, MatmulWork},
         weights::MatrixPart,
     },
-    program::{DECAY_BOUND, GELU_CUBIC, GELU_LINEAR, Matmul, Norm, Rows},
+    program::{DECAY_BOUND, ExpertMatmul, GELU_CUBIC, GELU_LINEAR, Matmul, Norm, Rows},
     weights::NF4_LEVELS,
 };
 
@@ -35,20 +36,27 @@ impl<'a> Lowering<'a> {
         let fused_norm = self.fused_norm_before(op_index);
         let mut kernels = Vec::new();
         for part in &self.weights[op_index].matrix_parts {
-            let builder = MatmulKernelBuilder {
-                lowering: self,
-                op,
-                part,
-                layout: PanelLayout::new(&op.weight, self.tuning.matmul_work),
-                rows: self.program.buffers[op.output].rows,
-            };
+            let builder = MatmulKernelBuilder::new(self, op, part);
             for row_counts in SMALL_ROW_COUNTS {
-                kernels.push(builder.streamed_kernel(row_counts, fused_norm));
+                kernels.push(builder.streamed_kernel(*row_counts.end(), row_counts, fused_norm));
             }
             kernels.push(match self.tuning.matmul_tile {
-                Some(tile) => builder.tiled_kernel(tile),
-                None => builder.streamed_kernel(LARGE_ROW_COUNTS, None),
+                Some(tile) => builder.tiled_kernel(tile, LARGE_ROW_COUNTS),
+                None => builder.streamed_kernel(MAX_STREAMED_ROWS, LARGE_ROW_COUNTS, None),
             });
+        }
+        kernels
+    }
+
+    /// Lowers the matmuls of experts to the same kernels, which then look up their rows and weights in a list of tiles.
+    pub(super) fn lower_expert_matmul(&self, op: &ExpertMatmul, op_index: usize) -> Vec<GpuKernel<'a>> {
+        let mut kernels = Vec::new();
+        for part in &self.weights[op_index].matrix_parts {
+            let builder = MatmulKernelBuilder::new(self, &op.experts[0], part);
+            kernels.extend(self.expert_tilings().map(|tiling| match tiling.kernel {
+                ExpertKernel::Streamed { rows } => builder.streamed_kernel(rows, tiling.token_counts, None),
+                ExpertKernel::Tiled(tile) => builder.tiled_kernel(tile, tiling.token_counts),
+            }));
         }
         kernels
     }
@@ -76,9 +84,19 @@ struct MatmulKernelBuilder<'a, 'b> {
     rows: Rows,
 }
 
-impl<'a> MatmulKernelBuilder<'a, '_> {
-    fn streamed_kernel(&self, row_counts: RangeInclusive<usize>, fused_norm: Option<FusedNorm<'a>>) -> GpuKernel<'a> {
-        let tokens = MAX_STREAMED_ROWS.min(*row_counts.end());
+impl<'a, 'b> MatmulKernelBuilder<'a, 'b> {
+    fn new(lowering: &'b Lowering<'a>, op: &'b Matmul, part: &'a MatrixPart) -> Self {
+        let layout = PanelLayout::new(&op.weight, lowering.tuning.matmul_work);
+        Self { lowering, op, part, layout, rows: lowering.program.buffers[op.output].rows }
+    }
+
+    /// Returns a kernel in which a workgroup takes `tokens` rows.
+    fn streamed_kernel(
+        &self,
+        tokens: usize,
+        row_counts: RangeInclusive<usize>,
+        fused_norm: Option<FusedNorm<'a>>,
+    ) -> GpuKernel<'a> {
         let threads = self.streamed_threads(tokens);
         let is_split_k = self.lowering.tuning.matmul_work == MatmulWork::SplitK;
         let panels_per_workgroup = if is_split_k { 1 } else { threads };
@@ -125,7 +143,7 @@ impl<'a> MatmulKernelBuilder<'a, '_> {
         }
     }
 
-    fn tiled_kernel(&self, tile: MatmulTile) -> GpuKernel<'a> {
+    fn tiled_kernel(&self, tile: MatmulTile, row_counts: RangeInclusive<usize>) -> GpuKernel<'a> {
         let mut bindings = self.common_bindings();
         bindings.push(self.lowering.bind_vec4s("input", self.op.input).streamed());
         let workgroups = self.part.panels.len().div_ceil(tile.tile_panels);
@@ -136,7 +154,7 @@ impl<'a> MatmulKernelBuilder<'a, '_> {
             bindings,
             grid: DispatchGrid {
                 rows_per_workgroup: tile.threads_per_panel * tile.tokens_per_thread,
-                row_counts: LARGE_ROW_COUNTS,
+                row_counts,
                 ..DispatchGrid::per_row(self.rows.into(), workgroups)
             },
         }
@@ -155,6 +173,9 @@ impl<'a> MatmulKernelBuilder<'a, '_> {
         if let Some(gate) = self.op.gate() {
             bindings.push(self.lowering.bind_vec4s("gate", gate));
         }
+        if self.part.experts.is_some() {
+            bindings.push(Binding::array("tiles", &self.lowering.routes().tiles, ElementType::U32));
+        }
         bindings
     }
 
@@ -164,6 +185,7 @@ impl<'a> MatmulKernelBuilder<'a, '_> {
             rows => template_value(&self.rows),
             panels => self.part.panels.len(),
             first_panel => self.part.panels.start,
+            experts => template_value(&self.part.experts),
             format => self.op.weight.format().name(),
             epilogue => template_value(&self.op.epilogue),
             has_bias => self.part.bias.is_some(),

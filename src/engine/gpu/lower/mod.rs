@@ -1,6 +1,7 @@
 //! Lowers each op to kernels: it chooses their shaders, template constants, buffers and grids.
 
 mod attention;
+mod experts;
 mod fusion;
 mod lowering;
 mod matmul;

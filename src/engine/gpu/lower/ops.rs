@@ -17,6 +17,9 @@ impl<'a> Lowering<'a> {
             Op::Matmul(op) => self.lower_matmul(op, op_index),
             Op::Rope(op) => vec![self.lower_rope(op, op_index)],
             Op::Attention(op) => self.lower_attention(op),
+            Op::Route(op) => self.lower_route(op),
+            Op::ExpertMatmul(op) => self.lower_expert_matmul(op, op_index),
+            Op::Combine(op) => vec![self.lower_combine(op)],
             Op::TokenShift(op) => vec![self.lower_token_shift(op, op_index)],
             Op::Wkv4(op) => vec![self.lower_wkv4(op, op_index)],
             Op::DeltaTerms(op) => vec![self.lower_delta_terms(op, op_index)],
@@ -29,7 +32,7 @@ impl<'a> Lowering<'a> {
 
     fn is_reachable(&self, grid: &DispatchGrid) -> bool {
         let max_rows = match grid.rows {
-            GridRows::Tokens | GridRows::Spans => self.capacity.rows(Rows::Tokens),
+            GridRows::Tokens | GridRows::Spans | GridRows::Routed(_) => self.capacity.rows(Rows::Tokens),
             GridRows::Sampled => self.capacity.rows(Rows::Sampled),
         };
         *grid.row_counts.start() <= max_rows

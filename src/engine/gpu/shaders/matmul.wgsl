@@ -7,6 +7,30 @@ const CHUNKS = {{ chunks }}u;
 const PANELS = {{ panels }}u;
 const FIRST_PANEL = {{ first_panel }}u;
 
+// A workgroup multiplies the rows from `first_row` on by a matrix whose first panel is `weights_start` in `weights`.
+// It stops at `end_row`, so it has no work if the two rows are equal.
+struct RowTile {
+    first_row: u32,
+    end_row: u32,
+    weights_start: u32,
+}
+
+fn read_row_tile(index: u32, tile_rows: u32) -> RowTile {
+{% if experts %}
+    // The grid is large enough for any routes, and the experts of the other parts have dispatches of their own.
+    if index >= tiles[0] {
+        return RowTile();
+    }
+    let expert = tiles[1u + 3u * index];
+    if expert < {{ experts.start }}u || expert >= {{ experts.end }}u {
+        return RowTile();
+    }
+    return RowTile(tiles[2u + 3u * index], tiles[3u + 3u * index], (expert - {{ experts.start }}u) * PANELS);
+{% else %}
+    return RowTile(index * tile_rows, step_data.{{ rows }}, 0u);
+{% endif %}
+}
+
 // This is one chunk of half a panel. Column `r` of `low` has the first four weights of row `r`, and that of `high` the
 // other four. The weights of row `r` must still be multiplied by `scales[r]`.
 struct HalfChunk {
@@ -107,8 +131,8 @@ fn store_with_epilogue(token: u32, column: u32, y: vec4<f32>) {
 }
 
 // Adds the bias to one token's sums for the two halves of a panel, and stores the results.
-fn store_panel(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) {
-    if token >= step_data.{{ rows }} || panel >= PANELS {
+fn store_panel(tile: RowTile, token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) {
+    if token >= tile.end_row || panel >= PANELS {
         return;
     }
     let y0 = sum0{{ " + bias[2u * panel]" if has_bias }};

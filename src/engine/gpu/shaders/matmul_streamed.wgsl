@@ -11,12 +11,14 @@
 {{ workgroup_sums(sums_per_token * tokens) if is_split_k }}
 
 {% if norm_epsilon %}
-fn store_sums(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>, squares: vec4<f32>) {
+fn store_sums(tile: RowTile, token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>, squares: vec4<f32>) {
     let scale = inverseSqrt(dot(squares, vec4(1.0)) / {{ input_width }}.0 + {{ norm_epsilon }});
-    store_panel(token, panel, sum0 * scale, sum1 * scale);
+    store_panel(tile, token, panel, sum0 * scale, sum1 * scale);
 }
 {% else %}
-fn store_sums(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) { store_panel(token, panel, sum0, sum1); }
+fn store_sums(tile: RowTile, token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) {
+    store_panel(tile, token, panel, sum0, sum1);
+}
 {% endif %}
 
 {{ begin_main(reduces=is_split_k) }}
@@ -29,15 +31,17 @@ fn store_sums(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) { store_
     let first_chunk = 0u;
     const CHUNK_STEP = 1u;
 {% endif %}
-    let first_token = workgroup_id.y * {{ tokens }}u;
-    if first_token >= step_data.{{ rows }} {
+    let tile = read_row_tile(workgroup_id.y, {{ tokens }}u);
+    let first_token = tile.first_row;
+    if first_token >= tile.end_row {
         return;
     }
     init_weight_decoding(thread);
 
     // A token or a panel past the end reads the last one again, and `store_panel` drops its results.
+    let weights_panel = tile.weights_start + min(panel, PANELS - 1u);
 {% for t in range(tokens) %}
-    let row{{ t }} = min(first_token + {{ t }}u, step_data.{{ rows }} - 1u);
+    let row{{ t }} = min(first_token + {{ t }}u, tile.end_row - 1u);
     let input_start{{ t }} = {{ "sampled_token" if is_gathering }}(row{{ t }}) * INPUT_STRIDE;
 {% for i in range(sums_per_token) %}
     var sum{{ t }}_{{ i }} = vec4(0.0);
@@ -45,8 +49,8 @@ fn store_sums(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) { store_
 {% endfor %}
 
     for (var chunk = first_chunk; chunk < CHUNKS; chunk += CHUNK_STEP) {
-        let half0 = load_half_chunk(min(panel, PANELS - 1u), 0u, chunk);
-        let half1 = load_half_chunk(min(panel, PANELS - 1u), 1u, chunk);
+        let half0 = load_half_chunk(weights_panel, 0u, chunk);
+        let half1 = load_half_chunk(weights_panel, 1u, chunk);
 {% if norm_epsilon %}
         let norm_weight_low = load_norm_weight(2u * chunk);
         let norm_weight_high = load_norm_weight(2u * chunk + 1u);
@@ -74,6 +78,7 @@ fn store_sums(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) { store_
     reduce_sums(subgroup);
     if thread < {{ tokens }}u {
         store_sums(
+            tile,
             first_token + thread,
             panel,
 {% for i in range(sums_per_token) %}
@@ -83,7 +88,7 @@ fn store_sums(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) { store_
     }
 {% else %}
 {% for t in range(tokens) %}
-    store_sums(first_token + {{ t }}u, panel, {% for i in range(sums_per_token) %}sum{{ t }}_{{ i }}, {% endfor %});
+    store_sums(tile, first_token + {{ t }}u, panel, {% for i in range(sums_per_token) %}sum{{ t }}_{{ i }}, {% endfor %});
 {% endfor %}
 {% endif %}
 }

@@ -1,13 +1,14 @@
 //! Runs a program in f64, one token at a time, and keeps every buffer for comparison.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use super::{
+    experts::{self, RoutedRow},
     math::{dot, gelu, normalize, sigmoid, to_f64},
     rwkv::{self, TokenRows},
 };
 use crate::engine::program::{
-    Attention, BufferId, Epilogue, Heads, Matmul, Norm, Op, PAGE_SIZE, PageCopy, Program, QkNorm, Rope, Rows, Span,
+    Attention, BufferId, Combine, Epilogue, ExpertMatmul, Heads, Matmul, Norm, Op, PAGE_SIZE, PageCopy, Program, QkNorm, Rope, Route, Rows, Span,
     StateId, Step,
 };
 
@@ -19,6 +20,8 @@ pub struct ReferenceExecutor<'a> {
     kv_cache: HashMap<(usize, usize), Vec<f64>>,
     /// The state tensors, by tensor and slot. One that is missing is zero.
     states: HashMap<(StateId, u32), Vec<f64>>,
+    /// The outcome of the latest `Route` op.
+    routed_rows: Vec<RoutedRow>,
 }
 
 /// Whether a recurrent op stores its state for later steps.
@@ -30,7 +33,7 @@ enum StateAccess {
 
 impl<'a> ReferenceExecutor<'a> {
     pub fn new(program: &'a Program) -> Self {
-        Self { program, buffers: Vec::new(), kv_cache: HashMap::new(), states: HashMap::new() }
+        Self { program, buffers: Vec::new(), kv_cache: HashMap::new(), states: HashMap::new(), routed_rows: Vec::new() }
     }
 
     /// Returns the rows that a buffer had in the last step, one after the other.
@@ -50,7 +53,7 @@ impl<'a> ReferenceExecutor<'a> {
         for op in &program.ops {
             match op {
                 Op::Norm(norm) => self.norm(norm, step),
-                Op::Matmul(matmul) => self.matmul(matmul),
+                Op::Matmul(matmul) => self.matmul(matmul, 0..self.buffers[matmul.input].len()),
                 Op::AddNorm(norm) => self.add_norm(norm),
                 Op::Rope(rope) => self.rope(rope, step),
                 Op::Attention(attention) => {
@@ -58,6 +61,9 @@ impl<'a> ReferenceExecutor<'a> {
                         self.attention(attention, span);
                     }
                 }
+                Op::Route(route) => self.route(route),
+                Op::ExpertMatmul(matmul) => self.expert_matmul(matmul),
+                Op::Combine(combine) => self.combine(combine),
                 Op::TokenShift(shift) => {
                     let access = if shift.updates_state { StateAccess::Update } else { StateAccess::Read };
                     self.recurrent_op(op, step, shift.state, access);
@@ -94,6 +100,7 @@ impl<'a> ReferenceExecutor<'a> {
         let input_rows: Vec<usize> = match self.program.buffers[op.output].rows {
             Rows::Tokens => (0..step.tokens.len()).collect(),
             Rows::Sampled => step.sampled_rows().collect(),
+            Rows::Routed(_) => unreachable!("a norm has no routed rows"),
         };
         for (output_row, input_row) in input_rows.into_iter().enumerate() {
             let x = &self.buffers[op.input][input_row];
@@ -110,10 +117,11 @@ impl<'a> ReferenceExecutor<'a> {
         }
     }
 
-    fn matmul(&mut self, op: &Matmul) {
+    fn matmul(&mut self, op: &Matmul, rows: Range<usize>) {
         let weight = to_f64(&op.weight.to_vec());
         let width = self.program.buffers[op.output].width;
-        for (row, x) in self.buffers[op.input].clone().iter().enumerate() {
+        for row in rows {
+            let x = &self.buffers[op.input][row].clone();
             let product = |weight_row: usize| {
                 let bias = op.bias.as_ref().map_or(0.0, |bias| f64::from(bias[weight_row]));
                 dot(x, &weight[weight_row * x.len()..]) + bias
@@ -134,6 +142,29 @@ impl<'a> ReferenceExecutor<'a> {
                     Epilogue::Decay => (-y.exp()).exp(),
                     Epilogue::BoundedDecay => (-(-0.5f64).exp() * sigmoid(y)).exp(),
                 };
+            }
+        }
+    }
+
+    fn route(&mut self, op: &Route) {
+        self.routed_rows = experts::route(&self.buffers[op.logits], self.program.routing().unwrap(), op.softmax);
+        self.buffers[op.output] = self.routed_rows.iter().map(|row| self.buffers[op.input][row.token].clone()).collect();
+    }
+
+    fn expert_matmul(&mut self, op: &ExpertMatmul) {
+        for (expert, matmul) in op.experts.iter().enumerate() {
+            let start = self.routed_rows.partition_point(|row| row.expert < expert);
+            let end = self.routed_rows.partition_point(|row| row.expert <= expert);
+            if start < end {
+                self.matmul(matmul, start..end);
+            }
+        }
+    }
+
+    fn combine(&mut self, op: &Combine) {
+        for (row, values) in self.routed_rows.iter().zip(self.buffers[op.input].clone()) {
+            for (sum, value) in self.buffers[op.output][row.token].iter_mut().zip(values) {
+                *sum += row.weight * value;
             }
         }
     }
