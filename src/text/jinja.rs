@@ -2,7 +2,7 @@
 
 use minijinja::{Environment, Error, ErrorKind, Value, syntax::SyntaxConfig};
 
-use super::python_json::to_json;
+use super::{python_json::to_json, python_methods::call_method};
 
 /// The number of instructions that one rendering may run, so that a template cannot hang a run.
 const MAX_INSTRUCTIONS: u64 = 50_000_000;
@@ -12,7 +12,7 @@ pub(super) fn new_environment() -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_fuel(Some(MAX_INSTRUCTIONS));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(call_method);
 
     environment.add_function("raise_exception", |message: String| Err::<(), _>(template_error(message)));
     // MiniJinja can loop over `none`, but Python cannot.

@@ -9,6 +9,7 @@ pub(crate) mod file;
 mod gguf;
 mod jinja;
 mod python_json;
+mod python_methods;
 mod server_tokenizer;
 mod stop;
 mod suggestion;

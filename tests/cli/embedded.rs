@@ -127,7 +127,7 @@ fn a_config_that_is_unsupported_or_does_not_match_its_weights_is_refused() {
     for (changes, message) in [
         (json!({"model_type": "gpt2"}), "\"gpt2\" is not supported"),
         (json!({"hidden_act": "gelu"}), "hidden_act"),
-        (json!({"rope_parameters": {"rope_type": "yarn"}}), "yarn"),
+        (json!({"rope_parameters": {"rope_type": "longrope"}}), "longrope"),
         (json!({"num_attention_heads": 0}), "num_attention_heads is 0"),
         (json!({"intermediate_size": 128}), "has shape [160, 96]"),
         (json!({"num_hidden_layers": 1}), "model.layers.1."),

@@ -53,6 +53,15 @@ impl Architecture {
         }
     }
 
+    /// Gives a LoRA adapter's tensors the names and the layout that `normalize` gives the model's.
+    pub fn normalize_adapter(&self, adapter: &mut Checkpoint) -> Result<()> {
+        match self {
+            Self::Transformer(_) => adapter.rename_tensors(text_tensor_name),
+            Self::Rwkv(_) => rwkv::normalize_layout(adapter)?,
+        }
+        Ok(())
+    }
+
     /// Builds the model's program. `tuned_states` fill the state slots that follow the model's own initial state.
     pub fn build(
         &self,

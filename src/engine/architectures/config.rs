@@ -247,6 +247,35 @@ mod tests {
     }
 
     #[test]
+    fn a_multimodal_gemma_3_config_gets_the_defaults_that_it_leaves_out() {
+        // This is the config of the 4B model.
+        let json = json!({
+            "model_type": "gemma3", "eos_token_id": [1, 106], "mm_tokens_per_image": 256, "vision_config": {"a": 1},
+            "text_config": {
+                "model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34,
+                "rope_scaling": {"factor": 8.0, "rope_type": "linear"}, "sliding_window": 1024,
+            },
+        });
+        let config = ModelConfig::parse(json.as_object().unwrap()).unwrap();
+        assert_eq!([config.query_size(), config.kv_size(), config.vocab_size], [8 * 256, 4 * 256, 262_208]);
+        assert_eq!(config.eos_token_id, json!([1, 106]));
+        assert!(config.tie_word_embeddings);
+        assert!(config.unknown_keys.is_empty());
+
+        let full_layers: Vec<_> = (0..34).filter(|&layer| config.sliding_window(layer).is_none()).collect();
+        assert_eq!(full_layers, [5, 11, 17, 23, 29]);
+        assert_eq!(config.rope_of(4).table(4).frequencies, [1.0, 0.01]);
+        assert_eq!(config.rope_of(5).table(4).frequencies, [0.125, 0.000_125]);
+    }
+
+    #[test]
+    fn yarn_extends_the_context_past_the_one_in_the_config() {
+        let yarn = json!({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 32_768});
+        let config = parse_with(json!({"max_position_embeddings": 40_960, "rope_scaling": yarn})).unwrap();
+        assert_eq!(config.max_position_embeddings(), 131_072);
+    }
+
+    #[test]
     fn an_option_that_is_not_implemented_is_rejected_or_reported_by_name() {
         for (name, overrides) in [
             ("hidden_act", json!({"hidden_act": "gelu"})),
@@ -258,6 +287,19 @@ mod tests {
             ("rope_scaling", json!({"rope_scaling": "yarn"})),
             ("rms_norm_eps", json!({"rms_norm_eps": -1})),
             ("longrope", json!({"rope_scaling": {"type": "longrope", "factor": 4}})),
+            ("beta_fast", json!({"rope_scaling": {"type": "linear", "factor": 4, "beta_fast": 8}})),
+            ("query_pre_attn_scalar", json!({"query_pre_attn_scalar": 8})),
+            ("hidden_activation", json!({"model_type": "gemma3_text", "hidden_activation": "gelu"})),
+            ("final_logit_softcapping", json!({"model_type": "gemma3_text", "final_logit_softcapping": 30})),
+            ("use_bidirectional_attention", json!({"model_type": "gemma3_text", "use_bidirectional_attention": true})),
+            ("sliding_window_pattern", json!({"model_type": "gemma3_text", "sliding_window_pattern": 0})),
+            ("rope_parameters.rope_theta", json!({"model_type": "gemma3_text", "rope_parameters": {"rope_theta": 9}})),
+            ("text_config", json!({"model_type": "gemma3"})),
+            ("quantization_config", json!({"model_type": "gemma3", "text_config": {}, "quantization_config": {"a": 1}})),
+            ("use_sliding_window", json!({"model_type": "qwen3_moe", "use_sliding_window": true})),
+            ("shared_expert_intermediate_size", json!({"model_type": "qwen3_moe", "shared_expert_intermediate_size": 8})),
+            ("num_experts_per_tok", json!({"model_type": "qwen3_moe", "num_experts": 4})),
+            ("num_experts", json!({"model_type": "qwen3_moe", "num_experts": 16, "num_local_experts": 32})),
             ("mrope_section", json!({"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1]}})),
         ] {
             assert!(parse_with(overrides).err().unwrap().to_string().contains(name), "{name}");

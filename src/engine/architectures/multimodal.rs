@@ -49,3 +49,22 @@ pub(super) fn is_vision_tensor(name: &str) -> bool {
     let name = name.strip_prefix("model.").unwrap_or(name);
     VISION_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tensor_of_either_layout_gets_its_name_in_a_text_model() {
+        for (name, expected) in [
+            ("language_model.model.norm.weight", "model.norm.weight"),
+            ("model.language_model.norm.weight", "model.norm.weight"),
+            ("language_model.lm_head.weight", "lm_head.weight"),
+            ("base_model.model.language_model.model.layers.0", "base_model.model.model.layers.0"),
+            ("base_model.model.model.language_model.layers.0", "base_model.model.model.layers.0"),
+            ("model.norm.weight", "model.norm.weight"),
+        ] {
+            assert_eq!(text_tensor_name(name), expected);
+        }
+    }
+}

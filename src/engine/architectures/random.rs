@@ -1,6 +1,6 @@
 //! Parses `model_path: random:…`, which gives random weights of any size and so a model's cost without its download.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Architecture, ModelConfig,
@@ -12,10 +12,20 @@ use crate::{
 };
 
 const MAX_POSITION_EMBEDDINGS: usize = 8192;
-const SIZE_KEYS: &str = "layers, hidden, intermediate, heads, kv_heads, vocabulary";
+const SIZE_KEYS: &str = "layers, hidden, intermediate, heads, kv_heads, vocabulary, experts";
+
+#[derive(Clone, Copy)]
+enum Family {
+    Llama,
+    Gemma3 { head_dim: usize, window: usize },
+    /// `Sizes::intermediate` is that of one expert.
+    Qwen3Moe { experts: usize },
+    Rwkv7,
+}
 
 #[derive(Clone, Copy)]
 struct Sizes {
+    family: Family,
     layers: usize,
     hidden: usize,
     intermediate: usize,
@@ -25,16 +35,20 @@ struct Sizes {
     vocabulary: usize,
 }
 
-/// The transformers have the sizes of SmolLM2, Llama 3.2, Mistral and Llama 3.1, in that order.
+/// The first four have the sizes of SmolLM2, Llama 3.2, Mistral and Llama 3.1, in that order.
 #[rustfmt::skip]
 const PRESETS: &[(&str, Sizes)] = &[
-    ("135m",       Sizes { layers: 30, hidden: 576,  intermediate: 1536,  heads: 9,  kv_heads: Some(3), vocabulary: 49152 }),
-    ("1b",         Sizes { layers: 16, hidden: 2048, intermediate: 8192,  heads: 32, kv_heads: Some(8), vocabulary: 128256 }),
-    ("7b",         Sizes { layers: 32, hidden: 4096, intermediate: 14336, heads: 32, kv_heads: Some(8), vocabulary: 32000 }),
-    ("8b",         Sizes { layers: 32, hidden: 4096, intermediate: 14336, heads: 32, kv_heads: Some(8), vocabulary: 128256 }),
-    ("rwkv7-0.1b", Sizes { layers: 12, hidden: 768,  intermediate: 3072,  heads: 12, kv_heads: None,    vocabulary: 65536 }),
-    ("rwkv7-1.5b", Sizes { layers: 24, hidden: 2048, intermediate: 8192,  heads: 32, kv_heads: None,    vocabulary: 65536 }),
-    ("rwkv7-7b",   Sizes { layers: 32, hidden: 4096, intermediate: 16384, heads: 64, kv_heads: None,    vocabulary: 65536 }),
+    ("135m",          Sizes { layers: 30, hidden: 576,  intermediate: 1536,  heads: 9,  kv_heads: Some(3),  vocabulary: 49152,  family: Family::Llama }),
+    ("1b",            Sizes { layers: 16, hidden: 2048, intermediate: 8192,  heads: 32, kv_heads: Some(8),  vocabulary: 128256, family: Family::Llama }),
+    ("7b",            Sizes { layers: 32, hidden: 4096, intermediate: 14336, heads: 32, kv_heads: Some(8),  vocabulary: 32000,  family: Family::Llama }),
+    ("8b",            Sizes { layers: 32, hidden: 4096, intermediate: 14336, heads: 32, kv_heads: Some(8),  vocabulary: 128256, family: Family::Llama }),
+    ("gemma3-1b",     Sizes { layers: 26, hidden: 1152, intermediate: 6912,  heads: 4,  kv_heads: Some(1),  vocabulary: 262144, family: Family::Gemma3 { head_dim: 256, window: 512 } }),
+    ("gemma3-4b",     Sizes { layers: 34, hidden: 2560, intermediate: 10240, heads: 8,  kv_heads: Some(4),  vocabulary: 262208, family: Family::Gemma3 { head_dim: 256, window: 1024 } }),
+    ("gemma3-27b",    Sizes { layers: 62, hidden: 5376, intermediate: 21504, heads: 32, kv_heads: Some(16), vocabulary: 262208, family: Family::Gemma3 { head_dim: 128, window: 1024 } }),
+    ("qwen3-30b-a3b", Sizes { layers: 48, hidden: 2048, intermediate: 768,   heads: 32, kv_heads: Some(4),  vocabulary: 151936, family: Family::Qwen3Moe { experts: 128 } }),
+    ("rwkv7-0.1b",    Sizes { layers: 12, hidden: 768,  intermediate: 3072,  heads: 12, kv_heads: None,     vocabulary: 65536,  family: Family::Rwkv7 }),
+    ("rwkv7-1.5b",    Sizes { layers: 24, hidden: 2048, intermediate: 8192,  heads: 32, kv_heads: None,     vocabulary: 65536,  family: Family::Rwkv7 }),
+    ("rwkv7-7b",      Sizes { layers: 32, hidden: 4096, intermediate: 16384, heads: 64, kv_heads: None,     vocabulary: 65536,  family: Family::Rwkv7 }),
 ];
 
 /// Parses the name of a preset and any overrides of its sizes, such as `7b,layers=4`.
@@ -47,13 +61,26 @@ pub(in crate::engine) fn parse_random_model(text: &str) -> Result<Architecture> 
     for assignment in parts {
         sizes = sizes.with_override(assignment).ok_or_else(|| invalid_shape(assignment))?;
     }
-    if !sizes.hidden.is_multiple_of(sizes.heads) {
+    let divides_hidden_into_heads = matches!(sizes.family, Family::Llama | Family::Rwkv7);
+    if divides_hidden_into_heads && !sizes.hidden.is_multiple_of(sizes.heads) {
         return Err(invalid_shape(text).fix("make `hidden` a multiple of `heads`"));
     }
-    Ok(match sizes.kv_heads {
-        Some(_) => Architecture::Transformer(sizes.llama_config()?),
-        None => Architecture::Rwkv(sizes.rwkv7_shape()),
-    })
+    let family_options = match sizes.family {
+        Family::Rwkv7 => return Ok(Architecture::Rwkv(sizes.rwkv7_shape())),
+        Family::Llama => json!({"model_type": "llama"}),
+        Family::Gemma3 { head_dim, window } => {
+            json!({"model_type": "gemma3_text", "head_dim": head_dim, "sliding_window": window})
+        }
+        Family::Qwen3Moe { experts } => json!({
+            "model_type": "qwen3_moe",
+            "head_dim": 128,
+            "num_experts": experts,
+            "num_experts_per_tok": 8,
+            "moe_intermediate_size": sizes.intermediate,
+            "norm_topk_prob": true,
+        }),
+    };
+    Ok(Architecture::Transformer(sizes.transformer_config(&family_options)?))
 }
 
 impl Sizes {
@@ -68,14 +95,16 @@ impl Sizes {
             "heads" => self.heads = value_up_to(1024)?,
             "kv_heads" if self.kv_heads.is_some() => self.kv_heads = Some(value_up_to(1024)?),
             "vocabulary" => self.vocabulary = value_up_to(1 << 20)?,
+            "experts" if matches!(self.family, Family::Qwen3Moe { .. }) => {
+                self.family = Family::Qwen3Moe { experts: value_up_to(1024)? };
+            }
             _ => return None,
         }
         Some(self)
     }
 
-    fn llama_config(self) -> Result<ModelConfig> {
-        let config = json!({
-            "model_type": "llama",
+    fn transformer_config(self, family_options: &Value) -> Result<ModelConfig> {
+        let sizes = json!({
             "num_hidden_layers": self.layers,
             "hidden_size": self.hidden,
             "intermediate_size": self.intermediate,
@@ -84,8 +113,8 @@ impl Sizes {
             "vocab_size": self.vocabulary,
             "max_position_embeddings": MAX_POSITION_EMBEDDINGS,
         });
-        ModelConfig::parse(config.as_object().expect("written as an object"))
-            .map_err(|error| error.fix("choose other sizes"))
+        let config = [&sizes, family_options].into_iter().filter_map(Value::as_object).flat_map(Clone::clone).collect();
+        ModelConfig::parse(&config).map_err(|error| error.fix("choose other sizes"))
     }
 
     fn rwkv7_shape(self) -> RwkvShape {

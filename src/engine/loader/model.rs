@@ -11,7 +11,7 @@ use super::{
 use crate::{
     assets::PendingDownload,
     engine::{
-        architectures::{Architecture, WeightFormatPolicy, rwkv},
+        architectures::{Architecture, WeightFormatPolicy},
         config::{EngineSettings, QuantType, QuantizedLayers},
         grammar::GrammarCompiler,
         program::Program,
@@ -98,9 +98,7 @@ fn open_lora_adapters(
     for lora in &mut settings.lora {
         let alpha = lora.alpha.map(|alpha| alpha as f32);
         let mut adapter = LoraAdapter::open(&lora.path, alpha, progress).map_err(|error| error.at("lora"))?;
-        if architecture.is_rwkv() {
-            rwkv::normalize_layout(&mut adapter.checkpoint)?;
-        }
+        architecture.normalize_adapter(&mut adapter.checkpoint)?;
         lora.alpha.get_or_insert(adapter.alpha.into());
         adapters.push(adapter);
     }

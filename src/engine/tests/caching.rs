@@ -26,7 +26,7 @@ fn assert_cached_prefix_changes_no_result(adapter: &str) {
 }
 
 /// Compares an engine with one that has no prefix cache. The second request is to reuse `first_hit` tokens.
-fn assert_cache_hits(cached: &Engine, uncached: &Engine, first_hit: usize) {
+pub(super) fn assert_cache_hits(cached: &Engine, uncached: &Engine, first_hit: usize) {
     let assert_hit = |suffix_token: u32, cached_tokens: usize| {
         let actual = generate_one(cached, shared_prefix_request(suffix_token));
         let expected = generate_one(uncached, shared_prefix_request(suffix_token));

@@ -2,9 +2,11 @@
 
 mod caching;
 mod device;
+mod families;
 mod files;
 mod grammars;
 mod kernels;
+mod model_copy;
 mod programs;
 mod reference;
 mod reference_ops;

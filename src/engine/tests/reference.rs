@@ -19,13 +19,13 @@ use crate::{
 
 /// A value of the `precision` setting, and the error in a log-probability that it is allowed.
 #[derive(Clone, Copy)]
-struct TestedPrecision {
-    setting: &'static str,
-    tolerance: f32,
+pub(super) struct TestedPrecision {
+    pub setting: &'static str,
+    pub tolerance: f32,
 }
 
-const FP32: TestedPrecision = TestedPrecision { setting: "precision=fp32", tolerance: 0.005 };
-const FP16: TestedPrecision = TestedPrecision { setting: "precision=fp16", tolerance: 0.03 };
+pub(super) const FP32: TestedPrecision = TestedPrecision { setting: "precision=fp32", tolerance: 0.005 };
+pub(super) const FP16: TestedPrecision = TestedPrecision { setting: "precision=fp16", tolerance: 0.03 };
 const PRECISIONS: [TestedPrecision; 2] = [FP32, FP16];
 const CHUNK_SIZES: [&str; 3] = ["token_chunk_size=1", "token_chunk_size=7", "token_chunk_size=128"];
 const MIN_TOP_LOGPROBS: usize = 20;
@@ -35,8 +35,8 @@ const MIN_TOP_LOGPROBS: usize = 20;
 /// An RWKV case has `logits` and `smallest_greedy_margin` instead of the top log-probabilities and every margin.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ReferenceCase {
-    model: String,
+pub(super) struct ReferenceCase {
+    pub model: String,
     lora: Option<String>,
     alpha: Option<f32>,
     state: Option<String>,
@@ -126,12 +126,12 @@ fn read_cases(path: &str, is_wanted: impl Fn(&ReferenceCase) -> bool) -> Vec<Ref
     cases
 }
 
-fn fixture_cases(folder: &str, is_wanted: impl Fn(&ReferenceCase) -> bool) -> Vec<ReferenceCase> {
+pub(super) fn fixture_cases(folder: &str, is_wanted: impl Fn(&ReferenceCase) -> bool) -> Vec<ReferenceCase> {
     read_cases(&testing::fixture(&format!("{folder}/expected.json")), is_wanted)
 }
 
 /// Checks the cases in one batch, and returns the largest error.
-fn check_batch(engine: &Engine, cases: &[ReferenceCase], tolerance: f32) -> f32 {
+pub(super) fn check_batch(engine: &Engine, cases: &[ReferenceCase], tolerance: f32) -> f32 {
     let outputs = generate(engine, cases.iter().map(ReferenceCase::request));
     cases.iter().zip(outputs).map(|(case, tokens)| case.check(&tokens, tolerance)).fold(0.0, f32::max)
 }
@@ -139,7 +139,7 @@ fn check_batch(engine: &Engine, cases: &[ReferenceCase], tolerance: f32) -> f32 
 /// Checks the cases at each precision and chunk size, first in one batch and then one at a time.
 ///
 /// When they run one at a time, each request reuses the memory of the one before it.
-fn check_all_configurations(name: &str, cases: &[ReferenceCase], load_engine: impl Fn(&[&str]) -> Engine) {
+pub(super) fn check_all_configurations(name: &str, cases: &[ReferenceCase], load_engine: impl Fn(&[&str]) -> Engine) {
     for TestedPrecision { setting: precision, tolerance } in PRECISIONS {
         let max_errors = CHUNK_SIZES.map(|chunk_size| {
             let engine = load_engine(&[precision, chunk_size, "prefix_cache=false"]);

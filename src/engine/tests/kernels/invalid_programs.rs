@@ -6,8 +6,8 @@ use super::backends::{TestBackend, capacity_for, cpu_backends, gpu_backends};
 use crate::engine::{
     architectures::rwkv::Version,
     config::Precision,
-    program::{Epilogue, Heads, Op, Program, QkNorm, Rows},
-    tests::programs::{Bias, F32, MlpShape, attention_program, mlp_program, rwkv_program},
+    program::{Epilogue, Heads, Op, Program, QkNorm, RouterSoftmax, Routing, Rows},
+    tests::programs::{BF16, Bias, ExpertsShape, F32, MlpShape, attention_program, experts_program, mlp_program, rwkv_program},
 };
 
 /// Returns the program's first op of one kind, for changing.
@@ -136,7 +136,38 @@ fn check_rwkv7(backends: &[TestBackend]) {
     });
 }
 
+/// The buffers are the hidden state, the router's logits, three with routed rows, the final norm and the logits.
+fn check_experts(backends: &[TestBackend]) {
+    const SHAPE: ExpertsShape = ExpertsShape { width: 8, intermediate: 4, experts: 3, per_token: 2 };
+    let check = RefusalCheck { backends, valid_program: || experts_program(SHAPE, F32, RouterSoftmax::AllExperts) };
+    let routed = |per_token| Rows::Routed(Routing { experts: SHAPE.experts, per_token });
+
+    check.assert_refused("op 1 comes before any tokens are routed", |program| program.ops.swap(1, 2));
+    check.assert_refused("op 5 cannot take routed rows", |program| first_op!(program, Op::Norm).output = 2);
+    check.assert_refused("cannot choose 4 of 3 experts", |program| program.buffers[2].rows = routed(4));
+    check.assert_refused("buffer 3 must have the program's routed", |program| program.buffers[3].rows = routed(1));
+    check.assert_refused("(route): buffer 1 must be f32", |program| program.buffers[1].is_f32 = false);
+    check.assert_refused("(route): buffer 2 has width 9", |program| program.buffers[2].width = 9);
+    check.assert_refused("op 2 has no experts", |program| first_op!(program, Op::ExpertMatmul).experts.clear());
+    check.assert_refused("there are 2 experts", |program| first_op!(program, Op::ExpertMatmul).experts.truncate(2));
+    check.assert_refused("expert 1 has a bias", |program| {
+        first_op!(program, Op::ExpertMatmul).experts[1].bias = Some(vec![0.0; 8]);
+    });
+    check.assert_refused("expert 2 differs from the first", |program| {
+        let expert = &mut first_op!(program, Op::ExpertMatmul).experts[2];
+        expert.weight = expert.weight.clone().with_format(BF16);
+    });
+    check.assert_refused("the weight has 6 rows, but must have 8", |program| {
+        let expert = &mut first_op!(program, Op::ExpertMatmul).experts[2];
+        expert.weight = expert.weight.select_rows(0..6);
+    });
+    check.assert_refused("(combine experts): buffer 0 has width 8, but must have 4", |program| {
+        first_op!(program, Op::Combine).input = 3;
+    });
+}
+
 fn check_all_programs(backends: &[TestBackend]) {
+    check_experts(backends);
     check_mlp(backends);
     check_attention(backends);
     check_rwkv4(backends);

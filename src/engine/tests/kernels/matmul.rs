@@ -6,7 +6,7 @@ use super::{
 };
 use crate::engine::{
     config::Precision,
-    tests::programs::{BF16, Bias, F16, F32, MlpShape, mlp_program, steps_with_token_counts},
+    tests::programs::{BF16, Bias, F16, F32, MlpShape, gemma_mlp_program, mlp_program, steps_with_token_counts},
     weights::WeightFormat,
 };
 
@@ -23,6 +23,24 @@ fn check_unaligned_sizes(backends: &[TestBackend]) {
     ] {
         compare(backends, mlp_program(shape, format, bias), precision, &steps);
     }
+}
+
+fn check_gemma_mlp(backends: &[TestBackend]) {
+    let steps = steps_with_token_counts(&[1, 2, 3, 8, 9, 37]);
+    let shape = MlpShape { width: 37, intermediate: 131, logits: 9 };
+    compare(backends, gemma_mlp_program(shape, BF16), Precision::Fp32, &steps);
+    compare(backends, gemma_mlp_program(shape, WeightFormat::Int8), Precision::Fp16, &steps);
+}
+
+#[test]
+fn cpu_geglu_and_added_norms_match_the_reference() {
+    check_gemma_mlp(&cpu_backends());
+}
+
+#[test]
+#[ignore = "needs a wgpu adapter"]
+fn wgpu_geglu_and_added_norms_match_the_reference() {
+    check_gemma_mlp(&gpu_backends_for_reductions());
 }
 
 /// The sizes are Llama 3.1 405B's width and intermediate size, and Gemma 3's vocabulary in a matrix that lavapipe must

@@ -59,6 +59,17 @@ impl TestProgramBuilder {
         self.program.buffers.len() - 1
     }
 
+    pub fn add_f32_buffer(&mut self, width: usize) -> BufferId {
+        self.program.buffers.push(Buffer { width, rows: Rows::Tokens, is_f32: true });
+        self.program.buffers.len() - 1
+    }
+
+    /// Returns a weight that keeps the size of its input.
+    pub fn random_matrix(&mut self, rows: usize, columns: usize, format: WeightFormat) -> Matrix {
+        let values = random_values(&mut self.stream, rows * columns, 2.0 / (columns as f32).sqrt());
+        matrix(&values, format, columns)
+    }
+
     pub fn add_op(&mut self, op: Op) {
         self.program.ops.push(op);
     }
@@ -88,8 +99,7 @@ impl TestProgramBuilder {
         let Buffer { width: columns, rows, .. } = self.program.buffers[input];
         let output = if epilogue == Epilogue::Add { HIDDEN } else { self.add_buffer(output_width, rows) };
         let weight_rows = if epilogue.is_glu() { 2 * output_width } else { output_width };
-        let values = random_values(&mut self.stream, weight_rows * columns, 2.0 / (columns as f32).sqrt());
-        let weight = matrix(&values, format, columns);
+        let weight = self.random_matrix(weight_rows, columns, format);
         let bias = match bias {
             Bias::With => Some(random_values(&mut self.stream, weight_rows, 1.0)),
             Bias::Without => None,

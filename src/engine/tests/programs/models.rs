@@ -3,7 +3,7 @@
 use super::builder::{Bias, F32, HIDDEN, NORM_EPSILON, TestProgramBuilder, VOCABULARY};
 use crate::engine::{
     architectures::{Architecture, WeightFormatPolicy, rwkv},
-    program::{Attention, Epilogue, Heads, Op, Program, QkNorm, Rope, Rows},
+    program::{Attention, Epilogue, Heads, Norm, Op, Program, QkNorm, Rope, Rows},
     tests::support::config,
     weights::{Checkpoint, WeightFormat},
 };
@@ -23,6 +23,17 @@ pub fn mlp_program(shape: MlpShape, format: WeightFormat, bias: Bias) -> Program
     let gated = builder.add_matmul(normalized, shape.intermediate, format, Epilogue::SwiGlu, bias);
     builder.add_matmul(gated, shape.width, format, Epilogue::Add, bias);
     builder.finish_with_lm_head(shape.logits, format)
+}
+
+/// Returns Gemma's MLP, which has scaled embeddings, a GeGLU, and a norm whose result is added to the hidden state.
+pub fn gemma_mlp_program(shape: MlpShape, format: WeightFormat) -> Program {
+    let mut builder = TestProgramBuilder::new(shape.width, Heads::default());
+    let normalized = builder.add_norm(Rows::Tokens);
+    let gated = builder.add_matmul(normalized, shape.intermediate, format, Epilogue::GeGlu, Bias::Without);
+    let input = builder.add_matmul(gated, shape.width, format, Epilogue::Store, Bias::Without);
+    let weight = builder.random_norm_weight(shape.width);
+    builder.add_op(Op::AddNorm(Norm { input, output: HIDDEN, weight, bias: None, epsilon: NORM_EPSILON }));
+    Program { embedding_scale: 1.5, ..builder.finish_with_lm_head(shape.logits, format) }
 }
 
 /// Returns a program of five ops: a QKV matmul, RoPE, attention, the final norm and the LM head.
