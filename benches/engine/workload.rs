@@ -17,7 +17,8 @@ pub enum Workload {
 
 /// The least work that one token of a workload needs.
 pub struct TokenCost {
-    /// The bytes of weights that are read. This is counted only for decoding.
+    /// The bytes of weights that are read. This is counted only for decoding, and not in a mixture of experts, where
+    /// it depends on which experts the tokens choose.
     pub weight_bytes: Option<f64>,
     /// The floating-point operations of the matmuls.
     pub flops: f64,
@@ -81,24 +82,28 @@ impl Workload {
     pub fn measure_token_cost(self, engine: &Engine) -> BenchResult<TokenCost> {
         match self {
             Self::Prefill(tokens) => {
-                let flops = self.count_flops(engine)? / tokens as f64;
+                let flops = total_flops(&self.profile(engine)?) / tokens as f64;
                 Ok(TokenCost { weight_bytes: None, flops })
             }
             Self::Decode { streams, .. } => {
+                let kernels = Self::decode(1, 1).profile(engine)?;
+                let has_experts = kernels.iter().any(|kernel| kernel.kernel == "route");
                 // One read of the weights serves all the streams.
-                let weight_bytes = engine.weight_bytes() as f64 / streams as f64;
-                let flops = Self::decode(1, 1).count_flops(engine)?;
-                Ok(TokenCost { weight_bytes: Some(weight_bytes), flops })
+                let weight_bytes = (!has_experts).then(|| engine.weight_bytes() as f64 / streams as f64);
+                Ok(TokenCost { weight_bytes, flops: total_flops(&kernels) })
             }
         }
     }
 
-    fn count_flops(self, engine: &Engine) -> BenchResult<f64> {
+    fn profile(self, engine: &Engine) -> BenchResult<Vec<KernelTime>> {
         engine.start_profile();
         self.measure_rate(engine)?;
-        let flops: u64 = engine.finish_profile().iter().map(|kernel| kernel.flops).sum();
-        Ok(flops as f64)
+        Ok(engine.finish_profile())
     }
+}
+
+fn total_flops(kernels: &[KernelTime]) -> f64 {
+    kernels.iter().map(|kernel| kernel.flops).sum::<u64>() as f64
 }
 
 impl fmt::Display for Workload {

@@ -12,7 +12,7 @@ use super::{
 impl Program {
     /// Checks that the first op with routed rows is a `Route`, and that only the ops of experts have such rows.
     pub(super) fn check_routed_rows(&self) -> CheckResult {
-        let is_routed = |id| self.buffers.get(id).is_some_and(|buffer| matches!(buffer.rows, Rows::Routed(_)));
+        let is_routed = |id: usize| self.buffers.get(id).is_some_and(|buffer| matches!(buffer.rows, Rows::Routed(_)));
         let mut has_routed = false;
         for (index, op) in self.ops.iter().enumerate() {
             let cause = match op {
