@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Instant};
 
-use inferlab::engine::{Engine, Request};
+use inferlab::engine::{Engine, KernelTime, Request};
 
 use crate::common::BenchResult;
 
