@@ -121,7 +121,9 @@ impl ProgramBuilder {
         epilogue: Epilogue,
     ) {
         let weight = self.in_stored_format(linear.weight, linear.sensitivity);
-        self.push(Op::Matmul(Matmul { name, input, output, weight, bias: linear.bias, epilogue }));
+        for matmul in (Matmul { name, input, output, weight, bias: linear.bias, epilogue }).split_mixed_gate() {
+            self.push(Op::Matmul(matmul));
+        }
     }
 
     /// Adds a linear layer that has a weight for each expert.
@@ -136,18 +138,22 @@ impl ProgramBuilder {
         let mut weights: Vec<Matrix> =
             weights.into_iter().map(|weight| self.in_stored_format(weight, Sensitivity::Normal)).collect();
         // One kernel serves all the experts. Their formats differ if an adapter has changed only some of them.
-        if weights.iter().any(|weight| weight.format() != weights[0].format()) {
+        let gate_and_up_formats = |weight: &Matrix| [weight.row_format(0), weight.row_format(weight.rows() - 1)];
+        if weights.iter().any(|weight| gate_and_up_formats(weight) != gate_and_up_formats(&weights[0])) {
             weights = weights.into_iter().map(|weight| weight.with_format(WeightFormat::Float(DType::F32))).collect();
         }
         let experts = weights.into_iter().map(|weight| Matmul { name, input, output, weight, bias: None, epilogue });
-        self.push(Op::ExpertMatmul(ExpertMatmul { experts: experts.collect() }));
+        for matmul in (ExpertMatmul { experts: experts.collect() }).split_mixed_gate() {
+            self.push(Op::ExpertMatmul(matmul));
+        }
     }
 
     /// Gives a matrix the format that the settings choose for the current layer.
     fn in_stored_format(&self, weight: Matrix, sensitivity: Sensitivity) -> Matrix {
-        let quantized_format = self.format_policy.quantized_format(sensitivity).filter(|_| self.is_quantizing);
-        let format = quantized_format.unwrap_or_else(|| self.format_policy.unquantized_format(&weight));
-        weight.with_format(format)
+        match self.format_policy.quantized_format(sensitivity) {
+            Some(format) if self.is_quantizing => weight.with_format(format),
+            _ => self.format_policy.without_quantizing(weight),
+        }
     }
 
     /// Ends the program with the final norm and the output head. `input` is the buffer that receives the embeddings.

@@ -7,6 +7,7 @@ mod config;
 mod experts_config;
 mod format_policy;
 mod gemma3;
+mod gguf;
 mod llama;
 mod model_type;
 mod multimodal;
@@ -19,5 +20,6 @@ mod sliding_window;
 mod yarn;
 
 pub(super) use self::{
-    architecture::Architecture, config::ModelConfig, format_policy::WeightFormatPolicy, random::parse_random_model,
+    architecture::Architecture, config::ModelConfig, format_policy::WeightFormatPolicy, gguf::GgufModel,
+    random::parse_random_model,
 };

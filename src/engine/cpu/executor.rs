@@ -121,9 +121,10 @@ impl CpuExecutor {
                     }),
                     Op::Matmul(op) if row_count(op.output) == 0 => continue,
                     Op::Matmul(op) => {
-                        let matrix = &weights.matrices(index)[0];
-                        let rows = 0..row_count(op.output);
-                        MatmulKernel::new(op, weights, matrix, &views, rows, launcher.threads()).launch(launcher);
+                        for matrix in weights.matrices(index) {
+                            let rows = 0..row_count(op.output);
+                            MatmulKernel::new(op, weights, matrix, &views, rows, launcher.threads()).launch(launcher);
+                        }
                     }
                     Op::Rope(op) => launcher.launch(&RopeKernel {
                         op,

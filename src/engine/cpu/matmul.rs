@@ -6,7 +6,8 @@ use super::{
     activations::ActivationView,
     launcher::KernelLauncher,
     matmul_strategy::{
-        DecodeSlabs, MAX_STREAMED_ROWS, MatmulBlock, MatmulStrategy, SINGLE_ROW_PANELS, StreamFloats, StreamQuantized,
+        DecodeSlabs, MAX_STREAMED_BLOCK_ROWS, MAX_STREAMED_ROWS, MatmulBlock, MatmulStrategy, SINGLE_ROW_PANELS,
+        StreamBlocks, StreamFloats, StreamQuantized,
     },
     pack::{PackedMatrix, PackedWeights},
     quantized_tile::{Int8, Nf4},
@@ -23,7 +24,7 @@ const MAX_BLOCK_ROWS: usize = 132;
 /// Each thread gets this many tasks, which is enough to even out a thread that is slowed down.
 const TASKS_PER_THREAD: usize = 8;
 
-/// Runs a `Matmul` op. A task writes only the output columns of its own panels.
+/// Runs one segment of a `Matmul` op. A task writes only the output columns of its own panels.
 pub(super) struct MatmulKernel<'a> {
     op: &'a Matmul,
     matrix: &'a PackedMatrix,
@@ -53,7 +54,7 @@ impl<M: MatmulStrategy> SimdKernel for SpecializedMatmul<'_, M> {
 }
 
 impl<'a> MatmulKernel<'a> {
-    /// Prepares the op for these rows of its buffers. `views` are the views of all the program's buffers.
+    /// Prepares one packed segment of the op for these rows. `views` are the views of all the program's buffers.
     pub fn new(
         op: &'a Matmul,
         weights: &'a PackedWeights,
@@ -90,13 +91,20 @@ impl<'a> MatmulKernel<'a> {
     pub unsafe fn launch(&self, launcher: &mut KernelLauncher) {
         // SAFETY: each strategy gets a weight of its own format.
         unsafe {
-            match self.op.weight.format() {
+            match self.matrix.format {
                 format if self.rows > MAX_STREAMED_ROWS => launcher.launch(&self.specialize(DecodeSlabs(format))),
                 WeightFormat::Float(DType::Bf16) => launcher.launch(&self.specialize(StreamFloats(tile::Bf16))),
                 WeightFormat::Float(DType::F16) => launcher.launch(&self.specialize(StreamFloats(tile::F16))),
                 WeightFormat::Float(DType::F32) => launcher.launch(&self.specialize(StreamFloats(tile::F32))),
                 WeightFormat::Int8 => launcher.launch(&self.specialize(StreamQuantized(Int8))),
                 WeightFormat::Nf4 => launcher.launch(&self.specialize(StreamQuantized(Nf4))),
+                format if self.rows > MAX_STREAMED_BLOCK_ROWS => launcher.launch(&self.specialize(DecodeSlabs(format))),
+                WeightFormat::Block(block_type) => match block_type.layout.code_bits {
+                    4 => launcher.launch(&self.specialize(StreamBlocks::<4>(block_type))),
+                    5 => launcher.launch(&self.specialize(StreamBlocks::<5>(block_type))),
+                    6 => launcher.launch(&self.specialize(StreamBlocks::<6>(block_type))),
+                    _ => launcher.launch(&self.specialize(StreamBlocks::<8>(block_type))),
+                },
             }
         }
     }
@@ -112,6 +120,7 @@ impl<'a> MatmulKernel<'a> {
     #[inline(always)]
     unsafe fn run_task<S: Simd>(&self, strategy: impl MatmulStrategy, task: usize) {
         let panel_count = self.matrix.row_groups * MAX_LANES / S::LANES;
+        let earlier_panels = self.matrix.first_row_group * MAX_LANES / S::LANES;
         let panels_per_block = if self.rows == 1 { SINGLE_ROW_PANELS } else { 1 };
         let task_blocks = split_evenly(panel_count.div_ceil(panels_per_block), self.task_count, task);
         let end_panel = panel_count.min(task_blocks.end * panels_per_block);
@@ -148,7 +157,7 @@ impl<'a> MatmulKernel<'a> {
                     for row in 0..rows {
                         for panel in 0..panels {
                             let panel_sums = *block.sums.add(row * panels + panel);
-                            self.apply_epilogue(panel_sums, first_row + row, first_panel + panel);
+                            self.apply_epilogue(panel_sums, first_row + row, earlier_panels + first_panel + panel);
                         }
                     }
                 }
@@ -166,11 +175,8 @@ impl<'a> MatmulKernel<'a> {
         unsafe {
             if self.op.epilogue.is_glu() {
                 let [gate, up] = sums;
-                let argument = match self.op.epilogue {
-                    Epilogue::GeGlu => gate.mul(gate).mul_add(S::splat(GELU_CUBIC), S::splat(GELU_LINEAR)).mul(gate),
-                    _ => gate,
-                };
-                sigmoid(argument).mul(gate).mul(up).store(self.output.row_ptr(row).add(panel * S::LANES));
+                let activation = if self.op.epilogue == Epilogue::GeGlu { gelu(gate) } else { sigmoid(gate).mul(gate) };
+                activation.mul(up).store(self.output.row_ptr(row).add(panel * S::LANES));
                 return;
             }
             for (vector, sum) in sums.into_iter().enumerate() {
@@ -180,10 +186,12 @@ impl<'a> MatmulKernel<'a> {
                     // Only `AddGated` has a gate buffer.
                     (_, Some(gate)) => sum.mul_add(S::load(gate.row_ptr(row).add(column)), S::load(out)),
                     (Epilogue::Add | Epilogue::AddGated(_), _) => sum.add(S::load(out)),
+                    (Epilogue::Multiply, _) => sum.mul(S::load(out)),
                     (Epilogue::Store | Epilogue::SwiGlu | Epilogue::GeGlu, _) => sum,
                     (Epilogue::Tanh, _) => sigmoid(sum.add(sum)).mul_add(S::splat(2.0), S::splat(-1.0)),
                     (Epilogue::Sigmoid, _) => sigmoid(sum),
                     (Epilogue::Silu, _) => sigmoid(sum).mul(sum),
+                    (Epilogue::Gelu, _) => gelu(sum),
                     (Epilogue::SquaredRelu, _) => S::splat(0.0).max(sum).mul(sum),
                     (Epilogue::Decay, _) => sum.exp().mul(S::splat(-1.0)).exp(),
                     (Epilogue::BoundedDecay, _) => sigmoid(sum).mul(S::splat(-DECAY_BOUND)).exp(),
@@ -199,4 +207,11 @@ impl<'a> MatmulKernel<'a> {
 #[inline(always)]
 unsafe fn sigmoid<S: Simd>(x: S) -> S {
     unsafe { S::splat(1.0).div(x.mul(S::splat(-1.0)).exp().add(S::splat(1.0))) }
+}
+
+/// # Safety
+/// The CPU has the instruction set of `S`.
+#[inline(always)]
+unsafe fn gelu<S: Simd>(x: S) -> S {
+    unsafe { sigmoid(x.mul(x).mul_add(S::splat(GELU_CUBIC), S::splat(GELU_LINEAR)).mul(x)).mul(x) }
 }

@@ -4,6 +4,7 @@ mod caching;
 mod device;
 mod families;
 mod files;
+mod gguf;
 mod grammars;
 mod kernels;
 mod model_copy;

@@ -6,6 +6,7 @@ use crate::{
             ModelConfig, WeightFormatPolicy,
             builder::{Linear, ProgramBuilder},
             config::Bias,
+            gguf::apply_frequency_divisors,
             multimodal::is_vision_tensor,
         },
         program::{BufferId, Epilogue, Norm, Op, Program},
@@ -111,7 +112,10 @@ impl<'a> Decoder<'a> {
         let embedding = weights.matrix(EMBEDDING, config.vocab_size, config.hidden_size)?;
         let lm_head = weights.matrix(LM_HEAD, config.vocab_size, config.hidden_size)?;
         let final_norm = self.rms_norm(&weights.child("model.norm"), residual, final_normed)?;
-        let program = self.program.finish(embedding, residual, final_norm, lm_head);
+        let mut program = self.program.finish(embedding, residual, final_norm, lm_head);
+        for table in &mut program.rope_tables {
+            apply_frequency_divisors(&mut table.frequencies, checkpoint)?;
+        }
 
         // Old checkpoints store RoPE's frequencies, which follow from the config.
         checkpoint.check_all_used(|name| name.ends_with("rotary_emb.inv_freq") || is_vision_tensor(name))?;

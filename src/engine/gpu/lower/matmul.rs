@@ -86,8 +86,7 @@ struct MatmulKernelBuilder<'a, 'b> {
 
 impl<'a, 'b> MatmulKernelBuilder<'a, 'b> {
     fn new(lowering: &'b Lowering<'a>, op: &'b Matmul, part: &'a MatrixPart) -> Self {
-        let layout = PanelLayout::new(&op.weight, lowering.tuning.matmul_work);
-        Self { lowering, op, part, layout, rows: lowering.program.buffers[op.output].rows }
+        Self { lowering, op, part, layout: part.layout, rows: lowering.program.buffers[op.output].rows }
     }
 
     /// Returns a kernel in which a workgroup takes `tokens` rows.
@@ -186,7 +185,7 @@ impl<'a, 'b> MatmulKernelBuilder<'a, 'b> {
             panels => self.part.panels.len(),
             first_panel => self.part.panels.start,
             experts => template_value(&self.part.experts),
-            format => self.op.weight.format().name(),
+            format => self.layout.format.name(),
             epilogue => template_value(&self.op.epilogue),
             has_bias => self.part.bias.is_some(),
             nf4_levels => template_value(&NF4_LEVELS),

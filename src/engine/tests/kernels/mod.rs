@@ -2,6 +2,7 @@
 
 mod attention;
 mod backends;
+mod block_formats;
 mod comparison;
 mod experts;
 mod invalid_programs;
