@@ -23,6 +23,15 @@ fn check_references(adapter: &str) {
     }
 }
 
+fn check_gguf_references(adapter: &str) {
+    for name in MODELS {
+        let model = testing::fixture(&format!("gguf/{name}-BF16.gguf"));
+        let cases = fixture_cases("modern", |case| case.model == name);
+        let engine = load(&model, &[adapter, "tokenizer_path=bytes", FP32.setting]);
+        println!("{name}: largest error {}", check_batch(&engine, &cases, FP32.tolerance));
+    }
+}
+
 fn check_prefix_cache(adapter: &str) {
     for name in MODELS {
         let cached = load_fixture(name, &[adapter, FP32.setting, "token_chunk_size=48"]);
@@ -40,6 +49,17 @@ fn gemma_3_qwen_3_moe_and_yarn_match_on_the_cpu() {
 #[ignore = "needs a wgpu adapter"]
 fn gemma_3_qwen_3_moe_and_yarn_match_on_wgpu() {
     check_references("adapter=wgpu");
+}
+
+#[test]
+fn their_gguf_files_match_on_the_cpu() {
+    check_gguf_references("adapter=cpu");
+}
+
+#[test]
+#[ignore = "needs a wgpu adapter"]
+fn their_gguf_files_match_on_wgpu() {
+    check_gguf_references("adapter=wgpu");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Lists the architectures of GGUF files, each with its names and with what llama.cpp's converter did to its tensors.
 
-use super::{config::ConfigTranslation, rotary::restore_rotary_order};
+use super::{config::ConfigTranslation, gemma3, qwen3_moe, rotary::restore_rotary_order};
 use crate::{
     engine::{architectures::ModelConfig, weights::Checkpoint},
     error::Result,
@@ -27,7 +27,7 @@ pub(super) struct Rename {
     pub hugging_face: &'static str,
 }
 
-const fn rename(gguf: &'static str, hugging_face: &'static str) -> Rename {
+pub(super) const fn rename(gguf: &'static str, hugging_face: &'static str) -> Rename {
     Rename { gguf, hugging_face }
 }
 
@@ -36,10 +36,12 @@ pub(super) const FAMILIES: &[GgufFamily] = &[
     GgufFamily { complete_config: detect_biases, restore_tensors: restore_rotary_order, ..plain("llama", "llama") },
     plain("qwen2", "qwen2"),
     GgufFamily { complete_config: detect_biases, ..plain("qwen3", "qwen3") },
+    qwen3_moe::FAMILY,
+    gemma3::FAMILY,
 ];
 
 /// Returns a family that has only the shared names, and whose tensors the converter leaves as they are.
-const fn plain(architecture: &'static str, model_type: &'static str) -> GgufFamily {
+pub(super) const fn plain(architecture: &'static str, model_type: &'static str) -> GgufFamily {
     GgufFamily {
         architecture,
         model_type,
@@ -95,7 +97,7 @@ pub(super) const LAYER_TENSORS: &[Rename] = &[
 ];
 
 /// No key says whether a model has biases, so its tensors do.
-fn detect_biases(translation: &mut ConfigTranslation) -> Result<()> {
+pub(super) fn detect_biases(translation: &mut ConfigTranslation) -> Result<()> {
     for Rename { gguf: tensor, hugging_face: option } in
         [rename("blk.0.attn_q.bias", "attention_bias"), rename("blk.0.ffn_down.bias", "mlp_bias")]
     {

@@ -4,7 +4,9 @@
 
 mod config;
 mod families;
+mod gemma3;
 mod model;
+mod qwen3_moe;
 mod rotary;
 
 pub(in crate::engine) use self::model::GgufModel;

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     engine::{
         config::Precision,
-        program::{Op, Program},
-        tests::programs::{Bias, F16, F32, MlpShape, mlp_program, steps_with_token_counts},
+        program::{Op, Program, RouterSoftmax},
+        tests::programs::{Bias, ExpertsShape, F16, F32, MlpShape, experts_program, gemma_mlp_program, mlp_program, steps_with_token_counts},
         weights::{BLOCK_TYPES, BlockType, Matrix, StoredType, Tensor, WeightFormat},
     },
     random::RandomStream,
@@ -33,13 +33,11 @@ fn block_matrix(block_type: &'static BlockType, rows: usize, columns: usize) -> 
 
 /// Returns an MLP in which each weight's rows are divided evenly among the formats.
 fn program_with_formats(shape: MlpShape, formats: &[WeightFormat]) -> Program {
-    let mut program = mlp_program(shape, F32, Bias::With);
-    for op in mem::take(&mut program.ops) {
-        let Op::Matmul(mut matmul) = op else {
-            program.ops.push(op);
-            continue;
-        };
-        let weight = &matmul.weight;
+    with_formats(mlp_program(shape, F32, Bias::With), formats)
+}
+
+fn with_formats(mut program: Program, formats: &[WeightFormat]) -> Program {
+    let reformat = |weight: &Matrix| {
         let parts = formats.iter().enumerate().map(|(index, &format)| {
             let rows = weight.rows() * index / formats.len()..weight.rows() * (index + 1) / formats.len();
             match format {
@@ -47,8 +45,16 @@ fn program_with_formats(shape: MlpShape, formats: &[WeightFormat]) -> Program {
                 _ => weight.select_rows(rows).with_format(format),
             }
         });
-        matmul.weight = Matrix::stack(parts.collect());
-        program.ops.extend(matmul.split_mixed_gate().into_iter().map(Op::Matmul));
+        Matrix::stack(parts.collect())
+    };
+    for op in mem::take(&mut program.ops) {
+        match op {
+            Op::Matmul(mut matmul) => {
+                matmul.weight = reformat(&matmul.weight);
+                program.ops.extend(matmul.split_mixed_gate().into_iter().map(Op::Matmul));
+            }
+            other => program.ops.push(other),
+        }
     }
     program
 }
@@ -73,6 +79,52 @@ fn check_mixed_formats(backends: &[TestBackend]) {
     {
         compare(backends, program_with_formats(shape, formats), Precision::Fp32, &steps_with_token_counts(&[1, 3, 9]));
     }
+}
+
+/// Returns experts whose gate, up and down weights have these block formats.
+fn experts_with_formats([gate, up, down]: [&str; 3]) -> Program {
+    const SHAPE: ExpertsShape = ExpertsShape { width: 256, intermediate: 256, experts: 3, per_token: 2 };
+    let mut program = experts_program(SHAPE, F32, RouterSoftmax::ChosenExperts);
+    // Each expert starts at another row of a longer matrix, so no two are equal.
+    let weight = |name: &str, expert: usize| {
+        let WeightFormat::Block(block_type) = block_format(name) else { unreachable!() };
+        block_matrix(block_type, SHAPE.width + SHAPE.experts, SHAPE.width).select_rows(expert..expert + SHAPE.width)
+    };
+    for op in mem::take(&mut program.ops) {
+        let Op::ExpertMatmul(mut op) = op else {
+            program.ops.push(op);
+            continue;
+        };
+        for (index, expert) in op.experts.iter_mut().enumerate() {
+            expert.weight = if expert.epilogue.is_glu() {
+                Matrix::stack(vec![weight(gate, index), weight(up, index)])
+            } else {
+                weight(down, index)
+            };
+        }
+        program.ops.extend(op.split_mixed_gate().into_iter().map(Op::ExpertMatmul));
+    }
+    program
+}
+
+fn check_experts_and_geglu(backends: &[TestBackend]) {
+    let steps = steps_with_token_counts(&[1, 3, 14]);
+    for formats in [["Q4_K", "Q4_K", "Q6_K"], ["Q8_0", "Q5_K", "Q4_0"]] {
+        compare(backends, experts_with_formats(formats), Precision::Fp32, &steps);
+    }
+    let gemma = gemma_mlp_program(MlpShape { width: 64, intermediate: 32, logits: 8 }, F32);
+    compare(backends, with_formats(gemma, &[block_format("Q8_0"), F16]), Precision::Fp32, &steps);
+}
+
+#[test]
+fn cpu_experts_and_geglu_match_the_reference_in_block_formats() {
+    check_experts_and_geglu(&cpu_backends());
+}
+
+#[test]
+#[ignore = "needs a wgpu adapter"]
+fn wgpu_experts_and_geglu_match_the_reference_in_block_formats() {
+    check_experts_and_geglu(&gpu_backends());
 }
 
 #[test]

@@ -1,0 +1,89 @@
+//! Maps Gemma 3 from GGUF, which leaves out some of its options and stores its norm weights with one added.
+
+use serde_json::Value;
+
+use super::{
+    config::ConfigTranslation,
+    families::{GgufFamily, detect_biases, plain, rename},
+};
+use crate::{
+    engine::{
+        architectures::ModelConfig,
+        weights::{Checkpoint, DType, Tensor},
+    },
+    error::Result,
+};
+
+const PATTERN_KEY: &str = "attention.sliding_window_pattern";
+const LAYERS_OF_27B: u64 = 62;
+const RESIDUAL_NORMS: [&str; 4] =
+    ["input_layernorm", "post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm"];
+const HEAD_NORMS: [&str; 2] = ["self_attn.q_norm", "self_attn.k_norm"];
+
+pub(super) const FAMILY: GgufFamily = GgufFamily {
+    keys: &[rename("attention.sliding_window", "sliding_window"), rename("rope.freq_base_swa", "rope_local_base_freq")],
+    layer_tensors: &[
+        rename("post_attention_norm", "post_attention_layernorm"),
+        rename("ffn_norm", "pre_feedforward_layernorm"),
+        rename("post_ffw_norm", "post_feedforward_layernorm"),
+    ],
+    complete_config,
+    restore_tensors: restore_norm_weights,
+    ..plain("gemma3", "gemma3_text")
+};
+
+fn complete_config(translation: &mut ConfigTranslation) -> Result<()> {
+    translate_sliding_layers(translation)?;
+    if let Some(scalar) = query_pre_attn_scalar(translation) {
+        translation.set("query_pre_attn_scalar", scalar);
+    }
+    detect_biases(translation)
+}
+
+/// The file's pattern is either a period, or a list that is true for each sliding layer. A file without a window has
+/// no such layers.
+fn translate_sliding_layers(translation: &mut ConfigTranslation) -> Result<()> {
+    let pattern = translation.take(PATTERN_KEY);
+    if translation.size("sliding_window").is_none() {
+        translation.set("sliding_window_pattern", 1);
+        return Ok(());
+    }
+    let Some(pattern) = pattern else { return Ok(()) };
+    let Value::Array(flags) = &pattern else {
+        translation.set("sliding_window_pattern", pattern);
+        return Ok(());
+    };
+    let layer_type = |flag: &Value| Some(if flag.as_bool()? { "sliding_attention" } else { "full_attention" });
+    let layer_types: Option<Vec<&str>> = flags.iter().map(layer_type).collect();
+    let layer_types = layer_types.ok_or_else(|| translation.unsupported(PATTERN_KEY, &pattern))?;
+    translation.set("layer_types", layer_types);
+    Ok(())
+}
+
+/// The file has no key for this number. As in llama.cpp, it is the head size except in the 27B model.
+fn query_pre_attn_scalar(translation: &ConfigTranslation) -> Option<u64> {
+    if translation.size("num_hidden_layers")? == LAYERS_OF_27B {
+        translation.size("hidden_size")?.checked_div(translation.size("num_attention_heads")?)
+    } else {
+        translation.size("head_dim")
+    }
+}
+
+fn restore_norm_weights(config: &ModelConfig, checkpoint: &mut Checkpoint) -> Result<()> {
+    for layer in 0..config.num_hidden_layers {
+        for norm in RESIDUAL_NORMS {
+            subtract_one(checkpoint, &format!("model.layers.{layer}.{norm}.weight"), config.hidden_size)?;
+        }
+        for norm in HEAD_NORMS {
+            subtract_one(checkpoint, &format!("model.layers.{layer}.{norm}.weight"), config.heads().size)?;
+        }
+    }
+    subtract_one(checkpoint, "model.norm.weight", config.hidden_size)
+}
+
+fn subtract_one(checkpoint: &mut Checkpoint, name: &str, length: usize) -> Result<()> {
+    let stored = checkpoint.use_tensor(name, &[length])?.values()?;
+    let values: Vec<f32> = stored.iter().map(|value| value - 1.0).collect();
+    checkpoint.insert(name, Tensor::from_values(&values, DType::F32, vec![length]));
+    Ok(())
+}
