@@ -87,3 +87,40 @@ fn subtract_one(checkpoint: &mut Checkpoint, name: &str, length: usize) -> Resul
     checkpoint.insert(name, Tensor::from_values(&values, DType::F32, vec![length]));
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use gguf_rs_lib::format::{GGUFValueType, MetadataValue, metadata::MetadataArray};
+
+    use super::*;
+    use crate::{
+        assets::{GgufFile, ModelFolder},
+        testing,
+    };
+
+    /// Translates the metadata of the tiny model, after replacing or removing one key.
+    fn config_with(key: &str, value: Option<MetadataValue>) -> ModelConfig {
+        let folder = ModelFolder::Local(testing::fixture("gguf").into());
+        let mut parts = GgufFile::read_parts(&folder, &["gemma3-BF16.gguf".into()], &()).unwrap();
+        let key = format!("gemma3.{key}");
+        parts[0].metadata.values.remove(&key);
+        if let Some(value) = value {
+            parts[0].metadata.values.insert(key, value);
+        }
+        ConfigTranslation::translate(&FAMILY, &parts[0].metadata, &Checkpoint::from_gguf(&parts).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn the_options_that_a_file_leaves_out_are_those_of_llama_cpp() {
+        let windows = |config: ModelConfig| [0, 1, 2].map(|layer| config.sliding_window(layer));
+        assert_eq!(windows(config_with(PATTERN_KEY, None)), [Some(48); 3]);
+        assert_eq!(windows(config_with("attention.sliding_window", None)), [None; 3]);
+
+        let flags = MetadataArray::new(GGUFValueType::Bool, [false, true, true].map(MetadataValue::Bool).into());
+        let pattern = MetadataValue::Array(Box::new(flags.unwrap()));
+        assert_eq!(windows(config_with(PATTERN_KEY, Some(pattern))), [None, Some(48), Some(48)]);
+
+        let scalar = |layers| config_with("block_count", Some(MetadataValue::U32(layers))).query_pre_attn_scalar;
+        assert_eq!([scalar(3), scalar(62)], [Some(32.0), Some(96.0 / 4.0)]);
+    }
+}
