@@ -17,9 +17,14 @@ const SIZE_KEYS: &str = "layers, hidden, intermediate, heads, kv_heads, vocabula
 #[derive(Clone, Copy)]
 enum Family {
     Llama,
-    Gemma3 { head_dim: usize, window: usize },
+    Gemma3 {
+        head_dim: usize,
+        window: usize,
+    },
     /// `Sizes::intermediate` is that of one expert.
-    Qwen3Moe { experts: usize },
+    Qwen3Moe {
+        experts: usize,
+    },
     Rwkv7,
 }
 

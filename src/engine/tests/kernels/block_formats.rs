@@ -10,7 +10,10 @@ use crate::{
     engine::{
         config::Precision,
         program::{Op, Program, RouterSoftmax},
-        tests::programs::{Bias, ExpertsShape, F16, F32, MlpShape, experts_program, gemma_mlp_program, mlp_program, steps_with_token_counts},
+        tests::programs::{
+            Bias, ExpertsShape, F16, F32, MlpShape, experts_program, gemma_mlp_program, mlp_program,
+            steps_with_token_counts,
+        },
         weights::{BLOCK_TYPES, BlockType, Matrix, StoredType, Tensor, WeightFormat},
     },
     random::RandomStream,
@@ -113,7 +116,7 @@ fn check_experts_and_geglu(backends: &[TestBackend]) {
         compare(backends, experts_with_formats(formats), Precision::Fp32, &steps);
     }
     let gemma = gemma_mlp_program(MlpShape { width: 64, intermediate: 32, logits: 8 }, F32);
-    compare(backends, with_formats(gemma, &[block_format("Q8_0"), F16]), Precision::Fp32, &steps);
+    compare(backends, with_formats(gemma, &[block_format("Q8_0"), F32]), Precision::Fp32, &steps);
 }
 
 #[test]

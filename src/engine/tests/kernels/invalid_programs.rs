@@ -7,7 +7,9 @@ use crate::engine::{
     architectures::rwkv::Version,
     config::Precision,
     program::{Epilogue, Heads, Op, Program, QkNorm, RouterSoftmax, Routing, Rows},
-    tests::programs::{BF16, Bias, ExpertsShape, F32, MlpShape, attention_program, experts_program, mlp_program, rwkv_program},
+    tests::programs::{
+        BF16, Bias, ExpertsShape, F32, MlpShape, attention_program, experts_program, mlp_program, rwkv_program,
+    },
 };
 
 /// Returns the program's first op of one kind, for changing.
@@ -83,7 +85,9 @@ fn check_attention(backends: &[TestBackend]) {
     check.assert_refused("4 query heads cannot be grouped over 0", |program| program.heads.kv = 0);
     check.assert_refused("the head size 6 is not a positive multiple of 4", |program| program.heads.size = 6);
     check.assert_refused("buffer 1 has width 64, but must have 96", |program| program.heads.size = 12);
-    check.assert_refused("the table of frequencies has length 3", |program| program.rope_tables[1].frequencies.truncate(3));
+    check.assert_refused("the table of frequencies has length 3", |program| {
+        program.rope_tables[1].frequencies.truncate(3)
+    });
     check.assert_refused("RoPE table 2 does not exist", |program| first_op!(program, Op::Rope).table = 2);
     check.assert_refused("a recurrent model has no KV cache", |program| program.state_lengths.push(4));
 
