@@ -15,6 +15,7 @@ mod options;
 mod qwen3_moe;
 mod random;
 mod rope;
+mod rope_options;
 pub(super) mod rwkv;
 mod sliding_window;
 mod yarn;

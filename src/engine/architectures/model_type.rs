@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::options::non_null;
+use super::options::{FamilyOptions, non_null};
 use crate::{
     error::{Error, Result},
     text::escape_for_terminal,
@@ -34,8 +34,12 @@ impl ModelType {
         ))
     }
 
+    pub fn options(self) -> FamilyOptions {
+        FamilyOptions { own_keys: self.own_keys(), activation_names: self.activation_names() }
+    }
+
     /// Returns the keys that only this family has, separated by whitespace.
-    pub fn own_keys(self) -> &'static str {
+    fn own_keys(self) -> &'static str {
         match self {
             Self::Llama | Self::Mistral | Self::Qwen2 | Self::Qwen3 => "",
             Self::Qwen3Moe => {
@@ -47,7 +51,7 @@ impl ModelType {
     }
 
     /// Returns the names of the activation function that the family's MLP has.
-    pub fn activation_names(self) -> &'static [&'static str] {
+    fn activation_names(self) -> &'static [&'static str] {
         match self {
             Self::Gemma3 => &["gelu_pytorch_tanh", "gelu_new"],
             _ => &["silu", "swish"],

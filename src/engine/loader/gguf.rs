@@ -1,7 +1,7 @@
 //! Resolves a `model_path` that names a GGUF model. Its header has all but the weights, so those can come later.
 
 use super::{
-    resolve::{ResolvedModel, Weights, configured_tokenizer},
+    resolved::{ResolvedModel, Weights, configured_tokenizer},
     weight_files::WeightFiles,
 };
 use crate::{
@@ -35,7 +35,7 @@ pub(super) fn resolve_gguf(
     let needs_download = files.needs_download();
     let parts = if needs_download { files.read_gguf_headers(progress)? } else { files.open_gguf(progress)? };
     let GgufModel { config, checkpoint } = GgufModel::new(&parts)?;
-    let architecture = Architecture::Transformer(config);
+    let architecture = Architecture::Transformer(Box::new(config));
     check_tensors(&architecture, checkpoint.clone(), settings)?;
 
     let header = &parts[0];

@@ -1,7 +1,5 @@
 //! Describes the activation buffers that ops read and write.
 
-use super::experts::Routing;
-
 /// An index into `Program::buffers`.
 pub(in crate::engine) type BufferId = usize;
 
@@ -25,4 +23,13 @@ pub(in crate::engine) enum Rows {
     /// Every token has a row for each expert that the latest `Route` op chose for it. The rows are ordered by expert,
     /// and then by token.
     Routed(#[serde(skip)] Routing),
+}
+
+/// The sizes of a mixture of experts, which all of a model's layers share. The shader templates read these fields by
+/// name.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
+pub(in crate::engine) struct Routing {
+    pub experts: usize,
+    /// The number of experts that each token chooses.
+    pub per_token: usize,
 }

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    buffer::{Buffer, BufferId, Rows},
-    experts::Routing,
+    buffer::{Buffer, BufferId, Routing, Rows},
     ops::{Op, StateId},
 };
 use crate::{engine::weights::Matrix, error::Result};

@@ -7,15 +7,6 @@ pub(in crate::engine) const MAX_EXPERTS: usize = 1024;
 /// The largest number of experts for one token. With more, the largest step would not fit one dispatch.
 pub(in crate::engine) const MAX_EXPERTS_PER_TOKEN: usize = 16;
 
-/// The sizes of a mixture of experts, which all of a model's layers share. The shader templates read these fields by
-/// name.
-#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
-pub(in crate::engine) struct Routing {
-    pub experts: usize,
-    /// The number of experts that each token chooses.
-    pub per_token: usize,
-}
-
 /// Chooses each token's experts, and copies its input to a routed row for each of them.
 ///
 /// A token chooses the experts with the largest logits, and of two equal ones the first. The executor keeps the choices

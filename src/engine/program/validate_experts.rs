@@ -1,9 +1,9 @@
 //! Checks the ops of a mixture of experts, as a part of `Program::validate`.
 
 use super::{
-    buffer::Rows,
+    buffer::{Routing, Rows},
     definition::Program,
-    experts::{Combine, ExpertMatmul, MAX_EXPERTS, MAX_EXPERTS_PER_TOKEN, Route, Routing},
+    experts::{Combine, ExpertMatmul, MAX_EXPERTS, MAX_EXPERTS_PER_TOKEN, Route},
     matmul::Matmul,
     ops::Op,
     validate::CheckResult,

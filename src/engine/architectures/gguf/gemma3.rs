@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::{
     config::ConfigTranslation,
-    families::{GgufFamily, detect_biases, plain, rename},
+    family::{GgufFamily, detect_biases, plain},
+    names::rename,
 };
 use crate::{
     engine::{
@@ -107,7 +108,7 @@ mod tests {
         if let Some(value) = value {
             parts[0].metadata.values.insert(key, value);
         }
-        ConfigTranslation::translate(&FAMILY, &parts[0].metadata, &Checkpoint::from_gguf(&parts).unwrap()).unwrap()
+        FAMILY.config(&parts[0].metadata, &Checkpoint::from_gguf(&parts).unwrap()).unwrap()
     }
 
     #[test]

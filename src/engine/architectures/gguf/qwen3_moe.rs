@@ -2,7 +2,8 @@
 
 use super::{
     config::ConfigTranslation,
-    families::{GgufFamily, detect_biases, plain, rename},
+    family::{GgufFamily, detect_biases, plain},
+    names::rename,
 };
 use crate::error::Result;
 
