@@ -1,7 +1,12 @@
 //! Gives the loader one interface to all architectures.
 
 use super::{
-    ModelConfig, WeightFormatPolicy, llama,
+    ModelConfig, WeightFormatPolicy,
+    blocks::add_tied_head,
+    gemma3, llama,
+    model_type::ModelType,
+    multimodal::text_tensor_name,
+    qwen3_moe,
     rwkv::{self, RwkvShape},
 };
 use crate::{
@@ -12,7 +17,7 @@ use crate::{
 
 /// A model's family and sizes.
 pub(in crate::engine) enum Architecture {
-    Transformer(ModelConfig),
+    Transformer(Box<ModelConfig>),
     Rwkv(RwkvShape),
 }
 
@@ -39,10 +44,22 @@ impl Architecture {
     /// Gives the tensors the names and the layout that `build` and LoRA adapters expect.
     pub fn normalize(&self, checkpoint: &mut Checkpoint) -> Result<()> {
         match self {
-            Self::Transformer(config) => llama::add_tied_head(config, checkpoint),
+            Self::Transformer(config) => {
+                checkpoint.rename_tensors(text_tensor_name);
+                add_tied_head(config, checkpoint)
+            }
             // An RWKV checkpoint was already normalized when its shape was detected.
             Self::Rwkv(_) => Ok(()),
         }
+    }
+
+    /// Gives a LoRA adapter's tensors the names and the layout that `normalize` gives the model's.
+    pub fn normalize_adapter(&self, adapter: &mut Checkpoint) -> Result<()> {
+        match self {
+            Self::Transformer(_) => adapter.rename_tensors(text_tensor_name),
+            Self::Rwkv(_) => rwkv::normalize_layout(adapter)?,
+        }
+        Ok(())
     }
 
     /// Builds the model's program. `tuned_states` fill the state slots that follow the model's own initial state.
@@ -54,7 +71,13 @@ impl Architecture {
     ) -> Result<Program> {
         format_policy.check(checkpoint)?;
         match self {
-            Self::Transformer(config) => llama::build(config, checkpoint, format_policy),
+            Self::Transformer(config) => match config.model_type {
+                ModelType::Llama | ModelType::Mistral | ModelType::Qwen2 | ModelType::Qwen3 => {
+                    llama::build(config, checkpoint, format_policy)
+                }
+                ModelType::Qwen3Moe => qwen3_moe::build(config, checkpoint, format_policy),
+                ModelType::Gemma3 => gemma3::build(config, checkpoint, format_policy),
+            },
             Self::Rwkv(shape) => rwkv::build(shape, checkpoint, tuned_states, format_policy),
         }
     }

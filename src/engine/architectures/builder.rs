@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::format_policy::{Sensitivity, WeightFormatPolicy};
 use crate::engine::{
-    program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, Rows, StateId},
-    weights::Matrix,
+    program::{Buffer, BufferId, Epilogue, ExpertMatmul, Heads, Matmul, Norm, Op, Program, RopeTable, Rows, StateId},
+    weights::{DType, Matrix, WeightFormat},
 };
 
 /// The parameters of a linear layer.
@@ -25,6 +25,11 @@ impl Linear {
         Self { weight, bias, sensitivity: Sensitivity::High }
     }
 
+    /// Returns a layer that the settings never quantize.
+    pub fn exact(weight: Matrix) -> Self {
+        Self { weight, bias: None, sensitivity: Sensitivity::Exact }
+    }
+
     /// Fuses layers that read the same input into one, whose output is the concatenation of theirs.
     pub fn fuse(layers: Vec<Self>) -> Self {
         let (weights, biases): (Vec<_>, Vec<_>) = layers.into_iter().map(|layer| (layer.weight, layer.bias)).unzip();
@@ -38,6 +43,7 @@ pub(super) struct ProgramBuilder {
     buffers: Vec<Buffer>,
     ops: Vec<Op>,
     state_lengths: Vec<usize>,
+    rope_tables: Vec<RopeTable>,
     /// This is true while the ops that are added belong to a quantized layer.
     is_quantizing: bool,
     quantized_ops: Range<usize>,
@@ -50,12 +56,13 @@ impl ProgramBuilder {
             buffers: Vec::new(),
             ops: Vec::new(),
             state_lengths: Vec::new(),
+            rope_tables: Vec::new(),
             is_quantizing: false,
             quantized_ops: 0..0,
         }
     }
 
-    fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
+    pub fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
         self.buffers.push(buffer);
         self.buffers.len() - 1
     }
@@ -79,6 +86,14 @@ impl ProgramBuilder {
     pub fn state(&mut self, length: usize) -> StateId {
         self.state_lengths.push(length);
         self.state_lengths.len() - 1
+    }
+
+    /// Returns the index of a RoPE table. Layers with equal tables share one.
+    pub fn rope_table(&mut self, table: RopeTable) -> usize {
+        self.rope_tables.iter().position(|known| *known == table).unwrap_or_else(|| {
+            self.rope_tables.push(table);
+            self.rope_tables.len() - 1
+        })
     }
 
     /// Declares that the ops that follow belong to this layer.
@@ -105,14 +120,39 @@ impl ProgramBuilder {
         output: BufferId,
         epilogue: Epilogue,
     ) {
-        let Linear { weight, bias, sensitivity } = linear;
-        let weight = if self.is_quantizing {
-            weight.with_format(self.format_policy.quantized_format(sensitivity))
-        } else {
-            self.format_policy.without_quantizing(weight)
-        };
-        for matmul in (Matmul { name, input, output, weight, bias, epilogue }).split_mixed_gate() {
+        let weight = self.in_stored_format(linear.weight, linear.sensitivity);
+        for matmul in (Matmul { name, input, output, weight, bias: linear.bias, epilogue }).split_mixed_gate() {
             self.push(Op::Matmul(matmul));
+        }
+    }
+
+    /// Adds a linear layer that has a weight for each expert.
+    pub fn expert_matmul(
+        &mut self,
+        name: &'static str,
+        weights: Vec<Matrix>,
+        input: BufferId,
+        output: BufferId,
+        epilogue: Epilogue,
+    ) {
+        let mut weights: Vec<Matrix> =
+            weights.into_iter().map(|weight| self.in_stored_format(weight, Sensitivity::Normal)).collect();
+        // One kernel serves all the experts. Their formats differ if an adapter has changed only some of them.
+        let gate_and_up_formats = |weight: &Matrix| [weight.row_format(0), weight.row_format(weight.rows() - 1)];
+        if weights.iter().any(|weight| gate_and_up_formats(weight) != gate_and_up_formats(&weights[0])) {
+            weights = weights.into_iter().map(|weight| weight.with_format(WeightFormat::Float(DType::F32))).collect();
+        }
+        let experts = weights.into_iter().map(|weight| Matmul { name, input, output, weight, bias: None, epilogue });
+        for matmul in (ExpertMatmul { experts: experts.collect() }).split_mixed_gate() {
+            self.push(Op::ExpertMatmul(matmul));
+        }
+    }
+
+    /// Gives a matrix the format that the settings choose for the current layer.
+    fn in_stored_format(&self, weight: Matrix, sensitivity: Sensitivity) -> Matrix {
+        match self.format_policy.quantized_format(sensitivity) {
+            Some(format) if self.is_quantizing => weight.with_format(format),
+            _ => self.format_policy.without_quantizing(weight),
         }
     }
 
@@ -129,11 +169,12 @@ impl ProgramBuilder {
         Program {
             buffers: self.buffers,
             embedding,
+            embedding_scale: 1.0,
             input,
             ops: self.ops,
             logits,
             heads: Heads::default(),
-            rope_frequencies: Vec::new(),
+            rope_tables: self.rope_tables,
             state_lengths: self.state_lengths,
             initial_states: Vec::new(),
             quantized_ops: quantized_layer_ops,

@@ -2,44 +2,22 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
-    options::{check_options, malformed, unsupported},
+    experts_config::ExpertsConfig,
+    model_type::ModelType,
+    multimodal::text_config,
+    options::{MAX_DIMENSION, check_options, malformed, non_null, unsupported},
     rope::RopeConfig,
+    sliding_window::{LayerType, WindowConfig},
 };
-use crate::{
-    engine::program::Heads,
-    error::{Error, Result},
-    progress::Progress,
-    text::{escape_for_terminal, file},
-};
+use crate::{engine::program::Heads, error::Result, progress::Progress, text::file};
 
-/// No real model comes near this size in any dimension, and the product of two stays far inside 64 bits.
-pub(super) const MAX_DIMENSION: usize = 1 << 24;
 const MAX_HEAD_DIM: usize = 512;
 
 const DEFAULT_RMS_NORM_EPS: f32 = 1e-6;
-const DEFAULT_SLIDING_WINDOW: usize = 4096;
-const DEFAULT_MAX_WINDOW_LAYERS: usize = 28;
-const DEFAULT_QWEN3_HEAD_DIM: usize = 128;
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum ModelType {
-    Llama,
-    Mistral,
-    Qwen2,
-    Qwen3,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum LayerType {
-    FullAttention,
-    SlidingAttention,
-}
 
 /// The options of a `config.json` that the engine uses, under their names there.
 #[derive(Deserialize)]
@@ -52,29 +30,28 @@ pub(crate) struct ModelConfig {
     num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
-    max_position_embeddings: Option<usize>,
+    max_position_embeddings: usize,
     rms_norm_eps: Option<f32>,
     #[serde(default)]
     pub(super) tie_word_embeddings: bool,
     attention_bias: Option<bool>,
     mlp_bias: Option<bool>,
-    /// A missing key means the default window, whereas null means no window.
-    #[serde(default = "default_sliding_window")]
-    sliding_window: Option<usize>,
-    use_sliding_window: Option<bool>,
-    max_window_layers: Option<usize>,
-    layer_types: Option<Vec<LayerType>>,
+    /// Gemma 3 divides attention scores by the square root of this number instead of that of the head size.
+    pub(super) query_pre_attn_scalar: Option<f32>,
     #[serde(default)]
     pub eos_token_id: Value,
     #[serde(skip)]
+    windows: WindowConfig,
+    #[serde(skip)]
     pub(super) rope: RopeConfig,
+    /// Gemma 3's sliding-window layers have RoPE settings of their own.
+    #[serde(skip)]
+    sliding_rope: Option<RopeConfig>,
+    #[serde(skip)]
+    pub(super) experts: Option<ExpertsConfig>,
     /// The file has these keys too, but they mean nothing to this architecture.
     #[serde(skip)]
     unknown_keys: Vec<String>,
-}
-
-fn default_sliding_window() -> Option<usize> {
-    Some(DEFAULT_SLIDING_WINDOW)
 }
 
 #[derive(Clone, Copy)]
@@ -88,22 +65,6 @@ pub(super) struct Biases {
     pub qkv: Bias,
     pub output: Bias,
     pub mlp: Bias,
-}
-
-fn non_null<'a>(json: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
-    json.get(key).filter(|value| !value.is_null())
-}
-
-fn check_model_type(json: &Map<String, Value>) -> Result<()> {
-    let model_type = non_null(json, "model_type");
-    if model_type.is_some_and(|name| ModelType::deserialize(name).is_ok()) {
-        return Ok(());
-    }
-    let name = model_type.or(non_null(json, "architectures")).map_or("(none named)".into(), Value::to_string);
-    Err(Error::input(format!("the architecture {} is not supported", escape_for_terminal(&name))).fix(
-        "use a model whose model_type is llama, mistral, qwen2 or qwen3, or an RWKV .st or .pth file; \
-         or serve this one elsewhere and use `kind: openai`",
-    ))
 }
 
 impl ModelConfig {
@@ -120,41 +81,36 @@ impl ModelConfig {
     }
 
     pub(super) fn parse(json: &Map<String, Value>) -> Result<Self> {
-        check_model_type(json)?;
-        if let Some(layer_types) = non_null(json, "layer_types")
+        let json = text_config(json)?;
+        let model_type = ModelType::read(&json)?;
+        let json = model_type.with_defaults(&json);
+        if let Some(layer_types) = non_null(&json, "layer_types")
             && Vec::<LayerType>::deserialize(layer_types).is_err()
         {
             return Err(unsupported("layer_types", layer_types));
         }
-        let unknown_keys = check_options(json)?;
-        let mut config: Self = serde_json::from_value(json.clone().into()).map_err(malformed)?;
-        config.rope = RopeConfig::parse(json)?;
+        let unknown_keys = check_options(&json, model_type.options())?;
+
+        let mut config = Self::deserialize(&json).map_err(malformed)?;
         config.unknown_keys = unknown_keys;
+        config.windows = WindowConfig::deserialize(&json).map_err(malformed)?;
+        if model_type == ModelType::Gemma3 {
+            config.rope = RopeConfig::parse_for(&json, LayerType::FullAttention)?;
+            config.sliding_rope = Some(RopeConfig::parse_for(&json, LayerType::SlidingAttention)?);
+        } else {
+            config.rope = RopeConfig::parse(&json)?;
+        }
+        if model_type == ModelType::Qwen3Moe {
+            config.experts = Some(ExpertsConfig::parse(&json)?);
+        }
+
         config.check_sizes()?;
-        if let Some(key) = config.ignored_window_key()
-            && let Some(value) = non_null(json, key)
+        if let Some(key) = config.windows.ambiguous_key(model_type)
+            && let Some(value) = non_null(&json, key)
         {
             return Err(unsupported(key, value));
         }
         Ok(config)
-    }
-
-    /// Returns the sliding-window option that `transformers` would ignore for this model.
-    ///
-    /// Setting that option is an error, because nobody can say what such a model is meant to compute.
-    fn ignored_window_key(&self) -> Option<&'static str> {
-        let has_layer = |layer_type| self.layer_types.as_ref().is_some_and(|types| types.contains(&layer_type));
-        let has_sliding_layers = has_layer(LayerType::SlidingAttention);
-        let has_full_layers = has_layer(LayerType::FullAttention);
-        match self.model_type {
-            ModelType::Llama if has_sliding_layers => Some("layer_types"),
-            ModelType::Llama => Some("sliding_window"),
-            ModelType::Mistral if has_full_layers && self.sliding_window.is_some() => Some("layer_types"),
-            ModelType::Qwen2 | ModelType::Qwen3 if has_sliding_layers && self.use_sliding_window != Some(true) => {
-                Some("layer_types")
-            }
-            _ => None,
-        }
     }
 
     fn check_sizes(&self) -> Result<()> {
@@ -165,8 +121,9 @@ impl ModelConfig {
             ("num_hidden_layers", self.num_hidden_layers),
             ("num_attention_heads", self.num_attention_heads),
             ("num_key_value_heads", self.num_key_value_heads.unwrap_or(1)),
-            ("max_position_embeddings", self.max_position_embeddings()),
-            ("sliding_window", self.sliding_window.unwrap_or(1)),
+            ("max_position_embeddings", self.max_position_embeddings),
+            ("sliding_window", self.windows.sliding_window.unwrap_or(1)),
+            ("sliding_window_pattern", self.windows.sliding_window_pattern.unwrap_or(1)),
         ] {
             if !(1..=MAX_DIMENSION).contains(&value) {
                 return Err(malformed(format!("{key} is {value}, outside 1 to {MAX_DIMENSION}")));
@@ -175,11 +132,14 @@ impl ModelConfig {
         if !(0.0..1.0).contains(&self.rms_norm_eps()) {
             return Err(malformed("rms_norm_eps is outside 0 to 1"));
         }
+        if self.query_pre_attn_scalar.is_some_and(|scalar| !scalar.is_normal() || scalar < 0.0) {
+            return Err(malformed("query_pre_attn_scalar is not a positive number"));
+        }
         let heads = self.heads();
         if !heads.query.is_multiple_of(heads.kv) {
             return Err(malformed("num_attention_heads is not a multiple of num_key_value_heads"));
         }
-        if self.layer_types.as_ref().is_some_and(|types| types.len() != self.num_hidden_layers) {
+        if self.windows.layer_types.as_ref().is_some_and(|types| types.len() != self.num_hidden_layers) {
             return Err(malformed("layer_types does not have num_hidden_layers items"));
         }
         if !heads.size.is_multiple_of(4) || !(4..=MAX_HEAD_DIM).contains(&heads.size) {
@@ -189,12 +149,14 @@ impl ModelConfig {
         Ok(())
     }
 
+    /// Returns the number of positions that the model has. YaRN may extend it past the config's key of this name.
     pub fn max_position_embeddings(&self) -> usize {
-        self.max_position_embeddings.unwrap_or(match self.model_type {
-            ModelType::Llama => 2048,
-            ModelType::Mistral => 131_072,
-            ModelType::Qwen2 | ModelType::Qwen3 => 32_768,
-        })
+        self.max_position_embeddings.max(self.rope.extended_context().min(MAX_DIMENSION))
+    }
+
+    /// Returns the number that an RMS norm adds to each of its stored weights.
+    pub(super) fn norm_weight_offset(&self) -> f32 {
+        if self.model_type == ModelType::Gemma3 { 1.0 } else { 0.0 }
     }
 
     pub(super) fn rms_norm_eps(&self) -> f32 {
@@ -202,14 +164,10 @@ impl ModelConfig {
     }
 
     pub(super) fn heads(&self) -> Heads {
-        let default_head_dim = match self.model_type {
-            ModelType::Qwen3 => DEFAULT_QWEN3_HEAD_DIM,
-            _ => self.hidden_size / self.num_attention_heads,
-        };
         Heads {
             query: self.num_attention_heads,
             kv: self.num_key_value_heads.unwrap_or(self.num_attention_heads),
-            size: self.head_dim.unwrap_or(default_head_dim),
+            size: self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads),
         }
     }
 
@@ -235,23 +193,18 @@ impl ModelConfig {
     }
 
     pub(super) fn has_qk_norm(&self) -> bool {
-        self.model_type == ModelType::Qwen3
+        matches!(self.model_type, ModelType::Qwen3 | ModelType::Qwen3Moe | ModelType::Gemma3)
     }
 
     /// Returns the size of a layer's attention window, or `None` if the layer attends to all earlier tokens.
     pub(super) fn sliding_window(&self, layer: usize) -> Option<usize> {
-        if self.is_sliding_layer(layer) { self.sliding_window } else { None }
+        if self.windows.is_sliding_layer(self.model_type, layer) { self.windows.sliding_window } else { None }
     }
 
-    fn is_sliding_layer(&self, layer: usize) -> bool {
-        match self.model_type {
-            ModelType::Llama => false,
-            ModelType::Mistral => true,
-            ModelType::Qwen2 | ModelType::Qwen3 if self.use_sliding_window != Some(true) => false,
-            ModelType::Qwen2 | ModelType::Qwen3 => match &self.layer_types {
-                Some(layer_types) => layer_types[layer] == LayerType::SlidingAttention,
-                None => layer >= self.max_window_layers.unwrap_or(DEFAULT_MAX_WINDOW_LAYERS),
-            },
+    pub(super) fn rope_of(&self, layer: usize) -> &RopeConfig {
+        match &self.sliding_rope {
+            Some(rope) if self.windows.is_sliding_layer(self.model_type, layer) => rope,
+            _ => &self.rope,
         }
     }
 }
@@ -265,8 +218,8 @@ mod tests {
     fn parse_with(overrides: Value) -> Result<ModelConfig> {
         let mut config = json!({
             "model_type": "qwen2", "vocab_size": 8, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2,
-            "num_attention_heads": 1, "attention_dropout": 0.1, "transformers_version": "5", "use_mrope": false,
-            "_flash_attn_2_enabled": true,
+            "num_attention_heads": 1, "num_key_value_heads": 1, "attention_dropout": 0.1, "transformers_version": "5",
+            "use_mrope": false, "_flash_attn_2_enabled": true,
         });
         config.as_object_mut().unwrap().extend(overrides.as_object().unwrap().clone());
         ModelConfig::parse(config.as_object().unwrap())
@@ -292,6 +245,35 @@ mod tests {
     }
 
     #[test]
+    fn a_multimodal_gemma_3_config_gets_the_defaults_that_it_leaves_out() {
+        // This is the config of the 4B model.
+        let json = json!({
+            "model_type": "gemma3", "eos_token_id": [1, 106], "mm_tokens_per_image": 256, "vision_config": {"a": 1},
+            "text_config": {
+                "model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34,
+                "rope_scaling": {"factor": 8.0, "rope_type": "linear"}, "sliding_window": 1024,
+            },
+        });
+        let config = ModelConfig::parse(json.as_object().unwrap()).unwrap();
+        assert_eq!([config.query_size(), config.kv_size(), config.vocab_size], [8 * 256, 4 * 256, 262_208]);
+        assert_eq!(config.eos_token_id, json!([1, 106]));
+        assert!(config.tie_word_embeddings);
+        assert!(config.unknown_keys.is_empty());
+
+        let full_layers: Vec<_> = (0..34).filter(|&layer| config.sliding_window(layer).is_none()).collect();
+        assert_eq!(full_layers, [5, 11, 17, 23, 29]);
+        assert_eq!(config.rope_of(4).table(4).frequencies, [1.0, 0.01]);
+        assert_eq!(config.rope_of(5).table(4).frequencies, [0.125, 0.000_125]);
+    }
+
+    #[test]
+    fn yarn_extends_the_context_past_the_one_in_the_config() {
+        let yarn = json!({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 32_768});
+        let config = parse_with(json!({"max_position_embeddings": 40_960, "rope_scaling": yarn})).unwrap();
+        assert_eq!(config.max_position_embeddings(), 131_072);
+    }
+
+    #[test]
     fn an_option_that_is_not_implemented_is_rejected_or_reported_by_name() {
         for (name, overrides) in [
             ("hidden_act", json!({"hidden_act": "gelu"})),
@@ -302,7 +284,26 @@ mod tests {
             ("sliding_window", json!({"model_type": "llama", "sliding_window": 9})),
             ("rope_scaling", json!({"rope_scaling": "yarn"})),
             ("rms_norm_eps", json!({"rms_norm_eps": -1})),
-            ("yarn", json!({"rope_scaling": {"type": "yarn", "factor": 4}})),
+            ("longrope", json!({"rope_scaling": {"type": "longrope", "factor": 4}})),
+            ("beta_fast", json!({"rope_scaling": {"type": "linear", "factor": 4, "beta_fast": 8}})),
+            ("query_pre_attn_scalar", json!({"query_pre_attn_scalar": 8})),
+            ("hidden_activation", json!({"model_type": "gemma3_text", "hidden_activation": "gelu"})),
+            ("final_logit_softcapping", json!({"model_type": "gemma3_text", "final_logit_softcapping": 30})),
+            ("use_bidirectional_attention", json!({"model_type": "gemma3_text", "use_bidirectional_attention": true})),
+            ("sliding_window_pattern", json!({"model_type": "gemma3_text", "sliding_window_pattern": 0})),
+            ("rope_parameters.rope_theta", json!({"model_type": "gemma3_text", "rope_parameters": {"rope_theta": 9}})),
+            ("text_config", json!({"model_type": "gemma3"})),
+            (
+                "quantization_config",
+                json!({"model_type": "gemma3", "text_config": {}, "quantization_config": {"a": 1}}),
+            ),
+            ("use_sliding_window", json!({"model_type": "qwen3_moe", "use_sliding_window": true})),
+            (
+                "shared_expert_intermediate_size",
+                json!({"model_type": "qwen3_moe", "shared_expert_intermediate_size": 8}),
+            ),
+            ("num_experts_per_tok", json!({"model_type": "qwen3_moe", "num_experts": 4})),
+            ("num_experts", json!({"model_type": "qwen3_moe", "num_experts": 16, "num_local_experts": 32})),
             ("mrope_section", json!({"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1]}})),
         ] {
             assert!(parse_with(overrides).err().unwrap().to_string().contains(name), "{name}");

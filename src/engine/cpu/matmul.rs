@@ -1,6 +1,6 @@
 //! The CPU kernel for a matmul: it divides the packed panels among tasks, and applies the bias and the epilogue.
 
-use std::mem::MaybeUninit;
+use std::{mem::MaybeUninit, ops::Range};
 
 use super::{
     activations::ActivationView,
@@ -15,7 +15,7 @@ use super::{
     tile::{self, PanelFloat, split_evenly},
 };
 use crate::engine::{
-    program::{DECAY_BOUND, Epilogue, Matmul},
+    program::{DECAY_BOUND, Epilogue, GELU_CUBIC, GELU_LINEAR, Matmul},
     weights::{DType, WeightFormat},
 };
 
@@ -54,17 +54,18 @@ impl<M: MatmulStrategy> SimdKernel for SpecializedMatmul<'_, M> {
 }
 
 impl<'a> MatmulKernel<'a> {
-    /// Prepares one packed segment of the op for `rows` rows. `views` are the views of all the program's buffers.
+    /// Prepares one packed segment of the op for these rows. `views` are the views of all the program's buffers.
     pub fn new(
         op: &'a Matmul,
         weights: &'a PackedWeights,
         matrix: &'a PackedMatrix,
         views: &[ActivationView<'a>],
-        rows: usize,
+        rows: Range<usize>,
         threads: usize,
     ) -> Self {
+        let view = |buffer: usize| views[buffer].skip_rows(rows.start);
         // One row gets fewer and longer tasks, as each task must first get its streams of weights going.
-        let task_count = if rows == 1 {
+        let task_count = if rows.len() == 1 {
             matrix.row_groups.div_ceil(2).min(threads * TASKS_PER_THREAD / 2)
         } else {
             matrix.row_groups.min(threads * TASKS_PER_THREAD)
@@ -73,10 +74,10 @@ impl<'a> MatmulKernel<'a> {
             op,
             matrix,
             panels: weights.panels(matrix),
-            input: views[op.input],
-            output: views[op.output],
-            gate: op.gate().map(|gate| views[gate]),
-            rows,
+            input: view(op.input),
+            output: view(op.output),
+            gate: op.gate().map(view),
+            rows: rows.len(),
             task_count,
         }
     }
@@ -172,9 +173,10 @@ impl<'a> MatmulKernel<'a> {
     #[inline(always)]
     unsafe fn apply_epilogue<S: Simd>(&self, sums: [S; 2], row: usize, panel: usize) {
         unsafe {
-            if self.op.epilogue == Epilogue::SwiGlu {
+            if self.op.epilogue.is_glu() {
                 let [gate, up] = sums;
-                sigmoid(gate).mul(gate).mul(up).store(self.output.row_ptr(row).add(panel * S::LANES));
+                let activation = if self.op.epilogue == Epilogue::GeGlu { gelu(gate) } else { sigmoid(gate).mul(gate) };
+                activation.mul(up).store(self.output.row_ptr(row).add(panel * S::LANES));
                 return;
             }
             for (vector, sum) in sums.into_iter().enumerate() {
@@ -185,10 +187,11 @@ impl<'a> MatmulKernel<'a> {
                     (_, Some(gate)) => sum.mul_add(S::load(gate.row_ptr(row).add(column)), S::load(out)),
                     (Epilogue::Add | Epilogue::AddGated(_), _) => sum.add(S::load(out)),
                     (Epilogue::Multiply, _) => sum.mul(S::load(out)),
-                    (Epilogue::Store | Epilogue::SwiGlu, _) => sum,
+                    (Epilogue::Store | Epilogue::SwiGlu | Epilogue::GeGlu, _) => sum,
                     (Epilogue::Tanh, _) => sigmoid(sum.add(sum)).mul_add(S::splat(2.0), S::splat(-1.0)),
                     (Epilogue::Sigmoid, _) => sigmoid(sum),
                     (Epilogue::Silu, _) => sigmoid(sum).mul(sum),
+                    (Epilogue::Gelu, _) => gelu(sum),
                     (Epilogue::SquaredRelu, _) => S::splat(0.0).max(sum).mul(sum),
                     (Epilogue::Decay, _) => sum.exp().mul(S::splat(-1.0)).exp(),
                     (Epilogue::BoundedDecay, _) => sigmoid(sum).mul(S::splat(-DECAY_BOUND)).exp(),
@@ -204,4 +207,11 @@ impl<'a> MatmulKernel<'a> {
 #[inline(always)]
 unsafe fn sigmoid<S: Simd>(x: S) -> S {
     unsafe { S::splat(1.0).div(x.mul(S::splat(-1.0)).exp().add(S::splat(1.0))) }
+}
+
+/// # Safety
+/// The CPU has the instruction set of `S`.
+#[inline(always)]
+unsafe fn gelu<S: Simd>(x: S) -> S {
+    unsafe { sigmoid(x.mul(x).mul_add(S::splat(GELU_CUBIC), S::splat(GELU_LINEAR)).mul(x)).mul(x) }
 }

@@ -8,6 +8,7 @@ mod activations;
 mod attention;
 mod block_tile;
 mod executor;
+mod experts;
 mod kv_cache;
 mod launcher;
 mod matmul;

@@ -23,7 +23,8 @@ use crate::{
 /// All the matrices of a program, in one mapping so that huge pages can cover it.
 pub(super) struct PackedWeights {
     arena: MmapMut,
-    /// The matrices of each op, by the op's index. A matmul has one for each segment of its weight.
+    /// The matrices of each op, by the op's index. A matmul has one for each segment of its weight, and an op with
+    /// experts has one for each of them.
     matrices: Vec<Vec<PackedMatrix>>,
 }
 
@@ -48,9 +49,9 @@ impl PackedWeights {
         let mut matrices = Vec::with_capacity(ops.len());
         for op in ops {
             let mut op_matrices = Vec::new();
-            if let Op::Matmul(op) = op {
-                for segment in op.segments(MAX_LANES) {
-                    let matrix = PackedMatrix::new(op, &segment, layout.lanes, arena_bytes);
+            for matmul in op.matmuls() {
+                for segment in matmul.segments(MAX_LANES) {
+                    let matrix = PackedMatrix::new(matmul, &segment, layout.lanes, arena_bytes);
                     arena_bytes = matrix.byte_range.end;
                     op_matrices.push(matrix);
                 }
@@ -65,11 +66,11 @@ impl PackedWeights {
         let mut unassigned = &mut arena[..];
         let mut jobs = Vec::new();
         for (op, op_matrices) in ops.iter().zip(&matrices) {
-            let Op::Matmul(op) = op else { continue };
-            for matrix in op_matrices {
+            // Either one matmul has all the matrices, or each expert has its own.
+            for (matmul, matrix) in op.matmuls().iter().cycle().zip(op_matrices) {
                 let (bytes, rest) = unassigned.split_at_mut(matrix.byte_range.len());
                 unassigned = rest;
-                jobs.push((op, matrix, bytes));
+                jobs.push((matmul, matrix, bytes));
             }
         }
         jobs.into_par_iter().try_for_each(|(op, matrix, bytes)| {

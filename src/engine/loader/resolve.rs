@@ -134,7 +134,7 @@ fn resolve_transformer(
         Some(checkpoint) => Weights::Opened(checkpoint),
         None => Weights::Unopened(files),
     };
-    Ok(ResolvedModel { architecture: Architecture::Transformer(config), weights, tokenizer, eos_tokens })
+    Ok(ResolvedModel { architecture: Architecture::Transformer(Box::new(config)), weights, tokenizer, eos_tokens })
 }
 
 fn default_transformer_tokenizer(folder: &ModelFolder, progress: &dyn Progress) -> Result<Tokenizer> {

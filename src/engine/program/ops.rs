@@ -1,16 +1,25 @@
 //! Defines what each op computes. `Program::validate` checks the shapes, and that the buffers of one op are distinct.
 
-use super::{buffer::BufferId, matmul::Matmul};
+use super::{
+    buffer::BufferId,
+    experts::{Combine, ExpertMatmul, Route},
+    matmul::Matmul,
+};
 
 /// The index of one tensor of a recurrent model's state.
 pub(in crate::engine) type StateId = usize;
 
-/// One operation of a program. The first two serve every model, the next two transformers, and the rest RWKV.
+/// One operation of a program. The first two serve every model. Those of transformers follow, and then those of RWKV.
 pub(in crate::engine) enum Op {
     Norm(Norm),
     Matmul(Matmul),
+    /// A norm that adds its result to the output, which has a row for each token.
+    AddNorm(Norm),
     Rope(Rope),
     Attention(Attention),
+    Route(Route),
+    ExpertMatmul(ExpertMatmul),
+    Combine(Combine),
     TokenShift(TokenShift),
     Wkv4(Wkv4),
     DeltaTerms(DeltaTerms),
@@ -36,6 +45,8 @@ pub(in crate::engine) struct Rope {
     /// The buffer that receives the rotated queries.
     pub queries: BufferId,
     pub layer: usize,
+    /// An index into `Program::rope_tables`.
+    pub table: usize,
     pub qk_norm: Option<QkNorm>,
 }
 
@@ -161,10 +172,13 @@ impl Op {
     /// Returns the name under which profiles and errors list the op.
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Norm(_) => "norm",
+            Self::Norm(_) | Self::AddNorm(_) => "norm",
             Self::Matmul(op) => op.name,
             Self::Rope(_) => "rope and cache",
             Self::Attention(_) => "attention",
+            Self::Route(_) => "route",
+            Self::ExpertMatmul(op) => op.experts[0].name,
+            Self::Combine(_) => "combine experts",
             Self::TokenShift(_) => "token shift",
             Self::DeltaTerms(_) => "delta terms",
             Self::Wkv4(_) | Self::MatrixWkv(_) => "recurrence",
@@ -176,7 +190,7 @@ impl Op {
     pub fn vectors(&self) -> Vec<&[f32]> {
         let mut vectors: Vec<&Vec<f32>> = Vec::new();
         match self {
-            Self::Norm(op) => {
+            Self::Norm(op) | Self::AddNorm(op) => {
                 vectors.push(&op.weight);
                 vectors.extend(&op.bias);
             }
@@ -186,7 +200,7 @@ impl Op {
                     vectors.extend([&norm.query_weight, &norm.key_weight]);
                 }
             }
-            Self::Attention(_) => {}
+            Self::Attention(_) | Self::Route(_) | Self::ExpertMatmul(_) | Self::Combine(_) => {}
             Self::TokenShift(op) => vectors.extend(&op.mix_weights),
             Self::Wkv4(op) => vectors.extend([&op.decay, &op.bonus]),
             Self::DeltaTerms(op) => vectors.extend([&op.removal_scale, &op.rate_mix]),
@@ -212,25 +226,34 @@ impl Op {
         self.vectors().into_iter().map(|vector| size_of_val(vector) as u64).sum()
     }
 
-    pub fn weight_bytes(&self) -> u64 {
+    /// Returns the op itself if it is a matmul, and the matmul of each expert if it has experts.
+    pub fn matmuls(&self) -> &[Matmul] {
         match self {
-            Self::Matmul(op) => self.vector_bytes() + op.weight.bytes(),
-            _ => self.vector_bytes(),
+            Self::Matmul(op) => std::slice::from_ref(op),
+            Self::ExpertMatmul(op) => &op.experts,
+            _ => &[],
         }
+    }
+
+    pub fn weight_bytes(&self) -> u64 {
+        self.vector_bytes() + self.matmuls().iter().map(|matmul| matmul.weight.bytes()).sum::<u64>()
     }
 
     /// Returns every buffer that the op reads or writes. `Program::validate` relies on the list being complete.
     pub fn buffers(&self) -> Vec<BufferId> {
         let mut buffers = Vec::new();
         match self {
-            Self::Norm(op) => buffers.extend([op.input, op.output]),
-            Self::Matmul(op) => {
+            Self::Norm(op) | Self::AddNorm(op) => buffers.extend([op.input, op.output]),
+            Self::Matmul(_) | Self::ExpertMatmul(_) => {
+                let op = &self.matmuls()[0];
                 buffers.push(op.input);
                 buffers.extend(op.gate());
                 buffers.push(op.output);
             }
             Self::Rope(op) => buffers.extend([op.qkv, op.queries]),
             Self::Attention(op) => buffers.extend([op.queries, op.output]),
+            Self::Route(op) => buffers.extend([op.logits, op.input, op.output]),
+            Self::Combine(op) => buffers.extend([op.input, op.output]),
             Self::TokenShift(op) => {
                 buffers.push(op.input);
                 buffers.extend(&op.outputs);

@@ -2,10 +2,12 @@
 
 mod caching;
 mod device;
+mod families;
 mod files;
 mod gguf;
 mod grammars;
 mod kernels;
+mod model_copy;
 mod programs;
 mod reference;
 mod reference_ops;

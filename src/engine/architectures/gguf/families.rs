@@ -2,6 +2,7 @@
 
 use super::{
     family::{GgufFamily, detect_biases, plain},
+    gemma3, qwen3_moe,
     rotary::restore_rotary_order,
 };
 
@@ -10,4 +11,6 @@ pub(super) const FAMILIES: &[GgufFamily] = &[
     GgufFamily { complete_config: detect_biases, restore_tensors: restore_rotary_order, ..plain("llama", "llama") },
     plain("qwen2", "qwen2"),
     GgufFamily { complete_config: detect_biases, ..plain("qwen3", "qwen3") },
+    qwen3_moe::FAMILY,
+    gemma3::FAMILY,
 ];

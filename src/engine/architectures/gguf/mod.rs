@@ -5,8 +5,10 @@
 mod config;
 mod families;
 mod family;
+mod gemma3;
 mod model;
 mod names;
+mod qwen3_moe;
 mod rotary;
 
 pub(in crate::engine) use self::model::GgufModel;

@@ -62,7 +62,7 @@ impl GgufFamily {
         })
     }
 
-    fn config(&self, metadata: &GgufMetadata, checkpoint: &Checkpoint) -> Result<ModelConfig> {
+    pub(super) fn config(&self, metadata: &GgufMetadata, checkpoint: &Checkpoint) -> Result<ModelConfig> {
         let mut translation = ConfigTranslation::new(self.architecture, metadata, checkpoint)?;
         translation.set("model_type", self.model_type);
         translation.translate_keys(self.keys);

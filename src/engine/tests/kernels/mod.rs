@@ -4,6 +4,7 @@ mod attention;
 mod backends;
 mod block_formats;
 mod comparison;
+mod experts;
 mod invalid_programs;
 mod invalid_steps;
 mod matmul;

@@ -2,7 +2,7 @@
 
 use crate::{
     engine::{
-        program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, Rows},
+        program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, RopeTable, Rows},
         weights::{DType, Matrix, Tensor, WeightFormat},
     },
     random::RandomStream,
@@ -40,11 +40,12 @@ impl TestProgramBuilder {
         let program = Program {
             buffers: vec![Buffer { width, rows: Rows::Tokens, is_f32: true }],
             embedding: matrix(&embeddings, F32, width),
+            embedding_scale: 1.0,
             input: HIDDEN,
             ops: Vec::new(),
             logits: HIDDEN,
             heads,
-            rope_frequencies: (0..heads.size / 2).map(|pair| 0.7f32.powi(pair as i32)).collect(),
+            rope_tables: vec![rope_table(heads, 0.7, 1.0), rope_table(heads, 0.5, 1.1)],
             state_lengths: Vec::new(),
             initial_states: Vec::new(),
             quantized_ops: 0..0,
@@ -56,6 +57,17 @@ impl TestProgramBuilder {
     pub fn add_buffer(&mut self, width: usize, rows: Rows) -> BufferId {
         self.program.buffers.push(Buffer { width, rows, is_f32: false });
         self.program.buffers.len() - 1
+    }
+
+    pub fn add_f32_buffer(&mut self, width: usize) -> BufferId {
+        self.program.buffers.push(Buffer { width, rows: Rows::Tokens, is_f32: true });
+        self.program.buffers.len() - 1
+    }
+
+    /// Returns a weight that keeps the size of its input.
+    pub fn random_matrix(&mut self, rows: usize, columns: usize, format: WeightFormat) -> Matrix {
+        let values = random_values(&mut self.stream, rows * columns, 2.0 / (columns as f32).sqrt());
+        matrix(&values, format, columns)
     }
 
     pub fn add_op(&mut self, op: Op) {
@@ -86,9 +98,8 @@ impl TestProgramBuilder {
     ) -> BufferId {
         let Buffer { width: columns, rows, .. } = self.program.buffers[input];
         let output = if epilogue == Epilogue::Add { HIDDEN } else { self.add_buffer(output_width, rows) };
-        let weight_rows = if epilogue == Epilogue::SwiGlu { 2 * output_width } else { output_width };
-        let values = random_values(&mut self.stream, weight_rows * columns, 2.0 / (columns as f32).sqrt());
-        let weight = matrix(&values, format, columns);
+        let weight_rows = if epilogue.is_glu() { 2 * output_width } else { output_width };
+        let weight = self.random_matrix(weight_rows, columns, format);
         let bias = match bias {
             Bias::With => Some(random_values(&mut self.stream, weight_rows, 1.0)),
             Bias::Without => None,
@@ -105,6 +116,11 @@ impl TestProgramBuilder {
         self.program.logits = logits;
         self.program
     }
+}
+
+/// Returns a table in which each frequency is `ratio` times the one before it.
+fn rope_table(heads: Heads, ratio: f32, attention_factor: f32) -> RopeTable {
+    RopeTable { frequencies: (0..heads.size / 2).map(|pair| ratio.powi(pair as i32)).collect(), attention_factor }
 }
 
 /// Draws values uniformly between `-bound` and `bound`.

@@ -1,14 +1,15 @@
 //! Runs a program in f64, one token at a time, and keeps every buffer for comparison.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use super::{
-    math::{dot, normalize, sigmoid, to_f64},
+    experts::{self, RoutedRow},
+    math::{dot, gelu, normalize, sigmoid, to_f64},
     rwkv::{self, TokenRows},
 };
 use crate::engine::program::{
-    Attention, BufferId, Epilogue, Heads, Matmul, Norm, Op, PAGE_SIZE, PageCopy, Program, QkNorm, Rope, Rows, Span,
-    StateId, Step,
+    Attention, BufferId, Combine, Epilogue, ExpertMatmul, Heads, Matmul, Norm, Op, PAGE_SIZE, PageCopy, Program,
+    QkNorm, Rope, Route, Rows, Span, StateId, Step,
 };
 
 pub struct ReferenceExecutor<'a> {
@@ -19,6 +20,8 @@ pub struct ReferenceExecutor<'a> {
     kv_cache: HashMap<(usize, usize), Vec<f64>>,
     /// The state tensors, by tensor and slot. One that is missing is zero.
     states: HashMap<(StateId, u32), Vec<f64>>,
+    /// The outcome of the latest `Route` op.
+    routed_rows: Vec<RoutedRow>,
 }
 
 /// Whether a recurrent op stores its state for later steps.
@@ -30,7 +33,7 @@ enum StateAccess {
 
 impl<'a> ReferenceExecutor<'a> {
     pub fn new(program: &'a Program) -> Self {
-        Self { program, buffers: Vec::new(), kv_cache: HashMap::new(), states: HashMap::new() }
+        Self { program, buffers: Vec::new(), kv_cache: HashMap::new(), states: HashMap::new(), routed_rows: Vec::new() }
     }
 
     /// Returns the rows that a buffer had in the last step, one after the other.
@@ -50,13 +53,17 @@ impl<'a> ReferenceExecutor<'a> {
         for op in &program.ops {
             match op {
                 Op::Norm(norm) => self.norm(norm, step),
-                Op::Matmul(matmul) => self.matmul(matmul),
+                Op::Matmul(matmul) => self.matmul(matmul, 0..self.buffers[matmul.input].len()),
+                Op::AddNorm(norm) => self.add_norm(norm),
                 Op::Rope(rope) => self.rope(rope, step),
                 Op::Attention(attention) => {
                     for span in &step.spans {
                         self.attention(attention, span);
                     }
                 }
+                Op::Route(route) => self.route(route),
+                Op::ExpertMatmul(matmul) => self.expert_matmul(matmul),
+                Op::Combine(combine) => self.combine(combine),
                 Op::TokenShift(shift) => {
                     let access = if shift.updates_state { StateAccess::Update } else { StateAccess::Read };
                     self.recurrent_op(op, step, shift.state, access);
@@ -76,7 +83,7 @@ impl<'a> ReferenceExecutor<'a> {
         for (row, &token) in self.buffers[self.program.input].iter_mut().zip(tokens) {
             let mut embedding = vec![0.0; row.len()];
             self.program.embedding.read_row(token as usize, &mut embedding).unwrap();
-            *row = to_f64(&embedding);
+            *row = embedding.iter().map(|value| f64::from(value * self.program.embedding_scale)).collect();
         }
     }
 
@@ -93,6 +100,7 @@ impl<'a> ReferenceExecutor<'a> {
         let input_rows: Vec<usize> = match self.program.buffers[op.output].rows {
             Rows::Tokens => (0..step.tokens.len()).collect(),
             Rows::Sampled => step.sampled_rows().collect(),
+            Rows::Routed(_) => unreachable!("a norm has no routed rows"),
         };
         for (output_row, input_row) in input_rows.into_iter().enumerate() {
             let x = &self.buffers[op.input][input_row];
@@ -100,10 +108,20 @@ impl<'a> ReferenceExecutor<'a> {
         }
     }
 
-    fn matmul(&mut self, op: &Matmul) {
+    fn add_norm(&mut self, op: &Norm) {
+        for (row, x) in self.buffers[op.input].clone().iter().enumerate() {
+            let normalized = normalize(x, &op.weight, op.bias.as_deref(), op.epsilon);
+            for (sum, value) in self.buffers[op.output][row].iter_mut().zip(normalized) {
+                *sum += value;
+            }
+        }
+    }
+
+    fn matmul(&mut self, op: &Matmul, rows: Range<usize>) {
         let weight = to_f64(&op.weight.to_vec());
         let width = self.program.buffers[op.output].width;
-        for (row, x) in self.buffers[op.input].clone().iter().enumerate() {
+        for row in rows {
+            let x = &self.buffers[op.input][row].clone();
             let product = |weight_row: usize| {
                 let bias = op.bias.as_ref().map_or(0.0, |bias| f64::from(bias[weight_row]));
                 dot(x, &weight[weight_row * x.len()..]) + bias
@@ -117,9 +135,11 @@ impl<'a> ReferenceExecutor<'a> {
                     Epilogue::AddGated(gate) => previous + y * self.buffers[gate][row][column],
                     Epilogue::Multiply => previous * y,
                     Epilogue::SwiGlu => y * sigmoid(y) * product(width + column),
+                    Epilogue::GeGlu => gelu(y) * product(width + column),
                     Epilogue::Tanh => y.tanh(),
                     Epilogue::Sigmoid => sigmoid(y),
                     Epilogue::Silu => y * sigmoid(y),
+                    Epilogue::Gelu => gelu(y),
                     Epilogue::SquaredRelu => y.max(0.0).powi(2),
                     Epilogue::Decay => (-y.exp()).exp(),
                     Epilogue::BoundedDecay => (-(-0.5f64).exp() * sigmoid(y)).exp(),
@@ -128,8 +148,33 @@ impl<'a> ReferenceExecutor<'a> {
         }
     }
 
+    fn route(&mut self, op: &Route) {
+        self.routed_rows = experts::route(&self.buffers[op.logits], self.program.routing().unwrap(), op.softmax);
+        self.buffers[op.output] =
+            self.routed_rows.iter().map(|row| self.buffers[op.input][row.token].clone()).collect();
+    }
+
+    fn expert_matmul(&mut self, op: &ExpertMatmul) {
+        for (expert, matmul) in op.experts.iter().enumerate() {
+            let start = self.routed_rows.partition_point(|row| row.expert < expert);
+            let end = self.routed_rows.partition_point(|row| row.expert <= expert);
+            if start < end {
+                self.matmul(matmul, start..end);
+            }
+        }
+    }
+
+    fn combine(&mut self, op: &Combine) {
+        for (row, values) in self.routed_rows.iter().zip(self.buffers[op.input].clone()) {
+            for (sum, value) in self.buffers[op.output][row.token].iter_mut().zip(values) {
+                *sum += row.weight * value;
+            }
+        }
+    }
+
     fn rope(&mut self, op: &Rope, step: &Step) {
         let Heads { query, kv, size } = self.program.heads;
+        let table = &self.program.rope_tables[op.table];
         for (row, token) in step.token_locations().enumerate() {
             let mut qkv = self.buffers[op.qkv][row].clone();
             for (index, head) in qkv.chunks_mut(size).take(query + kv).enumerate() {
@@ -137,9 +182,9 @@ impl<'a> ReferenceExecutor<'a> {
                     let weight = if index < query { query_weight } else { key_weight };
                     head.copy_from_slice(&normalize(head, weight, None, *epsilon));
                 }
-                for (pair, frequency) in head.as_chunks_mut().0.iter_mut().zip(&self.program.rope_frequencies) {
+                for (pair, frequency) in head.as_chunks_mut::<2>().0.iter_mut().zip(&table.frequencies) {
                     let (sin, cos) = f64::from(token.position as f32 * frequency).sin_cos();
-                    let [x, y] = *pair;
+                    let [x, y] = pair.map(|value| value * f64::from(table.attention_factor));
                     *pair = [x * cos - y * sin, y * cos + x * sin];
                 }
             }
@@ -203,7 +248,7 @@ impl<'a> ReferenceExecutor<'a> {
             Op::DeltaTerms(op) => rwkv::delta_terms(op, &mut token),
             Op::MatrixWkv(op) => rwkv::matrix_wkv(op, &mut token, state),
             Op::HeadNorm(op) => rwkv::head_norm(op, &mut token),
-            Op::Norm(_) | Op::Matmul(_) | Op::Rope(_) | Op::Attention(_) => unreachable!("not an op of RWKV"),
+            _ => unreachable!("not an op of RWKV"),
         }
         for buffer in op.buffers() {
             self.buffers[buffer][row] = token[buffer].clone();
