@@ -10,9 +10,9 @@ use crate::{
     progress::format_bytes,
 };
 
-/// A recurrent model keeps one snapshot of its state for this many of `cache_tokens`.
+/// A model without a KV cache keeps one snapshot of its state for this many of `cache_tokens`.
 const TOKENS_PER_SNAPSHOT: usize = 256;
-/// Without `cache_tokens`, it keeps this many snapshots for each request of a batch, within the two bounds below.
+/// Otherwise a model keeps this many snapshots for each request of a batch, within the two bounds below.
 const DEFAULT_SNAPSHOTS_PER_REQUEST: usize = 4;
 const MIN_DEFAULT_SNAPSHOTS: usize = 16;
 const MAX_DEFAULT_SNAPSHOTS: usize = 256;
@@ -30,13 +30,24 @@ pub(super) struct Capacity {
     pub max_batch: usize,
     /// A request has at most this many tokens.
     pub max_context: usize,
-    /// The cache has this many KV pages or, in a recurrent model, state slots.
+    /// The KV cache has this many pages. A model without attention has none.
     pub pages: usize,
     /// This many of the pages hold initial states.
     pub pinned_pages: usize,
-    /// This is true if the user set the cache's size, in which case a smaller cache is an error.
+    /// There are this many slots for recurrent states. A model without such a state has none.
+    pub slots: usize,
+    /// This many of the slots hold initial states.
+    pub pinned_slots: usize,
+    /// This is true if the user set `cache_tokens`, in which case less of what that counts is an error.
     pub is_cache_size_fixed: bool,
     pub precision: Precision,
+}
+
+/// The size of one KV page and of one state slot, over all layers.
+#[derive(Clone, Copy)]
+pub(super) struct UnitBytes {
+    pub page: u64,
+    pub slot: u64,
 }
 
 impl Capacity {
@@ -44,28 +55,31 @@ impl Capacity {
     pub fn requested(frontend: &ModelFrontend, program: &Program) -> Self {
         let settings = &frontend.settings;
         let max_context = frontend.limits.max_context;
-        let pinned_pages = if program.is_recurrent() {
-            // The model's own initial state takes a slot too.
-            1 + frontend.state_prefixes.len()
-        } else {
-            frontend.state_prefixes.iter().map(|prefix| prefix.len().div_ceil(PAGE_SIZE)).sum()
-        };
-        let unpinned_pages = if program.is_recurrent() {
-            settings.max_batch + snapshot_slots(settings)
-        } else if let Some(cache_tokens) = settings.cache_tokens {
-            cache_tokens.div_ceil(PAGE_SIZE)
-        } else {
-            settings.max_batch * max_context.div_ceil(PAGE_SIZE)
-        };
-        Self {
+        let mut capacity = Self {
             max_step_tokens: settings.token_chunk_size,
             max_batch: settings.max_batch,
             max_context,
-            pages: (pinned_pages + unpinned_pages).min(MAX_PAGES),
-            pinned_pages,
+            pages: 0,
+            pinned_pages: 0,
+            slots: 0,
+            pinned_slots: 0,
             is_cache_size_fixed: settings.cache_tokens.is_some(),
             precision: settings.precision,
+        };
+        if program.has_kv_cache() {
+            let unpinned_pages = match settings.cache_tokens {
+                Some(cache_tokens) => cache_tokens.div_ceil(PAGE_SIZE),
+                None => settings.max_batch * max_context.div_ceil(PAGE_SIZE),
+            };
+            capacity.pinned_pages = frontend.state_prefixes.iter().map(|prefix| prefix.len().div_ceil(PAGE_SIZE)).sum();
+            capacity.pages = (capacity.pinned_pages + unpinned_pages).min(MAX_PAGES);
         }
+        if program.has_state() {
+            // The model's own initial state takes a slot too.
+            capacity.pinned_slots = 1 + frontend.state_prefixes.len();
+            capacity.slots = capacity.pinned_slots + settings.max_batch + snapshot_slots(settings, program);
+        }
+        capacity
     }
 
     /// Returns how many rows a buffer of this kind needs.
@@ -76,22 +90,31 @@ impl Capacity {
         }
     }
 
-    /// Returns the smallest number of pages with which the engine can run.
-    pub fn min_pages(&self, program: &Program) -> usize {
-        let unpinned = if program.is_recurrent() { self.max_batch } else { 1 };
-        self.pinned_pages + unpinned
+    /// Returns the capacity with the smallest cache on which the engine can run.
+    fn smallest(&self) -> Self {
+        Self {
+            pages: self.pages.min(self.pinned_pages + 1),
+            slots: self.slots.min(self.pinned_slots + self.max_batch),
+            ..*self
+        }
     }
 
-    /// Returns the size of one KV page or state slot, over all layers.
-    pub fn page_bytes(&self, program: &Program) -> u64 {
+    /// Returns whether the user chose the number of slots. `cache_tokens` counts them only if there are no pages.
+    fn are_slots_fixed(&self) -> bool {
+        self.is_cache_size_fixed && self.pages == 0
+    }
+
+    pub fn unit_bytes(&self, program: &Program) -> UnitBytes {
         let key_elements = PAGE_SIZE * program.cache_layers() * program.heads.kv * program.heads.size;
-        let key_and_value_bytes = 2 * key_elements * self.precision.bytes();
-        let state_bytes = size_of::<f32>() * program.state_lengths.iter().sum::<usize>();
-        (key_and_value_bytes + state_bytes) as u64
+        UnitBytes {
+            page: (2 * key_elements * self.precision.bytes()) as u64,
+            slot: (size_of::<f32>() * program.state_lengths.iter().sum::<usize>()) as u64,
+        }
     }
 
     pub fn cache_bytes(&self, program: &Program) -> u64 {
-        self.pages as u64 * self.page_bytes(program)
+        let unit = self.unit_bytes(program);
+        self.pages as u64 * unit.page + self.slots as u64 * unit.slot
     }
 
     pub fn activation_bytes(&self, program: &Program) -> u64 {
@@ -100,9 +123,8 @@ impl Capacity {
 
     /// Shrinks the cache to fit into the memory that the weights and the activations leave free.
     pub fn limit_to_memory(self, program: &Program, memory_bytes: u64, device: &str) -> Result<Self> {
-        let min_pages = self.min_pages(program);
-        let page_bytes = self.page_bytes(program).max(1);
-        let min_bytes = program.weight_bytes() + self.activation_bytes(program) + min_pages as u64 * page_bytes;
+        let smallest = self.smallest();
+        let min_bytes = program.weight_bytes() + self.activation_bytes(program) + smallest.cache_bytes(program);
         if min_bytes > memory_bytes {
             let cause = format!("it needs {} and there are {}", format_bytes(min_bytes), format_bytes(memory_bytes));
             return Err(model_too_large(program, device, &cause));
@@ -110,45 +132,86 @@ impl Capacity {
         // A cache of the default size leaves half of the free memory to everything else.
         let free_bytes = memory_bytes - min_bytes;
         let usable_bytes = if self.is_cache_size_fixed { free_bytes } else { free_bytes / 2 };
-        self.limit_to_pages(program, min_pages + (usable_bytes / page_bytes) as usize, device)
+
+        let unit = self.unit_bytes(program);
+        let left_by_pages = usable_bytes.saturating_sub((self.pages - smallest.pages) as u64 * unit.page);
+        let snapshot_bytes = if self.are_slots_fixed() {
+            usable_bytes
+        } else if self.is_cache_size_fixed {
+            left_by_pages / 2
+        } else {
+            // If the pages and the snapshots do not both fit, each may take half.
+            left_by_pages.max(usable_bytes / 2)
+        };
+        let max_slots = smallest.slots + (snapshot_bytes / unit.slot.max(1)) as usize;
+        let limited = self.limit_to_slots(program, max_slots, device)?;
+
+        let page_bytes = usable_bytes - (limited.slots - smallest.slots) as u64 * unit.slot;
+        limited.limit_to_pages(program, smallest.pages + (page_bytes / unit.page.max(1)) as usize, device)
     }
 
-    /// Shrinks the cache to `max_pages`. Fails if that is too few to run, or fewer than the user asked for.
+    /// Shrinks the KV cache to `max_pages`. Fails if that is too few to run, or fewer than the user asked for.
     pub fn limit_to_pages(self, program: &Program, max_pages: usize, device: &str) -> Result<Self> {
-        let Some(spare_pages) = max_pages.checked_sub(self.min_pages(program)) else {
+        if max_pages < self.smallest().pages {
             return Err(self.cache_too_large(program, device));
-        };
+        }
         if self.is_cache_size_fixed && self.pages > max_pages {
-            let max_tokens =
-                if program.is_recurrent() { spare_pages * TOKENS_PER_SNAPSHOT } else { (spare_pages + 1) * PAGE_SIZE };
-            let fix = format!("set cache_tokens to {max_tokens} or less, or leave it out");
-            return Err(self.cache_too_large(program, device).fix(fix));
+            let max_tokens = (max_pages - self.pinned_pages) * PAGE_SIZE;
+            return Err(self.cache_too_large(program, device).fix(lower_cache_tokens(max_tokens)));
         }
         Ok(Self { pages: self.pages.min(max_pages), ..self })
+    }
+
+    /// Shrinks the pool of states to `max_slots`. Fails if that is too few to run, or fewer than the user asked for.
+    pub fn limit_to_slots(self, program: &Program, max_slots: usize, device: &str) -> Result<Self> {
+        let Some(max_snapshots) = max_slots.checked_sub(self.smallest().slots) else {
+            return Err(self.cache_too_large(program, device));
+        };
+        if self.are_slots_fixed() && self.slots > max_slots {
+            let max_tokens = max_snapshots * TOKENS_PER_SNAPSHOT;
+            return Err(self.cache_too_large(program, device).fix(lower_cache_tokens(max_tokens)));
+        }
+        Ok(Self { slots: self.slots.min(max_slots), ..self })
+    }
+
+    /// Halves the spare pages or the spare slots, whichever take more memory. Returns `None` if neither can shrink.
+    pub fn halved(self, program: &Program) -> Option<Self> {
+        let smallest = self.smallest();
+        let spare_pages = if self.is_cache_size_fixed { 0 } else { self.pages - smallest.pages };
+        let spare_slots = if self.are_slots_fixed() { 0 } else { self.slots - smallest.slots };
+        let unit = self.unit_bytes(program);
+        if spare_pages as u64 * unit.page > spare_slots as u64 * unit.slot {
+            return Some(Self { pages: smallest.pages + spare_pages / 2, ..self });
+        }
+        (spare_slots > 0).then_some(Self { slots: smallest.slots + spare_slots / 2, ..self })
     }
 
     /// Returns the error for a cache that does not fit the device.
     pub fn cache_too_large(&self, program: &Program, device: &str) -> Error {
         let size = format_bytes(self.cache_bytes(program));
         let error = |cache: String| Error::unavailable(format!("{cache} ({size}) is too large for {device}"));
-        if program.is_recurrent() {
-            error(format!("a pool of {} states", self.pages)).fix("lower max_batch or cache_tokens")
-        } else {
-            error(format!("a KV cache of {} tokens", self.pages * PAGE_SIZE)).fix("lower cache_tokens, or leave it out")
+        let kv_cache = format!("a KV cache of {} tokens", self.pages * PAGE_SIZE);
+        let states = format!("a pool of {} states", self.slots);
+        if self.slots == 0 {
+            return error(kv_cache).fix("lower cache_tokens, or leave it out");
         }
+        let cache = if self.pages == 0 { states } else { format!("{kv_cache} with {states}") };
+        error(cache).fix("lower max_batch or cache_tokens")
     }
 }
 
-/// Returns how many snapshots of its state a recurrent model keeps for the prefix cache.
-fn snapshot_slots(settings: &EngineSettings) -> usize {
+fn lower_cache_tokens(max_tokens: usize) -> String {
+    format!("set cache_tokens to {max_tokens} or less, or leave it out")
+}
+
+/// Returns how many snapshots of its state a model keeps for the prefix cache.
+fn snapshot_slots(settings: &EngineSettings, program: &Program) -> usize {
     if !settings.prefix_cache {
         return 0;
     }
     match settings.cache_tokens {
-        Some(cache_tokens) => cache_tokens.div_ceil(TOKENS_PER_SNAPSHOT),
-        None => {
-            (DEFAULT_SNAPSHOTS_PER_REQUEST * settings.max_batch).clamp(MIN_DEFAULT_SNAPSHOTS, MAX_DEFAULT_SNAPSHOTS)
-        }
+        Some(cache_tokens) if !program.has_kv_cache() => cache_tokens.div_ceil(TOKENS_PER_SNAPSHOT),
+        _ => (DEFAULT_SNAPSHOTS_PER_REQUEST * settings.max_batch).clamp(MIN_DEFAULT_SNAPSHOTS, MAX_DEFAULT_SNAPSHOTS),
     }
 }
 

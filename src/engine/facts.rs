@@ -64,7 +64,7 @@ pub(crate) struct EngineFacts {
     pub quantized_layer_bytes: u64,
     /// What those layers would take with their matrices in 16 bits.
     pub quantized_layer_f16_bytes: u64,
-    /// The KV pool, or RWKV's states and snapshots. The CPU executor touches only what it uses.
+    /// The KV pool, and recurrent states with their snapshots. The CPU executor touches only what it uses.
     pub cache_bytes: u64,
     /// The most of it that requests and the prefix cache held at once.
     pub cache_peak_bytes: u64,

@@ -44,7 +44,6 @@ pub struct Engine {
     pub(super) initial_states: Vec<InitialStateId>,
     pub(super) device: String,
     pub(super) facts: EngineFacts,
-    pub(super) page_bytes: u64,
 }
 
 impl Engine {
@@ -59,8 +58,7 @@ impl Engine {
     }
 
     pub(crate) fn facts(&self) -> EngineFacts {
-        let cache_peak_bytes = self.scheduler_stats().peak_pages as u64 * self.page_bytes;
-        EngineFacts { cache_peak_bytes, ..self.facts.clone() }
+        EngineFacts { cache_peak_bytes: self.scheduler_stats().peak_bytes, ..self.facts.clone() }
     }
 
     /// Returns whether the last step failed or the worker's thread has died.

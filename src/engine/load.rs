@@ -19,7 +19,7 @@ use super::{
     loader::{Model, ModelFrontend},
     model_runner::ModelRunner,
     program::{Executor, Op, PAGE_SIZE, Program},
-    scheduler::{CacheLayout, EMPTY_STATE, InitialStateId, Scheduler},
+    scheduler::{CacheOptions, EMPTY_STATE, InitialStateId, Scheduler},
     worker::Worker,
 };
 use crate::{
@@ -58,13 +58,14 @@ impl Engine {
         let LoadedExecutor { executor, capacity } = create_executor(&program, capacity)?;
         let frontend = resolve_device_settings(model.frontend.clone(), &program, capacity, device, progress);
 
-        let layout = match program.initial_states.len() {
-            0 => CacheLayout::KvPages { prefix_cache: frontend.settings.prefix_cache },
-            preloaded_states => CacheLayout::StateSlots { preloaded_states },
+        let cache_options = CacheOptions {
+            prefix_cache: frontend.settings.prefix_cache,
+            preloaded_states: program.initial_states.len(),
         };
         let mut worker = Worker {
             runner: ModelRunner { program: program.clone(), executor, precision: frontend.settings.precision },
-            scheduler: Scheduler::new(capacity, layout),
+            scheduler: Scheduler::new(capacity, cache_options),
+            unit_bytes: capacity.unit_bytes(&program),
             status: Arc::default(),
             jobs: JobTable::new(frontend.clone()),
         };
@@ -99,7 +100,6 @@ impl Engine {
             initial_states,
             device: device.describe(),
             facts,
-            page_bytes: capacity.page_bytes(&program),
         })
     }
 }
@@ -145,7 +145,7 @@ fn resolve_device_settings(
         Device::Cpu { threads } => Some(*threads),
         Device::Gpu(_) => None,
     };
-    if !program.is_recurrent() {
+    if program.has_kv_cache() {
         let cache_tokens = (capacity.pages - capacity.pinned_pages) * PAGE_SIZE;
         if cache_tokens < frontend.limits.max_context {
             progress.warning(&format!("the device has room for a context of only {cache_tokens} tokens"));

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{profile::KernelProfile, scheduler::Scheduler};
+use super::{capacity::UnitBytes, profile::KernelProfile, scheduler::{Scheduler, StoreUsage}};
 use crate::mutex::lock;
 
 /// The state that the worker writes and the engine's handle reads.
@@ -14,19 +14,20 @@ pub(super) struct SharedStatus {
     pub profile: Option<KernelProfile>,
 }
 
-/// Counts of the engine's requests and pages. A page is one of the KV cache, or a recurrent model's state slot.
+/// Counts of the engine's requests, KV pages and state slots.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct SchedulerStats {
     pub running: usize,
     pub waiting: usize,
-    /// The pages that requests hold.
-    pub held_pages: usize,
-    /// The pages that only the prefix cache holds.
-    pub cached_pages: usize,
-    /// The most pages that were ever in use at once, including cached pages and those of initial states.
-    pub peak_pages: usize,
-    /// The pages of the KV cache that requests can hold. A recurrent model has none.
-    pub kv_pages: usize,
+    /// The pages and slots that requests hold.
+    pub held_pages_and_slots: usize,
+    /// The pages and slots that only the prefix cache holds.
+    pub cached_pages_and_slots: usize,
+    /// The most memory that was ever in use at once, including that of the prefix cache and of initial states.
+    pub peak_bytes: u64,
+    held_pages: usize,
+    /// The pages that requests can hold. RWKV has none.
+    kv_pages: usize,
 }
 
 /// Lets another thread read an engine's counts, without keeping the engine loaded.
@@ -45,13 +46,16 @@ impl SchedulerStats {
         (self.kv_pages > 0).then(|| self.held_pages as f64 / self.kv_pages as f64)
     }
 
-    pub(super) fn update(&mut self, scheduler: &Scheduler) {
-        let usage = scheduler.usage();
+    pub(super) fn update(&mut self, scheduler: &Scheduler, unit_bytes: UnitBytes) {
+        let StoreUsage { pages, slots } = scheduler.usage();
         self.running = scheduler.running_count();
         self.waiting = scheduler.waiting_count();
-        self.held_pages = usage.held - usage.pinned;
-        self.cached_pages = usage.cached;
-        self.kv_pages = usage.kv_pages.saturating_sub(usage.pinned);
-        self.peak_pages = self.peak_pages.max(usage.held + usage.cached);
+        self.held_pages_and_slots = pages.held + slots.held;
+        self.cached_pages_and_slots = pages.cached + slots.cached;
+        self.held_pages = pages.held;
+        self.kv_pages = pages.unpinned();
+
+        let used_bytes = pages.used() as u64 * unit_bytes.page + slots.used() as u64 * unit_bytes.slot;
+        self.peak_bytes = self.peak_bytes.max(used_bytes);
     }
 }

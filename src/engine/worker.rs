@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    capacity::UnitBytes,
     command::WorkerCommand,
     job_table::JobTable,
     model_runner::ModelRunner,
@@ -20,6 +21,7 @@ use crate::{error::Result, mutex::lock};
 pub(super) struct Worker {
     pub runner: ModelRunner,
     pub scheduler: Scheduler,
+    pub unit_bytes: UnitBytes,
     pub status: Arc<Mutex<SharedStatus>>,
     pub jobs: JobTable,
 }
@@ -56,7 +58,7 @@ impl Worker {
     fn step(&mut self) -> WorkerActivity {
         let started = Instant::now();
         let batch = self.scheduler.schedule();
-        lock(&self.status).scheduler_stats.update(&self.scheduler);
+        lock(&self.status).scheduler_stats.update(&self.scheduler, self.unit_bytes);
         if batch.is_empty() {
             return WorkerActivity::Idle;
         }

@@ -93,8 +93,10 @@ impl ServerMetrics {
         registry.register("request_latency_seconds", latency_help, self.request_latency.clone());
         registry.register("requests_running", "Requests that hold a slot", total(|stats| stats.running));
         registry.register("requests_waiting", "Requests that wait for one", total(|stats| stats.waiting));
-        registry.register("pages_held", "KV pages or RWKV states that requests hold", total(|stats| stats.held_pages));
-        registry.register("pages_cached", "Those that only the prefix cache holds", total(|stats| stats.cached_pages));
+        let held = total(|stats| stats.held_pages_and_slots);
+        registry.register("pages_held", "KV pages and recurrent states that requests hold", held);
+        let cached = total(|stats| stats.cached_pages_and_slots);
+        registry.register("pages_cached", "Those that only the prefix cache holds", cached);
         if let Some(usage) = engines.iter().filter_map(SchedulerStats::kv_cache_usage).reduce(f64::max) {
             let help = "The share of the KV cache that requests hold";
             registry.register("kv_cache_usage_ratio", help, ConstGauge::new(usage));

@@ -177,7 +177,7 @@ impl Executor for CpuExecutor {
 
 /// Allocates each state tensor for every slot, and fills the first slots with the program's initial states.
 fn allocate_states(program: &Program, capacity: Capacity) -> io::Result<Vec<RecurrentState>> {
-    let states = program.state_lengths.iter().map(|&length| RecurrentState::new(capacity.pages, length));
+    let states = program.state_lengths.iter().map(|&length| RecurrentState::new(capacity.slots, length));
     let mut states = states.collect::<io::Result<Vec<_>>>()?;
     for (slot, tensors) in program.initial_states.iter().enumerate() {
         for (state, values) in tensors {

@@ -16,7 +16,7 @@ pub(super) struct StepValidator {
     capacity: Capacity,
     vocabulary: usize,
     has_kv_cache: bool,
-    is_recurrent: bool,
+    has_state: bool,
     /// The pages or state slots that the current step writes. The list is kept to save an allocation in each step.
     written: Vec<u32>,
 }
@@ -26,8 +26,8 @@ impl StepValidator {
         Self {
             capacity,
             vocabulary: program.embedding.rows(),
-            has_kv_cache: program.cache_layers() > 0,
-            is_recurrent: program.is_recurrent(),
+            has_kv_cache: program.has_kv_cache(),
+            has_state: program.has_state(),
             written: Vec::new(),
         }
     }
@@ -50,7 +50,7 @@ impl StepValidator {
         if self.has_kv_cache {
             self.check_pages(step)?;
         }
-        if self.is_recurrent {
+        if self.has_state {
             self.check_state_slots(step)?;
         }
         Ok(())
@@ -95,7 +95,7 @@ impl StepValidator {
 
     fn check_pages(&mut self, step: &Step) -> Result<(), String> {
         for &PageCopy { from, to } in &step.page_copies {
-            self.check_in_pool("page", from.max(to))?;
+            check_in_pool("page", from.max(to), self.capacity.pages)?;
         }
 
         self.written.clear();
@@ -107,7 +107,7 @@ impl StepValidator {
             };
             self.written.extend(written_pages);
             if let Some(&highest_page) = span.pages.iter().max() {
-                self.check_in_pool("page", highest_page)?;
+                check_in_pool("page", highest_page, self.capacity.pages)?;
             }
         }
         self.sort_and_check_writes("page")
@@ -121,12 +121,12 @@ impl StepValidator {
         }
         self.sort_and_check_writes("state slot")?;
         if let Some(&highest_slot) = self.written.last() {
-            self.check_in_pool("state slot", highest_slot)?;
+            check_in_pool("state slot", highest_slot, self.capacity.slots)?;
         }
 
         for (index, span) in step.spans.iter().enumerate() {
             let source = span.slots.from;
-            self.check_in_pool("state slot", source)?;
+            check_in_pool("state slot", source, self.capacity.slots)?;
             if source != span.slots.to && self.written.binary_search(&source).is_ok() {
                 return Err(format!("span {index} reads state slot {source}, which the step overwrites"));
             }
@@ -142,11 +142,11 @@ impl StepValidator {
             None => Ok(()),
         }
     }
+}
 
-    fn check_in_pool(&self, kind: &str, number: u32) -> Result<(), String> {
-        if number as usize >= self.capacity.pages {
-            return Err(format!("{kind} {number} is outside the pool of {}", self.capacity.pages));
-        }
-        Ok(())
+fn check_in_pool(kind: &str, number: u32, pool_size: usize) -> Result<(), String> {
+    if number as usize >= pool_size {
+        return Err(format!("{kind} {number} is outside the pool of {pool_size}"));
     }
+    Ok(())
 }

@@ -1,12 +1,12 @@
 //! Packs all that a step's kernels need from the host into one upload. `shaders/common.wgsl` reads this layout.
 //!
 //! The upload is a list of 32-bit words:
-//! 1. a header with the step's counts, and the offsets of parts 3 and 4 from the end of the header;
-//! 2. three words for each token;
+//! 1. a header with the step's counts, and the offsets of parts 3 and 5 from the end of the header;
+//! 2. five words for each token;
 //! 3. the indices of the sampled tokens;
-//! 4. in a transformer, each token's RoPE rotation and then the spans' page tables, or in a recurrent model, four words
-//!    for each span;
-//! 5. the tokens' embeddings, which go to the program's input buffer and not to the step buffer.
+//! 4. four words for each span;
+//! 5. in a model with a KV cache, each token's RoPE rotation and then the spans' page tables;
+//! 6. the tokens' embeddings, which go to the program's input buffer and not to the step buffer.
 
 use super::{
     context::{GpuContext, OutOfDeviceMemory},
@@ -23,8 +23,8 @@ use crate::{
 
 const WORD_BYTES: usize = size_of::<u32>();
 const HEADER_WORDS: usize = 7;
-const WORDS_PER_TOKEN: usize = 3;
-const WORDS_PER_RECURRENT_SPAN: usize = 4;
+const WORDS_PER_TOKEN: usize = 5;
+const WORDS_PER_SPAN: usize = 4;
 /// The snapshot slot of a token after which no state is saved.
 const NO_SLOT: u32 = u32::MAX;
 
@@ -64,7 +64,7 @@ impl StepUpload {
     /// Lays out a step in host memory.
     pub fn pack(&mut self, program: &Program, step: &Step, shape: StepShape) -> Result<()> {
         let sampled_rows_offset = WORDS_PER_TOKEN * shape.tokens;
-        let model_data_offset = sampled_rows_offset + shape.sampled;
+        let model_data_offset = sampled_rows_offset + shape.sampled + WORDS_PER_SPAN * shape.spans;
         let header: [usize; HEADER_WORDS] = [
             shape.tokens,
             shape.sampled,
@@ -77,36 +77,28 @@ impl StepUpload {
         self.words.clear();
         self.words.extend(header.map(|word| word as u32));
 
-        if program.is_recurrent() {
-            self.pack_recurrent(step);
-        } else {
-            self.pack_transformer(program, step, model_data_offset);
-        }
-        self.pack_embeddings(program, &step.tokens)
-    }
-
-    fn pack_recurrent(&mut self, step: &Step) {
-        for (span_index, span) in step.spans.iter().enumerate() {
-            for row in span.rows.clone() {
-                let snapshot_slot = span.slots.snapshot_after(row).unwrap_or(NO_SLOT);
-                self.words.extend([span_index as u32, snapshot_slot, 0]);
-            }
-        }
+        self.pack_tokens(step, model_data_offset + shape.tokens * rotation_words(program));
         self.words.extend(step.sampled_rows().map(|row| row as u32));
         for span in &step.spans {
             self.words.extend([span.rows.start as u32, span.rows.end as u32, span.slots.from, span.slots.to]);
         }
+        self.pack_rotations_and_page_tables(program, step);
+        self.pack_embeddings(program, &step.tokens)
     }
 
-    fn pack_transformer(&mut self, program: &Program, step: &Step, rotations_offset: usize) {
-        let mut page_table_offset = rotations_offset + step.tokens.len() * rotation_words(program);
-        for span in &step.spans {
-            for position in span.positions() {
-                self.words.extend([position as u32, span.cache_slot(position) as u32, page_table_offset as u32]);
+    fn pack_tokens(&mut self, step: &Step, mut page_table_offset: usize) {
+        for (span_index, span) in step.spans.iter().enumerate() {
+            for (row, position) in span.rows.clone().zip(span.positions()) {
+                let cache_slot = if span.pages.is_empty() { 0 } else { span.cache_slot(position) };
+                let snapshot_slot = span.slots.snapshot_after(row).unwrap_or(NO_SLOT);
+                self.words.extend([position as u32, cache_slot as u32, page_table_offset as u32]);
+                self.words.extend([span_index as u32, snapshot_slot]);
             }
             page_table_offset += span.pages.len();
         }
-        self.words.extend(step.sampled_rows().map(|row| row as u32));
+    }
+
+    fn pack_rotations_and_page_tables(&mut self, program: &Program, step: &Step) {
         for token in step.token_locations() {
             self.words.extend(program.rope_rotation(token.position).map(f32::to_bits));
         }
@@ -155,7 +147,7 @@ fn rotation_words(program: &Program) -> usize {
 fn max_upload_bytes(program: &Program, capacity: Capacity, embedding_words: usize) -> usize {
     // Requests can share pages, so their page tables together may be longer than the pool.
     let max_page_table = capacity.pages.min(capacity.max_context.div_ceil(PAGE_SIZE));
-    let span_words = if program.is_recurrent() { WORDS_PER_RECURRENT_SPAN } else { max_page_table };
+    let span_words = WORDS_PER_SPAN + max_page_table;
     let max_spans = capacity.max_batch.min(capacity.max_step_tokens);
     // The one extra word is the token's entry in the list of sampled tokens.
     let token_words = WORDS_PER_TOKEN + 1 + rotation_words(program) + embedding_words;

@@ -42,8 +42,14 @@ pub(in crate::engine) struct Heads {
 }
 
 impl Program {
-    pub fn is_recurrent(&self) -> bool {
+    /// Returns whether a sequence needs a state slot. It may need KV pages too.
+    pub fn has_state(&self) -> bool {
         !self.state_lengths.is_empty()
+    }
+
+    /// Returns whether a sequence needs KV pages. It may need a state slot too.
+    pub fn has_kv_cache(&self) -> bool {
+        self.cache_layers() > 0
     }
 
     /// Returns the number of layers that have a KV cache.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{logits::Logits, step::Step};
 use crate::error::Result;
 
-/// Runs a program on one device. An executor holds the weights, the activations, and the KV cache or the recurrent
+/// Runs a program on one device. An executor holds the weights, the activations, and the KV cache and the recurrent
 /// states.
 pub(in crate::engine) trait Executor: Send {
     /// Runs one forward pass, and returns the logits of the step's sampled rows, in order.

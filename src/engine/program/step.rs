@@ -35,9 +35,9 @@ pub(in crate::engine) struct Span {
     pub sampled: usize,
     /// If this is set, only so many of the largest logits are needed, and a device need not return the others.
     pub top_k: Option<usize>,
-    /// In a transformer, the request's page table, up to the page of the span's last token.
+    /// In a model with a KV cache, the request's page table, up to the page of the span's last token.
     pub pages: Vec<u32>,
-    /// In a recurrent model, the slots that hold the request's state.
+    /// In a model with a recurrent state, the slots that hold the request's.
     pub slots: StateSlots,
 }
 
@@ -82,7 +82,7 @@ impl Step {
         }
     }
 
-    /// Returns the location of each token of a transformer's step. A recurrent model's step gives none.
+    /// Returns the location of each token. The step of a model without a KV cache gives none.
     pub fn token_locations(&self) -> impl Iterator<Item = TokenLocation> {
         self.spans.iter().filter(|span| !span.pages.is_empty()).flat_map(|span| {
             span.positions().map(|position| TokenLocation { position, cache_slot: span.cache_slot(position) })

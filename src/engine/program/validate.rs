@@ -161,9 +161,6 @@ impl Program {
 
     /// Checks that the KV cache has this layer, and that the heads which give the cache its shape are usable.
     fn check_cache_layer(&self, layer: usize) -> CheckResult {
-        if self.is_recurrent() {
-            return Err("a recurrent model has no KV cache".into());
-        }
         if layer >= self.cache_layers() {
             return Err(format!("layer {layer} of the KV cache does not exist"));
         }

@@ -6,24 +6,14 @@
 use std::{collections::VecDeque, ops::Range};
 
 use super::{
-    pages::PageStore,
     request::{InitialStateId, SequenceId, SequenceRequest},
-    slots::SlotStore,
-    store::{SequenceStore, StoreUsage},
+    store::{CacheOptions, SequenceStore},
+    usage::StoreUsage,
 };
 use crate::engine::{
     capacity::Capacity,
     program::{PageCopy, Rows, Span, Step},
 };
-
-/// How a model stores the past of its sequences.
-#[derive(Clone, Copy)]
-pub(in crate::engine) enum CacheLayout {
-    /// A transformer keeps keys and values in pages.
-    KvPages { prefix_cache: bool },
-    /// A recurrent model keeps states in slots. The first slots are filled when the model is loaded.
-    StateSlots { preloaded_states: usize },
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::engine) enum Admission {
@@ -79,7 +69,7 @@ impl RunningSequence {
 
 pub(in crate::engine) struct Scheduler {
     capacity: Capacity,
-    store: Box<dyn SequenceStore>,
+    store: SequenceStore,
     waiting: VecDeque<SequenceRequest>,
     running: Vec<RunningSequence>,
     /// The page copies that newly admitted sequences need before the next step.
@@ -87,15 +77,8 @@ pub(in crate::engine) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(capacity: Capacity, layout: CacheLayout) -> Self {
-        let store: Box<dyn SequenceStore> = match layout {
-            CacheLayout::KvPages { prefix_cache: true } => Box::new(PageStore::new(capacity.pages)),
-            CacheLayout::KvPages { prefix_cache: false } => Box::new(PageStore::without_prefix_cache(capacity.pages)),
-            CacheLayout::StateSlots { preloaded_states } => {
-                let max_snapshots = capacity.pages - capacity.pinned_pages - capacity.max_batch;
-                Box::new(SlotStore::new(capacity.pages, preloaded_states, max_snapshots))
-            }
-        };
+    pub fn new(capacity: Capacity, options: CacheOptions) -> Self {
+        let store = SequenceStore::new(capacity, options);
         Self { capacity, store, waiting: VecDeque::new(), running: Vec::new(), pending_copies: Vec::new() }
     }
 
@@ -160,7 +143,7 @@ impl Scheduler {
     /// Turns the only running sequence, whose prompt is computed, into an initial state for others.
     pub fn pin_as_initial_state(&mut self) -> Option<InitialStateId> {
         let sequence = self.running.pop()?;
-        Some(self.store.pin(sequence.request.id, sequence.computed_tokens))
+        self.store.pin(sequence.request.id, sequence.computed_tokens)
     }
 
     pub fn clear_cache(&mut self) {

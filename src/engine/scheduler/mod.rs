@@ -6,13 +6,19 @@
 mod batching;
 mod free_list;
 mod pages;
+mod prefix;
 mod request;
+#[cfg(test)]
+mod simulation;
 mod slots;
 mod store;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub(super) use self::{
-    batching::{Admission, CacheLayout, ScheduledBatch, ScheduledSequence, Scheduler},
+    batching::{Admission, ScheduledBatch, ScheduledSequence, Scheduler},
     request::{EMPTY_STATE, InitialStateId, SequenceId, SequenceRequest},
+    store::CacheOptions,
+    usage::StoreUsage,
 };

@@ -1,4 +1,4 @@
-//! Allocates a transformer's KV pages, and keeps computed pages in a prefix tree for reuse.
+//! Allocates KV pages, and keeps computed pages in a prefix tree for reuse.
 //!
 //! A node of the tree is a page, identified by its parent and its tokens. Whole pages of a prefix are shared, and the
 //! page in which two prompts diverge is copied, so reuse is exact to the token.
@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{
     free_list::FreeList,
+    prefix::{MIN_REUSED_TOKENS, common_prefix_len},
     request::{InitialStateId, SequenceId, SequenceRequest},
-    store::{MIN_REUSED_TOKENS, SequenceStore, StoreUsage, common_prefix_len},
+    usage::PoolUsage,
 };
-use crate::engine::program::{PAGE_SIZE, PageCopy, Span};
+use crate::engine::program::{PAGE_SIZE, PageCopy};
 
 type NodeId = u64;
 
@@ -188,14 +189,20 @@ impl PageStore {
         self.acquire_node(id);
         table.path.push(id);
     }
-}
 
-impl SequenceStore for PageStore {
-    fn allocate(&mut self, request: &SequenceRequest, copies: &mut Vec<PageCopy>) -> Option<usize> {
+    /// Returns how many of `tokens` a sequence need not compute, including those of its initial state.
+    pub fn cached_length(&self, initial_state: InitialStateId, tokens: &[u32]) -> usize {
+        self.match_prefix(&self.initial_states[initial_state], tokens).token_count
+    }
+
+    /// Reserves the pages of a sequence that continues from `prefix`, all of which must be cached and worth reusing.
+    /// Returns `None` if there is no room.
+    pub fn allocate(&mut self, request: &SequenceRequest, prefix: &[u32], copies: &mut Vec<PageCopy>) -> Option<()> {
         let initial_state = &self.initial_states[request.initial_state];
         let root = initial_state.root;
         let initial_state_tokens = initial_state.token_count;
-        let matched = self.match_prefix(initial_state, request.reusable_tokens());
+        let matched = self.match_prefix(initial_state, prefix);
+        assert_eq!(matched.token_count, prefix.len(), "a sequence starts from a prefix that has no pages");
 
         let mut pages = initial_state.pages[..initial_state_tokens / PAGE_SIZE].to_vec();
         pages.extend(matched.path.iter().map(|id| self.nodes[id].page));
@@ -230,14 +237,15 @@ impl SequenceStore for PageStore {
             reused_tokens: matched.token_count,
         };
         self.page_tables.insert(request.id, table);
-        Some(matched.token_count)
+        Some(())
     }
 
-    fn assign_memory(&mut self, id: SequenceId, tokens: &[u32], span: &mut Span) {
-        span.pages = self.page_tables[&id].pages[..tokens.len().div_ceil(PAGE_SIZE)].to_vec();
+    /// Returns the pages of a sequence's first `token_count` tokens.
+    pub fn page_table(&self, id: SequenceId, token_count: usize) -> Vec<u32> {
+        self.page_tables[&id].pages[..token_count.div_ceil(PAGE_SIZE)].to_vec()
     }
 
-    fn commit(&mut self, id: SequenceId, tokens: &[u32]) {
+    pub fn commit(&mut self, id: SequenceId, tokens: &[u32]) {
         let Some(mut table) = self.page_tables.remove(&id) else { return };
         let full_pages = tokens.len() / PAGE_SIZE;
         while self.caches_prefixes && table.first_uncached_page() < full_pages {
@@ -246,7 +254,7 @@ impl SequenceStore for PageStore {
         self.page_tables.insert(id, table);
     }
 
-    fn release(&mut self, id: SequenceId, tokens: &[u32]) {
+    pub fn release(&mut self, id: SequenceId, tokens: &[u32]) {
         let Some(mut table) = self.page_tables.remove(&id) else { return };
         let has_partial_page = table.first_uncached_page() * PAGE_SIZE < tokens.len();
         let is_worth_caching =
@@ -264,7 +272,7 @@ impl SequenceStore for PageStore {
         }
     }
 
-    fn pin(&mut self, id: SequenceId, token_count: usize) -> InitialStateId {
+    pub fn pin(&mut self, id: SequenceId, token_count: usize) -> InitialStateId {
         let pages = self.page_tables.remove(&id).map(|table| table.pages).unwrap_or_default();
         let root = self.tick();
         self.initial_states.push(PinnedPrefix { pages, token_count, root });
@@ -273,7 +281,7 @@ impl SequenceStore for PageStore {
         self.initial_states.len() - 1
     }
 
-    fn clear_cache(&mut self) {
+    pub fn clear_cache(&mut self) {
         while self.evict().is_some() {}
         // New roots make the nodes that are still in use unreachable.
         for index in 0..self.initial_states.len() {
@@ -281,13 +289,10 @@ impl SequenceStore for PageStore {
         }
     }
 
-    fn usage(&self) -> StoreUsage {
+    pub fn usage(&self) -> PoolUsage {
+        let pinned = self.initial_states.iter().map(|state| state.pages.len()).sum();
         let cached = self.evictable.len();
-        StoreUsage {
-            held: self.page_count - self.free_pages.available() - cached,
-            pinned: self.initial_states.iter().map(|state| state.pages.len()).sum(),
-            cached,
-            kv_pages: self.page_count,
-        }
+        let free = self.free_pages.available();
+        PoolUsage { held: self.page_count - pinned - cached - free, pinned, cached, free }
     }
 }

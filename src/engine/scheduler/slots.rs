@@ -7,10 +7,11 @@ use std::collections::HashMap;
 
 use super::{
     free_list::FreeList,
+    prefix::{MIN_REUSED_TOKENS, common_prefix_len},
     request::{InitialStateId, SequenceId, SequenceRequest},
-    store::{MIN_REUSED_TOKENS, SequenceStore, StoreUsage, common_prefix_len},
+    usage::PoolUsage,
 };
-use crate::engine::program::{PageCopy, SnapshotPoint, Span, StateSlots};
+use crate::engine::program::{SnapshotPoint, Span, StateSlots};
 
 pub(super) struct SlotStore {
     free_slots: FreeList,
@@ -95,13 +96,17 @@ impl SlotStore {
         self.snapshots.iter().enumerate().filter(move |(_, snapshot)| snapshot.initial_state == Some(initial_state))
     }
 
-    /// Finds the longest finished snapshot from which a request can continue, and marks it as the most recently used.
-    fn reuse_snapshot(&mut self, request: &SequenceRequest) -> Option<SavedState> {
-        let (index, snapshot) = self
-            .snapshots_from(request.initial_state)
+    /// Finds the longest finished snapshot of a prefix of `tokens`, and returns it with its index.
+    fn longest_snapshot(&self, initial_state: InitialStateId, tokens: &[u32]) -> Option<(usize, &Snapshot)> {
+        self.snapshots_from(initial_state)
             .filter(|(_, snapshot)| snapshot.writer.is_none())
-            .filter(|(_, snapshot)| request.reusable_tokens().starts_with(&snapshot.tokens))
-            .max_by_key(|(_, snapshot)| snapshot.tokens.len())?;
+            .filter(|(_, snapshot)| tokens.starts_with(&snapshot.tokens))
+            .max_by_key(|(_, snapshot)| snapshot.tokens.len())
+    }
+
+    /// Returns the state of `longest_snapshot`, and marks that snapshot as the most recently used.
+    fn reuse_snapshot(&mut self, initial_state: InitialStateId, tokens: &[u32]) -> Option<SavedState> {
+        let (index, snapshot) = self.longest_snapshot(initial_state, tokens)?;
         let state = SavedState { slot: snapshot.slot, token_count: snapshot.tokens.len() };
         self.snapshots[index..].rotate_left(1);
         Some(state)
@@ -130,12 +135,24 @@ impl SlotStore {
             .take(max_count)
             .collect()
     }
-}
 
-impl SequenceStore for SlotStore {
-    fn allocate(&mut self, request: &SequenceRequest, _: &mut Vec<PageCopy>) -> Option<usize> {
-        let own_slot = self.free_slots.allocate()?;
-        let start = self.reuse_snapshot(request).unwrap_or(self.initial_states[request.initial_state]);
+    pub fn has_room(&self) -> bool {
+        self.free_slots.available() > 0
+    }
+
+    /// Returns how many of `tokens` a sequence need not compute, including those of its initial state.
+    pub fn cached_length(&self, initial_state: InitialStateId, tokens: &[u32]) -> usize {
+        match self.longest_snapshot(initial_state, tokens) {
+            Some((_, snapshot)) => snapshot.tokens.len(),
+            None => self.initial_states[initial_state].token_count,
+        }
+    }
+
+    /// Gives a slot to a sequence that continues from `prefix`, all of which must be cached. There must be room.
+    pub fn allocate(&mut self, request: &SequenceRequest, prefix: &[u32]) {
+        let own_slot = self.free_slots.allocate().expect("the caller has checked that there is room");
+        let snapshot = self.reuse_snapshot(request.initial_state, prefix);
+        let start = snapshot.unwrap_or(self.initial_states[request.initial_state]);
         let allocation = SlotAllocation {
             initial_state: request.initial_state,
             own_slot,
@@ -143,10 +160,10 @@ impl SequenceStore for SlotStore {
             snapshot_lengths: self.choose_snapshot_lengths(request, start.token_count),
         };
         self.allocations.insert(request.id, allocation);
-        Some(start.token_count)
     }
 
-    fn assign_memory(&mut self, id: SequenceId, tokens: &[u32], span: &mut Span) {
+    /// Returns the slots of a span, and reserves those of its snapshots. `tokens` end with the span's last.
+    pub fn assign_slots(&mut self, id: SequenceId, tokens: &[u32], span: &Span) -> StateSlots {
         let SlotAllocation { initial_state, own_slot, source_slot, ref snapshot_lengths } = self.allocations[&id];
         let lengths_in_span = span.position + 1..=tokens.len();
         let mut due_lengths: Vec<usize> =
@@ -160,10 +177,10 @@ impl SequenceStore for SlotStore {
                 snapshots.push(SnapshotPoint { row, slot });
             }
         }
-        span.slots = StateSlots { from: source_slot, to: own_slot, snapshots };
+        StateSlots { from: source_slot, to: own_slot, snapshots }
     }
 
-    fn commit(&mut self, id: SequenceId, _: &[u32]) {
+    pub fn commit(&mut self, id: SequenceId) {
         if let Some(allocation) = self.allocations.get_mut(&id) {
             allocation.source_slot = allocation.own_slot;
         }
@@ -174,7 +191,7 @@ impl SequenceStore for SlotStore {
         }
     }
 
-    fn release(&mut self, id: SequenceId, _: &[u32]) {
+    pub fn release(&mut self, id: SequenceId) {
         for unfinished in self.snapshots.extract_if(.., |snapshot| snapshot.writer == Some(id)) {
             self.free_slots.release(unfinished.slot);
         }
@@ -183,7 +200,7 @@ impl SequenceStore for SlotStore {
         }
     }
 
-    fn pin(&mut self, id: SequenceId, token_count: usize) -> InitialStateId {
+    pub fn pin(&mut self, id: SequenceId, token_count: usize) -> InitialStateId {
         if let Some(allocation) = self.allocations.remove(&id) {
             self.initial_states.push(SavedState { slot: allocation.own_slot, token_count });
         }
@@ -191,7 +208,7 @@ impl SequenceStore for SlotStore {
         self.initial_states.len() - 1
     }
 
-    fn clear_cache(&mut self) {
+    pub fn clear_cache(&mut self) {
         for allocation in self.allocations.values_mut() {
             allocation.snapshot_lengths.clear();
         }
@@ -201,8 +218,12 @@ impl SequenceStore for SlotStore {
         while self.evict().is_some() {}
     }
 
-    fn usage(&self) -> StoreUsage {
-        let pinned = self.initial_states.len();
-        StoreUsage { held: pinned + self.allocations.len(), pinned, cached: self.snapshots.len(), kv_pages: 0 }
+    pub fn usage(&self) -> PoolUsage {
+        PoolUsage {
+            held: self.allocations.len(),
+            pinned: self.initial_states.len(),
+            cached: self.snapshots.len(),
+            free: self.free_slots.available(),
+        }
     }
 }

@@ -23,15 +23,17 @@ struct Step {
 // Returns the index of the token that a sampled row belongs to.
 fn sampled_token(row: u32) -> u32 { return step_data.words[step_data.sampled_rows_offset + row]; }
 
-// These functions read the three words of a transformer's token.
-fn position_of(token: u32) -> u32 { return step_data.words[3u * token]; }
-fn cache_slot_of(token: u32) -> u32 { return step_data.words[3u * token + 1u]; }
-fn page_table_offset_of(token: u32) -> u32 { return step_data.words[3u * token + 2u]; }
+const WORDS_PER_TOKEN = 5u;
 
-// These functions read the words of a recurrent model's token. The snapshot slot receives the state after the token.
+// These functions read the words that place a token in the KV cache.
+fn position_of(token: u32) -> u32 { return step_data.words[WORDS_PER_TOKEN * token]; }
+fn cache_slot_of(token: u32) -> u32 { return step_data.words[WORDS_PER_TOKEN * token + 1u]; }
+fn page_table_offset_of(token: u32) -> u32 { return step_data.words[WORDS_PER_TOKEN * token + 2u]; }
+
+// These functions read the words that concern the recurrent state. The snapshot slot receives the state after the token.
 const NO_SLOT = 0xffffffffu;
-fn span_index_of(token: u32) -> u32 { return step_data.words[3u * token]; }
-fn snapshot_slot_of(token: u32) -> u32 { return step_data.words[3u * token + 1u]; }
+fn span_index_of(token: u32) -> u32 { return step_data.words[WORDS_PER_TOKEN * token + 3u]; }
+fn snapshot_slot_of(token: u32) -> u32 { return step_data.words[WORDS_PER_TOKEN * token + 4u]; }
 
 // A span of a recurrent model reads its state from one slot, and leaves it in another or in the same one.
 struct Span {
@@ -42,7 +44,7 @@ struct Span {
 }
 
 fn read_span(index: u32) -> Span {
-    let offset = step_data.model_data_offset + 4u * index;
+    let offset = step_data.sampled_rows_offset + step_data.sampled + 4u * index;
     return Span(
         step_data.words[offset],
         step_data.words[offset + 1u],

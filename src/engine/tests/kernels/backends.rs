@@ -15,7 +15,7 @@ use crate::{
 };
 
 const CPU_THREADS: usize = 3;
-/// The size of the smallest pool, which has room for the state slots that the RWKV tests use.
+/// The smallest number of pages in a pool, and the number of state slots.
 pub const MIN_PAGES: usize = 8;
 
 /// An executor with one choice of kernels.
@@ -85,6 +85,8 @@ pub fn capacity_for(steps: &[Step], precision: Precision) -> Capacity {
         max_context,
         pages: pages.max(MIN_PAGES),
         pinned_pages: 0,
+        slots: MIN_PAGES,
+        pinned_slots: 0,
         is_cache_size_fixed: true,
         precision,
     }

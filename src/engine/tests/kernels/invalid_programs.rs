@@ -84,7 +84,6 @@ fn check_attention(backends: &[TestBackend]) {
     check.assert_refused("the head size 6 is not a positive multiple of 4", |program| program.heads.size = 6);
     check.assert_refused("buffer 1 has width 64, but must have 96", |program| program.heads.size = 12);
     check.assert_refused("the table of frequencies has length 3", |program| program.rope_frequencies.truncate(3));
-    check.assert_refused("a recurrent model has no KV cache", |program| program.state_lengths.push(4));
 
     check.assert_refused("buffer 1 is used twice", |program| first_op!(program, Op::Rope).queries = 1);
     check.assert_refused("the key norm's weight has length 7", |program| {
