@@ -115,6 +115,8 @@ fn cache_bytes_moved(program: &Program, precision: Precision, step: &Step, op: &
         Op::TokenShift(shift) => state_bytes(shift.state),
         Op::Wkv4(average) => state_bytes(average.state),
         Op::MatrixWkv(recur) => state_bytes(recur.state),
+        Op::CausalConv(conv) => state_bytes(conv.state),
+        Op::GatedDelta(delta) => state_bytes(delta.state),
         Op::Norm(_) | Op::Matmul(_) | Op::DeltaTerms(_) | Op::HeadNorm(_) => 0,
     }
 }

@@ -14,8 +14,11 @@ use super::{
     matmul::MatmulKernel,
     norm::NormKernel,
     pack::PackedWeights,
+    recurrent::{
+        CausalConvKernel, DeltaTermsKernel, GatedDeltaKernel, HeadNormKernel, MatrixWkvKernel, RecurrentState,
+        TokenShiftKernel, Wkv4Kernel,
+    },
     rope::RopeKernel,
-    rwkv::{DeltaTermsKernel, HeadNormKernel, MatrixWkvKernel, RecurrentState, TokenShiftKernel, Wkv4Kernel},
     simd::Isa,
     validate_step::StepValidator,
 };
@@ -38,9 +41,9 @@ pub(in crate::engine) struct CpuExecutor {
     weights: PackedWeights,
     /// The memory of each of the program's buffers.
     buffers: Vec<Activations>,
-    /// A transformer's KV cache, by layer.
+    /// The KV cache, by layer.
     kv_caches: Vec<KvCache>,
-    /// A recurrent model's state, by tensor.
+    /// The recurrent state, by tensor.
     states: Vec<RecurrentState>,
 }
 
@@ -144,6 +147,12 @@ impl CpuExecutor {
                         launcher.launch(&MatrixWkvKernel { op, views: &views, state: states[op.state].view(), step });
                     }
                     Op::HeadNorm(op) => launcher.launch(&HeadNormKernel { op, views: &views, step }),
+                    Op::CausalConv(op) => {
+                        launcher.launch(&CausalConvKernel { op, views: &views, state: states[op.state].view(), step });
+                    }
+                    Op::GatedDelta(op) => {
+                        launcher.launch(&GatedDeltaKernel { op, views: &views, state: states[op.state].view(), step });
+                    }
                 }
             }
             if let (Some(op_times), Some(started)) = (op_times.as_deref_mut(), started) {

@@ -180,6 +180,7 @@ impl<'a> MatmulKernel<'a> {
                     (Epilogue::Tanh, _) => sigmoid(sum.add(sum)).mul_add(S::splat(2.0), S::splat(-1.0)),
                     (Epilogue::Sigmoid, _) => sigmoid(sum),
                     (Epilogue::Silu, _) => sigmoid(sum).mul(sum),
+                    (Epilogue::SigmoidGate, _) => sigmoid(sum).mul(S::load(out)),
                     (Epilogue::SquaredRelu, _) => S::splat(0.0).max(sum).mul(sum),
                     (Epilogue::Decay, _) => sum.exp().mul(S::splat(-1.0)).exp(),
                     (Epilogue::BoundedDecay, _) => sigmoid(sum).mul(S::splat(-DECAY_BOUND)).exp(),
@@ -193,6 +194,6 @@ impl<'a> MatmulKernel<'a> {
 /// # Safety
 /// The CPU has the instruction set of `S`.
 #[inline(always)]
-unsafe fn sigmoid<S: Simd>(x: S) -> S {
+pub(super) unsafe fn sigmoid<S: Simd>(x: S) -> S {
     unsafe { S::splat(1.0).div(x.mul(S::splat(-1.0)).exp().add(S::splat(1.0))) }
 }

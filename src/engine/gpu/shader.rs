@@ -36,6 +36,8 @@ impl Shader {
     pub const DELTA_TERMS: Self = shader!("delta_terms", with "heads");
     pub const MATRIX_WKV: Self = shader!("matrix_wkv", with "heads");
     pub const HEAD_NORM: Self = shader!("head_norm", with "heads");
+    pub const CAUSAL_CONV: Self = shader!("causal_conv");
+    pub const GATED_DELTA: Self = shader!("gated_delta", with "heads");
     pub const TOP_K: Self = shader!("top_k");
 }
 

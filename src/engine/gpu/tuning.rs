@@ -17,7 +17,7 @@ pub(crate) struct Tuning {
     pub matmul_tile: Option<MatmulTile>,
     /// The workgroup size of the kernels that go along a row.
     pub row_threads: usize,
-    /// The workgroup size of the kernels that stay within one of RWKV's heads.
+    /// The workgroup size of the kernels that stay within one head of a recurrence.
     pub head_threads: usize,
     /// The largest number of threads that share the norm of one such head. Each of them reads the whole head.
     pub max_threads_per_head: usize,

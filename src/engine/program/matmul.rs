@@ -31,6 +31,8 @@ pub(in crate::engine) enum Epilogue {
     Tanh,
     Sigmoid,
     Silu,
+    /// Multiplies the output by `sigmoid(y)`, in place.
+    SigmoidGate,
     SquaredRelu,
     /// Stores RWKV-6's decay: `exp(-exp(y))`.
     Decay,

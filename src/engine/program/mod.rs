@@ -3,10 +3,11 @@
 mod buffer;
 mod definition;
 mod executor;
+mod linear_attention;
 mod logits;
 mod matmul;
 mod ops;
 mod step;
 mod validate;
 
-pub(super) use self::{buffer::*, definition::*, executor::*, logits::*, matmul::*, ops::*, step::*};
+pub(super) use self::{buffer::*, definition::*, executor::*, linear_attention::*, logits::*, matmul::*, ops::*, step::*};

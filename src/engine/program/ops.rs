@@ -1,11 +1,11 @@
 //! Defines what each op computes. `Program::validate` checks the shapes, and that the buffers of one op are distinct.
 
-use super::{buffer::BufferId, matmul::Matmul};
+use super::{buffer::BufferId, linear_attention::{CausalConv, GatedDelta}, matmul::Matmul};
 
 /// The index of one tensor of a recurrent model's state.
 pub(in crate::engine) type StateId = usize;
 
-/// One operation of a program. The first two serve every model, the next two transformers, and the rest RWKV.
+/// One operation of a program. The first two serve every model, the next two attention, and the rest recurrences.
 pub(in crate::engine) enum Op {
     Norm(Norm),
     Matmul(Matmul),
@@ -16,6 +16,8 @@ pub(in crate::engine) enum Op {
     DeltaTerms(DeltaTerms),
     MatrixWkv(MatrixWkv),
     HeadNorm(HeadNorm),
+    CausalConv(CausalConv),
+    GatedDelta(GatedDelta),
 }
 
 /// RMS normalization or, with a bias, layer normalization.
@@ -137,13 +139,13 @@ pub(in crate::engine) enum UpdateRule {
     Delta { removal_key: BufferId, learning_rate: BufferId },
 }
 
-/// Layer normalization of each head, times a gate. Its buffers are always f32.
+/// RMS normalization of each head or, with a bias, layer normalization, times a gate. Its buffers are always f32.
 pub(in crate::engine) struct HeadNorm {
     pub input: BufferId,
     pub gate: BufferId,
     pub output: BufferId,
     pub weight: Vec<f32>,
-    pub bias: Vec<f32>,
+    pub bias: Option<Vec<f32>>,
     pub epsilon: f32,
     pub bonus: Option<HeadBonus>,
     pub head_size: usize,
@@ -167,8 +169,9 @@ impl Op {
             Self::Attention(_) => "attention",
             Self::TokenShift(_) => "token shift",
             Self::DeltaTerms(_) => "delta terms",
-            Self::Wkv4(_) | Self::MatrixWkv(_) => "recurrence",
+            Self::Wkv4(_) | Self::MatrixWkv(_) | Self::GatedDelta(_) => "recurrence",
             Self::HeadNorm(_) => "head norm",
+            Self::CausalConv(_) => "convolution",
         }
     }
 
@@ -199,11 +202,14 @@ impl Op {
                 }
             }
             Self::HeadNorm(op) => {
-                vectors.extend([&op.weight, &op.bias]);
+                vectors.push(&op.weight);
+                vectors.extend(&op.bias);
                 if let Some(bonus) = &op.bonus {
                     vectors.push(&bonus.weight);
                 }
             }
+            Self::CausalConv(op) => vectors.extend(&op.taps),
+            Self::GatedDelta(op) => vectors.push(&op.decay_rates),
         }
         vectors.into_iter().map(Vec::as_slice).collect()
     }
@@ -257,6 +263,8 @@ impl Op {
                 }
                 buffers.extend([op.input, op.gate, op.output]);
             }
+            Self::CausalConv(op) => buffers.extend([op.input, op.output]),
+            Self::GatedDelta(op) => buffers.extend([op.qkv, op.time_step, op.learning_rate, op.output]),
         }
         buffers
     }

@@ -6,6 +6,7 @@
 use super::{
     buffer::{Buffer, BufferId, Rows},
     definition::{Heads, Program},
+    linear_attention::{CausalConv, DeltaHeads, GatedDelta},
     matmul::{Epilogue, Matmul},
     ops::{Attention, Norm, Op, QkNorm, Rope, StateId, TokenShift},
 };
@@ -103,6 +104,11 @@ impl Program {
                 let width = self.check_uniform_f32(op)?;
                 check_head_size(norm.head_size, width)
             }
+            Op::CausalConv(conv) => {
+                let width = self.check_uniform_f32(op)?;
+                self.check_causal_conv(conv, width)
+            }
+            Op::GatedDelta(delta) => self.check_gated_delta(delta),
         }
     }
 
@@ -169,10 +175,7 @@ impl Program {
         if query == 0 || !query.is_multiple_of(kv) {
             return Err(format!("{query} query heads cannot be grouped over {kv} KV heads"));
         }
-        if size == 0 || !size.is_multiple_of(4) {
-            return Err(format!("the head size {size} is not a positive multiple of 4"));
-        }
-        Ok(())
+        check_multiple_of_4("the head size", size)
     }
 
     fn check_token_shift(&self, op: &TokenShift, width: usize) -> CheckResult {
@@ -182,6 +185,34 @@ impl Program {
             return Err(format!("{mix_count} vectors of mix weights do not match {} outputs", op.outputs.len()));
         }
         self.check_state(op.state, width)
+    }
+
+    fn check_causal_conv(&self, op: &CausalConv, width: usize) -> CheckResult {
+        if op.taps.len() < 2 {
+            return Err(format!("there are {} taps, but there must be at least 2", op.taps.len()));
+        }
+        check_multiple_of_4("the width", width)?;
+        self.check_state(op.state, width.saturating_mul(op.taps.len() - 1))
+    }
+
+    fn check_gated_delta(&self, op: &GatedDelta) -> CheckResult {
+        let DeltaHeads { key_count, value_count, key_size, value_size, .. } = op.heads;
+        if value_count == 0 || !value_count.is_multiple_of(key_count) {
+            return Err(format!("{value_count} value heads cannot be grouped over {key_count} key heads"));
+        }
+        check_multiple_of_4("the key size", key_size)?;
+        check_multiple_of_4("the value size", value_size)?;
+        for (id, width) in [
+            (op.qkv, op.heads.qkv_width()),
+            (op.time_step, value_count),
+            (op.learning_rate, value_count),
+            (op.output, op.heads.value_width()),
+        ] {
+            self.check_shape(id, Rows::Tokens, width)?;
+            self.check_f32(id)?;
+        }
+        check_length("the list of decay rates", &op.decay_rates, value_count)?;
+        self.check_state(op.state, op.heads.state_length())
     }
 
     /// Checks that an op's buffers all have a row for each token, and that they and its weight vectors all have one
@@ -254,6 +285,13 @@ impl Program {
 fn check_length(name: &str, values: &[f32], length: usize) -> CheckResult {
     if values.len() != length {
         return Err(format!("{name} has length {}, but must have {length}", values.len()));
+    }
+    Ok(())
+}
+
+fn check_multiple_of_4(name: &str, size: usize) -> CheckResult {
+    if size == 0 || !size.is_multiple_of(4) {
+        return Err(format!("{name} {size} is not a positive multiple of 4"));
     }
     Ok(())
 }

@@ -221,7 +221,7 @@ fn gated_group_norm(builder: &BlockBuilder, weights: &TensorScope) -> Result<Hea
         gate: builder.buffers.gate,
         output: builder.buffers.gated_wkv,
         weight: weights.vector("ln_x.weight", builder.shape.hidden_size)?,
-        bias: weights.vector("ln_x.bias", builder.shape.hidden_size)?,
+        bias: Some(weights.vector("ln_x.bias", builder.shape.hidden_size)?),
         epsilon: GROUP_NORM_EPSILON,
         bonus: None,
         head_size: builder.shape.head_size,

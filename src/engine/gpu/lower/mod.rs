@@ -2,6 +2,8 @@
 
 mod attention;
 mod fusion;
+mod heads;
+mod linear_attention;
 mod lowering;
 mod matmul;
 mod norm;

@@ -22,6 +22,8 @@ impl<'a> Lowering<'a> {
             Op::DeltaTerms(op) => vec![self.lower_delta_terms(op, op_index)],
             Op::MatrixWkv(op) => vec![self.lower_matrix_wkv(op, op_index)],
             Op::HeadNorm(op) => vec![self.lower_head_norm(op, op_index)],
+            Op::CausalConv(op) => vec![self.lower_causal_conv(op, op_index)],
+            Op::GatedDelta(op) => vec![self.lower_gated_delta(op, op_index)],
         };
         kernels.retain(|kernel| self.is_reachable(&kernel.grid));
         kernels

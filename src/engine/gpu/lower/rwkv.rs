@@ -1,29 +1,20 @@
 //! Lowers RWKV's ops.
 
-use minijinja::{Value, context};
+use minijinja::context;
 
-use super::lowering::Lowering;
+use super::{heads::HeadGrid, lowering::Lowering};
 use crate::engine::{
     gpu::{
         binding::Binding,
         compiler::GpuKernel,
         dispatch::{DispatchGrid, GridRows},
-        shader::{Shader, float_literal},
+        shader::Shader,
         tensor::VEC4,
     },
     program::{
-        BufferId, Decay, DeltaTerms, HeadBonus, HeadNorm, MatrixWkv, TokenShift, UpdateRule, ValueResidual, Wkv4,
+        BufferId, Decay, DeltaTerms, MatrixWkv, TokenShift, UpdateRule, ValueResidual, Wkv4,
     },
 };
-
-/// How a kernel that includes `shaders/heads.wgsl` spreads its threads over the heads.
-struct HeadGrid {
-    rows: GridRows,
-    /// One of the buffers whose heads the kernel computes.
-    buffer: BufferId,
-    head_size: usize,
-    threads_per_head: usize,
-}
 
 impl<'a> Lowering<'a> {
     pub(super) fn lower_token_shift(&self, op: &TokenShift, op_index: usize) -> GpuKernel<'a> {
@@ -116,46 +107,5 @@ impl<'a> Lowering<'a> {
         let grid =
             HeadGrid { rows: GridRows::Spans, buffer: op.key, head_size: op.head_size, threads_per_head: op.head_size };
         self.head_kernel(Shader::MATRIX_WKV, grid, constants, bindings)
-    }
-
-    pub(super) fn lower_head_norm(&self, op: &HeadNorm, op_index: usize) -> GpuKernel<'a> {
-        let mut bindings = vec![
-            self.bind_scalars("input", op.input),
-            self.bind_scalars("gate", op.gate),
-            self.bind_scalars("output", op.output).writable(),
-            Binding::scalars("vectors", self.weight_vectors(op_index)),
-        ];
-        if let Some(HeadBonus { receptance, key, value, .. }) = op.bonus {
-            bindings.push(self.bind_scalars("receptance", receptance));
-            bindings.push(self.bind_scalars("key", key));
-            bindings.push(self.bind_scalars("value", value));
-        }
-        let constants = context! { has_bonus => op.bonus.is_some(), epsilon => float_literal(op.epsilon) };
-        self.head_kernel(Shader::HEAD_NORM, self.per_token_head_grid(op.input, op.head_size), constants, bindings)
-    }
-
-    /// Returns the grid of a kernel that computes each token's heads on their own.
-    fn per_token_head_grid(&self, buffer: BufferId, head_size: usize) -> HeadGrid {
-        let threads_per_head = head_size.min(self.tuning.max_threads_per_head);
-        HeadGrid { rows: GridRows::Tokens, buffer, head_size, threads_per_head }
-    }
-
-    fn head_kernel(
-        &self,
-        shader: Shader,
-        grid: HeadGrid,
-        constants: Value,
-        bindings: Vec<Binding<'a>>,
-    ) -> GpuKernel<'a> {
-        let HeadGrid { rows, buffer, head_size, threads_per_head } = grid;
-        let head_count = self.program.buffers[buffer].width / head_size;
-        let threads = self.tuning.head_threads;
-        GpuKernel {
-            shader,
-            threads,
-            constants: context! { head_size, head_count, threads_per_head, ..constants },
-            bindings,
-            grid: DispatchGrid::per_row(rows, (head_count * threads_per_head).div_ceil(threads)),
-        }
     }
 }

@@ -1,5 +1,7 @@
-// This kernel layer-normalizes each of RWKV's heads, adds RWKV-7's bonus, and applies the gate. The rows of `vectors`
-// are the norm's weight, its bias, and the weight of the bonus if there is one.
+// This kernel computes the RMS or layer norm of each head, adds RWKV-7's bonus, and applies the gate. The rows of
+// `vectors` are the norm's weight, its bias if it is a layer norm, and the weight of the bonus if there is one.
+
+const BONUS_START = {{ 2 if is_layer_norm else 1 }}u * VECTORS_STRIDE;
 
 {{ begin_main() }}
     let token = workgroup_id.y;
@@ -14,9 +16,11 @@
     var sum = 0.0;
     var bonus = 0.0;
     for (var column = head_start; column < head_end; column++) {
+{% if is_layer_norm %}
         sum += input[row_start + column];
+{% endif %}
 {% if has_bonus %}
-        bonus += receptance[row_start + column] * key[row_start + column] * vectors[2u * VECTORS_STRIDE + column];
+        bonus += receptance[row_start + column] * key[row_start + column] * vectors[BONUS_START + column];
 {% endif %}
     }
     let mean = sum / f32(HEAD_SIZE);
@@ -31,7 +35,8 @@
     let first_column = head_start + thread_in_head(workgroup_id, thread);
     for (var column = first_column; column < head_end; column += THREADS_PER_HEAD) {
         let index = row_start + column;
-        let normalized = (input[index] - mean) * scale * vectors[column] + vectors[VECTORS_STRIDE + column];
+        let bias = {{ "vectors[VECTORS_STRIDE + column]" if is_layer_norm else "0.0" }};
+        let normalized = (input[index] - mean) * scale * vectors[column] + bias;
         output[index] = (normalized{{ " + bonus * value[index]" if has_bonus }}) * gate[index];
     }
 }

@@ -1,4 +1,4 @@
-// This file opens the kernels that work on RWKV's heads. The threads of one head take its columns in turn.
+// This file opens the kernels that work on a recurrence's heads. The threads of one head take its columns in turn.
 
 const HEAD_SIZE = {{ head_size }}u;
 const HEAD_COUNT = {{ head_count }}u;

@@ -99,6 +99,7 @@ fn store_with_epilogue(token: u32, column: u32, y: vec4<f32>) {
         "tanh": "2.0 * sigmoid(2.0 * y) - 1.0",
         "sigmoid": "sigmoid(y)",
         "silu": "sigmoid(y) * y",
+        "sigmoid_gate": "sigmoid(y) * load_output(index)",
         "squared_relu": "max(y, vec4(0.0)) * y",
         "decay": "exp(-capped_exp(y))",
         "bounded_decay": "exp(-" ~ decay_bound ~ " * sigmoid(y))",

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
+    linear_attention,
     math::{dot, normalize, sigmoid, to_f64},
     rwkv::{self, TokenRows},
 };
@@ -63,6 +64,8 @@ impl<'a> ReferenceExecutor<'a> {
                 }
                 Op::Wkv4(wkv) => self.recurrent_op(op, step, wkv.state, StateAccess::Update),
                 Op::MatrixWkv(wkv) => self.recurrent_op(op, step, wkv.state, StateAccess::Update),
+                Op::CausalConv(conv) => self.recurrent_op(op, step, conv.state, StateAccess::Update),
+                Op::GatedDelta(delta) => self.recurrent_op(op, step, delta.state, StateAccess::Update),
                 Op::DeltaTerms(_) | Op::HeadNorm(_) => {
                     for row in 0..step.tokens.len() {
                         self.run_on_token(op, row, &mut []);
@@ -119,6 +122,7 @@ impl<'a> ReferenceExecutor<'a> {
                     Epilogue::Tanh => y.tanh(),
                     Epilogue::Sigmoid => sigmoid(y),
                     Epilogue::Silu => y * sigmoid(y),
+                    Epilogue::SigmoidGate => previous * sigmoid(y),
                     Epilogue::SquaredRelu => y.max(0.0).powi(2),
                     Epilogue::Decay => (-y.exp()).exp(),
                     Epilogue::BoundedDecay => (-(-0.5f64).exp() * sigmoid(y)).exp(),
@@ -192,7 +196,7 @@ impl<'a> ReferenceExecutor<'a> {
         }
     }
 
-    /// Runs one of RWKV's ops on one token.
+    /// Runs one of the ops of a recurrence on one token.
     fn run_on_token(&mut self, op: &Op, row: usize, state: &mut [f64]) {
         let mut token: Box<TokenRows> =
             self.buffers.iter().map(|rows| rows.get(row).cloned().unwrap_or_default()).collect();
@@ -202,7 +206,9 @@ impl<'a> ReferenceExecutor<'a> {
             Op::DeltaTerms(op) => rwkv::delta_terms(op, &mut token),
             Op::MatrixWkv(op) => rwkv::matrix_wkv(op, &mut token, state),
             Op::HeadNorm(op) => rwkv::head_norm(op, &mut token),
-            Op::Norm(_) | Op::Matmul(_) | Op::Rope(_) | Op::Attention(_) => unreachable!("not an op of RWKV"),
+            Op::CausalConv(op) => linear_attention::causal_conv(op, &mut token, state),
+            Op::GatedDelta(op) => linear_attention::gated_delta(op, &mut token, state),
+            _ => unreachable!("not an op of a recurrence"),
         }
         for buffer in op.buffers() {
             self.buffers[buffer][row] = token[buffer].clone();

@@ -1,6 +1,7 @@
 //! Computes the ops in plain f64 arithmetic, straight from their definitions, as the reference for the kernels.
 
 mod executor;
+mod linear_attention;
 mod math;
 mod rwkv;
 

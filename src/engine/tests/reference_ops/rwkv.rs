@@ -95,7 +95,8 @@ pub fn head_norm(op: &HeadNorm, token: &mut TokenRows) {
     for head_start in (0..op.weight.len()).step_by(op.head_size) {
         let head = head_start..head_start + op.head_size;
         let x = &token[op.input][head.clone()];
-        let mut y = normalize(x, &op.weight[head.clone()], Some(&op.bias[head.clone()]), op.epsilon);
+        let bias = op.bias.as_ref().map(|bias| &bias[head.clone()]);
+        let mut y = normalize(x, &op.weight[head.clone()], bias, op.epsilon);
 
         if let Some(HeadBonus { receptance, key, value, weight: bonus_weight }) = &op.bonus {
             let products = multiply(&token[*receptance][head.clone()], &token[*key][head.clone()]);

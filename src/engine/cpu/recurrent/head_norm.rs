@@ -1,4 +1,4 @@
-//! The CPU kernel that layer-normalizes each of RWKV's heads, adds RWKV-7's bonus, and applies the gate.
+//! The CPU kernel that normalizes each head, adds RWKV-7's bonus, and applies the gate.
 
 use super::row_tasks;
 use crate::engine::{
@@ -51,7 +51,8 @@ impl SimdKernel for HeadNormKernel<'_> {
                     }
 
                     let input = views[op.input].slice(row, &head);
-                    normalize::<S>(input, output, &op.weight[head.clone()], Some(&op.bias[head.clone()]), op.epsilon);
+                    let bias = op.bias.as_ref().map(|bias| &bias[head.clone()]);
+                    normalize::<S>(input, output, &op.weight[head.clone()], bias, op.epsilon);
                     for (out, value) in output.iter_mut().zip(bonus_values) {
                         *out += bonus * value;
                     }
