@@ -117,6 +117,6 @@ fn cache_bytes_moved(program: &Program, precision: Precision, step: &Step, op: &
         Op::MatrixWkv(recur) => state_bytes(recur.state),
         Op::CausalConv(conv) => state_bytes(conv.state),
         Op::GatedDelta(delta) => state_bytes(delta.state),
-        Op::Norm(_) | Op::Matmul(_) | Op::DeltaTerms(_) | Op::HeadNorm(_) => 0,
+        Op::Norm(_) | Op::AddNorm(_) | Op::Matmul(_) | Op::DeltaTerms(_) | Op::HeadNorm(_) => 0,
     }
 }

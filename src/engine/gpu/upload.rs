@@ -5,7 +5,7 @@
 //! 2. five words for each token;
 //! 3. the indices of the sampled tokens;
 //! 4. four words for each span;
-//! 5. in a model with a KV cache, each token's RoPE rotation and then the spans' page tables;
+//! 5. in a model with a KV cache, each token's rotation under each RoPE table, and then the spans' page tables;
 //! 6. the tokens' embeddings, which go to the program's input buffer and not to the step buffer.
 
 use super::{
@@ -77,7 +77,7 @@ impl StepUpload {
         self.words.clear();
         self.words.extend(header.map(|word| word as u32));
 
-        self.pack_tokens(step, model_data_offset + shape.tokens * rotation_words(program));
+        self.pack_tokens(step, model_data_offset + shape.tokens * program.rope_rotation_length());
         self.words.extend(step.sampled_rows().map(|row| row as u32));
         for span in &step.spans {
             self.words.extend([span.rows.start as u32, span.rows.end as u32, span.slots.from, span.slots.to]);
@@ -112,7 +112,7 @@ impl StepUpload {
         self.words.resize(self.embeddings_start + tokens.len() * self.embedding_words, 0);
         let rows = self.words[self.embeddings_start..].chunks_mut(self.embedding_words);
         for (row, &token) in rows.zip(tokens) {
-            program.embedding.read_row(token as usize, bytemuck::cast_slice_mut(row))?;
+            program.read_embedding(token, bytemuck::cast_slice_mut(row))?;
         }
         Ok(())
     }
@@ -139,18 +139,13 @@ impl StepUpload {
     }
 }
 
-/// Returns the length of one token's RoPE rotation, which is a cosine and a sine for each frequency.
-fn rotation_words(program: &Program) -> usize {
-    2 * program.rope_frequencies.len()
-}
-
 fn max_upload_bytes(program: &Program, capacity: Capacity, embedding_words: usize) -> usize {
     // Requests can share pages, so their page tables together may be longer than the pool.
     let max_page_table = capacity.pages.min(capacity.max_context.div_ceil(PAGE_SIZE));
     let span_words = WORDS_PER_SPAN + max_page_table;
     let max_spans = capacity.max_batch.min(capacity.max_step_tokens);
     // The one extra word is the token's entry in the list of sampled tokens.
-    let token_words = WORDS_PER_TOKEN + 1 + rotation_words(program) + embedding_words;
+    let token_words = WORDS_PER_TOKEN + 1 + program.rope_rotation_length() + embedding_words;
 
     let words = HEADER_WORDS + capacity.max_step_tokens * token_words + max_spans * span_words;
     (words * WORD_BYTES).next_multiple_of(wgpu::MAP_ALIGNMENT as usize)
