@@ -6,6 +6,7 @@ use super::{
     gemma3, llama,
     model_type::ModelType,
     multimodal::text_tensor_name,
+    qwen3_5,
     rwkv::{self, RwkvShape},
 };
 use crate::{
@@ -65,6 +66,7 @@ impl Architecture {
                     llama::build(config, checkpoint, format_policy)
                 }
                 ModelType::Qwen3Moe => llama::build(config, checkpoint, format_policy),
+                ModelType::Qwen3_5 => qwen3_5::build(config, checkpoint, format_policy),
                 ModelType::Gemma3 => gemma3::build(config, checkpoint, format_policy),
             },
             Self::Rwkv(shape) => rwkv::build(shape, checkpoint, tuned_states, format_policy),

@@ -25,6 +25,13 @@ impl Linear {
         Self { weight, bias, sensitivity: Sensitivity::High }
     }
 
+    /// Returns the layer that has these of the outputs, in this order.
+    pub fn select_outputs(&self, outputs: &[usize]) -> Self {
+        let weight = self.weight.select_rows(outputs.iter().copied());
+        let bias = self.bias.as_ref().map(|bias| outputs.iter().map(|&output| bias[output]).collect());
+        Self { weight, bias, sensitivity: self.sensitivity }
+    }
+
     /// Fuses layers that read the same input into one, whose output is the concatenation of theirs.
     pub fn fuse(layers: Vec<Self>) -> Self {
         let (weights, biases): (Vec<_>, Vec<_>) = layers.into_iter().map(|layer| (layer.weight, layer.bias)).unzip();

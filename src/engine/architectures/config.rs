@@ -9,6 +9,7 @@ use super::{
     model_type::ModelType,
     multimodal::text_config,
     options::{check_options, malformed, non_null, unsupported},
+    qwen3_5::LinearAttentionConfig,
     rope::RopeConfig,
     sliding_window::{LayerType, WindowConfig},
 };
@@ -42,7 +43,10 @@ pub(crate) struct ModelConfig {
     #[serde(default)]
     pub eos_token_id: Value,
     #[serde(skip)]
-    windows: WindowConfig,
+    pub(super) windows: WindowConfig,
+    /// Only Qwen3.5 has linear attention. In other families this is all zero.
+    #[serde(skip)]
+    pub(super) linear_attention: LinearAttentionConfig,
     #[serde(skip)]
     pub(super) rope: RopeConfig,
     /// Gemma 3's sliding-window layers have RoPE settings of their own.
@@ -93,14 +97,17 @@ impl ModelConfig {
         let mut config = Self::deserialize(&json).map_err(malformed)?;
         config.unknown_keys = unknown_keys;
         config.windows = WindowConfig::deserialize(&json).map_err(malformed)?;
-        if model_type == ModelType::Gemma3 {
+        config.check_sizes()?;
+        if model_type == ModelType::Qwen3_5 {
+            config.linear_attention = LinearAttentionConfig::parse(&json)?;
+            config.rope = RopeConfig::parse_partial(&json, config.heads().size)?;
+        } else if model_type == ModelType::Gemma3 {
             config.rope = RopeConfig::parse_for(&json, LayerType::FullAttention)?;
             config.sliding_rope = Some(RopeConfig::parse_for(&json, LayerType::SlidingAttention)?);
         } else {
             config.rope = RopeConfig::parse(&json)?;
         }
 
-        config.check_sizes()?;
         if let Some(key) = config.windows.ambiguous_key(model_type)
             && let Some(value) = non_null(&json, key)
         {
@@ -152,7 +159,7 @@ impl ModelConfig {
 
     /// Returns the number that an RMS norm adds to each of its stored weights.
     pub(super) fn norm_weight_offset(&self) -> f32 {
-        if self.model_type == ModelType::Gemma3 { 1.0 } else { 0.0 }
+        if matches!(self.model_type, ModelType::Gemma3 | ModelType::Qwen3_5) { 1.0 } else { 0.0 }
     }
 
     pub(super) fn rms_norm_eps(&self) -> f32 {
@@ -189,7 +196,11 @@ impl ModelConfig {
     }
 
     pub(super) fn has_qk_norm(&self) -> bool {
-        matches!(self.model_type, ModelType::Qwen3 | ModelType::Qwen3Moe | ModelType::Gemma3)
+        matches!(self.model_type, ModelType::Qwen3 | ModelType::Qwen3Moe | ModelType::Qwen3_5 | ModelType::Gemma3)
+    }
+
+    pub(super) fn has_attention_gate(&self) -> bool {
+        self.model_type == ModelType::Qwen3_5
     }
 
     /// Returns the size of a layer's attention window, or `None` if the layer attends to all earlier tokens.

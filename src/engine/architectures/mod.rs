@@ -10,6 +10,7 @@ mod llama;
 mod model_type;
 mod multimodal;
 mod options;
+mod qwen3_5;
 mod random;
 mod rope;
 pub(super) mod rwkv;

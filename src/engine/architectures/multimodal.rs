@@ -6,7 +6,7 @@ use super::options::{malformed, non_null};
 use crate::error::Result;
 
 /// The `model_type` of each multimodal model, and that of its text model.
-const TEXT_MODEL_TYPES: &[(&str, &str)] = &[("gemma3", "gemma3_text")];
+const TEXT_MODEL_TYPES: &[(&str, &str)] = &[("gemma3", "gemma3_text"), ("qwen3_5", "qwen3_5_text")];
 
 /// These keys of the outer config apply to the text model too. The others describe the vision model.
 const SHARED_KEYS: [&str; 4] = ["eos_token_id", "tie_word_embeddings", "quantization_config", "auto_map"];
@@ -16,7 +16,7 @@ const SHARED_KEYS: [&str; 4] = ["eos_token_id", "tie_word_embeddings", "quantiza
 const TEXT_NAME_PARTS: [(&str, &str); 3] =
     [("language_model.model.", "model."), ("language_model.lm_head.", "lm_head."), ("model.language_model.", "model.")];
 
-const VISION_PREFIXES: &[&str] = &["vision_tower.", "multi_modal_projector."];
+const VISION_PREFIXES: &[&str] = &["vision_tower.", "multi_modal_projector.", "visual."];
 
 /// Returns the config of the text model, which is the whole config unless the model is multimodal.
 pub(super) fn text_config(json: &Map<String, Value>) -> Result<Map<String, Value>> {

@@ -18,9 +18,15 @@ const DEFAULT_GEMMA3_GLOBAL_THETA: f32 = 1_000_000.0;
 const FULL_SECTION: &str = "full_attention";
 const SLIDING_SECTION: &str = "sliding_attention";
 
+const PARTIAL_FACTOR_KEY: &str = "partial_rotary_factor";
+/// These keys divide the frequencies among an image's axes. Text has one position on all three, so they change nothing.
+const MULTIMODAL_KEYS: [&str; 2] = ["mrope_section", "mrope_interleaved"];
+
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct RopeConfig {
     theta: f32,
+    /// If this is set, only so many elements at the start of each head are rotated.
+    rotated_size: Option<usize>,
     scaling: RopeScaling,
 }
 
@@ -46,6 +52,24 @@ impl RopeConfig {
     pub fn parse(config: &Map<String, Value>) -> Result<Self> {
         let sections = ROPE_KEYS.into_iter().filter_map(|key| config.get(key)?.as_object()).collect();
         Self::from_options(&RopeOptions { sections, top_level: config }, "rope_theta", DEFAULT_THETA)
+    }
+
+    /// Reads the settings of Qwen3.5, which may rotate only a part of each head.
+    pub fn parse_partial(config: &Map<String, Value>, head_dim: usize) -> Result<Self> {
+        let mut config = config.clone();
+        let mut factor = config.remove(PARTIAL_FACTOR_KEY).unwrap_or(1.into());
+        for key in ROPE_KEYS.into_iter().rev() {
+            let Some(Value::Object(section)) = config.get_mut(key) else { continue };
+            section.retain(|key, value| !value.is_null() && !MULTIMODAL_KEYS.contains(&key.as_str()));
+            factor = section.remove(PARTIAL_FACTOR_KEY).unwrap_or(factor);
+        }
+
+        let rotated_size = factor.as_f64().map_or(0, |factor| (head_dim as f64 * factor) as usize);
+        if !(2..=head_dim).contains(&rotated_size) || !rotated_size.is_multiple_of(2) {
+            return Err(unsupported(PARTIAL_FACTOR_KEY, &factor)
+                .fix("use a model that rotates an even number of each head's elements"));
+        }
+        Ok(Self { rotated_size: Some(rotated_size), ..Self::parse(&config)? })
     }
 
     /// Reads the settings that Gemma 3 has for one type of layer.
@@ -85,7 +109,12 @@ impl RopeConfig {
         let is_theta_in_section = options.sections.iter().any(|section| non_null(section, "rope_theta").is_some());
         let theta_key = if is_theta_in_section { "rope_theta" } else { theta_key };
         let theta = options.optional_positive(theta_key)?.unwrap_or(default_theta);
-        Ok(Self { theta, scaling })
+        Ok(Self { theta, rotated_size: None, scaling })
+    }
+
+    /// Returns how many elements at the start of a head are rotated.
+    pub fn rotated_size(&self, head_dim: usize) -> usize {
+        self.rotated_size.unwrap_or(head_dim)
     }
 
     /// Returns the table that rotates `head_dim` elements of a head.

@@ -13,6 +13,7 @@ const DEFAULT_SLIDING_WINDOW_PATTERN: usize = 6;
 pub(super) enum LayerType {
     FullAttention,
     SlidingAttention,
+    LinearAttention,
 }
 
 /// The options that decide each layer's window, under their names in the config.
@@ -42,6 +43,10 @@ impl WindowConfig {
         let has_full_layers = has_layer(LayerType::FullAttention);
         let is_enabled = self.use_sliding_window == Some(true);
         match model_type {
+            ModelType::Qwen3_5 if has_sliding_layers => Some("layer_types"),
+            ModelType::Qwen3_5 if is_enabled => Some("use_sliding_window"),
+            ModelType::Qwen3_5 => Some("sliding_window"),
+            _ if has_layer(LayerType::LinearAttention) => Some("layer_types"),
             ModelType::Llama | ModelType::Qwen3Moe if has_sliding_layers => Some("layer_types"),
             ModelType::Llama => Some("sliding_window"),
             ModelType::Mistral if has_full_layers && self.sliding_window.is_some() => Some("layer_types"),
@@ -54,7 +59,7 @@ impl WindowConfig {
     pub fn is_sliding_layer(&self, model_type: ModelType, layer: usize) -> bool {
         let listed = self.layer_types.as_ref().map(|types| types[layer] == LayerType::SlidingAttention);
         match model_type {
-            ModelType::Llama | ModelType::Qwen3Moe => false,
+            ModelType::Llama | ModelType::Qwen3Moe | ModelType::Qwen3_5 => false,
             ModelType::Mistral => true,
             ModelType::Qwen2 | ModelType::Qwen3 if self.use_sliding_window != Some(true) => false,
             ModelType::Qwen2 | ModelType::Qwen3 => {

@@ -20,7 +20,7 @@ pub(in crate::engine) struct Program {
     pub ops: Vec<Op>,
     /// The buffer that holds the logits after the last op.
     pub logits: BufferId,
-    /// The attention heads of a transformer. A recurrent model has none.
+    /// The heads of the layers that have a KV cache. RWKV has none.
     pub heads: Heads,
     /// Each `Rope` op names one of these tables.
     pub rope_tables: Vec<RopeTable>,
@@ -46,7 +46,7 @@ pub(in crate::engine) struct Heads {
 /// The rotations that RoPE applies in some of a model's layers.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::engine) struct RopeTable {
-    /// The angle in radians per position, for each pair of values in a head.
+    /// The angle in radians per position, for each of a head's first pairs of values. Any other pairs stay as they are.
     pub frequencies: Vec<f32>,
     /// Each rotated pair is also multiplied by this number, which is 1 except under YaRN.
     pub attention_factor: f32,
@@ -85,7 +85,7 @@ impl Program {
     ///
     /// The host computes them, because a GPU's own sine is too coarse at large positions.
     pub fn rope_rotation(&self, position: usize) -> impl Iterator<Item = f32> {
-        self.rope_tables.iter().flat_map(move |table| table.rotation(position))
+        self.rope_tables.iter().flat_map(move |table| table.rotation(position).take(self.heads.size))
     }
 
     /// Returns the number of values that `rope_rotation` gives.
@@ -95,11 +95,13 @@ impl Program {
 }
 
 impl RopeTable {
+    /// Returns the cosine and sine of each frequency, and then endlessly those of a pair that is not rotated.
     fn rotation(&self, position: usize) -> impl Iterator<Item = f32> {
-        self.frequencies.iter().flat_map(move |frequency| {
+        let rotated = self.frequencies.iter().flat_map(move |frequency| {
             // The product is rounded to f32, as it was in training.
             let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
             [cos as f32 * self.attention_factor, sin as f32 * self.attention_factor]
-        })
+        });
+        rotated.chain([1.0, 0.0].into_iter().cycle())
     }
 }

@@ -150,12 +150,9 @@ impl Program {
         self.check_shape(op.qkv, Rows::Tokens, qkv_heads.saturating_mul(size))?;
         self.check_shape(op.queries, Rows::Tokens, query.saturating_mul(size))?;
 
-        if op.table >= self.rope_tables.len() {
-            return Err(format!("RoPE table {} does not exist", op.table));
-        }
-        // A token's rotations are laid out table after table, so every table's length matters to this op.
-        for table in &self.rope_tables {
-            check_length("the table of frequencies", &table.frequencies, size / 2)?;
+        let table = self.rope_tables.get(op.table).ok_or_else(|| format!("RoPE table {} does not exist", op.table))?;
+        if table.frequencies.len() > size / 2 {
+            return Err(format!("{} frequencies are too many for heads of size {size}", table.frequencies.len()));
         }
         if let Some(QkNorm { query_weight, key_weight, .. }) = &op.qk_norm {
             check_length("the query norm's weight", query_weight, size)?;

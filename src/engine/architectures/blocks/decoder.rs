@@ -113,10 +113,18 @@ impl<'a> Decoder<'a> {
         let final_norm = self.rms_norm(&weights.child("model.norm"), residual, final_normed)?;
         let program = self.program.finish(embedding, residual, final_norm, lm_head);
 
-        // Old checkpoints store RoPE's frequencies, which follow from the config.
-        checkpoint.check_all_used(|name| name.ends_with("rotary_emb.inv_freq") || is_vision_tensor(name))?;
+        checkpoint.check_all_used(is_passed_over)?;
         Ok(Program { heads: config.heads(), ..program })
     }
+}
+
+/// Returns whether a tensor plays no part in predicting the next token of a text.
+fn is_passed_over(name: &str) -> bool {
+    // Old checkpoints store RoPE's frequencies, which follow from the config.
+    let is_derived = name.ends_with("rotary_emb.inv_freq");
+    // The layers of multi-token prediction (MTP) only draft tokens for speculative decoding.
+    let is_draft = name.starts_with("mtp.");
+    is_derived || is_draft || is_vision_tensor(name)
 }
 
 /// Lists a tied output head under its own name, because an adapter may change either it or the embedding.

@@ -6,8 +6,8 @@ use super::backends::{TestBackend, capacity_for, cpu_backends, gpu_backends};
 use crate::engine::{
     architectures::rwkv::Version,
     config::Precision,
-    program::{Epilogue, Heads, Op, Program, QkNorm, Rows},
-    tests::programs::{Bias, F32, MlpShape, attention_program, mlp_program, rwkv_program},
+    program::{DeltaHeads, Epilogue, Heads, Op, Program, QkNorm, Rows, ValueHeadOrder},
+    tests::programs::{Bias, F32, HybridShape, MlpShape, attention_program, hybrid_program, mlp_program, rwkv_program},
 };
 
 /// Returns the program's first op of one kind, for changing.
@@ -83,7 +83,7 @@ fn check_attention(backends: &[TestBackend]) {
     check.assert_refused("4 query heads cannot be grouped over 0", |program| program.heads.kv = 0);
     check.assert_refused("the head size 6 is not a positive multiple of 4", |program| program.heads.size = 6);
     check.assert_refused("buffer 1 has width 64, but must have 96", |program| program.heads.size = 12);
-    check.assert_refused("the table of frequencies has length 3", |program| program.rope_tables[1].frequencies.truncate(3));
+    check.assert_refused("5 frequencies are too many", |program| program.rope_tables[1].frequencies.push(1.0));
     check.assert_refused("RoPE table 2 does not exist", |program| first_op!(program, Op::Rope).table = 2);
 
     check.assert_refused("buffer 1 is used twice", |program| first_op!(program, Op::Rope).queries = 1);
@@ -135,11 +135,40 @@ fn check_rwkv7(backends: &[TestBackend]) {
     });
 }
 
+fn check_linear_attention(backends: &[TestBackend]) {
+    let valid_program = || {
+        let order = ValueHeadOrder::Grouped;
+        let delta_heads = DeltaHeads { key_count: 2, value_count: 4, key_size: 8, value_size: 4, order };
+        hybrid_program(HybridShape { attention_heads: Heads { query: 1, kv: 1, size: 8 }, delta_heads, taps: 3 })
+    };
+    let check = RefusalCheck { backends, valid_program };
+
+    check.assert_refused("there are 1 taps", |program| first_op!(program, Op::CausalConv).taps.truncate(1));
+    check.assert_refused("has length 96, but must have 48", |program| {
+        first_op!(program, Op::CausalConv).taps.truncate(2);
+    });
+    check.assert_refused("a weight vector has length 7", |program| {
+        first_op!(program, Op::CausalConv).taps[1].truncate(7);
+    });
+    check.assert_refused("4 value heads cannot be grouped over 3", |program| {
+        first_op!(program, Op::GatedDelta).heads.key_count = 3;
+    });
+    check.assert_refused("the key size 6 is not", |program| first_op!(program, Op::GatedDelta).heads.key_size = 6);
+    check.assert_refused("has width 48, but must have 64", |program| {
+        first_op!(program, Op::GatedDelta).heads.value_size = 8;
+    });
+    check.assert_refused("decay rates has length 3", |program| {
+        first_op!(program, Op::GatedDelta).decay_rates.truncate(3);
+    });
+    check.assert_refused("has length 96, but must have 128", |program| first_op!(program, Op::GatedDelta).state = 0);
+}
+
 fn check_all_programs(backends: &[TestBackend]) {
     check_mlp(backends);
     check_attention(backends);
     check_rwkv4(backends);
     check_rwkv7(backends);
+    check_linear_attention(backends);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod attention;
 mod backends;
 mod comparison;
+mod hybrid;
 mod invalid_programs;
 mod invalid_steps;
 mod matmul;

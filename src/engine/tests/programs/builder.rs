@@ -2,7 +2,7 @@
 
 use crate::{
     engine::{
-        program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, RopeTable, Rows},
+        program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, RopeTable, Rows, StateId},
         weights::{DType, Matrix, Tensor, WeightFormat},
     },
     random::RandomStream,
@@ -57,6 +57,25 @@ impl TestProgramBuilder {
     pub fn add_buffer(&mut self, width: usize, rows: Rows) -> BufferId {
         self.program.buffers.push(Buffer { width, rows, is_f32: false });
         self.program.buffers.len() - 1
+    }
+
+    /// Adds a buffer that is always f32, with a row for each token.
+    pub fn add_f32_buffer(&mut self, width: usize) -> BufferId {
+        self.program.buffers.push(Buffer { width, rows: Rows::Tokens, is_f32: true });
+        self.program.buffers.len() - 1
+    }
+
+    pub fn add_state(&mut self, length: usize) -> StateId {
+        self.program.state_lengths.push(length);
+        self.program.state_lengths.len() - 1
+    }
+
+    /// Adds a matmul from `HIDDEN` to a buffer that exists, with results of up to about `bound`.
+    pub fn project_hidden(&mut self, output: BufferId, bound: f32, epilogue: Epilogue) {
+        let columns = self.program.buffers[HIDDEN].width;
+        let count = self.program.buffers[output].width * columns;
+        let weight = matrix(&random_values(&mut self.stream, count, bound / (columns as f32).sqrt()), F32, columns);
+        self.add_op(Op::Matmul(Matmul { name: "matmul", input: HIDDEN, output, weight, bias: None, epilogue }));
     }
 
     pub fn add_op(&mut self, op: Op) {

@@ -1,7 +1,8 @@
 //! Builds small programs with random weights, and steps to run them on.
 
 mod builder;
+mod hybrid;
 mod models;
 mod steps;
 
-pub(super) use self::{builder::*, models::*, steps::*};
+pub(super) use self::{builder::*, hybrid::*, models::*, steps::*};

@@ -1,0 +1,142 @@
+//! Reads and validates the keys of a `config.json` that only Qwen3.5 has.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{
+    engine::{
+        architectures::options::{malformed, non_null, unsupported},
+        program::{DeltaHeads, ValueHeadOrder},
+    },
+    error::Result,
+};
+
+const MAX_HEADS: usize = 1024;
+/// A GPU thread keeps a whole column of a head's state in its registers.
+const MAX_HEAD_DIM: usize = 256;
+const MAX_KERNEL_DIM: usize = 16;
+
+/// The options of linear attention, under their names in the config.
+#[derive(Default, Deserialize)]
+pub(in crate::engine::architectures) struct LinearAttentionConfig {
+    pub(super) linear_conv_kernel_dim: usize,
+    linear_key_head_dim: usize,
+    linear_value_head_dim: usize,
+    linear_num_key_heads: usize,
+    linear_num_value_heads: usize,
+    /// Without `layer_types`, the last of every so many layers has full attention.
+    pub(super) full_attention_interval: usize,
+    #[serde(skip)]
+    pub value_head_order: ValueHeadOrder,
+}
+
+impl LinearAttentionConfig {
+    pub fn parse(json: &Map<String, Value>) -> Result<Self> {
+        check_gates(json)?;
+        let config = Self::deserialize(json).map_err(malformed)?;
+        config.check_sizes()?;
+        Ok(config)
+    }
+
+    fn check_sizes(&self) -> Result<()> {
+        if self.full_attention_interval == 0 {
+            return Err(malformed("full_attention_interval is 0"));
+        }
+        for (key, count) in [
+            ("linear_num_key_heads", self.linear_num_key_heads),
+            ("linear_num_value_heads", self.linear_num_value_heads),
+        ] {
+            if !(1..=MAX_HEADS).contains(&count) {
+                return Err(malformed(format!("{key} is {count}, outside 1 to {MAX_HEADS}")));
+            }
+        }
+        if !self.linear_num_value_heads.is_multiple_of(self.linear_num_key_heads) {
+            return Err(malformed("linear_num_value_heads is not a multiple of linear_num_key_heads"));
+        }
+        for (key, size) in
+            [("linear_key_head_dim", self.linear_key_head_dim), ("linear_value_head_dim", self.linear_value_head_dim)]
+        {
+            if !size.is_multiple_of(4) || !(4..=MAX_HEAD_DIM).contains(&size) {
+                return Err(unsupported(key, &size.into())
+                    .fix(format!("use a model in which it is a multiple of 4, up to {MAX_HEAD_DIM}")));
+            }
+        }
+        if !(2..=MAX_KERNEL_DIM).contains(&self.linear_conv_kernel_dim) {
+            return Err(unsupported("linear_conv_kernel_dim", &self.linear_conv_kernel_dim.into())
+                .fix(format!("use a model in which it is 2 to {MAX_KERNEL_DIM}")));
+        }
+        Ok(())
+    }
+
+    pub(super) fn heads(&self) -> DeltaHeads {
+        DeltaHeads {
+            key_count: self.linear_num_key_heads,
+            value_count: self.linear_num_value_heads,
+            key_size: self.linear_key_head_dim,
+            value_size: self.linear_value_head_dim,
+            order: self.value_head_order,
+        }
+    }
+}
+
+/// Fails if the config asks for other gates than the released models have, which `transformers` always computes.
+fn check_gates(json: &Map<String, Value>) -> Result<()> {
+    if let Some(value) = non_null(json, "attn_output_gate").filter(|&value| value != true) {
+        return Err(unsupported("attn_output_gate", value));
+    }
+    if let Some(value) = non_null(json, "output_gate_type").filter(|&value| value != "silu" && value != "swish") {
+        return Err(unsupported("output_gate_type", value));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::engine::architectures::ModelConfig;
+
+    fn parse_with(overrides: Value) -> Result<ModelConfig> {
+        let mut config = json!({"model_type": "qwen3_5_text", "num_hidden_layers": 2});
+        config.as_object_mut().unwrap().extend(overrides.as_object().unwrap().clone());
+        ModelConfig::parse(config.as_object().unwrap())
+    }
+
+    #[test]
+    fn a_quarter_of_each_head_is_rotated_unless_the_config_says_otherwise() {
+        for (overrides, rotated_size) in [
+            (json!({}), 64),
+            (json!({"partial_rotary_factor": 1}), 256),
+            (json!({"partial_rotary_factor": 0.25, "rope_parameters": {"partial_rotary_factor": 0.5}}), 128),
+        ] {
+            assert_eq!(parse_with(overrides).unwrap().rope.rotated_size(256), rotated_size);
+        }
+    }
+
+    #[test]
+    fn an_option_that_is_not_implemented_is_rejected_by_name() {
+        let with_linear_layer = json!(["linear_attention", "full_attention"]);
+        for (name, overrides) in [
+            ("qwen3_5_moe", json!({"model_type": "qwen3_5_moe", "text_config": {}})),
+            ("qwen3_5_moe_text", json!({"model_type": "qwen3_5_moe_text"})),
+            ("num_experts", json!({"num_experts": 8})),
+            ("attn_output_gate", json!({"attn_output_gate": false})),
+            ("output_gate_type", json!({"output_gate_type": "sigmoid"})),
+            ("hidden_act", json!({"hidden_act": "gelu"})),
+            ("sliding_window", json!({"sliding_window": 9})),
+            ("layer_types", json!({"layer_types": ["sliding_attention", "full_attention"]})),
+            ("layer_types", json!({"model_type": "gemma3_text", "layer_types": with_linear_layer})),
+            ("full_attention_interval", json!({"full_attention_interval": 0})),
+            ("partial_rotary_factor", json!({"partial_rotary_factor": 2})),
+            ("partial_rotary_factor", json!({"head_dim": 12})),
+            ("linear_conv_kernel_dim", json!({"linear_conv_kernel_dim": 1})),
+            ("linear_key_head_dim", json!({"linear_key_head_dim": 6})),
+            ("linear_value_head_dim", json!({"linear_value_head_dim": 512})),
+            ("linear_num_key_heads", json!({"linear_num_key_heads": 0})),
+            ("linear_num_value_heads", json!({"linear_num_value_heads": 24})),
+        ] {
+            assert!(parse_with(overrides).err().unwrap().to_string().contains(name), "{name}");
+        }
+    }
+}
