@@ -3,11 +3,14 @@
 mod buffer;
 mod definition;
 mod executor;
+mod experts;
 mod linear_attention;
 mod logits;
 mod matmul;
 mod ops;
 mod step;
 mod validate;
+mod validate_experts;
+mod validate_linear_attention;
 
-pub(super) use self::{buffer::*, definition::*, executor::*, linear_attention::*, logits::*, matmul::*, ops::*, step::*};
+pub(super) use self::{buffer::*, definition::*, executor::*, experts::*, linear_attention::*, logits::*, matmul::*, ops::*, step::*};

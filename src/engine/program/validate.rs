@@ -6,7 +6,6 @@
 use super::{
     buffer::{Buffer, BufferId, Rows},
     definition::{Heads, Program},
-    linear_attention::{CausalConv, DeltaHeads, GatedDelta},
     matmul::Matmul,
     ops::{Attention, Norm, Op, QkNorm, Rope, StateId, TokenShift},
 };
@@ -16,7 +15,7 @@ use crate::error::{Error, Result};
 const MAX_WIDTH: usize = u32::MAX as usize;
 
 /// The outcome of one check. The error is the cause, without the op that it applies to.
-type CheckResult<T = ()> = Result<T, String>;
+pub(super) type CheckResult<T = ()> = Result<T, String>;
 
 impl Program {
     /// Returns an error that names the first invalid op and the cause. Both executors call this when they are built.
@@ -25,7 +24,8 @@ impl Program {
     /// - every buffer, layer and state tensor that an op names exists, and no op names a buffer twice;
     /// - every buffer has the width and the kind of rows that its ops expect, and is f32 where they need that;
     /// - every weight, bias and state tensor has the size that its op expects;
-    /// - heads divide their buffers evenly.
+    /// - heads divide their buffers evenly;
+    /// - the ops of experts all have one routing, and a `Route` op comes before the others.
     pub fn validate(&self) -> Result<()> {
         let invalid = |cause: String| Error::input(format!("the model's program is invalid: {cause}"));
 
@@ -37,6 +37,7 @@ impl Program {
             return Err(invalid(format!("the quantized ops {:?} do not exist", self.quantized_ops)));
         }
 
+        self.check_routed_rows().map_err(invalid)?;
         for (index, op) in self.ops.iter().enumerate() {
             self.check_op(op).map_err(|cause| invalid(format!("op {index} ({}): {cause}", op.name())))?;
         }
@@ -87,6 +88,9 @@ impl Program {
             }
             Op::Rope(rope) => self.check_rope(rope),
             Op::Attention(attention) => self.check_attention(attention),
+            Op::Route(route) => self.check_route(route),
+            Op::ExpertMatmul(matmul) => self.check_expert_matmul(matmul),
+            Op::Combine(combine) => self.check_combine(combine),
             Op::TokenShift(shift) => {
                 let width = self.check_uniform_width(op)?;
                 self.check_token_shift(shift, width)
@@ -126,7 +130,7 @@ impl Program {
         }
     }
 
-    fn check_matmul(&self, op: &Matmul) -> CheckResult {
+    pub(super) fn check_matmul(&self, op: &Matmul) -> CheckResult {
         let output = self.find_buffer(op.output)?;
         self.check_shape(op.input, output.rows, op.weight.columns())?;
         if let Some(gate) = op.gate() {
@@ -194,34 +198,6 @@ impl Program {
         self.check_state(op.state, width)
     }
 
-    fn check_causal_conv(&self, op: &CausalConv, width: usize) -> CheckResult {
-        if op.taps.len() < 2 {
-            return Err(format!("there are {} taps, but there must be at least 2", op.taps.len()));
-        }
-        check_multiple_of_4("the width", width)?;
-        self.check_state(op.state, width.saturating_mul(op.taps.len() - 1))
-    }
-
-    fn check_gated_delta(&self, op: &GatedDelta) -> CheckResult {
-        let DeltaHeads { key_count, value_count, key_size, value_size, .. } = op.heads;
-        if value_count == 0 || !value_count.is_multiple_of(key_count) {
-            return Err(format!("{value_count} value heads cannot be grouped over {key_count} key heads"));
-        }
-        check_multiple_of_4("the key size", key_size)?;
-        check_multiple_of_4("the value size", value_size)?;
-        for (id, width) in [
-            (op.qkv, op.heads.qkv_width()),
-            (op.time_step, value_count),
-            (op.learning_rate, value_count),
-            (op.output, op.heads.value_width()),
-        ] {
-            self.check_shape(id, Rows::Tokens, width)?;
-            self.check_f32(id)?;
-        }
-        check_length("the list of decay rates", &op.decay_rates, value_count)?;
-        self.check_state(op.state, op.heads.state_length())
-    }
-
     /// Checks that an op's buffers all have a row for each token, and that they and its weight vectors all have one
     /// width. Returns that width.
     fn check_uniform_width(&self, op: &Op) -> CheckResult<usize> {
@@ -244,7 +220,7 @@ impl Program {
         self.check_uniform_width(op)
     }
 
-    fn check_state(&self, state: StateId, length: usize) -> CheckResult {
+    pub(super) fn check_state(&self, state: StateId, length: usize) -> CheckResult {
         match self.state_lengths.get(state) {
             None => Err(format!("state tensor {state} does not exist")),
             Some(&found) if found != length => {
@@ -254,22 +230,23 @@ impl Program {
         }
     }
 
-    fn find_buffer(&self, id: BufferId) -> CheckResult<Buffer> {
+    pub(super) fn find_buffer(&self, id: BufferId) -> CheckResult<Buffer> {
         self.buffers.get(id).copied().ok_or_else(|| format!("buffer {id} does not exist"))
     }
 
-    fn check_shape(&self, id: BufferId, rows: Rows, width: usize) -> CheckResult {
+    pub(super) fn check_shape(&self, id: BufferId, rows: Rows, width: usize) -> CheckResult {
         self.check_rows(id, rows)?;
         self.check_width(id, width)
     }
 
-    fn check_rows(&self, id: BufferId, rows: Rows) -> CheckResult {
+    pub(super) fn check_rows(&self, id: BufferId, rows: Rows) -> CheckResult {
         if self.find_buffer(id)?.rows == rows {
             return Ok(());
         }
         Err(match rows {
             Rows::Tokens => format!("buffer {id} must have a row for every token"),
             Rows::Sampled => format!("buffer {id} must have rows for the sampled tokens only"),
+            Rows::Routed(_) => format!("buffer {id} must have the program's routed rows"),
         })
     }
 
@@ -281,7 +258,7 @@ impl Program {
         Ok(())
     }
 
-    fn check_f32(&self, id: BufferId) -> CheckResult {
+    pub(super) fn check_f32(&self, id: BufferId) -> CheckResult {
         if !self.find_buffer(id)?.is_f32 {
             return Err(format!("buffer {id} must be f32 at any precision"));
         }
@@ -289,14 +266,14 @@ impl Program {
     }
 }
 
-fn check_length(name: &str, values: &[f32], length: usize) -> CheckResult {
+pub(super) fn check_length(name: &str, values: &[f32], length: usize) -> CheckResult {
     if values.len() != length {
         return Err(format!("{name} has length {}, but must have {length}", values.len()));
     }
     Ok(())
 }
 
-fn check_multiple_of_4(name: &str, size: usize) -> CheckResult {
+pub(super) fn check_multiple_of_4(name: &str, size: usize) -> CheckResult {
     if size == 0 || !size.is_multiple_of(4) {
         return Err(format!("{name} {size} is not a positive multiple of 4"));
     }
