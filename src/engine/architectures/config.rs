@@ -7,10 +7,10 @@ use serde_json::{Map, Value};
 
 use super::{
     experts_config::ExpertsConfig,
+    linear_attention_config::LinearAttentionConfig,
     model_type::ModelType,
     multimodal::text_config,
     options::{check_options, malformed, non_null, unsupported},
-    qwen3_5::LinearAttentionConfig,
     rope::RopeConfig,
     sliding_window::{LayerType, WindowConfig},
 };

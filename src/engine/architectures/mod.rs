@@ -7,6 +7,7 @@ mod config;
 mod experts_config;
 mod format_policy;
 mod gemma3;
+mod linear_attention_config;
 mod llama;
 mod model_type;
 mod multimodal;

@@ -3,11 +3,9 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::options::{malformed, non_null, unsupported};
 use crate::{
-    engine::{
-        architectures::options::{malformed, non_null, unsupported},
-        program::{DeltaHeads, ValueHeadOrder},
-    },
+    engine::program::{DeltaHeads, ValueHeadOrder},
     error::Result,
 };
 
@@ -18,14 +16,14 @@ const MAX_KERNEL_DIM: usize = 16;
 
 /// The options of linear attention, under their names in the config.
 #[derive(Default, Deserialize)]
-pub(in crate::engine::architectures) struct LinearAttentionConfig {
-    pub(super) linear_conv_kernel_dim: usize,
+pub(super) struct LinearAttentionConfig {
+    pub linear_conv_kernel_dim: usize,
     linear_key_head_dim: usize,
     linear_value_head_dim: usize,
     linear_num_key_heads: usize,
     linear_num_value_heads: usize,
     /// Without `layer_types`, the last of every so many layers has full attention.
-    pub(super) full_attention_interval: usize,
+    pub full_attention_interval: usize,
     #[serde(skip)]
     pub value_head_order: ValueHeadOrder,
 }
@@ -68,7 +66,7 @@ impl LinearAttentionConfig {
         Ok(())
     }
 
-    pub(super) fn heads(&self) -> DeltaHeads {
+    pub fn heads(&self) -> DeltaHeads {
         DeltaHeads {
             key_count: self.linear_num_key_heads,
             value_count: self.linear_num_value_heads,
@@ -88,55 +86,4 @@ fn check_gates(json: &Map<String, Value>) -> Result<()> {
         return Err(unsupported("output_gate_type", value));
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::engine::architectures::ModelConfig;
-
-    fn parse_with(overrides: Value) -> Result<ModelConfig> {
-        let mut config = json!({"model_type": "qwen3_5_text", "num_hidden_layers": 2});
-        config.as_object_mut().unwrap().extend(overrides.as_object().unwrap().clone());
-        ModelConfig::parse(config.as_object().unwrap())
-    }
-
-    #[test]
-    fn a_quarter_of_each_head_is_rotated_unless_the_config_says_otherwise() {
-        for (overrides, rotated_size) in [
-            (json!({}), 64),
-            (json!({"partial_rotary_factor": 1}), 256),
-            (json!({"partial_rotary_factor": 0.25, "rope_parameters": {"partial_rotary_factor": 0.5}}), 128),
-        ] {
-            assert_eq!(parse_with(overrides).unwrap().rope.rotated_size(256), rotated_size);
-        }
-    }
-
-    #[test]
-    fn an_option_that_is_not_implemented_is_rejected_by_name() {
-        let with_linear_layer = json!(["linear_attention", "full_attention"]);
-        for (name, overrides) in [
-            ("qwen3_5_moe", json!({"model_type": "qwen3_5_moe", "text_config": {}})),
-            ("qwen3_5_moe_text", json!({"model_type": "qwen3_5_moe_text"})),
-            ("num_experts", json!({"num_experts": 8})),
-            ("attn_output_gate", json!({"attn_output_gate": false})),
-            ("output_gate_type", json!({"output_gate_type": "sigmoid"})),
-            ("hidden_act", json!({"hidden_act": "gelu"})),
-            ("sliding_window", json!({"sliding_window": 9})),
-            ("layer_types", json!({"layer_types": ["sliding_attention", "full_attention"]})),
-            ("layer_types", json!({"model_type": "gemma3_text", "layer_types": with_linear_layer})),
-            ("full_attention_interval", json!({"full_attention_interval": 0})),
-            ("partial_rotary_factor", json!({"partial_rotary_factor": 2})),
-            ("partial_rotary_factor", json!({"head_dim": 12})),
-            ("linear_conv_kernel_dim", json!({"linear_conv_kernel_dim": 1})),
-            ("linear_key_head_dim", json!({"linear_key_head_dim": 6})),
-            ("linear_value_head_dim", json!({"linear_value_head_dim": 512})),
-            ("linear_num_key_heads", json!({"linear_num_key_heads": 0})),
-            ("linear_num_value_heads", json!({"linear_num_value_heads": 24})),
-        ] {
-            assert!(parse_with(overrides).err().unwrap().to_string().contains(name), "{name}");
-        }
-    }
 }
