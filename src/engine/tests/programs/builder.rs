@@ -78,6 +78,12 @@ impl TestProgramBuilder {
         self.add_op(Op::Matmul(Matmul { name: "matmul", input: HIDDEN, output, weight, bias: None, epilogue }));
     }
 
+    /// Returns a weight that keeps the size of its input.
+    pub fn random_matrix(&mut self, rows: usize, columns: usize, format: WeightFormat) -> Matrix {
+        let values = random_values(&mut self.stream, rows * columns, 2.0 / (columns as f32).sqrt());
+        matrix(&values, format, columns)
+    }
+
     pub fn add_op(&mut self, op: Op) {
         self.program.ops.push(op);
     }
@@ -107,8 +113,7 @@ impl TestProgramBuilder {
         let Buffer { width: columns, rows, .. } = self.program.buffers[input];
         let output = if epilogue == Epilogue::Add { HIDDEN } else { self.add_buffer(output_width, rows) };
         let weight_rows = if epilogue.is_glu() { 2 * output_width } else { output_width };
-        let values = random_values(&mut self.stream, weight_rows * columns, 2.0 / (columns as f32).sqrt());
-        let weight = matrix(&values, format, columns);
+        let weight = self.random_matrix(weight_rows, columns, format);
         let bias = match bias {
             Bias::With => Some(random_values(&mut self.stream, weight_rows, 1.0)),
             Bias::Without => None,
