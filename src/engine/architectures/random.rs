@@ -20,6 +20,8 @@ enum Family {
     Gemma3 { head_dim: usize, window: usize },
     /// `Sizes::intermediate` is that of one expert.
     Qwen3Moe { experts: usize },
+    /// Only the number of value heads in linear attention differs between the released models.
+    Qwen3_5 { value_heads: usize },
     Rwkv7,
 }
 
@@ -46,6 +48,9 @@ const PRESETS: &[(&str, Sizes)] = &[
     ("gemma3-4b",     Sizes { layers: 34, hidden: 2560, intermediate: 10240, heads: 8,  kv_heads: Some(4),  vocabulary: 262208, family: Family::Gemma3 { head_dim: 256, window: 1024 } }),
     ("gemma3-27b",    Sizes { layers: 62, hidden: 5376, intermediate: 21504, heads: 32, kv_heads: Some(16), vocabulary: 262208, family: Family::Gemma3 { head_dim: 128, window: 1024 } }),
     ("qwen3-30b-a3b", Sizes { layers: 48, hidden: 2048, intermediate: 768,   heads: 32, kv_heads: Some(4),  vocabulary: 151936, family: Family::Qwen3Moe { experts: 128 } }),
+    ("qwen3.5-0.8b",  Sizes { layers: 24, hidden: 1024, intermediate: 3584,  heads: 8,  kv_heads: Some(2),  vocabulary: 248320, family: Family::Qwen3_5 { value_heads: 16 } }),
+    ("qwen3.5-9b",    Sizes { layers: 32, hidden: 4096, intermediate: 12288, heads: 16, kv_heads: Some(4),  vocabulary: 248320, family: Family::Qwen3_5 { value_heads: 32 } }),
+    ("qwen3.5-27b",   Sizes { layers: 64, hidden: 5120, intermediate: 17408, heads: 24, kv_heads: Some(4),  vocabulary: 248320, family: Family::Qwen3_5 { value_heads: 48 } }),
     ("rwkv7-0.1b",    Sizes { layers: 12, hidden: 768,  intermediate: 3072,  heads: 12, kv_heads: None,     vocabulary: 65536,  family: Family::Rwkv7 }),
     ("rwkv7-1.5b",    Sizes { layers: 24, hidden: 2048, intermediate: 8192,  heads: 32, kv_heads: None,     vocabulary: 65536,  family: Family::Rwkv7 }),
     ("rwkv7-7b",      Sizes { layers: 32, hidden: 4096, intermediate: 16384, heads: 64, kv_heads: None,     vocabulary: 65536,  family: Family::Rwkv7 }),
@@ -71,6 +76,7 @@ pub(in crate::engine) fn parse_random_model(text: &str) -> Result<Architecture> 
         Family::Gemma3 { head_dim, window } => {
             json!({"model_type": "gemma3_text", "head_dim": head_dim, "sliding_window": window})
         }
+        Family::Qwen3_5 { value_heads } => json!({"model_type": "qwen3_5_text", "linear_num_value_heads": value_heads}),
         Family::Qwen3Moe { experts } => json!({
             "model_type": "qwen3_moe",
             "head_dim": 128,

@@ -1,14 +1,14 @@
 //! Tests that the prefix cache and initial states change what is computed, but never the result.
 
-use super::support::{assert_agree, generate, generate_one, load, load_tiny, logprobs_request, rwkv_fixture};
+use super::support::{assert_agree, generate, generate_one, load, load_qwen3_5, load_tiny, logprobs_request, rwkv_fixture};
 use crate::engine::{Engine, Request};
 
 const TOLERANCE: f32 = 0.005;
 
-/// Loads a transformer with a sliding window, and an RWKV model.
-fn load_both_families(settings: &[&str]) -> [Engine; 2] {
+/// Loads a transformer with a sliding window, an RWKV model, and Qwen3.5, which has both pages and slots.
+fn load_each_kind(settings: &[&str]) -> [Engine; 3] {
     let settings = [&["precision=fp32", "token_chunk_size=48"], settings].concat();
-    [load_tiny("mistral", &settings), load(&rwkv_fixture("st"), &settings)]
+    [load_tiny("mistral", &settings), load(&rwkv_fixture("st"), &settings), load_qwen3_5(&settings)]
 }
 
 /// Returns a request whose prompt is 100 fixed tokens and 9 copies of `suffix_token`.
@@ -18,11 +18,12 @@ fn shared_prefix_request(suffix_token: u32) -> Request {
 }
 
 fn assert_cached_prefix_changes_no_result(adapter: &str) {
-    let [transformer, rwkv] = load_both_families(&[adapter]);
-    let [uncached_transformer, uncached_rwkv] = load_both_families(&[adapter, "prefix_cache=false"]);
+    let [transformer, rwkv, hybrid] = load_each_kind(&[adapter]);
+    let [uncached_transformer, uncached_rwkv, uncached_hybrid] = load_each_kind(&[adapter, "prefix_cache=false"]);
     assert_cache_hits(&transformer, &uncached_transformer, 100);
-    // A snapshot cannot be cut back, so RWKV finds the point of divergence only with the second request.
+    // A snapshot cannot be cut back, so these find the point of divergence only with the second request.
     assert_cache_hits(&rwkv, &uncached_rwkv, 95);
+    assert_cache_hits(&hybrid, &uncached_hybrid, 95);
 }
 
 /// Compares an engine with one that has no prefix cache. The second request is to reuse `first_hit` tokens.
@@ -63,7 +64,7 @@ fn assert_text_state_is_the_start_of_each_prompt(adapter: &str) {
         short_path.display()
     );
 
-    for engine in load_both_families(&[adapter, &states]) {
+    for engine in load_each_kind(&[adapter, &states]) {
         let request = |state: Option<&str>, prefix: &str| Request {
             state: state.map(String::from),
             ..logprobs_request(engine.encode(&format!("{prefix}Go")).unwrap(), 3)

@@ -1,6 +1,7 @@
 //! Tests whole executors, and the engine above them.
 
 mod caching;
+mod capacity;
 mod device;
 mod families;
 mod files;
@@ -8,6 +9,7 @@ mod grammars;
 mod kernels;
 mod model_copy;
 mod programs;
+mod qwen3_5;
 mod reference;
 mod reference_ops;
 mod requests;

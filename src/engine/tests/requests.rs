@@ -1,6 +1,6 @@
 //! Tests how requests end, and what they may ask for.
 
-use super::support::{generate, generate_one, load, load_tiny, logprobs_request, output_text, rwkv_fixture};
+use super::support::{generate, generate_one, load, load_qwen3_5, load_tiny, logprobs_request, output_text, rwkv_fixture};
 use crate::{
     engine::{Request, Sampling, Token},
     request::FinishReason,
@@ -75,7 +75,7 @@ fn min_tokens_delays_the_end_token_and_stop_sequences() {
 #[test]
 fn prompt_logprobs_equal_those_from_when_the_tokens_were_generated() {
     let settings = ["adapter=cpu", "max_batch=2", "token_chunk_size=24"];
-    for engine in [load_tiny("mistral", &settings), load(&rwkv_fixture("st"), &settings)] {
+    for engine in [load_tiny("mistral", &settings), load(&rwkv_fixture("st"), &settings), load_qwen3_5(&settings)] {
         let generated = generate_one(&engine, logprobs_request(vec![7], 70));
         let expected: Vec<_> = generated.iter().map(|token| (token.logprob, &token.top)).collect();
         let prompt = [vec![7], token_ids(&generated)].concat();

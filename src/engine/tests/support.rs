@@ -30,6 +30,10 @@ pub(super) fn load_tiny(name: &str, settings: &[&str]) -> Engine {
     load(&model, &[&["tokenizer_path=bytes"], settings].concat())
 }
 
+pub(super) fn load_qwen3_5(settings: &[&str]) -> Engine {
+    load(&testing::fixture("modern/qwen3_5"), &[&["tokenizer_path=bytes"], settings].concat())
+}
+
 pub(super) fn rwkv_fixture(extension: &str) -> String {
     testing::fixture(&format!("rwkv/v7-random.{extension}"))
 }
