@@ -69,6 +69,7 @@ impl Architecture {
         tuned_states: &[&Checkpoint],
         format_policy: WeightFormatPolicy,
     ) -> Result<Program> {
+        format_policy.check(checkpoint)?;
         match self {
             Self::Transformer(config) => match config.model_type {
                 ModelType::Llama | ModelType::Mistral | ModelType::Qwen2 | ModelType::Qwen3 => {

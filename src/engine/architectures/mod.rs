@@ -7,6 +7,7 @@ mod config;
 mod experts_config;
 mod format_policy;
 mod gemma3;
+mod gguf;
 mod linear_attention_config;
 mod llama;
 mod model_type;
@@ -21,5 +22,6 @@ mod sliding_window;
 mod yarn;
 
 pub(super) use self::{
-    architecture::Architecture, config::ModelConfig, format_policy::WeightFormatPolicy, random::parse_random_model,
+    architecture::Architecture, config::ModelConfig, format_policy::WeightFormatPolicy, gguf::GgufModel,
+    random::parse_random_model,
 };

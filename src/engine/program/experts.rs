@@ -38,8 +38,23 @@ pub(in crate::engine) enum RouterSoftmax {
 
 /// Multiplies each routed row by the weight of its expert. An expert without rows is not read.
 pub(in crate::engine) struct ExpertMatmul {
-    /// The matmul of each expert. They have no bias, and differ only in the values of their weights.
+    /// The matmul of each expert. They have no bias, and differ only in the values of their weights, all of which
+    /// have one format.
     pub experts: Vec<Matmul>,
+}
+
+impl ExpertMatmul {
+    /// Applies `Matmul::split_mixed_gate` to every expert, which gives one op or two.
+    pub fn split_mixed_gate(self) -> Vec<Self> {
+        let mut ops = vec![Self { experts: Vec::new() }, Self { experts: Vec::new() }];
+        for expert in self.experts {
+            for (op, part) in ops.iter_mut().zip(expert.split_mixed_gate()) {
+                op.experts.push(part);
+            }
+        }
+        ops.retain(|op| !op.experts.is_empty());
+        ops
+    }
 }
 
 /// Multiplies each of a token's routed rows by its weight, and adds them to the token's row of the output.

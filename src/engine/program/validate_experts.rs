@@ -77,5 +77,5 @@ fn is_same_kernel(left: &Matmul, right: &Matmul) -> bool {
     left.input == right.input
         && left.output == right.output
         && left.epilogue == right.epilogue
-        && left.weight.format() == right.weight.format()
+        && left.weight.common_format().is_some_and(|format| right.weight.common_format() == Some(format))
 }

@@ -5,6 +5,7 @@ mod capacity;
 mod device;
 mod families;
 mod files;
+mod gguf;
 mod grammars;
 mod kernels;
 mod model_copy;

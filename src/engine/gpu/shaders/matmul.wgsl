@@ -67,6 +67,8 @@ fn init_weight_decoding(thread: u32) {
 {% endif %}
 }
 
+// `matmul_blocks.wgsl` has this function for the block formats of GGUF.
+{% if not blocks %}
 fn load_half_chunk(panel: u32, half: u32, chunk: u32) -> HalfChunk {
 {% for r in range(4) %}
 {% if format == "bf16" %}
@@ -106,11 +108,13 @@ fn load_half_chunk(panel: u32, half: u32, chunk: u32) -> HalfChunk {
 {% endif %}
     return HalfChunk(mat4x4(low0, low1, low2, low3), mat4x4(high0, high1, high2, high3), scales);
 }
+{% endif %}
 
 // WGSL does not define the result of an overflow, so exponents are capped.
 const MAX_EXPONENT = 80.0;
 fn capped_exp(x: vec4<f32>) -> vec4<f32> { return exp(min(x, vec4(MAX_EXPONENT))); }
 fn sigmoid(x: vec4<f32>) -> vec4<f32> { return 1.0 / (1.0 + capped_exp(-x)); }
+fn gelu(x: vec4<f32>) -> vec4<f32> { return sigmoid(x * ({{ gelu_linear }} + {{ gelu_cubic }} * x * x)) * x; }
 
 // Applies the epilogue to four results and stores them. A GLU needs both halves, so `store_panel` has applied it.
 fn store_with_epilogue(token: u32, column: u32, y: vec4<f32>) {
@@ -119,12 +123,14 @@ fn store_with_epilogue(token: u32, column: u32, y: vec4<f32>) {
         "store": "y",
         "add": "y + load_output(index)",
         "add_gated": "y * load_gate(index) + load_output(index)",
+        "multiply": "y * load_output(index)",
         "swi_glu": "y",
         "ge_glu": "y",
         "tanh": "2.0 * sigmoid(2.0 * y) - 1.0",
         "sigmoid": "sigmoid(y)",
         "silu": "sigmoid(y) * y",
         "sigmoid_gate": "sigmoid(y) * load_output(index)",
+        "gelu": "gelu(y)",
         "squared_relu": "max(y, vec4(0.0)) * y",
         "decay": "exp(-capped_exp(y))",
         "bounded_decay": "exp(-" ~ decay_bound ~ " * sigmoid(y))",
@@ -141,8 +147,7 @@ fn store_panel(tile: RowTile, token: u32, panel: u32, sum0: vec4<f32>, sum1: vec
 {% if epilogue == "swi_glu" %}
     store_with_epilogue(token, FIRST_PANEL + panel, sigmoid(y0) * y0 * y1);
 {% elif epilogue == "ge_glu" %}
-    let gelu = sigmoid(y0 * ({{ gelu_linear }} + {{ gelu_cubic }} * y0 * y0)) * y0;
-    store_with_epilogue(token, FIRST_PANEL + panel, gelu * y1);
+    store_with_epilogue(token, FIRST_PANEL + panel, gelu(y0) * y1);
 {% else %}
     store_with_epilogue(token, 2u * (FIRST_PANEL + panel), y0);
     store_with_epilogue(token, 2u * (FIRST_PANEL + panel) + 1u, y1);
