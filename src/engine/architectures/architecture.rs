@@ -56,7 +56,15 @@ impl Architecture {
     /// Gives a LoRA adapter's tensors the names and the layout that `normalize` gives the model's.
     pub fn normalize_adapter(&self, adapter: &mut Checkpoint) -> Result<()> {
         match self {
-            Self::Transformer(_) => adapter.rename_tensors(text_tensor_name),
+            Self::Transformer(config) => {
+                adapter.rename_tensors(text_tensor_name);
+                if config.linear_attention.has_reordered_heads()
+                    && let Some(name) = adapter.names().find(|name| name.contains(".linear_attn."))
+                {
+                    let error = adapter.tensor_error(name, "changes linear attention, whose heads GGUF has reordered");
+                    return Err(error.fix("apply the adapter to the model's safetensors"));
+                }
+            }
             Self::Rwkv(_) => rwkv::normalize_layout(adapter)?,
         }
         Ok(())

@@ -30,6 +30,8 @@ pub(crate) struct ModelConfig {
     pub(super) hidden_size: usize,
     pub(super) intermediate_size: usize,
     pub(super) num_hidden_layers: usize,
+    /// Qwen3.5 has this many further layers for multi-token prediction, which the engine passes over.
+    pub(super) mtp_num_hidden_layers: Option<usize>,
     num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
@@ -44,7 +46,7 @@ pub(crate) struct ModelConfig {
     #[serde(default)]
     pub eos_token_id: Value,
     #[serde(skip)]
-    pub(super) windows: WindowConfig,
+    windows: WindowConfig,
     /// Only Qwen3.5 has linear attention. In other families this is all zero.
     #[serde(skip)]
     pub(super) linear_attention: LinearAttentionConfig,
@@ -212,6 +214,14 @@ impl ModelConfig {
     /// Returns the size of a layer's attention window, or `None` if the layer attends to all earlier tokens.
     pub(super) fn sliding_window(&self, layer: usize) -> Option<usize> {
         if self.windows.is_sliding_layer(self.model_type, layer) { self.windows.sliding_window } else { None }
+    }
+
+    /// Returns whether a layer of Qwen3.5 has linear attention.
+    pub(super) fn is_linear_layer(&self, layer: usize) -> bool {
+        match &self.windows.layer_types {
+            Some(layer_types) => layer_types[layer] == LayerType::LinearAttention,
+            None => !(layer + 1).is_multiple_of(self.linear_attention.full_attention_interval),
+        }
     }
 
     pub(super) fn rope_of(&self, layer: usize) -> &RopeConfig {

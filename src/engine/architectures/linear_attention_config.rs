@@ -66,6 +66,11 @@ impl LinearAttentionConfig {
         Ok(())
     }
 
+    /// Returns whether the weights have their value heads in another order than a Hugging Face checkpoint has.
+    pub fn has_reordered_heads(&self) -> bool {
+        matches!(self.value_head_order, ValueHeadOrder::Tiled) && self.linear_num_value_heads > self.linear_num_key_heads
+    }
+
     pub fn heads(&self) -> DeltaHeads {
         DeltaHeads {
             key_count: self.linear_num_key_heads,

@@ -3,11 +3,14 @@
 use serde_json::json;
 
 use super::{
+    files::{PeftAdapter, assert_load_fails, lora_setting},
     model_copy::ModelCopy,
     reference::{FP32, ReferenceCase, check_all_configurations, check_batch, fixture_cases},
     support::{assert_agree, generate_one, load, load_qwen3_5, logprobs_request},
 };
-use crate::engine::Engine;
+use crate::{engine::Engine, testing};
+
+const GGUF_FIXTURE: &str = "gguf/qwen3_5-BF16.gguf";
 
 fn cases() -> Vec<ReferenceCase> {
     fixture_cases("modern", |case| case.model == "qwen3_5")
@@ -21,6 +24,41 @@ fn check_references(adapter: &str) {
     for _ in 0..2 {
         check_batch(&engine, &cases(), FP32.tolerance);
     }
+}
+
+/// The file has its value heads in another order, and a layer for multi-token prediction.
+fn check_gguf(adapter: &str) {
+    for chunk_size in ["token_chunk_size=7", "token_chunk_size=128"] {
+        let engine = load(&testing::fixture(GGUF_FIXTURE), &[adapter, "tokenizer_path=bytes", FP32.setting, chunk_size]);
+        println!("{chunk_size}: largest error {}", check_batch(&engine, &cases(), FP32.tolerance));
+    }
+}
+
+#[test]
+fn its_gguf_file_matches_on_the_cpu() {
+    check_gguf("adapter=cpu");
+}
+
+#[test]
+#[ignore = "needs a wgpu adapter"]
+fn its_gguf_file_matches_on_wgpu() {
+    check_gguf("adapter=wgpu");
+}
+
+#[test]
+fn an_adapter_of_linear_attention_fits_the_safetensors_but_not_the_reordered_heads_of_gguf() {
+    let factors = [
+        ("model.language_model.layers.0.linear_attn.in_proj_z.lora_A.weight", [4, 96]),
+        ("model.language_model.layers.0.linear_attn.in_proj_z.lora_B.weight", [128, 4]),
+    ];
+    let adapter = PeftAdapter::new("{}", &factors);
+    let lora = lora_setting(adapter.path());
+    let logprob = |setting| {
+        let engine = load_qwen3_5(&["adapter=cpu", FP32.setting, setting]);
+        generate_one(&engine, logprobs_request(vec![1, 2], 1))[0].top[0].logprob
+    };
+    assert_ne!(logprob(lora.as_str()), logprob("lora=[]"));
+    assert_load_fails(&testing::fixture(GGUF_FIXTURE), &[&lora], "whose heads GGUF has reordered");
 }
 
 #[test]

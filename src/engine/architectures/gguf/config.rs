@@ -60,6 +60,11 @@ impl<'a> ConfigTranslation<'a> {
         self.config.insert(option.into(), value.into());
     }
 
+    /// Sets an option of the `config.json`, unless it is set already.
+    pub fn set_default(&mut self, option: &str, value: impl Into<Value>) {
+        self.config.entry(option).or_insert(value.into());
+    }
+
     /// Returns an option of the `config.json` that is set to a whole number.
     pub fn size(&self, option: &str) -> Option<u64> {
         self.config.get(option)?.as_u64()

@@ -1,6 +1,6 @@
 //! Lists the architectures of GGUF files, each with its names and with what llama.cpp's converter did to its tensors.
 
-use super::{config::ConfigTranslation, gemma3, qwen3_moe, rotary::restore_rotary_order};
+use super::{config::ConfigTranslation, gemma3, qwen3_5, qwen3_moe, rotary::restore_rotary_order};
 use crate::{
     engine::{architectures::ModelConfig, weights::Checkpoint},
     error::Result,
@@ -37,6 +37,7 @@ pub(super) const FAMILIES: &[GgufFamily] = &[
     plain("qwen2", "qwen2"),
     GgufFamily { complete_config: detect_biases, ..plain("qwen3", "qwen3") },
     qwen3_moe::FAMILY,
+    qwen3_5::FAMILY,
     gemma3::FAMILY,
 ];
 

@@ -5,11 +5,12 @@ use serde_json::Value;
 use super::{
     config::ConfigTranslation,
     families::{GgufFamily, detect_biases, plain, rename},
+    vectors::subtract_one,
 };
 use crate::{
     engine::{
         architectures::ModelConfig,
-        weights::{Checkpoint, DType, Tensor},
+        weights::Checkpoint,
     },
     error::Result,
 };
@@ -79,11 +80,4 @@ fn restore_norm_weights(config: &ModelConfig, checkpoint: &mut Checkpoint) -> Re
         }
     }
     subtract_one(checkpoint, "model.norm.weight", config.hidden_size)
-}
-
-fn subtract_one(checkpoint: &mut Checkpoint, name: &str, length: usize) -> Result<()> {
-    let stored = checkpoint.use_tensor(name, &[length])?.values()?;
-    let values: Vec<f32> = stored.iter().map(|value| value - 1.0).collect();
-    checkpoint.insert(name, Tensor::from_values(&values, DType::F32, vec![length]));
-    Ok(())
 }

@@ -6,8 +6,10 @@ mod config;
 mod families;
 mod gemma3;
 mod model;
+mod qwen3_5;
 mod qwen3_moe;
 mod rotary;
+mod vectors;
 
 pub(in crate::engine) use self::model::GgufModel;
 pub(super) use self::rotary::apply_frequency_divisors;

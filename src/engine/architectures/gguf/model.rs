@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     assets::{GgufFile, GgufMetadata},
-    engine::{architectures::ModelConfig, weights::Checkpoint},
+    engine::{architectures::ModelConfig, program::ValueHeadOrder, weights::Checkpoint},
     error::{Error, Result},
     text::{escape_for_terminal, excerpt},
 };
@@ -30,7 +30,9 @@ impl GgufModel {
         let metadata = &parts[0].metadata;
         let family = GgufFamily::of(metadata).map_err(|error| error.at(&parts[0].name))?;
         let mut checkpoint = Checkpoint::from_gguf(parts)?;
-        let config = ConfigTranslation::translate(family, metadata, &checkpoint)?;
+        let mut config = ConfigTranslation::translate(family, metadata, &checkpoint)?;
+        // This is the one change of the converter that is not undone. It concerns only linear attention.
+        config.linear_attention.value_head_order = ValueHeadOrder::Tiled;
 
         // After the renaming, such a tensor would take the place of another.
         if let Some(name) = checkpoint.names().find(|name| family.tensor_name(name, HUGGING_FACE, GGUF).is_some()) {

@@ -17,7 +17,6 @@ use crate::{
         architectures::{
             ModelConfig, WeightFormatPolicy,
             blocks::{Decoder, Destination},
-            sliding_window::LayerType,
         },
         program::{Epilogue, Program},
         weights::Checkpoint,
@@ -35,7 +34,7 @@ pub(in crate::engine::architectures) fn build(
     for layer in 0..config.num_hidden_layers {
         let weights = decoder.begin_layer(checkpoint, layer);
         decoder.norm(&weights.child("input_layernorm"))?;
-        if is_linear_layer(config, layer) {
+        if config.is_linear_layer(layer) {
             linear_attention.add(&mut decoder, &weights.child("linear_attn"))?;
         } else {
             decoder.self_attention(&weights.child("self_attn"), layer, Destination::Residual)?;
@@ -45,11 +44,4 @@ pub(in crate::engine::architectures) fn build(
     }
     // The only preloaded state is the empty one, which is all zero.
     Ok(Program { initial_states: vec![Vec::new()], ..decoder.finish(checkpoint)? })
-}
-
-fn is_linear_layer(config: &ModelConfig, layer: usize) -> bool {
-    match &config.windows.layer_types {
-        Some(layer_types) => layer_types[layer] == LayerType::LinearAttention,
-        None => !(layer + 1).is_multiple_of(config.linear_attention.full_attention_interval),
-    }
 }
