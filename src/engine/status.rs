@@ -2,7 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{capacity::UnitBytes, profile::KernelProfile, scheduler::{Scheduler, StoreUsage}};
+use super::{
+    capacity::UnitBytes,
+    profile::KernelProfile,
+    scheduler::{Scheduler, StoreUsage},
+};
 use crate::mutex::lock;
 
 /// The state that the worker writes and the engine's handle reads.

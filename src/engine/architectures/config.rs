@@ -316,9 +316,15 @@ mod tests {
             ("sliding_window_pattern", json!({"model_type": "gemma3_text", "sliding_window_pattern": 0})),
             ("rope_parameters.rope_theta", json!({"model_type": "gemma3_text", "rope_parameters": {"rope_theta": 9}})),
             ("text_config", json!({"model_type": "gemma3"})),
-            ("quantization_config", json!({"model_type": "gemma3", "text_config": {}, "quantization_config": {"a": 1}})),
+            (
+                "quantization_config",
+                json!({"model_type": "gemma3", "text_config": {}, "quantization_config": {"a": 1}}),
+            ),
             ("use_sliding_window", json!({"model_type": "qwen3_moe", "use_sliding_window": true})),
-            ("shared_expert_intermediate_size", json!({"model_type": "qwen3_moe", "shared_expert_intermediate_size": 8})),
+            (
+                "shared_expert_intermediate_size",
+                json!({"model_type": "qwen3_moe", "shared_expert_intermediate_size": 8}),
+            ),
             ("num_experts_per_tok", json!({"model_type": "qwen3_moe", "num_experts": 4})),
             ("num_experts", json!({"model_type": "qwen3_moe", "num_experts": 16, "num_local_experts": 32})),
             ("mrope_section", json!({"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1]}})),

@@ -68,7 +68,8 @@ impl LinearAttentionConfig {
 
     /// Returns whether the weights have their value heads in another order than a Hugging Face checkpoint has.
     pub fn has_reordered_heads(&self) -> bool {
-        matches!(self.value_head_order, ValueHeadOrder::Tiled) && self.linear_num_value_heads > self.linear_num_key_heads
+        matches!(self.value_head_order, ValueHeadOrder::Tiled)
+            && self.linear_num_value_heads > self.linear_num_key_heads
     }
 
     pub fn heads(&self) -> DeltaHeads {

@@ -17,11 +17,18 @@ const SIZE_KEYS: &str = "layers, hidden, intermediate, heads, kv_heads, vocabula
 #[derive(Clone, Copy)]
 enum Family {
     Llama,
-    Gemma3 { head_dim: usize, window: usize },
+    Gemma3 {
+        head_dim: usize,
+        window: usize,
+    },
     /// `Sizes::intermediate` is that of one expert.
-    Qwen3Moe { experts: usize },
+    Qwen3Moe {
+        experts: usize,
+    },
     /// Only the number of value heads in linear attention differs between the released models.
-    Qwen3_5 { value_heads: usize },
+    Qwen3_5 {
+        value_heads: usize,
+    },
     Rwkv7,
 }
 

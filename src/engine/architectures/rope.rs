@@ -88,7 +88,11 @@ impl RopeConfig {
 
         if layer_type == LayerType::SlidingAttention {
             let sections = section(SLIDING_SECTION).into_iter().collect();
-            return Self::from_options(&RopeOptions { sections, top_level: config }, "rope_local_base_freq", DEFAULT_THETA);
+            return Self::from_options(
+                &RopeOptions { sections, top_level: config },
+                "rope_local_base_freq",
+                DEFAULT_THETA,
+            );
         }
         let scaling = config.get("rope_scaling").and_then(Value::as_object);
         let sections = scaling.into_iter().chain(section(FULL_SECTION)).collect();

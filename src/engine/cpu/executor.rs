@@ -148,7 +148,8 @@ impl CpuExecutor {
                     }),
                     Op::Route(op) => {
                         let routing = program.routing().expect("a valid program with this op has routed rows");
-                        let logits = (0..step.tokens.len()).map(|row| views[op.logits].slice(row, &(0..routing.experts)));
+                        let logits =
+                            (0..step.tokens.len()).map(|row| views[op.logits].slice(row, &(0..routing.experts)));
                         routes = Routes::new(logits, routing, op.softmax);
                         let routes = &routes;
                         launcher.launch(&ScatterKernel { routes, input: views[op.input], output: views[op.output] });

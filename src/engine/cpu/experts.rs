@@ -106,7 +106,9 @@ impl SimdKernel for ScatterKernel<'_> {
         for (token, choices) in self.routes.task_tokens(task) {
             for choice in choices {
                 // SAFETY: both rows exist by the kernel's conditions, and no other choice has this routed row.
-                unsafe { self.output.slice_mut(choice.row, &columns).copy_from_slice(self.input.slice(token, &columns)) };
+                unsafe {
+                    self.output.slice_mut(choice.row, &columns).copy_from_slice(self.input.slice(token, &columns))
+                };
             }
         }
     }

@@ -13,4 +13,6 @@ mod validate;
 mod validate_experts;
 mod validate_linear_attention;
 
-pub(super) use self::{buffer::*, definition::*, executor::*, experts::*, linear_attention::*, logits::*, matmul::*, ops::*, step::*};
+pub(super) use self::{
+    buffer::*, definition::*, executor::*, experts::*, linear_attention::*, logits::*, matmul::*, ops::*, step::*,
+};

@@ -1,6 +1,8 @@
 //! Tests that the prefix cache and initial states change what is computed, but never the result.
 
-use super::support::{assert_agree, generate, generate_one, load, load_qwen3_5, load_tiny, logprobs_request, rwkv_fixture};
+use super::support::{
+    assert_agree, generate, generate_one, load, load_qwen3_5, load_tiny, logprobs_request, rwkv_fixture,
+};
 use crate::engine::{Engine, Request};
 
 const TOLERANCE: f32 = 0.005;

@@ -91,7 +91,8 @@ fn gemma_3_matches_within_a_multimodal_checkpoint_of_either_layout_and_with_the_
             "rope_scaling": {"rope_type": "linear", "factor": 8}, "max_position_embeddings": 512,
         });
         copy.config = json!({"model_type": "gemma3", "text_config": text_config, "vision_config": {"patch_size": 14}});
-        copy.tensors = copy.tensors.into_iter().map(|(name, data)| (name.replacen("model.", prefix, 1), data)).collect();
+        copy.tensors =
+            copy.tensors.into_iter().map(|(name, data)| (name.replacen("model.", prefix, 1), data)).collect();
         copy.tensors.insert(vision_tensor.into(), copy.tensors[&format!("{prefix}norm.weight")].clone());
         assert_matches(&copy, "gemma3");
     }
@@ -119,7 +120,8 @@ fn qwen_3_moe_matches_with_stacked_experts_and_with_the_older_config() {
         for (name, projections, [rows, columns]) in stacks {
             let mut parts = Vec::new();
             for expert in 0..EXPERTS {
-                parts.extend(projections.iter().map(|projection| format!("{prefix}.{expert}.{projection}_proj.weight")));
+                parts
+                    .extend(projections.iter().map(|projection| format!("{prefix}.{expert}.{projection}_proj.weight")));
             }
             copy.concatenate(&parts, &format!("{prefix}.{name}"), &[EXPERTS, rows, columns]);
         }

@@ -29,7 +29,8 @@ fn check_references(adapter: &str) {
 /// The file has its value heads in another order, and a layer for multi-token prediction.
 fn check_gguf(adapter: &str) {
     for chunk_size in ["token_chunk_size=7", "token_chunk_size=128"] {
-        let engine = load(&testing::fixture(GGUF_FIXTURE), &[adapter, "tokenizer_path=bytes", FP32.setting, chunk_size]);
+        let engine =
+            load(&testing::fixture(GGUF_FIXTURE), &[adapter, "tokenizer_path=bytes", FP32.setting, chunk_size]);
         println!("{chunk_size}: largest error {}", check_batch(&engine, &cases(), FP32.tolerance));
     }
 }

@@ -1,6 +1,8 @@
 //! Tests how requests end, and what they may ask for.
 
-use super::support::{generate, generate_one, load, load_qwen3_5, load_tiny, logprobs_request, output_text, rwkv_fixture};
+use super::support::{
+    generate, generate_one, load, load_qwen3_5, load_tiny, logprobs_request, output_text, rwkv_fixture,
+};
 use crate::{
     engine::{Request, Sampling, Token},
     request::FinishReason,

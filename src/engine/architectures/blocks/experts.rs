@@ -80,7 +80,9 @@ impl ExpertTensors<'_> {
     fn load(&self, name: &str, rows: usize, columns: usize) -> Result<Vec<Matrix>> {
         let experts = 0..self.count;
         if !self.weights.has_tensor(name) {
-            return experts.map(|expert| self.weights.child(expert).child(name).matrix("weight", rows, columns)).collect();
+            return experts
+                .map(|expert| self.weights.child(expert).child(name).matrix("weight", rows, columns))
+                .collect();
         }
         let stacked = Matrix::new(self.weights.tensor(name, &[self.count, rows, columns])?);
         Ok(experts.map(|expert| stacked.select_rows(expert * rows..(expert + 1) * rows)).collect())

@@ -8,10 +8,7 @@ use super::{
     vectors::subtract_one,
 };
 use crate::{
-    engine::{
-        architectures::ModelConfig,
-        weights::Checkpoint,
-    },
+    engine::{architectures::ModelConfig, weights::Checkpoint},
     error::Result,
 };
 

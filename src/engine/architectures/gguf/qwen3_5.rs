@@ -49,7 +49,9 @@ fn complete_config(translation: &mut ConfigTranslation) -> Result<()> {
     }
     let value_width = take_size(translation, VALUE_WIDTH_KEY)?;
     match translation.size("linear_num_value_heads") {
-        Some(heads) if value_width.is_multiple_of(heads) => translation.set("linear_value_head_dim", value_width / heads),
+        Some(heads) if value_width.is_multiple_of(heads) => {
+            translation.set("linear_value_head_dim", value_width / heads)
+        }
         _ => return Err(translation.unsupported(VALUE_WIDTH_KEY, &value_width.into())),
     }
 

@@ -11,7 +11,12 @@ pub(super) fn subtract_one(checkpoint: &mut Checkpoint, name: &str, length: usiz
 }
 
 /// Replaces each value of a vector by what `restore` makes of it.
-pub(super) fn map_vector(checkpoint: &mut Checkpoint, name: &str, length: usize, restore: fn(f32) -> f32) -> Result<()> {
+pub(super) fn map_vector(
+    checkpoint: &mut Checkpoint,
+    name: &str,
+    length: usize,
+    restore: fn(f32) -> f32,
+) -> Result<()> {
     let values: Vec<f32> = checkpoint.use_tensor(name, &[length])?.values()?.into_iter().map(restore).collect();
     checkpoint.insert(name, Tensor::from_values(&values, DType::F32, vec![length]));
     Ok(())

@@ -12,6 +12,7 @@ mod token_shift;
 mod wkv4;
 
 pub(super) use self::{
-    causal_conv::CausalConvKernel, delta_terms::DeltaTermsKernel, gated_delta::GatedDeltaKernel, head_norm::HeadNormKernel, matrix_wkv::MatrixWkvKernel, state::RecurrentState,
-    token_shift::TokenShiftKernel, wkv4::Wkv4Kernel,
+    causal_conv::CausalConvKernel, delta_terms::DeltaTermsKernel, gated_delta::GatedDeltaKernel,
+    head_norm::HeadNormKernel, matrix_wkv::MatrixWkvKernel, state::RecurrentState, token_shift::TokenShiftKernel,
+    wkv4::Wkv4Kernel,
 };

@@ -3,8 +3,8 @@
 use crate::engine::{
     capacity::Capacity,
     gpu::{
-        binding::Binding, cache_pool::CachePool, kv_split::KvSplitter, routes::RouteBuffers, tensor::GpuTensor, tuning::Tuning,
-        weights::GpuWeights,
+        binding::Binding, cache_pool::CachePool, kv_split::KvSplitter, routes::RouteBuffers, tensor::GpuTensor,
+        tuning::Tuning, weights::GpuWeights,
     },
     program::{BufferId, Norm, Program},
 };

@@ -11,9 +11,7 @@ use crate::engine::{
         shader::Shader,
         tensor::VEC4,
     },
-    program::{
-        BufferId, Decay, DeltaTerms, MatrixWkv, TokenShift, UpdateRule, ValueResidual, Wkv4,
-    },
+    program::{BufferId, Decay, DeltaTerms, MatrixWkv, TokenShift, UpdateRule, ValueResidual, Wkv4},
 };
 
 impl<'a> Lowering<'a> {

@@ -10,7 +10,10 @@ use crate::{
     engine::{
         config::Precision,
         program::{Op, Program, RouterSoftmax},
-        tests::programs::{Bias, ExpertsShape, F16, F32, MlpShape, experts_program, gemma_mlp_program, mlp_program, steps_with_token_counts},
+        tests::programs::{
+            Bias, ExpertsShape, F16, F32, MlpShape, experts_program, gemma_mlp_program, mlp_program,
+            steps_with_token_counts,
+        },
         weights::{BLOCK_TYPES, BlockType, Matrix, StoredType, Tensor, WeightFormat},
     },
     random::RandomStream,

@@ -7,7 +7,10 @@ use crate::engine::{
     architectures::rwkv::Version,
     config::Precision,
     program::{DeltaHeads, Epilogue, Heads, Op, Program, QkNorm, RouterSoftmax, Routing, Rows, ValueHeadOrder},
-    tests::programs::{BF16, Bias, ExpertsShape, F32, HybridShape, MlpShape, attention_program, experts_program, hybrid_program, mlp_program, rwkv_program},
+    tests::programs::{
+        BF16, Bias, ExpertsShape, F32, HybridShape, MlpShape, attention_program, experts_program, hybrid_program,
+        mlp_program, rwkv_program,
+    },
 };
 
 /// Returns the program's first op of one kind, for changing.

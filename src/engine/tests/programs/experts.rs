@@ -28,12 +28,14 @@ pub fn experts_program(shape: ExpertsShape, format: WeightFormat, softmax: Route
     let results = builder.add_buffer(width, rows);
 
     let weight = builder.random_matrix(experts, width, F32);
-    let router = Matmul { name: "router", input: HIDDEN, output: logits, weight, bias: None, epilogue: Epilogue::Store };
+    let router =
+        Matmul { name: "router", input: HIDDEN, output: logits, weight, bias: None, epilogue: Epilogue::Store };
     builder.add_op(Op::Matmul(router));
     builder.add_op(Op::Route(Route { logits, input: HIDDEN, output: routed, softmax }));
-    for (input, output, weight_rows, columns, epilogue) in
-        [(routed, gated, 2 * intermediate, width, Epilogue::SwiGlu), (gated, results, width, intermediate, Epilogue::Store)]
-    {
+    for (input, output, weight_rows, columns, epilogue) in [
+        (routed, gated, 2 * intermediate, width, Epilogue::SwiGlu),
+        (gated, results, width, intermediate, Epilogue::Store),
+    ] {
         let weights = (0..experts).map(|_| builder.random_matrix(weight_rows, columns, format));
         let experts = weights.map(|weight| Matmul { name: "experts", input, output, weight, bias: None, epilogue });
         let experts = experts.collect();

@@ -9,8 +9,8 @@ use super::{
     rwkv::{self, TokenRows},
 };
 use crate::engine::program::{
-    Attention, BufferId, Combine, Epilogue, ExpertMatmul, Heads, Matmul, Norm, Op, PAGE_SIZE, PageCopy, Program, QkNorm, Rope, Route, Rows, Span,
-    StateId, Step,
+    Attention, BufferId, Combine, Epilogue, ExpertMatmul, Heads, Matmul, Norm, Op, PAGE_SIZE, PageCopy, Program,
+    QkNorm, Rope, Route, Rows, Span, StateId, Step,
 };
 
 pub struct ReferenceExecutor<'a> {
@@ -154,7 +154,8 @@ impl<'a> ReferenceExecutor<'a> {
 
     fn route(&mut self, op: &Route) {
         self.routed_rows = experts::route(&self.buffers[op.logits], self.program.routing().unwrap(), op.softmax);
-        self.buffers[op.output] = self.routed_rows.iter().map(|row| self.buffers[op.input][row.token].clone()).collect();
+        self.buffers[op.output] =
+            self.routed_rows.iter().map(|row| self.buffers[op.input][row.token].clone()).collect();
     }
 
     fn expert_matmul(&mut self, op: &ExpertMatmul) {

@@ -15,8 +15,9 @@ pub fn route(logits: &[Vec<f64>], routing: Routing, softmax: RouterSoftmax) -> V
     let mut rows = Vec::new();
     for (token, logits) in logits.iter().enumerate() {
         let sum: f64 = logits.iter().map(|logit| logit.exp()).sum();
-        let mut choices: Vec<RoutedRow> =
-            (0..routing.experts).map(|expert| RoutedRow { expert, token, weight: logits[expert].exp() / sum }).collect();
+        let mut choices: Vec<RoutedRow> = (0..routing.experts)
+            .map(|expert| RoutedRow { expert, token, weight: logits[expert].exp() / sum })
+            .collect();
         choices.sort_by(|left, right| right.weight.total_cmp(&left.weight));
         choices.truncate(routing.per_token);
 
