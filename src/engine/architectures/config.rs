@@ -241,8 +241,8 @@ mod tests {
     fn parse_with(overrides: Value) -> Result<ModelConfig> {
         let mut config = json!({
             "model_type": "qwen2", "vocab_size": 8, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2,
-            "num_attention_heads": 1, "attention_dropout": 0.1, "transformers_version": "5", "use_mrope": false,
-            "_flash_attn_2_enabled": true,
+            "num_attention_heads": 1, "num_key_value_heads": 1, "attention_dropout": 0.1, "transformers_version": "5",
+            "use_mrope": false, "_flash_attn_2_enabled": true,
         });
         config.as_object_mut().unwrap().extend(overrides.as_object().unwrap().clone());
         ModelConfig::parse(config.as_object().unwrap())

@@ -90,3 +90,34 @@ fn attention_factor(options: &RopeOptions, factor: f32) -> Result<f32> {
         None => recommended(1.0),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::engine::architectures::rope::RopeConfig;
+
+    /// The expected numbers follow from the formulas in `transformers`.
+    #[test]
+    fn each_option_changes_the_blend_or_the_attention_factor() {
+        const HEAD_DIM: usize = 16;
+        const DEFAULT_BLEND: [f32; 5] = [1.0, 0.8125, 0.625, 0.4375, 0.25];
+        let unscaled = RopeConfig::parse(&Default::default()).unwrap().table(HEAD_DIM).frequencies;
+        for (mut scaling, blend, attention_factor) in [
+            (json!({}), DEFAULT_BLEND, 1.13863),
+            (json!({"truncate": false}), [1.0, 0.90484, 0.6557, 0.40655, 0.25], 1.13863),
+            (json!({"beta_fast": 8, "beta_slow": 4}), [1.0, 1.0, 0.625, 0.25, 0.25], 1.13863),
+            (json!({"attention_factor": 1.5}), DEFAULT_BLEND, 1.5),
+            (json!({"mscale": 2, "mscale_all_dim": 1}), DEFAULT_BLEND, 1.12175),
+        ] {
+            scaling["rope_type"] = "yarn".into();
+            scaling["factor"] = 4.into();
+            let config = json!({"rope_scaling": scaling, "max_position_embeddings": 4096});
+            let table = RopeConfig::parse(config.as_object().unwrap()).unwrap().table(HEAD_DIM);
+            assert!((table.attention_factor - attention_factor).abs() < 1e-4, "{config}");
+            for (pair, expected) in (2..).zip(blend) {
+                assert!((table.frequencies[pair] / unscaled[pair] - expected).abs() < 1e-4, "{config}, pair {pair}");
+            }
+        }
+    }
+}

@@ -113,3 +113,51 @@ fn layer_of(name: &str) -> Option<usize> {
     let numbered_name = name.strip_prefix(LAYER_PREFIX.hugging_face).or(name.strip_prefix(LAYER_PREFIX.gguf))?;
     numbered_name.split_once('.')?.0.parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use gguf_rs_lib::format::{GGUFValueType, MetadataValue, metadata::MetadataArray};
+
+    use super::*;
+    use crate::{
+        assets::{GgufFile, ModelFolder},
+        testing,
+    };
+
+    /// Translates the metadata of the tiny model, after replacing or removing one key.
+    fn config_with(key: &str, value: Option<MetadataValue>) -> Result<ModelConfig> {
+        let folder = ModelFolder::Local(testing::fixture("gguf").into());
+        let mut parts = GgufFile::read_parts(&folder, &["qwen3_5-BF16.gguf".into()], &()).unwrap();
+        let key = format!("qwen35.{key}");
+        parts[0].metadata.values.remove(&key);
+        if let Some(value) = value {
+            parts[0].metadata.values.insert(key, value);
+        }
+        ConfigTranslation::translate(&FAMILY, &parts[0].metadata, &Checkpoint::from_gguf(&parts).unwrap())
+    }
+
+    #[test]
+    fn a_list_of_layers_overrules_the_interval_and_a_whole_head_may_be_rotated() {
+        let flags = MetadataArray::new(GGUFValueType::Bool, [false, true, true, false].map(MetadataValue::Bool).into());
+        let config = config_with(LINEAR_LAYERS_KEY, Some(MetadataValue::Array(Box::new(flags.unwrap())))).unwrap();
+        assert_eq!([0, 1, 2].map(|layer| config.is_linear_layer(layer)), [false, true, true]);
+
+        let config = config_with("rope.dimension_count", Some(MetadataValue::U32(32))).unwrap();
+        assert_eq!(config.rope.rotated_size(32), 32);
+    }
+
+    #[test]
+    fn a_missing_impossible_or_unknown_key_is_refused_by_name() {
+        for (key, value) in [
+            ("ssm.group_count", None),
+            ("ssm.time_step_rank", Some(0)),
+            (VALUE_WIDTH_KEY, Some(127)),
+            (MTP_LAYERS_KEY, Some(5)),
+            (LINEAR_LAYERS_KEY, Some(1)),
+            ("attention.indexer.head_count", Some(4)),
+        ] {
+            let error = config_with(key, value.map(MetadataValue::U32)).err().unwrap();
+            assert!(error.to_string().contains(key), "{error}");
+        }
+    }
+}
