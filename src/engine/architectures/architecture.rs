@@ -17,7 +17,7 @@ use crate::{
 
 /// A model's family and sizes.
 pub(in crate::engine) enum Architecture {
-    Transformer(ModelConfig),
+    Transformer(Box<ModelConfig>),
     Rwkv(RwkvShape),
 }
 

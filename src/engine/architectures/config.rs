@@ -10,14 +10,12 @@ use super::{
     linear_attention_config::LinearAttentionConfig,
     model_type::ModelType,
     multimodal::text_config,
-    options::{check_options, malformed, non_null, unsupported},
+    options::{MAX_DIMENSION, check_options, malformed, non_null, unsupported},
     rope::RopeConfig,
     sliding_window::{LayerType, WindowConfig},
 };
 use crate::{engine::program::Heads, error::Result, progress::Progress, text::file};
 
-/// No real model comes near this size in any dimension, and the product of two stays far inside 64 bits.
-pub(super) const MAX_DIMENSION: usize = 1 << 24;
 const MAX_HEAD_DIM: usize = 512;
 
 const DEFAULT_RMS_NORM_EPS: f32 = 1e-6;
@@ -97,7 +95,7 @@ impl ModelConfig {
         {
             return Err(unsupported("layer_types", layer_types));
         }
-        let unknown_keys = check_options(&json, model_type)?;
+        let unknown_keys = check_options(&json, model_type.options())?;
 
         let mut config = Self::deserialize(&json).map_err(malformed)?;
         config.unknown_keys = unknown_keys;

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{config::MAX_DIMENSION, options::malformed};
+use super::options::{MAX_DIMENSION, malformed};
 use crate::{
     engine::program::{MAX_EXPERTS, MAX_EXPERTS_PER_TOKEN, RouterSoftmax, Routing},
     error::{Error, Result},

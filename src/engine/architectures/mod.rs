@@ -17,6 +17,7 @@ mod qwen3_5;
 mod qwen3_moe;
 mod random;
 mod rope;
+mod rope_options;
 pub(super) mod rwkv;
 mod sliding_window;
 mod yarn;

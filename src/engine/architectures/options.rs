@@ -2,11 +2,13 @@
 
 use serde_json::{Map, Value, json};
 
-use super::model_type::ModelType;
 use crate::{
     error::{Error, Result},
     text::{escape_for_terminal, excerpt},
 };
+
+/// No real model comes near this size in any dimension, and the product of two stays far inside 64 bits.
+pub(super) const MAX_DIMENSION: usize = 1 << 24;
 
 // Each of these lists is separated by whitespace.
 
@@ -31,8 +33,15 @@ const EXEMPT_WORDS: &str = "dropout pdrop implementation flash output_";
 /// These keys hold RoPE's settings, in the older and in the newer spelling.
 pub(super) const ROPE_KEYS: [&str; 2] = ["rope_scaling", "rope_parameters"];
 
+/// What one family accepts beyond `SUPPORTED_KEYS`.
+#[derive(Clone, Copy)]
+pub(super) struct FamilyOptions {
+    pub own_keys: &'static str,
+    pub activation_names: &'static [&'static str],
+}
+
 /// Fails on an option that would change the forward pass, and returns the keys that are not recognized at all.
-pub(super) fn check_options(config: &Map<String, Value>, model_type: ModelType) -> Result<Vec<String>> {
+pub(super) fn check_options(config: &Map<String, Value>, family: FamilyOptions) -> Result<Vec<String>> {
     let mut unknown_keys = Vec::new();
     for (key, value) in config {
         if value.is_null() {
@@ -41,8 +50,8 @@ pub(super) fn check_options(config: &Map<String, Value>, model_type: ModelType) 
         if ROPE_KEYS.contains(&key.as_str()) && !value.is_object() {
             return Err(unsupported(key, value));
         }
-        let mut supported_keys = SUPPORTED_KEYS.split_whitespace().chain(model_type.own_keys().split_whitespace());
-        if is_neutral(key, value, model_type) || supported_keys.any(|supported| supported == key) {
+        let mut supported_keys = SUPPORTED_KEYS.split_whitespace().chain(family.own_keys.split_whitespace());
+        if is_neutral(key, value, family) || supported_keys.any(|supported| supported == key) {
             continue;
         }
         if has_any_word(key, FORWARD_PASS_WORDS) || key == "is_causal" {
@@ -57,9 +66,9 @@ pub(super) fn check_options(config: &Map<String, Value>, model_type: ModelType) 
 }
 
 /// Returns whether an option is switched off, or asks for what the engine does anyway.
-fn is_neutral(key: &str, value: &Value, model_type: ModelType) -> bool {
+fn is_neutral(key: &str, value: &Value, family: FamilyOptions) -> bool {
     match key {
-        "hidden_act" | "hidden_activation" => model_type.activation_names().iter().any(|name| value == name),
+        "hidden_act" | "hidden_activation" => family.activation_names.iter().any(|name| value == name),
         "partial_rotary_factor" => value.as_f64() == Some(1.0),
         "is_causal" | "use_rope" => value == true,
         _ => [json!(false), json!({}), json!([])].contains(value),

@@ -93,7 +93,7 @@ pub(in crate::engine) fn parse_random_model(text: &str) -> Result<Architecture> 
             "norm_topk_prob": true,
         }),
     };
-    Ok(Architecture::Transformer(sizes.transformer_config(&family_options)?))
+    Ok(Architecture::Transformer(Box::new(sizes.transformer_config(&family_options)?)))
 }
 
 impl Sizes {

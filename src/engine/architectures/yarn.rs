@@ -7,7 +7,7 @@ use std::f64::consts::TAU;
 
 use super::{
     options::{malformed, unsupported},
-    rope::RopeOptions,
+    rope_options::RopeOptions,
 };
 use crate::error::Result;
 

@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    buffer::{Buffer, BufferId, Rows},
-    experts::Routing,
-    ops::{Op, StateId},
+    buffer::{Buffer, BufferId, Routing, Rows, StateId},
+    ops::Op,
 };
 use crate::{engine::weights::Matrix, error::Result};
 

@@ -1,6 +1,6 @@
 //! Defines the ops of linear attention with the gated delta rule, as Qwen3.5 has it.
 
-use super::{buffer::BufferId, ops::StateId};
+use super::buffer::{BufferId, StateId};
 
 /// This is added to the sum of a head's squares before the head is divided by its root.
 pub(in crate::engine) const L2_NORM_EPSILON: f32 = 1e-6;

@@ -1,14 +1,11 @@
 //! Defines what each op computes. `Program::validate` checks the shapes, and that the buffers of one op are distinct.
 
 use super::{
-    buffer::BufferId,
+    buffer::{BufferId, StateId},
     experts::{Combine, ExpertMatmul, Route},
     linear_attention::{CausalConv, GatedDelta},
     matmul::Matmul,
 };
-
-/// The index of one tensor of a recurrent model's state.
-pub(in crate::engine) type StateId = usize;
 
 /// One operation of a program. The first two serve every model. Those of transformers follow, and then the recurrences.
 pub(in crate::engine) enum Op {

@@ -4,10 +4,10 @@
 //! checks here before it gets a kernel.
 
 use super::{
-    buffer::{Buffer, BufferId, Rows},
+    buffer::{Buffer, BufferId, Rows, StateId},
     definition::{Heads, Program},
     matmul::Matmul,
-    ops::{Attention, Norm, Op, QkNorm, Rope, StateId, TokenShift},
+    ops::{Attention, Norm, Op, QkNorm, Rope, TokenShift},
 };
 use crate::error::{Error, Result};
 

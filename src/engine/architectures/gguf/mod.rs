@@ -4,8 +4,10 @@
 
 mod config;
 mod families;
+mod family;
 mod gemma3;
 mod model;
+mod names;
 mod qwen3_5;
 mod qwen3_moe;
 mod rotary;

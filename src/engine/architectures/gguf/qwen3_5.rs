@@ -2,7 +2,8 @@
 
 use super::{
     config::ConfigTranslation,
-    families::{GgufFamily, LAYER_PREFIX, Rename, plain, rename},
+    family::{GgufFamily, plain},
+    names::{LAYER_PREFIX, Rename, rename},
     vectors::{map_vector, subtract_one},
 };
 use crate::{
@@ -133,7 +134,7 @@ mod tests {
         if let Some(value) = value {
             parts[0].metadata.values.insert(key, value);
         }
-        ConfigTranslation::translate(&FAMILY, &parts[0].metadata, &Checkpoint::from_gguf(&parts).unwrap())
+        FAMILY.config(&parts[0].metadata, &Checkpoint::from_gguf(&parts).unwrap())
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use super::layout::normalize_layout;
 use crate::{
-    engine::{architectures::config::MAX_DIMENSION, weights::Checkpoint},
+    engine::{architectures::options::MAX_DIMENSION, weights::Checkpoint},
     error::{Error, Result},
 };
 

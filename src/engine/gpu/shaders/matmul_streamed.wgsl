@@ -88,7 +88,8 @@ fn store_sums(tile: RowTile, token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4
     }
 {% else %}
 {% for t in range(tokens) %}
-    store_sums(tile, first_token + {{ t }}u, panel, {% for i in range(sums_per_token) %}sum{{ t }}_{{ i }}, {% endfor %});
+    let token{{ t }} = first_token + {{ t }}u;
+    store_sums(tile, token{{ t }}, panel, {% for i in range(sums_per_token) %}sum{{ t }}_{{ i }}, {% endfor %});
 {% endfor %}
 {% endif %}
 }
