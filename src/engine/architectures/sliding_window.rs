@@ -10,6 +10,7 @@ const DEFAULT_SLIDING_WINDOW_PATTERN: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::enum_variant_names, reason = "they are the names in the config")]
 pub(super) enum LayerType {
     FullAttention,
     SlidingAttention,
