@@ -6,7 +6,7 @@ use super::{
     gemma3, llama,
     model_type::ModelType,
     multimodal::text_tensor_name,
-    qwen3_moe,
+    qwen3_5, qwen3_moe,
     rwkv::{self, RwkvShape},
 };
 use crate::{
@@ -56,7 +56,15 @@ impl Architecture {
     /// Gives a LoRA adapter's tensors the names and the layout that `normalize` gives the model's.
     pub fn normalize_adapter(&self, adapter: &mut Checkpoint) -> Result<()> {
         match self {
-            Self::Transformer(_) => adapter.rename_tensors(text_tensor_name),
+            Self::Transformer(config) => {
+                adapter.rename_tensors(text_tensor_name);
+                if config.linear_attention.has_reordered_heads()
+                    && let Some(name) = adapter.names().find(|name| name.contains(".linear_attn."))
+                {
+                    let error = adapter.tensor_error(name, "changes linear attention, whose heads GGUF has reordered");
+                    return Err(error.fix("apply the adapter to the model's safetensors"));
+                }
+            }
             Self::Rwkv(_) => rwkv::normalize_layout(adapter)?,
         }
         Ok(())
@@ -75,6 +83,7 @@ impl Architecture {
                 ModelType::Llama | ModelType::Mistral | ModelType::Qwen2 | ModelType::Qwen3 => {
                     llama::build(config, checkpoint, format_policy)
                 }
+                ModelType::Qwen3_5 => qwen3_5::build(config, checkpoint, format_policy),
                 ModelType::Qwen3Moe => qwen3_moe::build(config, checkpoint, format_policy),
                 ModelType::Gemma3 => gemma3::build(config, checkpoint, format_policy),
             },

@@ -25,6 +25,13 @@ impl Linear {
         Self { weight, bias, sensitivity: Sensitivity::High }
     }
 
+    /// Returns the layer that has these of the outputs, in this order.
+    pub fn select_outputs(&self, outputs: &[usize]) -> Self {
+        let weight = self.weight.select_rows(outputs.iter().copied());
+        let bias = self.bias.as_ref().map(|bias| outputs.iter().map(|&output| bias[output]).collect());
+        Self { weight, bias, sensitivity: self.sensitivity }
+    }
+
     /// Returns a layer that the settings never quantize.
     pub fn exact(weight: Matrix) -> Self {
         Self { weight, bias: None, sensitivity: Sensitivity::Exact }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{
     experts_config::ExpertsConfig,
+    linear_attention_config::LinearAttentionConfig,
     model_type::ModelType,
     multimodal::text_config,
     options::{MAX_DIMENSION, check_options, malformed, non_null, unsupported},
@@ -27,6 +28,8 @@ pub(crate) struct ModelConfig {
     pub(super) hidden_size: usize,
     pub(super) intermediate_size: usize,
     pub(super) num_hidden_layers: usize,
+    /// Qwen3.5 has this many further layers for multi-token prediction, which the engine passes over.
+    pub(super) mtp_num_hidden_layers: Option<usize>,
     num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
@@ -42,6 +45,9 @@ pub(crate) struct ModelConfig {
     pub eos_token_id: Value,
     #[serde(skip)]
     windows: WindowConfig,
+    /// Only Qwen3.5 has linear attention. In other families this is all zero.
+    #[serde(skip)]
+    pub(super) linear_attention: LinearAttentionConfig,
     #[serde(skip)]
     pub(super) rope: RopeConfig,
     /// Gemma 3's sliding-window layers have RoPE settings of their own.
@@ -94,7 +100,11 @@ impl ModelConfig {
         let mut config = Self::deserialize(&json).map_err(malformed)?;
         config.unknown_keys = unknown_keys;
         config.windows = WindowConfig::deserialize(&json).map_err(malformed)?;
-        if model_type == ModelType::Gemma3 {
+        config.check_sizes()?;
+        if model_type == ModelType::Qwen3_5 {
+            config.linear_attention = LinearAttentionConfig::parse(&json)?;
+            config.rope = RopeConfig::parse_partial(&json, config.heads().size)?;
+        } else if model_type == ModelType::Gemma3 {
             config.rope = RopeConfig::parse_for(&json, LayerType::FullAttention)?;
             config.sliding_rope = Some(RopeConfig::parse_for(&json, LayerType::SlidingAttention)?);
         } else {
@@ -104,7 +114,6 @@ impl ModelConfig {
             config.experts = Some(ExpertsConfig::parse(&json)?);
         }
 
-        config.check_sizes()?;
         if let Some(key) = config.windows.ambiguous_key(model_type)
             && let Some(value) = non_null(&json, key)
         {
@@ -156,7 +165,7 @@ impl ModelConfig {
 
     /// Returns the number that an RMS norm adds to each of its stored weights.
     pub(super) fn norm_weight_offset(&self) -> f32 {
-        if self.model_type == ModelType::Gemma3 { 1.0 } else { 0.0 }
+        if matches!(self.model_type, ModelType::Gemma3 | ModelType::Qwen3_5) { 1.0 } else { 0.0 }
     }
 
     pub(super) fn rms_norm_eps(&self) -> f32 {
@@ -193,12 +202,24 @@ impl ModelConfig {
     }
 
     pub(super) fn has_qk_norm(&self) -> bool {
-        matches!(self.model_type, ModelType::Qwen3 | ModelType::Qwen3Moe | ModelType::Gemma3)
+        matches!(self.model_type, ModelType::Qwen3 | ModelType::Qwen3Moe | ModelType::Qwen3_5 | ModelType::Gemma3)
+    }
+
+    pub(super) fn has_attention_gate(&self) -> bool {
+        self.model_type == ModelType::Qwen3_5
     }
 
     /// Returns the size of a layer's attention window, or `None` if the layer attends to all earlier tokens.
     pub(super) fn sliding_window(&self, layer: usize) -> Option<usize> {
         if self.windows.is_sliding_layer(self.model_type, layer) { self.windows.sliding_window } else { None }
+    }
+
+    /// Returns whether a layer of Qwen3.5 has linear attention.
+    pub(super) fn is_linear_layer(&self, layer: usize) -> bool {
+        match &self.windows.layer_types {
+            Some(layer_types) => layer_types[layer] == LayerType::LinearAttention,
+            None => !(layer + 1).is_multiple_of(self.linear_attention.full_attention_interval),
+        }
     }
 
     pub(super) fn rope_of(&self, layer: usize) -> &RopeConfig {

@@ -15,8 +15,11 @@ use super::{
     matmul::MatmulKernel,
     norm::{AddNormKernel, NormKernel},
     pack::PackedWeights,
+    recurrent::{
+        CausalConvKernel, DeltaTermsKernel, GatedDeltaKernel, HeadNormKernel, MatrixWkvKernel, RecurrentState,
+        TokenShiftKernel, Wkv4Kernel,
+    },
     rope::RopeKernel,
-    rwkv::{DeltaTermsKernel, HeadNormKernel, MatrixWkvKernel, RecurrentState, TokenShiftKernel, Wkv4Kernel},
     simd::Isa,
     validate_step::StepValidator,
 };
@@ -39,9 +42,9 @@ pub(in crate::engine) struct CpuExecutor {
     weights: PackedWeights,
     /// The memory of each of the program's buffers.
     buffers: Vec<Activations>,
-    /// A transformer's KV cache, by layer.
+    /// The KV cache, by layer.
     kv_caches: Vec<KvCache>,
-    /// A recurrent model's state, by tensor.
+    /// The recurrent state, by tensor.
     states: Vec<RecurrentState>,
 }
 
@@ -174,6 +177,12 @@ impl CpuExecutor {
                         launcher.launch(&MatrixWkvKernel { op, views: &views, state: states[op.state].view(), step });
                     }
                     Op::HeadNorm(op) => launcher.launch(&HeadNormKernel { op, views: &views, step }),
+                    Op::CausalConv(op) => {
+                        launcher.launch(&CausalConvKernel { op, views: &views, state: states[op.state].view(), step });
+                    }
+                    Op::GatedDelta(op) => {
+                        launcher.launch(&GatedDeltaKernel { op, views: &views, state: states[op.state].view(), step });
+                    }
                 }
             }
             if let (Some(op_times), Some(started)) = (op_times.as_deref_mut(), started) {
@@ -207,7 +216,7 @@ impl Executor for CpuExecutor {
 
 /// Allocates each state tensor for every slot, and fills the first slots with the program's initial states.
 fn allocate_states(program: &Program, capacity: Capacity) -> io::Result<Vec<RecurrentState>> {
-    let states = program.state_lengths.iter().map(|&length| RecurrentState::new(capacity.pages, length));
+    let states = program.state_lengths.iter().map(|&length| RecurrentState::new(capacity.slots, length));
     let mut states = states.collect::<io::Result<Vec<_>>>()?;
     for (slot, tensors) in program.initial_states.iter().enumerate() {
         for (state, values) in tensors {

@@ -1,7 +1,10 @@
-//! Describes the activation buffers that ops read and write.
+//! Describes the activation buffers and the state tensors that ops read and write.
 
 /// An index into `Program::buffers`.
 pub(in crate::engine) type BufferId = usize;
+
+/// The index of one tensor of a recurrent model's state.
+pub(in crate::engine) type StateId = usize;
 
 /// The shape of an activation buffer: `[rows, width]`.
 #[derive(Clone, Copy)]

@@ -35,6 +35,8 @@ pub(in crate::engine) enum Epilogue {
     Tanh,
     Sigmoid,
     Silu,
+    /// Multiplies the output by `sigmoid(y)`, in place.
+    SigmoidGate,
     Gelu,
     SquaredRelu,
     /// Stores RWKV-6's decay: `exp(-exp(y))`.

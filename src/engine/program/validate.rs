@@ -4,10 +4,10 @@
 //! checks here before it gets a kernel.
 
 use super::{
-    buffer::{Buffer, BufferId, Rows},
+    buffer::{Buffer, BufferId, Rows, StateId},
     definition::{Heads, Program},
     matmul::Matmul,
-    ops::{Attention, Norm, Op, QkNorm, Rope, StateId, TokenShift},
+    ops::{Attention, Norm, Op, QkNorm, Rope, TokenShift},
 };
 use crate::error::{Error, Result};
 
@@ -112,6 +112,11 @@ impl Program {
                 let width = self.check_uniform_f32(op)?;
                 check_head_size(norm.head_size, width)
             }
+            Op::CausalConv(conv) => {
+                let width = self.check_uniform_f32(op)?;
+                self.check_causal_conv(conv, width)
+            }
+            Op::GatedDelta(delta) => self.check_gated_delta(delta),
         }
     }
 
@@ -149,12 +154,9 @@ impl Program {
         self.check_shape(op.qkv, Rows::Tokens, qkv_heads.saturating_mul(size))?;
         self.check_shape(op.queries, Rows::Tokens, query.saturating_mul(size))?;
 
-        if op.table >= self.rope_tables.len() {
-            return Err(format!("RoPE table {} does not exist", op.table));
-        }
-        // A token's rotations are laid out table after table, so every table's length matters to this op.
-        for table in &self.rope_tables {
-            check_length("the table of frequencies", &table.frequencies, size / 2)?;
+        let table = self.rope_tables.get(op.table).ok_or_else(|| format!("RoPE table {} does not exist", op.table))?;
+        if table.frequencies.len() > size / 2 {
+            return Err(format!("{} frequencies are too many for heads of size {size}", table.frequencies.len()));
         }
         if let Some(QkNorm { query_weight, key_weight, .. }) = &op.qk_norm {
             check_length("the query norm's weight", query_weight, size)?;
@@ -176,9 +178,6 @@ impl Program {
 
     /// Checks that the KV cache has this layer, and that the heads which give the cache its shape are usable.
     fn check_cache_layer(&self, layer: usize) -> CheckResult {
-        if self.is_recurrent() {
-            return Err("a recurrent model has no KV cache".into());
-        }
         if layer >= self.cache_layers() {
             return Err(format!("layer {layer} of the KV cache does not exist"));
         }
@@ -187,10 +186,7 @@ impl Program {
         if query == 0 || !query.is_multiple_of(kv) {
             return Err(format!("{query} query heads cannot be grouped over {kv} KV heads"));
         }
-        if size == 0 || !size.is_multiple_of(4) {
-            return Err(format!("the head size {size} is not a positive multiple of 4"));
-        }
-        Ok(())
+        check_multiple_of_4("the head size", size)
     }
 
     fn check_token_shift(&self, op: &TokenShift, width: usize) -> CheckResult {
@@ -224,7 +220,7 @@ impl Program {
         self.check_uniform_width(op)
     }
 
-    fn check_state(&self, state: StateId, length: usize) -> CheckResult {
+    pub(super) fn check_state(&self, state: StateId, length: usize) -> CheckResult {
         match self.state_lengths.get(state) {
             None => Err(format!("state tensor {state} does not exist")),
             Some(&found) if found != length => {
@@ -270,9 +266,16 @@ impl Program {
     }
 }
 
-fn check_length(name: &str, values: &[f32], length: usize) -> CheckResult {
+pub(super) fn check_length(name: &str, values: &[f32], length: usize) -> CheckResult {
     if values.len() != length {
         return Err(format!("{name} has length {}, but must have {length}", values.len()));
+    }
+    Ok(())
+}
+
+pub(super) fn check_multiple_of_4(name: &str, size: usize) -> CheckResult {
+    if size == 0 || !size.is_multiple_of(4) {
+        return Err(format!("{name} {size} is not a positive multiple of 4"));
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::{
     family::{GgufFamily, detect_biases, plain},
-    gemma3, qwen3_moe,
+    gemma3, qwen3_5, qwen3_moe,
     rotary::restore_rotary_order,
 };
 
@@ -12,5 +12,6 @@ pub(super) const FAMILIES: &[GgufFamily] = &[
     plain("qwen2", "qwen2"),
     GgufFamily { complete_config: detect_biases, ..plain("qwen3", "qwen3") },
     qwen3_moe::FAMILY,
+    qwen3_5::FAMILY,
     gemma3::FAMILY,
 ];

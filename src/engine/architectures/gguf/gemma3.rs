@@ -6,12 +6,10 @@ use super::{
     config::ConfigTranslation,
     family::{GgufFamily, detect_biases, plain},
     names::rename,
+    vectors::subtract_one,
 };
 use crate::{
-    engine::{
-        architectures::ModelConfig,
-        weights::{Checkpoint, DType, Tensor},
-    },
+    engine::{architectures::ModelConfig, weights::Checkpoint},
     error::Result,
 };
 
@@ -80,13 +78,6 @@ fn restore_norm_weights(config: &ModelConfig, checkpoint: &mut Checkpoint) -> Re
         }
     }
     subtract_one(checkpoint, "model.norm.weight", config.hidden_size)
-}
-
-fn subtract_one(checkpoint: &mut Checkpoint, name: &str, length: usize) -> Result<()> {
-    let stored = checkpoint.use_tensor(name, &[length])?.values()?;
-    let values: Vec<f32> = stored.iter().map(|value| value - 1.0).collect();
-    checkpoint.insert(name, Tensor::from_values(&values, DType::F32, vec![length]));
-    Ok(())
 }
 
 #[cfg(test)]

@@ -8,8 +8,10 @@ mod family;
 mod gemma3;
 mod model;
 mod names;
+mod qwen3_5;
 mod qwen3_moe;
 mod rotary;
+mod vectors;
 
 pub(in crate::engine) use self::model::GgufModel;
 pub(super) use self::rotary::apply_frequency_divisors;

@@ -3,6 +3,8 @@
 mod attention;
 mod experts;
 mod fusion;
+mod heads;
+mod linear_attention;
 mod lowering;
 mod matmul;
 mod norm;

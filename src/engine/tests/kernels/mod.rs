@@ -5,6 +5,7 @@ mod backends;
 mod block_formats;
 mod comparison;
 mod experts;
+mod hybrid;
 mod invalid_programs;
 mod invalid_steps;
 mod matmul;

@@ -2,7 +2,8 @@
 
 mod builder;
 mod experts;
+mod hybrid;
 mod models;
 mod steps;
 
-pub(super) use self::{builder::*, experts::*, models::*, steps::*};
+pub(super) use self::{builder::*, experts::*, hybrid::*, models::*, steps::*};

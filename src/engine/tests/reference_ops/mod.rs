@@ -2,6 +2,7 @@
 
 mod executor;
 mod experts;
+mod linear_attention;
 mod math;
 mod rwkv;
 
