@@ -223,6 +223,9 @@ pub(crate) struct RequestedLengths {
     /// Whether the output was to have exactly its limit, and not to end where the model ends it.
     #[serde(default)]
     pub fixed_length: bool,
+    /// Whether the output was held to JSON or to a tool call, which ends it when it is complete. Left out if not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub structured: bool,
     /// The size of an embeddings or rerank request, which has no output tokens. Left out for other APIs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<BatchShape>,

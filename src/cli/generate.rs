@@ -50,6 +50,9 @@ pub struct GenerateArgs {
     /// Sample from the fewest likeliest tokens that hold this share of the probability.
     #[arg(long, value_name = "P", requires = "temperature")]
     top_p: Option<f32>,
+    /// Sample from the tokens that have at least this share of the likeliest token's probability.
+    #[arg(long, value_name = "P", requires = "temperature")]
+    min_p: Option<f32>,
     /// Sample from the fewest tokens that hold this share, taking the most typical first.
     #[arg(long, value_name = "P", requires = "temperature")]
     typical_p: Option<f32>,
@@ -202,6 +205,7 @@ fn build_request(args: &GenerateArgs, engine: &Engine, prompt_ids: Vec<u32>) -> 
     sampling.temperature = args.temperature;
     sampling.top_k = args.top_k;
     sampling.top_p = args.top_p;
+    sampling.min_p = args.min_p.unwrap_or(0.0);
     sampling.typical_p = args.typical_p;
     sampling.repetition_penalty = args.repetition_penalty;
     sampling.presence_penalty = args.presence_penalty;

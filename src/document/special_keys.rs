@@ -1,7 +1,8 @@
 //! Lists the keys whose values the reader treats specially, whatever the type of the document.
 
-/// A null under these keys is kept, because it has a meaning there: it removes a request field or a setting.
-const VERBATIM_KEYS: [&str; 2] = ["extra_body", "variants"];
+/// A null under these keys is kept, because it has a meaning there: it removes a request field or a setting, or is a
+/// value in a JSON Schema.
+const VERBATIM_KEYS: [&str; 3] = ["extra_body", "variants", "json_schema"];
 
 /// These JSON Pointers mean something even without a value, because all the settings under them have defaults.
 pub(super) const EMPTY_MEANS_DEFAULTS: [&str; 2] = ["/load/trace", "/load/search"];

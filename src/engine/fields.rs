@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{loader::ModelFrontend, request::Request};
+use super::{loader::ModelFrontend, request::Request, structured::PromptForm};
 use crate::{
     error::{Error, Result},
     random,
     text::{escape_for_terminal, excerpt},
 };
 
-const SUPPORTED_FIELDS: &str = "temperature, top_p, top_k, typical_p, repetition_penalty, presence_penalty, \
-    frequency_penalty, logit_bias, seed, stop, ignore_eos, min_tokens, bnf_schema and state";
+const SUPPORTED_FIELDS: &str = "temperature, top_p, top_k, min_p, typical_p, repetition_penalty, presence_penalty, \
+    frequency_penalty, logit_bias, seed, stop, ignore_eos, min_tokens, response_format, tools, tool_choice, \
+    parallel_tool_calls, bnf_schema and state";
 
 impl Request {
     /// Applies one field. A null changes nothing, and a field that the engine cannot honour is an error that names it.
@@ -23,6 +24,22 @@ impl Request {
             ("bnf_schema", Value::String(source)) if source.is_empty() => {}
             ("bnf_schema", Value::String(source)) => self.grammar = Some(frontend.compile_grammar(source)?),
             _ => self.set_option(key, value).ok_or_else(|| unsupported_field(key, value))?,
+        }
+        Ok(())
+    }
+
+    /// Applies the [`STRUCTURE_FIELDS`](super::STRUCTURE_FIELDS) of a body, after the prompt and all other fields.
+    ///
+    /// This blocks while a new schema is compiled.
+    pub(crate) fn set_structure(
+        &mut self,
+        body: &Map<String, Value>,
+        form: PromptForm,
+        frontend: &ModelFrontend,
+    ) -> Result<()> {
+        self.structure = frontend.structure_compiler.compile(body, form, self)?;
+        if self.structure.is_some() && self.grammar.is_some() {
+            return Err(Error::input("a grammar cannot go with a `response_format` or `tools`").fix("remove one"));
         }
         Ok(())
     }
@@ -45,6 +62,7 @@ impl Request {
             "top_p" => sampling.top_p = Some(number?),
             // Other servers take 0 or -1 to mean no limit.
             "top_k" => sampling.top_k = usize::try_from(value.as_i64()?).ok().filter(|&count| count > 0),
+            "min_p" => sampling.min_p = number?,
             "typical_p" => sampling.typical_p = Some(number?),
             "repetition_penalty" => sampling.repetition_penalty = Some(number?),
             "presence_penalty" => sampling.presence_penalty = number?,

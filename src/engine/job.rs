@@ -11,10 +11,12 @@ use super::{
     request::Request,
     sample::{Mask, Sampler},
     scheduler::{InitialStateId, ScheduledSequence, SequenceId, SequenceRequest},
+    structured::{Draw, StructuredMatcher},
     token::{Scored, Token},
 };
 use crate::{
     error::{Error, Result},
+    random::RandomStream,
     request::{EngineRequestStats, FinishReason},
     text::{Detokenizer, StopFilter, Tokenizer},
 };
@@ -43,6 +45,15 @@ pub(super) struct StepInfo {
     pub batch_size: usize,
 }
 
+/// What a step's logits have led to.
+pub(super) enum Advance {
+    /// The request is still in its prefill.
+    Prefilling,
+    Generated(Token),
+    /// The largest logits gave a token that the request's structure rejects. `redraw` needs all logits of that row.
+    NeedsWholeRow,
+}
+
 /// The worker's state for one request.
 pub(super) struct Job {
     pub stepping: Stepping,
@@ -55,6 +66,7 @@ pub(super) struct Job {
     prompt_logprobs: Vec<Scored>,
     sampler: Sampler,
     matcher: Option<Matcher>,
+    structured: Option<StructuredMatcher>,
     detokenizer: Detokenizer,
     stop_filter: StopFilter,
     output: UnboundedSender<Result<Token>>,
@@ -80,6 +92,7 @@ impl Job {
             prompt_logprobs: Vec::new(),
             sampler: Sampler::new(request.sampling.clone(), &request.prompt),
             matcher: None,
+            structured: None,
             detokenizer: Detokenizer::new(&frontend.tokenizer, &request.prompt),
             stop_filter: StopFilter::new(&request.stop),
             output,
@@ -107,41 +120,67 @@ impl Job {
         let _ = self.output.send(item);
     }
 
-    /// Processes this request's logits from one step. Returns the next token, or `None` during the prefill.
+    /// Processes this request's logits from one step.
     pub fn advance(
         &mut self,
         scheduled: &ScheduledSequence,
         rows: &[Logits],
         frontend: &ModelFrontend,
         step: StepInfo,
-    ) -> Result<Option<Token>> {
+    ) -> Result<Advance> {
         if self.stats.steps == 0 {
             self.stats.queue_ns = self.end_phase(step.started);
             self.cached_tokens = scheduled.reused_tokens - self.initial_state_tokens;
             self.matcher = self.request.grammar.as_ref().map(Matcher::new);
+            self.structured = self.request.structure.as_ref().map(|structure| {
+                // The prompt's length keeps the ids apart in the turns of a conversation that has one seed.
+                let prompt_tokens = self.request.prompt.len() as u64;
+                let call_ids = RandomStream::new(self.request.sampling.seed, "call ids", &[prompt_tokens]);
+                StructuredMatcher::new(structure, call_ids)
+            });
         }
         self.stats.steps += 1;
         self.stats.own_steps += 1.0 / step.batch_size as f64;
 
         for (position, &logits) in scheduled.sampled_positions.clone().zip(rows) {
-            let max_logit = logits.max_logit().ok_or_else(|| {
-                Error::unavailable("the model's logits are not finite")
-                    .fix("try `precision: fp32`; if that fails too, the weights are damaged")
-            })?;
+            let max_logit = finite_max_logit(logits)?;
             let Some(&next_prompt_token) = self.request.prompt.get(position + 1) else {
-                return self.generate(logits, max_logit, frontend).map(Some);
+                return self.generate(logits, max_logit, frontend);
             };
             let (logprob, top) = logits.logprobs(max_logit, next_prompt_token, self.request.logprobs.unwrap_or(0));
             self.prompt_logprobs.push(Scored { logprob, top });
         }
-        Ok(None)
+        Ok(Advance::Prefilling)
     }
 
-    fn generate(&mut self, logits: Logits, max_logit: f32, frontend: &ModelFrontend) -> Result<Token> {
-        let id = self.sample(logits, max_logit, &frontend.eos_tokens)?;
-        let completes_grammar = match &mut self.matcher {
-            Some(matcher) => matcher.accept(id)? == MatchState::Complete,
-            None => false,
+    /// Generates the token for which `advance` needed the whole row of logits.
+    pub fn redraw(&mut self, row: &[f32], frontend: &ModelFrontend) -> Result<Advance> {
+        let logits = Logits::All(row);
+        let draw = Draw { logits, max_logit: finite_max_logit(logits)?, banned: self.banned_tokens(frontend) };
+        let structured = self.structured.as_mut().expect("only a structure rejects a token");
+        let id = structured.sample_allowed(&mut self.sampler, draw)?;
+        self.add_token(id, draw, frontend).map(Advance::Generated)
+    }
+
+    fn generate(&mut self, logits: Logits, max_logit: f32, frontend: &ModelFrontend) -> Result<Advance> {
+        let draw = Draw { logits, max_logit, banned: self.banned_tokens(frontend) };
+        let id = match &mut self.structured {
+            None => self.sample(draw)?,
+            Some(structured) => match (structured.sample_freely(&mut self.sampler, draw)?, logits) {
+                (Some(id), _) => id,
+                (None, Logits::All(_)) => structured.sample_allowed(&mut self.sampler, draw)?,
+                (None, Logits::TopK { .. }) => return Ok(Advance::NeedsWholeRow),
+            },
+        };
+        self.add_token(id, draw, frontend).map(Advance::Generated)
+    }
+
+    fn add_token(&mut self, id: u32, draw: Draw, frontend: &ModelFrontend) -> Result<Token> {
+        let Draw { logits, max_logit, .. } = draw;
+        let completes_grammar = match (&mut self.matcher, &mut self.structured) {
+            (Some(matcher), _) => matcher.accept(id)? == MatchState::Complete,
+            (None, Some(structured)) => structured.accept(id)? == MatchState::Complete,
+            (None, None) => false,
         };
         self.generated_tokens += 1;
 
@@ -156,6 +195,10 @@ impl Job {
         };
         let text = self.detokenize(id, finish, &frontend.tokenizer);
         let (text, finish) = self.apply_stop_sequences(text, finish);
+        let parts = self.structured.as_mut().map(|structured| match finish {
+            None => Box::new(structured.divide(&text)),
+            Some(_) => Box::new(structured.divide_last(&text)),
+        });
         let (logprob, top) = self.request.logprobs.map(|count| logits.logprobs(max_logit, id, count)).unzip();
 
         let now = Instant::now();
@@ -175,17 +218,21 @@ impl Job {
             cached_tokens: self.cached_tokens,
             prompt: std::mem::take(&mut self.prompt_logprobs),
             stats: finish.is_some().then_some(self.stats),
+            parts,
         })
     }
 
-    fn sample(&mut self, logits: Logits, max_logit: f32, end_tokens: &[u32]) -> Result<u32> {
+    /// Returns the end tokens while the output is shorter than its minimum.
+    fn banned_tokens<'a>(&self, frontend: &'a ModelFrontend) -> &'a [u32] {
+        let must_continue = self.generated_tokens < self.request.min_tokens && !self.request.ignore_eos;
+        if must_continue { &frontend.eos_tokens } else { &[] }
+    }
+
+    fn sample(&mut self, draw: Draw) -> Result<u32> {
+        let Draw { logits, max_logit, banned } = draw;
         let sampled = match &mut self.matcher {
             Some(matcher) => self.sampler.sample(logits, max_logit, Mask::Only(&mut matcher.allowed_tokens())),
-            None => {
-                let must_continue = self.generated_tokens < self.request.min_tokens && !self.request.ignore_eos;
-                let banned = if must_continue { end_tokens } else { &[] };
-                self.sampler.sample(logits, max_logit, Mask::Without(banned))
-            }
+            None => self.sampler.sample(logits, max_logit, Mask::Without(banned)),
         };
         sampled.ok_or_else(|| {
             Error::input("no token of this model can continue the output")
@@ -195,6 +242,9 @@ impl Job {
 
     /// Returns the text that a token adds. The last token also brings out any text that was held back.
     fn detokenize(&mut self, id: u32, finish: Option<FinishReason>, tokenizer: &Tokenizer) -> String {
+        if let Some(structured) = &mut self.structured {
+            return structured.take_text();
+        }
         let is_end_token = finish == Some(FinishReason::EosToken);
         let mut text = if is_end_token { String::new() } else { self.detokenizer.push(tokenizer, id) };
         if finish.is_some() {
@@ -228,6 +278,13 @@ impl Job {
         self.phase_started = now;
         elapsed.as_nanos() as u64
     }
+}
+
+fn finite_max_logit(logits: Logits) -> Result<f32> {
+    logits.max_logit().ok_or_else(|| {
+        Error::unavailable("the model's logits are not finite")
+            .fix("try `precision: fp32`; if that fails too, the weights are damaged")
+    })
 }
 
 /// Joins the tokens of the initial state and the prompt.

@@ -4,12 +4,18 @@ use std::{collections::BTreeMap, time::Instant};
 
 use super::{
     command::Submission,
-    job::{Job, StepInfo, Stepping},
+    job::{Advance, Job, StepInfo, Stepping},
     loader::ModelFrontend,
     program::Logits,
     scheduler::{Admission, ScheduledBatch, Scheduler, SequenceId},
 };
-use crate::error::Error;
+use crate::error::{Error, Result};
+
+/// A request whose token must be drawn again, from all logits of one of the step's sampled rows.
+pub(super) struct Redraw {
+    id: SequenceId,
+    pub row: usize,
+}
 
 /// The jobs in flight. Each method changes the scheduler too, so that both always hold the same requests.
 pub(super) struct JobTable {
@@ -59,38 +65,60 @@ impl JobTable {
     }
 
     /// Completes a successful step: samples each request's next token, sends it, and continues or ends the request.
+    ///
+    /// The requests that it returns must be passed to `redraw` before the next step.
     pub fn postprocess(
         &mut self,
         scheduler: &mut Scheduler,
         batch: &ScheduledBatch,
-        mut rows: &[Logits],
+        rows: &[Logits],
         started: Instant,
-    ) {
+    ) -> Vec<Redraw> {
         scheduler.commit();
         let step = StepInfo { started, batch_size: batch.sequences.len() };
+        let mut redraws = Vec::new();
+        let mut first_row = 0;
         for scheduled in &batch.sequences {
-            let row_count = scheduled.sampled_positions.len();
-            let own_rows = rows.split_off(..row_count).expect("an executor gives every sampled row");
+            let end_row = first_row + scheduled.sampled_positions.len();
             let job = self.jobs.get_mut(&scheduled.id).expect("a scheduled request has its job");
-            match job.advance(scheduled, own_rows, &self.frontend, step) {
-                // The request is still in its prefill.
-                Ok(None) => {}
-                Ok(Some(token)) if token.finish.is_none() => {
-                    let token_id = token.id;
-                    job.send(Ok(token));
-                    match &mut job.stepping {
-                        Stepping::Automatic => scheduler.append_token(scheduled.id, token_id),
-                        Stepping::Manual { pending_token } => *pending_token = Some(token_id),
-                    }
+            match job.advance(scheduled, &rows[first_row..end_row], &self.frontend, step) {
+                Ok(Advance::NeedsWholeRow) => redraws.push(Redraw { id: scheduled.id, row: end_row - 1 }),
+                outcome => self.deliver(scheduler, scheduled.id, outcome),
+            }
+            first_row = end_row;
+        }
+        redraws
+    }
+
+    /// Completes the step for the requests that needed whole `rows` of logits, which are in the same order.
+    pub fn redraw(&mut self, scheduler: &mut Scheduler, redraws: &[Redraw], rows: &[&[f32]]) {
+        for (redraw, row) in redraws.iter().zip(rows) {
+            let job = self.jobs.get_mut(&redraw.id).expect("a scheduled request has its job");
+            let outcome = job.redraw(row, &self.frontend);
+            self.deliver(scheduler, redraw.id, outcome);
+        }
+    }
+
+    /// Sends a request's token or its error, and continues or ends the request.
+    fn deliver(&mut self, scheduler: &mut Scheduler, id: SequenceId, outcome: Result<Advance>) {
+        let job = self.jobs.get_mut(&id).expect("a scheduled request has its job");
+        match outcome {
+            Ok(Advance::Prefilling | Advance::NeedsWholeRow) => {}
+            Ok(Advance::Generated(token)) if token.finish.is_none() => {
+                let token_id = token.id;
+                job.send(Ok(token));
+                match &mut job.stepping {
+                    Stepping::Automatic => scheduler.append_token(id, token_id),
+                    Stepping::Manual { pending_token } => *pending_token = Some(token_id),
                 }
-                Ok(Some(last_token)) => {
-                    job.send(Ok(last_token));
-                    self.remove(scheduler, scheduled.id);
-                }
-                Err(error) => {
-                    job.send(Err(error));
-                    self.remove(scheduler, scheduled.id);
-                }
+            }
+            Ok(Advance::Generated(last_token)) => {
+                job.send(Ok(last_token));
+                self.remove(scheduler, id);
+            }
+            Err(error) => {
+                job.send(Err(error));
+                self.remove(scheduler, id);
             }
         }
     }

@@ -30,6 +30,7 @@ mod request;
 mod sample;
 mod scheduler;
 mod status;
+mod structured;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -57,5 +58,6 @@ pub(crate) use self::{
     grammar::{GRAMMAR_FILE, check_grammar},
     loader::{COMPANION_FILES, Model, ModelFrontend},
     status::{SchedulerStats, StatsReader},
+    structured::{PromptForm, ReplyParts, STRUCTURE_FIELDS, check_json_schema},
 };
 pub use crate::request::FinishReason;

@@ -1,6 +1,6 @@
 //! Describes what a caller asks the engine to generate.
 
-use super::{grammar::Grammar, sample::Sampling};
+use super::{grammar::Grammar, sample::Sampling, structured::Structure};
 
 /// A prompt, with the options that control its output.
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub struct Request {
     pub grammar: Option<Grammar>,
     /// The name or id of the initial state, or `none`. If unset, the engine's default state is used.
     pub state: Option<String>,
+    /// The JSON or the tool calls that the output must be. Completing them ends the request, as a grammar does.
+    pub(crate) structure: Option<Structure>,
 }
 
 impl Request {
@@ -42,6 +44,7 @@ impl Request {
             min_tokens: 0,
             grammar: None,
             state: None,
+            structure: None,
         }
     }
 }

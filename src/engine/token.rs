@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::sample::Logprob;
+use super::{sample::Logprob, structured::ReplyParts};
 use crate::request::{EngineRequestStats, FinishReason};
 
 /// One generated token.
@@ -29,6 +29,8 @@ pub struct Token {
     pub prompt: Vec<Scored>,
     /// The request's timings and step counts. Only the last token has them.
     pub(crate) stats: Option<EngineRequestStats>,
+    /// The text as reasoning, answer and tool calls. Only the tokens of a structured reply have this.
+    pub(crate) parts: Option<Box<ReplyParts>>,
 }
 
 /// The log-probabilities at one position of a prompt.

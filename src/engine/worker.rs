@@ -12,7 +12,7 @@ use super::{
     command::WorkerCommand,
     job_table::JobTable,
     model_runner::ModelRunner,
-    scheduler::{EMPTY_STATE, InitialStateId, Scheduler, SequenceRequest},
+    scheduler::{EMPTY_STATE, InitialStateId, ScheduledBatch, Scheduler, SequenceRequest},
     status::SharedStatus,
 };
 use crate::{error::Result, mutex::lock};
@@ -60,11 +60,22 @@ impl Worker {
         if batch.is_empty() {
             return WorkerActivity::Idle;
         }
-        match self.runner.run(&batch.step, &self.status) {
-            Ok(logits) => self.jobs.postprocess(&mut self.scheduler, &batch, &logits, started),
-            Err(error) => self.jobs.fail_all(&mut self.scheduler, &error),
+        if let Err(error) = self.run_batch(&batch, started) {
+            lock(&self.status).last_step_failed = true;
+            self.jobs.fail_all(&mut self.scheduler, &error);
         }
         WorkerActivity::Busy
+    }
+
+    fn run_batch(&mut self, batch: &ScheduledBatch, started: Instant) -> Result<()> {
+        let logits = self.runner.run(&batch.step, &self.status)?;
+        let redraws = self.jobs.postprocess(&mut self.scheduler, batch, &logits, started);
+        if !redraws.is_empty() {
+            let rows: Vec<usize> = redraws.iter().map(|redraw| redraw.row).collect();
+            let whole_rows = self.runner.executor.read_whole_rows(&rows)?;
+            self.jobs.redraw(&mut self.scheduler, &redraws, &whole_rows);
+        }
+        Ok(())
     }
 
     fn handle(&mut self, command: WorkerCommand) {

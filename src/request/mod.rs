@@ -8,6 +8,7 @@ mod finish;
 mod prompt;
 mod reply_detail;
 mod reply_text;
+mod response_format;
 mod usage;
 
 pub use self::finish::FinishReason;
@@ -20,5 +21,6 @@ pub(crate) use self::{
     prompt::{Message, Prompt},
     reply_detail::{ReplyDetail, ToolCallPiece},
     reply_text::ReplyText,
+    response_format::ResponseFormat,
     usage::Usage,
 };

@@ -33,6 +33,9 @@ fn added_fields(entry: &Entry, spec: &Settings) -> Map<String, Value> {
     if let Some(extra) = &entry.extra {
         merge_patch(&mut fields, extra);
     }
+    if entry.extra_field("response_format").is_none() {
+        spec.request.add_response_format(&mut fields);
+    }
     fields
 }
 

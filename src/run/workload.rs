@@ -164,8 +164,9 @@ impl Workload {
                 messages.len() as u32
             },
             media: self.images.is_some() || messages.iter().any(Message::has_media),
-            tools: has_tool_calls || TOOL_FIELDS.into_iter().any(has_field),
+            tools: has_tool_calls || settings.asks_for_json() || TOOL_FIELDS.into_iter().any(has_field),
             fixed_length: settings.has_fixed_output_length(|name| entry.extra_field(name)),
+            structured: settings.is_structured(|name| entry.extra_field(name)),
             batch: entry.prompt.batch_shape(),
             dimensions: entry
                 .extra_field("dimensions")

@@ -9,16 +9,18 @@ use crate::{
 };
 
 /// The keys that steer the generation of text.
-const GENERATION_KEYS: [&str; 12] = [
+const GENERATION_KEYS: [&str; 14] = [
     "request.temperature",
     "request.top_p",
     "request.top_k",
+    "request.min_p",
     "request.typical_p",
     "request.repetition_penalty",
     "request.presence_penalty",
     "request.frequency_penalty",
     "request.logit_bias",
     "request.grammar",
+    "request.response_format",
     "request.state",
     "request.stop",
     "source.output_tokens",

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{
     request::RequestSettings,
+    response_format::ReplyFormat,
     values::{Count, OneOrMany},
 };
 use crate::document::Problem;
@@ -27,6 +28,10 @@ pub(crate) struct ClassRequest {
     /// Sample from this many of the likeliest tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub top_k: Option<Count<16_777_216>>,
+    /// Sample from the tokens that have at least this share of the likeliest token's probability.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 1))]
+    pub min_p: Option<f64>,
     /// Sample from the fewest tokens that hold this share, taking first those whose surprise is nearest the entropy.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
@@ -46,6 +51,9 @@ pub(crate) struct ClassRequest {
     /// From token id to a number from -100 to 100 that is added to its logit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logit_bias: Option<BTreeMap<String, f64>>,
+    /// Holds every reply to JSON, with or without a schema. A reply ends when its JSON is complete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_format: Option<ReplyFormat>,
     /// The name or id of the state that requests start from, or `none`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,

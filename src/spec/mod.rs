@@ -38,6 +38,7 @@ mod repeats;
 mod replay;
 mod request;
 mod reserved_fields;
+mod response_format;
 mod saved;
 mod search;
 mod search_gates;

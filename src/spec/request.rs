@@ -10,15 +10,16 @@ use super::{
     cancel::Cancel,
     grammar::GrammarSource,
     reserved_fields::{RESERVED_BODY_FIELDS, ReservedField, reserved_by_api},
+    response_format::ReplyFormat,
     target::TargetSpec,
     values::{Count, OneOrMany},
 };
-use crate::{document::Problem, wire};
+use crate::{document::Problem, request::ResponseFormat, wire};
 
 const MAX_LOGIT_BIAS: f64 = 100.0;
 
 /// A request with one of these body fields may end before its output limit.
-const EARLY_STOP_FIELDS: [&str; 4] = ["stop", "stop_sequences", "response_format", "bnf_schema"];
+const EARLY_STOP_FIELDS: [&str; 3] = ["stop", "stop_sequences", "bnf_schema"];
 /// The Responses and Messages APIs have their response format in the `format` of one of these.
 const FORMAT_HOLDERS: [&str; 2] = ["text", "output_config"];
 
@@ -37,6 +38,10 @@ pub(crate) struct RequestSettings {
     /// Sample from this many of the likeliest tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub top_k: Option<Count<16_777_216>>,
+    /// Sample from the tokens that have at least this share of the likeliest token's probability.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 1))]
+    pub min_p: Option<f64>,
     /// Sample from the fewest tokens that hold this share, taking first those whose surprise is nearest the entropy.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
@@ -59,6 +64,9 @@ pub(crate) struct RequestSettings {
     /// What every output must match, in the kbnf dialect: the grammar itself, or its file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grammar: Option<GrammarSource>,
+    /// Holds every reply to JSON, with or without a schema. A reply ends when its JSON is complete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_format: Option<ReplyFormat>,
     /// The name or id of the state that requests start from, or `none`. Default: the target's default state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
@@ -85,12 +93,14 @@ impl Default for RequestSettings {
             temperature: None,
             top_p: None,
             top_k: None,
+            min_p: None,
             typical_p: None,
             repetition_penalty: None,
             presence_penalty: None,
             frequency_penalty: None,
             logit_bias: None,
             grammar: None,
+            response_format: None,
             state: None,
             stop: None,
             ignore_eos: true,
@@ -113,6 +123,30 @@ impl RequestSettings {
         self.stop.as_ref().map(OneOrMany::as_slice)
     }
 
+    /// Returns whether the spec holds replies to JSON. A class or a row may have a format of its own.
+    pub fn asks_for_json(&self) -> bool {
+        self.response_format.as_ref().is_some_and(ReplyFormat::is_json)
+    }
+
+    /// Adds the spec's `response_format` to the body fields of an entry, unless they have their own. Merging the two, as
+    /// other fields are merged, would make a third schema.
+    pub fn add_response_format(&self, entry_fields: &mut Map<String, Value>) {
+        if self.asks_for_json() {
+            entry_fields.entry("response_format").or_insert_with(|| serde_json::json!(self.response_format));
+        }
+    }
+
+    /// Returns whether a reply is held to JSON or to a tool call, and so ends as soon as that is complete.
+    ///
+    /// `entry_field` looks up the body fields that a population entry adds to its request.
+    pub fn is_structured<'a>(&self, entry_field: impl Fn(&str) -> Option<&'a Value>) -> bool {
+        let body_field = |name: &str| entry_field(name).or_else(|| self.extra_body.get(name));
+        let is_json = |format: &Value| !format.is_null() && ResponseFormat::read(format) != Some(ResponseFormat::Text);
+        let forces_call = |choice: &Value| *choice == "required" || choice["function"].is_object();
+        body_field("response_format").map_or(self.asks_for_json(), is_json)
+            || body_field("tool_choice").is_some_and(forces_call)
+    }
+
     /// Returns whether an output must have exactly as many tokens as its limit.
     ///
     /// `entry_field` looks up the body fields that a population entry adds to its request.
@@ -123,6 +157,7 @@ impl RequestSettings {
         let ignores_eos = is_forced || body_field("ignore_eos").map_or(self.ignore_eos, |value| *value == true);
         let may_stop_early = self.stop.is_some()
             || self.grammar.is_some()
+            || self.is_structured(&entry_field)
             || EARLY_STOP_FIELDS.iter().any(|name| body_field(name).is_some_and(|value| !value.is_null()))
             || FORMAT_HOLDERS.iter().any(|name| body_field(name).is_some_and(|value| !value["format"].is_null()));
         ignores_eos && !may_stop_early
@@ -146,6 +181,7 @@ impl RequestSettings {
         {
             problems.push(Problem::from_error("request.state", error));
         }
+        problems.extend(self.check_response_format(target));
         problems.extend(self.check_logit_bias());
         problems.extend(self.cancel.and_then(|cancel| cancel.after.check("request.cancel.after")));
         if self.stop_sequences().is_some_and(|sequences| sequences.iter().any(String::is_empty)) {
@@ -157,6 +193,19 @@ impl RequestSettings {
         }
         problems.extend(self.check_extra_body(target));
         problems
+    }
+
+    fn check_response_format(&self, target: Option<&TargetSpec>) -> Option<Problem> {
+        let format = self.response_format.as_ref()?;
+        let other_key = if self.extra_body.contains_key("response_format") {
+            "extra_body.response_format"
+        } else if self.grammar.is_some() && format.is_json() {
+            "grammar"
+        } else {
+            return format.check(target);
+        };
+        let message = format!("`response_format` cannot go with `{other_key}`");
+        Some(Problem::new("request.response_format", message, "remove one of the two").at_key())
     }
 
     fn check_logit_bias(&self) -> Vec<Problem> {

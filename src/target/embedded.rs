@@ -11,18 +11,18 @@ use super::{
     metrics::MetricsSource,
 };
 use crate::{
-    engine::{Device, Engine, EngineFacts, Model, ModelFrontend, Request, Sampling},
+    engine::{Device, Engine, EngineFacts, Model, ModelFrontend, PromptForm, ReplyParts, Request, STRUCTURE_FIELDS, Sampling},
     error::{Error, Result},
     progress::Progress,
     random::RandomStream,
-    request::{Event, Failure, FailureKind, Finish, Message, Prompt, Usage},
+    request::{Event, Failure, FailureKind, Finish, FinishReason, Message, Prompt, ReplyDetail, Usage},
     spec::{RequestSettings, Settings},
     text::{TemplateDate, template_variables},
     workload::Entry,
 };
 
-/// The extra fields of a chat entry that go to the chat template, and not to the engine.
-const TEMPLATE_FIELDS: [&str; 2] = ["tools", "chat_template_kwargs"];
+/// This extra field of a chat entry goes to the chat template, and not to the engine.
+const TEMPLATE_FIELD: &str = "chat_template_kwargs";
 
 pub(crate) struct EmbeddedTarget {
     pub engine: Engine,
@@ -46,7 +46,10 @@ impl EmbeddedTarget {
             settings: &spec.request,
             honours_ignore_eos: true,
         })?;
-        check_all(entries, |line, entry| frontend.check_request(&builder.build(entry, line)?).map(drop))
+        check_all(entries, |line, entry| {
+            frontend.check_request(&builder.build(entry, line)?)?;
+            frontend.check_earlier_calls(entry.prompt.messages())
+        })
     }
 
     /// Checks the entries and loads the model.
@@ -87,7 +90,11 @@ impl EmbeddedTarget {
             };
             let at = Instant::from_std(token.at);
             output_tokens += 1;
-            sink(at, Event::Text(token.text))?;
+            let has_whole_calls = token.parts.as_ref().is_some_and(|parts| parts.has_whole_calls);
+            match token.parts {
+                Some(parts) => events_of_parts(*parts).into_iter().try_for_each(|event| sink(at, event))?,
+                None => sink(at, Event::Text(token.text))?,
+            }
             if let Some(reason) = token.finish {
                 let usage = Usage {
                     input: Some(input_tokens),
@@ -99,7 +106,8 @@ impl EmbeddedTarget {
                 if let Some(stats) = token.stats {
                     sink(at, Event::EngineStats(stats))?;
                 }
-                sink(at, Event::Finished(Finish::from_common_reason(reason.name())))?;
+                let name = if has_whole_calls && reason != FinishReason::Length { "tool_calls" } else { reason.name() };
+                sink(at, Event::Finished(Finish::from_common_reason(name)))?;
             }
         }
         ControlFlow::Continue(())
@@ -149,11 +157,29 @@ impl Target for EmbeddedTarget {
     }
 }
 
+/// Returns one chunk for a token of a structured reply, and then the details of its parts, as a server's decoder does.
+fn events_of_parts(parts: ReplyParts) -> Vec<Event> {
+    let ReplyParts { reasoning, answer, calls, .. } = parts;
+    let call_text: String = calls.iter().flat_map(|call| [&*call.name, &*call.arguments]).collect();
+    let mut events = if reasoning.is_empty() && call_text.is_empty() {
+        vec![Event::Text(answer)]
+    } else if answer.is_empty() && call_text.is_empty() {
+        vec![Event::Reasoning(reasoning)]
+    } else if answer.is_empty() && reasoning.is_empty() {
+        vec![Event::ToolCall(call_text)]
+    } else {
+        vec![Event::Text(reasoning + &answer + &call_text), ReplyDetail::AnswerOnly(answer).into()]
+    };
+    events.extend(calls.into_iter().map(|call| ReplyDetail::ToolCall(call).into()));
+    events
+}
+
 /// Turns entries into the engine's requests.
 struct RequestBuilder {
     frontend: ModelFrontend,
     /// A request without a prompt, which has the settings that all requests share.
     shared: Request,
+    settings: RequestSettings,
     /// The spec's seed, from which each request's sampling seed is derived.
     seed: u64,
 }
@@ -170,7 +196,7 @@ impl RequestBuilder {
             state: settings.state.clone(),
             ..Request::new(Vec::new(), 0)
         };
-        Ok(Self { frontend: frontend.clone(), shared, seed: spec.seed })
+        Ok(Self { frontend: frontend.clone(), shared, settings: settings.clone(), seed: spec.seed })
     }
 
     fn build(&self, entry: &Entry, line: usize) -> Result<Request> {
@@ -184,12 +210,15 @@ impl RequestBuilder {
         request.sampling.seed = RandomStream::new(self.seed, "request", &[line as u64]).next_u64();
 
         let is_chat = matches!(entry.prompt, Prompt::Chat(_));
-        for (key, value) in entry.extra.as_deref().into_iter().flatten() {
-            let is_for_template = is_chat && TEMPLATE_FIELDS.contains(&key.as_str());
-            if !is_for_template {
+        let mut fields = entry.extra.as_deref().cloned().unwrap_or_default();
+        self.settings.add_response_format(&mut fields);
+        for (key, value) in &fields {
+            let is_for_template = is_chat && key == TEMPLATE_FIELD;
+            if !is_for_template && !STRUCTURE_FIELDS.contains(&key.as_str()) {
                 request.set_field(key, value, &self.frontend)?;
             }
         }
+        request.set_structure(&fields, if is_chat { PromptForm::Chat } else { PromptForm::Text }, &self.frontend)?;
         if is_chat {
             request.stop_at_end_of_turn(&self.frontend);
         }
@@ -204,6 +233,7 @@ fn sampling(settings: &RequestSettings) -> Sampling {
         temperature: settings.temperature_or_default() as f32,
         top_k: settings.top_k.map(|count| count.0 as usize),
         top_p: to_f32(settings.top_p),
+        min_p: to_f32(settings.min_p).unwrap_or(0.0),
         typical_p: to_f32(settings.typical_p),
         repetition_penalty: to_f32(settings.repetition_penalty),
         presence_penalty: to_f32(settings.presence_penalty).unwrap_or(0.0),

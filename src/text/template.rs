@@ -108,6 +108,12 @@ impl ChatTemplate {
         template.render(Value::from(context)).map_err(|error| self.render_error(error))
     }
 
+    /// Returns the text of the default template. RWKV's has none, as it uses a test that only inferlab defines.
+    pub fn source(&self) -> Option<String> {
+        let template = self.environment.as_ref().ok()?.get_template(DEFAULT_TEMPLATE).ok()?;
+        (template.source() != RWKV_TEMPLATE_SOURCE).then(|| template.source().into())
+    }
+
     fn render_error(&self, cause: impl Display) -> Error {
         Error::input(format!("the chat template in {} failed: {cause}", self.path.display()))
             .fix("use a plain-text prompt, or correct the template")

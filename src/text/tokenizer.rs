@@ -225,6 +225,12 @@ impl Tokenizer {
         };
         String::from_utf8_lossy(&bytes).into_owned()
     }
+
+    /// Returns the text of `ids`, in which special tokens are spelled out.
+    pub fn decode_with_special_tokens(&self, ids: &[u32]) -> String {
+        let TokenizerBackend::HuggingFace(inner) = &self.backend else { return self.decode(ids) };
+        inner.decode(ids, false).unwrap_or_default()
+    }
 }
 
 // The vocabulary.
@@ -296,6 +302,11 @@ impl Tokenizer {
 impl Tokenizer {
     pub fn has_chat_template(&self) -> bool {
         self.template.is_some()
+    }
+
+    /// Returns the chat template in Jinja, unless it is a built-in one or does not compile.
+    pub fn chat_template_source(&self) -> Option<String> {
+        self.template.as_ref()?.source()
     }
 
     /// Returns the text that ends the assistant's turn, if the chat format has no token for that.

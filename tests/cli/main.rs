@@ -44,6 +44,7 @@ mod settings;
 mod shards;
 mod stored;
 mod streams;
+mod structured;
 mod support;
 mod sweep_resume;
 mod sweeps;

@@ -58,6 +58,7 @@ fn run_with_cancel(
         input_tokens: PROMPT_TOKENS,
         output_tokens: OUTPUT_TOKENS,
         fixed_length: true,
+        structured: false,
         ..RequestedLengths::default()
     };
     let prepared = (0..requests).map(|line| {

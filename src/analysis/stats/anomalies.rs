@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::{
+    request::{Finish, FinishKind},
     metric::ratio,
     record::{Outcome, Phase, Record, RequestedLengths, TokenCountSource},
 };
@@ -48,6 +49,10 @@ pub(crate) struct Anomalies {
     pub uncounted_batches: u64,
     /// The requests that ended at their token limit.
     pub at_limit: u64,
+    /// The replies that were held to JSON or to a tool call.
+    pub structured: u64,
+    /// Those of them that the token limit cut off.
+    pub structured_at_limit: u64,
     /// The replies of several chunks that arrived all at once.
     pub buffered: u64,
     pub more_chunks_than_tokens: u64,
@@ -157,6 +162,8 @@ impl Anomalies {
         self.unstreamed += later.unstreamed;
         self.uncounted_batches += later.uncounted_batches;
         self.at_limit += later.at_limit;
+        self.structured += later.structured;
+        self.structured_at_limit += later.structured_at_limit;
         self.buffered += later.buffered;
         self.more_chunks_than_tokens += later.more_chunks_than_tokens;
         self.held_back += later.held_back;
@@ -189,6 +196,11 @@ impl Anomalies {
         let tokens = record.output_tokens.unwrap_or(0);
         self.counted_locally += u64::from(record.output_counted_by == Some(TokenCountSource::Tokenizer));
         self.at_limit += u64::from(record.finish_reason.as_deref() == Some("length"));
+        if record.requested.structured {
+            let finish = record.finish_reason.as_deref().map(Finish::from_common_reason);
+            self.structured += 1;
+            self.structured_at_limit += u64::from(finish.is_some_and(|finish| finish.kind == FinishKind::AtLimit));
+        }
         self.without_chunks += u64::from(chunks == 0);
         self.unstreamed += u64::from(!record.streamed);
         if record.has_uncounted_output() {
@@ -206,7 +218,8 @@ impl Anomalies {
         self.more_chunks_than_tokens += u64::from(chunks > max_chunks);
 
         // A reply that is checked may be as short as its answer, and the check says whether it is too short.
-        if !record.checks.is_empty() {
+        // A structured one ends as soon as it is complete.
+        if !record.checks.is_empty() || record.requested.structured {
             return;
         }
         let totals = if record.requested.fixed_length { &mut self.fixed_length } else { &mut self.natural_length };

@@ -90,7 +90,14 @@ pub(crate) fn find_warnings(case: &CaseSummary, anomalies: &Anomalies) -> Vec<St
             anomalies.at_limit
         ));
     }
-    warnings.extend(output_length_warning(case));
+    // With checks, another warning counts the replies that were cut off.
+    if anomalies.structured_at_limit > 0 && case.pooled.checks.is_empty() {
+        warnings.push(format!(
+            "{} of {} structured outputs reached their limit before they were complete; raise `output_tokens`",
+            anomalies.structured_at_limit, anomalies.structured
+        ));
+    }
+    warnings.extend(output_length_warning(case, anomalies));
     warnings.extend(cut_off_replies_warning(case));
     if let Some(LengthMismatch { requested, counted }) = anomalies.miscounted_prompts.first {
         warnings.push(format!(
@@ -158,7 +165,7 @@ fn cut_off_replies_warning(case: &CaseSummary) -> Option<String> {
     ))
 }
 
-fn output_length_warning(case: &CaseSummary) -> Option<String> {
+fn output_length_warning(case: &CaseSummary, anomalies: &Anomalies) -> Option<String> {
     let share = case.pooled.metrics.output_length_ratio?;
     if share > MAX_OUTPUT_SHARE {
         return Some(format!(
@@ -167,7 +174,7 @@ fn output_length_warning(case: &CaseSummary) -> Option<String> {
         ));
     }
     let is_already_reported = case.has_issue(IssueScope::Work);
-    let is_meant_to_end_early = case.load.grammar || !case.pooled.checks.is_empty();
+    let is_meant_to_end_early = case.load.grammar || anomalies.structured > 0 || !case.pooled.checks.is_empty();
     (share < MIN_OUTPUT_SHARE && !is_meant_to_end_early && !is_already_reported).then(|| {
         format!(
             "outputs were shorter than asked, with {:.0}% of the tokens; for fixed lengths, set `request.ignore_eos`, drop `request.stop`, and use a server that honours both",

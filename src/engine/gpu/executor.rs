@@ -169,6 +169,13 @@ impl Executor for GpuExecutor {
         self.readback.read_logits(&self.context, readback_bytes, step, shape)
     }
 
+    fn read_whole_rows(&mut self, rows: &[usize]) -> Result<Vec<&[f32]>> {
+        let mut encoder = self.context.create_encoder();
+        self.readback.record_row_copies(&mut encoder, &self.activations[self.program.logits], rows);
+        self.submit(encoder, 0);
+        self.readback.read_whole_rows(&self.context, rows.len())
+    }
+
     fn weight_bytes(&self, op_index: usize) -> u64 {
         self.weight_bytes[op_index]
     }

@@ -103,6 +103,25 @@ impl Readback {
         });
         Ok(logits.collect())
     }
+
+    /// Records the copies of some whole rows of the last step's logits to the host's buffer.
+    pub fn record_row_copies(&self, encoder: &mut wgpu::CommandEncoder, logits: &GpuTensor, rows: &[usize]) {
+        let row_bytes = (self.vocabulary * size_of::<f32>()) as u64;
+        for (position, &row) in (0..).zip(rows) {
+            let source = row as u64 * logits.row_bytes();
+            encoder.copy_buffer_to_buffer(&logits.buffer, source, &self.host_buffer, position * row_bytes, row_bytes);
+        }
+    }
+
+    /// Waits for the copies from `record_row_copies`, and returns their rows.
+    pub fn read_whole_rows(&mut self, context: &GpuContext, row_count: usize) -> Result<Vec<&[f32]>> {
+        self.whole_rows.clear();
+        let filled_bytes = row_count * self.vocabulary * size_of::<f32>();
+        context.wait_and_read(&self.host_buffer, filled_bytes, |bytes| {
+            self.whole_rows.extend_from_slice(bytemuck::cast_slice(bytes));
+        })?;
+        Ok(self.whole_rows.chunks(self.vocabulary).collect())
+    }
 }
 
 /// Returns the size of the top-k results of so many rows.

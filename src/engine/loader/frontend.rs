@@ -8,6 +8,7 @@ use crate::{
         config::EngineSettings,
         grammar::{Grammar, GrammarCompiler},
         request::Request,
+        structured::StructureCompiler,
     },
     error::{Error, Result},
     request::Message,
@@ -24,6 +25,7 @@ pub(crate) struct ModelFrontend {
     /// Each state in the settings puts these tokens before the prompt. A tuned state has none.
     pub(in crate::engine) state_prefixes: Vec<Vec<u32>>,
     pub(super) grammar_compiler: Arc<GrammarCompiler>,
+    pub(in crate::engine) structure_compiler: Arc<StructureCompiler>,
 }
 
 impl ModelFrontend {
@@ -36,6 +38,11 @@ impl ModelFrontend {
             self.grammar_compiler.check_same_engine(grammar)?;
         }
         Ok(state)
+    }
+
+    /// Returns the tokenizer's end token, or else the first of the model's.
+    pub fn main_end_token(&self) -> Option<u32> {
+        self.tokenizer.eos_token_id.or(self.eos_tokens.first().copied())
     }
 
     /// Returns the number of tokens that a state puts before the prompt.
@@ -72,15 +79,20 @@ impl ModelFrontend {
         if messages.iter().any(Message::has_media) {
             return Err(Error::input("the embedded engine takes no images or other media").fix("send only text"));
         }
-        let for_template = |message: &Message| Message {
-            role: message.role.replace("developer", "system"),
-            content: message.text().into(),
-            more: message.more.clone(),
+        let for_template = |message: &Message| {
+            let mut more = message.more.clone();
+            self.structure_compiler.adapt_to_template(&mut more);
+            Message { role: message.role.replace("developer", "system"), content: message.text().into(), more }
         };
         let text_messages: Vec<_> = messages.iter().map(for_template).collect();
         let text = self.tokenizer.apply_chat_template_with(&text_messages, date, variables)?;
         self.check_text_length(&text)?;
         self.tokenizer.encode(&text, SpecialTokens::Omit)
+    }
+
+    /// Fails if the chat template would leave the tool calls of these messages out of the prompt.
+    pub fn check_earlier_calls(&self, messages: &[Message]) -> Result<()> {
+        self.structure_compiler.check_earlier_calls(messages)
     }
 
     /// Compiles a grammar for this model's vocabulary.

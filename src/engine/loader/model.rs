@@ -14,6 +14,7 @@ use crate::{
         architectures::{Architecture, WeightFormatPolicy, rwkv},
         config::{EngineSettings, QuantType, QuantizedLayers},
         grammar::GrammarCompiler,
+        structured::StructureCompiler,
         program::Program,
         weights::{Checkpoint, LoraAdapter},
     },
@@ -48,7 +49,9 @@ impl Model {
             InitialStates::read(&settings, &architecture, &tokenizer, limits).map_err(|error| error.at("state"))?;
         let grammar_compiler =
             Arc::new(GrammarCompiler::new(&settings.bnf, tokenizer.clone(), limits.vocab_size, &eos_tokens));
-        let frontend = ModelFrontend { settings, tokenizer, limits, eos_tokens, state_prefixes, grammar_compiler };
+        let structure_compiler = Arc::new(StructureCompiler::new(tokenizer.clone(), limits.vocab_size, &eos_tokens));
+        let frontend =
+            ModelFrontend { settings, tokenizer, limits, eos_tokens, state_prefixes, grammar_compiler, structure_compiler };
         Ok(Self { frontend, architecture, weights, lora_adapters, tuned_states })
     }
 

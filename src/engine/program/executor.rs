@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{logits::Logits, step::Step};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Runs a program on one device. An executor holds the weights, the activations, and the KV cache or the recurrent
 /// states.
@@ -13,6 +13,12 @@ pub(in crate::engine) trait Executor: Send {
     /// `op_times` has an entry for each op, and a last one for top-k selection. If it is given, the time that each
     /// takes is added to its entry.
     fn run(&mut self, step: &Step, op_times: Option<&mut [Duration]>) -> Result<Vec<Logits<'_>>>;
+
+    /// Returns all logits of some sampled rows of the last step, for which `run` gave only the largest.
+    /// An executor that always gives whole rows is never asked.
+    fn read_whole_rows(&mut self, _rows: &[usize]) -> Result<Vec<&[f32]>> {
+        Err(Error::unavailable("this executor cannot read a step's logits again"))
+    }
 
     /// Returns the bytes that the executor allocated for an op's weights.
     fn weight_bytes(&self, op_index: usize) -> u64;

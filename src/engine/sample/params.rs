@@ -12,7 +12,9 @@ pub struct Sampling {
     pub top_k: Option<usize>,
     /// After `top_k`, the fewest likeliest tokens that hold this share of the probability are kept.
     pub top_p: Option<f32>,
-    /// After `top_p`, the tokens are ranked by how near their surprisal is to the entropy. The fewest first ones that
+    /// After `top_p`, the tokens that have at least this share of the likeliest token's probability are kept.
+    pub min_p: f32,
+    /// After `min_p`, the tokens are ranked by how near their surprisal is to the entropy. The fewest first ones that
     /// hold this share of the remaining probability are kept.
     pub typical_p: Option<f32>,
     /// For tokens in the prompt or the output, a positive logit is divided by this and a negative one is multiplied.
@@ -38,6 +40,9 @@ impl Sampling {
             return Err(out_of_range("top_k", "1 or more"));
         }
         check_share("top_p", self.top_p)?;
+        if !(0.0..=1.0).contains(&self.min_p) {
+            return Err(out_of_range("min_p", "from 0 to 1"));
+        }
         check_share("typical_p", self.typical_p)?;
         if self.repetition_penalty.is_some_and(|penalty| !(0.01..=100.0).contains(&penalty)) {
             return Err(out_of_range("repetition_penalty", "from 0.01 to 100"));

@@ -1,4 +1,4 @@
-//! Samples a token by applying the bias and penalties, the mask, the temperature, top-k, top-p and typical-p, in order.
+//! Samples a token after the bias and penalties, the mask, the temperature, top-k, top-p, min-p and typical-p, in order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -68,22 +68,32 @@ impl Sampler {
 
     /// Samples from finite logits whose largest is `max_logit`. Returns `None` if the mask leaves no token.
     pub fn sample(&mut self, logits: Logits, max_logit: f32, mask: Mask) -> Option<u32> {
-        let id = match logits {
+        let id = self.propose(logits, max_logit, mask)?;
+        self.record(id);
+        Some(id)
+    }
+
+    /// Draws a token as `sample` does, without counting it as a part of the output.
+    pub fn propose(&mut self, logits: Logits, max_logit: f32, mask: Mask) -> Option<u32> {
+        match logits {
             Logits::All(row) if self.params.has_bias_or_penalty() || !mask.is_unrestricted() => {
                 let adjusted = mask.apply(self.apply_bias_and_penalties(row));
                 let adjusted_max = adjusted.iter().copied().fold(f32::NEG_INFINITY, f32::max);
                 if !adjusted_max.is_finite() {
                     return None;
                 }
-                self.draw(Logits::All(&adjusted), adjusted_max)?
+                self.draw(Logits::All(&adjusted), adjusted_max)
             }
-            _ => self.draw(logits, max_logit)?,
-        };
+            _ => self.draw(logits, max_logit),
+        }
+    }
+
+    /// Counts a token as a part of the output, for the penalties.
+    pub fn record(&mut self, id: u32) {
         if self.params.has_bias_or_penalty() {
             self.seen_tokens.insert(id);
             *self.output_counts.entry(id).or_default() += 1.0;
         }
-        Some(id)
     }
 
     fn apply_bias_and_penalties(&self, logits: &[f32]) -> Vec<f32> {
@@ -123,6 +133,10 @@ impl Sampler {
         let mut tokens: Vec<WeightedToken> = candidates.iter().map(weigh).filter(|token| token.weight > 0.0).collect();
         if let Some(share) = top_p {
             keep_leading_share(&mut tokens, share);
+        }
+        if self.params.min_p > 0.0 {
+            // The likeliest token has a weight of one.
+            tokens.retain(|token| token.weight >= f64::from(self.params.min_p));
         }
         if let Some(share) = typical_p {
             sort_by_typicality(&mut tokens);

@@ -28,6 +28,9 @@ fn each_parameter_gives_its_distribution() {
         (Sampling { top_k: Some(2), ..random() }, [0.0, 4.0, 0.0, 3.0]),
         (Sampling { top_p: Some(0.75), ..random() }, [0.0, 4.0, 2.0, 3.0]),
         (Sampling { top_k: Some(2), top_p: Some(0.5), ..random() }, [0.0, 1.0, 0.0, 0.0]),
+        (Sampling { min_p: 0.4, ..random() }, [0.0, 4.0, 2.0, 3.0]),
+        (Sampling { min_p: 0.4, temperature: 0.5, ..random() }, [0.0, 16.0, 0.0, 9.0]),
+        (Sampling { min_p: 1.0, ..random() }, [0.0, 1.0, 0.0, 0.0]),
         // The entropy is 1.28, and the surprisals are 2.30, 0.92, 1.61 and 1.20.
         (Sampling { typical_p: Some(0.45), ..random() }, [0.0, 0.0, 2.0, 3.0]),
         (Sampling { logit_bias: vec![(0, 5f32.ln()), (3, -100.0)], ..random() }, [5.0, 4.0, 2.0, 0.0]),

@@ -9,4 +9,5 @@ mod programs;
 mod reference;
 mod reference_ops;
 mod requests;
+mod structured;
 mod support;

@@ -8,7 +8,7 @@ use super::{
     prompt::{encode_messages, encode_prompt},
 };
 use crate::{
-    engine::{ModelFrontend, Request},
+    engine::{ModelFrontend, PromptForm, Request, STRUCTURE_FIELDS},
     random,
     serve::stop_limits::check_stop_sequences,
 };
@@ -20,10 +20,10 @@ const DEFAULT_CHAT_MAX_TOKENS: usize = 4096;
 const DEFAULT_TEMPERATURE: f32 = 1.0;
 const MAX_TOP_LOGPROBS: u64 = 128;
 /// Writing more log-probabilities at once would hold up the other connections.
-const MAX_LOGPROBS_PER_REPLY: usize = 100_000;
+pub(super) const MAX_LOGPROBS_PER_REPLY: usize = 100_000;
 
-/// These fields only identify the caller, or configure tools, which no request can have.
-const IGNORED_FIELDS: [&str; 9] = [
+/// These fields only identify the caller.
+const IGNORED_FIELDS: [&str; 8] = [
     "model",
     "user",
     "metadata",
@@ -32,7 +32,6 @@ const IGNORED_FIELDS: [&str; 9] = [
     "safety_identifier",
     "prompt_cache_key",
     "request_id",
-    "parallel_tool_calls",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,6 +99,8 @@ impl CompletionRequest {
             parsed.set_field(key, value, route, fields, frontend)?;
         }
         parsed.check_limits()?;
+        let form = if route == CompletionRoute::Chat { PromptForm::Chat } else { PromptForm::Text };
+        parsed.request.set_structure(body, form, frontend)?;
         if route == CompletionRoute::Chat {
             parsed.request.stop_at_end_of_turn(frontend);
         }
@@ -121,6 +122,8 @@ impl CompletionRequest {
         match (key, route) {
             // These fields were read for the prompt.
             ("prompt", Text) | ("messages" | "chat_template_kwargs", Chat) => {}
+            // These fields are read together, after all others.
+            _ if STRUCTURE_FIELDS.contains(&key) => {}
 
             ("max_tokens", _) if fields.get("max_completion_tokens").is_some() => {}
             ("max_tokens", Text) if value == 0 && fields.is_true("echo") => {
@@ -175,7 +178,7 @@ impl CompletionRequest {
     }
 
     /// Returns how many log-probabilities the whole reply, or the echo in a stream's first chunk, can have.
-    fn logprobs_per_reply(&self) -> usize {
+    pub fn logprobs_per_reply(&self) -> usize {
         let Some(top_count) = self.request.logprobs else { return 0 };
         let output_tokens = if self.stream.is_enabled { 0 } else { self.request.max_tokens };
         let echoed_tokens = self.echo.prompt.as_ref().map_or(0, Vec::len);
@@ -187,7 +190,7 @@ impl CompletionRequest {
 fn default_request(route: CompletionRoute, fields: BodyFields, frontend: &ModelFrontend) -> Result<Request, ApiError> {
     let prompt = match route {
         CompletionRoute::Text => encode_prompt(fields.get("prompt"), frontend)?,
-        CompletionRoute::Chat => encode_messages(fields.get("messages"), fields.get("chat_template_kwargs"), frontend)?,
+        CompletionRoute::Chat => encode_messages(fields.0, frontend)?,
     };
     let default_max_tokens = match route {
         CompletionRoute::Text => DEFAULT_TEXT_MAX_TOKENS,
@@ -224,10 +227,8 @@ fn parse_top_logprobs(key: &str, value: &Value) -> Result<usize, ApiError> {
 fn is_turned_off(key: &str, value: &Value) -> bool {
     match key {
         "n" | "best_of" | "length_penalty" => value.as_f64() == Some(1.0),
-        "min_p" => value.as_f64() == Some(0.0),
-        "tools" | "functions" | "stop_token_ids" => *value == json!([]),
-        "tool_choice" | "function_call" => value == "none" || value == "auto",
-        "response_format" => *value == json!({"type": "text"}),
+        "functions" | "stop_token_ids" => *value == json!([]),
+        "function_call" => value == "none" || value == "auto",
         "modalities" => *value == json!(["text"]),
         "names" => *value == json!({"user": "User", "assistant": "Assistant"}),
         "suffix" => value == "",

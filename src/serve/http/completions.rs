@@ -15,6 +15,7 @@ use http::{
     StatusCode,
     header::{CACHE_CONTROL, CONTENT_TYPE},
 };
+use serde_json::Value;
 use tokio::sync::mpsc::{self, error::SendTimeoutError};
 
 use super::{
@@ -22,6 +23,7 @@ use super::{
     completion_request::{CompletionRequest, CompletionRoute, StreamOptions},
     error::{ApiError, HttpResult},
     json_body::{json_response, read_json_object},
+    prompt_batch::{append_reply, parse_each, prompt_count},
     reply_builder::ReplyBuilder,
 };
 use crate::serve::{loaded_model::LoadedModel, metered_generation::MeteredGeneration, state::ServerState};
@@ -37,26 +39,33 @@ pub(super) async fn complete(
     let idle_timeout = state.options.idle_timeout;
     let body = read_json_object(request.into_body(), idle_timeout).await?;
     let model = state.healthy_model()?;
-    let permit = InFlightPermit::acquire(&state, &model)?;
+    let permits = (0..prompt_count(route, &body)?).map(|_| InFlightPermit::acquire(&state, &model));
+    let permits = permits.collect::<Result<Vec<_>, _>>()?;
 
-    let completion = run_blocking(move || {
-        let CompletionRequest { request, stream, echo } =
-            CompletionRequest::parse(route, &body, &model.engine.frontend)?;
-        let prompt_tokens = request.prompt.len();
-        let generation = model.engine.submit(request)?;
-        Ok(RunningCompletion {
-            generation: MeteredGeneration::new(&state, &model, prompt_tokens, generation),
-            reply: ReplyBuilder::new(route, model, prompt_tokens, echo),
-            stream,
-        })
+    let mut completions = run_blocking(move || {
+        let mut completions = Vec::new();
+        for CompletionRequest { request, stream, echo } in parse_each(route, body, &model.engine.frontend)? {
+            let prompt_tokens = request.prompt.len();
+            let generation = model.engine.submit(request)?;
+            completions.push(RunningCompletion {
+                generation: MeteredGeneration::new(&state, &model, prompt_tokens, generation),
+                reply: ReplyBuilder::new(route, model.clone(), prompt_tokens, echo),
+                stream,
+            });
+        }
+        Ok(completions)
     })
     .await?;
 
-    if completion.stream.is_enabled {
-        Ok(completion.respond_with_stream(permit, idle_timeout))
-    } else {
-        completion.respond_whole().await
+    let first = completions.remove(0);
+    if first.stream.is_enabled {
+        return Ok(first.respond_with_stream(permits, idle_timeout));
     }
+    let mut reply = first.whole_reply().await?;
+    for completion in completions {
+        append_reply(&mut reply, completion.whole_reply().await?);
+    }
+    Ok(json_response(&reply))
 }
 
 /// Counts one request as in flight until it is dropped.
@@ -91,15 +100,15 @@ struct RunningCompletion {
 }
 
 impl RunningCompletion {
-    async fn respond_whole(mut self) -> HttpResult {
+    async fn whole_reply(mut self) -> Result<Value, ApiError> {
         while !self.reply.is_finished() {
             let token = self.generation.next_token().await.map_err(ApiError::generation_failed)?;
             self.reply.push(token);
         }
-        Ok(json_response(&self.reply.take_whole_reply()))
+        Ok(self.reply.take_whole_reply())
     }
 
-    fn respond_with_stream(self, permit: InFlightPermit, idle_timeout: Duration) -> Response {
+    fn respond_with_stream(self, permits: Vec<InFlightPermit>, idle_timeout: Duration) -> Response {
         let (sender, mut events) = mpsc::channel(EVENT_BACKLOG);
         // A task of its own keeps running, and can time out, while the connection is not being written.
         tokio::spawn(async move {
@@ -107,7 +116,7 @@ impl RunningCompletion {
                 _ = self.send_events(&sender, idle_timeout) => {}
                 () = sender.closed() => {}
             }
-            drop(permit);
+            drop(permits);
         });
         let body = Body::from_stream(futures_util::stream::poll_fn(move |context| {
             events.poll_recv(context).map(|event| event.map(Ok::<_, Infallible>))

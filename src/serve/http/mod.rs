@@ -2,6 +2,7 @@
 
 mod admin;
 mod blocking;
+mod chat_message;
 mod completion_request;
 mod completions;
 mod connections;
@@ -11,6 +12,7 @@ mod json_body;
 mod logprobs;
 mod origins;
 mod prompt;
+mod prompt_batch;
 mod reply_builder;
 mod routes;
 mod tokenize;

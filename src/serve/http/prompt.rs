@@ -1,13 +1,13 @@
 //! Turns the `prompt` or the `messages` of a completion request into token ids.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::error::ApiError;
 use crate::{
     engine::ModelFrontend,
     request::Message,
-    text::{TemplateDate, TemplateVariables, excerpt},
+    text::{TemplateDate, excerpt, template_variables},
 };
 
 const ROLES: [&str; 6] = ["system", "developer", "user", "assistant", "tool", "observation"];
@@ -23,18 +23,15 @@ pub(super) fn encode_prompt(prompt: Option<&Value>, frontend: &ModelFrontend) ->
     }
 }
 
-/// Encodes a conversation with the model's chat template.
-pub(super) fn encode_messages(
-    messages: Option<&Value>,
-    template_variables: Option<&Value>,
-    frontend: &ModelFrontend,
-) -> Result<Vec<u32>, ApiError> {
-    let template_variables = match template_variables {
-        Some(Value::Object(variables)) => variables,
-        Some(_) => return Err(ApiError::invalid_field("chat_template_kwargs", "an object")),
-        None => &TemplateVariables::new(),
-    };
-    let mut messages = match messages.map(Vec::<Message>::deserialize) {
+/// Encodes the conversation of a request's body, and its tools, with the model's chat template.
+pub(super) fn encode_messages(body: &Map<String, Value>, frontend: &ModelFrontend) -> Result<Vec<u32>, ApiError> {
+    if body.get("chat_template_kwargs").is_some_and(|variables| !variables.is_object() && !variables.is_null()) {
+        return Err(ApiError::invalid_field("chat_template_kwargs", "an object"));
+    }
+    let mut variables = template_variables(body);
+    // Some templates announce tools even if the list is empty.
+    variables.retain(|name, value| name != "tools" || !value[0].is_null());
+    let mut messages = match body.get("messages").map(Vec::<Message>::deserialize) {
         Some(Ok(messages)) if !messages.is_empty() => messages,
         _ => return Err(ApiError::invalid_field("messages", "a list of objects with a `role` and a `content`")),
     };
@@ -43,9 +40,10 @@ pub(super) fn encode_messages(
         message.role = message.role.to_lowercase();
         check_message(message)?;
     }
-    frontend
-        .encode_chat(&messages, TemplateDate::Today, template_variables)
-        .map_err(|error| ApiError::from(error).with_param("messages"))
+    let in_messages = |error| ApiError::from(error).with_param("messages");
+    let prompt = frontend.encode_chat(&messages, TemplateDate::Today, &variables).map_err(in_messages)?;
+    frontend.check_earlier_calls(&messages).map_err(in_messages)?;
+    Ok(prompt)
 }
 
 fn check_message(message: &Message) -> Result<(), ApiError> {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
+    chat_message::{fill_delta, whole_message},
     completion_request::{CompletionRoute, EchoOptions},
     logprobs::{TokenLogprobs, chat_logprobs, text_logprobs},
 };
 use crate::{
-    engine::{FinishReason, Scored, Token},
+    engine::{FinishReason, ReplyParts, Scored, Token},
     random,
     serve::loaded_model::LoadedModel,
 };
@@ -31,8 +32,8 @@ pub(super) struct ReplyBuilder {
     has_sent_chunk: bool,
     /// The number of characters in the tokens whose log-probabilities have been written.
     text_offset: usize,
-    /// The text that has arrived since the last chunk.
-    pending_text: String,
+    /// The text that has arrived since the last chunk. Only a chat has any but the answer.
+    pending: ReplyParts,
     /// The log-probabilities that have arrived since the last chunk.
     pending_logprobs: Vec<TokenLogprobs>,
     finish: Option<FinishReason>,
@@ -56,7 +57,7 @@ impl ReplyBuilder {
             is_echo_only: echo.is_whole_reply,
             has_sent_chunk: false,
             text_offset: 0,
-            pending_text: String::new(),
+            pending: ReplyParts::default(),
             pending_logprobs: Vec::new(),
             finish: None,
             prompt_tokens,
@@ -71,7 +72,7 @@ impl ReplyBuilder {
 
     pub fn push(&mut self, token: Token) {
         if let Some(prompt) = self.pending_echo.take() {
-            self.pending_text = self.model.engine.frontend.tokenizer.decode(&prompt);
+            self.pending.answer = self.model.engine.frontend.tokenizer.decode(&prompt);
             if token.logprob.is_some() {
                 self.push_prompt_logprobs(&prompt, token.prompt);
             }
@@ -80,7 +81,10 @@ impl ReplyBuilder {
             self.finish = Some(FinishReason::Length);
             return;
         }
-        self.pending_text += &token.text;
+        match token.parts {
+            Some(parts) if self.route == CompletionRoute::Chat => self.pending.append(*parts),
+            _ => self.pending.answer += &token.text,
+        }
         if token.logprob.is_some() {
             self.pending_logprobs.push(TokenLogprobs { id: token.id, logprob: token.logprob, top: token.top });
         }
@@ -130,15 +134,19 @@ impl ReplyBuilder {
     }
 
     fn take_choice(&mut self, kind: ReplyKind) -> Value {
-        let text = std::mem::take(&mut self.pending_text);
+        let parts = std::mem::take(&mut self.pending);
         let logprobs = self.take_logprobs();
+        let finish_reason = self.finish.map(|reason| match reason {
+            FinishReason::Length => "length",
+            _ if parts.has_whole_calls => "tool_calls",
+            _ => "stop",
+        });
         let (content_key, content) = match (self.route, kind) {
-            (CompletionRoute::Text, _) => ("text", json!(text)),
-            (CompletionRoute::Chat, ReplyKind::Whole) => ("message", json!({"role": "assistant", "content": text})),
-            (CompletionRoute::Chat, ReplyKind::Chunk) if self.has_sent_chunk => ("delta", json!({"content": text})),
-            (CompletionRoute::Chat, ReplyKind::Chunk) => ("delta", json!({"role": "assistant", "content": text})),
+            (CompletionRoute::Text, _) => ("text", json!(parts.answer)),
+            (CompletionRoute::Chat, ReplyKind::Whole) => ("message", whole_message(parts)),
+            (CompletionRoute::Chat, ReplyKind::Chunk) if self.has_sent_chunk => ("delta", fill_delta(json!({}), parts)),
+            (CompletionRoute::Chat, ReplyKind::Chunk) => ("delta", fill_delta(json!({"role": "assistant"}), parts)),
         };
-        let finish_reason = self.finish.map(|reason| if reason == FinishReason::Length { "length" } else { "stop" });
         json!({"index": 0, content_key: content, "logprobs": logprobs, "finish_reason": finish_reason})
     }
 

@@ -18,7 +18,7 @@ use super::{
     connections,
     error::{ApiError, HttpResult},
     info, origins,
-    tokenize::tokenize,
+    tokenize::{detokenize, tokenize, tokenizer_info},
 };
 use crate::serve::state::ServerState;
 
@@ -35,6 +35,8 @@ fn router(state: &Arc<ServerState>) -> Router {
     let root_routes = Router::new()
         .nest("/v1", openai_routes.clone())
         .route("/tokenize", post(tokenize))
+        .route("/detokenize", post(detokenize))
+        .route("/tokenizer_info", get(tokenizer_info))
         .route("/metrics", get(info::metrics))
         .route("/reset_prefix_cache", post(admin::reset_prefix_cache));
     // Ai00's clients use `/api/oai` as their base, with or without `/v1`.

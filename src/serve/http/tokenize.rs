@@ -1,8 +1,9 @@
-//! Handles `/tokenize`, in the form that vLLM and SGLang have.
+//! Handles `/tokenize`, `/detokenize` and `/tokenizer_info`, in the form that vLLM has.
 
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -28,6 +29,34 @@ pub(super) async fn tokenize(State(state): State<Arc<ServerState>>, request: Req
         Ok(json_response(&reply(&body, &model.engine.frontend.tokenizer)?))
     })
     .await
+}
+
+/// Returns the text of some tokens, in which special tokens are spelled out.
+pub(super) async fn detokenize(State(state): State<Arc<ServerState>>, request: Request) -> HttpResult {
+    let body = read_json_object(request.into_body(), state.options.idle_timeout).await?;
+    let model = state.healthy_model()?;
+    run_blocking(move || {
+        let limits = model.engine.frontend.limits;
+        let is_known = |id: &u32| (*id as usize) < limits.vocab_size;
+        let ids = body.get("tokens").and_then(|tokens| Vec::<u32>::deserialize(tokens).ok());
+        let ids = ids.filter(|ids| ids.len() <= limits.max_context && ids.iter().all(is_known)).ok_or_else(|| {
+            ApiError::invalid_field("tokens", "a list of the model's token ids that is no longer than its context")
+        })?;
+        Ok(json_response(&json!({"prompt": model.engine.frontend.tokenizer.decode_with_special_tokens(&ids)})))
+    })
+    .await
+}
+
+/// Returns what a client needs, beside the two routes above, to do without a tokenizer of its own.
+pub(super) async fn tokenizer_info(State(state): State<Arc<ServerState>>) -> HttpResult {
+    let model = state.healthy_model()?;
+    let frontend = &model.engine.frontend;
+    let tokenizer = &frontend.tokenizer;
+    Ok(json_response(&json!({
+        "bos_token": tokenizer.bos_token_text(),
+        "eos_token": frontend.main_end_token().map(|id| model.token_text(id)),
+        "chat_template": tokenizer.chat_template_source(),
+    })))
 }
 
 fn reply(body: &Map<String, Value>, tokenizer: &Tokenizer) -> Result<Value, ApiError> {

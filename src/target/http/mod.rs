@@ -21,6 +21,7 @@ mod readiness;
 mod receive;
 mod replica;
 mod request;
+mod response_format;
 mod router;
 mod server;
 mod socket;

@@ -117,7 +117,7 @@ fn check_settings(protocol: &dyn Protocol, spec: &Settings, progress: &dyn Progr
         return Err(Error::input(format!("{server} is not known to honour `request.{key}`"))
             .fix("remove it, set `target.server`, or send the server's own field with `request.extra_body`"));
     }
-    if spec.request.ignore_eos && !capabilities.honours_ignore_eos {
+    if spec.request.ignore_eos && !spec.request.asks_for_json() && !capabilities.honours_ignore_eos {
         progress.warning(&format!(
             "{server} has no `ignore_eos`, so outputs may end early; set `request.ignore_eos: false` to accept that"
         ));

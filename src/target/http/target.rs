@@ -12,6 +12,7 @@ use super::{
     profiler,
     protocol::{EncodedRequest, RequestInput, ServerInfo},
     request::{HttpRequest, TurnParts},
+    response_format::with_response_format,
     router::Router,
     server::HttpServer,
 };
@@ -96,7 +97,8 @@ impl HttpTarget {
         })?;
         check_all(entries, |_, entry| {
             self.check_fields(entry)?;
-            self.server.protocol().check_entry(entry)?;
+            let protocol = self.server.protocol();
+            protocol.check_entry(&*with_response_format(entry, &self.settings, protocol)?)?;
             self.server.replicas.iter().try_for_each(|replica| check_lengths(entry, &replica.info))
         })
     }
@@ -106,7 +108,7 @@ impl HttpTarget {
         let models = self.server.replicas[0].info.model.as_ref();
         let model = entry.model.as_deref().or_else(|| Some(models?.name_for_line(self.seed, index)));
         let input = RequestInput {
-            entry,
+            entry: &*with_response_format(entry, &self.settings, self.server.protocol())?,
             model,
             settings: self.settings_for(model),
             image_urls: &image_urls,

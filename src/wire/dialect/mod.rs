@@ -1,10 +1,12 @@
 //! The dialects in which servers speak OpenAI's and Anthropic's APIs.
 
+mod json_formats;
 mod name;
 mod profile;
 mod table;
 
 pub(crate) use self::{
+    json_formats::{FormatSupport, JsonFormats},
     name::Dialect,
     profile::{
         CacheResetMethod, Capabilities, DialectProfile, NeutralField, StartTokenHandling, UnlistedModel,

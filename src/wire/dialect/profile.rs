@@ -1,10 +1,12 @@
 //! The ways in which one kind of server can differ from another.
 
+use super::json_formats::JsonFormats;
 use crate::wire::address::Route;
 
 /// The request fields that only some servers honour.
-pub(super) const OPTIONAL_FIELDS: [&str; 8] = [
+pub(super) const OPTIONAL_FIELDS: [&str; 9] = [
     "top_k",
+    "min_p",
     "grammar",
     "state",
     "typical_p",
@@ -79,6 +81,7 @@ pub(crate) struct DialectProfile {
     /// The server refuses a `top_p` of 1, and samples at any lower one, whatever the temperature.
     pub top_p_turns_sampling_on: bool,
     pub start_token: StartTokenHandling,
+    pub json_formats: JsonFormats,
     /// The fields that the Responses route reads, beyond those that OpenAI defines for it.
     pub responses_fields: &'static [&'static str],
     /// The fields that the Messages route reads, beyond those that every server with that route reads.

@@ -1,6 +1,7 @@
 //! The profile of each dialect. All that differs between two servers is in their rows of `PROFILES`.
 
 use super::{
+    json_formats::{FormatSupport, JsonFormats},
     name::Dialect,
     profile::{
         CacheResetMethod, Capabilities, DialectProfile, ModelSupport, NeutralField, OPTIONAL_FIELDS,
@@ -22,6 +23,7 @@ const GENERIC: DialectProfile = DialectProfile {
     capabilities: Capabilities {
         optional_fields: &[
             "top_k",
+            "min_p",
             "typical_p",
             "repetition_penalty",
             "presence_penalty",
@@ -50,13 +52,14 @@ const GENERIC: DialectProfile = DialectProfile {
     accepts_stream_options: true,
     top_p_turns_sampling_on: false,
     start_token: StartTokenHandling::StripFromPrompt,
+    json_formats: JsonFormats { responses: FormatSupport::Full, ..JsonFormats::ON_CHAT_AND_COMPLETIONS },
     responses_fields: &["ignore_eos"],
     messages_fields: &["top_k"],
 };
 
 const VLLM: DialectProfile = DialectProfile {
     capabilities: Capabilities {
-        optional_fields: &["top_k", "repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias"],
+        optional_fields: &["top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias"],
         cache_reset: CacheResetMethod::ResetRouteOrSalt,
         ..GENERIC.capabilities
     },
@@ -72,6 +75,7 @@ const VLLM: DialectProfile = DialectProfile {
         NeutralField { name: "top_k", value: "-1", affects_greedy: false },
     ],
     start_token: StartTokenHandling::DisableSpecialTokens,
+    json_formats: JsonFormats { responses: FormatSupport::SchemaOnly, messages: FormatSupport::SchemaOnly, ..JsonFormats::ON_CHAT_AND_COMPLETIONS },
     responses_fields: &["top_k", "repetition_penalty", "logit_bias", "stop", "seed", "ignore_eos", "cache_salt"],
     messages_fields: &["top_k", "chat_template_kwargs", "output_config"],
     ..GENERIC
@@ -83,6 +87,7 @@ const SGLANG: DialectProfile = DialectProfile {
     description_routes: &[&["/server_info", "/get_server_info"]],
     has_profiler: true,
     health_is_of_model: true,
+    json_formats: JsonFormats::ON_CHAT_AND_COMPLETIONS,
     neutral_fields: VLLM.neutral_fields,
     responses_fields: &[
         "top_k",
@@ -112,6 +117,7 @@ const LLAMA_CPP: DialectProfile = DialectProfile {
         NeutralField { name: "top_k", value: "0", affects_greedy: false },
         NeutralField { name: "min_p", value: "0.0", affects_greedy: false },
     ],
+    json_formats: JsonFormats { completions: FormatSupport::SchemaField, responses: FormatSupport::Full, ..JsonFormats::ON_CHAT },
     // llama.cpp hands the whole body of a Responses request to its chat route.
     responses_fields: &[
         "top_k",
@@ -138,6 +144,7 @@ const TGI: DialectProfile = DialectProfile {
     has_info_route: true,
     description_routes: &[&["/info"]],
     unlisted_model: UnlistedModel::AnsweredByOnlyModel,
+    json_formats: JsonFormats { chat: FormatSupport::TgiGrammar, ..JsonFormats::NONE },
     top_p_turns_sampling_on: true,
     ..GENERIC
 };
@@ -150,6 +157,7 @@ const OLLAMA: DialectProfile = DialectProfile {
         ..GENERIC.capabilities
     },
     health_is_of_model: true,
+    json_formats: JsonFormats { responses: FormatSupport::SchemaOnly, ..JsonFormats::ON_CHAT },
     description_routes: &[&["/api/version"]],
     responses_fields: &[],
     ..GENERIC
@@ -157,10 +165,12 @@ const OLLAMA: DialectProfile = DialectProfile {
 
 const TENSORRT_LLM: DialectProfile = DialectProfile {
     capabilities: Capabilities {
-        optional_fields: &["top_k", "repetition_penalty", "presence_penalty", "frequency_penalty"],
+        optional_fields: &["top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty"],
         ..GENERIC.capabilities
     },
     owners: &["tensorrt_llm"],
+    // The server accepts a format that it does not enforce, unless it was started with a backend for that.
+    json_formats: JsonFormats::NONE,
     responses_fields: &[],
     health_is_of_model: true,
     start_token: StartTokenHandling::DisableSpecialTokens,
@@ -178,6 +188,7 @@ const OPENAI: DialectProfile = DialectProfile {
     completions_route: ModelSupport::Only(&["gpt-3.5-turbo-instruct", "gpt-35-turbo-instruct", "davinci", "babbage"]),
     // Every family since these reasons, and refuses a temperature.
     temperature: ModelSupport::Only(&["gpt-3", "gpt-4", "chatgpt-4", "davinci", "babbage"]),
+    json_formats: JsonFormats { responses: FormatSupport::Full, ..JsonFormats::ON_CHAT },
     chat_limit_field: "max_completion_tokens",
     responses_fields: &[],
     ..GENERIC
@@ -191,6 +202,7 @@ const AZURE_OPENAI: DialectProfile =
 const GEMINI: DialectProfile = DialectProfile {
     capabilities: Capabilities { optional_fields: &[], honours_ignore_eos: false, ..GENERIC.capabilities },
     domains: &["generativelanguage.googleapis.com"],
+    json_formats: JsonFormats::ON_CHAT,
     completions_route: ModelSupport::Only(&[]),
     responses_fields: &[],
     ..GENERIC
@@ -200,6 +212,7 @@ const GEMINI: DialectProfile = DialectProfile {
 const ANTHROPIC: DialectProfile = DialectProfile {
     domains: &["api.anthropic.com"],
     temperature: ModelSupport::Only(&[]),
+    json_formats: JsonFormats { messages: FormatSupport::SchemaOnly, ..JsonFormats::NONE },
     messages_fields: &["top_k", "output_config"],
     ..GEMINI
 };
@@ -213,6 +226,7 @@ const AI00: DialectProfile = DialectProfile {
     health_is_of_model: true,
     // Ai00 stops at a blank line unless it is told otherwise.
     has_default_stop: true,
+    json_formats: JsonFormats::NONE,
     accepts_stream_options: false,
     ..GENERIC
 };
@@ -227,6 +241,7 @@ const INFERLAB: DialectProfile = DialectProfile {
     description_routes: &[&["/version"], &["/api/models/info"]],
     health_is_of_model: true,
     unlisted_model: UnlistedModel::AnsweredByOnlyModel,
+    json_formats: JsonFormats::ON_CHAT_AND_COMPLETIONS,
     start_token: StartTokenHandling::LeaveToServer,
     ..GENERIC
 };

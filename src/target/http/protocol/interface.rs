@@ -9,7 +9,7 @@ use crate::{
     spec::{Api, ModelChoice, RequestSettings},
     target::cache_reset::CacheResetOutcome,
     text::serialized_name,
-    wire::{Dialect, Route, dialect::Capabilities, sse::MAX_EVENT_BYTES},
+    wire::{Dialect, Route, dialect::{Capabilities, FormatSupport}, sse::MAX_EVENT_BYTES},
     workload::Entry,
 };
 
@@ -30,6 +30,9 @@ pub(in crate::target::http) trait Protocol: Send + Sync {
         Ok(())
     }
 
+    /// Returns the route that an entry goes to, and how that route takes a `response_format`.
+    fn format_support(&self, entry: &Entry) -> RouteFormats;
+
     /// Refuses an entry that the API cannot carry whole.
     fn check_entry(&self, entry: &Entry) -> Result<()>;
 
@@ -37,6 +40,17 @@ pub(in crate::target::http) trait Protocol: Send + Sync {
 
     /// Returns a decoder for one reply.
     fn decoder(&self) -> Box<dyn Decoder>;
+}
+
+pub(in crate::target::http) struct RouteFormats {
+    pub route: Route,
+    pub support: FormatSupport,
+}
+
+impl RouteFormats {
+    pub(super) fn of(dialect: Dialect, route: Route) -> Self {
+        Self { route, support: dialect.profile().json_formats.on(route) }
+    }
 }
 
 /// Turns the messages of one reply into events. A reply counts as a success only after an [`Event::Finished`], so

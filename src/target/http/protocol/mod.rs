@@ -22,7 +22,7 @@ use self::{
     responses::ResponsesProtocol,
 };
 pub(super) use self::{
-    interface::{EncodedRequest, Protocol, RequestInput, ServerInfo, StreamStatus},
+    interface::{EncodedRequest, Protocol, RequestInput, RouteFormats, ServerInfo, StreamStatus},
     message::server_error,
 };
 use super::control::ControlClient;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     body::{JsonObject, merge_patch, object_without_nulls, prompt_without_start_token},
-    interface::{Decoder, EncodedRequest, Protocol, RequestInput, ServerInfo, StreamStatus},
+    interface::{Decoder, EncodedRequest, Protocol, RequestInput, RouteFormats, ServerInfo, StreamStatus},
     message::{END_OF_STREAM, is_error, protocol_error, server_error, token_count},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
         readiness::{get_when_ready, other_model_warning},
     },
     wire::{
-        self, Route,
+        self, Dialect, Route,
         dialect::{Capabilities, TGI_NATIVE},
     },
     workload::Entry,
@@ -74,6 +74,10 @@ impl Protocol for TgiProtocol {
 
     fn capabilities(&self) -> &Capabilities {
         &TGI_NATIVE
+    }
+
+    fn format_support(&self, _: &Entry) -> RouteFormats {
+        RouteFormats::of(Dialect::Tgi, Route::TgiStream)
     }
 
     fn check_entry(&self, entry: &Entry) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::{
         chat_fields::{FunctionTool, chosen_function, has_no_effect, translate_tools, unknown_field},
         conversation::{read_turns, untranslatable},
         dialect_fields::add_neutral_fields,
-        interface::{Decoder, EncodedRequest, Protocol, RequestInput, describe_route},
+        interface::{Decoder, EncodedRequest, Protocol, RequestInput, RouteFormats, describe_route},
     },
     text::serialized_name,
     wire::{Dialect, Route, dialect::Capabilities},
@@ -69,6 +69,10 @@ impl Protocol for MessagesProtocol {
 
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    fn format_support(&self, _: &Entry) -> RouteFormats {
+        RouteFormats::of(self.dialect, Route::Messages)
     }
 
     fn check_entry(&self, entry: &Entry) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::{
     spec::Api,
     target::http::protocol::{
         body::JsonObject,
-        interface::{Decoder, EncodedRequest, Protocol, RequestInput, describe_route},
+        interface::{Decoder, EncodedRequest, Protocol, RequestInput, RouteFormats, describe_route},
     },
     text::serialized_name,
     wire::{Dialect, dialect::Capabilities},
@@ -52,6 +52,10 @@ impl Protocol for BatchProtocol {
 
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    fn format_support(&self, _: &Entry) -> RouteFormats {
+        RouteFormats::of(self.dialect, self.batch_api.api.route())
     }
 
     fn check_entry(&self, entry: &Entry) -> Result<()> {

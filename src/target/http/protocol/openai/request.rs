@@ -10,7 +10,7 @@ use crate::{
     target::http::protocol::{
         body::{JsonObject, merge_patch, object_without_nulls, prompt_without_start_token},
         dialect_fields::{add_cache_fields, add_neutral_fields, rename_repetition_penalty, settle_ignore_eos},
-        interface::{Decoder, EncodedRequest, Protocol, RequestInput},
+        interface::{Decoder, EncodedRequest, Protocol, RequestInput, RouteFormats},
     },
     text::serialized_name,
     wire::{
@@ -43,6 +43,10 @@ impl Protocol for OpenAiProtocol {
 
     fn capabilities(&self) -> &Capabilities {
         &self.dialect.profile().capabilities
+    }
+
+    fn format_support(&self, entry: &Entry) -> RouteFormats {
+        RouteFormats::of(self.dialect, self.route(&entry.prompt))
     }
 
     fn check_entry(&self, entry: &Entry) -> Result<()> {
@@ -93,6 +97,7 @@ fn body_from_settings(route: Route, profile: &DialectProfile, input: &RequestInp
         ("temperature", json!(settings.temperature)),
         ("top_p", json!(settings.top_p)),
         ("top_k", json!(settings.top_k)),
+        ("min_p", json!(settings.min_p)),
         ("typical_p", json!(settings.typical_p)),
         (profile.repetition_penalty_field, json!(settings.repetition_penalty)),
         ("presence_penalty", json!(settings.presence_penalty)),

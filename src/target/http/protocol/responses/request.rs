@@ -11,7 +11,7 @@ use crate::{
         chat_fields::{FunctionTool, chosen_function, has_no_effect, translate_tools, unknown_field},
         conversation::read_turns,
         dialect_fields::{add_cache_fields, add_neutral_fields, rename_repetition_penalty, settle_ignore_eos},
-        interface::{Decoder, EncodedRequest, Protocol, RequestInput, describe_route},
+        interface::{Decoder, EncodedRequest, Protocol, RequestInput, RouteFormats, describe_route},
     },
     text::serialized_name,
     wire::{Dialect, Route, dialect::Capabilities},
@@ -59,7 +59,8 @@ impl ResponsesProtocol {
             ("temperature", json!(settings.temperature)),
             ("top_p", json!(settings.top_p)),
             ("top_k", json!(settings.top_k)),
-            ("typical_p", json!(settings.typical_p)),
+            ("min_p", json!(settings.min_p)),
+        ("typical_p", json!(settings.typical_p)),
             ("repetition_penalty", json!(settings.repetition_penalty)),
             ("presence_penalty", json!(settings.presence_penalty)),
             ("frequency_penalty", json!(settings.frequency_penalty)),
@@ -115,6 +116,10 @@ impl Protocol for ResponsesProtocol {
                 .fix("remove it, set `target.server`, or use `api: chat`"));
         }
         Ok(())
+    }
+
+    fn format_support(&self, _: &Entry) -> RouteFormats {
+        RouteFormats::of(self.dialect, Route::Responses)
     }
 
     fn check_entry(&self, entry: &Entry) -> Result<()> {

@@ -1,0 +1,148 @@
+//! Checks a JSON Schema against the keywords that llguidance enforces, as llguidance passes over unknown ones.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value};
+
+use super::fields::shown;
+use crate::error::{Error, Result};
+
+const MAX_SCHEMA_KIB: usize = 256;
+const MAX_SUBSCHEMAS: usize = 5000;
+const MAX_DEPTH: usize = 32;
+
+/// The values of these keywords hold no schemas.
+const PLAIN_KEYWORDS: [&str; 17] = [
+    "type",
+    "const",
+    "enum",
+    "required",
+    "minProperties",
+    "maxProperties",
+    "minItems",
+    "maxItems",
+    "minLength",
+    "maxLength",
+    "pattern",
+    "format",
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+];
+/// These keywords do not decide whether a value is valid. Without `$schema`, the keywords of every draft are enforced.
+const ANNOTATIONS: [&str; 12] = [
+    "$schema",
+    "$comment",
+    "title",
+    "description",
+    "default",
+    "examples",
+    "deprecated",
+    "readOnly",
+    "writeOnly",
+    "contentMediaType",
+    "contentEncoding",
+    "discriminator",
+];
+/// llguidance would read its own options from this keyword. Other keywords that start with `x-` are annotations.
+const OPTIONS_KEYWORD: &str = "x-guidance";
+
+/// A schema with only those keywords that llguidance enforces.
+pub(super) struct CheckedSchema {
+    pub keywords: Map<String, Value>,
+    /// The value of each `$ref`.
+    pub references: Vec<String>,
+}
+
+/// Returns a schema without its annotations, or an error that names the first keyword that cannot be enforced.
+pub(super) fn check_schema(schema: &Value) -> Result<CheckedSchema> {
+    if schema.to_string().len() > MAX_SCHEMA_KIB << 10 {
+        return Err(Error::input(format!("the schema is over {MAX_SCHEMA_KIB} KiB")).fix("use a smaller one"));
+    }
+    let mut walk = SchemaWalk::default();
+    let Value::Object(keywords) = walk.visit(schema, "#", 0)? else { return Err(malformed("#", "an object")) };
+    if let Some(reference) = walk.references.iter().find(|reference| !walk.places.contains(*reference)) {
+        return Err(Error::input(format!("the `$ref` {} points to no part of the schema", shown(reference)))
+            .fix("use `#`, or a path without escapes such as `#/$defs/name`; nothing is fetched"));
+    }
+    Ok(CheckedSchema { keywords, references: walk.references })
+}
+
+#[derive(Default)]
+struct SchemaWalk {
+    /// The place of each subschema, as a `$ref` names it.
+    places: HashSet<String>,
+    references: Vec<String>,
+}
+
+impl SchemaWalk {
+    fn visit(&mut self, schema: &Value, place: &str, depth: usize) -> Result<Value> {
+        self.places.insert(place.into());
+        if depth > MAX_DEPTH || self.places.len() > MAX_SUBSCHEMAS {
+            let cause = format!("the schema has over {MAX_SUBSCHEMAS} parts, or over {MAX_DEPTH} levels");
+            return Err(Error::input(cause).fix("use a smaller one"));
+        }
+        let keywords = match schema {
+            Value::Object(keywords) => keywords,
+            Value::Bool(_) => return Ok(schema.clone()),
+            _ => return Err(malformed(place, "an object or a boolean")),
+        };
+        let has_item_list = schema["items"].is_array();
+        let mut checked = Map::new();
+        for (keyword, value) in keywords {
+            if has_no_effect(keyword, value) || (keyword == "$id" && depth == 0) {
+                continue;
+            }
+            let inner_place = format!("{place}/{keyword}");
+            let checked_value = match keyword.as_str() {
+                "properties" | "patternProperties" | "$defs" | "definitions" => {
+                    self.visit_map(value, &inner_place, depth + 1)?
+                }
+                "anyOf" | "oneOf" | "allOf" => self.visit_list(value, &inner_place, depth + 1)?,
+                // The drafts have two ways to list the first items, and llguidance reads only one of them at a time.
+                "items" if has_item_list => self.visit_list(value, &inner_place, depth + 1)?,
+                "additionalItems" if has_item_list => self.visit(value, &inner_place, depth + 1)?,
+                "prefixItems" if !has_item_list => self.visit_list(value, &inner_place, depth + 1)?,
+                "items" | "additionalProperties" => self.visit(value, &inner_place, depth + 1)?,
+                "$ref" => {
+                    let reference = value.as_str().ok_or_else(|| malformed(&inner_place, "a string"))?;
+                    self.references.push(reference.into());
+                    value.clone()
+                }
+                keyword if PLAIN_KEYWORDS.contains(&keyword) => value.clone(),
+                keyword => {
+                    let cause = format!("the schema keyword {} at {} is not supported", shown(keyword), shown(place));
+                    return Err(Error::input(cause).fix("remove it, and check that rule in the client"));
+                }
+            };
+            checked.insert(keyword.clone(), checked_value);
+        }
+        Ok(checked.into())
+    }
+
+    fn visit_map(&mut self, schemas: &Value, place: &str, depth: usize) -> Result<Value> {
+        let schemas = schemas.as_object().ok_or_else(|| malformed(place, "an object"))?;
+        let mut checked = Map::new();
+        for (name, schema) in schemas {
+            checked.insert(name.clone(), self.visit(schema, &format!("{place}/{name}"), depth)?);
+        }
+        Ok(checked.into())
+    }
+
+    fn visit_list(&mut self, schemas: &Value, place: &str, depth: usize) -> Result<Value> {
+        let schemas = schemas.as_array().ok_or_else(|| malformed(place, "a list"))?;
+        let numbered = schemas.iter().enumerate();
+        numbered.map(|(index, schema)| self.visit(schema, &format!("{place}/{index}"), depth)).collect()
+    }
+}
+
+fn has_no_effect(keyword: &str, value: &Value) -> bool {
+    let is_extension = keyword.starts_with("x-") && keyword != OPTIONS_KEYWORD;
+    ANNOTATIONS.contains(&keyword) || is_extension || (keyword == "uniqueItems" && *value == false)
+}
+
+fn malformed(place: &str, expected: &str) -> Error {
+    Error::input(format!("{} in the schema is not {expected}", shown(place))).fix("correct the schema")
+}
