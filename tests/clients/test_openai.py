@@ -73,6 +73,17 @@ def test_a_streamed_completion_stops_at_a_sequence_and_an_echo_has_prompt_logpro
     assert echo.logprobs.token_logprobs[:5] == pytest.approx(expected["prompt_logprobs"], abs=1e-5)
 
 
+def test_a_list_of_prompts_gets_a_choice_for_each(lenient_client):
+    prompts = ["Hello", "Hi", "Good day"]
+    reply = lenient_client.completions.create(prompt=prompts, max_tokens=5, **GREEDY)
+    singly = [lenient_client.completions.create(prompt=prompt, max_tokens=5, **GREEDY) for prompt in prompts]
+    assert [choice.index for choice in reply.choices] == [0, 1, 2]
+    assert [choice.text for choice in reply.choices] == [single.choices[0].text for single in singly]
+    assert reply.usage.total_tokens == sum(single.usage.total_tokens for single in singly)
+    with pytest.raises(openai.BadRequestError, match="without a stream"):
+        lenient_client.completions.create(prompt=prompts, stream=True, **GREEDY)
+
+
 def test_each_sampling_field_takes_effect(lenient_client, generate):
     def complete(**fields):
         return lenient_client.completions.create(model="tiny", prompt="Hi", max_tokens=16, **fields).choices[0].text
@@ -84,6 +95,8 @@ def test_each_sampling_field_takes_effect(lenient_client, generate):
     flags = ["--temperature=0.7", "--top-p=0.9", "--seed=5", "--presence-penalty=-1", "--frequency-penalty=0.5"]
     expected = generate("--prompt=Hi", "--max-tokens=16", *flags)["text"]
     assert complete(temperature=0.7, top_p=0.9, seed=5, presence_penalty=-1, frequency_penalty=0.5) == expected
+    expected = generate("--prompt=Hi", "--max-tokens=16", "--temperature=1", "--min-p=0.5", "--seed=1")["text"]
+    assert complete(seed=1, extra_body={"min_p": 0.5}) == expected != complete(seed=1)
     assert complete(logit_bias={"65": 100}) == "A" * 16
     assert complete(logit_bias={"2": 100, "66": 50}, extra_body={"min_tokens": 3}) == "BBB"
     assert json.loads(complete(extra_body={"bnf_schema": "start ::= '[' #'[1-9]' ']';"}))[0] in range(1, 10)
@@ -94,8 +107,12 @@ def test_each_sampling_field_takes_effect(lenient_client, generate):
     [
         ({"n": 2}, "n: 2"),
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
-        ({"extra_body": {"min_p": 0.1}}, "min_p"),
+        ({"messages": [*MESSAGES, {"role": "assistant", "tool_calls": [{"id": "a"}]}]}, "tool_calls"),
+        ({"response_format": {"type": "regex"}}, "response_format"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {}}}}}, "`not`"),
+        ({"response_format": {"type": "json_object"}, "extra_body": {"min_tokens": 2}}, "min_tokens"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"extra_body": {"min_p": 1.1}}, "min_p"),
         ({"extra_body": {"state": "absent"}}, "no state"),
         ({"extra_body": {"bnf_schema": "start ::= "}}, "line 1"),
         ({"extra_body": {"bnf_schema": "start ::= 'x';", "min_tokens": 2}}, "min_tokens"),

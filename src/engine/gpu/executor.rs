@@ -172,7 +172,7 @@ impl Executor for GpuExecutor {
     fn read_whole_rows(&mut self, rows: &[usize]) -> Result<Vec<&[f32]>> {
         let mut encoder = self.context.create_encoder();
         self.readback.record_row_copies(&mut encoder, &self.activations[self.program.logits], rows);
-        self.submit(encoder, 0);
+        self.context.submit(encoder, 0);
         self.readback.read_whole_rows(&self.context, rows.len())
     }
 
