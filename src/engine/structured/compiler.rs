@@ -11,7 +11,8 @@ use serde_json::{Map, Value};
 
 use super::{
     fields::{PromptForm, StructureFields},
-    lark::write_grammar,
+    reply_grammar::write_grammar,
+    schema::check_schema,
     parser::{CALL_ID_LENGTH, draw_call_id},
     plan::{Answer, Reasoning, ReplyPlan},
     template_probe::TemplateFeatures,
@@ -19,7 +20,6 @@ use super::{
     vocabulary::Vocabulary,
 };
 use crate::{
-    engine::request::Request,
     error::{Error, Result},
     mutex::lock,
     random::RandomStream,
@@ -47,6 +47,14 @@ pub(super) struct CompiledGrammar {
     pub prototype: Mutex<llguidance::Matcher>,
 }
 
+/// What the structure of a reply depends on, beside the fields that ask for it.
+pub(in crate::engine) struct ReplyContext<'a> {
+    pub prompt: &'a [u32],
+    pub form: PromptForm,
+    pub ignore_eos: bool,
+    pub min_tokens: usize,
+}
+
 /// The compiler of one model. It builds nothing until a request needs it.
 pub(in crate::engine) struct StructureCompiler {
     tokenizer: Arc<Tokenizer>,
@@ -72,8 +80,9 @@ impl StructureCompiler {
         }
     }
 
-    /// Returns the structure that the fields of a `body` ask for, if any. The request must have its other options.
-    pub fn compile(&self, body: &Map<String, Value>, form: PromptForm, request: &Request) -> Result<Option<Structure>> {
+    /// Returns the structure that the fields of a `body` ask for, if any.
+    pub fn compile(&self, body: &Map<String, Value>, context: ReplyContext) -> Result<Option<Structure>> {
+        let ReplyContext { prompt, form, ignore_eos, min_tokens } = context;
         let fields = StructureFields::read(body)?;
         let plan = match form {
             _ if fields.tools.is_empty() => fields.answer_schema.map(ReplyPlan::json),
@@ -84,12 +93,12 @@ impl StructureCompiler {
         };
         let Some(mut plan) = plan else { return Ok(None) };
 
-        plan.is_open_ended = matches!(plan.answer, Answer::Text) && (request.ignore_eos || request.min_tokens > 0);
-        if request.min_tokens > 0 && !plan.is_open_ended {
+        plan.is_open_ended = matches!(plan.answer, Answer::Text) && (ignore_eos || min_tokens > 0);
+        if min_tokens > 0 && !plan.is_open_ended {
             return Err(Error::input("min_tokens cannot hold back the end of a `response_format` or a forced call")
                 .fix("remove one of the two"));
         }
-        plan.reasoning = self.reasoning_after(&request.prompt, form)?;
+        plan.reasoning = self.reasoning_after(prompt, form)?;
         let grammar = self.compile_grammar(write_grammar(&plan)?)?;
         Ok(Some(Structure { plan: Arc::new(plan), grammar }))
     }
@@ -166,7 +175,7 @@ impl StructureCompiler {
 /// Checks without a model that the engine can enforce a schema, by compiling it for a vocabulary of single bytes.
 pub(crate) fn check_json_schema(schema: &Value) -> Result<()> {
     // The caller says where the schema is, so a keyword's error must not name a field.
-    super::schema::check_schema(schema)?;
+    check_schema(schema)?;
     let compiler = StructureCompiler::new(Arc::new(Tokenizer::bytes()), BYTE_VOCABULARY_SIZE, &[]);
     compiler.compile_grammar(write_grammar(&ReplyPlan::json(schema.clone()))?).map(drop)
 }

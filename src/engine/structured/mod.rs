@@ -12,6 +12,7 @@ mod markers;
 mod matcher;
 mod parser;
 mod plan;
+mod reply_grammar;
 mod sampling;
 mod schema;
 mod template_probe;
@@ -23,7 +24,7 @@ mod xml_arguments;
 mod xml_grammar;
 
 pub(super) use self::{
-    compiler::{Structure, StructureCompiler},
+    compiler::{ReplyContext, Structure, StructureCompiler},
     matcher::StructuredMatcher,
     sampling::Draw,
 };

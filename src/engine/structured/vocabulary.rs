@@ -70,8 +70,10 @@ pub(super) fn schema_error(error: impl std::fmt::Display) -> Error {
         return Error::input("the schema keyword `oneOf` is supported only if no value can fit two of its schemas")
             .fix("use `anyOf`");
     }
-    let first_line = text.lines().next().unwrap_or_default();
-    let cause = first_line.rsplit("JSON schema: ").next().unwrap_or(first_line);
+    let is_quote = |line: &str| line.contains(" | ") || line.starts_with("<non-verbose") || line.contains("<backtrace>");
+    let lines: Vec<&str> = text.lines().take_while(|line| !is_quote(line)).map(str::trim).collect();
+    let message = lines.join(" ");
+    let cause = message.split_once("JSON schema: ").map_or(&*message, |(_, cause)| cause);
     let cause = escape_for_terminal(&excerpt(cause, MAX_CAUSE_CHARS));
     Error::input(format!("the schema cannot be enforced: {cause}")).fix("correct or simplify it")
 }

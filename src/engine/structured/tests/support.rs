@@ -6,9 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     engine::{
-        Request,
         grammar::MatchState,
-        structured::{PromptForm, ReplyParts, StructureCompiler, StructuredMatcher},
+        structured::{PromptForm, ReplyContext, ReplyParts, StructureCompiler, StructuredMatcher},
     },
     error::Result,
     random::RandomStream,
@@ -21,10 +20,10 @@ pub const TEMPLATES: [&str; 5] = ["hermes", "qwen-xml", "llama", "mistral-list",
 pub const END_TOKEN: u32 = 256;
 /// These are special tokens, which follow the end token.
 const SPECIAL_TOKENS: [&str; 4] = ["</s>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"];
-/// These tokens span the borders between the parts of a reply.
-const LONG_TOKENS: [&str; 14] = [
+/// Most of these tokens span the borders between the parts of a reply. The last is also a byte's token.
+const LONG_TOKENS: [&str; 15] = [
     "<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter>", "\"}}\n", "}}", "{\"", "\",", "\n\n", ">\n",
-    "}]", "\n<", "é",
+    "}]", "\n<", "é", "a",
 ];
 
 /// A tokenizer with one of the fixtures' templates, and its compiler.
@@ -47,7 +46,7 @@ impl TestModel {
             })
         };
         // A token that is added and not special is matched in a text, and so stands in for a merge.
-        let is_added = |token: &&str| !token.contains("think");
+        let is_added = |token: &&str| !token.contains("think") && *token != "a";
         let added_tokens: Value = SPECIAL_TOKENS.into_iter().chain(LONG_TOKENS).filter(is_added).map(added).collect();
         let file = json!({
             "version": "1.0",
@@ -69,8 +68,9 @@ impl TestModel {
         let body = body.as_object().unwrap();
         let messages = [Message::new("user", "Hello")];
         let text = self.tokenizer.apply_chat_template_with(&messages, TemplateDate::Fixed, &template_variables(body))?;
-        let request = Request { ignore_eos, ..Request::new(self.tokenizer.encode(&text, SpecialTokens::Omit)?, 1) };
-        let structure = self.compiler.compile(body, PromptForm::Chat, &request)?.expect("the reply has a structure");
+        let prompt = self.tokenizer.encode(&text, SpecialTokens::Omit)?;
+        let context = ReplyContext { prompt: &prompt, form: PromptForm::Chat, ignore_eos, min_tokens: 0 };
+        let structure = self.compiler.compile(body, context)?.expect("the reply has a structure");
         Ok(StructuredMatcher::new(&structure, RandomStream::new(0, "call ids", &[])))
     }
 
