@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{loader::ModelFrontend, request::Request, structured::{PromptForm, ReplyContext}};
+use super::{
+    loader::ModelFrontend,
+    request::Request,
+    structured::{PromptForm, ReplyContext},
+};
 use crate::{
     error::{Error, Result},
     random,
@@ -37,7 +41,8 @@ impl Request {
         form: PromptForm,
         frontend: &ModelFrontend,
     ) -> Result<()> {
-        let context = ReplyContext { prompt: &self.prompt, form, ignore_eos: self.ignore_eos, min_tokens: self.min_tokens };
+        let context =
+            ReplyContext { prompt: &self.prompt, form, ignore_eos: self.ignore_eos, min_tokens: self.min_tokens };
         self.structure = frontend.structure_compiler.compile(body, context)?;
         if self.structure.is_some() && self.grammar.is_some() {
             return Err(Error::input("a grammar cannot go with a `response_format` or `tools`").fix("remove one"));

@@ -11,7 +11,9 @@ use super::{
     metrics::MetricsSource,
 };
 use crate::{
-    engine::{Device, Engine, EngineFacts, Model, ModelFrontend, PromptForm, ReplyParts, Request, STRUCTURE_FIELDS, Sampling},
+    engine::{
+        Device, Engine, EngineFacts, Model, ModelFrontend, PromptForm, ReplyParts, Request, STRUCTURE_FIELDS, Sampling,
+    },
     error::{Error, Result},
     progress::Progress,
     random::RandomStream,

@@ -69,7 +69,10 @@ fn each_route_gets_the_schema_in_its_own_form_and_no_ignore_eos() {
         assert_not_contains(&body.to_string(), "ignore_eos");
     }
     for api in ["target.api=chat", "target.api=responses"] {
-        assert_eq!(sent_body(&["target.server=llama_cpp", api, "request={temperature: 1, min_p: 0.25}"])["min_p"], 0.25);
+        assert_eq!(
+            sent_body(&["target.server=llama_cpp", api, "request={temperature: 1, min_p: 0.25}"])["min_p"],
+            0.25
+        );
     }
 }
 
@@ -78,7 +81,8 @@ fn a_route_that_would_pass_over_a_key_refuses_it_before_any_request() {
     let server = MockServer::openai(completion_response);
     let sandbox = sandbox_targeting(&server.url);
     let format = set_format();
-    let class = "{source: {kind: random, input_tokens: 9, output_tokens: 9}, request: {response_format: {type: json_object}}}";
+    let class =
+        "{source: {kind: random, input_tokens: 9, output_tokens: 9}, request: {response_format: {type: json_object}}}";
     let classes = format!("source={{kind: classes, classes: {{a: {class}}}}}");
     for (settings, expected) in [
         (&["target.server=ollama", "target.api=completions", &format][..], "use `api: chat`"),
@@ -124,11 +128,15 @@ fn the_engine_ends_a_reply_with_its_json_and_that_is_no_doubt() {
 #[test]
 fn the_format_of_a_class_replaces_that_of_the_spec_in_the_request_and_in_the_check() {
     let server = MockServer::openai(|_| {
-        Response::events([json!({"choices": [{"text": "[]", "finish_reason": "stop"}], "usage": {"completion_tokens": 1}})])
+        Response::events([
+            json!({"choices": [{"text": "[]", "finish_reason": "stop"}], "usage": {"completion_tokens": 1}}),
+        ])
     });
     let source = json!({"kind": "random", "input_tokens": 9, "output_tokens": 9});
-    let list = json!({"source": source, "request": {"response_format": format_of(json!({"type": "array"})), "min_p": 0.5}});
-    let classes = format!("source={}", json!({"kind": "classes", "classes": {"list": list, "other": {"source": source}}}));
+    let list =
+        json!({"source": source, "request": {"response_format": format_of(json!({"type": "array"})), "min_p": 0.5}});
+    let classes =
+        format!("source={}", json!({"kind": "classes", "classes": {"list": list, "other": {"source": source}}}));
     let sandbox = sandbox_targeting(&server.url);
     let settings = [&*classes, &set_format(), "checks=[valid_json]", "load={requests: 12, warmup: 0}"];
     sandbox.run_spec("out", &settings).assert_exit_code(SUCCESS);
@@ -149,7 +157,10 @@ fn rows_with_tools_are_called_by_the_engine_or_refused() {
     let tools = json!([{"type": "function", "function": {"name": "f", "description": "F.", "parameters": schema()}}]);
     let row = |choice: &str| {
         let extra = json!({"tools": tools, "tool_choice": choice, "parallel_tool_calls": false});
-        format!("{}\n", json!({"messages": [{"role": "user", "content": choice}], "output_length": 200, "extra": extra}))
+        format!(
+            "{}\n",
+            json!({"messages": [{"role": "user", "content": choice}], "output_length": 200, "extra": extra})
+        )
     };
     sandbox.write("rows.jsonl", row("required") + &row("auto"));
     let replay = ["source={kind: replay, path: rows.jsonl}", "load.requests=2"];

@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 
 use crate::{
-    request::{Finish, FinishKind},
     metric::ratio,
     record::{Outcome, Phase, Record, RequestedLengths, TokenCountSource},
+    request::{Finish, FinishKind},
 };
 
 /// A server may add this many start and end tokens to a text prompt.

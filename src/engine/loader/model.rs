@@ -14,8 +14,8 @@ use crate::{
         architectures::{Architecture, WeightFormatPolicy, rwkv},
         config::{EngineSettings, QuantType, QuantizedLayers},
         grammar::GrammarCompiler,
-        structured::StructureCompiler,
         program::Program,
+        structured::StructureCompiler,
         weights::{Checkpoint, LoraAdapter},
     },
     error::{Error, Result},
@@ -50,8 +50,15 @@ impl Model {
         let grammar_compiler =
             Arc::new(GrammarCompiler::new(&settings.bnf, tokenizer.clone(), limits.vocab_size, &eos_tokens));
         let structure_compiler = Arc::new(StructureCompiler::new(tokenizer.clone(), limits.vocab_size, &eos_tokens));
-        let frontend =
-            ModelFrontend { settings, tokenizer, limits, eos_tokens, state_prefixes, grammar_compiler, structure_compiler };
+        let frontend = ModelFrontend {
+            settings,
+            tokenizer,
+            limits,
+            eos_tokens,
+            state_prefixes,
+            grammar_compiler,
+            structure_compiler,
+        };
         Ok(Self { frontend, architecture, weights, lora_adapters, tuned_states })
     }
 

@@ -11,10 +11,10 @@ use serde_json::{Map, Value};
 
 use super::{
     fields::{PromptForm, StructureFields},
-    reply_grammar::write_grammar,
-    schema::check_schema,
     parser::{CALL_ID_LENGTH, draw_call_id},
     plan::{Answer, Reasoning, ReplyPlan},
+    reply_grammar::write_grammar,
+    schema::check_schema,
     template_probe::TemplateFeatures,
     time_limit::CompileThreads,
     vocabulary::Vocabulary,

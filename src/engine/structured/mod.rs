@@ -23,13 +23,13 @@ mod vocabulary;
 mod xml_arguments;
 mod xml_grammar;
 
-pub(super) use self::{
-    compiler::{ReplyContext, Structure, StructureCompiler},
-    matcher::StructuredMatcher,
-    sampling::Draw,
-};
 pub(crate) use self::{
     compiler::check_json_schema,
     fields::{PromptForm, STRUCTURE_FIELDS},
     parser::ReplyParts,
+};
+pub(super) use self::{
+    compiler::{ReplyContext, Structure, StructureCompiler},
+    matcher::StructuredMatcher,
+    sampling::Draw,
 };

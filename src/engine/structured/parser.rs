@@ -56,7 +56,10 @@ enum Position {
     /// A call may begin here.
     BeforeCall,
     JsonArguments(JsonArguments),
-    XmlArguments { tool_index: usize, reader: XmlArguments },
+    XmlArguments {
+        tool_index: usize,
+        reader: XmlArguments,
+    },
     AfterArguments,
     /// All that remains is the answer.
     Rest,
@@ -210,7 +213,12 @@ impl ReplyParser {
         self.call_count += 1;
     }
 
-    fn add_arguments(&self, arguments: String, progress: ArgumentsProgress, parts: &mut ReplyParts) -> Option<Position> {
+    fn add_arguments(
+        &self,
+        arguments: String,
+        progress: ArgumentsProgress,
+        parts: &mut ReplyParts,
+    ) -> Option<Position> {
         if !arguments.is_empty() {
             let index = Some(self.call_count - 1);
             parts.add_call_piece(ToolCallPiece { index, arguments, ..ToolCallPiece::default() });

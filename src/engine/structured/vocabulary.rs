@@ -70,7 +70,8 @@ pub(super) fn schema_error(error: impl std::fmt::Display) -> Error {
         return Error::input("the schema keyword `oneOf` is supported only if no value can fit two of its schemas")
             .fix("use `anyOf`");
     }
-    let is_quote = |line: &str| line.contains(" | ") || line.starts_with("<non-verbose") || line.contains("<backtrace>");
+    let is_quote =
+        |line: &str| line.contains(" | ") || line.starts_with("<non-verbose") || line.contains("<backtrace>");
     let lines: Vec<&str> = text.lines().take_while(|line| !is_quote(line)).map(str::trim).collect();
     let message = lines.join(" ");
     let cause = message.split_once("JSON schema: ").map_or(&*message, |(_, cause)| cause);

@@ -23,16 +23,8 @@ const MAX_TOP_LOGPROBS: u64 = 128;
 pub(super) const MAX_LOGPROBS_PER_REPLY: usize = 100_000;
 
 /// These fields only identify the caller.
-const IGNORED_FIELDS: [&str; 8] = [
-    "model",
-    "user",
-    "metadata",
-    "store",
-    "service_tier",
-    "safety_identifier",
-    "prompt_cache_key",
-    "request_id",
-];
+const IGNORED_FIELDS: [&str; 8] =
+    ["model", "user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "request_id"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum CompletionRoute {

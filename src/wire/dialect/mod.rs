@@ -6,7 +6,7 @@ mod profile;
 mod table;
 
 pub(crate) use self::{
-    json_formats::{FormatSupport, JsonFormats},
+    json_formats::FormatSupport,
     name::Dialect,
     profile::{
         CacheResetMethod, Capabilities, DialectProfile, NeutralField, StartTokenHandling, UnlistedModel,

@@ -59,7 +59,14 @@ const GENERIC: DialectProfile = DialectProfile {
 
 const VLLM: DialectProfile = DialectProfile {
     capabilities: Capabilities {
-        optional_fields: &["top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias"],
+        optional_fields: &[
+            "top_k",
+            "min_p",
+            "repetition_penalty",
+            "presence_penalty",
+            "frequency_penalty",
+            "logit_bias",
+        ],
         cache_reset: CacheResetMethod::ResetRouteOrSalt,
         ..GENERIC.capabilities
     },
@@ -75,7 +82,11 @@ const VLLM: DialectProfile = DialectProfile {
         NeutralField { name: "top_k", value: "-1", affects_greedy: false },
     ],
     start_token: StartTokenHandling::DisableSpecialTokens,
-    json_formats: JsonFormats { responses: FormatSupport::SchemaOnly, messages: FormatSupport::SchemaOnly, ..JsonFormats::ON_CHAT_AND_COMPLETIONS },
+    json_formats: JsonFormats {
+        responses: FormatSupport::SchemaOnly,
+        messages: FormatSupport::SchemaOnly,
+        ..JsonFormats::ON_CHAT_AND_COMPLETIONS
+    },
     responses_fields: &["top_k", "repetition_penalty", "logit_bias", "stop", "seed", "ignore_eos", "cache_salt"],
     messages_fields: &["top_k", "chat_template_kwargs", "output_config"],
     ..GENERIC
@@ -117,7 +128,11 @@ const LLAMA_CPP: DialectProfile = DialectProfile {
         NeutralField { name: "top_k", value: "0", affects_greedy: false },
         NeutralField { name: "min_p", value: "0.0", affects_greedy: false },
     ],
-    json_formats: JsonFormats { completions: FormatSupport::SchemaField, responses: FormatSupport::Full, ..JsonFormats::ON_CHAT },
+    json_formats: JsonFormats {
+        completions: FormatSupport::SchemaField,
+        responses: FormatSupport::Full,
+        ..JsonFormats::ON_CHAT
+    },
     // llama.cpp hands the whole body of a Responses request to its chat route.
     responses_fields: &[
         "top_k",

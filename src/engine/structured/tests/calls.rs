@@ -104,9 +104,7 @@ fn any_text_may_follow_the_calls_if_the_end_token_is_ignored() {
 
 #[test]
 fn reasoning_is_free_where_the_template_opens_it_or_leaves_it_to_the_model() {
-    let body = |is_thinking: Value| {
-        json!({"response_format": {"type": "json_object"}, "chat_template_kwargs": {"enable_thinking": is_thinking}})
-    };
+    let body = |is_thinking: Value| json!({"response_format": {"type": "json_object"}, "chat_template_kwargs": {"enable_thinking": is_thinking}});
     let thought = "Maybe <tool_call> or {";
     let divided = Some(json!([thought, "{}", []]));
 
@@ -154,7 +152,8 @@ fn a_tagged_value_gets_the_type_of_its_schema() {
         (json!({"type": "integer"}), "a few", json!("a few")),
     ] {
         let body = json!({"tools": [tool("f", json!({"properties": {"x": schema}}))]});
-        let reply = format!("<tool_call>\n<function=f>\n<parameter=x>\n{written}\n</parameter>\n</function>\n</tool_call>");
+        let reply =
+            format!("<tool_call>\n<function=f>\n<parameter=x>\n{written}\n</parameter>\n</function>\n</tool_call>");
         assert_eq!(model.play(&body, &reply), Some(json!(["", "", [["f", {"x": expected}]]])));
     }
 }

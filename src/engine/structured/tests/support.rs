@@ -22,8 +22,21 @@ pub const END_TOKEN: u32 = 256;
 const SPECIAL_TOKENS: [&str; 4] = ["</s>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"];
 /// Most of these tokens span the borders between the parts of a reply. The last is also a byte's token.
 const LONG_TOKENS: [&str; 15] = [
-    "<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter>", "\"}}\n", "}}", "{\"", "\",", "\n\n", ">\n",
-    "}]", "\n<", "é", "a",
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "</parameter>",
+    "\"}}\n",
+    "}}",
+    "{\"",
+    "\",",
+    "\n\n",
+    ">\n",
+    "}]",
+    "\n<",
+    "é",
+    "a",
 ];
 
 /// A tokenizer with one of the fixtures' templates, and its compiler.
@@ -67,7 +80,8 @@ impl TestModel {
         let ignore_eos = body["ignore_eos"] == true;
         let body = body.as_object().unwrap();
         let messages = [Message::new("user", "Hello")];
-        let text = self.tokenizer.apply_chat_template_with(&messages, TemplateDate::Fixed, &template_variables(body))?;
+        let text =
+            self.tokenizer.apply_chat_template_with(&messages, TemplateDate::Fixed, &template_variables(body))?;
         let prompt = self.tokenizer.encode(&text, SpecialTokens::Omit)?;
         let context = ReplyContext { prompt: &prompt, form: PromptForm::Chat, ignore_eos, min_tokens: 0 };
         let structure = self.compiler.compile(body, context)?.expect("the reply has a structure");

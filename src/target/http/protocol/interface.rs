@@ -9,7 +9,11 @@ use crate::{
     spec::{Api, ModelChoice, RequestSettings},
     target::cache_reset::CacheResetOutcome,
     text::serialized_name,
-    wire::{Dialect, Route, dialect::{Capabilities, FormatSupport}, sse::MAX_EVENT_BYTES},
+    wire::{
+        Dialect, Route,
+        dialect::{Capabilities, FormatSupport},
+        sse::MAX_EVENT_BYTES,
+    },
     workload::Entry,
 };
 

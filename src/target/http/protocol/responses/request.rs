@@ -60,7 +60,7 @@ impl ResponsesProtocol {
             ("top_p", json!(settings.top_p)),
             ("top_k", json!(settings.top_k)),
             ("min_p", json!(settings.min_p)),
-        ("typical_p", json!(settings.typical_p)),
+            ("typical_p", json!(settings.typical_p)),
             ("repetition_penalty", json!(settings.repetition_penalty)),
             ("presence_penalty", json!(settings.presence_penalty)),
             ("frequency_penalty", json!(settings.frequency_penalty)),
