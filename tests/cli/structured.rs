@@ -110,7 +110,7 @@ fn the_engine_ends_a_reply_with_its_json_and_that_is_no_doubt() {
     assert_not_contains(&(output.stdout + &output.stderr), "shorter than asked");
     for record in sandbox.records("short") {
         assert_eq!(record["finish_reason"], "stop_sequence");
-        assert_eq!(record["requested"]["fixed_length"], false);
+        assert_eq!(record["asked"]["fixed_length"], false);
     }
 
     sandbox.run_spec("checked", &[&set_format(), "checks=[valid_json]"]).assert_exit_code(SUCCESS);
@@ -173,7 +173,7 @@ fn rows_with_tools_are_called_by_the_engine_or_refused() {
     sandbox.run_spec("out", &replay).assert_exit_code(SUCCESS);
     let records = Value::from(sandbox.records("out"));
     assert_eq!(pluck(&records, "/finish_reason"), json!(["tool_calls", "length"]));
-    assert_eq!(pluck(&records, "/requested/fixed_length"), json!([false, true]));
+    assert_eq!(pluck(&records, "/asked/fixed_length"), json!([false, true]));
 
     sandbox.run_spec("checked", &[replay[0], "load.requests=1", "checks=[valid_json]"]).assert_exit_code(SUCCESS);
     assert_eq!(sandbox.records("checked")[0]["checks"]["valid_json"], "passed");

@@ -1,6 +1,6 @@
 //! Checks a JSON Schema against the keywords that llguidance enforces, as llguidance passes over unknown ones.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Map, Value};
 
@@ -63,21 +63,39 @@ pub(super) fn check_schema(schema: &Value) -> Result<CheckedSchema> {
     }
     let mut walk = SchemaWalk::default();
     let Value::Object(keywords) = walk.visit(schema, "#", 0)? else { return Err(malformed("#", "an object")) };
-    if let Some(reference) = walk.references.iter().find(|reference| !walk.places.contains(*reference)) {
-        return Err(Error::input(format!("the `$ref` {} points to no part of the schema", shown(reference)))
-            .fix("use `#`, or a path without escapes such as `#/$defs/name`; nothing is fetched"));
-    }
-    Ok(CheckedSchema { keywords, references: walk.references })
+    walk.check_references()?;
+    Ok(CheckedSchema { keywords, references: walk.references.into_values().collect() })
 }
 
 #[derive(Default)]
 struct SchemaWalk {
     /// The place of each subschema, as a `$ref` names it.
     places: HashSet<String>,
-    references: Vec<String>,
+    /// The value of each `$ref`, by the place of its subschema.
+    references: BTreeMap<String, String>,
 }
 
 impl SchemaWalk {
+    fn check_references(&self) -> Result<()> {
+        if let Some(reference) = self.references.values().find(|reference| !self.places.contains(*reference)) {
+            return Err(Error::input(format!("the `$ref` {} points to no part of the schema", shown(reference)))
+                .fix("use `#`, or a path without escapes such as `#/$defs/name`; nothing is fetched"));
+        }
+        let mut known_to_end: HashSet<&String> = HashSet::new();
+        for mut place in self.references.keys() {
+            let mut chain = HashSet::new();
+            while let Some(next) = self.references.get(place).filter(|_| !known_to_end.contains(place)) {
+                if !chain.insert(place) {
+                    return Err(Error::input(format!("the `$ref` at {} leads back to itself", shown(place)))
+                        .fix("refer to it only from within a property or an item"));
+                }
+                place = next;
+            }
+            known_to_end.extend(chain);
+        }
+        Ok(())
+    }
+
     fn visit(&mut self, schema: &Value, place: &str, depth: usize) -> Result<Value> {
         self.places.insert(place.into());
         if depth > MAX_DEPTH || self.places.len() > MAX_SUBSCHEMAS {
@@ -108,7 +126,7 @@ impl SchemaWalk {
                 "items" | "additionalProperties" => self.visit(value, &inner_place, depth + 1)?,
                 "$ref" => {
                     let reference = value.as_str().ok_or_else(|| malformed(&inner_place, "a string"))?;
-                    self.references.push(reference.into());
+                    self.references.insert(place.into(), reference.into());
                     value.clone()
                 }
                 keyword if PLAIN_KEYWORDS.contains(&keyword) => value.clone(),

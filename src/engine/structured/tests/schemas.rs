@@ -35,7 +35,8 @@ fn a_wrong_or_impossible_schema_is_refused_with_its_cause() {
     assert_refused(json!({"type": "text"}), "type: text");
     assert_refused(json!({"type": "string", "pattern": "("}), "regex");
     assert_refused(json!({"type": "integer", "minimum": 2, "maximum": 1}), "Unsatisfiable");
-    assert_refused(json!({"$ref": "#"}), "cannot be enforced");
+    assert_refused(json!({"$ref": "#"}), "leads back to itself");
+    check_json_schema(&json!({"type": "array", "items": {"$ref": "#"}})).unwrap();
 }
 
 #[test]
