@@ -16,6 +16,7 @@ use crate::{
         config::{EngineSettings, QuantType, QuantizedLayers},
         grammar::GrammarCompiler,
         program::Program,
+        structured::StructureCompiler,
         weights::{Checkpoint, LoraAdapter},
     },
     error::{Error, Result},
@@ -49,7 +50,16 @@ impl Model {
             InitialStates::read(&settings, &architecture, &tokenizer, limits).map_err(|error| error.at("state"))?;
         let grammar_compiler =
             Arc::new(GrammarCompiler::new(&settings.bnf, tokenizer.clone(), limits.vocab_size, &eos_tokens));
-        let frontend = ModelFrontend { settings, tokenizer, limits, eos_tokens, state_prefixes, grammar_compiler };
+        let structure_compiler = Arc::new(StructureCompiler::new(tokenizer.clone(), limits.vocab_size, &eos_tokens));
+        let frontend = ModelFrontend {
+            settings,
+            tokenizer,
+            limits,
+            eos_tokens,
+            state_prefixes,
+            grammar_compiler,
+            structure_compiler,
+        };
         Ok(Self { frontend, architecture, weights, lora_adapters, tuned_states })
     }
 

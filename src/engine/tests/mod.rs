@@ -14,4 +14,5 @@ mod qwen3_5;
 mod reference;
 mod reference_ops;
 mod requests;
+mod structured;
 mod support;
