@@ -1,9 +1,9 @@
 //! Tests a baseline of several runs: which of them count, and that the gates allow for the noise between them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
-    mock_server::{MockServer, completion_response},
+    mock_server::{MockServer, Response, completion_response},
     support::{
         Sandbox, assert_contains, assert_matches_schema,
         exit_code::{BAD_INPUT, FAILED, INCONCLUSIVE, SUCCESS},
@@ -98,6 +98,25 @@ fn repeats_that_the_baseline_lacks_keep_a_gate_from_passing_if_they_are_worse() 
         sandbox.overwrite_timings("new", &[99, 100, 101, later_ms, later_ms, later_ms]);
         sandbox.run(&[&COMPARE[..], &["base", "new"]].concat()).assert_exit_code(code).assert_stdout_contains(words);
     }
+}
+
+#[test]
+fn an_earlier_run_with_longer_outputs_does_not_count_for_a_gate_on_latency() {
+    let full = MockServer::openai(completion_response);
+    let short = MockServer::openai(|_| {
+        let token = json!({"choices": [{"text": "x"}]});
+        let end =
+            json!({"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 12, "completion_tokens": 3}});
+        Response::events([token.clone(), token.clone(), token, end])
+    });
+    let sandbox = sandbox_targeting(&full.url);
+    for (out, server) in [("runs/long", &full), ("runs/short", &short), ("new", &short)] {
+        let url = format!("target.url={}", server.url);
+        make_run(&sandbox, out, 500, &[&url, "source.output_tokens=4", "request.ignore_eos=false"]);
+    }
+    let compare_with = |base| sandbox.run(&["compare", base, "new", "--max-regression", "latency_ms.p50=5%"]);
+    compare_with("runs/long").assert_exit_code(INCONCLUSIVE);
+    compare_with("runs").assert_exit_code(SUCCESS).assert_stdout_contains("1 of the baseline's earlier runs");
 }
 
 #[test]
