@@ -115,8 +115,15 @@ impl RequestState {
     }
 
     /// Adds an event that happened at the time `at`.
-    pub(super) fn apply(&mut self, at: Instant, event: Event) {
+    pub(super) fn apply(&mut self, at: Instant, mut event: Event) {
         self.last_event_at = at;
+        // On the Responses route, llama.cpp calls a reply `completed` even if its limit cut it off.
+        if let Event::Finished(finish) = &mut event
+            && finish.reason == "completed"
+            && self.usage.output.is_some_and(|tokens| tokens >= self.entry.lengths.output_tokens)
+        {
+            finish.kind = FinishKind::AtLimit;
+        }
         if let Some(reply) = &mut self.reply {
             reply.add(&event);
         }

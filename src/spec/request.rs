@@ -142,9 +142,13 @@ impl RequestSettings {
     pub fn is_structured<'a>(&self, entry_field: impl Fn(&str) -> Option<&'a Value>) -> bool {
         let body_field = |name: &str| entry_field(name).or_else(|| self.extra_body.get(name));
         let is_json = |format: &Value| !format.is_null() && ResponseFormat::read(format) != Some(ResponseFormat::Text);
-        let forces_call = |choice: &Value| *choice == "required" || choice["function"].is_object();
-        body_field("response_format").map_or(self.asks_for_json(), is_json)
-            || body_field("tool_choice").is_some_and(forces_call)
+        body_field("response_format").map_or(self.asks_for_json(), is_json) || self.forces_call(&entry_field)
+    }
+
+    /// Returns whether a reply must be a tool call. `entry_field` is as in `is_structured`.
+    pub fn forces_call<'a>(&self, entry_field: impl Fn(&str) -> Option<&'a Value>) -> bool {
+        let choice = entry_field("tool_choice").or_else(|| self.extra_body.get("tool_choice"));
+        choice.is_some_and(|choice| *choice == "required" || choice["function"].is_object())
     }
 
     /// Returns whether an output must have exactly as many tokens as its limit.

@@ -328,7 +328,7 @@ impl Tokenizer {
     ) -> Result<String> {
         let template = self.template.as_ref().ok_or_else(|| {
             let fix = if self.has_vocabulary() {
-                "use a plain-text prompt, or an instruction-tuned model with its tokenizer_config.json"
+                "use a plain-text prompt, or an instruction-tuned model or a tokenizer that has a template"
             } else {
                 "use `prompt: server_chat` or `flat`, or set `tokenizer` to the model's hub id, folder or .gguf file"
             };

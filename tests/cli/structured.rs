@@ -77,6 +77,39 @@ fn each_route_gets_the_schema_in_its_own_form_and_no_ignore_eos() {
 }
 
 #[test]
+fn llama_cpp_gets_any_object_as_a_schema() {
+    for api in ["target.api=chat", "target.api=responses"] {
+        let body = sent_body(&["target.server=llama_cpp", api, JSON_OBJECT]);
+        assert_eq!(body["response_format"]["json_schema"]["schema"], json!({"type": "object"}), "{body}");
+    }
+}
+
+#[test]
+fn a_format_or_a_forced_call_in_extra_body_is_sent_no_ignore_eos() {
+    for field in ["response_format={type: json_object}", "tool_choice=required"] {
+        let body = sent_body(&["target.server=vllm", &format!("request.extra_body.{field}")]);
+        assert_not_contains(&body.to_string(), "ignore_eos");
+    }
+}
+
+#[test]
+fn a_completed_response_that_used_its_whole_limit_is_cut_off() {
+    for (limit, expected) in [(2, "cut_off"), (3, "passed")] {
+        let server = MockServer::openai(|_| {
+            let message = json!({"type": "message", "content": [{"type": "output_text", "text": "{}"}]});
+            let usage = json!({"input_tokens": 9, "output_tokens": 2});
+            Response::json(200, &json!({"status": "completed", "output": [message], "usage": usage}))
+        });
+        let source = format!("source={{kind: random, input_tokens: 9, output_tokens: {limit}}}");
+        let request = "request={stream: false, response_format: {type: json_object}}";
+        let sandbox = sandbox_targeting(&server.url);
+        let load = "load={requests: 1, warmup: 0}";
+        sandbox.run_spec("out", &["target.api=responses", &source, request, "checks=[valid_json]", load]);
+        assert_eq!(sandbox.records("out")[0]["checks"]["valid_json"], expected);
+    }
+}
+
+#[test]
 fn a_route_that_would_pass_over_a_key_refuses_it_before_any_request() {
     let server = MockServer::openai(completion_response);
     let sandbox = sandbox_targeting(&server.url);
@@ -84,6 +117,9 @@ fn a_route_that_would_pass_over_a_key_refuses_it_before_any_request() {
     let class =
         "{source: {kind: random, input_tokens: 9, output_tokens: 9}, request: {response_format: {type: json_object}}}";
     let classes = format!("source={{kind: classes, classes: {{a: {class}}}}}");
+    let row = json!({"prompt": "a", "output_length": 9, "extra": {"response_format": format_of(schema())}});
+    sandbox.write("rows.jsonl", format!("{row}\n"));
+    let rows = "source={kind: replay, path: rows.jsonl}";
     for (settings, expected) in [
         (&["target.server=ollama", "target.api=completions", &format][..], "use `api: chat`"),
         (&["target.server=tensorrt_llm", "target.api=chat", &format], "honour `response_format`"),
@@ -93,9 +129,11 @@ fn a_route_that_would_pass_over_a_key_refuses_it_before_any_request() {
         (&["target.server=ai00", &classes], "honour `response_format`"),
         (&["target.kind=tgi_grpc", JSON_OBJECT], "no such field"),
         (&["target.server=ollama", "request.min_p=0.1"], "`request.min_p`"),
+        (&["target.server=ollama", "request.extra_body.tool_choice=required"], "honour `tool_choice`"),
         (&["target.kind=tgi", "request.min_p=0.1"], "no such field"),
         (&[JSON_OBJECT, "request.extra_body.response_format={type: text}"], "cannot go with"),
         (&[&classes, "request.extra_body.response_format={type: text}"], "would be merged"),
+        (&[rows, "load.requests=1", "request.extra_body.response_format={type: text}"], "would be merged"),
         (&["request.response_format={type: json_schema}"], "needs a `json_schema`"),
     ] {
         sandbox.run_spec("out", settings).assert_error(BAD_INPUT, &[expected]);

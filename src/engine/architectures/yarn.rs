@@ -12,8 +12,8 @@ use super::{
 use crate::error::Result;
 
 /// The keys of a RoPE section that only YaRN has.
-pub(super) const YARN_KEYS: [&str; 6] =
-    ["attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"];
+pub(super) const YARN_KEYS: [&str; 7] =
+    ["attention_factor", "attn_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"];
 
 const DEFAULT_BETA_FAST: f32 = 32.0;
 const DEFAULT_BETA_SLOW: f32 = 1.0;
@@ -50,7 +50,9 @@ impl Yarn {
             Some(value) => value.as_bool().ok_or_else(|| unsupported("truncate", value))?,
             None => true,
         };
-        let attention_factor = attention_factor(options, factor)?;
+        // As in vLLM, `attn_factor` multiplies the attention factor.
+        let multiplier = options.optional_positive("attn_factor")?.unwrap_or(1.0);
+        let attention_factor = multiplier * attention_factor(options, factor)?;
         Ok(Self { factor, original_context, beta_fast, beta_slow, truncate, attention_factor })
     }
 
@@ -97,7 +99,7 @@ mod tests {
 
     use crate::engine::architectures::rope::RopeConfig;
 
-    /// The expected numbers follow from the formulas in `transformers`.
+    /// The expected numbers follow from the formulas in `transformers` and vLLM.
     #[test]
     fn each_option_changes_the_blend_or_the_attention_factor() {
         const HEAD_DIM: usize = 16;
@@ -108,6 +110,7 @@ mod tests {
             (json!({"truncate": false}), [1.0, 0.90484, 0.6557, 0.40655, 0.25], 1.13863),
             (json!({"beta_fast": 8, "beta_slow": 4}), [1.0, 1.0, 0.625, 0.25, 0.25], 1.13863),
             (json!({"attention_factor": 1.5}), DEFAULT_BLEND, 1.5),
+            (json!({"attn_factor": 0.87825}), DEFAULT_BLEND, 1.0),
             (json!({"mscale": 2, "mscale_all_dim": 1}), DEFAULT_BLEND, 1.12175),
         ] {
             scaling["rope_type"] = "yarn".into();

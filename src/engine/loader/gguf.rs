@@ -21,8 +21,26 @@ const TOKENS_KEY: &str = "tokenizer.ggml.tokens";
 const END_TOKEN_KEYS: [&str; 3] =
     ["tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id"];
 /// A file has no key for the other end tokens of `generation_config.json`. As in llama.cpp, they are known by their text.
-const END_TOKEN_TEXTS: [&str; 7] =
-    ["<end_of_turn>", "<|end|>", "<|end_of_text|>", "<|endoftext|>", "<|eom_id|>", "<|eot_id|>", "<|im_end|>"];
+const END_TOKEN_TEXTS: [&str; 14] = [
+    "<EOT>",
+    "<end_of_turn>",
+    "<eos>",
+    "<|end|>",
+    "<|end_of_text|>",
+    "<|endoftext|>",
+    "<|eom_id|>",
+    "<|eot_id|>",
+    "<|file_sep|>",
+    "<|fim_pad|>",
+    "<|im_end|>",
+    "<|repo_name|>",
+    "<｜end▁of▁sentence｜>",
+    END_TOKEN_OR_HTML_TAG,
+];
+/// In Gemma's vocabulary this is ordinary text, so it ends an output only if the file calls it a control token.
+const END_TOKEN_OR_HTML_TAG: &str = "</s>";
+const TOKEN_TYPES_KEY: &str = "tokenizer.ggml.token_type";
+const CONTROL_TOKEN: i64 = 3;
 
 /// `file_name` is the model's file in `folder`, or one of its parts.
 pub(super) fn resolve_gguf(
@@ -76,8 +94,14 @@ fn end_tokens(header: &GgufFile, vocab_size: usize) -> Result<Vec<u32>> {
     if texts.len() > vocab_size {
         return Err(header.error(format!("it has {} tokens, but embeddings for only {vocab_size}", texts.len())));
     }
-    let ids = texts.iter().zip(0..);
-    let mut tokens: Vec<u32> = ids.filter(|(text, _)| END_TOKEN_TEXTS.contains(text)).map(|(_, id)| id).collect();
+    let types = header.metadata.list(TOKEN_TYPES_KEY, |token_type| token_type.as_i64()).unwrap_or_default();
+    let mut tokens = Vec::new();
+    for (id, text) in texts.iter().enumerate() {
+        let is_html_tag = *text == END_TOKEN_OR_HTML_TAG && types.get(id) != Some(&CONTROL_TOKEN);
+        if END_TOKEN_TEXTS.contains(text) && !is_html_tag {
+            tokens.push(id as u32);
+        }
+    }
     for key in END_TOKEN_KEYS {
         match header.whole_number(key) {
             Some(id) if id < vocab_size as u64 => tokens.push(id as u32),
@@ -86,4 +110,31 @@ fn end_tokens(header: &GgufFile, vocab_size: usize) -> Result<Vec<u32>> {
         }
     }
     Ok(tokens)
+}
+
+#[cfg(test)]
+mod tests {
+    use gguf_rs_lib::format::{GGUFValueType, MetadataValue, metadata::MetadataArray};
+
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn an_end_token_is_known_by_its_text_unless_it_is_an_html_tag() {
+        let folder = ModelFolder::Local(testing::fixture("gguf").into());
+        let mut header = GgufFile::read_parts(&folder, &["gemma3-BF16.gguf".into()], &()).unwrap().remove(0);
+        let list = |kind, items: &[MetadataValue]| {
+            MetadataValue::Array(Box::new(MetadataArray::new(kind, items.to_vec()).unwrap()))
+        };
+        let texts = ["a", "<eos>", "</s>", "<end_of_turn>"].map(|text| MetadataValue::String(text.into()));
+        header.metadata.values.insert(TOKENS_KEY.into(), list(GGUFValueType::String, &texts));
+        for key in END_TOKEN_KEYS {
+            header.metadata.values.remove(key);
+        }
+        for (type_of_tag, expected) in [(4, &[1, 3][..]), (3, &[1, 2, 3])] {
+            let types = [1, 3, type_of_tag, 1].map(MetadataValue::I32);
+            header.metadata.values.insert(TOKEN_TYPES_KEY.into(), list(GGUFValueType::I32, &types));
+            assert_eq!(end_tokens(&header, texts.len()).unwrap(), expected);
+        }
+    }
 }

@@ -10,12 +10,12 @@ use crate::error::{Error, Result};
 const MAX_SCHEMA_KIB: usize = 256;
 const MAX_SUBSCHEMAS: usize = 5000;
 const MAX_DEPTH: usize = 32;
+/// llguidance holds numbers as 64-bit floats, which have every integer up to this one.
+const MAX_EXACT_INTEGER: i64 = (1 << 53) - 1;
 
 /// The values of these keywords hold no schemas.
-const PLAIN_KEYWORDS: [&str; 17] = [
+const PLAIN_KEYWORDS: [&str; 11] = [
     "type",
-    "const",
-    "enum",
     "required",
     "minProperties",
     "maxProperties",
@@ -25,10 +25,6 @@ const PLAIN_KEYWORDS: [&str; 17] = [
     "maxLength",
     "pattern",
     "format",
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
     "multipleOf",
 ];
 /// These keywords do not decide whether a value is valid. Without `$schema`, the keywords of every draft are enforced.
@@ -62,8 +58,12 @@ pub(super) fn check_schema(schema: &Value) -> Result<CheckedSchema> {
         return Err(Error::input(format!("the schema is over {MAX_SCHEMA_KIB} KiB")).fix("use a smaller one"));
     }
     let mut walk = SchemaWalk::default();
-    let Value::Object(keywords) = walk.visit(schema, "#", 0)? else { return Err(malformed("#", "an object")) };
+    let mut checked = walk.visit(schema, "#", 0)?;
     walk.check_references()?;
+    for place in &walk.alternatives {
+        copy_type_of_reference(&mut checked, place);
+    }
+    let Value::Object(keywords) = checked else { return Err(malformed("#", "an object")) };
     Ok(CheckedSchema { keywords, references: walk.references.into_values().collect() })
 }
 
@@ -73,6 +73,8 @@ struct SchemaWalk {
     places: HashSet<String>,
     /// The value of each `$ref`, by the place of its subschema.
     references: BTreeMap<String, String>,
+    /// The place of each alternative of a `oneOf`.
+    alternatives: Vec<String>,
 }
 
 impl SchemaWalk {
@@ -118,7 +120,12 @@ impl SchemaWalk {
                 "properties" | "patternProperties" | "$defs" | "definitions" => {
                     self.visit_map(value, &inner_place, depth + 1)?
                 }
-                "anyOf" | "oneOf" | "allOf" => self.visit_list(value, &inner_place, depth + 1)?,
+                "oneOf" => {
+                    let count = value.as_array().map_or(0, Vec::len);
+                    self.alternatives.extend((0..count).map(|index| format!("{inner_place}/{index}")));
+                    self.visit_list(value, &inner_place, depth + 1)?
+                }
+                "anyOf" | "allOf" => self.visit_list(value, &inner_place, depth + 1)?,
                 // The drafts have two ways to list the first items, and llguidance reads only one of them at a time.
                 "items" if has_item_list => self.visit_list(value, &inner_place, depth + 1)?,
                 "additionalItems" if has_item_list => self.visit(value, &inner_place, depth + 1)?,
@@ -129,6 +136,10 @@ impl SchemaWalk {
                     self.references.insert(place.into(), reference.into());
                     value.clone()
                 }
+                "const" | "enum" if has_inexact_integer(value) => return Err(inexact_integer(&inner_place)),
+                "const" | "enum" => value.clone(),
+                "minimum" | "exclusiveMinimum" => exact_bound(value, -MAX_EXACT_INTEGER, &inner_place)?,
+                "maximum" | "exclusiveMaximum" => exact_bound(value, MAX_EXACT_INTEGER, &inner_place)?,
                 keyword if PLAIN_KEYWORDS.contains(&keyword) => value.clone(),
                 keyword => {
                     let cause = format!("the schema keyword {} at {} is not supported", shown(keyword), shown(place));
@@ -159,6 +170,42 @@ impl SchemaWalk {
 fn has_no_effect(keyword: &str, value: &Value) -> bool {
     let is_extension = keyword.starts_with("x-") && keyword != OPTIONS_KEYWORD;
     ANNOTATIONS.contains(&keyword) || is_extension || (keyword == "uniqueItems" && *value == false)
+}
+
+/// Repeats the `type` of a `$ref`'s target beside it, which changes no value's validity.
+///
+/// llguidance looks behind a `$ref` only if it has such a neighbour, and must do so to tell alternatives apart.
+fn copy_type_of_reference(schema: &mut Value, place: &str) -> Option<()> {
+    let pointer = place.strip_prefix('#')?;
+    let target = schema.pointer(pointer)?["$ref"].as_str()?.strip_prefix('#')?;
+    let target_type = schema.pointer(target)?.get("type")?.clone();
+    schema.pointer_mut(pointer)?.as_object_mut()?.entry("type").or_insert(target_type);
+    Some(())
+}
+
+fn has_inexact_integer(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_inexact_integer),
+        Value::Object(properties) => properties.values().any(has_inexact_integer),
+        Value::Number(number) if !number.is_f64() => {
+            number.as_i64().is_none_or(|integer| integer.unsigned_abs() > MAX_EXACT_INTEGER.unsigned_abs())
+        }
+        _ => false,
+    }
+}
+
+/// Narrows a bound that lies beyond `widest`, such as that of a 64-bit integer. A reply then still fits the schema.
+fn exact_bound(bound: &Value, widest: i64, place: &str) -> Result<Value> {
+    if !has_inexact_integer(bound) {
+        return Ok(bound.clone());
+    }
+    let is_wider = bound.as_f64().is_some_and(|bound| (bound < 0.0) == (widest < 0));
+    if is_wider { Ok(widest.into()) } else { Err(inexact_integer(place)) }
+}
+
+fn inexact_integer(place: &str) -> Error {
+    Error::input(format!("{} in the schema needs an integer beyond ±{MAX_EXACT_INTEGER}", shown(place)))
+        .fix("write so large a number as a string")
 }
 
 fn malformed(place: &str, expected: &str) -> Error {

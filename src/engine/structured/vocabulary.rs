@@ -70,6 +70,9 @@ pub(super) fn schema_error(error: impl std::fmt::Display) -> Error {
         return Error::input("the schema keyword `oneOf` is supported only if no value can fit two of its schemas")
             .fix("use `anyOf`");
     }
+    if text.contains("NoExtensionBias") {
+        return Error::input("no value fits the schema").fix("give each recursion an alternative that ends it");
+    }
     let is_quote =
         |line: &str| line.contains(" | ") || line.starts_with("<non-verbose") || line.contains("<backtrace>");
     let lines: Vec<&str> = text.lines().take_while(|line| !is_quote(line)).map(str::trim).collect();

@@ -22,6 +22,28 @@ pub(super) fn with_response_format<'a>(
     settings: &RequestSettings,
     protocol: &dyn Protocol,
 ) -> Result<Cow<'a, Entry>> {
+    if entry.extra_field(FIELD).is_some() && settings.extra_body.contains_key(FIELD) {
+        return Err(Error::input("its `response_format` would be merged with the one in the spec's `extra_body`")
+            .fix("move that one to `request.response_format`"));
+    }
+    if settings.forces_call(|name| entry.extra_field(name)) && !protocol.capabilities().honours_tool_choice {
+        let cause = format!("a server of dialect `{}` does not honour `tool_choice`", protocol.dialect_name());
+        return Err(Error::input(cause).fix("remove it, so that the model decides whether to call a tool"));
+    }
+    let mut formatted = in_form_of_route(entry, settings, protocol)?;
+    let is_set_in_spec = settings.extra_body.contains_key("ignore_eos");
+    if settings.is_structured(|name| entry.extra_field(name)) && !is_set_in_spec {
+        // A server that ignores its end token cannot end the reply with its JSON or its call.
+        formatted.to_mut().extra.get_or_insert_default().entry("ignore_eos").or_insert(false.into());
+    }
+    Ok(formatted)
+}
+
+fn in_form_of_route<'a>(
+    entry: &'a Entry,
+    settings: &RequestSettings,
+    protocol: &dyn Protocol,
+) -> Result<Cow<'a, Entry>> {
     let value = match entry.extra_field(FIELD) {
         Some(own) => own.clone(),
         None if settings.asks_for_json() => json!(settings.response_format),
@@ -33,7 +55,12 @@ pub(super) fn with_response_format<'a>(
     let mut entry = entry.clone();
     let fields = entry.extra.get_or_insert_default();
     match (format, support) {
-        (_, FormatSupport::Full) | (ResponseFormat::JsonSchema(_), FormatSupport::SchemaOnly) => {
+        (ResponseFormat::JsonObject, FormatSupport::ObjectAsSchema) => {
+            let schema = json!({"name": "reply", "schema": format.schema()});
+            fields.insert(FIELD.into(), json!({"type": "json_schema", "json_schema": schema}));
+        }
+        (_, FormatSupport::Full | FormatSupport::ObjectAsSchema)
+        | (ResponseFormat::JsonSchema(_), FormatSupport::SchemaOnly) => {
             fields.insert(FIELD.into(), value.clone());
         }
         (ResponseFormat::Text, _) => {
@@ -49,10 +76,6 @@ pub(super) fn with_response_format<'a>(
             fields.insert(name.into(), json!({"type": "json", "value": schema}));
         }
         _ => return Err(unsupported_format(protocol, route, support)),
-    }
-    if format != ResponseFormat::Text {
-        // A server that ignores its end token cannot end the reply with its JSON.
-        fields.entry("ignore_eos").or_insert(false.into());
     }
     Ok(Cow::Owned(entry))
 }

@@ -9,6 +9,8 @@ pub(crate) enum FormatSupport {
     Unsupported,
     /// The route takes both `json_object` and `json_schema`, in its API's usual field.
     Full,
+    /// The route accepts `json_object` and does not enforce it, so that is sent as the schema of any object.
+    ObjectAsSchema,
     /// The route takes only a schema, in its API's usual field.
     SchemaOnly,
     /// The route takes a bare schema in a field called `json_schema`.

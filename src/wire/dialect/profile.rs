@@ -27,6 +27,8 @@ pub(crate) struct Capabilities {
     /// The optional request fields that the server honours.
     pub optional_fields: &'static [&'static str],
     pub honours_ignore_eos: bool,
+    /// Whether `tool_choice` can force a call.
+    pub honours_tool_choice: bool,
     pub cache_reset: CacheResetMethod,
     /// This is false for a server that closes each connection after its reply without saying so.
     pub keeps_connections_open: bool,

@@ -31,6 +31,7 @@ const GENERIC: DialectProfile = DialectProfile {
             "logit_bias",
         ],
         honours_ignore_eos: true,
+        honours_tool_choice: true,
         cache_reset: CacheResetMethod::Unavailable,
         keeps_connections_open: true,
         templates_text_prompts: false,
@@ -129,9 +130,10 @@ const LLAMA_CPP: DialectProfile = DialectProfile {
         NeutralField { name: "min_p", value: "0.0", affects_greedy: false },
     ],
     json_formats: JsonFormats {
+        chat: FormatSupport::ObjectAsSchema,
         completions: FormatSupport::SchemaField,
-        responses: FormatSupport::Full,
-        ..JsonFormats::ON_CHAT
+        responses: FormatSupport::ObjectAsSchema,
+        messages: FormatSupport::Unsupported,
     },
     // llama.cpp hands the whole body of a Responses request to its chat route.
     responses_fields: &[
@@ -168,6 +170,7 @@ const OLLAMA: DialectProfile = DialectProfile {
     capabilities: Capabilities {
         optional_fields: &["presence_penalty", "frequency_penalty"],
         honours_ignore_eos: false,
+        honours_tool_choice: false,
         templates_text_prompts: true,
         ..GENERIC.capabilities
     },

@@ -17,8 +17,11 @@ use crate::{
 
 const EMBEDDING: &str = "token_embd.weight";
 const OUTPUT_HEAD: &str = "output.weight";
-/// These keys only describe how a model was trained.
-const HARMLESS_KEYS: [&str; 2] = ["rope.scaling.finetuned", "rope.scaling.original_context_length"];
+/// The first two keys only describe how a model was trained. llama.cpp reads the third for none of these families.
+const HARMLESS_KEYS: [&str; 3] =
+    ["rope.scaling.finetuned", "rope.scaling.original_context_length", "use_parallel_residual"];
+/// Only Ollama's converter puts such keys into a text model's file. It also leaves out options that the model needs.
+const OLLAMA_VISION_PREFIX: &str = "vision.";
 /// No option is a longer list than one with an item for each layer.
 const MAX_LIST_ITEMS: usize = 4096;
 
@@ -89,6 +92,10 @@ impl<'a> ConfigTranslation<'a> {
     }
 
     fn translate_shared_keys(&mut self, vocab_size: usize) -> Result<()> {
+        if self.keys.keys().any(|key| key.starts_with(OLLAMA_VISION_PREFIX)) {
+            return Err(Error::input("it has Ollama's own layout of a model that takes images")
+                .fix("use a file that llama.cpp converted, such as `org/name:Q4_K_M` from the hub"));
+        }
         self.set("vocab_size", vocab_size);
         self.set("tie_word_embeddings", !self.checkpoint.has_tensor(OUTPUT_HEAD));
         if let Some(stated) = self.take("vocab_size").filter(|stated| *stated != vocab_size) {
@@ -103,7 +110,13 @@ impl<'a> ConfigTranslation<'a> {
                 None => return Err(inconsistent(format!("its metadata lacks {}.{gguf}", self.architecture))),
             }
         }
-        self.translate_keys(OPTIONAL_KEYS);
+        for Rename { gguf, hugging_face } in OPTIONAL_KEYS {
+            match self.take(gguf) {
+                Some(list) if list.is_array() => return Err(self.unsupported(gguf, &list)),
+                Some(value) => self.set(hugging_face, value),
+                None => {}
+            }
+        }
         self.translate_head_size()?;
         self.translate_rope_scaling()
     }

@@ -20,7 +20,13 @@ const RESIDUAL_NORMS: [&str; 4] =
 const HEAD_NORMS: [&str; 2] = ["self_attn.q_norm", "self_attn.k_norm"];
 
 pub(super) const FAMILY: GgufFamily = GgufFamily {
-    keys: &[rename("attention.sliding_window", "sliding_window"), rename("rope.freq_base_swa", "rope_local_base_freq")],
+    keys: &[
+        rename("attention.sliding_window", "sliding_window"),
+        rename("rope.freq_base_swa", "rope_local_base_freq"),
+        // Ollama's converter writes these two.
+        rename("rope.local.freq_base", "rope_local_base_freq"),
+        rename("rope.global.freq_base", "rope_theta"),
+    ],
     layer_tensors: &[
         rename("post_attention_norm", "post_attention_layernorm"),
         rename("ffn_norm", "pre_feedforward_layernorm"),
@@ -90,8 +96,12 @@ mod tests {
         testing,
     };
 
-    /// Translates the metadata of the tiny model, after replacing or removing one key.
     fn config_with(key: &str, value: Option<MetadataValue>) -> ModelConfig {
+        translate_with(key, value).unwrap()
+    }
+
+    /// Translates the metadata of the tiny model, after replacing or removing one key.
+    fn translate_with(key: &str, value: Option<MetadataValue>) -> Result<ModelConfig> {
         let folder = ModelFolder::Local(testing::fixture("gguf").into());
         let mut parts = GgufFile::read_parts(&folder, &["gemma3-BF16.gguf".into()], &()).unwrap();
         let key = format!("gemma3.{key}");
@@ -99,7 +109,14 @@ mod tests {
         if let Some(value) = value {
             parts[0].metadata.values.insert(key, value);
         }
-        FAMILY.config(&parts[0].metadata, &Checkpoint::from_gguf(&parts).unwrap()).unwrap()
+        FAMILY.config(&parts[0].metadata, &Checkpoint::from_gguf(&parts).unwrap())
+    }
+
+    #[test]
+    fn ollamas_text_model_is_read_and_its_multimodal_one_is_refused() {
+        assert!(translate_with("rope.local.freq_base", Some(MetadataValue::F32(10_000.0))).is_ok());
+        let error = translate_with("vision.block_count", Some(MetadataValue::U32(27))).err().unwrap();
+        assert!(error.to_string().contains("Ollama's own layout"), "{error}");
     }
 
     #[test]

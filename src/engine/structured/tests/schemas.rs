@@ -72,3 +72,30 @@ fn white_space_is_one_space_or_one_indented_line() {
         assert_eq!(model.play(&body, reply), None, "{reply}");
     }
 }
+
+#[test]
+fn an_integer_that_a_float_would_round_is_refused_unless_it_is_only_a_wide_bound() {
+    assert_refused(json!({"enum": [1, 1_234_567_890_123_456_789_u64]}), "`#/enum` in the schema needs an integer");
+    assert_refused(json!({"minimum": 9_007_199_254_740_993_u64}), "`#/minimum` in the schema needs an integer");
+
+    let schema = json!({"type": "integer", "minimum": i64::MIN, "maximum": u64::MAX});
+    let body = json!({"response_format": schema_format(json!({"type": "array", "items": schema}))});
+    let model = TestModel::new("llama");
+    assert!(model.play(&body, "[-9007199254740991, 9007199254740991]").is_some());
+    assert_eq!(model.play(&body, "[99999999999999999999]"), None);
+}
+
+#[test]
+fn the_alternatives_of_a_tagged_union_may_be_references() {
+    let tagged = |tag: &str| json!({"type": "object", "properties": {"kind": {"const": tag}}, "required": ["kind"]});
+    let union = |second_tag| {
+        let definitions = json!({"a": tagged("cat"), "b": tagged(second_tag)});
+        json!({"$defs": definitions, "oneOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}]})
+    };
+    assert_refused(union("cat"), "`oneOf`");
+
+    let body = json!({"response_format": schema_format(union("dog"))});
+    let model = TestModel::new("llama");
+    assert!(model.play(&body, r#"{"kind": "dog"}"#).is_some());
+    assert_eq!(model.play(&body, r#"{"kind": "cow"}"#), None);
+}
