@@ -45,16 +45,9 @@ pub(super) fn check(document: &Document, known: &[Problem], check_spec: SpecChec
         let fix = "use `rate`, or replay one file that has a column of classes";
         problems.push(Problem::new("load.trace", message, fix).at_key());
     }
-    let has_extra_format = document.value_at("request.extra_body.response_format").is_some();
     for (name, class) in &source.classes {
         let class_problems = match check_form(name, class, target.as_ref()) {
             Some(problem) => vec![move_into_class(problem, name)],
-            None if has_extra_format && class.request.as_ref().is_some_and(|own| own.response_format.is_some()) => {
-                let message = "this would be merged with the `response_format` in the spec's `extra_body`";
-                let problem =
-                    Problem::new("request.response_format", message, "move that to `request.response_format`");
-                vec![move_into_class(problem.at_key(), name)]
-            }
             None => check_as_spec(document, name, known, check_spec),
         };
         problems.extend(class_problems);

@@ -93,6 +93,17 @@ fn a_format_or_a_forced_call_in_extra_body_is_sent_no_ignore_eos() {
 }
 
 #[test]
+fn the_format_of_a_row_replaces_that_in_extra_body() {
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    let row = json!({"prompt": "a", "output_length": 9, "extra": {"response_format": format_of(schema())}});
+    sandbox.write("rows.jsonl", format!("{row}\n"));
+    let other = format!("request.extra_body.response_format={}", format_of(json!({"properties": {"other": {}}})));
+    sandbox.run_spec("out", &["source={kind: replay, path: rows.jsonl}", "load={requests: 1, warmup: 0}", &other]);
+    assert_eq!(server.posts().last().unwrap().json()["response_format"], format_of(schema()));
+}
+
+#[test]
 fn a_completed_response_that_used_its_whole_limit_is_cut_off() {
     for (limit, expected) in [(2, "cut_off"), (3, "passed")] {
         let server = MockServer::openai(|_| {
@@ -117,9 +128,6 @@ fn a_route_that_would_pass_over_a_key_refuses_it_before_any_request() {
     let class =
         "{source: {kind: random, input_tokens: 9, output_tokens: 9}, request: {response_format: {type: json_object}}}";
     let classes = format!("source={{kind: classes, classes: {{a: {class}}}}}");
-    let row = json!({"prompt": "a", "output_length": 9, "extra": {"response_format": format_of(schema())}});
-    sandbox.write("rows.jsonl", format!("{row}\n"));
-    let rows = "source={kind: replay, path: rows.jsonl}";
     for (settings, expected) in [
         (&["target.server=ollama", "target.api=completions", &format][..], "use `api: chat`"),
         (&["target.server=tensorrt_llm", "target.api=chat", &format], "honour `response_format`"),
@@ -132,8 +140,6 @@ fn a_route_that_would_pass_over_a_key_refuses_it_before_any_request() {
         (&["target.server=ollama", "request.extra_body.tool_choice=required"], "honour `tool_choice`"),
         (&["target.kind=tgi", "request.min_p=0.1"], "no such field"),
         (&[JSON_OBJECT, "request.extra_body.response_format={type: text}"], "cannot go with"),
-        (&[&classes, "request.extra_body.response_format={type: text}"], "would be merged"),
-        (&[rows, "load.requests=1", "request.extra_body.response_format={type: text}"], "would be merged"),
         (&["request.response_format={type: json_schema}"], "needs a `json_schema`"),
     ] {
         sandbox.run_spec("out", settings).assert_error(BAD_INPUT, &[expected]);

@@ -22,10 +22,6 @@ pub(super) fn with_response_format<'a>(
     settings: &RequestSettings,
     protocol: &dyn Protocol,
 ) -> Result<Cow<'a, Entry>> {
-    if entry.extra_field(FIELD).is_some() && settings.extra_body.contains_key(FIELD) {
-        return Err(Error::input("its `response_format` would be merged with the one in the spec's `extra_body`")
-            .fix("move that one to `request.response_format`"));
-    }
     if settings.forces_call(|name| entry.extra_field(name)) && !protocol.capabilities().honours_tool_choice {
         let cause = format!("a server of dialect `{}` does not honour `tool_choice`", protocol.dialect_name());
         return Err(Error::input(cause).fix("remove it, so that the model decides whether to call a tool"));
