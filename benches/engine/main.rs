@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench engine -- --help` lists the options. docs/performance.md has the method.
 
+mod batches;
 #[path = "../common/mod.rs"]
 mod common;
 mod peers;
@@ -35,10 +36,10 @@ struct Args {
     /// An engine setting for --model, such as quant=all. May be repeated.
     #[arg(long, value_name = "KEY=VALUE", requires = "model")]
     set: Vec<String>,
-    /// The parts to run [default: all but wgpu].
+    /// The parts to run [default: all but wgpu and batches].
     #[arg(long, value_delimiter = ',')]
     only: Vec<Section>,
-    /// Run the wgpu part on this Vulkan driver too. May be repeated.
+    /// Run the wgpu and batches parts on this Vulkan driver too. May be repeated.
     #[arg(long, value_name = "ICD_JSON")]
     vulkan_driver: Vec<PathBuf>,
     /// The folder of llama-bench and llama-batched-bench, built for this CPU.
@@ -56,6 +57,9 @@ struct Args {
     /// The RWKV model. web-rwkv needs an .st file.
     #[arg(long, default_value = "random:rwkv7-0.1b")]
     rwkv: String,
+    /// The model of the batches part, which decodes with every batch size from 1 to 64.
+    #[arg(long, default_value = "random:135m,layers=4,vocabulary=8192")]
+    batch_model: String,
     /// Each round runs inferlab, then the peer, then the machine's limits.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -71,11 +75,16 @@ enum Section {
     Prefix,
     Load,
     Wgpu,
+    Batches,
 }
 
 impl Args {
     fn includes(&self, section: Section) -> bool {
-        if self.only.is_empty() { section != Section::Wgpu } else { self.only.contains(&section) }
+        if self.only.is_empty() {
+            !matches!(section, Section::Wgpu | Section::Batches)
+        } else {
+            self.only.contains(&section)
+        }
     }
 }
 
@@ -116,7 +125,7 @@ fn main() -> BenchResult {
     if args.includes(Section::Load) {
         bench_loading(&args)?;
     }
-    if args.includes(Section::Wgpu) && args.vulkan_driver.is_empty() {
+    if args.vulkan_driver.is_empty() {
         bench_wgpu(&args)?;
     }
     for driver in &args.vulkan_driver {
@@ -134,11 +143,16 @@ fn load_engine(model: &str, settings: &[&str]) -> BenchResult<Engine> {
 }
 
 fn bench_single_model(args: &Args, model: &str) -> BenchResult {
-    let settings: Vec<&str> = args.set.iter().map(String::as_str).collect();
+    let settings: Vec<&str> = ["max_batch=32"].into_iter().chain(args.set.iter().map(String::as_str)).collect();
     let table = SpeedTable {
         title: model,
         engine: &load_engine(model, &settings)?,
-        workloads: &[Workload::Prefill(512), Workload::decode(64, 1), Workload::decode(64, 8)],
+        workloads: &[
+            Workload::Prefill(512),
+            Workload::decode(64, 1),
+            Workload::decode(64, 8),
+            Workload::decode(64, 32),
+        ],
         peer: None,
         rounds: args.rounds,
     };
@@ -184,10 +198,18 @@ fn bench_rwkv_on_cpu(args: &Args) -> BenchResult {
 }
 
 fn bench_wgpu(args: &Args) -> BenchResult {
-    // The workloads are short, because a software adapter is slow.
-    let workloads = [Workload::Prefill(32), Workload::decode(8, 1), Workload::decode(8, 8)];
-    bench_smollm2_on_wgpu(args, &workloads)?;
-    bench_rwkv_on_wgpu(args, &workloads)
+    if args.includes(Section::Wgpu) || args.only.is_empty() && !args.vulkan_driver.is_empty() {
+        // The workloads are short, because a software adapter is slow.
+        let workloads = [Workload::Prefill(32), Workload::decode(8, 1), Workload::decode(8, 8)];
+        bench_smollm2_on_wgpu(args, &workloads)?;
+        bench_rwkv_on_wgpu(args, &workloads)?;
+    }
+    if args.includes(Section::Batches) {
+        let max_batch = format!("max_batch={}", batches::MAX_BATCH);
+        let engine = load_engine(&args.batch_model, &["adapter=wgpu", "max_context=64", &max_batch])?;
+        batches::measure_and_print(&args.batch_model, &engine, args.rounds)?;
+    }
+    Ok(())
 }
 
 fn bench_smollm2_on_wgpu(args: &Args, workloads: &[Workload]) -> BenchResult {

@@ -61,6 +61,16 @@ fn seconds_to_decode(engine: &Engine, steps: usize, streams: usize, depth: usize
     Ok((end - start).as_secs_f64())
 }
 
+/// Returns the seconds of one decode step that all of so many requests share.
+pub fn seconds_of_full_step(engine: &Engine, streams: usize) -> BenchResult<f64> {
+    // The first request starts a step before the others, so only the second and third steps have them all.
+    const TOKENS: usize = 3;
+    let requests = (0..streams).map(|stream| engine.submit(fixed_length_request(synthetic_prompt(1, stream), TOKENS)));
+    let generations = requests.collect::<Result<Vec<_>, _>>()?;
+    let tokens = generations.into_iter().flatten().collect::<Result<Vec<_>, _>>()?;
+    Ok((tokens[2].at - tokens[1].at).as_secs_f64())
+}
+
 impl Workload {
     /// Returns a decode workload without a context.
     pub fn decode(steps: usize, streams: usize) -> Self {

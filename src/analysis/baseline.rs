@@ -199,6 +199,10 @@ impl Baseline {
         };
         warn_if_changed("ran on a different machine", |run| describe_machine(&run.environment));
         warn_if_changed("ran on a different device", |run| run.target.device.as_deref().unwrap_or("none").into());
+        warn_if_changed("ran with a different tuning", |run| {
+            let tuning = run.target.loaded.as_ref().and_then(|engine| engine.tuning.as_deref());
+            tuning.unwrap_or("default").into()
+        });
         warn_if_changed("had a different model", |run| run.target.model.as_deref().unwrap_or("none").into());
 
         let has_other_cost = |case: &CaseSummary| {

@@ -1,6 +1,6 @@
 //! Finds models, tokenizers and datasets: in local folders, on the Hugging Face hub, or in the download cache.
 
-mod cache;
+pub(crate) mod cache;
 mod checksum_file;
 mod data_file;
 mod download;

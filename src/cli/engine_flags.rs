@@ -127,6 +127,6 @@ fn lora_setting(flag: &str) -> Value {
 }
 
 /// Converts `--adapter`, where a number stands for a row of `inferlab adapters`.
-fn adapter_setting(flag: &str) -> String {
+pub fn adapter_setting(flag: &str) -> String {
     if flag.parse::<u32>().is_ok() { format!("{{manual: {flag}}}") } else { flag.into() }
 }

@@ -22,6 +22,7 @@ mod serve;
 mod shard_flags;
 mod signals;
 mod spec_args;
+mod tune;
 mod validate;
 mod wording;
 
@@ -60,6 +61,7 @@ enum Command {
     Generate(Box<generate::GenerateArgs>),
     Serve(Box<serve::ServeArgs>),
     Adapters(adapters::AdaptersArgs),
+    Tune(tune::TuneArgs),
     /// Print a completion script for a shell.
     Completions {
         shell: clap_complete::Shell,
@@ -96,6 +98,7 @@ fn execute(command: Command) -> CommandResult {
         Command::Generate(args) => generate::execute(&args),
         Command::Serve(args) => serve::execute(*args),
         Command::Adapters(args) => adapters::execute(&args),
+        Command::Tune(args) => tune::execute(&args),
         Command::Completions { shell } => print_completions(shell),
     }
 }

@@ -16,6 +16,8 @@ const TOKENS_PER_SNAPSHOT: usize = 256;
 const DEFAULT_SNAPSHOTS_PER_REQUEST: usize = 4;
 const MIN_DEFAULT_SNAPSHOTS: usize = 16;
 const MAX_DEFAULT_SNAPSHOTS: usize = 256;
+/// If nothing tells how long requests will be, a wgpu device has room for a batch of requests of this length.
+const TYPICAL_CONTEXT: usize = 4096;
 /// A step has room for the logits of at least this many tokens, so that scoring a prompt is not too slow.
 const MIN_SAMPLED_ROWS: usize = 16;
 /// A token's position in the cache must fit in 32 bits.
@@ -80,6 +82,18 @@ impl Capacity {
             capacity.slots = capacity.pinned_slots + settings.max_batch + snapshot_slots(settings, program);
         }
         capacity
+    }
+
+    /// Shrinks a KV cache of the default size to what the expected requests need, for a device that holds its whole
+    /// cache from the start. One request of the longest context still fits.
+    pub fn limit_to_expected_requests(self, frontend: &ModelFrontend) -> Self {
+        if self.is_cache_size_fixed || frontend.settings.max_context.is_some() {
+            return self;
+        }
+        let request_tokens = frontend.longest_request.unwrap_or(0).max(TYPICAL_CONTEXT);
+        let batch_pages = self.max_batch * request_tokens.div_ceil(PAGE_SIZE);
+        let pages = self.pinned_pages + batch_pages.max(self.max_context.div_ceil(PAGE_SIZE));
+        Self { pages: self.pages.min(pages), ..self }
     }
 
     /// Returns how many rows a buffer of this kind needs.

@@ -7,9 +7,11 @@ use super::{
     config::{AdapterChoice, EngineSettings},
     cpu::{CpuExecutor, Isa},
     device_info::{DeviceInfo, DeviceKind},
-    gpu::{GpuAdapter, GpuExecutor},
+    gpu::GpuAdapter,
     loaded_executor::LoadedExecutor,
+    loader::ModelFrontend,
     program::Program,
+    tune::load_tuned,
 };
 use crate::{
     error::{Error, Result},
@@ -79,10 +81,14 @@ impl Device {
         }
     }
 
-    /// Shrinks the capacity to fit the machine's memory, if the device uses that memory.
+    /// Returns the capacity to ask the device for. It fits the machine's memory, if the device uses that memory.
     ///
     /// wgpu cannot report how much memory a graphics card has, so for a card only `load` finds out.
-    pub(super) fn fit_capacity(&self, program: &Program, requested: Capacity) -> Result<Capacity> {
+    pub(super) fn plan_capacity(&self, frontend: &ModelFrontend, program: &Program) -> Result<Capacity> {
+        let mut requested = Capacity::requested(frontend, program);
+        if let Self::Gpu(_) = self {
+            requested = requested.limit_to_expected_requests(frontend);
+        }
         let uses_host_memory =
             matches!(self.info().kind, DeviceKind::Cpu | DeviceKind::Software | DeviceKind::Integrated);
         match machine::memory_bytes() {
@@ -94,13 +100,18 @@ impl Device {
     }
 
     /// Loads a program with as much of `capacity` as the device has room for.
-    pub(super) fn load(&self, program: &Arc<Program>, capacity: Capacity) -> Result<LoadedExecutor> {
+    pub(super) fn load(
+        &self,
+        program: &Arc<Program>,
+        capacity: Capacity,
+        progress: &dyn Progress,
+    ) -> Result<LoadedExecutor> {
         match self {
             Self::Cpu { threads } => {
                 let executor = CpuExecutor::new(program, capacity, *threads, Isa::best())?;
-                Ok(LoadedExecutor { executor, capacity }.boxed())
+                Ok(LoadedExecutor { executor, capacity, tuning: None }.boxed())
             }
-            Self::Gpu(adapter) => Ok(GpuExecutor::new(adapter, adapter.tuning(), program, capacity)?.boxed()),
+            Self::Gpu(adapter) => Ok(load_tuned(adapter, program, capacity, progress)?.boxed()),
         }
     }
 }

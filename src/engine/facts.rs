@@ -24,7 +24,7 @@ impl MemoryEstimate {
     /// Estimates the memory without downloading weights, and fails if the model cannot fit the device.
     pub fn before_download(model: &Model, device: &Device, progress: &dyn Progress) -> Result<Self> {
         let program = model.program_without_download(progress)?;
-        let capacity = device.fit_capacity(&program, Capacity::requested(&model.frontend, &program))?;
+        let capacity = device.plan_capacity(&model.frontend, &program)?;
         Ok(Self::new(&program, capacity))
     }
 
@@ -56,6 +56,9 @@ pub(crate) struct EngineFacts {
     pub backend: String,
     /// The driver, or the CPU executor's instruction set.
     pub driver: String,
+    /// On wgpu, `default`, or the id of the tuning that `inferlab tune` saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<String>,
     /// From having the weights' files to being ready for a request.
     pub load_s: f64,
     /// What the device allocated for weights. The embedding table stays in its file.

@@ -7,7 +7,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{
     grammar::{MatchState, Matcher},
     loader::ModelFrontend,
-    program::{Logits, MAX_TOP_K},
+    program::{Logits, MAX_TOP_K, Selection},
     request::Request,
     sample::{Mask, Sampler},
     scheduler::{InitialStateId, ScheduledSequence, SequenceId, SequenceRequest},
@@ -111,8 +111,23 @@ impl Job {
             tokens: request.prompt.clone(),
             max_tokens: request.max_tokens,
             sample_from: if request.prompt_logprobs { self.initial_state_tokens } else { request.prompt.len() - 1 },
-            candidates: candidate_count(request),
         }
+    }
+
+    /// Returns what is enough to choose the next token, or `None` if that needs the whole row of logits.
+    pub fn selection(&self, frontend: &ModelFrontend) -> Option<Selection> {
+        let request = &self.request;
+        if request.grammar.is_some() || request.prompt_logprobs {
+            return None;
+        }
+        let mut selection = self.sampler.selection(self.banned_tokens(frontend))?;
+        // Log-probabilities and a structure's second draw both start from the model's own logits.
+        let needs_own_logits = request.logprobs.is_some() || request.structure.is_some();
+        if needs_own_logits && !selection.adjustments.is_empty() {
+            return None;
+        }
+        selection.top_k = selection.top_k.max(request.logprobs.unwrap_or(0));
+        (selection.top_k <= MAX_TOP_K).then_some(selection)
     }
 
     /// Sends a token or an error to the caller. A caller that is gone has cancelled the request already.
@@ -302,13 +317,4 @@ fn full_prompt(request: &Request, state_tokens: &[u32], tokenizer: &Tokenizer) -
         prompt = rest;
     }
     [state_tokens, prompt].concat()
-}
-
-/// Returns how many of the largest logits are enough for a request, or `None` if it needs the whole row.
-fn candidate_count(request: &Request) -> Option<usize> {
-    if request.grammar.is_some() || request.min_tokens > 0 || request.prompt_logprobs {
-        return None;
-    }
-    let count = request.sampling.candidate_count()?.max(request.logprobs.unwrap_or(0));
-    (count <= MAX_TOP_K).then_some(count)
 }

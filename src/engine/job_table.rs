@@ -64,6 +64,15 @@ impl JobTable {
         scheduler.remove(id);
     }
 
+    /// Tells the device what each request needs from its logits, so that few of them come back.
+    pub fn add_selections(&self, batch: &mut ScheduledBatch) {
+        for (span, scheduled) in batch.step.spans.iter_mut().zip(&batch.sequences) {
+            if span.sampled > 0 {
+                span.selection = self.jobs[&scheduled.id].selection(&self.frontend);
+            }
+        }
+    }
+
     /// Completes a successful step: samples each request's next token, sends it, and continues or ends the request.
     ///
     /// The requests that it returns must be passed to `redraw` before the next step.

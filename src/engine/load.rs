@@ -36,7 +36,7 @@ impl Engine {
     }
 
     pub(crate) fn start(model: &Model, device: &Device, progress: &dyn Progress) -> Result<Self> {
-        Self::start_with(model, device, progress, |program, capacity| device.load(program, capacity))
+        Self::start_with(model, device, progress, |program, capacity| device.load(program, capacity, progress))
     }
 
     /// Starts an engine on the executor from `create_executor`.
@@ -51,11 +51,11 @@ impl Engine {
         }
         let program = Arc::new(model.build_program(progress)?);
         let started = Instant::now();
-        let capacity = device.fit_capacity(&program, Capacity::requested(&model.frontend, &program))?;
+        let capacity = device.plan_capacity(&model.frontend, &program)?;
         let estimate = MemoryEstimate::new(&program, capacity);
         let model_path = &model.frontend.settings.model_path;
         progress.notice(&format!("loading {model_path} on {}: {estimate}", device.describe()));
-        let LoadedExecutor { executor, capacity } = create_executor(&program, capacity)?;
+        let LoadedExecutor { executor, capacity, tuning } = create_executor(&program, capacity)?;
         let frontend = resolve_device_settings(model.frontend.clone(), &program, capacity, device, progress);
 
         let cache_options = CacheOptions {
@@ -77,6 +77,7 @@ impl Engine {
             architecture: model.architecture.name(),
             backend,
             driver,
+            tuning,
             load_s: started.elapsed().as_secs_f64(),
             weight_bytes: allocated_weight_bytes(executor, 0..program.ops.len()),
             quantized_layer_bytes: allocated_weight_bytes(executor, program.quantized_ops.clone()),

@@ -31,9 +31,12 @@ mod sample;
 mod scheduler;
 mod status;
 mod structured;
+mod synthetic;
 #[cfg(test)]
 mod tests;
 mod token;
+mod tune;
+mod tune_command;
 mod weights;
 mod worker;
 
@@ -50,6 +53,8 @@ pub use self::{
     request::Request,
     sample::{Logprob, Sampling},
     token::{Scored, Token},
+    tune::{CheckResult, ChosenKernel, DeviceLimits, MeasuredSpeed, SavedFile, TuneReport},
+    tune_command::{check_kernels, tune},
 };
 pub(crate) use self::{
     config::{Bnf, EngineSettings, Pins, Precision, RANDOM_MODEL_PREFIX},

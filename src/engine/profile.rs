@@ -82,7 +82,8 @@ impl KernelProfile {
     }
 }
 
-fn flops(program: &Program, step: &Step, op: &Op) -> u64 {
+/// Returns the multiplications and additions of a matmul in a step. Other ops count none.
+pub(super) fn flops(program: &Program, step: &Step, op: &Op) -> u64 {
     let Some(matmul) = op.matmuls().first() else { return 0 };
     let rows = step.row_count(program.buffers[matmul.output].rows);
     // Each weight takes one multiplication and one addition per row.

@@ -57,10 +57,13 @@ impl Worker {
     /// Schedules a batch, runs the model on it, and postprocesses the logits.
     fn step(&mut self) -> WorkerActivity {
         let started = Instant::now();
-        let batch = self.scheduler.schedule();
+        let mut batch = self.scheduler.schedule();
         lock(&self.status).scheduler_stats.update(&self.scheduler, self.unit_bytes);
         if batch.is_empty() {
             return WorkerActivity::Idle;
+        }
+        if self.runner.executor.selects_logits() {
+            self.jobs.add_selections(&mut batch);
         }
         if let Err(error) = self.run_batch(&batch, started) {
             lock(&self.status).last_step_failed = true;
@@ -107,7 +110,6 @@ impl Worker {
             tokens: tokens.to_vec(),
             max_tokens: 1,
             sample_from: tokens.len(),
-            candidates: None,
         });
         loop {
             let batch = self.scheduler.schedule();

@@ -117,6 +117,7 @@ pub(crate) fn target_properties(target: &TargetSummary) -> Vec<RunProperty> {
         let cache_peak = format_bytes(engine.cache_peak_bytes);
         let cache_size = format_bytes(engine.cache_bytes);
         properties.push(("engine".into(), format!("{}, loaded in {load_seconds} s", engine.architecture)));
+        properties.extend(present_properties([("tuning", engine.tuning.clone())]));
         properties.push(("memory".into(), format!("{weights} of weights; {cache_peak} used of {cache_size} of cache")));
     }
     properties

@@ -118,11 +118,12 @@ fn plan_variant(
         let target = TargetSummary { launch: describe_launch(&variant.settings), ..describe_target(&described, None) };
         return Ok(PlannedVariant { name, target, memory: None });
     };
-    let model = match opened_model {
+    let mut model = match opened_model {
         Some(model) => model,
         None => Model::open(settings, progress)?,
     };
-    EmbeddedTarget::check_entries(&model.frontend, &variant.settings, &workload.population.entries)?;
+    let entries = &workload.population.entries;
+    model.frontend.longest_request = Some(EmbeddedTarget::check_entries(&model.frontend, &variant.settings, entries)?);
     let device = Device::choose(&model.frontend.settings, progress)?;
     let memory = MemoryEstimate::before_download(&model, &device, progress)?;
     for download in model.pending_downloads() {

@@ -118,11 +118,11 @@ impl Connector<'_> {
         }
         match &given.target {
             TargetSpec::Embedded(engine_settings) => {
-                let model = match opened {
+                let mut model = match opened {
                     OpenedTarget::Model(model) => *model,
                     _ => Model::open(engine_settings, progress)?,
                 };
-                let embedded = EmbeddedTarget::check_and_load(&model, &settings, entries, progress)?;
+                let embedded = EmbeddedTarget::check_and_load(&mut model, &settings, entries, progress)?;
                 settings.target = TargetSpec::Embedded(embedded.engine.frontend.settings.clone());
                 let device = Some(embedded.engine.device().into());
                 // The engine needs the cores, and timestamps its own tokens.

@@ -1,6 +1,9 @@
 //! The embedded engine as a target. Every token is one chunk, with the time at which the engine produced it.
 
-use std::ops::ControlFlow;
+use std::{
+    ops::ControlFlow,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use tokio::time::Instant;
 
@@ -40,7 +43,9 @@ pub(crate) struct EmbeddedRequest {
 
 impl EmbeddedTarget {
     /// Refuses the run if the model can never take one of the entries. It needs no weights.
-    pub fn check_entries(frontend: &ModelFrontend, spec: &Settings, entries: &[Entry]) -> Result<()> {
+    ///
+    /// Returns the most tokens that a request can have, with its output.
+    pub fn check_entries(frontend: &ModelFrontend, spec: &Settings, entries: &[Entry]) -> Result<usize> {
         let builder = RequestBuilder::new(frontend, spec)?;
         check_sessions_fit(entries, |_| ContextLimits {
             total_tokens: Some(frontend.limits.max_context as u64),
@@ -48,15 +53,26 @@ impl EmbeddedTarget {
             settings: &spec.request,
             honours_ignore_eos: true,
         })?;
+        let longest_request = AtomicUsize::new(0);
         check_all(entries, |line, entry| {
-            frontend.check_request(&builder.build(entry, line)?)?;
+            let request = builder.build(entry, line)?;
+            frontend.check_request(&request)?;
+            longest_request.fetch_max(request.prompt.len() + request.max_tokens, Ordering::Relaxed);
             frontend.check_earlier_calls(entry.prompt.messages())
-        })
+        })?;
+        // The turns of a session grow with the replies.
+        let has_sessions = entries.iter().any(|entry| entry.session.is_some());
+        Ok(if has_sessions { frontend.limits.max_context } else { longest_request.into_inner() })
     }
 
-    /// Checks the entries and loads the model.
-    pub fn check_and_load(model: &Model, spec: &Settings, entries: &[Entry], progress: &dyn Progress) -> Result<Self> {
-        Self::check_entries(&model.frontend, spec, entries)?;
+    /// Checks the entries, and loads the model with room for them.
+    pub fn check_and_load(
+        model: &mut Model,
+        spec: &Settings,
+        entries: &[Entry],
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        model.frontend.longest_request = Some(Self::check_entries(&model.frontend, spec, entries)?);
         let target = Self::load(model, spec, progress)?;
         // The device may have room for a shorter context than the model allows.
         if target.engine.frontend.limits.max_context < model.frontend.limits.max_context {

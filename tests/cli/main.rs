@@ -51,6 +51,7 @@ mod sweep_resume;
 mod sweeps;
 mod text_apis;
 mod tokenizers;
+mod tune;
 mod unfinished;
 mod validity;
 mod variants;

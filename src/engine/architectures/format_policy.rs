@@ -27,6 +27,13 @@ pub(super) enum Sensitivity {
 }
 
 impl WeightFormatPolicy {
+    /// This policy leaves every matrix in the format of its file.
+    pub const UNQUANTIZED: Self = Self {
+        quantized_layers: QuantizedLayers::First(0),
+        quantized_format: WeightFormat::Int8,
+        precision: Precision::Fp16,
+    };
+
     pub fn new(settings: &EngineSettings) -> Self {
         let quant_type = settings.quant_type;
         Self {

@@ -208,9 +208,8 @@ impl Executor for CpuExecutor {
         self.program.ops[op_index].vector_bytes() + self.weights.matrix_bytes(op_index) as u64
     }
 
-    #[cfg(test)]
-    fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> Vec<f32> {
-        (0..rows).flat_map(|row| self.buffers[buffer].row(row)).copied().collect()
+    fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> Result<Vec<f32>> {
+        Ok((0..rows).flat_map(|row| self.buffers[buffer].row(row)).copied().collect())
     }
 }
 

@@ -1,15 +1,14 @@
-//! Finds wgpu's adapters, describes them, and chooses a tuning for each.
+//! Finds wgpu's adapters, and describes them.
 
-use super::tuning::Tuning;
+use super::features::AdapterFeatures;
 use crate::engine::{DeviceInfo, DeviceKind};
 
 /// The share of a card's memory beyond which an allocation fails. One that spilled out of the card would succeed, but
 /// make every step very slow.
 const MEMORY_BUDGET_PERCENT: u8 = 95;
-/// An adapter with less workgroup memory than this gets half of the matmul tile, which could otherwise fill it.
-const FULL_TILE_WORKGROUP_BYTES: u32 = 32 << 10;
 
 /// A GPU, or a software driver, that wgpu can run on.
+#[derive(Clone)]
 pub(crate) struct GpuAdapter(pub(super) wgpu::Adapter);
 
 impl GpuAdapter {
@@ -37,21 +36,7 @@ impl GpuAdapter {
         }
     }
 
-    #[cfg(test)]
-    pub fn has_subgroups(&self) -> bool {
-        self.0.features().contains(wgpu::Features::SUBGROUP)
-    }
-
-    pub fn tuning(&self) -> Tuning {
-        if self.info().kind == DeviceKind::Software {
-            return Tuning::SOFTWARE;
-        }
-        let mut tuning = Tuning::HARDWARE;
-        if let Some(tile) = &mut tuning.matmul_tile
-            && self.0.limits().max_compute_workgroup_storage_size < FULL_TILE_WORKGROUP_BYTES
-        {
-            tile.tile_chunks /= 2;
-        }
-        tuning
+    pub(in crate::engine) fn features(&self) -> AdapterFeatures {
+        AdapterFeatures::of(&self.0)
     }
 }

@@ -1,128 +1,90 @@
-//! Renders a kernel's shader template, compiles it, and binds its buffers. Kernels with equal shaders share a pipeline.
+//! Renders the shader templates of kernels, compiles them in parallel, and binds their buffers.
 
 use std::collections::HashMap;
 
-use minijinja::{Environment, UndefinedBehavior, Value, context, syntax::SyntaxConfig};
+use minijinja::{Value, context};
+use rayon::prelude::*;
 
 use super::{
-    binding::Binding,
-    context::GpuContext,
-    dispatch::{Dispatch, DispatchGrid},
-    shader::{Shader, template_value},
+    context::GpuContext, dispatch::Dispatch, kernel::GpuKernel, pipeline::Pipeline, shader::template_value,
     tuning::Tuning,
 };
+use crate::error::Result;
 
-/// A kernel that is ready to be compiled.
-pub(super) struct GpuKernel<'a> {
-    pub shader: Shader,
-    /// The workgroup size.
-    pub threads: usize,
-    /// The variables of the shader's template.
-    pub constants: Value,
-    pub bindings: Vec<Binding<'a>>,
-    pub grid: DispatchGrid,
-}
-
-/// Compiles the kernels of one executor.
+/// Compiles the kernels of one program.
 pub(super) struct KernelCompiler<'a> {
     context: &'a GpuContext,
     /// The buffer that holds the current step, which is every kernel's first binding.
     step_buffer: &'a wgpu::Buffer,
-    use_subgroups: bool,
+    /// This is set if reductions use subgroup operations.
+    min_subgroup_size: Option<usize>,
     use_64_bit_loads: bool,
-    templates: Environment<'static>,
-    /// The pipelines so far, by the shader's name and its constants.
-    pipelines: HashMap<String, CompiledShader>,
+    /// Each kernel has all of its constants.
+    kernels: Vec<QueuedKernel<'a>>,
 }
 
-struct CompiledShader {
-    pipeline: wgpu::ComputePipeline,
-    bind_group_layout: wgpu::BindGroupLayout,
+struct QueuedKernel<'a> {
+    op_index: usize,
+    /// Kernels with the same key have the same shader.
+    key: String,
+    kernel: GpuKernel<'a>,
 }
 
 impl<'a> KernelCompiler<'a> {
-    pub fn new(context: &'a GpuContext, step_buffer: &'a wgpu::Buffer, tuning: Tuning) -> Self {
-        let syntax = SyntaxConfig::builder().trim_blocks(true).build().expect("the default delimiters are valid");
-        let mut templates = Environment::new();
-        templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-        templates.set_syntax(syntax);
+    pub fn new(context: &'a GpuContext, step_buffer: &'a wgpu::Buffer, tuning: &Tuning) -> Self {
         Self {
             context,
             step_buffer,
-            use_subgroups: tuning.use_subgroups && context.has_feature(wgpu::Features::SUBGROUP),
+            min_subgroup_size: context.features.min_subgroup_size.filter(|_| tuning.use_subgroups),
             use_64_bit_loads: tuning.use_64_bit_loads && context.has_feature(wgpu::Features::SHADER_INT64),
-            templates,
-            pipelines: HashMap::new(),
+            kernels: Vec::new(),
         }
     }
 
-    pub fn compile(&mut self, op_index: usize, kernel: GpuKernel) -> Dispatch {
-        let GpuKernel { shader, threads, constants, mut bindings, grid } = kernel;
+    pub fn add(&mut self, op_index: usize, mut kernel: GpuKernel<'a>) {
         if self.use_64_bit_loads {
-            for binding in &mut bindings {
+            for binding in &mut kernel.bindings {
                 binding.widen_to_64_bit_loads();
             }
         }
-        let constants = context! {
-            threads,
-            use_subgroups => self.use_subgroups,
-            bindings => template_value(&bindings),
-            ..constants
-        };
+        kernel.constants = self.complete_constants(&kernel);
+        let key = format!("{} {}", kernel.shader.name(), kernel.constants);
+        self.kernels.push(QueuedKernel { op_index, key, kernel });
+    }
 
-        let cache_key = format!("{} {constants}", shader.name);
-        let compiled = self.pipelines.entry(cache_key).or_insert_with(|| {
-            let source = self
-                .templates
-                .render_named_str(shader.name, shader.template, constants)
-                .expect("the built-in templates render");
-            compile_shader(&self.context.device, shader.name, source, &bindings)
-        });
+    fn complete_constants(&self, kernel: &GpuKernel) -> Value {
+        context! {
+            threads => kernel.threads,
+            use_subgroups => self.min_subgroup_size.is_some(),
+            use_64_bit_loads => self.use_64_bit_loads,
+            max_subgroups => kernel.threads.div_ceil(self.min_subgroup_size.unwrap_or(1)),
+            bindings => template_value(&kernel.bindings),
+            ..kernel.constants.clone()
+        }
+    }
 
+    /// Returns a dispatch for each kernel, in the order in which they were added.
+    pub fn finish(self) -> Result<Vec<Dispatch>> {
+        let distinct: HashMap<&str, &QueuedKernel> = self.kernels.iter().map(|queued| (&*queued.key, queued)).collect();
+        distinct.into_par_iter().try_for_each(|(_, queued)| self.pipeline_of(queued).map(drop))?;
+        self.kernels.iter().map(|queued| self.bind(queued)).collect()
+    }
+
+    fn pipeline_of(&self, QueuedKernel { key, kernel, .. }: &QueuedKernel) -> Result<Pipeline> {
+        self.context.pipelines.get_or_compile(key, || {
+            let source = kernel.shader.render(&kernel.constants)?;
+            let are_writable = kernel.bindings.iter().map(|binding| binding.is_writable);
+            // The step buffer is only read.
+            let are_writable = std::iter::once(false).chain(are_writable);
+            Ok(Pipeline::compile(&self.context.device, kernel.shader.name(), source, are_writable))
+        })
+    }
+
+    fn bind(&self, queued: &QueuedKernel) -> Result<Dispatch> {
+        let Pipeline { compute, bind_group_layout } = self.pipeline_of(queued)?;
         let mut buffers = vec![self.step_buffer];
-        buffers.extend(bindings.iter().map(|binding| binding.buffer));
-        let bind_group = self.context.create_bind_group(&compiled.bind_group_layout, &buffers);
-        Dispatch { op_index, grid, pipeline: compiled.pipeline.clone(), bind_group }
+        buffers.extend(queued.kernel.bindings.iter().map(|binding| binding.buffer));
+        let bind_group = self.context.create_bind_group(&bind_group_layout, &buffers);
+        Ok(Dispatch { op_index: queued.op_index, grid: queued.kernel.grid.clone(), pipeline: compute, bind_group })
     }
-}
-
-fn compile_shader(device: &wgpu::Device, name: &str, source: String, bindings: &[Binding]) -> CompiledShader {
-    let bind_group_layout = create_bind_group_layout(device, bindings);
-    let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-        label: None,
-        bind_group_layouts: &[Some(&bind_group_layout)],
-        immediate_size: 0,
-    });
-    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
-        label: Some(name),
-        source: wgpu::ShaderSource::Wgsl(source.into()),
-    });
-    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: Some(name),
-        layout: Some(&pipeline_layout),
-        module: &module,
-        entry_point: Some("main"),
-        compilation_options: wgpu::PipelineCompilationOptions {
-            constants: &[],
-            // Every kernel writes its workgroup memory before it reads it.
-            zero_initialize_workgroup_memory: false,
-        },
-        cache: None,
-    });
-    CompiledShader { pipeline, bind_group_layout }
-}
-
-/// Creates the layout of the step buffer followed by `bindings`.
-fn create_bind_group_layout(device: &wgpu::Device, bindings: &[Binding]) -> wgpu::BindGroupLayout {
-    let entry = |index: usize, ty: wgpu::BufferBindingType| wgpu::BindGroupLayoutEntry {
-        binding: index as u32,
-        visibility: wgpu::ShaderStages::COMPUTE,
-        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
-        count: None,
-    };
-    let mut entries = vec![entry(0, wgpu::BufferBindingType::Storage { read_only: true })];
-    for (index, binding) in bindings.iter().enumerate() {
-        entries.push(entry(index + 1, wgpu::BufferBindingType::Storage { read_only: !binding.is_writable }));
-    }
-    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
 }

@@ -1,32 +1,45 @@
 //! Wraps a wgpu device so that its failures become errors instead of panics, and counts the calls made to it.
 
 use std::{
-    cell::Cell,
     fmt::Display,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use wgpu::{BufferUsages, Features};
 
-use super::adapter::GpuAdapter;
+use super::{adapter::GpuAdapter, features::AdapterFeatures, pipeline::PipelineCache};
 use crate::{
     error::{Error, Result, root_cause},
+    mutex::lock,
     progress,
 };
 
 /// The limit on a binding on any device, because kernels index with 32 bits.
 const MAX_BINDING_BYTES: u64 = 1 << 31;
+/// An upload passes through staging memory in pieces of this size. Some cards have only 256 MiB of that memory, and
+/// running out of it loses the device.
+const UPLOAD_PIECE_BYTES: usize = 16 << 20;
 
-/// An open wgpu device.
+/// An open wgpu device. Its clones share the device, its pipelines and its failure.
+#[derive(Clone)]
 pub(in crate::engine) struct GpuContext {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub name: String,
+    pub features: AdapterFeatures,
     /// The size of the largest buffer that a kernel can bind.
     pub max_binding_bytes: usize,
-    pub call_counts: Cell<CallCounts>,
+    pub(super) pipelines: Arc<PipelineCache>,
+    pub call_counts: Arc<Mutex<CallCounts>>,
     /// The cause of the device's first failure, which wgpu reports through a callback.
     first_failure: Arc<OnceLock<String>>,
+}
+
+/// Whether a device is opened with cooperative matrices, if it has them. wgpu calls that feature experimental.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::engine) enum MatrixUnits {
+    Enabled,
+    Disabled,
 }
 
 /// Counts what has been asked of the device so far. Every such call goes through the context.
@@ -35,7 +48,9 @@ pub(in crate::engine) struct CallCounts {
     pub buffers: usize,
     pub bind_groups: usize,
     pub submits: usize,
+    /// The dispatches that were recorded for steps, whether ahead of time or not.
     pub dispatches: usize,
+    pub largest_upload_bytes: usize,
     pub bytes_read: usize,
 }
 
@@ -44,21 +59,39 @@ pub(in crate::engine) struct CallCounts {
 pub(in crate::engine) struct OutOfDeviceMemory(pub String);
 
 impl GpuContext {
-    pub fn new(adapter: &GpuAdapter) -> Result<Self> {
+    pub fn new(adapter: &GpuAdapter, matrix_units: MatrixUnits) -> Result<Self> {
         let name = adapter.info().name;
         let limits = adapter.0.limits();
         let max_binding_bytes =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MAX_BINDING_BYTES) as usize;
-        let useful_features = Features::SUBGROUP | Features::SHADER_INT64 | Features::TIMESTAMP_QUERY;
-        let descriptor = wgpu::DeviceDescriptor {
+        let features = adapter.features();
+        let useful_features =
+            Features::SUBGROUP | Features::SHADER_INT64 | Features::SHADER_F16 | Features::TIMESTAMP_QUERY;
+        let mut descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.0.features() & useful_features,
             required_limits: limits,
             ..Default::default()
         };
+        if matrix_units == MatrixUnits::Enabled && features.matrix_size.is_some() {
+            descriptor.required_features |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+            // SAFETY: the only experimental feature is used with a size that the adapter lists, on workgroup memory.
+            #[allow(unsafe_code)]
+            let acknowledgement = unsafe { wgpu::ExperimentalFeatures::enabled() };
+            descriptor.experimental_features = acknowledgement;
+        }
         let (device, queue) =
             pollster::block_on(adapter.0.request_device(&descriptor)).map_err(|error| device_error(&name, error))?;
         let first_failure = capture_first_failure(&device);
-        Ok(Self { device, queue, name, max_binding_bytes, call_counts: Cell::default(), first_failure })
+        Ok(Self {
+            device,
+            queue,
+            name,
+            features,
+            max_binding_bytes,
+            pipelines: Arc::default(),
+            call_counts: Arc::default(),
+            first_failure,
+        })
     }
 
     pub fn has_feature(&self, feature: Features) -> bool {
@@ -94,12 +127,16 @@ impl GpuContext {
     /// Creates a buffer that kernels can bind, and waits until it holds `contents`.
     pub fn upload_storage_buffer(&self, contents: &[u8]) -> Result<wgpu::Buffer, OutOfDeviceMemory> {
         let buffer = self.create_storage_buffer(contents.len())?;
-        self.catch_out_of_memory(|| {
-            self.queue.write_buffer(&buffer, 0, contents);
-            self.queue.submit([]);
-        })?;
-        // Waiting frees the staging copy, so that loading never holds a model twice.
-        self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| OutOfDeviceMemory(error.to_string()))?;
+        for (index, piece) in contents.chunks(UPLOAD_PIECE_BYTES).enumerate() {
+            self.count_call(|counts| counts.largest_upload_bytes = counts.largest_upload_bytes.max(piece.len()));
+            self.catch_out_of_memory(|| {
+                self.queue.write_buffer(&buffer, (index * UPLOAD_PIECE_BYTES) as u64, piece);
+                self.queue.submit([]);
+            })?;
+            // Waiting frees the staging copy.
+            let finished = self.device.poll(wgpu::PollType::wait_indefinitely());
+            finished.map_err(|error| OutOfDeviceMemory(error.to_string()))?;
+        }
         Ok(buffer)
     }
 
@@ -117,13 +154,9 @@ impl GpuContext {
         self.device.create_command_encoder(&Default::default())
     }
 
-    /// Submits the recorded commands. `dispatch_count` only goes into the call counts.
-    pub fn submit(&self, encoder: wgpu::CommandEncoder, dispatch_count: usize) {
-        self.count_call(|counts| {
-            counts.submits += 1;
-            counts.dispatches += dispatch_count;
-        });
-        self.queue.submit([encoder.finish()]);
+    pub fn submit(&self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) {
+        self.count_call(|counts| counts.submits += 1);
+        self.queue.submit(commands);
     }
 
     /// Waits for all submitted work.
@@ -160,6 +193,12 @@ impl GpuContext {
         Ok(())
     }
 
+    /// Returns the error for a buffer that is no part of a model.
+    pub fn out_of_memory(&self, OutOfDeviceMemory(cause): OutOfDeviceMemory) -> Error {
+        Error::unavailable(format!("{} has no room for a buffer: {cause}", self.name))
+            .fix("stop the other programs that use the device")
+    }
+
     /// Returns an error if the device has ever failed.
     pub fn check_failure(&self) -> Result<()> {
         match self.first_failure.get() {
@@ -177,10 +216,8 @@ impl GpuContext {
         }
     }
 
-    fn count_call(&self, update: impl FnOnce(&mut CallCounts)) {
-        let mut counts = self.call_counts.get();
-        update(&mut counts);
-        self.call_counts.set(counts);
+    pub fn count_call(&self, update: impl FnOnce(&mut CallCounts)) {
+        update(&mut lock(&self.call_counts));
     }
 }
 

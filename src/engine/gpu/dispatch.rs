@@ -25,6 +25,10 @@ pub(super) enum GridRows {
     Tokens,
     Sampled,
     Spans,
+    /// The rows are the spans that have one token.
+    SingleTokens,
+    /// The rows are attention's tiles of the other spans.
+    QueryTiles,
     /// The rows are routed ones, and a workgroup takes those of only one expert. `row_counts` counts tokens.
     Routed(Routing),
 }
@@ -32,11 +36,12 @@ pub(super) enum GridRows {
 /// The number of workgroups along z. In a step in which the condition does not hold, the kernel does not run.
 #[derive(Clone, Copy)]
 pub(super) enum GridDepth {
-    One,
+    Fixed(usize),
+    OneIfAdjustments,
     OneIfTopK,
-    OneUnlessKvSplit,
+    OneIfDraws,
     OneIfKvSplit,
-    /// One workgroup for each split, if attention is split.
+    /// One workgroup for each split of attention.
     KvSplits,
 }
 
@@ -53,7 +58,7 @@ impl From<Rows> for GridRows {
 impl DispatchGrid {
     /// Returns a grid that has `columns` workgroups for each row, in every step.
     pub fn per_row(rows: GridRows, columns: usize) -> Self {
-        Self { columns, rows, rows_per_workgroup: 1, row_counts: 1..=usize::MAX, depth: GridDepth::One }
+        Self { columns, rows, rows_per_workgroup: 1, row_counts: 1..=usize::MAX, depth: GridDepth::Fixed(1) }
     }
 
     /// Returns the number of workgroups along each axis, or `None` if the kernel does not run in such a step.
@@ -62,18 +67,20 @@ impl DispatchGrid {
             GridRows::Tokens | GridRows::Routed(_) => shape.tokens,
             GridRows::Sampled => shape.sampled,
             GridRows::Spans => shape.spans,
+            GridRows::SingleTokens => shape.single_tokens,
+            GridRows::QueryTiles => shape.query_tiles,
         };
         if !self.row_counts.contains(&row_count) {
             return None;
         }
 
-        let is_kv_split = shape.kv_splits > 1;
         let depth = match self.depth {
-            GridDepth::One => 1,
+            GridDepth::Fixed(depth) => depth,
+            GridDepth::OneIfAdjustments if shape.has_adjustments => 1,
             GridDepth::OneIfTopK if shape.top_k > 0 => 1,
-            GridDepth::OneUnlessKvSplit if !is_kv_split => 1,
-            GridDepth::OneIfKvSplit if is_kv_split => 1,
-            GridDepth::KvSplits if is_kv_split => shape.kv_splits,
+            GridDepth::OneIfDraws if shape.has_draws => 1,
+            GridDepth::OneIfKvSplit if shape.kv_splits > 1 => 1,
+            GridDepth::KvSplits => shape.kv_splits,
             _ => return None,
         };
         Some([self.columns as u32, self.row_workgroups(row_count) as u32, depth as u32])

@@ -1,4 +1,4 @@
-//! Lays out one panel of a weight matrix as `shaders/matmul.wgsl` reads it.
+//! Lays out one panel of a weight matrix as `shaders/matmul_weights.wgsl` reads it.
 //!
 //! A *panel* is eight rows of the matrix. A *chunk* of a panel is eight weights of each row, one row after the other.
 //! A chunk is cut into *lines* of 16 bytes, each of which a shader loads as one `vec4<u32>`.
@@ -12,12 +12,11 @@
 use serde::Serialize;
 
 use super::{
-    tensor::{CHUNK, VEC4},
+    tensor::{CHUNK, PANEL_ROWS, VEC4},
     tuning::MatmulWork,
 };
 use crate::engine::weights::{BlockPanel, DType, EncodedRow, QUANT_BLOCK_SIZE, WeightFormat};
 
-const PANEL_ROWS: usize = 2 * VEC4;
 const LINE_BYTES: usize = 16;
 /// The size of one row of a chunk in the widest format.
 const MAX_CHUNK_ROW_BYTES: usize = CHUNK * size_of::<f32>();

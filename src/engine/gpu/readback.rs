@@ -1,4 +1,4 @@
-//! Brings a step's logits to the host: the top k of each row, and whole rows only where a request needs them.
+//! Brings a step's logits to the host: what it selected from each row, and whole rows only where a request needs them.
 
 use super::{
     context::{GpuContext, OutOfDeviceMemory},
@@ -6,7 +6,10 @@ use super::{
     tensor::GpuTensor,
 };
 use crate::{
-    engine::program::{Candidate, Logits, MAX_TOP_K, Step},
+    engine::{
+        config::Precision,
+        program::{Candidate, Logits, MAX_TOP_K, Step},
+    },
     error::Result,
 };
 
@@ -17,6 +20,9 @@ pub(super) const TOP_K_WORKGROUPS: usize = 64;
 /// `Σ exp(logit − largest)`. Each of the others holds a candidate's sort key and its inverted id.
 type TopKEntry = [u32; 2];
 
+/// The id of a drawn token, and the bits of its logit.
+type DrawEntry = [u32; 2];
+
 /// The buffers through which logits reach the host.
 pub(super) struct Readback {
     vocabulary: usize,
@@ -24,12 +30,18 @@ pub(super) struct Readback {
     pub partial_top_k: wgpu::Buffer,
     /// The results of the second top-k pass: one for each row.
     pub top_k: wgpu::Buffer,
-    /// The buffer that the host maps. It holds every row's top-k result, and then the whole rows.
+    /// The weight of every token of every row, from which `shaders/draw_token.wgsl` draws.
+    pub draw_weights: GpuTensor,
+    /// The drawn token of each row.
+    pub draws: wgpu::Buffer,
+    /// The buffer that the host maps. It holds every row's top-k result, every row's draw, and then the whole rows.
     host_buffer: wgpu::Buffer,
     /// The last step's candidates: `[sampled rows, k]`.
     candidates: Vec<Candidate>,
     /// The last step's `ln Σ exp(logit − largest)` for each sampled row.
     log_sums: Vec<f32>,
+    /// The last step's draw for each sampled row, if any row had one.
+    drawn: Vec<Candidate>,
     /// The rows of the last step that were needed whole.
     whole_rows: Vec<f32>,
 }
@@ -37,11 +49,16 @@ pub(super) struct Readback {
 impl Readback {
     pub fn new(context: &GpuContext, max_rows: usize, vocabulary: usize) -> Result<Self, OutOfDeviceMemory> {
         let top_k_bytes = top_k_bytes(max_rows, MAX_TOP_K);
+        let draw_bytes = max_rows * size_of::<DrawEntry>();
+        let whole_row_bytes = max_rows * vocabulary * size_of::<f32>();
         Ok(Self {
             vocabulary,
             partial_top_k: context.create_storage_buffer(TOP_K_WORKGROUPS * top_k_bytes)?,
             top_k: context.create_storage_buffer(top_k_bytes)?,
-            host_buffer: context.create_readback_buffer(top_k_bytes + max_rows * vocabulary * size_of::<f32>())?,
+            draw_weights: GpuTensor::zeroed(context, max_rows, vocabulary, Precision::Fp32)?,
+            draws: context.create_storage_buffer(draw_bytes)?,
+            host_buffer: context.create_readback_buffer(top_k_bytes + draw_bytes + whole_row_bytes)?,
+            drawn: Vec::new(),
             candidates: Vec::new(),
             log_sums: Vec::new(),
             whole_rows: Vec::new(),
@@ -58,10 +75,12 @@ impl Readback {
     ) -> usize {
         let mut filled_bytes = top_k_bytes(shape.sampled, shape.top_k);
         encoder.copy_buffer_to_buffer(&self.top_k, 0, &self.host_buffer, 0, filled_bytes as u64);
+        encoder.copy_buffer_to_buffer(&self.draws, 0, &self.host_buffer, filled_bytes as u64, draw_bytes(shape) as u64);
+        filled_bytes += draw_bytes(shape);
 
         let row_bytes = self.vocabulary * size_of::<f32>();
-        for (row, top_k) in wanted_top_k(step).enumerate() {
-            if top_k.is_none() {
+        for (row, selection) in step.row_selections().enumerate() {
+            if selection.is_none() {
                 let source = row as u64 * logits.row_bytes();
                 let destination = filled_bytes as u64;
                 encoder.copy_buffer_to_buffer(&logits.buffer, source, &self.host_buffer, destination, row_bytes as u64);
@@ -81,9 +100,14 @@ impl Readback {
     ) -> Result<Vec<Logits<'_>>> {
         self.candidates.clear();
         self.log_sums.clear();
+        self.drawn.clear();
         self.whole_rows.clear();
         context.wait_and_read(&self.host_buffer, filled_bytes, |bytes| {
-            let (results, whole_rows) = bytes.split_at(top_k_bytes(shape.sampled, shape.top_k));
+            let (results, rest) = bytes.split_at(top_k_bytes(shape.sampled, shape.top_k));
+            let (draws, whole_rows) = rest.split_at(draw_bytes(shape));
+            for &[id, logit_bits] in bytemuck::cast_slice::<_, DrawEntry>(draws) {
+                self.drawn.push(Candidate { id, logit: f32::from_bits(logit_bits) });
+            }
             self.whole_rows.extend_from_slice(bytemuck::cast_slice(whole_rows));
             for result in bytemuck::cast_slice::<_, TopKEntry>(results).chunks(shape.top_k + 1) {
                 let [_, sum_bits] = result[0];
@@ -94,10 +118,11 @@ impl Readback {
 
         let mut whole_rows = self.whole_rows.chunks(self.vocabulary);
         let candidate_count = shape.top_k.min(self.vocabulary);
-        let logits = wanted_top_k(step).enumerate().map(|(row, top_k)| match top_k {
-            Some(_) => Logits::TopK {
+        let logits = step.row_selections().enumerate().map(|(row, selection)| match selection {
+            Some(selection) => Logits::TopK {
                 candidates: &self.candidates[row * shape.top_k..][..candidate_count],
                 log_sum_exp: self.log_sums[row],
+                drawn: selection.draw.map(|_| self.drawn[row]),
             },
             None => Logits::All(whole_rows.next().unwrap_or_default()),
         });
@@ -129,9 +154,8 @@ fn top_k_bytes(rows: usize, k: usize) -> usize {
     if k == 0 { 0 } else { rows * (k + 1) * size_of::<TopKEntry>() }
 }
 
-/// Returns, for each sampled row, how many of its largest logits are wanted, or `None` if the whole row is.
-fn wanted_top_k(step: &Step) -> impl Iterator<Item = Option<usize>> {
-    step.spans.iter().flat_map(|span| std::iter::repeat_n(span.top_k, span.sampled))
+fn draw_bytes(shape: StepShape) -> usize {
+    if shape.has_draws { shape.sampled * size_of::<DrawEntry>() } else { 0 }
 }
 
 /// Undoes the shader's encoding, in which a larger pair of integers means a better candidate.

@@ -1,12 +1,14 @@
 //! A two-dimensional array of floats in a device buffer.
 
 use super::context::{GpuContext, OutOfDeviceMemory};
-use crate::engine::config::Precision;
+use crate::{engine::config::Precision, error::Result};
 
 /// The number of values that a shader loads or stores at once.
 pub(super) const VEC4: usize = 4;
 /// The number of values of a row that a matmul takes at once.
 pub(super) const CHUNK: usize = 2 * VEC4;
+/// The number of a weight's rows that a thread of a matmul takes at once.
+pub(super) const PANEL_ROWS: usize = 2 * VEC4;
 
 /// Rows of f32 or f16 values. Each row is padded with zeros to whole chunks.
 pub(super) struct GpuTensor {
@@ -47,21 +49,21 @@ impl GpuTensor {
     }
 
     /// Returns the first `width` values of each of the first `rows` rows.
-    #[cfg(test)]
-    pub fn download(&self, context: &GpuContext, rows: usize, width: usize) -> Vec<f32> {
+    pub fn download(&self, context: &GpuContext, rows: usize, width: usize) -> Result<Vec<f32>> {
         let size = self.buffer.size();
-        let host_buffer = context.create_readback_buffer(size as usize).unwrap();
+        let host_buffer =
+            context.create_readback_buffer(size as usize).map_err(|error| context.out_of_memory(error))?;
         let mut encoder = context.create_encoder();
         encoder.copy_buffer_to_buffer(&self.buffer, 0, &host_buffer, 0, size);
-        context.submit(encoder, 0);
+        context.submit([encoder.finish()]);
 
         let mut values: Vec<f32> = Vec::new();
         let convert = |bytes: &[u8]| match self.precision {
             Precision::Fp16 => values.extend(bytemuck::cast_slice::<_, half::f16>(bytes).iter().map(|x| x.to_f32())),
             Precision::Fp32 => values.extend(bytemuck::cast_slice::<_, f32>(bytes)),
         };
-        context.wait_and_read(&host_buffer, size as usize, convert).unwrap();
-        values.chunks(self.padded_width()).take(rows).flat_map(|row| &row[..width]).copied().collect()
+        context.wait_and_read(&host_buffer, size as usize, convert)?;
+        Ok(values.chunks(self.padded_width()).take(rows).flat_map(|row| &row[..width]).copied().collect())
     }
 }
 

@@ -48,25 +48,38 @@ impl DispatchTimer {
         })
     }
 
-    /// Records each dispatch in a timed pass of its own, as not every device can take a timestamp within a pass.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, dispatches: &[StepDispatch]) {
-        for (set_index, set_dispatches) in dispatches.chunks(DISPATCHES_PER_QUERY_SET).enumerate() {
-            let query_set = &self.query_sets[set_index];
-            let mut next_query = 0;
-            for dispatch in set_dispatches {
+    /// Encodes each submit of a step. A dispatch gets a timed pass of its own, as not every device can take a
+    /// timestamp within a pass.
+    pub fn encode(&self, context: &GpuContext, submits: &[&[StepDispatch]]) -> Vec<wgpu::CommandBuffer> {
+        let mut encoders = Vec::new();
+        let mut dispatch_count = 0;
+        for dispatches in submits {
+            let mut encoder = context.create_encoder();
+            for dispatch in *dispatches {
+                let first_query = (dispatch_count % DISPATCHES_PER_QUERY_SET) as u32 * QUERIES_PER_DISPATCH;
                 let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
-                    query_set,
-                    beginning_of_pass_write_index: Some(next_query),
-                    end_of_pass_write_index: Some(next_query + 1),
+                    query_set: &self.query_sets[dispatch_count / DISPATCHES_PER_QUERY_SET],
+                    beginning_of_pass_write_index: Some(first_query),
+                    end_of_pass_write_index: Some(first_query + 1),
                 });
                 let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
                 dispatch.record(&mut encoder.begin_compute_pass(&descriptor));
-                next_query += QUERIES_PER_DISPATCH;
+                dispatch_count += 1;
             }
-            let offset = timestamp_bytes(set_index * DISPATCHES_PER_QUERY_SET) as u64;
-            encoder.resolve_query_set(query_set, 0..next_query, &self.resolve_buffer, offset);
+            encoders.push(encoder);
         }
-        let bytes = timestamp_bytes(dispatches.len()) as u64;
+        if let Some(last) = encoders.last_mut() {
+            self.record_copies(last, dispatch_count);
+        }
+        encoders.into_iter().map(wgpu::CommandEncoder::finish).collect()
+    }
+
+    fn record_copies(&self, encoder: &mut wgpu::CommandEncoder, dispatch_count: usize) {
+        for (query_set, first) in self.query_sets.iter().zip((0..dispatch_count).step_by(DISPATCHES_PER_QUERY_SET)) {
+            let queries = (dispatch_count - first).min(DISPATCHES_PER_QUERY_SET) as u32 * QUERIES_PER_DISPATCH;
+            encoder.resolve_query_set(query_set, 0..queries, &self.resolve_buffer, timestamp_bytes(first) as u64);
+        }
+        let bytes = timestamp_bytes(dispatch_count) as u64;
         encoder.copy_buffer_to_buffer(&self.resolve_buffer, 0, &self.host_buffer, 0, bytes);
     }
 

@@ -21,6 +21,8 @@ pub(crate) struct ModelFrontend {
     pub settings: EngineSettings,
     pub tokenizer: Arc<Tokenizer>,
     pub limits: Limits,
+    /// The tokens of the longest request that will come, with its output, if that is known before the model loads.
+    pub longest_request: Option<usize>,
     pub(in crate::engine) eos_tokens: Vec<u32>,
     /// Each state in the settings puts these tokens before the prompt. A tuned state has none.
     pub(in crate::engine) state_prefixes: Vec<Vec<u32>>,

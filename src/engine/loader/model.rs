@@ -38,7 +38,9 @@ pub(crate) struct Model {
 impl Model {
     pub fn open(settings: &EngineSettings, progress: &dyn Progress) -> Result<Self> {
         let mut settings = settings.clone();
-        let ResolvedModel { architecture, weights, tokenizer, eos_tokens } = resolve(&mut settings, progress)?;
+        let ResolvedModel { architecture, weights, tokenizer, mut eos_tokens } = resolve(&mut settings, progress)?;
+        // A config or a tokenizer may name an end token that the model has no logit for.
+        eos_tokens.retain(|&id| (id as usize) < architecture.vocab_size());
         let max_context = context_length(&settings, &architecture)?;
         let limits = Limits { max_context, vocab_size: architecture.vocab_size() };
         let tokenizer =
@@ -55,6 +57,7 @@ impl Model {
             settings,
             tokenizer,
             limits,
+            longest_request: None,
             eos_tokens,
             state_prefixes,
             grammar_compiler,

@@ -76,6 +76,11 @@ impl Program {
         })
     }
 
+    /// Returns whether an RMS norm writes a buffer. An executor may fuse that norm into a matmul, and never store it.
+    pub fn is_rms_norm_output(&self, buffer: BufferId) -> bool {
+        self.ops.iter().any(|op| matches!(op, Op::Norm(norm) if norm.output == buffer && norm.bias.is_none()))
+    }
+
     pub fn weight_bytes(&self) -> u64 {
         self.ops.iter().map(Op::weight_bytes).sum()
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{logits::Logits, step::Step};
+use super::{buffer::BufferId, logits::Logits, step::Step};
 use crate::error::{Error, Result};
 
 /// Runs a program on one device. An executor holds the weights, the activations, and the KV cache and the recurrent
@@ -10,9 +10,14 @@ use crate::error::{Error, Result};
 pub(in crate::engine) trait Executor: Send {
     /// Runs one forward pass, and returns the logits of the step's sampled rows, in order.
     ///
-    /// `op_times` has an entry for each op, and a last one for top-k selection. If it is given, the time that each
+    /// `op_times` has an entry for each op, and a last one for the spans' selections. If it is given, the time that each
     /// takes is added to its entry.
     fn run(&mut self, step: &Step, op_times: Option<&mut [Duration]>) -> Result<Vec<Logits<'_>>>;
+
+    /// Returns whether the executor carries out a span's `Selection`. Otherwise it always gives whole rows.
+    fn selects_logits(&self) -> bool {
+        false
+    }
 
     /// Returns all logits of some sampled rows of the last step, for which `run` gave only the largest.
     /// An executor that always gives whole rows is never asked.
@@ -24,6 +29,5 @@ pub(in crate::engine) trait Executor: Send {
     fn weight_bytes(&self, op_index: usize) -> u64;
 
     /// Returns the values in the first `rows` rows of a buffer.
-    #[cfg(test)]
-    fn read_buffer(&mut self, buffer: super::buffer::BufferId, rows: usize) -> Vec<f32>;
+    fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> Result<Vec<f32>>;
 }

@@ -8,11 +8,13 @@ mod linear_attention;
 mod logits;
 mod matmul;
 mod ops;
+mod selection;
 mod step;
 mod validate;
 mod validate_experts;
 mod validate_linear_attention;
 
 pub(super) use self::{
-    buffer::*, definition::*, executor::*, experts::*, linear_attention::*, logits::*, matmul::*, ops::*, step::*,
+    buffer::*, definition::*, executor::*, experts::*, linear_attention::*, logits::*, matmul::*, ops::*, selection::*,
+    step::*,
 };

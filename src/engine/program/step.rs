@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::buffer::Rows;
+use super::{buffer::Rows, selection::Selection};
 
 /// The number of tokens in one page of the KV cache.
 pub(in crate::engine) const PAGE_SIZE: usize = 32;
@@ -33,8 +33,8 @@ pub(in crate::engine) struct Span {
     pub position: usize,
     /// The number of tokens at the end of the span whose logits are wanted.
     pub sampled: usize,
-    /// If this is set, only so many of the largest logits are needed, and a device need not return the others.
-    pub top_k: Option<usize>,
+    /// If this is set, the span samples one token, and a device may return only what this selects from its logits.
+    pub selection: Option<Selection>,
     /// In a model with a KV cache, the request's page table, up to the page of the span's last token.
     pub pages: Vec<u32>,
     /// In a model with a recurrent state, the slots that hold the request's.
@@ -72,6 +72,11 @@ impl Step {
     /// Returns the indices of the tokens whose logits are wanted.
     pub fn sampled_rows(&self) -> impl Iterator<Item = usize> {
         self.spans.iter().flat_map(|span| span.rows.end - span.sampled..span.rows.end)
+    }
+
+    /// Returns the selection of each sampled row, or `None` for a row that is wanted whole.
+    pub fn row_selections(&self) -> impl Iterator<Item = Option<&Selection>> {
+        self.spans.iter().flat_map(|span| std::iter::repeat_n(span.selection.as_ref(), span.sampled))
     }
 
     /// Returns the number of rows that a buffer of this kind has in this step.

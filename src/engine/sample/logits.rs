@@ -23,7 +23,7 @@ impl Logits<'_> {
     pub fn max_logit(self) -> Option<f32> {
         match self {
             Self::All(row) => finite_max(row),
-            Self::TopK { candidates, log_sum_exp } => log_sum_exp.is_finite().then(|| candidates[0].logit),
+            Self::TopK { candidates, log_sum_exp, .. } => log_sum_exp.is_finite().then(|| candidates[0].logit),
         }
     }
 
@@ -60,8 +60,9 @@ impl Logits<'_> {
     fn logit_of(self, id: u32) -> f32 {
         match self {
             Self::All(row) => row[id as usize],
-            Self::TopK { candidates, .. } => {
-                candidates.iter().find(|candidate| candidate.id == id).map_or(f32::NAN, |candidate| candidate.logit)
+            Self::TopK { candidates, drawn, .. } => {
+                let mut known = candidates.iter().chain(&drawn);
+                known.find(|candidate| candidate.id == id).map_or(f32::NAN, |candidate| candidate.logit)
             }
         }
     }

@@ -65,17 +65,6 @@ impl Sampling {
             || self.frequency_penalty != 0.0
             || !self.logit_bias.is_empty()
     }
-
-    /// Returns how many of the largest logits the sampler needs, or `None` if it needs all of them.
-    pub(in crate::engine) fn candidate_count(&self) -> Option<usize> {
-        if self.has_bias_or_penalty() {
-            None
-        } else if self.is_greedy() {
-            Some(1)
-        } else {
-            self.top_k
-        }
-    }
 }
 
 fn check_share(name: &str, share: Option<f32>) -> Result<()> {

@@ -1,12 +1,15 @@
 //! Samples a token after the bias and penalties, the mask, the temperature, top-k, top-p, min-p and typical-p, in order.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::params::Sampling;
 use crate::{
-    engine::program::{Candidate, Logits},
+    engine::program::{Candidate, LogitAdjustment, Logits, MAX_ADJUSTMENTS, Selection, TokenDraw},
     random::RandomStream,
 };
+
+/// This bias leaves a token no probability, and keeps its logit finite, as a device needs.
+const BANNING_BIAS: f32 = -1e30;
 
 /// The tokens that may be chosen.
 pub(in crate::engine) enum Mask<'a> {
@@ -53,17 +56,54 @@ struct WeightedToken {
 pub(in crate::engine) struct Sampler {
     params: Sampling,
     random: RandomStream,
-    /// The tokens of the prompt and the output. They are tracked only if there is a bias or a penalty.
-    seen_tokens: BTreeSet<u32>,
-    /// How often each token is in the output. This too is tracked only if there is a bias or a penalty.
+    /// The random number of the next draw. It is known early, so that a device can make that draw.
+    next_share: f64,
+    /// The tokens that have a bias or a penalty.
+    adjustments: BTreeMap<u32, LogitAdjustment>,
+    /// How often each token is in the output. This is tracked only if there is a bias or a penalty.
     output_counts: BTreeMap<u32, f32>,
 }
 
 impl Sampler {
     pub fn new(params: Sampling, prompt: &[u32]) -> Self {
-        let seen_tokens = if params.has_bias_or_penalty() { prompt.iter().copied().collect() } else { BTreeSet::new() };
-        let random = RandomStream::new(params.seed, "sampling", &[]);
-        Self { params, random, seen_tokens, output_counts: BTreeMap::new() }
+        let mut random = RandomStream::new(params.seed, "sampling", &[]);
+        let next_share = random.unit_interval();
+        let mut adjustments = BTreeMap::new();
+        for &(id, bias) in &params.logit_bias {
+            adjustment_of(&mut adjustments, id).bias += bias;
+        }
+        if let Some(penalty) = params.repetition_penalty.filter(|&penalty| penalty != 1.0) {
+            for &id in prompt {
+                adjustment_of(&mut adjustments, id).repetition_penalty = penalty;
+            }
+        }
+        Self { params, random, next_share, adjustments, output_counts: BTreeMap::new() }
+    }
+
+    /// Returns what a device must do for the next draw, or `None` if that needs the whole row of logits.
+    /// The `banned` tokens must be in the vocabulary.
+    pub fn selection(&self, banned: &[u32]) -> Option<Selection> {
+        if self.adjustments.len() + banned.len() > MAX_ADJUSTMENTS {
+            return None;
+        }
+        let Sampling { temperature, top_k, top_p, min_p, typical_p, .. } = self.params;
+        let mut selection = Selection::largest(1);
+        match top_k {
+            _ if self.params.is_greedy() => {}
+            Some(top_k) => selection.top_k = top_k,
+            None if typical_p.is_some_and(|share| share < 1.0) => return None,
+            None => {
+                let top_p = top_p.unwrap_or(1.0);
+                selection.draw = Some(TokenDraw { temperature, top_p, min_p, share: self.next_share as f32 });
+            }
+        }
+
+        let mut adjustments = self.adjustments.clone();
+        for &id in banned {
+            adjustment_of(&mut adjustments, id).bias = BANNING_BIAS;
+        }
+        selection.adjustments = adjustments.into_values().collect();
+        Some(selection)
     }
 
     /// Samples from finite logits whose largest is `max_logit`. Returns `None` if the mask leaves no token.
@@ -84,6 +124,10 @@ impl Sampler {
                 }
                 self.draw(Logits::All(&adjusted), adjusted_max)
             }
+            Logits::TopK { drawn: Some(token), .. } => {
+                self.take_share();
+                Some(token.id)
+            }
             _ => self.draw(logits, max_logit),
         }
     }
@@ -91,26 +135,25 @@ impl Sampler {
     /// Counts a token as a part of the output, for the penalties.
     pub fn record(&mut self, id: u32) {
         if self.params.has_bias_or_penalty() {
-            self.seen_tokens.insert(id);
-            *self.output_counts.entry(id).or_default() += 1.0;
+            let count = self.output_counts.entry(id).or_default();
+            *count += 1.0;
+            let adjustment = adjustment_of(&mut self.adjustments, id);
+            adjustment.repetition_penalty = self.params.repetition_penalty.unwrap_or(1.0);
+            adjustment.output_penalty = self.params.presence_penalty + self.params.frequency_penalty * *count;
         }
     }
 
     fn apply_bias_and_penalties(&self, logits: &[f32]) -> Vec<f32> {
         let mut logits = logits.to_vec();
-        for &(id, bias) in &self.params.logit_bias {
-            logits[id as usize] += bias;
-        }
-        if let Some(penalty) = self.params.repetition_penalty {
-            for &id in &self.seen_tokens {
-                let logit = &mut logits[id as usize];
-                *logit = if *logit > 0.0 { *logit / penalty } else { *logit * penalty };
-            }
-        }
-        for (&id, count) in &self.output_counts {
-            logits[id as usize] -= self.params.presence_penalty + self.params.frequency_penalty * count;
+        for adjustment in self.adjustments.values() {
+            let logit = &mut logits[adjustment.id as usize];
+            *logit = adjustment.apply(*logit);
         }
         logits
+    }
+
+    fn take_share(&mut self) -> f64 {
+        std::mem::replace(&mut self.next_share, self.random.unit_interval())
     }
 
     fn draw(&mut self, logits: Logits, max_logit: f32) -> Option<u32> {
@@ -142,9 +185,13 @@ impl Sampler {
             sort_by_typicality(&mut tokens);
             keep_leading_share(&mut tokens, share);
         }
-        let index = index_at_share(&tokens, self.random.unit_interval());
+        let index = index_at_share(&tokens, self.take_share());
         tokens.get(index).map(|token| token.id)
     }
+}
+
+fn adjustment_of(adjustments: &mut BTreeMap<u32, LogitAdjustment>, id: u32) -> &mut LogitAdjustment {
+    adjustments.entry(id).or_insert(LogitAdjustment::neutral(id))
 }
 
 fn argmax(logits: Logits, max_logit: f32) -> Option<u32> {

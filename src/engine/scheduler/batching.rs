@@ -217,7 +217,6 @@ impl Scheduler {
             rows: first_row..batch.step.tokens.len(),
             position: start,
             sampled: sampled_positions.len(),
-            top_k: request.candidates,
             ..Span::default()
         };
         self.store.assign_memory(request.id, &request.tokens[..end], &mut span);

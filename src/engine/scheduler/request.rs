@@ -17,8 +17,6 @@ pub(in crate::engine) struct SequenceRequest {
     pub max_tokens: usize,
     /// The first position whose logits are wanted. Nothing from there on can come from the cache.
     pub sample_from: usize,
-    /// If set, only this many of the largest logits are needed.
-    pub candidates: Option<usize>,
 }
 
 impl SequenceRequest {

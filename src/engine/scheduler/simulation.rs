@@ -90,7 +90,7 @@ impl SchedulerHarness {
     pub fn add(&mut self, id: SequenceId, initial_state: InitialStateId, tokens: Vec<u32>, max_tokens: usize) {
         self.requests.insert(id, SimulatedRequest { tokens: tokens.clone(), tokens_left: max_tokens });
         let sample_from = tokens.len() - 1;
-        self.scheduler.add(SequenceRequest { id, initial_state, tokens, max_tokens, sample_from, candidates: None });
+        self.scheduler.add(SequenceRequest { id, initial_state, tokens, max_tokens, sample_from });
     }
 
     /// Schedules and commits a batch, and asserts that each span finds its own past and nobody else's.

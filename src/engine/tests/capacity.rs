@@ -2,7 +2,11 @@
 
 use super::support::{config, rwkv_fixture};
 use crate::{
-    engine::{Model, capacity::Capacity, program::Program},
+    engine::{
+        Model,
+        capacity::Capacity,
+        program::{PAGE_SIZE, Program},
+    },
     error::Result,
     testing,
 };
@@ -80,4 +84,19 @@ fn halving_shrinks_the_larger_pool_first_and_never_what_the_user_asked_for() {
     assert_eq!(default.last(), Some(&[1, MIN_SLOTS]));
     assert_eq!(all_halvings(Requested::hybrid(&["cache_tokens=512"])).last(), Some(&[16, MIN_SLOTS]));
     assert_eq!(all_halvings(Requested::new(&rwkv_fixture("st"), &["cache_tokens=512"])), [[0, MIN_SLOTS + 2]]);
+}
+
+#[test]
+fn the_default_pool_of_a_gpu_holds_the_longest_context_or_a_batch_of_the_expected_requests() {
+    let pool_tokens = |longest_request: Option<usize>, setting: &str| {
+        let mut model = Model::open(&config("random:135m,layers=1", &[setting]).0, &()).unwrap();
+        model.frontend.longest_request = longest_request;
+        let requested = Capacity::requested(&model.frontend, &model.build_program(&()).unwrap());
+        requested.limit_to_expected_requests(&model.frontend).pages * PAGE_SIZE
+    };
+    assert_eq!(pool_tokens(None, "max_batch=1"), 8192);
+    assert_eq!(pool_tokens(None, "max_batch=8"), 8 * 4096);
+    assert_eq!(pool_tokens(Some(5000), "max_batch=8"), 8 * 5024);
+    assert_eq!(pool_tokens(None, "max_context=8000"), 8 * 8000);
+    assert_eq!(pool_tokens(None, "cache_tokens=99968"), 99_968);
 }

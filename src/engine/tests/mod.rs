@@ -9,7 +9,7 @@ mod gguf;
 mod grammars;
 mod kernels;
 mod model_copy;
-mod programs;
+mod narrow_kernels;
 mod qwen3_5;
 mod reference;
 mod reference_ops;

@@ -59,7 +59,7 @@ impl ReferenceCase {
         self.lora.is_some()
     }
 
-    fn has_no_lora(&self) -> bool {
+    pub fn has_no_lora(&self) -> bool {
         self.lora.is_none()
     }
 
@@ -328,8 +328,8 @@ fn by_hand_every_case_of_smollm2_matches_on_wgpu() {
     check_smollm2("adapter=wgpu");
 }
 
-/// Scores the reference continuations as prompts, and returns the mean error of their log-probabilities.
-fn mean_continuation_error(engine: &Engine, cases: &[ReferenceCase]) -> f32 {
+/// Scores the reference continuations as prompts, and returns the errors of their log-probabilities.
+pub(super) fn continuation_errors(engine: &Engine, cases: &[ReferenceCase]) -> Vec<f32> {
     let requests = cases.iter().map(|case| Request {
         prompt_logprobs: true,
         ..Request::new([&case.prompt_ids[..], &case.greedy_ids].concat(), 1)
@@ -341,6 +341,10 @@ fn mean_continuation_error(engine: &Engine, cases: &[ReferenceCase]) -> f32 {
             errors.push((scored.logprob - expected).abs());
         }
     }
+    errors
+}
+
+pub(super) fn mean(errors: &[f32]) -> f32 {
     errors.iter().sum::<f32>() / errors.len() as f32
 }
 
@@ -351,7 +355,7 @@ fn check_quantized_smollm2(device: &str) {
     for (quant_type, max_mean_error, max_memory_ratio) in bounds {
         for layers in ["quant=30", "quant=all"] {
             let engine = load_smollm2(device, &[layers, quant_type]);
-            let mean_error = mean_continuation_error(&engine, &cases);
+            let mean_error = mean(&continuation_errors(&engine, &cases));
             let facts = engine.facts();
             let memory_ratio = facts.quantized_layer_bytes as f64 / facts.quantized_layer_f16_bytes as f64;
             println!(

@@ -1,7 +1,10 @@
 //! Loads test models, runs requests on them, and compares their outputs.
 
 use crate::{
-    engine::{Engine, EngineConfig, Request, Token, gpu::GpuAdapter},
+    engine::{
+        Engine, EngineConfig, Request, Token,
+        gpu::{GpuAdapter, GpuContext, MatrixUnits},
+    },
     testing,
 };
 
@@ -11,6 +14,10 @@ pub(super) fn adapter() -> GpuAdapter {
         .into_iter()
         .min_by_key(|adapter| adapter.info().kind)
         .expect("no wgpu adapter: install a Vulkan driver")
+}
+
+pub(super) fn gpu_context() -> GpuContext {
+    GpuContext::new(&adapter(), MatrixUnits::Enabled).unwrap()
 }
 
 /// Returns the configuration for a model, with `KEY=VALUE` settings.

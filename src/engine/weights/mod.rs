@@ -17,10 +17,8 @@ mod state_dict;
 mod tensor;
 mod torch;
 
-#[cfg(test)]
-pub(super) use self::blocks::BLOCK_TYPES;
 pub(super) use self::{
-    blocks::{BlockOffset, BlockPanel, BlockType, CodePlace, QUAD_SIZE, RUN_SIZE},
+    blocks::{BLOCK_TYPES, BlockOffset, BlockPanel, BlockType, CodePlace, QUAD_SIZE, RUN_SIZE},
     checkpoint::Checkpoint,
     format::{DType, StoredType, WeightFormat},
     lora::LoraAdapter,

@@ -28,6 +28,7 @@ pub(in crate::engine::architectures) struct Buffers {
     pub qkv: BufferId,
     pub rotated_queries: BufferId,
     pub attention_output: BufferId,
+    /// The product of the gate and the up projection, which can exceed the range of f16.
     pub mlp_hidden: BufferId,
 }
 
@@ -59,7 +60,7 @@ impl<'a> Decoder<'a> {
             qkv: program.buffer(config.query_size() + 2 * config.kv_size()),
             rotated_queries: program.buffer(config.query_size()),
             attention_output: program.buffer(config.query_size()),
-            mlp_hidden: program.buffer(config.intermediate_size),
+            mlp_hidden: program.f32_buffer(config.intermediate_size),
         };
         Self { config, program, buffers, cache_layers: 0 }
     }

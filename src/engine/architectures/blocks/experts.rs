@@ -27,7 +27,7 @@ impl Decoder<'_> {
             config,
             router_logits: self.program.f32_buffer(config.routing().experts),
             input: self.program.add_buffer(Buffer { width: hidden_size, rows, is_f32: false }),
-            hidden: self.program.add_buffer(Buffer { width: config.moe_intermediate_size, rows, is_f32: false }),
+            hidden: self.program.add_buffer(Buffer { width: config.moe_intermediate_size, rows, is_f32: true }),
             // An expert's result can be as large as the residual stream.
             output: self.program.add_buffer(Buffer { width: hidden_size, rows, is_f32: true }),
         }

@@ -5,20 +5,14 @@ use minijinja::context;
 use super::lowering::Lowering;
 use crate::engine::{
     gpu::{
+        attention_plan::AttentionTile,
         binding::{Binding, ElementType},
-        compiler::GpuKernel,
         dispatch::{DispatchGrid, GridDepth, GridRows},
+        kernel::GpuKernel,
         shader::{Shader, float_literal, template_value},
     },
-    program::{Attention, PAGE_SIZE, Rope},
+    program::{Attention, PAGE_SIZE, Rope, Rows},
 };
-
-/// Whether one workgroup attends to a token's whole context, or several share it.
-#[derive(Clone, Copy, PartialEq)]
-enum AttentionMode {
-    Whole,
-    Split,
-}
 
 impl<'a> Lowering<'a> {
     pub(super) fn lower_rope(&self, op: &Rope, op_index: usize) -> GpuKernel<'a> {
@@ -39,6 +33,7 @@ impl<'a> Lowering<'a> {
             constants: context! {
                 norm_epsilon,
                 heads => template_value(&self.program.heads),
+                page_size => PAGE_SIZE,
                 table => op.table,
                 tables => self.program.rope_tables.len(),
             },
@@ -47,37 +42,44 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Returns the kernels of attention. A step runs either the first one, or the other two.
+    /// Returns the kernels for single tokens and for tiles, and the one that merges a split attention.
     pub(super) fn lower_attention(&self, op: &Attention) -> Vec<GpuKernel<'a>> {
-        let mut kernels = vec![self.attention_kernel(op, AttentionMode::Whole)];
-        if self.kv_splitter.can_split() {
-            kernels.push(self.attention_kernel(op, AttentionMode::Split));
+        let mut kernels = vec![self.attention_kernel(op, self.attention.decode, GridRows::SingleTokens)];
+        if self.planner.capacity.rows(Rows::Tokens) > 1 {
+            kernels.push(self.attention_kernel(op, self.attention.prefill, GridRows::QueryTiles));
+        }
+        if self.attention.can_split() {
             kernels.push(self.merge_kernel(op));
         }
         kernels
     }
 
-    fn attention_kernel(&self, op: &Attention, mode: AttentionMode) -> GpuKernel<'a> {
-        let is_split = mode == AttentionMode::Split;
-        let output = if is_split { self.bind_partial_results("output") } else { self.bind_vec4s("output", op.output) };
-        let depth = if is_split { GridDepth::KvSplits } else { GridDepth::OneUnlessKvSplit };
+    fn attention_kernel(&self, op: &Attention, tile: AttentionTile, rows: GridRows) -> GpuKernel<'a> {
+        let can_split = self.attention.can_split();
+        let mut bindings = vec![
+            self.bind_vec4s("queries", op.queries),
+            self.bind_vec4s("output", op.output).writable(),
+            Binding::vec4s("keys", self.cache_pool.keys(op.layer)).streamed(),
+            Binding::vec4s("values", self.cache_pool.values(op.layer)).streamed(),
+        ];
+        if can_split {
+            bindings.push(self.bind_partial_results().writable());
+        }
         GpuKernel {
             shader: Shader::ATTENTION,
-            threads: self.kv_splitter.threads,
+            threads: tile.threads,
             constants: context! {
-                is_split,
-                teams => self.kv_splitter.teams,
+                can_split,
+                rows => if let GridRows::QueryTiles = rows { "query_tiles" } else { "single_tokens" },
+                tile_tokens => tile.tile_tokens,
+                unroll => tile.unroll,
+                tile_heads => tile.tile_heads,
                 heads => template_value(&self.program.heads),
                 page_size => PAGE_SIZE,
                 window => op.window,
             },
-            bindings: vec![
-                self.bind_vec4s("queries", op.queries),
-                output.writable(),
-                Binding::vec4s("keys", self.cache_pool.keys(op.layer)),
-                Binding::vec4s("values", self.cache_pool.values(op.layer)),
-            ],
-            grid: DispatchGrid { depth, ..DispatchGrid::per_row(GridRows::Tokens, self.program.heads.query) },
+            bindings,
+            grid: DispatchGrid { depth: GridDepth::KvSplits, ..DispatchGrid::per_row(rows, tile.head_groups) },
         }
     }
 
@@ -87,15 +89,12 @@ impl<'a> Lowering<'a> {
             shader: Shader::ATTENTION_MERGE,
             threads: self.tuning.row_threads,
             constants: context! { heads => template_value(&self.program.heads) },
-            bindings: vec![
-                self.bind_partial_results("partial_results"),
-                self.bind_vec4s("output", op.output).writable(),
-            ],
+            bindings: vec![self.bind_partial_results(), self.bind_vec4s("output", op.output).writable()],
             grid: DispatchGrid { depth: GridDepth::OneIfKvSplit, ..grid },
         }
     }
 
-    fn bind_partial_results(&self, name: &str) -> Binding<'a> {
-        Binding::array(name, &self.kv_splitter.partial_results, ElementType::Vec4F32)
+    fn bind_partial_results(&self) -> Binding<'a> {
+        Binding::array("partial_results", &self.scratch.attention_results, ElementType::Vec4F32)
     }
 }

@@ -2,9 +2,6 @@
 
 use crate::engine::program::{Norm, Op, Program};
 
-/// The most rows that the streamed matmul serves with one read of the weights. Larger steps do not fuse norms.
-pub(super) const MAX_STREAMED_ROWS: usize = 8;
-
 /// Returns the op at `op_index`, if it is an RMS norm whose output only the matmul after it needs.
 pub(super) fn fusable_norm(program: &Program, op_index: usize) -> Option<&Norm> {
     let [Op::Norm(norm), Op::Matmul(matmul), later_ops @ ..] = &program.ops[op_index..] else {

@@ -6,8 +6,8 @@ use super::lowering::Lowering;
 use crate::engine::{
     gpu::{
         binding::Binding,
-        compiler::GpuKernel,
         dispatch::{DispatchGrid, GridRows},
+        kernel::GpuKernel,
         shader::{Shader, float_literal},
     },
     program::{BufferId, HeadBonus, HeadNorm},

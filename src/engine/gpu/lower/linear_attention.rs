@@ -6,8 +6,8 @@ use super::{heads::HeadGrid, lowering::Lowering};
 use crate::engine::{
     gpu::{
         binding::Binding,
-        compiler::GpuKernel,
         dispatch::{DispatchGrid, GridRows},
+        kernel::GpuKernel,
         shader::{Shader, float_literal, template_value},
     },
     program::{CausalConv, GatedDelta, L2_NORM_EPSILON},

@@ -1,30 +1,62 @@
 //! Gives the lowering of every op access to the program and to its memory on the device.
 
 use crate::engine::{
-    capacity::Capacity,
     gpu::{
-        binding::Binding, cache_pool::CachePool, kv_split::KvSplitter, routes::RouteBuffers, tensor::GpuTensor,
-        tuning::Tuning, weights::GpuWeights,
+        attention_plan::AttentionPlan,
+        binding::Binding,
+        cache_pool::CachePool,
+        features::AdapterFeatures,
+        matmul_plan::{ExpertPlan, MatmulPlanner},
+        program_memory::ProgramMemory,
+        routes::RouteBuffers,
+        scratch::Scratch,
+        tensor::GpuTensor,
+        tuning::Tuning,
+        weights::GpuWeights,
     },
     program::{BufferId, Norm, Program},
 };
 
-/// A program, and the memory that an executor has allocated for it.
+/// A program, the memory that an executor has allocated for it, and the choice of its kernels.
 pub(in crate::engine::gpu) struct Lowering<'a> {
-    pub program: &'a Program,
-    pub tuning: Tuning,
-    pub capacity: Capacity,
+    pub(super) program: &'a Program,
+    pub(super) tuning: &'a Tuning,
+    pub(super) features: AdapterFeatures,
+    pub(super) planner: MatmulPlanner<'a>,
+    pub(super) expert_plans: Vec<ExpertPlan>,
+    pub attention: AttentionPlan,
     /// The memory of each of the program's buffers.
-    pub activations: &'a [GpuTensor],
+    pub(super) activations: &'a [GpuTensor],
     /// The weights of each op.
-    pub weights: &'a [GpuWeights],
-    pub cache_pool: &'a CachePool,
-    pub kv_splitter: &'a KvSplitter,
-    /// Only a program with experts has these buffers.
-    pub routes: Option<&'a RouteBuffers>,
+    pub(super) weights: &'a [GpuWeights],
+    pub(super) cache_pool: &'a CachePool,
+    pub(super) scratch: &'a Scratch,
+    routes: Option<&'a RouteBuffers>,
 }
 
 impl<'a> Lowering<'a> {
+    pub fn new(memory: &'a ProgramMemory, tuning: &'a Tuning, scratch: &'a Scratch, features: AdapterFeatures) -> Self {
+        let program = &*memory.program;
+        let planner = MatmulPlanner { program, tuning, capacity: memory.capacity };
+        Self {
+            program,
+            tuning,
+            features,
+            planner,
+            expert_plans: planner.plan_experts(),
+            attention: AttentionPlan::new(tuning, program.heads),
+            activations: &memory.activations,
+            weights: &memory.weights,
+            cache_pool: &memory.cache_pool,
+            scratch,
+            routes: memory.routes.as_ref(),
+        }
+    }
+
+    pub(super) fn routes(&self) -> &'a RouteBuffers {
+        self.routes.expect("a program with routed rows has route buffers")
+    }
+
     pub(super) fn bind_vec4s(&self, name: &str, buffer: BufferId) -> Binding<'a> {
         Binding::vec4s(name, &self.activations[buffer])
     }

@@ -7,9 +7,10 @@ mod heads;
 mod linear_attention;
 mod lowering;
 mod matmul;
+mod matmul_input;
 mod norm;
 mod ops;
 mod rwkv;
-mod top_k;
+mod selection;
 
 pub(super) use self::lowering::Lowering;

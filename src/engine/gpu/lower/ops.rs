@@ -1,19 +1,13 @@
 //! Passes each op to the lowering of its kind.
 
 use super::lowering::Lowering;
-use crate::engine::{
-    gpu::{
-        compiler::GpuKernel,
-        dispatch::{DispatchGrid, GridRows},
-    },
-    program::{Op, Rows},
-};
+use crate::engine::{gpu::kernel::GpuKernel, program::Op};
 
 impl<'a> Lowering<'a> {
-    /// Returns an op's kernels. Those that no step is large enough for are left out, as compiling takes time.
+    /// Returns an op's kernels for every step that the capacity allows.
     pub fn lower_op(&self, op_index: usize) -> Vec<GpuKernel<'a>> {
-        let mut kernels = match &self.program.ops[op_index] {
-            Op::Norm(op) | Op::AddNorm(op) => vec![self.lower_norm(op, op_index)],
+        match &self.program.ops[op_index] {
+            Op::Norm(op) | Op::AddNorm(op) => self.lower_norm(op, op_index),
             Op::Matmul(op) => self.lower_matmul(op, op_index),
             Op::Rope(op) => vec![self.lower_rope(op, op_index)],
             Op::Attention(op) => self.lower_attention(op),
@@ -27,16 +21,6 @@ impl<'a> Lowering<'a> {
             Op::HeadNorm(op) => vec![self.lower_head_norm(op, op_index)],
             Op::CausalConv(op) => vec![self.lower_causal_conv(op, op_index)],
             Op::GatedDelta(op) => vec![self.lower_gated_delta(op, op_index)],
-        };
-        kernels.retain(|kernel| self.is_reachable(&kernel.grid));
-        kernels
-    }
-
-    fn is_reachable(&self, grid: &DispatchGrid) -> bool {
-        let max_rows = match grid.rows {
-            GridRows::Tokens | GridRows::Spans | GridRows::Routed(_) => self.capacity.rows(Rows::Tokens),
-            GridRows::Sampled => self.capacity.rows(Rows::Sampled),
-        };
-        *grid.row_counts.start() <= max_rows
+        }
     }
 }

@@ -6,8 +6,8 @@ use super::{heads::HeadGrid, lowering::Lowering};
 use crate::engine::{
     gpu::{
         binding::Binding,
-        compiler::GpuKernel,
         dispatch::{DispatchGrid, GridRows},
+        kernel::GpuKernel,
         shader::Shader,
         tensor::VEC4,
     },

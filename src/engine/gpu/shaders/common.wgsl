@@ -4,6 +4,13 @@
 // The shaders are Jinja templates. Shapes become constants, and register tiles are unrolled in the template, so that
 // unrolling does not depend on the driver.
 
+{% if uses_f16 %}
+enable f16;
+{% endif %}
+{% if matrix_size %}
+enable wgpu_cooperative_matrix;
+{% endif %}
+
 const THREADS = {{ threads }}u;
 
 // `upload.rs` writes this struct and describes its layout. The offsets are indices into `words`.
@@ -13,8 +20,12 @@ struct Step {
     spans: u32,
     top_k: u32,
     kv_splits: u32,
+    single_tokens: u32,
+    query_tiles: u32,
     sampled_rows_offset: u32,
     model_data_offset: u32,
+    attention_tokens_offset: u32,
+    selections_offset: u32,
     words: array<u32>,
 }
 
@@ -22,6 +33,8 @@ struct Step {
 
 // Returns the index of the token that a sampled row belongs to.
 fn sampled_token(row: u32) -> u32 { return step_data.words[step_data.sampled_rows_offset + row]; }
+
+fn step_float(offset: u32) -> f32 { return bitcast<f32>(step_data.words[offset]); }
 
 const WORDS_PER_TOKEN = 5u;
 
@@ -103,8 +116,7 @@ struct Subgroup {
 // This macro declares `count` sums of a `vec4` over the workgroup, whose size must be a power of two. Every thread
 // calls `add_to_sum` once for each sum, and then `reduce_sums`. After that, any thread may call `read_sum`.
 {% macro workgroup_sums(count) %}
-// The array has room for subgroups of one thread, as nothing is assumed of their size or of which threads they have.
-var<workgroup> partial_sums: array<array<vec4<f32>, THREADS>, {{ count }}>;
+var<workgroup> partial_sums: array<array<vec4<f32>, {{ max_subgroups }}>, {{ count }}>;
 
 {% if use_subgroups %}
 fn add_to_sum(sum_index: u32, term: vec4<f32>, subgroup: Subgroup) {
@@ -142,14 +154,15 @@ fn read_sum(sum_index: u32, subgroup: Subgroup) -> vec4<f32> { return partial_su
 {% endif %}
 {% endmacro %}
 
-// This macro opens the body of `main`, and defines `workgroup_id` and `thread`. With `reduces`, it defines `subgroup`
-// too. The kernel closes the body.
+// This macro opens the body of `main`, and defines `workgroup_id`, `workgroup_count` and `thread`. With `reduces`, it
+// defines `subgroup` too. The kernel closes the body.
 {% macro begin_main(reduces=false) %}
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) workgroup_id: vec3<u32>,
+    @builtin(num_workgroups) workgroup_count: vec3<u32>,
     @builtin(local_invocation_index) thread: u32,
-{% if reduces and use_subgroups %}
+{% if reduces and (use_subgroups or matrix_size) %}
     @builtin(subgroup_invocation_id) subgroup_lane: u32,
     @builtin(subgroup_id) subgroup_index: u32,
     @builtin(num_subgroups) subgroup_count: u32,

@@ -1,4 +1,4 @@
-// This file opens both matmul kernels. It decodes the weight formats and applies the epilogues.
+// This file opens every matmul kernel. It finds a workgroup's rows, and stores its results with their epilogue.
 //
 // A panel is eight rows of the weight, in two halves of four. A chunk is eight weights of each row. `panel_layout.rs`
 // describes where they lie.
@@ -31,92 +31,24 @@ fn read_row_tile(index: u32, tile_rows: u32) -> RowTile {
 {% endif %}
 }
 
-// This is one chunk of half a panel. Column `r` of `low` has the first four weights of row `r`, and that of `high` the
-// other four. The weights of row `r` must still be multiplied by `scales[r]`.
-struct HalfChunk {
-    low: mat4x4<f32>,
-    high: mat4x4<f32>,
-    scales: vec4<f32>,
+{% if is_depth_split %}
+// Several workgroups share the depth of a tile, and `matmul_merge.wgsl` adds up their sums. This is the workgroup's
+// index among them, and their number.
+var<private> depth_split: vec2<u32>;
+
+fn store_sums_of_panel(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) {
+    let index = 2u * ((token * PANELS + panel) * depth_split.y + depth_split.x);
+    split_sums[index] = sum0;
+    split_sums[index + 1u] = sum1;
 }
-
-fn load_line(panel: u32, line: u32, chunk: u32) -> vec4<u32> {
-    return load_weights_words(panel * WEIGHTS_STRIDE + line * {{ line_stride }}u + chunk * {{ chunk_stride }}u);
-}
-
-{% if format == "nf4" %}
-var<workgroup> nf4_levels: array<f32, 16>;
-
-// Decodes the four lowest nibbles of a word.
-fn decode_nf4(word: u32) -> vec4<f32> {
-    return vec4(
-        nf4_levels[word & 15u],
-        nf4_levels[(word >> 4u) & 15u],
-        nf4_levels[(word >> 8u) & 15u],
-        nf4_levels[(word >> 12u) & 15u],
-    );
-}
-{% endif %}
-
-// Fills the format's lookup table, if it has one. Every thread calls this before it loads a weight.
-fn init_weight_decoding(thread: u32) {
-{% if format == "nf4" %}
-    if thread == 0u {
-        nf4_levels = array({% for bits in nf4_levels %}bitcast<f32>({{ bits }}u << 16u), {% endfor %});
-    }
-    workgroupBarrier();
-{% endif %}
-}
-
-// `matmul_blocks.wgsl` has this function for the block formats of GGUF.
-{% if not blocks %}
-fn load_half_chunk(panel: u32, half: u32, chunk: u32) -> HalfChunk {
-{% for r in range(4) %}
-{% if format == "bf16" %}
-    // Weight i and weight i + 4 share a word.
-    let words{{ r }} = load_line(panel, 4u * half + {{ r }}u, chunk);
-    let low{{ r }} = bitcast<vec4<f32>>(words{{ r }} << vec4(16u));
-    let high{{ r }} = bitcast<vec4<f32>>(words{{ r }} & vec4(0xffff0000u));
-{% elif format == "f16" %}
-    let words{{ r }} = load_line(panel, 4u * half + {{ r }}u, chunk);
-    let low{{ r }} = vec4(unpack2x16float(words{{ r }}.x), unpack2x16float(words{{ r }}.y));
-    let high{{ r }} = vec4(unpack2x16float(words{{ r }}.z), unpack2x16float(words{{ r }}.w));
-{% elif format == "f32" %}
-    let low{{ r }} = bitcast<vec4<f32>>(load_line(panel, 8u * half + {{ 2 * r }}u, chunk));
-    let high{{ r }} = bitcast<vec4<f32>>(load_line(panel, 8u * half + {{ 2 * r + 1 }}u, chunk));
-{% elif format == "int8" %}
-{% if r % 2 == 0 %}
-    let words{{ r // 2 }} = load_line(panel, 2u * half + {{ r // 2 }}u, chunk);
-{% endif %}
-    let low{{ r }} = unpack4x8snorm(words{{ r // 2 }}[{{ r % 2 * 2 }}]);
-    let high{{ r }} = unpack4x8snorm(words{{ r // 2 }}[{{ r % 2 * 2 + 1 }}]);
 {% else %}
-{% if r == 0 %}
-    let words = load_line(panel, half, chunk);
-{% endif %}
-    let low{{ r }} = decode_nf4(words[{{ r }}]);
-    let high{{ r }} = decode_nf4(words[{{ r }}] >> 16u);
-{% endif %}
-{% endfor %}
-{% if format in ["int8", "nf4"] %}
-    // Four chunks make a block. Each word of its line has a bf16 scale for each half of the panel.
-    let scale_pairs = load_weights_words(panel * WEIGHTS_STRIDE + {{ scales_offset }}u + chunk / 4u);
-    let scale_bits = select(scale_pairs << vec4(16u), scale_pairs & vec4(0xffff0000u), half == 1u);
-    // For int8, the scale also undoes the division by 127 in `unpack4x8snorm`.
-    let scales = bitcast<vec4<f32>>(scale_bits){{ " * 127.0" if format == "int8" }};
-{% else %}
-    let scales = vec4(1.0);
-{% endif %}
-    return HalfChunk(mat4x4(low0, low1, low2, low3), mat4x4(high0, high1, high2, high3), scales);
-}
-{% endif %}
-
 // WGSL does not define the result of an overflow, so exponents are capped.
 const MAX_EXPONENT = 80.0;
 fn capped_exp(x: vec4<f32>) -> vec4<f32> { return exp(min(x, vec4(MAX_EXPONENT))); }
 fn sigmoid(x: vec4<f32>) -> vec4<f32> { return 1.0 / (1.0 + capped_exp(-x)); }
 fn gelu(x: vec4<f32>) -> vec4<f32> { return sigmoid(x * ({{ gelu_linear }} + {{ gelu_cubic }} * x * x)) * x; }
 
-// Applies the epilogue to four results and stores them. A GLU needs both halves, so `store_panel` has applied it.
+// Applies the epilogue to four results and stores them. A GLU needs both halves, so the caller has applied it.
 fn store_with_epilogue(token: u32, column: u32, y: vec4<f32>) {
     let index = token * OUTPUT_STRIDE + column;
     store_output(index, {{ {
@@ -138,10 +70,7 @@ fn store_with_epilogue(token: u32, column: u32, y: vec4<f32>) {
 }
 
 // Adds the bias to one token's sums for the two halves of a panel, and stores the results.
-fn store_panel(tile: RowTile, token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) {
-    if token >= tile.end_row || panel >= PANELS {
-        return;
-    }
+fn store_sums_of_panel(token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) {
     let y0 = sum0{{ " + bias[2u * panel]" if has_bias }};
     let y1 = sum1{{ " + bias[2u * panel + 1u]" if has_bias }};
 {% if epilogue == "swi_glu" %}
@@ -152,5 +81,26 @@ fn store_panel(tile: RowTile, token: u32, panel: u32, sum0: vec4<f32>, sum1: vec
     store_with_epilogue(token, 2u * (FIRST_PANEL + panel), y0);
     store_with_epilogue(token, 2u * (FIRST_PANEL + panel) + 1u, y1);
 {% endif %}
+}
+{% endif %}
+
+// Stores one token's sums for the two halves of a panel, unless the token or the panel is only padding.
+fn store_panel(tile: RowTile, token: u32, panel: u32, sum0: vec4<f32>, sum1: vec4<f32>) {
+    if token < tile.end_row && panel < PANELS {
+        let scale = {{ "input_scales[token]" if has_input_scales else "1.0" }};
+        store_sums_of_panel(token, panel, sum0 * scale, sum1 * scale);
+    }
+}
+
+// A tile in workgroup memory has this many chunks of each row.
+const TILE_CHUNKS = {{ tile_chunks }}u;
+
+// Returns the first chunk and the end of the chunks that a workgroup takes, in whole tiles.
+fn claim_chunks(split: u32, splits: u32) -> vec2<u32> {
+{% if is_depth_split %}
+    depth_split = vec2(split, splits);
+{% endif %}
+    let tile_count = (CHUNKS + TILE_CHUNKS - 1u) / TILE_CHUNKS;
+    return vec2(split, split + 1u) * tile_count / splits * TILE_CHUNKS;
 }
 

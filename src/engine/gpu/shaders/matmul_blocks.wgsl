@@ -1,4 +1,4 @@
-// This file follows `matmul.wgsl`. It decodes the block formats of GGUF, whose layout `BlockPanel` describes.
+// This file follows `matmul_weights.wgsl`. It decodes the block formats of GGUF, whose layout `BlockPanel` describes.
 //
 // A line of 16 bytes holds an f16 for each of the panel's eight rows, a byte for each row of two groups, or one word of
 // codes for each row of half the panel. A run of codes is four chunks.
@@ -39,13 +39,15 @@ fn decode_quads(quads: vec4<u32>, scales: vec4<f32>, offsets: vec4<f32>) -> mat4
     ));
 }
 
-fn load_half_chunk(panel: u32, half: u32, chunk: u32) -> HalfChunk {
-    let block = panel * WEIGHTS_STRIDE + chunk / BLOCK_CHUNKS * BLOCK_LINES;
-    let chunk_in_block = chunk % BLOCK_CHUNKS;
+fn first_line_of_block(panel: u32, chunk: u32) -> u32 {
+    return panel * WEIGHTS_STRIDE + chunk / BLOCK_CHUNKS * BLOCK_LINES;
+}
 
+fn load_factors(panel: u32, half: u32, chunk: u32) -> Factors {
+    let block = first_line_of_block(panel, chunk);
     var scales = load_block_factors(block, half);
 {% if group_size %}
-    let group = chunk_in_block / {{ group_size // 8 }}u;
+    let group = chunk % BLOCK_CHUNKS / {{ group_size // 8 }}u;
     scales *= load_group_factors(block + {{ blocks.group_scales_start // 16 }}u, group, half);
 {% endif %}
 {% if blocks.layout.offset.kind == "stored" %}
@@ -56,9 +58,13 @@ fn load_half_chunk(panel: u32, half: u32, chunk: u32) -> HalfChunk {
 {% else %}
     let offsets = scales * -{{ blocks.layout.offset.code }}.0;
 {% endif %}
+    return Factors(scales, offsets);
+}
 
+fn load_codes(panel: u32, half: u32, chunk: u32) -> Codes {
+    let block = first_line_of_block(panel, chunk);
     // The two halves of the panel take turns, so the words of one lie two lines apart.
-    let first_word = block + {{ blocks.codes_start // 16 }}u + chunk_in_block / 4u * {{ 2 * bits }}u + half;
+    let first_word = block + {{ blocks.codes_start // 16 }}u + chunk % BLOCK_CHUNKS / 4u * {{ 2 * bits }}u + half;
     let chunk_in_run = chunk % 4u;
 {% if bits == 8 %}
     let first_quads = load_weights_words(first_word + 4u * chunk_in_run);
@@ -76,8 +82,14 @@ fn load_half_chunk(panel: u32, half: u32, chunk: u32) -> HalfChunk {
     second_quads |= ((high_bits >> vec4(HIGH_BITS)) & HIGH_MASK) << vec4(4u);
 {% endif %}
 {% endif %}
-    let low = decode_quads(first_quads, scales, offsets);
-    let high = decode_quads(second_quads, scales, offsets);
+    return Codes(first_quads, second_quads);
+}
+
+fn load_half_chunk(panel: u32, half: u32, chunk: u32) -> HalfChunk {
+    let factors = load_factors(panel, half, chunk);
+    let codes = load_codes(panel, half, chunk);
+    let low = decode_quads(codes.first, factors.scales, factors.offsets);
+    let high = decode_quads(codes.second, factors.scales, factors.offsets);
     return HalfChunk(low, high, vec4(1.0));
 }
 {% endif %}

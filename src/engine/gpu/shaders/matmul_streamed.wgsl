@@ -1,4 +1,4 @@
-// This kernel is the matmul for 1 to 8 tokens. It reads each weight once, straight from memory, for all the tokens.
+// This kernel is a matmul for 1 to 8 tokens at a time. It reads each weight once, straight from memory, for all the tokens.
 //
 // Under split-K, a workgroup's threads take turns at the chunks of one panel, so that neighbouring threads read
 // neighbouring memory. Otherwise each thread has a panel of its own.

@@ -1,9 +1,11 @@
 // This kernel rotates a token's queries and keys, and stores its keys and values in the KV cache. It has a thread for
-// each `vec4` of the input. The layout of the cache is [slot, KV head, vec4].
+// each `vec4` of the input. The values lie as [slot, KV head, vec4]. The keys lie as [page, KV head, vec4, slot of the
+// page], because in attention neighbouring threads read neighbouring keys.
 
 const HEAD_VEC4S = {{ heads.size // 4 }}u;
 const QUERY_VEC4S = {{ heads.query }}u * HEAD_VEC4S;
 const KV_VEC4S = {{ heads.kv }}u * HEAD_VEC4S;
+const PAGE_SIZE = {{ page_size }}u;
 
 {{ begin_main() }}
     let token = workgroup_id.y;
@@ -44,6 +46,7 @@ const KV_VEC4S = {{ heads.kv }}u * HEAD_VEC4S;
     if is_query {
         store_queries(token * QUERIES_STRIDE + column, rotated);
     } else {
-        store_keys(cache_slot_of(token) * KV_VEC4S + column - QUERY_VEC4S, rotated);
+        let slot = cache_slot_of(token);
+        store_keys((slot / PAGE_SIZE * KV_VEC4S + column - QUERY_VEC4S) * PAGE_SIZE + slot % PAGE_SIZE, rotated);
     }
 }

@@ -17,7 +17,7 @@ const LOWEST_LOGIT = -3e38;
 const MIN_EXPONENT = -100.0;
 
 {{ workgroup_sums(1) }}
-var<workgroup> subgroup_best: array<vec2<u32>, THREADS>;
+var<workgroup> subgroup_best: array<vec2<u32>, {{ max_subgroups }}>;
 
 fn to_sort_key(logit_bits: u32) -> u32 { return select(logit_bits | SIGN_BIT, ~logit_bits, logit_bits >= SIGN_BIT); }
 fn to_logit(key: u32) -> f32 { return bitcast<f32>(select(~key, key & ~SIGN_BIT, key >= SIGN_BIT)); }

@@ -7,7 +7,7 @@ use super::{
 use crate::engine::{
     config::Precision,
     program::{Heads, PAGE_SIZE, PageCopy, Step},
-    tests::programs::{NAN_TOKEN, PageLayout, attention_program},
+    synthetic::{NAN_TOKEN, PageLayout, attention_program},
 };
 
 fn check_unaligned_sizes_on_reused_pages(backends: &[TestBackend]) {

@@ -5,24 +5,21 @@ use std::sync::Arc;
 use crate::{
     engine::{
         capacity::Capacity,
-        config::Precision,
         cpu::{CpuExecutor, Isa},
-        gpu::{GpuExecutor, Tuning},
-        program::{Executor, PAGE_SIZE, Program, Step},
-        tests::support::adapter,
+        gpu::{AdapterFeatures, GpuExecutor, Tuning},
+        program::{Executor, Program},
+        tests::support::{adapter, gpu_context},
     },
     error::Result,
 };
 
 const CPU_THREADS: usize = 3;
-/// The smallest number of pages in a pool, and the number of state slots.
-pub const MIN_PAGES: usize = 8;
 
 /// An executor with one choice of kernels.
 #[derive(Clone, Copy)]
 pub enum TestBackend {
     Cpu(Isa),
-    Gpu { name: &'static str, tuning: Tuning },
+    Gpu { name: &'static str, tuning: fn(&AdapterFeatures) -> Tuning },
 }
 
 impl TestBackend {
@@ -37,7 +34,7 @@ impl TestBackend {
         match self {
             Self::Cpu(isa) => Ok(Box::new(CpuExecutor::new(program, capacity, CPU_THREADS, isa)?)),
             Self::Gpu { tuning, .. } => {
-                let loaded = GpuExecutor::new(&adapter(), tuning, program, capacity)?;
+                let loaded = GpuExecutor::new(&gpu_context(), &tuning(&adapter().features()), program, capacity)?;
                 Ok(Box::new(loaded.executor))
             }
         }
@@ -49,45 +46,30 @@ pub fn cpu_backends() -> Vec<TestBackend> {
     Isa::available().into_iter().map(TestBackend::Cpu).collect()
 }
 
+/// Returns the default for hardware with fewer sizes of each kernel, as a software driver compiles them slowly.
+fn hardware_tuning(features: &AdapterFeatures) -> Tuning {
+    let mut tuning = Tuning::for_hardware(features);
+    let [for_1, _, for_4, _, _, for_32, ..] = tuning.default_matmuls;
+    tuning.default_matmuls = [for_1, for_4, for_4, for_4, for_32, for_32, for_32, for_32, for_32];
+    tuning
+}
+
 /// Returns the wgpu executor with both tunings, on whichever adapter there is.
 pub fn gpu_backends() -> Vec<TestBackend> {
-    assert!(adapter().has_subgroups(), "the adapter has no subgroup operations to test");
+    assert!(adapter().features().min_subgroup_size.is_some(), "the adapter has no subgroup operations to test");
     vec![
-        TestBackend::Gpu { name: "hardware tuning", tuning: Tuning::HARDWARE },
-        TestBackend::Gpu { name: "software tuning", tuning: Tuning::SOFTWARE },
+        TestBackend::Gpu { name: "hardware tuning", tuning: hardware_tuning },
+        TestBackend::Gpu { name: "software tuning", tuning: |_| Tuning::for_software() },
     ]
 }
 
 /// Returns `gpu_backends` and the hardware tuning without subgroups, for the kernels that sum across threads.
 pub fn gpu_backends_for_reductions() -> Vec<TestBackend> {
-    let tuning = Tuning { use_subgroups: false, ..Tuning::HARDWARE };
+    let tuning = |features: &AdapterFeatures| {
+        let with_subgroups = hardware_tuning(features);
+        Tuning { use_subgroups: false, ..with_subgroups.with_matmul_kernel(with_subgroups.default_matmuls[1]) }
+    };
     let mut backends = gpu_backends();
     backends.push(TestBackend::Gpu { name: "hardware tuning without subgroups", tuning });
     backends
-}
-
-/// Returns a capacity that is just large enough for each of the steps.
-pub fn capacity_for(steps: &[Step], precision: Precision) -> Capacity {
-    let mut max_step_tokens = 1;
-    let mut max_batch = 1;
-    let mut pages = 1;
-    for step in steps {
-        max_step_tokens = max_step_tokens.max(step.tokens.len());
-        max_batch = max_batch.max(step.spans.len());
-        for &page in step.spans.iter().flat_map(|span| &span.pages) {
-            pages = pages.max(page as usize + 1);
-        }
-    }
-    let max_context = pages * PAGE_SIZE;
-    Capacity {
-        max_step_tokens,
-        max_batch,
-        max_context,
-        pages: pages.max(MIN_PAGES),
-        pinned_pages: 0,
-        slots: MIN_PAGES,
-        pinned_slots: 0,
-        is_cache_size_fixed: true,
-        precision,
-    }
 }

@@ -3,26 +3,22 @@
 use std::{fs, mem, sync::Arc};
 
 use super::{
-    backends::{TestBackend, capacity_for, cpu_backends, gpu_backends},
+    backends::{TestBackend, cpu_backends, gpu_backends},
     comparison::compare,
 };
 use crate::{
     engine::{
         config::Precision,
         program::{Op, Program, RouterSoftmax},
-        tests::programs::{
-            Bias, ExpertsShape, F16, F32, MlpShape, experts_program, gemma_mlp_program, mlp_program,
-            steps_with_token_counts,
+        synthetic::{
+            Bias, ExpertsShape, F16, F32, MlpShape, block_format, capacity_for, experts_program, gemma_mlp_program,
+            mlp_program, steps_with_token_counts,
         },
         weights::{BLOCK_TYPES, BlockType, Matrix, StoredType, Tensor, WeightFormat},
     },
     random::RandomStream,
     testing,
 };
-
-fn block_format(name: &str) -> WeightFormat {
-    WeightFormat::Block(BLOCK_TYPES.iter().find(|block_type| block_type.name == name).unwrap())
-}
 
 /// Returns a matrix whose blocks are drawn at random from the type's fixture.
 fn block_matrix(block_type: &'static BlockType, rows: usize, columns: usize) -> Matrix {

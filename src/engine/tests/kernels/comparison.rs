@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::backends::{TestBackend, capacity_for};
+use super::backends::TestBackend;
 use crate::engine::{
     config::Precision,
-    program::{BufferId, Logits, Op, Program, Step},
+    program::{Logits, Program, Step},
+    synthetic::capacity_for,
     tests::reference_ops::ReferenceExecutor,
 };
 
@@ -36,10 +37,10 @@ pub fn compare_after_setup(
             }
             for (id, buffer) in program.buffers.iter().enumerate() {
                 // An RMS norm may be fused into its matmul and never be stored. The matmul's result then checks it.
-                if is_rms_norm_output(&program, id) {
+                if program.is_rms_norm_output(id) {
                     continue;
                 }
-                let found = executor.read_buffer(id, step.row_count(buffer.rows));
+                let found = executor.read_buffer(id, step.row_count(buffer.rows)).unwrap();
                 let label = format!(
                     "{}, {precision:?}, step {step_index}, buffer {id} of width {}",
                     backend.name(),
@@ -61,10 +62,6 @@ fn concat_logits(rows: &[Logits]) -> Vec<f32> {
         logits.extend_from_slice(row);
     }
     logits
-}
-
-fn is_rms_norm_output(program: &Program, buffer: BufferId) -> bool {
-    program.ops.iter().any(|op| matches!(op, Op::Norm(norm) if norm.output == buffer && norm.bias.is_none()))
 }
 
 /// Asserts that the values agree within a tolerance that is relative to the largest expected value.

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::{
-    backends::{TestBackend, capacity_for, cpu_backends, gpu_backends},
+    backends::{TestBackend, cpu_backends, gpu_backends},
     comparison::compare,
 };
 use crate::engine::{
     config::Precision,
     program::{Op, Program, RouterSoftmax},
-    tests::programs::{BF16, ExpertsShape, F16, F32, HIDDEN, NAN_TOKEN, experts_program, steps_with_token_counts},
+    synthetic::{
+        BF16, ExpertsShape, F16, F32, HIDDEN, NAN_TOKEN, capacity_for, experts_program, steps_with_token_counts,
+    },
     weights::{DType, Matrix, Tensor, WeightFormat},
 };
 
@@ -64,7 +66,7 @@ fn check_nan_stays_where_it_is(backends: &[TestBackend]) {
         let mut executor = backend.load(&program, capacity_for(&steps, Precision::Fp32)).unwrap();
         let [without_nan, with_nan] = [&steps[0], &steps[1]].map(|step| {
             executor.run(step, None).unwrap();
-            executor.read_buffer(HIDDEN, step.tokens.len())
+            executor.read_buffer(HIDDEN, step.tokens.len()).unwrap()
         });
         for (found, expected) in with_nan.iter().zip(&without_nan).skip(SMALL.width) {
             assert!((found - expected).abs() < 1e-4, "{}: {found} is not {expected}", backend.name());

@@ -1,13 +1,13 @@
 //! Tests the kernels of linear attention, partial RoPE and the attention gate, in steps with both pages and slots.
 
 use super::{
-    backends::{MIN_PAGES, TestBackend, cpu_backends, gpu_backends},
+    backends::{TestBackend, cpu_backends, gpu_backends},
     comparison::compare,
 };
 use crate::engine::{
     config::Precision,
     program::{DeltaHeads, Heads, PageCopy, SnapshotPoint, StateSlots, Step, ValueHeadOrder},
-    tests::programs::{HybridShape, PageLayout, hybrid_program},
+    synthetic::{HybridShape, MIN_PAGES, PageLayout, hybrid_program},
 };
 
 /// The spans start from the zero state, from their own slots and from snapshots. Some are shorter than the taps.
@@ -68,5 +68,6 @@ fn cpu_hybrid_kernels_match_the_reference_at_unaligned_and_real_sizes() {
 #[ignore = "needs a wgpu adapter"]
 fn wgpu_hybrid_kernels_match_the_reference_at_unaligned_and_real_sizes() {
     check_unaligned_sizes(&gpu_backends());
-    check_real_head_sizes(&gpu_backends());
+    // The test of the random Qwen3.5 has these sizes under the software tuning.
+    check_real_head_sizes(&gpu_backends()[..1]);
 }

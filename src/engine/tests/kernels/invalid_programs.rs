@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::backends::{TestBackend, capacity_for, cpu_backends, gpu_backends};
+use super::backends::{TestBackend, cpu_backends, gpu_backends};
 use crate::engine::{
     architectures::rwkv::Version,
     config::Precision,
     program::{DeltaHeads, Epilogue, Heads, Op, Program, QkNorm, RouterSoftmax, Routing, Rows, ValueHeadOrder},
-    tests::programs::{
-        BF16, Bias, ExpertsShape, F32, HybridShape, MlpShape, attention_program, experts_program, hybrid_program,
-        mlp_program, rwkv_program,
+    synthetic::{
+        BF16, Bias, ExpertsShape, F32, HybridShape, MlpShape, attention_program, capacity_for, experts_program,
+        hybrid_program, mlp_program, rwkv_program,
     },
 };
 

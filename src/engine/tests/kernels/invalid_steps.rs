@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::backends::{MIN_PAGES, TestBackend, capacity_for};
+use super::backends::TestBackend;
 use crate::engine::{
     architectures::rwkv::Version,
     config::Precision,
     cpu::Isa,
     program::{Executor, Heads, PageCopy, Program, Step},
-    tests::programs::{PageLayout, RecurrentSpan, VOCABULARY, attention_program, recurrent_step, rwkv_program},
+    synthetic::{
+        MIN_PAGES, PageLayout, RecurrentSpan, VOCABULARY, attention_program, capacity_for, recurrent_step, rwkv_program,
+    },
 };
 
 /// The first page or slot that lies outside the pool.

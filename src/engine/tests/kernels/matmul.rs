@@ -6,7 +6,7 @@ use super::{
 };
 use crate::engine::{
     config::Precision,
-    tests::programs::{BF16, Bias, F16, F32, MlpShape, gemma_mlp_program, mlp_program, steps_with_token_counts},
+    synthetic::{BF16, Bias, F16, F32, MlpShape, gemma_mlp_program, mlp_program, steps_with_token_counts},
     weights::WeightFormat,
 };
 

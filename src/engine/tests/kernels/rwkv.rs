@@ -7,7 +7,7 @@ use super::{
 use crate::engine::{
     architectures::rwkv::Version,
     config::Precision,
-    tests::programs::{RecurrentSpan, recurrent_step, rwkv_program},
+    synthetic::{RecurrentSpan, recurrent_step, rwkv_program},
 };
 
 /// The spans start from the zero state, from their own slots and from snapshots.

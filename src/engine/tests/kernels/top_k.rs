@@ -2,11 +2,11 @@
 
 use std::{slice, sync::Arc};
 
-use super::backends::{capacity_for, gpu_backends_for_reductions};
+use super::backends::gpu_backends_for_reductions;
 use crate::engine::{
     config::Precision,
-    program::Logits,
-    tests::programs::{BF16, Bias, MlpShape, NAN_TOKEN, PageLayout, mlp_program},
+    program::{Logits, Selection},
+    synthetic::{BF16, Bias, MlpShape, NAN_TOKEN, PageLayout, capacity_for, mlp_program},
 };
 
 #[test]
@@ -19,8 +19,8 @@ fn wgpu_top_k_matches_the_host_and_notices_a_logit_that_is_not_finite() {
         // The first two rows have the same logits. The device selects from the first, and returns the second whole.
         let mut step = PageLayout { requests: 3, pages: 8 }.step(&[(0, 0..1), (1, 0..1), (2, 0..1)]);
         step.tokens = vec![3, 3, NAN_TOKEN];
-        step.spans[0].top_k = Some(k);
-        step.spans[2].top_k = Some(1);
+        step.spans[0].selection = Some(Selection::largest(k));
+        step.spans[2].selection = Some(Selection::largest(1));
         let capacity = capacity_for(slice::from_ref(&step), Precision::Fp32);
 
         for backend in gpu_backends_for_reductions() {

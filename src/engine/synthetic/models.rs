@@ -1,10 +1,12 @@
-//! Builds the three kinds of test programs: an MLP, one layer of attention, and a small RWKV model.
+//! Builds programs of one kind of layer: MLPs, attention and RWKV.
 
-use super::builder::{Bias, F32, HIDDEN, NORM_EPSILON, TestProgramBuilder, VOCABULARY};
+use super::{
+    builder::{Bias, HIDDEN, NORM_EPSILON, SyntheticProgramBuilder, VOCABULARY},
+    matrices::F32,
+};
 use crate::engine::{
     architectures::{Architecture, WeightFormatPolicy, rwkv},
     program::{Attention, Epilogue, Heads, Norm, Op, Program, QkNorm, Rope, Rows},
-    tests::support::config,
     weights::{Checkpoint, WeightFormat},
 };
 
@@ -18,16 +20,38 @@ pub struct MlpShape {
 
 /// Returns a program of five ops: a norm, a SwiGLU matmul, a residual matmul, the final norm and the LM head.
 pub fn mlp_program(shape: MlpShape, format: WeightFormat, bias: Bias) -> Program {
-    let mut builder = TestProgramBuilder::new(shape.width, Heads::default());
+    let mut builder = SyntheticProgramBuilder::new(shape.width, Heads::default());
     let normalized = builder.add_norm(Rows::Tokens);
     let gated = builder.add_matmul(normalized, shape.intermediate, format, Epilogue::SwiGlu, bias);
     builder.add_matmul(gated, shape.width, format, Epilogue::Add, bias);
     builder.finish_with_lm_head(shape.logits, format)
 }
 
+/// The input of the matmul in `swiglu_program`.
+#[derive(Clone, Copy)]
+pub enum MatmulInput {
+    /// The input is the result of an RMS norm.
+    Normalized,
+    /// The input is in f32, and beyond the range of f16.
+    Large,
+}
+
+/// Returns a program with one SwiGLU matmul, whose result no other op reads. Its LM head is in f32.
+pub fn swiglu_program(shape: MlpShape, format: WeightFormat, input: MatmulInput) -> Program {
+    let mut builder = SyntheticProgramBuilder::new(shape.width, Heads::default());
+    let (input, embedding_scale) = match input {
+        MatmulInput::Normalized => (builder.add_norm(Rows::Tokens), 1.0),
+        MatmulInput::Large => (HIDDEN, 1e5),
+    };
+    let gated = builder.add_matmul(input, shape.intermediate, format, Epilogue::SwiGlu, Bias::With);
+    let mut program = builder.finish_with_lm_head(shape.logits, F32);
+    program.buffers[gated].is_f32 = true;
+    Program { embedding_scale, ..program }
+}
+
 /// Returns Gemma's MLP, which has scaled embeddings, a GeGLU, and a norm whose result is added to the hidden state.
 pub fn gemma_mlp_program(shape: MlpShape, format: WeightFormat) -> Program {
-    let mut builder = TestProgramBuilder::new(shape.width, Heads::default());
+    let mut builder = SyntheticProgramBuilder::new(shape.width, Heads::default());
     let normalized = builder.add_norm(Rows::Tokens);
     let gated = builder.add_matmul(normalized, shape.intermediate, format, Epilogue::GeGlu, Bias::Without);
     let input = builder.add_matmul(gated, shape.width, format, Epilogue::Store, Bias::Without);
@@ -42,9 +66,9 @@ pub fn gemma_mlp_program(shape: MlpShape, format: WeightFormat) -> Program {
 pub fn attention_program(heads: Heads, window: Option<usize>) -> Program {
     const WIDTH: usize = 12;
     const LOGITS: usize = 3;
-    let mut builder = TestProgramBuilder::new(WIDTH, heads);
+    let mut builder = SyntheticProgramBuilder::new(WIDTH, heads);
     let qkv_width = (heads.query + 2 * heads.kv) * heads.size;
-    let qkv = builder.add_matmul(HIDDEN, qkv_width, F32, Epilogue::Store, Bias::Without);
+    let qkv = builder.add_matmul(HIDDEN, qkv_width, F32, Epilogue::Store, Bias::With);
     let queries = builder.add_buffer(heads.query * heads.size, Rows::Tokens);
     let output = builder.add_buffer(heads.query * heads.size, Rows::Tokens);
 
@@ -73,6 +97,7 @@ pub fn rwkv_program(version: rwkv::Version, head_count: usize, head_size: usize)
         head_size,
         ranks,
     };
-    let format_policy = WeightFormatPolicy::new(&config("random:7b", &[]).0);
-    Architecture::Rwkv(shape).build(&Checkpoint::random(String::new()), &[], format_policy).unwrap()
+    Architecture::Rwkv(shape)
+        .build(&Checkpoint::random(String::new()), &[], WeightFormatPolicy::UNQUANTIZED)
+        .expect("random weights have every tensor")
 }

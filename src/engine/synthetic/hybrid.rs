@@ -1,6 +1,9 @@
-//! Builds a test program that has both a KV cache and a recurrent state.
+//! Builds a program that has both a KV cache and a recurrent state.
 
-use super::builder::{F32, NORM_EPSILON, TestProgramBuilder};
+use super::{
+    builder::{NORM_EPSILON, SyntheticProgramBuilder},
+    matrices::F32,
+};
 use crate::engine::program::{
     Attention, CausalConv, DeltaHeads, Epilogue, GatedDelta, HeadNorm, Heads, Op, Program, Rope, Rows,
 };
@@ -19,7 +22,7 @@ pub struct HybridShape {
 ///
 /// No op reads the result of either, so an error in one shows only in its own buffers.
 pub fn hybrid_program(shape: HybridShape) -> Program {
-    let mut builder = TestProgramBuilder::new(WIDTH, shape.attention_heads);
+    let mut builder = SyntheticProgramBuilder::new(WIDTH, shape.attention_heads);
     add_linear_attention(&mut builder, shape.delta_heads, shape.taps);
     add_gated_attention(&mut builder, shape.attention_heads);
 
@@ -30,7 +33,7 @@ pub fn hybrid_program(shape: HybridShape) -> Program {
     program
 }
 
-fn add_linear_attention(builder: &mut TestProgramBuilder, heads: DeltaHeads, tap_count: usize) {
+fn add_linear_attention(builder: &mut SyntheticProgramBuilder, heads: DeltaHeads, tap_count: usize) {
     let projected = builder.add_f32_buffer(heads.qkv_width());
     let qkv = builder.add_f32_buffer(heads.qkv_width());
     builder.project_hidden(projected, 2.0, Epilogue::Store);
@@ -64,7 +67,7 @@ fn add_linear_attention(builder: &mut TestProgramBuilder, heads: DeltaHeads, tap
     builder.add_op(Op::HeadNorm(norm));
 }
 
-fn add_gated_attention(builder: &mut TestProgramBuilder, heads: Heads) {
+fn add_gated_attention(builder: &mut SyntheticProgramBuilder, heads: Heads) {
     let qkv = builder.add_buffer((heads.query + 2 * heads.kv) * heads.size, Rows::Tokens);
     let queries = builder.add_buffer(heads.query * heads.size, Rows::Tokens);
     let output = builder.add_buffer(heads.query * heads.size, Rows::Tokens);

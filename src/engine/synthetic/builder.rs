@@ -1,9 +1,10 @@
 //! Builds a program op by op, with reproducible random weights.
 
+use super::matrices::{matrix_of_values, random_matrix, random_values};
 use crate::{
     engine::{
         program::{Buffer, BufferId, Epilogue, Heads, Matmul, Norm, Op, Program, RopeTable, Rows, StateId},
-        weights::{DType, Matrix, Tensor, WeightFormat},
+        weights::{Matrix, WeightFormat},
     },
     random::RandomStream,
 };
@@ -16,10 +17,6 @@ pub const NORM_EPSILON: f32 = 0.01;
 /// The buffer that receives the embeddings, and to which residual connections add.
 pub const HIDDEN: BufferId = 0;
 
-pub const F32: WeightFormat = WeightFormat::Float(DType::F32);
-pub const F16: WeightFormat = WeightFormat::Float(DType::F16);
-pub const BF16: WeightFormat = WeightFormat::Float(DType::Bf16);
-
 /// Whether a matmul has a bias.
 #[derive(Clone, Copy)]
 pub enum Bias {
@@ -27,19 +24,19 @@ pub enum Bias {
     Without,
 }
 
-pub struct TestProgramBuilder {
+pub struct SyntheticProgramBuilder {
     program: Program,
     stream: RandomStream,
 }
 
-impl TestProgramBuilder {
+impl SyntheticProgramBuilder {
     pub fn new(width: usize, heads: Heads) -> Self {
         let mut stream = RandomStream::new(width as u64, "kernels", &[]);
         let mut embeddings = random_values(&mut stream, (VOCABULARY - 1) * width, 2.0);
         embeddings.resize(VOCABULARY * width, f32::NAN);
         let program = Program {
             buffers: vec![Buffer { width, rows: Rows::Tokens, is_f32: true }],
-            embedding: matrix(&embeddings, F32, width),
+            embedding: matrix_of_values(&embeddings, width),
             embedding_scale: 1.0,
             input: HIDDEN,
             ops: Vec::new(),
@@ -74,14 +71,14 @@ impl TestProgramBuilder {
     pub fn project_hidden(&mut self, output: BufferId, bound: f32, epilogue: Epilogue) {
         let columns = self.program.buffers[HIDDEN].width;
         let count = self.program.buffers[output].width * columns;
-        let weight = matrix(&random_values(&mut self.stream, count, bound / (columns as f32).sqrt()), F32, columns);
+        let values = random_values(&mut self.stream, count, bound / (columns as f32).sqrt());
+        let weight = matrix_of_values(&values, columns);
         self.add_op(Op::Matmul(Matmul { name: "matmul", input: HIDDEN, output, weight, bias: None, epilogue }));
     }
 
     /// Returns a weight that keeps the size of its input.
     pub fn random_matrix(&mut self, rows: usize, columns: usize, format: WeightFormat) -> Matrix {
-        let values = random_values(&mut self.stream, rows * columns, 2.0 / (columns as f32).sqrt());
-        matrix(&values, format, columns)
+        random_matrix(&mut self.stream, rows, columns, format)
     }
 
     pub fn add_op(&mut self, op: Op) {
@@ -135,13 +132,4 @@ impl TestProgramBuilder {
 /// Returns a table in which each frequency is `ratio` times the one before it.
 fn rope_table(heads: Heads, ratio: f32, attention_factor: f32) -> RopeTable {
     RopeTable { frequencies: (0..heads.size / 2).map(|pair| ratio.powi(pair as i32)).collect(), attention_factor }
-}
-
-/// Draws values uniformly between `-bound` and `bound`.
-fn random_values(stream: &mut RandomStream, count: usize, bound: f32) -> Vec<f32> {
-    (0..count).map(|_| (stream.unit_interval() as f32 - 0.5) * 2.0 * bound).collect()
-}
-
-fn matrix(values: &[f32], format: WeightFormat, columns: usize) -> Matrix {
-    Matrix::new(Tensor::from_values(values, DType::F32, vec![values.len() / columns, columns])).with_format(format)
 }

@@ -40,6 +40,12 @@ pub fn steps_with_token_counts(token_counts: &[usize]) -> Vec<Step> {
     steps
 }
 
+/// Returns a step in which each of so many requests has its first token.
+pub fn single_token_step(requests: usize) -> Step {
+    let spans: Vec<_> = (0..requests).map(|request| (request, 0..1)).collect();
+    PageLayout { requests, pages: requests }.step(&spans)
+}
+
 /// One span of `recurrent_step`.
 #[derive(Clone, Copy)]
 pub struct RecurrentSpan {
@@ -68,7 +74,7 @@ fn push_span(step: &mut Step, request: usize, positions: Range<usize>) -> &mut S
     for position in positions.clone() {
         step.tokens.push(((position * position + 7 * request) % NAN_TOKEN as usize) as u32);
     }
-    // Two of the lengths that the tests use stand for the spans that sample no token, or several.
+    // Two of the lengths that tests use stand for the spans that sample no token, or several.
     let sampled = match positions.len() {
         3 => 0,
         13 => 2,

@@ -1,6 +1,9 @@
-//! Builds a test program with a mixture of experts.
+//! Builds a program with a mixture of experts.
 
-use super::builder::{F32, HIDDEN, TestProgramBuilder};
+use super::{
+    builder::{HIDDEN, SyntheticProgramBuilder},
+    matrices::F32,
+};
 use crate::engine::{
     program::{Combine, Epilogue, ExpertMatmul, Heads, Matmul, Op, Program, Route, RouterSoftmax, Routing, Rows},
     weights::WeightFormat,
@@ -21,7 +24,7 @@ pub fn experts_program(shape: ExpertsShape, format: WeightFormat, softmax: Route
     const LOGITS: usize = 3;
     let ExpertsShape { width, intermediate, experts, per_token } = shape;
     let rows = Rows::Routed(Routing { experts, per_token });
-    let mut builder = TestProgramBuilder::new(width, Heads::default());
+    let mut builder = SyntheticProgramBuilder::new(width, Heads::default());
     let logits = builder.add_f32_buffer(experts);
     let routed = builder.add_buffer(width, rows);
     let gated = builder.add_buffer(intermediate, rows);
