@@ -28,6 +28,7 @@ pub(super) const FP32: TestedPrecision = TestedPrecision { setting: "precision=f
 pub(super) const FP16: TestedPrecision = TestedPrecision { setting: "precision=fp16", tolerance: 0.03 };
 const PRECISIONS: [TestedPrecision; 2] = [FP32, FP16];
 const CHUNK_SIZES: [&str; 3] = ["token_chunk_size=1", "token_chunk_size=7", "token_chunk_size=128"];
+const TRAINED_RWKV_FILES: [&str; 4] = ["v4.st", "v5.st", "v6.st", "v7.st"];
 const MIN_TOP_LOGPROBS: usize = 20;
 
 /// One entry of an `expected.json`.
@@ -174,7 +175,7 @@ fn check_random_rwkv7(device: &str) {
 }
 
 fn check_trained_rwkv(device: &str) {
-    for name in ["v4.st", "v5.st", "v6.st", "v7.st"] {
+    for name in TRAINED_RWKV_FILES {
         let cases = read_cases(&third_party_rwkv_file("expected.json"), |case| case.model == name);
         check_all_configurations(name, &cases, |settings| {
             load(&third_party_rwkv_file(name), &[&[device], settings].concat())
@@ -273,6 +274,15 @@ fn rwkv_7_matches_on_wgpu() {
 #[test]
 #[ignore = "needs a wgpu adapter, and the RWKV test models in the folder INFERLAB_TEST_RWKV"]
 fn trained_rwkv_4_to_7_match_on_wgpu() {
+    for name in TRAINED_RWKV_FILES {
+        let cases = read_cases(&third_party_rwkv_file("expected.json"), |case| case.model == name);
+        check_batch(&load(&third_party_rwkv_file(name), &["adapter=wgpu", FP32.setting]), &cases, FP32.tolerance);
+    }
+}
+
+#[test]
+#[ignore = "by hand: minutes on a software adapter"]
+fn by_hand_trained_rwkv_4_to_7_match_on_wgpu_at_every_precision_and_chunk_size() {
     check_trained_rwkv("adapter=wgpu");
 }
 
