@@ -12,7 +12,6 @@ use crate::support::{
 
 const GENERATE: [&str; 6] =
     ["generate", "--model=model", "--tokenizer-path=bytes", "--adapter=wgpu", "--prompt=a", "--token-chunk-size=1"];
-const CHECKING: &str = "checking kernels before their first use";
 
 /// lavapipe compiles twice as fast without its optimizer, and these kernels run only briefly.
 fn sandbox() -> Sandbox {
@@ -76,11 +75,14 @@ fn only_the_first_load_is_checked_and_a_damaged_tuning_is_ignored_with_a_notice(
     let first = sandbox.run(&GENERATE).assert_exit_code(SUCCESS);
     let checks_path = fs::read_dir(sandbox.path("cache/inferlab/tuning")).unwrap().next().unwrap().unwrap().path();
     assert!(fs::read_to_string(&checks_path).unwrap().contains("sampling"));
+    // A load that runs any check writes this file again.
+    let last_written = || fs::metadata(&checks_path).unwrap().modified().unwrap();
+    let written_by_first = last_written();
 
     fs::write(checks_path.with_extension("").with_extension("json"), "{\"origin\":").unwrap();
     let second = sandbox.run(&GENERATE).assert_exit_code(SUCCESS);
     assert_contains(&second.stderr, "the saved tuning is ignored");
-    assert_not_contains(&second.stderr, CHECKING);
+    assert_eq!(last_written(), written_by_first);
     assert_eq!(second.stdout, first.stdout);
     assert_eq!(recorded_tuning(&sandbox), "default");
 }
