@@ -54,10 +54,21 @@ fn store_sum(index: u32, thread: u32, sum: vec4<f32>) { sums[index * THREADS + t
 {% endfor %}
 {% endfor %}
 
-        for (var token = 0u; token < token_count; token++) {
+        // Each token's sums are stored in the loop's next pass. If a store followed its sum directly, llvmpipe would
+        // compute only two sums at a time, and each multiplication would wait for the one before it.
+        var sum0 = vec4(0.0);
+        var sum1 = vec4(0.0);
+        for (var token = 0u; ; token++) {
+            if token > 0u {
+                store_sum(2u * token - 2u, thread, sum0);
+                store_sum(2u * token - 1u, thread, sum1);
+            }
+            if token == token_count {
+                break;
+            }
             let input_start = (tile.first_row + token) * INPUT_STRIDE;
-            var sum0 = load_sum(2u * token, thread);
-            var sum1 = load_sum(2u * token + 1u, thread);
+            sum0 = load_sum(2u * token, thread);
+            sum1 = load_sum(2u * token + 1u, thread);
 {% for c in range(step_chunks) %}
             let x{{ c }}_0 = load_input(input_start + 2u * chunk{{ c }});
             let x{{ c }}_1 = load_input(input_start + 2u * chunk{{ c }} + 1u);
@@ -67,8 +78,6 @@ fn store_sum(index: u32, thread: u32, sum: vec4<f32>) { sums[index * THREADS + t
 {% endfor %}
 {% endfor %}
 {% endfor %}
-            store_sum(2u * token, thread, sum0);
-            store_sum(2u * token + 1u, thread, sum1);
         }
     }
 
