@@ -224,15 +224,16 @@ fn print_generated_text(text: &str) -> CommandResult<()> {
 fn format_profile(mut rows: Vec<KernelTime>) -> String {
     rows.sort_by(|a, b| b.phase.cmp(a.phase).then(b.seconds.total_cmp(&a.seconds)));
     let mut table = format!(
-        "\n{:8} {:17} {:>7} {:>10} {:>6} {:>11} {:>8}",
-        "phase", "kernel", "calls", "ms", "share", "MB moved", "GB/s"
+        "\n{:8} {:17} {:>7} {:>10} {:>6} {:>11} {:>8} {:>6}",
+        "phase", "kernel", "calls", "ms", "share", "MB moved", "GB/s", "tasks"
     );
-    for KernelTime { phase, kernel, calls, seconds, bytes, gb_per_s, .. } in &rows {
+    for KernelTime { phase, kernel, calls, seconds, bytes, gb_per_s, tasks, .. } in &rows {
         let phase_seconds: f64 = rows.iter().filter(|row| row.phase == *phase).map(|row| row.seconds).sum();
         let percent = 100.0 * seconds / phase_seconds;
         let ms = 1e3 * seconds;
         let megabytes = *bytes as f64 / 1e6;
         table += &format!("\n{phase:8} {kernel:17} {calls:7} {ms:10.3} {percent:5.1}% {megabytes:11.2} {gb_per_s:8.2}");
+        table += &format!(" {:>6}", tasks.map_or("-".into(), |tasks| tasks.to_string()));
     }
     table
 }

@@ -1,12 +1,10 @@
 //! Sums the time, memory traffic and arithmetic of each kernel over the engine's steps.
 
-use std::time::Duration;
-
 use serde::Serialize;
 
 use super::{
     config::Precision,
-    program::{Op, Program, Rows, Step},
+    program::{Op, OpMeasurement, Program, Rows, Step},
 };
 
 const F32_BYTES: usize = size_of::<f32>();
@@ -31,6 +29,8 @@ pub struct KernelTime {
     pub gb_per_s: f64,
     /// The multiplications and additions of a matmul. Other kernels report zero.
     pub flops: u64,
+    /// On the CPU, the most tasks that a call was divided into. No more threads than this can work on the kernel.
+    pub tasks: Option<usize>,
 }
 
 #[derive(Default)]
@@ -46,8 +46,8 @@ struct KernelCall {
 }
 
 impl KernelProfile {
-    /// Adds one step. `op_times` has an entry for each op, and a last one for picking the largest logits.
-    pub fn add_step(&mut self, program: &Program, precision: Precision, step: &Step, op_times: &[Duration]) {
+    /// Adds one step. `measurements` has an entry for each op, and a last one for picking the largest logits.
+    pub fn add_step(&mut self, program: &Program, precision: Precision, step: &Step, measurements: &[OpMeasurement]) {
         let phase = if step.tokens.len() == step.spans.len() { "decode" } else { "prefill" };
         let op_calls = program.ops.iter().map(|op| KernelCall {
             kernel: op.name(),
@@ -57,7 +57,7 @@ impl KernelProfile {
         let logit_count = program.buffers[program.logits].width * step.row_count(Rows::Sampled);
         let pick_call = KernelCall { kernel: "pick", bytes: (logit_count * F32_BYTES) as u64, flops: 0 };
 
-        for (call, time) in op_calls.chain([pick_call]).zip(op_times) {
+        for (call, &OpMeasurement { time, tasks }) in op_calls.chain([pick_call]).zip(measurements) {
             // An op without a time did not run, or was fused into the next.
             if time.is_zero() {
                 continue;
@@ -67,6 +67,7 @@ impl KernelProfile {
             totals.seconds += time.as_secs_f64();
             totals.bytes += call.bytes;
             totals.flops += call.flops;
+            totals.tasks = totals.tasks.max(tasks);
             totals.gb_per_s = totals.bytes as f64 / totals.seconds / BYTES_PER_GB;
         }
     }
@@ -76,7 +77,16 @@ impl KernelProfile {
         let known = self.kernels.iter().position(|totals| totals.phase == phase && totals.kernel == kernel);
         let index = known.unwrap_or(self.kernels.len());
         if known.is_none() {
-            self.kernels.push(KernelTime { phase, kernel, calls: 0, seconds: 0.0, bytes: 0, gb_per_s: 0.0, flops: 0 });
+            self.kernels.push(KernelTime {
+                phase,
+                kernel,
+                calls: 0,
+                seconds: 0.0,
+                bytes: 0,
+                gb_per_s: 0.0,
+                flops: 0,
+                tasks: None,
+            });
         }
         &mut self.kernels[index]
     }

@@ -1,6 +1,7 @@
 """Tests the embedded engine against llama.cpp, on SmolLM2's GGUF file in F16 and quantized."""
 
 import json
+from statistics import mean
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from support import INFERLAB, ROOT, find_tool, free_port, run_command
 PROMPTS = ["The capital of France is", "def fibonacci(n):", "Once upon a time, there was a"]
 CHAT = "What is a GPU?"
 OUTPUT_TOKENS = 16
+SCORED_TOKENS = 48
 # Two tokens are a near tie if their log-probabilities differ by less than this. On quantized weights, llama.cpp
 # rounds the activations to 8 bits, which the engine does not.
 NEAR_TIE = {"F16": 0.06, "Q4_K_M": 0.3}
@@ -73,3 +75,34 @@ def test_a_chat_has_the_prompt_and_the_reply_of_llama_cpp(model):
     output = generate(model, "--chat", CHAT)
     assert output["prompt_ids"] == tokenize(model, rendered["prompt"])
     assert_same_greedy_output(model, output)
+
+
+@pytest.mark.parametrize("file_type", ["Q8_0", "Q4_0", "Q4_K_M"])
+def test_the_error_at_fp16_is_no_more_than_that_of_llama_cpp(gguf, tmp_path, file_type):
+    """Scores llama.cpp's own continuations with both engines, against the same file at fp32. `-s` shows the figures."""
+    path = tmp_path / "model.gguf"
+    run_command(find_tool("llama-quantize"), gguf, path, file_type, errors="replace")
+    errors = {"inferlab": [], "llama.cpp": []}
+    with llama_server(path, tmp_path) as url:
+        for seed, prompt in enumerate(PROMPTS):
+            prompt_ids = tokenize(SimpleNamespace(url=url), prompt)
+            sampling = {"n_predict": SCORED_TOKENS, "seed": seed, "ignore_eos": True, "n_probs": 1}
+            tokens = request_json(f"{url}/completion", {"prompt": prompt_ids, **sampling})["completion_probabilities"]
+            ids = prompt_ids + [token["id"] for token in tokens]
+            exact = score(path, ids, "fp32")[-len(tokens) :]
+            scores = {"inferlab": score(path, ids, "fp16")[-len(tokens) :], "llama.cpp": [t["logprob"] for t in tokens]}
+            for engine, logprobs in scores.items():
+                errors[engine].extend(abs(found - expected) for found, expected in zip(logprobs, exact, strict=True))
+
+    for engine, values in errors.items():
+        print(f"{file_type}, {engine}: mean {mean(values):.5f}, largest {max(values):.4f}, {len(values)} tokens")
+    assert mean(errors["inferlab"]) <= mean(errors["llama.cpp"]) < 0.2
+    assert max(errors["inferlab"]) <= max(errors["llama.cpp"])
+
+
+def score(path, ids, precision):
+    """Returns the log-probability of each token but the first."""
+    settings = ["--adapter=cpu", f"--precision={precision}", "--max-context=256", "--max-tokens=1", "--prompt-logprobs"]
+    prompt = ",".join(map(str, ids))
+    output = run_command(INFERLAB, "generate", "--json", "--model", path, "--prompt-ids", prompt, *settings).stdout
+    return json.loads(output)["prompt_logprobs"]

@@ -6,6 +6,7 @@ use super::{
     memory::{SharedMutPtr, TaskMemory},
     simd::MAX_LANES,
 };
+use crate::engine::weights::RUN_SIZE;
 
 /// A `[rows, width]` buffer of `f32`. Each row is padded to whole panels, so kernels may load and store whole vectors.
 pub(super) struct Activations {
@@ -63,6 +64,19 @@ impl<'a> ActivationView<'a> {
         unsafe { std::slice::from_raw_parts(self.row_ptr(row).add(columns.start), columns.len()) }
     }
 
+    /// Returns a row as whole runs. The row's own padding may hold anything, even NaN from another request, so a last
+    /// run that is short is filled up with zeros.
+    ///
+    /// # Safety
+    /// The conditions of `slice` hold for the whole row.
+    #[inline(always)]
+    pub unsafe fn runs(&self, row: usize) -> RowRuns<'a> {
+        let (whole, rest) = unsafe { self.slice(row, &(0..self.width)) }.as_chunks();
+        let mut last = [0.0; RUN_SIZE];
+        last[..rest.len()].copy_from_slice(rest);
+        RowRuns { whole, last, len: self.width.div_ceil(RUN_SIZE) }
+    }
+
     /// Returns some columns of a row for writing.
     ///
     /// # Safety
@@ -75,5 +89,24 @@ impl<'a> ActivationView<'a> {
     #[inline(always)]
     pub fn row_ptr(&self, row: usize) -> *mut f32 {
         self.start.element(row * self.stride)
+    }
+}
+
+/// The values of one row, in the runs that quantized weights have.
+pub(super) struct RowRuns<'a> {
+    whole: &'a [[f32; RUN_SIZE]],
+    last: [f32; RUN_SIZE],
+    len: usize,
+}
+
+impl RowRuns<'_> {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> &[f32; RUN_SIZE] {
+        self.whole.get(index).unwrap_or(&self.last)
     }
 }

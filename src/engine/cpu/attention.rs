@@ -1,227 +1,226 @@
-//! The CPU kernel for causal attention. It uses an online softmax, one page of keys at a time.
+//! The CPU kernel for causal attention. It takes the softmax of one segment of the context at a time.
 
-use std::{cmp::Reverse, ops::Range, ptr};
+use std::{array, ops::Range};
 
 use super::{
     activations::ActivationView,
-    kv_cache::{KvCacheView, padded_head_size},
+    attention_partials::{Partial, Partials, partial_floats},
+    attention_plan::{AttentionPlan, AttentionTask, MAX_TASK_QUERIES, PAGES_PER_SEGMENT, SEGMENT_SIZE},
+    kv_cache::KvCacheView,
     simd::{Simd, SimdKernel},
-    tile::{self, PanelFloat, split_evenly, with_const_rows},
+    tile::{self, PanelFloat, with_const_rows},
 };
 use crate::engine::{
     config::Precision,
-    program::{Heads, PAGE_SIZE, Span, Step},
+    program::{PAGE_SIZE, Span, Step},
 };
 
-/// The largest number of queries that share one read of a page.
-const MAX_TASK_QUERIES: usize = 6;
-
-/// Some queries of one span that use the same KV head.
-pub(super) struct AttentionTask {
-    span: usize,
-    kv_head: usize,
-    /// The queries are numbered by their token in the span, and then by their head in the KV head's group.
-    queries: Range<usize>,
-}
-
-/// Cuts a step's attention into tasks, which are the same for every layer.
-///
-/// The most expensive tasks come first, so that the threads finish together.
-pub(super) fn plan_tasks(step: &Step, heads: Heads) -> Vec<AttentionTask> {
-    let group_size = heads.query / heads.kv;
-    let mut tasks = Vec::new();
-    for (span_index, span) in step.spans.iter().enumerate() {
-        let query_count = span.rows.len() * group_size;
-        let tasks_per_head = query_count.div_ceil(MAX_TASK_QUERIES);
-        for kv_head in 0..heads.kv {
-            tasks.extend((0..tasks_per_head).map(|index| AttentionTask {
-                span: span_index,
-                kv_head,
-                queries: split_evenly(query_count, tasks_per_head, index),
-            }));
-        }
-    }
-
-    let pages_read =
-        |task: &AttentionTask| (step.spans[task.span].position + task.queries.end / group_size) / PAGE_SIZE;
-    tasks.sort_by_key(|task| Reverse(pages_read(task)));
-    tasks
-}
-
-/// Runs an `Attention` op.
+/// Runs an `Attention` op, except for the merges of its plan.
 ///
 /// # Safety
 /// The views are those of the op's buffers. `Program::validate` ensures that they are distinct, and have a row for
-/// every token and a column for every value of the query heads. `tasks` were planned for `step`, which has passed
-/// `StepValidator::validate`, so no two tasks have the same row and head.
+/// every token and a column for every value of the query heads. `plan` was made for `step`, which has passed
+/// `StepValidator::validate`, so no two tasks write the same output or the same partial.
 pub(super) struct AttentionKernel<'a> {
     pub queries: ActivationView<'a>,
     pub output: ActivationView<'a>,
     pub cache: KvCacheView<'a>,
-    /// The number of tokens that a token attends to, itself included. It is `usize::MAX` without a sliding window.
-    pub window: usize,
     pub step: &'a Step,
-    pub tasks: &'a [AttentionTask],
+    pub plan: &'a AttentionPlan,
+    pub partials: Partials<'a>,
+}
+
+/// The `ROWS` queries of a task.
+struct QueryTile<'a, const ROWS: usize> {
+    span: &'a Span,
+    kv_head: usize,
+    queries: [*const f32; ROWS],
+    /// The positions that each query attends to.
+    visible: [Range<usize>; ROWS],
 }
 
 impl SimdKernel for AttentionKernel<'_> {
     fn task_count(&self) -> usize {
-        self.tasks.len()
+        self.plan.tasks.len()
     }
 
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
-        let task = &self.tasks[task];
-        let span = &self.step.spans[task.span];
+        let task = &self.plan.tasks[task];
         with_const_rows!(task.queries.len(), MAX_TASK_QUERIES, ROWS => unsafe {
             match self.cache.precision {
-                Precision::Fp16 => self.attend::<S, tile::F16, ROWS>(span, task),
-                Precision::Fp32 => self.attend::<S, tile::F32, ROWS>(span, task),
+                Precision::Fp16 => self.attend::<S, tile::F16, ROWS>(task),
+                Precision::Fp32 => self.attend::<S, tile::F32, ROWS>(task),
             }
         });
     }
 }
 
+#[allow(clippy::needless_range_loop, reason = "one index runs through several arrays")]
 impl AttentionKernel<'_> {
-    /// Computes the outputs of a task's `ROWS` queries.
+    /// Computes the outputs of a task's `ROWS` queries, or their partials if it has only part of the context.
     ///
     /// # Safety
     /// The conditions of the kernel and of `SimdKernel::run` hold, and `W` is the float type of the cache.
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "one index runs through several arrays")]
-    unsafe fn attend<S: Simd, W: PanelFloat, const ROWS: usize>(&self, span: &Span, task: &AttentionTask) {
+    unsafe fn attend<S: Simd, W: PanelFloat, const ROWS: usize>(&self, task: &AttentionTask) {
+        let span = &self.step.spans[task.span];
         let head_size = self.cache.heads.size;
         let group_size = self.cache.heads.query / self.cache.heads.kv;
-        let padded_size = padded_head_size(head_size);
-        let panel_width = 2 * S::LANES;
+        let token = |row: usize| (task.queries.start + row) / group_size;
+        let head_in = |view: &ActivationView, row: usize| {
+            let head = task.kv_head * group_size + (task.queries.start + row) % group_size;
+            view.row_ptr(span.rows.start + token(row)).wrapping_add(head * head_size)
+        };
+        let tile = QueryTile::<ROWS> {
+            span,
+            kv_head: task.kv_head,
+            queries: array::from_fn(|row| head_in(&self.queries, row).cast_const()),
+            visible: array::from_fn(|row| {
+                let context_length = span.position + token(row) + 1;
+                context_length.saturating_sub(self.plan.window)..context_length
+            }),
+        };
 
-        let mut queries = [ptr::null(); ROWS];
-        let mut outputs = [ptr::null_mut(); ROWS];
-        // Each query attends to the positions below its context length.
-        let mut context_lengths = [0; ROWS];
-        for row in 0..ROWS {
-            let token = (task.queries.start + row) / group_size;
-            let head_in_group = (task.queries.start + row) % group_size;
-            let column = (task.kv_head * group_size + head_in_group) * head_size;
-            queries[row] = self.queries.row_ptr(span.rows.start + token).wrapping_add(column);
-            outputs[row] = self.output.row_ptr(span.rows.start + token).wrapping_add(column);
-            context_lengths[row] = span.position + token + 1;
+        // Each query has its total so far, and room for the partial of the next segment.
+        let mut own_memory = Vec::<f32>::with_capacity(2 * ROWS * partial_floats(head_size));
+        let own_start = own_memory.as_mut_ptr();
+        let own_partial = |index: usize| Partial(own_start.wrapping_add(index * partial_floats(head_size)));
+        let totals: [Partial; ROWS] = array::from_fn(own_partial);
+
+        for (index, segment) in task.segments.clone().enumerate() {
+            let partials: [Partial; ROWS] = match task.first_partial {
+                Some(first) => array::from_fn(|row| self.partials.get(first + index * ROWS + row)),
+                None if index == 0 => totals,
+                None => array::from_fn(|row| own_partial(ROWS + row)),
+            };
+            // SAFETY: only this task has these partials, and each is written before it is merged.
+            unsafe {
+                self.attend_to_segment::<S, W, ROWS>(&tile, segment, partials);
+                if task.first_partial.is_none() && index > 0 {
+                    for row in 0..ROWS {
+                        totals[row].merge::<S>(partials[row], head_size);
+                    }
+                }
+            }
         }
-        let first_position = context_lengths[0].saturating_sub(self.window) / PAGE_SIZE * PAGE_SIZE;
-        let end_position = context_lengths[ROWS - 1];
+        if task.first_partial.is_none() {
+            for row in 0..ROWS {
+                // SAFETY: a task has at least one segment, and only this task writes these outputs.
+                unsafe { totals[row].finish(head_in(&self.output, row), head_size) };
+            }
+        }
+    }
 
-        let mut weighted_values = vec![0.0f32; ROWS * padded_size];
-        let mut scores = [[0.0f32; PAGE_SIZE]; ROWS];
-        let mut max_scores = [f32::MIN; ROWS];
-        // SAFETY: the cache's view checks each page. A page holds `PAGE_SIZE / panel_width` key panels and
-        // `padded_size / panel_width` value panels. The queries and outputs exist by the kernel's conditions, and only
-        // this task writes these outputs.
+    /// Writes each query's partial for one segment.
+    ///
+    /// # Safety
+    /// The conditions of `attend` hold, some query sees part of the segment, and the partials are valid for writing.
+    #[inline(always)]
+    unsafe fn attend_to_segment<S: Simd, W: PanelFloat, const ROWS: usize>(
+        &self,
+        tile: &QueryTile<ROWS>,
+        segment: usize,
+        partials: [Partial; ROWS],
+    ) {
+        let head_size = self.cache.heads.size;
+        let panel_width = 2 * S::LANES;
+        let segment_start = segment * SEGMENT_SIZE;
+        let end_position = tile.visible[ROWS - 1].end.min(segment_start + SEGMENT_SIZE);
+        let pages = tile.visible[0].start.max(segment_start) / PAGE_SIZE..end_position.div_ceil(PAGE_SIZE);
+        let first_position = pages.start * PAGE_SIZE;
+        let keys_of = |page: usize| self.cache.keys(tile.span.pages[page] as usize, tile.kv_head).cast_const();
+        let values_of = |page: usize| self.cache.values(tile.span.pages[page] as usize, tile.kv_head).cast_const();
+
+        // The scores start at `first_position`, and then turn into the weights.
+        let mut scores = [[0.0f32; SEGMENT_SIZE]; ROWS];
+        // SAFETY: the cache's view checks each page. A page holds `PAGE_SIZE / panel_width` key panels, and a value
+        // panel for every `panel_width` values of the padded head. The queries exist by the kernel's conditions.
         unsafe {
-            let mut weight_sums = [S::splat(0.0); ROWS];
             let score_scale = S::splat((head_size as f32).sqrt().recip());
-            for page_start in (first_position..end_position).step_by(PAGE_SIZE) {
-                let page = span.pages[page_start / PAGE_SIZE] as usize;
-                let keys = self.cache.keys(page, task.kv_head);
-                let values = self.cache.values(page, task.kv_head);
-                // Reading the keys prefetches the values, and reading the values prefetches the next page's keys.
-                let keys_to_values = values.addr() - keys.addr();
-                let next_page = span.pages.get(page_start / PAGE_SIZE + 1).map_or(page, |&next| next as usize);
-                let values_to_next_keys = self.cache.keys(next_page, task.kv_head).addr().wrapping_sub(values.addr());
-
-                // Score the page's keys.
+            for (index, page) in pages.clone().enumerate() {
+                let keys = keys_of(page);
+                // Reading a page's keys prefetches its values.
+                let to_values = Some(values_of(page).addr() - keys.addr());
                 for panel in 0..PAGE_SIZE / panel_width {
                     let key_panel = keys.add(panel * head_size * panel_width * W::BYTES);
                     let mut sums = [[[S::splat(0.0); 2]]; ROWS];
-                    tile::accumulate::<S, W, ROWS, 1>(&mut sums, queries, key_panel, head_size, Some(keys_to_values));
+                    tile::accumulate::<S, W, ROWS, 1>(&mut sums, tile.queries, [key_panel], head_size, to_values);
                     for row in 0..ROWS {
-                        store_scaled(sums[row][0], score_scale, scores[row].as_mut_ptr().add(panel * panel_width));
-                    }
-                }
-
-                // Turn the scores into weights, in place.
-                let mut rescales = [0.0; ROWS];
-                let mut weights = [ptr::null(); ROWS];
-                for row in 0..ROWS {
-                    self.mask_scores(&mut scores[row], page_start, context_lengths[row]);
-                    rescales[row] = online_softmax::<S>(&mut scores[row], &mut max_scores[row], &mut weight_sums[row]);
-                    weights[row] = scores[row].as_ptr();
-                }
-
-                // Rescale the sums of the earlier pages, and add this page's weighted values.
-                let page_tokens = (end_position - page_start).min(PAGE_SIZE);
-                for panel in 0..head_size.div_ceil(panel_width) {
-                    let mut sums = [[[S::splat(0.0); 2]]; ROWS];
-                    for row in 0..ROWS {
-                        let earlier = weighted_values.as_ptr().add(row * padded_size + panel * panel_width);
-                        let [low, high] = tile::F32::load::<S>(earlier.cast());
-                        sums[row][0] = [low.mul(S::splat(rescales[row])), high.mul(S::splat(rescales[row]))];
-                    }
-                    let value_panel = values.add(panel * PAGE_SIZE * panel_width * W::BYTES);
-                    let prefetch_distance = Some(values_to_next_keys);
-                    tile::accumulate::<S, W, ROWS, 1>(&mut sums, weights, value_panel, page_tokens, prefetch_distance);
-                    for row in 0..ROWS {
-                        let destination = weighted_values.as_mut_ptr().add(row * padded_size + panel * panel_width);
-                        store_scaled(sums[row][0], S::splat(1.0), destination);
+                        let [low, high] = sums[row][0];
+                        let destination = scores[row].as_mut_ptr().add(index * PAGE_SIZE + panel * panel_width);
+                        store_pair([low.mul(score_scale), high.mul(score_scale)], destination);
                     }
                 }
             }
 
             for row in 0..ROWS {
-                let normalizer = weight_sums[row].sum().recip();
-                for column in 0..head_size {
-                    *outputs[row].add(column) = weighted_values[row * padded_size + column] * normalizer;
+                let scores = &mut scores[row][..pages.len() * PAGE_SIZE];
+                mask_scores(scores, first_position, &tile.visible[row]);
+                softmax_weights::<S>(scores, partials[row]);
+            }
+
+            for panel in 0..head_size.div_ceil(panel_width) {
+                let mut sums = [[[S::splat(0.0); 2]]; ROWS];
+                for (index, page) in pages.clone().enumerate() {
+                    let values = values_of(page);
+                    // Reading a page's values prefetches the keys that lie one segment further on.
+                    let later_page = (page + PAGES_PER_SEGMENT).min(tile.span.pages.len() - 1);
+                    let to_later_keys = Some(keys_of(later_page).addr().wrapping_sub(values.addr()));
+                    let value_panel = values.add(panel * PAGE_SIZE * panel_width * W::BYTES);
+                    let weights = array::from_fn(|row| scores[row][index * PAGE_SIZE..].as_ptr());
+                    let page_tokens = (end_position - page * PAGE_SIZE).min(PAGE_SIZE);
+                    tile::accumulate::<S, W, ROWS, 1>(&mut sums, weights, [value_panel], page_tokens, to_later_keys);
+                }
+                for row in 0..ROWS {
+                    store_pair(sums[row][0], partials[row].values().add(panel * panel_width));
                 }
             }
         }
     }
-
-    /// Masks the scores of the positions that come after the query, or before its window.
-    ///
-    /// They are overwritten and not offset, as the rest of a page may hold anything, even NaN from another request.
-    #[inline(always)]
-    fn mask_scores(&self, scores: &mut [f32; PAGE_SIZE], page_start: usize, context_length: usize) {
-        let visible_end = context_length.saturating_sub(page_start).min(PAGE_SIZE);
-        let visible_start = context_length.saturating_sub(self.window).saturating_sub(page_start).min(PAGE_SIZE);
-        scores[visible_end..].fill(f32::NEG_INFINITY);
-        scores[..visible_start].fill(f32::NEG_INFINITY);
-    }
 }
 
-/// Multiplies two vectors by `scale`, and stores them one after the other.
+/// Masks the scores of the positions that come after the query, or before its window.
 ///
+/// They are overwritten and not offset, as the rest of a page may hold anything, even NaN from another request.
+#[inline(always)]
+fn mask_scores(scores: &mut [f32], first_position: usize, visible: &Range<usize>) {
+    let start = visible.start.saturating_sub(first_position).min(scores.len());
+    let end = visible.end.saturating_sub(first_position).min(scores.len());
+    scores[end..].fill(f32::NEG_INFINITY);
+    scores[..start].fill(f32::NEG_INFINITY);
+}
+
 /// # Safety
 /// `to` is valid for `2 * LANES` floats, and the CPU has the instruction set of `S`.
 #[inline(always)]
-unsafe fn store_scaled<S: Simd>([low, high]: [S; 2], scale: S, to: *mut f32) {
+unsafe fn store_pair<S: Simd>([low, high]: [S; 2], to: *mut f32) {
     unsafe {
-        low.mul(scale).store(to);
-        high.mul(scale).store(to.add(S::LANES));
+        low.store(to);
+        high.store(to.add(S::LANES));
     }
 }
 
-/// Turns a page's scores into weights relative to the largest score so far, and updates that maximum and the sum of the
-/// weights. Returns the factor that brings the sums of earlier pages to the new scale.
+/// Turns scores into weights relative to the largest, and records that score and the sum of the weights.
 ///
 /// # Safety
-/// The CPU has the instruction set of `S`.
+/// `scores` is whole vectors, and the conditions of `Partial` hold.
 #[inline(always)]
-unsafe fn online_softmax<S: Simd>(scores: &mut [f32; PAGE_SIZE], max_score: &mut f32, weight_sum: &mut S) -> f32 {
-    // SAFETY: a page is a whole number of vectors.
+unsafe fn softmax_weights<S: Simd>(scores: &mut [f32], partial: Partial) {
     unsafe {
-        let mut lane_maxima = S::splat(*max_score);
-        for offset in (0..PAGE_SIZE).step_by(S::LANES) {
-            lane_maxima = lane_maxima.max(S::load(scores.as_ptr().add(offset)));
+        // The maximum is finite even if every score is masked, so the weights are then zero and not NaN.
+        let mut lane_maxima = S::splat(f32::MIN);
+        for vector in scores.chunks_exact(S::LANES) {
+            lane_maxima = lane_maxima.max(S::load(vector.as_ptr()));
         }
-        let new_max = lane_maxima.max_lane();
-        let rescale = if new_max == *max_score { 1.0 } else { (*max_score - new_max).exp() };
-        *max_score = new_max;
-        *weight_sum = weight_sum.mul(S::splat(rescale));
+        let max_score = lane_maxima.max_lane();
 
-        for offset in (0..PAGE_SIZE).step_by(S::LANES) {
-            let weights = S::load(scores.as_ptr().add(offset)).add(S::splat(-new_max)).exp();
-            weights.store(scores.as_mut_ptr().add(offset));
-            *weight_sum = weight_sum.add(weights);
+        let mut weight_sums = S::splat(0.0);
+        for vector in scores.chunks_exact_mut(S::LANES) {
+            let weights = S::load(vector.as_ptr()).add(S::splat(-max_score)).exp();
+            weights.store(vector.as_mut_ptr());
+            weight_sums = weight_sums.add(weights);
         }
-        rescale
+        partial.set_softmax_terms(max_score, weight_sums.sum());
     }
 }

@@ -1,18 +1,17 @@
 //! Holds a model's weights, activations and cache in host memory, and launches one kernel for each op of a step.
 
-use std::{
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, sync::Arc, time::Instant};
 
 use super::{
     activations::{ActivationView, Activations},
-    attention::{self, AttentionKernel, AttentionTask},
+    attention::AttentionKernel,
+    attention_partials::{MergeKernel, PartialMemory},
+    attention_plan::AttentionPlan,
     experts::{CombineKernel, Routes, ScatterKernel},
+    integer_input::IntegerInputMemory,
     kv_cache::KvCache,
     launcher::KernelLauncher,
-    matmul::MatmulKernel,
+    matmul::{MatmulKernel, MatmulPart},
     norm::{AddNormKernel, NormKernel},
     pack::PackedWeights,
     recurrent::{
@@ -27,7 +26,8 @@ use crate::{
     engine::{
         capacity::{Capacity, model_too_large},
         config::Precision,
-        program::{BufferId, Executor, Logits, Op, PageCopy, Program, Rows, Step},
+        program::{BufferId, Executor, Logits, Op, OpMeasurement, PageCopy, Program, Rows, Step},
+        weights::RUN_SIZE,
     },
     error::Result,
 };
@@ -37,6 +37,7 @@ pub(in crate::engine) struct CpuExecutor {
     /// The program has passed `Program::validate`.
     program: Arc<Program>,
     precision: Precision,
+    matmul_precision: Precision,
     step_validator: StepValidator,
     launcher: KernelLauncher,
     weights: PackedWeights,
@@ -46,6 +47,9 @@ pub(in crate::engine) struct CpuExecutor {
     kv_caches: Vec<KvCache>,
     /// The recurrent state, by tensor.
     states: Vec<RecurrentState>,
+    /// There is one for each `InputWidth`.
+    integer_inputs: [IntegerInputMemory; 2],
+    attention_partials: PartialMemory,
 }
 
 impl CpuExecutor {
@@ -54,22 +58,34 @@ impl CpuExecutor {
         program.validate()?;
         let out_of_memory = |error: io::Error| model_too_large(program, "the CPU executor", &error.to_string());
 
-        let weights = PackedWeights::new(&program.ops, isa.layout(), out_of_memory)?;
+        let weights = PackedWeights::new(&program.ops, isa.lanes(), out_of_memory)?;
         let states = allocate_states(program, capacity).map_err(out_of_memory)?;
         let buffers = program.buffers.iter().map(|buffer| Activations::new(capacity.rows(buffer.rows), buffer.width));
         let kv_caches =
             (0..program.cache_layers()).map(|_| KvCache::new(capacity.pages, program.heads, capacity.precision));
+        let buffer_runs =
+            program.buffers.iter().map(|buffer| capacity.rows(buffer.rows) * buffer.width.div_ceil(RUN_SIZE));
+        let most_runs = buffer_runs.max().unwrap_or(0);
+        let integer_input = || IntegerInputMemory::new(most_runs).map_err(out_of_memory);
 
         Ok(Self {
             program: program.clone(),
             precision: capacity.precision,
+            matmul_precision: capacity.precision,
             step_validator: StepValidator::new(program, capacity),
             weights,
             buffers: buffers.collect::<io::Result<_>>().map_err(out_of_memory)?,
             kv_caches: kv_caches.collect::<io::Result<_>>().map_err(out_of_memory)?,
             states,
+            integer_inputs: [integer_input()?, integer_input()?],
+            attention_partials: PartialMemory::new(1, program.heads.size).map_err(out_of_memory)?,
             launcher: KernelLauncher::new(threads, isa).map_err(out_of_memory)?,
         })
+    }
+
+    /// Makes all matmuls compute in f32, as a reference for other kernels must.
+    pub fn with_exact_matmuls(self) -> Self {
+        Self { matmul_precision: Precision::Fp32, ..self }
     }
 
     fn load_embeddings(&mut self, tokens: &[u32]) -> Result<()> {
@@ -91,17 +107,29 @@ impl CpuExecutor {
     /// Launches the kernel of each op in turn.
     ///
     /// # Safety
-    /// The step has passed `self.step_validator`.
-    unsafe fn run_ops(&mut self, step: &Step, mut op_times: Option<&mut [Duration]>) {
-        let Self { program, precision, launcher, weights, buffers, kv_caches, states, .. } = self;
-        let tables = StepTables::new(program, step);
+    /// The step has passed `self.step_validator`, and the tables are those of the step.
+    unsafe fn run_ops(&mut self, step: &Step, tables: &StepTables, mut measurements: Option<&mut [OpMeasurement]>) {
+        let Self {
+            program,
+            precision,
+            launcher,
+            weights,
+            buffers,
+            kv_caches,
+            states,
+            integer_inputs,
+            matmul_precision,
+            attention_partials,
+            ..
+        } = self;
         let row_count = |buffer: BufferId| step.row_count(program.buffers[buffer].rows);
         let views: Vec<ActivationView> =
             buffers.iter_mut().enumerate().map(|(id, buffer)| buffer.view(row_count(id))).collect();
+        let matmuls = MatmulKernel { weights, views: &views, program, precision: *matmul_precision };
         let mut routes = Routes::default();
 
         for (index, op) in program.ops.iter().enumerate() {
-            let started = op_times.is_some().then(Instant::now);
+            let started = measurements.is_some().then(Instant::now);
             // SAFETY: each kernel requires a valid program and a valid step, and the views, cache, state and weight
             // that its op names. `new` has validated the program, and the caller the step. No other kernel runs
             // meanwhile, as a launch returns only when all of its tasks have.
@@ -124,10 +152,9 @@ impl CpuExecutor {
                     }),
                     Op::Matmul(op) if row_count(op.output) == 0 => continue,
                     Op::Matmul(op) => {
-                        for matrix in weights.matrices(index) {
-                            let rows = 0..row_count(op.output);
-                            MatmulKernel::new(op, weights, matrix, &views, rows, launcher.threads()).launch(launcher);
-                        }
+                        let part = |matrix| MatmulPart { op, matrix, rows: 0..row_count(op.output) };
+                        let parts: &Vec<_> = &weights.matrices(index).iter().map(part).collect();
+                        matmuls.launch(parts, launcher, integer_inputs);
                     }
                     Op::Rope(op) => launcher.launch(&RopeKernel {
                         op,
@@ -138,14 +165,21 @@ impl CpuExecutor {
                         rotations: &tables.rotations,
                         rotation_length: program.rope_rotation_length(),
                     }),
-                    Op::Attention(op) => launcher.launch(&AttentionKernel {
-                        queries: views[op.queries],
-                        output: views[op.output],
-                        cache: kv_caches[op.layer].view(),
-                        window: op.window.unwrap_or(usize::MAX),
-                        step,
-                        tasks: &tables.attention_tasks,
-                    }),
+                    Op::Attention(op) => {
+                        let plan = tables.attention_plan(op.window);
+                        let partials = attention_partials.view();
+                        let cache = kv_caches[op.layer].view();
+                        let output = views[op.output];
+                        launcher.launch(&AttentionKernel {
+                            queries: views[op.queries],
+                            output,
+                            cache,
+                            step,
+                            plan,
+                            partials,
+                        });
+                        launcher.launch(&MergeKernel { merges: &plan.merges, partials, output });
+                    }
                     Op::Route(op) => {
                         let routing = program.routing().expect("a valid program with this op has routed rows");
                         let logits =
@@ -155,11 +189,11 @@ impl CpuExecutor {
                         launcher.launch(&ScatterKernel { routes, input: views[op.input], output: views[op.output] });
                     }
                     Op::ExpertMatmul(op) => {
-                        for (expert, rows) in routes.chosen_experts() {
-                            let op = &op.experts[expert];
-                            let matrix = &weights.matrices(index)[expert];
-                            MatmulKernel::new(op, weights, matrix, &views, rows, launcher.threads()).launch(launcher);
-                        }
+                        let matrices = weights.matrices(index);
+                        let part =
+                            |(expert, rows)| MatmulPart { op: &op.experts[expert], matrix: &matrices[expert], rows };
+                        let parts: &Vec<_> = &routes.chosen_experts().map(part).collect();
+                        matmuls.launch(parts, launcher, integer_inputs);
                     }
                     Op::Combine(op) => {
                         let routes = &routes;
@@ -185,20 +219,26 @@ impl CpuExecutor {
                     }
                 }
             }
-            if let (Some(op_times), Some(started)) = (op_times.as_deref_mut(), started) {
-                op_times[index] += started.elapsed();
+            let tasks = Some(launcher.take_task_count());
+            if let (Some(measurements), Some(started)) = (measurements.as_deref_mut(), started) {
+                measurements[index] = OpMeasurement { time: started.elapsed(), tasks };
             }
         }
     }
 }
 
 impl Executor for CpuExecutor {
-    fn run(&mut self, step: &Step, op_times: Option<&mut [Duration]>) -> Result<Vec<Logits<'_>>> {
+    fn run(&mut self, step: &Step, measurements: Option<&mut [OpMeasurement]>) -> Result<Vec<Logits<'_>>> {
         self.step_validator.validate(step)?;
         self.load_embeddings(&step.tokens)?;
         self.copy_pages(step);
+        let tables = StepTables::new(&self.program, step, self.launcher.threads());
+        for plan in &tables.attention_plans {
+            let reserved = self.attention_partials.reserve(plan.partial_count);
+            reserved.map_err(|error| model_too_large(&self.program, "the CPU executor", &error.to_string()))?;
+        }
         // SAFETY: the step was validated above.
-        unsafe { self.run_ops(step, op_times) };
+        unsafe { self.run_ops(step, &tables, measurements) };
 
         let logits = &self.buffers[self.program.logits];
         Ok((0..step.row_count(Rows::Sampled)).map(|row| Logits::All(logits.row(row))).collect())
@@ -235,18 +275,33 @@ struct StepTables {
     cache_slots: Vec<usize>,
     /// RoPE's cosines and sines: `[token, table, head size]`.
     rotations: Vec<f32>,
-    attention_tasks: Vec<AttentionTask>,
+    /// There is a plan for each size of window.
+    attention_plans: Vec<AttentionPlan>,
 }
 
 impl StepTables {
-    fn new(program: &Program, step: &Step) -> Self {
-        let has_attention = program.heads.kv > 0;
+    fn new(program: &Program, step: &Step, threads: usize) -> Self {
+        let mut windows = Vec::new();
+        for op in &program.ops {
+            if let Op::Attention(op) = op
+                && !windows.contains(&op.window)
+            {
+                windows.push(op.window);
+            }
+        }
+        let plan =
+            |window: Option<usize>| AttentionPlan::new(step, program.heads, window.unwrap_or(usize::MAX), threads);
         Self {
             token_rows: (0..step.tokens.len()).collect(),
             sampled_rows: step.sampled_rows().collect(),
             cache_slots: step.token_locations().map(|token| token.cache_slot).collect(),
             rotations: step.token_locations().flat_map(|token| program.rope_rotation(token.position)).collect(),
-            attention_tasks: if has_attention { attention::plan_tasks(step, program.heads) } else { Vec::new() },
+            attention_plans: windows.into_iter().map(plan).collect(),
         }
+    }
+
+    fn attention_plan(&self, window: Option<usize>) -> &AttentionPlan {
+        let plan = self.attention_plans.iter().find(|plan| plan.window == window.unwrap_or(usize::MAX));
+        plan.expect("every window of the program has a plan")
     }
 }

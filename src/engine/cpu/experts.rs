@@ -8,7 +8,7 @@ use super::{
 };
 use crate::engine::program::{RouterSoftmax, Routing};
 
-const TOKENS_PER_TASK: usize = 4;
+const TOKENS_PER_TASK: usize = 2;
 
 /// One of the experts that a token chose.
 struct Choice {

@@ -75,30 +75,28 @@ impl KvCacheView<'_> {
         self.keys(page, head).wrapping_add(PAGE_SIZE * self.heads.size * self.precision.bytes())
     }
 
-    /// Stores one token's keys and values. `keys_and_values` holds the keys of all KV heads, and then their values.
+    /// Stores one token's key and value for one head. `key_and_value` holds one after the other.
     ///
     /// # Safety
     /// `T` is the float type of the cache's precision, `panel_width` is `2 * LANES` of an instruction set, and no other
-    /// task uses this slot.
+    /// task uses this head of this slot.
     #[inline(always)]
-    pub unsafe fn store<T: Copy>(&self, keys_and_values: &[T], slot: usize, panel_width: usize) {
-        let Heads { kv, size, .. } = self.heads;
+    pub unsafe fn store<T: Copy>(&self, key_and_value: &[T], slot: usize, head: usize, panel_width: usize) {
+        let size = self.heads.size;
         let page = slot / PAGE_SIZE;
         let token = slot % PAGE_SIZE;
-        for head in 0..kv {
-            let key_panels = self.keys(page, head).cast::<T>();
-            let value_panels = self.values(page, head).cast::<T>();
-            // SAFETY: `keys` has checked the page and the head. The writes go to the token's own column of the key
-            // panels, and to its own depth of the value panels.
-            unsafe {
-                let key_column = key_panels.add(token / panel_width * size * panel_width + token % panel_width);
-                for (depth, key) in keys_and_values[head * size..][..size].iter().enumerate() {
-                    *key_column.add(depth * panel_width) = *key;
-                }
-                for (panel, values) in keys_and_values[(kv + head) * size..][..size].chunks(panel_width).enumerate() {
-                    let destination = value_panels.add((panel * PAGE_SIZE + token) * panel_width);
-                    destination.copy_from_nonoverlapping(values.as_ptr(), values.len());
-                }
+        let key_panels = self.keys(page, head).cast::<T>();
+        let value_panels = self.values(page, head).cast::<T>();
+        // SAFETY: `keys` has checked the page and the head. The writes go to the token's own column of the key panels,
+        // and to its own depth of the value panels.
+        unsafe {
+            let key_column = key_panels.add(token / panel_width * size * panel_width + token % panel_width);
+            for (depth, key) in key_and_value[..size].iter().enumerate() {
+                *key_column.add(depth * panel_width) = *key;
+            }
+            for (panel, values) in key_and_value[size..2 * size].chunks(panel_width).enumerate() {
+                let destination = value_panels.add((panel * PAGE_SIZE + token) * panel_width);
+                destination.copy_from_nonoverlapping(values.as_ptr(), values.len());
             }
         }
     }

@@ -6,17 +6,24 @@
 
 mod activations;
 mod attention;
-mod block_tile;
+mod attention_partials;
+mod attention_plan;
+mod epilogue;
 mod executor;
 mod experts;
+mod float_matmul;
+mod integer_input;
+mod integer_matmul;
+mod integer_tile;
 mod kv_cache;
 mod launcher;
 mod matmul;
-mod matmul_strategy;
+mod matmul_task;
 mod memory;
 mod norm;
 mod pack;
 mod pool;
+mod quantized_panel;
 mod quantized_tile;
 mod recurrent;
 mod rope;

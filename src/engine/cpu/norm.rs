@@ -6,7 +6,12 @@ use super::{
 };
 use crate::engine::program::Norm;
 
-const ROWS_PER_TASK: usize = 16;
+/// Fewer values than this take less time than handing them to another thread.
+const MIN_VALUES_PER_TASK: usize = 4096;
+
+fn rows_per_task(op: &Norm) -> usize {
+    MIN_VALUES_PER_TASK.div_ceil(op.weight.len())
+}
 
 /// Runs a `Norm` op.
 ///
@@ -24,14 +29,14 @@ pub(super) struct NormKernel<'a> {
 
 impl SimdKernel for NormKernel<'_> {
     fn task_count(&self) -> usize {
-        self.input_rows.len().div_ceil(ROWS_PER_TASK)
+        self.input_rows.len().div_ceil(rows_per_task(self.op))
     }
 
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, task: usize) {
         let Norm { weight, bias, epsilon, .. } = self.op;
         let columns = 0..weight.len();
-        let rows = self.input_rows.iter().enumerate().skip(task * ROWS_PER_TASK).take(ROWS_PER_TASK);
+        let rows = self.input_rows.iter().enumerate().skip(task * rows_per_task(self.op)).take(rows_per_task(self.op));
         for (output_row, &input_row) in rows {
             // SAFETY: both rows exist by the kernel's conditions, and only this task writes the output row.
             unsafe {
@@ -57,7 +62,7 @@ pub(super) struct AddNormKernel<'a> {
 
 impl SimdKernel for AddNormKernel<'_> {
     fn task_count(&self) -> usize {
-        self.rows.div_ceil(ROWS_PER_TASK)
+        self.rows.div_ceil(rows_per_task(self.op))
     }
 
     #[inline(always)]
@@ -65,7 +70,7 @@ impl SimdKernel for AddNormKernel<'_> {
         let Norm { weight, bias, epsilon, .. } = self.op;
         let columns = 0..weight.len();
         let mut normalized = vec![0.0; weight.len()];
-        for row in (0..self.rows).skip(task * ROWS_PER_TASK).take(ROWS_PER_TASK) {
+        for row in (0..self.rows).skip(task * rows_per_task(self.op)).take(rows_per_task(self.op)) {
             // SAFETY: both buffers have the row by the kernel's conditions, and only this task uses it.
             let output = unsafe {
                 normalize::<S>(self.input.slice(row, &columns), &mut normalized, weight, bias.as_deref(), *epsilon);

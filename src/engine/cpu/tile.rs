@@ -31,6 +31,11 @@ pub(super) struct F16;
 #[derive(Clone, Copy)]
 pub(super) struct F32;
 
+/// Returns where a slot lies when the panel's two vectors are interleaved lane by lane, as bfloat16 values are.
+pub(super) fn interleave(slot: usize, lanes: usize) -> usize {
+    slot % lanes * 2 + slot / lanes
+}
+
 impl PanelFloat for Bf16 {
     const BYTES: usize = 2;
 
@@ -58,18 +63,18 @@ impl PanelFloat for F32 {
     }
 }
 
-/// Computes `sums[row][panel] += Σ inputs[row][k] * panel[k]` for `PANELS` panels that follow each other in memory.
+/// Computes `sums[row][panel] += Σ inputs[row][k] * panel[k]` for `PANELS` panels.
 ///
 /// While it reads a panel, it prefetches what lies `prefetch_distance` bytes further on.
 ///
 /// # Safety
-/// Each input is valid for `depth` floats, `panels` is valid for `PANELS` panels of that depth, and the CPU has the
+/// Each input is valid for `depth` floats, each of `panels` is valid for a panel of that depth, and the CPU has the
 /// instruction set of `S`.
 #[inline(always)]
 pub(super) unsafe fn accumulate<S: Simd, W: PanelFloat, const ROWS: usize, const PANELS: usize>(
     sums: &mut [[[S; 2]; PANELS]; ROWS],
     inputs: [*const f32; ROWS],
-    panels: *const u8,
+    panels: [*const u8; PANELS],
     depth: usize,
     prefetch_distance: Option<usize>,
 ) {
@@ -82,11 +87,11 @@ pub(super) unsafe fn accumulate<S: Simd, W: PanelFloat, const ROWS: usize, const
             for offset in 0..UNROLL {
                 let starts_cache_line = (offset * 2 * S::LANES * W::BYTES).is_multiple_of(CACHE_LINE_BYTES);
                 let prefetch_distance = if starts_cache_line { prefetch_distance } else { None };
-                accumulate_at::<S, W, ROWS, PANELS>(sums, inputs, panels, depth, first_k + offset, prefetch_distance);
+                accumulate_at::<S, W, ROWS, PANELS>(sums, inputs, panels, first_k + offset, prefetch_distance);
             }
         }
         for k in unrolled_depth..depth {
-            accumulate_at::<S, W, ROWS, PANELS>(sums, inputs, panels, depth, k, None);
+            accumulate_at::<S, W, ROWS, PANELS>(sums, inputs, panels, k, None);
         }
     }
 }
@@ -94,20 +99,19 @@ pub(super) unsafe fn accumulate<S: Simd, W: PanelFloat, const ROWS: usize, const
 /// Adds the products at depth `k` to the sums.
 ///
 /// # Safety
-/// The conditions of `accumulate` hold, and `k` is below `depth`.
+/// The conditions of `accumulate` hold, and `k` is below its `depth`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant ranges unroll at every optimization level")]
 unsafe fn accumulate_at<S: Simd, W: PanelFloat, const ROWS: usize, const PANELS: usize>(
     sums: &mut [[[S; 2]; PANELS]; ROWS],
     inputs: [*const f32; ROWS],
-    panels: *const u8,
-    depth: usize,
+    panels: [*const u8; PANELS],
     k: usize,
     prefetch_distance: Option<usize>,
 ) {
     for panel in 0..PANELS {
         unsafe {
-            let weights = panels.add((panel * depth + k) * 2 * S::LANES * W::BYTES);
+            let weights = panels[panel].add(k * 2 * S::LANES * W::BYTES);
             if let Some(distance) = prefetch_distance {
                 S::prefetch(weights.wrapping_add(distance));
             }
@@ -115,7 +119,7 @@ unsafe fn accumulate_at<S: Simd, W: PanelFloat, const ROWS: usize, const PANELS:
             for row in 0..ROWS {
                 let input = S::splat(*inputs[row].add(k));
                 let sum = &mut sums[row][panel];
-                *sum = [input.mul_add(low, sum[0]), input.mul_add(high, sum[1])];
+                *sum = [input.mul_add(low, sum[0]).in_order(), input.mul_add(high, sum[1]).in_order()];
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Runs the steps of a program on a wgpu device, and encodes the next step while the device is busy.
 
-use std::{slice, sync::Arc, time::Duration};
+use std::{slice, sync::Arc};
 
 use super::{
     compiled_program::CompiledProgram,
@@ -16,7 +16,7 @@ use crate::{
     engine::{
         capacity::Capacity,
         loaded_executor::LoadedExecutor,
-        program::{BufferId, Executor, Logits, PageCopy, Program, Step},
+        program::{BufferId, Executor, Logits, OpMeasurement, PageCopy, Program, Step},
     },
     error::Result,
 };
@@ -108,7 +108,7 @@ impl GpuExecutor {
         &mut self,
         [upload, readback]: [wgpu::CommandBuffer; 2],
         shape: StepShape,
-        op_times: &mut [Duration],
+        measurements: &mut [OpMeasurement],
     ) -> Result<()> {
         let timer = match self.timer.take() {
             Some(timer) => timer,
@@ -117,14 +117,14 @@ impl GpuExecutor {
         let dispatches = self.compiled.dispatches_for(&shape);
         let submits = divide_into_submits(&dispatches, &self.memory.program, &shape, self.submit_flops);
         self.submit(upload, timer.encode(&self.context, &submits), readback);
-        timer.add_times(&self.context, &dispatches, op_times)?;
+        timer.add_times(&self.context, &dispatches, measurements)?;
         self.timer = Some(timer);
         Ok(())
     }
 }
 
 impl Executor for GpuExecutor {
-    fn run(&mut self, step: &Step, op_times: Option<&mut [Duration]>) -> Result<Vec<Logits<'_>>> {
+    fn run(&mut self, step: &Step, measurements: Option<&mut [OpMeasurement]>) -> Result<Vec<Logits<'_>>> {
         self.context.check_failure()?;
         let shape = StepShape::of(step, &self.compiled.attention);
         let upload = self.encode_upload(step, shape)?;
@@ -132,8 +132,8 @@ impl Executor for GpuExecutor {
         let logits = &self.memory.activations[self.memory.program.logits];
         let readback_bytes = self.memory.readback.record_copies(&mut readback, logits, step, shape);
 
-        if let Some(op_times) = op_times {
-            self.submit_profiled([upload, readback.finish()], shape, op_times)?;
+        if let Some(measurements) = measurements {
+            self.submit_profiled([upload, readback.finish()], shape, measurements)?;
         } else {
             let encoded_early = self.next_step.take().filter(|encoded| encoded.shape == shape);
             let encoded = encoded_early.unwrap_or_else(|| self.encode(shape));

@@ -45,7 +45,7 @@ impl PanelLayout {
     pub fn new(format: WeightFormat, columns: usize, work: MatmulWork) -> Self {
         let chunks = columns.div_ceil(CHUNK);
         if let WeightFormat::Block(block_type) = format {
-            let blocks = BlockPanel::new(block_type, PANEL_ROWS);
+            let blocks = BlockPanel::new(block_type.layout, PANEL_ROWS);
             let panel_lines = blocks.bytes(columns) / LINE_BYTES;
             let blocks = Some(blocks);
             return Self { format, blocks, chunks, line_stride: 0, chunk_stride: 0, scales_offset: 0, panel_lines };
@@ -71,8 +71,8 @@ impl PanelLayout {
 
     /// Writes a row's weights and scales into `panel`, as the panel's row number `slot`.
     pub fn write_row(&self, row: &EncodedRow, slot: usize, panel: &mut [u8]) {
-        if let Some(blocks) = &self.blocks {
-            return blocks.write_row(&row.weights, slot, panel);
+        if let WeightFormat::Block(block_type) = self.format {
+            return BlockPanel::new(block_type.layout, PANEL_ROWS).write_row(block_type, &row.weights, slot, panel);
         }
         // An encoded row has a whole byte for each quantized weight.
         let encoded_bytes = if let WeightFormat::Float(dtype) = self.format { CHUNK * dtype.bytes() } else { CHUNK };

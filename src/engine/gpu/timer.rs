@@ -6,7 +6,10 @@ use super::{
     context::{GpuContext, OutOfDeviceMemory},
     dispatch::StepDispatch,
 };
-use crate::error::{Error, Result};
+use crate::{
+    engine::program::OpMeasurement,
+    error::{Error, Result},
+};
 
 /// The ticks at the start and at the end of one dispatch.
 type Timestamps = [u64; 2];
@@ -88,14 +91,14 @@ impl DispatchTimer {
         &self,
         context: &GpuContext,
         dispatches: &[StepDispatch],
-        op_times: &mut [Duration],
+        measurements: &mut [OpMeasurement],
     ) -> Result<()> {
         let nanoseconds_per_tick = f64::from(context.queue.get_timestamp_period());
         context.wait_and_read(&self.host_buffer, timestamp_bytes(dispatches.len()), |bytes| {
             let timestamps: &[Timestamps] = bytemuck::cast_slice(bytes);
             for (dispatch, &[start, end]) in dispatches.iter().zip(timestamps) {
                 let nanoseconds = end.saturating_sub(start) as f64 * nanoseconds_per_tick;
-                op_times[dispatch.op_index()] += Duration::from_nanos(nanoseconds as u64);
+                measurements[dispatch.op_index()].time += Duration::from_nanos(nanoseconds as u64);
             }
         })
     }

@@ -5,14 +5,22 @@ use std::time::Duration;
 use super::{buffer::BufferId, logits::Logits, step::Step};
 use crate::error::{Error, Result};
 
+/// What one op took in one step.
+#[derive(Clone, Copy, Default)]
+pub(in crate::engine) struct OpMeasurement {
+    pub time: Duration,
+    /// The number of tasks that the CPU's threads shared.
+    pub tasks: Option<usize>,
+}
+
 /// Runs a program on one device. An executor holds the weights, the activations, and the KV cache and the recurrent
 /// states.
 pub(in crate::engine) trait Executor: Send {
     /// Runs one forward pass, and returns the logits of the step's sampled rows, in order.
     ///
-    /// `op_times` has an entry for each op, and a last one for the spans' selections. If it is given, the time that each
-    /// takes is added to its entry.
-    fn run(&mut self, step: &Step, op_times: Option<&mut [Duration]>) -> Result<Vec<Logits<'_>>>;
+    /// `measurements` has an empty entry for each op, and a last one for the spans' selections. If it is given, the
+    /// executor fills it.
+    fn run(&mut self, step: &Step, measurements: Option<&mut [OpMeasurement]>) -> Result<Vec<Logits<'_>>>;
 
     /// Returns whether the executor carries out a span's `Selection`. Otherwise it always gives whole rows.
     fn selects_logits(&self) -> bool {

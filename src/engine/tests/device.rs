@@ -1,11 +1,8 @@
 //! Tests what the wgpu executor asks of its device, and what happens when it loses the device.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use super::support::{
@@ -18,7 +15,7 @@ use crate::{
         config::Precision,
         gpu::{GpuExecutor, Tuning},
         loaded_executor::LoadedExecutor,
-        program::{BufferId, Executor, Logits, Selection, Step},
+        program::{BufferId, Executor, Logits, OpMeasurement, Selection, Step},
         synthetic::{BF16, Bias, MlpShape, PageLayout, capacity_for, mlp_program, single_token_step},
     },
     error::{ErrorKind, Result},
@@ -151,11 +148,11 @@ struct DeviceLosingExecutor {
 }
 
 impl Executor for DeviceLosingExecutor {
-    fn run(&mut self, step: &Step, op_times: Option<&mut [Duration]>) -> Result<Vec<Logits<'_>>> {
+    fn run(&mut self, step: &Step, measurements: Option<&mut [OpMeasurement]>) -> Result<Vec<Logits<'_>>> {
         if self.is_lost.load(Relaxed) {
             self.inner.context.device.destroy();
         }
-        self.inner.run(step, op_times)
+        self.inner.run(step, measurements)
     }
 
     fn weight_bytes(&self, op_index: usize) -> u64 {

@@ -43,7 +43,7 @@ fn measure_error(context: &GpuContext, check: &Check) -> Result<f64> {
     if let Subject::Selection = check.subject {
         return selection_error(&mut gpu, &mut steps[0]);
     }
-    let mut cpu = CpuExecutor::new(&program, capacity, 1, Isa::best())?;
+    let mut cpu = CpuExecutor::new(&program, capacity, 1, Isa::best())?.with_exact_matmuls();
     let mut max_error: f64 = 0.0;
     for step in &steps {
         max_error = max_error.max(step_error(&program, step, &mut gpu, &mut cpu)?);

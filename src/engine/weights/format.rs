@@ -116,7 +116,7 @@ impl WeightFormat {
             Self::Float(dtype) => columns * dtype.bytes(),
             Self::Int8 => columns.div_ceil(QUANT_BLOCK_SIZE) * (SCALE_BYTES + QUANT_BLOCK_SIZE),
             Self::Nf4 => columns.div_ceil(QUANT_BLOCK_SIZE) * (SCALE_BYTES + QUANT_BLOCK_SIZE / 2),
-            Self::Block(block_type) => BlockPanel::new(block_type, 1).bytes(columns),
+            Self::Block(block_type) => BlockPanel::new(block_type.layout, 1).bytes(columns),
         }
     }
 

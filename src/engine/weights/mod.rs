@@ -18,7 +18,7 @@ mod tensor;
 mod torch;
 
 pub(super) use self::{
-    blocks::{BLOCK_TYPES, BlockOffset, BlockPanel, BlockType, CodePlace, QUAD_SIZE, RUN_SIZE},
+    blocks::{BLOCK_TYPES, BlockLayout, BlockOffset, BlockPanel, BlockType, CodePlace, QUAD_SIZE, RUN_SIZE},
     checkpoint::Checkpoint,
     format::{DType, StoredType, WeightFormat},
     lora::LoraAdapter,

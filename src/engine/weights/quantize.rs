@@ -1,7 +1,7 @@
 //! Quantizes weights to Int8 or NF4, in blocks that share a scale.
 //!
 //! A weight is `level * scale`. The scale is a bfloat16, which has f32's range and converts to f32 with a
-//! shift. NF4's levels are bfloat16 too, so that two byte shuffles look them up.
+//! shift. NF4's levels are bfloat16 too, which makes them whole multiples of 2^-11, and so exact as 16-bit integers.
 
 /// This many consecutive weights share a scale.
 pub(crate) const QUANT_BLOCK_SIZE: usize = 32;

@@ -4,7 +4,7 @@ use super::state::RecurrentStateView;
 use crate::engine::{
     cpu::{
         activations::ActivationView,
-        matmul::sigmoid,
+        epilogue::sigmoid,
         simd::{MAX_LANES, Simd, SimdKernel},
     },
     program::{CausalConv, Step},

@@ -3,7 +3,6 @@
 use std::array::from_fn;
 
 use super::vector::{Simd, intrinsics};
-use crate::engine::weights::NF4_LEVELS;
 
 /// Four floats in an array.
 #[derive(Clone, Copy)]
@@ -31,11 +30,7 @@ impl Simd for Portable {
             [Self(words.map(|word| f32::from_bits(word << 16))), Self(words.map(|word| f32::from_bits(word & !0xffff)))]
         };
         fn load_i8(from: *const i8) -> Self = Self(from.cast::<[i8; 4]>().read().map(f32::from));
-        fn load_nf4(from: *const u8) -> [Self; 8] = {
-            let words = from.cast::<[[u8; 4]; 4]>().read().map(u32::from_le_bytes);
-            let level = |code: u32| f32::from_bits(u32::from(NF4_LEVELS[code as usize % 16]) << 16);
-            from_fn(|vector| Self(words.map(|word| level(word >> (4 * vector)))))
-        };
+        fn look_up(self, table: &[f32; 16]) -> Self = Self(self.0.map(|lane| table[lane.to_bits() as usize % 16]));
         fn store(self, to: *mut f32) = to.cast::<[f32; 4]>().write_unaligned(self.0);
         fn add(self, other: Self) -> Self = self.zip_with(other, |a, b| a + b);
         fn mul(self, other: Self) -> Self = self.zip_with(other, |a, b| a * b);

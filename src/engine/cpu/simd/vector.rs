@@ -23,9 +23,8 @@ pub(in crate::engine::cpu) trait Simd: Copy {
     unsafe fn load_bf16_pairs(from: *const u32) -> [Self; 2];
     /// Loads `LANES` signed bytes.
     unsafe fn load_i8(from: *const i8) -> Self;
-    /// Loads `8 * LANES` codes of 4-bit NormalFloat (NF4) in the order that `nibble_index` gives, and returns the
-    /// values that they stand for, before the block's scale.
-    unsafe fn load_nf4(from: *const u8) -> [Self; 8];
+    /// Takes each lane as a 32-bit index below 16, and returns that entry of the table.
+    unsafe fn look_up(self, table: &[f32; 16]) -> Self;
     /// Stores `LANES` floats.
     unsafe fn store(self, to: *mut f32);
     unsafe fn add(self, other: Self) -> Self;
@@ -48,9 +47,12 @@ pub(in crate::engine::cpu) trait Simd: Copy {
     /// Returns the largest of the lanes.
     unsafe fn max_lane(self) -> f32;
 
-    /// Returns which nibble `load_nf4` puts in this lane of this vector. Nibble 0 is the low one of the first byte.
-    fn nibble_index(vector: usize, lane: usize) -> usize {
-        8 * lane + vector
+    /// Returns `self`, and makes the compiler compute it before the next such value.
+    ///
+    /// A tile fills nearly all registers, and a compiler that reorders its arithmetic has to spill some of its sums.
+    #[inline(always)]
+    unsafe fn in_order(self) -> Self {
+        self
     }
 
     /// Hints that an address will be read soon. The address need not be valid.

@@ -17,7 +17,7 @@ mod q8_0;
 mod table;
 
 pub(crate) use self::{
-    format::{BlockOffset, BlockType},
+    format::{BlockLayout, BlockOffset, BlockType},
     panel::{BlockPanel, CodePlace, QUAD_SIZE, RUN_SIZE},
     table::BLOCK_TYPES,
 };

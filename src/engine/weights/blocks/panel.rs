@@ -31,8 +31,6 @@ const MAX_CODE_BITS: usize = 8;
 #[derive(Clone, Copy, Serialize)]
 pub(crate) struct BlockPanel {
     pub layout: BlockLayout,
-    #[serde(skip)]
-    block_type: &'static BlockType,
     slots: usize,
     pub offset_start: usize,
     pub group_scales_start: usize,
@@ -76,24 +74,14 @@ impl CodePlace {
 impl BlockPanel {
     /// Lays out a panel of `slots` rows.
     #[inline]
-    pub fn new(block_type: &'static BlockType, slots: usize) -> Self {
-        let layout = block_type.layout;
+    pub fn new(layout: BlockLayout, slots: usize) -> Self {
         let stored_offsets = usize::from(layout.offset == BlockOffset::Stored);
         let offset_start = slots * F16_BYTES;
         let group_scales_start = offset_start + stored_offsets * slots * F16_BYTES;
         let group_offsets_start = group_scales_start + layout.group_count() * slots;
         let codes_start = group_offsets_start + stored_offsets * layout.group_count() * slots;
         let block_bytes = codes_start + layout.size * layout.code_bits / 8 * slots;
-        Self {
-            layout,
-            block_type,
-            slots,
-            offset_start,
-            group_scales_start,
-            group_offsets_start,
-            codes_start,
-            block_bytes,
-        }
+        Self { layout, slots, offset_start, group_scales_start, group_offsets_start, codes_start, block_bytes }
     }
 
     /// Returns the size of a panel whose rows have this many weights.
@@ -101,19 +89,23 @@ impl BlockPanel {
         columns.div_ceil(self.layout.size) * self.block_bytes
     }
 
-    /// Writes a row into one slot of a panel. The row consists of whole blocks, as a file has them.
-    pub fn write_row(&self, row: &[u8], slot: usize, panel: &mut [u8]) {
+    /// Writes a row into one slot of a panel. The row consists of whole blocks of the type, as a file has them.
+    pub fn write_row(&self, block_type: &BlockType, row: &[u8], slot: usize, panel: &mut [u8]) {
         let mut block = UnpackedBlock::EMPTY;
-        for (stored, packed) in row.chunks_exact(self.block_type.bytes).zip(panel.chunks_exact_mut(self.block_bytes)) {
-            (self.block_type.unpack)(stored, &mut block);
+        for (stored, packed) in row.chunks_exact(block_type.bytes).zip(panel.chunks_exact_mut(self.block_bytes)) {
+            (block_type.unpack)(stored, &mut block);
             self.write_factors(&block, slot, packed);
+            self.write_codes(&block.codes, slot, packed);
+        }
+    }
 
-            let (words, _) = packed[self.codes_start..].as_chunks_mut::<WORD_BYTES>();
-            let runs = words.chunks_exact_mut(self.layout.code_bits * self.slots);
-            for (run, codes) in runs.zip(block.codes.as_chunks().0) {
-                for (field, word) in run.chunks_exact_mut(self.slots).zip(pack_run(codes, self.layout.code_bits)) {
-                    field[slot] = word.to_le_bytes();
-                }
+    /// Writes the codes of one block, a byte for each, into one slot of the panel's block `packed`.
+    pub fn write_codes(&self, codes: &[u8], slot: usize, packed: &mut [u8]) {
+        let (words, _) = packed[self.codes_start..].as_chunks_mut::<WORD_BYTES>();
+        let runs = words.chunks_exact_mut(self.layout.code_bits * self.slots);
+        for (run, codes) in runs.zip(codes.as_chunks().0) {
+            for (field, word) in run.chunks_exact_mut(self.slots).zip(pack_run(codes, self.layout.code_bits)) {
+                field[slot] = word.to_le_bytes();
             }
         }
     }
