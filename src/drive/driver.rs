@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{
     arrivals::{ArrivalSchedule, DueSession, Pacer, ScheduledArrival, arrival_schedule, trace_schedule},
-    feed::FeedItem,
+    feed::{Feed, FeedItem},
     phase::{PhaseId, PhaseLimits, ShardShare},
     request_state::RequestState,
     sender::PhaseSender,
@@ -55,7 +55,7 @@ pub(crate) struct PhaseRun<T: Target> {
     pub limits: PhaseLimits,
     /// The part of an open loop's arrivals that `feed` has the sessions for.
     pub share: ShardShare,
-    pub feed: Vec<FeedItem<T::Request>>,
+    pub feed: Arc<Feed<T::Request>>,
     /// Each request is sent here when it has ended.
     pub ended_requests: mpsc::Sender<RequestState>,
 }
@@ -87,8 +87,19 @@ impl<T: Target> PhaseRun<T> {
 
     /// Builds the first turns of the sessions that start at once or soon. It is called before the clock starts.
     pub fn build_first_turns(&self, target: &T) -> Result<()> {
-        let soon = self.feed.par_iter().take(self.initial_connections() + SESSIONS_BUILT_AHEAD);
-        soon.filter_map(FeedItem::as_session).try_for_each(|session| session.build_first_turn(target))
+        let soon = (0..self.initial_connections() + SESSIONS_BUILT_AHEAD).into_par_iter();
+        soon.filter_map(|index| self.feed.session(index)).try_for_each(|session| session.build_first_turn(target))
+    }
+
+    /// Returns the indices of the feed's items, in the order in which they start.
+    pub fn start_order(&self) -> Box<dyn Iterator<Item = usize> + Send> {
+        match self.pace {
+            Pace::Trace { trace, .. } => {
+                let arrivals = self.own_arrivals(trace_schedule(&self.limits.timestamps_ms, trace.speed));
+                Box::new(arrivals.map(|arrival| arrival.session))
+            }
+            Pace::Closed { .. } | Pace::Open { .. } | Pace::Ramp { .. } => Box::new(0..self.feed.len()),
+        }
     }
 
     fn max_concurrency(&self) -> usize {
@@ -206,10 +217,17 @@ impl<T: Target> RunningPhase<T> {
 
     /// Sends one entry of the feed, and returns when it ended. To the loops, a lone request is a session too.
     async fn run_session(&self, session: usize, start: Instant) -> Instant {
-        if let Some(upcoming) = self.phase.feed.get(session + SESSIONS_BUILT_AHEAD).and_then(FeedItem::as_session) {
+        if let Some(upcoming) = self.phase.feed.session(session + SESSIONS_BUILT_AHEAD) {
             upcoming.request_first_turn(&self.sender.target);
         }
-        match &self.phase.feed[session] {
+        let item = tokio::select! {
+            biased;
+            item = self.phase.feed.take(session) => item,
+            () = self.sender.interrupt.requested() => None,
+        };
+        // An item that cannot be prepared interrupts the run too.
+        let Some(item) = item else { return start };
+        match item {
             FeedItem::Request(prepared) => {
                 let state = RequestState::new(self.phase.id, prepared.entry.clone(), start);
                 let state = self.sender.send(state, &prepared.request).await;
@@ -217,7 +235,10 @@ impl<T: Target> RunningPhase<T> {
                 self.sender.report(state);
                 ended_at
             }
-            FeedItem::Session(queued) => play_session(&self.sender, queued, start).await,
+            FeedItem::Session(queued) => {
+                // The future is large, and would otherwise be part of every lone request's.
+                Box::pin(play_session(&self.sender, &queued, start)).await
+            }
         }
     }
 }

@@ -21,12 +21,13 @@ mod timeouts;
 mod to_record;
 mod token_times;
 mod turn_info;
+mod when_woken;
 
 pub(crate) use self::{
     arrivals::{arrival_schedule, pace_by_thread},
     client_lag::ClientLagMonitor,
     driver::{LoadDriver, PhaseEnd, PhaseRun},
-    feed::{FeedItem, PreparedRequest},
+    feed::{Feed, FeedItem, PreparedRequest},
     inspection::ReplyRules,
     phase::{PhaseId, PhaseLimits, ShardShare},
     request_state::{EntryInfo, RequestState},

@@ -98,7 +98,7 @@ pub(crate) async fn measure<T: Target>(
         pace,
         limits: PhaseLimits { entries: feed.len(), duration, timestamps_ms: Vec::new() },
         share: ShardShare::WHOLE,
-        feed,
+        feed: Arc::new(feed.into_iter().collect()),
         ended_requests: sender,
     };
     let end = driver.drive(phase).await;
@@ -149,7 +149,7 @@ fn driver(events: Vec<(u64, Event)>) -> LoadDriver<ScriptedTarget> {
 fn independent(count: usize) -> Vec<FeedItem<()>> {
     let lengths = RequestedLengths { input_tokens: 2, output_tokens: 4, ..RequestedLengths::default() };
     let prepared = |line| PreparedRequest { request: (), entry: EntryInfo { line, lengths, ..EntryInfo::default() } };
-    (0..count).map(prepared).map(FeedItem::Request).collect()
+    (0..count).map(prepared).map(Box::new).map(FeedItem::Request).collect()
 }
 
 async fn send(driver: LoadDriver<ScriptedTarget>, pace: Pace, requests: usize) -> Measured {
@@ -350,4 +350,19 @@ async fn an_interrupt_drains_briefly_and_counts_only_what_ended() {
         let Measured { records, case, .. } = send(driver, ONE_STREAM, 5).await;
         assert_eq!((records.len(), records[0].outcome, case.pooled.requests.attempted), (1, outcome, attempted));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_feed_gives_an_item_once_it_is_added_and_none_once_it_is_closed() {
+    let feed = Feed::new(2);
+    let add_late = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        feed.add(0, independent(1).remove(0));
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        feed.close();
+    };
+    let (first, second, ()) = tokio::join!(feed.take(0), feed.take(1), add_late);
+    assert!(first.is_some() && second.is_none());
+    assert_eq!(feed.ready_count(), 0);
+    assert_eq!(feed.late_count(), 2);
 }

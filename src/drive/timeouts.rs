@@ -8,7 +8,7 @@ use std::{
 
 use tokio::time::{Instant, sleep_until};
 
-use super::request_state::RequestState;
+use super::{request_state::RequestState, when_woken::poll_only_when_woken};
 use crate::{
     mutex::lock,
     request::{Event, Failure, FailureKind},
@@ -56,16 +56,23 @@ pub(super) async fn send_with_timeouts<T: Target>(
         state.apply(at, event);
         if state.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
+    let timeout = poll_only_when_woken(wait_for_timeout(&state, timeouts));
+    let early_end = poll_only_when_woken(async {
+        tokio::select! {
+            biased;
+            () = wait_for_client_to_leave(&state) => {
+                let mut state = lock(&state);
+                state.was_abandoned = true;
+                state.last_event_at = Instant::now();
+            }
+            _ = cancel => lock(&state).was_cancelled = true,
+        }
+    });
     tokio::select! {
         biased;
-        failure = wait_for_timeout(&state, timeouts) => lock(&state).apply(Instant::now(), Event::Failed(failure)),
+        failure = timeout => lock(&state).apply(Instant::now(), Event::Failed(failure)),
         () = target.send(request, &sink) => {}
-        () = wait_for_client_to_leave(&state) => {
-            let mut state = lock(&state);
-            state.was_abandoned = true;
-            state.last_event_at = Instant::now();
-        }
-        _ = cancel => lock(&state).was_cancelled = true,
+        () = early_end => {}
     }
     state.into_inner().unwrap_or_else(PoisonError::into_inner)
 }

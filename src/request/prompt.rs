@@ -51,7 +51,7 @@ pub(crate) enum Prompt {
     Chat(Vec<Message>),
     /// Texts, sent to the embeddings or the rerank route.
     #[serde(rename = "batch")]
-    Batch(Batch),
+    Batch(Box<Batch>),
 }
 
 impl Prompt {

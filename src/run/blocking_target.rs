@@ -1,6 +1,7 @@
 //! Wraps a target and its async runtime in blocking calls, so that one run can hold targets of different types.
 
 use std::{
+    panic::{self, AssertUnwindSafe},
     sync::{Arc, mpsc},
     thread,
     time::Duration,
@@ -11,7 +12,7 @@ use tokio::{runtime::Runtime, time::Instant};
 use super::{feed::FeedBuilder, phase_spec::PhaseSpec, workload::Workload};
 use crate::{
     contention::Contention,
-    drive::{ClientLagMonitor, LoadDriver, PhaseEnd, PhaseRun, RequestState, pace_by_thread},
+    drive::{ClientLagMonitor, Feed, LoadDriver, PhaseEnd, PhaseRun, RequestState, pace_by_thread},
     engine::EngineFacts,
     error::Result,
     interrupt::Interrupt,
@@ -31,6 +32,8 @@ pub(super) struct SendReport {
     pub end: PhaseEnd,
     /// How long after its `start_at` the phase began.
     pub start_delay: Duration,
+    /// The number of entries that were not prepared when they were due.
+    pub late_entries: usize,
     /// The lag is observed during a measured phase on a remote target.
     pub client_lag: ClientLagMonitor,
     /// The contention is observed during a measured phase on the embedded engine.
@@ -94,6 +97,7 @@ impl<T: Target> TargetRuntime<T> {
         let mut client_lag = ClientLagMonitor::default();
         let mut contention = Contention::default();
         let is_measured = phase.id.phase == Phase::Measured;
+        let feed = phase.feed.clone();
         let sending = self.driver.drive(phase);
         let end = if !is_measured {
             self.runtime.block_on(sending)
@@ -102,7 +106,7 @@ impl<T: Target> TargetRuntime<T> {
         } else {
             contention.measure(|| self.runtime.block_on(sending))
         };
-        SendReport { end, start_delay, client_lag, contention }
+        SendReport { end, start_delay, late_entries: feed.late_count(), client_lag, contention }
     }
 }
 
@@ -114,14 +118,19 @@ impl<T: Target> BlockingTarget for TargetRuntime<T> {
     fn send_phase(&self, phase: &PhaseSpec, workload: &Workload, consumer: RequestConsumer) -> Result<SendReport> {
         let (sender, ended_requests) = mpsc::channel();
         let target = &*self.driver.target;
+        let feed = Arc::new(Feed::new(phase.entry_count));
         let prepared = PhaseRun {
             id: phase.id,
             pace: phase.pace,
             limits: phase.limits.clone(),
             share: phase.share,
-            feed: FeedBuilder { target, spec: &self.spec, workload, phase }.build()?,
+            feed: feed.clone(),
             ended_requests: sender,
         };
+        let builder =
+            FeedBuilder { target, spec: &self.spec, workload, phase, first_wave: prepared.initial_connections() };
+        let mut start_order = prepared.start_order();
+        builder.fill(&feed, &mut start_order)?;
         prepared.build_first_turns(target)?;
         self.open_connections(prepared.initial_connections(), phase.start_at);
 
@@ -135,9 +144,21 @@ impl<T: Target> BlockingTarget for TargetRuntime<T> {
                 }
                 consumed
             });
-            let report = self.drive(prepared, phase.start_at);
-            consumer_thread.thread().unpark();
-            consumer_thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            let feed_thread = scope.spawn(|| {
+                let filled = panic::catch_unwind(AssertUnwindSafe(|| builder.keep_filled(&feed, start_order)));
+                if !matches!(filled, Ok(Ok(()))) {
+                    interrupt.request();
+                }
+                feed.close();
+                filled.unwrap_or_else(|panic| panic::resume_unwind(panic))
+            });
+            let report = panic::catch_unwind(AssertUnwindSafe(|| self.drive(prepared, phase.start_at)));
+            feed.close();
+            let report = report.unwrap_or_else(|panic| panic::resume_unwind(panic));
+            for helper in [consumer_thread, feed_thread] {
+                helper.thread().unpark();
+                helper.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
+            }
             Ok(report)
         })
     }

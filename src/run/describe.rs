@@ -20,7 +20,7 @@ pub(super) fn case_load(case: &Case, load: &Load, request: &RequestSettings, pop
         repeat_range: load.repeat_range(),
         stream: request.stream,
         grammar: request.grammar.is_some(),
-        counts_sessions: population.entries.iter().any(|entry| entry.session.is_some()),
+        counts_sessions: population.entries.iter().any(|entry| entry.details.session.is_some()),
     }
 }
 

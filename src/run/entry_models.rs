@@ -16,7 +16,7 @@ const MAX_LIST_CHARACTERS: usize = 200;
 
 /// Refuses a spec that cannot send each entry to its own model, or whose gates name a model that no entry asks for.
 pub(super) fn check(variants: &[Variant], entries: &[Entry], progress: &dyn Progress) -> Result<()> {
-    let named_count = entries.iter().filter(|entry| entry.model.is_some()).count();
+    let named_count = entries.iter().filter(|entry| entry.details.model.is_some()).count();
     if named_count > 0 {
         for variant in variants {
             check_settings(&variant.settings).map_err(|error| variant.add_name_to_error(error))?;
@@ -78,12 +78,12 @@ fn check_gates(variants: &[Variant], entries: &[Entry]) -> Result<()> {
 /// Returns the target as the results describe it: with the models that the entries ask for, weighted by their numbers.
 pub(super) fn with_entry_models(target: &TargetSpec, entries: &[Entry]) -> TargetSpec {
     let mut described = target.clone();
-    let has_named_model = entries.iter().any(|entry| entry.model.is_some());
+    let has_named_model = entries.iter().any(|entry| entry.details.model.is_some());
     let Some(endpoint) = described.http_endpoint_mut().filter(|_| has_named_model) else { return described };
 
     let default_name = endpoint.model.as_ref().map(ModelChoice::first_name);
     let mut counts: BTreeMap<&str, u32> = BTreeMap::new();
-    for name in entries.iter().filter_map(|entry| entry.model.as_deref().or(default_name)) {
+    for name in entries.iter().filter_map(|entry| entry.details.model.as_deref().or(default_name)) {
         *counts.entry(name).or_default() += 1;
     }
     let models: Vec<WeightedModel> =

@@ -1,6 +1,9 @@
 //! Turns the entries of a phase into the requests and the sessions that the load loop starts.
+//!
+//! Most phases are prepared whole before their clock starts. A longer one is kept a fixed number of items ahead, so
+//! that memory does not grow with the number of requests.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, thread, time::Duration};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rayon::prelude::*;
@@ -11,7 +14,9 @@ use super::{
     workload::Workload,
 };
 use crate::{
-    drive::{EntryInfo, FeedItem, PlannedTurn, PreparedRequest, QueuedSession, ReplyRules, SessionScript, TextSalter},
+    drive::{
+        EntryInfo, Feed, FeedItem, PlannedTurn, PreparedRequest, QueuedSession, ReplyRules, SessionScript, TextSalter,
+    },
     error::Result,
     random,
     record::Phase,
@@ -25,30 +30,71 @@ use crate::{
 const ENCODED_IN_ID: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// An id has at most this many bytes of the encoded name, since servers limit the size of a header.
 const MAX_NAME_BYTES_IN_ID: usize = 96;
+/// This many items are kept ready, beyond those that start at once.
+const ITEMS_AHEAD: usize = 16_384;
+/// A feed that is half empty is filled this many items at a time, on all cores.
+const CATCH_UP_ITEMS: usize = 256;
+/// A full feed is looked at this often.
+const REFILL_INTERVAL: Duration = Duration::from_millis(10);
 
-pub(super) struct FeedBuilder<'a, T> {
+pub(super) struct FeedBuilder<'a, 'b, T> {
     pub target: &'a T,
     /// The settings of the target's variant.
     pub spec: &'a Settings,
     pub workload: &'a Workload,
-    pub phase: &'a PhaseSpec<'a>,
+    pub phase: &'a PhaseSpec<'b>,
+    /// The number of items that start together when the phase does.
+    pub first_wave: usize,
 }
 
-impl<T: Target> FeedBuilder<'_, T> {
-    /// Prepares all entries of the phase on all cores, before its clock starts.
-    pub fn build(&self) -> Result<Vec<FeedItem<T::Request>>> {
-        self.phase.entries.par_iter().map(|&numbered| self.item(numbered)).collect()
+impl<T: Target> FeedBuilder<'_, '_, T> {
+    /// Fills the feed before the phase's clock starts, with the first entries of `indices`.
+    pub fn fill(&self, feed: &Feed<T::Request>, indices: &mut impl Iterator<Item = usize>) -> Result<()> {
+        self.add_on_all_cores(feed, indices.take(self.capacity()))
+    }
+
+    /// Prepares the remaining entries as the load loop makes room for them, until the feed is closed.
+    pub fn keep_filled(&self, feed: &Feed<T::Request>, mut indices: impl Iterator<Item = usize>) -> Result<()> {
+        while let Some(index) = indices.next() {
+            while feed.ready_count() >= self.capacity() && !feed.is_closed() {
+                thread::park_timeout(REFILL_INTERVAL);
+            }
+            if feed.is_closed() {
+                break;
+            }
+            self.add_item(feed, index)?;
+            if feed.ready_count() > self.capacity() / 2 {
+                // On a shared core, the measuring thread goes first.
+                thread::yield_now();
+            } else {
+                self.add_on_all_cores(feed, indices.by_ref().take(CATCH_UP_ITEMS))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn capacity(&self) -> usize {
+        self.first_wave + ITEMS_AHEAD
+    }
+
+    fn add_on_all_cores(&self, feed: &Feed<T::Request>, indices: impl Iterator<Item = usize>) -> Result<()> {
+        indices.collect::<Vec<_>>().into_par_iter().try_for_each(|index| self.add_item(feed, index))
+    }
+
+    fn add_item(&self, feed: &Feed<T::Request>, index: usize) -> Result<()> {
+        feed.add(index, self.item((self.phase.entry_at)(index))?);
+        Ok(())
     }
 
     fn item(&self, numbered: NumberedEntry) -> Result<FeedItem<T::Request>> {
-        let Some(session) = &numbered.entry.session else { return self.request(numbered) };
+        let Some(session) = &numbered.entry.details.session else { return self.request(numbered) };
         // A probe is one request, so it sends only the first turn.
         if self.phase.id.phase == Phase::Probe {
             let turn = &session.turns[0];
             let entry = &numbered.entry.turn_as_entry(turn, turn.own_prompt(None));
             return self.request(NumberedEntry { entry, ..numbered });
         }
-        Ok(FeedItem::Session(Box::new(QueuedSession::new(self.script(numbered, session)?))))
+        Ok(FeedItem::Session(Arc::new(QueuedSession::new(self.script(numbered, session)?))))
     }
 
     fn request(&self, numbered: NumberedEntry) -> Result<FeedItem<T::Request>> {
@@ -62,7 +108,7 @@ impl<T: Target> FeedBuilder<'_, T> {
         };
         self.target.set_routing_position(&mut request, routing_position);
         let entry = self.entry_info(entry, self.workload.first_line(index))?;
-        Ok(FeedItem::Request(PreparedRequest { request, entry }))
+        Ok(FeedItem::Request(Box::new(PreparedRequest { request, entry })))
     }
 
     fn entry_info(&self, entry: &Entry, line: usize) -> Result<EntryInfo> {
@@ -71,7 +117,13 @@ impl<T: Target> FeedBuilder<'_, T> {
         let cancel = self.spec.request.cancel.filter(|_| self.phase.id.phase == Phase::Measured);
         let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(self.spec.seed, line));
         let reply_rules = self.reply_rules(entry)?.map(Arc::new);
-        Ok(EntryInfo { line, lengths, abandon_after, class: entry.class.as_deref().map(Arc::from), reply_rules })
+        Ok(EntryInfo {
+            line,
+            lengths,
+            abandon_after,
+            class: entry.details.class.as_deref().map(Arc::from),
+            reply_rules,
+        })
     }
 
     fn reply_rules(&self, entry: &Entry) -> Result<Option<ReplyRules>> {

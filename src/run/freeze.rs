@@ -75,7 +75,7 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         format!("{count} entries in {}", path.display())
     };
     let mut class_slos = spec.source.class_slos();
-    class_slos.retain(|name, _| population.entries.iter().any(|entry| entry.class.as_ref() == Some(name)));
+    class_slos.retain(|name, _| population.entries.iter().any(|entry| entry.details.class.as_ref() == Some(name)));
     let replay = Replay {
         path,
         expected_sha256: Some(Pin(population.sha256.clone())),
@@ -91,7 +91,7 @@ pub fn freeze(spec: &Spec, path: &Path, progress: &dyn Progress) -> Result<Froze
         slicing_settings["checks"] = json!(spec.checks);
     }
     // The prompts of a session are put together as they are sent.
-    if population.entries.iter().any(|entry| entry.session.is_some()) {
+    if population.entries.iter().any(|entry| entry.details.session.is_some()) {
         slicing_settings["seed"] = spec.seed.into();
         slicing_settings["prompt"] = json!(spec.prompt);
     }

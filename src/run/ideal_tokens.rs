@@ -12,7 +12,8 @@ use crate::{
 pub(super) struct IdealTokens {
     /// The line in the population of the first measured request.
     first_line: usize,
-    by_line: Vec<IdealReuse>,
+    /// A turn with earlier replies in it has none.
+    by_line: Vec<Option<u32>>,
 }
 
 /// Returns whether the prompts show what a cache would hold. A batch is many prompts, and where a server puts images
@@ -31,7 +32,9 @@ pub(super) fn round_reuse(workload: &Workload, spec: &Settings, policy: CachePol
         warmup: if is_warmup_cleared { 0..0 } else { round.warmup.clone() },
         primers: workload.primers(round).iter().map(|primer| &primer.request).collect(),
         measured: round.measured.clone(),
-        model_of: &|index| entries[index].model.as_deref().or_else(|| Some(models?.name_for_line(spec.seed, index))),
+        model_of: &|index| {
+            entries[index].details.model.as_deref().or_else(|| Some(models?.name_for_line(spec.seed, index)))
+        },
     })
 }
 
@@ -41,15 +44,19 @@ impl IdealTokens {
             return Self::default();
         }
         let first_line = workload.first_line(round.measured.start);
-        Self { first_line, by_line: round_reuse(workload, spec, policy, round) }
+        let cached_tokens = |reuse: &IdealReuse| {
+            (!reuse.assumes_full_replies).then(|| reuse.cached_tokens.try_into().unwrap_or(u32::MAX))
+        };
+        Self { first_line, by_line: round_reuse(workload, spec, policy, round).iter().map(cached_tokens).collect() }
     }
 
     /// Completes a record. A turn with earlier replies in it keeps the figure that its session took from them.
     pub fn fill(&self, record: &mut Record) {
         let reuse = (record.entry as usize).checked_sub(self.first_line).and_then(|index| self.by_line.get(index));
         match reuse.filter(|_| record.phase == Phase::Measured && !record.requested.media) {
-            Some(reuse) if reuse.assumes_full_replies => {}
-            reuse => record.ideal_cached_tokens = reuse.map(|reuse| reuse.cached_tokens),
+            Some(None) => {}
+            Some(Some(tokens)) => record.ideal_cached_tokens = Some((*tokens).into()),
+            None => record.ideal_cached_tokens = None,
         }
     }
 }

@@ -19,7 +19,7 @@ const ANSWERS_FIX: &str = "name their column, as in `source.expected_answer: {co
 
 /// Returns what the spec's checks hold the reply to `entry` to, or `None` if no check applies to it.
 pub(super) fn reply_rules(entry: &Entry, spec: &Settings, schemas: &SchemaCache) -> Result<Option<ReplyRules>> {
-    let expected_answer = entry.expected_answer.as_deref().filter(|_| spec.has_check(Check::Accuracy)).cloned();
+    let expected_answer = entry.details.expected_answer.as_deref().filter(|_| spec.has_check(Check::Accuracy)).cloned();
     let mut json = None;
     if spec.has_check(Check::ValidJson) {
         json = Some(JsonRules::of_body(&added_fields(entry, spec).into(), schemas)?);
@@ -30,7 +30,7 @@ pub(super) fn reply_rules(entry: &Entry, spec: &Settings, schemas: &SchemaCache)
 /// Returns the fields that the spec and the entry add to a request's body.
 fn added_fields(entry: &Entry, spec: &Settings) -> Map<String, Value> {
     let mut fields = spec.request.extra_body.clone();
-    if let Some(extra) = &entry.extra {
+    if let Some(extra) = &entry.details.extra {
         merge_patch(&mut fields, extra);
     }
     if entry.extra_field("response_format").is_none() {
@@ -65,12 +65,12 @@ pub(super) fn prepare(variants: &[Variant], population: &Population, progress: &
 }
 
 fn check_entry(entry: &Entry, spec: &Settings, schemas: &SchemaCache) -> Result<()> {
-    if let Some(session) = &entry.session {
+    if let Some(session) = &entry.details.session {
         let mut turns = session.turns.iter().map(|turn| entry.turn_as_entry(turn, turn.prompt_unless_blocks()));
         return turns.try_for_each(|turn| check_entry(&turn, spec, schemas));
     }
     let is_checked = reply_rules(entry, spec, schemas)?.is_some();
-    match entry.extra.as_deref().and_then(length_forcing_field) {
+    match entry.details.extra.as_deref().and_then(length_forcing_field) {
         Some(field) if is_checked => {
             Err(Error::input(format!("its `{field}` keeps the reply from ending, and `checks` need it to end"))
                 .fix("remove that field from the row, or from its class's `request`"))
@@ -80,7 +80,7 @@ fn check_entry(entry: &Entry, spec: &Settings, schemas: &SchemaCache) -> Result<
 }
 
 fn require_answers(spec: &Settings, measured: &[&Entry], progress: &dyn Progress) -> Result<()> {
-    let answered = || measured.iter().filter(|entry| entry.expected_answer.is_some());
+    let answered = || measured.iter().filter(|entry| entry.details.expected_answer.is_some());
     let answered_count = answered().count();
     if answered_count == 0 {
         return Err(
@@ -89,7 +89,7 @@ fn require_answers(spec: &Settings, measured: &[&Entry], progress: &dyn Progress
     }
     let gates = spec.gates.iter().filter(|gate| gate.is_on_metric(Scalar::Accuracy));
     for class in gates.filter_map(|gate| gate.selector.as_ref()?.class.as_ref()) {
-        if !answered().any(|entry| entry.class.as_ref() == Some(class)) {
+        if !answered().any(|entry| entry.details.class.as_ref() == Some(class)) {
             let cause = format!("a gate on `accuracy` selects the class `{class}`, which has no expected answers");
             return Err(Error::input(cause).fix(ANSWERS_FIX));
         }

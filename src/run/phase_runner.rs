@@ -114,8 +114,10 @@ impl PhaseRunner<'_> {
             start_at = Some(timetable.reserve(sending_time.unwrap_or(timetable.gap)));
         }
 
-        let own_lines = own_lines(share, case.load.pace, lines.clone());
-        let number_entry = |(own_index, line): (usize, usize)| {
+        // A population has at most 16 million entries.
+        let own_lines: Vec<u32> = own_lines(share, case.load.pace, lines.clone()).map(|line| line as u32).collect();
+        let number_entry = |own_index: usize| {
+            let line = own_lines[own_index] as usize;
             // The shards of an open loop send in one common order. Those of a closed loop have none.
             let routing_position =
                 if case.load.pace.is_open_loop() { line - lines.start } else { own_index + share.index };
@@ -126,7 +128,8 @@ impl PhaseRunner<'_> {
             pace: own_pace(share, case.load.pace),
             limits,
             share,
-            entries: own_lines.enumerate().map(number_entry).collect(),
+            entry_count: own_lines.len(),
+            entry_at: Box::new(number_entry),
             cache_reset: &cache.reset,
             prompt_salt: cache.prompt_salt,
             start_at,
@@ -190,7 +193,8 @@ impl PhaseRunner<'_> {
         let context = RecordContext { case: case.key, shard, origin: self.origin, tokenizer: &workload.tokenizer };
         let title = case.phase_title(phase.id);
         let is_count_known = phase.limits.duration.is_none() || case.load.requests.is_some();
-        let request_count = phase.entries.iter().map(|numbered| numbered.entry.request_count() as u64).sum();
+        let request_count =
+            (0..phase.entry_count).map(|index| (phase.entry_at)(index).entry.request_count() as u64).sum();
         let total = is_count_known.then_some(request_count);
 
         let report = case.target.send_phase(phase, workload, &mut |ended_requests| {
@@ -203,6 +207,13 @@ impl PhaseRunner<'_> {
         outcome.client_lag = report.client_lag;
         outcome.contention = report.contention;
 
+        if report.late_entries > 0 && phase.id.phase == Phase::Measured {
+            let reason = format!(
+                "the client could not prepare requests as fast as they were due, so {} of them were sent late; give it more cores, or split the load with `--shard`",
+                report.late_entries
+            );
+            outcome.validity_issues.push(ValidityIssue::new(IssueScope::Load, reason));
+        }
         if report.start_delay > MAX_START_DELAY {
             let reason = format!(
                 "shard {shard} started {title} {:.1} s late, so the shards' loads did not overlap as planned; give a later `--start-at` or a longer `--shard-gap`",

@@ -24,7 +24,9 @@ pub(super) struct PhaseSpec<'a> {
     pub pace: Pace,
     pub limits: PhaseLimits,
     pub share: ShardShare,
-    pub entries: Vec<NumberedEntry<'a>>,
+    pub entry_count: usize,
+    /// Returns this machine's entry at an index below `entry_count`.
+    pub entry_at: Box<dyn Fn(usize) -> NumberedEntry<'a> + Sync + 'a>,
     /// The outcome of the latest cache reset, which may add fields to the requests.
     pub cache_reset: &'a CacheResetOutcome,
     /// The salt that makes generated prompts new to the server, if they need one.
@@ -43,7 +45,8 @@ impl<'a> PhaseSpec<'a> {
             pace: Pace::Closed { concurrency: 1 },
             limits: PhaseLimits { entries: 1, ..PhaseLimits::default() },
             share: ShardShare::WHOLE,
-            entries: vec![entry],
+            entry_count: 1,
+            entry_at: Box::new(move |_| entry),
             cache_reset,
             prompt_salt: None,
             start_at: None,

@@ -10,7 +10,7 @@ const HOW_TO_GET_SESSIONS: &str = "or use a source with `turns`, or a file whose
 
 /// Refuses a key for sessions if there are none, and a count of requests if there are some.
 pub(super) fn check_session_keys(spec: &Spec, entries: &[Entry]) -> Result<()> {
-    let first_session = entries.iter().find(|entry| entry.session.is_some());
+    let first_session = entries.iter().find(|entry| entry.details.session.is_some());
     for variant in &spec.variants {
         let checked = match first_session {
             Some(session) => check_with_sessions(&variant.settings, session),

@@ -8,7 +8,7 @@ use crate::{
 };
 
 pub(super) fn check(gates: &[Gate], population: &Population) -> Result<()> {
-    let sessions = population.entries.iter().filter_map(|entry| entry.session.as_ref());
+    let sessions = population.entries.iter().filter_map(|entry| entry.details.session.as_ref());
     let most_turns = sessions.map(|session| session.turns.len() as u64).max();
     for (index, gate) in gates.iter().enumerate() {
         let turns = gate.selector.as_ref().and_then(|selector| parse_turns(selector.turn.as_deref()?));

@@ -210,7 +210,7 @@ impl Workload {
 /// Returns the line at which each entry starts, or nothing if no entry is a session.
 fn first_lines(entries: &[Entry]) -> Vec<usize> {
     let mut lines = Vec::new();
-    if entries.iter().any(|entry| entry.session.is_some()) {
+    if entries.iter().any(|entry| entry.details.session.is_some()) {
         let mut next_line = 0;
         for entry in entries {
             lines.push(next_line);

@@ -80,7 +80,7 @@ impl<'a> ShapeBuilder<'a> {
             let (own, later) = reuse.split_at(entry.request_count());
             reuse = later;
             self.all.add(entry, own);
-            self.by_class.entry(entry.class.as_deref()).or_default().add(entry, own);
+            self.by_class.entry(entry.details.class.as_deref()).or_default().add(entry, own);
         }
     }
 
@@ -110,7 +110,7 @@ impl TrafficValues {
     fn add(&mut self, entry: &Entry, requests: &[IdealReuse]) {
         self.entries += 1;
         self.input_tokens.extend(requests.iter().map(|request| request.prompt_tokens as f64));
-        let Some(session) = &entry.session else {
+        let Some(session) = &entry.details.session else {
             if entry.prompt.batch_shape().is_none() {
                 self.output_tokens.push(entry.output_length.into());
             }

@@ -12,7 +12,7 @@ use crate::{
 /// Calls `check` with each request and its entry's index. The error names the first entry that fails, and counts the
 /// others. A turn that resends its history is checked with one short exchange in place of that history.
 pub(super) fn check_all(entries: &[Entry], check: impl Fn(usize, &Entry) -> Result<()> + Sync) -> Result<()> {
-    check_each_entry(entries, |index, entry| match &entry.session {
+    check_each_entry(entries, |index, entry| match &entry.details.session {
         Some(session) => check_turns(entry, session, |turn| check(index, turn)),
         None => check(index, entry),
     })
@@ -69,7 +69,7 @@ pub(super) fn check_sessions_fit<'a>(
     entries: &[Entry],
     limits_for: impl Fn(&Entry) -> ContextLimits<'a> + Sync,
 ) -> Result<()> {
-    check_each_entry(entries, |_, entry| match &entry.session {
+    check_each_entry(entries, |_, entry| match &entry.details.session {
         Some(session) => limits_for(entry).check(session),
         None => Ok(()),
     })

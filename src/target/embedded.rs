@@ -61,7 +61,7 @@ impl EmbeddedTarget {
             frontend.check_earlier_calls(entry.prompt.messages())
         })?;
         // The turns of a session grow with the replies.
-        let has_sessions = entries.iter().any(|entry| entry.session.is_some());
+        let has_sessions = entries.iter().any(|entry| entry.details.session.is_some());
         Ok(if has_sessions { frontend.limits.max_context } else { longest_request.into_inner() })
     }
 
@@ -218,7 +218,7 @@ impl RequestBuilder {
     }
 
     fn build(&self, entry: &Entry, line: usize) -> Result<Request> {
-        let variables = entry.extra.as_deref().map(template_variables).unwrap_or_default();
+        let variables = entry.details.extra.as_deref().map(template_variables).unwrap_or_default();
         let prompt = match &entry.prompt {
             Prompt::Text(text) => self.frontend.tokenizer.encode_prompt(text)?,
             Prompt::Chat(messages) => self.frontend.encode_chat(messages, TemplateDate::Fixed, &variables)?,
@@ -228,7 +228,7 @@ impl RequestBuilder {
         request.sampling.seed = RandomStream::new(self.seed, "request", &[line as u64]).next_u64();
 
         let is_chat = matches!(entry.prompt, Prompt::Chat(_));
-        let mut fields = entry.extra.as_deref().cloned().unwrap_or_default();
+        let mut fields = entry.details.extra.as_deref().cloned().unwrap_or_default();
         self.settings.add_response_format(&mut fields);
         for (key, value) in &fields {
             let is_for_template = is_chat && key == TEMPLATE_FIELD;

@@ -21,10 +21,13 @@ const LOW_SURROGATES: Range<u16> = 0xdc00..0xe000;
 ///
 /// Servers cut characters at token boundaries, and scraped datasets have such halves too.
 pub(crate) fn parse_leniently<T: DeserializeOwned>(data: &[u8]) -> serde_json::Result<T> {
-    serde_json::from_slice(data).or_else(|_| {
-        let text = String::from_utf8_lossy(data);
-        serde_json::from_str(&replace_lone_surrogates(&text))
-    })
+    // Checking all of the text at once is faster than checking each of its strings.
+    if let Ok(text) = str::from_utf8(data)
+        && let Ok(parsed) = serde_json::from_str(text)
+    {
+        return Ok(parsed);
+    }
+    serde_json::from_str(&replace_lone_surrogates(&String::from_utf8_lossy(data)))
 }
 
 fn replace_lone_surrogates(json: &str) -> String {

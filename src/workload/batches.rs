@@ -3,6 +3,8 @@
 //! A source first makes an entry for each text, as many as the layout asks for. Neighbouring ones are then joined, and
 //! the first of them is a rerank request's query. Only the rows of a replay are whole requests already.
 
+use std::num::NonZeroU32;
+
 use rayon::prelude::*;
 
 use super::{
@@ -56,7 +58,7 @@ fn join(mut entries: Vec<Entry>, shape: BatchShape) -> Result<Entry> {
         ..entries[0].metadata
     };
     let query = shape.has_query.then(|| texts.remove(0));
-    let prompt = Prompt::Batch(Batch { query, inputs: texts });
+    let prompt = Prompt::Batch(Box::new(Batch { query, inputs: texts }));
     Ok(Entry { prompt, metadata: with_lengths(metadata, &lengths, shape), ..entries.swap_remove(0) })
 }
 
@@ -88,7 +90,7 @@ fn with_lengths(metadata: EntryMetadata, text_lengths: &[u32], shape: BatchShape
     let pair_lengths = inputs.iter().map(|length| length.saturating_add(query_length));
     EntryMetadata {
         input_length: sum(pair_lengths.clone()),
-        longest_batch_input: pair_lengths.max(),
+        longest_batch_input: pair_lengths.max().and_then(NonZeroU32::new),
         reusable_length: metadata.reusable_length.saturating_add(query_length.saturating_mul(shape.inputs - 1)),
         ..metadata
     }

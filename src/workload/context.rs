@@ -10,6 +10,9 @@ use crate::{
     text::Tokenizer,
 };
 
+/// Entries are built this many at a time, so that the items and the results need little memory of their own.
+const ITEMS_PER_BATCH: usize = 16_384;
+
 /// The inputs of a source.
 #[derive(Clone, Copy)]
 pub(super) struct SourceContext<'a> {
@@ -25,17 +28,28 @@ impl SourceContext<'_> {
         self.spec.load.trace.is_some()
     }
 
-    /// Builds one entry from each item, on all cores and with a progress bar.
+    /// Builds one entry from each of `count` items, on all cores and with a progress bar.
     ///
     /// The order of the entries, and which error is returned, do not depend on the number of cores.
     pub fn build_entries<T: Send>(
         &self,
-        items: Vec<T>,
+        items: impl IntoIterator<Item = T>,
+        count: usize,
         build: impl Fn(T) -> Result<Entry> + Sync,
     ) -> Result<Vec<Entry>> {
-        let task = self.progress.start("making prompts", Some(items.len() as u64), Unit::Items);
-        // Collecting straight into a `Result` would return whichever error a thread met first.
-        let results: Vec<Result<Entry>> = items.into_par_iter().map(&build).inspect(|_| task.advance(1)).collect();
-        results.into_iter().collect()
+        let task = self.progress.start("making prompts", Some(count as u64), Unit::Items);
+        let mut items = items.into_iter();
+        let mut entries = Vec::with_capacity(count);
+        loop {
+            let batch: Vec<T> = items.by_ref().take(ITEMS_PER_BATCH).collect();
+            if batch.is_empty() {
+                return Ok(entries);
+            }
+            // Collecting straight into a `Result` would return whichever error a thread met first.
+            let results: Vec<Result<Entry>> = batch.into_par_iter().map(&build).inspect(|_| task.advance(1)).collect();
+            for result in results {
+                entries.push(result?);
+            }
+        }
     }
 }

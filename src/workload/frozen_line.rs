@@ -106,11 +106,11 @@ impl<'a> FrozenLine<'a> {
             assistant_responses: None,
             waits_for: None,
             delay: None,
-            timestamp: entry.timestamp.clone(),
-            extra: entry.extra.as_deref().map(Cow::Borrowed),
-            class: entry.class.as_deref().map(Cow::Borrowed),
-            target_model: entry.model.as_deref().map(Cow::Borrowed),
-            expected_answer: entry.expected_answer.as_deref().map(Cow::Borrowed),
+            timestamp: entry.details.timestamp.clone(),
+            extra: entry.details.extra.as_deref().map(Cow::Borrowed),
+            class: entry.details.class.as_deref().map(Cow::Borrowed),
+            target_model: entry.details.model.as_deref().map(Cow::Borrowed),
+            expected_answer: entry.details.expected_answer.as_deref().map(Cow::Borrowed),
         }
     }
 
@@ -131,10 +131,10 @@ impl<'a> FrozenLine<'a> {
             assistant_responses,
             waits_for: (!follows_previous_turn).then(|| turn.waits_for.iter().map(|earlier| earlier + 1).collect()),
             delay: to_delay(turn.think_time),
-            timestamp: entry.timestamp.clone().filter(|_| index == 0),
+            timestamp: entry.details.timestamp.clone().filter(|_| index == 0),
             extra: turn.extra.as_deref().map(Cow::Borrowed),
-            class: entry.class.as_deref().map(Cow::Borrowed),
-            target_model: entry.model.as_deref().map(Cow::Borrowed),
+            class: entry.details.class.as_deref().map(Cow::Borrowed),
+            target_model: entry.details.model.as_deref().map(Cow::Borrowed),
             expected_answer: None,
         }
     }
@@ -175,7 +175,7 @@ impl Entry {
     /// over these bytes.
     pub fn to_json_line(&self) -> Vec<u8> {
         let mut lines = Vec::new();
-        match &self.session {
+        match &self.details.session {
             None => FrozenLine::of_request(self).append_to(&mut lines),
             Some(session) => {
                 for (index, turn) in (0..).zip(&session.turns) {

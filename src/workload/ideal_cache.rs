@@ -54,7 +54,9 @@ pub(crate) fn ideal_reuse(traffic: &CacheTraffic) -> Vec<IdealReuse> {
     for index in traffic.measured.clone() {
         requests.add_entry(&traffic.entries[index], (traffic.model_of)(index));
     }
-    requests.finish().split_off(first_measured)
+    let mut reuse = requests.finish();
+    reuse.drain(..first_measured);
+    reuse
 }
 
 /// Prompts share a prefix only within one of these. A chat template writes the tools before the messages.
@@ -100,8 +102,8 @@ impl<'a> Requests<'a> {
         // A trace's row with block ids declares its whole length, and only its text shows what it really shares.
         let is_declared = metadata.is_generated && metadata.shared_length < metadata.input_length;
         let declared_tokens = is_declared.then_some(metadata.reusable_length.max(metadata.shared_length).into());
-        let Some(session) = &entry.session else {
-            let namespace = Namespace::new(model, entry.extra.as_deref());
+        let Some(session) = &entry.details.session else {
+            let namespace = Namespace::new(model, entry.details.extra.as_deref());
             return self.add_text(namespace, PromptText::of(&entry.prompt), metadata.input_length, declared_tokens);
         };
 
@@ -128,7 +130,7 @@ impl<'a> Requests<'a> {
 
     /// A primer has all of the prefix that the entries declare.
     fn add_primer(&mut self, primer: &'a Entry, model: Option<&'a str>) {
-        let namespace = Namespace::new(model, primer.extra.as_deref());
+        let namespace = Namespace::new(model, primer.details.extra.as_deref());
         self.add_text(namespace, PromptText::of(&primer.prompt), primer.metadata.input_length, Some(u64::MAX));
     }
 

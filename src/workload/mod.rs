@@ -91,7 +91,7 @@ fn check_classes(spec: &Settings, population: &Population, progress: &dyn Progre
 }
 
 fn class_names<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<&'a str> {
-    let names: BTreeSet<&str> = entries.into_iter().filter_map(|entry| entry.class.as_deref()).collect();
+    let names: BTreeSet<&str> = entries.into_iter().filter_map(|entry| entry.details.class.as_deref()).collect();
     names.into_iter().collect()
 }
 
@@ -103,7 +103,7 @@ pub(crate) fn read_rows(path: &std::path::Path) -> Result<()> {
 }
 
 fn require_timestamps(entries: &[Entry]) -> Result<()> {
-    if let Some(entry) = entries.iter().find(|entry| entry.timestamp.is_none()) {
+    if let Some(entry) = entries.iter().find(|entry| entry.details.timestamp.is_none()) {
         return Err(Error::input(format!("{} has no timestamp, which `load.trace` needs", entry.label()))
             .fix("use `concurrency` or `rate`, or a file with timestamps"));
     }

@@ -105,7 +105,7 @@ impl Population {
     fn has_class_that_shares(&self) -> bool {
         let mut surplus_by_class: BTreeMap<&str, f64> = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| !entry.metadata.is_generated) {
-            let Some(class) = &entry.class else { continue };
+            let Some(class) = &entry.details.class else { continue };
             let by_chance = MIN_DELIBERATE_CLASS_SHARE * f64::from(entry.metadata.input_length);
             *surplus_by_class.entry(class).or_default() += f64::from(entry.metadata.reusable_length) - by_chance;
         }

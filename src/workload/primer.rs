@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    entry::{Entry, EntryMetadata},
+    entry::{Entry, EntryDetails, EntryMetadata},
     population::Population,
 };
 use crate::{
@@ -30,7 +30,7 @@ pub(crate) fn build_primers(
     for (index, entry) in entries.iter().enumerate() {
         let Some(group) = entry.metadata.prefix_group else { continue };
         // Each class numbers its own groups, and each model has a cache of its own.
-        let longest = longest_by_group.entry((&entry.class, &entry.model, group)).or_insert(index);
+        let longest = longest_by_group.entry((&entry.details.class, &entry.details.model, group)).or_insert(index);
         if entry.metadata.shared_length > entries[*longest].metadata.shared_length {
             *longest = index;
         }
@@ -70,7 +70,8 @@ fn primer_request(population: &Population, entry: &Entry, tokenizer: &Tokenizer)
     let metadata =
         EntryMetadata { input_length: tokenizer.count_prompt_tokens(&prompt)? as u32, ..EntryMetadata::default() };
     // A generated entry has only the fields of its class, which may change the chat template or the state.
-    let extra = entry.extra.clone().filter(|_| entry.metadata.is_generated && entry.class.is_some());
-    let model = entry.model.clone();
-    Ok(Some(Entry { class: entry.class.clone(), model, extra, ..Entry::new("primer".into(), prompt, 1, metadata) }))
+    let extra = entry.details.extra.clone().filter(|_| entry.metadata.is_generated && entry.details.class.is_some());
+    let model = entry.details.model.clone();
+    let details = EntryDetails { class: entry.details.class.clone(), model, extra, ..EntryDetails::default() }.into();
+    Ok(Some(Entry { details, ..Entry::new("primer", prompt, 1, metadata) }))
 }

@@ -1,7 +1,7 @@
 //! Presents the turns of a session as entries of their own, which is how a target takes them.
 
 use super::{
-    entry::{Entry, EntryMetadata},
+    entry::{Entry, EntryDetails, EntryMetadata},
     session::{Turn, TurnInput},
 };
 use crate::request::Prompt;
@@ -37,16 +37,17 @@ impl Entry {
     pub fn turn_as_entry(&self, turn: &Turn, prompt: Prompt) -> Entry {
         let metadata =
             EntryMetadata { input_length: turn.input_length, source_line: turn.source_line, ..self.metadata };
-        Entry {
+        let details = EntryDetails {
             extra: turn.extra.clone(),
-            class: self.class.clone(),
-            model: self.model.clone(),
-            ..Entry::new(self.session_id.clone(), prompt, turn.output_length, metadata)
-        }
+            class: self.details.class.clone(),
+            model: self.details.model.clone(),
+            ..EntryDetails::default()
+        };
+        Entry { details: details.into(), ..Entry::new(&self.session_id, prompt, turn.output_length, metadata) }
     }
 
     /// Returns the number of requests that the entry stands for, each of which is one line of the frozen file.
     pub fn request_count(&self) -> usize {
-        self.session.as_ref().map_or(1, |session| session.turns.len())
+        self.details.session.as_ref().map_or(1, |session| session.turns.len())
     }
 }

@@ -301,3 +301,22 @@ fn freeze_replaces_only_a_frozen_population_and_keeps_its_mode() {
     assert_eq!(piped.stdout, sandbox.read("frozen.jsonl"));
     assert!(piped.stderr.contains(&sha256(&piped.stdout)));
 }
+
+#[test]
+fn a_phase_that_is_too_long_to_prepare_ahead_sends_each_entry_once() {
+    const ENTRIES: u64 = 17_000;
+    let server = MockServer::openai(completion_response);
+    let sandbox = sandbox_targeting(&server.url);
+    // The trace's first entries are due last.
+    let row = |index| format!(r#"{{"timestamp": {}, "text_input": "p{index}", "output_length": 1}}"#, ENTRIES - index);
+    sandbox.write("trace.jsonl", (0..ENTRIES).map(row).collect::<Vec<_>>().join("\n"));
+    let source = "source={kind: replay, path: trace.jsonl, timestamp_unit: ms}";
+    let closed_loop = format!("load={{concurrency: 8, requests: {ENTRIES}, warmup: 0}}");
+    for (out, load) in [("closed", closed_loop.as_str()), ("trace", "load={trace: {speed: 100}, max_concurrency: 8}")] {
+        sandbox.run_spec(out, &[source, load]).assert_exit_code(SUCCESS);
+        let mut entries: Vec<u64> =
+            sandbox.records(out).iter().map(|record| record["entry"].as_u64().unwrap()).collect();
+        entries.sort_unstable();
+        assert!(entries.into_iter().eq(0..ENTRIES), "{out}");
+    }
+}

@@ -65,7 +65,7 @@ fn run_with_cancel(
         let abandon_after = cancel.and_then(|cancel| cancel.abandon_after(seed, line));
         PreparedRequest { request: line, entry: EntryInfo { line, lengths, abandon_after, ..EntryInfo::default() } }
     });
-    let feed = prepared.map(FeedItem::Request).collect();
+    let feed = prepared.map(Box::new).map(FeedItem::Request).collect();
     let options = StatsOptions { slo, ..StatsOptions::default() };
 
     let measured = runtime.block_on(measure(&driver, pace, None, feed, options));

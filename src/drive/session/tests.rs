@@ -94,8 +94,8 @@ fn feed_item(index: usize, turns: Vec<Turn>) -> FeedItem<Vec<String>> {
         entry.lengths.input_tokens = turn.input_length.into();
         PlannedTurn { entry, think_time: turn.think_time }
     };
-    FeedItem::Session(Box::new(QueuedSession::new(SessionScript {
-        entry: Entry::new(String::new(), Prompt::Text(String::new()), 1, Default::default()),
+    FeedItem::Session(Arc::new(QueuedSession::new(SessionScript {
+        entry: Entry::new("", Prompt::Text(String::new()), 1, Default::default()),
         turns: turns.iter().map(plan).collect(),
         session: Arc::new(Session { turns }),
         index,
@@ -127,7 +127,7 @@ async fn play(sessions: Vec<Vec<Turn>>, duration: Option<Duration>, interrupt: I
         pace: Pace::Closed { concurrency: 1 },
         limits: PhaseLimits { entries: sessions.len(), duration, timestamps_ms: Vec::new() },
         share: ShardShare::WHOLE,
-        feed: sessions.into_iter().enumerate().map(|(index, turns)| feed_item(index, turns)).collect(),
+        feed: Arc::new(sessions.into_iter().enumerate().map(|(index, turns)| feed_item(index, turns)).collect()),
         ended_requests: sender,
     };
     driver.drive(phase).await;

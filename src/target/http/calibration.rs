@@ -117,21 +117,24 @@ impl Calibrator<'_> {
         let text = format!("{FIRST_WORD} {}", words.join(" "));
 
         if let Some(shape) = self.spec.batch_shape() {
-            return Prompt::Batch(Batch { query: shape.has_query.then(|| FIRST_WORD.into()), inputs: vec![text] });
+            return Prompt::Batch(Box::new(Batch {
+                query: shape.has_query.then(|| FIRST_WORD.into()),
+                inputs: vec![text],
+            }));
         }
         let user = Message::new("user", &text);
         let chat = match self.spec.source.shared_system_content() {
             Some(_) => Prompt::Chat(vec![Message::new("system", FIRST_WORD), user]),
             None => Prompt::Chat(vec![user]),
         };
-        let chat_entry = Entry::new(String::new(), chat.clone(), 1, Default::default());
+        let chat_entry = Entry::new("", chat.clone(), 1, Default::default());
         let takes_chat = self.server.protocol().check_entry(&chat_entry).is_ok();
         if self.spec.chat_prompt_kind() == PromptKind::ServerChat && takes_chat { chat } else { Prompt::Text(text) }
     }
 
     async fn send(&self, prompt: Prompt) -> Result<Reply> {
         let replica = &self.server.replicas[0];
-        let entry = Entry::new("calibration".into(), prompt, self.output_limits[0], Default::default());
+        let entry = Entry::new("calibration", prompt, self.output_limits[0], Default::default());
         let input = RequestInput {
             entry: &entry,
             model: self.server.model(),

@@ -17,7 +17,7 @@ impl HttpServer {
     pub fn accept_entry_models(&mut self, entries: &[Entry]) -> Result<()> {
         let mut seen = HashSet::new();
         for entry in entries {
-            let Some(model) = entry.model.as_deref().filter(|model| seen.insert(*model)) else { continue };
+            let Some(model) = entry.details.model.as_deref().filter(|model| seen.insert(*model)) else { continue };
             for replica in &mut self.replicas {
                 check_served(replica, model).map_err(|error| error.at(escape_for_terminal(&entry.label())))?;
                 let info = &mut replica.info;

@@ -30,7 +30,7 @@ pub(super) fn with_response_format<'a>(
     let is_set_in_spec = settings.extra_body.contains_key("ignore_eos");
     if settings.is_structured(|name| entry.extra_field(name)) && !is_set_in_spec {
         // A server that ignores its end token cannot end the reply with its JSON or its call.
-        formatted.to_mut().extra.get_or_insert_default().entry("ignore_eos").or_insert(false.into());
+        formatted.to_mut().details.extra.get_or_insert_default().entry("ignore_eos").or_insert(false.into());
     }
     Ok(formatted)
 }
@@ -49,7 +49,7 @@ fn in_form_of_route<'a>(
     let RouteFormats { route, support } = protocol.format_support(entry);
 
     let mut entry = entry.clone();
-    let fields = entry.extra.get_or_insert_default();
+    let fields = entry.details.extra.get_or_insert_default();
     match (format, support) {
         (ResponseFormat::JsonObject, FormatSupport::ObjectAsSchema) => {
             let schema = json!({"name": "reply", "schema": format.schema()});

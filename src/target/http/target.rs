@@ -106,7 +106,7 @@ impl HttpTarget {
     fn encode(&self, entry: &Entry, index: usize, cache_reset: &CacheResetOutcome) -> Result<EncodedEntry> {
         let image_urls = self.images.as_ref().map(|images| images.data_urls(entry)).unwrap_or_default();
         let models = self.server.replicas[0].info.model.as_ref();
-        let model = entry.model.as_deref().or_else(|| Some(models?.name_for_line(self.seed, index)));
+        let model = entry.details.model.as_deref().or_else(|| Some(models?.name_for_line(self.seed, index)));
         let input = RequestInput {
             entry: &*with_response_format(entry, &self.settings, self.server.protocol())?,
             model,
@@ -143,13 +143,13 @@ impl HttpTarget {
 
 /// Returns the context of the model that an entry asks for, if the server states it.
 fn context_for(entry: &Entry, info: &ServerInfo) -> Option<u64> {
-    let own_context = entry.model.as_deref().and_then(|model| info.listings.context_of(model));
+    let own_context = entry.details.model.as_deref().and_then(|model| info.listings.context_of(model));
     own_context.or(info.max_total_tokens)
 }
 
 fn check_lengths(entry: &Entry, info: &ServerInfo) -> Result<()> {
     // Each text of a batch has the whole context to itself.
-    let input = u64::from(entry.metadata.longest_batch_input.unwrap_or(entry.metadata.input_length));
+    let input = u64::from(entry.metadata.longest_batch_input.map_or(entry.metadata.input_length, u32::from));
     let output = u64::from(entry.output_length);
     if let Some(limit) = info.max_input_tokens
         && input > limit

@@ -86,7 +86,7 @@ impl Target for TgiGrpcTarget {
         let text = self.start_token.as_ref().and_then(|start| text.strip_prefix(start)).unwrap_or(text);
         let seed = RandomStream::new(self.seed, "request", &[line as u64]).next_u64();
         let mut message = build_message(&self.settings, text, entry.output_length, seed);
-        for (key, value) in entry.extra.as_deref().into_iter().flatten() {
+        for (key, value) in entry.details.extra.as_deref().into_iter().flatten() {
             apply_extra_field(&mut message, key, value)?;
         }
         Ok(GrpcRequest { message, max_total_tokens: entry.metadata.input_length.saturating_add(entry.output_length) })

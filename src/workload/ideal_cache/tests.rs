@@ -10,7 +10,7 @@ use crate::{
 
 fn text_entry(text: &str) -> Entry {
     let metadata = EntryMetadata { input_length: text.len() as u32, ..EntryMetadata::default() };
-    Entry::new("entry".into(), Prompt::Text(text.into()), 1, metadata)
+    Entry::new("entry", Prompt::Text(text.into()), 1, metadata)
 }
 
 /// Returns a generated entry of 10 tokens, which shares 4 of them.
@@ -22,7 +22,7 @@ fn generated_entry(text: &str) -> Entry {
         is_generated: true,
         ..Default::default()
     };
-    Entry::new("entry".into(), Prompt::Text(text.into()), 1, metadata)
+    Entry::new("entry", Prompt::Text(text.into()), 1, metadata)
 }
 
 fn session_entry(inputs: Vec<TurnInput>, input_lengths: &[u32]) -> Entry {
@@ -36,7 +36,9 @@ fn session_entry(inputs: Vec<TurnInput>, input_lengths: &[u32]) -> Entry {
         source_line: 0,
     };
     let session = Session { turns: inputs.into_iter().enumerate().map(turn).collect() };
-    Entry { session: Some(Arc::new(session)), ..text_entry("") }
+    let mut entry = text_entry("");
+    entry.details.session = Some(Arc::new(session));
+    entry
 }
 
 fn all_measured(entries: &[Entry]) -> CacheTraffic<'_> {

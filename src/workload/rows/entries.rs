@@ -13,7 +13,7 @@ use crate::{
     text::excerpt,
     workload::{
         context::SourceContext,
-        entry::{Entry, EntryMetadata},
+        entry::{Entry, EntryDetails, EntryMetadata},
         frozen_line::to_json_number,
         layout,
         population::{Provenance, SourceOutput},
@@ -57,7 +57,8 @@ pub(in crate::workload) fn build_output(
     context.tokenizer.prefetch(uncounted_rows.flat_map(|selected| selected.row.body.texts()))?;
     let generator = trace_text_generator(context, file_name, &rows)?;
     let sessions = SessionBuilder::new(context, file_name, &rows)?;
-    let mut entries = context.build_entries(rows, |selected| {
+    let row_count = rows.len();
+    let mut entries = context.build_entries(rows, row_count, |selected| {
         let line = selected.row.line;
         let entry = match selected.row.later_turns {
             Some(_) => sessions.build(selected.row),
@@ -149,12 +150,13 @@ fn build_entry(context: SourceContext, selected: SelectedRow, generator: Option<
     }
     let name = row.name.unwrap_or_else(|| format!("row-{}", row.number + 1));
     let timestamp = row.timestamp.and_then(to_json_number);
-    Ok(Entry {
+    let details = EntryDetails {
         timestamp,
         extra: row.extra,
         class: row.class,
         model: row.model,
         expected_answer: row.expected_answer,
-        ..Entry::new(name, prompt, output_length, metadata)
-    })
+        session: None,
+    };
+    Ok(Entry { details: details.into(), ..Entry::new(&name, prompt, output_length, metadata) })
 }

@@ -12,7 +12,7 @@ use crate::{
         block_prompt::BlockPrompt,
         compose::{BlockText, PromptWrapper, WordList, combine_keys},
         context::SourceContext,
-        entry::{Entry, EntryMetadata},
+        entry::{Entry, EntryDetails, EntryMetadata},
         frozen_line::{AssistantResponses, to_json_number},
         read::{BlockLayout, Row, RowBody},
         session::{Session, Turn, TurnInput},
@@ -124,9 +124,13 @@ impl<'a> SessionBuilder<'a> {
             is_generated,
             ..EntryMetadata::default()
         };
-        let entry = Entry::new(name, prompt, first.output_length, metadata);
+        let entry = Entry::new(&name, prompt, first.output_length, metadata);
         let extra = first.extra.clone();
-        Ok(Entry { timestamp, extra, class, model, session: Some(Arc::new(Session { turns })), ..entry })
+        let session = Some(Arc::new(Session { turns }));
+        Ok(Entry {
+            details: EntryDetails { timestamp, extra, class, model, expected_answer: None, session }.into(),
+            ..entry
+        })
     }
 
     /// Builds the turn that has this `index` in its session. No other turn of the file has its `turn_key`.

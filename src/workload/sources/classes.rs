@@ -109,12 +109,12 @@ fn build_class(
     let body_fields = class.request.as_ref().map(|request| request.body_fields()).unwrap_or_default();
     for entry in &mut output.entries {
         // No class has a slash in its name, so the entries of two classes never have the same name.
-        entry.session_id = format!("{name}/{}", entry.session_id);
-        if entry.class.replace(name.into()).is_some_and(|of_row| of_row != name) {
+        entry.session_id = format!("{name}/{}", entry.session_id).into();
+        if entry.details.class.replace(name.into()).is_some_and(|of_row| of_row != name) {
             output.provenance.ignored_fields.insert("the class of a row".into());
         }
         if let Some(model) = &class.model
-            && entry.model.replace(model.clone()).is_some_and(|of_row| of_row != *model)
+            && entry.details.model.replace(model.clone()).is_some_and(|of_row| of_row != *model)
         {
             output.provenance.ignored_fields.insert("the model of a row".into());
         }
@@ -134,8 +134,8 @@ fn add_body_fields(entry: &mut Entry, fields: &Map<String, Value>) {
             extra.entry(name).or_insert_with(|| value.clone());
         }
     };
-    add_to(&mut entry.extra);
-    if let Some(session) = &mut entry.session {
+    add_to(&mut entry.details.extra);
+    if let Some(session) = &mut entry.details.session {
         Arc::make_mut(session).turns.iter_mut().for_each(|turn| add_to(&mut turn.extra));
     }
 }

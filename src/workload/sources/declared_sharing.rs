@@ -9,7 +9,11 @@ use crate::{
     request::Prompt,
     spec::{CachePolicy, PrefixShare},
     text::{SpecialTokens, Tokenizer},
-    workload::{common_prefix::common_prefix_length, context::SourceContext, entry::Entry},
+    workload::{
+        common_prefix::common_prefix_length,
+        context::SourceContext,
+        entry::{Entry, PrefixGroup},
+    },
 };
 
 /// How many prompts are held as tokens at once.
@@ -23,7 +27,7 @@ pub(super) fn apply(context: SourceContext, entries: &mut [Entry], share: Prefix
     for entry in entries.iter_mut() {
         let metadata = &mut entry.metadata;
         metadata.shared_length = share.shared_tokens(metadata.input_length);
-        metadata.prefix_group = Some(0);
+        metadata.prefix_group = Some(PrefixGroup::from_index(0));
         if is_prefix_reusable {
             metadata.reusable_length = metadata.reusable_length.max(metadata.shared_length);
         }
@@ -67,7 +71,7 @@ fn group_by_tokens(entries: &mut [Entry], group_count: usize, tokenizer: &Tokeni
             if known_group.is_none() && references.len() == group_count {
                 return Err(no_group_error(entry, &tokens, &references));
             }
-            entry.metadata.prefix_group = Some(known_group.unwrap_or(references.len()) as u32);
+            entry.metadata.prefix_group = Some(PrefixGroup::from_index(known_group.unwrap_or(references.len())));
             if known_group.is_none() {
                 references.push(GroupReference { label: entry.label(), tokens });
             }
@@ -79,10 +83,10 @@ fn group_by_tokens(entries: &mut [Entry], group_count: usize, tokenizer: &Tokeni
 /// Groups the entries by the start of their text. A prefix has at least as many bytes as tokens.
 fn group_by_bytes(entries: &mut [Entry]) {
     let shortest = entries.iter().map(|entry| entry.metadata.shared_length as usize).min().unwrap_or(0);
-    let mut groups: HashMap<Vec<u8>, u32> = HashMap::new();
+    let mut groups: HashMap<Vec<u8>, PrefixGroup> = HashMap::new();
     for entry in entries {
         let Prompt::Text(text) = &entry.prompt else { continue };
-        let new_group = groups.len() as u32;
+        let new_group = PrefixGroup::from_index(groups.len());
         let opening = text.bytes().take(shortest).collect();
         entry.metadata.prefix_group = Some(*groups.entry(opening).or_insert(new_group));
     }

@@ -11,7 +11,7 @@ const TWO_CLASSES: &str = "source={kind: classes, classes: {\
 const DATASET: &str = "{kind: dataset, dataset: conversations}";
 
 fn of_class<'a>(entries: &'a [Entry], name: &'a str) -> impl Iterator<Item = &'a Entry> {
-    entries.iter().filter(move |entry| entry.class.as_deref() == Some(name))
+    entries.iter().filter(move |entry| entry.details.class.as_deref() == Some(name))
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn more_requests_cases_or_repeats_leave_the_earlier_entries_alone() {
 fn each_class_has_the_default_prompt_kind_of_its_source() {
     let system = "source.classes.b.source.shared_system_content.tokens=5";
     for entry in entries(&Tokenizer::bytes(), &[TWO_CLASSES, system, "load={requests: 20}"]) {
-        assert_eq!(matches!(entry.prompt, Prompt::Chat(_)), entry.class.unwrap() == "b");
+        assert_eq!(matches!(entry.prompt, Prompt::Chat(_)), entry.details.class.as_ref().unwrap() == "b");
     }
 }
 
@@ -76,7 +76,7 @@ fn the_classes_of_an_embeddings_run_are_whole_batches() {
     let entries = entries(&Tokenizer::bytes(), &overrides);
     assert_eq!(entries.len(), 10);
     for entry in entries {
-        assert_eq!(entry.metadata.input_length, if entry.class.unwrap() == "a" { 30 } else { 60 });
+        assert_eq!(entry.metadata.input_length, if entry.details.class.as_ref().unwrap() == "a" { 30 } else { 60 });
     }
 }
 

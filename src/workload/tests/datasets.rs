@@ -77,7 +77,7 @@ fn rows_are_sampled_by_seed_without_replacement_however_many_are_dropped() {
     }));
     let sampled_names = |overrides: &[&str]| -> Vec<String> {
         let population = dataset(&file, &[&["source.max_input_tokens=4"], overrides].concat()).unwrap();
-        population.entries.into_iter().map(|entry| entry.session_id).collect()
+        population.entries.into_iter().map(|entry| entry.session_id.into()).collect()
     };
     let few = sampled_names(&["load.requests=7"]);
     let all = sampled_names(&["load={concurrency: [1, 2], requests: 30}"]);
@@ -224,7 +224,7 @@ fn every_field_of_a_row_is_sent_or_reported_as_ignored() {
     for logged_request in [json!({"custom_id": "a", "body": body}), body] {
         let population = replay(logged_request.to_string(), &[]).unwrap();
         let expected = json!({"temperature": 0.7, "response_format": format, "ignore_eos": false});
-        assert_eq!(json!(population.entries[0].extra), expected);
+        assert_eq!(json!(population.entries[0].details.extra), expected);
         assert_eq!(ignored_fields(&population), ["model"]);
     }
 }
@@ -250,7 +250,7 @@ fn rows_without_a_prompt_are_dropped_and_turns_of_objects_are_read() {
 fn the_cells_of_a_table_are_sent_with_their_types_or_reported_as_ignored() {
     let file = "prompt;max_tokens;temperature;ignore_eos;top_p;seed\nHi;4;0,7;TRUE;n/a;3\n";
     let population = replay(file, &[]).unwrap();
-    assert_eq!(json!(population.entries[0].extra), json!({"temperature": 0.7, "ignore_eos": true, "seed": 3}));
+    assert_eq!(json!(population.entries[0].details.extra), json!({"temperature": 0.7, "ignore_eos": true, "seed": 3}));
     assert_eq!(ignored_fields(&population), ["top_p"]);
 
     for (file, expected) in [

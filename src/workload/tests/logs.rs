@@ -176,12 +176,12 @@ fn a_body_gives_its_sampling_fields_and_its_limit_unless_the_output_was_logged()
 
     let with_length = replay(&file, &["source.columns={body: request, output_tokens: out}"]).unwrap();
     assert_eq!(with_length.entries[0].output_length, 4);
-    assert_eq!(json!(with_length.entries[0].extra), json!({"top_p": 0.5}));
+    assert_eq!(json!(with_length.entries[0].details.extra), json!({"top_p": 0.5}));
     assert_eq!(ignored_fields(&with_length), ["request.max_tokens", "request.model"]);
 
     let with_limit = replay(&file, &["source.columns={body: request}"]).unwrap();
     assert_eq!(with_limit.entries[0].output_length, 99);
-    assert_eq!(json!(with_limit.entries[0].extra), json!({"top_p": 0.5, "ignore_eos": false}));
+    assert_eq!(json!(with_limit.entries[0].details.extra), json!({"top_p": 0.5, "ignore_eos": false}));
     assert_rejected(replay(file.replace("max_tokens", "x"), &["source.columns={body: request}"]), "no `max_tokens`");
 }
 
@@ -194,7 +194,7 @@ fn the_turns_of_a_session_extend_each_other_after_the_pause_that_followed_the_re
     assert_eq!(population.entries.len(), 2);
     assert_eq!(population.provenance.dropped["failed_request"], 1);
 
-    let turns = &population.entries[0].session.as_ref().unwrap().turns;
+    let turns = &population.entries[0].details.session.as_ref().unwrap().turns;
     assert_eq!(turns[1].think_time, Duration::from_secs(6));
     let prompt_of = |index: usize| {
         let TurnInput::Blocks(prompt) = &turns[index].input else { panic!("a log's turn is a whole prompt") };
@@ -211,8 +211,8 @@ fn models_and_classes_survive_freezing_and_mean_nothing_in_other_files() {
     let columns = [LENGTHS, "source.columns.model=model", "source.columns.class=tier"];
     for session in ["seed=0", "source.columns.session=chat"] {
         let original = replay(file, &[&columns[..], &[session]].concat()).unwrap();
-        assert_eq!(original.entries[0].class.as_deref(), Some("free"));
-        assert_eq!(original.entries.last().unwrap().model.as_deref(), Some("lora"));
+        assert_eq!(original.entries[0].details.class.as_deref(), Some("free"));
+        assert_eq!(original.entries.last().unwrap().details.model.as_deref(), Some("lora"));
 
         let mut frozen = Vec::new();
         original.write_json_lines(&mut frozen).unwrap();
@@ -220,7 +220,7 @@ fn models_and_classes_survive_freezing_and_mean_nothing_in_other_files() {
     }
 
     let other = replay(json_lines([json!({"text": "a", "output_length": 1, "target_model": "m"})]), &[]).unwrap();
-    assert_eq!(other.entries[0].model, None);
+    assert_eq!(other.entries[0].details.model, None);
     assert_eq!(ignored_fields(&other), ["target_model"]);
 }
 

@@ -21,7 +21,7 @@ fn seconds(population: &Population) -> Vec<f64> {
 
 /// Returns the input lengths of each session's turns.
 fn turn_lengths(population: &Population) -> Vec<Vec<u32>> {
-    let sessions = population.entries.iter().map(|entry| entry.session.as_ref().unwrap());
+    let sessions = population.entries.iter().map(|entry| entry.details.session.as_ref().unwrap());
     sessions.map(|session| session.turns.iter().map(|turn| turn.input_length).collect()).collect()
 }
 
@@ -97,7 +97,7 @@ fn a_log_is_cut_turn_by_turn_and_its_think_times_are_capped() {
     let population = replay(file, &[SESSION_COLUMNS, "source.timestamp_unit=s", load]).unwrap();
     assert_eq!(turn_lengths(&population), [vec![20, 30], vec![5]]);
     assert_eq!(seconds(&population), [10.0, 13.0]);
-    assert_eq!(population.entries[0].session.as_ref().unwrap().turns[1].think_time, Duration::from_secs(3));
+    assert_eq!(population.entries[0].details.session.as_ref().unwrap().turns[1].think_time, Duration::from_secs(3));
 }
 
 #[test]

@@ -65,7 +65,8 @@ fn frozen_sessions_and_requests_that_share_a_name_stay_apart() {
     let session = frozen_text(&replay(session, &[]).unwrap());
     let request = "{\"session_id\":\"s\",\"output_length\":2,\"text_input\":\"c\"}\n";
     let population = replay([request, &session, &session, request].concat(), &[]).unwrap();
-    let turn_counts = population.entries.iter().map(|entry| entry.session.as_ref().map(|session| session.turns.len()));
+    let turn_counts =
+        population.entries.iter().map(|entry| entry.details.session.as_ref().map(|session| session.turns.len()));
     assert_eq!(Vec::from_iter(turn_counts), [None, Some(2), Some(2), None]);
 
     assert_rejected(replay(session.lines().nth(1).unwrap(), &[]), ":1: this row is turn 2 of `s`");

@@ -6,7 +6,7 @@ use super::{temp_files::replay, *};
 use crate::workload::{FrozenLine, Turn, TurnInput};
 
 pub(super) fn turns(entry: &Entry) -> &[Turn] {
-    &entry.session.as_ref().expect("a session").turns
+    &entry.details.session.as_ref().expect("a session").turns
 }
 
 pub(super) fn waits(entry: &Entry) -> Vec<&[u32]> {
@@ -55,7 +55,7 @@ pub(super) fn assert_survives_freezing(original: &Population) {
     assert_eq!(replayed.sha256, original.sha256);
     assert!(replayed.provenance.ignored_fields.is_empty());
     let all_inputs = |population: &Population| {
-        Vec::from_iter(population.entries.iter().filter(|entry| entry.session.is_some()).map(inputs))
+        Vec::from_iter(population.entries.iter().filter(|entry| entry.details.session.is_some()).map(inputs))
     };
     assert_eq!(all_inputs(&replayed), all_inputs(original));
 }

@@ -124,7 +124,7 @@ fn parameters(input: &RequestInput) -> JsonObject {
         ("frequency_penalty", json!(settings.frequency_penalty)),
         ("stop", json!(settings.stop_sequences())),
     ]);
-    if let Some(extra) = &input.entry.extra {
+    if let Some(extra) = &input.entry.details.extra {
         merge_patch(&mut parameters, extra);
     }
     // TGI rejects a temperature of 0 and a `top_p` of 1, and it samples as soon as any of these is set.

@@ -26,13 +26,14 @@ pub(in crate::workload::sources) fn build(context: SourceContext, corpus: Option
     let sessions = SessionShape::of(&context.spec.source);
     let generator = EntryGenerator::new(context, corpus, sessions.map_or(0, |sessions| sessions.system_tokens))?;
     let slice_sizes = context.layout.sizes_for_generated(mean_entry_tokens(&context.spec.source) as u64)?;
-    let entries = context.build_entries(entry_positions(&slice_sizes), |position| {
-        let entry = generator.entry(position)?;
-        match &sessions {
-            Some(sessions) => sessions.complete(entry, &generator, position),
-            None => Ok(entry),
-        }
-    })?;
+    let entries =
+        context.build_entries(entry_positions(&slice_sizes), layout::total_entries(&slice_sizes), |position| {
+            let entry = generator.entry(position)?;
+            match &sessions {
+                Some(sessions) => sessions.complete(entry, &generator, position),
+                None => Ok(entry),
+            }
+        })?;
 
     let mut output = SourceOutput { entries, slice_sizes, provenance: Provenance::default(), word_list: None };
     if generator.group_count > 1 && context.spec.cache != Some(CachePolicy::Primed) {
@@ -61,13 +62,11 @@ pub(in crate::workload::sources) fn mean_entry_tokens(source: &Source) -> f64 {
     SessionShape::of(source).map_or(prompt_tokens, |sessions| sessions.mean_tokens(prompt_tokens))
 }
 
-fn entry_positions(slice_sizes: &[SliceSize]) -> Vec<EntryPosition> {
-    let mut positions = Vec::with_capacity(layout::total_entries(slice_sizes));
-    for (slice, size) in slice_sizes.iter().enumerate() {
-        positions.extend((0..size.warmup).map(|index| EntryPosition { slice, is_measured: false, index }));
-        positions.extend((0..size.measured).map(|index| EntryPosition { slice, is_measured: true, index }));
-    }
-    positions
+fn entry_positions(slice_sizes: &[SliceSize]) -> impl Iterator<Item = EntryPosition> {
+    slice_sizes.iter().enumerate().flat_map(|(slice, size)| {
+        let warmup = (0..size.warmup).map(move |index| EntryPosition { slice, is_measured: false, index });
+        warmup.chain((0..size.measured).map(move |index| EntryPosition { slice, is_measured: true, index }))
+    })
 }
 
 /// Rejects a corpus so short that the prompts of one slice start alike, as a prefix cache would speed those up.

@@ -10,7 +10,7 @@ use crate::{
     workload::{
         compose::{Corpus, CorpusPrefix, PrefixPermutation, PromptWrapper, WordId, WordList},
         context::SourceContext,
-        entry::{Entry, EntryMetadata},
+        entry::{Entry, EntryMetadata, PrefixGroup},
         prefix_groups,
     },
 };
@@ -142,11 +142,11 @@ impl<'a> EntryGenerator<'a> {
             input_length,
             shared_length,
             reusable_length,
-            prefix_group: (shared_length > 0).then(|| self.group(position) as u32),
+            prefix_group: (shared_length > 0).then(|| PrefixGroup::from_index(self.group(position))),
             is_generated: true,
             ..EntryMetadata::default()
         };
-        Ok(Entry::new(name, prompt, output_length, metadata))
+        Ok(Entry::new(&name, prompt, output_length, metadata))
     }
 
     /// Returns a stream for drawing lengths. It leaves out the slice, so every case sees the same sequence of lengths.

@@ -42,7 +42,7 @@ impl SessionShape {
     }
 
     /// Returns the session that starts with the entry `first`. A longer session starts with the shorter one.
-    pub fn complete(&self, first: Entry, generator: &EntryGenerator, position: EntryPosition) -> Result<Entry> {
+    pub fn complete(&self, mut first: Entry, generator: &EntryGenerator, position: EntryPosition) -> Result<Entry> {
         let mut turns = vec![Turn {
             input: TurnInput::Delta(first.prompt.messages().into()),
             input_length: first.metadata.input_length,
@@ -55,7 +55,8 @@ impl SessionShape {
         for index in 1..generator.draw_length(self.turns, "turns", position) {
             turns.push(self.later_turn(generator, position, index)?);
         }
-        Ok(Entry { session: Some(Arc::new(Session { turns })), ..first })
+        first.details.session = Some(Arc::new(Session { turns }));
+        Ok(first)
     }
 
     fn later_turn(&self, generator: &EntryGenerator, session: EntryPosition, index: u32) -> Result<Turn> {

@@ -53,7 +53,7 @@ pub(in crate::workload::sources) fn build(context: SourceContext, settings: &Rep
     let mut output = rows::build_output(context, &name, file.sha256()?, selection)?;
 
     if let Some(max_think_time) = settings.max_think_time {
-        if output.entries.iter().all(|entry| entry.session.is_none()) {
+        if output.entries.iter().all(|entry| entry.details.session.is_none()) {
             return Err(Error::input(format!("{name} has no sessions, so `max_think_time` has no pause to shorten"))
                 .fix("remove it; `load.trace.max_gap` shortens the pauses between requests"));
         }

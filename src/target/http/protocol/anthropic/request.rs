@@ -37,7 +37,7 @@ impl MessagesProtocol {
     /// Translates the fields that an entry has for the chat route.
     fn entry_fields(&self, entry: &Entry) -> Result<JsonObject> {
         let mut fields = JsonObject::new();
-        for (name, value) in entry.extra.as_deref().into_iter().flatten() {
+        for (name, value) in entry.details.extra.as_deref().into_iter().flatten() {
             let (name, value) = match name.as_str() {
                 name if self.reads_field(name) => (name, value.clone()),
                 name if has_no_effect(name, value) => continue,

@@ -23,7 +23,7 @@ pub(super) fn batch_of(entry: &Entry) -> Result<&Batch> {
 
 /// Refuses a field of an entry that is not among the API's `own_fields`.
 pub(super) fn check_fields(entry: &Entry, own_fields: &[&str], route_description: &str) -> Result<()> {
-    let mut names = entry.extra.iter().flat_map(|extra| extra.keys());
+    let mut names = entry.details.extra.iter().flat_map(|extra| extra.keys());
     match names.find(|name| !own_fields.contains(&name.as_str())) {
         Some(name) => Err(unknown_field(name, route_description)),
         None => Ok(()),
@@ -33,7 +33,7 @@ pub(super) fn check_fields(entry: &Entry, own_fields: &[&str], route_description
 /// Completes a body. An entry's fields override `extra_body`.
 pub(super) fn with_extra_fields(api: Api, mut body: JsonObject, input: &RequestInput) -> EncodedRequest {
     merge_patch(&mut body, &input.settings.extra_body);
-    if let Some(extra) = &input.entry.extra {
+    if let Some(extra) = &input.entry.details.extra {
         merge_patch(&mut body, extra);
     }
     EncodedRequest { route: api.route(), body }

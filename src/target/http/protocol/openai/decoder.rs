@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, value::RawValue};
 
-use super::usage::UsageBlock;
+use super::{text_chunk::TextChunkPattern, usage::UsageBlock};
 use crate::{
     request::{Event, Finish, ReplyDetail, ToolCallPiece, Usage},
     target::http::protocol::{
@@ -228,6 +228,9 @@ pub(crate) struct OpenAiDecoder {
     /// The latest count of output tokens. Some servers send a running count with every chunk.
     output_tokens: u64,
     has_finished: bool,
+    text_pattern: Option<TextChunkPattern>,
+    /// The number of chunks that were parsed in full.
+    parsed_count: u32,
 }
 
 impl Decoder for OpenAiDecoder {
@@ -235,7 +238,17 @@ impl Decoder for OpenAiDecoder {
         if data == END_OF_STREAM {
             return StreamStatus::Ended;
         }
-        self.decode(data, ReplyMode::Streamed, emit);
+        if let Some(text) = self.text_pattern.as_ref().and_then(|pattern| pattern.text_of(data)) {
+            emit(Event::Text(text));
+            return StreamStatus::Open;
+        }
+        self.parsed_count = self.parsed_count.wrapping_add(1);
+        // Some servers change another field with every chunk, so new patterns are tried more and more seldom.
+        if self.parsed_count.is_power_of_two() {
+            self.decode_and_learn(data, emit);
+        } else {
+            self.decode(data, ReplyMode::Streamed, emit);
+        }
         StreamStatus::Open
     }
 
@@ -245,6 +258,15 @@ impl Decoder for OpenAiDecoder {
 }
 
 impl OpenAiDecoder {
+    fn decode_and_learn(&mut self, data: &[u8], emit: &mut dyn FnMut(Event)) {
+        let mut events = Vec::new();
+        self.decode(data, ReplyMode::Streamed, &mut |event| events.push(event));
+        if let [Event::Text(text)] = &events[..] {
+            self.text_pattern = TextChunkPattern::learn(data, text);
+        }
+        events.into_iter().for_each(emit);
+    }
+
     fn decode(&mut self, data: &[u8], mode: ReplyMode, emit: &mut dyn FnMut(Event)) {
         let chunk: Chunk = match wire::parse_leniently(data) {
             Ok(chunk) => chunk,
@@ -288,6 +310,42 @@ impl OpenAiDecoder {
         }
         if let Some(reason) = finish_reason {
             emit(Event::Finished(Finish::from_common_reason(reason)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chunk_gives_the_same_events_whatever_text_came_before_it() {
+        let choices = [
+            r#"{"text":TEXT,"finish_reason":null}"#,
+            r#"{"delta":{"content":TEXT}}"#,
+            r#"{"text":"","delta":{"content":TEXT}}"#,
+            r#"{"text":"a","delta":{"content":TEXT}}"#,
+            r#"{"delta":{"content":TEXT,"reasoning":"a"}}"#,
+            r#"{"delta":{"content":TEXT,"refusal":"a"}}"#,
+            r#"{"delta":{"content":TEXT},"finish_reason":"stop"}"#,
+            r#"{"delta":{"content":TEXT},"usage":{"completion_tokens":7}}"#,
+            r#"{"text":TEXT},{"text":"a"}"#,
+        ];
+        let texts = [r#""a""#, r#""b\n\u00e9""#, r#""""#, "null", r#""\ud83d""#, r#""b","error":{"message":"no"}"#];
+        for choice in choices {
+            let chunk = |text| format!(r#"{{"id":"a","choices":[{}]}}"#, choice.replace("TEXT", text));
+            let mut decoder = OpenAiDecoder::default();
+            let mut full_parser = OpenAiDecoder::default();
+            for data in texts.iter().cycle().take(3 * texts.len()).map(|text| chunk(text)) {
+                let mut found = Vec::new();
+                let mut expected = Vec::new();
+                decoder.decode_event(data.as_bytes(), &mut |event| found.push(event));
+                full_parser.decode(data.as_bytes(), ReplyMode::Streamed, &mut |event| expected.push(event));
+                assert_eq!(found, expected, "{data}");
+            }
+            if choice == choices[0] {
+                assert!(decoder.parsed_count < 3 * texts.len() as u32);
+            }
         }
     }
 }

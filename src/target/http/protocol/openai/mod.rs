@@ -3,6 +3,7 @@
 mod decoder;
 mod probe;
 mod request;
+mod text_chunk;
 mod usage;
 
 #[cfg(any(test, fuzzing))]

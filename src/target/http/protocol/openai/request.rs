@@ -65,7 +65,7 @@ impl Protocol for OpenAiProtocol {
         let mut body = body_from_settings(route, profile, input);
         add_neutral_fields(&mut body, profile.neutral_fields, input);
         merge_patch(&mut body, &input.settings.extra_body);
-        if let Some(extra) = &input.entry.extra {
+        if let Some(extra) = &input.entry.details.extra {
             merge_patch(&mut body, extra);
         }
         adapt_to_dialect(&mut body, profile, input);
