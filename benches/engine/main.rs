@@ -48,8 +48,8 @@ struct Args {
     /// A llama-bench with the Vulkan back end.
     #[arg(long, value_name = "PATH", requires = "gguf")]
     llama_vulkan: Option<PathBuf>,
-    /// SmolLM2 for llama.cpp, in F16, Q8_0 and Q4_0.
-    #[arg(long, value_name = "F16,Q8_0,Q4_0", value_delimiter = ',')]
+    /// The files of the gguf part, which both engines run. The wgpu part needs the first to be SmolLM2 in F16.
+    #[arg(long, value_name = "FILES", value_delimiter = ',')]
     gguf: Vec<PathBuf>,
     /// web-rwkv's `bench` example.
     #[arg(long, value_name = "PATH")]
@@ -70,6 +70,7 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Section {
+    Gguf,
     Cpu,
     Rwkv,
     Prefix,
@@ -93,15 +94,12 @@ struct WeightFormat {
     name: &'static str,
     /// The engine's settings that select the format.
     settings: [&'static str; 2],
-    /// The name of llama.cpp's nearest format.
-    llama_cpp_name: &'static str,
 }
 
-/// The formats, in the order in which `--gguf` lists llama.cpp's files.
 const WEIGHT_FORMATS: [WeightFormat; 3] = [
-    WeightFormat { name: "16-bit", settings: ["quant=0", "quant_type=int8"], llama_cpp_name: "F16" },
-    WeightFormat { name: "Int8", settings: ["quant=all", "quant_type=int8"], llama_cpp_name: "Q8_0" },
-    WeightFormat { name: "NF4", settings: ["quant=all", "quant_type=nf4"], llama_cpp_name: "Q4_0" },
+    WeightFormat { name: "16-bit", settings: ["quant=0", "quant_type=int8"] },
+    WeightFormat { name: "Int8", settings: ["quant=all", "quant_type=int8"] },
+    WeightFormat { name: "NF4", settings: ["quant=all", "quant_type=nf4"] },
 ];
 
 fn main() -> BenchResult {
@@ -113,6 +111,9 @@ fn main() -> BenchResult {
         return bench_wgpu(&args);
     }
 
+    if args.includes(Section::Gguf) {
+        args.gguf.iter().try_for_each(|file| bench_gguf_on_cpu(&args, file))?;
+    }
     if args.includes(Section::Cpu) {
         bench_smollm2_on_cpu(&args)?;
     }
@@ -159,26 +160,46 @@ fn bench_single_model(args: &Args, model: &str) -> BenchResult {
     table.measure_and_print()
 }
 
+/// These are the workloads of a model of SmolLM2's size.
+const SMALL_MODEL_WORKLOADS: [Workload; 5] = [
+    Workload::Prefill(512),
+    Workload::decode(128, 1),
+    Workload::decode(32, 8),
+    Workload::decode(16, 32),
+    Workload::Decode { steps: 32, streams: 1, depth: 1024 },
+];
+/// These are shorter, so that a round of an 8B model takes about a minute on two cores.
+const LARGE_MODEL_WORKLOADS: [Workload; 3] = [Workload::Prefill(64), Workload::decode(16, 1), Workload::decode(3, 32)];
+const MAX_SMALL_MODEL_BYTES: u64 = 400_000_000;
+
+fn bench_gguf_on_cpu(args: &Args, file: &Path) -> BenchResult {
+    let llama_cpp = args.llama_cpp.as_ref().map(|folder| LlamaCpp {
+        name: "llama.cpp".into(),
+        llama_bench: folder.join("llama-bench"),
+        gguf: file.into(),
+        backend: LlamaBackend::Cpu,
+    });
+    let model = file.to_string_lossy();
+    let engine = &load_engine(&model, &["adapter=cpu", "max_batch=32"])?;
+    let is_small = engine.weight_bytes() <= MAX_SMALL_MODEL_BYTES;
+    let table = SpeedTable {
+        title: &model,
+        engine,
+        workloads: if is_small { &SMALL_MODEL_WORKLOADS } else { &LARGE_MODEL_WORKLOADS },
+        peer: llama_cpp.as_ref().map(|peer| peer as &dyn Peer),
+        rounds: args.rounds,
+    };
+    table.measure_and_print()
+}
+
 fn bench_smollm2_on_cpu(args: &Args) -> BenchResult {
-    let workloads = [
-        Workload::Prefill(512),
-        Workload::decode(128, 1),
-        Workload::decode(128, 8),
-        Workload::Decode { steps: 128, streams: 1, depth: 2048 },
-    ];
-    for (index, format) in WEIGHT_FORMATS.iter().enumerate() {
-        let llama_cpp = args.llama_cpp.as_ref().zip(args.gguf.get(index)).map(|(folder, gguf)| LlamaCpp {
-            name: format!("llama.cpp {}", format.llama_cpp_name),
-            llama_bench: folder.join("llama-bench"),
-            gguf: gguf.clone(),
-            backend: LlamaBackend::Cpu,
-        });
-        let settings = [&["adapter=cpu"], &format.settings[..]].concat();
+    for format in &WEIGHT_FORMATS {
+        let settings = [&["adapter=cpu", "max_batch=32"], &format.settings[..]].concat();
         let table = SpeedTable {
             title: &format!("SmolLM2, {}", format.name),
             engine: &load_engine(SMOLLM2, &settings)?,
-            workloads: &workloads,
-            peer: llama_cpp.as_ref().map(|peer| peer as &dyn Peer),
+            workloads: &SMALL_MODEL_WORKLOADS[..4],
+            peer: None,
             rounds: args.rounds,
         };
         table.measure_and_print()?;

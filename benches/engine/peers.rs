@@ -52,7 +52,10 @@ impl LlamaCpp {
             Workload::Decode { .. } if self.backend == LlamaBackend::Vulkan => None,
             Workload::Decode { steps, streams, .. } => Some(LlamaInvocation {
                 program: self.llama_bench.with_file_name("llama-batched-bench"),
-                options: format!("-c 2048 --output-format jsonl -npp 1 -ntg {steps} -npl {streams}"),
+                options: format!(
+                    "-c {} --output-format jsonl -npp 1 -ntg {steps} -npl {streams}",
+                    streams * (steps + 1)
+                ),
                 rate_key: "speed_tg",
             }),
         }

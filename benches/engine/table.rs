@@ -68,9 +68,12 @@ impl SpeedTable<'_> {
 
 impl SpeedRow {
     fn print(self, roofline: &Roofline) {
+        // The machine's speed drifts, so the ratio is taken within each round.
+        let ratios = self.inferlab_rates.iter().zip(&self.peer_rates).map(|(rate, peer_rate)| rate / peer_rate);
+        let has_peer = !self.peer_rates.is_empty();
+        let ratio = has_peer.then(|| median(ratios));
         let rate = median(self.inferlab_rates);
-        let peer_rate = (!self.peer_rates.is_empty()).then(|| median(self.peer_rates));
-        let ratio = peer_rate.map(|peer_rate| rate / peer_rate);
+        let peer_rate = has_peer.then(|| median(self.peer_rates));
         let share_of_bandwidth = self.token_cost.weight_bytes.map(|bytes| rate * bytes / roofline.bytes_per_s);
         let share_of_arithmetic = roofline.flops_per_s.map(|peak| rate * self.token_cost.flops / peak);
 

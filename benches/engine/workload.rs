@@ -11,14 +11,14 @@ use crate::common::BenchResult;
 pub enum Workload {
     /// One prompt of this many tokens.
     Prefill(usize),
-    /// `streams` concurrent requests that each generate `steps` tokens, after an untimed context of `depth` tokens.
+    /// `streams` concurrent requests that each generate `steps` more tokens, after an untimed context of `depth` tokens.
     Decode { steps: usize, streams: usize, depth: usize },
 }
 
 /// The least work that one token of a workload needs.
 pub struct TokenCost {
-    /// The bytes of weights that are read. This is counted only for decoding, and not in a mixture of experts, where
-    /// it depends on which experts the tokens choose.
+    /// The bytes of weights that are read. This is counted only for decoding, and in a mixture of experts only for
+    /// one stream, as it depends on which experts the tokens choose.
     pub weight_bytes: Option<f64>,
     /// The floating-point operations of the matmuls.
     pub flops: f64,
@@ -42,23 +42,17 @@ pub fn seconds_to_first_token(engine: &Engine, prompt: Vec<u32>) -> BenchResult<
     Ok((token.at - submitted).as_secs_f64())
 }
 
-/// Returns the seconds that a [`Workload::Decode`] takes.
-fn seconds_to_decode(engine: &Engine, steps: usize, streams: usize, depth: usize) -> BenchResult<f64> {
-    // To leave the context's prefill out, the clock starts at the first token, and one more token is generated.
-    let has_context = depth > 0;
-    let max_tokens = if has_context { steps + 1 } else { steps };
+/// Returns the tokens per second of a [`Workload::Decode`].
+fn decode_rate(engine: &Engine, steps: usize, streams: usize, depth: usize) -> BenchResult<f64> {
+    let requests = (0..streams).map(|stream| fixed_length_request(synthetic_prompt(depth.max(1), stream), steps + 1));
+    let generations = requests.map(|request| engine.submit(request)).collect::<Result<Vec<_>, _>>()?;
+    let outputs = generations.into_iter().map(Iterator::collect).collect::<Result<Vec<Vec<_>>, _>>()?;
 
-    let submitted = Instant::now();
-    let mut generations = Vec::new();
-    for stream in 0..streams {
-        let prompt = synthetic_prompt(depth.max(1), stream);
-        generations.push(engine.submit(fixed_length_request(prompt, max_tokens))?);
-    }
-    let tokens = generations.into_iter().flatten().collect::<Result<Vec<_>, _>>()?;
-
-    let end = tokens.iter().map(|token| token.at).max().ok_or("no token")?;
-    let start = if has_context { tokens[0].at } else { submitted };
-    Ok((end - start).as_secs_f64())
+    // As in llama.cpp's benchmarks, the prompts are left out: the clock starts when every stream has its first token.
+    let start = outputs.iter().map(|tokens| tokens[0].at).max().ok_or("no token")?;
+    let later_times: Vec<Instant> = outputs.iter().flatten().map(|token| token.at).filter(|&at| at > start).collect();
+    let end = *later_times.iter().max().ok_or("no token")?;
+    Ok(later_times.len() as f64 / (end - start).as_secs_f64())
 }
 
 /// Returns the seconds of one decode step that all of so many requests share.
@@ -73,7 +67,7 @@ pub fn seconds_of_full_step(engine: &Engine, streams: usize) -> BenchResult<f64>
 
 impl Workload {
     /// Returns a decode workload without a context.
-    pub fn decode(steps: usize, streams: usize) -> Self {
+    pub const fn decode(steps: usize, streams: usize) -> Self {
         Self::Decode { steps, streams, depth: 0 }
     }
 
@@ -82,9 +76,7 @@ impl Workload {
         engine.clear_cache()?;
         match self {
             Self::Prefill(tokens) => Ok(tokens as f64 / seconds_to_first_token(engine, synthetic_prompt(tokens, 0))?),
-            Self::Decode { steps, streams, depth } => {
-                Ok((steps * streams) as f64 / seconds_to_decode(engine, steps, streams, depth)?)
-            }
+            Self::Decode { steps, streams, depth } => decode_rate(engine, steps, streams, depth),
         }
     }
 
@@ -96,10 +88,16 @@ impl Workload {
                 Ok(TokenCost { weight_bytes: None, flops })
             }
             Self::Decode { streams, .. } => {
-                let kernels = Self::decode(1, 1).profile(engine)?;
+                // A prompt of one token takes the same step as decoding does.
+                let kernels = Self::Prefill(1).profile(engine)?;
                 let has_experts = kernels.iter().any(|kernel| kernel.kernel == "route");
-                // One read of the weights serves all the streams.
-                let weight_bytes = (!has_experts).then(|| engine.weight_bytes() as f64 / streams as f64);
+                let weight_bytes = if has_experts {
+                    let matmuls = kernels.iter().filter(|kernel| kernel.flops > 0);
+                    (streams == 1).then(|| matmuls.map(|kernel| kernel.bytes).sum::<u64>() as f64)
+                } else {
+                    // One read of the weights serves all the streams.
+                    Some(engine.weight_bytes() as f64 / streams as f64)
+                };
                 Ok(TokenCost { weight_bytes, flops: total_flops(&kernels) })
             }
         }

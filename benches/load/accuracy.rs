@@ -145,12 +145,18 @@ impl TtftError {
     }
 
     fn new(reported: &ReportedTtft, timings: &[TrueTiming]) -> Self {
-        let mut ttfts: Vec<f64> = timings.iter().map(|timing| timing.ttft_ms).collect();
-        ttfts.sort_by(f64::total_cmp);
-        let true_mean = ttfts.iter().sum::<f64>() / ttfts.len() as f64;
-        let true_p99 = ttfts[(ttfts.len() * 99).div_ceil(100) - 1];
+        let ttfts = || timings.iter().map(|timing| timing.ttft_ms);
+        let true_mean = ttfts().sum::<f64>() / timings.len() as f64;
+        let true_p99 = p99(ttfts());
         Self { mean_ms: (reported.mean - true_mean).abs(), p99_ms: (reported.p99 - true_p99).abs() }
     }
+}
+
+/// Returns the 99th percentile, by nearest rank.
+pub fn p99(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[(values.len() * 99).div_ceil(100) - 1]
 }
 
 /// How far a client's figures were from the referee's, and what the client used.

@@ -51,7 +51,7 @@ fn main() -> BenchResult {
     let folder = tempfile::tempdir()?;
     let files = RefereeFiles::build(folder.path())?;
     if args.scale {
-        scale::bench_many_streams(&files)?;
+        scale::bench_many_streams(&files, args.comparison.rounds)?;
         return scale::bench_many_requests(&files);
     }
     let tokenizer = args.comparison.tokenizer()?;
