@@ -21,7 +21,7 @@ use crate::engine::{
 
 /// Each thread gets about this many tasks, which is enough to even out a thread that is slowed down.
 const TASKS_PER_THREAD: usize = 16;
-/// With one row, a thread gets fewer and longer tasks, as each must first get its streams of weights going.
+/// With one row, a thread gets fewer and longer tasks, as each task waits for its first weights from memory.
 const SINGLE_ROW_TASKS_PER_THREAD: usize = 4;
 
 /// One packed matrix with the rows that meet it. It is a segment of a weight, or a chosen expert.
